@@ -1,0 +1,21 @@
+"""Lissom compiles a deep-learning model once, for all its input sizes, and runs it fast."""
+
+from typing import TYPE_CHECKING
+
+from lissom.errors import CompileError, Error, ExecutionError, InputError, LoadError
+
+__version__ = "0.1.0"
+
+__all__ = ["CompileError", "Error", "ExecutionError", "InputError", "LoadError", "compile"]
+
+if TYPE_CHECKING:
+    from lissom.api import compile  # noqa: A004
+else:
+
+    def __getattr__(name: str) -> object:
+        # The compiler brings in ONNX and LLVM, which a process that only runs models never needs.
+        if name == "compile":
+            from lissom import api
+
+            return api.compile
+        raise AttributeError(f"module 'lissom' has no attribute {name!r}")

@@ -1,0 +1,21 @@
+"""The exceptions that Lissom raises. Catching `Error` catches them all."""
+
+
+class Error(Exception):
+    """Any failure in Lissom."""
+
+
+class CompileError(Error):
+    """A model cannot be imported or compiled."""
+
+
+class InputError(Error):
+    """The arguments of a call do not fit the function."""
+
+
+class LoadError(Error):
+    """A file is not an executable, is damaged, or cannot run on this machine."""
+
+
+class ExecutionError(Error):
+    """A run failed, for example on an index out of range. The VM stays usable."""

@@ -1,0 +1,1 @@
+"""Loads and runs executables. Depends on NumPy and the native core alone."""

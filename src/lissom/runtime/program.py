@@ -1,0 +1,128 @@
+"""A program as the compiler hands it to the assembler. docs/bytecode.md lists the instructions."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+
+@dataclass(frozen=True, slots=True)
+class Reg:
+    """A register that holds an object: storage, a tensor, a closure or a record."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class IntReg:
+    """A register that holds an unboxed 64-bit integer."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Const:
+    """The tensor `Program.constants[index]`."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Label:
+    """A jump target: the instruction `Function.code[index]`."""
+
+    index: int
+
+
+Operand: TypeAlias = (
+    "Reg | IntReg | Const | Label | int | str | np.dtype[Any] | tuple[Operand, ...]"
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Instruction:
+    opcode: str
+    operands: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """A tensor that a function takes or gives.
+
+    A dimension is a fixed size, a name, or None for any size. Inputs that share a name must agree
+    on its size; in a result, a name only describes.
+    """
+
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int | str | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """Bytecode whose `params` arrive in `Reg(0)`.. and whose `int_params` in `IntReg(0)`..
+
+    Only a public function can be invoked from outside, and only there are `params` checked.
+    """
+
+    name: str
+    params: tuple[Parameter, ...]
+    results: tuple[Parameter, ...]
+    code: tuple[Instruction, ...]
+    int_params: int = 0
+    int_results: int = 0
+    public: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Constant:
+    """A tensor stored in the executable.
+
+    The assembler calls `produce` once and drops its result before the next, so packed weights never
+    all exist beside the image.
+    """
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    produce: Callable[[], np.ndarray[Any, Any]]
+    name: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Kernel:
+    """A native function at `offset` in `Program.code`, with its count of each kind of argument.
+
+    Status `n > 0` is reported as `failures[n - 1]`, in which `{0}` and `{1}` stand for the details
+    that the kernel left, and `{node:K}` for the call site's K-th node.
+    """
+
+    name: str
+    offset: int
+    inputs: int
+    outputs: int
+    sizes: int
+    failures: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class CallSite:
+    """One use of a kernel: the model's nodes that it computes, and JSON data for inspection."""
+
+    kernel: int
+    nodes: tuple[str, ...]
+    details: Mapping[str, object]
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """Everything in an executable. `features` are the CPU features, by LLVM's names, of `code`."""
+
+    functions: tuple[Function, ...]
+    constants: tuple[Constant, ...]
+    kernels: tuple[Kernel, ...]
+    sites: tuple[CallSite, ...]
+    code: bytes
+    target: str
+    architecture: str
+    features: tuple[str, ...]
