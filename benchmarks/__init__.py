@@ -1,0 +1,1 @@
+"""The standard cases, and the harness that races Lissom against other engines on them."""

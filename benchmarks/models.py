@@ -1,0 +1,116 @@
+"""The models of the standard cases, fetched or exported once into the user's cache."""
+
+import multiprocessing
+import os
+import shutil
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from lissom.frontend import hub
+
+LSTM_INPUT_SIZE = 300
+LSTM_HIDDEN_SIZE = 512
+_MODEL_FILE = "model.onnx"
+
+
+def model_path(name: str) -> Path:
+    """The ONNX file of one of `MODELS`, made on first use. Its folder holds that model alone."""
+    folder = _cache_folder() / name
+    if not folder.exists():
+        folder.parent.mkdir(parents=True, exist_ok=True)
+        # The folder appears whole or not at all, so an interrupted export leaves nothing behind.
+        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
+            staged = Path(scratch) / name
+            staged.mkdir()
+            MODELS[name](staged / _MODEL_FILE)
+            try:
+                staged.rename(folder)
+            except OSError:
+                if not folder.exists():  # otherwise another process got there first
+                    raise
+    return folder / _MODEL_FILE
+
+
+def model_bytes(name: str) -> int:
+    """The size of the model with its external data, nearly all of which is weights."""
+    return sum(file.stat().st_size for file in model_path(name).parent.iterdir())
+
+
+def _cache_folder() -> Path:
+    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("LISSOM_CACHE") or user_cache / "lissom") / "benchmark-models"
+
+
+def _make_minilm(destination: Path) -> None:
+    shutil.copyfile(hub.resolve("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), destination)
+
+
+def _make_bert(destination: Path) -> None:
+    _export("export_bert", _fetch_checkpoint("google-bert/bert-base-uncased"), destination)
+
+
+def _make_resnet(destination: Path) -> None:
+    _export("export_resnet", _fetch_checkpoint("microsoft/resnet-50"), destination)
+
+
+def _make_mobilenet(destination: Path) -> None:
+    _export("export_mobilenet", destination)
+
+
+def _make_lstm(destination: Path) -> None:
+    rng = np.random.default_rng(0)
+    gates = 4 * LSTM_HIDDEN_SIZE
+    shapes = {
+        "W": (1, gates, LSTM_INPUT_SIZE),
+        "R": (1, gates, LSTM_HIDDEN_SIZE),
+        "B": (1, 2 * gates),
+    }
+    bound = LSTM_HIDDEN_SIZE**-0.5  # as PyTorch initialises an LSTM
+    weights = [
+        numpy_helper.from_array(rng.uniform(-bound, bound, shape).astype(np.float32), name)
+        for name, shape in shapes.items()
+    ]
+    graph = helper.make_graph(
+        [helper.make_node("LSTM", ["X", *shapes], ["Y"], "lstm", hidden_size=LSTM_HIDDEN_SIZE)],
+        "lstm",
+        [helper.make_tensor_value_info("X", TensorProto.FLOAT, ["steps", 1, LSTM_INPUT_SIZE])],
+        [helper.make_tensor_value_info("Y", TensorProto.FLOAT, ["steps", 1, 1, LSTM_HIDDEN_SIZE])],
+        weights,
+    )
+    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
+    onnx.save(model, destination)
+
+
+def _fetch_checkpoint(repository: str) -> Path:
+    hub.resolve(f"hf://{repository}/config.json")
+    return hub.resolve(f"hf://{repository}/model.safetensors").parent
+
+
+def _export(function: str, *paths: Path) -> None:
+    """Calls a function of `benchmarks.export` in a new process.
+
+    PyTorch's threads and memory must not stay in the process that does the timing.
+    """
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
+        pool.submit(_export_here, function, *paths).result()
+
+
+def _export_here(function: str, *paths: Path) -> None:
+    from benchmarks import export
+
+    getattr(export, function)(*paths)
+
+
+MODELS: dict[str, Callable[[Path], None]] = {
+    "minilm": _make_minilm,
+    "bert": _make_bert,
+    "resnet": _make_resnet,
+    "mobilenet": _make_mobilenet,
+    "lstm": _make_lstm,
+}

@@ -1,0 +1,1 @@
+"""Reads models from other formats and builds graph IR."""
