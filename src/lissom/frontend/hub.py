@@ -40,7 +40,7 @@ def resolve(source: str | os.PathLike[str]) -> Path:
     file = _parse(source)
     with _without_telemetry():
         local = _download(file)
-        data_paths = _external_data_paths(local) if file.path.endswith(".onnx") else []
+        data_paths = external_data_paths(local) if file.path.endswith(".onnx") else []
         return _download_with_data(file, local, data_paths) if data_paths else local
 
 
@@ -155,7 +155,8 @@ def _download_with_data(file: _HubFile, cached: Path, data_paths: list[str]) -> 
     return _download(pinned, folder)
 
 
-def _external_data_paths(model_file: Path) -> list[str]:
+def external_data_paths(model_file: Path) -> list[str]:
+    """The files that hold an ONNX model's external data, relative to the model's folder."""
     import onnx
     from google.protobuf.message import DecodeError, Message
 
@@ -170,7 +171,7 @@ def _external_data_paths(model_file: Path) -> list[str]:
                     yield from locations(child)
 
     try:
-        model = onnx.load(model_file, load_external_data=False)
+        model = onnx.load(model_file, "protobuf", load_external_data=False)
     except DecodeError:
         return []  # the importer says what is wrong with the file
     return sorted(set(locations(model)))

@@ -1,0 +1,185 @@
+import hashlib
+import threading
+from collections.abc import Iterator
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+from huggingface_hub import constants
+from onnx import helper, numpy_helper
+
+import lissom
+from lissom.frontend.hub import HubUnreachableError, resolve
+
+WEIGHTS = np.arange(6, dtype=np.float32)
+
+
+class MockHub(HTTPServer):
+    """Serves the repository `acme/net` on the loopback interface."""
+
+    def __init__(self) -> None:
+        super().__init__(("127.0.0.1", 0), MockHubHandler)
+        self.revisions: dict[str, dict[str, bytes]] = {"main": {}}
+        self.forced_status: int | None = None
+        self.user_agents: list[str] = []
+
+    def stop(self) -> None:
+        self.shutdown()
+        self.server_close()
+
+
+def commit_of(revision: str) -> str:
+    return hashlib.sha1(revision.encode()).hexdigest()
+
+
+class MockHubHandler(BaseHTTPRequestHandler):
+    server: MockHub
+
+    def do_HEAD(self) -> None:
+        self.answer()
+
+    def do_GET(self) -> None:
+        self.wfile.write(self.answer())
+
+    def answer(self) -> bytes:
+        self.server.user_agents.append(self.headers["User-Agent"])
+        if self.server.forced_status:
+            return self.reply(self.server.forced_status, {})
+        repository, _, rest = self.path.partition("/resolve/")
+        wanted, _, path = rest.partition("/")
+        if repository != "/acme/net":
+            code = "GatedRepo" if repository == "/acme/gated" else "RepoNotFound"
+            return self.reply(401, {"X-Error-Code": code})
+        for revision, files in self.server.revisions.items():
+            if wanted in (revision, commit_of(revision)):
+                if path not in files:
+                    return self.reply(404, {"X-Error-Code": "EntryNotFound"})
+                etag = hashlib.sha256(files[path]).hexdigest()
+                headers = {"X-Repo-Commit": commit_of(revision), "ETag": f'"{etag}"'}
+                return self.reply(200, headers, files[path])
+        return self.reply(404, {"X-Error-Code": "RevisionNotFound"})
+
+    def reply(self, status: int, headers: dict[str, str], body: bytes = b"") -> bytes:
+        self.send_response(status)
+        for name, value in (headers | {"Content-Length": str(len(body))}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        return body
+
+    def log_message(self, *args: object) -> None:
+        pass
+
+
+@pytest.fixture
+def hub(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[MockHub]:
+    server = MockHub()
+    endpoint = f"http://127.0.0.1:{server.server_port}"
+    # The client has read its environment variables by now, so its settings are changed directly.
+    settings = {
+        "ENDPOINT": endpoint,
+        "HUGGINGFACE_CO_URL_TEMPLATE": endpoint + "/{repo_id}/resolve/{revision}/{filename}",
+        "HF_HUB_CACHE": str(tmp_path / "hub"),
+        "HF_ASSETS_CACHE": str(tmp_path / "assets"),
+        "HF_HUB_OFFLINE": False,
+        "HF_HUB_DISABLE_TELEMETRY": False,
+        "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
+    }
+    for name, value in settings.items():
+        monkeypatch.setattr(constants, name, value)
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    yield server
+    server.stop()
+
+
+def model_with_data_at(location: str) -> bytes:
+    tensor = numpy_helper.from_array(WEIGHTS, "weights")
+    onnx.external_data_helper.set_external_data(tensor, location)
+    tensor.ClearField("raw_data")
+    graph = helper.make_graph([helper.make_node("Constant", [], ["y"], value=tensor)], "g", [], [])
+    return helper.make_model(graph).SerializeToString()
+
+
+def weights_of(model: Path) -> np.ndarray:
+    return numpy_helper.to_array(onnx.load(model).graph.node[0].attribute[0].t)
+
+
+@pytest.mark.parametrize("source", ["models/net.onnx", Path("models/net.onnx")])
+def test_a_local_path_passes_through(source: str | Path) -> None:
+    assert resolve(source) == Path("models/net.onnx")
+
+
+def test_fetches_the_revision_that_is_named(hub: MockHub) -> None:
+    hub.revisions = {"main": {"onnx/net.onnx": b"new"}, "v1": {"onnx/net.onnx": b"old"}}
+    assert resolve("hf://acme/net/onnx/net.onnx").read_bytes() == b"new"
+    assert resolve("hf://acme/net@v1/onnx/net.onnx").read_bytes() == b"old"
+
+
+def test_external_data_loads_from_beside_the_model_also_offline(hub: MockHub) -> None:
+    hub.revisions["main"] = {
+        "onnx/net.onnx": model_with_data_at("net.data"),
+        "onnx/net.data": WEIGHTS.tobytes(),
+    }
+    np.testing.assert_array_equal(weights_of(resolve("hf://acme/net/onnx/net.onnx")), WEIGHTS)
+    hub.stop()
+    np.testing.assert_array_equal(weights_of(resolve("hf://acme/net/onnx/net.onnx")), WEIGHTS)
+
+
+def test_external_data_outside_the_folder_is_refused(hub: MockHub) -> None:
+    hub.revisions["main"] = {"net.onnx": model_with_data_at("../net.data")}
+    with pytest.raises(lissom.CompileError, match="outside its folder"):
+        resolve("hf://acme/net/net.onnx")
+
+
+def test_only_the_cache_serves_when_the_hub_is_gone(hub: MockHub) -> None:
+    hub.revisions["main"] = {"seen.onnx": b"seen", "unseen.onnx": b"unseen"}
+    fetched = resolve("hf://acme/net/seen.onnx")
+    hub.stop()
+    assert resolve("hf://acme/net/seen.onnx") == fetched
+    with pytest.raises(HubUnreachableError, match=r"out of reach.*'unseen\.onnx'"):
+        resolve("hf://acme/net/unseen.onnx")
+
+
+def test_a_failing_hub_is_asked_only_once(hub: MockHub) -> None:
+    hub.forced_status = 503
+    with pytest.raises(HubUnreachableError, match="503"):
+        resolve("hf://acme/net/net.onnx")
+    assert len(hub.user_agents) == 1
+
+
+def test_offline_mode_sends_nothing(hub: MockHub, monkeypatch: pytest.MonkeyPatch) -> None:
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(HubUnreachableError, match="HF_HUB_OFFLINE"):
+        resolve("hf://acme/net/net.onnx")
+    assert not hub.user_agents
+
+
+def test_telemetry_is_off_only_during_the_download(hub: MockHub) -> None:
+    hub.revisions["main"] = {"net.onnx": b"net"}
+    resolve("hf://acme/net/net.onnx")
+    assert not any("torch" in agent or "agent" in agent for agent in hub.user_agents)
+    assert not constants.HF_HUB_DISABLE_TELEMETRY
+
+
+@pytest.mark.parametrize(
+    ("url", "message"),
+    [
+        ("hf://", "names no file"),
+        ("hf://acme/net", "names no file"),
+        ("hf://acme/net/onnx/", "names no file"),
+        ("hf://acme/net@/net.onnx", "names no file"),
+        ("hf://acme/net/../net.onnx", "names no file"),
+        ("hf://acme/two words/net.onnx", "not a valid name"),
+        ("hf://acme/other/net.onnx", "no repository 'acme/other'"),
+        ("hf://acme/gated/net.onnx", "'acme/gated' is gated"),
+        ("hf://acme/net@v9/net.onnx", "no revision 'v9'"),
+        ("hf://acme/net/other.onnx", "no file 'other.onnx'"),
+    ],
+)
+@pytest.mark.usefixtures("hub")
+def test_a_mistake_is_named_in_one_line(url: str, message: str) -> None:
+    with pytest.raises(lissom.CompileError, match=message) as raised:
+        resolve(url)
+    assert not isinstance(raised.value, HubUnreachableError)
+    assert "\n" not in str(raised.value)
