@@ -1,0 +1,1 @@
+"""The compiler: graph IR in, a `Program` of bytecode, kernels and constants out."""

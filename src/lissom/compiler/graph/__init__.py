@@ -1,0 +1,1 @@
+"""Graph IR: functional, typed, with symbolic dimensions."""

@@ -1,0 +1,112 @@
+"""Values, nodes, blocks, functions and modules. `verify` lists the invariants."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from lissom.compiler.graph.op import Op
+from lissom.compiler.graph.types import TensorType
+from lissom.compiler.loop.scalar import DType
+from lissom.compiler.sym import Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Value:
+    """A tensor, defined once: by `node`, or as a parameter of a block."""
+
+    type: TensorType
+    node: Node | None = None
+    name: str = ""
+
+    @property
+    def shape(self) -> Shape:
+        return self.type.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self.type.dtype
+
+    @property
+    def rank(self) -> int:
+        return self.type.rank
+
+    @property
+    def op(self) -> Op | None:
+        return self.node.op if self.node else None
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """What this value is computed from."""
+        return self.node.inputs if self.node else ()
+
+    def __repr__(self) -> str:
+        return f"<{self.op.name if self.op else self.name}: {self.type}>"
+
+
+class Node:
+    """One application of an operator. `origins` names the model's own nodes that it came from."""
+
+    __slots__ = ("blocks", "inputs", "op", "origins", "outputs")
+
+    def __init__(
+        self,
+        op: Op,
+        inputs: Sequence[Value],
+        blocks: Sequence[Block] = (),
+        origins: Sequence[str] = (),
+    ) -> None:
+        self.op = op
+        self.inputs = tuple(inputs)
+        self.blocks = tuple(blocks)
+        self.origins = tuple(origins)
+        types = op.result_types(*(value.type for value in inputs))
+        self.outputs = tuple(Value(result, self) for result in types)
+
+    @property
+    def output(self) -> Value:
+        [only] = self.outputs
+        return only
+
+    def reads(self) -> list[Value]:
+        """The inputs, and the outer values that the blocks use."""
+        return [*self.inputs, *(value for block in self.blocks for value in block.captures())]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """Nodes that run in order. They may use the values and symbols of enclosing blocks."""
+
+    params: tuple[Value, ...]
+    nodes: tuple[Node, ...]
+    results: tuple[Value, ...]
+
+    def captures(self) -> list[Value]:
+        own = {*self.params, *(value for node in self.nodes for value in node.outputs)}
+        used = [*(value for node in self.nodes for value in node.reads()), *self.results]
+        return [value for value in dict.fromkeys(used) if value not in own]
+
+    def walk(self) -> Iterator[Node]:
+        """Every node, those of nested blocks included."""
+        for node in self.nodes:
+            yield node
+            for block in node.blocks:
+                yield from block.walk()
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """A parameter's dimension is a number or a lone symbol, which the argument binds."""
+
+    name: str
+    body: Block
+    result_names: tuple[str, ...]
+    public: bool = True
+
+
+@dataclass(frozen=True, eq=False)
+class Module:
+    functions: tuple[Function, ...]
+
+    def __getitem__(self, name: str) -> Function:
+        return {function.name: function for function in self.functions}[name]

@@ -1,0 +1,110 @@
+"""What an operator is to the rest of the compiler."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, TypeVar
+
+from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.loop.stage import Element, StageBuilder
+from lissom.compiler.sym import Dim, Expr, Symbol
+from lissom.errors import CompileError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Op(ABC):
+    """An operator with its attributes, which are its dataclass fields and may hold symbols."""
+
+    @property
+    def name(self) -> str:
+        return re.sub(r"(?<!^)(?=[A-Z])", "_", type(self).__name__).lower()
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        """The symbols whose values running this operator reveals."""
+        return ()
+
+    @abstractmethod
+    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        """The type rule. Raises `CompileError` for inputs that the operator cannot take."""
+
+    def expect(self, condition: bool, problem: str) -> None:
+        if not condition:
+            raise CompileError(f"{self.name}: {problem}")
+
+
+class Access(enum.Enum):
+    """How an operator's result depends on its inputs. Fusion goes by this alone."""
+
+    VIEW = enum.auto()
+    """An element is an element of the input, so repeating the operator costs nothing."""
+    POINTWISE = enum.auto()
+    """An element depends on the inputs' elements at the same index."""
+    INDEXED = enum.auto()
+    """An element depends on a few elements anywhere in the inputs."""
+    PIECEWISE = enum.auto()
+    """Each input fills a part of the result."""
+    REDUCTION = enum.auto()
+    """An element combines many, and no input element is read twice."""
+    WINDOW = enum.auto()
+    """An element combines its neighbourhood."""
+    CONTRACTION = enum.auto()
+    """An element is a sum of products, and input elements are read many times."""
+
+
+@dataclass(frozen=True)
+class TensorOp(Op):
+    """A pure function from tensors to one tensor, which kernels can compute."""
+
+    access: ClassVar[Access]
+
+    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+        return (self.infer(*inputs),)
+
+    def may_fail(self, *inputs: TensorType) -> bool:
+        """Whether some data, such as an index out of range, makes it raise an error."""
+        return False
+
+    # Subclasses name their inputs, so these are typed by what they return alone.
+    @abstractmethod
+    def infer(self, *inputs: Any, **_: Any) -> TensorType:
+        """The result's type, from the inputs' `TensorType`s."""
+
+    @abstractmethod
+    def evaluate(self, *inputs: Any, **_: Any) -> Array:
+        """The NumPy reference, from arrays. The attributes hold no symbols by then."""
+
+    @abstractmethod
+    def define(self, kernel: StageBuilder, *inputs: Any, **_: Any) -> Element:
+        """The computation: the result's element at an index, from the inputs' `Operand`s."""
+
+
+def map_dims(item: T, change: Callable[[Expr], Dim]) -> T:
+    """An operator, a type or a tuple of them, with each symbolic expression in it changed."""
+    result: Any = item
+    if isinstance(item, Expr):
+        result = change(item)
+    elif isinstance(item, tuple):
+        result = tuple(map_dims(part, change) for part in item)
+    elif dataclasses.is_dataclass(item) and not isinstance(item, type):
+        fields = {f.name: map_dims(getattr(item, f.name), change) for f in dataclasses.fields(item)}
+        result = dataclasses.replace(item, **fields)
+    return result  # type: ignore[no-any-return]
+
+
+def symbols_in(item: object) -> list[Symbol]:
+    """The symbols in an operator, a type or a tuple of them, in order of first appearance."""
+    if isinstance(item, Expr):
+        return sorted(item.symbols, key=str)
+    if dataclasses.is_dataclass(item):
+        item = tuple(getattr(item, field.name) for field in dataclasses.fields(item))
+    if isinstance(item, tuple):
+        return list(dict.fromkeys(symbol for part in item for symbol in symbols_in(part)))
+    return []

@@ -1,0 +1,63 @@
+"""Rebuilds a module block by block: the frame of every pass."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+
+from lissom.compiler.graph.builder import Builder, Rule
+from lissom.compiler.graph.ir import Block, Module, Node, Value
+from lissom.compiler.graph.op import symbols_in
+from lissom.compiler.graph.structure import Require
+from lissom.compiler.sym import Symbol
+
+
+def map_bodies(module: Module, change: Callable[[Block], Block]) -> Module:
+    return Module(tuple(dataclasses.replace(f, body=change(f.body)) for f in module.functions))
+
+
+def rewrite(module: Module, rules: Sequence[Rule]) -> Module:
+    """Applies `rules` to every node and to what they build, and drops what is then unused."""
+    return map_bodies(module, lambda body: prune(_replay(body, Builder(rules), {})))
+
+
+def _replay(block: Block, builder: Builder, new: dict[Value, Value]) -> Block:
+    new.update((param, param) for param in block.params)
+    for node in block.nodes:
+        builder.origins = node.origins
+        blocks = [_replay(inner, builder.nested(), new) for inner in node.blocks]
+        outputs = builder.emit_node(node.op, [new[value] for value in node.inputs], blocks)
+        new.update(zip(node.outputs, outputs, strict=True))
+    return builder.finish(block.params, [new[value] for value in block.results])
+
+
+def prune(block: Block) -> Block:
+    """`block` without the nodes that neither its results nor its checks need."""
+    live: set[Node] = set()
+    _mark(block, live, set(), set())
+    return _copy(block, live, {})
+
+
+def _mark(block: Block, live: set[Node], values: set[Value], symbols: set[Symbol]) -> None:
+    values.update(block.results)
+    for node in reversed(block.nodes):
+        if (
+            isinstance(node.op, Require)
+            or not values.isdisjoint(node.outputs)
+            or not symbols.isdisjoint(node.op.binds)
+        ):
+            live.add(node)
+            values.update(node.inputs)
+            symbols.update(symbols_in(node.op))
+            for inner in node.blocks:
+                _mark(inner, live, values, symbols)
+
+
+def _copy(block: Block, live: set[Node], new: dict[Value, Value]) -> Block:
+    nodes = []
+    for node in block.nodes:
+        if node in live:
+            blocks = [_copy(inner, live, new) for inner in node.blocks]
+            nodes.append(Node(node.op, [new.get(v, v) for v in node.inputs], blocks, node.origins))
+            new.update(zip(node.outputs, nodes[-1].outputs, strict=True))
+    return Block(block.params, tuple(nodes), tuple(new.get(v, v) for v in block.results))

@@ -1,0 +1,60 @@
+"""The types of graph values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import DType, dtype_name
+from lissom.compiler.sym import Dim, Shape
+from lissom.errors import CompileError
+
+Array: TypeAlias = npt.NDArray[Any]
+
+DTYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")))
+"""The element types that kernels compute with."""
+
+
+@dataclass(frozen=True)
+class TensorType:
+    dtype: DType
+    shape: Shape
+
+    def __post_init__(self) -> None:
+        if self.dtype not in DTYPES:
+            raise CompileError(f"tensors of {self.dtype} are not supported")
+        if any(isinstance(dim, int) and dim < 0 for dim in self.shape):
+            raise CompileError(f"{self} has a negative size")
+
+    def __str__(self) -> str:
+        return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape)) or '()'}]"
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> Dim:
+        return sym.product(self.shape)
+
+    @property
+    def nbytes(self) -> Dim:
+        return self.size * self.dtype.itemsize
+
+    def with_shape(self, shape: Shape) -> TensorType:
+        return TensorType(self.dtype, shape)
+
+
+def concrete(shape: Shape) -> tuple[int, ...]:
+    """A shape that is known to hold no symbols."""
+    numbers = tuple(dim for dim in shape if isinstance(dim, int))
+    assert len(numbers) == len(shape), shape
+    return numbers
+
+
+def is_concrete(shape: Shape) -> bool:
+    return all(isinstance(dim, int) for dim in shape)

@@ -1,0 +1,1 @@
+"""Loop IR: what a kernel computes (stages), how (a schedule), and the loops that result."""

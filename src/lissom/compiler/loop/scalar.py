@@ -1,0 +1,316 @@
+"""Expressions for one element of a tensor.
+
+They form a DAG whose nodes compare by identity. Indices and conditions on indices are `sym`
+expressions, so that they simplify; only `Bind` lets data into one.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from lissom.compiler.sym import Dim, Shape, Symbol
+
+DType: TypeAlias = np.dtype[Any]
+
+BOOL: DType = np.dtype(np.bool_)
+I32: DType = np.dtype(np.int32)
+I64: DType = np.dtype(np.int64)
+F32: DType = np.dtype(np.float32)
+F64: DType = np.dtype(np.float64)
+
+
+def dtype_name(dtype: DType) -> str:
+    return "bool" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
+
+
+class Fn(enum.Enum):
+    """A function of scalars that share one dtype. Integers wrap around."""
+
+    ADD = enum.auto()
+    SUB = enum.auto()
+    MUL = enum.auto()
+    DIV = enum.auto()
+    """Integers round toward zero."""
+    REM = enum.auto()
+    """Of integers, with the dividend's sign."""
+    MULADD = enum.auto()
+    """`a * b + c`, rounded once or twice."""
+    MIN = enum.auto()
+    MAX = enum.auto()
+    MAX_NUMBER = enum.auto()
+    """A cheaper MAX: where the second argument is NaN, it gives the first."""
+    NEG = enum.auto()
+    ABS = enum.auto()
+    SQRT = enum.auto()
+    FLOOR = enum.auto()
+    CEIL = enum.auto()
+    ROUND = enum.auto()
+    """Halves go to the even neighbour."""
+    EXP = enum.auto()
+    LOG = enum.auto()
+    POW = enum.auto()
+    TANH = enum.auto()
+    SIGMOID = enum.auto()
+    ERF = enum.auto()
+    SIN = enum.auto()
+    COS = enum.auto()
+    EQUAL = enum.auto()
+    LESS = enum.auto()
+    LESS_EQUAL = enum.auto()
+    AND = enum.auto()
+    OR = enum.auto()
+    XOR = enum.auto()
+    NOT = enum.auto()
+    SHIFT_LEFT = enum.auto()
+    SHIFT_RIGHT = enum.auto()
+    """Shifts are by less than the dtype's width."""
+    SELECT = enum.auto()
+    """`(condition, then, otherwise)`."""
+    CAST = enum.auto()
+    BITCAST = enum.auto()
+
+
+COMPARISONS = frozenset({Fn.EQUAL, Fn.LESS, Fn.LESS_EQUAL})
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """A dense row-major array."""
+
+    name: str
+    dtype: DType
+    shape: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Scalar:
+    dtype: DType
+
+    def __add__(self, other: Scalar | float) -> Scalar:
+        return call(Fn.ADD, self, other)
+
+    def __sub__(self, other: Scalar | float) -> Scalar:
+        return call(Fn.SUB, self, other)
+
+    def __mul__(self, other: Scalar | float) -> Scalar:
+        return call(Fn.MUL, self, other)
+
+    def __truediv__(self, other: Scalar | float) -> Scalar:
+        return call(Fn.DIV, self, other)
+
+    def __neg__(self) -> Scalar:
+        return call(Fn.NEG, self)
+
+    def __and__(self, other: Scalar | int) -> Scalar:
+        return call(Fn.AND, self, other)
+
+    def __or__(self, other: Scalar | int) -> Scalar:
+        return call(Fn.OR, self, other)
+
+    def __lt__(self, other: Scalar | float) -> Scalar:
+        return call(Fn.LESS, self, other)
+
+    def __gt__(self, other: Scalar | float) -> Scalar:
+        return call(Fn.LESS, other, self)
+
+    def __le__(self, other: Scalar | float) -> Scalar:
+        return call(Fn.LESS_EQUAL, self, other)
+
+
+@dataclass(frozen=True, eq=False)
+class Literal(Scalar):
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Index(Scalar):
+    """An index or a size, as an int64."""
+
+    dim: Dim
+
+
+@dataclass(frozen=True, eq=False)
+class Load(Scalar):
+    buffer: Buffer
+    index: Shape
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Scalar):
+    fn: Fn
+    args: tuple[Scalar, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Guard(Scalar):
+    """`then` where a condition on indices holds, else `otherwise`. Only that one is read."""
+
+    condition: Dim
+    then: Scalar
+    otherwise: Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Bind(Scalar):
+    """`body`, in whose indices `symbol` stands for the int64 `value`."""
+
+    symbol: Symbol
+    value: Scalar
+    body: Scalar
+
+
+@dataclass(frozen=True, eq=False)
+class Check(Scalar):
+    """`value` if `condition` holds. Else the kernel fails: `{0}` and `{1}` are the `details`."""
+
+    condition: Scalar
+    value: Scalar
+    message: str
+    details: tuple[Scalar, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Across(Scalar):
+    """`body` combined by `fn` over the `width` lanes of a vector."""
+
+    fn: Fn
+    lane: Symbol
+    width: int
+    body: Scalar
+
+
+def literal(value: float, dtype: DType) -> Literal:
+    return Literal(dtype, np.array(value).astype(dtype).item())
+
+
+def index_value(dim: Dim) -> Scalar:
+    return Literal(I64, dim) if isinstance(dim, int) else Index(I64, dim)
+
+
+def load(buffer: Buffer, index: Shape) -> Load:
+    return Load(buffer.dtype, buffer, index)
+
+
+def call(fn: Fn, *args: Scalar | float) -> Scalar:
+    """`fn` of `args`. A Python number takes the dtype of the others."""
+    typed = args[1:] if fn is Fn.SELECT else args
+    dtype = next(arg.dtype for arg in typed if isinstance(arg, Scalar))
+    scalars = tuple(arg if isinstance(arg, Scalar) else literal(arg, dtype) for arg in args)
+    return Call(BOOL if fn in COMPARISONS else dtype, fn, scalars)
+
+
+def where(condition: Scalar, then: Scalar | float, otherwise: Scalar | float) -> Scalar:
+    return call(Fn.SELECT, condition, then, otherwise)
+
+
+def cast(value: Scalar, dtype: DType) -> Scalar:
+    return value if value.dtype == dtype else Call(dtype, Fn.CAST, (value,))
+
+
+def bitcast(value: Scalar, dtype: DType) -> Scalar:
+    return Call(dtype, Fn.BITCAST, (value,))
+
+
+def guard(condition: Dim, then: Scalar, otherwise: Scalar) -> Scalar:
+    if isinstance(condition, int):
+        return then if condition else otherwise
+    return Guard(then.dtype, condition, then, otherwise)
+
+
+def identity(fn: Fn, dtype: DType) -> Literal:
+    """The result of reducing nothing by `fn`."""
+    if fn in (Fn.ADD, Fn.MUL):
+        return literal(fn is Fn.MUL, dtype)
+    if dtype.kind == "f":
+        return literal(np.inf if fn is Fn.MIN else -np.inf, dtype)
+    if dtype == BOOL:
+        return literal(fn is Fn.MIN, dtype)
+    return literal(np.iinfo(dtype).max if fn is Fn.MIN else np.iinfo(dtype).min, dtype)
+
+
+def children(node: Scalar) -> tuple[Scalar, ...]:
+    match node:
+        case Call():
+            return node.args
+        case Guard():
+            return node.then, node.otherwise
+        case Bind():
+            return node.value, node.body
+        case Check():
+            return node.condition, node.value, *node.details
+        case Across():
+            return (node.body,)
+    return ()
+
+
+def dims(node: Scalar) -> Shape:
+    """The index expressions that `node` itself holds."""
+    match node:
+        case Index():
+            return (node.dim,)
+        case Load():
+            return node.index
+        case Guard():
+            return (node.condition,)
+    return ()
+
+
+def walk(root: Scalar) -> Iterator[Scalar]:
+    """Each node once, after its children."""
+    seen: set[Scalar] = set()
+    pending = [(root, False)]
+    while pending:
+        node, expanded = pending.pop()
+        if expanded:
+            yield node
+        elif node not in seen:
+            seen.add(node)
+            pending.append((node, True))
+            pending.extend((child, False) for child in reversed(children(node)))
+
+
+def loads(root: Scalar) -> list[Load]:
+    return [node for node in walk(root) if isinstance(node, Load)]
+
+
+def transform(root: Scalar, change: Callable[[Scalar], Scalar]) -> Scalar:
+    """`root` rebuilt from the leaves up, with `change` applied to each node. Sharing is kept."""
+    new: dict[Scalar, Scalar] = {}
+    for node in walk(root):
+        new[node] = change(_with_children(node, [new[child] for child in children(node)]))
+    return new[root]
+
+
+def map_dims(root: Scalar, change: Callable[[Dim], Dim]) -> Scalar:
+    def visit(node: Scalar) -> Scalar:
+        match node:
+            case Index():
+                return index_value(change(node.dim))
+            case Load():
+                return load(node.buffer, tuple(map(change, node.index)))
+            case Guard():
+                return guard(change(node.condition), node.then, node.otherwise)
+        return node
+
+    return transform(root, visit)
+
+
+def _with_children(node: Scalar, new: list[Scalar]) -> Scalar:
+    match node:
+        case Call():
+            return Call(node.dtype, node.fn, tuple(new))
+        case Guard():
+            return dataclasses.replace(node, then=new[0], otherwise=new[1])
+        case Bind():
+            return dataclasses.replace(node, value=new[0], body=new[1])
+        case Check():
+            return Check(node.dtype, new[0], new[1], node.message, tuple(new[2:]))
+        case Across():
+            return dataclasses.replace(node, body=new[0])
+    return node

@@ -1,0 +1,147 @@
+"""What a kernel computes, with nothing said about order, tiles or threads."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import I64, Bind, Buffer, Check, DType, Fn, Scalar, load
+from lissom.compiler.sym import Dim, Shape, Symbol
+
+PANEL = 16
+"""Columns in a panel of a packed matrix: a cache line of f32, whatever the target."""
+
+Element: TypeAlias = Callable[[Shape], Scalar]
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    extent: Dim
+
+    @property
+    def symbol(self) -> Symbol:
+        return sym.index_symbol(self.name, self.extent)
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """`buffer[position] = value` at every point of `axes`.
+
+    A reduction combines `value` by `reducer` over the points of `reduced` where `condition` holds.
+    A temporary's position is its axes; an output is flat, and may take several stages to fill.
+    """
+
+    name: str
+    buffer: Buffer
+    axes: tuple[Axis, ...]
+    position: Shape
+    value: Scalar
+    reducer: Fn | None = None
+    reduced: tuple[Axis, ...] = ()
+    condition: Dim = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A kernel's arguments, all flat, and its stages, producers first."""
+
+    inputs: tuple[Buffer, ...]
+    output: Buffer
+    sizes: tuple[Symbol, ...]
+    stages: tuple[Stage, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Operand:
+    """A tensor inside a kernel. Indexing it gives the expression for one element."""
+
+    dtype: DType
+    shape: Shape
+    element: Element
+    stored: bool = False
+    """Whether an element is one load, which is cheap to repeat."""
+
+    def __getitem__(self, index: Shape) -> Scalar:
+        return self.element(index)
+
+    def broadcast(self, index: Shape) -> Scalar:
+        """The element at `index` of a shape of equal rank, to which axes of size 1 stretch."""
+        pairs = zip(index, self.shape, strict=True)
+        return self[tuple(0 if extent == 1 else position for position, extent in pairs)]
+
+
+@dataclass
+class StageBuilder:
+    """Collects the stages that operators ask for as they describe their computation."""
+
+    stages: list[Stage] = field(default_factory=list)
+    _lookups: int = 0
+
+    def compute(self, name: str, shape: Shape, element: Element) -> Operand:
+        axes = _axes("i", shape)
+        return self._temporary(name, axes, element(_symbols(axes)))
+
+    def reduce(
+        self,
+        name: str,
+        shape: Shape,
+        reducer: Fn,
+        extents: Shape,
+        term: Callable[[Shape, Shape], Scalar],
+        condition: Callable[[Shape, Shape], Dim] = lambda _index, _offsets: 1,
+    ) -> Operand:
+        """At each index of `shape`, `term(index, offsets)` combined over `extents`."""
+        axes, reduced = _axes("i", shape), _axes("r", extents)
+        point = (_symbols(axes), _symbols(reduced))
+        return self._temporary(name, axes, term(*point), reducer, reduced, condition(*point))
+
+    def materialize(self, name: str, operand: Operand) -> Operand:
+        """`operand`, computed once if reading it takes more than a load."""
+        return operand if operand.stored else self.compute(name, operand.shape, operand.element)
+
+    def lookup(self, position: Check, extent: Dim, body: Callable[[Dim], Scalar]) -> Scalar:
+        """`body` of an index that comes from data, and is checked to lie in `range(extent)`."""
+        assert position.dtype == I64
+        self._lookups += 1
+        symbol = sym.index_symbol(f"at{self._lookups}", extent)
+        value = body(symbol)
+        return Bind(value.dtype, symbol, position, value)
+
+    def write(
+        self, output: Buffer, shape: Shape, element: Callable[[Shape], tuple[Dim, Scalar]]
+    ) -> None:
+        """Stores, for each index of `shape`, a value at a flat position of the kernel's output."""
+        axes = _axes("i", shape)
+        position, value = element(_symbols(axes))
+        self.stages.append(Stage(self._unique("out"), output, axes, (position,), value))
+
+    def _temporary(
+        self,
+        name: str,
+        axes: tuple[Axis, ...],
+        value: Scalar,
+        reducer: Fn | None = None,
+        reduced: tuple[Axis, ...] = (),
+        condition: Dim = 1,
+    ) -> Operand:
+        name = self._unique(name)
+        buffer = Buffer(name, value.dtype, tuple(axis.extent for axis in axes))
+        self.stages.append(
+            Stage(name, buffer, axes, _symbols(axes), value, reducer, reduced, condition)
+        )
+        return Operand(buffer.dtype, buffer.shape, lambda index: load(buffer, index), stored=True)
+
+    def _unique(self, name: str) -> str:
+        taken = any(stage.name == name for stage in self.stages)
+        return f"{name}{len(self.stages)}" if taken else name
+
+
+def _axes(prefix: str, shape: Shape) -> tuple[Axis, ...]:
+    return tuple(Axis(f"{prefix}{number}", extent) for number, extent in enumerate(shape))
+
+
+def _symbols(axes: tuple[Axis, ...]) -> Shape:
+    return tuple(0 if axis.extent == 1 else axis.symbol for axis in axes)

@@ -1,0 +1,37 @@
+"""Each tensor operator once: its attributes, type rule, computation and NumPy reference."""
+
+from lissom.compiler.ops.conv import Conv, DepthwiseConv, PackedConv
+from lissom.compiler.ops.elementwise import Cast, Elementwise
+from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
+from lissom.compiler.ops.generate import Iota, Sizes
+from lissom.compiler.ops.join import Concat, Pad
+from lissom.compiler.ops.matmul import MatMul, PackedMatMul, PackPanels
+from lissom.compiler.ops.reduce import Pool, Reduce
+from lissom.compiler.ops.views import Broadcast, Rearrangement, Reshape, Slice, Transpose
+from lissom.compiler.ops.window import Window
+
+__all__ = [
+    "Broadcast",
+    "Cast",
+    "Concat",
+    "Conv",
+    "DepthwiseConv",
+    "Elementwise",
+    "Gather",
+    "GatherElements",
+    "GatherND",
+    "Iota",
+    "MatMul",
+    "PackPanels",
+    "PackedConv",
+    "PackedMatMul",
+    "Pad",
+    "Pool",
+    "Rearrangement",
+    "Reduce",
+    "Reshape",
+    "Sizes",
+    "Slice",
+    "Transpose",
+    "Window",
+]

@@ -1,0 +1,126 @@
+"""Convolution of channels-last tensors, `[batch, *spatial, channels]`."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.graph.types import Array, TensorType, concrete, is_concrete
+from lissom.compiler.loop.scalar import Fn, Scalar
+from lissom.compiler.loop.stage import Element, Operand, StageBuilder
+from lissom.compiler.ops.matmul import PackPanels, contract, unpack_panels
+from lissom.compiler.ops.window import Window
+from lissom.compiler.sym import Shape
+
+
+@dataclass(frozen=True)
+class Conv(TensorOp):
+    """The weights, of fixed shape, are `[*taps, input channels of a group, output channels]`."""
+
+    window: Window
+    groups: int = 1
+    access = Access.CONTRACTION
+
+    def infer(self, x: TensorType, weights: TensorType) -> TensorType:
+        self.expect(is_concrete(weights.shape), f"the weights' shape must be fixed, not {weights}")
+        self.expect(
+            x.dtype == weights.dtype
+            and x.dtype.kind == "f"
+            and self.groups > 0
+            and self.window.fits(x.rank)
+            and weights.shape[:-2] == self.window.taps
+            and x.shape[-1] == weights.shape[-2] * self.groups
+            and sym.mod(weights.shape[-1], self.groups) == 0,
+            f"channels-last {x} cannot be convolved with {weights} in {self.groups} groups",
+        )
+        return x.with_shape((x.shape[0], *self.window.positions(x.shape), weights.shape[-1]))
+
+    def evaluate(self, x: Array, weights: Array) -> Array:
+        *_, inputs, outputs = weights.shape
+        shape = (x.shape[0], *concrete(self.window.positions(x.shape)))
+        result = np.zeros((self.groups, math.prod(shape), outputs // self.groups), x.dtype)
+        for tap, view in self.window.shifted(x, 0):
+            rows = view.reshape(math.prod(shape), self.groups, inputs).swapaxes(0, 1)
+            result += rows @ weights[tap].reshape(inputs, self.groups, -1).swapaxes(0, 1)
+        return result.swapaxes(0, 1).reshape(*shape, outputs)
+
+    def define(self, kernel: StageBuilder, x: Operand, weights: Operand) -> Element:
+        raise AssertionError("packing replaces every Conv")
+
+
+@dataclass(frozen=True)
+class PackedConv(TensorOp):
+    """A convolution as the matrix product `[groups, batch * positions, columns]`.
+
+    The weights are `[groups, taps * input channels of a group, columns]`, through `PackPanels`.
+    """
+
+    window: Window
+    columns: int
+    access = Access.CONTRACTION
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        groups = panels.shape[0]
+        depth = math.prod(self.window.taps) * sym.floordiv(x.shape[-1], groups)
+        matrix = x.with_shape((groups, depth, self.columns))
+        self.expect(PackPanels().infer(matrix) == panels, f"{panels} is not a packed {matrix}")
+        rows = x.shape[0] * sym.product(self.window.positions(x.shape))
+        return x.with_shape((groups, rows, self.columns))
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        groups = panels.shape[0]
+        shape = (*self.window.taps, x.shape[-1] // groups, groups * self.columns)
+        weights = unpack_panels(panels, self.columns).swapaxes(0, 1).reshape(shape)
+        result = Conv(self.window, groups).evaluate(x, weights)
+        return result.reshape(math.prod(result.shape[:-1]), groups, self.columns).swapaxes(0, 1)
+
+    def define(self, kernel: StageBuilder, x: Operand, panels: Operand) -> Element:
+        window, padding, groups = self.window, self.window.padding(), panels.shape[0]
+        positions = (x.shape[0], *window.positions(x.shape))
+        channels = sym.floordiv(x.shape[-1], groups)
+        if padding.padded(x.shape) != x.shape:
+            x = Operand(x.dtype, padding.padded(x.shape), padding.define(kernel, x))
+        image = kernel.materialize("image", x)
+        taps_and_channels = (*window.taps, channels)
+        # Where the last axis's taps are neighbours in memory, one long loop covers them all.
+        adjacent = groups == 1 and window.dilations[-1] == 1
+        extents = (*window.taps[:-1], window.taps[-1] * channels) if adjacent else taps_and_channels
+
+        def left(row: Shape, offsets: Shape) -> Scalar:
+            batch, *position = sym.unflatten(row[1], positions)
+            *tap, channel = sym.reshape_index(offsets, extents, taps_and_channels)
+            spatial = window.padded_source(tuple(position), tuple(tap))
+            return image[(batch, *spatial, row[0] * channels + channel)]
+
+        return contract(kernel, (groups, sym.product(positions)), extents, left, panels)
+
+
+@dataclass(frozen=True)
+class DepthwiseConv(TensorOp):
+    """A convolution of each channel by itself. The weights are `[*taps, channels]`."""
+
+    window: Window
+    access = Access.WINDOW
+
+    def infer(self, x: TensorType, weights: TensorType) -> TensorType:
+        [channels] = concrete(weights.shape[-1:])
+        grouped = weights.with_shape((*weights.shape[:-1], 1, channels))
+        return Conv(self.window, channels).infer(x, grouped)
+
+    def evaluate(self, x: Array, weights: Array) -> Array:
+        return np.sum([view * weights[tap] for tap, view in self.window.shifted(x, 0)], axis=0)
+
+    def define(self, kernel: StageBuilder, x: Operand, weights: Operand) -> Element:
+        image, weights = kernel.materialize("image", x), kernel.materialize("weights", weights)
+        return kernel.reduce(
+            "depthwise",
+            (x.shape[0], *self.window.positions(x.shape), x.shape[-1]),
+            Fn.ADD,
+            self.window.taps,
+            lambda index, tap: image[self.window.source(index, tap)] * weights[(*tap, index[-1])],
+            lambda index, tap: self.window.inside(index, tap, x.shape),
+        ).element

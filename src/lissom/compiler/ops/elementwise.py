@@ -1,0 +1,143 @@
+"""Functions applied to each element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.scalar import BOOL, F32, DType, Fn, Scalar
+from lissom.compiler.loop.stage import Element, Operand, StageBuilder
+from lissom.compiler.sym import Shape
+from lissom.errors import ExecutionError
+
+_DIVISION_BY_ZERO = "integer division by zero"
+
+
+def _divide(a: Array, b: Array) -> Array:
+    return np.divide(a, b) if a.dtype.kind == "f" else np.floor_divide(a - _remainder(a, b), b)
+
+
+def _remainder(a: Array, b: Array) -> Array:
+    if not np.broadcast_arrays(a, b)[1].all():
+        raise ExecutionError(_DIVISION_BY_ZERO)
+    return np.fmod(a, b)
+
+
+def _in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *xs: np.asarray(function(*(x.astype(np.float64) for x in xs))).astype(F32)
+
+
+@dataclass(frozen=True)
+class _Signature:
+    arity: int
+    kinds: str
+    """NumPy's letters for the dtypes that it takes, or "s" for float32 alone."""
+    reference: Callable[..., Array]
+
+
+_SIGNATURES = {
+    Fn.ADD: _Signature(2, "iuf", np.add),
+    Fn.SUB: _Signature(2, "iuf", np.subtract),
+    Fn.MUL: _Signature(2, "iuf", np.multiply),
+    Fn.DIV: _Signature(2, "iuf", _divide),
+    Fn.REM: _Signature(2, "iu", _remainder),
+    Fn.MIN: _Signature(2, "iuf", np.minimum),
+    Fn.MAX: _Signature(2, "iuf", np.maximum),
+    Fn.NEG: _Signature(1, "iuf", np.negative),
+    Fn.ABS: _Signature(1, "iuf", np.abs),
+    Fn.SQRT: _Signature(1, "f", np.sqrt),
+    Fn.FLOOR: _Signature(1, "f", np.floor),
+    Fn.CEIL: _Signature(1, "f", np.ceil),
+    Fn.ROUND: _Signature(1, "f", np.rint),
+    Fn.EXP: _Signature(1, "s", _in_float64(np.exp)),
+    Fn.LOG: _Signature(1, "s", _in_float64(np.log)),
+    Fn.POW: _Signature(2, "s", _in_float64(lambda x, y: np.power(*np.broadcast_arrays(x, y)))),
+    Fn.TANH: _Signature(1, "s", _in_float64(np.tanh)),
+    Fn.SIGMOID: _Signature(1, "s", _in_float64(lambda x: 1 / (1 + np.exp(-x)))),
+    Fn.ERF: _Signature(1, "s", _in_float64(np.frompyfunc(math.erf, 1, 1))),
+    Fn.SIN: _Signature(1, "s", _in_float64(np.sin)),
+    Fn.COS: _Signature(1, "s", _in_float64(np.cos)),
+    Fn.EQUAL: _Signature(2, "biuf", np.equal),
+    Fn.LESS: _Signature(2, "iuf", np.less),
+    Fn.LESS_EQUAL: _Signature(2, "iuf", np.less_equal),
+    Fn.AND: _Signature(2, "biu", np.bitwise_and),
+    Fn.OR: _Signature(2, "biu", np.bitwise_or),
+    Fn.XOR: _Signature(2, "biu", np.bitwise_xor),
+    Fn.NOT: _Signature(1, "biu", np.invert),
+    Fn.SELECT: _Signature(3, "biuf", np.where),
+}
+
+
+@dataclass(frozen=True)
+class Elementwise(TensorOp):
+    """`fn` of inputs of equal rank. Along each axis their sizes are the same, or the number 1."""
+
+    fn: Fn = field(repr=False)
+    access = Access.POINTWISE
+
+    @property
+    def name(self) -> str:
+        return self.fn.name.lower()
+
+    def may_fail(self, *inputs: TensorType) -> bool:
+        return self.fn in (Fn.DIV, Fn.REM) and inputs[0].dtype.kind != "f"
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        signature = _SIGNATURES[self.fn]
+        self.expect(len(inputs) == signature.arity, f"takes {signature.arity} inputs")
+        dtype, given = inputs[-1].dtype, ", ".join(map(str, inputs))
+        first = BOOL if self.fn is Fn.SELECT else dtype
+        self.expect(
+            inputs[0].dtype == first and all(x.dtype == dtype for x in inputs[1:]),
+            f"the element types of {given} do not go together",
+        )
+        supported = dtype == F32 if signature.kinds == "s" else dtype.kind in signature.kinds
+        self.expect(supported, f"{dtype} is not supported")
+        self.expect(all(x.rank == inputs[0].rank for x in inputs), f"ranks differ in {given}")
+        sizes = [set(axis) - {1} for axis in zip(*(x.shape for x in inputs), strict=True)]
+        self.expect(all(len(axis) <= 1 for axis in sizes), f"{given} do not broadcast")
+        shape = tuple(axis.pop() if axis else 1 for axis in sizes)
+        return TensorType(BOOL if self.fn in scalar.COMPARISONS else dtype, shape)
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return _SIGNATURES[self.fn].reference(*inputs)
+
+    def define(self, kernel: StageBuilder, *inputs: Operand) -> Element:
+        def element(index: Shape) -> Scalar:
+            args = [x.broadcast(index) for x in inputs]
+            if self.fn in (Fn.DIV, Fn.REM) and args[1].dtype.kind != "f":
+                nonzero = scalar.cast(args[1], BOOL)
+                args[1] = scalar.Check(args[1].dtype, nonzero, args[1], _DIVISION_BY_ZERO)
+            return scalar.call(self.fn, *args)
+
+        return element
+
+
+@dataclass(frozen=True)
+class Cast(TensorOp):
+    """Integers wrap around. A float becomes an integer by truncation, within the integer's range.
+
+    Outside that range, which ONNX leaves undefined, it becomes the nearest integer, and NaN 0.
+    """
+
+    dtype: DType
+    access = Access.POINTWISE
+
+    def infer(self, x: TensorType) -> TensorType:
+        return TensorType(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        if x.dtype.kind != "f" or self.dtype.kind not in "iu":
+            return x.astype(self.dtype)
+        limits, wide = np.iinfo(self.dtype), np.nan_to_num(x.astype(np.float64))
+        low, high = (np.array(limit, self.dtype) for limit in (limits.min, limits.max))
+        return np.where(wide >= high, high, np.where(wide <= low, low, wide.astype(self.dtype)))
+
+    def define(self, kernel: StageBuilder, x: Operand) -> Element:
+        return lambda index: scalar.cast(x[index], self.dtype)

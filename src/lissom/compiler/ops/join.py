@@ -1,0 +1,103 @@
+"""Operators that put tensors side by side."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.graph.types import Array, TensorType, concrete
+from lissom.compiler.loop.scalar import Scalar, guard, literal
+from lissom.compiler.loop.stage import Element, Operand, StageBuilder
+from lissom.compiler.sym import Dim, Shape
+
+
+@dataclass(frozen=True)
+class Concat(TensorOp):
+    """The inputs, whose other axes agree, one after another along `axis`."""
+
+    axis: int
+    access = Access.PIECEWISE
+
+    def infer(self, *inputs: TensorType) -> TensorType:
+        self.expect(bool(inputs), "needs an input")
+        first = inputs[0]
+        for x in inputs:
+            self.expect(0 <= self.axis < x.rank, f"{x} has no axis {self.axis}")
+            self.expect(
+                x.dtype == first.dtype and self._along(x.shape, 0) == self._along(first.shape, 0),
+                f"{first} and {x} cannot be joined along axis {self.axis}",
+            )
+        length = sym.total(x.shape[self.axis] for x in inputs)
+        return first.with_shape(self._along(first.shape, length))
+
+    def evaluate(self, *inputs: Array) -> Array:
+        return np.concatenate(inputs, self.axis)
+
+    def corners(self, shapes: Sequence[Shape]) -> list[Shape]:
+        """Where in the result each input starts."""
+        corners, offset = [], sym.total([])
+        for shape in shapes:
+            corners.append(self._along((0,) * len(shape), offset))
+            offset += shape[self.axis]
+        return corners
+
+    def define(self, kernel: StageBuilder, *inputs: Operand) -> Element:
+        def element(index: Shape) -> Scalar:
+            position = index[self.axis]
+            result = inputs[0][index]
+            for x, corner in zip(
+                inputs[1:], self.corners([x.shape for x in inputs])[1:], strict=True
+            ):
+                start = corner[self.axis]
+                piece = x[self._along(index, position - start)]
+                result = guard(sym.at_least(position, start), piece, result)
+            return result
+
+        return element
+
+    def _along(self, items: Shape, item: Dim) -> Shape:
+        return (*items[: self.axis], item, *items[self.axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Pad(TensorOp):
+    """Surrounds the input with `value`. No amount is negative."""
+
+    before: Shape
+    after: Shape
+    value: float = 0
+    access = Access.INDEXED
+
+    def infer(self, x: TensorType) -> TensorType:
+        self.expect(len(self.before) == len(self.after) == x.rank, f"wrong rank for {x}")
+        return x.with_shape(self.padded(x.shape))
+
+    def evaluate(self, x: Array) -> Array:
+        result = np.full(concrete(self.padded(x.shape)), self.value, x.dtype)
+        spans = zip(concrete(self.before), x.shape, strict=True)
+        result[tuple(slice(start, start + size) for start, size in spans)] = x
+        return result
+
+    def define(self, kernel: StageBuilder, x: Operand) -> Element:
+        def element(index: Shape) -> Scalar:
+            source = tuple(i - start for i, start in zip(index, self.before, strict=True))
+            inside = self.inside(source, x.shape)
+            fill = literal(self.value, x.dtype)
+            return fill if inside == 0 else guard(inside, x[source], fill)
+
+        return element
+
+    def padded(self, shape: Shape) -> Shape:
+        return tuple(map(sym.total, zip(self.before, shape, self.after, strict=True)))
+
+    def inside(self, source: Shape, shape: Shape) -> Dim:
+        """The condition that an index relative to the input, of `shape`, is not in the padding."""
+        condition: Dim = 1
+        for i, size, before, after in zip(source, shape, self.before, self.after, strict=True):
+            condition *= 1 if before == 0 else sym.at_least(i, 0)
+            condition *= 1 if after == 0 else sym.at_least(size - 1, i)
+        return condition

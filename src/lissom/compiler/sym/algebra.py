@@ -1,0 +1,237 @@
+"""The operations beyond `+`, `-` and `*`, each of which simplifies as it builds.
+
+A quotient by zero has no specified value, and computing it never traps. Where a zero divisor is a
+user's mistake, whoever builds the quotient also requires that the divisor is not zero.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
+
+from lissom.compiler.sym.expr import (
+    Apply,
+    Atom,
+    Dim,
+    Expr,
+    Operator,
+    Symbol,
+    atoms,
+    bounds,
+    divide,
+    product,
+    split,
+    terms,
+    total,
+)
+from lissom.compiler.sym.proof import proves_nonnegative
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def floordiv(dividend: Dim, divisor: Dim) -> Dim:
+    if divisor == 0:
+        return 0
+    if isinstance(divisor, int):
+        if isinstance(dividend, int):
+            return dividend // divisor
+        if divisor < 0:
+            return floordiv(-dividend, -divisor)
+    quotient, remainder = divide(dividend, divisor)
+    if remainder == 0:
+        return quotient
+    if not proves_nonnegative(divisor):
+        return Apply(Operator.FLOORDIV, (dividend, divisor))
+    if _within(remainder, divisor):
+        return quotient
+    if len(terms(divisor)) > 1:
+        # Long division by a sum leaves a remainder that is no simpler than the dividend.
+        quotient, remainder = 0, dividend
+    if isinstance(divisor, int):
+        carried = terms(remainder).get((), 0) // divisor
+        quotient, remainder = quotient + carried, remainder - carried * divisor
+    return quotient + _divide_remainder(remainder, divisor)
+
+
+def _divide_remainder(dividend: Dim, divisor: Dim) -> Dim:
+    if _within(dividend, divisor):
+        return 0
+    for common in _common_factors(dividend, divisor):
+        whole, rest = divide(dividend, common)
+        if isinstance(common, int):
+            carried = terms(rest).get((), 0) // common
+            whole, rest = whole + carried, rest - carried * common
+        if _within(rest, common):
+            return floordiv(whole, divide(divisor, common)[0])
+    for atom in atoms(dividend):
+        if isinstance(atom, Apply) and atom.operator is Operator.FLOORDIV:
+            inner_dividend, inner_divisor = atom.args
+            scale, rest = split(dividend, atom)
+            if scale == 1 and proves_nonnegative(inner_divisor):
+                return floordiv(inner_dividend + rest * inner_divisor, inner_divisor * divisor)
+    result = Apply(Operator.FLOORDIV, (dividend, divisor))
+    low, high = result.bounds
+    return int(low) if low == high else result
+
+
+def _within(dim: Dim, limit: Dim) -> bool:
+    return proves_nonnegative(dim) and proves_nonnegative(limit - 1 - dim)
+
+
+def _common_factors(dividend: Dim, divisor: Dim) -> Iterator[Dim]:
+    """What a monomial divisor shares with each of the dividend's terms."""
+    if len(terms(divisor)) != 1:
+        return
+    [(divisor_atoms, scale)] = terms(divisor).items()
+    seen: set[Dim] = {1, divisor}
+    for monomial, coefficient in terms(dividend).items():
+        shared = [atom for atom in dict.fromkeys(divisor_atoms) if atom in monomial]
+        common = product(shared) * math.gcd(scale, coefficient)
+        if common not in seen and proves_nonnegative(common):
+            seen.add(common)
+            yield common
+
+
+def mod(dividend: Dim, divisor: Dim) -> Dim:
+    """The remainder with the divisor's sign."""
+    return dividend - divisor * floordiv(dividend, divisor)
+
+
+def ceildiv(dividend: Dim, divisor: Dim) -> Dim:
+    """The quotient by a positive divisor, rounded up."""
+    return floordiv(dividend + divisor - 1, divisor)
+
+
+def round_up(dim: Dim, multiple: int) -> Dim:
+    return ceildiv(dim, multiple) * multiple
+
+
+def truncdiv(dividend: Dim, divisor: Dim) -> Dim:
+    """The quotient rounded toward zero."""
+    dividend_sign, divisor_sign = (2 * at_least(dim, 0) - 1 for dim in (dividend, divisor))
+    magnitude = floordiv(maximum(dividend, -dividend), maximum(divisor, -divisor))
+    return magnitude * dividend_sign * divisor_sign
+
+
+def minimum(*dims: Dim) -> Dim:
+    return _extreme(Operator.MIN, dims)
+
+
+def maximum(*dims: Dim) -> Dim:
+    return _extreme(Operator.MAX, dims)
+
+
+def _extreme(operator: Operator, dims: Iterable[Dim]) -> Dim:
+    def beats(a: Dim, b: Dim) -> bool:
+        return proves_nonnegative(b - a if operator is Operator.MIN else a - b)
+
+    kept: list[Dim] = []
+    for dim in _flattened(operator, dims):
+        if not any(beats(other, dim) for other in kept):
+            kept = [other for other in kept if not beats(dim, other)] + [dim]
+    return kept[0] if len(kept) == 1 else Apply(operator, tuple(kept))
+
+
+def _flattened(operator: Operator, dims: Iterable[Dim]) -> list[Dim]:
+    """The distinct arguments of an associative and commutative operator, in canonical order."""
+    args: list[Dim] = []
+    for dim in dims:
+        args.extend(dim.args if isinstance(dim, Apply) and dim.operator is operator else [dim])
+    return sorted(dict.fromkeys(args), key=str)
+
+
+def at_least(a: Dim, b: Dim) -> Dim:
+    """The condition `a >= b`. Conditions are 0 or 1: `*` is "and", and `1 - c` is "not"."""
+    difference = a - b
+    if proves_nonnegative(difference):
+        return 1
+    if proves_nonnegative(-difference - 1):
+        return 0
+    return Apply(Operator.NONNEGATIVE, (difference,))
+
+
+def equal(a: Dim, b: Dim) -> Dim:
+    return at_least(a, b) * at_least(b, a)
+
+
+def either(*conditions: Dim) -> Dim:
+    return maximum(0, *conditions)
+
+
+def select(condition: Dim, then: Dim, otherwise: Dim) -> Dim:
+    return otherwise + condition * (then - otherwise)
+
+
+def broadcast(*sizes: Dim) -> Dim:
+    """The size to which `sizes` broadcast, given that they do."""
+    candidates = [size for size in _flattened(Operator.BROADCAST, sizes) if size != 1]
+    for size in candidates:
+        if isinstance(size, int) or bounds(size)[0] > 1:
+            return size
+    # `min(n, 512)` is 1 only when `n` is, so the two can only broadcast by being equal.
+    candidates = [size for size in candidates if _uncapped(size) not in candidates]
+    if len(candidates) <= 1:
+        return candidates[0] if candidates else 1
+    return Apply(Operator.BROADCAST, tuple(candidates))
+
+
+def _uncapped(size: Dim) -> Dim | None:
+    if isinstance(size, Apply) and size.operator is Operator.MIN:
+        small = [arg for arg in size.args if bounds(arg)[0] <= 1]
+        if len(small) == 1:
+            return small[0]
+    return None
+
+
+def expand_broadcast(atom: Apply) -> Dim:
+    """A broadcast size in terms of simpler operators: the largest size, unless one is 0."""
+    return maximum(*atom.args) * minimum(1, *atom.args)
+
+
+_BUILDERS: dict[Operator, Callable[..., Dim]] = {
+    Operator.FLOORDIV: floordiv,
+    Operator.MIN: minimum,
+    Operator.MAX: maximum,
+    Operator.NONNEGATIVE: lambda dim: at_least(dim, 0),
+    Operator.BROADCAST: broadcast,
+}
+
+
+def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
+    """`dim` with symbols replaced, all at once, and simplified again."""
+    if isinstance(dim, int) or dim.symbols.isdisjoint(values):
+        return dim
+    if isinstance(dim, Symbol):
+        return values[dim]
+    if isinstance(dim, Apply):
+        return _BUILDERS[dim.operator](*(substitute(arg, values) for arg in dim.args))
+    replaced: dict[Atom, Dim] = {atom: substitute(atom, values) for atom in atoms(dim)}
+    return total(
+        product(replaced[atom] for atom in monomial) * coefficient
+        for monomial, coefficient in dim.terms.items()
+    )
+
+
+def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
+    """The value of `dim`, computed without the simplifier."""
+    if not isinstance(dim, Expr):
+        return dim
+    if isinstance(dim, Symbol):
+        return values[dim]
+    if not isinstance(dim, Apply):
+        return sum(
+            coefficient * math.prod(evaluate(atom, values) for atom in monomial)
+            for monomial, coefficient in dim.terms.items()
+        )
+    args = [evaluate(arg, values) for arg in dim.args]
+    match dim.operator:
+        case Operator.FLOORDIV:
+            return args[0] // args[1] if args[1] else 0
+        case Operator.MIN:
+            return min(args)
+        case Operator.MAX:
+            return max(args)
+        case Operator.NONNEGATIVE:
+            return int(args[0] >= 0)
+        case Operator.BROADCAST:
+            return max(args) * min(1, *args)

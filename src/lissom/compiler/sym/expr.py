@@ -1,0 +1,312 @@
+"""The canonical form of an integer expression: a polynomial over atoms.
+
+An atom is a `Symbol` or an `Apply` (a floor division, a minimum...). A constant is always a plain
+`int`, never an `Expr`, and `==` compares canonical forms: true means "always equal", false means
+"not known to be". There is no remainder atom. `x % d` is `x - d * (x // d)`, so that taking an
+index apart and putting it together again cancels by plain polynomial arithmetic.
+"""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Iterable, Mapping
+from typing import TypeAlias
+
+MAX_SIZE = 2**48
+"""No axis is longer. The bound lets `min(n, INT64_MAX)`, an exporter's open end, become `n`."""
+
+_MAX_DIVISION_ROUNDS = 4
+
+Interval: TypeAlias = tuple[float, float]
+Monomial: TypeAlias = tuple["Atom", ...]
+Terms: TypeAlias = Mapping[Monomial, int]
+
+
+class Expr:
+    """An integer that is not known at compile time."""
+
+    __slots__ = ("_hash", "_identity", "bounds", "symbols", "terms", "text")
+
+    terms: Terms
+    symbols: frozenset[Symbol]
+    bounds: Interval
+    text: str
+
+    def _identify(self, identity: object) -> None:
+        self._identity = identity
+        self._hash = hash(identity)
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (
+            isinstance(other, Expr)
+            and self._hash == other._hash
+            and self._identity == other._identity
+        )
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __bool__(self) -> bool:
+        raise TypeError(f"the truth of {self} is not known at compile time")
+
+    def __add__(self, other: Dim) -> Dim:
+        return self if other == 0 else total((self, other))
+
+    __radd__ = __add__
+
+    def __neg__(self) -> Dim:
+        return self * -1
+
+    def __sub__(self, other: Dim) -> Dim:
+        return self + -other
+
+    def __rsub__(self, other: Dim) -> Dim:
+        return -self + other
+
+    def __mul__(self, other: Dim) -> Dim:
+        if isinstance(other, int):
+            if other == 1:
+                return self
+            return from_terms({monomial: c * other for monomial, c in self.terms.items()})
+        result: dict[Monomial, int] = {}
+        for left, a in self.terms.items():
+            for right, b in other.terms.items():
+                monomial = _multiply(left, right)
+                result[monomial] = result.get(monomial, 0) + a * b
+        return from_terms(result)
+
+    __rmul__ = __mul__
+
+
+Dim: TypeAlias = int | Expr
+Shape: TypeAlias = tuple[Dim, ...]
+
+
+class Atom(Expr):
+    """A factor of a monomial. Its `depth` exceeds that of every atom it is defined by."""
+
+    __slots__ = ("depth",)
+    depth: int
+
+
+class Symbol(Atom):
+    """A named integer in `[low, high]`: a size by default. `None` means no bound."""
+
+    __slots__ = ("high", "low", "name")
+
+    def __init__(self, name: str, low: int | None = 0, high: Dim | None = MAX_SIZE) -> None:
+        self.name, self.low, self.high = name, low, high
+        self._identify((name, low, high))
+        self.text = name if name.isidentifier() else f"`{name}`"
+        self.terms = {(self,): 1}
+        self.symbols = frozenset((self,))
+        self.bounds = (
+            -math.inf if low is None else low,
+            math.inf if high is None else bounds(high)[1],
+        )
+        self.depth = 0 if high is None else _depth_above([high])
+
+
+class Operator(enum.Enum):
+    FLOORDIV = "//"
+    MIN = "min"
+    MAX = "max"
+    NONNEGATIVE = "nonnegative"
+    """1 where the argument is at least zero, else 0."""
+    BROADCAST = "broadcast"
+    """The size to which sizes broadcast: the one that is not 1, if any."""
+
+
+class Apply(Atom):
+    """An operation that polynomials cannot express. Build one through `algebra`."""
+
+    __slots__ = ("args", "operator")
+
+    def __init__(self, operator: Operator, args: tuple[Dim, ...]) -> None:
+        self.operator, self.args = operator, args
+        self._identify((operator.value, args))
+        if operator is Operator.FLOORDIV:
+            self.text = f"({_operand_text(args[0])} // {_operand_text(args[1])})"
+        else:
+            self.text = f"{operator.value}({', '.join(map(str, args))})"
+        self.terms = {(self,): 1}
+        self.symbols = symbols(*args)
+        self.bounds = _apply_bounds(operator, [bounds(arg) for arg in args])
+        self.depth = _depth_above(args)
+
+
+class Polynomial(Expr):
+    __slots__ = ()
+
+    def __init__(self, nonzero: Terms) -> None:
+        self.terms = dict(sorted(nonzero.items(), key=_term_order))
+        self._identify(frozenset(nonzero.items()))
+        self.symbols = frozenset().union(*(a.symbols for monomial in nonzero for a in monomial))
+        low: float = 0
+        high: float = 0
+        parts = []
+        for monomial, coefficient in self.terms.items():
+            interval: Interval = (coefficient, coefficient)
+            for atom in monomial:
+                interval = _multiply_intervals(interval, atom.bounds)
+            low, high = low + interval[0], high + interval[1]
+            names = [atom.text for atom in monomial]
+            if abs(coefficient) != 1 or not names:
+                names.insert(0, str(abs(coefficient)))
+            parts.append(("- " if coefficient < 0 else "+ ") + "*".join(names))
+        self.bounds = (low, high)
+        text = " ".join(parts)
+        self.text = text[2:] if text[0] == "+" else "-" + text[2:]
+
+
+def terms(dim: Dim) -> Terms:
+    """Each monomial's coefficient. The constant term's monomial is `()`."""
+    if isinstance(dim, int):
+        return {(): dim} if dim else {}
+    return dim.terms
+
+
+def from_terms(coefficients: Terms) -> Dim:
+    nonzero = {monomial: c for monomial, c in coefficients.items() if c}
+    if not nonzero:
+        return 0
+    if len(nonzero) == 1:
+        [(monomial, coefficient)] = nonzero.items()
+        if not monomial:
+            return coefficient
+        if len(monomial) == 1 and coefficient == 1:
+            return monomial[0]
+    return Polynomial(nonzero)
+
+
+def total(dims: Iterable[Dim]) -> Dim:
+    result: dict[Monomial, int] = {}
+    for dim in dims:
+        for monomial, coefficient in terms(dim).items():
+            result[monomial] = result.get(monomial, 0) + coefficient
+    return from_terms(result)
+
+
+def product(dims: Iterable[Dim]) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim
+    return result
+
+
+def factors(condition: Dim) -> tuple[Dim, ...]:
+    """The conditions of which a condition (a 0 or 1) is the conjunction."""
+    if isinstance(condition, Expr) and len(condition.terms) == 1:
+        return next(iter(condition.terms))
+    return () if condition == 1 else (condition,)
+
+
+def symbols(*dims: Dim) -> frozenset[Symbol]:
+    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+
+
+def bounds(dim: Dim) -> Interval:
+    """Numbers, or infinities, between which `dim` lies."""
+    return (dim, dim) if isinstance(dim, int) else dim.bounds
+
+
+def atoms(dim: Dim) -> list[Atom]:
+    """The distinct factors of `dim`'s monomials, the deepest first."""
+    distinct = {atom: None for monomial in terms(dim) for atom in monomial}
+    return sorted(distinct, key=lambda atom: (-atom.depth, atom.text))
+
+
+def split(dim: Dim, atom: Atom) -> tuple[Dim, Dim]:
+    """`(a, b)` with `dim == a * atom + b`, where no monomial of `b` has `atom` as a factor."""
+    scaled: dict[Monomial, int] = {}
+    rest: dict[Monomial, int] = {}
+    for monomial, coefficient in terms(dim).items():
+        if atom in monomial:
+            position = monomial.index(atom)
+            scaled[monomial[:position] + monomial[position + 1 :]] = coefficient
+        else:
+            rest[monomial] = coefficient
+    return from_terms(scaled), from_terms(rest)
+
+
+def divide(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
+    """`(q, r)` with `dividend == q * divisor + r`: long division, as far as it is exact."""
+    leading, scale = next(iter(terms(divisor).items()))
+    quotient: Dim = 0
+    for _ in range(_MAX_DIVISION_ROUNDS):
+        part = {}
+        for monomial, coefficient in terms(dividend).items():
+            rest = list(monomial)
+            for atom in leading:
+                if atom in rest:
+                    rest.remove(atom)
+            if coefficient % scale == 0 and len(rest) + len(leading) == len(monomial):
+                part[tuple(rest)] = coefficient // scale
+        if not part:
+            break
+        step = from_terms(part)
+        quotient, dividend = quotient + step, dividend - step * divisor
+    return quotient, dividend
+
+
+def linear(dim: Dim, symbol: Symbol) -> tuple[Dim, Dim] | None:
+    """`(stride, offset)`, both free of `symbol`, if `dim == stride * symbol + offset`."""
+    if isinstance(dim, int) or symbol not in dim.symbols:
+        return 0, dim
+    stride, offset = split(dim, symbol)
+    return None if symbol in symbols(stride, offset) else (stride, offset)
+
+
+def _multiply(left: Monomial, right: Monomial) -> Monomial:
+    if not left or not right:
+        return left or right
+    # A condition is its own square.
+    fresh = [a for a in right if not (a in left and a.bounds == (0, 1))]
+    return tuple(sorted((*left, *fresh), key=lambda atom: atom.text))
+
+
+def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
+    return -len(term[0]), [atom.text for atom in term[0]]
+
+
+def _operand_text(dim: Dim) -> str:
+    return f"({dim})" if isinstance(dim, Polynomial) else str(dim)
+
+
+def _depth_above(dims: Iterable[Dim]) -> int:
+    return max((a.depth + 1 for dim in dims for m in terms(dim) for a in m), default=0)
+
+
+def _multiply_intervals(a: Interval, b: Interval) -> Interval:
+    corners = [x * y if x and y else 0 for x in a for y in b]
+    return min(corners), max(corners)
+
+
+def _apply_bounds(operator: Operator, args: list[Interval]) -> Interval:
+    lows, highs = [low for low, _ in args], [high for _, high in args]
+    match operator:
+        case Operator.MIN:
+            return min(lows), min(highs)
+        case Operator.MAX:
+            return max(lows), max(highs)
+        case Operator.NONNEGATIVE:
+            return 0, 1
+        case Operator.BROADCAST:
+            return min(lows), max(highs)
+        case Operator.FLOORDIV:
+            return _quotient_bounds(*args)
+
+
+def _quotient_bounds(dividend: Interval, divisor: Interval) -> Interval:
+    if divisor[0] < 0:
+        largest = max(abs(dividend[0]), abs(dividend[1]))
+        return -largest, largest
+    smallest = max(divisor[0], 1)
+    low, high = (x if math.isinf(x) else x // smallest for x in dividend)
+    if divisor[0] == divisor[1]:
+        return low, high
+    return min(low, 0), max(high, 0)

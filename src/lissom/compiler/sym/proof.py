@@ -1,0 +1,69 @@
+"""Proofs of inequalities, by replacing one atom after another with its worst-case bound."""
+
+from __future__ import annotations
+
+import functools
+
+from lissom.compiler.sym.expr import (
+    Apply,
+    Atom,
+    Dim,
+    Operator,
+    Symbol,
+    atoms,
+    bounds,
+    divide,
+    split,
+)
+
+_MAX_STEPS = 8
+
+
+def proves_nonnegative(dim: Dim) -> bool:
+    """True only if `dim >= 0` always. False means that no proof was found."""
+    return _nonnegative(dim, _MAX_STEPS)
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _nonnegative(dim: Dim, steps: int) -> bool:
+    low, high = bounds(dim)
+    if low >= 0:
+        return True
+    if high < 0 or steps == 0:
+        return False
+    # Deepest first: an index's bound names sizes, which may then cancel.
+    for atom in atoms(dim)[:2]:
+        scale, rest = split(dim, atom)
+        for rising in (True, False):
+            if _nonnegative(scale if rising else -scale, steps - 1):
+                if _holds_at_worst(atom, scale, rest, rising, steps - 1):
+                    return True
+                break
+    return False
+
+
+def _holds_at_worst(atom: Atom, scale: Dim, rest: Dim, rising: bool, steps: int) -> bool:
+    """Whether `scale * atom + rest >= 0` with `atom` at its least (`rising`) or its greatest."""
+
+    def holds(worst: Dim | None) -> bool:
+        return worst is not None and _nonnegative(scale * worst + rest, steps)
+
+    if isinstance(atom, Symbol):
+        return holds(atom.low if rising else atom.high)
+    assert isinstance(atom, Apply)
+    if atom.operator in (Operator.MIN, Operator.MAX):
+        must_try_each = rising == (atom.operator is Operator.MIN)
+        return (all if must_try_each else any)(holds(arg) for arg in atom.args)
+    if atom.operator is Operator.FLOORDIV and bounds(atom.args[1])[0] >= 0:
+        dividend, divisor = atom.args
+        scaled_quotient = dividend - divisor + 1 if rising else dividend
+        multiple, remainder = divide(scale, divisor)
+        if remainder == 0:
+            relaxed = multiple * scaled_quotient + rest
+        else:
+            # An integer is at least 0 when `divisor` times it exceeds `-divisor`.
+            relaxed = scale * scaled_quotient + (rest + 1) * divisor - 1
+        if _nonnegative(relaxed, steps):
+            return True
+    numeric = atom.bounds[0 if rising else 1]
+    return isinstance(numeric, int) and holds(numeric)
