@@ -3,10 +3,32 @@
 from typing import TYPE_CHECKING
 
 from lissom.errors import CompileError, Error, ExecutionError, InputError, LoadError
+from lissom.runtime.device import Device, cpu
+from lissom.runtime.executable import Executable
+from lissom.runtime.files import load, save
+from lissom.runtime.tensor import Tensor
+from lissom.runtime.timing import BenchmarkResult, time_evaluator
+from lissom.runtime.vm import VirtualMachine
 
 __version__ = "0.1.0"
 
-__all__ = ["CompileError", "Error", "ExecutionError", "InputError", "LoadError", "compile"]
+__all__ = [
+    "BenchmarkResult",
+    "CompileError",
+    "Device",
+    "Error",
+    "Executable",
+    "ExecutionError",
+    "InputError",
+    "LoadError",
+    "Tensor",
+    "VirtualMachine",
+    "compile",
+    "cpu",
+    "load",
+    "save",
+    "time_evaluator",
+]
 
 if TYPE_CHECKING:
     from lissom.api import compile  # noqa: A004

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <iterator>
+#include <optional>
+
+#include "base/span.h"
+
+namespace lissom {
+
+enum class DTypeKind : uint8_t { kBool, kSigned, kUnsigned, kFloat, kBrainFloat };
+
+struct DTypeInfo {
+  const char* name;  // NumPy's
+  DTypeKind kind;
+  uint8_t bytes;
+};
+
+// Files store positions in this table: only append to it.
+inline constexpr DTypeInfo kDTypes[] = {
+    {"bool", DTypeKind::kBool, 1},           {"int8", DTypeKind::kSigned, 1},
+    {"int16", DTypeKind::kSigned, 2},        {"int32", DTypeKind::kSigned, 4},
+    {"int64", DTypeKind::kSigned, 8},        {"uint8", DTypeKind::kUnsigned, 1},
+    {"uint16", DTypeKind::kUnsigned, 2},     {"uint32", DTypeKind::kUnsigned, 4},
+    {"uint64", DTypeKind::kUnsigned, 8},     {"float16", DTypeKind::kFloat, 2},
+    {"bfloat16", DTypeKind::kBrainFloat, 2}, {"float32", DTypeKind::kFloat, 4},
+    {"float64", DTypeKind::kFloat, 8},
+};
+inline constexpr size_t kDTypeCount = std::size(kDTypes);
+
+// A position in kDTypes.
+enum class DType : uint8_t {};
+
+constexpr const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
+
+using Shape = Span<int64_t>;
+
+// The size of a dense tensor; nothing if a dimension is negative or the size overflows.
+inline std::optional<int64_t> dense_bytes(DType dtype, Shape shape) {
+  int64_t bytes = info(dtype).bytes;
+  bool empty = false;
+  for (int64_t size : shape) {
+    if (size == 0) {
+      empty = true;
+    } else if (size < 0 || __builtin_mul_overflow(bytes, size, &bytes)) {
+      return std::nullopt;
+    }
+  }
+  return empty ? 0 : bytes;
+}
+
+}  // namespace lissom

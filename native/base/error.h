@@ -1,0 +1,29 @@
+#pragma once
+
+#include <stdexcept>
+
+#include "base/text.h"
+
+namespace lissom {
+
+// These mirror the classes of lissom/errors.py.
+struct Error : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+struct LoadError : Error {
+  using Error::Error;
+};
+struct InputError : Error {
+  using Error::Error;
+};
+struct ExecutionError : Error {
+  using Error::Error;
+};
+
+// Out of line, so that a check on a hot path costs a compare and a branch.
+template <class Kind, class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void fail(Parts... parts) {
+  throw Kind(concat(parts...));
+}
+
+}  // namespace lissom

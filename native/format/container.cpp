@@ -1,0 +1,94 @@
+#include "format/container.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "base/kernel_abi.h"
+#include "base/memory.h"
+#include "format/crc32c.h"
+
+namespace lissom {
+namespace {
+
+struct Header {
+  char magic[8];
+  uint32_t checksum;  // of all that follows
+  uint32_t format_version;
+  uint64_t file_bytes;
+  uint32_t kernel_abi_version;
+  uint32_t section_count;
+};
+
+struct SectionEntry {
+  uint64_t kind, offset, bytes;
+};
+
+static_assert(sizeof(Header) == 32 && sizeof(SectionEntry) == 24);
+
+// A ModelProto opens with field 1, a one-byte IR version, and then another of its few fields.
+bool looks_like_onnx(Bytes image) {
+  if (image.size() < 3 || image[0] != std::byte{0x08}) return false;
+  const int version = std::to_integer<int>(image[1]);
+  const int next_field = std::to_integer<int>(image[2]) >> 3;
+  return version < 64 && next_field >= 2 && next_field <= 8;
+}
+
+void check_magic(Bytes image) {
+  if (image.empty()) fail<LoadError>("it is empty, not a .lsm file");
+  if (std::memcmp(image.data(), kMagic.data(), std::min(image.size(), kMagic.size())) == 0) return;
+  if (looks_like_onnx(image)) {
+    fail<LoadError>("it looks like an ONNX model, not a .lsm file: compile it first");
+  }
+  fail<LoadError>("it is not a .lsm file");
+}
+
+void check_version(const char* what, uint32_t found, uint32_t supported) {
+  if (found == supported) return;
+  const bool newer = found > supported;
+  fail<LoadError>("it comes from ", newer ? "a newer" : "an older", " version of Lissom (", what,
+                  " version ", found, ", where this one reads ", supported, "): ",
+                  newer ? "upgrade Lissom or compile the model again" : "compile the model again");
+}
+
+Header checked_header(Bytes image) {
+  check_magic(image);
+  if (image.size() < sizeof(Header)) fail<LoadError>("it is cut short, within its header");
+  const auto header = load_unaligned<Header>(image.data());
+  // Another version may define everything after this field differently.
+  check_version("format", header.format_version, kFormatVersion);
+  if (image.size() < header.file_bytes) {
+    fail<LoadError>("it is cut short: it has ", image.size(), " of ", header.file_bytes, " bytes");
+  }
+  if (image.size() > header.file_bytes) {
+    fail<LoadError>("it has trailing bytes: ", image.size(), " where its header says ",
+                    header.file_bytes);
+  }
+  constexpr size_t kFirstChecked = offsetof(Header, format_version);
+  if (crc32c(image.slice(kFirstChecked, image.size() - kFirstChecked)) != header.checksum) {
+    fail<LoadError>("it is damaged: its checksum does not match its contents");
+  }
+  check_version("kernel calling convention", header.kernel_abi_version, kKernelAbiVersion);
+  return header;
+}
+
+}  // namespace
+
+Container::Container(Bytes image) {
+  const Header header = checked_header(image);
+  size_t end = sizeof(Header) + kSectionCount * sizeof(SectionEntry);
+  if (header.section_count != kSectionCount || image.size() < end) {
+    fail<LoadError>("its section table is malformed");
+  }
+  for (size_t kind = 0; kind < kSectionCount; ++kind) {
+    const auto entry =
+        load_unaligned<SectionEntry>(image.data() + sizeof(Header) + kind * sizeof(SectionEntry));
+    if (entry.kind != kind || entry.offset % kAlignment != 0 || entry.offset < end ||
+        entry.offset > image.size() || entry.bytes > image.size() - entry.offset) {
+      fail<LoadError>("its ", kSectionNames[kind], " section is out of place");
+    }
+    sections_[kind] = image.slice(entry.offset, entry.bytes);
+    end = entry.offset + entry.bytes;
+  }
+}
+
+}  // namespace lissom

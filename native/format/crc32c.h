@@ -1,0 +1,16 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/span.h"
+
+namespace lissom {
+
+// CRC-32C (Castagnoli) at memory speed: with the CPU's instruction if it has one, on the pool's
+// threads if the input is large.
+uint32_t crc32c(Bytes bytes);
+
+// The same value from tables alone, as a CPU without the instruction computes it.
+uint32_t crc32c_portable(Bytes bytes);
+
+}  // namespace lissom

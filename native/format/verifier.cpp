@@ -1,0 +1,156 @@
+#include "format/verifier.h"
+
+#include <set>
+
+#include "base/error.h"
+
+namespace lissom {
+namespace {
+
+void check_index(const char* what, Word index, size_t count) {
+  if (index < 0 || static_cast<size_t>(index) >= count) {
+    fail<LoadError>(what, " ", index, " is out of range [0, ", count, ")");
+  }
+}
+
+void check_count(const char* what, size_t given, size_t expected) {
+  if (given != expected) fail<LoadError>("it has ", given, " ", what, " in place of ", expected);
+}
+
+class FunctionVerifier {
+ public:
+  FunctionVerifier(const Module& module, const Function& function)
+      : module_(module), function_(function), instructions_(decode(function.code)) {}
+
+  void run() const {
+    check_signature();
+    if (instructions_.empty() || instructions_.back().info().flow == Flow::kNext) {
+      fail<LoadError>("control falls off the end");
+    }
+    for (size_t index = 0; index < instructions_.size(); ++index) {
+      const Instruction& instruction = instructions_[index];
+      try {
+        check_operands(instruction);
+        check_arity(instruction);
+      } catch (const LoadError& error) {
+        fail<LoadError>("instruction ", index, " (", instruction.info().mnemonic,
+                        "): ", error.what());
+      }
+    }
+  }
+
+ private:
+  void check_signature() const {
+    if (function_.params.size() > function_.registers ||
+        function_.int_params > function_.int_registers) {
+      fail<LoadError>("it has more parameters than registers");
+    }
+    if (!function_.is_public) return;
+    if (function_.int_params != 0 || function_.int_results != 0) {
+      fail<LoadError>("a public function cannot take or give unboxed integers");
+    }
+    std::set<std::string_view> names;
+    for (const Parameter& parameter : function_.params) {
+      if (!names.insert(parameter.name).second) {
+        fail<LoadError>("two parameters are named '", parameter.name, "'");
+      }
+    }
+  }
+
+  void check_operands(const Instruction& instruction) const {
+    for (size_t i = 0; i < instruction.operands.size(); ++i) {
+      const OperandKind kind = instruction.info().operands[i].kind;
+      for (Word word : instruction.operands[i]) check_operand(kind, word);
+    }
+  }
+
+  void check_operand(OperandKind kind, Word word) const {
+    switch (kind) {
+      case OperandKind::Obj:
+        if (word < 0) return check_index("constant", ~word, module_.constants.size());
+        [[fallthrough]];
+      case OperandKind::Reg: return check_index("register", word, function_.registers);
+      case OperandKind::Int:
+        if (word < 0) return check_index("literal", ~word, module_.literals.size());
+        [[fallthrough]];
+      case OperandKind::IntReg:
+        return check_index("integer register", word, function_.int_registers);
+      case OperandKind::Index: return check_index("index", word, size_t{1} << 31);
+      case OperandKind::StringId: return check_index("string", word, module_.strings.size());
+      case OperandKind::DTypeId: return check_index("dtype", word, kDTypeCount);
+      case OperandKind::FunctionId: return check_index("function", word, module_.functions.size());
+      case OperandKind::SiteId: return check_index("call site", word, module_.sites.size());
+      case OperandKind::DeviceId: return check_index("device", word, kDeviceCount);
+      case OperandKind::Label:
+        if (index_at(instructions_, word) == instructions_.size()) {
+          fail<LoadError>("it jumps to word ", word, ", where no instruction starts");
+        }
+    }
+  }
+
+  void check_arity(const Instruction& instruction) const {
+    const auto& operands = instruction.operands;
+    switch (instruction.opcode) {
+      case Opcode::op_kernel: {
+        const Kernel& kernel = module_.kernels[module_.sites[operands[0][0]].kernel];
+        check_count("inputs", operands[1].size(), kernel.inputs);
+        check_count("outputs", operands[2].size(), kernel.outputs);
+        check_count("sizes", operands[3].size(), kernel.sizes);
+        for (Word output : operands[2]) {
+          if (output < 0) fail<LoadError>("it writes to constant ", ~output);
+        }
+        return;
+      }
+      case Opcode::op_call: {
+        const Function& callee = module_.functions[operands[0][0]];
+        check_arguments(callee, operands[1].size(), operands[2].size());
+        return check_results(callee, operands[3].size(), operands[4].size());
+      }
+      case Opcode::op_tail_call: {
+        const Function& callee = module_.functions[operands[0][0]];
+        check_arguments(callee, operands[1].size(), operands[2].size());
+        return check_results(function_, callee.results.size(), callee.int_results);
+      }
+      case Opcode::op_return:
+        return check_results(function_, operands[0].size(), operands[1].size());
+      case Opcode::op_closure: {
+        const Function& callee = module_.functions[operands[1][0]];
+        if (operands[2].size() > callee.params.size() || operands[3].size() > callee.int_params) {
+          fail<LoadError>("it captures more than '", callee.name, "' takes");
+        }
+        return;
+      }
+      default: return;
+    }
+  }
+
+  static void check_arguments(const Function& callee, size_t objects, size_t integers) {
+    check_count("arguments", objects, callee.params.size());
+    check_count("integer arguments", integers, callee.int_params);
+  }
+
+  static void check_results(const Function& function, size_t objects, size_t integers) {
+    check_count("results", objects, function.results.size());
+    check_count("integer results", integers, function.int_results);
+  }
+
+  const Module& module_;
+  const Function& function_;
+  const std::vector<Instruction> instructions_;
+};
+
+}  // namespace
+
+void verify(const Module& module) {
+  std::set<std::string_view> names;
+  for (const Function& function : module.functions) {
+    try {
+      if (!names.insert(function.name).second) fail<LoadError>("another function has this name");
+      FunctionVerifier(module, function).run();
+    } catch (const LoadError& error) {
+      fail<LoadError>("invalid bytecode in function '", function.name, "': ", error.what());
+    }
+  }
+}
+
+}  // namespace lissom

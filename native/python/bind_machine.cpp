@@ -1,0 +1,173 @@
+// Running and timing functions.
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/optional.h>
+
+#include "base/error.h"
+#include "python/arguments.h"
+#include "python/bindings.h"
+#include "python/loaded_module.h"
+#include "vm/machine.h"
+#include "vm/timing.h"
+
+namespace lissom::python {
+namespace {
+
+using namespace nb::literals;
+
+struct SharedMachine {
+  std::shared_ptr<const Machine> machine;
+};
+
+// A clock of Python callables, for tests of the timing loop.
+class ScriptedClock final : public Clock {
+ public:
+  explicit ScriptedClock(nb::handle clock) : clock_(clock) {}
+
+  double now() override { return nb::cast<double>(clock_.attr("now")()); }
+  void sleep(double seconds) override { clock_.attr("sleep")(seconds); }
+
+ private:
+  nb::handle clock_;
+};
+
+nb::tuple timing_entry(const Timing& timing) {
+  return nb::make_tuple(to_tuple(timing.seconds, [](double seconds) { return seconds; }),
+                        timing.number);
+}
+
+// Also lets Ctrl-C through between repeats.
+void run_prepare(nb::handle prepare) {
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  if (!prepare.is_none()) prepare();
+}
+
+nb::tuple time_callable(nb::handle function, const nb::tuple& positional, const nb::dict& named,
+                        const TimingOptions& options, nb::handle prepare, nb::handle clock) {
+  PyObject* keywords = named.size() == 0 ? nullptr : named.ptr();
+  const auto call = [&] {
+    PyObject* result = PyObject_Call(function.ptr(), positional.ptr(), keywords);
+    if (!result) throw nb::python_error();
+    Py_DECREF(result);
+  };
+  ScriptedClock scripted(clock);
+  Clock& timer = clock.is_none() ? static_cast<Clock&>(cpu_device()) : scripted;
+  return timing_entry(time_calls(
+      call, [&] { run_prepare(prepare); }, options, timer));
+}
+
+// One function of one machine.
+class Entry {
+ public:
+  Entry(const SharedMachine& shared, size_t function, nb::callable convert)
+      : machine_(shared.machine),
+        function_(machine_->module().functions.at(function)),
+        binder_(function_, std::move(convert)) {}
+
+  // One result, or a tuple of any other number.
+  nb::object call(const nb::tuple& positional, const nb::dict& named) const {
+    const BoundArguments bound = binder_.bind(positional, named);
+    std::vector<Result> results;
+    {
+      const nb::gil_scoped_release unlocked;
+      results = machine_->invoke(function_, bound.arguments);
+    }
+    if (results.size() == 1) return nb::cast(std::move(results[0]));
+    nb::list list;
+    for (Result& result : results) list.append(nb::cast(std::move(result)));
+    return nb::tuple(list);
+  }
+
+  nb::tuple time(const nb::tuple& positional, const nb::dict& named, const TimingOptions& options,
+                 nb::handle prepare) const {
+    const BoundArguments bound = binder_.bind(positional, named);
+    const auto invoke = [&] { machine_->invoke(function_, bound.arguments); };
+    const auto prepare_in_python = [&] {
+      const nb::gil_scoped_acquire locked;
+      run_prepare(prepare);
+    };
+    Timing timing{};
+    {
+      const nb::gil_scoped_release unlocked;
+      timing = time_calls(invoke, prepare_in_python, options, machine_->device());
+    }
+    return timing_entry(timing);
+  }
+
+ private:
+  std::shared_ptr<const Machine> machine_;
+  const Function& function_;
+  ArgumentBinder binder_;
+};
+
+nb::dict memory_stats(const SharedMachine& self) {
+  const MemoryStats stats = self.machine->allocator().stats();
+  nb::dict result;
+  result["in_use_bytes"] = stats.in_use_bytes;
+  result["peak_bytes"] = stats.peak_bytes;
+  result["reserved_bytes"] = stats.reserved_bytes;
+  result["allocations"] = stats.allocations;
+  result["device_allocations"] = stats.device_allocations;
+  return result;
+}
+
+Bytes result_bytes(const Result& result) { return {result.data, result.bytes}; }
+
+nb::tuple result_shape(const Result& result) {
+  return to_tuple(result.shape, [](int64_t size) { return size; });
+}
+
+// NumPy's DLPack has no bfloat16, so such arrays cross it as uint16 and are relabelled here.
+constexpr nb::dlpack::dtype kBfloat16{static_cast<uint8_t>(nb::dlpack::dtype_code::Bfloat), 16, 1};
+
+template <class... Access>
+nb::object relabel(nb::handle source, nb::dlpack::dtype from, nb::dlpack::dtype to) {
+  nb::ndarray<nb::device::cpu, Access...> array;
+  if (!nb::try_cast(source, array, false) || array.dtype() != from) return nb::none();
+  const std::vector<size_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
+  const nb::object owner = nb::cast(array);
+  return nb::cast(nb::ndarray<nb::array_api, Access...>(array.data(), shape.size(), shape.data(),
+                                                        owner, array.stride_ptr(), to));
+}
+
+}  // namespace
+
+void bind_machine(nb::module_& core) {
+  nb::class_<Result>(core, "Result", buffer_slots<Result, result_bytes, false>())
+      .def_prop_ro("dtype", [](const Result& self) { return static_cast<int>(self.dtype); })
+      .def_prop_ro("shape", result_shape);
+
+  nb::class_<SharedMachine>(core, "Machine")
+      .def(
+          "__init__",
+          [](SharedMachine* self, const LoadedModule& loaded, bool pooled,
+             std::optional<int> threads) {
+            const MachineOptions options{pooled ? AllocatorKind::kPooled : AllocatorKind::kNaive,
+                                         threads};
+            new (self)
+                SharedMachine{std::make_shared<Machine>(loaded.module, cpu_device(), options)};
+          },
+          "module"_a, "pooled"_a, "threads"_a.none())
+      .def("threads", [](const SharedMachine& self) { return self.machine->threads(); })
+      .def("memory_stats", memory_stats)
+      .def("trim", [](const SharedMachine& self) { self.machine->allocator().trim(); });
+
+  nb::class_<TimingOptions>(core, "TimingOptions")
+      .def(nb::init<int64_t, int64_t, double, double, int64_t, size_t>(), "number"_a, "repeat"_a,
+           "min_repeat_ms"_a, "cooldown_interval_ms"_a, "repeats_to_cooldown"_a,
+           "cache_flush_bytes"_a);
+
+  nb::class_<Entry>(core, "Entry")
+      .def(nb::init<const SharedMachine&, size_t, nb::callable>())
+      .def("call", &Entry::call)
+      .def("time", &Entry::time, "args"_a, "kwargs"_a, "options"_a, "prepare"_a.none());
+
+  core.def("time_callable", time_callable, "function"_a, "args"_a, "kwargs"_a, "options"_a,
+           "prepare"_a.none(), "clock"_a.none());
+  core.def("bfloat16_as_uint16", [](nb::handle source) {
+    return relabel<nb::ro>(source, kBfloat16, nb::dtype<uint16_t>());
+  });
+  core.def("uint16_as_bfloat16",
+           [](nb::handle source) { return relabel<>(source, nb::dtype<uint16_t>(), kBfloat16); });
+}
+
+}  // namespace lissom::python

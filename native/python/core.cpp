@@ -1,0 +1,85 @@
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+
+#include "base/dtype.h"
+#include "base/error.h"
+#include "base/kernel_abi.h"
+#include "base/memory.h"
+#include "format/container.h"
+#include "format/crc32c.h"
+#include "format/instructions.h"
+#include "python/bindings.h"
+#include "system/cpu_count.h"
+#include "system/cpu_features.h"
+
+namespace lissom::python {
+namespace {
+
+using namespace nb::literals;
+
+void set_error(const char* type, const Error& error) {
+  PyErr_SetObject(nb::module_::import_("lissom.errors").attr(type).ptr(),
+                  to_str(error.what()).ptr());
+}
+
+void translate_error(const std::exception_ptr& thrown, void*) {
+  try {
+    std::rethrow_exception(thrown);
+  } catch (const LoadError& error) {
+    set_error("LoadError", error);
+  } catch (const InputError& error) {
+    set_error("InputError", error);
+  } catch (const ExecutionError& error) {
+    set_error("ExecutionError", error);
+  } catch (const Error& error) {
+    set_error("Error", error);
+  }
+}
+
+// What the assembler needs to write the format that the reader reads.
+void bind_format(nb::module_& core) {
+  core.attr("MAGIC") = nb::bytes(kMagic.data(), kMagic.size());
+  core.attr("FORMAT_VERSION") = kFormatVersion;
+  core.attr("KERNEL_ABI_VERSION") = kKernelAbiVersion;
+  core.attr("ALIGNMENT") = kAlignment;
+  core.attr("HUGE_PAGE") = kHugePage;
+  core.attr("SECTIONS") = to_tuple(kSectionNames, to_str);
+  core.attr("DTYPES") = to_tuple(kDTypes, [](const DTypeInfo& dtype) { return dtype.name; });
+  core.attr("INSTRUCTIONS") = to_tuple(instruction_set(), [](const InstructionInfo& instruction) {
+    const auto describe = [](OperandType type) {
+      return nb::make_tuple(kOperandNames[static_cast<size_t>(type.kind)], type.is_list);
+    };
+    return nb::make_tuple(instruction.mnemonic, to_tuple(instruction.operands, describe));
+  });
+
+  core.def(
+      "crc32c",
+      [](nb::handle data, bool portable) {
+        BufferView view;
+        if (!view.acquire(data, PyBUF_SIMPLE)) throw nb::python_error();
+        const nb::gil_scoped_release unlocked;
+        return portable ? crc32c_portable(view.bytes()) : crc32c(view.bytes());
+      },
+      "data"_a, "portable"_a = false);
+}
+
+void bind_host(nb::module_& core) {
+  core.attr("HOST_ARCHITECTURE") = to_str(host_architecture());
+  core.def("host_has_feature", [](const std::string& name) { return host_has_feature(name); });
+  core.def("usable_cpus", usable_cpus);
+  core.def("cgroup_cpu_quota", cgroup_cpu_quota);
+}
+
+}  // namespace
+}  // namespace lissom::python
+
+NB_MODULE(_core, core) {
+  using namespace lissom::python;
+  // An application may keep a VM alive to the very end, in a daemon thread say. That is no leak.
+  nb::set_leak_warnings(false);
+  nb::register_exception_translator(translate_error);
+  bind_format(core);
+  bind_host(core);
+  bind_module(core);
+  bind_machine(core);
+}

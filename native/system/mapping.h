@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <string>
+#include <utility>
+
+#include "base/span.h"
+
+namespace lissom {
+
+// Zeroed, writable pages, or null. From kHugePage up they are aligned for huge pages, and ask for
+// them.
+std::byte* map_pages(size_t bytes) noexcept;
+void unmap_pages(std::byte* data, size_t bytes) noexcept;
+
+// Gives the whole pages of a range back to the system. They read as zero afterwards.
+void discard_pages(std::byte* data, size_t bytes) noexcept;
+
+// Owns a range of pages.
+class Mapping {
+ public:
+  Mapping() = default;
+  Mapping(Mapping&& other) noexcept { *this = std::move(other); }
+  Mapping& operator=(Mapping&& other) noexcept {
+    std::swap(data_, other.data_);
+    std::swap(size_, other.size_);
+    return *this;
+  }
+  ~Mapping() { unmap_pages(data_, size_); }
+
+  // Zeroed and writable.
+  static Mapping anonymous(size_t bytes);
+  // Read-only, and shared with every process that maps the same file.
+  static Mapping of_file(const std::string& path);
+  // A copy of `code` that is executable and no longer writable.
+  static Mapping of_code(Bytes code);
+
+  void make_read_only();
+
+  std::byte* data() const { return data_; }
+  size_t size() const { return size_; }
+  Bytes bytes() const { return {data_, size_}; }
+
+ private:
+  void protect(int protection);
+
+  std::byte* data_ = nullptr;
+  size_t size_ = 0;
+};
+
+}  // namespace lissom

@@ -1,0 +1,73 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+
+#include "base/kernel_abi.h"
+
+namespace lissom {
+
+// A loop estimated at fewer cycles than this (about 2.5 µs) runs on the caller's thread.
+inline constexpr int64_t kParallelCycles = 8000;
+
+struct Loop {
+  Task task;
+  const int64_t* closure;
+  int64_t count;
+  int64_t cost;  // estimated cycles for all iterations
+  int64_t scratch_bytes;
+};
+
+// Shares the iterations of one loop at a time between its caller and worker threads.
+//
+// Each thread owns a contiguous range, the same one whenever the loop is the same, so that what it
+// prefetched or cached is what it needs next. It takes shrinking chunks from the front of its
+// range, then steals from the back of the others. Work is only ever offered to a worker: the caller
+// takes back offers that were not accepted, so it never waits for a thread that has not started.
+class ThreadPool {
+ public:
+  // For at most `capacity` threads, the caller included. Workers start when first needed.
+  explicit ThreadPool(int capacity);
+  ~ThreadPool();
+
+  // The process's pool, with a thread for each CPU that the process may run on. A forked child gets
+  // a new one.
+  static ThreadPool& shared();
+
+  int capacity() const { return capacity_; }
+
+  // Runs `loop` on at most `threads` threads; on the caller's alone if another loop has the pool.
+  // If iterations fail, gives the status and the `detail` of the lowest one.
+  Status run(const Loop& loop, int threads, int64_t* detail) noexcept;
+
+ private:
+  struct Job;
+  struct Seat;
+
+  struct Failure {
+    Status status = kSuccess;
+    int64_t begin = 0;
+    int64_t detail[2] = {};
+  };
+
+  int start_workers(int threads);
+  void offer(const Job& job);
+  void wake(int threads);
+  void finish(int threads);
+  void serve(Seat& seat);
+  void work(const Job& job, int index, void* scratch);
+  void run_chunk(const Job& job, int64_t begin, int64_t end, void* scratch);
+
+  const int capacity_;
+  const std::unique_ptr<Seat[]> seats_;  // the first is the caller's
+
+  // Away from the line above, which workers read.
+  alignas(128) std::atomic<bool> busy_{false};
+  int started_ = 1;
+  std::mutex failure_mutex_;
+  Failure failure_;
+};
+
+}  // namespace lissom

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <utility>
+
+#include "vm/device.h"
+
+namespace lissom {
+
+struct MemoryStats {
+  size_t in_use_bytes = 0;  // by running calls, and by results that are still alive
+  size_t peak_bytes = 0;    // the most that was ever in use
+  size_t reserved_bytes = 0;
+  size_t allocations = 0;
+  size_t device_allocations = 0;  // those for which the device had to be asked
+};
+
+// Hands out a device's memory, aligned to kAlignment. Safe to use from any thread.
+class Allocator {
+ public:
+  virtual ~Allocator() = default;
+
+  // Never null, even for no bytes. Throws an ExecutionError when memory runs out.
+  virtual std::byte* allocate(size_t bytes) = 0;
+  virtual void free(std::byte* data, size_t bytes) noexcept = 0;
+
+  // Gives unused memory back to the device.
+  virtual void trim() noexcept = 0;
+  // Trims, and keeps nothing for reuse from now on: only results that outlive their VM are left.
+  virtual void retire() noexcept = 0;
+  virtual MemoryStats stats() = 0;
+};
+
+enum class AllocatorKind {
+  kPooled,  // keeps what is freed, and levels off at what the largest call needs
+  kNaive,   // asks the device every time
+};
+
+std::shared_ptr<Allocator> make_allocator(AllocatorKind kind, Device& device);
+
+// Owns one block, and keeps its allocator alive.
+class Buffer {
+ public:
+  Buffer(std::shared_ptr<Allocator> allocator, std::byte* data, size_t bytes)
+      : allocator_(std::move(allocator)), data_(data), bytes_(bytes) {}
+  Buffer(Buffer&&) noexcept = default;
+  Buffer& operator=(Buffer&&) = delete;
+  ~Buffer() {
+    if (allocator_) allocator_->free(data_, bytes_);
+  }
+
+  std::byte* data() const { return data_; }
+
+ private:
+  std::shared_ptr<Allocator> allocator_;
+  std::byte* data_;
+  size_t bytes_;
+};
+
+}  // namespace lissom

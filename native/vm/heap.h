@@ -1,0 +1,131 @@
+// The objects that registers hold.
+//
+// An object belongs to one call on one thread, so its count is a plain integer. Only constants are
+// shared, and they are immortal: nothing ever writes to them.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "base/dtype.h"
+#include "vm/allocator.h"
+
+namespace lissom {
+
+enum class ObjectKind : uint8_t { kStorage, kTensor, kRecord, kClosure };
+
+inline constexpr const char* kObjectKindNames[] = {"storage", "a tensor", "a record", "a closure"};
+
+struct Object {
+  explicit Object(ObjectKind object_kind) : kind(object_kind) {}
+
+  const ObjectKind kind;
+  bool immortal = false;
+  size_t references = 0;
+  Object* next = nullptr;  // in a free list, or among the objects about to be freed
+};
+
+struct Storage : Object {
+  static constexpr ObjectKind kKind = ObjectKind::kStorage;
+  Storage() : Object(kKind) {}
+
+  std::byte* data = nullptr;
+  int64_t bytes = 0;
+  Allocator* owner = nullptr;  // null for an input or a constant, which is borrowed and read-only
+};
+
+// Dense and row-major.
+struct Tensor : Object {
+  static constexpr ObjectKind kKind = ObjectKind::kTensor;
+  Tensor() : Object(kKind) {}
+
+  Storage* storage = nullptr;
+  std::byte* data = nullptr;
+  int64_t bytes = 0;
+  DType dtype{};
+  std::vector<int64_t> shape;
+};
+
+struct Record : Object {
+  static constexpr ObjectKind kKind = ObjectKind::kRecord;
+  Record() : Object(kKind) {}
+
+  int64_t tag = 0;
+  std::vector<Object*> fields;
+};
+
+struct Closure : Object {
+  static constexpr ObjectKind kKind = ObjectKind::kClosure;
+  Closure() : Object(kKind) {}
+
+  size_t function = 0;
+  std::vector<Object*> objects;
+  std::vector<int64_t> integers;
+};
+
+template <class T>
+T* retain(T* object) {
+  if (!object->immortal) ++object->references;
+  return object;
+}
+
+// Recycles objects, with the capacity of their vectors, so that a warm call never reaches malloc.
+class Heap {
+ public:
+  // Holds one reference until `take()`, so that an error in between leaks nothing.
+  template <class T>
+  class Fresh {
+   public:
+    Fresh(Heap& heap, T* object) : heap_(heap), object_(object) {}
+    Fresh(const Fresh&) = delete;
+    ~Fresh() { heap_.release(object_); }
+
+    T* operator->() const { return object_; }
+    T& operator*() const { return *object_; }
+    T* take() { return std::exchange(object_, nullptr); }
+
+   private:
+    Heap& heap_;
+    T* object_;
+  };
+
+  Heap() = default;
+  Heap(const Heap&) = delete;
+  ~Heap();
+
+  // An object that refers to nothing.
+  template <class T>
+  Fresh<T> make() {
+    FreeList& list = free_[static_cast<size_t>(T::kKind)];
+    T* object = static_cast<T*>(list.first);
+    if (object) {
+      list.first = object->next;
+      --list.size;
+    } else {
+      object = new T;
+    }
+    object->references = 1;
+    return {*this, object};
+  }
+
+  void release(Object* object) noexcept {
+    if (was_last_reference(object)) destroy(object);
+  }
+
+ private:
+  struct FreeList {
+    Object* first = nullptr;
+    size_t size = 0;
+  };
+
+  static bool was_last_reference(Object* object) {
+    return object && !object->immortal && --object->references == 0;
+  }
+
+  void destroy(Object* object) noexcept;
+  void recycle(Object* object) noexcept;
+
+  FreeList free_[std::size(kObjectKindNames)];
+};
+
+}  // namespace lissom

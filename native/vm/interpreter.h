@@ -1,0 +1,33 @@
+#pragma once
+
+#include <vector>
+
+#include "format/module.h"
+#include "vm/device.h"
+#include "vm/heap.h"
+#include "vm/stack.h"
+
+namespace lissom {
+
+// What a machine lends to each of its calls, none of which changes it.
+struct Environment {
+  const Module* module;
+  Object* const* constants;
+  const KernelEntry* kernels;  // by call site
+  Device* device;
+  Allocator* allocator;
+  int threads;
+};
+
+// The memory of one call at a time. Reusing it is what makes a call cheap.
+struct Workspace {
+  Heap heap;
+  Stack stack{heap};
+  std::vector<int64_t> kernel_args;
+};
+
+// Runs a verified function on the values staged in the workspace's stack, and leaves its results
+// staged there. The caller resets the stack afterwards, also after an ExecutionError.
+void interpret(const Environment& environment, const Function& function, Workspace& workspace);
+
+}  // namespace lissom

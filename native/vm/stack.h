@@ -1,0 +1,125 @@
+// The registers and frames of one call. They live on the heap, so bytecode can recurse far deeper
+// than native code.
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "base/error.h"
+#include "format/module.h"
+#include "vm/heap.h"
+
+namespace lissom {
+
+inline constexpr size_t kMaxCallDepth = 2'000'000;
+inline constexpr size_t kMaxStackRegisters = size_t{1} << 26;  // of each kind: 512 MiB
+
+// Where a function's results go, and what runs next. A null `pc` ends the call.
+struct Continuation {
+  const Word* pc = nullptr;
+  operand::List<operand::Reg> results{};
+  operand::List<operand::IntReg> int_results{};
+};
+
+// Values pass between frames through a staging area, so a tail call can drop its own frame before
+// it builds the next. Every object register outside a live frame is null.
+class Stack {
+ public:
+  explicit Stack(Heap& heap) : heap_(heap) {}
+
+  const Function& function() const { return *frames_.back().function; }
+  // Valid until the next `push`.
+  Object** objects() { return objects_.data() + objects_top_ - function().registers; }
+  int64_t* integers() { return integers_.data() + integers_top_ - function().int_registers; }
+
+  void stage(Object* object) {
+    staged_objects_.push_back(object);
+    retain(object);
+  }
+  void stage(int64_t integer) { staged_integers_.push_back(integer); }
+  Span<Object*> staged_objects() const { return staged_objects_; }
+  Span<int64_t> staged_integers() const { return staged_integers_; }
+
+  // Opens a frame whose parameters are the staged values.
+  void push(const Function& function, const Continuation& continuation) {
+    const size_t objects_end = objects_top_ + function.registers;
+    const size_t integers_end = integers_top_ + function.int_registers;
+    if (frames_.size() == kMaxCallDepth) {
+      fail<ExecutionError>("recursion in '", function.name, "' passed the limit of ", kMaxCallDepth,
+                           " nested calls");
+    }
+    if (objects_end > objects_.size()) grow(objects_, objects_end, function);
+    if (integers_end > integers_.size()) grow(integers_, integers_end, function);
+    frames_.push_back({&function, continuation});
+
+    for (Object* object : staged_objects_) objects_[objects_top_++] = object;
+    for (int64_t integer : staged_integers_) integers_[integers_top_++] = integer;
+    while (integers_top_ < integers_end) integers_[integers_top_++] = 0;
+    objects_top_ = objects_end;
+    staged_objects_.clear();
+    staged_integers_.clear();
+  }
+
+  Continuation pop() noexcept {
+    const Frame frame = frames_.back();
+    frames_.pop_back();
+    for (size_t count = frame.function->registers; count > 0; --count) {
+      heap_.release(std::exchange(objects_[--objects_top_], nullptr));
+    }
+    integers_top_ -= frame.function->int_registers;
+    return frame.continuation;
+  }
+
+  // Moves the staged values into the result registers of the top frame.
+  void deliver(const Continuation& continuation) noexcept {
+    for (size_t i = 0; i < staged_objects_.size(); ++i) {
+      heap_.release(std::exchange(objects()[continuation.results[i].word], staged_objects_[i]));
+    }
+    for (size_t i = 0; i < staged_integers_.size(); ++i) {
+      integers()[continuation.int_results[i].word] = staged_integers_[i];
+    }
+    staged_objects_.clear();
+    staged_integers_.clear();
+  }
+
+  // Releases everything, and the memory of an unusually deep recursion.
+  void reset() noexcept {
+    while (!frames_.empty()) pop();
+    for (Object* object : staged_objects_) heap_.release(object);
+    staged_objects_.clear();
+    staged_integers_.clear();
+    forget_if_large(frames_);
+    forget_if_large(objects_);
+    forget_if_large(integers_);
+  }
+
+ private:
+  struct Frame {
+    const Function* function;
+    Continuation continuation;
+  };
+
+  template <class T>
+  [[gnu::noinline]] static void grow(std::vector<T>& slots, size_t size, const Function& function) {
+    if (size > kMaxStackRegisters) {
+      fail<ExecutionError>("recursion in '", function.name, "' passed the limit of ",
+                           kMaxStackRegisters, " live registers");
+    }
+    slots.resize(std::min(2 * size, kMaxStackRegisters));
+  }
+
+  template <class T>
+  static void forget_if_large(std::vector<T>& items) {
+    if (items.capacity() * sizeof(T) > kKeptBytes) items = std::vector<T>();
+  }
+
+  static constexpr size_t kKeptBytes = size_t{1} << 20;
+
+  Heap& heap_;
+  std::vector<Frame> frames_;
+  std::vector<Object*> objects_, staged_objects_;
+  std::vector<int64_t> integers_, staged_integers_;
+  size_t objects_top_ = 0, integers_top_ = 0;
+};
+
+}  // namespace lissom

@@ -1,0 +1,56 @@
+"""The results of a call."""
+
+from typing import Any
+
+import numpy as np
+
+from lissom import _core
+from lissom.runtime import dtypes
+from lissom.runtime.device import CPU, Device
+
+_DLPACK_CPU = 1
+
+
+class Tensor:
+    """A result. It owns its memory, and outlives later calls, the VM and the executable."""
+
+    __slots__ = ("_result",)
+
+    def __init__(self, result: _core.Result) -> None:
+        self._result = result
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._result.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return dtypes.from_code(self._result.dtype)
+
+    @property
+    def device(self) -> Device:
+        return CPU
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """An array over the tensor's memory: no copy is made, and a write shows in both."""
+        result: Any = self._result  # NumPy's stubs know only the standard library's buffers
+        return np.ndarray(result.shape, dtypes.from_code(result.dtype), result)
+
+    def __array__(
+        self, dtype: np.dtype[Any] | None = None, copy: bool | None = None
+    ) -> np.ndarray[Any, Any]:
+        return np.asarray(self.numpy(), dtype, copy=copy)
+
+    def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        array = self.numpy()
+        if self._result.dtype != dtypes.BFLOAT16:
+            return array.__dlpack__(copy=copy, **options)
+        bits = (array.copy() if copy else array).view(np.uint16)
+        return _core.uint16_as_bfloat16(bits).__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return _DLPACK_CPU, 0
+
+    def __repr__(self) -> str:
+        values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
+        return f"Tensor({values}, shape={self.shape}, dtype={self.dtype.name})"
