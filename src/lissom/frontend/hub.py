@@ -123,6 +123,8 @@ def _explain(file: _HubFile, error: Exception) -> CompileError:
             return CompileError(f"the repository '{file.repository}' has no file '{file.path}'")
         case errors.HfHubHTTPError():
             status = error.response.status_code
+            if status == 404:  # from a mirror that does not say which part is missing
+                return CompileError(f"the hub has no {file}")
             if status < 500 and status not in (408, 429):
                 return CompileError(f"the hub refused {file} with HTTP status {status}")
             reason = f"HTTP status {status}"
