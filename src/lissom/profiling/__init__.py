@@ -1,0 +1,1 @@
+"""Measures compiled models. Nothing here is public yet."""

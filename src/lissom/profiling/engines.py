@@ -1,0 +1,95 @@
+"""Lissom and its peers, each as the function that a user would call: arrays in, arrays out."""
+
+import importlib
+import os
+import sys
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from numpy.typing import NDArray
+
+from lissom.errors import Error
+from lissom.runtime.vm import VirtualMachine
+
+Inputs: TypeAlias = dict[str, NDArray[Any]]
+Engine: TypeAlias = Callable[[Inputs], list[NDArray[Any]]]
+
+LISSOM = "lissom"
+REFERENCE = "onnxruntime"
+"""The engine whose outputs define the error of the others."""
+
+TITLES: Mapping[str, str] = {LISSOM: "Lissom", REFERENCE: "ONNX Runtime", "openvino": "OpenVINO"}
+
+
+def lissom_engine(vm: VirtualMachine) -> Engine:
+    def run(inputs: Inputs) -> list[NDArray[Any]]:
+        result = vm.run(inputs)
+        return [item.numpy() for item in result] if isinstance(result, tuple) else [result.numpy()]
+
+    return run
+
+
+def parse_peers(names: str) -> list[str]:
+    """The peers in a comma-separated list, each checked to be known and installed."""
+    peers = list(dict.fromkeys(filter(None, (name.strip().lower() for name in names.split(",")))))
+    for peer in peers:
+        if peer not in _PEERS:
+            raise Error(f"there is no engine named {peer!r}; choose from {', '.join(_PEERS)}")
+        import_peer(peer)
+    return peers
+
+
+def peer_engine(peer: str, model: Path, threads: int) -> Engine:
+    """Loads an ONNX file into another engine, set up for low latency in f32."""
+    module = import_peer(peer)
+    try:
+        engine = _PEERS[peer](module, model, threads)
+    except Exception as error:  # the peers' exceptions share no narrower base
+        raise Error(f"{TITLES[peer]} cannot load the model: {error}") from error
+
+    def run(inputs: Inputs) -> list[NDArray[Any]]:
+        try:
+            return engine(inputs)
+        except Exception as error:
+            raise Error(f"{TITLES[peer]} cannot run the model: {error}") from error
+
+    return run
+
+
+def import_peer(peer: str) -> Any:
+    """Imports a peer's package with its usage reports turned off."""
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+    # None makes an import fail, and OpenVINO then uses a silent stand-in.
+    modules: dict[str, Any] = sys.modules
+    modules.setdefault("openvino_telemetry", None)
+    try:
+        return importlib.import_module(peer)
+    except ImportError as error:
+        raise Error(f"{TITLES[peer]} is not installed: run 'pip install {peer}'") from error
+
+
+def _onnxruntime(onnxruntime: Any, model: Path, threads: int) -> Engine:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # failures arrive as exceptions anyway
+    session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+    return lambda inputs: session.run(None, inputs)
+
+
+def _openvino(openvino: Any, model: Path, threads: int) -> Engine:
+    settings = {
+        "INFERENCE_PRECISION_HINT": "f32",  # it would pick bf16 where the CPU has it
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "ENABLE_HYPER_THREADING": True,  # or it may get fewer threads than the others
+        "ENABLE_CPU_PINNING": False,  # or it binds the calling thread, which all engines share
+    }
+    request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
+    return lambda inputs: list(request.infer(inputs, share_inputs=True).to_tuple())
+
+
+_PEERS: Mapping[str, Callable[[Any, Path, int], Engine]] = {
+    "onnxruntime": _onnxruntime,
+    "openvino": _openvino,
+}

@@ -1,0 +1,98 @@
+"""Makes up inputs that a model is likely to accept, from their names, dtypes and shapes."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lissom.errors import InputError
+from lissom.runtime.program import Parameter
+
+_DEFAULT_SIZE = 16
+_TOKEN_ID_LIMIT = 8  # small enough for any vocabulary
+
+
+def complete_inputs(
+    params: Sequence[Parameter], given: Mapping[str, NDArray[Any]], sizes: Mapping[str, int]
+) -> dict[str, NDArray[Any]]:
+    """The `given` inputs, and seeded made-up ones for the other parameters.
+
+    A named dimension takes its size from a given input, or else from `sizes`, or else is 1 for a
+    batch and 16 for anything else.
+    """
+    dimensions = [dim for param in params for dim in param.shape if isinstance(dim, str)]
+    _check_names("input", given, [param.name for param in params])
+    _check_names("dimension", sizes, list(dict.fromkeys(dimensions)))
+    known = _sizes_of_given(params, given, sizes)
+    rng = np.random.default_rng(0)
+    return {
+        param.name: (
+            given[param.name] if param.name in given else _make_up(param, _shape(param, known), rng)
+        )
+        for param in params
+    }
+
+
+def _check_names(kind: str, used: Mapping[str, object], valid: Sequence[str]) -> None:
+    for name in used:
+        if name not in valid:
+            choices = ", ".join(map(repr, valid)) or "none"
+            raise InputError(f"the model has no {kind} named {name!r}; it has {choices}")
+
+
+def _sizes_of_given(
+    params: Sequence[Parameter], given: Mapping[str, NDArray[Any]], sizes: Mapping[str, int]
+) -> dict[str, int]:
+    known = dict(sizes)
+    for param in params:
+        if param.name not in given:
+            continue
+        # A wrong rank, or inputs that disagree with each other, are for the VM to report.
+        for dim, size in zip(param.shape, given[param.name].shape, strict=False):
+            if isinstance(dim, str):
+                if sizes.get(dim, size) != size:
+                    raise InputError(
+                        f"dimension {dim!r} is set to {sizes[dim]}, "
+                        f"but input {param.name!r} has {size} there"
+                    )
+                known.setdefault(dim, size)
+    return known
+
+
+def _shape(param: Parameter, known: dict[str, int]) -> tuple[int, ...]:
+    """Records in `known` the sizes that it chooses, so that later inputs agree."""
+    shape = []
+    for axis, dim in enumerate(param.shape):
+        is_batch = (axis == 0 and len(param.shape) > 1) or "batch" in str(dim).lower()
+        default = 1 if is_batch else _DEFAULT_SIZE
+        if isinstance(dim, str):
+            dim = known.setdefault(dim, default)
+        shape.append(default if dim is None else dim)
+    return tuple(shape)
+
+
+def _make_up(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
+    try:
+        return np.array(_values(param, shape, rng), param.dtype, order="C")
+    except (MemoryError, ValueError) as error:
+        raise InputError(f"input {param.name!r} is too large with shape {list(shape)}") from error
+
+
+def _values(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
+    words = set(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", param.name))
+    words = {word.lower().removesuffix("s") for word in words}
+    if param.dtype.kind == "b" or "mask" in words:
+        return np.ones(shape, np.int8)
+    if param.dtype.kind not in "iu":
+        return rng.standard_normal(shape, np.float32)
+    if words & {"type", "segment"}:
+        return np.zeros(shape, np.int8)
+    if "position" in words and shape:
+        return np.broadcast_to(np.arange(shape[-1]), shape)
+    if words & {"id", "token"}:
+        return rng.integers(_TOKEN_ID_LIMIT, size=shape)
+    if param.dtype == np.uint8:
+        return rng.integers(256, size=shape, dtype=np.uint8)  # most likely pixels
+    return np.ones(shape, np.int8)  # valid as a divisor, a size, a length and nearly any index

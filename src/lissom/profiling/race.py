@@ -1,0 +1,95 @@
+"""Times engines against each other fairly: one process, the same inputs, and turns."""
+
+import math
+import statistics
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lissom.profiling.engines import Engine, Inputs
+from lissom.runtime.device import cpu
+from lissom.runtime.timing import time_evaluator
+
+DEFAULT_ROUNDS = 5
+_PAUSE_SECONDS = 0.25  # longer than any engine's idle threads spin
+_WARM_UP_MS = 50
+_SAMPLES_A_TURN = 5
+_SAMPLE_MS = 30
+
+
+@dataclass(frozen=True)
+class Standing:
+    """One engine's result. `error` is None when the race had no reference."""
+
+    samples: tuple[float, ...]
+    """Seconds a call."""
+    error: float | None
+
+    @property
+    def median(self) -> float:
+        return statistics.median(self.samples)
+
+    def as_json(self) -> dict[str, object]:
+        error = "inf" if self.error == math.inf else self.error  # JSON has no infinity
+        return {"median_seconds": self.median, "error": error, "samples": self.samples}
+
+
+def race(
+    engines: Mapping[str, Engine],
+    inputs: Inputs,
+    *,
+    reference: Engine | None = None,
+    rounds: int = DEFAULT_ROUNDS,
+) -> dict[str, Standing]:
+    """Gives each engine one turn a round, so that a slow spell of the machine hits them all."""
+    errors = _errors(engines, inputs, reference)
+    names = list(engines)
+    samples: dict[str, list[float]] = {name: [] for name in names}
+    for round_index in range(rounds):
+        first = round_index % len(names)
+        for name in names[first:] + names[:first]:
+            samples[name] += _take_turn(engines[name], inputs)
+    return {name: Standing(tuple(samples[name]), errors.get(name)) for name in names}
+
+
+def relative_error(outputs: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]]) -> float:
+    """The largest difference in any output, over the largest magnitude expected in that output.
+
+    Infinite when shapes differ, or when a NaN or an infinity is on one side only.
+    """
+    if [output.shape for output in outputs] != [output.shape for output in expected]:
+        return math.inf
+    return max(map(_output_error, outputs, expected), default=0.0)
+
+
+def _output_error(output: NDArray[Any], expected: NDArray[Any]) -> float:
+    output, expected = output.astype(np.float64), expected.astype(np.float64)
+    finite = np.isfinite(expected) & np.isfinite(output)
+    if not np.array_equal(output[~finite], expected[~finite], equal_nan=True):
+        return math.inf
+    difference = np.abs(output[finite] - expected[finite]).max(initial=0.0)
+    return float(difference / (np.abs(expected[finite]).max(initial=0.0) or 1.0))
+
+
+def _errors(
+    engines: Mapping[str, Engine], inputs: Inputs, reference: Engine | None
+) -> dict[str, float]:
+    if reference is None:
+        return {}
+    outputs = {name: engine(inputs) for name, engine in engines.items()}
+    expected = reference(inputs)
+    return {name: relative_error(output, expected) for name, output in outputs.items()}
+
+
+def _take_turn(engine: Engine, inputs: Inputs) -> Sequence[float]:
+    time.sleep(_PAUSE_SECONDS)
+    # The pause also let this engine's threads fall asleep, and the last turn emptied its caches.
+    time_evaluator(engine, cpu(), number=1, min_repeat_ms=_WARM_UP_MS)(inputs)
+    timer = time_evaluator(
+        engine, cpu(), number=1, repeat=_SAMPLES_A_TURN, min_repeat_ms=_SAMPLE_MS
+    )
+    return timer(inputs).results
