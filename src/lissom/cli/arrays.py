@@ -1,0 +1,91 @@
+"""Reads a command's inputs from NumPy files, writes its outputs, and describes both."""
+
+import io
+import zipfile
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lissom.cli import terminal
+from lissom.cli.options import parse_assignments, parse_sizes
+from lissom.errors import Error, InputError
+from lissom.profiling.inputs import complete_inputs
+from lissom.runtime import files
+from lissom.runtime.program import Parameter
+
+Arrays = dict[str, NDArray[Any]]
+
+_EXTENSION = 2  # `dtype.isbuiltin` of a type from outside NumPy
+
+
+@dataclass(frozen=True)
+class InputRequest:
+    """What `--inputs`, `--input` and `--dim` ask for, read early so that mistakes show early."""
+
+    given: Arrays
+    sizes: dict[str, int]
+    files: list[Path]
+
+    @classmethod
+    def read(
+        cls, archive: Path | None, singles: Sequence[str] | None, dims: Sequence[str] | None
+    ) -> "InputRequest":
+        paths = {
+            name: Path(file).expanduser()  # a shell leaves the tilde in `--input=x=~/x.npy`
+            for name, file in parse_assignments("--input", singles, "x=x.npy").items()
+        }
+        given = _read_archive(archive) if archive else {}
+        given |= {name: _read_array(file) for name, file in paths.items()}
+        return cls(given, parse_sizes(dims), [*paths.values(), *([archive] if archive else [])])
+
+    def inputs_for(self, params: Sequence[Parameter]) -> Arrays:
+        inputs = complete_inputs(params, self.given, self.sizes)
+        for name, array in inputs.items():
+            if name not in self.given:
+                terminal.note(f"made up {name}: {array.dtype}{terminal.format_shape(array.shape)}")
+        return inputs
+
+
+def write_archive(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
+    # `np.savez` would take an array named "file" for its own argument.
+    contents = io.BytesIO()
+    with zipfile.ZipFile(contents, "w") as archive:
+        for name, array in arrays.items():
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                # The format has no name for bfloat16 and its like, all of which float32 holds.
+                portable = (
+                    array.astype(np.float32) if array.dtype.isbuiltin == _EXTENSION else array
+                )
+                np.save(member, portable)
+    try:
+        files._replace(str(path.resolve()), contents.getbuffer())
+    except OSError as error:
+        raise Error(f"cannot write '{path}': {error.strerror}") from error
+
+
+def describe(name: str, tensor: NDArray[Any] | Parameter) -> dict[str, object]:
+    return {"name": name, "dtype": str(tensor.dtype), "shape": tensor.shape}
+
+
+def _read_array(path: Path) -> NDArray[Any]:
+    with path.open("rb") as file:
+        try:
+            return np.lib.format.read_array(file)
+        except (ValueError, EOFError, MemoryError) as error:
+            raise InputError(f"'{path}' is not a .npy file of numbers: {error}") from error
+
+
+def _read_archive(path: Path) -> Arrays:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            return {
+                member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
+                for member in archive.namelist()
+            }
+    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
+        raise InputError(f"'{path}' is not a .npz file of numbers: {error}") from error

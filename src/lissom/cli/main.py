@@ -1,0 +1,49 @@
+"""The entry point: gathers the subcommands, and turns failures into one message."""
+
+import sys
+from collections.abc import Sequence
+from typing import Annotated, NoReturn
+
+import typer
+
+import lissom
+from lissom.cli import terminal
+from lissom.cli.bench import bench_model
+from lissom.cli.compile import compile_model
+from lissom.cli.inspect import inspect_model
+from lissom.cli.run import run_model
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+app.command("compile")(compile_model)
+app.command("run")(run_model)
+app.command("inspect")(inspect_model)
+app.command("bench")(bench_model)
+
+
+@app.callback(invoke_without_command=True)
+def _top_level(
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+) -> None:
+    """Compile a deep-learning model once, and run it fast at any input size."""
+    if version:
+        terminal.print_text(f"lissom {lissom.__version__}")
+        raise typer.Exit
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="lissom")
+    except lissom.Error as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.strerror}: '{error.filename}'" if error.filename else str(error))
+
+
+def _fail(message: str) -> NoReturn:
+    terminal.note(f"error: {message}")
+    sys.exit(1)

@@ -1,0 +1,93 @@
+"""The MODEL argument: a source to compile, or an executable to load."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import lissom
+from lissom.cli import terminal
+from lissom.cli.options import parse_shapes
+from lissom.frontend import hub
+
+EXECUTABLE_SUFFIX = ".lsm"
+_EXECUTABLE_START = b"\x89LSM"
+_HOST = "host"
+
+
+@dataclass(frozen=True)
+class ModelArgument:
+    """A model's location, with the compiler's options as typed (None where absent)."""
+
+    location: str
+    target: str | None = None
+    shapes: Sequence[str] | None = None
+    precision: str | None = None
+
+    @cached_property
+    def path(self) -> Path:
+        return hub.resolve(self.location)
+
+    @property
+    def is_compiled(self) -> bool:
+        if self.location.startswith(hub.SCHEME):
+            return False  # native code is never taken from the hub
+        if self.path.suffix == EXECUTABLE_SUFFIX:
+            return True
+        if not self.path.is_file():
+            return False
+        with self.path.open("rb") as file:
+            return file.read(len(_EXECUTABLE_START)) == _EXECUTABLE_START
+
+    def source(self, needed_by: str) -> Path:
+        if self.is_compiled:
+            raise lissom.Error(
+                f"{needed_by} needs the source model, but '{self.location}' is already compiled"
+            )
+        return self.path
+
+    def executable(self) -> lissom.Executable:
+        if not self.is_compiled:
+            return self._compile()
+        options = {"--target": self.target, "--shape": self.shapes, "--precision": self.precision}
+        for option, value in options.items():
+            if value:
+                self.source(needed_by=option)
+        return lissom.load(self.path)
+
+    def ir(self, stage: str) -> str:
+        source, shapes = self.source(needed_by="--ir"), parse_shapes(self.shapes)
+        from lissom import api
+
+        if stage not in api.IR_STAGES:
+            stages = ", ".join(api.IR_STAGES)
+            raise lissom.Error(f"there is no stage named {stage!r}; choose from {stages}")
+        return api.show_ir(source, stage, self.target or _HOST, shapes=shapes)
+
+    def assembly(self, kernel: str) -> str:
+        source, shapes = self.source(needed_by="--asm"), parse_shapes(self.shapes)
+        from lissom import api
+
+        return api.show_assembly(source, kernel, self.target or _HOST, shapes=shapes)
+
+    def check_output(self, output: Path, also_read: Sequence[Path] = ()) -> None:
+        """Refuses, before any long work, an output with no place or one that the command reads."""
+        if not output.parent.is_dir():
+            raise lissom.Error(f"cannot write '{output}': there is no folder '{output.parent}'")
+        if not output.exists():
+            return
+        if not output.is_file():
+            raise lissom.Error(f"cannot write '{output}': it is not a regular file")
+        read = [self.path, *also_read]
+        # Listing external data parses the whole model, which a routine rebuild should be spared.
+        if output.suffix != EXECUTABLE_SUFFIX and not self.is_compiled and self.path.is_file():
+            read += [self.path.parent / data for data in hub.external_data_paths(self.path)]
+        if any(file.exists() and output.samefile(file) for file in read):
+            raise lissom.Error(f"refusing to overwrite '{output}', which this command reads")
+
+    def _compile(self) -> lissom.Executable:
+        source, shapes = self.path, parse_shapes(self.shapes)
+        terminal.note(f"compiling {self.location}")
+        return lissom.compile(
+            source, self.target or _HOST, shapes=shapes, precision=self.precision or "f32"
+        )
