@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from benchmarks.models import LSTM_INPUT_SIZE
-
-Inputs = dict[str, NDArray[Any]]
+from lissom.profiling.engines import Inputs
 
 MAX_ERROR = 1e-4
 """The largest difference from ONNX Runtime's output, over that output's largest magnitude."""

@@ -1,0 +1,101 @@
+"""The harness's results, as Markdown tables and as JSON."""
+
+import platform
+import statistics
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from importlib import metadata
+from pathlib import Path
+
+import lissom
+from benchmarks.processes import CompileCost, Startup
+from lissom.profiling.engines import LISSOM, TITLES
+from lissom.profiling.race import Standing
+
+
+@dataclass
+class Report:
+    target: str
+    threads: int
+    peers: Sequence[str]
+    races: dict[str, dict[str, Standing]] = field(default_factory=dict)
+    """By case, then by engine."""
+    compiles: dict[str, CompileCost] = field(default_factory=dict)
+    startups: dict[str, Startup] = field(default_factory=dict)
+
+    def markdown(self) -> str:
+        versions = ", ".join(f"{TITLES[name]} {version}" for name, version in self._versions())
+        parts = [f"{_cpu_name()}, {self.threads} threads, target {self.target}. {versions}."]
+        if self.races:
+            parts.append(self._speed_table())
+        if self.compiles or self.startups:
+            parts.append(self._process_table())
+        return "\n\n".join(parts)
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "cpu": _cpu_name(),
+            "target": self.target,
+            "threads": self.threads,
+            "versions": dict(self._versions()),
+            "speed": {
+                case: {engine: standing.as_json() for engine, standing in race.items()}
+                for case, race in self.races.items()
+            },
+            "compile": {model: asdict(cost) for model, cost in self.compiles.items()},
+            "startup_seconds": {model: asdict(times) for model, times in self.startups.items()},
+        }
+
+    def _versions(self) -> list[tuple[str, str]]:
+        peers = [(peer, metadata.version(peer)) for peer in self.peers]
+        return [(LISSOM, lissom.__version__), *peers]
+
+    def _speed_table(self) -> str:
+        engines = [LISSOM, *self.peers]
+        header = ["case", *(f"{TITLES[engine]}, ms" for engine in engines)]
+        header += [*(f"Lissom / {TITLES[peer]}" for peer in self.peers), "error"]
+
+        def cells(seconds: Sequence[float]) -> list[str]:
+            ratios = [f"{seconds[0] / other:.2f}" for other in seconds[1:]]
+            return [f"{value * 1e3:.2f}" for value in seconds] + ratios
+
+        times = {
+            case: [race[engine].median for engine in engines] for case, race in self.races.items()
+        }
+        rows = [
+            [case, *cells(seconds), f"{self.races[case][LISSOM].error:.1e}"]
+            for case, seconds in times.items()
+        ]
+        means = [statistics.geometric_mean(column) for column in zip(*times.values(), strict=True)]
+        return _table(header, [*rows, ["geometric mean", *cells(means), ""]])
+
+    def _process_table(self) -> str:
+        header = ["model"]
+        rows = {model: [model] for model in self.compiles | self.startups}
+        if self.compiles:
+            header += ["compile, s", "peak memory, MB", "3 × weights + 500, MB"]
+        for model, cost in self.compiles.items():
+            megabytes = [f"{size / 1e6:.0f}" for size in (cost.peak_bytes, cost.allowed_bytes)]
+            rows[model] += [f"{cost.seconds:.1f}", *megabytes]
+        if self.startups:
+            header += ["first result: Lissom, ms", "ONNX Runtime, ms"]
+        for model, startup in self.startups.items():
+            rows[model] += [f"{startup.lissom * 1e3:.0f}", f"{startup.onnxruntime * 1e3:.0f}"]
+        return _table(header, list(rows.values()))
+
+
+def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    """Names on the left and figures on the right, aligned in plain text too."""
+    name_width, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
+    rule = ["-" * name_width, *("-" * (width - 1) + ":" for width in widths)]
+    return "\n".join(
+        f"| {' | '.join([name.ljust(name_width), *map(str.rjust, figures, widths)])} |"
+        for name, *figures in (header, rule, *rows)
+    )
+
+
+def _cpu_name() -> str:
+    for line in Path("/proc/cpuinfo").read_text().splitlines():
+        if line.startswith("model name"):
+            return line.partition(":")[2].strip()
+    return platform.machine()

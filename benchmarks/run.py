@@ -1,0 +1,108 @@
+"""Races the standard cases, and measures compilation and start-up: `python -m benchmarks.run`."""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Sequence
+from pathlib import Path
+
+import lissom
+from benchmarks.cases import CASES, MAX_ERROR, Case
+from benchmarks.models import model_bytes, model_path
+from benchmarks.processes import measure_compile, measure_startup
+from benchmarks.report import Report
+from lissom.profiling.engines import LISSOM, REFERENCE, lissom_engine, parse_peers, peer_engine
+from lissom.profiling.race import DEFAULT_ROUNDS, race
+
+_PARTS = ("speed", "compile", "startup")
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    options = _parse(arguments)
+    try:
+        report = _measure(options)
+    except lissom.Error as error:
+        sys.exit(f"error: {error}")
+    print(json.dumps(report.as_json(), indent=2) if options.json else report.markdown())
+    wrong = [case for case, race in report.races.items() if (race[LISSOM].error or 0) > MAX_ERROR]
+    if wrong:
+        sys.exit(f"error: further than {MAX_ERROR:g} from ONNX Runtime: {'; '.join(wrong)}")
+
+
+def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
+    add = parser.add_argument
+    add("--case", action="append", metavar="TEXT", help="only cases with this in their name")
+    add("--only", action="append", choices=_PARTS, help="only this measurement")
+    add("--against", default="onnxruntime,openvino", help="the peers, separated by commas")
+    add("--threads", type=_positive, default=2, help="for every engine (default: 2)")
+    add("--rounds", type=_positive, default=DEFAULT_ROUNDS, help="turns for each engine")
+    add("--target", default="host", help="what Lissom compiles for")
+    add("--json", action="store_true", help="print JSON instead of Markdown")
+    return parser.parse_args(arguments)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def _select(fragments: Sequence[str]) -> list[Case]:
+    chosen: set[Case] = set()
+    for fragment in fragments:
+        matches = {case for case in CASES if fragment.lower() in case.name.lower()}
+        if not matches:
+            names = "; ".join(case.name for case in CASES)
+            raise lissom.Error(f"no case has {fragment!r} in its name; the cases are {names}")
+        chosen |= matches
+    return [case for case in CASES if case in chosen]
+
+
+def _measure(options: argparse.Namespace) -> Report:
+    cases = _select(options.case or [""])
+    parts = options.only or _PARTS
+    peers = parse_peers(options.against) if "speed" in parts else []
+    report = Report(options.target, options.threads, peers)
+    for model in dict.fromkeys(case.model for case in cases):
+        its_cases = [case for case in cases if case.model == model]
+        _progress(f"{model}: preparing")
+        source = model_path(model)
+        if "compile" in parts:
+            _progress(f"{model}: compiling with an empty cache")
+            report.compiles[model] = measure_compile(source, report.target, model_bytes(model))
+        if {"speed", "startup"}.isdisjoint(parts):
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            _progress(f"{model}: compiling")
+            executable = Path(scratch) / "model.lsm"
+            lissom.save(lissom.compile(source, report.target), executable)
+            if "startup" in parts:
+                _progress(f"{model}: starting new processes")
+                inputs = its_cases[0].make_inputs()
+                report.startups[model] = measure_startup(executable, source, inputs, report.threads)
+            if "speed" in parts:
+                _race_cases(report, its_cases, executable, source, options.rounds)
+    return report
+
+
+def _race_cases(
+    report: Report, cases: Sequence[Case], executable: Path, source: Path, rounds: int
+) -> None:
+    vm = lissom.VirtualMachine(lissom.load(executable), threads=report.threads)
+    engines = {LISSOM: lissom_engine(vm)}
+    engines |= {peer: peer_engine(peer, source, report.threads) for peer in report.peers}
+    reference = engines.get(REFERENCE) or peer_engine(REFERENCE, source, report.threads)
+    for case in cases:
+        _progress(f"{case.name}: racing")
+        inputs = case.make_inputs()
+        report.races[case.name] = race(engines, inputs, reference=reference, rounds=rounds)
+
+
+def _progress(message: str) -> None:
+    print(message, file=sys.stderr, flush=True)
+
+
+if __name__ == "__main__":
+    main()
