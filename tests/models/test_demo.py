@@ -1,0 +1,30 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from examples import demo
+from support.hub import skip_without_hub
+
+
+def run_demo(**environment: str) -> str:
+    command = [sys.executable, demo.__file__]
+    return subprocess.check_output(command, env=os.environ | environment, text=True)
+
+
+def pairs_closest_first(output: str) -> list[str]:
+    return re.findall(r"^(\d and \d) +-?[01]\.\d\d$", output, re.MULTILINE)
+
+
+def test_minilm_pairs_the_sentences_by_topic() -> None:
+    with skip_without_hub():
+        demo.fetch_minilm()
+    assert set(pairs_closest_first(run_demo())[:2]) == {"1 and 2", "3 and 4"}
+
+
+def test_without_the_hub_it_says_so_and_runs_its_own_model(tmp_path: Path) -> None:
+    output = run_demo(HF_HUB_OFFLINE="1", HF_HOME=str(tmp_path), HF_HUB_CACHE=str(tmp_path))
+    assert "out of reach" in output
+    assert "random weights" in output
+    assert len(pairs_closest_first(output)) == 10
