@@ -41,7 +41,7 @@ option(LISSOM_PYTHON "Build the Python extension" ON)
 if(LISSOM_PYTHON)
   find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
   find_package(nanobind CONFIG REQUIRED)
-  nanobind_add_module(_core NB_STATIC NB_SUPPRESS_WARNINGS NB_DOMAIN lissom
+  nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN lissom
     native/python/arguments.cpp
     native/python/bind_machine.cpp
     native/python/bind_module.cpp

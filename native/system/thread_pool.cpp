@@ -253,9 +253,9 @@ void ThreadPool::offer(const Job& job) {
   }
 }
 
-// No fence orders this after the offers. A worker that falls asleep at this very moment misses one
-// loop, whose range the others steal, and is woken for the next.
 void ThreadPool::wake(int threads) {
+  // Either a worker about to sleep sees its offer, or this sees that it is asleep.
+  std::atomic_thread_fence(std::memory_order_seq_cst);
   const int here = sched_getcpu();
   for (int i = 1; i < threads; ++i) {
     Seat& seat = seats_[i];

@@ -64,7 +64,7 @@ class Interpreter {
     return *static_cast<T*>(object);
   }
 
-  void get_all(List<Int> sources, std::vector<int64_t>& values) const {
+  [[gnu::always_inline]] void get_all(List<Int> sources, std::vector<int64_t>& values) const {
     values.clear();
     for (size_t i = 0; i < sources.size(); ++i) values.push_back(get(sources[i]));
   }
@@ -256,7 +256,7 @@ class Interpreter {
 
   // Calls
 
-  void stage(List<Obj> objects, List<Int> integers) {
+  [[gnu::always_inline]] void stage(List<Obj> objects, List<Int> integers) {
     for (size_t i = 0; i < objects.size(); ++i) stack_.stage(get(objects[i]));
     for (size_t i = 0; i < integers.size(); ++i) stack_.stage(get(integers[i]));
   }
@@ -269,6 +269,12 @@ class Interpreter {
 
   void enter(const Function& function, const Continuation& continuation) {
     stack_.push(function, continuation);
+    resume_top_frame();
+    pc_ = code_;
+  }
+
+  void enter_in_place(const Function& function) {
+    stack_.replace(function);
     resume_top_frame();
     pc_ = code_;
   }
@@ -297,7 +303,7 @@ class Interpreter {
 
   void op_tail_call(FunctionId callee, List<Obj> objects, List<Int> integers) {
     stage(objects, integers);
-    enter(module_.functions[callee.word], stack_.pop());
+    enter_in_place(module_.functions[callee.word]);
   }
 
   void op_call_closure(Obj closure, List<Obj> objects, List<Int> integers, List<Reg> results,
@@ -308,9 +314,8 @@ class Interpreter {
 
   void op_tail_call_closure(Obj closure, List<Obj> objects, List<Int> integers) {
     const Function& caller = stack_.function();
-    const Function& callee =
-        stage_closure(closure, objects, integers, caller.results.size(), caller.int_results);
-    enter(callee, stack_.pop());
+    enter_in_place(
+        stage_closure(closure, objects, integers, caller.results.size(), caller.int_results));
   }
 
   void op_return(List<Obj> objects, List<Int> integers) {

@@ -28,7 +28,7 @@ class Stack {
   explicit Stack(Heap& heap) : heap_(heap) {}
 
   const Function& function() const { return *frames_.back().function; }
-  // Valid until the next `push`.
+  // Valid until the next `push` or `replace`.
   Object** objects() { return objects_.data() + objects_top_ - function().registers; }
   int64_t* integers() { return integers_.data() + integers_top_ - function().int_registers; }
 
@@ -42,31 +42,33 @@ class Stack {
 
   // Opens a frame whose parameters are the staged values.
   void push(const Function& function, const Continuation& continuation) {
-    const size_t objects_end = objects_top_ + function.registers;
-    const size_t integers_end = integers_top_ + function.int_registers;
     if (frames_.size() == kMaxCallDepth) {
       fail<ExecutionError>("recursion in '", function.name, "' passed the limit of ", kMaxCallDepth,
                            " nested calls");
     }
-    if (objects_end > objects_.size()) grow(objects_, objects_end, function);
-    if (integers_end > integers_.size()) grow(integers_, integers_end, function);
-    frames_.push_back({&function, continuation});
+    reserve(objects_top_ + function.registers, integers_top_ + function.int_registers, function);
+    Frame& frame = frames_.emplace_back();
+    frame.function = &function;
+    frame.continuation = continuation;
+    open_registers(function);
+  }
 
-    for (Object* object : staged_objects_) objects_[objects_top_++] = object;
-    for (int64_t integer : staged_integers_) integers_[integers_top_++] = integer;
-    while (integers_top_ < integers_end) integers_[integers_top_++] = 0;
-    objects_top_ = objects_end;
-    staged_objects_.clear();
-    staged_integers_.clear();
+  // The same in place of the top frame, whose continuation it keeps.
+  void replace(const Function& function) {
+    const Function& old = *frames_.back().function;
+    if (&function != &old) {
+      reserve(objects_top_ - old.registers + function.registers,
+              integers_top_ - old.int_registers + function.int_registers, function);
+      frames_.back().function = &function;
+    }
+    close_registers(old);
+    open_registers(function);
   }
 
   Continuation pop() noexcept {
     const Frame frame = frames_.back();
     frames_.pop_back();
-    for (size_t count = frame.function->registers; count > 0; --count) {
-      heap_.release(std::exchange(objects_[--objects_top_], nullptr));
-    }
-    integers_top_ -= frame.function->int_registers;
+    close_registers(*frame.function);
     return frame.continuation;
   }
 
@@ -98,6 +100,34 @@ class Stack {
     const Function* function;
     Continuation continuation;
   };
+
+  void reserve(size_t objects, size_t integers, const Function& function) {
+    if (objects > objects_.size()) grow(objects_, objects, function);
+    if (integers > integers_.size()) grow(integers_, integers, function);
+  }
+
+  void open_registers(const Function& function) noexcept {
+    Object** object = objects_.data() + objects_top_;
+    for (Object* staged : staged_objects_) *object++ = staged;
+    int64_t* integers = integers_.data() + integers_top_;
+    const size_t given = staged_integers_.size();
+    for (size_t i = 0, count = function.int_registers; i < count; ++i) {
+      integers[i] = i < given ? staged_integers_[i] : 0;
+    }
+    objects_top_ += function.registers;
+    integers_top_ += function.int_registers;
+    staged_objects_.clear();
+    staged_integers_.clear();
+  }
+
+  void close_registers(const Function& function) noexcept {
+    Object** const end = objects_.data() + objects_top_;
+    for (Object** slot = end - function.registers; slot != end; ++slot) {
+      heap_.release(std::exchange(*slot, nullptr));
+    }
+    objects_top_ -= function.registers;
+    integers_top_ -= function.int_registers;
+  }
 
   template <class T>
   [[gnu::noinline]] static void grow(std::vector<T>& slots, size_t size, const Function& function) {

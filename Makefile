@@ -1,0 +1,41 @@
+# Each target makes .venv and installs just what it needs, so all of them work in a fresh clone.
+
+PYTHON ?= python3
+VENV := .venv
+BIN := $(VENV)/bin
+
+# Both report usage over the network unless told not to.
+export ORT_DISABLE_TELEMETRY := 1
+export HF_HUB_DISABLE_TELEMETRY := 1
+
+NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
+
+.PHONY: test lint format demo bench
+
+test: $(VENV)/installed-test
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/installed-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+format: $(VENV)/installed-lint
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+	clang-format -i $(NATIVE)
+
+demo: $(VENV)/installed-demo
+	$(BIN)/python examples/demo.py $(ARGS)
+
+bench: $(VENV)/installed-bench
+	$(BIN)/python -m benchmarks.run $(ARGS)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+# The package with one extra. Python sources are used in place; the native core is compiled here.
+$(VENV)/installed-%: pyproject.toml CMakeLists.txt $(NATIVE) | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
+	touch $@
