@@ -1,15 +1,20 @@
 """A compiled model, and what can be read from it without running it."""
 
-import json
+from __future__ import annotations
+
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 from lissom import _core
 from lissom.errors import InputError
 from lissom.runtime import dtypes
 from lissom.runtime.device import CPU
-from lissom.runtime.program import CallSite, Kernel, Parameter
+
+# These and `json` take longer to import than a model takes to load, and only inspection needs them.
+if TYPE_CHECKING:
+    from lissom.runtime.program import CallSite, Kernel, Parameter
 
 
 class Executable:
@@ -88,6 +93,8 @@ class Executable:
     @property
     def graph_json(self) -> str:
         """Each function's signature and kernel calls, with their operands, shapes and nodes."""
+        import json
+
         functions = [
             {
                 "name": name,
@@ -126,10 +133,16 @@ class Executable:
 
     @cached_property
     def _kernels(self) -> tuple[Kernel, ...]:
+        from lissom.runtime.program import Kernel
+
         return tuple(Kernel(*entry) for entry in self._module.kernels())
 
     @cached_property
     def _sites(self) -> tuple[CallSite, ...]:
+        import json
+
+        from lissom.runtime.program import CallSite
+
         return tuple(
             CallSite(kernel, nodes, json.loads(details))
             for kernel, nodes, details in self._module.sites()
@@ -174,6 +187,8 @@ class Executable:
 
 
 def _parameter(name: str, dtype: int, shape: tuple[int | str | None, ...]) -> Parameter:
+    from lissom.runtime.program import Parameter
+
     return Parameter(name, dtypes.from_code(dtype), shape)
 
 
