@@ -1,0 +1,5 @@
+"""The ONNX frontend: a model in, graph IR out."""
+
+from lissom.frontend.onnx.model import import_model
+
+__all__ = ["import_model"]

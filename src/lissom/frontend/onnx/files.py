@@ -1,0 +1,71 @@
+"""Reads a model file, or says what the file is instead."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from lissom.errors import CompileError
+
+_HEAD_BYTES = 512
+_MAX_PROTOBUF_BYTES = 2**31
+_IR_VERSION_TAG = b"\x08"
+"""How a model starts, since protobuf writes fields in the order of their numbers."""
+
+_IMPOSTORS = {
+    rb"\Z": "is empty",
+    rb"version https://git-lfs": "is a Git LFS pointer: fetch the real file with `git lfs pull`",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body)": (
+        "is an HTML page: download the file itself, not the page that shows it"
+    ),
+    rb"\x89LSM": "is a compiled Lissom executable: load it with lissom.load",
+    rb"PK\x03\x04": "is a zip archive, such as a PyTorch checkpoint",
+    rb"\x1f\x8b": "is compressed with gzip: unpack it first",
+}
+
+
+def impostor(head: bytes) -> str | None:
+    """What a file that starts with `head` is, if it is something often mistaken for a model's."""
+    return next((what for start, what in _IMPOSTORS.items() if re.match(start, head)), None)
+
+
+def read_model(path: Path) -> onnx.ModelProto:
+    """The protobuf alone: external data stays where it is."""
+    content = _read(path)
+    model = onnx.ModelProto()
+    try:
+        model.ParseFromString(content)
+    except (DecodeError, UnicodeDecodeError):
+        model.Clear()
+    if not model.HasField("graph"):
+        raise CompileError(f"'{path}' is not an ONNX model: it {_diagnosis(content[:_HEAD_BYTES])}")
+    return model
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if path.is_dir():
+            raise CompileError(f"'{path}' is a directory, not an ONNX model")
+        if path.stat().st_size >= _MAX_PROTOBUF_BYTES:
+            raise CompileError(
+                f"'{path}' is not an ONNX model: one of 2 GB or more keeps its weights in "
+                "other files"
+            )
+        return path.read_bytes()
+    except FileNotFoundError:
+        raise CompileError(f"'{path}' does not exist") from None
+    except (OSError, ValueError) as error:
+        raise CompileError(f"'{path}' cannot be read: {error}") from error
+
+
+def _diagnosis(head: bytes) -> str:
+    if (known := impostor(head)) is not None:
+        return known
+    if head.startswith(_IR_VERSION_TAG):
+        return "starts like one, but is cut short or damaged; was its download interrupted?"
+    if not re.search(rb"[\x00-\x08\x0e-\x1f]", head):
+        return "is a text file"
+    return "holds data in some other format"

@@ -1,0 +1,92 @@
+"""What a model's nodes refer to: operators of some opset, or the model's own functions."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
+
+import onnx
+
+from lissom.errors import CompileError
+from lissom.frontend.onnx.operators import CONVERTERS
+from lissom.frontend.onnx.ordering import subgraphs
+from lissom.frontend.onnx.schema import Schema, find_schema
+
+Opsets: TypeAlias = Mapping[str, int]
+"""The version of each domain. The standard domain is ""."""
+
+OLDEST_OPSET = 7
+_REVIEWED_OPSET = 29
+"""An operator that changed after this opset may mean something that its converter does not do."""
+
+
+class Library:
+    def __init__(self, model: onnx.ModelProto) -> None:
+        self.opsets = _opsets(model.opset_import)
+        self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
+
+    def function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        return self._functions.get((_domain(node.domain), node.op_type, node.overload))
+
+    def opsets_of(self, function: onnx.FunctionProto) -> Opsets:
+        return {**self.opsets, **_opsets(function.opset_import)}
+
+    def check_support(self, graph: onnx.GraphProto) -> None:
+        """Raises one error that lists every unsupported operator that `graph` can reach."""
+        missing: Counter[str] = Counter()
+        visited: set[int] = set()
+        pending: list[tuple[Sequence[onnx.NodeProto], Opsets]] = [(graph.node, self.opsets)]
+        while pending:
+            nodes, opsets = pending.pop()
+            for node in nodes:
+                pending += [(inner.node, opsets) for inner in subgraphs(node)]
+                function = self.function(node)
+                if function is None:
+                    if operator_schema(node, opsets) is None:
+                        missing[_qualified_name(node, opsets)] += 1
+                elif id(function) not in visited:
+                    visited.add(id(function))
+                    pending.append((function.node, self.opsets_of(function)))
+        if missing:
+            lines = [
+                f"\n  {name}: {count} node{'s' * (count > 1)}"
+                for name, count in sorted(missing.items())
+            ]
+            raise CompileError("the model uses operators that are not supported:" + "".join(lines))
+
+
+def operator_schema(node: onnx.NodeProto, opsets: Opsets) -> Schema | None:
+    """The definition that `node` follows, if it has a converter."""
+    if _domain(node.domain) or node.op_type not in CONVERTERS:
+        return None
+    if "" not in opsets:
+        raise CompileError("the model does not say which opset it uses: is the file cut short?")
+    schema = find_schema(node.op_type, opsets[""])
+    return schema if schema is not None and schema.version <= _REVIEWED_OPSET else None
+
+
+def _qualified_name(node: onnx.NodeProto, opsets: Opsets) -> str:
+    domain = _domain(node.domain)
+    version = f", opset {opsets[domain]}" if domain in opsets else ""
+    return f"{node.op_type} ({domain or 'ai.onnx'}{version})"
+
+
+def _domain(name: str) -> str:
+    return "" if name == "ai.onnx" else name
+
+
+def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
+    opsets = {_domain(entry.domain): entry.version for entry in imports}
+    version, newest = opsets.get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    if version < OLDEST_OPSET:
+        raise CompileError(
+            f"the model uses opset {version}, but the oldest supported is {OLDEST_OPSET}: "
+            "convert it with onnx.version_converter"
+        )
+    if version > newest:
+        raise CompileError(
+            f"the model uses opset {version}, but the installed onnx {onnx.__version__} "
+            f"knows none after {newest}"
+        )
+    return opsets

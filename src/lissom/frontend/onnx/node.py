@@ -1,0 +1,160 @@
+"""An ONNX node as its converter sees it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, TypeVar
+
+import onnx
+
+from lissom.compiler.graph.builder import constant_of
+from lissom.compiler.graph.ir import Value
+from lissom.compiler.graph.op import symbols_in
+from lissom.compiler.graph.types import Array
+from lissom.compiler.sym import Shape
+from lissom.errors import CompileError
+from lissom.frontend.onnx.schema import Schema
+from lissom.frontend.tensors import ShapeError, Tensor, Tracer
+from lissom.frontend.tensors.shaping import view
+from lissom.frontend.tensors.sizes import read_elements
+
+if TYPE_CHECKING:
+    from lissom.frontend.onnx.scope import Scope
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Node:
+    """It fits its schema: the counts, dtypes and attribute types are valid, with defaults added."""
+
+    scope: Scope
+    schema: Schema
+    operands: Sequence[Tensor | None]
+    attributes: Mapping[str, onnx.AttributeProto]
+    output_names: Sequence[str]
+
+    @property
+    def tracer(self) -> Tracer:
+        return self.scope.tracer
+
+    @property
+    def version(self) -> int:
+        """The opset that gave the operator the meaning it has in this model."""
+        return self.schema.version
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """All inputs, for an operator that has no optional ones."""
+        return [self.input(index) for index in range(len(self.operands))]
+
+    def input(self, index: int = 0) -> Tensor:
+        x = self.optional(index)
+        assert x is not None, "the schema requires it"
+        return x
+
+    def optional(self, index: int) -> Tensor | None:
+        return self.operands[index] if index < len(self.operands) else None
+
+    def wants(self, output: int) -> bool:
+        return output < len(self.output_names) and bool(self.output_names[output])
+
+    def scalar(self, index: int) -> Tensor:
+        """An input that must have one element, without its axes."""
+        x, name = self.input(index), self.schema.input_name(index)
+        self.tracer.require_equal(x.type.size, 1, f"'{name}' must have one element, not {{0}}")
+        return view(x, ())
+
+    def sizes(self, index: int) -> Shape:
+        """The elements of an input that lists sizes or offsets, which may come from data."""
+        x, name = self.input(index), self.schema.input_name(index)
+        if x.rank > 1:
+            raise ShapeError(f"'{name}' must be a vector, not {x.type}")
+        if not isinstance(x.type.size, int):
+            advice = _advice(x.value, data_matters=False)
+            raise CompileError(f"the length of '{name}' must be known at compile time: {advice}")
+        return read_elements(x)
+
+    def fixed(self, index: int) -> Array:
+        """The elements of an input that decides the program's structure."""
+        x, name = self.input(index), self.schema.input_name(index)
+        if (array := constant_of(x.value)) is None:
+            advice = _advice(x.value, data_matters=True)
+            raise CompileError(f"the value of '{name}' must be known at compile time: {advice}")
+        return array
+
+    def axes(self, index: int) -> list[int] | None:
+        """The attribute `axes`, or the input at `index` that replaced it in a later opset."""
+        x = self.optional(index)
+        if x is None:
+            return self.integers("axes") if self.has("axes") else None
+        return [] if x.type.size == 0 else [int(axis) for axis in self.fixed(index).flat]
+
+    def has(self, name: str) -> bool:
+        return name in self.attributes
+
+    def integer(self, name: str, default: int | None = None) -> int:
+        """`default` is for the opsets in which the attribute has no default of its own."""
+        return default if default is not None and not self.has(name) else self.attributes[name].i
+
+    def flag(self, name: str) -> bool:
+        """False in the opsets that lack the attribute."""
+        if (number := self.integer(name, 0)) not in (0, 1):
+            raise CompileError(f"the attribute '{name}' must be 0 or 1, not {number}")
+        return bool(number)
+
+    def number(self, name: str) -> float:
+        return self.attributes[name].f
+
+    def integers(self, name: str, default: Sequence[int] = ()) -> list[int]:
+        return list(self.attributes[name].ints if self.has(name) else default)
+
+    def numbers(self, name: str) -> list[float]:
+        return list(self.attributes[name].floats) if self.has(name) else []
+
+    def texts(self, name: str) -> list[str]:
+        strings = self.attributes[name].strings if self.has(name) else []
+        return [text.decode(errors="replace") for text in strings]
+
+    def choice(self, name: str, options: Mapping[str, T]) -> T:
+        """What a string attribute selects: the first option in the opsets that lack it."""
+        if not self.has(name):
+            return next(iter(options.values()))
+        text = self.attributes[name].s.decode(errors="replace")
+        if text not in options:
+            raise CompileError(f"{name}='{text}' is not supported, only {list(options)}")
+        return options[text]
+
+    def array(self, name: str) -> Array:
+        attribute = self.attributes[name]
+        is_sparse = attribute.type == onnx.AttributeProto.SPARSE_TENSOR
+        return self.scope.weights.read(attribute.sparse_tensor if is_sparse else attribute.t)
+
+    def run_subgraph(self, name: str, inputs: Sequence[Tensor] = ()) -> list[Tensor]:
+        """The outputs of a graph attribute, converted into the tracer's current block."""
+        graph = self.attributes[name].g
+        if len(graph.input) != len(inputs):
+            raise CompileError(f"'{name}' must have {len(inputs)} inputs, not {len(graph.input)}")
+        names = [info.name for info in graph.input]
+        return self.scope.run_graph(graph, dict(zip(names, inputs, strict=True)))
+
+
+def _advice(value: Value, *, data_matters: bool) -> str:
+    """What the user can fix to make `value`, or at least its shape, a constant."""
+    inputs, seen, pending = set(), {value}, [value]
+    symbols = set(symbols_in(value.type))
+    while pending and data_matters:
+        value = pending.pop()
+        if value.node is None:
+            inputs.add(value.name)
+            continue
+        symbols.update(symbols_in(value.op))
+        sources = [source for source in value.node.reads() if source not in seen]
+        seen.update(sources)
+        pending += sources
+    if names := sorted(inputs - {""}):
+        return f"fix the input {' and '.join(map(repr, names))} with params="
+    if names := sorted(symbol.name for symbol in symbols if not symbol.name.startswith("?")):
+        return f"fix the dimension {' and '.join(map(repr, names))} with shapes="
+    return "fix the inputs that it depends on with shapes= or params="

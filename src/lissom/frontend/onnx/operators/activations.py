@@ -1,0 +1,64 @@
+"""Activation functions, and Dropout, which does nothing at inference."""
+
+from __future__ import annotations
+
+from lissom.compiler.loop.scalar import BOOL
+from lissom.errors import CompileError
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.registry import converts, converts_directly
+from lissom.frontend.tensors import Tensor, activations
+from lissom.frontend.tensors.arithmetic import where
+from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.shaping import aligned
+from lissom.frontend.tensors.tensor import constant
+
+converts_directly(
+    {
+        "HardSwish": activations.hard_swish,
+        "Mish": activations.mish,
+        "PRelu": lambda x, slope: activations.leaky_relu(x, aligned(slope, x.shape)),
+        "Relu": activations.relu,
+        "Sigmoid": activations.sigmoid,
+        "Softplus": activations.softplus,
+        "Softsign": activations.softsign,
+        "Tanh": activations.tanh,
+    }
+)
+converts_directly(
+    {
+        "Celu": activations.celu,
+        "Elu": activations.elu,
+        "LeakyRelu": activations.leaky_relu,
+        "Swish": lambda x, alpha: x * activations.sigmoid(x if alpha == 1 else x * alpha),
+        "ThresholdedRelu": activations.thresholded_relu,
+    },
+    "alpha",
+)
+converts_directly({"HardSigmoid": activations.hard_sigmoid}, "alpha", "beta")
+
+
+@converts("Selu")
+def _selu(node: Node) -> Tensor:
+    return activations.elu(node.input(), node.number("alpha")) * node.number("gamma")
+
+
+@converts("Gelu")
+def _gelu(node: Node) -> Tensor:
+    gelu = node.choice("approximate", {"none": activations.gelu, "tanh": activations.gelu_tanh})
+    return gelu(node.input())
+
+
+@converts("Shrink")
+def _shrink(node: Node) -> Tensor:
+    x, bias, threshold = node.input(), node.number("bias"), node.number("lambd")
+    return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0))
+
+
+@converts("Dropout")
+def _dropout(node: Node) -> list[Tensor]:
+    x = node.input()
+    training = node.optional(2) is not None and node.fixed(2).any()
+    if training and (node.optional(1) is None or node.fixed(1).any()):
+        raise CompileError("training mode is not supported")
+    kept = constant(node.tracer, True, BOOL if node.version >= 10 else x.dtype)
+    return [x, full(x.shape, kept)] if node.wants(1) else [x]

@@ -1,0 +1,107 @@
+"""Elementwise arithmetic, comparison, logic and casts."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Callable
+
+import numpy as np
+
+from lissom.compiler.loop.scalar import BOOL, Fn
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.registry import converts, converts_directly
+from lissom.frontend.onnx.weights import element_type
+from lissom.frontend.tensors import Tensor, arithmetic
+from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.tensor import constant, elementwise
+
+_PRIMITIVES = {
+    "Abs": Fn.ABS,
+    "Add": Fn.ADD,
+    "And": Fn.AND,
+    "BitwiseAnd": Fn.AND,
+    "BitwiseNot": Fn.NOT,
+    "BitwiseOr": Fn.OR,
+    "BitwiseXor": Fn.XOR,
+    "Ceil": Fn.CEIL,
+    "Cos": Fn.COS,
+    "Div": Fn.DIV,
+    "Equal": Fn.EQUAL,
+    "Erf": Fn.ERF,
+    "Exp": Fn.EXP,
+    "Floor": Fn.FLOOR,
+    "Less": Fn.LESS,
+    "LessOrEqual": Fn.LESS_EQUAL,
+    "Log": Fn.LOG,
+    "Mul": Fn.MUL,
+    "Neg": Fn.NEG,
+    "Not": Fn.NOT,
+    "Or": Fn.OR,
+    "Round": Fn.ROUND,
+    "Sin": Fn.SIN,
+    "Sqrt": Fn.SQRT,
+    "Sub": Fn.SUB,
+    "Where": Fn.SELECT,
+    "Xor": Fn.XOR,
+}
+
+
+def _variadic(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
+    return lambda *inputs: functools.reduce(combine, inputs)
+
+
+converts_directly({name: functools.partial(elementwise, fn) for name, fn in _PRIMITIVES.items()})
+converts_directly(
+    {
+        "Greater": operator.gt,
+        "GreaterOrEqual": operator.ge,
+        "IsNaN": arithmetic.is_nan,
+        "Max": _variadic(arithmetic.maximum),
+        "Mean": lambda *inputs: functools.reduce(operator.add, inputs) / len(inputs),
+        "Min": _variadic(arithmetic.minimum),
+        "Pow": arithmetic.power,
+        "Reciprocal": lambda x: 1 / x,
+        "Sign": arithmetic.sign,
+        "Sum": _variadic(operator.add),
+    }
+)
+
+
+@converts("Mod")
+def _mod(node: Node) -> Tensor:
+    return (arithmetic.fmod if node.flag("fmod") else arithmetic.remainder)(*node.inputs)
+
+
+@converts("IsInf")
+def _is_inf(node: Node) -> Tensor:
+    x, positive, negative = node.input(), node.flag("detect_positive"), node.flag("detect_negative")
+    if not positive and not negative:
+        return full(x.shape, constant(node.tracer, False, BOOL))
+    return arithmetic.equal(abs(x) if positive and negative else x if positive else -x, math.inf)
+
+
+@converts("Clip")
+def _clip(node: Node) -> Tensor:
+    x = node.input()
+    if node.version < 11:
+        return arithmetic.clip(x, node.number("min"), node.number("max"))
+    for index, limit, direction in ((1, arithmetic.maximum, -1), (2, arithmetic.minimum, 1)):
+        if node.optional(index) is not None:
+            x = limit(x, node.scalar(index))
+        elif x.dtype.kind == "f":
+            # The default bounds are finite, so they change infinities.
+            x = limit(x, direction * float(np.finfo(x.dtype).max))
+    return x
+
+
+# The attributes `saturate` and `round_mode` only concern 8-bit floats, which are refused.
+@converts("Cast")
+def _cast(node: Node) -> Tensor:
+    return node.input().astype(element_type(node.integer("to")))
+
+
+@converts("CastLike")
+def _cast_like(node: Node) -> Tensor:
+    return node.input(0).astype(node.input(1).dtype)

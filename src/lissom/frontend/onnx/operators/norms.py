@@ -1,0 +1,108 @@
+"""Softmax and the normalisations."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+from lissom.compiler.loop.scalar import F32, DType
+from lissom.errors import CompileError
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.registry import converts
+from lissom.frontend.onnx.weights import element_type
+from lissom.frontend.tensors import Tensor, norms, reductions
+from lissom.frontend.tensors.arithmetic import equal, where
+from lissom.frontend.tensors.shaping import aligned, conform, merge_trailing, view
+
+
+def _softmax(function: Callable[[Tensor, int], Tensor], node: Node) -> Tensor:
+    x = node.input()
+    axis = x.axis(node.integer("axis"))
+    if node.version >= 13:
+        return function(x, axis)
+    return view(function(merge_trailing(x, axis), -1), x.shape)
+
+
+converts("Softmax")(functools.partial(_softmax, norms.softmax))
+converts("LogSoftmax")(functools.partial(_softmax, norms.log_softmax))
+
+
+@converts("LayerNormalization")
+def _layer_normalization(node: Node) -> list[Tensor]:
+    x, bias = node.input(), node.optional(2)
+    axis = x.axis(node.integer("axis"))
+    result, *statistics = norms.standardize(_widened(node), axis, node.number("epsilon"))
+    result = result.astype(x.dtype) * aligned(node.input(1), x.shape)
+    if bias is not None:
+        result = result + aligned(bias, x.shape)
+    return [result, *(statistic.astype(_stash_type(node)) for statistic in statistics)]
+
+
+@converts("RMSNormalization")
+def _rms_normalization(node: Node) -> Tensor:
+    x, scale = node.inputs
+    axis = x.axis(node.integer("axis"))
+    result = norms.rms_normalize(_widened(node), axis, node.number("epsilon"))
+    return result.astype(scale.dtype) * aligned(scale, x.shape)
+
+
+@converts("InstanceNormalization")
+def _instance_normalization(node: Node) -> Tensor:
+    x = node.input()
+    return _scale_and_shift(
+        node, norms.standardize(x, x.axis(1) + 1, node.number("epsilon")).result
+    )
+
+
+@converts("GroupNormalization")
+def _group_normalization(node: Node) -> Tensor:
+    x, groups = node.input(), norms.split_channels(_widened(node), node.integer("num_groups"))
+    result = norms.standardize(groups, 2, node.number("epsilon")).result.astype(x.dtype)
+    if node.version < 21:
+        # There was one scale and one bias for each group, not for each channel.
+        return view(_scale_and_shift(node, result), x.shape)
+    return _scale_and_shift(node, view(result, x.shape))
+
+
+@converts("BatchNormalization")
+def _batch_normalization(node: Node) -> Tensor:
+    if node.flag("training_mode") or any(map(node.wants, range(1, len(node.output_names)))):
+        raise CompileError("training mode is not supported")
+    x = node.input()
+    image = view(x, (*x.shape, 1)) if x.rank == 1 else x
+    covered = image.rank - 1 if node.integer("spatial", 1) == 0 else 1
+    statistics = [_per_channel(node, index, image, covered) for index in range(1, 5)]
+    return view(norms.batch_norm(image, statistics, node.number("epsilon")), x.shape)
+
+
+@converts("LpNormalization")
+def _lp_normalization(node: Node) -> Tensor:
+    x, axes, order = node.input(), [node.integer("axis")], node.integer("p")
+    if order not in (1, 2):
+        raise CompileError(f"the attribute 'p' must be 1 or 2, not {order}")
+    norm = reductions.total(abs(x), axes) if order == 1 else reductions.euclidean_norm(x, axes)
+    return where(equal(norm, 0), 0, x / norm)
+
+
+def _scale_and_shift(node: Node, x: Tensor) -> Tensor:
+    return x * _per_channel(node, 1, x) + _per_channel(node, 2, x)
+
+
+def _per_channel(node: Node, index: int, x: Tensor, covered: int = 1) -> Tensor:
+    """An input that runs along the `covered` axes of `x` after the batch, ready to broadcast."""
+    shape = x.shape[x.axis(1) : 1 + covered]
+    values = conform(node.input(index), shape, f"'{node.schema.input_name(index)}'")
+    return view(values, (1, *shape, *[1] * (x.rank - 1 - covered))).astype(x.dtype)
+
+
+def _stash_type(node: Node) -> DType:
+    dtype = element_type(node.integer("stash_type")) if node.has("stash_type") else F32
+    if dtype.kind != "f":
+        raise CompileError(f"the attribute 'stash_type' must name a float, not {dtype}")
+    return dtype
+
+
+def _widened(node: Node) -> Tensor:
+    """The first input, in at least the precision that the node asks for its statistics."""
+    x = node.input()
+    return x.astype(max(x.dtype, _stash_type(node), key=lambda dtype: dtype.itemsize))

@@ -1,0 +1,49 @@
+"""The Reduce family, ArgMax and ArgMin."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from lissom.compiler.loop.scalar import Fn
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.registry import converts
+from lissom.frontend.tensors import Tensor, reductions
+from lissom.frontend.tensors.arithmetic import log
+from lissom.frontend.tensors.shaping import squeeze
+
+_Reduction: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
+
+_REDUCTIONS: dict[str, _Reduction] = {
+    "ReduceL1": lambda x, axes: reductions.total(abs(x), axes),
+    "ReduceL2": reductions.euclidean_norm,
+    "ReduceLogSum": lambda x, axes: log(reductions.total(x, axes)),
+    "ReduceLogSumExp": reductions.log_sum_exp,
+    "ReduceMax": functools.partial(reductions.reduce, Fn.MAX),
+    "ReduceMean": reductions.mean,
+    "ReduceMin": functools.partial(reductions.reduce, Fn.MIN),
+    "ReduceProd": functools.partial(reductions.reduce, Fn.MUL),
+    "ReduceSum": reductions.total,
+    "ReduceSumSquare": lambda x, axes: reductions.total(x * x, axes),
+}
+
+
+def _reduce(reduction: _Reduction, node: Node) -> Tensor:
+    x = node.input()
+    given = node.axes(1) or ([] if node.flag("noop_with_empty_axes") else range(x.rank))
+    axes = sorted({x.axis(axis) for axis in given})
+    result = reduction(x, axes)
+    return result if node.flag("keepdims") else squeeze(result, axes)
+
+
+def _position_of_extreme(fn: Fn, node: Node) -> Tensor:
+    axis, last = node.integer("axis"), node.flag("select_last_index")
+    result = reductions.position_of_extreme(fn, node.input(), axis, last=last)
+    return result if node.flag("keepdims") else squeeze(result, [axis])
+
+
+for _op_type, _reduction in _REDUCTIONS.items():
+    converts(_op_type)(functools.partial(_reduce, _reduction))
+converts("ArgMax")(functools.partial(_position_of_extreme, Fn.MAX))
+converts("ArgMin")(functools.partial(_position_of_extreme, Fn.MIN))

@@ -1,0 +1,82 @@
+"""Which names a graph defines and uses, and an order in which its nodes can run."""
+
+from __future__ import annotations
+
+import heapq
+from collections.abc import Iterator, Sequence
+
+import onnx
+
+from lissom.errors import CompileError
+
+
+def describe(node: onnx.NodeProto) -> str:
+    """How messages refer to `node`."""
+    if node.name:
+        return f"{node.op_type} node '{node.name}'"
+    return f"{node.op_type} node for '{first_output(node)}'"
+
+
+def first_output(node: onnx.NodeProto) -> str:
+    return next(filter(None, node.output), "")
+
+
+def initializers(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto | onnx.SparseTensorProto]:
+    return {
+        **{tensor.name: tensor for tensor in graph.initializer},
+        **{tensor.values.name: tensor for tensor in graph.sparse_initializer},
+    }
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def _reads(node: onnx.NodeProto) -> set[str]:
+    """The inputs, and the outer names that the subgraphs capture."""
+    names = set(node.input)
+    for graph in subgraphs(node):
+        used = {info.name for info in graph.output}.union(*map(_reads, graph.node))
+        defined = {info.name for info in graph.input}.union(*(inner.output for inner in graph.node))
+        names |= used - defined - initializers(graph).keys()
+    return names
+
+
+def in_running_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """Each node after those that it reads from, and otherwise in the given order."""
+    producers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in filter(None, node.output):
+            if name in producers:
+                raise CompileError(f"{describe(node)}: '{name}' is defined twice")
+            producers[name] = index
+    awaited = [{producers[name] for name in _reads(node) if name in producers} for node in nodes]
+    readers: list[list[int]] = [[] for _ in nodes]
+    for index, sources in enumerate(awaited):
+        for source in sources:
+            readers[source].append(index)
+    ready = [index for index, sources in enumerate(awaited) if not sources]
+    order = []
+    while ready:
+        index = heapq.heappop(ready)
+        order.append(nodes[index])
+        for reader in readers[index]:
+            awaited[reader].remove(index)
+            if not awaited[reader]:
+                heapq.heappush(ready, reader)
+    if len(order) < len(nodes):
+        culprit = describe(nodes[_on_a_cycle(awaited)])
+        raise CompileError(f"the graph has a cycle: {culprit} depends on its own result")
+    return order
+
+
+def _on_a_cycle(awaited: Sequence[set[int]]) -> int:
+    index = next(index for index, sources in enumerate(awaited) if sources)
+    seen = set()
+    while index not in seen:
+        seen.add(index)
+        index = min(awaited[index])
+    return index

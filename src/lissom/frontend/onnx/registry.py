@@ -1,0 +1,35 @@
+"""The table of converters, which the modules of `operators` fill."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
+
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.tensors import Tensor
+
+Converter: TypeAlias = Callable[[Node], Tensor | Sequence[Tensor]]
+"""Gives a node's results, at least as far as the last output that the model uses."""
+
+CONVERTERS: dict[str, Converter] = {}
+
+
+def converts(op_type: str) -> Callable[[Converter], Converter]:
+    """Registers the converter of a standard operator, for all its versions."""
+
+    def register(converter: Converter) -> Converter:
+        assert op_type not in CONVERTERS, op_type
+        CONVERTERS[op_type] = converter
+        return converter
+
+    return register
+
+
+def converts_directly(functions: dict[str, Callable[..., Tensor]], *attributes: str) -> None:
+    """Registers operators that are each a function of their inputs, then of float `attributes`."""
+
+    def converter(function: Callable[..., Tensor]) -> Converter:
+        return lambda node: function(*node.inputs, *map(node.number, attributes))
+
+    for op_type, function in functions.items():
+        converts(op_type)(converter(function))

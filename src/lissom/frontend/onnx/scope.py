@@ -1,0 +1,146 @@
+"""Converts the nodes of a graph or a function, keeping track of what their names stand for."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import onnx
+
+from lissom.compiler.graph.structure import Constant, Data
+from lissom.errors import CompileError
+from lissom.frontend.onnx.library import Library, Opsets, operator_schema
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.operators import CONVERTERS
+from lissom.frontend.onnx.ordering import describe, first_output, in_running_order, initializers
+from lissom.frontend.onnx.weights import WeightReader
+from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors.tensor import emit
+
+_Binding: TypeAlias = Tensor | Data | onnx.TensorProto | onnx.SparseTensorProto | None
+"""An initializer is only read if it is used. None is a function's input that was left out."""
+
+_MAX_NESTING = 64
+"""Of subgraphs and function calls together."""
+
+
+@contextlib.contextmanager
+def blamed_on(subject: str | None) -> Iterator[None]:
+    """Makes any failure a `CompileError` whose message starts with `subject`."""
+    prefix = "" if subject is None else f"{subject}: "
+    try:
+        yield
+    except CompileError as error:
+        error.args = (f"{prefix}{error}",)
+        raise
+    except Exception as error:
+        # A file can be malformed in more ways than the checks foresee.
+        raise CompileError(f"{prefix}the import failed unexpectedly with {error!r}") from error
+
+
+@dataclass(frozen=True)
+class Scope:
+    tracer: Tracer
+    library: Library
+    weights: WeightReader
+    opsets: Opsets
+    names: ChainMap[str, _Binding] = field(default_factory=ChainMap)
+    arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
+    """The attributes with which the enclosing function was called."""
+    path: str = ""
+    """The calls that led here, which set a function's nodes apart from their other copies."""
+    depth: int = 0
+
+    def run_graph(
+        self, graph: onnx.GraphProto, inputs: Mapping[str, Tensor | Data]
+    ) -> list[Tensor]:
+        """The outputs of `graph`, which sees this scope's names unless it shadows them."""
+        names = self.names.new_child({**initializers(graph), **inputs})
+        inner = dataclasses.replace(self, names=names, depth=self.depth + 1)
+        return inner._run(graph.node, [output.name for output in graph.output])
+
+    def _run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Tensor]:
+        if self.depth > _MAX_NESTING:
+            raise CompileError(f"subgraphs and functions are nested more than {_MAX_NESTING} deep")
+        for node in in_running_order(nodes):
+            origin = f"{self.path}{node.name or f'{node.op_type}:{first_output(node)}'}"
+            subject = describe(node) + (f" in '{self.path[:-1]}'" if self.path else "")
+            with blamed_on(describe(node)), self.tracer.on_behalf_of(origin, subject):
+                self._define(node.output, self._convert(node, origin))
+        results = []
+        for name in outputs:
+            if (result := self._look_up(name, "output")) is None:
+                raise CompileError(f"the output '{name}' has no value")
+            results.append(result)
+        return results
+
+    def _convert(self, node: onnx.NodeProto, origin: str) -> Sequence[Tensor]:
+        inputs = [self._look_up(name, "input") for name in node.input]
+        attributes = self._attributes(node)
+        if (function := self.library.function(node)) is not None:
+            return self._inline(function, inputs, attributes, origin)
+        schema = operator_schema(node, self.opsets)
+        if schema is None:
+            raise CompileError("the operator is not supported")
+        schema.check_operands([None if x is None else x.dtype for x in inputs], len(node.output))
+        attributes = schema.with_defaults(attributes)
+        results = CONVERTERS[node.op_type](Node(self, schema, inputs, attributes, node.output))
+        return [results] if isinstance(results, Tensor) else results
+
+    def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
+        attributes = {}
+        for attribute in node.attribute:
+            if attribute.name in attributes:
+                raise CompileError(f"the attribute '{attribute.name}' is given twice")
+            if not attribute.ref_attr_name:
+                attributes[attribute.name] = attribute
+            elif attribute.ref_attr_name in self.arguments:
+                attributes[attribute.name] = self.arguments[attribute.ref_attr_name]
+        return attributes
+
+    def _inline(
+        self,
+        function: onnx.FunctionProto,
+        inputs: Sequence[Tensor | None],
+        attributes: Mapping[str, onnx.AttributeProto],
+        origin: str,
+    ) -> list[Tensor]:
+        if len(inputs) > len(function.input):
+            raise CompileError(f"the function has {len(function.input)} inputs, not {len(inputs)}")
+        names: dict[str, _Binding] = dict.fromkeys(function.input)
+        names.update(zip(function.input, inputs, strict=False))
+        callee = dataclasses.replace(
+            self,
+            opsets=self.library.opsets_of(function),
+            names=ChainMap(names),
+            arguments={**{a.name: a for a in function.attribute_proto}, **attributes},
+            path=f"{origin}/",
+            depth=self.depth + 1,
+        )
+        return callee._run(function.node, function.output)
+
+    def _define(self, names: Sequence[str], results: Sequence[Tensor]) -> None:
+        for index, name in enumerate(names):
+            if not name:
+                continue
+            if index >= len(results):
+                raise CompileError(f"it has no result for its output '{name}'")
+            if name in self.names.maps[0]:
+                raise CompileError(f"'{name}' is defined twice")
+            self.names[name] = results[index]
+
+    def _look_up(self, name: str, role: str) -> Tensor | None:
+        if not name:
+            return None
+        owner = next((names for names in self.names.maps if name in names), None)
+        if owner is None:
+            raise CompileError(f"the {role} '{name}' is not defined")
+        binding = owner[name]
+        if isinstance(binding, onnx.TensorProto | onnx.SparseTensorProto):
+            with blamed_on(f"initializer '{name}'"):
+                binding = owner[name] = Data.of(self.weights.read(binding))
+        return emit(self.tracer, Constant(binding)) if isinstance(binding, Data) else binding

@@ -1,0 +1,170 @@
+"""A model's inputs: their declared types, as changed by `params` and `shapes`."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+import onnx
+
+from lissom.compiler.graph.ir import Value
+from lissom.compiler.graph.structure import Data
+from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.loop.scalar import F32, F64, DType
+from lissom.compiler.sym import MAX_SIZE, Dim, Symbol
+from lissom.errors import CompileError
+from lissom.frontend.onnx.ordering import initializers
+from lissom.frontend.onnx.scope import blamed_on
+from lissom.frontend.onnx.weights import element_type
+from lissom.frontend.tensors import Tensor, Tracer
+
+_Size: TypeAlias = int | str | None
+"""A number, a name that stands for one size wherever it occurs, or None for any size."""
+
+_PLAIN_NAME = re.compile(r"(?!None$)[^\W\d][\w.]*")
+_PLACEHOLDERS = (-1, "?", "None", "", None)
+
+
+@dataclass(frozen=True)
+class _Input:
+    dtype: DType
+    shape: tuple[_Size, ...] | None
+
+
+def bind_inputs(
+    tracer: Tracer,
+    graph: onnx.GraphProto,
+    params: Mapping[str, npt.ArrayLike],
+    shapes: Mapping[str, Sequence[int | str]],
+) -> dict[str, Tensor | Data]:
+    """A parameter for each input that is left, in order, and the data of those that are fixed.
+
+    A dimension that is fixed or renamed in one input changes in all that share its name, unless
+    they have a shape of their own in `params` or `shapes`.
+    """
+    declared = _declared_inputs(graph, params, shapes)
+    bound: dict[str, Tensor | Data] = {}
+    given: dict[str, tuple[_Size, ...]] = {}
+    for name, shape in shapes.items():
+        with blamed_on(f"shapes['{name}']"):
+            given[name] = _fitted(_parse_shape(shape), declared[name].shape)
+    for name, value in params.items():
+        with blamed_on(f"params['{name}']"):
+            array = _converted(value, declared[name].dtype)
+            given[name] = _fitted(array.shape, given.get(name, declared[name].shape))
+            bound[name] = Data.of(array)
+    replacements = _replacements(declared, given)
+
+    def dimension(size: _Size) -> Dim:
+        return size if isinstance(size, int) else Symbol(size or tracer.fresh_name())
+
+    for name, entry in declared.items():
+        if name not in given:
+            if entry.shape is None:
+                raise CompileError(f"input '{name}' has no declared rank: give one with shapes=")
+            given[name] = tuple(replacements.get(size, size) for size in entry.shape)
+        if name not in bound:
+            type_ = TensorType(entry.dtype, tuple(map(dimension, given[name])))
+            bound[name] = Tensor(tracer, Value(type_, name=name))
+    return bound
+
+
+def _declared_inputs(
+    graph: onnx.GraphProto, params: Mapping[str, object], shapes: Mapping[str, object]
+) -> dict[str, _Input]:
+    """An input with an initializer is a weight, unless `params` replaces it."""
+    weights = initializers(graph)
+    declared = {}
+    for info in graph.input:
+        if not isinstance(info.name, str) or not info.name or info.name in declared:
+            raise CompileError(f"the input name {info.name!r} is empty, repeated or not UTF-8")
+        if info.name in params or info.name not in weights:
+            with blamed_on(f"input '{info.name}'"):
+                declared[info.name] = _declared(info.type)
+    for argument, names in (("params", params), ("shapes", shapes)):
+        for name in names:
+            if name not in declared:
+                raise CompileError(
+                    f"{argument} names {name!r}, but the model's inputs are {list(declared)}"
+                )
+    return declared
+
+
+def _declared(type_: onnx.TypeProto) -> _Input:
+    kind = type_.WhichOneof("value")
+    if kind is None:
+        raise CompileError("it has no type")
+    if kind != "tensor_type":
+        raise CompileError(f"{kind.removesuffix('_type')} inputs are not supported, only tensors")
+    tensor = type_.tensor_type
+    shape = tuple(map(_declared_size, tensor.shape.dim)) if tensor.HasField("shape") else None
+    return _Input(element_type(tensor.elem_type), shape)
+
+
+def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> _Size:
+    if dim.HasField("dim_value"):
+        if dim.dim_value > MAX_SIZE:
+            raise CompileError(f"an axis of size {dim.dim_value} is too long")
+        return dim.dim_value if dim.dim_value >= 0 else None
+    return dim.dim_param if _PLAIN_NAME.fullmatch(str(dim.dim_param)) else None
+
+
+def _parse_shape(shape: object) -> tuple[_Size, ...]:
+    if isinstance(shape, str) or not isinstance(shape, Sequence | np.ndarray):
+        raise CompileError(f"a shape is a sequence of sizes and names, not {shape!r}")
+    return tuple(map(_parse_size, shape))
+
+
+def _parse_size(size: object) -> _Size:
+    if size in _PLACEHOLDERS:
+        return None
+    if isinstance(size, int | np.integer) and 0 <= int(size) <= MAX_SIZE:
+        return int(size)
+    if isinstance(size, str) and _PLAIN_NAME.fullmatch(size):
+        return size
+    raise CompileError(f"{size!r} is neither a size nor a plain name")
+
+
+def _fitted(shape: tuple[_Size, ...], declared: tuple[_Size, ...] | None) -> tuple[_Size, ...]:
+    if declared is None:
+        return shape
+    if len(shape) != len(declared):
+        raise CompileError(f"the input has rank {len(declared)}, not {len(shape)}")
+    for axis, (size, fixed) in enumerate(zip(shape, declared, strict=True)):
+        if isinstance(fixed, int) and size != fixed:
+            raise CompileError(f"axis {axis} is fixed at {fixed}, so it cannot be {size!r}")
+    return shape
+
+
+def _replacements(
+    declared: Mapping[str, _Input], given: Mapping[str, tuple[_Size, ...]]
+) -> dict[_Size, _Size]:
+    """What each of the model's dimension names has become, where the user's inputs agree on it."""
+    candidates: dict[_Size, set[_Size]] = {}
+    for name, shape in given.items():
+        for old, new in zip(declared[name].shape or (), shape, strict=False):
+            if isinstance(old, str) and new is not None:
+                candidates.setdefault(old, set()).add(new)
+    return {old: new.pop() for old, new in candidates.items() if len(new) == 1}
+
+
+def _converted(value: npt.ArrayLike, dtype: DType) -> Array:
+    """A copy of `value` in `dtype`. Only float64 may be rounded."""
+    try:
+        array = np.asarray(value)
+    except (TypeError, ValueError) as error:
+        raise CompileError(f"the value is not an array: {error}") from error
+    if array.dtype.kind not in "biuf":
+        raise CompileError(f"the input takes {dtype}, not {array.dtype}")
+    with np.errstate(all="ignore"):
+        result = array.astype(dtype, order="C")
+        if array.dtype == dtype or (array.dtype, dtype) == (F64, F32):
+            return result
+        # A round trip misses a wrapped sign, and a comparison misses the rounding of an int64.
+        if all(np.array_equal(x, array, True) for x in (result, result.astype(array.dtype))):
+            return result
+    raise CompileError(f"the input takes {dtype}, which would change these {array.dtype} values")

@@ -1,0 +1,117 @@
+"""Elementwise functions that have no Python operator."""
+
+from __future__ import annotations
+
+import math
+
+from lissom.compiler.graph.builder import scalar_of
+from lissom.compiler.loop.scalar import F32, F64, Fn
+from lissom.errors import CompileError
+from lissom.frontend.tensors.shaping import expand
+from lissom.frontend.tensors.tensor import Operand, Tensor, elementwise
+
+_MAX_MULTIPLIED_POWER = 4
+"""Beyond it, the rounding errors of a float's products exceed those of POW."""
+
+_QUOTIENT_BITS = 28
+"""A float32 times an integer of so many bits is exact in float64."""
+_EXPONENT_RANGE = 277
+"""The largest float32 is less than 2**277 times the smallest."""
+
+
+def where(condition: Tensor, then: Operand, otherwise: Operand) -> Tensor:
+    return elementwise(Fn.SELECT, condition, then, otherwise)
+
+
+def equal(a: Tensor, b: Operand) -> Tensor:
+    return elementwise(Fn.EQUAL, a, b)
+
+
+def minimum(a: Tensor, b: Operand) -> Tensor:
+    return elementwise(Fn.MIN, a, b)
+
+
+def maximum(a: Tensor, b: Operand) -> Tensor:
+    return elementwise(Fn.MAX, a, b)
+
+
+def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
+    return minimum(maximum(x, low), high)
+
+
+def sqrt(x: Tensor) -> Tensor:
+    return elementwise(Fn.SQRT, x)
+
+
+def exp(x: Tensor) -> Tensor:
+    return elementwise(Fn.EXP, x)
+
+
+def log(x: Tensor) -> Tensor:
+    return elementwise(Fn.LOG, x)
+
+
+def is_nan(x: Tensor) -> Tensor:
+    return ~equal(x, x)
+
+
+def sign(x: Tensor) -> Tensor:
+    """Zeros and NaN stay as they are."""
+    return where(x > 0, 1, x if x.dtype.kind == "u" else where(x < 0, -1, x))
+
+
+def power(base: Tensor, exponent: Tensor) -> Tensor:
+    """The result has the dtype of `base`."""
+    number = scalar_of(exponent.value)
+    if number is not None and (result := _constant_power(base, number)) is not None:
+        return expand(result, exponent.shape)
+    if base.dtype.kind != "f":
+        raise CompileError("a power of integers needs a constant, whole exponent of at least 0")
+    if number is not None and exponent.dtype.kind == "f":
+        exponent = exponent.astype(base.dtype)
+    if exponent.dtype.kind == "f":
+        return elementwise(Fn.POW, base, exponent)
+    # A large integer would lose its parity as a float, and a negative base its sign.
+    odd = elementwise(Fn.REM, exponent, 2)
+    even, odd = (exponent - odd).astype(base.dtype), odd.astype(base.dtype)
+    return elementwise(Fn.POW, base, even) * elementwise(Fn.POW, base, odd)
+
+
+def _constant_power(x: Tensor, exponent: float) -> Tensor | None:
+    is_float = x.dtype.kind == "f"
+    if is_float and exponent == -1:
+        return 1 / x
+    if is_float and exponent == 0.5:
+        # The root of -0 is -0 and that of -inf is NaN, but their powers are 0 and inf.
+        return where(equal(x, -math.inf), math.inf, abs(sqrt(x)))
+    if exponent < 0 or exponent % 1 != 0 or (is_float and exponent > _MAX_MULTIPLIED_POWER):
+        return None
+    if exponent == 0:
+        return expand(x.scalar(1), x.shape)
+    result = x
+    for bit in f"{int(exponent):b}"[1:]:
+        result = result * result * x if bit == "1" else result * result
+    return result
+
+
+def fmod(a: Tensor, b: Tensor) -> Tensor:
+    """The remainder with the sign of `a`."""
+    if a.dtype.kind != "f":
+        return elementwise(Fn.REM, a, b)
+    if a.dtype != F32:
+        raise CompileError(f"the remainder of {a.dtype} is not supported")
+    # Long division, with digits so short that every step is exact.
+    rest, divisor = abs(a).astype(F64), abs(b).astype(F64)
+    for shift in reversed(range(0, _EXPONENT_RANGE, _QUOTIENT_BITS)):
+        unit = divisor * 2.0**shift
+        rest = where(rest < unit, rest, rest - elementwise(Fn.FLOOR, rest / unit) * unit)
+    return rest.astype(F32) * sign(a)
+
+
+def remainder(a: Tensor, b: Tensor) -> Tensor:
+    """The remainder with the sign of `b`."""
+    rest = fmod(a, b)
+    if a.dtype.kind == "u":
+        return rest
+    zero = sign(b) * 0 if a.dtype.kind == "f" else 0
+    return where(equal(rest, 0), zero, where((rest < 0) ^ (b < 0), rest + b, rest))

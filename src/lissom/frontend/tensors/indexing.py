@@ -1,0 +1,134 @@
+"""Functions that select some of a tensor's elements, or surround them with others."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.graph.builder import scalar_of
+from lissom.compiler.loop.scalar import BOOL
+from lissom.compiler.ops import Gather, GatherElements, GatherND, Pad, Slice
+from lissom.compiler.sym import MAX_SIZE, Dim
+from lissom.errors import CompileError
+from lissom.frontend.tensors.arithmetic import where
+from lissom.frontend.tensors.creation import full, positions
+from lissom.frontend.tensors.shaping import conform, view
+from lissom.frontend.tensors.sizes import checked_size, known_elements, tamed
+from lissom.frontend.tensors.tensor import Tensor, constant
+from lissom.frontend.tensors.tracer import ShapeError
+
+
+def narrow(x: Tensor, axis: int, start: Dim, size: Dim, step: Dim = 1) -> Tensor:
+    """`size` elements along `axis`, which the caller knows to lie in `x`."""
+    axis = x.axis(axis)
+    if (start, size, step) == (0, x.shape[axis], 1):
+        return x
+    spans = [(start, step, size) if i == axis else (0, 1, dim) for i, dim in enumerate(x.shape)]
+    starts, steps, shape = zip(*spans, strict=True)
+    return x.apply(Slice(starts, steps, shape))
+
+
+def slice_axis(x: Tensor, axis: int, start: Dim, end: Dim, step: Dim = 1) -> Tensor:
+    """Negative bounds count from the end, and bounds outside the axis are moved to its edge."""
+    length, step = x.shape[x.axis(axis)], tamed(step)
+    x.tracer.require(1 - sym.equal(step, 0), "the step of a slice cannot be 0")
+    start, end = _from_front(start, length), _from_front(end, length)
+    forward = sym.at_least(step, 1)
+    first, last = sym.maximum(start, 0), length - 1
+    span = sym.select(
+        forward,
+        sym.minimum(end, length) - first,
+        sym.minimum(first, last) - sym.maximum(end, -1),
+    )
+    size = sym.ceildiv(sym.maximum(span, 0), sym.maximum(step, -step, 1))
+    first = sym.minimum(first, sym.select(forward, length, sym.maximum(last, 0)))
+    return narrow(x, axis, checked_size(x.tracer, first), checked_size(x.tracer, size), step)
+
+
+def _from_front(index: Dim, length: Dim) -> Dim:
+    if isinstance(index, int) and abs(index) > MAX_SIZE:
+        return length if index > 0 else -1
+    index = tamed(index)
+    return index + length * sym.at_least(-1, index)
+
+
+def split(x: Tensor, axis: int, sizes: Sequence[Dim]) -> list[Tensor]:
+    sizes = [checked_size(x.tracer, size) for size in sizes]
+    message = "an axis of size {0} cannot be split into parts that add up to {1}"
+    x.tracer.require_equal(x.shape[x.axis(axis)], sym.total(sizes), message)
+    parts, start = [], sym.total([])
+    for size in sizes:
+        parts.append(narrow(x, axis, start, size))
+        start += size
+    return parts
+
+
+def split_evenly(x: Tensor, axis: int, count: int) -> list[Tensor]:
+    length = x.shape[x.axis(axis)]
+    message = f"an axis of size {{0}} cannot be split into {count} equal parts"
+    x.tracer.require(sym.equal(sym.mod(length, count), 0), message, length)
+    return split(x, axis, [sym.floordiv(length, count)] * count)
+
+
+def pad(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], fill: Tensor) -> Tensor:
+    """Surrounds `x` with the scalar `fill`. A negative amount removes elements."""
+    tracer = x.tracer
+    before, after = [tamed(dim) for dim in before], [tamed(dim) for dim in after]
+    shape = [checked_size(tracer, sym.total(d)) for d in zip(before, x.shape, after, strict=True)]
+    added = [
+        tuple(checked_size(tracer, sym.maximum(amount, 0)) for amount in amounts)
+        for amounts in (before, after)
+    ]
+    if any(amount != 0 for amounts in added for amount in amounts):
+        number = scalar_of(fill.value)
+        if number is None:
+            inside = full(x.shape, constant(tracer, True, BOOL)).apply(Pad(added[0], added[1]))
+            x = where(inside, x.apply(Pad(added[0], added[1])), fill)
+        else:
+            x = x.apply(Pad(added[0], added[1], number))
+    for axis, (amount, size) in enumerate(zip(before, shape, strict=True)):
+        x = narrow(x, axis, checked_size(tracer, sym.maximum(-amount, 0)), size)
+    return x
+
+
+def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = x.axis(axis)
+    known = known_elements(indices) if indices.type.size == 1 else None
+    if known is None:
+        return x.apply(Gather(axis), indices)
+    # One known index is a view, which needs no kernel.
+    [index], length = known, x.shape[axis]
+    inside = sym.at_least(tamed(index), -length) * sym.at_least(length - 1, tamed(index))
+    x.tracer.require(inside, "index {0} is out of range for an axis of size {1}", index, length)
+    row = narrow(x, axis, _from_front(index, length), 1)
+    return view(row, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    axis = x.axis(axis)
+    if indices.rank != x.rank:
+        raise ShapeError(f"the indices {indices.type} differ in rank from {x.type}")
+    for other, (count, length) in enumerate(zip(indices.shape, x.shape, strict=True)):
+        if other != axis:
+            message = f"the indices have {{0}} on axis {other}, but the data only {{1}}"
+            x.tracer.require(sym.at_least(length, count), message, count, length)
+    return x.apply(GatherElements(axis), indices)
+
+
+def take_coordinates(x: Tensor, indices: Tensor, batch: int) -> Tensor:
+    """The last axis of `indices` holds coordinates in the axes of `x` after `batch` shared ones."""
+    if not 0 <= batch < min(x.rank, indices.rank):
+        raise ShapeError(f"{indices.type} cannot index {x.type} after {batch} batch axes")
+    if not isinstance(indices.shape[-1], int):
+        raise CompileError(
+            f"the last size of the indices {indices.type} decides the result's rank: "
+            "fix it with shapes="
+        )
+    indices = conform(indices, (*x.shape[:batch], *indices.shape[batch:]), "the index tensor")
+    return x.apply(GatherND(batch), indices)
+
+
+def triangle(x: Tensor, diagonal: Tensor | int, *, upper: bool) -> Tensor:
+    """The matrices in `x`, with zeros on one side of the `diagonal`, where 0 is the main one."""
+    offset = positions(x, -1) - positions(x, -2)
+    return where(offset >= diagonal if upper else offset <= diagonal, x, 0)

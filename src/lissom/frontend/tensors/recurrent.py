@@ -1,0 +1,142 @@
+"""Recurrent layers: a cell, run over the steps of `[steps, batch, features]`."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import I64, Fn
+from lissom.compiler.sym import Dim
+from lissom.frontend.tensors.arithmetic import where
+from lissom.frontend.tensors.control import scan
+from lissom.frontend.tensors.indexing import narrow, split_evenly
+from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.reductions import reduce
+from lissom.frontend.tensors.shaping import squeeze, unsqueeze
+from lissom.frontend.tensors.sizes import read_elements, size_scalar
+from lissom.frontend.tensors.tensor import Tensor
+
+Activation: TypeAlias = Callable[[Tensor], Tensor]
+
+
+class Cell(ABC):
+    """Its weights are `[hidden, gates * hidden]`. Its first state is its output."""
+
+    @abstractmethod
+    def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        """The next states, from the input's share of every gate with the biases added."""
+
+
+@dataclass(frozen=True)
+class SimpleCell(Cell):
+    weights: Tensor
+    activation: Activation
+
+    def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        return [self.activation(projected + matmul(states[0], self.weights))]
+
+
+@dataclass(frozen=True)
+class LstmCell(Cell):
+    """The gates are in the order input, output, forget, candidate."""
+
+    weights: Tensor
+    gate: Activation
+    candidate: Activation
+    output: Activation
+    peepholes: Sequence[Tensor] | None = None
+    """The weights by which the first three gates see the memory."""
+    coupled: bool = False
+    """Whether the forget gate is 1 less the input gate."""
+
+    def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        hidden, memory = states
+        sums = split_evenly(projected + matmul(hidden, self.weights), 1, 4)
+
+        def gate(number: int, seen: Tensor) -> Tensor:
+            if self.peepholes is None:
+                return self.gate(sums[number])
+            return self.gate(sums[number] + self.peepholes[number] * seen)
+
+        admit = gate(0, memory)
+        keep = 1 - admit if self.coupled else gate(2, memory)
+        memory = keep * memory + admit * self.candidate(sums[3])
+        return [gate(1, memory) * self.output(memory), memory]
+
+
+@dataclass(frozen=True)
+class GruCell(Cell):
+    """The gates are in the order update, reset, candidate. The reset precedes the product."""
+
+    gate_weights: Tensor
+    candidate_weights: Tensor
+    gate: Activation
+    candidate: Activation
+
+    def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        [hidden], inputs = states, split_evenly(projected, 1, 3)
+        recurrent = split_evenly(matmul(hidden, self.gate_weights), 1, 2)
+        update, reset = (self.gate(inputs[number] + recurrent[number]) for number in (0, 1))
+        new = self.candidate(inputs[2] + matmul(reset * hidden, self.candidate_weights))
+        return [(1 - update) * new + update * hidden]
+
+
+@dataclass(frozen=True)
+class LateResetGruCell(Cell):
+    """A `GruCell` whose reset follows the product and its bias, so that one product will do."""
+
+    weights: Tensor
+    candidate_bias: Tensor
+    gate: Activation
+    candidate: Activation
+
+    def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        [hidden], inputs = states, split_evenly(projected, 1, 3)
+        recurrent = split_evenly(matmul(hidden, self.weights), 1, 3)
+        update, reset = (self.gate(inputs[number] + recurrent[number]) for number in (0, 1))
+        new = self.candidate(inputs[2] + reset * (recurrent[2] + self.candidate_bias))
+        return [(1 - update) * new + update * hidden]
+
+
+def run_cell(
+    cell: Cell,
+    projected: Tensor,
+    initial: Sequence[Tensor],
+    *,
+    lengths: Tensor | None = None,
+    reverse: bool = False,
+) -> tuple[Tensor, list[Tensor]]:
+    """The output of every step, and the last states.
+
+    Beyond its entry in `lengths`, a sequence's states stand still and its outputs are 0.
+    """
+    tracer, steps = projected.tracer, projected.shape[0]
+    limits = None if lengths is None else unsqueeze(_checked_lengths(lengths, steps), [1])
+
+    def body(step: Dim, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        following = cell.step(squeeze(narrow(projected, 0, step, 1), [0]), states)
+        if limits is None:
+            return following, following[:1]
+        active = size_scalar(tracer, step) < limits
+        kept = [where(active, new, old) for new, old in zip(following, states, strict=True)]
+        return kept, [where(active, following[0], 0)]
+
+    last, [outputs] = scan(tracer, steps, initial, body, reverse=reverse)
+    return outputs, last
+
+
+def _checked_lengths(lengths: Tensor, steps: Dim) -> Tensor:
+    lengths = lengths.astype(I64)
+    for extreme in (Fn.MIN, Fn.MAX):
+        [length] = read_elements(reduce(extreme, lengths, [0]))
+        # An empty batch gives the most distant int64, which passes but must not be subtracted.
+        if extreme is Fn.MIN:
+            valid = sym.at_least(length, 0)
+        else:
+            valid = sym.at_least(steps, sym.maximum(length, 0))
+        message = "a sequence cannot have the length {0} in an input of {1} steps"
+        lengths.tracer.require(valid, message, length, steps)
+    return lengths

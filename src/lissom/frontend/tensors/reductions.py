@@ -1,0 +1,61 @@
+"""Functions that combine elements along axes, which stay in the result with size 1."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import BOOL, F64, Fn
+from lissom.compiler.ops import Reduce
+from lissom.frontend.tensors.arithmetic import equal, exp, is_nan, log, sqrt, where
+from lissom.frontend.tensors.creation import positions
+from lissom.frontend.tensors.shaping import distinct_axes
+from lissom.frontend.tensors.sizes import size_scalar
+from lissom.frontend.tensors.tensor import Tensor
+
+
+def reduce(fn: Fn, x: Tensor, axes: Sequence[int]) -> Tensor:
+    if not axes:
+        return x
+    if x.dtype == BOOL:
+        return reduce(fn, x.astype(np.dtype(np.uint8)), axes).astype(BOOL)
+    return x.apply(Reduce(fn, tuple(sorted(distinct_axes(axes, x.rank)))))
+
+
+def total(x: Tensor, axes: Sequence[int]) -> Tensor:
+    return reduce(Fn.ADD, x, axes)
+
+
+def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
+    count = size_scalar(x.tracer, sym.product(x.shape[x.axis(axis)] for axis in axes))
+    if x.dtype.kind == "f":
+        return total(x, axes) / count.astype(x.dtype)
+    # The mean fits the dtype even where the sum does not.
+    wide = np.dtype(f"{x.dtype.kind}8")
+    return (total(x.astype(wide), axes) / count.astype(wide)).astype(x.dtype)
+
+
+def euclidean_norm(x: Tensor, axes: Sequence[int]) -> Tensor:
+    real = x if x.dtype.kind == "f" else x.astype(F64)
+    return sqrt(total(real * real, axes)).astype(x.dtype)
+
+
+def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
+    peak = reduce(Fn.MAX_NUMBER, x, axes)
+    shift = where(abs(peak) < math.inf, peak, 0)
+    return log(total(exp(x - shift), axes)) + shift
+
+
+def position_of_extreme(fn: Fn, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
+    """Where along `axis` the MIN or MAX first, or `last`, occurs. NaN beats every number."""
+    length = x.shape[x.axis(axis)]
+    x.tracer.require(sym.at_least(length, 1), "an empty axis has no largest or smallest element")
+    found = equal(x, reduce(fn, x, [axis]))
+    if x.dtype.kind == "f":
+        found = found | is_nan(x)
+    if last:
+        return reduce(Fn.MAX, where(found, positions(x, axis), 0), [axis])
+    return reduce(Fn.MIN, where(found, positions(x, axis), sym.MAX_SIZE), [axis])

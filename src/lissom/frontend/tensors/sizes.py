@@ -1,0 +1,82 @@
+"""Between integer tensors and symbolic sizes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.graph.builder import constant_of
+from lissom.compiler.graph.types import concrete, is_concrete
+from lissom.compiler.loop.scalar import I64
+from lissom.compiler.ops import Concat, Sizes
+from lissom.compiler.passes.shape_arithmetic import sizes_of
+from lissom.compiler.sym import MAX_SIZE, Dim, Shape
+from lissom.errors import CompileError
+from lissom.frontend.tensors.tensor import Tensor, constant, emit
+from lissom.frontend.tensors.tracer import Tracer
+
+_MAX_READ = 1024
+
+
+def size_vector(tracer: Tracer, sizes: Sequence[Dim]) -> Tensor:
+    sizes = tuple(sizes)
+    if is_concrete(sizes):
+        return constant(tracer, concrete(sizes), I64)
+    return emit(tracer, Sizes(sizes, (len(sizes),)))
+
+
+def size_scalar(tracer: Tracer, size: Dim) -> Tensor:
+    if isinstance(size, int):
+        return constant(tracer, size, I64)
+    return emit(tracer, Sizes((size,), ()))
+
+
+def known_elements(x: Tensor) -> Shape | None:
+    """The elements of an integer tensor, if they depend on no tensor's data."""
+    if x.type.size == 0:
+        return ()
+    array = constant_of(x.value)
+    return sizes_of(x.value) if array is None else tuple(map(int, array.flat))
+
+
+def read_elements(x: Tensor) -> Shape:
+    """The elements of an integer tensor of fixed shape. Those from data may be any int64."""
+    if (known := known_elements(x)) is not None:
+        return known
+    count = x.type.size
+    if not isinstance(count, int) or count > _MAX_READ:
+        raise CompileError(f"sizes cannot come from {x.type}: it must be short and of fixed length")
+    if isinstance(x.value.op, Concat) and x.rank == 1:
+        # The pieces that are known stay known.
+        pieces = [Tensor(x.tracer, piece) for piece in x.value.inputs]
+        return tuple(element for piece in pieces for element in read_elements(piece))
+    return tuple(x.tracer.read(x.value, position) for position in range(count))
+
+
+def is_from_data(dim: Dim) -> bool:
+    """Whether `dim` involves an element that was read and has not been through `checked_size`."""
+    return any(symbol.low is None for symbol in sym.symbols(dim))
+
+
+def checked_size(tracer: Tracer, dim: Dim) -> Dim:
+    """`dim` as the size of an axis.
+
+    One that comes from data gets a symbol of its own, which has a size's bounds and keeps the
+    formula out of all later shapes.
+    """
+    tracer.require(sym.at_least(dim, 0), "an axis cannot have the size {0}", dim)
+    if isinstance(dim, int) or is_from_data(dim):
+        tracer.require(sym.at_least(MAX_SIZE, dim), "an axis of size {0} is too long", dim)
+    if is_from_data(dim):
+        return tracer.read(size_scalar(tracer, dim).value, 0, is_size=True)
+    return dim
+
+
+def tamed(dim: Dim) -> Dim:
+    """An offset along an axis, moved to just beyond any axis if it is farther out.
+
+    Exporters write INT64_MAX for "the end", on which arithmetic would overflow.
+    """
+    if isinstance(dim, int) or is_from_data(dim):
+        return sym.maximum(sym.minimum(dim, MAX_SIZE + 1), -MAX_SIZE - 1)
+    return dim

@@ -1,0 +1,93 @@
+"""The state of a function under construction: its current block, symbols and run-time checks."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from lissom.compiler import sym
+from lissom.compiler.graph.builder import Builder
+from lissom.compiler.graph.ir import Value
+from lissom.compiler.graph.structure import ReadSize
+from lissom.compiler.passes.fold import FOLD
+from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
+from lissom.compiler.sym import Dim, Symbol
+from lissom.errors import CompileError
+
+
+class ShapeError(CompileError):
+    """An operation that cannot succeed on inputs of these shapes."""
+
+
+def escape(text: str) -> str:
+    """`text` as a literal part of a message for `Tracer.require`."""
+    return text.replace("{", "{{").replace("}", "}}")
+
+
+@dataclass
+class _Facts:
+    """What the nodes so far have established, for the rest of their block."""
+
+    checked: set[Dim] = field(default_factory=set)
+    read: dict[tuple[Value, int, bool], Symbol] = field(default_factory=dict)
+
+
+class Tracer:
+    def __init__(self) -> None:
+        self.builder = Builder([*FOLD, *SHAPE_ARITHMETIC])
+        self._subject = ""
+        self._facts = _Facts()
+        self._numbers = itertools.count()
+
+    @contextlib.contextmanager
+    def on_behalf_of(self, origin: str, subject: str) -> Iterator[None]:
+        """Gives nodes this `origin`, and starts the messages of their checks with `subject`."""
+        outer = self.builder.origins, self._subject
+        self.builder.origins, self._subject = (origin,), f"{escape(subject)}: "
+        try:
+            yield
+        finally:
+            self.builder.origins, self._subject = outer
+
+    @contextlib.contextmanager
+    def inside(self, builder: Builder) -> Iterator[None]:
+        """Sends nodes to `builder`, which builds a block within the current one."""
+        outer = self.builder, self._facts
+        self.builder = builder
+        self._facts = _Facts(set(self._facts.checked), dict(self._facts.read))
+        try:
+            yield
+        finally:
+            self.builder, self._facts = outer
+
+    def fresh_name(self) -> str:
+        """A name for a symbol that the user has not named."""
+        return f"?{next(self._numbers)}"
+
+    def require(self, condition: Dim, message: str, *values: Dim) -> None:
+        """Checks `condition` as early as possible. `{0}`, `{1}`... in `message` are `values`."""
+        if condition == 0:
+            raise ShapeError(message.format(*values))
+        if condition not in self._facts.checked:
+            self._facts.checked.add(condition)
+            self.builder.require(condition, self._subject + message, *values)
+
+    def require_equal(self, a: Dim, b: Dim, message: str) -> Dim:
+        """The simpler of two sizes that must be equal, which are `{0}` and `{1}` in `message`."""
+        self.require(sym.equal(a, b), message, a, b)
+        return min(a, b, key=_complexity)
+
+    def read(self, source: Value, position: int, *, is_size: bool = False) -> Symbol:
+        """An element of `source`. With `is_size`, the caller has checked that it is a valid one."""
+        key = (source, position, is_size)
+        if key not in self._facts.read:
+            name = self.fresh_name()
+            self._facts.read[key] = Symbol(name) if is_size else Symbol(name, None, None)
+            self.builder.emit_node(ReadSize(self._facts.read[key], position), [source])
+        return self._facts.read[key]
+
+
+def _complexity(dim: Dim) -> tuple[bool, bool, bool]:
+    return not isinstance(dim, int), not isinstance(dim, Symbol), "?" in str(dim)
