@@ -29,7 +29,9 @@ format: $(VENV)/installed-lint
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/demo.py $(ARGS)
 
+# Start-up is raced too, and pip has compiled the peers' Python sources.
 bench: $(VENV)/installed-bench
+	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.run $(ARGS)
 
 $(BIN)/python:
