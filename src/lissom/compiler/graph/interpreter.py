@@ -9,7 +9,7 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.op import TensorOp, map_dims
+from lissom.compiler.graph.op import PureOp, map_dims
 from lissom.compiler.graph.structure import Call, Constant, Fused, If, ReadSize, Require, Scan
 from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.sym import Symbol
@@ -25,7 +25,7 @@ def interpret(module: Module, arguments: Sequence[Array], function: str = "main"
     return frame.run(body, arguments)
 
 
-def evaluate(op: TensorOp, arrays: Sequence[Array]) -> Array:
+def evaluate(op: PureOp, arrays: Sequence[Array]) -> Array:
     """`op` by its NumPy reference. Overflow and NaN are results here, not warnings."""
     with np.errstate(all="ignore"):
         return np.asarray(op.evaluate(*arrays))
@@ -64,7 +64,7 @@ class _Frame:
 
     def _node(self, node: Node, inputs: list[Array]) -> list[Array]:
         match op := node.op:
-            case TensorOp():
+            case PureOp():
                 return [evaluate(self._known(op), inputs)]
             case Constant():
                 return [op.data.read()]

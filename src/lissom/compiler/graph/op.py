@@ -48,7 +48,9 @@ class Access(enum.Enum):
     POINTWISE = enum.auto()
     """An element depends on the inputs' elements at the same index."""
     INDEXED = enum.auto()
-    """An element depends on a few elements anywhere in the inputs."""
+    """An element is a constant or an element of the input, none of which is read twice."""
+    GATHER = enum.auto()
+    """An element is the element of the first input that the second one points to."""
     PIECEWISE = enum.auto()
     """Each input fills a part of the result."""
     REDUCTION = enum.auto()
@@ -60,10 +62,8 @@ class Access(enum.Enum):
 
 
 @dataclass(frozen=True)
-class TensorOp(Op):
-    """A pure function from tensors to one tensor, which kernels can compute."""
-
-    access: ClassVar[Access]
+class PureOp(Op):
+    """A function from tensors to one tensor."""
 
     def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
         return (self.infer(*inputs),)
@@ -80,6 +80,13 @@ class TensorOp(Op):
     @abstractmethod
     def evaluate(self, *inputs: Any, **_: Any) -> Array:
         """The NumPy reference, from arrays. The attributes hold no symbols by then."""
+
+
+@dataclass(frozen=True)
+class TensorOp(PureOp):
+    """A `PureOp` that kernels can compute. Passes replace the others."""
+
+    access: ClassVar[Access]
 
     @abstractmethod
     def define(self, kernel: StageBuilder, *inputs: Any, **_: Any) -> Element:

@@ -302,6 +302,8 @@ def map_dims(root: Scalar, change: Callable[[Dim], Dim]) -> Scalar:
 
 
 def _with_children(node: Scalar, new: list[Scalar]) -> Scalar:
+    if all(a is b for a, b in zip(children(node), new, strict=True)):
+        return node
     match node:
         case Call():
             return Call(node.dtype, node.fn, tuple(new))
@@ -313,4 +315,4 @@ def _with_children(node: Scalar, new: list[Scalar]) -> Scalar:
             return Check(node.dtype, new[0], new[1], node.message, tuple(new[2:]))
         case Across():
             return dataclasses.replace(node, body=new[0])
-    return node
+    raise AssertionError(node)

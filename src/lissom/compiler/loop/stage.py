@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import I64, Bind, Buffer, Check, DType, Fn, Scalar, load
+from lissom.compiler.loop.scalar import I64, Bind, Buffer, Check, DType, Fn, Load, Scalar, load
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 PANEL = 16
@@ -61,8 +61,6 @@ class Operand:
     dtype: DType
     shape: Shape
     element: Element
-    stored: bool = False
-    """Whether an element is one load, which is cheap to repeat."""
 
     def __getitem__(self, index: Shape) -> Scalar:
         return self.element(index)
@@ -98,9 +96,17 @@ class StageBuilder:
         point = (_symbols(axes), _symbols(reduced))
         return self._temporary(name, axes, term(*point), reducer, reduced, condition(*point))
 
-    def materialize(self, name: str, operand: Operand) -> Operand:
-        """`operand`, computed once if reading it takes more than a load."""
-        return operand if operand.stored else self.compute(name, operand.shape, operand.element)
+    def materialize(self, name: str, operand: Operand, dense_axes: int = 1) -> Operand:
+        """`operand`, computed once unless it is in memory with its last `dense_axes` contiguous."""
+        index = _symbols(_axes("i", operand.shape))
+        element = operand[index]
+        if isinstance(element, Load):
+            inner = index[-dense_axes:]
+            address = sym.flatten(element.index, element.buffer.shape)
+            start = address - sym.flatten(inner, operand.shape[-dense_axes:])
+            if sym.symbols(start).isdisjoint(inner):
+                return operand
+        return self.compute(name, operand.shape, operand.element)
 
     def lookup(self, position: Check, extent: Dim, body: Callable[[Dim], Scalar]) -> Scalar:
         """`body` of an index that comes from data, and is checked to lie in `range(extent)`."""
@@ -132,7 +138,7 @@ class StageBuilder:
         self.stages.append(
             Stage(name, buffer, axes, _symbols(axes), value, reducer, reduced, condition)
         )
-        return Operand(buffer.dtype, buffer.shape, lambda index: load(buffer, index), stored=True)
+        return Operand(buffer.dtype, buffer.shape, lambda index: load(buffer, index))
 
     def _unique(self, name: str) -> str:
         taken = any(stage.name == name for stage in self.stages)

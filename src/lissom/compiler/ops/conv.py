@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.graph.op import Access, PureOp, TensorOp
 from lissom.compiler.graph.types import Array, TensorType, concrete, is_concrete
 from lissom.compiler.loop.scalar import Fn, Scalar
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
@@ -18,12 +18,11 @@ from lissom.compiler.sym import Shape
 
 
 @dataclass(frozen=True)
-class Conv(TensorOp):
+class Conv(PureOp):
     """The weights, of fixed shape, are `[*taps, input channels of a group, output channels]`."""
 
     window: Window
     groups: int = 1
-    access = Access.CONTRACTION
 
     def infer(self, x: TensorType, weights: TensorType) -> TensorType:
         self.expect(is_concrete(weights.shape), f"the weights' shape must be fixed, not {weights}")
@@ -47,9 +46,6 @@ class Conv(TensorOp):
             rows = view.reshape(math.prod(shape), self.groups, inputs).swapaxes(0, 1)
             result += rows @ weights[tap].reshape(inputs, self.groups, -1).swapaxes(0, 1)
         return result.swapaxes(0, 1).reshape(*shape, outputs)
-
-    def define(self, kernel: StageBuilder, x: Operand, weights: Operand) -> Element:
-        raise AssertionError("packing replaces every Conv")
 
 
 @dataclass(frozen=True)
@@ -84,7 +80,7 @@ class PackedConv(TensorOp):
         channels = sym.floordiv(x.shape[-1], groups)
         if padding.padded(x.shape) != x.shape:
             x = Operand(x.dtype, padding.padded(x.shape), padding.define(kernel, x))
-        image = kernel.materialize("image", x)
+        image = kernel.materialize("image", x, dense_axes=2)
         taps_and_channels = (*window.taps, channels)
         # Where the last axis's taps are neighbours in memory, one long loop covers them all.
         adjacent = groups == 1 and window.dilations[-1] == 1

@@ -19,7 +19,7 @@ _OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
 
 @dataclass(frozen=True)
 class _Indexing(TensorOp):
-    access = Access.INDEXED
+    access = Access.GATHER
 
     def may_fail(self, *inputs: TensorType) -> bool:
         return True

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.graph.op import Access, PureOp, TensorOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
 from lissom.compiler.loop.scalar import BOOL, Fn, Scalar, guard, literal
 from lissom.compiler.loop.stage import PANEL, Element, Operand, StageBuilder
@@ -16,10 +16,8 @@ from lissom.compiler.sym import Dim, Shape
 
 
 @dataclass(frozen=True)
-class MatMul(TensorOp):
+class MatMul(PureOp):
     """`[*batch, m, k]` by `[*batch, k, n]`, of equal rank. A batch size of 1 broadcasts."""
-
-    access = Access.CONTRACTION
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         pairs = list(zip(a.shape[:-2], b.shape[:-2], strict=False))
@@ -35,11 +33,6 @@ class MatMul(TensorOp):
 
     def evaluate(self, a: Array, b: Array) -> Array:
         return a @ b
-
-    def define(self, kernel: StageBuilder, a: Operand, b: Operand) -> Element:
-        shape = PackPanels().infer(TensorType(b.dtype, b.shape)).shape
-        panels = Operand(b.dtype, shape, PackPanels().define(kernel, b))
-        return PackedMatMul(b.shape[-1]).define(kernel, a, panels)
 
 
 @dataclass(frozen=True)
@@ -84,7 +77,7 @@ def contract(
 
     `rows` is `[*batch, m]`. Whole panels are defined, so a schedule may compute whole vectors.
     """
-    panels = kernel.materialize("panels", panels)
+    panels = kernel.materialize("panels", panels, dense_axes=2)
 
     def term(index: Shape, offsets: Shape) -> Scalar:
         *batch, _, column = index

@@ -60,6 +60,11 @@ class Transpose(Rearrangement):
     def permute(self, items: Shape) -> Shape:
         return tuple(items[axis] for axis in self.axes)
 
+    def keeps_order(self, shape: Shape) -> bool:
+        """Whether it only moves axes of size 1, which leaves the elements in their order."""
+        moved = [axis for axis in self.axes if shape[axis] != 1]
+        return moved == sorted(moved)
+
     def infer(self, x: TensorType) -> TensorType:
         self.expect(
             sorted(self.axes) == list(range(x.rank)),

@@ -7,7 +7,7 @@ import numpy as np
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.interpreter import evaluate
 from lissom.compiler.graph.ir import Value
-from lissom.compiler.graph.op import TensorOp, symbols_in
+from lissom.compiler.graph.op import PureOp, symbols_in
 from lissom.compiler.graph.structure import SMALL_BYTES, Constant, Data
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.stage import PANEL
@@ -17,7 +17,7 @@ from lissom.errors import ExecutionError
 _MAX_DEFERRED_DEPTH = 8
 
 
-def _fold(builder: Builder, op: TensorOp, *inputs: Value) -> Value | None:
+def _fold(builder: Builder, op: PureOp, *inputs: Value) -> Value | None:
     sources = [value.op.data for value in inputs if isinstance(value.op, Constant)]
     if len(sources) != len(inputs) or symbols_in(op):
         return None
@@ -39,4 +39,4 @@ def _fold(builder: Builder, op: TensorOp, *inputs: Value) -> Value | None:
     return builder.emit(Constant(result))
 
 
-FOLD: tuple[Rule, ...] = ((TensorOp, _fold),)
+FOLD: tuple[Rule, ...] = ((PureOp, _fold),)

@@ -70,8 +70,9 @@ def _divide_remainder(dividend: Dim, divisor: Dim) -> Dim:
             if scale == 1 and proves_nonnegative(inner_divisor):
                 return floordiv(inner_dividend + rest * inner_divisor, inner_divisor * divisor)
     result = Apply(Operator.FLOORDIV, (dividend, divisor))
-    low, high = result.bounds
-    return int(low) if low == high else result
+    high = result.bounds[1]
+    always_highest = isinstance(high, int) and proves_nonnegative(dividend - high * divisor)
+    return int(high) if always_highest else result
 
 
 def _within(dim: Dim, limit: Dim) -> bool:

@@ -1,0 +1,1 @@
+"""From loop nests to linked machine code. The only user of LLVM."""

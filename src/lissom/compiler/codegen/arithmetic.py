@@ -1,0 +1,111 @@
+"""The LLVM instructions for each scalar function that is not in `math`."""
+
+from __future__ import annotations
+
+import math
+
+from lissom.compiler.codegen.writer import Register, Writer, constant, type_suffix, type_text
+from lissom.compiler.loop.scalar import BOOL, DType, Fn
+
+# For floats, signed integers and unsigned integers.
+_OPCODES = {
+    Fn.ADD: ("fadd", "add", "add"),
+    Fn.SUB: ("fsub", "sub", "sub"),
+    Fn.MUL: ("fmul", "mul", "mul"),
+    Fn.EQUAL: ("fcmp oeq", "icmp eq", "icmp eq"),
+    Fn.LESS: ("fcmp olt", "icmp slt", "icmp ult"),
+    Fn.LESS_EQUAL: ("fcmp ole", "icmp sle", "icmp ule"),
+    Fn.AND: ("", "and", "and"),
+    Fn.OR: ("", "or", "or"),
+    Fn.XOR: ("", "xor", "xor"),
+    Fn.SHIFT_LEFT: ("", "shl", "shl"),
+    Fn.SHIFT_RIGHT: ("", "ashr", "lshr"),
+}
+_FLOAT_INTRINSICS = {
+    Fn.MULADD: "fmuladd",
+    Fn.ABS: "fabs",
+    Fn.SQRT: "sqrt",
+    Fn.FLOOR: "floor",
+    Fn.CEIL: "ceil",
+    Fn.ROUND: "roundeven",
+}
+
+
+def apply(writer: Writer, fn: Fn, dtype: DType, *args: Register) -> Register:
+    """`fn` of `args`, giving a `dtype`."""
+    a, kind = args[0], args[-1].dtype.kind
+    if fn in _OPCODES:
+        return writer.binary(_OPCODES[fn]["fi".index(kind) if kind in "fi" else 2], *args)
+    if fn in _FLOAT_INTRINSICS and kind == "f":
+        return writer.function(_FLOAT_INTRINSICS[fn], *args)
+    match fn:
+        case Fn.SELECT:
+            return writer.select(*args)
+        case Fn.CAST:
+            return _cast(writer, a, dtype)
+        case Fn.BITCAST:
+            return writer.convert("bitcast", a, dtype)
+        case Fn.NOT:
+            return writer.binary("xor", a, constant(-1, dtype))
+        case Fn.NEG if kind == "f":
+            return Register(writer.name(f"fneg {a}"), dtype, a.width)
+        case Fn.NEG:
+            return writer.binary("sub", constant(0, dtype), a)
+        case Fn.ABS:
+            return a if kind == "u" else writer.function("smax", a, apply(writer, Fn.NEG, dtype, a))
+        case Fn.MULADD:
+            return writer.binary("add", writer.binary("mul", a, args[1]), args[2])
+        case Fn.DIV | Fn.REM:
+            return writer.binary("fdiv", *args) if kind == "f" else _divide(writer, fn, *args)
+        case Fn.MIN | Fn.MAX | Fn.MAX_NUMBER:
+            return _extreme(writer, fn, *args)
+    raise AssertionError(fn)
+
+
+def _divide(writer: Writer, fn: Fn, a: Register, b: Register) -> Register:
+    """Never traps: not in a lane that is masked off, nor for the least integer over -1."""
+    dtype, operation = a.dtype, "div" if fn is Fn.DIV else "rem"
+    b = writer.select(writer.binary("icmp eq", b, constant(0, dtype)), constant(1, dtype), b)
+    if dtype.kind == "u":
+        return writer.binary(f"u{operation}", a, b)
+    negates = writer.binary("icmp eq", b, constant(-1, dtype))
+    a = writer.select(negates, apply(writer, Fn.NEG, dtype, a), a)
+    return writer.binary(f"s{operation}", a, writer.select(negates, constant(1, dtype), b))
+
+
+def _extreme(writer: Writer, fn: Fn, a: Register, b: Register) -> Register:
+    if a.dtype.kind != "f":
+        sign = "s" if a.dtype.kind == "i" else "u"
+        return writer.function(sign + ("min" if fn is Fn.MIN else "max"), a, b)
+    if fn is not Fn.MAX_NUMBER and _is_number(a):
+        a, b = b, a
+    # Alone, this comparison and choice are one instruction, which gives `a` if either is NaN.
+    wins = writer.binary("fcmp olt" if fn is Fn.MIN else "fcmp ogt", b, a)
+    result = writer.select(wins, b, a)
+    if fn is Fn.MAX_NUMBER or _is_number(b):
+        return result
+    return writer.select(writer.binary("fcmp uno", b, b), b, result)
+
+
+def _is_number(value: Register) -> bool:
+    return value.literal is not None and not math.isnan(value.literal)
+
+
+def _cast(writer: Writer, value: Register, dtype: DType) -> Register:
+    source, zero = value.dtype, constant(0, value.dtype)
+    if dtype == BOOL:
+        return writer.binary("fcmp une" if source.kind == "f" else "icmp ne", value, zero)
+    wider = source == BOOL or dtype.itemsize > source.itemsize
+    if source.kind == "f" and dtype.kind == "f":
+        return writer.convert("fpext" if wider else "fptrunc", value, dtype)
+    if dtype.kind == "f":
+        return writer.convert("sitofp" if source.kind == "i" else "uitofp", value, dtype)
+    if source.kind == "f":
+        types = f"{type_suffix(dtype, value.width)}.{type_suffix(source, value.width)}"
+        name = f"fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{types}"
+        return Register(
+            writer.intrinsic(type_text(dtype, value.width), name, value), dtype, value.width
+        )
+    if wider:
+        return writer.convert("sext" if source.kind == "i" else "zext", value, dtype)
+    return writer.convert("trunc" if dtype.itemsize < source.itemsize else "bitcast", value, dtype)

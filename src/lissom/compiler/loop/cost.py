@@ -1,0 +1,62 @@
+"""Rough amounts of work, for deciding whether threads pay and for reporting."""
+
+from __future__ import annotations
+
+from lissom.compiler import sym
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.scalar import Fn, Scalar
+from lissom.compiler.loop.schedule import Kind, Nest, Schedule
+from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.sym import Dim
+
+_INSTRUCTIONS = {
+    Fn.DIV: 8,
+    Fn.SQRT: 8,
+    Fn.EXP: 14,
+    Fn.TANH: 20,
+    Fn.SIGMOID: 20,
+    Fn.ERF: 20,
+    Fn.LOG: 25,
+    Fn.SIN: 40,
+    Fn.COS: 40,
+    Fn.POW: 100,
+}
+_INSTRUCTIONS_PER_CYCLE = 3
+
+
+def instructions(value: Scalar) -> int:
+    """About how many instructions one element, or one vector of them, takes."""
+    return sum(
+        _INSTRUCTIONS.get(node.fn, 1) if isinstance(node, scalar.Call) else 1
+        for node in scalar.walk(value)
+        if not isinstance(node, scalar.Literal)
+    )
+
+
+def points(stage: Stage) -> Dim:
+    return sym.product(axis.extent for axis in (*stage.axes, *stage.reduced))
+
+
+def operations(definition: Definition) -> Dim:
+    """Arithmetic operations, with a multiply-add as two and any other function as one."""
+    return sym.total(
+        points(stage)
+        * (sum(isinstance(x, scalar.Call) for x in scalar.walk(stage.value)) + bool(stage.reduced))
+        for stage in definition.stages
+    )
+
+
+def cycles(schedule: Schedule, root: Nest) -> Dim:
+    """One core's time for `root` and the stages computed inside it."""
+    name = root.stage.name
+    inside = [
+        nest
+        for nest in schedule.nests.values()
+        if root.loops and schedule.runs_inside(nest.stage.name, name, root.loops[0])
+    ]
+    result: Dim = 0
+    for nest in (root, *inside):
+        lanes = max([1, *(int(nest.limit(x)) for x in nest.loops if nest.kind(x) is Kind.VECTOR)])
+        work = points(nest.stage) * (instructions(nest.stage.value) + 1)
+        result += sym.floordiv(work, lanes * _INSTRUCTIONS_PER_CYCLE)
+    return result

@@ -1,0 +1,147 @@
+"""Which part of a stage is being computed, and which part of its producers that takes."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeAlias
+
+from lissom.compiler import sym
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.schedule import Nest, Schedule
+from lissom.compiler.loop.stage import Stage
+from lissom.compiler.sym import Dim, Symbol
+
+
+class Span(NamedTuple):
+    start: Dim
+    extent: Dim
+
+
+Region: TypeAlias = Mapping[str, Span]
+"""A span for each axis of a stage, reduced ones included."""
+
+
+def whole(stage: Stage) -> Region:
+    return {axis.name: Span(0, axis.extent) for axis in (*stage.axes, *stage.reduced)}
+
+
+@dataclass(frozen=True)
+class Cursor:
+    """A place in a stage's loop nest: the loops entered so far, and the extents branched on."""
+
+    nest: Nest
+    region: Region
+    host: Cursor | None = None
+    entered: Mapping[str, Dim] = field(default_factory=dict)
+    known: Mapping[str, Dim] = field(default_factory=dict)
+
+    def enter(self, loop: str, value: Dim) -> Cursor:
+        return dataclasses.replace(self, entered={**self.entered, loop: value})
+
+    def assume(self, loop: str, extent: Dim) -> Cursor:
+        return dataclasses.replace(self, known={**self.known, loop: extent})
+
+    def is_inside(self, loop: str) -> bool:
+        return all(leaf in self.entered for leaf in self.nest.leaves(loop))
+
+    def knows_extent(self, loop: str) -> bool:
+        split = self.nest.made_by(loop)
+        return split is None or (
+            self.knows_extent(split.loop) and (loop == split.outer or self.is_inside(split.outer))
+        )
+
+    def extent(self, loop: str) -> Dim:
+        if loop in self.known:
+            return self.known[loop]
+        split = self.nest.made_by(loop)
+        if split is None:
+            return self.region[loop].extent
+        undivided = self.extent(split.loop)
+        if loop == split.outer:
+            return sym.ceildiv(undivided, split.factor)
+        if isinstance(split.factor, int) and sym.mod(undivided, split.factor) == 0:
+            return split.factor
+        return sym.minimum(split.factor, undivided - self._span(split.outer).start * split.factor)
+
+    def _span(self, loop: str) -> Span:
+        split = self.nest.split_of(loop)
+        if split is None:
+            inside = loop in self.entered
+            return Span(self.entered[loop], 1) if inside else Span(0, self.extent(loop))
+        outer = self._span(split.outer)
+        start = outer.start * split.factor
+        if self.is_inside(split.outer):
+            inner = self._span(split.inner)
+            return Span(start + inner.start, inner.extent)
+        if not any(leaf in self.entered for leaf in self.nest.leaves(loop)):
+            return Span(0, self.extent(loop))
+        return Span(start, sym.minimum(outer.extent * split.factor, self.extent(loop) - start))
+
+    def remaining(self) -> Region:
+        """What the loops not yet entered will cover."""
+        spans = {name: self._span(name) for name in self.region}
+        return {
+            name: Span(self.region[name].start + s.start, s.extent) for name, s in spans.items()
+        }
+
+    def point(self) -> dict[Symbol, Dim]:
+        """The value of each axis, with the loops not yet entered at their first iteration."""
+        stage, spans = self.nest.stage, self.remaining()
+        return {axis.symbol: spans[axis.name].start for axis in (*stage.axes, *stage.reduced)}
+
+
+def required_regions(schedule: Schedule, cursor: Cursor, loop: str) -> dict[Stage, Region]:
+    """What the current iteration of `loop` needs of each stage that is computed inside it."""
+    host = cursor.nest.stage
+    regions = {host: cursor.remaining()}
+    for stage in reversed(schedule.definition.stages):
+        if schedule.runs_inside(stage.name, host.name, loop):
+            reads = [
+                _read_spans(consumer, regions[consumer], load)
+                for consumer in schedule.consumers(stage)
+                for load in scalar.loads(consumer.value)
+                if load.buffer is stage.buffer
+            ]
+            region = dict(whole(stage))
+            for axis, spans in zip(stage.axes, zip(*reads, strict=True), strict=True):
+                multiple = schedule.nests[stage.name].alignments.get(axis.name, 1)
+                region[axis.name] = _aligned(_union(set(spans)), multiple)
+            regions[stage] = region
+    return regions
+
+
+def _read_spans(consumer: Stage, region: Region, load: scalar.Load) -> list[Span]:
+    point: dict[Symbol, Dim] = {}
+    offsets = set()
+    for axis in (*consumer.axes, *consumer.reduced):
+        start, extent = region[axis.name]
+        offset = sym.index_symbol(f"offset_{axis.name}", extent)
+        offsets.add(offset)
+        point[axis.symbol] = start if extent == 1 else start + offset
+    nodes = list(scalar.walk(consumer.value))
+    from_data = {node.symbol for node in nodes if isinstance(node, scalar.Bind)}
+    # Extremes are reached at corners of the region, so an unconditional load keeps them in range.
+    conditional = consumer.condition != 1 or any(isinstance(node, scalar.Guard) for node in nodes)
+    spans = []
+    for index, size in zip(load.index, load.buffer.shape, strict=True):
+        ends = sym.extremes(sym.substitute(index, point), offsets)
+        if ends is None or not from_data.isdisjoint(sym.symbols(index)):
+            ends = (0, size - 1)
+        elif conditional:
+            ends = (sym.maximum(ends[0], 0), sym.minimum(ends[1], size - 1))
+        spans.append(Span(ends[0], ends[1] - ends[0] + 1))
+    return spans
+
+
+def _union(spans: set[Span]) -> Span:
+    if len(spans) == 1:
+        return spans.pop()
+    start = sym.minimum(*(span.start for span in spans))
+    return Span(start, sym.maximum(*(span.start + span.extent - start for span in spans)))
+
+
+def _aligned(span: Span, multiple: int) -> Span:
+    slack = sym.mod(span.start, multiple)
+    return Span(span.start - slack, sym.round_up(span.extent + slack, multiple))

@@ -1,0 +1,323 @@
+"""Schedule primitives. A schedule is a trace of them, which can be stored and replayed.
+
+Each stage starts as a plain nest of serial loops, named after its axes, with the reduced axes
+innermost, and computed whole before the next stage. A primitive changes how, never what: it
+raises `ScheduleError` where it could change a result by more than the order of a reduction.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import loads
+from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.sym import Dim
+from lissom.errors import CompileError
+
+MAX_UNROLL = 64
+
+
+class ScheduleError(CompileError):
+    """A primitive does not apply to the loops as they stand."""
+
+
+class Kind(enum.Enum):
+    SERIAL = "range"
+    PARALLEL = "parallel"
+    UNROLLED = "unrolled"
+    INTERLEAVED = "interleaved"
+    VECTOR = "vector"
+
+
+@dataclass(frozen=True)
+class Nest:
+    """One stage's loops, outermost first, and what the primitives have said about them."""
+
+    stage: Stage
+    loops: tuple[str, ...]
+    splits: tuple[Split, ...] = ()
+    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    specialized: tuple[Specialize, ...] = ()
+    alignments: Mapping[str, int] = field(default_factory=dict)
+    site: ComputeAt | None = None
+    prefetch: Prefetch | None = None
+
+    def kind(self, loop: str) -> Kind:
+        return self.kinds.get(loop, Kind.SERIAL)
+
+    def made_by(self, loop: str) -> Split | None:
+        return next((s for s in self.splits if loop in (s.outer, s.inner)), None)
+
+    def split_of(self, loop: str) -> Split | None:
+        return next((s for s in self.splits if s.loop == loop), None)
+
+    def leaves(self, loop: str) -> list[str]:
+        split = self.split_of(loop)
+        return [loop] if split is None else self.leaves(split.outer) + self.leaves(split.inner)
+
+    def reduces(self, loop: str) -> bool:
+        return any(loop in self.leaves(axis.name) for axis in self.stage.reduced)
+
+    def limit(self, loop: str) -> float:
+        """The most iterations that `loop` can have."""
+        split = self.made_by(loop)
+        if split is None:
+            axes = (*self.stage.axes, *self.stage.reduced)
+            return next(sym.bounds(axis.extent)[1] for axis in axes if axis.name == loop)
+        smallest, largest = sym.bounds(split.factor)
+        return largest if loop == split.inner else -(-self.limit(split.loop) // smallest)
+
+
+@dataclass(frozen=True)
+class Schedule:
+    definition: Definition
+    nests: Mapping[str, Nest]
+    trace: tuple[Primitive, ...] = ()
+
+    @classmethod
+    def plain(cls, definition: Definition) -> Schedule:
+        nests = {
+            stage.name: Nest(stage, tuple(axis.name for axis in (*stage.axes, *stage.reduced)))
+            for stage in definition.stages
+        }
+        return cls(definition, nests)
+
+    def apply(self, steps: Iterable[Primitive]) -> Schedule:
+        result = self
+        for step in steps:
+            step.check(step.stage in result.nests, "no such stage")
+            nest = step.change(result.nests[step.stage], result)
+            nests = {**result.nests, step.stage: nest}
+            result = Schedule(self.definition, nests, (*result.trace, step))
+        return result
+
+    def consumers(self, stage: Stage) -> list[Stage]:
+        return [
+            other
+            for other in self.definition.stages
+            if any(load.buffer is stage.buffer for load in loads(other.value))
+        ]
+
+    def runs_inside(self, stage: str, host: str, loop: str) -> bool:
+        """Whether `stage` is computed within `host`'s `loop`."""
+        site = self.nests[stage].site
+        if site is None:
+            return False
+        if site.host != host:
+            return self.runs_inside(site.host, host, loop)
+        loops = self.nests[host].loops
+        return loops.index(site.loop) >= loops.index(loop)
+
+
+@dataclass(frozen=True)
+class Primitive(ABC):
+    stage: str
+
+    @abstractmethod
+    def change(self, nest: Nest, schedule: Schedule) -> Nest: ...
+
+    def check(self, holds: bool, problem: str) -> None:
+        if not holds:
+            raise ScheduleError(f"{self}: {problem}")
+
+    def check_loops_are_free(self, nest: Nest, schedule: Schedule) -> None:
+        hosts = (other.site.host for other in schedule.nests.values() if other.site)
+        self.check(not nest.kinds and self.stage not in hosts, "the loops are already in use")
+
+    def mark(self, nest: Nest, kind: Kind, *loops: str) -> Nest:
+        self.check(all(loop in nest.loops for loop in loops), "no such loop")
+        self.check(all(nest.kind(loop) is Kind.SERIAL for loop in loops), "not a serial loop")
+        return dataclasses.replace(nest, kinds={**nest.kinds, **dict.fromkeys(loops, kind)})
+
+
+@dataclass(frozen=True)
+class Split(Primitive):
+    """`for loop in range(n)` becomes
+
+    for outer in range(ceil(n / factor)):
+        for inner in range(min(factor, n - outer * factor)): loop = outer * factor + inner
+    """
+
+    loop: str
+    outer: str
+    inner: str
+    factor: Dim
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        self.check_loops_are_free(nest, schedule)
+        self.check(self.loop in nest.loops, "no such loop")
+        self.check(sym.bounds(self.factor)[0] >= 1, "the factor must be positive")
+        names = [*nest.loops, *(split.loop for split in nest.splits), self.outer, self.inner]
+        self.check(len(set(names)) == len(names), "the new loops need new names")
+        at = nest.loops.index(self.loop)
+        loops = (*nest.loops[:at], self.outer, self.inner, *nest.loops[at + 1 :])
+        return dataclasses.replace(nest, loops=loops, splits=(*nest.splits, self))
+
+
+@dataclass(frozen=True)
+class Reorder(Primitive):
+    """Puts `loops` innermost, in that order. The parts of a split loop keep their own order."""
+
+    loops: tuple[str, ...]
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        self.check_loops_are_free(nest, schedule)
+        order = (*(loop for loop in nest.loops if loop not in self.loops), *self.loops)
+        self.check(sorted(order) == sorted(nest.loops), "no such loops")
+        for split in nest.splits:
+            places = [order.index(leaf) for leaf in nest.leaves(split.loop)]
+            self.check(places == sorted(places), f"{split.inner} must stay inside {split.outer}")
+        return dataclasses.replace(nest, loops=order)
+
+
+@dataclass(frozen=True)
+class Parallelize(Primitive):
+    """Makes each iteration of the outermost `loops`, taken together, a task for the threads."""
+
+    loops: tuple[str, ...]
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        self.check(nest.site is None, "the stage runs inside another")
+        self.check(nest.loops[: len(self.loops)] == self.loops, "not the outermost loops")
+        self.check(not any(map(nest.reduces, self.loops)), "tasks cannot share a reduction")
+        for split in nest.splits:
+            inner_is_parallel = any(leaf in self.loops for leaf in nest.leaves(split.inner))
+            self.check(not inner_is_parallel, f"{split.inner}'s extent depends on {split.outer}")
+        for other in schedule.nests.values():
+            site = other.site
+            between = site and site.host == self.stage and site.loop in self.loops[:-1]
+            self.check(not between, f"{other.stage.name} is computed between these loops")
+        return self.mark(nest, Kind.PARALLEL, *self.loops)
+
+
+@dataclass(frozen=True)
+class Unroll(Primitive):
+    """Repeats the body for each iteration. Inside a reduction this makes a register tile.
+
+    An `interleaved` reduced loop keeps a partial result for each copy, so that no copy waits for
+    the one before it.
+    """
+
+    loop: str
+    interleaved: bool = False
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        marked = self.mark(nest, Kind.INTERLEAVED if self.interleaved else Kind.UNROLLED, self.loop)
+        self.check(nest.limit(self.loop) <= MAX_UNROLL, "the loop may be too long")
+        self.check(nest.reduces(self.loop) or not self.interleaved, "not a reduced loop")
+        return marked
+
+
+@dataclass(frozen=True)
+class Vectorize(Primitive):
+    """Runs the innermost loop, the inner part of a split, as one vector, masked where short."""
+
+    loop: str
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        marked = self.mark(nest, Kind.VECTOR, self.loop)
+        split = nest.made_by(self.loop)
+        self.check(nest.loops[-1] == self.loop, "not the innermost loop")
+        self.check(
+            split is not None
+            and split.inner == self.loop
+            and split.factor in (2, 4, 8, 16, 32, 64),
+            "not split off by a power of two",
+        )
+        self.check(
+            not any(schedule.runs_inside(name, self.stage, self.loop) for name in schedule.nests),
+            "a stage is computed inside it",
+        )
+        return marked
+
+
+@dataclass(frozen=True)
+class Specialize(Primitive):
+    """Branches on `loop`'s extent as soon as it is known, so that the full one is a constant.
+
+    With `every`, each possible extent gets code of its own. `loop` may have been split since.
+    """
+
+    loop: str
+    every: bool = False
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        self.check(all(leaf in nest.loops for leaf in nest.leaves(self.loop)), "no such loop")
+        self.check(Kind.PARALLEL not in map(nest.kind, nest.leaves(self.loop)), "a parallel loop")
+        self.check(not self.every or nest.limit(self.loop) <= MAX_UNROLL, "too many extents")
+        return dataclasses.replace(nest, specialized=(*nest.specialized, self))
+
+
+@dataclass(frozen=True)
+class Align(Primitive):
+    """Computes whole multiples along `axis`, even where the consumers need less."""
+
+    axis: str
+    multiple: int
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        extents = [axis.extent for axis in nest.stage.axes if axis.name == self.axis]
+        self.check(bool(extents), "no such axis")
+        self.check(sym.mod(extents[0], self.multiple) == 0, "the stage is not defined that far")
+        return dataclasses.replace(nest, alignments={**nest.alignments, self.axis: self.multiple})
+
+
+@dataclass(frozen=True)
+class ComputeAt(Primitive):
+    """Computes, in each iteration of `host`'s `loop`, just the part that the iteration reads.
+
+    The part gets a small dense buffer, so for a stage that copies an operand this is packing.
+    """
+
+    host: str
+    loop: str
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        host = schedule.nests.get(self.host)
+        if host is None or self.loop not in host.loops:
+            raise ScheduleError(f"{self}: no such loop")
+        after = host.loops[host.loops.index(self.loop) + 1 :]
+        self.check(nest.stage.buffer is not schedule.definition.output, "the stage is an output")
+        self.check(nest.site is None, "the stage is already placed")
+        self.check(Kind.PARALLEL not in nest.kinds.values(), "the stage has parallel loops")
+        self.check(Kind.PARALLEL not in map(host.kind, after), "a parallel loop is inside")
+        self.check(host.kind(self.loop) is not Kind.VECTOR, "the loop is a vector")
+        consumers = schedule.consumers(nest.stage)
+        self.check(
+            bool(consumers)
+            and all(
+                c is host.stage or schedule.runs_inside(c.name, self.host, self.loop)
+                for c in consumers
+            ),
+            "a consumer runs outside the loop",
+        )
+        return dataclasses.replace(nest, site=self)
+
+
+@dataclass(frozen=True)
+class Prefetch(Primitive):
+    """While a reduction streams through `buffer`, fetches what it will stream through next.
+
+    That is in the next iteration of its host's loop `ahead`. The fetches are spread evenly over
+    the iterations of the host's loop `spread`, all of which read the same stream.
+    """
+
+    buffer: str
+    ahead: str
+    spread: str
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        if nest.site is None or not nest.stage.reduced:
+            raise ScheduleError(f"{self}: not a reduction inside another stage")
+        loops = schedule.nests[nest.site.host].loops
+        outside = loops[: loops.index(nest.site.loop) + 1]
+        self.check(self.ahead in outside and self.spread in outside, "no such loop around it")
+        read = {load.buffer.name for load in loads(nest.stage.value)}
+        given = {buffer.name for buffer in schedule.definition.inputs}
+        self.check(self.buffer in read & given, "not an input that the stage reads")
+        return dataclasses.replace(nest, prefetch=self)

@@ -1,0 +1,83 @@
+"""Loop nests, as a schedule spells them out. Every buffer is flat here."""
+
+from __future__ import annotations
+
+import enum
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lissom.compiler.loop.scalar import Buffer, Scalar
+from lissom.compiler.loop.schedule import Kind
+from lissom.compiler.sym import Dim, Shape, Symbol
+
+
+@dataclass(frozen=True)
+class For:
+    """An unrolled or vector loop has at most `limit` iterations, and a vector at least one."""
+
+    symbol: Symbol
+    extent: Dim
+    body: Body
+    kind: Kind = Kind.SERIAL
+    limit: int = 0
+
+
+@dataclass(frozen=True)
+class Parallel:
+    """A task for each point of `extents`. All of them take about `cycles` on one core."""
+
+    symbols: tuple[Symbol, ...]
+    extents: Shape
+    cycles: Dim
+    body: Body
+
+
+@dataclass(frozen=True)
+class If:
+    condition: Dim
+    then: Body
+    otherwise: Body = ()
+
+
+class Scope(enum.Enum):
+    REGISTERS = "registers"
+    """Indexed by constants once loops are unrolled."""
+    TASK = "task"
+    """Private to a task. Its rows are padded, so a short vector may be stored whole."""
+
+
+@dataclass(frozen=True)
+class Allocate:
+    buffer: Buffer
+    scope: Scope
+    body: Body
+
+
+@dataclass(frozen=True)
+class Store:
+    buffer: Buffer
+    index: Dim
+    value: Scalar
+
+
+@dataclass(frozen=True)
+class Fetch:
+    """A hint that an element, which need not exist, will be read soon."""
+
+    buffer: Buffer
+    index: Dim
+
+
+Statement: TypeAlias = For | If | Allocate | Store | Fetch
+Body: TypeAlias = tuple[Statement, ...]
+
+
+@dataclass(frozen=True)
+class Procedure:
+    """A kernel: one parallel step after another. The caller also provides its `workspaces`."""
+
+    inputs: tuple[Buffer, ...]
+    output: Buffer
+    workspaces: tuple[Buffer, ...]
+    sizes: tuple[Symbol, ...]
+    steps: tuple[Parallel, ...]

@@ -1,0 +1,94 @@
+"""The text form of loop IR, which reads like Python."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.scalar import Buffer, Fn, Scalar, dtype_name
+from lissom.compiler.loop.statements import Allocate, Body, Fetch, For, If, Procedure, Store
+
+_INFIX = {Fn.ADD: "+", Fn.SUB: "-", Fn.MUL: "*", Fn.DIV: "/", Fn.LESS: "<", Fn.LESS_EQUAL: "<="}
+_INDENT = "    "
+
+
+def procedure_text(name: str, procedure: Procedure) -> str:
+    buffers = (*procedure.inputs, procedure.output, *procedure.workspaces)
+    params = [*map(_declaration, buffers), *(f"{size}: int" for size in procedure.sizes)]
+    lines = [f"def {name}({', '.join(params)}):"]
+    for step in procedure.steps:
+        names = ", ".join(map(str, step.symbols)) or "_"
+        lines.append(f"{_INDENT}for {names} in parallel({', '.join(map(str, step.extents))}):")
+        lines.extend(_lines(step.body, _INDENT * 2))
+    return "\n".join(lines) + "\n"
+
+
+def _declaration(buffer: Buffer) -> str:
+    return f"{buffer.name}: {dtype_name(buffer.dtype)}[{buffer.shape[0]}]"
+
+
+def _lines(body: Body, indent: str) -> Iterator[str]:
+    if not body:
+        yield f"{indent}pass"
+    for statement in body:
+        match statement:
+            case For():
+                yield f"{indent}for {statement.symbol} in {statement.kind.value}({statement.extent}):"
+                yield from _lines(statement.body, indent + _INDENT)
+            case If():
+                yield f"{indent}if {statement.condition}:"
+                yield from _lines(statement.then, indent + _INDENT)
+                if statement.otherwise:
+                    yield f"{indent}else:"
+                    yield from _lines(statement.otherwise, indent + _INDENT)
+            case Allocate():
+                yield f"{indent}{_declaration(statement.buffer)} @ {statement.scope.value}"
+                yield from _lines(statement.body, indent)
+            case Store():
+                value = _expression(statement.value)
+                yield f"{indent}{statement.buffer.name}[{statement.index}] = {value}"
+            case Fetch():
+                yield f"{indent}prefetch({statement.buffer.name}[{statement.index}])"
+
+
+def _expression(root: Scalar) -> str:
+    """What is used twice gets a name, by `:=`, at its first use."""
+    uses = Counter(child for node in scalar.walk(root) for child in scalar.children(node))
+    names: dict[Scalar, str] = {}
+
+    def text(node: Scalar) -> str:
+        if node in names:
+            return names[node]
+        spelled = _spell(node, [text(child) for child in scalar.children(node)])
+        if uses[node] > 1 and not isinstance(node, scalar.Literal):
+            names[node] = f"t{len(names)}"
+            return f"({names[node]} := {spelled})"
+        return spelled
+
+    return text(root)
+
+
+def _spell(node: Scalar, args: list[str]) -> str:
+    match node:
+        case scalar.Literal():
+            return repr(node.value)
+        case scalar.Index():
+            return f"({node.dim})"
+        case scalar.Load():
+            return f"{node.buffer.name}[{', '.join(map(str, node.index))}]"
+        case scalar.Call(fn=Fn.CAST):
+            return f"{dtype_name(node.dtype)}({args[0]})"
+        case scalar.Call(fn=fn) if fn in _INFIX:
+            return f"({args[0]} {_INFIX[fn]} {args[1]})"
+        case scalar.Call():
+            return f"{node.fn.name.lower()}({', '.join(args)})"
+        case scalar.Guard():
+            return f"({args[0]} if {node.condition} else {args[1]})"
+        case scalar.Bind():
+            return f"let({node.symbol} := {args[0]}, {args[1]})"
+        case scalar.Check():
+            return f"check({args[0]}, {args[1]})"
+        case scalar.Across():
+            return f"{node.fn.name.lower()}({args[0]} for {node.lane} in vector({node.width}))"
+    raise AssertionError(node)

@@ -1,0 +1,71 @@
+"""Replaces each group of nodes with one `Fused` node."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lissom.compiler.graph.builder import scalar_of
+from lissom.compiler.graph.ir import Block, Module, Node, Value
+from lissom.compiler.graph.op import TensorOp
+from lissom.compiler.graph.rewrite import map_bodies, prune
+from lissom.compiler.graph.structure import Fused, Scan
+from lissom.compiler.ops import Reshape
+from lissom.compiler.passes.fuse.groups import find_groups
+
+
+def fuse(module: Module) -> Module:
+    """Afterwards every tensor operator is inside a `Fused` node, but for reshapes that are views.
+
+    Each row of a scan is the result of a kernel of its own, which can write it in place.
+    """
+    return map_bodies(module, lambda body: prune(_fuse_block(body, {}, 0)))
+
+
+def _fuse_block(block: Block, new: dict[Value, Value], rows: int) -> Block:
+    kernels = find_groups(block)
+    new.update((param, param) for param in block.params)
+    nodes: list[Node] = []
+    for node in block.nodes:
+        if node in kernels:
+            nodes.append(_kernel(list(reversed(kernels[node].members)), new))
+        elif not isinstance(node.op, TensorOp) or _is_view(node, new):
+            inner_rows = len(node.op.rows) if isinstance(node.op, Scan) else 0
+            blocks = [_fuse_block(inner, new, inner_rows) for inner in node.blocks]
+            nodes.append(Node(node.op, [new[v] for v in node.inputs], blocks, node.origins))
+        else:
+            continue
+        new.update(zip(node.outputs, nodes[-1].outputs, strict=True))
+    results = [new[value] for value in block.results]
+    unclaimed = {node.output for node in nodes if isinstance(node.op, Fused)}
+    for position in range(len(results) - rows, len(results)):
+        row = results[position]
+        if row not in unclaimed:
+            nodes.append(_kernel([Node(Reshape(row.shape), [row])], {row: row}))
+            results[position] = nodes[-1].output
+        unclaimed.discard(row)
+    return Block(block.params, tuple(nodes), tuple(results))
+
+
+def _is_view(node: Node, new: dict[Value, Value]) -> bool:
+    """A reshape of something in memory. It is pruned if kernels alone read it."""
+    return isinstance(node.op, Reshape) and node.inputs[0] in new
+
+
+def _kernel(members: Sequence[Node], new: dict[Value, Value]) -> Node:
+    inner: dict[Value, Value] = {}
+    params: dict[Value, Value] = {}
+    nodes: list[Node] = []
+    for member in members:
+        for value in member.inputs:
+            if value in inner:
+                continue
+            if value.op is not None and scalar_of(value) is not None:
+                nodes.append(Node(value.op, ()))
+                inner[value] = nodes[-1].output
+            else:
+                inner[value] = params[value] = Value(value.type)
+        nodes.append(Node(member.op, [inner[v] for v in member.inputs], (), member.origins))
+        inner[member.output] = nodes[-1].output
+    body = Block(tuple(params.values()), tuple(nodes), (nodes[-1].output,))
+    origins = dict.fromkeys(origin for member in members for origin in member.origins)
+    return Node(Fused((nodes[-1].output.type,)), [new[v] for v in params], [body], list(origins))

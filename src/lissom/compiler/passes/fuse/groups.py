@@ -1,0 +1,152 @@
+"""Assigns nodes to kernels, from the results backwards, so that nothing is computed twice.
+
+A view joins every kernel that reads it. Any other node joins its users' kernel only if they are
+all in one, and it would be computed once there. That is so in two cases:
+
+- each of its elements is read at one place, for one element of the kernel's result;
+- its rows pair off with the rows of the result, so the kernel can keep one row at a time. Softmax
+  and the norms become one kernel this way, and with a matmul on either side, so does attention.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+
+from lissom.compiler.graph.ir import Block, Node, Value
+from lissom.compiler.graph.op import Access
+from lissom.compiler.ops import Broadcast, PackedMatMul, PackPanels, Reshape, Transpose
+from lissom.compiler.passes.fuse.epilogues import find_epilogues
+from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor, reduces_rows
+
+_MAX_NODES = 64
+
+
+class _Reach(enum.Enum):
+    """How a kernel reads a value. Any other hashable names the one way in which it reads it."""
+
+    BY_ROW = enum.auto()
+    REPEATEDLY = enum.auto()
+
+
+@dataclass(eq=False)
+class Group:
+    members: dict[Node, Hashable] = field(default_factory=dict)
+    """Each node's reach, the kernel's result first."""
+    row_product: Node | None = None
+    """The matmul, if any, whose left operand is computed a few rows at a time."""
+
+
+def find_groups(block: Block) -> dict[Node, Group]:
+    """The kernels, by their last node. A reshape that is in none is a view for the VM to make."""
+    return _Grouping(block).kernels
+
+
+class _Grouping:
+    def __init__(self, block: Block) -> None:
+        self.kernels: dict[Node, Group] = {}
+        self._uses = Uses(block)
+        self._epilogues = find_epilogues(block, self._uses)
+        self._groups: dict[Node, list[Group]] = {}
+        self._after_row_reduction: set[Node | None] = set()
+        for node in block.nodes:
+            follows = any(value.node in self._after_row_reduction for value in node.inputs)
+            pointwise = access(node) is Access.POINTWISE and node not in self._epilogues
+            if reduces_rows(node) or (pointwise and follows):
+                self._after_row_reduction.add(node)
+        for node in reversed(block.nodes):
+            if access(node) is not None:
+                self._place(node)
+
+    def _place(self, node: Node) -> None:
+        epilogue = self._epilogues.get(node)
+        if epilogue is not None and node is not epilogue[-1]:
+            self._join(node, self._groups[epilogue[-1]][0], epilogue[-1])
+            return
+        readers = self._readers(node.output)
+        if readers and self._can_join(node, readers):
+            for group, reach in readers.items():
+                self._join(node, group, reach if epilogue is None else node)
+        elif epilogue is not None or not isinstance(node.op, Reshape):
+            self.kernels[node] = Group()
+            self._join(node, self.kernels[node], _Reach.BY_ROW if epilogue is None else node)
+
+    def _join(self, node: Node, group: Group, reach: Hashable) -> None:
+        group.members[node] = reach
+        self._groups.setdefault(node, []).append(group)
+        is_first_anchor = is_anchor(node) and sum(map(is_anchor, group.members)) == 1
+        if is_first_anchor and _multiplies_activations(node):
+            group.row_product = node
+
+    def _readers(self, value: Value) -> dict[Group, Hashable]:
+        """How each kernel reads `value`. Empty if something else needs it in memory."""
+        users = self._uses.users[value]
+        if value in self._uses.results or any(user not in self._groups for user in users):
+            return {}
+        readers: dict[Group, Hashable] = {}
+        for user in users:
+            for group in self._groups[user]:
+                for operand in (n for n, x in enumerate(user.inputs) if x is value):
+                    reach = _operand_reach(group, user, operand)
+                    if readers.setdefault(group, reach) != reach:
+                        readers[group] = _Reach.REPEATEDLY
+        return readers
+
+    def _can_join(self, node: Node, readers: dict[Group, Hashable]) -> bool:
+        if any(len(group.members) >= _MAX_NODES for group in readers):
+            return False
+        epilogue = self._epilogues.get(node)
+        if access(node) is Access.VIEW and epilogue is None:
+            return True
+        [(group, reach), *others] = readers.items()
+        if others or reach is _Reach.REPEATEDLY or access(node) is Access.PIECEWISE:
+            return False
+        if epilogue is not None:
+            return reach is _Reach.BY_ROW and _feeds_rows(epilogue, group)
+        return reach is _Reach.BY_ROW or node not in self._after_row_reduction
+
+
+def _multiplies_activations(node: Node) -> bool:
+    return isinstance(node.op, PackedMatMul) and isinstance(node.inputs[1].op, PackPanels)
+
+
+def _feeds_rows(epilogue: list[Node], group: Group) -> bool:
+    """Whether a matmul can give `group`'s own matmul its rows as it needs them."""
+    anchor = epilogue[0]
+    return (
+        group.row_product is not None
+        and _multiplies_activations(anchor)
+        and all(
+            node.output.shape[-2:] == anchor.output.shape[-2:]
+            and not isinstance(node.op, Transpose)
+            for node in epilogue
+        )
+    )
+
+
+def _operand_reach(group: Group, user: Node, operand: int) -> Hashable:
+    reach, op = group.members[user], user.op
+    shape, result = user.inputs[operand].shape, user.output.shape
+    if is_anchor(user):
+        by_row = user is group.row_product and operand == 0 and shape[:-1] == result[:-1]
+        return _Reach.BY_ROW if by_row else (user, operand)
+    if reach is _Reach.BY_ROW:
+        kept = 1 if group.row_product is None else 2
+        if (
+            reduces_rows(user)
+            or (access(user) is Access.POINTWISE and shape[:-1] == result[:-1])
+            or (isinstance(op, Reshape) and shape[-kept:] == result[-kept:])
+        ):
+            return reach
+    if reach is _Reach.REPEATEDLY or _repeats(user, operand):
+        return _Reach.REPEATEDLY
+    return reach if access(user) is Access.POINTWISE else (user, operand)
+
+
+def _repeats(user: Node, operand: int) -> bool:
+    """Whether `user` may read an element of that operand more than once."""
+    if access(user) is Access.GATHER and operand == 0:
+        return True
+    stretches = access(user) in (Access.POINTWISE, Access.GATHER) or isinstance(user.op, Broadcast)
+    return stretches and user.inputs[operand].type.size != user.output.type.size

@@ -1,0 +1,99 @@
+"""Removes and merges data movement. No rule here changes a result by a single bit."""
+
+from __future__ import annotations
+
+import dataclasses
+import operator
+
+from lissom.compiler.graph.builder import Builder, Rule
+from lissom.compiler.graph.ir import Value
+from lissom.compiler.ops import (
+    Broadcast,
+    Cast,
+    Concat,
+    Conv,
+    Elementwise,
+    Pad,
+    Reshape,
+    Slice,
+    Transpose,
+)
+
+
+def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
+    if x.shape == op.shape:
+        return x
+    return builder.emit(op, *x.inputs) if isinstance(x.op, Reshape) else None
+
+
+def _transpose(builder: Builder, op: Transpose, x: Value) -> Value | None:
+    if op.keeps_order(x.shape):
+        return builder.emit(Reshape(op.permute(x.shape)), x)
+    if isinstance(x.op, Transpose):
+        return builder.emit(Transpose(tuple(x.op.axes[axis] for axis in op.axes)), *x.inputs)
+    return None
+
+
+def _slice(builder: Builder, op: Slice, x: Value) -> Value | None:
+    if op.shape == x.shape and all(step == 1 for step in op.steps):
+        return x
+    if isinstance(x.op, Slice):
+        steps = tuple(map(operator.mul, x.op.steps, op.steps))
+        return builder.emit(Slice(x.op.source(op.starts), steps, op.shape), *x.inputs)
+    return None
+
+
+def _unchanged(builder: Builder, op: Broadcast | Cast | Pad, x: Value) -> Value | None:
+    return x if op.infer(x.type) == x.type else None
+
+
+def _concat(builder: Builder, op: Concat, *inputs: Value) -> Value | None:
+    filled = [x for x in inputs if x.shape[op.axis] != 0] or inputs[:1]
+    if len(filled) == 1:
+        return filled[0]
+    return builder.emit(op, *filled) if len(filled) < len(inputs) else None
+
+
+def _broadcast_last(builder: Builder, op: Elementwise | Cast, *inputs: Value) -> Value | None:
+    """Computes on the small tensors, such as a mask, and stretches the result."""
+    types = [x.type for x in inputs]
+    narrow = tuple(map(_before_broadcast, inputs))
+    if narrow == inputs or op.may_fail(*types):
+        return None
+    return builder.emit(Broadcast(op.infer(*types).shape), builder.emit(op, *narrow))
+
+
+def _before_broadcast(x: Value) -> Value:
+    if isinstance(x.op, Broadcast):
+        [source] = x.inputs
+        if all(old in (1, new) for old, new in zip(source.shape, x.shape, strict=True)):
+            return source
+    return x
+
+
+def _pad_in_conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
+    pad = x.op
+    if not isinstance(pad, Pad) or pad.value != 0:
+        return None
+    if any(amounts[axis] != 0 for amounts in (pad.before, pad.after) for axis in (0, -1)):
+        return None
+    window = dataclasses.replace(
+        op.window,
+        before=tuple(map(operator.add, op.window.before, pad.before[1:-1])),
+        after=tuple(map(operator.add, op.window.after, pad.after[1:-1])),
+    )
+    return builder.emit(Conv(window, op.groups), *x.inputs, weights)
+
+
+SIMPLIFY: tuple[Rule, ...] = (
+    (Reshape, _reshape),
+    (Transpose, _transpose),
+    (Slice, _slice),
+    (Broadcast, _unchanged),
+    (Cast, _unchanged),
+    (Pad, _unchanged),
+    (Concat, _concat),
+    (Elementwise, _broadcast_last),
+    (Cast, _broadcast_last),
+    (Conv, _pad_in_conv),
+)

@@ -1,0 +1,70 @@
+"""The compiler's stages, in order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from lissom.compiler.codegen.target import Target
+from lissom.compiler.codegen.workers import Workers
+from lissom.compiler.emit.bytecode import Emitter
+from lissom.compiler.emit.kernels import KernelTable, PreparedKernel, join_code
+from lissom.compiler.graph.ir import Module
+from lissom.compiler.graph.rewrite import rewrite
+from lissom.compiler.graph.structure import Fused
+from lissom.compiler.graph.verify import verify
+from lissom.compiler.passes.fold import FOLD
+from lissom.compiler.passes.fuse import fuse
+from lissom.compiler.passes.layout import LAYOUT
+from lissom.compiler.passes.pack import PACK
+from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
+from lissom.compiler.passes.simplify import SIMPLIFY
+from lissom.runtime.program import Program
+
+_CLEAN_UP = (*SIMPLIFY, *FOLD, *SHAPE_ARITHMETIC)
+
+GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
+    "import": lambda module: module,
+    "simplify": lambda module: rewrite(module, _CLEAN_UP),
+    "layout": lambda module: rewrite(module, (*_CLEAN_UP, *LAYOUT)),
+    "pack": lambda module: rewrite(module, (*_CLEAN_UP, *PACK)),
+    "fuse": fuse,
+}
+
+
+def run_passes(module: Module, until: str = "fuse") -> Module:
+    for name, stage in GRAPH_STAGES.items():
+        module = stage(module)
+        verify(module)
+        if name == until:
+            break
+    return module
+
+
+def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[PreparedKernel]:
+    """Each distinct kernel, as soon as it is ready for LLVM."""
+    seen = set()
+    for function in fused.functions:
+        for node in function.body.walk():
+            if isinstance(node.op, Fused) and (kernel := table.call(node).kernel) not in seen:
+                seen.add(kernel)
+                yield kernel
+
+
+def compile_module(module: Module, target: Target) -> Program:
+    fused = run_passes(module)
+    table = KernelTable(target)
+    with Workers() as workers:
+        built = {kernel: workers.submit(kernel.job) for kernel in prepare_kernels(fused, table)}
+        emitter = Emitter(fused, table)
+        functions = tuple(map(emitter.function, fused.functions))
+        kernels, code = join_code(built)
+    return Program(
+        functions,
+        tuple(emitter.constants),
+        kernels,
+        tuple(emitter.sites),
+        code,
+        target.name,
+        target.architecture,
+        target.features,
+    )

@@ -1,0 +1,56 @@
+"""Merges neighbouring axes that every access treats as one, so that vectors run across both."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Collection
+
+from lissom.compiler import sym
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.scalar import Buffer
+from lissom.compiler.loop.stage import Axis, Stage
+from lissom.compiler.sym import Dim, Symbol
+
+
+def coalesce(stage: Stage, output: Buffer, inputs: Collection[Buffer]) -> Stage:
+    """Only flat buffers allow it: the axes of a temporary stay as they are."""
+    if any(load.buffer not in inputs for load in scalar.loads(stage.value)):
+        return stage
+    if stage.buffer is output:
+        stage, axes = _merge_all(stage, stage.axes)
+        return dataclasses.replace(stage, axes=axes)
+    stage, reduced = _merge_all(stage, stage.reduced)
+    return dataclasses.replace(stage, reduced=reduced)
+
+
+def _merge_all(stage: Stage, axes: tuple[Axis, ...]) -> tuple[Stage, tuple[Axis, ...]]:
+    merged: list[Axis] = []
+    for axis in [axis for axis in axes if axis.extent != 1] or axes[:1]:
+        both = Axis(axis.name, merged[-1].extent * axis.extent) if merged else None
+        if both is not None and (joined := _merge(stage, merged[-1], axis, both)) is not None:
+            stage, merged[-1] = joined, both
+        else:
+            merged.append(axis)
+    return stage, tuple(merged)
+
+
+def _merge(stage: Stage, outer: Axis, inner: Axis, both: Axis) -> Stage | None:
+    def follows_both(dim: Dim) -> bool:
+        along = sym.linear(dim, inner.symbol)
+        across = along and sym.linear(along[1], outer.symbol)
+        return (
+            along is not None
+            and across is not None
+            and outer.symbol not in sym.symbols(along[0])
+            and across[0] == along[0] * inner.extent
+        )
+
+    held = [dim for node in scalar.walk(stage.value) for dim in scalar.dims(node)]
+    if not all(map(follows_both, (*held, *stage.position, stage.condition))):
+        return None
+    point: dict[Symbol, Dim] = {outer.symbol: 0, inner.symbol: both.symbol}
+    return dataclasses.replace(
+        stage,
+        position=tuple(sym.substitute(dim, point) for dim in stage.position),
+        value=scalar.map_dims(stage.value, lambda dim: sym.substitute(dim, point)),
+    )

@@ -1,0 +1,18 @@
+"""The facts about a core from which schedules take every width and size."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lissom.compiler.loop.scalar import DType
+
+
+@dataclass(frozen=True)
+class Machine:
+    vector_bytes: int
+    vector_registers: int
+    l2_bytes: int
+
+    def lanes(self, dtype: DType) -> int:
+        """Narrow types get no more lanes than f32, with which they usually share a kernel."""
+        return self.vector_bytes // max(dtype.itemsize, 4)

@@ -1,0 +1,83 @@
+"""Pointwise stages, and kernels that work a row at a time, as softmax and the norms do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lissom.compiler import sym
+from lissom.compiler.loop.cost import instructions
+from lissom.compiler.loop.schedule import (
+    ComputeAt,
+    Parallelize,
+    Primitive,
+    Reorder,
+    Specialize,
+    Split,
+    Unroll,
+    Vectorize,
+)
+from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.schedule.machine import Machine
+from lissom.compiler.schedule.structure import upstream
+
+_TASK_ELEMENTS = 4096
+_ROWS_TOGETHER = 4
+"""The end of a row's reduction is a long chain of latency, which other rows' work can hide."""
+_PARTIAL_SUMS = 4
+_CHEAP = 8
+
+
+def schedule_rows(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
+    """Tasks of some rows, or of a part of one. Producers are computed for each task's rows."""
+    name, producers = stage.name, upstream(definition, stage)
+    if stage.buffer is not definition.output and not any(p.reduced for p in producers):
+        producers = []
+    *outer, last = [axis.name for axis in stage.axes] or [None]
+    long = [axis for axis in stage.axes[:-1] if axis.extent != 1]
+    if last is None:
+        return
+    if producers or stage.reduced or sym.bounds(stage.axes[-1].extent)[1] <= _TASK_ELEMENTS:
+        tasks = outer
+        if long:
+            length = stage.axes[-1].extent
+            few = _TASK_ELEMENTS // 8 // max(length, 1) if isinstance(length, int) else 1
+            yield Split(
+                name, long[-1].name, "task", "row", max(few, _ROWS_TOGETHER if producers else 1)
+            )
+            tasks = [*outer[: outer.index(long[-1].name)], "task"]
+        yield from schedule_inner(stage, machine)
+    else:
+        yield Split(name, last, "task", "part", _TASK_ELEMENTS)
+        tasks = [*outer, "task"]
+        yield from _vectorize(stage, "part", machine)
+    yield Parallelize(name, tuple(tasks))
+    if tasks:
+        for producer in producers:
+            yield from schedule_inner(producer, machine)
+            yield ComputeAt(producer.name, name, tasks[-1])
+
+
+def schedule_inner(stage: Stage, machine: Machine) -> Iterator[Primitive]:
+    """Vectors along a stage's rows."""
+    if not stage.reduced:
+        if stage.axes and stage.axes[-1].extent != 1:
+            yield from _vectorize(stage, stage.axes[-1].name, machine)
+        return
+    name, lanes = stage.name, machine.lanes(stage.buffer.dtype)
+    along = next((axis for axis in reversed(stage.reduced) if axis.extent != 1), None)
+    if along is None:
+        return
+    copies = _PARTIAL_SUMS if instructions(stage.value) <= _CHEAP else 1
+    yield Split(name, along.name, "block", "within", copies * lanes)
+    yield Split(name, "within", "copy", "lane", lanes)
+    yield Reorder(name, ("block", "copy", "lane"))
+    yield Specialize(name, "within")
+    yield Specialize(name, "lane")
+    yield Unroll(name, "copy", interleaved=True)
+    yield Vectorize(name, "lane")
+
+
+def _vectorize(stage: Stage, loop: str, machine: Machine) -> Iterator[Primitive]:
+    yield Split(stage.name, loop, "vector", "lane", machine.lanes(stage.buffer.dtype))
+    yield Specialize(stage.name, "lane")
+    yield Vectorize(stage.name, "lane")

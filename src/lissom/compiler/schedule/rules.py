@@ -1,0 +1,31 @@
+"""Picks a kernel's default schedule from the structure of its stages and from the machine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lissom.compiler.loop.schedule import Primitive, Schedule
+from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.schedule.contraction import schedule_contraction
+from lissom.compiler.schedule.machine import Machine
+from lissom.compiler.schedule.rows import schedule_rows
+from lissom.compiler.schedule.structure import as_contraction, direct_reduction
+from lissom.compiler.schedule.window import schedule_window
+
+
+def default_schedule(definition: Definition, machine: Machine) -> Schedule:
+    schedule = Schedule.plain(definition)
+    for stage in reversed(definition.stages):
+        if schedule.nests[stage.name].site is None:
+            schedule = schedule.apply(_root(definition, stage, machine))
+    return schedule
+
+
+def _root(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
+    """Schedules `stage`, and the producers that are to be computed inside it."""
+    reduction = direct_reduction(definition, stage)
+    if reduction is None:
+        return schedule_rows(definition, stage, machine)
+    if contraction := as_contraction(reduction):
+        return schedule_contraction(definition, stage, contraction, machine)
+    return schedule_window(stage, reduction, machine)

@@ -1,0 +1,62 @@
+"""Recognises the shapes of computation that the schedule rules know."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lissom.compiler import sym
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.scalar import Buffer, Call, Fn, Load
+from lissom.compiler.loop.stage import PANEL, Definition, Stage
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """A stage `[*batch, rows, columns]` that sums `left`, alike for all columns, times `panels`."""
+
+    stage: Stage
+    left: Load
+    panels: Load
+
+
+def as_contraction(stage: Stage) -> Contraction | None:
+    value = stage.value
+    if stage.reducer is not Fn.ADD or not isinstance(value, Call) or value.fn is not Fn.MUL:
+        return None
+    left, panels = value.args
+    if not isinstance(left, Load) or not isinstance(panels, Load) or len(stage.axes) < 2:
+        return None
+    rows, columns = stage.axes[-2:]
+    if (
+        sym.mod(columns.extent, PANEL) == 0
+        and columns.symbol not in sym.symbols(*left.index)
+        and rows.symbol not in sym.symbols(*panels.index)
+        and stage.condition == 1
+    ):
+        return Contraction(stage, left, panels)
+    return None
+
+
+def stage_of(definition: Definition, buffer: Buffer) -> Stage | None:
+    return next((stage for stage in definition.stages if stage.buffer is buffer), None)
+
+
+def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
+    """The reduction, with more than one result a row, whose elements `stage` finishes in place."""
+    own = tuple(0 if axis.extent == 1 else axis.symbol for axis in stage.axes)
+    for load in scalar.loads(stage.value):
+        producer = stage_of(definition, load.buffer)
+        if producer and producer.reducer and load.index == own and producer.axes[-1].extent != 1:
+            return producer
+    return None
+
+
+def upstream(definition: Definition, stage: Stage) -> list[Stage]:
+    """The stages on which `stage` depends, consumers first."""
+    read = {load.buffer for load in scalar.loads(stage.value)}
+    found = []
+    for other in reversed(definition.stages):
+        if other.buffer in read:
+            found.append(other)
+            read.update(load.buffer for load in scalar.loads(other.value))
+    return found

@@ -1,0 +1,75 @@
+"""Reductions that keep their last axis: depthwise convolution, pooling, column sums."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lissom.compiler import sym
+from lissom.compiler.loop.schedule import (
+    ComputeAt,
+    Parallelize,
+    Primitive,
+    Reorder,
+    Specialize,
+    Split,
+    Unroll,
+    Vectorize,
+)
+from lissom.compiler.loop.stage import Stage
+from lissom.compiler.schedule.machine import Machine
+from lissom.compiler.sym import Dim
+
+_MAX_UNROLLED_TAPS = 7
+_ACCUMULATORS = 8
+
+
+def schedule_window(host: Stage, reduction: Stage, machine: Machine) -> Iterator[Primitive]:
+    """A register tile of neighbouring positions, which share their loads, by channel vectors."""
+    lanes = machine.lanes(reduction.buffer.dtype)
+    *outer, channels = host.axes
+    positions = outer.pop() if outer and outer[-1].extent != 1 else None
+    width = 1 if positions is None else _tile_width(positions.extent)
+    vectors = 1 if positions is not None else _ACCUMULATORS // 2
+    name = host.name
+
+    yield Split(name, channels.name, "group", "channel", vectors * lanes)
+    yield Split(name, "channel", "vector", "lane", lanes)
+    tasks = [axis.name for axis in outer]
+    if positions is None:
+        tasks.append("group")
+    else:
+        yield Split(name, positions.name, "tile", "position", width)
+        yield Reorder(name, ("tile", "group", "position", "vector", "lane"))
+        yield Specialize(name, "position")
+        yield Unroll(name, "position")
+        tasks.append("tile")
+    yield Specialize(name, "channel")
+    yield Unroll(name, "vector")
+    yield Vectorize(name, "lane")
+    yield Parallelize(name, tuple(tasks))
+
+    name = reduction.name
+    yield Split(name, reduction.axes[-1].name, "group", "channel", vectors * lanes)
+    yield Split(name, "channel", "vector", "lane", lanes)
+    taps = [axis.name for axis in reduction.reduced]
+    tile = ["vector", "lane"]
+    unrolled = ["vector"]
+    if sym.bounds(reduction.reduced[-1].extent)[1] <= _MAX_UNROLLED_TAPS and len(taps) > 1:
+        unrolled.append(taps.pop())
+        tile.insert(0, unrolled[-1])
+    if positions is not None:
+        yield Split(name, positions.name, "tile", "position", width)
+        unrolled.append("position")
+        tile.insert(0, "position")
+    yield Reorder(name, (*taps, *tile))
+    yield from (Unroll(name, loop) for loop in unrolled)
+    yield Vectorize(name, "lane")
+    yield ComputeAt(name, host.name, "group")
+
+
+def _tile_width(positions: Dim) -> int:
+    """The widest tile, of even parts where the size is known."""
+    if not isinstance(positions, int):
+        return _ACCUMULATORS - 2
+    tiles = max(1, -(-positions // _ACCUMULATORS))
+    return max(1, -(-positions // tiles))
