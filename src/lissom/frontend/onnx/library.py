@@ -16,7 +16,7 @@ from lissom.frontend.onnx.schema import Schema, find_schema
 Opsets: TypeAlias = Mapping[str, int]
 """The version of each domain. The standard domain is ""."""
 
-OLDEST_OPSET = 7
+_OLDEST_OPSET = 7
 _REVIEWED_OPSET = 29
 """An operator that changed after this opset may mean something that its converter does not do."""
 
@@ -78,10 +78,10 @@ def _domain(name: str) -> str:
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
     opsets = {_domain(entry.domain): entry.version for entry in imports}
-    version, newest = opsets.get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
-    if version < OLDEST_OPSET:
+    version, newest = opsets.get("", _OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    if version < _OLDEST_OPSET:
         raise CompileError(
-            f"the model uses opset {version}, but the oldest supported is {OLDEST_OPSET}: "
+            f"the model uses opset {version}, but the oldest supported is {_OLDEST_OPSET}: "
             "convert it with onnx.version_converter"
         )
     if version > newest:

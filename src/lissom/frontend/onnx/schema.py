@@ -57,9 +57,10 @@ class Schema:
         for name, attribute in given.items():
             if name not in self._attributes:
                 raise CompileError(f"the operator has no attribute '{name}' in this opset")
-            wanted = self._attributes[name].type
-            if attribute.type != wanted.value:
-                raise CompileError(f"the attribute '{name}' must be of type {wanted.name.lower()}")
+            wanted = self._attributes[name].type.value  # type: ignore[attr-defined]
+            if attribute.type != wanted:
+                kind = AttributeProto.AttributeType.Name(wanted).lower()
+                raise CompileError(f"the attribute '{name}' must be of type {kind}")
         for name, formal in self._attributes.items():
             if formal.required and name not in given:
                 raise CompileError(f"the attribute '{name}' is missing")

@@ -53,6 +53,7 @@ class Scope:
     """The attributes with which the enclosing function was called."""
     path: str = ""
     """The calls that led here, which set a function's nodes apart from their other copies."""
+    callers: tuple[onnx.FunctionProto, ...] = ()
     depth: int = 0
 
     def run_graph(
@@ -109,6 +110,8 @@ class Scope:
         attributes: Mapping[str, onnx.AttributeProto],
         origin: str,
     ) -> list[Tensor]:
+        if any(function is caller for caller in self.callers):
+            raise CompileError("the function calls itself")
         if len(inputs) > len(function.input):
             raise CompileError(f"the function has {len(function.input)} inputs, not {len(inputs)}")
         names: dict[str, _Binding] = dict.fromkeys(function.input)
@@ -119,6 +122,7 @@ class Scope:
             names=ChainMap(names),
             arguments={**{a.name: a for a in function.attribute_proto}, **attributes},
             path=f"{origin}/",
+            callers=(*self.callers, function),
             depth=self.depth + 1,
         )
         return callee._run(function.node, function.output)

@@ -14,7 +14,7 @@ from lissom.compiler.loop.scalar import BOOL, DType
 from lissom.errors import CompileError
 from lissom.frontend.onnx.files import impostor
 
-_DTYPES = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES}
+_DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES}
 _MAX_POINTER_BYTES = 1024
 
 

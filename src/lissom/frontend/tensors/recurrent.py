@@ -16,7 +16,7 @@ from lissom.frontend.tensors.indexing import narrow, split_evenly
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.reductions import reduce
 from lissom.frontend.tensors.shaping import squeeze, unsqueeze
-from lissom.frontend.tensors.sizes import read_elements, size_scalar
+from lissom.frontend.tensors.sizes import read_elements, size_scalar, tamed
 from lissom.frontend.tensors.tensor import Tensor
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -130,13 +130,8 @@ def run_cell(
 
 def _checked_lengths(lengths: Tensor, steps: Dim) -> Tensor:
     lengths = lengths.astype(I64)
-    for extreme in (Fn.MIN, Fn.MAX):
-        [length] = read_elements(reduce(extreme, lengths, [0]))
-        # An empty batch gives the most distant int64, which passes but must not be subtracted.
-        if extreme is Fn.MIN:
-            valid = sym.at_least(length, 0)
-        else:
-            valid = sym.at_least(steps, sym.maximum(length, 0))
-        message = "a sequence cannot have the length {0} in an input of {1} steps"
-        lengths.tracer.require(valid, message, length, steps)
+    [shortest], [longest] = (read_elements(reduce(fn, lengths, [0])) for fn in (Fn.MIN, Fn.MAX))
+    message = "a sequence cannot have the length {0} in an input of {1} steps"
+    lengths.tracer.require(sym.at_least(shortest, 0), message, shortest, steps)
+    lengths.tracer.require(sym.at_least(steps, tamed(longest)), message, longest, steps)
     return lengths

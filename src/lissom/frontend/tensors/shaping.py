@@ -51,7 +51,7 @@ def reshape(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     given = sym.product(sizes)
     if rests != 0:
         quotient = sym.floordiv(count, given)
-        if given == 0 or quotient * given != count:
+        if 0 in (given, count) or quotient * given != count:
             message = "the size -1 is ambiguous beside a size of 0"
             tracer.require(sym.at_least(given, rests), message)
         message = "{0} elements do not divide into parts of {1}"

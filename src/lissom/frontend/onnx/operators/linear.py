@@ -6,7 +6,7 @@ from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.linear import matmul
-from lissom.frontend.tensors.shaping import aligned, transpose
+from lissom.frontend.tensors.shaping import aligned, move_axis
 
 converts_directly({"MatMul": matmul})
 
@@ -14,12 +14,13 @@ converts_directly({"MatMul": matmul})
 @converts("Gemm")
 def _gemm(node: Node) -> Tensor:
     a, b, addend = node.input(0), node.input(1), node.optional(2)
-    if (a.rank, b.rank) != (2, 2):
-        raise ShapeError(f"{a.type} and {b.type} must both be matrices")
-    a = transpose(a, (1, 0)) if node.flag("transA") else a
-    b = transpose(b, (1, 0)) if node.flag("transB") else b
+    for matrix in (a, b) if node.version < 29 else (b,):
+        if matrix.rank != 2:
+            raise ShapeError(f"{matrix.type} is not a matrix")
+    a = move_axis(a, -1, -2) if node.integer("transA") and a.rank > 1 else a
+    b = move_axis(b, -1, -2) if node.integer("transB") else b
     product = _scaled(matmul(a, b), node.number("alpha"))
-    # As in BLAS, a beta of 0 leaves the addend unread, even where it is NaN.
+    # With a beta of 0 the addend does not contribute, even where it is NaN.
     if addend is None or node.number("beta") == 0:
         return product
     return product + aligned(_scaled(addend, node.number("beta")), product.shape)

@@ -95,11 +95,9 @@ def _depth_to_space(node: Node) -> Tensor:
     x, block, blocks_first = _blocked_image(node)
     batch, channels, height, width = x.shape
     depth = _exact_quotient(x, channels, block * block)
-    if blocks_first:
-        split, order = (batch, block, block, depth, height, width), (0, 3, 4, 1, 5, 2)
-    else:
-        split, order = (batch, depth, block, block, height, width), (0, 1, 4, 2, 5, 3)
-    moved = shaping.transpose(shaping.view(x, split), order)
+    parts = (block, block, depth) if blocks_first else (depth, block, block)
+    split = shaping.view(x, (batch, *parts, height, width))
+    moved = shaping.transpose(split, (0, 3, 4, 1, 5, 2) if blocks_first else (0, 1, 4, 2, 5, 3))
     return shaping.view(moved, (batch, depth, height * block, width * block))
 
 

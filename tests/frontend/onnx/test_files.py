@@ -1,0 +1,138 @@
+"""Model files and their external data, good and bad."""
+
+import gzip
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+
+from lissom.errors import CompileError
+from lissom.frontend.onnx import import_model
+from support.onnx_models import interpreter, parse
+
+WEIGHTS = np.arange(1000, dtype=np.float32)
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0f\nsize 4000\n"
+
+
+def adder():
+    return parse("(float[1] x) => (y) { y = Add(x, w) }", w=WEIGHTS)
+
+
+def assert_adds(model):
+    [y] = interpreter(model)({"x": np.ones(1, np.float32)})
+    np.testing.assert_array_equal(y, WEIGHTS + 1)
+
+
+def save_pointing_to(path, location, **fields):
+    """A model whose weights are said to be at `location`."""
+    model = adder()
+    [tensor] = model.graph.initializer
+    tensor.ClearField("raw_data")
+    tensor.data_location = onnx.TensorProto.EXTERNAL
+    for key, value in {"location": location, **fields}.items():
+        tensor.external_data.add(key=key, value=str(value))
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"", "is empty"),
+        (np.random.default_rng(0).bytes(4096), "some other format"),
+        (b"Entry not found\n", "is a text file"),
+        (LFS_POINTER, "Git LFS pointer"),
+        (b"\n<!DOCTYPE html>\n<html><body>Sign in</body></html>", "HTML page"),
+        (adder().SerializeToString()[:2000], "cut short"),
+        (b"\x89LSM\r\n\x1a\n" + bytes(64), "lissom.load"),
+        (b"PK\x03\x04" + bytes(64), "zip archive"),
+        (gzip.compress(adder().SerializeToString()), "gzip"),
+    ],
+    ids=["empty", "random", "text", "lfs", "html", "cut", "lsm", "zip", "gzip"],
+)
+def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path, content, message):
+    path = tmp_path / "model.onnx"
+    path.write_bytes(content)
+    with pytest.raises(CompileError, match=f"model.onnx' is not an ONNX model: .*{message}"):
+        import_model(path)
+
+
+def test_a_directory_and_a_missing_file(tmp_path):
+    with pytest.raises(CompileError, match="is a directory"):
+        import_model(tmp_path)
+    with pytest.raises(CompileError, match="does not exist"):
+        import_model(tmp_path / "absent.onnx")
+
+
+def test_a_file_cut_before_its_opsets(tmp_path):
+    model = adder()
+    model.ClearField("opset_import")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    with pytest.raises(CompileError, match="cut short"):
+        import_model(tmp_path / "model.onnx")
+
+
+def test_external_data_at_an_unaligned_offset_in_a_subfolder(tmp_path):
+    path = save_pointing_to(tmp_path / "mon modèle/m.onnx", "sub/w bin", offset=3, length=4000)
+    (path.parent / "sub").mkdir()
+    (path.parent / "sub/w bin").write_bytes(b"abc" + WEIGHTS.tobytes() + b"more")
+    assert_adds(path)
+
+
+def test_external_data_behind_the_links_of_a_hub_cache(tmp_path):
+    save_pointing_to(tmp_path / "blobs/1f", "model.data")
+    (tmp_path / "blobs/2e").write_bytes(WEIGHTS.tobytes())
+    snapshot = tmp_path / "snapshots/main"
+    snapshot.mkdir(parents=True)
+    (snapshot / "model.onnx").symlink_to("../../blobs/1f")
+    (snapshot / "model.data").symlink_to("../../blobs/2e")
+    assert_adds(snapshot / "model.onnx")
+
+
+def test_external_data_cannot_be_outside_the_folder(tmp_path):
+    outside = tmp_path / "outside.data"
+    outside.write_bytes(WEIGHTS.tobytes())
+    (tmp_path / "model/sub").mkdir(parents=True)
+    for location in (outside, "../outside.data", "sub/../../outside.data"):
+        with pytest.raises(CompileError, match="outside the model's folder"):
+            import_model(save_pointing_to(tmp_path / "model/m.onnx", location))
+
+
+@pytest.mark.parametrize(
+    ("content", "fields", "message"),
+    [
+        (None, {}, "w.data' is missing"),
+        (WEIGHTS.tobytes()[:-1], {}, "cut short: it has 3999 bytes"),
+        (LFS_POINTER, {}, "Git LFS pointer"),
+        (WEIGHTS.tobytes(), {"length": 8}, "said to have 8 bytes"),
+        (WEIGHTS.tobytes(), {"offset": -4}, "at offset -4"),
+    ],
+    ids=["missing", "cut", "lfs", "length", "offset"],
+)
+def test_bad_external_data(tmp_path, content, fields, message):
+    if content is not None:
+        (tmp_path / "w.data").write_bytes(content)
+    with pytest.raises(CompileError, match=f"initializer 'w': .*{message}"):
+        import_model(save_pointing_to(tmp_path / "m.onnx", "w.data", **fields))
+
+
+def test_a_proto_cannot_find_its_external_data(tmp_path):
+    path = save_pointing_to(tmp_path / "m.onnx", "w.data")
+    with pytest.raises(CompileError, match="pass the model's path"):
+        import_model(onnx.load(path, load_external_data=False))
+
+
+def test_the_module_holds_each_weight_once(tmp_path):
+    weights = np.ones((1024, 1024), np.float32)
+    text = "(float[n, 1024] x) => (y) { t = Gemm<transB=1>(x, w)  y = MatMul(t, w) }"
+    onnx.save(parse(text, w=weights), tmp_path / "m.onnx")
+    tracemalloc.start()
+    try:
+        module = import_model(tmp_path / "m.onnx")
+        held, _ = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert module["main"].result_names == ("y",)
+    assert weights.nbytes <= held < 1.5 * weights.nbytes

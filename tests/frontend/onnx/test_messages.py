@@ -1,0 +1,125 @@
+"""What a model that cannot be imported is told."""
+
+import numpy as np
+import onnx
+import pytest
+
+from lissom.errors import CompileError, ExecutionError
+from support.onnx_models import imported, interpreter, parse
+
+INPUTS = "(float[2, 3] x, float[1, 2, 4, 4] image, int64[1] k, float[n] v, bool c) => (y)"
+
+
+def refusal(model):
+    with pytest.raises(CompileError) as caught:
+        imported(model)
+    assert "unexpectedly" not in str(caught.value)
+    return str(caught.value)
+
+
+def test_all_unsupported_operators_are_listed_before_anything_is_converted():
+    model = parse("""(bool c, float[2] x) => (y) {
+        broken = Add(x, undefined)
+        a = com.example.Spin(x)  b = com.example.Spin(a)  f = local.F(b)
+        y = If(c) <then_branch = t() => (u) { u = StringNormalizer(f) },
+                   else_branch = e() => (w) { w = local.F(x) }> }
+        <domain: "local", opset_import: ["": 20]>
+        F (x) => (y) { y = ImageDecoder(x) }
+        <domain: "local", opset_import: ["": 21]>
+        Unused (x) => (y) { y = NeverCalled(x) }""")
+    assert refusal(model).splitlines() == [
+        "the model uses operators that are not supported:",
+        "  ImageDecoder (ai.onnx, opset 20): 1 node",
+        "  Spin (com.example): 2 nodes",
+        "  StringNormalizer (ai.onnx, opset 21): 1 node",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("Add(x)", "the number of inputs must be at least 2, not 1"),
+        ("Relu(x, x)", "the number of inputs must be at most 1, not 2"),
+        ('Gemm(x, "", x)', "its input 'B' is missing"),
+        ("Add(x, ghost)", "the input 'ghost' is not defined"),
+        ("Add(x, k)", "its input 'B' is of int64, but must match an earlier one of float32"),
+        ("Sigmoid(k)", "its input 'X' cannot be of int64"),
+        ("Relu<slope=1.0>(x)", "the operator has no attribute 'slope' in this opset"),
+        ("Softmax<axis=1.5>(x)", "the attribute 'axis' must be of type int"),
+        ("Concat(x, x)", "the attribute 'axis' is missing"),
+        ("Softmax<axis=2>(x)", "f32[2, 3] has no axis 2"),
+        ("Transpose<perm=[0, 0]>(x)", "the axes [0, 0] are not distinct"),
+        ("Add(x, image)", "do not broadcast on axis"),
+        ("MatMul(x, x)", "a matrix with 3 columns cannot be multiplied by one with 2 rows"),
+        ("Cast<to=99>(x)", "99 is not an element type"),
+        ("Mod<fmod=2>(k, k)", "the attribute 'fmod' must be 0 or 1, not 2"),
+        ('Gelu<approximate="fast">(x)', "approximate='fast' is not supported"),
+        ("MaxPool<kernel_shape=[2]>(image)", "'kernel_shape' needs 2 elements"),
+        ("MaxPool<kernel_shape=[2, 2], strides=[0, 1]>(image)", "'strides' must hold sizes of at"),
+        ("AveragePool<kernel_shape=[5, 1]>(image)", "size 4, but the window needs at least 5"),
+        ("Conv<group=0>(image, image)", "1 output channels do not divide into 0 groups"),
+        ("BatchNormalization<training_mode=1>(x, v, v, v, v)", "training mode is not supported"),
+        ("Constant()", "it needs exactly one value"),
+        ("ReduceSum(x, k)", "'axes' must be known at compile time: fix the input 'k' with params="),
+        ("Dropout(x, , c)", "fix the input 'c' with params="),
+    ],
+)
+def test_a_bad_node_is_named_with_the_cause(node, message):
+    text = refusal(parse(f"{INPUTS} {{ [culprit] y = {node} }}"))
+    assert " node 'culprit': " in text
+    assert message in text
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("y = Neg(a)  a = Add(x, b)  b = Neg(a)", "cycle: Add node for 'a' depends on its own"),
+        ("y = Neg(x)  y = Abs(x)", "Abs node for 'y': 'y' is defined twice"),
+        ("x = Neg(v)  y = Abs(v)", "'x' is defined twice"),
+        ("z = Neg(x)", "the output 'y' is not defined"),
+        ("y, i = MaxPool<kernel_shape=[1, 1]>(image)", "the output 'Indices' is not supported"),
+        ("s = Shape(v)  y = Unsqueeze(x, s)", "fix the dimension 'n' with shapes="),
+        ("s = Cast<to=7>(v)  y = Reshape(x, s)", "the length of 'shape' must be known"),
+        (
+            """y = If(c) <then_branch = t() => (u) { u = Relu<bad=1>(x) },
+                          else_branch = e() => (w) { w = Neg(x) }>""",
+            "If node for 'y': Relu node for 'u': the operator has no attribute 'bad'",
+        ),
+        (
+            """y = If(c) <then_branch = t() => (u) { u = Neg(v) },
+                          else_branch = e() => (w) { w = Neg(x) }>""",
+            "the branches give f32[n] and f32[2, 3]",
+        ),
+    ],
+)
+def test_a_bad_graph(nodes, message):
+    assert message in refusal(parse(f"{INPUTS} {{ {nodes} }}"))
+
+
+def test_a_function_that_calls_itself():
+    model = parse("""(float[2] x) => (y) { y = local.F(x) }
+        <domain: "local", opset_import: ["local": 1]>
+        F (x) => (y) { y = local.F(x) }""")
+    assert "the function calls itself" in refusal(model)
+
+
+@pytest.mark.parametrize(
+    ("opset", "message"),
+    [(6, "the oldest supported is 7"), (onnx.defs.onnx_opset_version() + 1, "knows none after")],
+)
+def test_an_opset_out_of_range(opset, message):
+    assert message in refusal(parse("(float[2] x) => (y) { y = Neg(x) }", opset))
+
+
+def test_an_initializer_with_too_few_bytes():
+    model = parse("(float[2] x) => (y) { y = Add(x, w) }", w=[1.0, 2.0])
+    model.graph.initializer[0].raw_data = bytes(4)
+    assert "initializer 'w': the data does not fit float32[2]" in refusal(model)
+
+
+def test_braces_in_a_name_survive_in_a_run_time_message():
+    model = parse("(float[n] a, float[3] b) => (y) { y = Add(a, b) }")
+    model.graph.node[0].name = "{0}/{add"
+    with pytest.raises(ExecutionError) as caught:
+        interpreter(model)({"a": np.ones(2, np.float32), "b": np.ones(3, np.float32)})
+    assert str(caught.value) == "Add node '{0}/{add': sizes 2 and 3 do not broadcast on axis 0"

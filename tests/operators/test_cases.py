@@ -1,0 +1,55 @@
+"""Every case of the table, on every back end."""
+
+import numpy as np
+import pytest
+
+import lissom
+from operators.cases import CASES
+from support.onnx_models import assert_same, interpreter
+
+each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+
+
+def check(case, model, engine, error):
+    # Failures come first, so the runs also show that the engine works after one.
+    for run, pattern in case.failures:
+        with pytest.raises(error, match=pattern):
+            engine(case.feed(model, run))
+    oracle = case.oracle(model)
+    for run in case.runs:
+        feed = case.feed(model, run)
+        assert_same(engine(feed), oracle(feed), case.tolerance, f"with {run}")
+
+
+@each_case
+def test_interpreted(case):
+    model = case.model()
+    check(case, model, interpreter(model), lissom.ExecutionError)
+
+
+@each_case
+def test_interpreted_with_fixed_shapes(case):
+    model = case.model()
+
+    def engine(feed):
+        return interpreter(model, shapes={name: x.shape for name, x in feed.items()})(feed)
+
+    check(case, model, engine, lissom.Error)
+
+
+@each_case
+def test_interpreted_with_fixed_inputs(case):
+    model = case.model()
+    check(case, model, lambda feed: interpreter(model, params=feed)({}), lissom.Error)
+
+
+@each_case
+def test_compiled(case, target):
+    model = case.model()
+    vm = lissom.VirtualMachine(lissom.compile(model, target))
+
+    def engine(feed):
+        results = vm.run(feed)
+        return [np.asarray(x) for x in (results if isinstance(results, tuple) else [results])]
+
+    check(case, model, engine, lissom.ExecutionError)

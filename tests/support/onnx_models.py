@@ -1,0 +1,82 @@
+"""Builds small ONNX models from text, and runs them through ONNX Runtime or the interpreter."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnx.parser
+from onnx import numpy_helper
+
+from lissom.compiler.graph.interpreter import interpret
+from lissom.compiler.graph.ir import Module
+from lissom.compiler.graph.verify import verify
+from lissom.frontend.onnx import import_model
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import onnxruntime
+
+Feed = Mapping[str, np.ndarray]
+Engine = Callable[[Feed], list[np.ndarray]]
+
+
+def parse(text: str, opset: int = 21, **constants: object) -> onnx.ModelProto:
+    """A model from `(inputs) => (outputs) { nodes }` in ONNX's syntax, then any functions.
+
+    Each keyword is an initializer, and takes the place of the input of its name if there is one.
+    Python's floats become float32. Functions are in the domain `local`.
+    """
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    model = onnx.parser.parse_model(f"{header} main {text}")
+    for name, value in constants.items():
+        array = np.asarray(value)
+        if array.dtype == np.float64 and not isinstance(value, np.ndarray):
+            array = array.astype(np.float32)
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    for info in [info for info in model.graph.input if info.name in constants]:
+        model.graph.input.remove(info)
+    return model
+
+
+def imported(model, **options) -> Module:
+    module = import_model(model, **options)
+    verify(module)
+    return module
+
+
+def interpreter(model, **options) -> Engine:
+    module = imported(model, **options)
+    return lambda feed: interpret(module, [feed[x.name] for x in module["main"].body.params])
+
+
+def onnx_runtime(model: onnx.ModelProto) -> Engine:
+    """Without its graph optimiser, whose rewrites are a second source of wrong answers."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return lambda feed: session.run(None, dict(feed))
+
+
+def assert_same(
+    actual: Sequence[np.ndarray],
+    expected: Sequence[np.ndarray],
+    tolerance: float = 2e-5,
+    note: str = "",
+) -> None:
+    """Dtypes, shapes, integers, NaN and infinities must be equal.
+
+    A float may be off by `tolerance` times the sum of its own and the typical magnitude.
+    """
+    assert len(actual) == len(expected), note
+    for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        wanted, where = np.asarray(wanted), f"output {number} {note}"
+        assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), where
+        if wanted.dtype.kind != "f":
+            np.testing.assert_array_equal(got, wanted, where)
+            continue
+        ordinary = np.abs(wanted[np.abs(wanted) < 1e4])
+        typical = max(float(ordinary.mean()) if ordinary.size else 0, 0.1)
+        np.testing.assert_allclose(got, wanted, tolerance, tolerance * typical, err_msg=where)
