@@ -6,7 +6,19 @@ import pytest
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 
+WIDE = "wide-vectors"
+
 
 @pytest.fixture(scope="session", params=["host", "x86-64-v3"])
 def target(request):
+    return request.param
+
+
+@pytest.fixture(params=["host", "x86-64-v3", "x86-64-v2", WIDE])
+def any_width(request, monkeypatch):
+    """A target for each vector width. AVX-512's schedules run as pairs of AVX2 vectors."""
+    from lissom.compiler.codegen.target import TARGETS
+
+    wide = dataclasses.replace(TARGETS["x86-64-v3"], machine=TARGETS["x86-64-v4"].machine)
+    monkeypatch.setitem(TARGETS, WIDE, wide)
     return request.param

@@ -7,17 +7,19 @@ from collections.abc import Callable, Iterator
 from lissom.compiler.codegen.target import Target
 from lissom.compiler.codegen.workers import Workers
 from lissom.compiler.emit.bytecode import Emitter
-from lissom.compiler.emit.kernels import KernelTable, PreparedKernel, join_code
+from lissom.compiler.emit.kernels import KernelTable, PreparedKernel, Scheduler, join_code
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.rewrite import rewrite
 from lissom.compiler.graph.structure import Fused
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.passes.fold import FOLD
 from lissom.compiler.passes.fuse import fuse
+from lissom.compiler.passes.hoist_checks import hoist_checks
 from lissom.compiler.passes.layout import LAYOUT
 from lissom.compiler.passes.pack import PACK
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.simplify import SIMPLIFY
+from lissom.compiler.schedule.rules import default_schedule
 from lissom.runtime.program import Program
 
 _CLEAN_UP = (*SIMPLIFY, *FOLD, *SHAPE_ARITHMETIC)
@@ -27,6 +29,7 @@ GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
     "simplify": lambda module: rewrite(module, _CLEAN_UP),
     "layout": lambda module: rewrite(module, (*_CLEAN_UP, *LAYOUT)),
     "pack": lambda module: rewrite(module, (*_CLEAN_UP, *PACK)),
+    "hoist": hoist_checks,
     "fuse": fuse,
 }
 
@@ -50,9 +53,11 @@ def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[PreparedKerne
                 yield kernel
 
 
-def compile_module(module: Module, target: Target) -> Program:
+def compile_module(
+    module: Module, target: Target, scheduler: Scheduler = default_schedule
+) -> Program:
     fused = run_passes(module)
-    table = KernelTable(target)
+    table = KernelTable(target, scheduler)
     with Workers() as workers:
         built = {kernel: workers.submit(kernel.job) for kernel in prepare_kernels(fused, table)}
         emitter = Emitter(fused, table)

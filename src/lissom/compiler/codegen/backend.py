@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import pickle
 import signal
@@ -63,6 +64,7 @@ def _optimized(job: Job) -> tuple[Any, Any]:
 
 def serve() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles it, and closes the pipe.
-    while sys.stdin.buffer.peek(1):
-        pickle.dump(machine_code(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-        sys.stdout.buffer.flush()
+    with contextlib.suppress(EOFError):
+        while True:
+            pickle.dump(machine_code(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
+            sys.stdout.buffer.flush()

@@ -75,9 +75,9 @@ class Indices:
     def _polynomial(self, dim: Dim) -> Register:
         summands = []
         for part in self.by_depth(dim):
-            for monomial, coefficient in sym.terms(part).items():
-                factors = [self.value(factor) for factor in (coefficient, *monomial) if factor != 1]
-                summands.append(self._chain("mul", factors or [constant(1)]))
+            for monomial, coefficient in sym.ordered_terms(part):
+                scale = [] if coefficient == 1 and monomial else [constant(coefficient)]
+                summands.append(self._chain("mul", [*scale, *map(self.value, monomial)]))
         return self._chain("add", summands)
 
     def _chain(self, opcode: str, operands: list[Register]) -> Register:

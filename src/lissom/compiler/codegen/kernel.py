@@ -1,4 +1,4 @@
-"""A procedure as an LLVM module that follows the kernel calling convention (docs/file-format.md)."""
+"""A procedure as an LLVM module, in the calling convention of docs/bytecode.md."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ from lissom.compiler.loop.statements import (
     Fetch,
     For,
     If,
+    Let,
     Parallel,
     Procedure,
     Scope,
@@ -79,10 +80,13 @@ def _entry(procedure: Procedure, writer: Writer) -> str:
         parallel_for = writer.name("load ptr, ptr %context")
         call = f"call i32 {parallel_for}(ptr %context, ptr @task{number}, ptr %args, {counts})"
         status = Register(writer.name(call), I32)
-        failed = writer.binary("icmp ne", status, constant(0, I32))
-        writer.return_if(failed, lambda status=status: status)  # type: ignore[misc]
+        _pass_on_failure(writer, status)
     writer.line("ret i32 0")
     return writer.text(f"define i32 @{ENTRY}(ptr %args, ptr %context) #0")
+
+
+def _pass_on_failure(writer: Writer, status: Register) -> None:
+    writer.return_if(writer.binary("icmp ne", status, constant(0, I32)), lambda: status)
 
 
 def _task(procedure: Procedure, number: int, writer: Writer) -> str:
@@ -108,7 +112,7 @@ def _allocations(body: Body) -> Iterator[Allocate]:
     for statement in body:
         if isinstance(statement, Allocate):
             yield statement
-        if isinstance(statement, Allocate | For):
+        if isinstance(statement, Allocate | For | Let):
             yield from _allocations(statement.body)
         elif isinstance(statement, If):
             yield from _allocations(statement.then + statement.otherwise)
@@ -195,6 +199,10 @@ class _Step:
             match statement:
                 case For():
                     self._for(statement)
+                case Let():
+                    value = self._indices.value(self._indices.simplify(statement.value))
+                    with self._indices.bind(statement.symbol, value):
+                        self._body(statement.body, lanes)
                 case If():
                     self._if(statement, lanes)
                 case Allocate():

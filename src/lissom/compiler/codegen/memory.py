@@ -83,9 +83,8 @@ class Memory:
         align = f"align {value.dtype.itemsize}"
         if not self._indices.varies(index):
             # Only a vector that the simplifier knew to have one lane stores to one place.
-            writer.line(
-                f"store {writer.extract(value, constant(0))}, {self._address(buffer, index)}, {align}"
-            )
+            value = writer.extract(value, constant(0))
+            writer.line(f"store {value}, {self._address(buffer, index)}, {align}")
             return
         value, suffix = writer.splat(value, lanes.width), type_suffix(value.dtype, lanes.width)
         stride, start = self._progression(index, lanes)

@@ -88,9 +88,10 @@ class Code:
         return functools.reduce(lambda a, b: self.integer(opcode, a, b), map(self.size, dims))
 
     def _polynomial(self, dim: Expr) -> Integer:
-        (monomial, coefficient), *rest = dim.terms.items()
-        if rest:
-            return self._chain("add", [sym.product(m) * c for m, c in dim.terms.items()])
+        terms = sym.ordered_terms(dim)
+        if len(terms) > 1:
+            return self._chain("add", [sym.product(monomial) * c for monomial, c in terms])
+        [(monomial, coefficient)] = terms
         if coefficient == 1:
             return self._chain("mul", list(monomial))
         return self._chain("mul", [sym.product(monomial), coefficient])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from concurrent.futures import Future
 from dataclasses import dataclass
 
@@ -15,11 +16,15 @@ from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.loop.cost import operations
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
+from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import Procedure
 from lissom.compiler.schedule.define import KernelSource
+from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.rules import default_schedule
 from lissom.compiler.sym import Dim, Symbol
 from lissom.runtime.program import Kernel
+
+Scheduler = Callable[[Definition, Machine], Schedule]
 
 _NAME_PARTS = 4
 
@@ -57,8 +62,8 @@ class KernelCall:
 
 
 class KernelTable:
-    def __init__(self, target: Target) -> None:
-        self._target = target
+    def __init__(self, target: Target, scheduler: Scheduler = default_schedule) -> None:
+        self.target, self._scheduler = target, scheduler
         self._kernels: dict[KernelSource, PreparedKernel] = {}
         self._calls: dict[Node, KernelCall] = {}
 
@@ -71,8 +76,8 @@ class KernelTable:
         return self._calls[fused]
 
     def _prepare(self, source: KernelSource, name: str) -> PreparedKernel:
-        target, index = self._target, len(self._kernels)
-        schedule = default_schedule(source.define(), target.machine)
+        target, index = self.target, len(self._kernels)
+        schedule = self._scheduler(source.define(), target.machine)
         procedure = lower(schedule)
         module = kernel_module(procedure, target)
         job = Job(module.text, ENTRY, target.triple, target.cpu)
@@ -83,9 +88,9 @@ def _name(fused: Node) -> str:
     """The operators that say most about the kernel, in their order."""
     ops = [node.op for node in fused.blocks[0].nodes if isinstance(node.op, TensorOp)]
     heavy = [op for op in ops if op.access in (Access.CONTRACTION, Access.WINDOW)]
-    working = [op for op in ops if op.access is not Access.VIEW] or ops
-    names = dict.fromkeys(op.name.removeprefix("packed_") for op in heavy + working)
-    return "_".join(list(names)[:_NAME_PARTS])
+    working = [op for op in ops if op.access not in (Access.VIEW, Access.INDEXED)] or ops
+    names = (op.name.removeprefix("packed_").replace("_", "") for op in heavy + working)
+    return "_".join(list(dict.fromkeys(names))[:_NAME_PARTS])
 
 
 def join_code(built: dict[PreparedKernel, Future[Code]]) -> tuple[tuple[Kernel, ...], bytes]:

@@ -35,7 +35,7 @@ def prune(block: Block) -> Block:
     """`block` without the nodes that neither its results nor its checks need."""
     live: set[Node] = set()
     _mark(block, live, set(), set())
-    return _copy(block, live, {})
+    return rebuild(block, lambda inner: [node for node in inner.nodes if node in live])
 
 
 def _mark(block: Block, live: set[Node], values: set[Value], symbols: set[Symbol]) -> None:
@@ -53,11 +53,16 @@ def _mark(block: Block, live: set[Node], values: set[Value], symbols: set[Symbol
                 _mark(inner, live, values, symbols)
 
 
-def _copy(block: Block, live: set[Node], new: dict[Value, Value]) -> Block:
-    nodes = []
-    for node in block.nodes:
-        if node in live:
-            blocks = [_copy(inner, live, new) for inner in node.blocks]
-            nodes.append(Node(node.op, [new.get(v, v) for v in node.inputs], blocks, node.origins))
+def rebuild(block: Block, choose: Callable[[Block], Sequence[Node]]) -> Block:
+    """A copy in which each block holds the nodes that `choose` picks from it, in that order."""
+    new: dict[Value, Value] = {}
+
+    def copy(old: Block) -> Block:
+        nodes = []
+        for node in choose(old):
+            inputs = [new.get(value, value) for value in node.inputs]
+            nodes.append(Node(node.op, inputs, [*map(copy, node.blocks)], node.origins))
             new.update(zip(node.outputs, nodes[-1].outputs, strict=True))
-    return Block(block.params, tuple(nodes), tuple(new.get(v, v) for v in block.results))
+        return Block(old.params, tuple(nodes), tuple(new.get(v, v) for v in old.results))
+
+    return copy(block)

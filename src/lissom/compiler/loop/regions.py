@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.schedule import Nest, Schedule
+from lissom.compiler.loop.schedule import Nest, Schedule, Split
 from lissom.compiler.loop.stage import Stage
 from lissom.compiler.sym import Dim, Symbol
 
@@ -61,27 +61,36 @@ class Cursor:
         undivided = self.extent(split.loop)
         if loop == split.outer:
             return sym.ceildiv(undivided, split.factor)
-        if isinstance(split.factor, int) and sym.mod(undivided, split.factor) == 0:
-            return split.factor
-        return sym.minimum(split.factor, undivided - self._span(split.outer).start * split.factor)
+        stride = self.stride(split)
+        if isinstance(stride, int) and stride and sym.mod(undivided, stride) == 0:
+            return stride
+        return sym.minimum(split.factor, stride, undivided - self.span(split.outer).start * stride)
 
-    def _span(self, loop: str) -> Span:
+    def stride(self, split: Split) -> Dim:
+        """How far an outer iteration of `split` moves on."""
+        if not split.even:
+            return split.factor
+        undivided = self.extent(split.loop)
+        return sym.ceildiv(undivided, sym.maximum(sym.ceildiv(undivided, split.factor), 1))
+
+    def span(self, loop: str) -> Span:
         split = self.nest.split_of(loop)
+        if loop in self.entered:
+            return Span(self.entered[loop], 1)
         if split is None:
-            inside = loop in self.entered
-            return Span(self.entered[loop], 1) if inside else Span(0, self.extent(loop))
-        outer = self._span(split.outer)
-        start = outer.start * split.factor
-        if self.is_inside(split.outer):
-            inner = self._span(split.inner)
-            return Span(start + inner.start, inner.extent)
+            return Span(0, self.extent(loop))
         if not any(leaf in self.entered for leaf in self.nest.leaves(loop)):
             return Span(0, self.extent(loop))
-        return Span(start, sym.minimum(outer.extent * split.factor, self.extent(loop) - start))
+        outer, stride = self.span(split.outer), self.stride(split)
+        start = outer.start * stride
+        if self.is_inside(split.outer):
+            inner = self.span(split.inner)
+            return Span(start + inner.start, inner.extent)
+        return Span(start, sym.minimum(outer.extent * stride, self.extent(loop) - start))
 
     def remaining(self) -> Region:
         """What the loops not yet entered will cover."""
-        spans = {name: self._span(name) for name in self.region}
+        spans = {name: self.span(name) for name in self.region}
         return {
             name: Span(self.region[name].start + s.start, s.extent) for name, s in spans.items()
         }

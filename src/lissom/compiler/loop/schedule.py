@@ -16,7 +16,6 @@ from dataclasses import dataclass, field
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import loads
 from lissom.compiler.loop.stage import Definition, Stage
-from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 
 MAX_UNROLL = 64
@@ -63,14 +62,19 @@ class Nest:
     def reduces(self, loop: str) -> bool:
         return any(loop in self.leaves(axis.name) for axis in self.stage.reduced)
 
+    def is_conditional(self, loop: str) -> bool:
+        """Whether the reduction's condition changes along `loop`."""
+        tested = sym.symbols(self.stage.condition)
+        axes = (*self.stage.axes, *self.stage.reduced)
+        return any(axis.symbol in tested and loop in self.leaves(axis.name) for axis in axes)
+
     def limit(self, loop: str) -> float:
         """The most iterations that `loop` can have."""
         split = self.made_by(loop)
         if split is None:
             axes = (*self.stage.axes, *self.stage.reduced)
             return next(sym.bounds(axis.extent)[1] for axis in axes if axis.name == loop)
-        smallest, largest = sym.bounds(split.factor)
-        return largest if loop == split.inner else -(-self.limit(split.loop) // smallest)
+        return split.factor if loop == split.inner else -(-self.limit(split.loop) // split.factor)
 
 
 @dataclass(frozen=True)
@@ -141,17 +145,20 @@ class Split(Primitive):
 
     for outer in range(ceil(n / factor)):
         for inner in range(min(factor, n - outer * factor)): loop = outer * factor + inner
+
+    An `even` split has as many outer iterations, and shrinks the factor to spread the work evenly.
     """
 
     loop: str
     outer: str
     inner: str
-    factor: Dim
+    factor: int
+    even: bool = False
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
         self.check_loops_are_free(nest, schedule)
         self.check(self.loop in nest.loops, "no such loop")
-        self.check(sym.bounds(self.factor)[0] >= 1, "the factor must be positive")
+        self.check(self.factor >= 1, "the factor must be positive")
         names = [*nest.loops, *(split.loop for split in nest.splits), self.outer, self.inner]
         self.check(len(set(names)) == len(names), "the new loops need new names")
         at = nest.loops.index(self.loop)
@@ -223,9 +230,11 @@ class Vectorize(Primitive):
         marked = self.mark(nest, Kind.VECTOR, self.loop)
         split = nest.made_by(self.loop)
         self.check(nest.loops[-1] == self.loop, "not the innermost loop")
+        self.check(not nest.is_conditional(self.loop), "the reduction's condition differs by lane")
         self.check(
             split is not None
             and split.inner == self.loop
+            and not split.even
             and split.factor in (2, 4, 8, 16, 32, 64),
             "not split off by a power of two",
         )

@@ -33,6 +33,13 @@ class Parallel:
 
 
 @dataclass(frozen=True)
+class Let:
+    symbol: Symbol
+    value: Dim
+    body: Body
+
+
+@dataclass(frozen=True)
 class If:
     condition: Dim
     then: Body
@@ -68,7 +75,7 @@ class Fetch:
     index: Dim
 
 
-Statement: TypeAlias = For | If | Allocate | Store | Fetch
+Statement: TypeAlias = For | Let | If | Allocate | Store | Fetch
 Body: TypeAlias = tuple[Statement, ...]
 
 

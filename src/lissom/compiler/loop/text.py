@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar, dtype_name
-from lissom.compiler.loop.statements import Allocate, Body, Fetch, For, If, Procedure, Store
+from lissom.compiler.loop.statements import Allocate, Body, Fetch, For, If, Let, Procedure, Store
 
 _INFIX = {Fn.ADD: "+", Fn.SUB: "-", Fn.MUL: "*", Fn.DIV: "/", Fn.LESS: "<", Fn.LESS_EQUAL: "<="}
 _INDENT = "    "
@@ -34,8 +34,12 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
     for statement in body:
         match statement:
             case For():
-                yield f"{indent}for {statement.symbol} in {statement.kind.value}({statement.extent}):"
+                iterations = f"{statement.kind.value}({statement.extent})"
+                yield f"{indent}for {statement.symbol} in {iterations}:"
                 yield from _lines(statement.body, indent + _INDENT)
+            case Let():
+                yield f"{indent}{statement.symbol} = {statement.value}"
+                yield from _lines(statement.body, indent)
             case If():
                 yield f"{indent}if {statement.condition}:"
                 yield from _lines(statement.then, indent + _INDENT)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from dataclasses import dataclass
 
@@ -108,7 +109,8 @@ class DepthwiseConv(TensorOp):
         return Conv(self.window, channels).infer(x, grouped)
 
     def evaluate(self, x: Array, weights: Array) -> Array:
-        return np.sum([view * weights[tap] for tap, view in self.window.shifted(x, 0)], axis=0)
+        products: list[Array] = [view * weights[tap] for tap, view in self.window.shifted(x, 0)]
+        return functools.reduce(np.add, products)
 
     def define(self, kernel: StageBuilder, x: Operand, weights: Operand) -> Element:
         image, weights = kernel.materialize("image", x), kernel.materialize("weights", weights)

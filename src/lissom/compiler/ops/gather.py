@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,12 @@ def _checked(indices: Array, size: int) -> Array:
     return indices
 
 
+def _at(x: Array, *leading: Any) -> Array:
+    """Always an array, even of rank 0."""
+    result: Array = x[(*leading, ...)]
+    return result
+
+
 def _look_up(
     kernel: StageBuilder, index: Scalar, size: Dim, body: Callable[[Dim], Scalar]
 ) -> Scalar:
@@ -56,7 +63,7 @@ class Gather(_Indexing):
         return x.with_shape((*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        return x[(*[slice(None)] * self.axis, _checked(indices, x.shape[self.axis]), ...)]
+        return _at(x, *[slice(None)] * self.axis, _checked(indices, x.shape[self.axis]))
 
     def define(self, kernel: StageBuilder, x: Operand, indices: Operand) -> Element:
         start, end = self.axis, self.axis + len(indices.shape)
@@ -80,7 +87,7 @@ class GatherElements(_Indexing):
         return x.with_shape(indices.shape)
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        grid = list(np.indices(indices.shape, sparse=True))
+        grid: list[Array] = list(np.indices(indices.shape, sparse=True))
         grid[self.axis] = _checked(indices, x.shape[self.axis])
         return x[tuple(grid)]
 
@@ -116,7 +123,7 @@ class GatherND(_Indexing):
             _checked(indices[..., axis], x.shape[self.batch + axis])
             for axis in range(indices.shape[-1])
         ]
-        return x[(*shared, *coordinates, ...)]
+        return _at(x, *shared, *coordinates)
 
     def define(self, kernel: StageBuilder, x: Operand, indices: Operand) -> Element:
         outer = len(indices.shape) - 1

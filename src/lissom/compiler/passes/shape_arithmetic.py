@@ -107,11 +107,10 @@ def _gather(builder: Builder, op: Gather, x: Value, indices: Value) -> Value | N
     arrays = _objects((x,))
     if arrays is None or not _is_small(op.infer(x.type, indices.type).shape):
         return None
-    positions = constant_of(indices)
+    if (positions := constant_of(indices)) is None:
+        return None
     try:
-        return (
-            None if positions is None else _emit(builder, op.evaluate(*arrays, positions), x.dtype)
-        )
+        return _emit(builder, op.evaluate(arrays[0], positions), x.dtype)
     except ExecutionError:
         return None  # Only an error if this node runs.
 

@@ -35,8 +35,11 @@ _MAX_ROWS = 8
 _BUSY_ACCUMULATORS = 8
 """Fewer leave the multiply-add units waiting for their own results."""
 _CHEAP_EPILOGUE = 10
-_DEPTH_UNROLL = 4
+_DEPTH_UNROLL = 2
 _ATTENTION_BLOCK_ROWS = 192
+_MANY_ROWS = 192
+_BLOCK_ROWS = (132, 264)
+"""Shorter blocks read the weights too often, even if the rows then come from L3."""
 _ASSUMED_DEPTH = 512
 
 
@@ -54,19 +57,28 @@ class _Tile:
 def schedule_contraction(
     definition: Definition, host: Stage, product: Contraction, machine: Machine
 ) -> Iterator[Primitive]:
-    """Tasks are blocks of rows by panels, or whole blocks where the rows are computed here too."""
+    """One operand stays in cache while the other streams past it.
+
+    Usually a block of rows stays, and a task is that block by one panel. Small weights stay
+    instead, so that the result is written in order, and so do the keys and values of attention.
+    """
     left = stage_of(definition, product.left.buffer)
     computes_rows = left is not None and any(s.reduced for s in (left, *upstream(definition, left)))
+    packing = stage_of(definition, product.panels.buffer)
     *batch, rows, columns = host.axes
     tile = _choose_tile(rows.extent, columns.extent, machine, product.stage)
-    most = _ATTENTION_BLOCK_ROWS if computes_rows else _rows_in_cache(product, machine)
+    rows_stream = computes_rows or (not packing and _has_small_weights(product, machine))
+    if computes_rows:
+        most = _ATTENTION_BLOCK_ROWS
+    else:
+        most = tile.rows if rows_stream else _rows_in_cache(product, machine)
     name = host.name
 
     yield Split(name, rows.name, "tiles", "row", tile.rows)
-    yield Split(name, "tiles", "block", "tile", _even_block(rows.extent, tile.rows, most))
+    yield Split(name, "tiles", "block", "tile", max(most // tile.rows, 1), even=True)
     yield Split(name, columns.name, "panel", "column", tile.columns)
     yield Split(name, "column", "vector", "lane", tile.lanes)
-    middle = ("tile", "panel") if computes_rows else ("panel", "tile")
+    middle = ("tile", "panel") if rows_stream else ("panel", "tile")
     yield Reorder(name, ("block", *middle, "row", "vector", "lane"))
     yield Specialize(name, "column")
     if instructions(host.value) <= _CHEAP_EPILOGUE:
@@ -74,17 +86,18 @@ def schedule_contraction(
         yield Unroll(name, "row")
     yield Unroll(name, "vector")
     yield Vectorize(name, "lane")
-    tasks = (*(axis.name for axis in batch), "block", *(() if computes_rows else ("panel",)))
+    tasks = (*(axis.name for axis in batch), "block", *(() if rows_stream else ("panel",)))
     yield Parallelize(name, tasks)
 
     yield from _register_tile(product.stage, tile)
     yield ComputeAt(product.stage.name, name, middle[-1])
     if computes_rows:
         yield from _row_producers(definition, host, product, tile, machine)
-    elif packing := stage_of(definition, product.panels.buffer):
+    elif packing:
         yield from schedule_inner(packing, machine)
         yield ComputeAt(packing.name, name, "panel")
-    else:
+    elif not rows_stream and sym.bounds(rows.extent)[1] > tile.rows:
+        # With one tile of rows the weights are a plain stream, which the hardware follows better.
         yield Prefetch(product.stage.name, product.panels.buffer.name, ahead="panel", spread="tile")
 
 
@@ -118,7 +131,7 @@ def _register_tile(stage: Stage, tile: _Tile) -> Iterator[Primitive]:
         unrolled.append("step")
     yield Reorder(name, ("panel", "tile", *depth, "row", "vector", "lane"))
     yield Specialize(name, "row", every=True)
-    yield Specialize(name, "column", every=False)
+    yield Specialize(name, "column")
     yield from (Unroll(name, loop) for loop in unrolled)
     yield Vectorize(name, "lane")
 
@@ -150,15 +163,17 @@ def _relative_time(tile: _Tile, rows: Dim, columns: Dim) -> float:
     return time / max(height * width, 1)
 
 
+def _has_small_weights(product: Contraction, machine: Machine) -> bool:
+    """With the weights fixed in cache only rows are shared out, so larger ones need many rows."""
+    rows = product.stage.axes[-2].extent
+    fewest = sym.evaluate(rows, dict.fromkeys(sym.symbols(rows), 1))
+    nbytes = sym.bounds(product.panels.buffer.shape[0])[1] * product.panels.dtype.itemsize
+    return nbytes <= machine.l2_bytes // (2 if fewest >= _MANY_ROWS else 8)
+
+
 def _rows_in_cache(product: Contraction, machine: Machine) -> int:
     """How many rows of the left operand stay in L2 while the panels stream past them."""
     depth = product.stage.reduced[-1].extent
     row_bytes = (depth if isinstance(depth, int) else _ASSUMED_DEPTH) * product.left.dtype.itemsize
-    return min(max(machine.l2_bytes // 2 // max(row_bytes, 1), 132), 264)
-
-
-def _even_block(rows: Dim, tile_rows: int, most_rows: int) -> Dim:
-    """Tiles in a block, such that the blocks are as few and as even as can be."""
-    tiles, most = sym.ceildiv(rows, tile_rows), max(most_rows // tile_rows, 1)
-    blocks = sym.maximum(sym.ceildiv(tiles, most), 1)
-    return sym.minimum(sym.maximum(sym.ceildiv(tiles, blocks), 1), most)
+    least, most = _BLOCK_ROWS
+    return min(max(machine.l2_bytes // 2 // max(row_bytes, 1), least), most)

@@ -21,6 +21,7 @@ from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.structure import upstream
 
 _TASK_ELEMENTS = 4096
+_SHORT_ROW = 512
 _ROWS_TOGETHER = 4
 """The end of a row's reduction is a long chain of latency, which other rows' work can hide."""
 _PARTIAL_SUMS = 4
@@ -29,32 +30,28 @@ _CHEAP = 8
 
 def schedule_rows(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
     """Tasks of some rows, or of a part of one. Producers are computed for each task's rows."""
+    if not stage.axes:
+        return
     name, producers = stage.name, upstream(definition, stage)
     if stage.buffer is not definition.output and not any(p.reduced for p in producers):
         producers = []
-    *outer, last = [axis.name for axis in stage.axes] or [None]
-    long = [axis for axis in stage.axes[:-1] if axis.extent != 1]
-    if last is None:
-        return
-    if producers or stage.reduced or sym.bounds(stage.axes[-1].extent)[1] <= _TASK_ELEMENTS:
-        tasks = outer
-        if long:
-            length = stage.axes[-1].extent
-            few = _TASK_ELEMENTS // 8 // max(length, 1) if isinstance(length, int) else 1
-            yield Split(
-                name, long[-1].name, "task", "row", max(few, _ROWS_TOGETHER if producers else 1)
-            )
-            tasks = [*outer[: outer.index(long[-1].name)], "task"]
+    *outer, last = stage.axes
+    tasks = [axis.name for axis in outer]
+    if producers or stage.reduced or sym.bounds(last.extent)[1] <= _TASK_ELEMENTS:
+        rows = next((axis.name for axis in reversed(outer) if axis.extent != 1), None)
+        if rows is not None:
+            short = _SHORT_ROW // max(last.extent, 1) if isinstance(last.extent, int) else 1
+            yield Split(name, rows, "task", "row", max(short, _ROWS_TOGETHER if producers else 1))
+            tasks[tasks.index(rows) :] = ["task"]
         yield from schedule_inner(stage, machine)
     else:
-        yield Split(name, last, "task", "part", _TASK_ELEMENTS)
-        tasks = [*outer, "task"]
+        yield Split(name, last.name, "task", "part", _TASK_ELEMENTS)
+        tasks.append("task")
         yield from _vectorize(stage, "part", machine)
     yield Parallelize(name, tuple(tasks))
-    if tasks:
-        for producer in producers:
-            yield from schedule_inner(producer, machine)
-            yield ComputeAt(producer.name, name, tasks[-1])
+    for producer in producers if tasks else ():
+        yield from schedule_inner(producer, machine)
+        yield ComputeAt(producer.name, name, tasks[-1])
 
 
 def schedule_inner(stage: Stage, machine: Machine) -> Iterator[Primitive]:
@@ -65,7 +62,7 @@ def schedule_inner(stage: Stage, machine: Machine) -> Iterator[Primitive]:
         return
     name, lanes = stage.name, machine.lanes(stage.buffer.dtype)
     along = next((axis for axis in reversed(stage.reduced) if axis.extent != 1), None)
-    if along is None:
+    if along is None or along.symbol in sym.symbols(stage.condition):
         return
     copies = _PARTIAL_SUMS if instructions(stage.value) <= _CHEAP else 1
     yield Split(name, along.name, "block", "within", copies * lanes)

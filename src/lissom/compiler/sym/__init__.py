@@ -6,7 +6,6 @@ from lissom.compiler.sym.algebra import (
     ceildiv,
     either,
     equal,
-    evaluate,
     expand_broadcast,
     floordiv,
     maximum,
@@ -26,8 +25,10 @@ from lissom.compiler.sym.expr import (
     Shape,
     Symbol,
     bounds,
+    evaluate,
     factors,
     linear,
+    ordered_terms,
     product,
     symbols,
     terms,
@@ -35,7 +36,7 @@ from lissom.compiler.sym.expr import (
 )
 from lissom.compiler.sym.indexing import flatten, index_symbol, reshape_index, unflatten
 from lissom.compiler.sym.proof import proves_nonnegative
-from lissom.compiler.sym.ranges import extremes, possible_values
+from lissom.compiler.sym.ranges import common_divisor, extremes, possible_values
 
 __all__ = [
     "MAX_SIZE",
@@ -49,6 +50,7 @@ __all__ = [
     "bounds",
     "broadcast",
     "ceildiv",
+    "common_divisor",
     "either",
     "equal",
     "evaluate",
@@ -62,6 +64,7 @@ __all__ = [
     "maximum",
     "minimum",
     "mod",
+    "ordered_terms",
     "possible_values",
     "product",
     "proves_nonnegative",

@@ -12,18 +12,18 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from lissom.compiler.sym.expr import (
     Apply,
-    Atom,
     Dim,
-    Expr,
+    Monomial,
     Operator,
     Symbol,
     atoms,
     bounds,
     divide,
+    from_terms,
+    ordered_terms,
     product,
     split,
     terms,
-    total,
 )
 from lissom.compiler.sym.proof import proves_nonnegative
 
@@ -85,7 +85,7 @@ def _common_factors(dividend: Dim, divisor: Dim) -> Iterator[Dim]:
         return
     [(divisor_atoms, scale)] = terms(divisor).items()
     seen: set[Dim] = {1, divisor}
-    for monomial, coefficient in terms(dividend).items():
+    for monomial, coefficient in ordered_terms(dividend):
         shared = [atom for atom in dict.fromkeys(divisor_atoms) if atom in monomial]
         common = product(shared) * math.gcd(scale, coefficient)
         if common not in seen and proves_nonnegative(common):
@@ -204,35 +204,18 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
         return dim
     if isinstance(dim, Symbol):
         return values[dim]
+    return _substitute(dim, frozenset((s, values[s]) for s in dim.symbols if s in values))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def _substitute(dim: Dim, replacements: frozenset[tuple[Symbol, Dim]]) -> Dim:
+    values = dict(replacements)
     if isinstance(dim, Apply):
         return _BUILDERS[dim.operator](*(substitute(arg, values) for arg in dim.args))
-    replaced: dict[Atom, Dim] = {atom: substitute(atom, values) for atom in atoms(dim)}
-    return total(
-        product(replaced[atom] for atom in monomial) * coefficient
-        for monomial, coefficient in dim.terms.items()
-    )
-
-
-def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
-    """The value of `dim`, computed without the simplifier."""
-    if not isinstance(dim, Expr):
-        return dim
-    if isinstance(dim, Symbol):
-        return values[dim]
-    if not isinstance(dim, Apply):
-        return sum(
-            coefficient * math.prod(evaluate(atom, values) for atom in monomial)
-            for monomial, coefficient in dim.terms.items()
-        )
-    args = [evaluate(arg, values) for arg in dim.args]
-    match dim.operator:
-        case Operator.FLOORDIV:
-            return args[0] // args[1] if args[1] else 0
-        case Operator.MIN:
-            return min(args)
-        case Operator.MAX:
-            return max(args)
-        case Operator.NONNEGATIVE:
-            return int(args[0] >= 0)
-        case Operator.BROADCAST:
-            return max(args) * min(1, *args)
+    result: dict[Monomial, int] = {}
+    for monomial, coefficient in terms(dim).items():
+        changed = any(not atom.symbols.isdisjoint(values) for atom in monomial)
+        new = terms(product(substitute(a, values) for a in monomial)) if changed else {monomial: 1}
+        for part, scale in new.items():
+            result[part] = result.get(part, 0) + scale * coefficient
+    return from_terms(result)

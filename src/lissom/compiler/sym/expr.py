@@ -9,6 +9,7 @@ index apart and putting it together again cancels by plain polynomial arithmetic
 from __future__ import annotations
 
 import enum
+import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
@@ -25,8 +26,6 @@ Terms: TypeAlias = Mapping[Monomial, int]
 
 class Expr:
     """An integer that is not known at compile time."""
-
-    __slots__ = ("_hash", "_identity", "bounds", "symbols", "terms", "text")
 
     terms: Terms
     symbols: frozenset[Symbol]
@@ -89,14 +88,11 @@ Shape: TypeAlias = tuple[Dim, ...]
 class Atom(Expr):
     """A factor of a monomial. Its `depth` exceeds that of every atom it is defined by."""
 
-    __slots__ = ("depth",)
     depth: int
 
 
 class Symbol(Atom):
     """A named integer in `[low, high]`: a size by default. `None` means no bound."""
-
-    __slots__ = ("high", "low", "name")
 
     def __init__(self, name: str, low: int | None = 0, high: Dim | None = MAX_SIZE) -> None:
         self.name, self.low, self.high = name, low, high
@@ -124,8 +120,6 @@ class Operator(enum.Enum):
 class Apply(Atom):
     """An operation that polynomials cannot express. Build one through `algebra`."""
 
-    __slots__ = ("args", "operator")
-
     def __init__(self, operator: Operator, args: tuple[Dim, ...]) -> None:
         self.operator, self.args = operator, args
         self._identify((operator.value, args))
@@ -140,27 +134,37 @@ class Apply(Atom):
 
 
 class Polynomial(Expr):
-    __slots__ = ()
+    """Most are steps on the way to another, so what describes them is worked out on demand."""
 
     def __init__(self, nonzero: Terms) -> None:
-        self.terms = dict(sorted(nonzero.items(), key=_term_order))
+        self.terms = nonzero
         self._identify(frozenset(nonzero.items()))
-        self.symbols = frozenset().union(*(a.symbols for monomial in nonzero for a in monomial))
+
+    @functools.cached_property
+    def symbols(self) -> frozenset[Symbol]:  # type: ignore[override]
+        return frozenset().union(*[atom.symbols for monomial in self.terms for atom in monomial])
+
+    @functools.cached_property
+    def bounds(self) -> Interval:  # type: ignore[override]
         low: float = 0
         high: float = 0
-        parts = []
         for monomial, coefficient in self.terms.items():
             interval: Interval = (coefficient, coefficient)
             for atom in monomial:
                 interval = _multiply_intervals(interval, atom.bounds)
             low, high = low + interval[0], high + interval[1]
+        return low, high
+
+    @functools.cached_property
+    def text(self) -> str:  # type: ignore[override]
+        parts = []
+        for monomial, coefficient in ordered_terms(self):
             names = [atom.text for atom in monomial]
             if abs(coefficient) != 1 or not names:
                 names.insert(0, str(abs(coefficient)))
             parts.append(("- " if coefficient < 0 else "+ ") + "*".join(names))
-        self.bounds = (low, high)
         text = " ".join(parts)
-        self.text = text[2:] if text[0] == "+" else "-" + text[2:]
+        return text[2:] if text[0] == "+" else "-" + text[2:]
 
 
 def terms(dim: Dim) -> Terms:
@@ -168,6 +172,11 @@ def terms(dim: Dim) -> Terms:
     if isinstance(dim, int):
         return {(): dim} if dim else {}
     return dim.terms
+
+
+def ordered_terms(dim: Dim) -> list[tuple[Monomial, int]]:
+    """The terms in an order that does not depend on how `dim` was built, highest degree first."""
+    return sorted(terms(dim).items(), key=lambda t: (-len(t[0]), [atom.text for atom in t[0]]))
 
 
 def from_terms(coefficients: Terms) -> Dim:
@@ -235,7 +244,7 @@ def split(dim: Dim, atom: Atom) -> tuple[Dim, Dim]:
 
 def divide(dividend: Dim, divisor: Dim) -> tuple[Dim, Dim]:
     """`(q, r)` with `dividend == q * divisor + r`: long division, as far as it is exact."""
-    leading, scale = next(iter(terms(divisor).items()))
+    leading, scale = ordered_terms(divisor)[0]
     quotient: Dim = 0
     for _ in range(_MAX_DIVISION_ROUNDS):
         part = {}
@@ -261,16 +270,37 @@ def linear(dim: Dim, symbol: Symbol) -> tuple[Dim, Dim] | None:
     return None if symbol in symbols(stride, offset) else (stride, offset)
 
 
+def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
+    """The value of `dim`, computed without the simplifier."""
+    if not isinstance(dim, Expr):
+        return dim
+    if isinstance(dim, Symbol):
+        return values[dim]
+    if not isinstance(dim, Apply):
+        return sum(
+            coefficient * math.prod(evaluate(atom, values) for atom in monomial)
+            for monomial, coefficient in dim.terms.items()
+        )
+    args = [evaluate(arg, values) for arg in dim.args]
+    match dim.operator:
+        case Operator.FLOORDIV:
+            return args[0] // args[1] if args[1] else 0
+        case Operator.MIN:
+            return min(args)
+        case Operator.MAX:
+            return max(args)
+        case Operator.NONNEGATIVE:
+            return int(args[0] >= 0)
+        case Operator.BROADCAST:
+            return max(args) * min(1, *args)
+
+
 def _multiply(left: Monomial, right: Monomial) -> Monomial:
     if not left or not right:
         return left or right
     # A condition is its own square.
     fresh = [a for a in right if not (a in left and a.bounds == (0, 1))]
     return tuple(sorted((*left, *fresh), key=lambda atom: atom.text))
-
-
-def _term_order(term: tuple[Monomial, int]) -> tuple[int, list[str]]:
-    return -len(term[0]), [atom.text for atom in term[0]]
 
 
 def _operand_text(dim: Dim) -> str:
@@ -282,6 +312,8 @@ def _depth_above(dims: Iterable[Dim]) -> int:
 
 
 def _multiply_intervals(a: Interval, b: Interval) -> Interval:
+    if b[0] >= 0 and b[1] > 0 and a[0] == a[1] != 0:
+        return (a[0] * b[0], a[0] * b[1]) if a[0] > 0 else (a[0] * b[1], a[0] * b[0])
     corners = [x * y if x and y else 0 for x in a for y in b]
     return min(corners), max(corners)
 

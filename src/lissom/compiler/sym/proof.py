@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 from lissom.compiler.sym.expr import (
+    MAX_SIZE,
     Apply,
     Atom,
     Dim,
@@ -13,10 +14,13 @@ from lissom.compiler.sym.expr import (
     atoms,
     bounds,
     divide,
+    evaluate,
     split,
+    symbols,
 )
 
 _MAX_STEPS = 8
+_SAMPLE_SIZE = 1009
 
 
 def proves_nonnegative(dim: Dim) -> bool:
@@ -24,12 +28,34 @@ def proves_nonnegative(dim: Dim) -> bool:
     return _nonnegative(dim, _MAX_STEPS)
 
 
+def _has_counterexample(dim: Dim) -> bool:
+    """Most claims are false, and trying two points is far quicker than failing to prove them."""
+
+    def assign(symbol: Symbol, point: dict[Symbol, int], at_end: bool) -> None:
+        if symbol not in point:
+            high = _SAMPLE_SIZE if symbol.high is None else symbol.high
+            for other in symbols(high):
+                assign(other, point, True)
+            low = -_SAMPLE_SIZE if symbol.low is None else symbol.low
+            top = evaluate(high, point)
+            is_size = top >= MAX_SIZE
+            point[symbol] = max(low, _SAMPLE_SIZE if is_size else top if at_end else low)
+
+    for at_end in (False, True):
+        point: dict[Symbol, int] = {}
+        for symbol in sorted(symbols(dim), key=lambda s: (s.depth, s.name)):
+            assign(symbol, point, at_end)
+        if evaluate(dim, point) < 0:
+            return True
+    return False
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def _nonnegative(dim: Dim, steps: int) -> bool:
     low, high = bounds(dim)
     if low >= 0:
         return True
-    if high < 0 or steps == 0:
+    if high < 0 or steps == 0 or _has_counterexample(dim):
         return False
     # Deepest first: an index's bound names sizes, which may then cancel.
     for atom in atoms(dim)[:2]:

@@ -6,8 +6,18 @@ import itertools
 import math
 from collections.abc import Set
 
-from lissom.compiler.sym.algebra import evaluate, substitute
-from lissom.compiler.sym.expr import Apply, Dim, Operator, Symbol, bounds, product, symbols, terms
+from lissom.compiler.sym.algebra import substitute
+from lissom.compiler.sym.expr import (
+    Apply,
+    Dim,
+    Operator,
+    Symbol,
+    bounds,
+    evaluate,
+    product,
+    symbols,
+    terms,
+)
 from lissom.compiler.sym.proof import proves_nonnegative
 
 _MAX_ENUMERATED = 4096
@@ -81,3 +91,10 @@ def possible_values(dim: Dim) -> list[int] | None:
 def _numbers(symbol: Symbol) -> range:
     low, high = bounds(symbol)
     return range(int(low), int(high) + 1)
+
+
+def common_divisor(dim: Dim) -> int:
+    """A number of which every value of `dim` is a multiple."""
+    if isinstance(dim, Apply) and dim.operator in (Operator.MIN, Operator.MAX):
+        return math.gcd(*map(common_divisor, dim.args))
+    return math.gcd(*terms(dim).values())

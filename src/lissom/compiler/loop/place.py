@@ -1,0 +1,114 @@
+"""A place in the loop nest being built, and the loops and branches that lead further in."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lissom.compiler import sym
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.regions import Cursor
+from lissom.compiler.loop.scalar import Buffer, Scalar
+from lissom.compiler.loop.schedule import Kind, Nest, Specialize
+from lissom.compiler.loop.statements import Body, For, If
+from lissom.compiler.sym import Dim, Shape, Symbol
+
+MAX_FIXED_EXTENT = 1 << 20
+"""A larger bound only says that the extent is some size."""
+IN_REGISTERS = (Kind.UNROLLED, Kind.INTERLEAVED, Kind.VECTOR)
+
+
+@dataclass(frozen=True)
+class Storage:
+    """The flat buffer that holds the part of a stage that begins at `corner`."""
+
+    buffer: Buffer
+    corner: Shape
+    shape: Shape
+
+    def address(self, index: Shape) -> Dim:
+        return sym.flatten([i - c for i, c in zip(index, self.corner, strict=True)], self.shape)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where statements are being made: the loops around, the buffers, the conditions to test."""
+
+    cursor: Cursor
+    storage: Mapping[Buffer, Storage]
+    untested: Shape = ()
+
+    def at(self, cursor: Cursor) -> Place:
+        return dataclasses.replace(self, cursor=cursor)
+
+    def value(self) -> Scalar:
+        point = self.cursor.point()
+
+        def flatten(node: Scalar) -> Scalar:
+            if not isinstance(node, scalar.Load):
+                return node
+            storage = self.storage[node.buffer]
+            return scalar.load(storage.buffer, (storage.address(node.index),))
+
+        value = scalar.map_dims(self.cursor.nest.stage.value, lambda d: sym.substitute(d, point))
+        return scalar.transform(value, flatten)
+
+    def target(self) -> tuple[Buffer, Dim]:
+        stage, point = self.cursor.nest.stage, self.cursor.point()
+        storage = self.storage[stage.buffer]
+        return storage.buffer, storage.address(
+            tuple(sym.substitute(i, point) for i in stage.position)
+        )
+
+
+Inner: TypeAlias = Callable[[Place], Body]
+
+
+def loop_symbol(nest: Nest, loop: str, extent: Dim) -> Symbol:
+    return sym.index_symbol(f"{nest.stage.name}_{loop}", extent)
+
+
+def one_loop(place: Place, loop: str, inner: Inner) -> Body:
+    cursor = place.cursor
+    nest, extent = cursor.nest, cursor.extent(loop)
+    if extent == 1:
+        return inner(place.at(cursor.enter(loop, 0)))
+    symbol, kind = loop_symbol(nest, loop, extent), nest.kind(loop)
+    body = inner(place.at(cursor.enter(loop, symbol)))
+    indexes_registers = nest.stage.reducer is not None and not nest.reduces(loop)
+    if kind is Kind.UNROLLED and not isinstance(extent, int) and not indexes_registers:
+        kind = Kind.SERIAL
+    return (For(symbol, extent, body, kind, int(nest.limit(loop)) if kind in IN_REGISTERS else 0),)
+
+
+def bare_loops(place: Place, loops: Sequence[str], inner: Inner) -> Body:
+    """Loops in which no producer is computed."""
+    if not loops:
+        return inner(place)
+    return one_loop(place, loops[0], lambda at: bare_loops(at, loops[1:], inner))
+
+
+def branch(place: Place, wish: Specialize, inner: Inner) -> Body:
+    """`inner` once for each extent of the loop that gets its own code, the largest first."""
+    extent = place.cursor.extent(wish.loop)
+
+    def case(value: Dim) -> Body:
+        return inner(place.at(place.cursor.assume(wish.loop, value)))
+
+    low, high = sym.bounds(extent)
+    if high > MAX_FIXED_EXTENT:
+        return case(extent)
+    values = sym.possible_values(extent)
+    if values is None or (len(values) > 2 and not wish.every):
+        step = sym.common_divisor(extent)
+        values = [v for v in range(int(high), int(max(low, 1)) - 1, -1) if v % step == 0]
+        values = values if wish.every else values[:1]
+        # The range leaves out extents below 1, for which there is nothing to do.
+        body = () if wish.every else case(sym.minimum(extent, int(high) - step))
+    else:
+        body = case(values.pop()) if values else ()
+    for value in reversed(values):
+        body = (If(sym.at_least(extent, value), case(value), body),)
+    return body

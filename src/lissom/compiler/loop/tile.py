@@ -1,0 +1,75 @@
+"""The accumulators of a reduction's innermost loops."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping, Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.place import Place, loop_symbol
+from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
+from lissom.compiler.loop.schedule import Kind, Nest
+from lissom.compiler.loop.stage import Stage
+from lissom.compiler.loop.statements import Body, For, Store
+from lissom.compiler.sym import Dim
+
+
+class RegisterTile:
+    """One register for each point of the spatial `loops`, and for each partial result."""
+
+    def __init__(self, nest: Nest, loops: Sequence[str]) -> None:
+        assert nest.stage.reducer is not None
+        self.stage, self._nest, self._reducer = nest.stage, nest, nest.stage.reducer
+        self.spatial = [loop for loop in loops if not nest.reduces(loop)]
+        self._partial = [
+            loop
+            for loop in loops
+            if nest.reduces(loop) and nest.kind(loop) in (Kind.INTERLEAVED, Kind.VECTOR)
+        ]
+        slots = [loop for loop in loops if loop in (*self.spatial, *self._partial)]
+        self._limits = {loop: int(nest.limit(loop)) for loop in slots}
+        size = sym.product(self._limits.values())
+        self.registers = Buffer(f"{self.stage.name}_tile", self.stage.buffer.dtype, (size,))
+
+    def clear(self) -> Body:
+        symbols = {loop: loop_symbol(self._nest, loop, n) for loop, n in self._limits.items()}
+        body: Body = (Store(self.registers, self._slot(symbols), identity_of(self.stage)),)
+        for loop, limit in reversed(self._limits.items()):
+            body = (For(symbols[loop], limit, body, self._nest.kind(loop), limit),)
+        return body
+
+    def update(self, place: Place) -> Body:
+        slot, term = self._slot(place.cursor.entered), place.value()
+        so_far = scalar.load(self.registers, (slot,))
+        if self._reducer is Fn.ADD and isinstance(term, scalar.Call) and term.fn is Fn.MUL:
+            return (Store(self.registers, slot, scalar.call(Fn.MULADD, *term.args, so_far)),)
+        return (Store(self.registers, slot, scalar.call(self._reducer, so_far, term)),)
+
+    def finish(self, place: Place, resumes: bool) -> Body:
+        """Stores one result. If the tile `resumes`, earlier blocks have left their part there."""
+        buffer, index = place.target()
+        value = self._combined(place.cursor.entered, self._partial)
+        if resumes:
+            value = scalar.call(self._reducer, scalar.load(buffer, (index,)), value)
+        return (Store(buffer, index, value),)
+
+    def _slot(self, entered: Mapping[str, Dim]) -> Dim:
+        return sym.flatten([entered[loop] for loop in self._limits], [*self._limits.values()])
+
+    def _combined(self, entered: Mapping[str, Dim], partial: Sequence[str]) -> Scalar:
+        if not partial:
+            return scalar.load(self.registers, (self._slot(entered),))
+        *rest, loop = partial
+        limit = self._limits[loop]
+        if self._nest.kind(loop) is Kind.VECTOR:
+            lane = loop_symbol(self._nest, loop, limit)
+            body = self._combined({**entered, loop: lane}, rest)
+            return scalar.Across(body.dtype, self._reducer, lane, limit, body)
+        parts = [self._combined({**entered, loop: number}, rest) for number in range(limit)]
+        return functools.reduce(functools.partial(scalar.call, self._reducer), parts)
+
+
+def identity_of(stage: Stage) -> Scalar:
+    assert stage.reducer is not None
+    return scalar.identity(stage.reducer, stage.buffer.dtype)

@@ -1,0 +1,26 @@
+"""Moves run-time checks up to where sizes become known.
+
+A call with bad sizes then fails with the check's message, before any work is done and before the
+memory plan asks for what such sizes would need.
+"""
+
+from __future__ import annotations
+
+from lissom.compiler.graph.ir import Block, Module, Node
+from lissom.compiler.graph.rewrite import map_bodies, rebuild
+from lissom.compiler.graph.structure import Require
+
+
+def hoist_checks(module: Module) -> Module:
+    return map_bodies(module, lambda body: rebuild(body, _checks_first))
+
+
+def _checks_first(block: Block) -> list[Node]:
+    ordered: list[Node] = []
+    waiting: list[Node] = []
+    for node in block.nodes:
+        (ordered if isinstance(node.op, Require) else waiting).append(node)
+        if node.op.binds:
+            ordered += waiting
+            waiting = []
+    return ordered + waiting

@@ -1,0 +1,117 @@
+"""Targets, the compile cache, and determinism."""
+
+import re
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+
+import lissom
+from lissom import api
+from lissom.compiler.codegen import backend, workers
+from support.onnx_models import parse
+
+needs_qemu = pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-user is missing")
+X = np.ones((7, 64), np.float32)
+
+
+def dense(scale=2.0):
+    text = "(float[n, 64] x) => (float[n, 256] y) { t = MatMul(x, w) y = Mul(t, scale) }"
+    return parse(text, w=np.ones((64, 256), np.float32), scale=scale)
+
+
+def run(exe):
+    return lissom.VirtualMachine(exe).run(X).numpy()
+
+
+@pytest.fixture
+def builds(tmp_path, monkeypatch):
+    """The jobs that reach LLVM, starting from an empty cache."""
+    monkeypatch.setenv("LISSOM_CACHE", str(tmp_path))
+    jobs, build = [], backend.machine_code
+    monkeypatch.setattr(backend, "machine_code", lambda job: jobs.append(job) or build(job))
+    return jobs
+
+
+def test_the_cache_spares_llvm_only_for_the_same_code(builds):
+    assert (run(lissom.compile(dense())) == 128).all()
+    assert (run(lissom.compile(dense())) == 128).all()
+    assert len(builds) == 1
+    assert (run(lissom.compile(dense(scale=3.0))) == 192).all()
+    assert (run(lissom.compile(dense(), "x86-64-v2")) == 128).all()
+    assert len(builds) == 3
+
+
+def test_a_damaged_cache_entry_is_a_miss(builds, tmp_path):
+    lissom.compile(dense())
+    [entry] = (tmp_path / "kernels").iterdir()
+    entry.write_bytes(entry.read_bytes()[:-1] + b"\xcc")
+    assert (run(lissom.compile(dense())) == 128).all()
+    assert len(builds) == 2
+
+
+def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):
+    (tmp_path / "file").touch()
+    monkeypatch.setenv("LISSOM_CACHE", str(tmp_path / "file"))
+    assert (run(lissom.compile(dense())) == 128).all()
+
+
+def many_kernels():
+    nodes = " ".join(f"t{n} = MatMul(x{n}, w) x{n + 1} = Add(t{n}, c{n})" for n in range(10))
+    constants = {f"c{n}": float(n) for n in range(10)}
+    text = f"(float[n, 64] x0) => (float[n, 64] x10) {{ {nodes} }}"
+    return parse(text, w=np.eye(64, dtype=np.float32), **constants)
+
+
+@pytest.mark.parametrize("executable", [sys.executable, "/no/such/python", shutil.which("false")])
+def test_child_processes_are_optional(builds, monkeypatch, executable):
+    monkeypatch.setattr(workers, "_BACKLOG_PER_CHILD", 0)
+    monkeypatch.setattr(sys, "executable", executable)
+    assert (run(lissom.compile(many_kernels())) == 46).all()
+
+
+def test_the_same_model_gives_the_same_bytes(tmp_path, monkeypatch):
+    onnx.save(many_kernels(), tmp_path / "model.onnx")
+    for seed in "12":
+        monkeypatch.setenv("PYTHONHASHSEED", seed)
+        monkeypatch.setenv("LISSOM_CACHE", str(tmp_path / seed))
+        command = [sys.executable, "-m", "lissom", "compile", "model.onnx", "-o", f"{seed}.lsm"]
+        subprocess.run(command, cwd=tmp_path, check=True)
+    assert (tmp_path / "1.lsm").read_bytes() == (tmp_path / "2.lsm").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("level", "register", "accumulators"), [("x86-64-v3", "ymm", 12), ("x86-64-v4", "zmm", 24)]
+)
+def test_the_inner_loop_is_multiply_adds_without_spills(level, register, accumulators):
+    [kernel] = lissom.compile(dense(), level).primitive_ops
+    blocks = re.split(r"\n\.LBB\w+:", api.show_assembly(dense(), kernel, level))
+    loop = re.split(r"\tj\w+\t", max(blocks, key=lambda block: block.count("vfmadd")))[0]
+    assert len(set(re.findall(rf"vfmadd231ps\t.*(%{register}\d+)\n", loop))) >= accumulators
+    assert not re.search(rf"%{register}\d+.*%rsp|%rsp.*%{register}", loop)
+
+
+@needs_qemu
+@pytest.mark.parametrize(("level", "output"), [("x86-64-v2", "128.0"), ("x86-64-v3", "avx2")])
+def test_on_a_cpu_without_avx(tmp_path, level, output):
+    lissom.save(lissom.compile(dense(), level), tmp_path / "model.lsm")
+    script = (
+        "import lissom, numpy\n"
+        "try: vm = lissom.VirtualMachine(lissom.load('model.lsm'))\n"
+        "except lissom.LoadError as error: print(error)\n"
+        "else: print(vm.run(numpy.ones((7, 64), 'f4')).numpy().min())"
+    )
+    command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", script]
+    environment = {"PATH": "/usr/bin:/bin:/usr/local/bin"}
+    done = subprocess.run(
+        command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True
+    )
+    assert output in done.stdout
+
+
+def test_an_unknown_target_lists_the_known_ones():
+    with pytest.raises(lissom.CompileError, match=r"'z80'.*x86-64-v3"):
+        lissom.compile(dense(), "z80")
