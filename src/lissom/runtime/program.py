@@ -47,16 +47,63 @@ class Instruction:
 
 
 @dataclass(frozen=True, slots=True)
-class Parameter:
-    """A tensor that a function takes or gives.
+class TensorLayout:
+    """A dimension is a fixed size, a name, or None for any size.
 
-    A dimension is a fixed size, a name, or None for any size. Inputs that share a name must agree
-    on its size; in a result, a name only describes.
+    Inputs that share a name must agree on its size; in a result, a name only describes.
     """
 
-    name: str
     dtype: np.dtype[Any]
     shape: tuple[int | str | None, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class StringLayout:
+    """A `str`. In the VM, a vector of uint8 that holds its UTF-8."""
+
+
+@dataclass(frozen=True, slots=True)
+class TupleLayout:
+    """A record with tag 0, whose `items` index `Program.layouts`. The empty tuple is None."""
+
+    items: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Variant:
+    """A record with this tag. Each field has a name and an index into `Program.layouts`."""
+
+    tag: int
+    name: str
+    fields: tuple[tuple[str, int], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class DataLayout:
+    """One of several variants, which may lead back to this layout.
+
+    With `is_list` they are Cons(head, tail), Nil() or both, the tail is a list too, and Python
+    sees a list. A variant named Nothing that has no fields also takes None.
+    """
+
+    variants: tuple[Variant, ...]
+    is_list: bool = False
+
+
+Layout: TypeAlias = TensorLayout | StringLayout | TupleLayout | DataLayout
+"""How a value crosses the boundary of a public function."""
+
+_FLOAT32 = np.dtype(np.float32)
+
+
+@dataclass(frozen=True, slots=True)
+class Parameter:
+    """What a function takes or gives: `Program.layouts[layout]`, or without one, a tensor."""
+
+    name: str
+    dtype: np.dtype[Any] = _FLOAT32
+    shape: tuple[int | str | None, ...] = ()
+    layout: int | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -116,7 +163,10 @@ class CallSite:
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """Everything in an executable. `features` are the CPU features, by LLVM's names, of `code`."""
+    """Everything in an executable. `features` are the CPU features, by LLVM's names, of `code`.
+
+    `classes` are the user's own data classes, of which results are built. They are not saved.
+    """
 
     functions: tuple[Function, ...]
     constants: tuple[Constant, ...]
@@ -126,3 +176,5 @@ class Program:
     target: str
     architecture: str
     features: tuple[str, ...]
+    layouts: tuple[Layout, ...] = ()
+    classes: tuple[type, ...] = ()
