@@ -28,8 +28,13 @@ def narrow(x: Tensor, axis: int, start: Dim, size: Dim, step: Dim = 1) -> Tensor
     return x.apply(Slice(starts, steps, shape))
 
 
-def slice_axis(x: Tensor, axis: int, start: Dim, end: Dim, step: Dim = 1) -> Tensor:
-    """Negative bounds count from the end, and bounds outside the axis are moved to its edge."""
+def slice_axis(
+    x: Tensor, axis: int, start: Dim, end: Dim, step: Dim = 1, *, as_python: bool = False
+) -> Tensor:
+    """Negative bounds count from the end, and bounds outside the axis are moved to its edge.
+
+    Going backward from before the axis gives its first element in ONNX, and nothing `as_python`.
+    """
     length, step = x.shape[x.axis(axis)], tamed(step)
     x.tracer.require(1 - sym.equal(step, 0), "the step of a slice cannot be 0")
     start, end = _from_front(start, length), _from_front(end, length)
@@ -38,7 +43,7 @@ def slice_axis(x: Tensor, axis: int, start: Dim, end: Dim, step: Dim = 1) -> Ten
     span = sym.select(
         forward,
         sym.minimum(end, length) - first,
-        sym.minimum(first, last) - sym.maximum(end, -1),
+        sym.minimum(start if as_python else first, last) - sym.maximum(end, -1),
     )
     size = sym.ceildiv(sym.maximum(span, 0), sym.maximum(step, -step, 1))
     first = sym.minimum(first, sym.select(forward, length, sym.maximum(last, 0)))

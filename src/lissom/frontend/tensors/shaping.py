@@ -145,3 +145,10 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
     pieces = [view(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])) for x in tensors]
     head, *tail = [x for x in pieces if x.shape[axis] != 0] or pieces[:1]
     return head.apply(Concat(axis), *tail) if tail else head
+
+
+def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
+    """Tensors of one shape, side by side along the new `axis`."""
+    first = tensors[0]
+    pieces = [conform(x, first.shape, "a tensor to be stacked") for x in tensors]
+    return concat([unsqueeze(x, [axis]) for x in pieces], axis)

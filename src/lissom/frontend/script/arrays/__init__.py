@@ -1,0 +1,16 @@
+"""NumPy's operators, indexing, methods and functions, over the values of a traced function."""
+
+# Importing these fills the tables.
+from lissom.frontend.script.arrays import (  # noqa: F401
+    creation,
+    elementwise,
+    numbers,
+    reductions,
+    shaping,
+)
+from lissom.frontend.script.arrays.attributes import attribute
+from lissom.frontend.script.arrays.operators import binary, unary
+from lissom.frontend.script.arrays.subscripts import subscript
+from lissom.frontend.script.arrays.tables import FUNCTIONS, METHODS
+
+__all__ = ["FUNCTIONS", "METHODS", "attribute", "binary", "subscript", "unary"]

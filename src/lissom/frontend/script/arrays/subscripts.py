@@ -1,0 +1,91 @@
+"""`x[key]`, by NumPy's rules."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import I64
+from lissom.compiler.sym import MAX_SIZE, Dim
+from lissom.errors import CompileError
+from lissom.frontend.script.arrays.arguments import index_tensor, tensor
+from lissom.frontend.script.values import ListLiteral, Value, as_int, describe, is_numeric
+from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors.broadcasting import broadcast_shapes
+from lissom.frontend.tensors.indexing import slice_axis, take, take_coordinates
+from lissom.frontend.tensors.shaping import broadcast_to, stack, transpose, unsqueeze
+from lissom.frontend.tensors.sizes import tamed
+
+
+def subscript(tracer: Tracer, x: Value, key: Value) -> Tensor:
+    if not isinstance(x, Tensor | np.ndarray):
+        raise CompileError(f"{describe(x)} cannot be indexed")
+    result = tensor(tracer, x)
+    given = key if isinstance(key, tuple) and not isinstance(key, ListLiteral) else (key,)
+    items = [_item(tracer, item) for item in given]
+    vectors: dict[int, Tensor] = {}
+    axis, first_indexed = 0, None
+    for item in _without_ellipsis(result, items):
+        if item is None:
+            result = unsqueeze(result, [axis])
+        elif isinstance(item, slice):
+            result = _slice(result, axis, item)
+        else:
+            first_indexed = axis if first_indexed is None else first_indexed
+            if item.rank == 0:
+                result = take(result, item, axis)
+                continue
+            vectors[axis] = item
+        axis += 1
+    if first_indexed is None or not vectors:
+        return result
+    # The indices' axes replace the indexed ones if those are neighbours, and else come first.
+    places = [place for place, item in enumerate(items) if isinstance(item, Tensor)]
+    together = places[-1] - places[0] == len(places) - 1
+    return _gather(result, vectors, first_indexed if together else 0)
+
+
+def _item(tracer: Tracer, item: Value) -> Value:
+    if item is None or item is Ellipsis or isinstance(item, slice):
+        return item
+    if not (is_numeric(item) or isinstance(item, tuple)):
+        raise CompileError(f"{describe(item)} cannot be an index")
+    return index_tensor(tracer, item)
+
+
+def _without_ellipsis(x: Tensor, items: Sequence[Value]) -> list[Value]:
+    if sum(item is Ellipsis for item in items) > 1:
+        raise CompileError("an index can have only one ellipsis")
+    count = sum(isinstance(item, Tensor | slice) for item in items)
+    if count > x.rank:
+        raise CompileError(f"{x.type} has {x.rank} axes, but {count} are indexed")
+    whole = [slice(None)] * (x.rank - count)
+    return [part for item in items for part in (whole if item is Ellipsis else [item])]
+
+
+def _slice(x: Tensor, axis: int, key: slice) -> Tensor:
+    def bound(value: Value, default: Dim) -> Dim:
+        return default if value is None else as_int(x.tracer, value)
+
+    step = tamed(bound(key.step, 1))
+    forward, beyond = sym.at_least(step, 1), MAX_SIZE + 1
+    start = bound(key.start, forward - 1)
+    stop = bound(key.stop, sym.select(forward, beyond, -beyond))
+    if (start, stop, step) == (0, beyond, 1):
+        return x
+    return slice_axis(x, axis, start, stop, step, as_python=True)
+
+
+def _gather(x: Tensor, vectors: dict[int, Tensor], destination: int) -> Tensor:
+    """Indexes several axes at once, and puts the indices' common axes at `destination`."""
+    if list(vectors) == [destination]:
+        return take(x, vectors[destination], destination)
+    shape = broadcast_shapes([indices.shape for indices in vectors.values()])
+    columns = [broadcast_to(indices.astype(I64), shape) for indices in vectors.values()]
+    others = [axis for axis in range(x.rank) if axis not in vectors]
+    found = take_coordinates(transpose(x, [*vectors, *others]), stack(columns, -1), 0)
+    order = list(range(len(shape), found.rank))
+    order[destination:destination] = range(len(shape))
+    return transpose(found, order)

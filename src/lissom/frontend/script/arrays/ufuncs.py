@@ -1,0 +1,130 @@
+"""NumPy's functions of two tensors, after promotion. Integers wrap around."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lissom.compiler.loop.scalar import BOOL, F64, I64, Fn
+from lissom.errors import CompileError
+from lissom.frontend.script.arrays.arguments import common_dtype, is_weak, promoted, tensor
+from lissom.frontend.script.values import Value
+from lissom.frontend.tensors import Tensor, Tracer, arithmetic
+from lissom.frontend.tensors.arithmetic import clip, equal, where
+from lissom.frontend.tensors.indexing import take
+from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.tensor import constant, elementwise
+
+
+def counted(x: Tensor) -> Tensor:
+    """Bools as the smallest integers, where NumPy has no function of bools."""
+    return x.astype(np.dtype(np.int8)) if x.dtype == BOOL else x
+
+
+def add(a: Tensor, b: Tensor) -> Tensor:
+    return a | b if a.dtype == BOOL else a + b
+
+
+def subtract(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype == BOOL:
+        raise CompileError("bool tensors cannot be subtracted: use ^, or convert them with astype")
+    return a - b
+
+
+def multiply(a: Tensor, b: Tensor) -> Tensor:
+    return a & b if a.dtype == BOOL else a * b
+
+
+def minimum(a: Tensor, b: Tensor) -> Tensor:
+    return a & b if a.dtype == BOOL else arithmetic.minimum(a, b)
+
+
+def maximum(a: Tensor, b: Tensor) -> Tensor:
+    return a | b if a.dtype == BOOL else arithmetic.maximum(a, b)
+
+
+def floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    a, b = counted(a), counted(b)
+    if a.dtype.kind == "u":
+        return a / b
+    rest = arithmetic.fmod(a, b)
+    overshoots = (~equal(rest, 0) & ((rest < 0) ^ (b < 0))).astype(a.dtype)
+    if a.dtype.kind == "i":
+        return a / b - overshoots
+    # The floor of `a / b` would be one too large where that quotient was rounded up.
+    return where(equal(b, 0), a / b, elementwise(Fn.ROUND, (a - rest) / b) - overshoots)
+
+
+def remainder(a: Tensor, b: Tensor) -> Tensor:
+    return arithmetic.remainder(counted(a), counted(b))
+
+
+def power(a: Tensor, b: Tensor) -> Tensor:
+    return arithmetic.power(counted(a), counted(b))
+
+
+def matrix_product(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype == BOOL:
+        return matmul(a.astype(I64), b.astype(I64)).astype(BOOL)
+    return matmul(a, b)
+
+
+def _whole(x: Tensor) -> Tensor:
+    if x.dtype.kind == "f":
+        raise CompileError(f"bitwise operations need integers or bools, not {x.type}")
+    return x
+
+
+def bitwise_and(a: Tensor, b: Tensor) -> Tensor:
+    return _whole(a) & b
+
+
+def bitwise_or(a: Tensor, b: Tensor) -> Tensor:
+    return _whole(a) | b
+
+
+def bitwise_xor(a: Tensor, b: Tensor) -> Tensor:
+    return _whole(a) ^ b
+
+
+def invert(x: Tensor) -> Tensor:
+    return ~_whole(x)
+
+
+def negative(x: Tensor) -> Tensor:
+    if x.dtype == BOOL:
+        raise CompileError("a bool tensor cannot be negated: use ~")
+    return -x
+
+
+def shift_left(a: Tensor, count: Tensor) -> Tensor:
+    a, count = counted(_whole(a)), counted(count)
+    last = 8 * a.dtype.itemsize - 1
+    return where((count >= 0) & (count <= last), a * _power_of_two(count, last), 0)
+
+
+def shift_right(a: Tensor, count: Tensor) -> Tensor:
+    a, count = counted(_whole(a)), counted(count)
+    last = int(np.iinfo(a.dtype).max).bit_length() - 1
+    shifted = floor_divide(a, _power_of_two(count, last))
+    return where((count >= 0) & (count <= last), shifted, -(a < 0).astype(a.dtype))
+
+
+def _power_of_two(exponent: Tensor, last: int) -> Tensor:
+    powers = np.array([1 << bit for bit in range(last + 1)], np.uint64).astype(exponent.dtype)
+    return take(constant(exponent.tracer, powers), clip(exponent, 0, last).astype(I64), 0)
+
+
+def compare(
+    tracer: Tracer, relation: Callable[[Tensor, Tensor], Tensor], a: Value, b: Value
+) -> Tensor:
+    """Unlike arithmetic, a comparison is exact even if one side does not fit the other's dtype."""
+    dtype, own = common_dtype(a, b), [common_dtype(x) for x in (a, b) if not is_weak(x)]
+    if dtype.kind == "f" and all(other.kind != "f" for other in own):
+        return relation(tensor(tracer, a, F64), tensor(tracer, b, F64))
+    if dtype.kind in "iu" and dtype.itemsize < I64.itemsize and len(own) == 1:
+        limits, number = np.iinfo(dtype), a if is_weak(a) else b
+        if not (isinstance(number, int) and limits.min <= number <= limits.max):
+            return relation(tensor(tracer, a, I64), tensor(tracer, b, I64))
+    return relation(*map(counted, promoted(tracer, a, b)))
