@@ -18,6 +18,7 @@ add_library(lissom_core STATIC
   native/format/disassembler.cpp
   native/format/instructions.cpp
   native/format/reader.cpp
+  native/format/type_text.cpp
   native/format/verifier.cpp
   native/system/cpu_count.cpp
   native/system/cpu_features.cpp
@@ -25,13 +26,16 @@ add_library(lissom_core STATIC
   native/system/mapping.cpp
   native/system/thread_pool.cpp
   native/vm/allocator.cpp
+  native/vm/boundary.cpp
   native/vm/cpu_device.cpp
   native/vm/heap.cpp
   native/vm/interpreter.cpp
   native/vm/machine.cpp
   native/vm/messages.cpp
+  native/vm/path.cpp
   native/vm/signature.cpp
   native/vm/timing.cpp
+  native/vm/watch.cpp
 )
 target_include_directories(lissom_core PUBLIC native)
 target_compile_options(lissom_core PRIVATE ${LISSOM_WARNINGS})
@@ -45,7 +49,11 @@ if(LISSOM_PYTHON)
     native/python/arguments.cpp
     native/python/bind_machine.cpp
     native/python/bind_module.cpp
+    native/python/converters.cpp
     native/python/core.cpp
+    native/python/flatten.cpp
+    native/python/leaves.cpp
+    native/python/results.cpp
   )
   target_compile_options(_core PRIVATE ${LISSOM_WARNINGS})
   target_link_libraries(_core PRIVATE lissom_core)

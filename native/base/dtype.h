@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <iterator>
 #include <optional>
+#include <string_view>
 
 #include "base/span.h"
 
@@ -32,6 +33,12 @@ inline constexpr size_t kDTypeCount = std::size(kDTypes);
 enum class DType : uint8_t {};
 
 constexpr const DTypeInfo& info(DType dtype) { return kDTypes[static_cast<size_t>(dtype)]; }
+
+constexpr DType dtype_named(std::string_view name) {
+  size_t index = 0;
+  while (kDTypes[index].name != name) ++index;
+  return static_cast<DType>(index);
+}
 
 using Shape = Span<int64_t>;
 

@@ -19,6 +19,15 @@ struct InputError : Error {
 struct ExecutionError : Error {
   using Error::Error;
 };
+struct CancelledError : ExecutionError {
+  using ExecutionError::ExecutionError;
+};
+struct TimeLimitError : ExecutionError {
+  using ExecutionError::ExecutionError;
+};
+struct MemoryLimitError : ExecutionError {
+  using ExecutionError::ExecutionError;
+};
 
 // Out of line, so that a check on a hot path costs a compare and a branch.
 template <class Kind, class... Parts>

@@ -13,6 +13,7 @@ inline constexpr uint32_t kKernelAbiVersion = 1;
 using Status = int32_t;
 inline constexpr Status kSuccess = 0;
 inline constexpr Status kNoScratchMemory = -1;
+inline constexpr Status kStopped = -2;  // the call timed out, or was cancelled or interrupted
 
 // Runs iterations [begin, end) of a parallel loop. On failure it may fill `detail[0..1]`.
 using Task = Status (*)(const int64_t* closure, int64_t begin, int64_t end, void* scratch,
@@ -23,9 +24,6 @@ struct KernelContext {
   Status (*parallel_for)(KernelContext*, Task, const int64_t* closure, int64_t count, int64_t cost,
                          int64_t scratch_bytes);
   int64_t detail[2];
-
-  // Kernels know nothing from here on.
-  int threads;
 };
 
 // `args` holds the input pointers, the output pointers, then the sizes.

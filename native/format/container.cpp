@@ -33,13 +33,23 @@ bool looks_like_onnx(Bytes image) {
   return version < 64 && next_field >= 2 && next_field <= 8;
 }
 
-void check_magic(Bytes image) {
-  if (image.empty()) fail<LoadError>("it is empty, not a .lsm file");
-  if (std::memcmp(image.data(), kMagic.data(), std::min(image.size(), kMagic.size())) == 0) return;
-  if (looks_like_onnx(image)) {
+bool starts_like(Bytes image, std::string_view magic) {
+  return std::memcmp(image.data(), magic.data(), std::min(image.size(), magic.size())) == 0;
+}
+
+void check_magic(Bytes image, FileKind kind) {
+  const FileKindInfo& expected = kFileKinds[static_cast<size_t>(kind)];
+  if (image.empty()) fail<LoadError>("it is empty, not ", expected.description);
+  if (starts_like(image, expected.magic)) return;
+  for (const FileKindInfo& other : kFileKinds) {
+    if (starts_like(image, other.magic)) {
+      fail<LoadError>("it is ", other.description, ", not ", expected.description);
+    }
+  }
+  if (kind == FileKind::kExecutable && looks_like_onnx(image)) {
     fail<LoadError>("it looks like an ONNX model, not a .lsm file: compile it first");
   }
-  fail<LoadError>("it is not a .lsm file");
+  fail<LoadError>("it is not ", expected.description);
 }
 
 void check_version(const char* what, uint32_t found, uint32_t supported) {
@@ -50,8 +60,8 @@ void check_version(const char* what, uint32_t found, uint32_t supported) {
                   newer ? "upgrade Lissom or compile the model again" : "compile the model again");
 }
 
-Header checked_header(Bytes image) {
-  check_magic(image);
+Header checked_header(Bytes image, FileKind kind) {
+  check_magic(image, kind);
   if (image.size() < sizeof(Header)) fail<LoadError>("it is cut short, within its header");
   const auto header = load_unaligned<Header>(image.data());
   // Another version may define everything after this field differently.
@@ -73,8 +83,9 @@ Header checked_header(Bytes image) {
 
 }  // namespace
 
-Container::Container(Bytes image) {
-  const Header header = checked_header(image);
+Container::Container(Bytes image, FileKind file_kind) {
+  const Header header = checked_header(image, file_kind);
+  fingerprint_ = {header.file_bytes, header.checksum};
   size_t end = sizeof(Header) + kSectionCount * sizeof(SectionEntry);
   if (header.section_count != kSectionCount || image.size() < end) {
     fail<LoadError>("its section table is malformed");

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text.h"
+#include "format/type_text.h"
 
 namespace lissom {
 namespace {
@@ -53,12 +54,13 @@ class FunctionPrinter {
   }
 
  private:
-  // A private function's values need not be tensors, so their types mean nothing.
+  // A private function may take and give any object, so its layouts mean nothing.
   std::string values(const std::vector<Parameter>& objects, size_t integers) const {
     std::vector<std::string> entries;
     for (const Parameter& object : objects) {
-      entries.push_back(function_.is_public ? concat(object.name, ": ", type_text(object))
-                                            : std::string(object.name));
+      entries.push_back(function_.is_public
+                            ? concat(object.name, ": ", type_text(module_, object.layout))
+                            : std::string(object.name));
     }
     entries.insert(entries.end(), integers, "int");
     return concat("(", join(entries), ")");
@@ -111,16 +113,9 @@ class FunctionPrinter {
 
 }  // namespace
 
-std::string type_text(const Parameter& parameter) {
-  const auto size_text = [](const Dimension& dimension) {
-    if (dimension.kind == Dimension::Kind::kFixed) return concat(dimension.size);
-    return concat(dimension.kind == Dimension::Kind::kNamed ? dimension.name : "?");
-  };
-  return concat(info(parameter.dtype).name, "[", join(parameter.shape, size_text), "]");
-}
-
 std::string disassemble(const Module& module) {
   std::string text;
+  for (const std::string& line : data_declarations(module)) text += printable(line) + "\n";
   for (const Function& function : module.functions) {
     text += concat(text.empty() ? "" : "\n", FunctionPrinter(module, function).text());
   }

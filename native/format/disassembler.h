@@ -8,10 +8,7 @@
 
 namespace lissom {
 
-// "float32[batch, 3, ?]"
-std::string type_text(const Parameter& parameter);
-
-// Every function: its signature, its register and instruction counts, then its instructions.
+// The data types, then every function: its signature, its counts and its instructions.
 std::string disassemble(const Module& module);
 
 // A `kernel` instruction, with its operands as the disassembly spells them.

@@ -6,7 +6,9 @@
 #include <vector>
 
 #include "base/dtype.h"
+#include "format/container.h"
 #include "format/instructions.h"
+#include "format/layout.h"
 #include "system/mapping.h"
 
 namespace lissom {
@@ -14,21 +16,9 @@ namespace lissom {
 // The devices that bytecode can name: the CPU alone.
 inline constexpr size_t kDeviceCount = 1;
 
-struct Dimension {
-  enum class Kind { kAny, kFixed, kNamed };
-
-  Kind kind = Kind::kAny;
-  int64_t size = 0;       // if fixed
-  std::string_view name;  // if named
-  // If named: the first place among the same function's inputs, or results, that has this name.
-  size_t first_parameter = 0;
-  size_t first_axis = 0;
-};
-
 struct Parameter {
   std::string_view name;
-  DType dtype{};
-  std::vector<Dimension> shape;
+  size_t layout = 0;
 };
 
 struct Function {
@@ -44,7 +34,10 @@ struct Constant {
   std::string_view name;
   DType dtype{};
   std::vector<int64_t> shape;
-  Bytes data;
+  size_t bytes = 0;
+  bool is_late = false;             // it lies in a file of its own
+  size_t offset = 0;                // in the weights of the file that it lies in
+  const std::byte* data = nullptr;  // null until that file is loaded
 };
 
 struct Kernel {
@@ -63,12 +56,18 @@ struct CallSite {
 struct Module {
   std::shared_ptr<const Mapping> image;  // every view below points into it
 
+  // The file of the late-bound constants, if there is one, and its image once it is loaded.
+  Fingerprint late_file;
+  std::shared_ptr<const Mapping> late_image;
+
   std::vector<std::string_view> strings;
   std::vector<int64_t> literals;
   std::vector<Constant> constants;
   std::vector<Kernel> kernels;
   std::vector<CallSite> sites;
+  std::vector<Layout> layouts;
   std::vector<Function> functions;
+  size_t symbols = 0;  // how many names its dimensions have
 
   std::string_view target, architecture;
   std::vector<std::string_view> features;

@@ -39,6 +39,7 @@ class Table {
   Bytes blob() { return take(static_cast<size_t>(integer())); }
   std::string_view string() { return module_.strings[below(module_.strings.size(), "string")]; }
   DType dtype() { return static_cast<DType>(below(kDTypeCount, "dtype")); }
+  size_t layout() { return below(module_.layouts.size(), "layout"); }
 
   // A count, then that many items.
   template <class Read>
@@ -54,8 +55,12 @@ class Table {
   template <class Read>
   auto last_list(Read read) {
     auto items = list(read);
-    if (!rest_.empty()) reject(rest_.size(), " bytes follow its last entry");
+    finish();
     return items;
+  }
+
+  void finish() const {
+    if (!rest_.empty()) reject(rest_.size(), " bytes follow its last entry");
   }
 
  private:
@@ -79,18 +84,37 @@ std::string_view read_text(Table& table) {
   return {reinterpret_cast<const char*>(text.data()), text.size()};
 }
 
-Constant read_constant(Table& table, Bytes weights) {
+Constant read_constant(Table& table) {
   Constant constant;
   constant.name = table.string();
   constant.dtype = table.dtype();
   constant.shape = table.list(read_integer);
-  const size_t offset = table.below(weights.size() + 1, "offset");
   const auto bytes = dense_bytes(constant.dtype, constant.shape);
-  if (!bytes || offset % kAlignment != 0 || static_cast<size_t>(*bytes) > weights.size() - offset) {
-    table.reject("a constant of shape [", join(constant.shape), "] cannot be at offset ", offset);
-  }
-  constant.data = weights.slice(offset, static_cast<size_t>(*bytes));
+  if (!bytes) table.reject("a constant cannot have the shape [", join(constant.shape), "]");
+  constant.bytes = static_cast<size_t>(*bytes);
   return constant;
+}
+
+void read_placement(Table table, Module& module) {
+  module.late_file.bytes = static_cast<uint64_t>(table.integer());
+  module.late_file.checksum = static_cast<uint64_t>(table.integer());
+  for (Constant& constant : module.constants) {
+    constant.is_late = table.below(module.late_file.bytes == 0 ? 1 : 2, "file") == 1;
+    constant.offset = static_cast<size_t>(table.integer());
+  }
+  table.finish();
+}
+
+void locate_constants(Module& module, bool late, Bytes weights) {
+  for (Constant& constant : module.constants) {
+    if (constant.is_late != late) continue;
+    if (constant.offset % kAlignment != 0 || constant.offset > weights.size() ||
+        constant.bytes > weights.size() - constant.offset) {
+      fail<LoadError>("a constant of ", constant.bytes, " bytes cannot be at offset ",
+                      constant.offset, " of its weights");
+    }
+    constant.data = weights.data() + constant.offset;
+  }
 }
 
 Kernel read_kernel(Table& table, Bytes code) {
@@ -123,37 +147,57 @@ Dimension read_dimension(Table& table) {
   return dimension;
 }
 
-Parameter read_parameter(Table& table) {
-  Parameter parameter;
-  parameter.name = table.string();
-  table.below(1, "parameter kind");  // tensors are the only kind
-  parameter.dtype = table.dtype();
-  parameter.shape = table.list(read_dimension);
-  if (parameter.shape.size() > kMaxRank) table.reject("a rank of ", parameter.shape.size());
-  return parameter;
+// Layouts may refer to later ones, so the verifier checks these.
+size_t read_layout_index(Table& table) { return static_cast<size_t>(table.integer()); }
+
+Field read_item(Table& table) { return {{}, read_layout_index(table)}; }
+Field read_field(Table& table) { return {table.string(), read_layout_index(table)}; }
+
+Variant read_variant(Table& table) {
+  return {static_cast<int64_t>(table.below(size_t{1} << 31, "tag")), table.string(),
+          table.list(read_field)};
 }
 
-// Links each named dimension to the first of its name, so that a call compares no strings.
-std::vector<Parameter> read_parameters(Table& table) {
-  std::vector<Parameter> parameters = table.list(read_parameter);
-  std::map<std::string_view, std::pair<size_t, size_t>> first;
-  for (size_t index = 0; index < parameters.size(); ++index) {
-    for (size_t axis = 0; axis < parameters[index].shape.size(); ++axis) {
-      Dimension& dimension = parameters[index].shape[axis];
+Layout read_layout(Table& table) {
+  constexpr DType kByte = dtype_named("uint8");
+  Layout layout;
+  layout.kind = static_cast<Layout::Kind>(table.below(5, "layout kind"));
+  switch (layout.kind) {
+    case Layout::Kind::kTensor:
+      layout.dtype = table.dtype();
+      layout.shape = table.list(read_dimension);
+      if (layout.shape.size() > kMaxRank) table.reject("a rank of ", layout.shape.size());
+      break;
+    case Layout::Kind::kString:
+      layout.dtype = kByte;
+      layout.shape.emplace_back();
+      break;
+    case Layout::Kind::kTuple: layout.variants.push_back({0, {}, table.list(read_item)}); break;
+    case Layout::Kind::kData:
+    case Layout::Kind::kList: layout.variants = table.list(read_variant);
+  }
+  return layout;
+}
+
+void number_symbols(Module& module) {
+  std::map<std::string_view, size_t> symbols;
+  for (Layout& layout : module.layouts) {
+    for (Dimension& dimension : layout.shape) {
       if (dimension.kind != Dimension::Kind::kNamed) continue;
-      std::tie(dimension.first_parameter, dimension.first_axis) =
-          first.try_emplace(dimension.name, index, axis).first->second;
+      dimension.symbol = symbols.try_emplace(dimension.name, symbols.size()).first->second;
     }
   }
-  return parameters;
+  module.symbols = symbols.size();
 }
+
+Parameter read_parameter(Table& table) { return {table.string(), table.layout()}; }
 
 Function read_function(Table& table) {
   Function function;
   function.name = table.string();
   function.is_public = table.below(2, "visibility") == 1;
-  function.params = read_parameters(table);
-  function.results = read_parameters(table);
+  function.params = table.list(read_parameter);
+  function.results = table.list(read_parameter);
   function.int_params = table.below(kMaxRegisters, "parameter count");
   function.int_results = table.below(kMaxRegisters, "result count");
   function.registers = table.below(kMaxRegisters, "register count");
@@ -165,34 +209,60 @@ Function read_function(Table& table) {
   return function;
 }
 
+// The part that executables and libraries have in common.
+std::shared_ptr<Module> read_kernels(const Container& container,
+                                     std::shared_ptr<const Mapping> image) {
+  auto module = std::make_shared<Module>();
+  module->image = std::move(image);
+  module->code = container[Section::kCode];
+  module->strings = Table(container, Section::kStrings, *module).last_list(read_text);
+  Table table(container, Section::kKernels, *module);
+  module->target = table.string();
+  module->architecture = table.string();
+  module->features = table.list(read_string);
+  module->kernels = table.last_list([&](Table& entry) { return read_kernel(entry, module->code); });
+  return module;
+}
+
 }  // namespace
 
 std::shared_ptr<const Module> read_module(std::shared_ptr<const Mapping> image) {
-  const Container container(image->bytes());
-  auto result = std::make_shared<Module>();
+  const Container container(image->bytes(), FileKind::kExecutable);
+  const std::shared_ptr<Module> result = read_kernels(container, std::move(image));
   Module& module = *result;
   const auto table = [&](Section section) { return Table(container, section, module); };
 
-  module.image = std::move(image);
-  module.code = container[Section::kCode];
-  module.strings = table(Section::kStrings).last_list(read_text);
   module.literals = table(Section::kLiterals).last_list(read_integer);
-  module.constants = table(Section::kConstants).last_list([&](Table& entry) {
-    return read_constant(entry, container[Section::kWeights]);
-  });
-
-  Table kernels = table(Section::kKernels);
-  module.target = kernels.string();
-  module.architecture = kernels.string();
-  module.features = kernels.list(read_string);
-  module.kernels = kernels.last_list([&](Table& entry) { return read_kernel(entry, module.code); });
-
+  module.constants = table(Section::kConstants).last_list(read_constant);
+  read_placement(table(Section::kPlacement), module);
+  locate_constants(module, /*late=*/false, container[Section::kWeights]);
   module.sites = table(Section::kSites).last_list([&](Table& entry) {
     return read_site(entry, module.kernels.size());
   });
+  module.layouts = table(Section::kLayouts).last_list(read_layout);
+  number_symbols(module);
   module.functions = table(Section::kFunctions).last_list(read_function);
   verify(module);
   return result;
+}
+
+std::shared_ptr<const Module> read_library(std::shared_ptr<const Mapping> image) {
+  const Container container(image->bytes(), FileKind::kLibrary);
+  return read_kernels(container, std::move(image));
+}
+
+std::shared_ptr<const Module> bind_late_constants(const Module& module,
+                                                  std::shared_ptr<const Mapping> image) {
+  if (module.late_file.bytes == 0) fail<LoadError>("the executable has no late-bound constants");
+  const Container container(image->bytes(), FileKind::kConstants);
+  const Fingerprint found = container.fingerprint();
+  if (found.bytes != module.late_file.bytes || found.checksum != module.late_file.checksum) {
+    fail<LoadError>("it holds the constants of another executable");
+  }
+  auto bound = std::make_shared<Module>(module);
+  bound->late_image = std::move(image);
+  locate_constants(*bound, /*late=*/true, container[Section::kWeights]);
+  return bound;
 }
 
 }  // namespace lissom

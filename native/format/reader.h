@@ -1,3 +1,4 @@
+// From the image of a file to a module. Each throws a LoadError that gives the cause.
 #pragma once
 
 #include <memory>
@@ -6,7 +7,14 @@
 
 namespace lissom {
 
-// Checks, parses and verifies the image of a .lsm file. Throws a LoadError that gives the cause.
+// Checks, parses and verifies a .lsm file.
 std::shared_ptr<const Module> read_module(std::shared_ptr<const Mapping> image);
+
+// A library of kernels, as a module that has nothing else.
+std::shared_ptr<const Module> read_library(std::shared_ptr<const Mapping> image);
+
+// `module` with its late-bound constants found in `image`, which must be the file they went to.
+std::shared_ptr<const Module> bind_late_constants(const Module& module,
+                                                  std::shared_ptr<const Mapping> image);
 
 }  // namespace lissom

@@ -139,9 +139,48 @@ class FunctionVerifier {
   const std::vector<Instruction> instructions_;
 };
 
+bool is_list_cell(const Module& module, const Variant& variant) {
+  const std::vector<Field>& fields = variant.fields;
+  if (variant.name == "Nil") return fields.empty();
+  return variant.name == "Cons" && fields.size() == 2 && fields[kHead].name == "head" &&
+         fields[kTail].name == "tail" &&
+         module.layouts[fields[kTail].layout].kind == Layout::Kind::kList;
+}
+
+void check_layout(const Module& module, const Layout& layout) {
+  std::set<int64_t> tags;
+  std::set<std::pair<std::string_view, std::set<std::string_view>>> classes;
+  for (const Variant& variant : layout.variants) {
+    std::set<std::string_view> names;
+    for (const Field& field : variant.fields) {
+      if (field.layout >= module.layouts.size()) {
+        fail<LoadError>("layout ", field.layout, " is out of range [0, ", module.layouts.size(),
+                        ")");
+      }
+      if (!names.insert(field.name).second && layout.kind != Layout::Kind::kTuple) {
+        fail<LoadError>(variant.name, " has two fields named '", field.name, "'");
+      }
+    }
+    if (!tags.insert(variant.tag).second) fail<LoadError>("two variants have tag ", variant.tag);
+    if (!classes.emplace(variant.name, std::move(names)).second) {
+      fail<LoadError>("two variants are named ", variant.name, " and have the same fields");
+    }
+    if (layout.kind == Layout::Kind::kList && !is_list_cell(module, variant)) {
+      fail<LoadError>("a list must be Nil() or Cons(head, tail), whose tail is a list");
+    }
+  }
+}
+
 }  // namespace
 
 void verify(const Module& module) {
+  for (size_t index = 0; index < module.layouts.size(); ++index) {
+    try {
+      check_layout(module, module.layouts[index]);
+    } catch (const LoadError& error) {
+      fail<LoadError>("invalid layout ", index, ": ", error.what());
+    }
+  }
   std::set<std::string_view> names;
   for (const Function& function : module.functions) {
     try {

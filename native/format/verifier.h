@@ -15,6 +15,9 @@ namespace lissom {
 //  6. No kernel writes to a constant.
 //  7. Function names are unique. A public function takes and gives objects alone, and its
 //     parameters' names are unique.
+//  8. A layout's fields name layouts that exist. Its variants can be told apart both by tag and by
+//     name and field names, and no variant has two fields of one name.
+//  9. A list's variants are Nil() and Cons(head, tail), whose tail is a list.
 //
 // What a register holds is known only at run time, so the interpreter checks that.
 void verify(const Module& module);

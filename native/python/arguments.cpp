@@ -1,30 +1,11 @@
 #include "python/arguments.h"
 
 #include <algorithm>
-#include <optional>
 
 #include "base/error.h"
 
 namespace lissom::python {
 namespace {
-
-static_assert(std::is_same_v<Py_ssize_t, int64_t>, "shapes are read in place");
-
-// The kind of a buffer's items, if they are plain numbers in this machine's byte order.
-std::optional<DTypeKind> kind_of(const char* format) {
-  if (!format || format[0] == '\0' || format[1] != '\0') return std::nullopt;
-  const auto among = [&](std::string_view codes) { return codes.find(*format) != codes.npos; };
-  if (among("efd")) return DTypeKind::kFloat;
-  if (among("bhilq")) return DTypeKind::kSigned;
-  if (among("BHILQ")) return DTypeKind::kUnsigned;
-  if (among("?")) return DTypeKind::kBool;
-  return std::nullopt;
-}
-
-bool has_layout_of(const BufferView& view, const DTypeInfo& dtype) {
-  const bool aligned = (reinterpret_cast<uintptr_t>(view->buf) & (dtype.bytes - 1u)) == 0;
-  return view->itemsize == dtype.bytes && (aligned || view->len == 0);
-}
 
 // Null if absent.
 nb::object lookup(const nb::dict& named, nb::handle name) {
@@ -41,26 +22,19 @@ std::string inputs(const std::vector<std::string>& names) {
 
 }  // namespace
 
-ArgumentBinder::ArgumentBinder(const Function& function, nb::callable convert)
-    : function_(function),
-      convert_(std::move(convert)),
-      array_type_(nb::module_::import_("numpy").attr("ndarray")),
-      mapping_type_(nb::module_::import_("collections.abc").attr("Mapping")) {
-  for (const Parameter& parameter : function.params) {
-    // Keywords are interned, so finding an interned name among them compares no text.
-    PyObject* name = to_str(parameter.name).release().ptr();
-    PyUnicode_InternInPlace(&name);
-    names_.push_back(nb::steal<nb::str>(name));
-  }
+ArgumentBinder::ArgumentBinder(const Function& function, const Converters& converters)
+    : function_(function), converters_(converters) {
+  for (const Parameter& parameter : function.params) names_.push_back(interned(parameter.name));
 }
 
-BoundArguments ArgumentBinder::bind(const nb::tuple& positional, const nb::dict& named) const {
+std::vector<nb::object> ArgumentBinder::bind(const nb::tuple& positional,
+                                             const nb::dict& named) const {
   if (positional.size() != 1) return match(positional, named);
   const nb::handle only = positional[0];
   if (PyDict_CheckExact(only.ptr()) && named.size() == 0) {
     return match(nb::tuple(), nb::borrow<nb::dict>(only));
   }
-  if (is_array(only) || !nb::isinstance(only, mapping_type_)) return match(positional, named);
+  if (!is_mapping(only)) return match(positional, named);
 
   nb::dict merged;
   merged.update(only);
@@ -71,7 +45,8 @@ BoundArguments ArgumentBinder::bind(const nb::tuple& positional, const nb::dict&
   return match(nb::tuple(), merged);
 }
 
-BoundArguments ArgumentBinder::match(const nb::tuple& positional, const nb::dict& named) const {
+std::vector<nb::object> ArgumentBinder::match(const nb::tuple& positional,
+                                              const nb::dict& named) const {
   const size_t count = names_.size();
   std::vector<nb::object> values(count);
   size_t used = 0;
@@ -82,27 +57,14 @@ BoundArguments ArgumentBinder::match(const nb::tuple& positional, const nb::dict
     values[index] = nb::borrow(positional[used++]);
   }
   if (used != positional.size()) reject(positional.size(), named);
-
-  BoundArguments bound{std::vector<BufferView>(count), std::vector<Argument>(count)};
-  for (size_t index = 0; index < count; ++index) {
-    bound.arguments[index] = acquire(values[index], index, bound.views[index]);
-  }
-  return bound;
+  return values;
 }
 
-Argument ArgumentBinder::acquire(nb::handle value, size_t index, BufferView& view) const {
-  const DType dtype = function_.params[index].dtype;
-  const bool ready = is_array(value) && view.acquire(value, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT) &&
-                     kind_of(view->format) == info(dtype).kind && has_layout_of(view, info(dtype));
-  if (!ready) {
-    PyErr_Clear();
-    const nb::object array = convert_(value, names_[index], static_cast<int>(dtype));
-    if (!view.acquire(array, PyBUF_C_CONTIGUOUS)) throw nb::python_error();
-    if (!has_layout_of(view, info(dtype))) {
-      fail<InputError>("input ", quoted(names_[index]), " cannot be made ", info(dtype).name);
-    }
-  }
-  return {view.bytes().data(), dtype, {view->shape, static_cast<size_t>(view->ndim)}};
+// Asking an abstract class is slow, so the usual inputs are ruled out first.
+bool ArgumentBinder::is_mapping(nb::handle value) const {
+  const nb::handle type = value.type();
+  return !type.is(converters_.array_type) && !type.is(converters_.tensor_type) &&
+         nb::isinstance(value, converters_.mapping_type);
 }
 
 void ArgumentBinder::reject(size_t positional, const nb::dict& named) const {

@@ -1,11 +1,15 @@
 // Running and timing functions.
 #include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "base/error.h"
 #include "python/arguments.h"
 #include "python/bindings.h"
+#include "python/flatten.h"
 #include "python/loaded_module.h"
+#include "python/results.h"
 #include "vm/machine.h"
 #include "vm/timing.h"
 
@@ -15,8 +19,22 @@ namespace {
 using namespace nb::literals;
 
 struct SharedMachine {
-  std::shared_ptr<const Machine> machine;
+  SharedMachine(const LoadedModule& loaded, const MachineOptions& options, nb::handle tensor_class,
+                nb::callable convert_input, nb::callable key_of, nb::callable class_for)
+      : machine(loaded.module, cpu_device(), options),
+        converters(machine.module(), tensor_class, std::move(convert_input), std::move(key_of),
+                   std::move(class_for)) {}
+
+  Machine machine;
+  const Converters converters;
 };
+
+// Python runs signal handlers on its main thread alone, so no other needs to wait for the GIL.
+void run_signal_handlers() {
+  if (syscall(SYS_gettid) != getpid()) return;
+  const nb::gil_scoped_acquire locked;
+  if (PyErr_CheckSignals() != 0) throw nb::python_error();
+}
 
 // A clock of Python callables, for tests of the timing loop.
 class ScriptedClock final : public Clock {
@@ -58,29 +76,44 @@ nb::tuple time_callable(nb::handle function, const nb::tuple& positional, const 
 // One function of one machine.
 class Entry {
  public:
-  Entry(const SharedMachine& shared, size_t function, nb::callable convert)
+  Entry(const SharedMachine& shared, size_t function)
       : machine_(shared.machine),
-        function_(machine_->module().functions.at(function)),
-        binder_(function_, std::move(convert)) {}
+        converters_(shared.converters),
+        function_(machine_.module().functions.at(function)),
+        binder_(function_, converters_) {}
 
-  // One result, or a tuple of any other number.
+  // None, one result, or a tuple of several.
   nb::object call(const nb::tuple& positional, const nb::dict& named) const {
-    const BoundArguments bound = binder_.bind(positional, named);
-    std::vector<Result> results;
-    {
-      const nb::gil_scoped_release unlocked;
-      results = machine_->invoke(function_, bound.arguments);
-    }
-    if (results.size() == 1) return nb::cast(std::move(results[0]));
-    nb::list list;
-    for (Result& result : results) list.append(nb::cast(std::move(result)));
-    return nb::tuple(list);
+    Flattener inputs(converters_);
+    flatten(positional, named, inputs);
+    const nb::tuple results =
+        without_gil([&] { return machine_.invoke(function_, inputs.arguments()); });
+    if (results.size() > 1) return results;
+    return results.size() == 1 ? nb::borrow(results[0]) : nb::none();
+  }
+
+  // A checked copy of each input.
+  nb::tuple snapshot(const nb::tuple& positional, const nb::dict& named) const {
+    Flattener inputs(converters_);
+    flatten(positional, named, inputs);
+    return without_gil(
+        [&] { return machine_.snapshot(function_, function_.params, inputs.arguments()); });
+  }
+
+  nb::object snapshot_one(size_t index, nb::object value) const {
+    const Parameter& parameter = function_.params.at(index);
+    Flattener inputs(converters_);
+    inputs.add(parameter, std::move(value));
+    return without_gil([&] {
+      return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments());
+    })[0];
   }
 
   nb::tuple time(const nb::tuple& positional, const nb::dict& named, const TimingOptions& options,
                  nb::handle prepare) const {
-    const BoundArguments bound = binder_.bind(positional, named);
-    const auto invoke = [&] { machine_->invoke(function_, bound.arguments); };
+    Flattener inputs(converters_);
+    flatten(positional, named, inputs);
+    const auto invoke = [&] { machine_.invoke(function_, inputs.arguments()); };
     const auto prepare_in_python = [&] {
       const nb::gil_scoped_acquire locked;
       run_prepare(prepare);
@@ -88,25 +121,44 @@ class Entry {
     Timing timing{};
     {
       const nb::gil_scoped_release unlocked;
-      timing = time_calls(invoke, prepare_in_python, options, machine_->device());
+      timing = time_calls(invoke, prepare_in_python, options, machine_.device());
     }
     return timing_entry(timing);
   }
 
  private:
-  std::shared_ptr<const Machine> machine_;
+  void flatten(const nb::tuple& positional, const nb::dict& named, Flattener& inputs) const {
+    const std::vector<nb::object> values = binder_.bind(positional, named);
+    for (size_t index = 0; index < values.size(); ++index) {
+      inputs.add(function_.params[index], values[index]);
+    }
+  }
+
+  template <class Run>
+  nb::tuple without_gil(Run run) const {
+    Results results;
+    {
+      const nb::gil_scoped_release unlocked;
+      results = run();
+    }
+    return to_python(converters_, std::move(results));
+  }
+
+  const Machine& machine_;
+  const Converters& converters_;
   const Function& function_;
-  ArgumentBinder binder_;
+  const ArgumentBinder binder_;
 };
 
 nb::dict memory_stats(const SharedMachine& self) {
-  const MemoryStats stats = self.machine->allocator().stats();
+  const MemoryStats stats = self.machine.memory_stats();
   nb::dict result;
   result["in_use_bytes"] = stats.in_use_bytes;
   result["peak_bytes"] = stats.peak_bytes;
   result["reserved_bytes"] = stats.reserved_bytes;
   result["allocations"] = stats.allocations;
   result["device_allocations"] = stats.device_allocations;
+  result["object_allocations"] = stats.object_allocations;
   return result;
 }
 
@@ -132,24 +184,27 @@ nb::object relabel(nb::handle source, nb::dlpack::dtype from, nb::dlpack::dtype 
 }  // namespace
 
 void bind_machine(nb::module_& core) {
-  nb::class_<Result>(core, "Result", buffer_slots<Result, result_bytes, false>())
+  nb::class_<Result>(core, "Result", buffer_slots<Result, result_bytes, always<Result>>())
       .def_prop_ro("dtype", [](const Result& self) { return static_cast<int>(self.dtype); })
       .def_prop_ro("shape", result_shape);
 
-  nb::class_<SharedMachine>(core, "Machine")
+  nb::class_<MachineOptions>(core, "MachineOptions")
       .def(
           "__init__",
-          [](SharedMachine* self, const LoadedModule& loaded, bool pooled,
-             std::optional<int> threads) {
-            const MachineOptions options{pooled ? AllocatorKind::kPooled : AllocatorKind::kNaive,
-                                         threads};
-            new (self)
-                SharedMachine{std::make_shared<Machine>(loaded.module, cpu_device(), options)};
+          [](MachineOptions* self, bool pooled, std::optional<int> threads,
+             std::optional<double> timeout, std::optional<size_t> memory_limit) {
+            new (self) MachineOptions{pooled ? AllocatorKind::kPooled : AllocatorKind::kNaive,
+                                      threads, timeout, memory_limit, run_signal_handlers};
           },
-          "module"_a, "pooled"_a, "threads"_a.none())
-      .def("threads", [](const SharedMachine& self) { return self.machine->threads(); })
+          "pooled"_a, "threads"_a.none(), "timeout"_a.none(), "memory_limit"_a.none());
+
+  nb::class_<SharedMachine>(core, "Machine")
+      .def(nb::init<const LoadedModule&, const MachineOptions&, nb::handle, nb::callable,
+                    nb::callable, nb::callable>())
+      .def("threads", [](const SharedMachine& self) { return self.machine.threads(); })
       .def("memory_stats", memory_stats)
-      .def("trim", [](const SharedMachine& self) { self.machine->allocator().trim(); });
+      .def("cancel", [](SharedMachine& self) { self.machine.cancel(); })
+      .def("trim", [](const SharedMachine& self) { self.machine.trim(); });
 
   nb::class_<TimingOptions>(core, "TimingOptions")
       .def(nb::init<int64_t, int64_t, double, double, int64_t, size_t>(), "number"_a, "repeat"_a,
@@ -157,8 +212,10 @@ void bind_machine(nb::module_& core) {
            "cache_flush_bytes"_a);
 
   nb::class_<Entry>(core, "Entry")
-      .def(nb::init<const SharedMachine&, size_t, nb::callable>())
+      .def(nb::init<const SharedMachine&, size_t>(), nb::keep_alive<1, 2>())
       .def("call", &Entry::call)
+      .def("snapshot", &Entry::snapshot)
+      .def("snapshot_one", &Entry::snapshot_one, "index"_a, "value"_a.none())
       .def("time", &Entry::time, "args"_a, "kwargs"_a, "options"_a, "prepare"_a.none());
 
   core.def("time_callable", time_callable, "function"_a, "args"_a, "kwargs"_a, "options"_a,

@@ -1,18 +1,26 @@
 // Loading a module, and reading its tables as plain Python data.
 #include "format/disassembler.h"
 #include "format/reader.h"
+#include "format/type_text.h"
 #include "python/bindings.h"
 #include "python/loaded_module.h"
 
 namespace lissom::python {
 namespace {
 
-// Writable memory in which the assembler builds a file.
+// The bytes of a file: mapped from one, or zeroed and writable until they are sealed or read.
 struct Image {
+  std::shared_ptr<const Mapping> seal() {
+    if (std::exchange(writable, false)) mapping->make_read_only();
+    return mapping;
+  }
+
   std::shared_ptr<Mapping> mapping;
+  bool writable;
 };
 
 Bytes image_bytes(const Image& image) { return image.mapping->bytes(); }
+bool image_is_writable(const Image& image) { return image.writable; }
 Bytes module_bytes(const LoadedModule& self) { return self.module->image->bytes(); }
 
 nb::object dimension_entry(const Dimension& dimension) {
@@ -21,9 +29,22 @@ nb::object dimension_entry(const Dimension& dimension) {
   return nb::none();
 }
 
+nb::tuple field_entry(const Field& field) {
+  return nb::make_tuple(to_str(field.name), field.layout);
+}
+
+nb::tuple variant_entry(const Variant& variant) {
+  return nb::make_tuple(variant.tag, to_str(variant.name), to_tuple(variant.fields, field_entry));
+}
+
+nb::tuple layout_entry(const Layout& layout) {
+  return nb::make_tuple(static_cast<int>(layout.kind), static_cast<int>(layout.dtype),
+                        to_tuple(layout.shape, dimension_entry),
+                        to_tuple(layout.variants, variant_entry));
+}
+
 nb::tuple parameter_entry(const Parameter& parameter) {
-  return nb::make_tuple(to_str(parameter.name), static_cast<int>(parameter.dtype),
-                        to_tuple(parameter.shape, dimension_entry));
+  return nb::make_tuple(to_str(parameter.name), parameter.layout);
 }
 
 nb::tuple function_entry(const Function& function) {
@@ -34,8 +55,8 @@ nb::tuple function_entry(const Function& function) {
 
 nb::tuple constant_entry(const Constant& constant) {
   return nb::make_tuple(to_str(constant.name), static_cast<int>(constant.dtype),
-                        to_tuple(constant.shape, [](int64_t size) { return size; }),
-                        constant.data.size());
+                        to_tuple(constant.shape, [](int64_t size) { return size; }), constant.bytes,
+                        constant.is_late, constant.offset);
 }
 
 nb::tuple kernel_entry(const Kernel& kernel) {
@@ -52,30 +73,60 @@ nb::tuple call_entry(const KernelCall& call) {
                         to_tuple(call.outputs, to_str), to_tuple(call.sizes, to_str));
 }
 
-LoadedModule from_file(const nb::bytes& path) {
+Image map_file(const nb::bytes& path) {
   const std::string name(path.c_str(), path.size());
   const nb::gil_scoped_release unlocked;
-  return {read_module(std::make_shared<Mapping>(Mapping::of_file(name)))};
+  return {std::make_shared<Mapping>(Mapping::of_file(name)), false};
 }
 
-LoadedModule from_image(const Image& image) {
+void check_code(nb::handle code) {
+  BufferView view;
+  if (!view.acquire(code, PyBUF_SIMPLE)) throw nb::python_error();
   const nb::gil_scoped_release unlocked;
-  image.mapping->make_read_only();
-  return {read_module(image.mapping)};
+  [[maybe_unused]] const Container checked(view.bytes(), FileKind::kCode);
+}
+
+template <class Read>
+LoadedModule load(Image& image, Read read) {
+  std::shared_ptr<const Mapping> mapping = image.seal();
+  const nb::gil_scoped_release unlocked;
+  return {read(std::move(mapping))};
+}
+
+LoadedModule with_late_constants(const LoadedModule& self, Image& image) {
+  return load(image, [&](auto mapping) { return bind_late_constants(*self.module, mapping); });
+}
+
+nb::object late_image(const LoadedModule& self) {
+  if (!self.module->late_image) return nb::none();
+  return nb::cast(Image{std::const_pointer_cast<Mapping>(self.module->late_image), false});
 }
 
 }  // namespace
 
 void bind_module(nb::module_& core) {
-  nb::class_<Image>(core, "Image", buffer_slots<Image, image_bytes, false>())
+  nb::class_<Image>(core, "Image", buffer_slots<Image, image_bytes, image_is_writable>())
+      .def_static("of_file", map_file)
       .def_static("of_size", [](size_t bytes) {
-        return Image{std::make_shared<Mapping>(Mapping::anonymous(bytes))};
+        return Image{std::make_shared<Mapping>(Mapping::anonymous(bytes)), true};
       });
+  core.def("check_code", check_code);
 
   using Self = const LoadedModule&;
-  nb::class_<LoadedModule>(core, "Module", buffer_slots<LoadedModule, module_bytes, true>())
-      .def_static("from_file", from_file)
-      .def_static("from_image", from_image)
+  nb::class_<LoadedModule>(core, "Module",
+                           buffer_slots<LoadedModule, module_bytes, never<LoadedModule>>())
+      .def_static("from_image", [](Image& image) { return load(image, read_module); })
+      .def_static("from_library", [](Image& image) { return load(image, read_library); })
+      .def("with_late_constants", with_late_constants)
+      .def("late_image", late_image)
+      .def("layouts", [](Self self) { return to_tuple(self.module->layouts, layout_entry); })
+      .def("type_text",
+           [](Self self, size_t layout) {
+             if (layout >= self.module->layouts.size()) throw nb::index_error();
+             return to_str(type_text(*self.module, layout));
+           })
+      .def("data_declarations",
+           [](Self self) { return to_tuple(data_declarations(*self.module), to_str); })
       .def("target", [](Self self) { return to_str(self.module->target); })
       .def("architecture", [](Self self) { return to_str(self.module->architecture); })
       .def("features", [](Self self) { return to_tuple(self.module->features, to_str); })

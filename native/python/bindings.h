@@ -14,6 +14,20 @@ namespace nb = nanobind;
 void bind_module(nb::module_& core);
 void bind_machine(nb::module_& core);
 
+// Takes over a new reference from the C API, or throws the error that came in its place.
+inline nb::object checked(PyObject* result) {
+  if (!result) throw nb::python_error();
+  return nb::steal(result);
+}
+
+inline PyTypeObject* as_type(nb::handle type) {
+  return reinterpret_cast<PyTypeObject*>(type.ptr());
+}
+
+inline nb::object error_class(const char* name) {
+  return nb::module_::import_("lissom.errors").attr(name);
+}
+
 // Text from a file need not be valid UTF-8.
 inline nb::str to_str(std::string_view text) {
   PyObject* str =
@@ -29,13 +43,23 @@ nb::tuple to_tuple(const Items& items, Convert convert) {
   return nb::tuple(list);
 }
 
+template <class T>
+bool always(const T&) {
+  return true;
+}
+template <class T>
+bool never(const T&) {
+  return false;
+}
+
 // Type slots that let Python view the memory that `Get` finds in a bound `T`, as bytes.
-template <class T, Bytes (*Get)(const T&), bool ReadOnly>
+template <class T, Bytes (*Get)(const T&), bool (*IsWritable)(const T&)>
 nb::type_slots buffer_slots() {
   const getbufferproc get_buffer = [](PyObject* self, Py_buffer* view, int flags) {
-    const Bytes bytes = Get(*nb::inst_ptr<T>(self));
+    const T& owner = *nb::inst_ptr<T>(self);
+    const Bytes bytes = Get(owner);
     return PyBuffer_FillInfo(view, self, const_cast<std::byte*>(bytes.data()),
-                             static_cast<Py_ssize_t>(bytes.size()), ReadOnly, flags);
+                             static_cast<Py_ssize_t>(bytes.size()), !IsWritable(owner), flags);
   };
   static const PyType_Slot slots[] = {{Py_bf_getbuffer, reinterpret_cast<void*>(get_buffer)},
                                       {0, nullptr}};

@@ -18,8 +18,7 @@ namespace {
 using namespace nb::literals;
 
 void set_error(const char* type, const Error& error) {
-  PyErr_SetObject(nb::module_::import_("lissom.errors").attr(type).ptr(),
-                  to_str(error.what()).ptr());
+  PyErr_SetObject(error_class(type).ptr(), to_str(error.what()).ptr());
 }
 
 void translate_error(const std::exception_ptr& thrown, void*) {
@@ -29,6 +28,12 @@ void translate_error(const std::exception_ptr& thrown, void*) {
     set_error("LoadError", error);
   } catch (const InputError& error) {
     set_error("InputError", error);
+  } catch (const CancelledError& error) {
+    set_error("CancelledError", error);
+  } catch (const TimeLimitError& error) {
+    set_error("TimeLimitError", error);
+  } catch (const MemoryLimitError& error) {
+    set_error("MemoryLimitError", error);
   } catch (const ExecutionError& error) {
     set_error("ExecutionError", error);
   } catch (const Error& error) {
@@ -38,7 +43,11 @@ void translate_error(const std::exception_ptr& thrown, void*) {
 
 // What the assembler needs to write the format that the reader reads.
 void bind_format(nb::module_& core) {
-  core.attr("MAGIC") = nb::bytes(kMagic.data(), kMagic.size());
+  nb::dict magics;
+  for (const FileKindInfo& kind : kFileKinds) {
+    magics[kind.name] = nb::bytes(kind.magic.data(), kind.magic.size());
+  }
+  core.attr("MAGICS") = magics;
   core.attr("FORMAT_VERSION") = kFormatVersion;
   core.attr("KERNEL_ABI_VERSION") = kKernelAbiVersion;
   core.attr("ALIGNMENT") = kAlignment;

@@ -1,6 +1,7 @@
 #include "system/mapping.h"
 
 #include <fcntl.h>
+#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -68,6 +69,12 @@ void discard_pages(std::byte* data, size_t bytes) noexcept {
   if (bytes >= head + page) madvise(data + head, (bytes - head) / page * page, MADV_DONTNEED);
 }
 
+void trim_native_heap() noexcept {
+#if defined(__GLIBC__)
+  malloc_trim(0);
+#endif
+}
+
 Mapping Mapping::anonymous(size_t bytes) {
   Mapping mapping;
   if (bytes == 0) return mapping;
@@ -83,7 +90,7 @@ Mapping Mapping::of_file(const std::string& path) {
   const OpenFile file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
   struct stat status {};
   if (file.descriptor < 0 || fstat(file.descriptor, &status) != 0) fail<LoadError>(last_error());
-  if (S_ISDIR(status.st_mode)) fail<LoadError>("it is a directory, not a .lsm file");
+  if (S_ISDIR(status.st_mode)) fail<LoadError>("it is a directory, not a file");
   if (!S_ISREG(status.st_mode)) fail<LoadError>("it is not a regular file");
 
   Mapping mapping;

@@ -16,6 +16,9 @@ void unmap_pages(std::byte* data, size_t bytes) noexcept;
 // Gives the whole pages of a range back to the system. They read as zero afterwards.
 void discard_pages(std::byte* data, size_t bytes) noexcept;
 
+// Gives what `malloc` holds but does not use back to the system.
+void trim_native_heap() noexcept;
+
 // Owns a range of pages.
 class Mapping {
  public:

@@ -92,25 +92,26 @@ std::atomic<ThreadPool*> shared_pool{nullptr};
 
 }  // namespace
 
-struct ThreadPool::Job {
+// Packed, so that a seat's first cache line holds it.
+struct [[gnu::packed, gnu::aligned(4)]] ThreadPool::Job {
   Task task;
   const int64_t* closure;
   int64_t scratch_bytes;
-  int64_t count;
+  int64_t first, count;
   int64_t grain;  // iterations in the smallest chunk
   int threads;
 
   int64_t range_begin(int index) const {
-    return count / threads * index + std::min<int64_t>(index, count % threads);
+    return first + count / threads * index + std::min<int64_t>(index, count % threads);
   }
 };
 
 // Lines are 128 bytes apart because CPUs prefetch them in pairs.
 struct ThreadPool::Seat {
   // One cache line carries all that a worker needs to start.
-  alignas(128) std::atomic<Offer> offer{Offer::kNone};
-  std::atomic<Remainder> remainder{Remainder{0, 0}};
+  alignas(128) std::atomic<Remainder> remainder{Remainder{0, 0}};
   Job job{};
+  std::atomic<Offer> offer{Offer::kNone};
 
   // Seldom written, so the caller can look at these for free.
   alignas(128) std::atomic<uint32_t> asleep{0};
@@ -194,13 +195,14 @@ Status ThreadPool::run(const Loop& loop, int threads, int64_t* detail) noexcept 
   const int64_t worthwhile = loop.cost / (kParallelCycles / 2);
   threads = static_cast<int>(std::min<int64_t>({threads, capacity_, loop.count, worthwhile}));
   if (threads <= 1 || busy_.exchange(true, kAcquire)) {
-    return loop.task(loop.closure, 0, loop.count, scratch, detail);
+    return loop.task(loop.closure, loop.first, loop.first + loop.count, scratch, detail);
   }
 
   threads = start_workers(threads);
   const int64_t grains = std::clamp<int64_t>(loop.cost / kChunkCycles, 1, kMaxGrains);
   const int64_t grain = std::max(loop.count / grains, divide_up(loop.count, kMaxGrains));
-  const Job job{loop.task, loop.closure, loop.scratch_bytes, loop.count, grain, threads};
+  const Job job{loop.task, loop.closure, loop.scratch_bytes, loop.first, loop.count,
+                grain,     threads};
   offer(job);
   wake(threads);
   work(job, 0, scratch);

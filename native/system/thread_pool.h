@@ -18,6 +18,7 @@ struct Loop {
   int64_t count;
   int64_t cost;  // estimated cycles for all iterations
   int64_t scratch_bytes;
+  int64_t first = 0;  // the iterations are [first, first + count)
 };
 
 // Shares the iterations of one loop at a time between its caller and worker threads.

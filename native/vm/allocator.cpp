@@ -213,7 +213,8 @@ class NaivePolicy {
 template <class Policy>
 class SharedAllocator final : public Allocator {
  public:
-  explicit SharedAllocator(Device& device) : supply_(device, stats_), policy_(supply_) {}
+  SharedAllocator(AllocatorKind kind, Device& device)
+      : Allocator(kind), supply_(device, stats_), policy_(supply_) {}
   ~SharedAllocator() override { policy_.release_empty(); }
 
   std::byte* allocate(size_t bytes) override {
@@ -248,6 +249,12 @@ class SharedAllocator final : public Allocator {
     policy_.trim();
   }
 
+  void add_counts(const CallCounts& counts) noexcept override {
+    const std::lock_guard lock(mutex_);
+    stats_.allocations += counts.reused_blocks;
+    stats_.object_allocations += counts.new_objects;
+  }
+
   MemoryStats stats() override {
     const std::lock_guard lock(mutex_);
     return stats_;
@@ -264,8 +271,10 @@ class SharedAllocator final : public Allocator {
 }  // namespace
 
 std::shared_ptr<Allocator> make_allocator(AllocatorKind kind, Device& device) {
-  if (kind == AllocatorKind::kNaive) return std::make_shared<SharedAllocator<NaivePolicy>>(device);
-  return std::make_shared<SharedAllocator<PooledPolicy>>(device);
+  if (kind == AllocatorKind::kNaive) {
+    return std::make_shared<SharedAllocator<NaivePolicy>>(kind, device);
+  }
+  return std::make_shared<SharedAllocator<PooledPolicy>>(kind, device);
 }
 
 }  // namespace lissom

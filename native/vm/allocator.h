@@ -14,12 +14,27 @@ struct MemoryStats {
   size_t reserved_bytes = 0;
   size_t allocations = 0;
   size_t device_allocations = 0;  // those for which the device had to be asked
+  size_t object_allocations = 0;  // of the VM's own objects and stacks, from the native heap
+};
+
+// What a call did without the allocator.
+struct CallCounts {
+  size_t reused_blocks = 0;
+  size_t new_objects = 0;
+};
+
+enum class AllocatorKind {
+  kPooled,  // keeps what is freed, and levels off at what the largest call needs
+  kNaive,   // asks the device every time
 };
 
 // Hands out a device's memory, aligned to kAlignment. Safe to use from any thread.
-class Allocator {
+class Allocator : public std::enable_shared_from_this<Allocator> {
  public:
+  explicit Allocator(AllocatorKind kind) : kind_(kind) {}
   virtual ~Allocator() = default;
+
+  AllocatorKind kind() const { return kind_; }
 
   // Never null, even for no bytes. Throws an ExecutionError when memory runs out.
   virtual std::byte* allocate(size_t bytes) = 0;
@@ -29,12 +44,12 @@ class Allocator {
   virtual void trim() noexcept = 0;
   // Trims, and keeps nothing for reuse from now on: only results that outlive their VM are left.
   virtual void retire() noexcept = 0;
-  virtual MemoryStats stats() = 0;
-};
 
-enum class AllocatorKind {
-  kPooled,  // keeps what is freed, and levels off at what the largest call needs
-  kNaive,   // asks the device every time
+  virtual void add_counts(const CallCounts& counts) noexcept = 0;
+  virtual MemoryStats stats() = 0;
+
+ private:
+  const AllocatorKind kind_;
 };
 
 std::shared_ptr<Allocator> make_allocator(AllocatorKind kind, Device& device);

@@ -14,10 +14,41 @@ namespace {
 // From this size up, blocks come straight from the system and go straight back.
 constexpr size_t kMappedBytes = size_t{128} << 10;
 
+// Of one thread's part of a slice: some 20 ms, next to which waiting for its end costs nothing.
+constexpr int64_t kSliceCycles = int64_t{1} << 26;
+// Each of several threads gets at least this many iterations, so that uneven ones even out.
+constexpr int64_t kSliceIterations = 4;
+
+struct Launch : KernelContext {
+  int threads;
+  Watch& watch;
+};
+
+// A long loop runs in slices, and can stop between them. No worker or scratch block is in use then,
+// so the interrupt check is free to run anything, even another call.
+Status run_in_slices(Launch& launch, Loop loop) {
+  const int64_t threads = launch.threads, count = loop.count;
+  const int64_t each = std::max<int64_t>(loop.cost / count, 1);
+  const int64_t slice = threads * std::max(kSliceCycles / each, threads > 1 ? kSliceIterations : 1);
+  for (; loop.first < count; loop.first += loop.count) {
+    const int64_t left = count - loop.first;
+    loop.count = left / 2 < slice && threads > 1 ? left : std::min(left, slice);
+    loop.cost = loop.count * each;
+    const Status status = ThreadPool::shared().run(loop, launch.threads, launch.detail);
+    if (status != kSuccess) return status;
+    if (!launch.watch.spend(kSliceCycles)) return kStopped;
+  }
+  return kSuccess;
+}
+
 Status parallel_for(KernelContext* context, Task task, const int64_t* closure, int64_t count,
                     int64_t cost, int64_t scratch_bytes) noexcept {
-  return ThreadPool::shared().run({task, closure, count, cost, scratch_bytes}, context->threads,
-                                  context->detail);
+  if (count <= 0) return kSuccess;
+  auto& launch = static_cast<Launch&>(*context);
+  const Loop loop{task, closure, count, cost, scratch_bytes};
+  if (cost > kSliceCycles) return run_in_slices(launch, loop);
+  if (!launch.watch.spend(std::max<int64_t>(cost, 1))) return kStopped;
+  return ThreadPool::shared().run(loop, launch.threads, launch.detail);
 }
 
 class CpuDevice final : public Device {
@@ -38,8 +69,9 @@ class CpuDevice final : public Device {
     std::copy_n(from, bytes, to);
   }
 
-  Status launch(KernelEntry kernel, const int64_t* args, int threads, int64_t* detail) override {
-    KernelContext context{parallel_for, {0, 0}, threads};
+  Status launch(KernelEntry kernel, const int64_t* args, int threads, Watch& watch,
+                int64_t* detail) override {
+    Launch context{{parallel_for, {0, 0}}, threads, watch};
     const Status status = kernel(args, &context);
     if (status != kSuccess) std::copy_n(context.detail, 2, detail);
     return status;

@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include "base/kernel_abi.h"
+#include "vm/watch.h"
 
 namespace lissom {
 
@@ -26,8 +27,9 @@ class Device : public Clock {
   virtual void discard(std::byte* data, size_t bytes) noexcept = 0;
 
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
-  // On failure, fills `detail[0..1]`.
-  virtual Status launch(KernelEntry kernel, const int64_t* args, int threads, int64_t* detail) = 0;
+  // On failure, fills `detail[0..1]`. Gives kStopped if the watch ends a long kernel early.
+  virtual Status launch(KernelEntry kernel, const int64_t* args, int threads, Watch& watch,
+                        int64_t* detail) = 0;
   virtual void synchronize() = 0;
 };
 

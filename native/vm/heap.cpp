@@ -40,8 +40,8 @@ void Heap::destroy(Object* object) noexcept {
     switch (object->kind) {
       case ObjectKind::kStorage: {
         auto* storage = static_cast<Storage*>(object);
-        if (Allocator* owner = std::exchange(storage->owner, nullptr)) {
-          owner->free(storage->data, static_cast<size_t>(storage->bytes));
+        if (std::exchange(storage->owned, false)) {
+          memory_.free(storage->data, static_cast<size_t>(storage->bytes));
         }
         break;
       }
@@ -56,6 +56,7 @@ void Heap::destroy(Object* object) noexcept {
 }
 
 void Heap::recycle(Object* object) noexcept {
+  memory_.refund(kObjectBytes);
   FreeList& list = free_[static_cast<size_t>(object->kind)];
   if (list.size == kMaxRecycled) return delete_object(object);
   object->next = std::exchange(list.first, object);

@@ -8,13 +8,17 @@
 #include <vector>
 
 #include "base/dtype.h"
-#include "vm/allocator.h"
+#include "vm/call_memory.h"
 
 namespace lissom {
 
 enum class ObjectKind : uint8_t { kStorage, kTensor, kRecord, kClosure };
 
 inline constexpr const char* kObjectKindNames[] = {"storage", "a tensor", "a record", "a closure"};
+
+constexpr const char* kind_name(ObjectKind kind) {
+  return kObjectKindNames[static_cast<size_t>(kind)];
+}
 
 struct Object {
   explicit Object(ObjectKind object_kind) : kind(object_kind) {}
@@ -31,7 +35,7 @@ struct Storage : Object {
 
   std::byte* data = nullptr;
   int64_t bytes = 0;
-  Allocator* owner = nullptr;  // null for an input or a constant, which is borrowed and read-only
+  bool owned = false;  // an input or a constant is borrowed, and read-only
 };
 
 // Dense and row-major.
@@ -89,23 +93,23 @@ class Heap {
     T* object_;
   };
 
-  Heap() = default;
+  explicit Heap(CallMemory& memory) : memory_(memory) {}
   Heap(const Heap&) = delete;
   ~Heap();
 
   // An object that refers to nothing.
   template <class T>
   Fresh<T> make() {
-    FreeList& list = free_[static_cast<size_t>(T::kKind)];
-    T* object = static_cast<T*>(list.first);
-    if (object) {
-      list.first = object->next;
-      --list.size;
-    } else {
-      object = new T;
-    }
-    object->references = 1;
-    return {*this, object};
+    return {*this, new_object<T>()};
+  }
+
+  // Uninitialised.
+  Fresh<Storage> make_storage(int64_t bytes) {
+    Fresh<Storage> storage = make<Storage>();
+    storage->data = memory_.allocate(static_cast<size_t>(bytes));
+    storage->bytes = bytes;
+    storage->owned = true;
+    return {*this, storage.take()};
   }
 
   void release(Object* object) noexcept {
@@ -113,10 +117,29 @@ class Heap {
   }
 
  private:
+  // What an object counts for against the memory limit: itself and a short vector, from malloc.
+  static constexpr size_t kObjectBytes = 128;
+
   struct FreeList {
     Object* first = nullptr;
     size_t size = 0;
   };
+
+  template <class T>
+  T* new_object() {
+    memory_.charge(kObjectBytes);
+    FreeList& list = free_[static_cast<size_t>(T::kKind)];
+    T* object = static_cast<T*>(list.first);
+    if (object) {
+      list.first = object->next;
+      --list.size;
+    } else {
+      object = new T;
+      memory_.count_new_object();
+    }
+    object->references = 1;
+    return object;
+  }
 
   static bool was_last_reference(Object* object) {
     return object && !object->immortal && --object->references == 0;
@@ -125,6 +148,7 @@ class Heap {
   void destroy(Object* object) noexcept;
   void recycle(Object* object) noexcept;
 
+  CallMemory& memory_;
   FreeList free_[std::size(kObjectKindNames)];
 };
 

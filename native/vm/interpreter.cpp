@@ -11,15 +11,21 @@ namespace {
 
 using namespace operand;
 
+// What the watch is told that work costs, in cycles. Every loop has a jump or a call. A kernel adds
+// a cycle for each byte of its tensors, and its parallel loops report their own cost.
+constexpr int64_t kJumpCycles = 64;
+constexpr int64_t kKernelCycles = 512;
+
 class Interpreter {
  public:
-  Interpreter(const Environment& environment, Workspace& workspace)
+  Interpreter(const Environment& environment, Workspace& workspace, Watch& watch)
       : environment_(environment),
         module_(*environment.module),
         literals_(module_.literals.data()),
         heap_(workspace.heap),
         stack_(workspace.stack),
-        kernel_args_(workspace.kernel_args) {}
+        kernel_args_(workspace.kernel_args),
+        watch_(watch) {}
 
   void run(const Function& function) {
     enter(function, {});
@@ -58,8 +64,7 @@ class Interpreter {
   T& get_as(Obj source) const {
     Object* object = get(source);
     if (object->kind != T::kKind) {
-      trap("expected ", kObjectKindNames[static_cast<size_t>(T::kKind)], ", but found ",
-           kObjectKindNames[static_cast<size_t>(object->kind)]);
+      trap("expected ", kind_name(T::kKind), ", but found ", kind_name(object->kind));
     }
     return *static_cast<T*>(object);
   }
@@ -83,6 +88,10 @@ class Interpreter {
   template <class... Parts>
   [[noreturn, gnu::cold, gnu::noinline]] void trap(Parts... parts) const {
     fail<ExecutionError>(parts..., " (in function '", stack_.function().name, "')");
+  }
+
+  void spend(int64_t cycles) {
+    if (!watch_.spend(cycles)) watch_.raise();
   }
 
   void op_move(Reg target, Obj source) { set(target, retain(get(source))); }
@@ -172,13 +181,6 @@ class Interpreter {
 
   // Memory
 
-  void allocate(Storage& storage, int64_t bytes) const {
-    if (bytes < 0) trap("cannot allocate ", bytes, " bytes");
-    storage.data = environment_.allocator->allocate(static_cast<size_t>(bytes));
-    storage.bytes = bytes;
-    storage.owner = environment_.allocator;
-  }
-
   // Gives a tensor that has its dtype and shape a place in `storage`, `offset` bytes after `base`.
   void place(Tensor& tensor, Storage& storage, std::byte* base, int64_t offset) const {
     const auto bytes = dense_bytes(tensor.dtype, tensor.shape);
@@ -197,9 +199,8 @@ class Interpreter {
   }
 
   void op_alloc_storage(Reg target, Int bytes, DeviceId) {
-    auto storage = heap_.make<Storage>();
-    allocate(*storage, get(bytes));
-    set(target, storage.take());
+    if (get(bytes) < 0) trap("cannot allocate ", get(bytes), " bytes");
+    set(target, heap_.make_storage(get(bytes)).take());
   }
 
   void op_alloc_tensor(Reg target, Obj source, Int offset, DTypeId dtype, List<Int> dims) {
@@ -222,8 +223,8 @@ class Interpreter {
 
   void op_device_copy(Reg target, Obj source, DeviceId) {
     const Tensor& original = get_as<Tensor>(source);
-    auto storage = heap_.make<Storage>();
-    allocate(*storage, original.bytes);
+    spend(original.bytes);
+    const auto storage = heap_.make_storage(original.bytes);
     auto tensor = heap_.make<Tensor>();
     tensor->dtype = original.dtype;
     tensor->shape = original.shape;
@@ -236,22 +237,28 @@ class Interpreter {
     const size_t count = inputs.size() + outputs.size() + sizes.size();
     if (kernel_args_.size() < count) kernel_args_.resize(count);
     int64_t* next = kernel_args_.data();
+    int64_t cycles = kKernelCycles;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      *next++ = reinterpret_cast<intptr_t>(get_as<Tensor>(inputs[i]).data);
+      const Tensor& input = get_as<Tensor>(inputs[i]);
+      *next++ = reinterpret_cast<intptr_t>(input.data);
+      cycles += input.bytes;
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& output = get_as<Tensor>(outputs[i]);
-      if (!output.storage->owner) trap("a kernel would write to an input or a constant");
+      if (!output.storage->owned) trap("a kernel would write to an input or a constant");
       *next++ = reinterpret_cast<intptr_t>(output.data);
+      cycles += output.bytes;
     }
     for (size_t i = 0; i < sizes.size(); ++i) *next++ = get(sizes[i]);
 
     int64_t detail[2];
     const Status status = environment_.device->launch(
-        environment_.kernels[site.word], kernel_args_.data(), environment_.threads, detail);
+        environment_.kernels[site.word], kernel_args_.data(), environment_.threads, watch_, detail);
     if (status != kSuccess) {
+      if (watch_.has_stopped()) watch_.raise();
       fail<ExecutionError>(kernel_failure(module_, module_.sites[site.word], status, detail));
     }
+    spend(cycles);
   }
 
   // Calls
@@ -268,12 +275,14 @@ class Interpreter {
   }
 
   void enter(const Function& function, const Continuation& continuation) {
+    spend(kJumpCycles);
     stack_.push(function, continuation);
     resume_top_frame();
     pc_ = code_;
   }
 
   void enter_in_place(const Function& function) {
+    spend(kJumpCycles);
     stack_.replace(function);
     resume_top_frame();
     pc_ = code_;
@@ -356,7 +365,10 @@ class Interpreter {
 
   // Control
 
-  void op_jump(Label label) { pc_ = code_ + label.word; }
+  void op_jump(Label label) {
+    spend(kJumpCycles);
+    pc_ = code_ + label.word;
+  }
 
   void op_branch(Int condition, Label if_nonzero, Label if_zero) {
     op_jump(get(condition) != 0 ? if_nonzero : if_zero);
@@ -378,6 +390,7 @@ class Interpreter {
   Heap& heap_;
   Stack& stack_;
   std::vector<int64_t>& kernel_args_;
+  Watch& watch_;
 
   // Of the top frame.
   const Word* code_ = nullptr;
@@ -388,8 +401,9 @@ class Interpreter {
 
 }  // namespace
 
-void interpret(const Environment& environment, const Function& function, Workspace& workspace) {
-  Interpreter(environment, workspace).run(function);
+void interpret(const Environment& environment, const Function& function, Workspace& workspace,
+               Watch& watch) {
+  Interpreter(environment, workspace, watch).run(function);
 }
 
 }  // namespace lissom

@@ -6,6 +6,7 @@
 #include "vm/device.h"
 #include "vm/heap.h"
 #include "vm/stack.h"
+#include "vm/watch.h"
 
 namespace lissom {
 
@@ -21,13 +22,15 @@ struct Environment {
 
 // The memory of one call at a time. Reusing it is what makes a call cheap.
 struct Workspace {
-  Heap heap;
-  Stack stack{heap};
+  CallMemory memory;
+  Heap heap{memory};
+  Stack stack{heap, memory};
   std::vector<int64_t> kernel_args;
 };
 
 // Runs a verified function on the values staged in the workspace's stack, and leaves its results
 // staged there. The caller resets the stack afterwards, also after an ExecutionError.
-void interpret(const Environment& environment, const Function& function, Workspace& workspace);
+void interpret(const Environment& environment, const Function& function, Workspace& workspace,
+               Watch& watch);
 
 }  // namespace lissom

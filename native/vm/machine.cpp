@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "system/cpu_count.h"
 #include "system/cpu_features.h"
+#include "vm/boundary.h"
 #include "vm/interpreter.h"
 #include "vm/signature.h"
 
@@ -27,21 +28,24 @@ void check_host(const Module& module) {
   }
 }
 
-// Points a tensor at memory that someone else owns. Having no owner, it is never written.
-void borrow(const Argument& source, Storage& storage, Tensor& tensor) {
-  tensor.shape.assign(source.shape.begin(), source.shape.end());
-  tensor.dtype = source.dtype;
-  tensor.data = storage.data = const_cast<std::byte*>(source.data);
-  tensor.bytes = storage.bytes = *dense_bytes(source.dtype, source.shape);
-  tensor.storage = retain(&storage);
+void check_constants(const Module& module) {
+  const auto missing = std::count_if(module.constants.begin(), module.constants.end(),
+                                     [](const Constant& constant) { return !constant.data; });
+  if (missing == 0) return;
+  fail<LoadError>("this executable lacks ", missing, " late-bound constant", missing > 1 ? "s" : "",
+                  ": call load_late_bound_consts with their file first");
 }
 
 // The thread's workspace for the length of a call. A nested call finds none, and makes its own.
 class WorkspaceLease {
  public:
-  WorkspaceLease() : workspace_(idle_ ? std::move(idle_) : std::make_unique<Workspace>()) {}
+  WorkspaceLease(Allocator& allocator, size_t memory_limit)
+      : workspace_(idle_ ? std::move(idle_) : std::make_unique<Workspace>()) {
+    workspace_->memory.begin(allocator, memory_limit);
+  }
   ~WorkspaceLease() {
     workspace_->stack.reset();
+    workspace_->memory.end();
     idle_ = std::move(workspace_);
   }
 
@@ -58,10 +62,12 @@ Machine::Machine(std::shared_ptr<const Module> module, Device& device,
                  const MachineOptions& options)
     : module_(std::move(module)),
       device_(device),
+      options_(options),
       allocator_(make_allocator(options.allocator, device)),
       threads_(options.threads ? std::clamp(*options.threads, 1, allowed_cpus()) : usable_cpus()),
       constant_objects_(module_->constants.size()) {
   check_host(*module_);
+  check_constants(*module_);
   code_ = Mapping::of_code(module_->code);
   for (const CallSite& site : module_->sites) {
     std::byte* entry = code_.data() + module_->kernels[site.kernel].offset;
@@ -71,61 +77,56 @@ Machine::Machine(std::shared_ptr<const Module> module, Device& device,
     const Constant& constant = module_->constants[index];
     auto& [storage, tensor] = constant_objects_[index];
     storage.immortal = tensor.immortal = true;
-    borrow({constant.data.data(), constant.dtype, constant.shape}, storage, tensor);
+    borrow({constant.data, constant.dtype, constant.shape}, storage, tensor);
     constants_.push_back(&tensor);
   }
 }
 
 Machine::~Machine() { allocator_->retire(); }
 
-std::vector<Result> Machine::invoke(const Function& function, Span<Argument> arguments) const {
+template <class Body>
+Results Machine::call(const Function& function, Span<Parameter> parameters,
+                      const Arguments& arguments, Span<Parameter> results, Body body) const {
   if (!function.is_public) fail<InputError>("function '", function.name, "' is private");
-  check_arguments(function, arguments);
+  const Environment environment{module_.get(), constants_.data(), kernels_.data(),
+                                &device_,      allocator_.get(),  threads_};
+  Watch watch(options_.timeout, cancellations_, options_.check_interrupt);
+  // A call that ran away may have taken far more than any other will, so the pool does not keep it.
   try {
-    const WorkspaceLease lease;
-    Workspace& workspace = lease.get();
-    for (const Argument& argument : arguments) {
-      const auto storage = workspace.heap.make<Storage>();
-      const auto tensor = workspace.heap.make<Tensor>();
-      borrow(argument, *storage, *tensor);
-      workspace.stack.stage(&*tensor);
-    }
-    interpret(
-        {module_.get(), constants_.data(), kernels_.data(), &device_, allocator_.get(), threads_},
-        function, workspace);
-    device_.synchronize();
-
-    std::vector<Result> results;
-    results.reserve(function.results.size());
-    for (Object* object : workspace.stack.staged_objects()) {
-      results.push_back(export_result(function, *object));
-    }
-    return results;
+    check_arguments(*module_, parameters, arguments);
+    const WorkspaceLease lease(*allocator_, options_.memory_limit.value_or(SIZE_MAX));
+    stage_arguments(*module_, arguments, lease.get());
+    body(environment, lease.get(), watch);
+    return take_results(environment, function, results, lease.get());
   } catch (const std::bad_alloc&) {
+    trim();
     fail<ExecutionError>("out of memory in '", function.name, "'");
+  } catch (const MemoryLimitError&) {
+    trim();
+    throw;
+  } catch (...) {
+    if (watch.has_stopped()) trim();
+    throw;
   }
 }
 
-// A result takes its storage with it, unless that is borrowed, went to an earlier result, or is far
-// larger than the result (an arena, say). Then it is copied.
-Result Machine::export_result(const Function& function, Object& object) const {
-  if (object.kind != ObjectKind::kTensor) {
-    fail<ExecutionError>("'", function.name, "' gave ",
-                         kObjectKindNames[static_cast<size_t>(object.kind)], ", not a tensor");
-  }
-  constexpr int64_t kHarmlessWaste = 4096;
-  const auto& tensor = static_cast<const Tensor&>(object);
-  const auto bytes = static_cast<size_t>(tensor.bytes);
-  Storage& storage = *tensor.storage;
-  if (storage.owner && storage.bytes - tensor.bytes <= std::max(tensor.bytes, kHarmlessWaste)) {
-    storage.owner = nullptr;
-    return {Buffer(allocator_, storage.data, static_cast<size_t>(storage.bytes)), tensor.data,
-            bytes, tensor.dtype, tensor.shape};
-  }
-  Buffer copy(allocator_, allocator_->allocate(bytes), bytes);
-  std::byte* data = copy.data();
-  device_.copy(data, tensor.data, bytes);
-  return {std::move(copy), data, bytes, tensor.dtype, tensor.shape};
+Results Machine::invoke(const Function& function, const Arguments& arguments) const {
+  const auto run = [&](const Environment& environment, Workspace& workspace, Watch& watch) {
+    interpret(environment, function, workspace, watch);
+    device_.synchronize();
+  };
+  return call(function, function.params, arguments, function.results, run);
+}
+
+Results Machine::snapshot(const Function& function, Span<Parameter> parameters,
+                          const Arguments& arguments) const {
+  // Inputs that come straight back as results are copied.
+  return call(function, parameters, arguments, parameters, [](auto&...) {});
+}
+
+void Machine::trim() const noexcept {
+  allocator_->trim();
+  trim_native_heap();
 }
 
 }  // namespace lissom

@@ -5,8 +5,8 @@
 
 namespace lissom {
 
-// Throws an InputError unless `arguments` have the number, dtypes, ranks and fixed sizes that the
-// function declares, and agree on every named dimension.
-void check_arguments(const Function& function, Span<Argument> arguments);
+// Throws an InputError unless `arguments` have the layouts, dtypes, ranks and fixed sizes that the
+// parameters declare, and agree on every named dimension.
+void check_arguments(const Module& module, Span<Parameter> parameters, const Arguments& arguments);
 
 }  // namespace lissom

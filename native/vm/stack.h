@@ -25,7 +25,7 @@ struct Continuation {
 // it builds the next. Every object register outside a live frame is null.
 class Stack {
  public:
-  explicit Stack(Heap& heap) : heap_(heap) {}
+  Stack(Heap& heap, CallMemory& memory) : heap_(heap), memory_(memory) {}
 
   const Function& function() const { return *frames_.back().function; }
   // Valid until the next `push` or `replace`.
@@ -42,10 +42,7 @@ class Stack {
 
   // Opens a frame whose parameters are the staged values.
   void push(const Function& function, const Continuation& continuation) {
-    if (frames_.size() == kMaxCallDepth) {
-      fail<ExecutionError>("recursion in '", function.name, "' passed the limit of ", kMaxCallDepth,
-                           " nested calls");
-    }
+    if (frames_.size() == frames_.capacity()) grow_frames(function);
     reserve(objects_top_ + function.registers, integers_top_ + function.int_registers, function);
     Frame& frame = frames_.emplace_back();
     frame.function = &function;
@@ -130,12 +127,28 @@ class Stack {
   }
 
   template <class T>
-  [[gnu::noinline]] static void grow(std::vector<T>& slots, size_t size, const Function& function) {
+  [[gnu::noinline]] void grow(std::vector<T>& slots, size_t size, const Function& function) {
     if (size > kMaxStackRegisters) {
       fail<ExecutionError>("recursion in '", function.name, "' passed the limit of ",
                            kMaxStackRegisters, " live registers");
     }
-    slots.resize(std::min(2 * size, kMaxStackRegisters));
+    enlarge(slots, std::min(2 * size, kMaxStackRegisters));
+    slots.resize(slots.capacity());
+  }
+
+  [[gnu::noinline]] void grow_frames(const Function& function) {
+    if (frames_.size() >= kMaxCallDepth) {
+      fail<ExecutionError>("recursion in '", function.name, "' passed the limit of ", kMaxCallDepth,
+                           " nested calls");
+    }
+    enlarge(frames_, std::min(2 * frames_.size() + 1, kMaxCallDepth));
+  }
+
+  template <class T>
+  void enlarge(std::vector<T>& items, size_t capacity) {
+    memory_.charge((capacity - items.capacity()) * sizeof(T));
+    memory_.count_new_object();
+    items.reserve(capacity);
   }
 
   template <class T>
@@ -146,6 +159,7 @@ class Stack {
   static constexpr size_t kKeptBytes = size_t{1} << 20;
 
   Heap& heap_;
+  CallMemory& memory_;
   std::vector<Frame> frames_;
   std::vector<Object*> objects_, staged_objects_;
   std::vector<int64_t> integers_, staged_integers_;

@@ -1,4 +1,4 @@
-// Tensors as they enter and leave a call.
+// Values as they enter and leave a call.
 #pragma once
 
 #include <vector>
@@ -22,6 +22,59 @@ struct Result {
   size_t bytes;
   DType dtype;
   std::vector<int64_t> shape;
+};
+
+struct ValueNode {
+  size_t layout;
+  size_t index;        // of a leaf among the leaves; of a record's variant in its layout
+  size_t first_field;  // of a record, in `fields`
+};
+
+// Nested values, flattened so that nothing that handles them has to recurse. A node comes after its
+// fields, and any number of records may share it.
+template <class Leaf>
+struct ValueGraph {
+  size_t add_leaf(size_t layout, Leaf leaf) {
+    leaves.push_back(std::move(leaf));
+    nodes.push_back({layout, leaves.size() - 1, 0});
+    return nodes.size() - 1;
+  }
+
+  // Takes the record's fields off the end of `roots`.
+  size_t add_record(size_t layout, size_t variant, size_t field_count) {
+    const auto first = roots.end() - static_cast<ptrdiff_t>(field_count);
+    nodes.push_back({layout, variant, fields.size()});
+    fields.insert(fields.end(), first, roots.end());
+    roots.erase(first, roots.end());
+    return nodes.size() - 1;
+  }
+
+  size_t field(const ValueNode& record, size_t index) const {
+    return fields[record.first_field + index];
+  }
+
+  std::vector<ValueNode> nodes;
+  std::vector<Leaf> leaves;
+  std::vector<size_t> fields;
+  std::vector<size_t> roots;  // a node for each parameter or result
+};
+
+using Arguments = ValueGraph<Argument>;
+using Results = ValueGraph<Result>;
+
+// The key under which a walk remembers the node that it made of a shared object.
+struct Visit {
+  bool operator==(const Visit& other) const {
+    return object == other.object && layout == other.layout;
+  }
+  struct Hash {
+    size_t operator()(const Visit& visit) const noexcept {
+      return reinterpret_cast<uintptr_t>(visit.object) / alignof(void*) + visit.layout;
+    }
+  };
+
+  const void* object;
+  size_t layout;
 };
 
 }  // namespace lissom

@@ -19,3 +19,15 @@ class LoadError(Error):
 
 class ExecutionError(Error):
     """A run failed, for example on an index out of range. The VM stays usable."""
+
+
+class CancelledError(ExecutionError):
+    """`VirtualMachine.cancel` ended the run."""
+
+
+class TimeLimitError(ExecutionError):
+    """The run passed the VM's `timeout`."""
+
+
+class MemoryLimitError(ExecutionError):
+    """The run needed more than the VM's `memory_limit`."""

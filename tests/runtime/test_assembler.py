@@ -14,6 +14,7 @@ import lissom
 from lissom import _core
 from lissom.runtime.assembler import assemble
 from lissom.runtime.program import Const, Constant, Kernel, Label, Reg
+from lissom.runtime.signature import signature
 from runtime.programs import (
     F32,
     I64,
@@ -173,13 +174,9 @@ def test_an_executable_describes_itself():
     assert "gather: inputs 2, outputs 1, sizes 2, call sites 1\n" in exe.primitives
     assert exe.virtual_devices == "device0: cpu(0), test\n"
     assert "functions:  1 (6 instructions)\n" in exe.stats
-    assert (exe._params(), exe._kernels, exe._sites) == (
-        source.functions[0].params,
-        source.kernels,
-        source.sites,
-    )
+    assert signature(exe).params == source.functions[0].params
     gather = source.kernels[SITE["gather"]]
-    assert source.code[gather.offset :].startswith(exe._kernel_code("gather"))
+    assert source.code[gather.offset :].startswith(exe.lib["gather"].machine_code)
     assert json.loads(exe.graph_json)["functions"][0]["calls"] == [
         {
             "instruction": 4,

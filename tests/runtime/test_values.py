@@ -241,7 +241,7 @@ def test_only_public_functions_can_be_invoked():
     hidden = function("hidden", [], [op("return", [], [])], results=0, public=False)
     vm = machine(adder("sum"), hidden, function("nothing", [], hidden.code, results=0))
     assert vm.invoke("sum", [1], [2]).numpy() == 3
-    assert vm.invoke("nothing") == ()
+    assert vm.invoke("nothing") is None
     for call in (vm.run, lambda: vm["hidden"], lambda: vm.invoke(np.zeros(2))):
         with pytest.raises(lissom.InputError, match="it has 'sum', 'nothing'"):
             call()
@@ -252,6 +252,11 @@ def test_only_public_functions_can_be_invoked():
     [
         {"threads": 0},
         {"threads": 1.5},
+        {"timeout": 0},
+        {"timeout": np.nan},
+        {"timeout": "1"},
+        {"memory_limit": -1},
+        {"memory_limit": 0.5},
         {"device": "cpu"},
         {"device": [lissom.Device("gpu")]},
         {"memory_cfg": "eager"},

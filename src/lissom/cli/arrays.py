@@ -13,10 +13,12 @@ from numpy.typing import NDArray
 
 from lissom.cli import terminal
 from lissom.cli.options import parse_assignments, parse_sizes
-from lissom.errors import Error, InputError
+from lissom.cli.values import input_leaves
+from lissom.errors import InputError
 from lissom.profiling.inputs import complete_inputs
-from lissom.runtime import files
+from lissom.runtime.paths import write_atomically
 from lissom.runtime.program import Parameter
+from lissom.runtime.signature import Signature
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -43,8 +45,15 @@ class InputRequest:
         given |= {name: _read_array(file) for name, file in paths.items()}
         return cls(given, parse_sizes(dims), [*paths.values(), *([archive] if archive else [])])
 
-    def inputs_for(self, params: Sequence[Parameter]) -> Arrays:
-        inputs = complete_inputs(params, self.given, self.sizes)
+    def inputs_for(self, signature: Signature) -> Arrays:
+        leaves = input_leaves(signature)
+        for leaf in leaves:
+            if leaf.layout is not None and leaf.name not in self.given:
+                raise InputError(
+                    f"input {leaf.name!r} is a string, which cannot be made up: "
+                    "give it with --input, as a .npy file of one str"
+                )
+        inputs = complete_inputs(leaves, self.given, self.sizes)
         for name, array in inputs.items():
             if name not in self.given:
                 terminal.note(f"made up {name}: {array.dtype}{terminal.format_shape(array.shape)}")
@@ -62,14 +71,15 @@ def write_archive(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
                     array.astype(np.float32) if array.dtype.isbuiltin == _EXTENSION else array
                 )
                 np.save(member, portable)
-    try:
-        files._replace(str(path.resolve()), contents.getbuffer())
-    except OSError as error:
-        raise Error(f"cannot write '{path}': {error.strerror}") from error
+    write_atomically(path, contents.getbuffer())
 
 
 def describe(name: str, tensor: NDArray[Any] | Parameter) -> dict[str, object]:
-    return {"name": name, "dtype": str(tensor.dtype), "shape": tensor.shape}
+    return {"name": name, "dtype": dtype_text(tensor), "shape": tensor.shape}
+
+
+def dtype_text(tensor: NDArray[Any] | Parameter) -> str:
+    return "str" if tensor.dtype.kind == "U" else str(tensor.dtype)
 
 
 def _read_array(path: Path) -> NDArray[Any]:

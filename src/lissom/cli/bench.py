@@ -9,6 +9,7 @@ import lissom
 from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest, describe
 from lissom.cli.model import ModelArgument
+from lissom.cli.values import nest_inputs
 from lissom.profiling.engines import (
     LISSOM,
     REFERENCE,
@@ -18,6 +19,7 @@ from lissom.profiling.engines import (
     peer_engine,
 )
 from lissom.profiling.race import DEFAULT_ROUNDS, Standing, race
+from lissom.runtime.signature import signature
 
 
 def bench_model(
@@ -28,6 +30,8 @@ def bench_model(
     rounds: Annotated[
         int, Option("--rounds", min=1, metavar="N", help="Turns for each engine.")
     ] = DEFAULT_ROUNDS,
+    function: options.Function = "main",
+    constants: options.Constants = None,
     archive: options.InputArchive = None,
     singles: options.InputFiles = None,
     dims: options.Dims = None,
@@ -38,18 +42,21 @@ def bench_model(
     as_json: options.Json = False,
 ) -> None:
     """Time a model, alone or against other engines."""
-    model = ModelArgument(location, target, shapes, precision)
+    model = ModelArgument(location, target, shapes, precision, constants)
     request = InputRequest.read(archive, singles, dims)
     sources = {peer: model.source(needed_by="--against") for peer in parse_peers(against)}
 
-    executable = model.executable()
-    inputs = request.inputs_for(executable._params())
+    executable = model.runnable()
+    declared = signature(executable, function)
+    inputs = request.inputs_for(declared)
     vm = lissom.VirtualMachine(executable, threads=threads)
-    engines = {LISSOM: lissom_engine(vm)}
+    engines = {LISSOM: lissom_engine(vm, function)}
     engines |= {peer: peer_engine(peer, source, vm.threads) for peer, source in sources.items()}
 
     terminal.note(f"timing {', '.join(TITLES[name] for name in engines)} (threads: {vm.threads})")
-    standings = race(engines, inputs, reference=engines.get(REFERENCE), rounds=rounds)
+    standings = race(
+        engines, nest_inputs(declared, inputs), reference=engines.get(REFERENCE), rounds=rounds
+    )
     if as_json:
         terminal.print_json(
             {

@@ -8,6 +8,8 @@ import lissom
 from lissom.cli import options, terminal
 from lissom.cli.arrays import describe
 from lissom.cli.model import ModelArgument
+from lissom.runtime.program import Parameter
+from lissom.runtime.signature import Signature, data_declarations, signature
 
 
 def inspect_model(
@@ -19,6 +21,11 @@ def inspect_model(
     kernel: Annotated[
         str | None, Option("--asm", metavar="KERNEL", help="Show a kernel's assembly.")
     ] = None,
+    function: Annotated[
+        str | None,
+        Option("--function", metavar="NAME", help="Show only this function's inputs and outputs."),
+    ] = None,
+    constants: options.Constants = None,
     target: options.Target = None,
     shapes: options.Shapes = None,
     as_json: options.Json = False,
@@ -26,7 +33,9 @@ def inspect_model(
     """Show a model's target, inputs, outputs and statistics, or its code."""
     if sum([bytecode, stage is not None, kernel is not None, as_json]) > 1:
         raise lissom.Error("choose one of --bytecode, --ir, --asm and --json")
-    model = ModelArgument(location, target, shapes)
+    if function is not None and (bytecode or stage is not None or kernel is not None):
+        raise lissom.Error("--function does not go with --bytecode, --ir or --asm")
+    model = ModelArgument(location, target, shapes, constants=constants)
     if stage is not None:
         terminal.print_text(model.ir(stage))
     elif kernel is not None:
@@ -34,27 +43,47 @@ def inspect_model(
     elif bytecode:
         terminal.print_text(model.executable().bytecode)
     elif as_json:
-        _print_json(model.executable())
+        _print_json(model.executable(), function)
     else:
-        _print_summary(model.executable())
+        _print_summary(model.executable(), function)
 
 
-def _print_summary(executable: lissom.Executable) -> None:
-    rows = [
-        [role, param.name, str(param.dtype), terminal.format_shape(param.shape)]
-        for role, params in (("input", executable._params()), ("output", executable._results()))
-        for param in params
-    ]
-    terminal.print_text(f"{executable.stats}\n")
-    terminal.print_table(["", "name", "dtype", "shape"], rows, text_columns=4)
+def _print_summary(executable: lissom.Executable, function: str | None) -> None:
+    signatures = {
+        name: signature(executable, name)
+        for name in ([function] if function else executable.globals)
+    }
+    terminal.print_text("\n".join([executable.stats, *data_declarations(executable)]) + "\n")
+    for name, declared in signatures.items():
+        if len(executable.globals) > 1 or data_declarations(executable):
+            terminal.print_text(f"\nfunction {name}")
+        rows = [
+            [role, param.name, *_type_cells(declared, param)]
+            for role, params in (("input", declared.params), ("output", declared.results))
+            for param in params
+        ]
+        terminal.print_table(["", "name", "type", "shape"], rows, text_columns=4)
 
 
-def _print_json(executable: lissom.Executable) -> None:
+def _type_cells(declared: Signature, param: Parameter) -> list[str]:
+    if param.layout is not None:
+        return [declared.type_text(param.layout)]
+    return [str(param.dtype), terminal.format_shape(param.shape)]
+
+
+def _print_json(executable: lissom.Executable, function: str | None) -> None:
+    declared = signature(executable, function or "main")
+
+    def entry(param: Parameter) -> dict[str, object]:
+        if param.layout is not None:
+            return {"name": param.name, "type": declared.type_text(param.layout)}
+        return describe(param.name, param)
+
     terminal.print_json(
         {
-            "target": executable._target,
-            "inputs": [describe(param.name, param) for param in executable._params()],
-            "outputs": [describe(result.name, result) for result in executable._results()],
+            "target": executable.target,
+            "inputs": [entry(param) for param in declared.params],
+            "outputs": [entry(result) for result in declared.results],
             "functions": executable.globals,
             "kernels": executable.primitive_ops,
         }

@@ -9,9 +9,9 @@ import lissom
 from lissom.cli import terminal
 from lissom.cli.options import parse_shapes
 from lissom.frontend import hub
+from lissom.runtime.files import lacks_constants, starts_like_executable
 
 EXECUTABLE_SUFFIX = ".lsm"
-_EXECUTABLE_START = b"\x89LSM"
 _HOST = "host"
 
 
@@ -23,6 +23,7 @@ class ModelArgument:
     target: str | None = None
     shapes: Sequence[str] | None = None
     precision: str | None = None
+    constants: Path | None = None
 
     @cached_property
     def path(self) -> Path:
@@ -34,10 +35,7 @@ class ModelArgument:
             return False  # native code is never taken from the hub
         if self.path.suffix == EXECUTABLE_SUFFIX:
             return True
-        if not self.path.is_file():
-            return False
-        with self.path.open("rb") as file:
-            return file.read(len(_EXECUTABLE_START)) == _EXECUTABLE_START
+        return self.path.is_file() and starts_like_executable(self.path)
 
     def source(self, needed_by: str) -> Path:
         if self.is_compiled:
@@ -48,12 +46,25 @@ class ModelArgument:
 
     def executable(self) -> lissom.Executable:
         if not self.is_compiled:
+            if self.constants:
+                raise lissom.Error(f"--constants needs a .lsm file, not '{self.location}'")
             return self._compile()
         options = {"--target": self.target, "--shape": self.shapes, "--precision": self.precision}
         for option, value in options.items():
             if value:
                 self.source(needed_by=option)
-        return lissom.load(self.path)
+        executable = lissom.load(self.path)
+        if self.constants:
+            executable.load_late_bound_consts(self.constants)
+        return executable
+
+    def runnable(self) -> lissom.Executable:
+        executable = self.executable()
+        if lacks_constants(executable):
+            raise lissom.Error(
+                f"'{self.location}' has late-bound constants: give their file with --constants"
+            )
+        return executable
 
     def ir(self, stage: str) -> str:
         source, shapes = self.source(needed_by="--ir"), parse_shapes(self.shapes)
@@ -78,7 +89,7 @@ class ModelArgument:
             return
         if not output.is_file():
             raise lissom.Error(f"cannot write '{output}': it is not a regular file")
-        read = [self.path, *also_read]
+        read = [self.path, *also_read, *([self.constants] if self.constants else [])]
         # Listing external data parses the whole model, which a routine rebuild should be spared.
         if output.suffix != EXECUTABLE_SUFFIX and not self.is_compiled and self.path.is_file():
             read += [self.path.parent / data for data in hub.external_data_paths(self.path)]

@@ -9,7 +9,10 @@ from typer import Argument, Option
 from lissom.errors import Error
 
 Model = Annotated[
-    str, Argument(metavar="MODEL", help="An ONNX file, hf://owner/repo/model.onnx, or a .lsm file.")
+    str,
+    Argument(
+        metavar="MODEL", help="An .onnx or .lir file, hf://owner/repo/model.onnx, or a .lsm file."
+    ),
 ]
 Target = Annotated[
     str | None, Option("--target", metavar="TARGET", help="The CPU to compile for (default: host).")
@@ -33,6 +36,10 @@ Dims = Annotated[
 ]
 Threads = Annotated[
     int | None, Option("--threads", min=1, metavar="N", help="Default: every available core.")
+]
+Function = Annotated[str, Option("--function", metavar="NAME", help="The function of the model.")]
+Constants = Annotated[
+    Path | None, Option("--constants", metavar="FILE", help="A .lsm file's late-bound constants.")
 ]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 

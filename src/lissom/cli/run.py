@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from typer import Option
 
 import lissom
-from lissom.cli import options, terminal
-from lissom.cli.arrays import Arrays, InputRequest, describe, write_archive
+from lissom.cli import options, terminal, values
+from lissom.cli.arrays import Arrays, InputRequest, describe, dtype_text, write_archive
 from lissom.cli.model import ModelArgument
-from lissom.profiling.engines import lissom_engine
+from lissom.runtime.signature import signature
 
 _STATISTICS = ("min", "mean", "max")
 
@@ -22,6 +22,8 @@ def run_model(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE.npz", help="Save the outputs, by name.")
     ] = None,
+    function: options.Function = "main",
+    constants: options.Constants = None,
     archive: options.InputArchive = None,
     singles: options.InputFiles = None,
     dims: options.Dims = None,
@@ -32,16 +34,18 @@ def run_model(
     as_json: options.Json = False,
 ) -> None:
     """Run a model once. Inputs that are not given are made up."""
-    model = ModelArgument(location, target, shapes, precision)
+    model = ModelArgument(location, target, shapes, precision, constants)
     request = InputRequest.read(archive, singles, dims)
     if output:
         model.check_output(output, also_read=request.files)
 
-    executable = model.executable()
-    inputs = request.inputs_for(executable._params())
-    results = lissom_engine(lissom.VirtualMachine(executable, threads=threads))(inputs)
-    names = [result.name for result in executable._results()]
-    outputs = dict(zip(names, results, strict=True))
+    executable = model.runnable()
+    declared = signature(executable, function)
+    values.check_outputs(declared)
+    inputs = request.inputs_for(declared)
+    vm = lissom.VirtualMachine(executable, threads=threads)
+    result = vm.invoke(function, values.nest_inputs(declared, inputs))
+    outputs = values.flatten_outputs(declared, result)
 
     if output:
         write_archive(output, outputs)
@@ -53,15 +57,21 @@ def run_model(
 
 def _print_table(outputs: Arrays) -> None:
     rows = [
-        [name, str(array.dtype), terminal.format_shape(array.shape)]
+        [name, dtype_text(array), _shape_or_text(array)]
         + [f"{value:.6g}" for value in _statistics(array).values()]
         for name, array in outputs.items()
     ]
     terminal.print_table(["output", "dtype", "shape", *_STATISTICS], rows, text_columns=3)
 
 
+def _shape_or_text(array: NDArray[Any]) -> str:
+    return repr(array.item()) if array.dtype.kind == "U" else terminal.format_shape(array.shape)
+
+
 def _print_json(inputs: Arrays, outputs: Arrays) -> None:
     def summarise(name: str, array: NDArray[Any]) -> dict[str, object]:
+        if array.dtype.kind == "U":
+            return describe(name, array) | {"value": array.item()}
         return describe(name, array) | {
             key: value if math.isfinite(value) else str(value)  # JSON has no NaN or infinity
             for key, value in _statistics(array).items()
@@ -76,8 +86,8 @@ def _print_json(inputs: Arrays, outputs: Arrays) -> None:
 
 
 def _statistics(array: NDArray[Any]) -> dict[str, float]:
-    if array.size == 0:
+    if array.size == 0 or array.dtype.kind == "U":
         return {}
-    values = array.astype(np.float64)
+    numbers = array.astype(np.float64)
     with np.errstate(all="ignore"):
-        return {name: float(getattr(values, name)()) for name in _STATISTICS}
+        return {name: float(getattr(numbers, name)()) for name in _STATISTICS}

@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from numpy.typing import NDArray
 
 from lissom.errors import Error
+from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
 
 Inputs: TypeAlias = dict[str, NDArray[Any]]
@@ -22,10 +23,14 @@ REFERENCE = "onnxruntime"
 TITLES: Mapping[str, str] = {LISSOM: "Lissom", REFERENCE: "ONNX Runtime", "openvino": "OpenVINO"}
 
 
-def lissom_engine(vm: VirtualMachine) -> Engine:
+def lissom_engine(vm: VirtualMachine, func_name: str = "main") -> Engine:
+    """Its arrays are the outputs that are tensors."""
+    function = vm[func_name]
+
     def run(inputs: Inputs) -> list[NDArray[Any]]:
-        result = vm.run(inputs)
-        return [item.numpy() for item in result] if isinstance(result, tuple) else [result.numpy()]
+        result = function(inputs)
+        outputs = result if isinstance(result, tuple) else (result,)
+        return [output.numpy() for output in outputs if isinstance(output, Tensor)]
 
     return run
 

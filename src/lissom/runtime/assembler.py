@@ -3,29 +3,35 @@
 import json
 import math
 import struct
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 import numpy as np
 
 from lissom import _core
 from lissom.errors import CompileError, LoadError
-from lissom.runtime import dtypes
+from lissom.runtime import container, dtypes
 from lissom.runtime.encoding import Pool, encode
 from lissom.runtime.executable import Executable
-from lissom.runtime.program import CallSite, Constant, Function, Kernel, Parameter, Program
+from lissom.runtime.program import (
+    CallSite,
+    Constant,
+    DataLayout,
+    Function,
+    Kernel,
+    Layout,
+    LayoutKind,
+    Parameter,
+    Program,
+    StringLayout,
+    TensorLayout,
+    TupleLayout,
+    Variant,
+)
 
 T = TypeVar("T")
 
-_SEAL = struct.Struct("<8sI")  # magic, checksum of all that follows
-_HEADER = struct.Struct("<IQII")  # format version, file size, kernel ABI version, section count
-_SECTION = struct.Struct("<QQQ")  # kind, offset, size
-
-_TENSOR_PARAMETER = 0
 _ANY_SIZE, _FIXED_SIZE, _NAMED_SIZE = range(3)
-
-# Weights of this size start on a huge page, which adds at most an eighth to the file.
-_LARGE_WEIGHTS = 8 * _core.HUGE_PAGE
 
 
 def assemble(program: Program) -> Executable:
@@ -33,69 +39,30 @@ def assemble(program: Program) -> Executable:
 
     The same program always gives the same bytes.
     """
-    constant_offsets, weights_size = _pack(map(_constant_size, program.constants))
-    sections = _Tables().sections(program, constant_offsets) | {"code": program.code}
-    sizes = {name: len(data) for name, data in sections.items()} | {"weights": weights_size}
-    offsets = _section_offsets(sizes)
-
-    image = _core.Image.of_size(offsets["weights"] + weights_size)
-    with memoryview(image) as view:
-        for name, data in sections.items():
-            view[offsets[name] : offsets[name] + len(data)] = data
-        for constant, offset in zip(program.constants, constant_offsets, strict=True):
-            _write_constant(constant, view, offsets["weights"] + offset)
-        _write_header(view, offsets, sizes)
+    weights = [_block(constant) for constant in program.constants]
+    sections = _Tables(program).sections() | {
+        "placement": container.placement(dict(enumerate(weights)), {}, None),
+        "code": program.code,
+    }
+    image = container.write("executable", sections, weights)
     try:
-        return Executable(_core.Module.from_image(image))
+        return Executable(_core.Module.from_image(image), program.classes)
     except LoadError as error:
         raise CompileError(f"the compiled program is malformed: {error}") from None
 
 
-def _round_up(value: int, step: int) -> int:
-    return -(-value // step) * step
+def _block(constant: Constant) -> container.Block:
+    def fill(target: memoryview) -> None:
+        array = constant.produce()
+        if array.shape != constant.shape or array.dtype != constant.dtype:
+            raise CompileError(
+                f"constant {constant.name!r} is declared as {constant.dtype}"
+                f"{list(constant.shape)}, but came out as {array.dtype}{list(array.shape)}"
+            )
+        if array.size:
+            np.ndarray(constant.shape, constant.dtype, target)[...] = array
 
-
-def _pack(sizes: Iterable[int], start: int = 0) -> tuple[list[int], int]:
-    """The aligned offsets of consecutive blocks, and where the last one ends."""
-    offsets, end = [], start
-    for size in sizes:
-        offsets.append(_round_up(end, _core.ALIGNMENT))
-        end = offsets[-1] + size
-    return offsets, end
-
-
-def _section_offsets(sizes: dict[str, int]) -> dict[str, int]:
-    start = _SEAL.size + _HEADER.size + _SECTION.size * len(_core.SECTIONS)
-    packed, _ = _pack((sizes[name] for name in _core.SECTIONS), start)
-    offsets = dict(zip(_core.SECTIONS, packed, strict=True))
-    if sizes["weights"] >= _LARGE_WEIGHTS:
-        offsets["weights"] = _round_up(offsets["weights"], _core.HUGE_PAGE)
-    return offsets
-
-
-def _write_header(view: memoryview, offsets: dict[str, int], sizes: dict[str, int]) -> None:
-    header = _HEADER.pack(
-        _core.FORMAT_VERSION, len(view), _core.KERNEL_ABI_VERSION, len(_core.SECTIONS)
-    )
-    for kind, name in enumerate(_core.SECTIONS):
-        header += _SECTION.pack(kind, offsets[name], sizes[name])
-    view[_SEAL.size : _SEAL.size + len(header)] = header
-    _SEAL.pack_into(view, 0, _core.MAGIC, _core.crc32c(view[_SEAL.size :]))
-
-
-def _constant_size(constant: Constant) -> int:
-    return math.prod(constant.shape) * constant.dtype.itemsize
-
-
-def _write_constant(constant: Constant, image: memoryview, offset: int) -> None:
-    array = constant.produce()
-    if array.shape != constant.shape or array.dtype != constant.dtype:
-        raise CompileError(
-            f"constant {constant.name!r} is declared as {constant.dtype}{list(constant.shape)}, "
-            f"but came out as {array.dtype}{list(array.shape)}"
-        )
-    if array.size:
-        np.ndarray(constant.shape, constant.dtype, image, offset)[...] = array
+    return container.Block(math.prod(constant.shape) * constant.dtype.itemsize, fill)
 
 
 def _integers(*values: int) -> bytes:
@@ -113,17 +80,20 @@ def _list(write: Callable[[T], bytes], items: Sequence[T]) -> bytes:
 class _Tables:
     """Serialises the tables, collecting the strings and literals that they refer to."""
 
-    def __init__(self) -> None:
+    def __init__(self, program: Program) -> None:
+        self._program = program
         self._strings: Pool[str] = Pool()
         self._literals: Pool[int] = Pool()
+        self._tensor_layouts: Pool[TensorLayout] = Pool()  # they follow the program's own
 
-    def sections(self, program: Program, constant_offsets: list[int]) -> dict[str, bytes]:
-        placed = list(zip(program.constants, constant_offsets, strict=True))
+    def sections(self) -> dict[str, bytes]:
+        program = self._program
         tables = {
-            "constants": _list(lambda entry: self._constant(*entry), placed),
+            "constants": _list(self._constant, program.constants),
             "kernels": self._target(program) + _list(self._kernel, program.kernels),
             "sites": _list(self._site, program.sites),
             "functions": _list(self._function, program.functions),
+            "layouts": _list(self._layout, [*program.layouts, *self._tensor_layouts.values()]),
         }
         texts = [text.encode(errors="replace") for text in self._strings.values()]
         return tables | {
@@ -134,12 +104,11 @@ class _Tables:
     def _string(self, text: str) -> bytes:
         return _integers(self._strings.index(text))
 
-    def _constant(self, constant: Constant, offset: int) -> bytes:
+    def _constant(self, constant: Constant) -> bytes:
         return (
             self._string(constant.name)
             + _integers(dtypes.to_code(constant.dtype))
             + _list(_integers, constant.shape)
-            + _integers(offset)
         )
 
     def _target(self, program: Program) -> bytes:
@@ -167,12 +136,39 @@ class _Tables:
             return _integers(_NAMED_SIZE) + self._string(size)
         return _integers(_FIXED_SIZE, size)
 
-    def _parameter(self, parameter: Parameter) -> bytes:
+    def _layout_index(self, index: int) -> bytes:
+        # The reader cannot tell the program's own layouts from those that follow them.
+        if not 0 <= index < len(self._program.layouts):
+            raise CompileError(f"layout {index} is out of range [0, {len(self._program.layouts)})")
+        return _integers(index)
+
+    def _field(self, field: tuple[str, int]) -> bytes:
+        name, layout = field
+        return self._string(name) + self._layout_index(layout)
+
+    def _variant(self, variant: Variant) -> bytes:
         return (
-            self._string(parameter.name)
-            + _integers(_TENSOR_PARAMETER, dtypes.to_code(parameter.dtype))
-            + _list(self._dimension, parameter.shape)
+            _integers(variant.tag) + self._string(variant.name) + _list(self._field, variant.fields)
         )
+
+    def _layout(self, layout: Layout) -> bytes:
+        match layout:
+            case TensorLayout(dtype, shape):
+                head = _integers(LayoutKind.TENSOR, dtypes.to_code(dtype))
+                return head + _list(self._dimension, shape)
+            case StringLayout():
+                return _integers(LayoutKind.STRING)
+            case TupleLayout(items):
+                return _integers(LayoutKind.TUPLE) + _list(self._layout_index, items)
+            case DataLayout(variants, is_list):
+                kind = LayoutKind.LIST if is_list else LayoutKind.DATA
+                return _integers(kind) + _list(self._variant, variants)
+
+    def _parameter(self, parameter: Parameter) -> bytes:
+        if parameter.layout is not None:
+            return self._field((parameter.name, parameter.layout))
+        index = self._tensor_layouts.index(TensorLayout(parameter.dtype, parameter.shape))
+        return self._string(parameter.name) + _integers(len(self._program.layouts) + index)
 
     def _function(self, function: Function) -> bytes:
         encoded = encode(function, self._strings, self._literals)

@@ -5,30 +5,35 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from numbers import Integral
 
 from lissom import _core
-from lissom.errors import InputError
-from lissom.runtime import dtypes
+from lissom.errors import Error, InputError, LoadError
+from lissom.runtime import parts
 from lissom.runtime.device import CPU
-
-# These and `json` take longer to import than a model takes to load, and only inspection needs them.
-if TYPE_CHECKING:
-    from lissom.runtime.program import CallSite, Kernel, Parameter
+from lissom.runtime.library import Library
+from lissom.runtime.paths import PathLike, read_mapped, write_atomically
 
 
 class Executable:
-    """Bytecode, native kernels and weights, from `lissom.compile` or `lissom.load`. Immutable.
+    """Bytecode, native kernels and weights, from `lissom.compile` or `lissom.load`.
 
-    Members with a leading underscore serve the rest of the package, and may change.
+    Only where its constants lie can change, and a VM keeps the executable as it found it.
+    Members with a leading underscore serve the rest of `lissom.runtime`, and may change.
     """
 
-    def __init__(self, module: _core.Module) -> None:
+    def __init__(self, module: _core.Module, classes: tuple[type, ...] = ()) -> None:
         self._module = module
+        self._classes = classes
         self._functions = module.functions()
         self._public_functions = {
             name: index for index, (name, public, _, _) in enumerate(self._functions) if public
         }
+
+    @property
+    def target(self) -> str:
+        """The name of the target that the kernels were compiled for."""
+        return self._module.target()
 
     @property
     def globals(self) -> list[str]:
@@ -38,32 +43,37 @@ class Executable:
     @property
     def primitive_ops(self) -> list[str]:
         """The names of the kernels."""
-        return [kernel.name for kernel in self._kernels]
+        return [name for name, *_ in self._module.kernels()]
 
     def get_function_params(self, name: str) -> list[str]:
         """The names of a function's inputs, in order."""
-        return [param.name for param in self._params(name)]
+        _, _, params, _ = self._functions[self._function_index(name)]
+        return [param for param, _ in params]
 
     @property
     def bytecode(self) -> str:
-        """The disassembly of every function."""
+        """The data types, and the disassembly of every function."""
         return self._module.disassemble()
 
     @property
     def stats(self) -> str:
         """A summary: the target, and how much there is of everything."""
         module = self._module
-        constants = module.constants()
+        sizes = [size for *_, size, _, _ in module.constants()]
+        late = [size for *_, size, is_late, _ in module.constants() if is_late]
         instructions = sum(map(module.instruction_count, range(len(self._functions))))
         rows = {
-            "target": f"{self._target} ({self._architecture})",
-            "features": " ".join(self._features) or "none",
+            "target": f"{self.target} ({module.architecture()})",
+            "features": " ".join(module.features()) or "none",
             "functions": f"{len(self._functions)} ({instructions:,} instructions)",
-            "kernels": f"{len(self._kernels)} ({_size_text(len(self._code))} of code)",
+            "kernels": f"{len(module.kernels())} ({_size_text(len(module.code()))} of code)",
             "call sites": f"{len(module.sites())}",
-            "constants": f"{len(constants)} ({_size_text(sum(size for *_, size in constants))})",
-            "file size": _size_text(len(self._image)),
+            "constants": f"{len(sizes)} ({_size_text(sum(sizes))})",
+            "file size": _size_text(len(memoryview(module))),
         }
+        if late:
+            state = "not loaded" if module.late_image() is None else "loaded"
+            rows["late-bound"] = f"{len(late)} of the constants ({_size_text(sum(late))}), {state}"
         return _lines(f"{label + ':':<12}{text}" for label, text in rows.items())
 
     @property
@@ -72,7 +82,8 @@ class Executable:
         return _lines(
             f"c{index}: {_core.DTYPES[dtype]}{list(shape)}, {_size_text(size)}"
             + (f", {name!r}" if name else "")
-            for index, (name, dtype, shape, size) in enumerate(self._module.constants())
+            + (", late-bound" if is_late else "")
+            for index, (name, dtype, shape, size, is_late, _) in enumerate(self._module.constants())
         )
 
     @property
@@ -80,120 +91,85 @@ class Executable:
         """A line for each kernel: what it takes, and how often the bytecode names it."""
         uses = Counter(kernel for kernel, _, _ in self._module.sites())
         return _lines(
-            f"{kernel.name}: inputs {kernel.inputs}, outputs {kernel.outputs}, "
-            f"sizes {kernel.sizes}, call sites {uses[index]}"
-            for index, kernel in enumerate(self._kernels)
+            f"{name}: inputs {inputs}, outputs {outputs}, sizes {sizes}, call sites {uses[index]}"
+            for index, (name, _, inputs, outputs, sizes, _) in enumerate(self._module.kernels())
         )
 
     @property
     def virtual_devices(self) -> str:
         """A line for each device that the bytecode names."""
-        return _lines([f"device0: {CPU}, {self._target}"])
+        return _lines([f"device0: {CPU}, {self.target}"])
 
     @property
     def graph_json(self) -> str:
         """Each function's signature and kernel calls, with their operands, shapes and nodes."""
-        import json
+        from lissom.runtime.graph_json import graph_json  # slower to import than a model to load
 
-        functions = [
-            {
-                "name": name,
-                "public": public,
-                "params": [_parameter_json(*entry) for entry in params],
-                "results": [_parameter_json(*entry) for entry in results],
-                "calls": self._calls_json(index),
-            }
-            for index, (name, public, params, results) in enumerate(self._functions)
-        ]
-        return json.dumps({"target": self._target, "functions": functions}, indent=2)
+        return graph_json(self._module)
+
+    @cached_property
+    def lib(self) -> Library:
+        """The kernels."""
+        return Library(parts.library_of(self._module))
+
+    def save(self) -> tuple[bytes, Library]:
+        """The executable in two parts, for `load_exec`: all but its kernels, and those."""
+        module = parts.with_loaded_constants_inside(self._module)
+        return parts.code_of(module, self.lib._module), self.lib
+
+    @staticmethod
+    def load_exec(code: bytes | bytearray | memoryview, lib: Library) -> Executable:
+        """Joins what `save` gave.
+
+        Raises:
+            LoadError: `code` is damaged, or `lib` belongs to another executable.
+        """
+        if not isinstance(code, bytes | bytearray | memoryview) or not isinstance(lib, Library):
+            raise LoadError(
+                "load_exec takes bytes and a Library, from Executable.save, "
+                f"not {type(code).__name__} and {type(lib).__name__}"
+            )
+        try:
+            return Executable(parts.join(memoryview(bytes(code)), lib._module))
+        except LoadError as error:
+            raise LoadError(f"cannot load the code: {error}") from None
+
+    def move_late_bound_consts(self, path: PathLike, byte_limit: int) -> None:
+        """Moves the constants of at least `byte_limit` bytes to a file, written atomically.
+
+        A new VM then needs `load_late_bound_consts` first. If writing fails, nothing has changed.
+        """
+        if not isinstance(byte_limit, Integral) or byte_limit < 0:
+            raise Error(f"byte_limit must be an integer of at least 0, not {byte_limit!r}")
+        module, late_file = parts.split_constants(self._module, byte_limit)
+        write_atomically(path, memoryview(late_file))
+        self._module = module
+
+    def load_late_bound_consts(self, path: PathLike) -> None:
+        """Maps the file that `move_late_bound_consts` wrote. Saving includes its constants again.
+
+        Raises:
+            LoadError: The file is missing, is damaged, or belongs to another executable.
+        """
+        self._module = read_mapped(path, self._module.with_late_constants)
 
     def __repr__(self) -> str:
-        return f"<lissom.Executable for {self._target}: {', '.join(self.globals)}>"
+        return f"<lissom.Executable for {self.target}: {', '.join(self.globals)}>"
 
     @property
     def _image(self) -> memoryview:
         """The bytes of the `.lsm` file."""
-        return memoryview(self._module)
-
-    @property
-    def _target(self) -> str:
-        return self._module.target()
-
-    @property
-    def _architecture(self) -> str:
-        return self._module.architecture()
-
-    @property
-    def _features(self) -> tuple[str, ...]:
-        return self._module.features()
-
-    @cached_property
-    def _code(self) -> bytes:
-        return self._module.code()
-
-    @cached_property
-    def _kernels(self) -> tuple[Kernel, ...]:
-        from lissom.runtime.program import Kernel
-
-        return tuple(Kernel(*entry) for entry in self._module.kernels())
-
-    @cached_property
-    def _sites(self) -> tuple[CallSite, ...]:
-        import json
-
-        from lissom.runtime.program import CallSite
-
-        return tuple(
-            CallSite(kernel, nodes, json.loads(details))
-            for kernel, nodes, details in self._module.sites()
-        )
-
-    def _params(self, func_name: str = "main") -> tuple[Parameter, ...]:
-        _, _, params, _ = self._functions[self._function_index(func_name)]
-        return tuple(_parameter(*entry) for entry in params)
-
-    def _results(self, func_name: str = "main") -> tuple[Parameter, ...]:
-        _, _, _, results = self._functions[self._function_index(func_name)]
-        return tuple(_parameter(*entry) for entry in results)
-
-    def _kernel_code(self, name: str) -> bytes:
-        """The machine code from a kernel's entry up to the next kernel's."""
-        offsets = {kernel.name: kernel.offset for kernel in self._kernels}
-        if name not in offsets:
-            raise InputError(f"the executable has no kernel {name!r}")
-        start = offsets[name]
-        end = min((offset for offset in offsets.values() if offset > start), default=None)
-        return self._code[start:end]
+        return memoryview(parts.with_loaded_constants_inside(self._module))
 
     def _function_index(self, name: str) -> int:
         if not isinstance(name, str) or name not in self._public_functions:
-            known = ", ".join(map(repr, self._public_functions)) or "none"
-            raise InputError(f"the executable has no function {name!r:.60}; it has {known}")
+            raise no_such_function(name, self._public_functions)
         return self._public_functions[name]
 
-    def _calls_json(self, function: int) -> list[dict[str, object]]:
-        return [
-            {
-                "instruction": instruction,
-                "kernel": self._kernels[self._sites[site].kernel].name,
-                "inputs": inputs,
-                "outputs": outputs,
-                "sizes": sizes,
-                "nodes": self._sites[site].nodes,
-                "details": self._sites[site].details,
-            }
-            for instruction, site, inputs, outputs, sizes in self._module.kernel_calls(function)
-        ]
 
-
-def _parameter(name: str, dtype: int, shape: tuple[int | str | None, ...]) -> Parameter:
-    from lissom.runtime.program import Parameter
-
-    return Parameter(name, dtypes.from_code(dtype), shape)
-
-
-def _parameter_json(name: str, dtype: int, shape: object) -> dict[str, object]:
-    return {"name": name, "dtype": _core.DTYPES[dtype], "shape": shape}
+def no_such_function(name: object, known: Iterable[str]) -> InputError:
+    choices = ", ".join(map(repr, known)) or "none"
+    return InputError(f"the executable has no function {name!r:.60}; it has {choices}")
 
 
 def _lines(lines: Iterable[str]) -> str:

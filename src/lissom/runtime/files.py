@@ -1,14 +1,10 @@
-"""Saving and loading `.lsm` files."""
-
-import os
-from contextlib import suppress
-from typing import TypeAlias
+"""Saving and loading executables and libraries."""
 
 from lissom import _core
-from lissom.errors import Error, LoadError
+from lissom.errors import Error
 from lissom.runtime.executable import Executable
-
-PathLike: TypeAlias = str | os.PathLike[str]
+from lissom.runtime.library import Library
+from lissom.runtime.paths import PathLike, read_mapped, write_atomically
 
 
 def load(path: PathLike) -> Executable:
@@ -20,53 +16,31 @@ def load(path: PathLike) -> Executable:
     Raises:
         LoadError: The file is missing, is no executable, is damaged or is of another version.
     """
-    name = _file_name(path, LoadError)
-    try:
-        return Executable(_core.Module.from_file(os.fsencode(name)))
-    except LoadError as error:
-        raise LoadError(f"cannot load {name!r}: {error}") from None
+    return Executable(read_mapped(path, _core.Module.from_image))
 
 
 def save(exe: Executable, path: PathLike) -> None:
     """Writes an executable to a `.lsm` file, atomically.
 
     A reader sees the old file or the new one, and a process that has the old one loaded keeps it.
+    Late-bound constants are left out, unless they have been loaded back.
     """
     if not isinstance(exe, Executable):
         raise Error(f"save takes an Executable and then a path, not {type(exe).__name__}")
-    name = _file_name(path, Error)
-    try:
-        _replace(name, exe._image)
-    except OSError as error:
-        raise Error(f"cannot save {name!r}: {error.strerror}") from error
+    write_atomically(path, exe._image)
 
 
-def _file_name(path: PathLike, error_type: type[Error]) -> str:
-    try:
-        name = os.fsdecode(path)
-    except TypeError:
-        raise error_type(f"expected the path of a .lsm file, not {type(path).__name__}") from None
-    if not name or "\0" in name:
-        raise error_type(f"{name!r:.60} is not a valid path")
-    return name
+def load_module(path: PathLike) -> Library:
+    """Reads what `Library.export_library` wrote, for `Executable.load_exec`."""
+    return Library(read_mapped(path, _core.Module.from_library))
 
 
-def _replace(name: str, contents: memoryview) -> None:
-    from pathlib import Path  # a process that only loads should not pay for importing it
+def starts_like_executable(path: PathLike) -> bool:
+    magic = _core.MAGICS["executable"]
+    with open(path, "rb") as file:  # noqa: PTH123  (a process that only loads needs no pathlib)
+        return file.read(len(magic)) == magic
 
-    path = Path(os.path.realpath(name))
-    # A rename would put a regular file in the place of a device such as /dev/null.
-    if path.exists() and not path.is_file():
-        raise OSError(0, "it exists and is not a regular file")
-    temporary = path.with_name(f".lissom-{os.urandom(8).hex()}.tmp")
-    try:
-        with temporary.open("xb", buffering=0) as file:
-            # Unbuffered and whole, so that the page cache can hold the file in huge pages.
-            while contents:
-                contents = contents[file.write(contents) :]
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except BaseException:
-        with suppress(OSError):
-            temporary.unlink()
-        raise
+
+def lacks_constants(exe: Executable) -> bool:
+    module = exe._module
+    return module.late_image() is None and any(is_late for *_, is_late, _ in module.constants())

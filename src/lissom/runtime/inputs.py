@@ -14,14 +14,16 @@ Array: TypeAlias = np.ndarray[Any, Any]
 _DLPACK_ERRORS = (BufferError, RuntimeError, TypeError, ValueError)
 
 
-def convert_input(value: object, name: str, dtype_code: int) -> Array:
+def convert_input(value: object, dtype_code: int) -> Array:
     """`value` as a dense, aligned array of the parameter's dtype, copied only if it must be.
 
     Another dtype is converted when no value changes. Rounding is allowed where the caller had no
     real choice of precision: from Python's numbers to any float, and from float64 to float32.
+
+    An InputError says only what is wrong. The native core puts the input's path before that.
     """
     dtype = dtypes.from_code(dtype_code)
-    array = _as_array(value, name)
+    array = _as_array(value)
     if array.dtype != dtype:
         is_python_value = type(value) in (bool, int, float, list, tuple)
         if is_python_value and dtype.kind in "iu" and array.dtype.kind == "f":
@@ -29,38 +31,38 @@ def convert_input(value: object, name: str, dtype_code: int) -> Array:
         may_round = (is_python_value and _is_float(dtype)) or (
             array.dtype.name == "float64" and dtype == np.float32
         )
-        array = _cast(array, dtype, name, may_round)
+        array = _cast(array, dtype, may_round)
     if not (array.flags.c_contiguous and array.flags.aligned):
         array = array.copy(order="C")
     return array.view(np.uint16) if dtype_code == dtypes.BFLOAT16 else array
 
 
-def _as_array(value: object, name: str) -> Array:
+def _as_array(value: object) -> Array:
     if isinstance(value, Tensor):
         return value.numpy()
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
-        return _from_dlpack(value, name)
+        return _from_dlpack(value)
     try:
         array = np.asarray(value)
     except (RuntimeError, TypeError, ValueError) as error:
-        raise InputError(f"input {name!r} is not an array of numbers: {error}") from error
+        raise InputError(f"is not an array of numbers: {error}") from error
     if array.dtype.kind not in "biu" and not _is_float(array.dtype):
         if isinstance(value, np.ndarray):
-            raise InputError(f"input {name!r} has dtype {array.dtype}, which no model takes")
+            raise InputError(f"has dtype {array.dtype}, which no model takes")
         raise InputError(
-            f"input {name!r} must be an array, a real number within 64 bits or a list of them, "
+            "must be an array, a real number within 64 bits or a list of them, "
             f"but is this {type(value).__name__}: {value!r:.60}"
         )
     return array
 
 
-def _from_dlpack(value: Any, name: str) -> Array:
+def _from_dlpack(value: Any) -> Array:
     try:
         return np.from_dlpack(value)
     except _DLPACK_ERRORS as error:
         bits = _core.bfloat16_as_uint16(value)
         if bits is None:
-            raise InputError(f"input {name!r} cannot be read through DLPack: {error}") from error
+            raise InputError(f"cannot be read through DLPack: {error}") from error
         return np.from_dlpack(bits).view(dtypes.from_code(dtypes.BFLOAT16))
 
 
@@ -77,7 +79,7 @@ def _is_float(dtype: np.dtype[Any]) -> bool:
     return dtype.kind == "f" or dtype.name == "bfloat16"
 
 
-def _cast(array: Array, dtype: np.dtype[Any], name: str, may_round: bool) -> Array:
+def _cast(array: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
     with np.errstate(all="ignore"):
         converted = array.astype(dtype, order="C")
         if may_round:
@@ -85,7 +87,7 @@ def _cast(array: Array, dtype: np.dtype[Any], name: str, may_round: bool) -> Arr
         changed = _changed(array, converted)
     if changed.any():
         raise InputError(
-            f"input {name!r} has dtype {array.dtype.name}, but must have {dtype.name}, "
+            f"has dtype {array.dtype.name}, but must have {dtype.name}, "
             f"which cannot hold its value {array[changed][0]}"
         )
     return converted

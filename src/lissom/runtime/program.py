@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from enum import IntEnum
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -92,6 +93,17 @@ class DataLayout:
 
 Layout: TypeAlias = TensorLayout | StringLayout | TupleLayout | DataLayout
 """How a value crosses the boundary of a public function."""
+
+
+class LayoutKind(IntEnum):
+    """The kinds of layout, as files number them."""
+
+    TENSOR = 0
+    STRING = 1
+    TUPLE = 2
+    DATA = 3
+    LIST = 4
+
 
 _FLOAT32 = np.dtype(np.float32)
 

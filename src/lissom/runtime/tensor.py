@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from lissom import _core
+from lissom.errors import Error
 from lissom.runtime import dtypes
 from lissom.runtime.device import CPU, Device
 
@@ -15,9 +16,10 @@ class Tensor:
     """A result. It owns its memory, and outlives later calls, the VM and the executable."""
 
     __slots__ = ("_result",)
+    _result: _core.Result  # set by the native core, which alone makes tensors
 
-    def __init__(self, result: _core.Result) -> None:
-        self._result = result
+    def __init__(self, *args: object, **kwargs: object) -> None:
+        raise Error("a Tensor is the result of a call; as an input, pass a NumPy array")
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -11,7 +11,7 @@ import numpy as np
 from lissom import _core
 from lissom.errors import Error
 from lissom.runtime.device import CPU, Device, require_available
-from lissom.runtime.vm import VMFunction
+from lissom.runtime.function import VMFunction
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,7 +90,7 @@ def time_evaluator(
     def evaluate(*args: object, **kwargs: object) -> BenchmarkResult:
         prepare = None if f_preproc is None else partial(f_preproc, *args)
         if isinstance(func, VMFunction):
-            return BenchmarkResult(*func._entry.time(args, kwargs, options, prepare))
+            return BenchmarkResult(*func._time(args, kwargs, options, prepare))
         return BenchmarkResult(*_core.time_callable(func, args, kwargs, options, prepare, None))
 
     return evaluate

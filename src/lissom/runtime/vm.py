@@ -1,33 +1,22 @@
 """The virtual machine: runs the functions of an executable."""
 
+import math
 from collections.abc import Mapping, Sequence
-from numbers import Integral
+from functools import partial
+from numbers import Integral, Real
 from typing import Any
 
 from lissom import _core
 from lissom.errors import Error, InputError
+from lissom.runtime import records
 from lissom.runtime.device import CPU, Device, require_available
-from lissom.runtime.executable import Executable
+from lissom.runtime.executable import Executable, no_such_function
+from lissom.runtime.function import VMFunction
 from lissom.runtime.inputs import convert_input
 from lissom.runtime.tensor import Tensor
 
 _MAX_THREADS = 1 << 16
-
-
-class VMFunction:
-    """One function of a VM, as `vm[name]` gives it. Calling it is `vm.invoke(name, ...)`."""
-
-    __slots__ = ("_entry", "name")
-
-    def __init__(self, name: str, entry: _core.Entry) -> None:
-        self.name = name
-        self._entry = entry
-
-    def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        return _tensors(self._entry.call(args, kwargs))
-
-    def __repr__(self) -> str:
-        return f"<lissom function {self.name!r}>"
+_MAX_BYTES = (1 << 63) - 1
 
 
 class VirtualMachine:
@@ -40,9 +29,12 @@ class VirtualMachine:
             chooses by device.
         threads: The most threads that one call uses, never more than there are CPUs. By default,
             as many as the process's affinity and cgroup quota allow.
+        timeout: The seconds that one call may take.
+        memory_limit: The bytes that one call may hold at once, weights and inputs aside.
 
     Raises:
-        LoadError: This machine's CPU cannot run the executable's kernels.
+        LoadError: This machine's CPU cannot run the executable's kernels, or its late-bound
+            constants have not been loaded.
     """
 
     def __init__(
@@ -52,6 +44,8 @@ class VirtualMachine:
         memory_cfg: str | Mapping[Device, str] | None = None,
         *,
         threads: int | None = None,
+        timeout: float | None = None,
+        memory_limit: int | None = None,
     ) -> None:
         if not isinstance(exe, Executable):
             raise Error(
@@ -60,11 +54,21 @@ class VirtualMachine:
             )
         for each in device if isinstance(device, list | tuple) else [device]:
             require_available(each)
-        self._machine = _core.Machine(exe._module, _is_pooled(memory_cfg), _thread_limit(threads))
-        self._entries = {
-            name: _core.Entry(self._machine, index, convert_input)
+        options = _core.MachineOptions(
+            pooled=_is_pooled(memory_cfg),
+            threads=_positive_integer("threads", threads, _MAX_THREADS),
+            timeout=_seconds(timeout),
+            memory_limit=_positive_integer("memory_limit", memory_limit, _MAX_BYTES),
+        )
+        class_for = partial(records.class_for, {records.key_of(cls): cls for cls in exe._classes})
+        self._machine = _core.Machine(
+            exe._module, options, Tensor, convert_input, records.key_of, class_for
+        )
+        self._functions = {
+            name: VMFunction(name, exe.get_function_params(name), _core.Entry(self._machine, index))
             for name, index in exe._public_functions.items()
         }
+        self._outputs: list[Any] | None = None
 
     @property
     def threads(self) -> int:
@@ -73,29 +77,71 @@ class VirtualMachine:
 
     def run(self, /, *args: object, **kwargs: object) -> Any:
         """Calls `main`. See `invoke`."""
-        return _tensors(self._entry("main").call(args, kwargs))
+        return self._function("main")._call(args, kwargs)
 
     def invoke(self, func_name: str, /, *args: object, **kwargs: object) -> Any:
-        """Calls a function, and gives its result as a `Tensor`, or several as a tuple of them.
+        """Calls a function, and gives its result, a tuple of several, or None.
 
         Positional values fill, in order, the parameters that were not named. A single dict also
-        names inputs. Names that the function lacks are ignored once it has all it needs.
+        names inputs. Names that the function lacks are ignored once it has all it needs. With no
+        arguments, the stored inputs are used.
 
         Raises:
-            InputError: An input is missing, or has the wrong rank, dtype or size.
-            ExecutionError: The run failed, for example on an index out of range.
+            InputError: An input is missing, or has the wrong structure, rank, dtype or size.
+            ExecutionError: The run failed, was cancelled, or passed a limit.
         """
-        return _tensors(self._entry(func_name).call(args, kwargs))
+        return self._function(func_name)._call(args, kwargs)
 
     def __getitem__(self, func_name: str) -> VMFunction:
-        return VMFunction(func_name, self._entry(func_name))
+        return self._function(func_name)
+
+    def set_input(self, func_name: str, /, *args: object, **kwargs: object) -> None:
+        """Checks all of a function's inputs, and stores copies for calls that have no arguments."""
+        self._function(func_name)._store(args, kwargs)
+
+    def set_one_input(self, func_name: str, /, *args: object, **kwargs: object) -> None:
+        """Stores a copy of one input, given as `name_or_index, value` or as `name=value`."""
+        if len(args) == 2 and not kwargs:
+            key, value = args
+        elif len(kwargs) == 1 and not args:
+            ((key, value),) = kwargs.items()
+        else:
+            raise InputError("set_one_input takes a name or an index and a value, or name=value")
+        self._function(func_name)._store_one(key, value)
+
+    def get_input_index(self, name: str, func_name: str = "main") -> int:
+        """The position of an input, or -1 if the function has none of that name."""
+        params = self._function(func_name)._params
+        return params.index(name) if name in params else -1
+
+    def invoke_stateful(self, func_name: str, /, *args: object, **kwargs: object) -> None:
+        """Stores any inputs as `set_input` does, calls the function, and keeps its outputs."""
+        self._outputs = None  # so that a failed call does not leave an earlier one's
+        function = self._function(func_name)
+        result = function._call((), function._store(args, kwargs) if args or kwargs else {})
+        if isinstance(result, tuple):
+            self._outputs = list(result)
+        else:
+            self._outputs = [] if result is None else [result]
+
+    def get_outputs(self) -> list[Any]:
+        """The outputs of the last `invoke_stateful`: the items of a tuple, or the one result."""
+        outputs = self._outputs
+        if outputs is None:
+            raise Error("there are no outputs: invoke_stateful has not run, or it failed")
+        return list(outputs)
+
+    def cancel(self) -> None:
+        """Ends the calls that are running now, with a `CancelledError`. Later ones run as usual."""
+        self._machine.cancel()
 
     def memory_stats(self) -> dict[str, int]:
         """The allocator's counters. Weights and the threads' scratch blocks are not among them.
 
-        `in_use_bytes` is held by running calls and live results, `peak_bytes` is the most that
-        ever was, and `reserved_bytes` adds what is kept for reuse. Of all `allocations`,
-        `device_allocations` could not be served from that reserve.
+        `in_use_bytes` is held by running calls, stored inputs and live results, `peak_bytes` is the
+        most that ever was, and `reserved_bytes` adds what is kept for reuse. Of all `allocations`,
+        `device_allocations` could not be served from that reserve. `object_allocations` counts
+        the times that the VM's own objects and stacks could not be reused either.
         """
         return self._machine.memory_stats()
 
@@ -103,18 +149,11 @@ class VirtualMachine:
         """Gives the memory that is kept for reuse back to the system."""
         self._machine.trim()
 
-    def _entry(self, func_name: str) -> _core.Entry:
+    def _function(self, func_name: str) -> VMFunction:
         try:
-            return self._entries[func_name]
+            return self._functions[func_name]
         except (KeyError, TypeError):
-            known = ", ".join(map(repr, self._entries)) or "none"
-            raise InputError(
-                f"the executable has no function {func_name!r:.60}; it has {known}"
-            ) from None
-
-
-def _tensors(results: _core.Result | tuple[_core.Result, ...]) -> Tensor | tuple[Tensor, ...]:
-    return tuple(map(Tensor, results)) if isinstance(results, tuple) else Tensor(results)
+            raise no_such_function(func_name, self._functions) from None
 
 
 def _is_pooled(memory_cfg: str | Mapping[Device, str] | None) -> bool:
@@ -127,9 +166,17 @@ def _is_pooled(memory_cfg: str | Mapping[Device, str] | None) -> bool:
     return memory_cfg != "naive"
 
 
-def _thread_limit(threads: object) -> int | None:
-    if threads is None:
+def _positive_integer(name: str, value: object, most: int) -> int | None:
+    if value is None:
         return None
-    if not isinstance(threads, Integral) or int(threads) < 1:
-        raise Error(f"threads must be a positive integer, not {threads!r}")
-    return min(int(threads), _MAX_THREADS)
+    if not isinstance(value, Integral) or int(value) < 1:
+        raise Error(f"{name} must be a positive integer, not {value!r}")
+    return min(int(value), most)
+
+
+def _seconds(timeout: object) -> float | None:
+    if timeout is None:
+        return None
+    if not isinstance(timeout, Real) or not 0 < float(timeout) <= math.inf:
+        raise Error(f"timeout must be a positive number of seconds, not {timeout!r}")
+    return float(timeout)

@@ -1,0 +1,111 @@
+#include "python/leaves.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+
+namespace lissom::python {
+namespace {
+
+static_assert(std::is_same_v<Py_ssize_t, int64_t>, "shapes are read in place");
+
+// The kind of a buffer's items, if they are plain numbers in this machine's byte order.
+std::optional<DTypeKind> kind_of(const char* format) {
+  if (!format || format[0] == '\0' || format[1] != '\0') return std::nullopt;
+  const auto among = [&](std::string_view codes) { return codes.find(*format) != codes.npos; };
+  if (among("efd")) return DTypeKind::kFloat;
+  if (among("bhilq")) return DTypeKind::kSigned;
+  if (among("BHILQ")) return DTypeKind::kUnsigned;
+  if (among("?")) return DTypeKind::kBool;
+  return std::nullopt;
+}
+
+bool has_layout_of(const BufferView& view, const DTypeInfo& dtype) {
+  const bool aligned = (reinterpret_cast<uintptr_t>(view->buf) & (dtype.bytes - 1u)) == 0;
+  return view->itemsize == dtype.bytes && (aligned || view->len == 0);
+}
+
+}  // namespace
+
+template <class T>
+Span<T> LeafReader::keep(Span<T> items) {
+  if (items.empty()) return {};
+  T* copy = static_cast<T*>(arena_.allocate(items.size() * sizeof(T), alignof(T)));
+  std::copy(items.begin(), items.end(), copy);
+  return {copy, items.size()};
+}
+
+std::optional<Argument> LeafReader::string(nb::handle value, DType dtype) {
+  if (!PyUnicode_Check(value.ptr())) return std::nullopt;
+  int64_t size;
+  const char* text = PyUnicode_AsUTF8AndSize(value.ptr(), &size);
+  if (!text) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  hold(value);
+  return Argument{reinterpret_cast<const std::byte*>(text), dtype, keep(Shape(&size, 1))};
+}
+
+Argument LeafReader::tensor(nb::handle value, DType dtype) {
+  if (const auto argument = ready(value, dtype)) return *argument;
+  const nb::object array = converters_.convert_input(value, static_cast<int>(dtype));
+  BufferView view;
+  if (!view.acquire(array, PyBUF_C_CONTIGUOUS)) throw nb::python_error();
+  if (!has_layout_of(view, info(dtype))) fail<Error>("an input was not made ", info(dtype).name);
+  return from_buffer(array, view, dtype);
+}
+
+std::optional<Argument> LeafReader::ready(nb::handle value, DType dtype) {
+  if (value.type().is(converters_.tensor_type)) {
+    const nb::object owner = nb::getattr(value, converters_.tensor_slot);
+    const auto& result = nb::cast<const Result&>(owner);
+    if (result.dtype != dtype) return std::nullopt;
+    hold(owner);
+    return Argument{result.data, dtype, result.shape};
+  }
+  const bool is_array = value.type().is(converters_.array_type);
+  if (!is_array && !PyObject_TypeCheck(value.ptr(), as_type(converters_.scalar_type))) {
+    return python_scalar(value, dtype);
+  }
+  BufferView view;
+  if (!view.acquire(value, PyBUF_C_CONTIGUOUS | PyBUF_FORMAT)) {
+    PyErr_Clear();
+    return std::nullopt;
+  }
+  // NumPy's scalars of dates and bytes pose as vectors of uint8.
+  const bool fits = (is_array || view->ndim == 0) && kind_of(view->format) == info(dtype).kind &&
+                    has_layout_of(view, info(dtype));
+  return fits ? std::optional(from_buffer(value, view, dtype)) : std::nullopt;
+}
+
+// The common cases, which a long list of numbers should not go to Python for.
+std::optional<Argument> LeafReader::python_scalar(nb::handle value, DType dtype) {
+  const auto scalar = [&](auto number) {
+    const auto* kept = keep(Span<decltype(number)>(&number, 1)).data();
+    return Argument{reinterpret_cast<const std::byte*>(kept), dtype, {}};
+  };
+  const auto [name, kind, bytes] = info(dtype);
+  if (kind == DTypeKind::kBool && PyBool_Check(value.ptr())) return scalar(value.is(Py_True));
+  if (kind == DTypeKind::kFloat && PyFloat_CheckExact(value.ptr())) {
+    const double number = PyFloat_AS_DOUBLE(value.ptr());
+    if (bytes == sizeof(double)) return scalar(number);
+    if (bytes == sizeof(float)) return scalar(static_cast<float>(number));
+  }
+  if (kind == DTypeKind::kSigned && PyLong_CheckExact(value.ptr())) {
+    int overflow;
+    const int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);
+    const auto narrow = static_cast<int32_t>(number);
+    if (!overflow && bytes == sizeof number) return scalar(number);
+    if (!overflow && bytes == sizeof narrow && narrow == number) return scalar(narrow);
+  }
+  return std::nullopt;
+}
+
+// NumPy keeps an array's memory in place for as long as there is a reference to the array.
+Argument LeafReader::from_buffer(nb::handle owner, const BufferView& view, DType dtype) {
+  hold(owner);
+  return {view.bytes().data(), dtype, keep(Shape(view->shape, static_cast<size_t>(view->ndim)))};
+}
+
+}  // namespace lissom::python

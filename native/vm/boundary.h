@@ -1,0 +1,19 @@
+// Between the values that a caller sees and the objects that registers hold.
+#pragma once
+
+#include "vm/interpreter.h"
+#include "vm/values.h"
+
+namespace lissom {
+
+// Points a tensor at memory that someone else owns. Not being its own, it is never written.
+void borrow(const Argument& source, Storage& storage, Tensor& tensor);
+
+// Stages checked arguments in the workspace's stack.
+void stage_arguments(const Module& module, const Arguments& arguments, Workspace& workspace);
+
+// The values that `function` left staged. Throws an ExecutionError unless they are as `declared`.
+Results take_results(const Environment& environment, const Function& function,
+                     Span<Parameter> declared, Workspace& workspace);
+
+}  // namespace lissom

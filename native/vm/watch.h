@@ -1,0 +1,43 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <exception>
+#include <optional>
+
+namespace lissom {
+
+// Runs on the calling thread a few times a second during a long call, and throws to end it.
+using InterruptCheck = void (*)();
+
+// Decides when a call has to stop: after its timeout, a cancellation or an interrupt.
+//
+// Reading a clock costs as much as a loop's whole iteration. So the call reports its work in rough
+// CPU cycles, and the watch looks around only after enough of them. It needs no thread or timer.
+class Watch {
+ public:
+  Watch(std::optional<double> timeout, const std::atomic<uint64_t>& cancellations,
+        InterruptCheck check_interrupt);
+
+  // False if the call has to stop, and `raise` then gives the reason.
+  [[nodiscard]] bool spend(int64_t cycles) noexcept { return (credit_ -= cycles) > 0 || look(); }
+  bool has_stopped() const { return reason_ != nullptr; }
+  [[noreturn]] void raise() const { std::rethrow_exception(reason_); }
+
+ private:
+  static constexpr int64_t kCyclesBetweenLooks = 1 << 16;
+
+  [[gnu::cold]] bool look() noexcept;
+  void throw_if_due();
+
+  int64_t credit_ = kCyclesBetweenLooks;
+  const std::optional<double> timeout_;
+  const double started_;  // only read with a timeout
+  const std::atomic<uint64_t>& cancellations_;
+  const uint64_t earlier_cancellations_;
+  const InterruptCheck check_interrupt_;
+  std::optional<double> last_interrupt_check_;
+  std::exception_ptr reason_;
+};
+
+}  // namespace lissom

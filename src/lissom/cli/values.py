@@ -1,0 +1,78 @@
+"""A function's inputs and outputs as named arrays, which is all that NumPy's files hold.
+
+The items of a tuple `x` are `x.0`, `x.1`..., and a string is an array of one `str`.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lissom.errors import InputError
+from lissom.runtime.program import DataLayout, Parameter, TupleLayout
+from lissom.runtime.signature import Signature
+
+
+def input_leaves(signature: Signature) -> list[Parameter]:
+    """The tensors and strings within a function's inputs."""
+    return [leaf for param in signature.params for leaf in _leaves(signature, param, "input")]
+
+
+def check_outputs(signature: Signature) -> None:
+    """Refuses, before the run, outputs that are not arrays, or that would share a name."""
+    names = [
+        leaf.name for result in signature.results for leaf in _leaves(signature, result, "output")
+    ]
+    if len(set(names)) < len(names):
+        raise InputError(f"two outputs have one name, among {', '.join(map(repr, names))}")
+
+
+def nest_inputs(signature: Signature, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
+    def value(param: Parameter) -> object:
+        if (items := _items(signature, param)) is not None:
+            return tuple(map(value, items))
+        array = arrays[param.name]
+        if param.layout is None:
+            return array
+        if array.dtype.kind != "U" or array.size != 1:
+            raise InputError(f"input {param.name!r} must be an array of one str")
+        return array.item()
+
+    return {param.name: value(param) for param in signature.params}
+
+
+def flatten_outputs(signature: Signature, result: Any) -> dict[str, NDArray[Any]]:
+    def arrays(param: Parameter, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+        if (items := _items(signature, param)) is None:
+            yield param.name, np.asarray(value)
+        else:
+            for item, part in zip(items, value or (), strict=True):
+                yield from arrays(item, part)
+
+    values = (result,) if len(signature.results) == 1 else result or ()
+    pairs = zip(signature.results, values, strict=True)
+    return {name: array for param, value in pairs for name, array in arrays(param, value)}
+
+
+def _items(signature: Signature, param: Parameter) -> list[Parameter] | None:
+    layout = None if param.layout is None else signature.layouts[param.layout]
+    if not isinstance(layout, TupleLayout):
+        return None
+    return [
+        signature.parameter(f"{param.name}.{index}", item)
+        for index, item in enumerate(layout.items)
+    ]
+
+
+def _leaves(signature: Signature, param: Parameter, role: str) -> Iterator[Parameter]:
+    if param.layout is not None and isinstance(signature.layouts[param.layout], DataLayout):
+        raise InputError(
+            f"{role} {param.name!r} is {signature.type_text(param.layout)}, but the command line "
+            "handles only tensors, strings and tuples: call this function from Python"
+        )
+    if (items := _items(signature, param)) is None:
+        yield param
+    else:
+        for item in items:
+            yield from _leaves(signature, item, role)

@@ -1,0 +1,110 @@
+"""Writes the outer layer of every file, and finds its sections. See docs/file-format.md."""
+
+import struct
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, TypeAlias
+
+from lissom import _core
+
+Kind: TypeAlias = Literal["executable", "code", "library", "constants"]
+Sections: TypeAlias = Mapping[str, bytes | memoryview]
+
+_SEAL = struct.Struct("<8sI")  # magic, checksum of all that follows
+_HEADER = struct.Struct("<IQII")  # format version, file size, kernel ABI version, section count
+_SECTION = struct.Struct("<QQQ")  # kind, offset, size
+_SECTION_TABLE = _SEAL.size + _HEADER.size
+_PAIR = struct.Struct("<QQ")
+
+# Weights of this size start on a huge page, which adds at most an eighth to the file.
+_LARGE_WEIGHTS = 8 * _core.HUGE_PAGE
+
+
+class Block(NamedTuple):
+    """A part of the weights. `fill` writes it straight into the image."""
+
+    size: int
+    fill: Callable[[memoryview], None]
+
+    @staticmethod
+    def of(data: memoryview) -> "Block":
+        def copy(target: memoryview) -> None:
+            target[:] = data
+
+        return Block(len(data), copy)
+
+
+def write(kind: Kind, tables: Sections, weights: Sequence[Block] = ()) -> _core.Image:
+    """The image of a file. Sections that are not given are empty."""
+    block_offsets, weights_size = _pack(block.size for block in weights)
+    sizes = {name: len(tables.get(name, b"")) for name in _core.SECTIONS}
+    sizes["weights"] = weights_size
+    offsets = _section_offsets(sizes)
+
+    image = _core.Image.of_size(offsets["weights"] + weights_size)
+    with memoryview(image) as view:
+        for name, data in tables.items():
+            view[offsets[name] : offsets[name] + len(data)] = data
+        for block, offset in zip(weights, block_offsets, strict=True):
+            start = offsets["weights"] + offset
+            block.fill(view[start : start + block.size])
+        _write_header(view, kind, offsets, sizes)
+    return image
+
+
+def read(image: memoryview) -> tuple[dict[str, memoryview], memoryview]:
+    """The tables and the weights of a file that the native core has checked."""
+    sections = {}
+    for index, name in enumerate(_core.SECTIONS):
+        _, offset, size = _SECTION.unpack_from(image, _SECTION_TABLE + index * _SECTION.size)
+        sections[name] = image[offset : offset + size]
+    return sections, sections.pop("weights")
+
+
+def placement(
+    own: Mapping[int, Block], late: Mapping[int, Block], late_file: _core.Image | None
+) -> bytes:
+    """The section that says where each constant lies. Blocks are keyed by its index."""
+    fingerprint = (0, 0)
+    if late_file is not None:
+        view = memoryview(late_file)
+        fingerprint = len(view), _SEAL.unpack_from(view)[1]
+    places = {}
+    for is_late, blocks in enumerate((own, late)):
+        offsets, _ = _pack(block.size for block in blocks.values())
+        places |= {index: (is_late, offset) for index, offset in zip(blocks, offsets, strict=True)}
+    entries = [fingerprint, *(places[index] for index in sorted(places))]
+    return b"".join(_PAIR.pack(*entry) for entry in entries)
+
+
+def _round_up(value: int, step: int) -> int:
+    return -(-value // step) * step
+
+
+def _pack(sizes: Iterable[int], start: int = 0) -> tuple[list[int], int]:
+    """The aligned offsets of consecutive blocks, and where the last one ends."""
+    offsets, end = [], start
+    for size in sizes:
+        offsets.append(_round_up(end, _core.ALIGNMENT))
+        end = offsets[-1] + size
+    return offsets, end
+
+
+def _section_offsets(sizes: dict[str, int]) -> dict[str, int]:
+    start = _SECTION_TABLE + _SECTION.size * len(_core.SECTIONS)
+    packed, _ = _pack((sizes[name] for name in _core.SECTIONS), start)
+    offsets = dict(zip(_core.SECTIONS, packed, strict=True))
+    if sizes["weights"] >= _LARGE_WEIGHTS:
+        offsets["weights"] = _round_up(offsets["weights"], _core.HUGE_PAGE)
+    return offsets
+
+
+def _write_header(
+    view: memoryview, kind: Kind, offsets: dict[str, int], sizes: dict[str, int]
+) -> None:
+    header = _HEADER.pack(
+        _core.FORMAT_VERSION, len(view), _core.KERNEL_ABI_VERSION, len(_core.SECTIONS)
+    )
+    for index, name in enumerate(_core.SECTIONS):
+        header += _SECTION.pack(index, offsets[name], sizes[name])
+    view[_SEAL.size : _SEAL.size + len(header)] = header
+    _SEAL.pack_into(view, 0, _core.MAGICS[kind], _core.crc32c(view[_SEAL.size :]))

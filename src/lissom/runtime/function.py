@@ -1,0 +1,62 @@
+"""One function of a VM, with the inputs that are stored for it."""
+
+from collections.abc import Callable, Sequence
+from numbers import Integral
+from typing import Any, TypeAlias
+
+from lissom import _core
+from lissom.errors import InputError
+
+Positional: TypeAlias = tuple[object, ...]
+Named: TypeAlias = dict[str, object]
+
+
+class VMFunction:
+    """What `vm[name]` gives. Calling it is `vm.invoke(name, ...)`.
+
+    Stored inputs need no lock: each change is one assignment, and each call takes its own copy of
+    the dict.
+    """
+
+    __slots__ = ("_entry", "_params", "_stored", "name")
+
+    def __init__(self, name: str, params: Sequence[str], entry: _core.Entry) -> None:
+        self.name = name
+        self._params = params
+        self._entry = entry
+        self._stored: Named = {}
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        return self._call(args, kwargs)
+
+    def __repr__(self) -> str:
+        return f"<lissom function {self.name!r}>"
+
+    def _call(self, args: Positional, kwargs: Named) -> Any:
+        return self._entry.call(args, kwargs if args or kwargs else self._stored.copy())
+
+    def _time(
+        self,
+        args: Positional,
+        kwargs: Named,
+        options: _core.TimingOptions,
+        prepare: Callable[[], object] | None,
+    ) -> tuple[tuple[float, ...], int]:
+        named = kwargs if args or kwargs else self._stored.copy()
+        return self._entry.time(args, named, options, prepare)
+
+    def _store(self, args: Positional, kwargs: Named) -> Named:
+        inputs = dict(zip(self._params, self._entry.snapshot(args, kwargs), strict=True))
+        self._stored = inputs.copy()
+        return inputs
+
+    def _store_one(self, key: object, value: object) -> None:
+        if isinstance(key, str) and key in self._params:
+            index = self._params.index(key)
+        elif isinstance(key, Integral) and 0 <= int(key) < len(self._params):
+            index = int(key)
+        else:
+            takes = ", ".join(map(repr, self._params)) or "no inputs"
+            raise InputError(f"{self.name!r} has no input {key!r:.60}: it takes {takes}")
+        copy = self._entry.snapshot_one(index, value)
+        self._stored[self._params[index]] = copy

@@ -1,0 +1,59 @@
+"""The native kernels of an executable, apart from its bytecode and weights."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from lissom import _core
+from lissom.errors import InputError
+from lissom.runtime.paths import PathLike, write_atomically
+
+
+class LibraryKernel(NamedTuple):
+    """A kernel, with how many tensors and sizes it takes, and its code up to the next kernel's."""
+
+    name: str
+    inputs: int
+    outputs: int
+    sizes: int
+    machine_code: bytes
+
+    def __repr__(self) -> str:
+        return f"<lissom kernel {self.name!r}>"
+
+
+class _NoSuchKernelError(InputError, KeyError):
+    """Also a KeyError, as `Mapping` needs for `in` and `get`."""
+
+    __str__ = InputError.__str__  # KeyError's would quote the message
+
+
+class Library(Mapping[str, LibraryKernel]):
+    """Kernels by name, from `Executable.lib` or `lissom.load_module`."""
+
+    def __init__(self, module: _core.Module) -> None:
+        self._module = module
+        code, entries = module.code(), module.kernels()
+        starts = sorted({offset for _, offset, *_ in entries})
+        ends = dict(zip(starts, [*starts[1:], len(code)], strict=False))
+        self._kernels = {
+            name: LibraryKernel(name, inputs, outputs, sizes, code[offset : ends[offset]])
+            for name, offset, inputs, outputs, sizes, _ in entries
+        }
+
+    def export_library(self, path: PathLike) -> None:
+        """Writes a file for `lissom.load_module`, atomically. It is no ELF shared object."""
+        write_atomically(path, memoryview(self._module))
+
+    def __getitem__(self, name: str) -> LibraryKernel:
+        if not isinstance(name, str) or name not in self._kernels:
+            raise _NoSuchKernelError(f"the library has no kernel {name!r:.60}")
+        return self._kernels[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._kernels)
+
+    def __len__(self) -> int:
+        return len(self._kernels)
+
+    def __repr__(self) -> str:
+        return f"<lissom.Library for {self._module.target()}: {len(self)} kernels>"

@@ -1,0 +1,60 @@
+"""Mapping a file and replacing one, with errors that name it."""
+
+import os
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TypeAlias, TypeVar
+
+from lissom import _core
+from lissom.errors import Error, LoadError
+
+PathLike: TypeAlias = str | os.PathLike[str]
+T = TypeVar("T")
+
+
+def read_mapped(path: PathLike, read: Callable[[_core.Image], T]) -> T:
+    name = _file_name(path, LoadError)
+    try:
+        return read(_core.Image.of_file(os.fsencode(name)))
+    except LoadError as error:
+        raise LoadError(f"cannot load {name!r}: {error}") from None
+
+
+def write_atomically(path: PathLike, contents: memoryview) -> None:
+    """A reader sees the old file or the new one, and one that has the old one mapped keeps it."""
+    name = _file_name(path, Error)
+    try:
+        _replace(name, contents)
+    except OSError as error:
+        raise Error(f"cannot save {name!r}: {error.strerror}") from error
+
+
+def _file_name(path: PathLike, error_type: type[Error]) -> str:
+    try:
+        name = os.fsdecode(path)
+    except TypeError:
+        raise error_type(f"expected the path of a file, not {type(path).__name__}") from None
+    if not name or "\0" in name:
+        raise error_type(f"{name!r:.60} is not a valid path")
+    return name
+
+
+def _replace(name: str, contents: memoryview) -> None:
+    from pathlib import Path  # a process that only loads should not pay for importing it
+
+    path = Path(os.path.realpath(name))
+    # A rename would put a regular file in the place of a device such as /dev/null.
+    if path.exists() and not path.is_file():
+        raise OSError(0, "it exists and is not a regular file")
+    temporary = path.with_name(f".lissom-{os.urandom(8).hex()}.tmp")
+    try:
+        with temporary.open("xb", buffering=0) as file:
+            # Unbuffered and whole, so that the page cache can hold the file in huge pages.
+            while contents:
+                contents = contents[file.write(contents) :]
+            os.fsync(file.fileno())
+        temporary.replace(path)
+    except BaseException:
+        with suppress(OSError):
+            temporary.unlink()
+        raise
