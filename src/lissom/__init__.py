@@ -2,10 +2,20 @@
 
 from typing import TYPE_CHECKING
 
-from lissom.errors import CompileError, Error, ExecutionError, InputError, LoadError
+from lissom.errors import (
+    CancelledError,
+    CompileError,
+    Error,
+    ExecutionError,
+    InputError,
+    LoadError,
+    MemoryLimitError,
+    TimeLimitError,
+)
 from lissom.runtime.device import Device, cpu
 from lissom.runtime.executable import Executable
-from lissom.runtime.files import load, save
+from lissom.runtime.files import load, load_module, save
+from lissom.runtime.library import Library
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.timing import BenchmarkResult, time_evaluator
 from lissom.runtime.vm import VirtualMachine
@@ -14,18 +24,23 @@ __version__ = "0.1.0"
 
 __all__ = [
     "BenchmarkResult",
+    "CancelledError",
     "CompileError",
     "Device",
     "Error",
     "Executable",
     "ExecutionError",
     "InputError",
+    "Library",
     "LoadError",
+    "MemoryLimitError",
     "Tensor",
+    "TimeLimitError",
     "VirtualMachine",
     "compile",
     "cpu",
     "load",
+    "load_module",
     "save",
     "time_evaluator",
 ]
