@@ -1,6 +1,7 @@
 """Integer expressions with bounds, for shapes and indices alike."""
 
 from lissom.compiler.sym.algebra import (
+    apply,
     at_least,
     broadcast,
     ceildiv,
@@ -46,6 +47,7 @@ __all__ = [
     "Operator",
     "Shape",
     "Symbol",
+    "apply",
     "at_least",
     "bounds",
     "broadcast",

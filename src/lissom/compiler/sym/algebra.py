@@ -198,6 +198,10 @@ _BUILDERS: dict[Operator, Callable[..., Dim]] = {
 }
 
 
+def apply(operator: Operator, *args: Dim) -> Dim:
+    return _BUILDERS[operator](*args)
+
+
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     """`dim` with symbols replaced, all at once, and simplified again."""
     if isinstance(dim, int) or dim.symbols.isdisjoint(values):
@@ -211,7 +215,7 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
 def _substitute(dim: Dim, replacements: frozenset[tuple[Symbol, Dim]]) -> Dim:
     values = dict(replacements)
     if isinstance(dim, Apply):
-        return _BUILDERS[dim.operator](*(substitute(arg, values) for arg in dim.args))
+        return apply(dim.operator, *(substitute(arg, values) for arg in dim.args))
     result: dict[Monomial, int] = {}
     for monomial, coefficient in terms(dim).items():
         changed = any(not atom.symbols.isdisjoint(values) for atom in monomial)

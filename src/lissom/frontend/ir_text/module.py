@@ -1,0 +1,108 @@
+"""Reads a file's header and its top-level statements."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from lissom.compiler.graph.ir import Function, Module
+from lissom.compiler.graph.text import HEADER, VERSION
+from lissom.compiler.graph.verify import InvalidGraphError, verify
+from lissom.errors import CompileError
+from lissom.frontend.ir_text import constants, syntax
+from lissom.frontend.ir_text.attributes import AttributeReader, field_hints
+from lissom.frontend.ir_text.functions import Context, FunctionReader
+from lissom.frontend.ir_text.promises import broken_promises
+from lissom.frontend.ir_text.sizes import SizeReader
+from lissom.frontend.ir_text.syntax import LineError, blamed_on, unexpected
+from lissom.runtime.program import DataLayout, Layout, TupleLayout
+
+
+def is_ir(tree: ast.Module) -> bool:
+    """Whether the file says that it is exact IR, of any version."""
+    return _header(tree) is not None
+
+
+def read_module(tree: ast.Module, filename: str) -> Module:
+    """The verified module. Each mistake is a `CompileError` that gives the file and the line."""
+    header = _header(tree)
+    if header is None:
+        raise CompileError(f"{filename}:1: exact IR starts with `{HEADER}(version={VERSION})`")
+    try:
+        with blamed_on(header):
+            _check_version(header)
+            return _read(header, tree.body[1:])
+    except LineError as error:
+        raise CompileError(f"{filename}:{error.line}: {error}") from None
+
+
+def _header(tree: ast.Module) -> ast.Call | None:
+    match tree.body[:1]:
+        case [ast.Expr(ast.Call(ast.Name(name)) as call)] if name == HEADER:
+            return call
+    return None
+
+
+def _check_version(header: ast.Call) -> None:
+    """The version comes first, since a newer header may have other arguments."""
+    stated = [syntax.integer(x.value) for x in header.keywords if x.arg == "version"]
+    version = stated[0] if stated else None
+    if version is not None and version > VERSION:
+        raise LineError(
+            header,
+            f"the file is in version {version} of the text form, and this release of Lissom "
+            f"reads up to version {VERSION}",
+        )
+    if version is None or version < 1 or len(header.args) + len(header.keywords) > 1:
+        raise unexpected(header, f"`{HEADER}(version={VERSION})`")
+
+
+def _read(header: ast.Call, statements: Sequence[ast.stmt]) -> Module:
+    context = Context()
+    definitions = [x for x in statements if isinstance(x, ast.FunctionDef)]
+    _declare([x for x in statements if not isinstance(x, ast.FunctionDef)], context)
+    functions: dict[str, Function] = {}
+    for definition in definitions:
+        with blamed_on(definition):
+            function = FunctionReader(definition, context).read()
+        syntax.define(functions, function.name, function, definition)
+    if not any(function.public for function in functions.values()):
+        raise LineError(header, "the file has no public function")
+    module = Module(tuple(functions.values()), context.layouts)
+    try:
+        verify(module)
+    except InvalidGraphError as error:
+        raise LineError(context.sources[error.culprit], error.cause) from None
+    for function in module.functions:
+        for node, problem in broken_promises(function.body):
+            raise LineError(context.sources[node], f"{node.op.name}: {problem}")
+    return module
+
+
+def _declare(statements: Sequence[ast.stmt], context: Context) -> None:
+    sizes = SizeReader(context.symbols)
+    tables: dict[str, tuple[Layout, ...]] = {}
+    for statement in statements:
+        with blamed_on(statement):
+            match statement:
+                case ast.Assign([ast.Name(name)], ast.Call(ast.Name("symbol")) as call):
+                    syntax.define(context.symbols, name, sizes.declaration(name, call), call)
+                case ast.Assign([ast.Name(name)], ast.Call(ast.Name("data")) as call):
+                    syntax.define(context.data, name, constants.read_definition(call), call)
+                case ast.Assign([ast.Name("layouts" as name)], value):
+                    table = AttributeReader(sizes, {}).named(name, value, field_hints(Module)[name])
+                    _check_references(table, syntax.items(value))
+                    syntax.define(tables, name, table, statement)
+                case _:
+                    raise unexpected(statement, "a function, a symbol, data or the layouts")
+    context.layouts = tables.get("layouts", ())
+
+
+def _check_references(layouts: Sequence[Layout], sources: Sequence[ast.expr]) -> None:
+    for layout, source in zip(layouts, sources, strict=True):
+        indices = list(layout.items) if isinstance(layout, TupleLayout) else []
+        if isinstance(layout, DataLayout):
+            indices = [index for variant in layout.variants for _, index in variant.fields]
+        for index in indices:
+            if not 0 <= index < len(layouts):
+                raise LineError(source, f"there is no layout {index}")
