@@ -11,7 +11,7 @@ from lissom.compiler.graph.structure import NameSize
 from lissom.compiler.sym import MAX_SIZE, Apply, Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.tensors import Tracer
-from lissom.frontend.tensors.sizes import is_from_data
+from lissom.frontend.tensors.sizes import is_from_data, named
 
 MIN, MAX = -(2**63), 2**63 - 1
 _BITS = 63
@@ -36,16 +36,6 @@ def _is_representable(dim: Dim) -> bool:
     )
 
 
-def _named(tracer: Tracer, dim: Dim) -> Dim:
-    if isinstance(dim, int | Symbol):
-        return dim
-    low, high = sym.bounds(dim)
-    is_small = low >= -MAX_SIZE and high <= MAX_SIZE
-    symbol = Symbol(tracer.fresh_name(), *((int(low), int(high)) if is_small else (None, None)))
-    tracer.builder.emit_node(NameSize(symbol, checked(dim)))
-    return symbol
-
-
 def _is_shape_formula(*dims: Dim) -> bool:
     """Whether they are the kind of thing that shapes are made of, and worth reasoning about."""
     return all(
@@ -59,23 +49,23 @@ def _is_shape_formula(*dims: Dim) -> bool:
 def multiply(tracer: Tracer, a: Dim, b: Dim) -> Dim:
     if _is_shape_formula(a, b) or a in (0, 1) or b in (0, 1):
         return a * b
-    return _named(tracer, a) * _named(tracer, b)
+    return named(tracer, a) * named(tracer, b)
 
 
 def floor_divide(tracer: Tracer, a: Dim, b: Dim) -> Dim:
     require_divisor(tracer, b)
     if _is_shape_formula(a, b):
         return sym.floordiv(a, b)
-    return sym.floordiv(_named(tracer, a), _named(tracer, b))
+    return sym.floordiv(named(tracer, a), named(tracer, b))
 
 
 def modulo(tracer: Tracer, a: Dim, b: Dim) -> Dim:
     require_divisor(tracer, b)
     if _is_shape_formula(a, b):
         return sym.mod(a, b)
-    rest = sym.mod(_named(tracer, a), _named(tracer, b))
+    rest = sym.mod(named(tracer, a), named(tracer, b))
     if isinstance(rest, int) or not (isinstance(b, int) and 0 < b <= MAX_SIZE):
-        return _named(tracer, rest)
+        return named(tracer, rest)
     symbol = Symbol(tracer.fresh_name(), 0, b - 1)
     tracer.builder.emit_node(NameSize(symbol, rest))
     return symbol
@@ -108,8 +98,8 @@ def power(tracer: Tracer, base: Dim, exponent: Dim) -> Dim:
 def _or_one(tracer: Tracer, condition: Dim, dim: Dim) -> Dim:
     if isinstance(condition, int):
         return dim if condition else 1
-    condition = _named(tracer, condition)
-    return _named(tracer, condition * _named(tracer, dim) + (1 - condition))
+    condition = named(tracer, condition)
+    return named(tracer, condition * named(tracer, dim) + named(tracer, 1 - condition))
 
 
 def shift_left(tracer: Tracer, a: Dim, count: Dim) -> Dim:
