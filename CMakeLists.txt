@@ -8,6 +8,13 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(LISSOM_WARNINGS -Wall -Wextra -Wpedantic -Wshadow)
 
+set(LISSOM_SANITIZE "" CACHE STRING "The value of -fsanitize=, such as address,undefined")
+if(LISSOM_SANITIZE)
+  add_compile_options(-fsanitize=${LISSOM_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  add_compile_definitions(_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${LISSOM_SANITIZE})
+endif()
+
 find_package(Threads REQUIRED)
 
 # The core knows nothing of Python, and is built for the architecture's baseline: one binary has to
@@ -40,6 +47,12 @@ add_library(lissom_core STATIC
 target_include_directories(lissom_core PUBLIC native)
 target_compile_options(lissom_core PRIVATE ${LISSOM_WARNINGS})
 target_link_libraries(lissom_core PUBLIC Threads::Threads)
+# Its loops run two or three times, where vectors and calls of memcpy only cost, and GCC would merge
+# the handlers' jumps back into one.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  set_source_files_properties(native/vm/interpreter.cpp PROPERTIES COMPILE_OPTIONS
+    "-fno-tree-vectorize;-fno-tree-loop-distribute-patterns;-fno-crossjumping;-fno-gcse")
+endif()
 
 option(LISSOM_PYTHON "Build the Python extension" ON)
 if(LISSOM_PYTHON)

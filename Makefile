@@ -10,10 +10,15 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: test lint format demo bench
+.PHONY: test sanitize lint format demo bench
 
 test: $(VENV)/installed-test
 	$(BIN)/python -m pytest $(ARGS)
+
+# The runtime's tests on a native core built with ASan and UBSan, and on one built with TSan.
+sanitize: $(VENV)/installed-test
+	$(BIN)/python tests/runtime/sanitize.py address $(ARGS)
+	$(BIN)/python tests/runtime/sanitize.py thread $(ARGS)
 
 lint: $(VENV)/installed-lint
 	$(BIN)/ruff check

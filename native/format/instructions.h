@@ -102,11 +102,11 @@ struct List {
   static constexpr OperandType kType{Item::kType.kind, true};
   static List read(const Word*& pc) {
     const List list{pc};
-    pc += 1 + *pc;
+    pc += 1 + list.size();
     return list;
   }
 
-  size_t size() const { return static_cast<size_t>(words[0]); }
+  size_t size() const { return static_cast<uint32_t>(words[0]); }
   Item operator[](size_t index) const { return {words[1 + index]}; }
 
   const Word* words;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "python/gil.h"
 
 namespace lissom::python {
 namespace {
@@ -63,8 +64,11 @@ std::vector<nb::object> ArgumentBinder::match(const nb::tuple& positional,
 // Asking an abstract class is slow, so the usual inputs are ruled out first.
 bool ArgumentBinder::is_mapping(nb::handle value) const {
   const nb::handle type = value.type();
-  return !type.is(converters_.array_type) && !type.is(converters_.tensor_type) &&
-         nb::isinstance(value, converters_.mapping_type);
+  if (type.is(converters_.array_type) || type.is(converters_.tensor_type)) return false;
+  const int answer = surviving_shutdown(
+      [&] { return PyObject_IsInstance(value.ptr(), converters_.mapping_type.ptr()); });
+  if (answer < 0) throw nb::python_error();
+  return answer == 1;
 }
 
 void ArgumentBinder::reject(size_t positional, const nb::dict& named) const {

@@ -8,6 +8,7 @@
 #include "python/arguments.h"
 #include "python/bindings.h"
 #include "python/flatten.h"
+#include "python/gil.h"
 #include "python/loaded_module.h"
 #include "python/results.h"
 #include "vm/machine.h"
@@ -120,7 +121,7 @@ class Entry {
     };
     Timing timing{};
     {
-      const nb::gil_scoped_release unlocked;
+      const WithoutGil unlocked;
       timing = time_calls(invoke, prepare_in_python, options, machine_.device());
     }
     return timing_entry(timing);
@@ -138,7 +139,7 @@ class Entry {
   nb::tuple without_gil(Run run) const {
     Results results;
     {
-      const nb::gil_scoped_release unlocked;
+      const WithoutGil unlocked;
       results = run();
     }
     return to_python(converters_, std::move(results));

@@ -3,6 +3,7 @@
 #include "format/reader.h"
 #include "format/type_text.h"
 #include "python/bindings.h"
+#include "python/gil.h"
 #include "python/loaded_module.h"
 
 namespace lissom::python {
@@ -75,21 +76,21 @@ nb::tuple call_entry(const KernelCall& call) {
 
 Image map_file(const nb::bytes& path) {
   const std::string name(path.c_str(), path.size());
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return {std::make_shared<Mapping>(Mapping::of_file(name)), false};
 }
 
 void check_code(nb::handle code) {
   BufferView view;
   if (!view.acquire(code, PyBUF_SIMPLE)) throw nb::python_error();
-  const nb::gil_scoped_release unlocked;
-  [[maybe_unused]] const Container checked(view.bytes(), FileKind::kCode);
+  const WithoutGil unlocked;
+  [[maybe_unused]] const Container container(view.bytes(), FileKind::kCode);
 }
 
 template <class Read>
 LoadedModule load(Image& image, Read read) {
   std::shared_ptr<const Mapping> mapping = image.seal();
-  const nb::gil_scoped_release unlocked;
+  const WithoutGil unlocked;
   return {read(std::move(mapping))};
 }
 

@@ -9,6 +9,7 @@
 #include "format/crc32c.h"
 #include "format/instructions.h"
 #include "python/bindings.h"
+#include "python/gil.h"
 #include "system/cpu_count.h"
 #include "system/cpu_features.h"
 
@@ -66,7 +67,7 @@ void bind_format(nb::module_& core) {
       [](nb::handle data, bool portable) {
         BufferView view;
         if (!view.acquire(data, PyBUF_SIMPLE)) throw nb::python_error();
-        const nb::gil_scoped_release unlocked;
+        const WithoutGil unlocked;
         return portable ? crc32c_portable(view.bytes()) : crc32c(view.bytes());
       },
       "data"_a, "portable"_a = false);

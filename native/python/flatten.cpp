@@ -2,6 +2,7 @@
 
 #include "base/error.h"
 #include "format/type_text.h"
+#include "python/gil.h"
 #include "vm/path.h"
 
 namespace lissom::python {
@@ -133,7 +134,7 @@ size_t Flattener::match_class(nb::handle value, size_t layout) {
   for (const KnownClass& known : classes_) {
     if (known.layout == layout && known.type.is(value.type())) return known.variant;
   }
-  const nb::object key = converters_.key_of(value.type());
+  const nb::object key = call_python(converters_.key_of, value.type());
   const auto& variants = converters_.variants[layout];
   for (size_t variant = 0; variant < variants.size(); ++variant) {
     if (!variants[variant].key.equal(key)) continue;

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "python/gil.h"
 
 namespace lissom::python {
 namespace {
@@ -49,7 +50,8 @@ std::optional<Argument> LeafReader::string(nb::handle value, DType dtype) {
 
 Argument LeafReader::tensor(nb::handle value, DType dtype) {
   if (const auto argument = ready(value, dtype)) return *argument;
-  const nb::object array = converters_.convert_input(value, static_cast<int>(dtype));
+  const nb::object array =
+      call_python(converters_.convert_input, value, nb::int_(static_cast<int>(dtype)));
   BufferView view;
   if (!view.acquire(array, PyBUF_C_CONTIGUOUS)) throw nb::python_error();
   if (!has_layout_of(view, info(dtype))) fail<Error>("an input was not made ", info(dtype).name);

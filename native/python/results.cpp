@@ -3,6 +3,7 @@
 #include <map>
 
 #include "base/error.h"
+#include "python/gil.h"
 
 namespace lissom::python {
 namespace {
@@ -95,7 +96,7 @@ class ResultBuilder {
   nb::object record(const ValueNode& node) {
     const Converters::VariantNames& names = converters_.variants[node.layout][node.index];
     nb::object& type = classes_[&names];
-    if (!type.is_valid()) type = converters_.class_for(names.key, names.fields);
+    if (!type.is_valid()) type = call_python(converters_.class_for, names.key, names.fields);
     nb::object instance = bare_instance(type);
     const Span<size_t> values = fields(node);
     for (size_t index = 0; index < values.size(); ++index) {

@@ -161,7 +161,8 @@ void stage_arguments(const Module& module, const Arguments& arguments, Workspace
       record.fields.push_back(retain(objects[arguments.field(node, index)]));
     }
   }
-  for (size_t root : arguments.roots) workspace.stack.stage(objects[root]);
+  workspace.stack.stage_objects(arguments.roots.size(),
+                                [&](size_t index) { return objects[arguments.roots[index]]; });
 }
 
 Results take_results(const Environment& environment, const Function& function,

@@ -3,8 +3,8 @@
 #include <tuple>
 
 #include "base/error.h"
-#include "base/memory.h"
 #include "vm/messages.h"
+#include "vm/tensors.h"
 
 namespace lissom {
 namespace {
@@ -15,6 +15,9 @@ using namespace operand;
 // a cycle for each byte of its tensors, and its parallel loops report their own cost.
 constexpr int64_t kJumpCycles = 64;
 constexpr int64_t kKernelCycles = 512;
+
+// Out of line: a recycled vector mostly has the right size already.
+[[gnu::noinline]] void resize(std::vector<int64_t>& values, size_t size) { values.resize(size); }
 
 class Interpreter {
  public:
@@ -27,22 +30,31 @@ class Interpreter {
         kernel_args_(workspace.kernel_args),
         watch_(watch) {}
 
-  void run(const Function& function) {
-    enter(function, {});
-    while (pc_) {
-      switch (static_cast<Opcode>(*pc_++)) {
-#define X(mnemonic, flow, ...) \
-  case Opcode::op_##mnemonic: execute<&Interpreter::op_##mnemonic, __VA_ARGS__>(); break;
-        LISSOM_INSTRUCTIONS(X)
+  // Each handler jumps straight to the next, so each has its own branch prediction. With everything
+  // inlined here, the members can live in registers.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wpedantic"
+  [[gnu::flatten]] static void run(const Environment& environment, const Function& function,
+                                   Workspace& workspace, Watch& watch) {
+#define X(mnemonic, ...) &&at_##mnemonic,
+    static const void* const kHandlers[] = {LISSOM_INSTRUCTIONS(X)};
 #undef X
-      }
-    }
+    Interpreter self(environment, workspace, watch);
+    self.enter(function, {});
+    goto* kHandlers[*self.pc_++];
+#define X(mnemonic, flow, ...)                                              \
+  at_##mnemonic : self.execute<&Interpreter::op_##mnemonic, __VA_ARGS__>(); \
+  if (Opcode::op_##mnemonic == Opcode::op_return && !self.pc_) return;      \
+  goto* kHandlers[*self.pc_++];
+    LISSOM_INSTRUCTIONS(X)
+#undef X
   }
+#pragma GCC diagnostic pop
 
  private:
   // A handler whose parameters differ from its row in the table does not compile.
   template <auto Handler, class... Operands>
-  [[gnu::always_inline]] void execute() {
+  void execute() {
     const std::tuple<Operands...> operands{Operands::read(pc_)...};  // braces: read in order
     std::apply([this](Operands... each) { (this->*Handler)(each...); }, operands);
   }
@@ -69,9 +81,9 @@ class Interpreter {
     return *static_cast<T*>(object);
   }
 
-  [[gnu::always_inline]] void get_all(List<Int> sources, std::vector<int64_t>& values) const {
-    values.clear();
-    for (size_t i = 0; i < sources.size(); ++i) values.push_back(get(sources[i]));
+  void get_all(List<Int> sources, std::vector<int64_t>& values) const {
+    if (values.size() != sources.size()) resize(values, sources.size());
+    for (size_t i = 0; i < sources.size(); ++i) values[i] = get(sources[i]);
   }
 
   void retain_all(List<Obj> sources, std::vector<Object*>& objects) const {
@@ -86,8 +98,8 @@ class Interpreter {
   }
 
   template <class... Parts>
-  [[noreturn, gnu::cold, gnu::noinline]] void trap(Parts... parts) const {
-    fail<ExecutionError>(parts..., " (in function '", stack_.function().name, "')");
+  [[noreturn]] void trap(Parts... parts) const {
+    lissom::trap(*function_, parts...);
   }
 
   void spend(int64_t cycles) {
@@ -147,56 +159,10 @@ class Interpreter {
   }
 
   void op_read_int(IntReg target, Obj source, Int index) {
-    const Tensor& tensor = get_as<Tensor>(source);
-    const DTypeInfo& dtype = info(tensor.dtype);
-    int64_t offset;
-    if (__builtin_mul_overflow(get(index), dtype.bytes, &offset) || offset < 0 ||
-        offset >= tensor.bytes) {
-      trap("element ", get(index), " is out of range [0, ", tensor.bytes / dtype.bytes, ")");
-    }
-    set(target, load_integer(tensor.data + offset, dtype));
-  }
-
-  int64_t load_integer(const std::byte* element, const DTypeInfo& dtype) const {
-    if (dtype.kind == DTypeKind::kBool) return *element != std::byte{0};
-    const bool is_signed = dtype.kind == DTypeKind::kSigned;
-    if (!is_signed && dtype.kind != DTypeKind::kUnsigned) {
-      trap("cannot read an integer from a tensor of ", dtype.name);
-    }
-    switch (dtype.bytes) {
-      case 1: return widen<int8_t>(element, is_signed);
-      case 2: return widen<int16_t>(element, is_signed);
-      case 4: return widen<int32_t>(element, is_signed);
-    }
-    const auto value = load_unaligned<int64_t>(element);
-    if (!is_signed && value < 0) trap("a size overflows 64 bits: ", static_cast<uint64_t>(value));
-    return value;
-  }
-
-  template <class Signed>
-  static int64_t widen(const std::byte* element, bool is_signed) {
-    if (is_signed) return load_unaligned<Signed>(element);
-    return load_unaligned<std::make_unsigned_t<Signed>>(element);
+    set(target, read_integer(*function_, get_as<Tensor>(source), get(index)));
   }
 
   // Memory
-
-  // Gives a tensor that has its dtype and shape a place in `storage`, `offset` bytes after `base`.
-  void place(Tensor& tensor, Storage& storage, std::byte* base, int64_t offset) const {
-    const auto bytes = dense_bytes(tensor.dtype, tensor.shape);
-    if (!bytes) trap("a tensor cannot have the shape [", join(tensor.shape), "]");
-    const int64_t room = storage.bytes - (base - storage.data);
-    if (*bytes == 0) {
-      offset = 0;  // an empty slice may start anywhere
-    } else if (offset < 0 || offset > room - *bytes) {
-      trap(*bytes, " bytes at offset ", offset, " do not fit in storage of ", room, " bytes");
-    } else if (offset & (info(tensor.dtype).bytes - 1)) {
-      trap("offset ", offset, " is not aligned for ", info(tensor.dtype).name);
-    }
-    tensor.storage = retain(&storage);
-    tensor.data = base + offset;
-    tensor.bytes = *bytes;
-  }
 
   void op_alloc_storage(Reg target, Int bytes, DeviceId) {
     if (get(bytes) < 0) trap("cannot allocate ", get(bytes), " bytes");
@@ -208,7 +174,7 @@ class Interpreter {
     auto tensor = heap_.make<Tensor>();
     tensor->dtype = static_cast<DType>(dtype.word);
     get_all(dims, tensor->shape);
-    place(*tensor, storage, storage.data, get(offset));
+    place(*function_, *tensor, storage, storage.data, get(offset));
     set(target, tensor.take());
   }
 
@@ -217,7 +183,7 @@ class Interpreter {
     auto tensor = heap_.make<Tensor>();
     tensor->dtype = base.dtype;
     get_all(dims, tensor->shape);
-    place(*tensor, *base.storage, base.data, get(offset));
+    place(*function_, *tensor, *base.storage, base.data, get(offset));
     set(target, tensor.take());
   }
 
@@ -228,14 +194,14 @@ class Interpreter {
     auto tensor = heap_.make<Tensor>();
     tensor->dtype = original.dtype;
     tensor->shape = original.shape;
-    place(*tensor, *storage, storage->data, 0);
+    place(*function_, *tensor, *storage, storage->data, 0);
     environment_.device->copy(tensor->data, original.data, static_cast<size_t>(original.bytes));
     set(target, tensor.take());
   }
 
   void op_kernel(SiteId site, List<Obj> inputs, List<Obj> outputs, List<Int> sizes) {
     const size_t count = inputs.size() + outputs.size() + sizes.size();
-    if (kernel_args_.size() < count) kernel_args_.resize(count);
+    if (kernel_args_.size() < count) resize(kernel_args_, count);
     int64_t* next = kernel_args_.data();
     int64_t cycles = kKernelCycles;
     for (size_t i = 0; i < inputs.size(); ++i) {
@@ -263,13 +229,14 @@ class Interpreter {
 
   // Calls
 
-  [[gnu::always_inline]] void stage(List<Obj> objects, List<Int> integers) {
-    for (size_t i = 0; i < objects.size(); ++i) stack_.stage(get(objects[i]));
-    for (size_t i = 0; i < integers.size(); ++i) stack_.stage(get(integers[i]));
+  void stage(List<Obj> objects, List<Int> integers) {
+    stack_.stage_objects(objects.size(), [&](size_t i) { return get(objects[i]); });
+    stack_.stage_integers(integers.size(), [&](size_t i) { return get(integers[i]); });
   }
 
   void resume_top_frame() {
-    code_ = stack_.function().code.data();
+    function_ = &stack_.function();
+    code_ = function_->code.data();
     objects_ = stack_.objects();
     integers_ = stack_.integers();
   }
@@ -298,8 +265,8 @@ class Interpreter {
         results != callee.results.size() || int_results != callee.int_results) {
       trap("a closure of '", callee.name, "' is called with the wrong number of values");
     }
-    for (Object* object : closure.objects) stack_.stage(object);
-    for (int64_t integer : closure.integers) stack_.stage(integer);
+    stack_.stage_objects(closure.objects.size(), [&](size_t i) { return closure.objects[i]; });
+    stack_.stage_integers(closure.integers.size(), [&](size_t i) { return closure.integers[i]; });
     stage(objects, integers);
     return callee;
   }
@@ -311,8 +278,15 @@ class Interpreter {
   }
 
   void op_tail_call(FunctionId callee, List<Obj> objects, List<Int> integers) {
-    stage(objects, integers);
-    enter_in_place(module_.functions[callee.word]);
+    const Function& function = module_.functions[callee.word];
+    if (&function != function_) {
+      stage(objects, integers);
+      return enter_in_place(function);
+    }
+    stack_.restart(
+        function, objects_, integers_, objects.size(), [&](size_t i) { return get(objects[i]); },
+        integers.size(), [&](size_t i) { return get(integers[i]); });
+    op_jump({0});
   }
 
   void op_call_closure(Obj closure, List<Obj> objects, List<Int> integers, List<Reg> results,
@@ -322,7 +296,7 @@ class Interpreter {
   }
 
   void op_tail_call_closure(Obj closure, List<Obj> objects, List<Int> integers) {
-    const Function& caller = stack_.function();
+    const Function& caller = *function_;
     enter_in_place(
         stage_closure(closure, objects, integers, caller.results.size(), caller.int_results));
   }
@@ -378,13 +352,13 @@ class Interpreter {
     if (get(condition) == 0) op_fail(message, sources);
   }
 
-  [[noreturn, gnu::cold]] void op_fail(StringId message, List<Int> sources) {
+  [[noreturn]] void op_fail(StringId message, List<Int> sources) {
     std::vector<int64_t> values;
     get_all(sources, values);
     fail<ExecutionError>(format_message(module_.strings[message.word], values));
   }
 
-  const Environment environment_;
+  const Environment& environment_;
   const Module& module_;
   const int64_t* const literals_;
   Heap& heap_;
@@ -393,6 +367,7 @@ class Interpreter {
   Watch& watch_;
 
   // Of the top frame.
+  const Function* function_ = nullptr;
   const Word* code_ = nullptr;
   const Word* pc_ = nullptr;
   Object** objects_ = nullptr;
@@ -403,7 +378,7 @@ class Interpreter {
 
 void interpret(const Environment& environment, const Function& function, Workspace& workspace,
                Watch& watch) {
-  Interpreter(environment, workspace, watch).run(function);
+  Interpreter::run(environment, function, workspace, watch);
 }
 
 }  // namespace lissom

@@ -4,10 +4,17 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
 #include "base/kernel_abi.h"
 #include "format/module.h"
 
 namespace lissom {
+
+// A fault that only running the bytecode can show.
+template <class... Parts>
+[[noreturn, gnu::cold, gnu::noinline]] void trap(const Function& function, Parts... parts) {
+  fail<ExecutionError>(parts..., " (in function '", function.name, "')");
+}
 
 // Replaces `{K}` with `values[K]`, and `{{` and `}}` with braces. Anything else stays as it is.
 std::string format_message(std::string_view pattern, Span<int64_t> values);

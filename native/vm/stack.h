@@ -21,6 +21,31 @@ struct Continuation {
   operand::List<operand::IntReg> int_results{};
 };
 
+// Values on their way from one frame to another. Unlike a vector, it checks its capacity once for a
+// whole list.
+template <class T>
+class Staging {
+ public:
+  // Where the next `count` values go. They are staged only once they are committed.
+  T* room(size_t count) {
+    if (size_ + count > capacity_) grow(size_ + count);
+    return slots_.data() + size_;
+  }
+  void commit(size_t count) { size_ += count; }
+
+  Span<T> values() const { return {slots_.data(), size_}; }
+  Span<T> take() { return {slots_.data(), std::exchange(size_, 0)}; }
+
+ private:
+  [[gnu::cold, gnu::noinline]] void grow(size_t size) {
+    slots_.resize(2 * size);
+    capacity_ = slots_.size();
+  }
+
+  std::vector<T> slots_;
+  size_t size_ = 0, capacity_ = 0;
+};
+
 // Values pass between frames through a staging area, so a tail call can drop its own frame before
 // it builds the next. Every object register outside a live frame is null.
 class Stack {
@@ -32,13 +57,21 @@ class Stack {
   Object** objects() { return objects_.data() + objects_top_ - function().registers; }
   int64_t* integers() { return integers_.data() + integers_top_ - function().int_registers; }
 
-  void stage(Object* object) {
-    staged_objects_.push_back(object);
-    retain(object);
+  // Each stages `count` values, where `get(i)` gives one or throws.
+  template <class Get>
+  void stage_objects(size_t count, Get get) {
+    Object** slots = staged_objects_.room(count);
+    for (size_t i = 0; i < count; ++i) slots[i] = get(i);
+    for (size_t i = 0; i < count; ++i) retain(slots[i]);
+    staged_objects_.commit(count);
   }
-  void stage(int64_t integer) { staged_integers_.push_back(integer); }
-  Span<Object*> staged_objects() const { return staged_objects_; }
-  Span<int64_t> staged_integers() const { return staged_integers_; }
+  template <class Get>
+  void stage_integers(size_t count, Get get) {
+    int64_t* slots = staged_integers_.room(count);
+    for (size_t i = 0; i < count; ++i) slots[i] = get(i);
+    staged_integers_.commit(count);
+  }
+  Span<Object*> staged_objects() const { return staged_objects_.values(); }
 
   // Opens a frame whose parameters are the staged values.
   void push(const Function& function, const Continuation& continuation) {
@@ -53,13 +86,32 @@ class Stack {
   // The same in place of the top frame, whose continuation it keeps.
   void replace(const Function& function) {
     const Function& old = *frames_.back().function;
-    if (&function != &old) {
-      reserve(objects_top_ - old.registers + function.registers,
-              integers_top_ - old.int_registers + function.int_registers, function);
-      frames_.back().function = &function;
-    }
+    reserve(objects_top_ - old.registers + function.registers,
+            integers_top_ - old.int_registers + function.int_registers, function);
+    frames_.back().function = &function;
     close_registers(old);
     open_registers(function);
+  }
+
+  // Starts the top frame again, as a loop does, given its registers. Its parameters are what
+  // `get_object(i)` and `get_integer(i)` give, and those that stay as they are cost nothing.
+  template <class GetObject, class GetInteger>
+  void restart(const Function& function, Object** objects, int64_t* integers, size_t object_count,
+               GetObject get_object, size_t integer_count, GetInteger get_integer) {
+    int64_t* const next_integers = staged_integers_.room(integer_count);
+    Object** const next = staged_objects_.room(object_count);
+    for (size_t i = 0; i < integer_count; ++i) next_integers[i] = get_integer(i);
+    for (size_t i = 0; i < object_count; ++i) next[i] = get_object(i);
+    for (size_t i = 0; i < integer_count; ++i) integers[i] = next_integers[i];
+    for (size_t i = 0; i < object_count; ++i) {
+      if (next[i] != objects[i]) retain(next[i]);
+    }
+    for (size_t i = 0; i < object_count; ++i) {
+      if (next[i] != objects[i]) heap_.release(std::exchange(objects[i], next[i]));
+    }
+    for (size_t i = object_count, end = function.registers; i < end; ++i) {
+      heap_.release(std::exchange(objects[i], nullptr));
+    }
   }
 
   Continuation pop() noexcept {
@@ -71,22 +123,21 @@ class Stack {
 
   // Moves the staged values into the result registers of the top frame.
   void deliver(const Continuation& continuation) noexcept {
-    for (size_t i = 0; i < staged_objects_.size(); ++i) {
-      heap_.release(std::exchange(objects()[continuation.results[i].word], staged_objects_[i]));
+    const Span<Object*> results = staged_objects_.take();
+    for (size_t i = 0; i < results.size(); ++i) {
+      heap_.release(std::exchange(objects()[continuation.results[i].word], results[i]));
     }
-    for (size_t i = 0; i < staged_integers_.size(); ++i) {
-      integers()[continuation.int_results[i].word] = staged_integers_[i];
+    const Span<int64_t> int_results = staged_integers_.take();
+    for (size_t i = 0; i < int_results.size(); ++i) {
+      integers()[continuation.int_results[i].word] = int_results[i];
     }
-    staged_objects_.clear();
-    staged_integers_.clear();
   }
 
   // Releases everything, and the memory of an unusually deep recursion.
   void reset() noexcept {
     while (!frames_.empty()) pop();
-    for (Object* object : staged_objects_) heap_.release(object);
-    staged_objects_.clear();
-    staged_integers_.clear();
+    for (Object* object : staged_objects_.take()) heap_.release(object);
+    staged_integers_.take();
     forget_if_large(frames_);
     forget_if_large(objects_);
     forget_if_large(integers_);
@@ -105,16 +156,11 @@ class Stack {
 
   void open_registers(const Function& function) noexcept {
     Object** object = objects_.data() + objects_top_;
-    for (Object* staged : staged_objects_) *object++ = staged;
-    int64_t* integers = integers_.data() + integers_top_;
-    const size_t given = staged_integers_.size();
-    for (size_t i = 0, count = function.int_registers; i < count; ++i) {
-      integers[i] = i < given ? staged_integers_[i] : 0;
-    }
+    for (Object* staged : staged_objects_.take()) *object++ = staged;
+    int64_t* integer = integers_.data() + integers_top_;
+    for (int64_t staged : staged_integers_.take()) *integer++ = staged;
     objects_top_ += function.registers;
     integers_top_ += function.int_registers;
-    staged_objects_.clear();
-    staged_integers_.clear();
   }
 
   void close_registers(const Function& function) noexcept {
@@ -161,8 +207,10 @@ class Stack {
   Heap& heap_;
   CallMemory& memory_;
   std::vector<Frame> frames_;
-  std::vector<Object*> objects_, staged_objects_;
-  std::vector<int64_t> integers_, staged_integers_;
+  std::vector<Object*> objects_;
+  std::vector<int64_t> integers_;
+  Staging<Object*> staged_objects_;
+  Staging<int64_t> staged_integers_;
   size_t objects_top_ = 0, integers_top_ = 0;
 };
 

@@ -90,3 +90,20 @@ int32_t meet(const int64_t* args, Context* context) {
   ((int64_t*)args[0])[0] = ((int64_t*)args[0])[1] = 0;
   return context->parallel_for(context, meet_task, args, 2, kExpensive, 64);
 }
+
+static int32_t spin_task(const int64_t* args, int64_t begin, int64_t end, void* scratch,
+                         int64_t* detail) {
+  for (int64_t i = begin; i < end; ++i) {
+    for (volatile int step = 0; step < 200; ++step) continue;
+  }
+  return 0;
+}
+
+// Parallel loops that only take time. Sizes: loops, iterations of each, cost of each.
+int32_t spin(const int64_t* args, Context* context) {
+  for (int64_t loop = 0; loop < args[0]; ++loop) {
+    const int32_t status = context->parallel_for(context, spin_task, args, args[1], args[2], 0);
+    if (status != 0) return status;
+  }
+  return 0;
+}

@@ -37,6 +37,7 @@ _KERNELS = {
     "gather": (2, 1, 2, ("index {0} is out of range for {1} rows",)),
     "visit": (0, 2, 3, ()),
     "meet": (0, 1, 0, ("the other thread never came",)),
+    "spin": (0, 0, 3, ()),
 }
 SITE = {name: index for index, name in enumerate(_KERNELS)}
 _NODES = {"gather": ("/embed/Gather",), "give_status": ("a", "b", "c", "d", "e")}

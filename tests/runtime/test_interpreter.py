@@ -18,7 +18,6 @@ from runtime.programs import (
     machine,
     op,
     param,
-    vector,
 )
 
 MIN, MAX = -(2**63), 2**63 - 1
@@ -181,21 +180,20 @@ def test_recursion_is_deep_but_limited():
     assert message(vm, 10**6) == str(10**6 * (10**6 + 1) // 2)
 
 
-def test_tail_calls_run_in_constant_space():
-    loop = [
-        op("branch", N[0], Label(2), Label(1)),
-        op("return", [R[0]], []),
-        *vector(R[2], 1),
-        op("kernel", SITE["add"], [R[0], R[1]], [R[2]], [1]),
-        op("sub", N[0], N[0], 1),
-        op("tail_call", 1, [R[2], R[1]], [N[0]]),
-    ]
-    start = [op("tail_call", 1, [R[0], R[0]], [3_000_000])]
-    vm = machine(
-        function("main", [param("x", F32, 1)], start), private("loop", 2, loop, 1, int_params=1)
-    )
-    assert vm.run([1.0]).numpy() == 3_000_001
-    assert vm.memory_stats()["peak_bytes"] == 8
+def test_mutual_tail_calls_run_in_constant_space():
+    def parity(name, answer, other, spare):
+        code = [
+            op("branch", N[0], Label(2), Label(1)),
+            report(answer),
+            op("move", spare, R[0]),
+            op("sub", N[0], N[0], 1),
+            op("tail_call", other, [spare], [N[0]]),
+        ]
+        return private(name, 1, code, results=1, int_params=1)
+
+    main = integer_main(1, op("tail_call", 1, [R[0]], [N[0]]))
+    vm = machine(main, parity("even", 1, 2, R[1]), parity("odd", 0, 1, R[6]), memory_limit=4096)
+    assert [message(vm, count) for count in (3_000_000, 7)] == ["1", "0"]
 
 
 def test_a_tail_call_can_permute_its_own_parameters():
@@ -234,20 +232,3 @@ def test_closures_pass_what_they_captured_first():
     start[0] = op("closure", R[2], 1, [], [10])
     vm = machine(replace(main, code=tuple(start)), *others)
     assert "'target' is called with the wrong number of values" in message(vm, 1, 2)
-
-
-def test_a_list_of_a_million_cells_is_built_walked_and_freed():
-    code = [
-        op("construct", R[1], 0, []),
-        op("construct", R[1], 1, [R[0], R[1]]),
-        op("sub", N[0], N[0], 1),
-        op("branch", N[0], Label(2), Label(5)),
-        op("move", R[2], R[1]),
-        op("tag", N[1], R[2]),
-        op("branch", N[1], Label(8), Label(11)),
-        op("field", R[2], R[2], 1),
-        op("add", N[0], N[0], 1),
-        op("jump", Label(6)),
-        report(N[0]),
-    ]
-    assert message(machine(integer_main(1, *code)), 10**6) == "1000000"

@@ -1,10 +1,26 @@
 import resource
+from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import lissom
-from runtime.programs import F32, I64, SITE, N, R, adder, function, machine, op, param, vector
+from lissom.runtime.program import Const, Label
+from runtime.programs import (
+    F32,
+    I64,
+    SITE,
+    N,
+    R,
+    adder,
+    constant,
+    function,
+    machine,
+    op,
+    param,
+    vector,
+)
 
 MB = 1 << 20
 
@@ -36,6 +52,7 @@ def test_memory_levels_off_at_what_the_largest_call_needs(order):
     assert stats["device_allocations"] < 50
 
 
+@pytest.mark.unsanitized
 def test_a_warm_call_asks_the_system_for_nothing():
     vm = machine(with_arena())
     x = np.ones(MB, F32)
@@ -97,3 +114,113 @@ def test_the_naive_allocator_keeps_nothing():
         vm.run([1], [2])
     stats = vm.memory_stats()
     assert (stats["reserved_bytes"], stats["device_allocations"]) == (0, 3)
+
+
+def resident_bytes():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * resource.getpagesize()
+
+
+@pytest.fixture(scope="module")
+def attention():
+    return lissom.compile(
+        onnx.parser.parse_model("""
+        <ir_version: 10, opset_import: ["": 20]>
+        attention (float[batch, n, 16] x) => (float[batch, n, 16] y, float[batch, n, 16] z) {
+            keys = Transpose<perm = [0, 2, 1]>(x)
+            scores = MatMul(x, keys)
+            weights = Softmax(scores)
+            y = MatMul(weights, x)
+            z = MatMul(scores, y)
+        }""")
+    )
+
+
+@pytest.mark.unsanitized
+def test_a_compiled_model_levels_off_over_5000_shapes(attention):
+    vm, once = (lissom.VirtualMachine(attention, threads=1) for _ in range(2))
+    x = np.ones(4 * 200 * 16, F32)
+    once.run(x.reshape(4, 200, 16))
+    random = np.random.default_rng(0)
+
+    def resident_after(calls):
+        for batch, n in random.integers(1, [5, 201], (calls, 2)):
+            vm.run(x[: batch * n * 16].reshape(batch, n, 16))
+        return resident_bytes()
+
+    early = resident_after(1000)
+    assert resident_after(4000) - early < 2 * MB
+    assert vm.memory_stats()["peak_bytes"] <= once.memory_stats()["peak_bytes"]
+    assert vm.memory_stats()["reserved_bytes"] <= once.memory_stats()["reserved_bytes"] + MB
+
+
+@pytest.mark.unsanitized
+def test_a_warm_call_allocates_only_its_outputs(attention):
+    vm, x = lissom.VirtualMachine(attention), np.ones((1, 64, 16), F32)
+    kept = [vm.run(x)]
+    before = vm.memory_stats()
+    kept += [vm.run(x) for _ in range(10)]
+    grown = {name: value - before[name] for name, value in vm.memory_stats().items()}
+    assert grown["allocations"] > 20  # the arena too, from the reserve
+    assert (grown["device_allocations"], grown["object_allocations"]) == (20, 0)
+    assert grown["reserved_bytes"] == grown["in_use_bytes"] == 20 * x.nbytes
+
+
+def counted(loop, start, **options):
+    """`main(count)` makes R[1] with `start`, and hands it to `loop` with the count."""
+    code = [op("read_int", N[0], R[0], 0), start, op("tail_call", 1, [R[1]], [N[0]])]
+    main = function("main", [param("count", I64)], code)
+    private = function("loop", [param("state")], loop, int_params=1, public=False)
+    return machine(main, private, constants=[constant(np.ones(1, F32))], **options)
+
+
+def test_ten_million_iterations_run_in_constant_memory():
+    loop = [
+        op("branch", N[0], Label(2), Label(1)),
+        op("return", [R[0]], []),
+        *vector(R[1], 1),
+        op("kernel", SITE["add"], [R[0], Const(0)], [R[1]], [1]),
+        op("sub", N[0], N[0], 1),
+        op("tail_call", 1, [R[1]], [N[0]]),
+    ]
+    vm = counted(loop, op("move", R[1], Const(0)), memory_limit=4096)
+    assert vm.run(10**7).numpy() == 10**7 + 1
+    stats = vm.memory_stats()
+    assert (stats["allocations"], stats["device_allocations"]) == (10**7, 2)
+    assert stats["object_allocations"] < 20
+
+
+def list_folder():
+    """Builds a list of new tensors, then sums it while its head is still held."""
+    loop = [
+        op("device_copy", R[1], Const(0), 0),
+        op("construct", R[0], 1, [R[1], R[0]]),
+        op("sub", N[0], N[0], 1),
+        op("branch", N[0], Label(0), Label(4)),
+        op("field", R[2], R[0], 1),
+        op("tag", N[1], R[2]),
+        op("branch", N[1], Label(8), Label(7)),
+        op("return", [R[1]], []),
+        op("field", R[3], R[2], 0),
+        op("field", R[2], R[2], 1),
+        *vector(R[4], 1),
+        op("kernel", SITE["add"], [R[1], R[3]], [R[4]], [1]),
+        op("move", R[1], R[4]),
+        op("jump", Label(5)),
+    ]
+    return counted(loop, op("construct", R[1], 0, []))
+
+
+def test_a_list_of_a_million_tensors_is_built_folded_and_freed():
+    vm = list_folder()
+    assert vm.run(10**6).numpy() == 10**6
+    assert vm.memory_stats()["in_use_bytes"] == 0
+
+
+@pytest.mark.unsanitized
+def test_trim_gives_a_long_lists_memory_back_to_the_system():
+    vm = list_folder()
+    vm.trim()
+    before = resident_bytes()
+    vm.run(500_000)
+    vm.trim()
+    assert resident_bytes() - before < 30 * MB  # of some 200 at the peak

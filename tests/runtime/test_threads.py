@@ -1,5 +1,8 @@
 import multiprocessing
 import os
+import re
+import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -81,6 +84,25 @@ def test_idle_workers_sleep_and_wake_for_the_next_loop():
         assert set(worker_states()) == {"S"}
 
 
+@pytest.mark.unsanitized
+def test_an_idle_vm_uses_no_cpu():
+    def our_threads():
+        tasks = Path("/proc/self/task").iterdir()
+        workers = [task for task in tasks if (task / "comm").read_text() == "lissom-worker\n"]
+        statuses = [(task / "status").read_text() for task in workers]
+        return [re.findall(r"State:\s+(\w)|ctxt_switches:\s+(\d+)", text) for text in statuses]
+
+    vm = lissom.VirtualMachine(assemble(lookup(TABLE)), timeout=60, threads=2)
+    vm.run(np.zeros(100_000, I64))
+    for _ in range(2000):
+        time.sleep(0.005)
+        if set(worker_states()) <= {"S"}:
+            break
+    asleep = our_threads()
+    time.sleep(0.2)
+    assert our_threads() == asleep  # not woken once
+
+
 def test_the_lowest_failure_is_the_one_reported():
     vm = lissom.VirtualMachine(assemble(lookup(TABLE)))
     ids = np.zeros(100_000, I64)
@@ -106,6 +128,34 @@ def test_eight_threads_share_one_machine():
     vm = lissom.VirtualMachine(assemble(lookup(TABLE)))
     with ThreadPoolExecutor(8) as pool:
         assert sum(pool.map(look_up_at_random, [vm] * 8, range(8))) == 8 * 200
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_child_forked_after_a_run_gets_the_right_answers():
+    vm = lissom.VirtualMachine(assemble(lookup(TABLE)))
+    look_up_at_random(vm, seed=0, calls=5)
+    child = multiprocessing.get_context("fork").Process(target=look_up_at_random, args=(vm, 1, 20))
+    child.start()
+    child.join(120)
+    assert child.exitcode == 0
+
+
+def test_a_process_can_exit_while_daemon_threads_are_in_calls(tmp_path):
+    lissom.save(assemble(lookup(TABLE)), tmp_path / "model.lsm")
+    script = """if True:
+        import lissom, sys, threading
+        vm, running = lissom.VirtualMachine(lissom.load(sys.argv[1])), threading.Semaphore(0)
+        def work():
+            while vm.run([1] * 100):
+                running.release()
+        for _ in range(4):
+            threading.Thread(target=work, daemon=True).start()
+        for _ in range(100):
+            running.acquire()
+    """
+    command = [sys.executable, "-c", script, tmp_path / "model.lsm"]
+    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    assert (finished.returncode, finished.stderr) == (0, "")
 
 
 @needs_two_cpus

@@ -267,3 +267,25 @@ def test_only_public_functions_can_be_invoked():
 def test_bad_options_are_errors(options):
     with pytest.raises(lissom.Error):
         lissom.VirtualMachine(**{"exe": assemble(program(adder()))} | options)
+
+
+def test_a_function_and_its_stored_inputs_outlive_the_vm_and_the_executable():
+    exe = assemble(program(adder()))
+    vm = lissom.VirtualMachine(exe)
+    vm.set_input("main", vm.run([1], [2]), [4])
+    add, earlier = vm["main"], vm.run()
+    del vm, exe
+    gc.collect()
+    assert add().numpy() == 7
+    del add
+    gc.collect()
+    assert machine(adder()).run(earlier, earlier).numpy() == 14
+
+
+@pytest.mark.parametrize(
+    ("dtype", "value"), [("u1", np.datetime64(1, "s")), ("u1", np.bytes_(b"a")), ("i4", 2**31)]
+)
+def test_a_scalar_that_only_looks_right_is_refused(dtype, value):
+    for shape in ((), (None,)):
+        with pytest.raises(lissom.InputError, match="input 'x'"):
+            machine(identity(dtype, *shape)).run(value)

@@ -68,7 +68,7 @@ def placement(
     if late_file is not None:
         view = memoryview(late_file)
         fingerprint = len(view), _SEAL.unpack_from(view)[1]
-    places = {}
+    places: dict[int, tuple[int, int]] = {}
     for is_late, blocks in enumerate((own, late)):
         offsets, _ = _pack(block.size for block in blocks.values())
         places |= {index: (is_late, offset) for index, offset in zip(blocks, offsets, strict=True)}

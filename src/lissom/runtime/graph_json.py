@@ -3,6 +3,7 @@
 import json
 
 from lissom import _core
+from lissom.errors import LoadError
 from lissom.runtime.program import LayoutKind
 
 
@@ -22,7 +23,7 @@ def graph_json(module: _core.Module) -> str:
             "kernel": kernels[kernel][0],
             **dict(zip(("inputs", "outputs", "sizes"), operands, strict=True)),
             "nodes": nodes,
-            "details": json.loads(details),
+            "details": _parse_details(details),
         }
 
     functions = [
@@ -36,3 +37,10 @@ def graph_json(module: _core.Module) -> str:
         for index, (name, public, params, results) in enumerate(module.functions())
     ]
     return json.dumps({"target": module.target(), "functions": functions}, indent=2)
+
+
+def _parse_details(text: str) -> object:
+    try:
+        return json.loads(text)
+    except ValueError:
+        raise LoadError(f"the details of a call site are not JSON: {text!r:.60}") from None

@@ -1,0 +1,64 @@
+// The checked operations of bytecode on tensors. `function` is the one to blame for a fault.
+#pragma once
+
+#include "base/memory.h"
+#include "vm/heap.h"
+#include "vm/messages.h"
+
+namespace lissom {
+
+[[noreturn, gnu::cold, gnu::noinline]] inline void trap_shape(const Function& function,
+                                                              Shape shape) {
+  trap(function, "a tensor cannot have the shape [", join(shape), "]");
+}
+
+// Gives a tensor that has its dtype and shape a place in `storage`, `offset` bytes after `base`.
+inline void place(const Function& function, Tensor& tensor, Storage& storage, std::byte* base,
+                  int64_t offset) {
+  const auto bytes = dense_bytes(tensor.dtype, tensor.shape);
+  if (!bytes) trap_shape(function, tensor.shape);
+  const int64_t room = storage.bytes - (base - storage.data);
+  if (*bytes == 0) {
+    offset = 0;  // an empty slice may start anywhere
+  } else if (offset < 0 || offset > room - *bytes) {
+    trap(function, *bytes, " bytes at offset ", offset, " do not fit in storage of ", room,
+         " bytes");
+  } else if (offset & (info(tensor.dtype).bytes - 1)) {
+    trap(function, "offset ", offset, " is not aligned for ", info(tensor.dtype).name);
+  }
+  tensor.storage = retain(&storage);
+  tensor.data = base + offset;
+  tensor.bytes = *bytes;
+}
+
+template <class Signed>
+int64_t widen(const std::byte* element, bool is_signed) {
+  if (is_signed) return load_unaligned<Signed>(element);
+  return load_unaligned<std::make_unsigned_t<Signed>>(element);
+}
+
+// An element of an integer or bool tensor, by flat index.
+inline int64_t read_integer(const Function& function, const Tensor& tensor, int64_t index) {
+  const DTypeInfo& dtype = info(tensor.dtype);
+  int64_t offset;
+  if (__builtin_mul_overflow(index, dtype.bytes, &offset) || offset < 0 || offset >= tensor.bytes) {
+    trap(function, "element ", index, " is out of range [0, ", tensor.bytes / dtype.bytes, ")");
+  }
+  const std::byte* element = tensor.data + offset;
+  if (dtype.kind == DTypeKind::kBool) return *element != std::byte{0};
+  const bool is_signed = dtype.kind == DTypeKind::kSigned;
+  if (!is_signed && dtype.kind != DTypeKind::kUnsigned) {
+    trap(function, "cannot read an integer from a tensor of ", dtype.name);
+  }
+  switch (dtype.bytes) {
+    case 1: return widen<int8_t>(element, is_signed);
+    case 2: return widen<int16_t>(element, is_signed);
+    case 4: return widen<int32_t>(element, is_signed);
+  }
+  const auto value = load_unaligned<int64_t>(element);
+  if (!is_signed && value < 0)
+    trap(function, "a size overflows 64 bits: ", static_cast<uint64_t>(value));
+  return value;
+}
+
+}  // namespace lissom
