@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from lissom.compiler.graph.control import Call
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Module
-from lissom.compiler.graph.structure import Call
 from lissom.compiler.sym import Symbol
 from lissom.frontend.tensors import control, shaping
 from lissom.frontend.tensors.indexing import narrow

@@ -7,7 +7,7 @@ import random
 import pytest
 
 from lissom.compiler import pipeline
-from lissom.compiler.graph.structure import Fused
+from lissom.compiler.graph.control import Fused
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import (
     Align,

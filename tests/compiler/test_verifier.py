@@ -2,8 +2,8 @@ import dataclasses
 
 import pytest
 
+from lissom.compiler.graph.control import Call, Fused
 from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.structure import Call, Fused
 from lissom.compiler.graph.verify import InvalidGraphError, verify
 from lissom.compiler.ops import Iota, Reshape
 from lissom.compiler.sym import Symbol
@@ -35,5 +35,5 @@ def test_a_broken_invariant_is_named(invariant, module):
 
 def test_the_offending_line_is_marked():
     module = with_nodes(Node(Reshape((Symbol("unbound"),)), [X]))
-    with pytest.raises(InvalidGraphError, match=r"reshape\(x0, shape=\[unbound\]\)  <-- here"):
+    with pytest.raises(InvalidGraphError, match=r"reshape\(x0, shape=\[unbound\]\)  # <-- here"):
         verify(module)

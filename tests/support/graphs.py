@@ -5,9 +5,9 @@ import numpy as np
 import lissom
 from lissom.compiler import pipeline
 from lissom.compiler.codegen.target import find_target
+from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Function, Module, Value
-from lissom.compiler.graph.structure import Fused
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.schedule.rules import default_schedule
 from lissom.compiler.sym import Symbol

@@ -8,9 +8,9 @@ from lissom.compiler.codegen.target import Target
 from lissom.compiler.codegen.workers import Workers
 from lissom.compiler.emit.bytecode import Emitter
 from lissom.compiler.emit.kernels import KernelTable, PreparedKernel, Scheduler, join_code
+from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.rewrite import rewrite
-from lissom.compiler.graph.structure import Fused
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.passes.fold import FOLD
 from lissom.compiler.passes.fuse import fuse
@@ -72,4 +72,6 @@ def compile_module(
         target.name,
         target.architecture,
         target.features,
+        module.layouts,
+        module.classes,
     )

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 from onnx import helper, numpy_helper
 
-from lissom.compiler.graph.structure import Constant, If, ReadSize, Require, Scan
+from lissom.compiler.graph.control import If, Scan
+from lissom.compiler.graph.structure import Constant, ReadSize, Require
 from lissom.compiler.graph.text import module_text
 from lissom.compiler.ops import Broadcast, MatMul
 from lissom.errors import ExecutionError
@@ -59,7 +60,7 @@ def test_branches_keep_the_sizes_on_which_they_agree():
         y = If(c) <then_branch = a() => (t) { t = Concat<axis=1>(x, x) },
                    else_branch = b() => (e) { e = Neg(x) }> }""")
     [branch] = [op for op in operators(model) if isinstance(op, If)]
-    assert str(branch.results[0]) == "f32[n, `?0`]"
+    assert str(branch.results[0]) == "f32[n, `?1`]"
 
 
 def test_a_function_keeps_its_own_opset_and_omitted_inputs():
@@ -130,7 +131,7 @@ def test_sizes_from_data_are_read_once_and_known_ones_stay_known():
     [result] = imported(model)["main"].body.results
     assert result.shape[1] == 4
     assert result.inputs[0].shape == result.inputs[1].shape == result.shape
-    assert count(ReadSize, operators(model)) == 2
+    assert count(ReadSize, operators(model)) == 1
 
 
 def test_a_computed_size_of_zero_is_never_mistaken_for_a_copy():

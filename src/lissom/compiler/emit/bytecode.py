@@ -7,18 +7,30 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.emit.code import Code
+from lissom.compiler.emit.code import Code, Integer
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
 from lissom.compiler.emit.memory_plan import Arena
 from lissom.compiler.graph import ir
+from lissom.compiler.graph.control import (
+    Call,
+    Closure,
+    Construct,
+    Fused,
+    If,
+    Invocation,
+    Opaque,
+    ReadTag,
+    Scan,
+    Unpack,
+)
 from lissom.compiler.graph.ir import Block, Node, Value
-from lissom.compiler.graph.structure import Call, Constant, Data, Fused, If, ReadSize, Require, Scan
-from lissom.compiler.graph.types import TensorType, concrete
+from lissom.compiler.graph.structure import Constant, Data, MakeInt, NameSize, ReadSize, Require
+from lissom.compiler.graph.types import IntType, TensorType, concrete
 from lissom.compiler.ops import Reshape
 from lissom.compiler.sym import Symbol
 from lissom.runtime import program
-from lissom.runtime.program import CallSite, Const, Parameter, Reg
+from lissom.runtime.program import CallSite, Const, IntReg, Operand, Parameter, Reg
 
 _CPU = 0
 _Object = Reg | Const
@@ -43,16 +55,31 @@ class Emitter:
 
     def function(self, function: ir.Function) -> program.Function:
         body = function.body
+        code = _FunctionEmitter(self).emit(body)
+        inputs, results = (_only_objects(values) for values in (body.params, body.results))
+        names = [*(value.name for value in inputs), *(function.result_names or [""] * len(results))]
+        layouts = function.layouts or [None] * len(names)
+        signature = tuple(map(_parameter, names, (*inputs, *results), layouts))
         return program.Function(
             function.name,
-            tuple(_parameter(value.name, value.type) for value in body.params),
-            tuple(map(_parameter, function.result_names, (value.type for value in body.results))),
-            _FunctionEmitter(self).emit(body),
+            signature[: len(inputs)],
+            signature[len(inputs) :],
+            code,
+            int_params=len(body.params) - len(inputs),
+            int_results=len(body.results) - len(results),
             public=function.public,
         )
 
 
-def _parameter(name: str, tensor: TensorType) -> Parameter:
+def _only_objects(values: Sequence[Value]) -> list[Value]:
+    return [value for value in values if not isinstance(value.type, IntType)]
+
+
+def _only_ints(values: Sequence[Value]) -> tuple[sym.Dim, ...]:
+    return tuple(value.type.value for value in values if isinstance(value.type, IntType))
+
+
+def _parameter(name: str, value: Value, layout: int | None) -> Parameter:
     def describe(dim: sym.Dim) -> int | str | None:
         if isinstance(dim, int):
             return dim
@@ -60,7 +87,9 @@ def _parameter(name: str, tensor: TensorType) -> Parameter:
             return None
         return dim.name if isinstance(dim, Symbol) else str(dim)
 
-    return Parameter(name, tensor.dtype, tuple(map(describe, tensor.shape)))
+    if layout is not None or not isinstance(value.type, TensorType):
+        return Parameter(name, layout=layout)
+    return Parameter(name, value.dtype, tuple(map(describe, value.shape)))
 
 
 class _FunctionEmitter:
@@ -71,33 +100,53 @@ class _FunctionEmitter:
         self._storages: dict[Arena, Reg] = {}
 
     def emit(self, body: Block) -> tuple[program.Instruction, ...]:
-        self._objects.update((param, self._code.register()) for param in body.params)
-        self._bind_dimensions(body.params)
+        self._bind(body.params, self._define(body.params)[1])
         self._tail(body)
         return self._code.finish()
 
-    def _bind_dimensions(self, values: Sequence[Value]) -> None:
-        for value in values:
-            for axis, dim in enumerate(value.shape):
-                if isinstance(dim, Symbol) and not self._code.knows(dim):
-                    self._code.bind(dim, self._code.integer("dim", self._objects[value], axis))
+    def _define(self, values: Sequence[Value]) -> tuple[tuple[Reg, ...], tuple[IntReg, ...]]:
+        """New registers for `values`: those of the objects, and those of the integers."""
+        objects = {value: self._code.register() for value in _only_objects(values)}
+        self._objects.update(objects)
+        return (*objects.values(),), tuple(self._code.int_register() for _ in _only_ints(values))
+
+    def _bind(self, values: Sequence[Value], integers: Sequence[IntReg]) -> None:
+        """Reads the symbols that `values`, which have just arrived, reveal."""
+        code = self._code
+        for dim, register in zip(_only_ints(values), integers, strict=True):
+            if isinstance(dim, Symbol) and not code.knows(dim):
+                code.bind(dim, register)
+        for value in _only_objects(values):
+            for axis, dim in enumerate(value.type.dims):
+                if isinstance(dim, Symbol) and not code.knows(dim):
+                    code.bind(dim, code.integer("dim", self._objects[value], axis))
 
     def _read(self, values: Sequence[Value]) -> tuple[_Object, ...]:
-        return tuple(self._objects[value] for value in values)
+        return tuple(self._objects[value] for value in _only_objects(values))
+
+    def _pass(self, values: Sequence[Value]) -> tuple[tuple[_Object, ...], tuple[Integer, ...]]:
+        return self._read(values), self._code.sizes(_only_ints(values))
+
+    def _invoke(self, node: Node, prefix: str, *results: Operand) -> None:
+        if isinstance(node.op, Call):
+            callee = self._emitter.function_index[node.op.function]
+            self._code.add(f"{prefix}call", callee, *self._pass(node.inputs), *results)
+        else:
+            closure, arguments = self._objects[node.inputs[0]], self._pass(node.inputs[1:])
+            self._code.add(f"{prefix}call_closure", closure, *arguments, *results)
 
     def _tail(self, block: Block) -> None:
         """Code that returns the block's results. A last call there takes no stack."""
-        last = block.nodes[-1] if block.nodes else None
-        if last is None or last.outputs != block.results or not isinstance(last.op, Call | If):
+        tail = block.tail
+        if tail is None or not isinstance(tail.op, Invocation | If):
             self._nodes(block, block.nodes)
-            self._code.add("return", self._read(block.results), ())
+            self._code.add("return", *self._pass(block.results))
             return
         self._nodes(block, block.nodes[:-1])
-        if isinstance(last.op, Call):
-            callee = self._emitter.function_index[last.op.function]
-            self._code.add("tail_call", callee, self._read(last.inputs), ())
+        if isinstance(tail.op, If):
+            self._branches(tail.op, tail, self._tail)
         else:
-            self._branches(last, self._tail)
+            self._invoke(tail, "tail_")
 
     def _nodes(
         self, block: Block, nodes: Sequence[Node], destinations: Mapping[Value, Reg] | None = None
@@ -124,26 +173,41 @@ class _FunctionEmitter:
                 code.bind(op.symbol, code.integer("read_int", inputs[0], op.position))
             case Require():
                 code.add("require", code.size(op.condition), op.message, code.sizes(op.values))
-            case Call():
+            case NameSize():
+                code.bind(op.symbol, code.size(op.value))
+            case MakeInt():
+                pass  # Its type says what it is, and its users compute that.
+            case ReadTag():
+                code.bind(op.symbol, code.integer("tag", inputs[0]))
+            case Construct():
+                self._objects[node.output] = code.new("construct", op.tag, inputs)
+            case Closure():
                 callee = self._emitter.function_index[op.function]
-                code.add("call", callee, inputs, (), self._define(node.outputs), ())
-            case If():
-                self._if(node)
+                self._objects[node.output] = code.new("closure", callee, *self._pass(node.inputs))
             case Scan():
                 self._scan(op, node)
+            case Opaque():
+                self._opaque(op, node)
             case _:
                 raise AssertionError(f"{op.name} should have been fused")
-        if node.op.binds:
-            self._bind_dimensions(node.outputs)
 
-    def _define(self, values: Sequence[Value]) -> tuple[Reg, ...]:
-        registers = tuple(self._code.register() for _ in values)
-        self._objects.update(zip(values, registers, strict=True))
-        return registers
+    def _opaque(self, op: Opaque, node: Node) -> None:
+        objects, integers = self._define(node.outputs)
+        match op:
+            case Invocation():
+                self._invoke(node, "", objects, integers)
+            case Unpack():
+                for number, register in enumerate(objects):
+                    self._code.add("field", register, self._objects[node.inputs[0]], number)
+            case If():
+                self._if(op, node, objects, integers)
+            case _:
+                self._code.add("fail", "unreachable code was reached", ())
+        self._bind(node.outputs, integers)
 
     def _kernel(self, node: Node, plan: BlockPlan, destination: Reg | None) -> None:
         call, sites, result = self._emitter.kernels.call(node), self._emitter.sites, node.output
-        outputs = [destination or self._allocate(result.type, result, plan)]
+        outputs = [destination or self._allocate(result.tensor, result, plan)]
         for number, nbytes in enumerate(call.workspace_bytes):
             workspace = TensorType(np.dtype(np.uint8), (nbytes,))
             outputs.append(self._allocate(workspace, (node, number), plan))
@@ -173,31 +237,34 @@ class _FunctionEmitter:
         offset = code.size(arena.offsets[key])
         return code.new("alloc_tensor", self._storages[arena], offset, tensor.dtype, shape)
 
-    def _branches(self, node: Node, emit: Callable[[Block], None]) -> None:
+    def _branches(self, op: If, node: Node, emit: Callable[[Block], None]) -> None:
         code = self._code
         labels = (code.label(), code.label())
-        code.add("branch", code.integer("read_int", *self._read(node.inputs), 0), *labels)
+        code.add("branch", code.size(op.condition), *labels)
         for label, block in zip(labels, node.blocks, strict=True):
             code.mark(label)
             with code.scope():
                 emit(block)
 
-    def _if(self, node: Node) -> None:
-        results, end = self._define(node.outputs), self._code.label()
+    def _if(self, op: If, node: Node, objects: Sequence[Reg], integers: Sequence[IntReg]) -> None:
+        end = self._code.label()
 
         def branch(block: Block) -> None:
             self._nodes(block, block.nodes)
-            self._assign(results, self._read(block.results))
+            results, numbers = self._pass(block.results)
+            self._assign(objects, results)
+            for register, number in zip(integers, numbers, strict=True):
+                self._code.add("move_int", register, number)
             self._code.add("jump", end)
 
-        self._branches(node, branch)
+        self._branches(op, node, branch)
         self._code.mark(end)
 
     def _scan(self, op: Scan, node: Node) -> None:
         code, [body], carried = self._code, node.blocks, len(node.inputs)
-        states = self._define(body.params)
+        states, _ = self._define(body.params)
         self._assign(states, self._read(node.inputs))
-        stacks = [self._allocate(value.type) for value in node.outputs[carried:]]
+        stacks = [self._allocate(value.tensor) for value in node.outputs[carried:]]
         self._objects.update(zip(node.outputs, (*states, *stacks), strict=True))
         count, done = code.size(op.count), code.integer("move_int", 0)
         test, start, end = code.label(), code.label(), code.label()
@@ -209,7 +276,7 @@ class _FunctionEmitter:
             code.bind(op.step, step)
             rows = {
                 row: code.new(
-                    "view", stack, code.size(op.step * row.type.nbytes), code.sizes(row.shape)
+                    "view", stack, code.size(op.step * row.tensor.nbytes), code.sizes(row.shape)
                 )
                 for row, stack in zip(body.results[carried:], stacks, strict=True)
             }

@@ -99,7 +99,13 @@ class Code:
     def _apply(self, dim: Apply) -> Integer:
         match dim.operator:
             case Operator.NONNEGATIVE:
-                return self.integer("less", -1, self.size(dim.args[0]))
+                # Comparing two sides is shorter than subtracting them, and cannot overflow.
+                terms = sym.ordered_terms(dim.args[0] + 1)
+                above, below = (
+                    sym.total(sym.product(m) * (sign * c) for m, c in terms if sign * c > 0)
+                    for sign in (1, -1)
+                )
+                return self.integer("less", self.size(below), self.size(above))
             case Operator.BROADCAST:
                 return self.size(sym.expand_broadcast(dim))
             case Operator.FLOORDIV | Operator.MIN | Operator.MAX:

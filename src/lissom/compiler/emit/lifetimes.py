@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.emit.memory_plan import Arena, Temporary, plan_arena
+from lissom.compiler.graph.control import Fused, If
 from lissom.compiler.graph.ir import Block, Value
-from lissom.compiler.graph.structure import Fused, Opaque, Scan
+from lissom.compiler.graph.structure import ReadSize
 from lissom.compiler.ops import Reshape
 
 
@@ -24,19 +25,14 @@ class BlockPlan:
 def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
     owner: dict[Value, Value] = {}
     last_read: dict[Value, int] = {}
-    escaping: set[Value] = set()
     for step, node in enumerate(block.nodes):
         for value in node.outputs:
-            owner[value] = (
-                owner.get(node.inputs[0], value) if isinstance(node.op, Reshape) else value
-            )
+            is_view = isinstance(node.op, Reshape)
+            owner[value] = owner.get(node.inputs[0], value) if is_view else value
             last_read[value] = step
         for value in (value for value in node.reads() if value in owner):
             last_read[value] = last_read[owner[value]] = step
-            # Control flow may hand a tensor on as its own result, and so outlive any plan.
-            if isinstance(node.op, Opaque | Scan) and not isinstance(node.op, Fused):
-                escaping.add(owner[value])
-    escaping.update(owner[value] for value in block.results if value in owner)
+    escaping = _escaping(block)
 
     segments: list[list[Temporary]] = [[]]
     for step, node in enumerate(block.nodes):
@@ -45,7 +41,9 @@ def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
         if isinstance(node.op, Fused):
             result = node.output
             if result not in escaping:
-                segments[-1].append(Temporary(result, result.type.nbytes, step, last_read[result]))
+                segments[-1].append(
+                    Temporary(result, result.tensor.nbytes, step, last_read[result])
+                )
             for number, nbytes in enumerate(kernels.call(node).workspace_bytes):
                 segments[-1].append(Temporary((node, number), nbytes, step, step))
     arenas = {key: arena for arena in map(plan_arena, segments) for key in arena.offsets}
@@ -54,3 +52,17 @@ def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
         if value not in block.results:
             dying[step].append(value)
     return BlockPlan(arenas, dying)
+
+
+def _escaping(block: Block) -> set[Value]:
+    """The values that may outlive the block's plan: as a result, an argument, a field..."""
+    escaping = set(block.results)
+    for node in reversed(block.nodes):
+        if isinstance(node.op, If):
+            escaping.update(*map(_escaping, node.blocks))
+        elif isinstance(node.op, Reshape):
+            if node.output in escaping:
+                escaping.update(node.inputs)
+        elif not isinstance(node.op, Fused | ReadSize):
+            escaping.update(node.reads())
+    return escaping

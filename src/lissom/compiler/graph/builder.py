@@ -73,7 +73,7 @@ def constant_of(value: Value) -> Array | None:
 
 def scalar_of(value: Value) -> float | None:
     """The element of a constant that has just one."""
-    if isinstance(value.op, Constant) and value.type.size == 1:
+    if isinstance(value.op, Constant) and value.tensor.size == 1:
         number: float = value.op.data.read().item()
         return number
     return None

@@ -3,14 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TypeVar
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lissom.compiler import sym
+from lissom.compiler.graph.control import (
+    Call,
+    Closure,
+    Construct,
+    Fused,
+    If,
+    Invocation,
+    ReadTag,
+    Scan,
+    Unpack,
+)
 from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.op import PureOp, map_dims
-from lissom.compiler.graph.structure import Call, Constant, Fused, If, ReadSize, Require, Scan
+from lissom.compiler.graph.op import Op, PureOp, map_dims
+from lissom.compiler.graph.structure import Constant, MakeInt, NameSize, ReadSize, Require
 from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.sym import Symbol
 from lissom.errors import ExecutionError
@@ -18,11 +30,29 @@ from lissom.errors import ExecutionError
 T = TypeVar("T")
 
 
-def interpret(module: Module, arguments: Sequence[Array], function: str = "main") -> list[Array]:
-    body = module[function].body
-    frame = _Frame(module)
-    frame.bind_dimensions(body.params, arguments, None)
-    return frame.run(body, arguments)
+@dataclass(frozen=True)
+class Record:
+    tag: int
+    fields: tuple[Any, ...]
+
+
+@dataclass(frozen=True)
+class _Application:
+    """A closure, or a tail call that is still to be made."""
+
+    function: str
+    arguments: tuple[Any, ...]
+
+
+def interpret(module: Module, arguments: Sequence[Any], function: str = "main") -> list[Any]:
+    """Tensors are arrays, unboxed integers are ints, and tuples and data values are `Record`s."""
+    outcome: list[Any] | _Application = _Application(function, tuple(arguments))
+    while isinstance(outcome, _Application):
+        body = module[outcome.function].body
+        frame = _Frame(module)
+        frame.bind_dimensions(body.params, outcome.arguments, None)
+        outcome = frame.run_to_tail(body, outcome.arguments)
+    return outcome
 
 
 def evaluate(op: PureOp, arrays: Sequence[Array]) -> Array:
@@ -31,38 +61,55 @@ def evaluate(op: PureOp, arrays: Sequence[Array]) -> Array:
         return np.asarray(op.evaluate(*arrays))
 
 
+def _sizes_of(item: Any) -> tuple[int, ...]:
+    return (item,) if isinstance(item, int) else getattr(item, "shape", ())
+
+
 class _Frame:
     def __init__(self, module: Module) -> None:
         self._module = module
-        self._arrays: dict[Value, Array] = {}
+        self._items: dict[Value, Any] = {}
         self._sizes: dict[Symbol, int] = {}
 
     def bind_dimensions(
-        self, values: Sequence[Value], arrays: Sequence[Array], only: Sequence[Symbol] | None
+        self, values: Sequence[Value], items: Sequence[Any], only: Sequence[Symbol] | None
     ) -> None:
-        for value, array in zip(values, arrays, strict=True):
-            for dim, size in zip(value.shape, array.shape, strict=True):
+        for value, item in zip(values, items, strict=True):
+            for dim, size in zip(value.type.dims, _sizes_of(item), strict=True):
                 if isinstance(dim, Symbol) and (only is None or dim in only):
                     self._sizes[dim] = size
 
-    def run(self, block: Block, arguments: Sequence[Array]) -> list[Array]:
+    def run_to_tail(self, block: Block, arguments: Sequence[Any]) -> list[Any] | _Application:
+        tail = block.tail
+        if tail is None or not isinstance(tail.op, If | Invocation):
+            return self._run(block, arguments)
+        inputs = self._run(Block(block.params, block.nodes[:-1], tail.inputs), arguments)
+        if isinstance(tail.op, If):
+            return self.run_to_tail(self._taken(tail.op, tail), ())
+        return _application(tail.op, inputs)
+
+    def _run(self, block: Block, arguments: Sequence[Any]) -> list[Any]:
         self._define(block.params, arguments)
         for node in block.nodes:
-            results = self._node(node, [self._arrays[value] for value in node.inputs])
+            results = self._node(node, [self._items[value] for value in node.inputs])
             self.bind_dimensions(node.outputs, results, node.op.binds)
             self._define(node.outputs, results)
-        return [self._arrays[value] for value in block.results]
+        return [self._items[value] for value in block.results]
 
-    def _define(self, values: Sequence[Value], arrays: Sequence[Array]) -> None:
-        for value, array in zip(values, arrays, strict=True):
-            if (array.dtype, array.shape) != (value.dtype, self._known(value.shape)):
-                raise ExecutionError(f"{value} is {array.dtype}{list(array.shape)}")
-            self._arrays[value] = array
+    def _define(self, values: Sequence[Value], items: Sequence[Any]) -> None:
+        for value, item in zip(values, items, strict=True):
+            found = (getattr(item, "dtype", None), _sizes_of(item))
+            if found != (getattr(value.type, "dtype", None), self._known(value.type.dims)):
+                raise ExecutionError(f"{value} turned out as {found}")
+            self._items[value] = item
+
+    def _taken(self, op: If, node: Node) -> Block:
+        return node.blocks[0 if self._known(op.condition) else 1]
 
     def _known(self, item: T) -> T:
         return map_dims(item, lambda dim: sym.evaluate(dim, self._sizes))
 
-    def _node(self, node: Node, inputs: list[Array]) -> list[Array]:
+    def _node(self, node: Node, inputs: list[Any]) -> list[Any]:
         match op := node.op:
             case PureOp():
                 return [evaluate(self._known(op), inputs)]
@@ -75,23 +122,45 @@ class _Frame:
                 if not self._known(op.condition):
                     raise ExecutionError(op.message.format(*self._known(op.values)))
                 return []
+            case NameSize():
+                self._sizes[op.symbol] = sym.evaluate(op.value, self._sizes)
+                return []
+            case ReadTag():
+                self._sizes[op.symbol] = inputs[0].tag
+                return []
+            case MakeInt():
+                return [self._known(op.value)]
+            case Construct():
+                return [Record(op.tag, tuple(inputs))]
+            case Unpack():
+                return list(inputs[0].fields)
+            case Closure():
+                return [_Application(op.function, tuple(inputs))]
             case If():
-                return self.run(node.blocks[0 if inputs[0].item() else 1], [])
+                return self._run(self._taken(op, node), [])
             case Fused():
-                return self.run(node.blocks[0], inputs)
-            case Call():
-                return interpret(self._module, inputs, op.function)
+                return self._run(node.blocks[0], inputs)
+            case Invocation():
+                call = _application(op, inputs)
+                return interpret(self._module, call.arguments, call.function)
             case Scan():
                 return self._scan(op, node.blocks[0], inputs)
-        raise AssertionError(op)
+        raise ExecutionError(f"{op.name} was reached")
 
     def _scan(self, op: Scan, body: Block, states: list[Array]) -> list[Array]:
         count = sym.evaluate(op.count, self._sizes)
         stacks = [np.empty((count, *concrete(r.shape)), r.dtype) for r in self._known(op.rows)]
         for step in reversed(range(count)) if op.reverse else range(count):
             self._sizes[op.step] = step
-            results = self.run(body, states)
+            results = self._run(body, states)
             states = results[: len(states)]
             for stack, row in zip(stacks, results[len(states) :], strict=True):
                 stack[step] = row
         return [*states, *stacks]
+
+
+def _application(op: Op, inputs: Sequence[Any]) -> _Application:
+    if isinstance(op, Call):
+        return _Application(op.function, tuple(inputs))
+    closure, *arguments = inputs
+    return _Application(closure.function, (*closure.arguments, *arguments))

@@ -6,30 +6,37 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from lissom.compiler.graph.op import Op
-from lissom.compiler.graph.types import TensorType
+from lissom.compiler.graph.types import TensorType, Type
 from lissom.compiler.loop.scalar import DType
 from lissom.compiler.sym import Shape
+from lissom.runtime.program import Layout
 
 
 @dataclass(frozen=True, eq=False)
 class Value:
-    """A tensor, defined once: by `node`, or as a parameter of a block."""
+    """Defined once: by `node`, or as a parameter of a block."""
 
-    type: TensorType
+    type: Type
     node: Node | None = None
     name: str = ""
 
     @property
+    def tensor(self) -> TensorType:
+        """The type of a value that is known to be a tensor."""
+        assert isinstance(self.type, TensorType), self.type
+        return self.type
+
+    @property
     def shape(self) -> Shape:
-        return self.type.shape
+        return self.tensor.shape
 
     @property
     def dtype(self) -> DType:
-        return self.type.dtype
+        return self.tensor.dtype
 
     @property
     def rank(self) -> int:
-        return self.type.rank
+        return self.tensor.rank
 
     @property
     def op(self) -> Op | None:
@@ -86,6 +93,11 @@ class Block:
         used = [*(value for node in self.nodes for value in node.reads()), *self.results]
         return [value for value in dict.fromkeys(used) if value not in own]
 
+    @property
+    def tail(self) -> Node | None:
+        """The last node, if its results are the block's."""
+        return self.nodes[-1] if self.nodes and self.nodes[-1].outputs == self.results else None
+
     def walk(self) -> Iterator[Node]:
         """Every node, those of nested blocks included."""
         for node in self.nodes:
@@ -96,17 +108,23 @@ class Block:
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A parameter's dimension is a number or a lone symbol, which the argument binds."""
+    """A lone symbol in a parameter's type is bound by the argument."""
 
     name: str
     body: Block
-    result_names: tuple[str, ...]
+    result_names: tuple[str, ...] = ()
     public: bool = True
+    layouts: tuple[int | None, ...] = ()
+    """For each parameter and then each result that is no plain tensor, its layout in the module."""
 
 
 @dataclass(frozen=True, eq=False)
 class Module:
     functions: tuple[Function, ...]
+    layouts: tuple[Layout, ...] = ()
+    """How callers see the strings, tuples and data types that public functions take and give."""
+    classes: tuple[type, ...] = ()
+    """The user's own classes for those data types, if the program came from Python."""
 
     def __getitem__(self, name: str) -> Function:
         return {function.name: function for function in self.functions}[name]

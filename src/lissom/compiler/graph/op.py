@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
-from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.graph.types import Array, TensorType, Type
 from lissom.compiler.loop.stage import Element, StageBuilder
 from lissom.compiler.sym import Dim, Expr, Symbol
 from lissom.errors import CompileError
@@ -24,7 +24,7 @@ class Op(ABC):
 
     @property
     def name(self) -> str:
-        return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", type(self).__name__).lower()
+        return operator_name(type(self))
 
     @property
     def binds(self) -> tuple[Symbol, ...]:
@@ -32,12 +32,21 @@ class Op(ABC):
         return ()
 
     @abstractmethod
-    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         """The type rule. Raises `CompileError` for inputs that the operator cannot take."""
+
+    @property
+    def has_effect(self) -> bool:
+        """Whether it must run even if nothing uses its results, since it may end the run."""
+        return False
 
     def expect(self, condition: bool, problem: str) -> None:
         if not condition:
             raise CompileError(f"{self.name}: {problem}")
+
+
+def operator_name(kind: type[Op]) -> str:
+    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
 
 
 class Access(enum.Enum):
@@ -65,7 +74,8 @@ class Access(enum.Enum):
 class PureOp(Op):
     """A function from tensors to one tensor."""
 
-    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        self.expect(all(isinstance(x, TensorType) for x in inputs), "takes only tensors")
         return (self.infer(*inputs),)
 
     def may_fail(self, *inputs: TensorType) -> bool:

@@ -6,14 +6,15 @@ import dataclasses
 from collections.abc import Callable, Sequence
 
 from lissom.compiler.graph.builder import Builder, Rule
+from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import symbols_in
-from lissom.compiler.graph.structure import Require
 from lissom.compiler.sym import Symbol
 
 
 def map_bodies(module: Module, change: Callable[[Block], Block]) -> Module:
-    return Module(tuple(dataclasses.replace(f, body=change(f.body)) for f in module.functions))
+    functions = tuple(dataclasses.replace(f, body=change(f.body)) for f in module.functions)
+    return dataclasses.replace(module, functions=functions)
 
 
 def rewrite(module: Module, rules: Sequence[Rule]) -> Module:
@@ -25,7 +26,9 @@ def _replay(block: Block, builder: Builder, new: dict[Value, Value]) -> Block:
     new.update((param, param) for param in block.params)
     for node in block.nodes:
         builder.origins = node.origins
-        blocks = [_replay(inner, builder.nested(), new) for inner in node.blocks]
+        blocks = node.blocks
+        if not isinstance(node.op, Fused):
+            blocks = tuple(_replay(inner, builder.nested(), new) for inner in blocks)
         outputs = builder.emit_node(node.op, [new[value] for value in node.inputs], blocks)
         new.update(zip(node.outputs, outputs, strict=True))
     return builder.finish(block.params, [new[value] for value in block.results])
@@ -40,15 +43,17 @@ def prune(block: Block) -> Block:
 
 def _mark(block: Block, live: set[Node], values: set[Value], symbols: set[Symbol]) -> None:
     values.update(block.results)
+    symbols.update(symbols_in(tuple(value.type for value in block.results)))
     for node in reversed(block.nodes):
         if (
-            isinstance(node.op, Require)
+            node.op.has_effect
+            or any(inner.op.has_effect for nested in node.blocks for inner in nested.walk())
             or not values.isdisjoint(node.outputs)
             or not symbols.isdisjoint(node.op.binds)
         ):
             live.add(node)
             values.update(node.inputs)
-            symbols.update(symbols_in(node.op))
+            symbols.update(symbols_in((node.op, *(value.type for value in node.inputs))))
             for inner in node.blocks:
                 _mark(inner, live, values, symbols)
 

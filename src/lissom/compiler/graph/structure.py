@@ -1,16 +1,15 @@
-"""The operators that give a program its structure: constants, sizes, checks and control flow."""
+"""The operators for constants, sizes and checks."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.graph.op import Op
-from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.scalar import BOOL
+from lissom.compiler.graph.types import Array, IntType, TensorType, Type, concrete
 from lissom.compiler.sym import Dim, Symbol
 
 SMALL_BYTES = 1 << 16
@@ -26,16 +25,17 @@ class Data:
 
     __slots__ = ("_key", "depth", "read", "type")
 
-    def __init__(self, type_: TensorType, read: Callable[[], Array], depth: int = 0) -> None:
+    def __init__(
+        self, type_: TensorType, read: Callable[[], Array], key: Hashable, depth: int = 0
+    ) -> None:
+        """Equal keys mean equal elements. `depth` counts the operators that `read` runs."""
         self.type, self.read, self.depth = type_, read, depth
-        self._key: object = id(self)
+        self._key = (type_, key)
 
     @classmethod
     def of(cls, array: Array) -> Data:
-        data = cls(TensorType(array.dtype, array.shape), lambda: array)
-        if array.nbytes <= SMALL_BYTES:
-            data._key = (data.type, array.tobytes())
-        return data
+        key = array.tobytes() if array.nbytes <= SMALL_BYTES else id(array)
+        return cls(TensorType(array.dtype, array.shape), lambda: array, key)
 
     @property
     def nbytes(self) -> int:
@@ -55,7 +55,7 @@ class Data:
 class Constant(Op):
     data: Data
 
-    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         return (self.data.type,)
 
 
@@ -70,11 +70,38 @@ class ReadSize(Op):
     def binds(self) -> tuple[Symbol, ...]:
         return (self.symbol,)
 
-    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         [source] = inputs
-        self.expect(source.dtype.kind in "biu", f"a size cannot come from {source}")
-        self.expect(sym.at_least(self.position, source.size) != 1, f"{source} is too short")
+        self.expect(
+            isinstance(source, TensorType)
+            and source.dtype.kind in "biu"
+            and sym.at_least(self.position, source.size) != 1,
+            f"{source} has no integer at position {self.position}",
+        )
         return ()
+
+
+@dataclass(frozen=True)
+class NameSize(Op):
+    """Binds `symbol` to `value`, which has been checked to lie within the symbol's bounds."""
+
+    symbol: Symbol
+    value: Dim
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return (self.symbol,)
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        return ()
+
+
+@dataclass(frozen=True)
+class MakeInt(Op):
+    value: Dim
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        return (IntType(self.value),)
 
 
 @dataclass(frozen=True)
@@ -85,63 +112,9 @@ class Require(Op):
     message: str
     values: tuple[Dim, ...] = ()
 
-    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         return ()
 
-
-@dataclass(frozen=True)
-class Opaque(Op):
-    """An operator whose results come from code. Each `fresh` symbol is one of their dimensions."""
-
-    results: tuple[TensorType, ...]
-    fresh: tuple[Symbol, ...] = ()
-
     @property
-    def binds(self) -> tuple[Symbol, ...]:
-        return self.fresh
-
-    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        return self.results
-
-
-@dataclass(frozen=True)
-class If(Opaque):
-    """The results of the first block if its input, one bool, is true, else of the second."""
-
-    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        [condition] = inputs
-        self.expect(
-            condition.dtype == BOOL and condition.size == 1,
-            f"the condition must be one bool, not {condition}",
-        )
-        return self.results
-
-
-@dataclass(frozen=True, kw_only=True)
-class Call(Opaque):
-    """The results of the module's function of that name. In tail position it takes no stack."""
-
-    function: str
-
-
-@dataclass(frozen=True)
-class Fused(Opaque):
-    """Its block of `TensorOp`s, which captures no values, as one kernel."""
-
-
-@dataclass(frozen=True)
-class Scan(Op):
-    """Runs its block for each `step` in `range(count)`, or in reverse.
-
-    The inputs are the first states. The block takes the states, and gives the next ones followed
-    by one value for each of `rows`. The results are the last states, then each of those values
-    stacked along a new first axis, at position `step`.
-    """
-
-    step: Symbol
-    count: Dim
-    rows: tuple[TensorType, ...]
-    reverse: bool = False
-
-    def result_types(self, *inputs: TensorType) -> tuple[TensorType, ...]:
-        return (*inputs, *(row.with_shape((self.count, *row.shape)) for row in self.rows))
+    def has_effect(self) -> bool:
+        return True

@@ -34,6 +34,10 @@ class TensorType:
         return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape)) or '()'}]"
 
     @property
+    def dims(self) -> Shape:
+        return self.shape
+
+    @property
     def rank(self) -> int:
         return len(self.shape)
 
@@ -47,6 +51,36 @@ class TensorType:
 
     def with_shape(self, shape: Shape) -> TensorType:
         return TensorType(self.dtype, shape)
+
+
+@dataclass(frozen=True)
+class IntType:
+    """An unboxed integer that equals `value`. It carries a size into or out of a block."""
+
+    value: Dim
+
+    def __str__(self) -> str:
+        return f"int[{self.value}]"
+
+    @property
+    def dims(self) -> Shape:
+        return (self.value,)
+
+
+@dataclass(frozen=True)
+class ObjectType:
+    """A record or a closure. The operators that open one state the types of what it holds."""
+
+    def __str__(self) -> str:
+        return "object"
+
+    @property
+    def dims(self) -> Shape:
+        return ()
+
+
+OBJECT = ObjectType()
+Type: TypeAlias = TensorType | IntType | ObjectType
 
 
 def concrete(shape: Shape) -> tuple[int, ...]:

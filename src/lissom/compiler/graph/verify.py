@@ -2,7 +2,9 @@
 
 1. A value is defined once, before its uses, in their block or an enclosing one.
 2. A symbol is bound once, before its uses: by a parameter's dimension, a node, or a scan.
-3. A function parameter's dimension is a number or a lone symbol.
+3. A function's parameters bind every symbol in their types, each by a dimension that is that
+   symbol alone. A public function's dimensions are numbers or such symbols, and it takes and
+   gives only tensors, but for objects that have a layout.
 4. A node's result types are those of its operator's type rule.
 5. Each block that gives a node's results gives values of those types, with a fresh symbol
    standing for any size. A call's arguments fit the callee's parameters.
@@ -14,35 +16,70 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom.compiler import sym
-from lissom.compiler.graph.ir import Block, Module, Node, Value
+from lissom.compiler.graph.control import Call, Closure, Fused, If, Opaque, Scan
+from lissom.compiler.graph.ir import Block, Function, Module, Node, Value
 from lissom.compiler.graph.op import TensorOp, map_dims, symbols_in
-from lissom.compiler.graph.structure import Call, Constant, Fused, If, Scan
+from lissom.compiler.graph.structure import Constant
 from lissom.compiler.graph.text import module_text
-from lissom.compiler.graph.types import TensorType
+from lissom.compiler.graph.types import IntType, TensorType, Type
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 
 
 class InvalidGraphError(CompileError):
-    """A fault of the compiler itself: a pass or a frontend broke an invariant."""
+    """A pass or a frontend broke an invariant, or whoever wrote the IR by hand did."""
+
+    def __init__(self, cause: str, module: Module, culprit: Node | Function) -> None:
+        super().__init__(f"{cause}\n{module_text(module, culprit, weights=False)}")
+        self.cause, self.culprit = cause, culprit
+
+
+_INVARIANTS = {
+    1: "a value must be defined once, before its uses",
+    2: "a symbol must be bound once, before its uses, and a fresh one by a result's dimension",
+    3: "each symbol of the parameters must be a dimension by itself; a public function has no "
+    "other expressions there, names its results, and has a layout for whatever is no tensor",
+    4: "a node's result types must be those of its type rule",
+    5: "a node's blocks, or the function that it names, must fit its inputs and results",
+    6: "a fused block uses no outer values, and holds only tensor operators and scalar constants",
+}
 
 
 def verify(module: Module) -> None:
-    verifier = _Verifier(module)
     for function in module.functions:
-        dims = [dim for value in function.body.params for dim in value.shape]
-        verifier.check(all(isinstance(dim, int | Symbol) for dim in dims), 3, None)
-        verifier.block(function.body, set(), set(sym.symbols(*dims)))
+        verifier = _Verifier(module, function)
+        verifier.check(_is_signature(function, module), 3, None)
+        verifier.block(function.body, set(), set(symbols_in(_types(function.body.params))))
+
+
+def _is_signature(function: Function, module: Module) -> bool:
+    body = function.body
+    dims = [dim for value in body.params for dim in value.type.dims]
+    if not function.public:
+        return sym.symbols(*dims).issubset(dims)
+    values = (*body.params, *body.results)
+    layouts = function.layouts or (None,) * len(values)
+    return (
+        all(isinstance(dim, int | Symbol) for dim in dims)
+        and (len(layouts), len(function.result_names)) == (len(values), len(body.results))
+        and all(
+            isinstance(value.type, TensorType)
+            if layout is None
+            else not isinstance(value.type, IntType) and 0 <= layout < len(module.layouts)
+            for value, layout in zip(values, layouts, strict=True)
+        )
+    )
 
 
 class _Verifier:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, module: Module, function: Function) -> None:
+        self._module, self._function = module, function
+        self._functions = {function.name: function.body for function in module.functions}
 
-    def check(self, holds: bool, invariant: int, node: Node | None) -> None:
+    def check(self, holds: bool, invariant: int, node: Node | None, detail: str = "") -> None:
         if not holds:
-            text = module_text(self._module, node)
-            raise InvalidGraphError(f"graph invariant {invariant} does not hold:\n{text}")
+            cause = f"graph invariant {invariant} does not hold: {detail or _INVARIANTS[invariant]}"
+            raise InvalidGraphError(cause, self._module, node or self._function)
 
     def block(self, block: Block, values: set[Value], symbols: set[Symbol]) -> None:
         values, symbols = values | set(block.params), set(symbols)
@@ -51,10 +88,14 @@ class _Verifier:
             self.check(values.issuperset(node.inputs) and values.isdisjoint(node.outputs), 1, node)
             step = {op.step} if isinstance(op, Scan) else set()
             self.check(symbols.isdisjoint({*op.binds, *step}), 2, node)
-            self.check(symbols.issuperset(set(symbols_in(op)) - {*op.binds, *step}), 2, node)
+            for used in symbols_in(op):
+                bound = used in symbols or used in op.binds or used in step
+                self.check(bound, 2, node, f"nothing has bound the symbol {used} here")
             self.check(op.result_types(*_types(node.inputs)) == _types(node.outputs), 4, node)
             for inner in node.blocks:
                 self.block(inner, values, symbols | step)
+            revealed = {dim for value in node.outputs for dim in value.type.dims}
+            self.check(not isinstance(op, Opaque) or revealed.issuperset(op.fresh), 2, node)
             self.check(self._blocks_fit(node), 5, node)
             if isinstance(op, Fused):
                 self.check(_is_kernel(node.blocks[0]), 6, node)
@@ -77,43 +118,52 @@ class _Verifier:
                 return signatures == [(inputs, op.results)]
             case Call():
                 return not signatures and self._call_fits(op, inputs)
+            case Closure():
+                callee = self._functions.get(op.function)
+                leading = _types(callee.params)[: len(inputs)] if callee else None
+                return not signatures and leading is not None and _bind(leading, inputs) is not None
         return not signatures
 
-    def _call_fits(self, op: Call, arguments: tuple[TensorType, ...]) -> bool:
-        if all(function.name != op.function for function in self._module.functions):
+    def _call_fits(self, op: Call, arguments: tuple[Type, ...]) -> bool:
+        if (callee := self._functions.get(op.function)) is None:
             return False
-        callee = self._module[op.function].body
-        sizes = _match(_types(callee.params), arguments, symbols_in(_types(callee.params)))
+        sizes = _bind(_types(callee.params), arguments)
         if sizes is None:
             return False
+        # The callee's own symbols mean nothing here, whatever their names.
+        own = [symbol for symbol in symbols_in(_types(callee.results)) if symbol not in sizes]
+        sizes.update((symbol, Symbol(f"callee {symbol.name}")) for symbol in own)
         results = map_dims(_types(callee.results), lambda dim: sym.substitute(dim, sizes))
         return _match(op.results, results, op.fresh) is not None
 
 
-def _types(values: Sequence[Value]) -> tuple[TensorType, ...]:
+def _types(values: Sequence[Value]) -> tuple[Type, ...]:
     return tuple(value.type for value in values)
 
 
+def _bind(params: tuple[Type, ...], arguments: Sequence[Type]) -> dict[Symbol, Dim] | None:
+    return _match(params, arguments, symbols_in(params))
+
+
 def _match(
-    patterns: Sequence[TensorType], types: Sequence[TensorType], variables: Sequence[Symbol]
+    patterns: Sequence[Type], types: Sequence[Type], variables: Sequence[Symbol]
 ) -> dict[Symbol, Dim] | None:
     """The values of `variables` that make `patterns` equal to `types`."""
-    if [(t.dtype, t.rank) for t in patterns] != [(t.dtype, t.rank) for t in types]:
+    if list(map(_form, patterns)) != list(map(_form, types)):
         return None
-    sizes: dict[Symbol, Dim] = {}
-    for pattern, actual in zip(patterns, types, strict=True):
-        for wanted, dim in zip(pattern.shape, actual.shape, strict=True):
-            if isinstance(wanted, Symbol) and wanted in variables:
-                if sizes.setdefault(wanted, dim) != dim:
-                    return None
-            elif wanted != dim:
-                return None
-    return sizes
+    wanted, given = ([dim for item in items for dim in item.dims] for items in (patterns, types))
+    pairs = list(zip(wanted, given, strict=True))
+    sizes = {w: dim for w, dim in pairs if isinstance(w, Symbol) and w in variables}
+    return sizes if all(sym.substitute(w, sizes) == dim for w, dim in pairs) else None
+
+
+def _form(item: Type) -> object:
+    return (item.dtype, item.rank) if isinstance(item, TensorType) else type(item)
 
 
 def _is_kernel(block: Block) -> bool:
     return not block.captures() and all(
         isinstance(node.op, TensorOp)
-        or (isinstance(node.op, Constant) and node.output.type.size == 1)
+        or (isinstance(node.op, Constant) and node.output.tensor.size == 1)
         for node in block.nodes
     )

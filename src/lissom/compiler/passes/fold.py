@@ -26,7 +26,8 @@ def _fold(builder: Builder, op: PureOp, *inputs: Value) -> Value | None:
     def compute() -> Array:
         return evaluate(op, [source.read() for source in sources])
 
-    result = Data(op.infer(*types), compute, 1 + max((s.depth for s in sources), default=0))
+    depth = 1 + max((source.depth for source in sources), default=0)
+    result = Data(op.infer(*types), compute, (op, *sources), depth)
     # What is much larger than its inputs, such as a broadcast, is cheaper to compute than to read.
     growth = PANEL if isinstance(op, PackPanels) else 2
     if result.nbytes > max(SMALL_BYTES, growth * sum(source.nbytes for source in sources)):

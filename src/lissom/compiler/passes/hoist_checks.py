@@ -6,6 +6,7 @@ memory plan asks for what such sizes would need.
 
 from __future__ import annotations
 
+from lissom.compiler.graph.control import Invocation
 from lissom.compiler.graph.ir import Block, Module, Node
 from lissom.compiler.graph.rewrite import map_bodies, rebuild
 from lissom.compiler.graph.structure import Require
@@ -20,7 +21,7 @@ def _checks_first(block: Block) -> list[Node]:
     waiting: list[Node] = []
     for node in block.nodes:
         (ordered if isinstance(node.op, Require) else waiting).append(node)
-        if node.op.binds:
+        if node.op.binds or node.blocks or isinstance(node.op, Invocation):
             ordered += waiting
             waiting = []
     return ordered + waiting

@@ -33,7 +33,7 @@ def _undo(builder: Builder, transpose: Transpose, inputs: Sequence[Value]) -> li
 
 
 def _pointwise(builder: Builder, op: Elementwise | Cast, *inputs: Value) -> Value | None:
-    shape = op.infer(*(x.type for x in inputs)).shape
+    shape = op.infer(*(x.tensor for x in inputs)).shape
     transpose = _shared_transpose(inputs, [x for x in inputs if x.shape == shape])
     if transpose is None:
         return None

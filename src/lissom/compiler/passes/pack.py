@@ -24,7 +24,7 @@ _SWAP_FIRST_TWO = Transpose((1, 0, 2))
 
 
 def _matmul(builder: Builder, op: MatMul, a: Value, b: Value) -> Value:
-    shape = op.infer(a.type, b.type).shape
+    shape = op.infer(a.tensor, b.tensor).shape
     if all(size == 1 for size in b.shape[:-2]):
         a = builder.emit(Reshape((sym.product(a.shape[:-1]), a.shape[-1])), a)
         b = builder.emit(Reshape(b.shape[-2:]), b)
@@ -33,7 +33,7 @@ def _matmul(builder: Builder, op: MatMul, a: Value, b: Value) -> Value:
 
 
 def _conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value:
-    window, shape = op.window, op.infer(x.type, weights.type).shape
+    window, shape = op.window, op.infer(x.tensor, weights.tensor).shape
     *taps, inputs, outputs = concrete(weights.shape)
     if inputs == 1 and outputs == op.groups > 1:
         weights = builder.emit(Reshape((*taps, outputs)), weights)

@@ -83,6 +83,13 @@ def _objects(values: tuple[Value, ...]) -> list[Array] | None:
     return arrays
 
 
+def _operands(values: tuple[Value, ...]) -> list[Array] | None:
+    """Like `_objects`, but not for arbitrary int64s: in tensors, their arithmetic wraps around."""
+    arrays = _objects(values)
+    symbols = sym.symbols(*(element for array in arrays or () for element in array.flat))
+    return None if any(symbol.high is None for symbol in symbols) else arrays
+
+
 def _emit(builder: Builder, elements: object, dtype: DType) -> Value:
     array = np.asarray(elements, object)
     values = tuple(array.flat)
@@ -105,7 +112,7 @@ def _move(builder: Builder, op: TensorOp, *inputs: Value) -> Value | None:
 
 def _gather(builder: Builder, op: Gather, x: Value, indices: Value) -> Value | None:
     arrays = _objects((x,))
-    if arrays is None or not _is_small(op.infer(x.type, indices.type).shape):
+    if arrays is None or not _is_small(op.infer(x.tensor, indices.tensor).shape):
         return None
     if (positions := constant_of(indices)) is None:
         return None
@@ -116,9 +123,9 @@ def _gather(builder: Builder, op: Gather, x: Value, indices: Value) -> Value | N
 
 
 def _elementwise(builder: Builder, op: Elementwise, *inputs: Value) -> Value | None:
-    result = op.infer(*(value.type for value in inputs))
+    result = op.infer(*(value.tensor for value in inputs))
     function = _FUNCTIONS.get(op.fn) or (_LOGIC.get(op.fn) if result.dtype == BOOL else None)
-    arrays = _objects(inputs)
+    arrays = _operands(inputs)
     if arrays is None or function is None or not _is_small(result.shape):
         return None
     if op.fn in (Fn.ADD, Fn.SUB, Fn.MUL) and any(
@@ -132,7 +139,7 @@ def _elementwise(builder: Builder, op: Elementwise, *inputs: Value) -> Value | N
 
 
 def _cast(builder: Builder, op: Cast, x: Value) -> Value | None:
-    arrays = _objects((x,))
+    arrays = _operands((x,))
     if arrays is None or op.dtype not in _DTYPES:
         return None
     [array] = arrays
@@ -142,7 +149,7 @@ def _cast(builder: Builder, op: Cast, x: Value) -> Value | None:
 
 
 def _reduce(builder: Builder, op: Reduce, x: Value) -> Value | None:
-    arrays = _objects((x,))
+    arrays = _operands((x,))
     if arrays is None or op.reducer not in _FUNCTIONS:
         return None
     [array] = arrays

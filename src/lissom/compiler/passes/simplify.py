@@ -44,7 +44,7 @@ def _slice(builder: Builder, op: Slice, x: Value) -> Value | None:
 
 
 def _unchanged(builder: Builder, op: Broadcast | Cast | Pad, x: Value) -> Value | None:
-    return x if op.infer(x.type) == x.type else None
+    return x if op.infer(x.tensor) == x.tensor else None
 
 
 def _concat(builder: Builder, op: Concat, *inputs: Value) -> Value | None:
@@ -56,7 +56,7 @@ def _concat(builder: Builder, op: Concat, *inputs: Value) -> Value | None:
 
 def _broadcast_last(builder: Builder, op: Elementwise | Cast, *inputs: Value) -> Value | None:
     """Computes on the small tensors, such as a mask, and stretches the result."""
-    types = [x.type for x in inputs]
+    types = [x.tensor for x in inputs]
     narrow = tuple(map(_before_broadcast, inputs))
     if narrow == inputs or op.may_fail(*types):
         return None

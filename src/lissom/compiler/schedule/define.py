@@ -41,7 +41,7 @@ class KernelSource:
     def of(cls, fused: Node) -> tuple[KernelSource, tuple[Symbol, ...]]:
         """The source, and the graph's symbols that its `sizes` stand for."""
         [block] = fused.blocks
-        params = tuple(value.type for value in block.params)
+        params = tuple(value.tensor for value in block.params)
         arguments = tuple(symbols_in((params, tuple(node.op for node in block.nodes))))
         renamed = {
             old: Symbol(f"n{n}", old.low, _numeric_bound(old)) for n, old in enumerate(arguments)
@@ -50,7 +50,7 @@ class KernelSource:
         numbers = {value: number for number, value in enumerate(values)}
         steps = []
         for node in block.nodes:
-            types = [value.type for value in node.inputs]
+            types = [value.tensor for value in node.inputs]
             fails = isinstance(node.op, TensorOp) and node.op.may_fail(*types) and node.origins
             blamed = fused.origins.index(node.origins[0]) if fails else None
             steps.append(_Step(node.op, tuple(numbers[value] for value in node.inputs), blamed))
@@ -80,7 +80,8 @@ class _Inliner:
         self._operands: dict[Value, Operand] = {}
         self._sources: dict[tuple[Node, Shape], Shape] = {}
         self._inputs = tuple(
-            Buffer(f"x{n}", value.dtype, (value.type.size,)) for n, value in enumerate(block.params)
+            Buffer(f"x{number}", value.dtype, (value.tensor.size,))
+            for number, value in enumerate(block.params)
         )
         for value, buffer in zip(block.params, self._inputs, strict=True):
             self._bind(value, functools.partial(_load_flat, buffer, value.shape))
@@ -109,7 +110,7 @@ class _Inliner:
 
     def definition(self, sizes: tuple[Symbol, ...]) -> Definition:
         root = self._block.nodes[-1]
-        output = Buffer("y", root.output.dtype, (root.output.type.size,))
+        output = Buffer("y", root.output.dtype, (root.output.tensor.size,))
         if isinstance(root.op, Concat):
             corners = root.op.corners([value.shape for value in root.inputs])
             for value, corner in zip(root.inputs, corners, strict=True):

@@ -6,14 +6,15 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.graph.builder import Builder, scalar_of
+from lissom.compiler.graph.builder import Builder
+from lissom.compiler.graph.control import If, Scan
 from lissom.compiler.graph.ir import Block, Value
-from lissom.compiler.graph.structure import If, Scan
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.shaping import reshape
+from lissom.frontend.tensors.sizes import read_elements
 from lissom.frontend.tensors.tensor import Tensor, constant
 from lissom.frontend.tensors.tracer import ShapeError, Tracer, escape
 
@@ -24,9 +25,9 @@ Step: TypeAlias = Callable[[Dim, Sequence[Tensor]], tuple[Sequence[Tensor], Sequ
 
 def cond(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
     """A branch that is invalid for the shapes at hand is an error only if it is taken."""
-    tracer, condition = condition.tracer, reshape(condition, ())
-    if (known := scalar_of(condition.value)) is not None:
-        return list(then() if known else otherwise())
+    tracer, [holds] = condition.tracer, read_elements(reshape(condition, ()))
+    if isinstance(holds, int):
+        return list(then() if holds else otherwise())
     first, second = _trace(tracer, then), _trace(tracer, otherwise)
     if isinstance(first, ShapeError):
         if isinstance(second, ShapeError):
@@ -34,8 +35,8 @@ def cond(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
         first = _failing(tracer, first, second)
     elif isinstance(second, ShapeError):
         second = _failing(tracer, second, first)
-    op = _joined(tracer, first, second)
-    results = tracer.builder.emit_node(op, [condition.value], [first, second])
+    op = _joined(tracer, holds, first, second)
+    results = tracer.builder.emit_node(op, [], [first, second])
     return [Tensor(tracer, value) for value in results]
 
 
@@ -61,7 +62,7 @@ def _failing(tracer: Tracer, error: ShapeError, other: Block) -> Block:
     return _finish(builder, [], results)
 
 
-def _joined(tracer: Tracer, first: Block, second: Block) -> If:
+def _joined(tracer: Tracer, condition: Dim, first: Block, second: Block) -> If:
     if len(first.results) != len(second.results):
         raise CompileError(
             f"one branch has {len(first.results)} results, and the other {len(second.results)}"
@@ -80,7 +81,7 @@ def _joined(tracer: Tracer, first: Block, second: Block) -> If:
                 f"the branches give {a.type} and {b.type}, but must agree in dtype and rank"
             )
         types.append(TensorType(a.dtype, tuple(map(join, zip(a.shape, b.shape, strict=True)))))
-    return If(tuple(types), tuple(fresh.values()))
+    return If(tuple(types), tuple(fresh.values()), condition=condition)
 
 
 def scan(

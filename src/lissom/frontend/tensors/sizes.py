@@ -6,11 +6,12 @@ from collections.abc import Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import constant_of
+from lissom.compiler.graph.structure import NameSize
 from lissom.compiler.graph.types import concrete, is_concrete
 from lissom.compiler.loop.scalar import I64
 from lissom.compiler.ops import Concat, Sizes
 from lissom.compiler.passes.shape_arithmetic import sizes_of
-from lissom.compiler.sym import MAX_SIZE, Dim, Shape
+from lissom.compiler.sym import MAX_SIZE, Apply, Dim, Shape, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.tensors.tensor import Tensor, constant, emit
 from lissom.frontend.tensors.tracer import Tracer
@@ -55,7 +56,7 @@ def read_elements(x: Tensor) -> Shape:
 
 def is_from_data(dim: Dim) -> bool:
     """Whether `dim` involves an element that was read and has not been through `checked_size`."""
-    return any(symbol.low is None for symbol in sym.symbols(dim))
+    return any(symbol.high is None for symbol in sym.symbols(dim))
 
 
 def checked_size(tracer: Tracer, dim: Dim) -> Dim:
@@ -68,8 +69,31 @@ def checked_size(tracer: Tracer, dim: Dim) -> Dim:
     if isinstance(dim, int) or is_from_data(dim):
         tracer.require(sym.at_least(MAX_SIZE, dim), "an axis of size {0} is too long", dim)
     if is_from_data(dim):
-        return tracer.read(size_scalar(tracer, dim).value, 0, is_size=True)
+        return tracer.name_size(dim)
     return dim
+
+
+def named(tracer: Tracer, dim: Dim) -> Dim:
+    """A symbol for any integer. The VM computes its value, and reports overflow."""
+    if isinstance(dim, int | Symbol):
+        return dim
+    low, high = sym.bounds(dim)
+    is_small = low >= -MAX_SIZE and high <= MAX_SIZE
+    symbol = Symbol(tracer.fresh_name(), *((int(low), int(high)) if is_small else (None, None)))
+    tracer.builder.emit_node(NameSize(symbol, dim))
+    return symbol
+
+
+def fit_for_kernel(tracer: Tracer, dim: Dim) -> Dim:
+    """`dim` in a form that a kernel can compute, as its index arithmetic ignores overflow."""
+    return named(tracer, dim) if _may_overflow(dim) else dim
+
+
+def _may_overflow(dim: Dim) -> bool:
+    atoms = [atom for monomial in sym.terms(dim) for atom in monomial]
+    return max(map(abs, sym.bounds(dim))) >= 2**62 or any(
+        _may_overflow(arg) for atom in atoms if isinstance(atom, Apply) for arg in atom.args
+    )
 
 
 def tamed(dim: Dim) -> Dim:

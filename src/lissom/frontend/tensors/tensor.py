@@ -31,7 +31,7 @@ class Tensor:
 
     @property
     def type(self) -> TensorType:
-        return self.value.type
+        return self.value.tensor
 
     @property
     def shape(self) -> Shape:

@@ -10,7 +10,8 @@ from dataclasses import dataclass, field
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.ir import Value
-from lissom.compiler.graph.structure import ReadSize
+from lissom.compiler.graph.structure import NameSize, ReadSize
+from lissom.compiler.loop.scalar import BOOL
 from lissom.compiler.passes.fold import FOLD
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.sym import Dim, Symbol
@@ -31,7 +32,8 @@ class _Facts:
     """What the nodes so far have established, for the rest of their block."""
 
     checked: set[Dim] = field(default_factory=set)
-    read: dict[tuple[Value, int, bool], Symbol] = field(default_factory=dict)
+    read: dict[tuple[Value, int], Symbol] = field(default_factory=dict)
+    named: dict[Dim, Symbol] = field(default_factory=dict)
 
 
 class Tracer:
@@ -56,7 +58,9 @@ class Tracer:
         """Sends nodes to `builder`, which builds a block within the current one."""
         outer = self.builder, self._facts
         self.builder = builder
-        self._facts = _Facts(set(self._facts.checked), dict(self._facts.read))
+        self._facts = _Facts(
+            set(self._facts.checked), dict(self._facts.read), dict(self._facts.named)
+        )
         try:
             yield
         finally:
@@ -79,14 +83,21 @@ class Tracer:
         self.require(sym.equal(a, b), message, a, b)
         return min(a, b, key=_complexity)
 
-    def read(self, source: Value, position: int, *, is_size: bool = False) -> Symbol:
-        """An element of `source`. With `is_size`, the caller has checked that it is a valid one."""
-        key = (source, position, is_size)
+    def read(self, source: Value, position: int) -> Symbol:
+        """An element of the integer or bool tensor `source`."""
+        key = (source, position)
         if key not in self._facts.read:
-            name = self.fresh_name()
-            self._facts.read[key] = Symbol(name) if is_size else Symbol(name, None, None)
+            low, high = (0, 1) if source.dtype == BOOL else (None, None)
+            self._facts.read[key] = Symbol(self.fresh_name(), low, high)
             self.builder.emit_node(ReadSize(self._facts.read[key], position), [source])
         return self._facts.read[key]
+
+    def name_size(self, dim: Dim) -> Symbol:
+        """A symbol for `dim`, which the caller has checked to be a valid size."""
+        if dim not in self._facts.named:
+            self._facts.named[dim] = Symbol(self.fresh_name())
+            self.builder.emit_node(NameSize(self._facts.named[dim], dim))
+        return self._facts.named[dim]
 
 
 def _complexity(dim: Dim) -> tuple[bool, bool, bool]:

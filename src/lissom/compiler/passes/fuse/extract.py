@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom.compiler.graph.builder import scalar_of
+from lissom.compiler.graph.control import Fused, Scan
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import TensorOp
 from lissom.compiler.graph.rewrite import map_bodies, prune
-from lissom.compiler.graph.structure import Fused, Scan
 from lissom.compiler.ops import Reshape
 from lissom.compiler.passes.fuse.groups import find_groups
 
@@ -30,7 +30,9 @@ def _fuse_block(block: Block, new: dict[Value, Value], rows: int) -> Block:
             nodes.append(_kernel(list(reversed(kernels[node].members)), new))
         elif not isinstance(node.op, TensorOp) or _is_view(node, new):
             inner_rows = len(node.op.rows) if isinstance(node.op, Scan) else 0
-            blocks = [_fuse_block(inner, new, inner_rows) for inner in node.blocks]
+            blocks = node.blocks
+            if not isinstance(node.op, Fused):
+                blocks = tuple(_fuse_block(inner, new, inner_rows) for inner in blocks)
             nodes.append(Node(node.op, [new[v] for v in node.inputs], blocks, node.origins))
         else:
             continue

@@ -149,4 +149,4 @@ def _repeats(user: Node, operand: int) -> bool:
     if access(user) is Access.GATHER and operand == 0:
         return True
     stretches = access(user) in (Access.POINTWISE, Access.GATHER) or isinstance(user.op, Broadcast)
-    return stretches and user.inputs[operand].type.size != user.output.type.size
+    return stretches and user.inputs[operand].tensor.size != user.output.tensor.size

@@ -1,0 +1,129 @@
+"""The operators for control flow, records and closures."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lissom.compiler.graph.op import Op
+from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type
+from lissom.compiler.sym import Dim, Symbol
+
+
+@dataclass(frozen=True)
+class Opaque(Op):
+    """An operator that states its result types. Each `fresh` symbol is a dimension of one."""
+
+    results: tuple[Type, ...]
+    fresh: tuple[Symbol, ...] = ()
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return self.fresh
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        return self.results
+
+
+@dataclass(frozen=True, kw_only=True)
+class If(Opaque):
+    """The results of the first block if `condition` is not 0, else those of the second."""
+
+    condition: Dim
+
+
+@dataclass(frozen=True)
+class Invocation(Opaque):
+    """Runs a function. In tail position it takes no stack, so a loop is one of these."""
+
+    @property
+    def has_effect(self) -> bool:
+        return True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Call(Invocation):
+    """Calls the module's function of that name."""
+
+    function: str
+
+
+@dataclass(frozen=True)
+class CallClosure(Invocation):
+    """Calls its first input with the others."""
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        self.expect(inputs[:1] == (OBJECT,), "the first input must be a closure")
+        return self.results
+
+
+@dataclass(frozen=True)
+class Unreachable(Opaque):
+    """Stands for the results of code that has failed, or never ends."""
+
+
+@dataclass(frozen=True)
+class Closure(Op):
+    """The module's function of that name, with the inputs as its leading arguments."""
+
+    function: str
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        return (OBJECT,)
+
+
+@dataclass(frozen=True)
+class Construct(Op):
+    """A record of the inputs: a tuple, whose tag is 0, or a value of a data type."""
+
+    tag: int
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        self.expect(not any(isinstance(x, IntType) for x in inputs), "holds no unboxed integers")
+        return (OBJECT,)
+
+
+@dataclass(frozen=True)
+class ReadTag(Op):
+    """Binds `symbol` to a record's tag."""
+
+    symbol: Symbol
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return (self.symbol,)
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        self.expect(inputs == (OBJECT,), "takes one record")
+        return ()
+
+
+@dataclass(frozen=True)
+class Unpack(Opaque):
+    """A record's fields."""
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        self.expect(inputs == (OBJECT,), "takes one record")
+        return self.results
+
+
+@dataclass(frozen=True)
+class Fused(Opaque):
+    """Its block of `TensorOp`s, which captures no values, as one kernel."""
+
+
+@dataclass(frozen=True)
+class Scan(Op):
+    """Runs its block for each `step` in `range(count)`, or in reverse.
+
+    The inputs are the first states. The block takes the states, and gives the next ones followed
+    by one value for each of `rows`. The results are the last states, then each of those values
+    stacked along a new first axis, at position `step`.
+    """
+
+    step: Symbol
+    count: Dim
+    rows: tuple[TensorType, ...]
+    reverse: bool = False
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        return (*inputs, *(row.with_shape((self.count, *row.shape)) for row in self.rows))
