@@ -1,5 +1,6 @@
 """Lissom compiles a deep-learning model once, for all its input sizes, and runs it fast."""
 
+import importlib
 from typing import TYPE_CHECKING
 
 from lissom.errors import (
@@ -12,6 +13,8 @@ from lissom.errors import (
     MemoryLimitError,
     TimeLimitError,
 )
+from lissom.language.annotations import bool_, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+from lissom.language.decorators import data, function
 from lissom.runtime.device import Device, cpu
 from lissom.runtime.executable import Executable
 from lissom.runtime.files import load, load_module, save
@@ -37,22 +40,38 @@ __all__ = [
     "Tensor",
     "TimeLimitError",
     "VirtualMachine",
+    "bool_",
     "compile",
     "cpu",
+    "data",
+    "f32",
+    "f64",
+    "function",
+    "i8",
+    "i16",
+    "i32",
+    "i64",
     "load",
     "load_module",
+    "ops",
+    "prelude",
     "save",
     "time_evaluator",
+    "u8",
+    "u16",
+    "u32",
+    "u64",
 ]
 
 if TYPE_CHECKING:
+    from lissom import ops, prelude
     from lissom.api import compile  # noqa: A004
 else:
 
     def __getattr__(name: str) -> object:
         # The compiler brings in ONNX and LLVM, which a process that only runs models never needs.
         if name == "compile":
-            from lissom import api
-
-            return api.compile
+            return importlib.import_module("lissom.api").compile
+        if name in ("ops", "prelude"):
+            return importlib.import_module(f"lissom.{name}")
         raise AttributeError(f"module 'lissom' has no attribute {name!r}")

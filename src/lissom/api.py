@@ -19,10 +19,13 @@ from lissom.compiler.loop.text import procedure_text
 from lissom.errors import CompileError
 from lissom.frontend import hub
 from lissom.frontend.onnx import import_model
+from lissom.frontend.script.entry import import_functions
+from lissom.frontend.text import import_text_file
+from lissom.language.decorators import Function
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
 
-Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto
+Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | Function | Sequence[Function]
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 _KERNEL_VIEWS = {
@@ -43,10 +46,11 @@ def compile(  # noqa: A001
     precision: str = "f32",
     tuning: str | os.PathLike[str] | None = None,
 ) -> Executable:
-    """Compiles an ONNX model once, for every input size.
+    """Compiles a model or a program once, for every input size.
 
     Args:
-        model: a path, `hf://owner/repo/path.onnx`, or an `onnx.ModelProto`.
+        model: an `.onnx` or `.lir` file, `hf://owner/repo/path.onnx`, an `onnx.ModelProto`, a
+            `@lissom.function`, or a list of those, of which the first is also `main`.
         target: `host`, `x86-64-v2`, `x86-64-v3` or `x86-64-v4`.
         target_host: the CPU beside a GPU target. Every target is a CPU, so this must be None.
         params: inputs to fix as constants, by name.
@@ -68,9 +72,18 @@ def compile(  # noqa: A001
     return assemble(pipeline.compile_module(_import(model, params, shapes), cpu))
 
 
-def show_ir(model: Model, stage: str, target: str = "host", *, shapes: Shapes | None = None) -> str:
+def show_ir(
+    model: Model,
+    stage: str,
+    target: str = "host",
+    *,
+    shapes: Shapes | None = None,
+    weights: bool = True,
+) -> str:
     if stage in pipeline.GRAPH_STAGES:
-        return module_text(pipeline.run_passes(_import(model, None, shapes), stage))
+        return module_text(
+            pipeline.run_passes(_import(model, None, shapes), stage), weights=weights
+        )
     if stage not in _KERNEL_VIEWS:
         raise CompileError(f"unknown stage {stage!r}: choose from {', '.join(IR_STAGES)}")
     return "\n".join(map(_KERNEL_VIEWS[stage], _kernels(model, target, shapes)))
@@ -93,10 +106,21 @@ def _kernels(model: Model, target: str, shapes: Shapes | None) -> list[PreparedK
 def _import(
     model: Model, params: Mapping[str, npt.ArrayLike] | None, shapes: Shapes | None
 ) -> Module:
+    for name, option in (("params", params), ("shapes", shapes)):
+        if option is not None and not isinstance(option, Mapping):
+            raise CompileError(f"{name} must be a dict by input name, not {option!r}")
     if isinstance(model, str | os.PathLike):
-        return import_model(hub.resolve(model), params=params, shapes=shapes)
-    if not isinstance(model, onnx.ModelProto):
-        raise CompileError(
-            f"a model is a path, an hf:// address or an onnx.ModelProto, not {type(model).__name__}"
-        )
-    return import_model(model, params=params, shapes=shapes)
+        path = hub.resolve(model)
+        if path.suffix.lower() == ".lir":
+            return import_text_file(path, params or {}, shapes or {})
+        return import_model(path, params=params, shapes=shapes)
+    if isinstance(model, onnx.ModelProto):
+        return import_model(model, params=params, shapes=shapes)
+    given: Sequence[object] = model if isinstance(model, list | tuple) else [model]
+    functions = [item for item in given if isinstance(item, Function)]
+    if functions and len(functions) == len(given):
+        return import_functions(functions, params or {}, shapes or {})
+    raise CompileError(
+        "a model is a path, an hf:// address, an onnx.ModelProto, a @lissom.function or a list "
+        f"of those, not {type(model).__name__}"
+    )

@@ -1,0 +1,216 @@
+"""Calls: inlined where that is possible, else of an instance for the arguments' types."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+from collections.abc import Mapping, Sequence
+
+from lissom.compiler.graph import control as ops
+from lissom.compiler.graph import ir
+from lissom.compiler.graph.rewrite import prune
+from lissom.compiler.sym import substitute
+from lissom.errors import CompileError
+from lissom.frontend.script import control, lattice, passing, records, types
+from lissom.frontend.script.control import Instance
+from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.expressions import evaluate
+from lissom.frontend.script.frame import Frame
+from lissom.frontend.script.lattice import Joiner, MismatchError
+from lissom.frontend.script.program import PathEnds, Program, Restart
+from lissom.frontend.script.statements import trace_body
+from lissom.frontend.script.types import NEVER, Kind
+from lissom.frontend.script.values import Boxed, Closure, Value, describe
+
+_MAX_NESTED_INSTANCES = 8
+
+
+def call(
+    program: Program, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> Value:
+    if isinstance(callee, Boxed):
+        return _call_boxed(program, callee, args, kwargs)
+    definition = callee.definition
+    arguments = _conform(program, definition, _bind(program, definition, args, kwargs), {})
+    if definition not in program.recursive and definition.can_inline:
+        if any(active is definition for active, _ in program.active):
+            program.recursive.add(definition)
+            raise Restart
+        program.active.append((definition, None))
+        try:
+            return _trace(program, callee, arguments, None)
+        finally:
+            program.active.pop()
+    everything = (callee, arguments)
+    kind = _instance(program, definition, types.kind_of(everything))
+    sizes: passing.Sizes = {}
+    leaves = passing.flatten(program, everything, kind, sizes, "an argument")
+    return control.call(program, program.traced[kind], leaves, kind, sizes)
+
+
+def _bind(
+    program: Program, definition: Definition, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> list[Value]:
+    signature, name = definition.node.args, definition.name
+    if signature.vararg or signature.kwarg:
+        raise CompileError(f"{name} has `*` or `**` parameters, which are not in the language")
+    positional = [parameter.arg for parameter in (*signature.posonlyargs, *signature.args)]
+    names = [parameter.arg for parameter in definition.parameters]
+    if len(args) > len(positional):
+        raise CompileError(f"{name} takes {len(positional)} arguments, not {len(args)}")
+    given = dict(zip(positional, args, strict=False))
+    for keyword, value in kwargs.items():
+        if keyword in given or keyword not in names[len(signature.posonlyargs) :]:
+            raise CompileError(f"{name} takes no further argument {keyword!r}")
+        given[keyword] = value
+    defaults: dict[str, ast.expr | None] = dict(
+        zip(positional[::-1], signature.defaults[::-1], strict=False)
+    )
+    defaults.update(zip(names[len(positional) :], signature.kw_defaults, strict=True))
+    for missing in (each for each in names if each not in given):
+        if missing in definition.defaults:
+            given[missing] = records.captured(program, definition.defaults[missing])
+        elif (default := defaults.get(missing)) is not None:
+            # It belongs to the scope around the function, where only constants are left by now.
+            given[missing] = evaluate(
+                Frame(program, definition.parent or definition, call, {}), default, {}
+            )
+        else:
+            raise CompileError(f"{name} needs the argument {missing!r}")
+    return [given[each] for each in names]
+
+
+def _conform(
+    program: Program, definition: Definition, arguments: Sequence[Value], sizes: passing.Sizes
+) -> tuple[Value, ...]:
+    conformed = []
+    for parameter, value in zip(definition.parameters, arguments, strict=True):
+        if (annotation := program.annotations.of(definition, parameter)) is not None:
+            what = f"argument {parameter.arg!r} of {definition.name}"
+            value = passing.conform(program, value, annotation, sizes, what)
+        conformed.append(value)
+    return tuple(conformed)
+
+
+def _trace(
+    program: Program, callee: Closure, arguments: Sequence[Value], instance: Instance | None
+) -> Value:
+    definition = callee.definition
+    sizes: passing.Sizes = {}
+    # The caller has converted the arguments. This only learns what the dimensions' names mean.
+    arguments = _conform(program, definition, arguments, sizes)
+    variables = dict(zip(definition.captures, callee.captured, strict=True))
+    for parameter, value in zip(definition.parameters, arguments, strict=True):
+        variables[definition.variable(parameter.arg)] = value
+    result = program.annotations.of(definition, None)
+    if instance is not None and result is not None and not types.is_generic(result):
+        instance.expect_result(types.map_dims(result, lambda dim: substitute(dim, sizes)))
+    return trace_body(Frame(program, definition, call, sizes, instance), variables)
+
+
+def _instance(program: Program, definition: Definition, given: Kind) -> Kind:
+    """The types, of a closure and its arguments, of the instance that serves `given` ones.
+
+    Constants and fixed sizes specialise a function, until a recursive call shows them to vary.
+    """
+    kind = _generalized(program, given)
+    callers = [k for active, k in program.active if active is definition and k is not None]
+    if callers and kind not in program.traced:
+        joiner = Joiner(program, "n", lambda _symbol: False)
+        with contextlib.suppress(MismatchError):
+            wider = joiner.join(callers[-1], given)
+            # Other functions as arguments usually mean a nested use, as in a map within a map.
+            kind = kind if joiner.boxed_functions and len(callers) == 1 else wider
+    if kind not in program.traced:
+        if len(callers) >= _MAX_NESTED_INSTANCES:
+            raise CompileError(f"{definition.name} calls itself with ever new types")
+        name = program.new_name(kind, definition.name)
+        instance = Instance(program, kind, name, definition.location, control.sizes_in(kind))
+        program.active.append((definition, kind))
+        try:
+            instance.trace(kind, lambda values: _trace(program, values[0], values[1], instance))
+        finally:
+            program.active.pop()
+    return kind
+
+
+def _generalized(program: Program, kind: Kind) -> Kind:
+    return Joiner(program, "n", lambda _symbol: False).join(kind, kind)
+
+
+def _call_boxed(
+    program: Program, callee: Boxed, args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> Value:
+    signature = callee.type
+    if not isinstance(signature, types.Signature | types.Undecided):
+        raise CompileError(f"{describe(callee)} cannot be called")
+    if kwargs:
+        raise CompileError("a function that is chosen at run time takes no keyword arguments")
+    if isinstance(signature, types.Undecided):
+        program.decide(signature, _infer_signature(program, signature, args))
+    if len(args) != len(signature.parameters):
+        raise CompileError(f"{signature} cannot take {len(args)} arguments")
+    boxed = [
+        passing.box(program, value, kind, f"argument {number} of {signature}")
+        for number, (value, kind) in enumerate(zip(args, signature.parameters, strict=True), 1)
+    ]
+    op = ops.CallClosure(*passing.instantiate(program, [passing.boxed_type(signature.result)], {}))
+    return passing.unbox(
+        program, signature.result, program.tracer.builder.emit(op, callee.value, *boxed)
+    )
+
+
+def _infer_signature(
+    program: Program, closures: types.Undecided, args: Sequence[Value]
+) -> types.Signature:
+    """Tries each closure on arguments like `args`, in a function that is thrown away."""
+    parameters = tuple(lattice.stored(program, types.kind_of(value)) for value in args)
+    results = []
+    samples = [f for d, f in program.closure_samples.items() if d in closures.definitions]
+    for sample in samples:
+        if (key := ("sample", sample.definition)) not in program.traced:
+            program.new_name(key, "sample")
+            with program.new_function():
+                outcome = _trace_closure(program, _generalized(program, sample), parameters)[1]
+                results.append(NEVER if outcome is NEVER else types.kind_of(outcome))
+    result = lattice.common_stored(program, results)
+    if result == NEVER:
+        raise PathEnds
+    return types.Signature(parameters, result)
+
+
+def _trace_closure(
+    program: Program, function: Kind, parameters: Sequence[Kind]
+) -> tuple[list[ir.Value], Value]:
+    """The parameters of a closure's IR function, and what its body gives."""
+    captured = passing.ir_types(function)
+    params = control.parameters(program, [*captured, *map(passing.boxed_type, parameters)])
+    assert isinstance(function, types.Function)
+
+    def body() -> Value:
+        with program.at(function.definition.location):
+            callee = passing.rebuild(program, function, iter(params))
+            args = map(
+                functools.partial(passing.unbox, program), parameters, params[len(captured) :]
+            )
+            return call(program, callee, list(args), {})
+
+    return params, program.attempt(body)
+
+
+def box_closure(program: Program, closure: Closure, signature: types.Signature) -> ir.Value:
+    function = _generalized(program, types.kind_of(closure))
+    if (key := (function, signature)) not in program.traced:
+        name = program.new_name(key, closure.definition.name)
+        with program.new_function() as tracer, program.at(closure.definition.location):
+            params, outcome = _trace_closure(program, function, signature.parameters)
+            if outcome is NEVER:
+                results = passing.unreachable(program, [passing.boxed_type(signature.result)], {})
+            else:
+                what = f"the result of {closure.definition.name}"
+                results = [passing.box(program, outcome, signature.result, what)]
+            block = prune(tracer.builder.finish(params, results))
+        program.functions.append(ir.Function(name, block, public=False))
+    leaves = passing.flatten(program, closure, function, {}, "a captured variable")
+    return program.tracer.builder.emit(ops.Closure(program.traced[key]), *leaves)

@@ -1,0 +1,145 @@
+"""Functions and data types as the tracer sees them, whether from Python or from a text file."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from lissom.frontend.script import flow
+from lissom.frontend.script.flow import Names
+from lissom.frontend.script.source import Location, Source
+
+_MAX_DUPLICATED_TAILS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class DataDefinition:
+    name: str
+    fields: Mapping[str, object]
+    """Each field's annotation: a Python object, text, or a syntax tree."""
+    scope: Mapping[str, object]
+    parameters: tuple[TypeVar, ...] = ()
+    python: type | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Definition:
+    """A function. A variable is known by `variable(name)`, which tells the scopes apart."""
+
+    node: ast.FunctionDef | ast.Lambda
+    source: Source
+    scope: Mapping[str, object]
+    """What its global names mean."""
+    parent: Definition | None = None
+    evaluated: Mapping[str, object] = field(default_factory=dict)
+    """Annotations, by parameter name or "return", that Python has evaluated."""
+    defaults: Mapping[str, object] = field(default_factory=dict)
+    """Likewise for default values."""
+
+    @property
+    def name(self) -> str:
+        return self.node.name if isinstance(self.node, ast.FunctionDef) else "lambda"
+
+    @property
+    def location(self) -> Location:
+        return Location(self.source, self.node)
+
+    @functools.cached_property
+    def body(self) -> list[ast.stmt]:
+        if isinstance(self.node, ast.FunctionDef):
+            return self.node.body
+        return [ast.copy_location(ast.Return(self.node.body), self.node.body)]
+
+    @property
+    def parameters(self) -> list[ast.arg]:
+        return [*self.node.args.posonlyargs, *self.node.args.args, *self.node.args.kwonlyargs]
+
+    @functools.cached_property
+    def _bindings(self) -> Counter[str]:
+        assigned = (name for name, _ in flow.bindings(self.body))
+        return Counter([*(parameter.arg for parameter in self.parameters), *assigned])
+
+    @functools.cached_property
+    def nested(self) -> dict[ast.AST, Definition]:
+        functions = (node for node in flow.walk(self.body) if isinstance(node, flow.FUNCTIONS))
+        return {node: Definition(node, self.source, self.scope, self) for node in functions}
+
+    @functools.cached_property
+    def _depth(self) -> int:
+        return 0 if self.parent is None else self.parent._depth + 1
+
+    def variable(self, name: str) -> str:
+        return f"{self._depth}:{name}"
+
+    def resolve(self, name: str) -> str | Definition | None:
+        """The variable that `name` means here, the nested `def` that alone binds it, or None.
+
+        Such a `def` is no variable. Each use of its name captures what it needs at that moment,
+        which gives Python's late binding, and lets nested functions call each other.
+        """
+        if name not in self._bindings:
+            return self.parent.resolve(name) if self.parent else None
+        for node, nested in self.nested.items():
+            if (
+                isinstance(node, ast.FunctionDef)
+                and node.name == name
+                and self._bindings[name] == 1
+            ):
+                return nested
+        return self.variable(name)
+
+    @functools.cached_property
+    def captures(self) -> tuple[str, ...]:
+        """The variables of enclosing functions that it, or a function that it names, reads."""
+        found: set[str] = set()
+        pending, seen = [(self, self._depth)], set()
+        while pending:
+            definition, limit = entry = pending.pop()
+            if entry not in seen:
+                seen.add(entry)
+                for used in definition._uses(definition.body):
+                    if isinstance(used, Definition):
+                        pending.append((used, min(limit, used._depth)))
+                    elif int(used.partition(":")[0]) < limit:
+                        found.add(used)
+        return tuple(sorted(found))
+
+    def _uses(self, nodes: list[ast.stmt] | list[ast.AST]) -> list[str | Definition]:
+        uses: list[str | Definition | None] = []
+        for node in flow.walk(nodes):
+            if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
+                uses.append(self.resolve(node.id))
+            elif isinstance(node, ast.AugAssign) and isinstance(node.target, ast.Name):
+                uses.append(self.resolve(node.target.id))
+            elif isinstance(node, flow.FUNCTIONS):
+                nested = self.nested[node]
+                uses.append(None if self.resolve(nested.name) is nested else nested)
+        return [use for use in uses if use is not None]
+
+    def _reads(self, node: ast.AST) -> Names:
+        uses = self._uses([node])
+        return frozenset().union(*([u] if isinstance(u, str) else u.captures for u in uses))
+
+    def writes(self, node: ast.AST) -> Names:
+        if isinstance(node, ast.AnnAssign) and node.value is None:
+            return frozenset()
+        return frozenset(self.variable(name) for name, _ in flow.bindings([node]))
+
+    @functools.cached_property
+    def liveness(self) -> flow.Liveness:
+        return flow.Liveness(self.body, self._reads, self.writes)
+
+    @functools.cached_property
+    def can_inline(self) -> bool:
+        """Inlined code has no join functions: the paths through it each get their own copy."""
+        tails = sum(
+            isinstance(node, ast.If | ast.Match)
+            and not flow.is_structured(node)
+            and flow.rejoins(node)
+            for node in flow.walk(self.body)
+        )
+        return tails <= _MAX_DUPLICATED_TAILS and not flow.contains(self.body, *flow.LOOPS)

@@ -1,0 +1,223 @@
+"""The public functions of a program, through which callers reach it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import dataclasses
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+
+import numpy as np
+import numpy.typing as npt
+
+from lissom import prelude
+from lissom.compiler.graph import ir
+from lissom.compiler.graph.control import Unpack
+from lissom.compiler.graph.op import symbols_in
+from lissom.compiler.graph.rewrite import prune
+from lissom.compiler.graph.types import TensorType
+from lissom.compiler.sym import Dim, Symbol
+from lissom.errors import CompileError
+from lissom.frontend.script import calls, control, lattice, passing, records, types
+from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.program import Program
+from lissom.frontend.script.source import Location, Source, SourceError
+from lissom.frontend.script.text_file import read_definitions
+from lissom.frontend.script.types import NEVER, Kind
+from lissom.frontend.script.values import Closure, Value
+from lissom.language.annotations import ElementType
+from lissom.language.decorators import Function
+from lissom.runtime import program as layouts
+
+_RECURSION_LIMIT = 20_000
+"""Tracing nests a dozen Python calls for each branch, unrolled iteration and call on a path."""
+
+Params = Mapping[str, npt.ArrayLike]
+Shapes = Mapping[str, Sequence[int | str]]
+
+
+def import_functions(functions: Sequence[Function], params: Params, shapes: Shapes) -> ir.Module:
+    """Each function is public under its name. Unless one is named so, the first is also `main`."""
+    program = Program(calls.box_closure)
+    definitions = [program.registry.function(function) for function in dict.fromkeys(functions)]
+    return _trace(program, [*filter(None, definitions)], params, shapes)
+
+
+def import_text(source: Source, tree: ast.Module, params: Params, shapes: Shapes) -> ir.Module:
+    """The public functions are those whose names and annotations allow it."""
+    program = Program(calls.box_closure)
+    defined = read_definitions(source, tree, {}).values()
+    named = [d for d in defined if isinstance(d, Definition) and not d.name.startswith("_")]
+    if not named:
+        raise CompileError(f"{source.filename} defines no public function")
+    callable_ones = [d for d in named if d.name == "main" or _can_be_public(program, d)]
+    return _trace(program, callable_ones or named, params, shapes)
+
+
+def _can_be_public(program: Program, definition: Definition) -> bool:
+    kinds = [program.annotations.of(definition, parameter) for parameter in definition.parameters]
+    result = program.annotations.of(definition, None) or types.NONE
+    return all(
+        kind is not None
+        and not any(
+            isinstance(part, types.Variable | types.Signature) for part in types.parts(kind)
+        )
+        for kind in (*kinds, result)
+    )
+
+
+@contextlib.contextmanager
+def _deep_recursion() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        yield
+    except RecursionError:
+        raise CompileError(
+            "the program nests too deeply, or a constant or type is defined by itself"
+        ) from None
+    finally:
+        sys.setrecursionlimit(limit)
+
+
+def _trace(
+    program: Program, definitions: Sequence[Definition], params: Params, shapes: Shapes
+) -> ir.Module:
+    names = [definition.name for definition in definitions]
+    if len(set(names)) < len(names):
+        raise CompileError(f"the functions need distinct names, not {', '.join(names)}")
+    inputs = {parameter.arg for definition in definitions for parameter in definition.parameters}
+    for name in {*params, *shapes} - inputs:
+        raise CompileError(
+            f"there is no input {name!r}: the inputs are {', '.join(sorted(inputs))}"
+        )
+
+    def one_pass() -> ir.Module:
+        boundary = _Boundary(program, params, shapes)
+        public = [boundary.function(definition) for definition in definitions]
+        if "main" not in names:
+            public.insert(0, dataclasses.replace(public[0], name="main"))
+        return ir.Module((*public, *program.functions), tuple(boundary.layouts))
+
+    with _deep_recursion():
+        module = program.until_stable(one_pass)
+    classes = tuple(definition.python for definition in program.registry.tags if definition.python)
+    return dataclasses.replace(module, classes=classes)
+
+
+class _Boundary:
+    def __init__(self, program: Program, params: Params, shapes: Shapes) -> None:
+        self._program, self._params, self._shapes = program, params, shapes
+        self.layouts: list[layouts.Layout] = []
+        self._numbers: dict[Kind, int] = {}
+
+    def function(self, definition: Definition) -> ir.Function:
+        program = self._program
+        with program.new_function() as tracer, program.at(definition.location):
+            open_ones = [p for p in definition.parameters if p.arg not in self._params]
+            kinds = [self._input_kind(definition, parameter) for parameter in open_ones]
+            unnamed = control.parameters(program, [*map(passing.boxed_type, kinds)])
+            inputs = [ir.Value(v.type, name=p.arg) for v, p in zip(unnamed, open_ones, strict=True)]
+            described = [*map(self._layout_unless_tensor, kinds)]
+            results: list[ir.Value] = []
+
+            def body() -> None:
+                with program.at(definition.location):
+                    outcome = self._call(definition, inputs, kinds)
+                    several = type(outcome) is tuple and len(outcome) > 1
+                    for value in outcome if several else [] if outcome is None else [outcome]:
+                        kind = lattice.stored(program, types.kind_of(value))
+                        results.append(passing.box(program, value, kind, "the result"))
+                        described.append(self._layout_unless_tensor(kind))
+
+            program.attempt(body)
+            block = prune(tracer.builder.finish(inputs, results))
+        count = len(results)
+        names = ("output",) if count == 1 else tuple(f"output{n}" for n in range(count))
+        return ir.Function(definition.name, block, names, layouts=tuple(described))
+
+    def _call(
+        self, definition: Definition, inputs: Sequence[ir.Value], kinds: Sequence[Kind]
+    ) -> Value:
+        bound = set(symbols_in(tuple(value.type for value in inputs)))
+        given = {v.name: self._open(kind, v, bound) for v, kind in zip(inputs, kinds, strict=True)}
+        for name, fixed in self._params.items():
+            given.setdefault(name, records.captured(self._program, _fixed_value(fixed)))
+        values = [given[parameter.arg] for parameter in definition.parameters]
+        positional = len(values) - len(definition.node.args.kwonlyargs)
+        keywords = {p.arg: given[p.arg] for p in definition.node.args.kwonlyargs}
+        return calls.call(self._program, Closure(definition), values[:positional], keywords)
+
+    def _open(self, kind: Kind, value: ir.Value, bound: set[Symbol]) -> Value:
+        """An input as a value. The VM has checked the named sizes in its tuples too."""
+        if not isinstance(kind, types.Tuple):
+            return passing.unbox(self._program, kind, value)
+        parts = tuple(
+            x.type
+            for x in control.parameters(self._program, [*map(passing.boxed_type, kind.items)])
+        )
+        fresh = tuple(symbol for symbol in symbols_in(parts) if symbol not in bound)
+        bound.update(fresh)
+        fields = self._program.tracer.builder.emit_node(Unpack(parts, fresh), [value])
+        return tuple([self._open(*pair, bound) for pair in zip(kind.items, fields, strict=True)])
+
+    def _input_kind(self, definition: Definition, parameter: ast.arg) -> Kind:
+        kind = self._program.annotations.of(definition, parameter)
+        location, name = Location(definition.source, parameter), parameter.arg
+        if kind is None or types.is_generic(kind):
+            raise SourceError(
+                location, f"the input {name!r} needs a full type, such as lissom.f32['n', 4]"
+            )
+        if name not in self._shapes:
+            return kind
+        shape = tuple(self._shapes[name])
+        if not isinstance(kind, TensorType) or len(shape) != kind.rank:
+            raise SourceError(
+                location, f"shapes gives {name!r} the shape {shape}, but it is {kind}"
+            )
+        return self._program.annotations.read(ElementType("", kind.dtype)[shape], {}, {})
+
+    def _layout_unless_tensor(self, kind: Kind) -> int | None:
+        return None if isinstance(kind, TensorType | types.Integer) else self._layout(kind)
+
+    def _layout(self, kind: Kind) -> int:
+        if kind not in self._numbers:
+            # It gets its number first, since a data type may contain itself.
+            self._numbers[kind] = number = len(self.layouts)
+            self.layouts.append(layouts.StringLayout())
+            self.layouts[number] = self._describe(kind)
+        return self._numbers[kind]
+
+    def _describe(self, kind: Kind) -> layouts.Layout:
+        program = self._program
+        match kind:
+            case types.String():
+                return layouts.StringLayout()
+            case types.Tuple():
+                return layouts.TupleLayout(tuple(map(self._layout, kind.items)))
+            case types.Union():
+                variants = records.variants(program, kind)
+                is_list = all(v.definition.python in (prelude.Cons, prelude.Nil) for v in variants)
+                return layouts.DataLayout(tuple(map(self._variant, variants)), is_list)
+            case types.Signature() | types.Undecided():
+                raise CompileError("a function cannot be an input or a result of an executable")
+        tensor = passing.boxed_type(kind)
+        if isinstance(tensor, TensorType):
+            return layouts.TensorLayout(tensor.dtype, tuple(map(_dimension, tensor.shape)))
+        assert kind in (types.NONE, NEVER), kind
+        return layouts.TupleLayout(())
+
+    def _variant(self, variant: types.Variant) -> layouts.Variant:
+        fields = self._program.annotations.fields(variant).items()
+        described = tuple((name, self._layout(kind)) for name, kind in fields)
+        tag = self._program.registry.tag(variant.definition)
+        return layouts.Variant(tag, variant.definition.name, described)
+
+
+def _fixed_value(item: object) -> object:
+    return np.asarray(item) if hasattr(item, "__array__") else item
+
+
+def _dimension(dim: Dim) -> int | str | None:
+    return dim if isinstance(dim, int) else None if types.is_any(dim) else str(dim)

@@ -1,0 +1,275 @@
+"""Traces expressions."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+from lissom import prelude
+from lissom.compiler import sym
+from lissom.compiler.sym import Dim
+from lissom.errors import CompileError
+from lissom.frontend.script import arrays, passing, records
+from lissom.frontend.script.builtins import BUILTINS
+from lissom.frontend.script.control import split
+from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.frame import Frame, Variables, pick
+from lissom.frontend.script.iterators import is_list, is_sequence, known_items
+from lissom.frontend.script.text_file import Alias, Namespace
+from lissom.frontend.script.values import (
+    UNASSIGNED,
+    Boxed,
+    Closure,
+    ListLiteral,
+    Value,
+    as_int,
+    boolean,
+    describe,
+    is_numeric,
+    truth,
+)
+
+
+def evaluate(frame: Frame, node: ast.expr, variables: Variables) -> Value:
+    return _Evaluator(frame, variables).value(node)
+
+
+def condition(frame: Frame, node: ast.expr, variables: Variables) -> Dim:
+    return _Evaluator(frame, variables).condition(node)
+
+
+def closure(definition: Definition, variables: Variables) -> Closure:
+    return Closure(definition, pick(variables, definition.captures))
+
+
+def assign(frame: Frame, target: ast.expr, value: Value, variables: Variables) -> Variables:
+    with frame.at(target):
+        if isinstance(target, ast.Name):
+            return {**variables, frame.definition.variable(target.id): value}
+        if not isinstance(target, ast.Tuple | ast.List):
+            raise CompileError(
+                "values cannot be changed in place: build a new one, as with ops.where or "
+                "ops.concatenate"
+            )
+        items = known_items(frame.program, value)
+        for number, part in enumerate(target.elts):
+            if isinstance(part, ast.Starred) and len(items) >= len(target.elts) - 1:
+                end = len(items) - (len(target.elts) - number - 1)
+                items[number:end] = [ListLiteral(items[number:end])]
+        if len(items) != len(target.elts):
+            raise CompileError(
+                f"{len(items)} values cannot be assigned to {len(target.elts)} names"
+            )
+        for part, item in zip(target.elts, items, strict=True):
+            variables = assign(
+                frame, part.value if isinstance(part, ast.Starred) else part, item, variables
+            )
+        return variables
+
+
+def operate(frame: Frame, op: ast.operator | ast.cmpop, a: Value, b: Value) -> Value:
+    if isinstance(op, ast.Is | ast.IsNot):
+        if a is not None and b is not None:
+            raise CompileError("`is` only compares with None")
+        return (a is b) == isinstance(op, ast.Is)
+    if isinstance(op, ast.In | ast.NotIn):
+        tests = [operate(frame, ast.Eq(), a, item) for item in known_items(frame.program, b)]
+        found = sym.either(*(truth(frame.program.tracer, test) for test in tests))
+        return boolean(found if isinstance(op, ast.In) else 1 - found)
+    if isinstance(a, str) and isinstance(b, str) and isinstance(op, ast.Eq | ast.NotEq):
+        return (a == b) == isinstance(op, ast.Eq)
+    if is_sequence(a) and type(a) is type(b):
+        if isinstance(op, ast.Add):
+            return type(a)((*a, *b))
+        if isinstance(op, ast.Eq | ast.NotEq):
+            tests = [operate(frame, ast.Eq(), *pair) for pair in zip(a, b, strict=False)]
+            same = sym.product(truth(frame.program.tracer, t) for t in tests) * (len(a) == len(b))
+            return boolean(same if isinstance(op, ast.Eq) else 1 - same)
+    if not (is_numeric(a) and is_numeric(b)):
+        raise CompileError(f"this operator does not take {describe(a)} and {describe(b)}")
+    return arrays.binary(frame.program.tracer, op, a, b)
+
+
+class _Evaluator:
+    def __init__(self, frame: Frame, variables: Variables) -> None:
+        self._frame, self._program, self._variables = frame, frame.program, variables
+
+    def value(self, node: ast.expr) -> Value:
+        with self._frame.at(node):
+            return self._value(node)
+
+    def _value(self, node: ast.expr) -> Value:
+        match node:
+            case ast.Constant(value) if not isinstance(value, bytes | complex):
+                return value
+            case ast.Name():
+                return self._name(node.id)
+            case ast.Tuple():
+                return tuple(self._items(node.elts))
+            case ast.List():
+                return ListLiteral(self._items(node.elts))
+            case ast.BinOp():
+                return operate(self._frame, node.op, self.value(node.left), self.value(node.right))
+            case ast.UnaryOp(ast.Not()):
+                return boolean(self.condition(node))
+            case ast.UnaryOp():
+                return arrays.unary(self._program.tracer, node.op, self.value(node.operand))
+            case ast.BoolOp():
+                return self._short_circuit(node.op, node.values, self.value)
+            case ast.Compare():
+                return self._compare(self.value(node.left), node.ops, node.comparators)
+            case ast.IfExp():
+                paths = (lambda: self.value(node.body), lambda: self.value(node.orelse))
+                return split(self._program, self.condition(node.test), *paths)
+            case ast.Lambda():
+                return closure(self._frame.definition.nested[node], self._variables)
+            case ast.Attribute():
+                return self._attribute(self.value(node.value), node.attr)
+            case ast.Subscript():
+                return self._subscript(self.value(node.value), self.value(node.slice))
+            case ast.Slice():
+                parts = (node.lower, node.upper, node.step)
+                return slice(*(part and self.value(part) for part in parts))
+            case ast.Call():
+                return self._call(node)
+        raise CompileError(
+            f"this kind of expression ({type(node).__name__}) is not in the language"
+        )
+
+    def condition(self, node: ast.expr) -> Dim:
+        with self._frame.at(node):
+            if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.Not):
+                return 1 - self.condition(node.operand)
+            if isinstance(node, ast.BoolOp):
+                return self._truth(
+                    self._short_circuit(node.op, node.values, lambda x: boolean(self.condition(x)))
+                )
+            return self._truth(self.value(node))
+
+    def _truth(self, value: Value) -> Dim:
+        if is_list(value):
+            nil = self._program.registry.data(prelude.Nil)
+            assert nil is not None
+            return 1 - records.is_variant(self._program, value, nil)
+        return truth(self._program.tracer, value)
+
+    def _short_circuit(
+        self, op: ast.boolop, operands: Sequence[ast.expr], evaluate: Callable[[ast.expr], Value]
+    ) -> Value:
+        first = evaluate(operands[0])
+        if len(operands) == 1:
+            return first
+        paths = [lambda: self._short_circuit(op, operands[1:], evaluate), lambda: first]
+        then, otherwise = paths if isinstance(op, ast.And) else reversed(paths)
+        return split(self._program, self._truth(first), then, otherwise)
+
+    def _compare(self, left: Value, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Value:
+        right = self.value(others[0])
+        result = operate(self._frame, ops[0], left, right)
+        if len(ops) == 1:
+            return result
+        paths = (lambda: self._compare(right, ops[1:], others[1:]), lambda: False)
+        return split(self._program, self._truth(result), *paths)
+
+    def _items(self, nodes: Sequence[ast.expr]) -> list[Value]:
+        items = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                items += known_items(self._program, self.value(node.value))
+            else:
+                items.append(self.value(node))
+        return items
+
+    def _name(self, name: str) -> Value:
+        definition = self._frame.definition
+        meaning = definition.resolve(name)
+        if isinstance(meaning, Definition):
+            return closure(meaning, self._variables)
+        if meaning is not None:
+            value = self._variables.get(meaning, UNASSIGNED)
+            if value is UNASSIGNED:
+                raise CompileError(f"{name!r} is not assigned on every path to here")
+            return value
+        if name not in definition.scope:
+            raise CompileError(f"{name!r} is not defined")
+        if isinstance(found := definition.scope[name], Alias):
+            thunk = ast.Lambda(ast.arguments([], [], None, [], [], None, []), found.expression)
+            constant = Definition(
+                ast.copy_location(thunk, found.expression), found.source, found.scope
+            )
+            return evaluate(self._frame.changed(definition=constant), found.expression, {})
+        return records.captured(self._program, found)
+
+    def _attribute(self, owner: Value, name: str) -> Value:
+        if passing.is_record(owner):
+            return records.field(self._program, owner, name)
+        if is_numeric(owner):
+            return arrays.attribute(self._program.tracer, owner, name)
+        if isinstance(owner, Namespace) or not self._frame.definition.source.is_python:
+            # A text file only reaches what its imports list.
+            if isinstance(owner, Namespace) and name in vars(owner):
+                return records.captured(self._program, vars(owner)[name])
+        elif not isinstance(owner, Boxed | Closure | tuple) and hasattr(owner, name):
+            return records.captured(self._program, getattr(owner, name))
+        raise CompileError(f"{describe(owner)} has no attribute {name!r}")
+
+    def _subscript(self, owner: Value, key: Value) -> Value:
+        if is_numeric(owner):
+            return arrays.subscript(self._program.tracer, owner, key)
+        if isinstance(owner, dict) and isinstance(key, int | str):
+            if key not in owner:
+                raise CompileError(f"the dict has no key {key!r}")
+            return records.captured(self._program, owner[key])
+        if not is_sequence(owner):
+            raise CompileError(f"{describe(owner)} cannot be indexed")
+        if isinstance(key, slice):
+            parts = (key.start, key.stop, key.step)
+            if key.step != 0 and all(part is None or isinstance(part, int) for part in parts):
+                return type(owner)(owner[key])
+        elif isinstance(index := as_int(self._program.tracer, key), int):
+            if not -len(owner) <= index < len(owner):
+                raise CompileError(f"index {index} is out of range for {len(owner)} items")
+            return owner[index]
+        raise CompileError(
+            "the index of a tuple must be known at compile time: loop over its items"
+        )
+
+    def _call(self, node: ast.Call) -> Value:
+        receiver: list[Value] = []
+        if isinstance(node.func, ast.Attribute):
+            owner, name = self.value(node.func.value), node.func.attr
+            receiver = [owner] if is_numeric(owner) and name in arrays.METHODS else []
+            callee = None if receiver else self._attribute(owner, name)
+        else:
+            callee = self.value(node.func)
+        args = self._items(node.args)
+        if any(keyword.arg is None for keyword in node.keywords):
+            raise CompileError("`**` arguments are not in the language")
+        kwargs = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
+        tracer, called = self._program.tracer, ast.unparse(node.func)
+        if receiver:
+            return _apply(called, arrays.METHODS[name], [tracer, *receiver, *args], kwargs)
+        if isinstance(callee, Closure | Boxed):
+            return self._frame.call(self._program, callee, args, kwargs)
+        if definition := self._program.registry.data(callee):
+            return records.construct(self._program, definition, args, kwargs)
+        if callable(callee) and isinstance(callee, Hashable):
+            if callee in BUILTINS:
+                return _apply(called, BUILTINS[callee], [self._frame, *args], kwargs)
+            if callee in arrays.FUNCTIONS:
+                return _apply(called, arrays.FUNCTIONS[callee], [tracer, *args], kwargs)
+            raise CompileError(
+                f"{called} cannot be compiled: use lissom.ops, or give it @lissom.function"
+            )
+        raise CompileError(f"{describe(callee)} cannot be called")
+
+
+def _apply(
+    name: str, function: Callable[..., Value], args: Sequence[Value], kwargs: Mapping[str, Value]
+) -> Value:
+    try:
+        inspect.signature(function).bind(*args, **kwargs)
+    except TypeError as error:
+        raise CompileError(f"{name}: {error}") from None
+    return function(*args, **kwargs)

@@ -1,0 +1,126 @@
+"""What can be told about control flow and variables from the syntax alone."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+FUNCTIONS = (ast.FunctionDef, ast.Lambda)
+LOOPS = (ast.While, ast.For)
+Names = frozenset[str]
+
+
+def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
+    """Every node, in source order, but for the insides of nested functions."""
+    for node in nodes:
+        yield node
+        if not isinstance(node, FUNCTIONS):
+            yield from walk(ast.iter_child_nodes(node))
+
+
+def bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, ast.AST]]:
+    """Each name that is assigned, with the node that does it."""
+    for node in walk(nodes):
+        if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
+            yield node.id, node
+        elif isinstance(node, ast.FunctionDef | ast.MatchAs | ast.MatchStar) and node.name:
+            yield node.name, node
+
+
+def contains(nodes: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:
+    return any(isinstance(node, kinds) for node in walk(nodes))
+
+
+def arms(statement: ast.If | ast.Match) -> list[list[ast.stmt]]:
+    if isinstance(statement, ast.If):
+        return [statement.body, statement.orelse]
+    return [case.body for case in statement.cases]
+
+
+def may_continue(statements: Sequence[ast.stmt]) -> bool:
+    """Whether control may reach their end."""
+    return not any(
+        isinstance(statement, ast.Return | ast.Raise | ast.Break | ast.Continue)
+        or (
+            isinstance(statement, ast.If | ast.Match)
+            and not any(map(may_continue, arms(statement)))
+        )
+        for statement in statements
+    )
+
+
+def is_structured(statement: ast.stmt) -> bool:
+    """Whether it can be one node in a block: nothing in it loops or jumps."""
+    return not contains([statement], *LOOPS, ast.Return, ast.Break, ast.Continue)
+
+
+def rejoins(statement: ast.If | ast.Match) -> bool:
+    """Whether the code after it may be reached by several paths."""
+    open_arms = sum(map(may_continue, arms(statement)))
+    # A case may be traced once for each way in which the cases before it fail.
+    return open_arms > (1 if isinstance(statement, ast.If) else 0)
+
+
+@dataclass(frozen=True)
+class _Exits:
+    broken: Names = frozenset()
+    continued: Names = frozenset()
+
+
+class Liveness:
+    """What may still be read after each statement, before a loop's test and its body."""
+
+    def __init__(
+        self,
+        body: Sequence[ast.stmt],
+        reads: Callable[[ast.AST], Names],
+        writes: Callable[[ast.AST], Names],
+    ) -> None:
+        self._reads, self._writes = reads, writes
+        self.after: dict[ast.stmt, Names] = {}
+        self.at_top: dict[ast.stmt, Names] = {}
+        self.in_body: dict[ast.stmt, Names] = {}
+        self._block(body, frozenset(), _Exits())
+
+    def _block(self, statements: Sequence[ast.stmt], live: Names, exits: _Exits) -> Names:
+        for statement in reversed(statements):
+            self.after[statement] = live
+            live = self._statement(statement, live, exits)
+        return live
+
+    def _statement(self, statement: ast.stmt, live: Names, exits: _Exits) -> Names:
+        match statement:
+            case ast.Return() | ast.Raise():
+                return self._reads(statement)
+            case ast.Break():
+                return exits.broken
+            case ast.Continue():
+                return exits.continued
+            case ast.If():
+                taken = (self._block(arm, live, exits) for arm in arms(statement))
+                return self._reads(statement.test).union(*taken)
+            case ast.Match():
+                needed = self._reads(statement.subject)
+                for case in statement.cases:
+                    inside = self._block(case.body, live, exits)
+                    inside |= self._reads(case.guard) if case.guard else frozenset()
+                    needed |= self._reads(case.pattern) | (inside - self._writes(case.pattern))
+                return needed
+            case ast.While() | ast.For():
+                return self._loop(statement, live, exits)
+        return (live - self._writes(statement)) | self._reads(statement)
+
+    def _loop(self, loop: ast.While | ast.For, live: Names, exits: _Exits) -> Names:
+        top = self.at_top.get(loop, frozenset()) | self._block(loop.orelse, live, exits)
+        while True:
+            inside = self.in_body[loop] = self._block(loop.body, top, _Exits(live, top))
+            if isinstance(loop, ast.For):
+                inside -= self._writes(loop.target)
+            else:
+                inside |= self._reads(loop.test)
+            if inside <= top:
+                break
+            top |= inside
+        self.at_top[loop] = top
+        return top | self._reads(loop.iter) if isinstance(loop, ast.For) else top

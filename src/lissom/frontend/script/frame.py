@@ -1,0 +1,61 @@
+"""One activation of a function while it is traced, and where its jumps go."""
+
+from __future__ import annotations
+
+import ast
+import dataclasses
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lissom.frontend.script.control import Instance
+from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.flow import Names
+from lissom.frontend.script.passing import Sizes
+from lissom.frontend.script.program import Program
+from lissom.frontend.script.source import Location
+from lissom.frontend.script.values import UNASSIGNED, Value
+
+Variables: TypeAlias = Mapping[str, Value]
+Next: TypeAlias = Callable[[Variables], Value]
+"""Traces the rest of a path, and gives the value with which that path ends."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    program: Program
+    definition: Definition
+    call: Callable[[Program, Value, Sequence[Value], Mapping[str, Value]], Value]
+    sizes: Sizes
+    """What the names of dimensions in its annotations stand for."""
+    instance: Instance | None = None
+    """None if the function is inlined."""
+    on_break: Next | None = None
+    on_continue: Next | None = None
+    hidden: Names = frozenset()
+    """The variables in which the enclosing loops keep their place."""
+    iterations: tuple[int, ...] = ()
+    """Which copy of each enclosing unrolled loop this is."""
+
+    def at(self, node: ast.AST) -> AbstractContextManager[None]:
+        return self.program.at(Location(self.definition.source, node))
+
+    def changed(self, **changes: object) -> Frame:
+        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
+
+    def join(self, point: Hashable, live: Names, rest: Next) -> Next:
+        """`rest`, for several paths to share."""
+        instance, names = self.instance, sorted(live | self.hidden)
+        if instance is None:
+            return rest
+        return lambda variables: instance.jump(
+            (point, self.iterations),
+            names,
+            pick(variables, names),
+            lambda values: rest(dict(zip(names, values, strict=True))),
+        )
+
+
+def pick(variables: Variables, names: Sequence[str]) -> tuple[Value, ...]:
+    return tuple(variables.get(name, UNASSIGNED) for name in names)

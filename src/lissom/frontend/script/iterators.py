@@ -1,0 +1,129 @@
+"""What `for` can run over. An iterator is an immutable value, which crosses joins like others."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from lissom import prelude
+from lissom.compiler import sym
+from lissom.errors import CompileError
+from lissom.frontend.script import passing, records
+from lissom.frontend.script.control import Path, split
+from lissom.frontend.script.program import Program
+from lissom.frontend.script.values import ListLiteral, Value, as_int, as_tensor, describe, integer
+from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.indexing import narrow
+from lissom.frontend.tensors.shaping import view
+
+_MAX_ITEMS = 1024
+
+
+class Range(tuple[Value, ...]):
+    """`(start, stop, step)`. It has no end if `stop` is None."""
+
+    __slots__ = ()
+
+
+class Rows(tuple[Value, ...]):
+    """`(tensor, Range)`: the tensor's rows at those positions."""
+
+    __slots__ = ()
+
+
+class Zip(tuple[Value, ...]):
+    __slots__ = ()
+
+
+def is_sequence(value: Value) -> bool:
+    """Whether it is a tuple or a list literal, whose length is known."""
+    return type(value) in (tuple, ListLiteral)
+
+
+def is_list(value: Value) -> bool:
+    return passing.is_record(value) and all(
+        variant.definition.python in (prelude.Cons, prelude.Nil) for variant in value.type.variants
+    )
+
+
+def iterate(program: Program, value: Value) -> Value:
+    if isinstance(value, Tensor | np.ndarray) and value.shape:
+        tensor = as_tensor(program.tracer, value)
+        return Rows((tensor, Range((0, integer(tensor.shape[0]), 1))))
+    if isinstance(value, tuple) or is_list(value):
+        return value
+    raise CompileError(f"{describe(value)} cannot be iterated over")
+
+
+def is_unrolled(iterator: Value) -> bool:
+    """The items of a tuple may differ in type, so each gets its own copy of a loop's body."""
+    return is_sequence(iterator) or (isinstance(iterator, Zip) and any(map(is_unrolled, iterator)))
+
+
+def advance(
+    program: Program, iterator: Value, found: Callable[[Value, Value], Value], done: Path
+) -> Value:
+    """`found(item, rest)` if there is an item, else `done()`."""
+    match iterator:
+        case Range([start, stop, step]):
+            at, by = (as_int(program.tracer, number) for number in (start, step))
+            more: sym.Dim = 1
+            if stop is not None:
+                end = as_int(program.tracer, stop)
+                rising, falling = sym.at_least(end, at + 1), sym.at_least(at, end + 1)
+                more = sym.select(sym.at_least(by, 0), rising, falling)
+            return split(
+                program, more, lambda: found(start, Range((integer(at + by), stop, step))), done
+            )
+        case Rows((tensor, positions)):
+
+            def row(position: Value, rest: Value) -> Value:
+                one = narrow(tensor, 0, as_int(program.tracer, position), 1)
+                return found(view(one, tensor.shape[1:]), Rows((tensor, rest)))
+
+            return advance(program, positions, row, done)
+        case Zip():
+            return _advance_all(program, iterator, found, done) if iterator else done()
+        case tuple():
+            return found(iterator[0], type(iterator)(iterator[1:])) if iterator else done()
+    cells = [v for v in iterator.type.variants if v.definition.python is prelude.Cons]
+    more = records.is_variant(program, iterator, cells[0].definition) if cells else 0
+    return split(
+        program, more, lambda: found(*records.fields(program, iterator, cells[0]).values()), done
+    )
+
+
+def _advance_all(
+    program: Program, iterators: Zip, found: Callable[[Value, Value], Value], done: Path
+) -> Value:
+    def step(items: tuple[Value, ...], rests: tuple[Value, ...]) -> Value:
+        if len(items) == len(iterators):
+            return found(items, Zip(rests))
+        return advance(
+            program, iterators[len(items)], lambda x, r: step((*items, x), (*rests, r)), done
+        )
+
+    return step((), ())
+
+
+def known_items(program: Program, value: Value) -> list[Value]:
+    """The items of something whose length is known at compile time."""
+    iterator = iterate(program, value)
+    match iterator:
+        case Range((int(start), int(stop), int(step))) if (
+            len(range(start, stop, step)) <= _MAX_ITEMS
+        ):
+            return list(range(start, stop, step))
+        case Rows((tensor, positions)) if all(isinstance(number, int) for number in positions):
+            rows = known_items(program, positions)
+            return [view(narrow(tensor, 0, row, 1), tensor.shape[1:]) for row in rows]
+        case Zip((Range((int(start), None, 1)), counted)):
+            return list(enumerate(known_items(program, counted), start))
+        case Zip():
+            return list(zip(*(known_items(program, part) for part in iterator), strict=False))
+    if is_sequence(iterator):
+        return list(iterator)
+    raise CompileError(
+        f"this needs at most {_MAX_ITEMS} items, and their number at compile time: write a loop"
+    )

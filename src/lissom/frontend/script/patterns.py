@@ -1,0 +1,236 @@
+"""Traces `match` as a tree of tests, each of which remembers what the earlier ones found.
+
+A test whose outcome is known costs nothing, so a path that gets past the last case is a value
+that no case matches: that is the check for exhaustiveness.
+"""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from lissom import prelude
+from lissom.compiler.sym import Dim
+from lissom.errors import CompileError
+from lissom.frontend.script import passing, records, types
+from lissom.frontend.script.control import split
+from lissom.frontend.script.expressions import condition, evaluate, operate
+from lissom.frontend.script.frame import Frame, Variables
+from lissom.frontend.script.iterators import is_list, is_sequence
+from lissom.frontend.script.values import (
+    Boxed,
+    ListLiteral,
+    Value,
+    default_dtype,
+    describe,
+    is_numeric,
+    truth,
+)
+
+_Facts: TypeAlias = Mapping[Hashable, Any]
+"""By record, its narrowed self and its fields if they have been read. By condition, its truth."""
+_Matched: TypeAlias = Callable[[Variables, _Facts], Value]
+_Failed: TypeAlias = Callable[[_Facts], Value]
+
+_INCOMPLETE = "some values match no case: add `case _`"
+
+
+def trace_match(
+    frame: Frame,
+    statement: ast.Match,
+    variables: Variables,
+    body: Callable[[Sequence[ast.stmt], Variables], Value],
+    names: Sequence[str],
+) -> Value:
+    subject = evaluate(frame, statement.subject, variables)
+    matcher = _Matcher(frame, names)
+
+    def try_case(number: int, facts: _Facts) -> Value:
+        if number == len(statement.cases):
+            with frame.at(statement.subject):
+                example = _example(subject, facts)
+                raise CompileError(_INCOMPLETE if example == "_" else f"no case matches {example}")
+        case = statement.cases[number]
+
+        def failed(learnt: _Facts) -> Value:
+            return try_case(number + 1, learnt)
+
+        def matched(bound: Variables, learnt: _Facts) -> Value:
+            holds = 1 if case.guard is None else condition(frame, case.guard, bound)
+            return split(
+                frame.program, holds, lambda: body(case.body, bound), lambda: failed(learnt), names
+            )
+
+        return matcher.test(case.pattern, subject, variables, facts, matched, failed)
+
+    return try_case(0, {})
+
+
+@dataclass(frozen=True)
+class _Matcher:
+    frame: Frame
+    names: Sequence[str]
+
+    def test(
+        self,
+        pattern: ast.pattern,
+        value: Value,
+        variables: Variables,
+        facts: _Facts,
+        matched: _Matched,
+        failed: _Failed,
+    ) -> Value:
+        match pattern:
+            case ast.MatchAs() | ast.MatchStar():
+                if pattern.name is not None:
+                    variables = {**variables, self.frame.definition.variable(pattern.name): value}
+                if isinstance(pattern, ast.MatchAs) and pattern.pattern is not None:
+                    return self.test(pattern.pattern, value, variables, facts, matched, failed)
+                return matched(variables, facts)
+            case ast.MatchOr([first, *others]):
+
+                def retry(learnt: _Facts) -> Value:
+                    rest = ast.MatchOr(others)
+                    return self.test(rest, value, variables, learnt, matched, failed)
+
+                return self.test(
+                    first, value, variables, facts, matched, retry if others else failed
+                )
+            case ast.MatchValue() | ast.MatchSingleton():
+                with self.frame.at(pattern):
+                    holds, wanted = self._literal(pattern, value, variables)
+                return self._branch(holds, wanted, facts, lambda f: matched(variables, f), failed)
+            case ast.MatchSequence() if is_sequence(value):
+                pairs = _align(pattern.patterns, value)
+                return (
+                    failed(facts)
+                    if pairs is None
+                    else self._all(pairs, variables, facts, matched, failed)
+                )
+        with self.frame.at(pattern):
+            value = passing.as_record(self.frame.program, value)
+            cls, parts = self._constructor(pattern, value, variables)
+        if cls is None:
+            return self.test(parts["tail"], value, variables, facts, matched, failed)
+        return self._record(cls, parts, value, variables, facts, matched, failed)
+
+    def _all(
+        self,
+        pairs: Sequence[tuple[ast.pattern, Value]],
+        variables: Variables,
+        facts: _Facts,
+        matched: _Matched,
+        failed: _Failed,
+    ) -> Value:
+        if not pairs:
+            return matched(variables, facts)
+
+        def go_on(bound: Variables, learnt: _Facts) -> Value:
+            return self._all(pairs[1:], bound, learnt, matched, failed)
+
+        return self.test(*pairs[0], variables, facts, go_on, failed)
+
+    def _literal(
+        self, pattern: ast.MatchValue | ast.MatchSingleton, value: Value, variables: Variables
+    ) -> tuple[Dim, bool]:
+        """A condition, and the truth that it must have for `pattern` to match."""
+        tracer = self.frame.program.tracer
+        if isinstance(pattern, ast.MatchValue):
+            wanted = evaluate(self.frame, pattern.value, variables)
+            return truth(tracer, operate(self.frame, ast.Eq(), value, wanted)), True
+        if pattern.value is None or value is None:
+            return int(value is pattern.value), True
+        if not is_numeric(value) or default_dtype(value).kind != "b":
+            raise CompileError(f"{describe(value)} is not a bool")
+        return truth(tracer, value), pattern.value
+
+    def _branch(
+        self, holds: Dim, wanted: bool, facts: _Facts, matched: _Failed, failed: _Failed
+    ) -> Value:
+        then, otherwise = (matched, failed) if wanted else (failed, matched)
+        return split(
+            self.frame.program,
+            facts.get(holds, holds) if not isinstance(holds, int) else holds,
+            lambda: then({**facts, holds: 1}),
+            lambda: otherwise({**facts, holds: 0}),
+            self.names,
+        )
+
+    def _constructor(
+        self, pattern: ast.pattern, value: Value, variables: Variables
+    ) -> tuple[object, dict[str, ast.pattern]]:
+        """The data type that `pattern` asks for, if any, and the patterns for its fields."""
+        if isinstance(pattern, ast.MatchSequence) and is_list(value):
+            match pattern.patterns:
+                case []:
+                    return prelude.Nil, {}
+                case [ast.MatchStar() as everything]:
+                    return None, {"tail": everything}
+                case [head, *tail] if not isinstance(head, ast.MatchStar):
+                    rest = ast.copy_location(ast.MatchSequence(tail), pattern)
+                    return prelude.Cons, {"head": head, "tail": rest}
+        if not isinstance(pattern, ast.MatchClass) or not passing.is_record(value):
+            raise CompileError(f"this pattern cannot match {describe(value)}")
+        cls = evaluate(self.frame, pattern.cls, variables)
+        if (definition := self.frame.program.registry.data(cls)) is None:
+            raise CompileError(f"{describe(cls)} is not a data type")
+        names = [*list(definition.fields)[: len(pattern.patterns)], *pattern.kwd_attrs]
+        parts = [*pattern.patterns, *pattern.kwd_patterns]
+        if len(set(names)) != len(parts) or not set(names) <= set(definition.fields):
+            raise CompileError(f"{definition.name} has the fields ({', '.join(definition.fields)})")
+        return cls, dict(zip(names, parts, strict=True))
+
+    def _record(
+        self,
+        cls: object,
+        parts: Mapping[str, ast.pattern],
+        value: Boxed,
+        variables: Variables,
+        facts: _Facts,
+        matched: _Matched,
+        failed: _Failed,
+    ) -> Value:
+        program = self.frame.program
+        definition = program.registry.data(cls)
+        assert definition is not None
+        record, known_fields = facts.get(value.value, (value, None))
+        chosen = frozenset(v for v in record.type.variants if v.definition is definition)
+
+        def narrowed(variants: frozenset[types.Variant], fields: object) -> _Facts:
+            return {**facts, value.value: (Boxed(types.Union(variants), value.value), fields)}
+
+        def inside() -> Value:
+            fields = known_fields or records.fields(program, record, *chosen)
+            pairs = [(part, fields[name]) for name, part in parts.items()]
+            return self._all(pairs, variables, narrowed(chosen, fields), matched, failed)
+
+        def outside() -> Value:
+            return failed(narrowed(record.type.variants - chosen, known_fields))
+
+        holds = records.is_variant(program, record, definition)
+        return split(program, holds, inside, outside, self.names)
+
+
+def _align(
+    patterns: Sequence[ast.pattern], items: Sequence[Value]
+) -> list[tuple[ast.pattern, Value]] | None:
+    parts = list(items)
+    for number, pattern in enumerate(patterns):
+        if isinstance(pattern, ast.MatchStar) and len(items) >= len(patterns) - 1:
+            end = len(items) - (len(patterns) - number - 1)
+            parts[number:end] = [ListLiteral(items[number:end])]
+    return list(zip(patterns, parts, strict=True)) if len(parts) == len(patterns) else None
+
+
+def _example(value: Value, facts: _Facts) -> str:
+    """A pattern for the values that get here."""
+    if is_sequence(value):
+        return f"({', '.join(_example(item, facts) for item in value)})"
+    if not passing.is_record(value) or value.value not in facts:
+        return "_"
+    record, fields = facts[value.value]
+    definition = min((v.definition for v in record.type.variants), key=lambda d: d.name)
+    inside = (_example(fields[name], facts) if fields else "_" for name in definition.fields)
+    return f"{definition.name}({', '.join(inside)})"

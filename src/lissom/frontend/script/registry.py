@@ -1,0 +1,95 @@
+"""Finds the definitions behind Python's objects, and numbers the data types of one program."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import contextlib
+import dataclasses
+import functools
+import importlib.resources
+import inspect
+from collections import ChainMap
+from collections.abc import Mapping
+
+from lissom.errors import CompileError
+from lissom.frontend.script.definitions import DataDefinition, Definition
+from lissom.frontend.script.source import Source, parse
+from lissom.frontend.script.text_file import read_definitions
+from lissom.language.decorators import Function
+from lissom.language.library import LibraryFunction
+
+ZERO_ELEMENT = LibraryFunction("zero_element")
+"""For the prelude's `sum`: the zero of a list's element type."""
+
+
+@functools.cache
+def _prelude() -> Mapping[str, object]:
+    text = importlib.resources.files("lissom").joinpath("prelude.lir").read_text("utf-8")
+    source = Source("prelude.lir", text.splitlines(keepends=True), is_library=True)
+    return read_definitions(source, parse(source), {ZERO_ELEMENT.name: ZERO_ELEMENT})
+
+
+class Registry:
+    def __init__(self) -> None:
+        self._functions: dict[Function, Definition] = {}
+        self._classes: dict[type, DataDefinition] = {}
+        self._trees: dict[tuple[str, int], ast.Module] = {}
+        self.tags: dict[DataDefinition, int] = {}
+
+    def tag(self, definition: DataDefinition) -> int:
+        """From 1 on: tuples have the tag 0."""
+        return self.tags.setdefault(definition, len(self.tags) + 1)
+
+    def function(self, item: object) -> Definition | None:
+        if isinstance(item, LibraryFunction):
+            item = _prelude().get(item.name)
+        if isinstance(item, Function):
+            if item not in self._functions:
+                self._functions[item] = self._from_python(item)
+            return self._functions[item]
+        return item if isinstance(item, Definition) else None
+
+    def data(self, item: object) -> DataDefinition | None:
+        if isinstance(item, type) and "_lissom_scope" in vars(item):
+            if item not in self._classes:
+                self._classes[item] = DataDefinition(
+                    item.__name__,
+                    {field.name: field.type for field in dataclasses.fields(item)},
+                    ChainMap(vars(item)["_lissom_scope"], vars(builtins)),
+                    getattr(item, "__parameters__", ()),
+                    item,
+                )
+            return self._classes[item]
+        return item if isinstance(item, DataDefinition) else None
+
+    def _from_python(self, function: Function) -> Definition:
+        python, code = function._python, function._python.__code__
+        source = Source(code.co_filename, function._lines, is_python=True)
+        key = (source.filename, id(source.lines))
+        if key not in self._trees:
+            self._trees[key] = parse(source)
+        for node in ast.walk(self._trees[key]):
+            if isinstance(node, ast.FunctionDef) and node.name == code.co_name:
+                first = node.decorator_list[0] if node.decorator_list else node
+                if first.lineno == code.co_firstlineno:
+                    break
+        else:
+            raise CompileError(
+                f"the source of {python.__qualname__} cannot be found in {source.filename}: "
+                "define it in a file or a notebook"
+            )
+        cells = {}
+        for name, cell in zip(code.co_freevars, python.__closure__ or (), strict=True):
+            with contextlib.suppress(ValueError):  # Not assigned yet.
+                cells[name] = cell.cell_contents
+        # Names that only annotations mention have no cell, so they come from the defining scope.
+        mentioned = {name: v for name, v in function._scope.items() if name not in code.co_names}
+        parameters = inspect.signature(python, follow_wrapped=False).parameters.values()
+        return Definition(
+            node,
+            source,
+            ChainMap(cells, mentioned, python.__globals__, vars(builtins)),
+            evaluated=python.__annotations__,
+            defaults={p.name: p.default for p in parameters if p.default is not p.empty},
+        )

@@ -1,0 +1,66 @@
+"""Source files, and errors that point into them."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import PurePath
+
+from lissom.errors import CompileError
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    filename: str
+    lines: Sequence[str]
+    is_python: bool = False
+    is_library: bool = False
+    """A mistake that shows up in the prelude is reported at the user's call."""
+
+
+@dataclass(frozen=True)
+class Location:
+    source: Source
+    node: ast.AST
+
+    @property
+    def line(self) -> int:
+        return getattr(self.node, "lineno", 1)
+
+    def __str__(self) -> str:
+        """Without the folder, so that an executable does not depend on where it was built."""
+        return f"{PurePath(self.source.filename).name}:{self.line}"
+
+
+class SourceError(CompileError):
+    """A mistake in a program, with its line and the place in it."""
+
+    def __init__(self, location: Location, problem: str) -> None:
+        source, node = location.source, location.node
+        text = source.lines[location.line - 1].rstrip() if source.lines else ""
+        indent, encoded = len(text) - len(text.lstrip()), text.encode()
+        one_line = getattr(node, "end_lineno", None) == location.line
+        # The parser counts columns in bytes.
+        start, end = (
+            len(encoded[:column].decode(errors="ignore"))
+            for column in (
+                getattr(node, "col_offset", 0),
+                getattr(node, "end_col_offset", None) if one_line else None,
+            )
+        )
+        marks = " " * (start - indent) + "^" * max(end - start, 1)
+        where = f"{source.filename}:{location.line}"
+        super().__init__(f"{where}: {problem}\n    {text.lstrip()}\n    {marks}")
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return CompileError, self.args
+
+
+def parse(source: Source) -> ast.Module:
+    try:
+        return ast.parse("".join(source.lines), source.filename)
+    except SyntaxError as error:
+        raise CompileError(f"{source.filename}:{error.lineno or 1}: {error.msg}") from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise CompileError(f"{source.filename} cannot be parsed: {error}") from None

@@ -1,0 +1,218 @@
+"""Traces statements. Each is given what comes after it, and a jump simply does not go on there."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Sequence
+
+from lissom.compiler.sym import Dim
+from lissom.errors import CompileError
+from lissom.frontend.script import flow, passing
+from lissom.frontend.script.control import fail_unless, split
+from lissom.frontend.script.expressions import assign, closure, condition, evaluate, operate
+from lissom.frontend.script.frame import Frame, Next, Variables, pick
+from lissom.frontend.script.iterators import Zip, advance, is_unrolled, iterate
+from lissom.frontend.script.patterns import trace_match
+from lissom.frontend.script.values import Closure, Value, as_int
+from lissom.frontend.tensors.tracer import escape
+
+
+def trace_body(frame: Frame, variables: Variables) -> Value:
+    """What the frame's function returns."""
+
+    def fall_off(_variables: Variables) -> Value:
+        with frame.at(frame.definition.body[-1]):
+            return _returned(frame, None, "the result of a path without `return`")
+
+    return _block(frame, frame.definition.body, variables, fall_off)
+
+
+def _returned(frame: Frame, value: Value, what: str) -> Value:
+    annotation = frame.program.annotations.of(frame.definition, None)
+    if annotation is None:
+        return value
+    return passing.conform(frame.program, value, annotation, dict(frame.sizes), what)
+
+
+def _block(frame: Frame, statements: Sequence[ast.stmt], variables: Variables, then: Next) -> Value:
+    for position, statement in enumerate(statements):
+        with frame.at(statement):
+            if not flow.is_structured(statement):
+                rest = functools.partial(_block, frame, statements[position + 1 :], then=then)
+                return _jumping(frame, statement, variables, rest)
+            variables = _structured(frame, statement, variables)
+    return then(variables)
+
+
+def _structured(frame: Frame, statement: ast.stmt, variables: Variables) -> Variables:
+    definition, program = frame.definition, frame.program
+    match statement:
+        case ast.Assign():
+            value = evaluate(frame, statement.value, variables)
+            for target in statement.targets:
+                variables = assign(frame, target, value, variables)
+        case ast.AugAssign(ast.Name(name) as target):
+            read = ast.copy_location(ast.Name(name, ast.Load()), target)
+            old, change = (evaluate(frame, node, variables) for node in (read, statement.value))
+            variables = assign(frame, target, operate(frame, statement.op, old, change), variables)
+        case ast.AugAssign():
+            return assign(frame, statement.target, None, variables)
+        case ast.AnnAssign(target, annotation, ast.expr() as given):
+            kind = program.annotations.read(annotation, definition.scope, {})
+            value, what = evaluate(frame, given, variables), repr(ast.unparse(target))
+            value = passing.conform(program, value, kind, dict(frame.sizes), what)
+            variables = assign(frame, target, value, variables)
+        case ast.FunctionDef(decorator_list=[]):
+            if definition.resolve(statement.name) is not definition.nested[statement]:
+                value = closure(definition.nested[statement], variables)
+                variables = {**variables, definition.variable(statement.name): value}
+        case ast.If() | ast.Match():
+            names = sorted(definition.writes(statement) & definition.liveness.after[statement])
+            merged = _branch(frame, statement, variables, lambda v: pick(v, names), names)
+            return {**variables, **dict(zip(names, merged, strict=True))}
+        case ast.Assert():
+            holds = condition(frame, statement.test, variables)
+            text = f"assertion failed: {escape(ast.unparse(statement.test))}"
+            message = _message(frame, statement.msg, variables) if statement.msg else (text,)
+            fail_unless(program, holds, *message)
+        case ast.Raise(ast.Call(kind, [argument])):
+            text, *values = _message(frame, argument, variables)
+            fail_unless(program, 0, f"{escape(ast.unparse(kind))}: {text}", *values)
+        case ast.Raise(ast.expr() as exception):
+            fail_unless(program, 0, escape(ast.unparse(exception)))
+        case ast.Expr():
+            evaluate(frame, statement.value, variables)
+        case ast.Pass() | ast.AnnAssign():
+            pass
+        case _:
+            kind_name = type(statement).__name__
+            raise CompileError(f"this kind of statement ({kind_name}) is not in the language")
+    live = definition.liveness.after[statement]
+    _refuse_stale_closures(frame, statement, variables, live)
+    return variables
+
+
+def _refuse_stale_closures(
+    frame: Frame, assignment: ast.AST, variables: Variables, live: flow.Names
+) -> None:
+    """A lambda keeps the values that it saw. In Python it would see the new ones."""
+    definition = frame.definition
+    written = definition.writes(assignment)
+    for name in sorted(live):
+        value = variables.get(name)
+        if isinstance(value, Closure) and value.definition.parent is definition:
+            for changed in sorted(written.intersection(value.definition.captures)):
+                holder, variable = name.partition(":")[2], changed.partition(":")[2]
+                raise CompileError(
+                    f"{variable!r} is assigned while {holder!r}, which captured it, is still in "
+                    "use: give the new value a new name"
+                )
+
+
+def _message(frame: Frame, node: ast.expr, variables: Variables) -> tuple[str, *tuple[Dim, ...]]:
+    """A message with a numbered hole for each integer in it, and those integers."""
+    text, values = "", list[Dim]()
+    for part in node.values if isinstance(node, ast.JoinedStr) else [node]:
+        value = evaluate(
+            frame, part.value if isinstance(part, ast.FormattedValue) else part, variables
+        )
+        if isinstance(value, str | float):
+            text += escape(str(value))
+        else:
+            text += f"{{{len(values)}}}"
+            values.append(as_int(frame.program.tracer, value))
+    return (text, *values)
+
+
+def _branch(
+    frame: Frame,
+    statement: ast.If | ast.Match,
+    variables: Variables,
+    then: Next,
+    names: Sequence[str] = (),
+) -> Value:
+    def arm(statements: Sequence[ast.stmt], bound: Variables) -> Value:
+        return _block(frame, statements, bound, then)
+
+    if isinstance(statement, ast.Match):
+        return trace_match(frame, statement, variables, arm, names)
+    holds = condition(frame, statement.test, variables)
+    paths = (lambda: arm(statement.body, variables), lambda: arm(statement.orelse, variables))
+    return split(frame.program, holds, *paths, names)
+
+
+def _jumping(frame: Frame, statement: ast.stmt, variables: Variables, then: Next) -> Value:
+    shared = frame.join((statement, "after"), frame.definition.liveness.after[statement], then)
+    match statement:
+        case ast.Return(node):
+            return _returned(frame, node and evaluate(frame, node, variables), "the result")
+        case ast.Break() if frame.on_break:
+            return frame.on_break(variables)
+        case ast.Continue() if frame.on_continue:
+            return frame.on_continue(variables)
+        case ast.If() | ast.Match():
+            return _branch(frame, statement, variables, shared if flow.rejoins(statement) else then)
+        case ast.While():
+            return _while(frame, statement, variables, shared if _breaks(statement) else then)
+        case ast.For():
+            iterator = iterate(frame.program, evaluate(frame, statement.iter, variables))
+            several_exits = _breaks(statement) or isinstance(iterator, Zip)
+            return _for(frame, statement, iterator, variables, shared if several_exits else then)
+    raise CompileError(f"this {type(statement).__name__} statement is not in the language here")
+
+
+def _breaks(loop: ast.While | ast.For) -> bool:
+    return flow.contains(loop.body, ast.Break)
+
+
+def _while(frame: Frame, loop: ast.While, variables: Variables, after: Next) -> Value:
+    def iteration(current: Variables) -> Value:
+        with frame.at(loop):
+            inside = frame.changed(on_break=after, on_continue=top)
+            return split(
+                frame.program,
+                condition(frame, loop.test, current),
+                lambda: _block(inside, loop.body, current, top),
+                lambda: _block(frame, loop.orelse, current, after),
+            )
+
+    top = frame.join(loop, frame.definition.liveness.at_top[loop], iteration)
+    return top(variables)
+
+
+def _for(frame: Frame, loop: ast.For, iterator: Value, variables: Variables, after: Next) -> Value:
+    place = f"{loop.lineno}.{loop.col_offset}:the loop's iterator"
+    live, unrolled = frame.definition.liveness.at_top[loop], is_unrolled(iterator)
+    looping = frame.changed(hidden=frame.hidden | {place})
+
+    def top(number: int) -> Next:
+        """The start of an iteration. Only those of an unrolled loop have numbers of their own."""
+        here = looping.changed(iterations=(*frame.iterations, number))
+
+        def go_on(current: Variables) -> Value:
+            return top(number + unrolled)(current)
+
+        def iteration(current: Variables) -> Value:
+            def body(item: Value, rest: Value) -> Value:
+                bound = assign(frame, loop.target, item, {**current, place: rest})
+                _refuse_stale_closures(
+                    frame, loop.target, bound, frame.definition.liveness.in_body[loop]
+                )
+                return _block(
+                    here.changed(on_break=after, on_continue=go_on), loop.body, bound, go_on
+                )
+
+            with frame.at(loop):
+                return advance(
+                    frame.program,
+                    current[place],
+                    body,
+                    lambda: _block(frame, loop.orelse, current, after),
+                )
+
+        if unrolled and not flow.contains(loop.body, ast.Continue):
+            return iteration
+        return here.join(loop, live, iteration)
+
+    return top(0)({**variables, place: iterator})

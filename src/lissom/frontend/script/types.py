@@ -1,0 +1,227 @@
+"""The types of the language: all that is known about a value before the program runs.
+
+A *stored* type describes what lies in a record, or crosses a call of a closure. It is one IR
+value, so it knows no constants and no symbolic sizes, only fixed sizes and `ANY`.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import typing
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lissom.compiler.graph.structure import Constant, Data
+from lissom.compiler.graph.types import TensorType
+from lissom.compiler.sym import Dim, Symbol
+from lissom.frontend.script.definitions import DataDefinition, Definition
+from lissom.frontend.script.values import Boxed, Closure, Int, ListLiteral, Value, describe
+from lissom.frontend.tensors import Tensor
+
+ANY = Symbol("?")
+"""A size of which nothing is known, not even that it equals another `ANY`."""
+
+
+@dataclass(frozen=True)
+class Integer:
+    dim: Dim
+    is_bool: bool = False
+
+    def __str__(self) -> str:
+        return "bool" if self.is_bool else "int"
+
+
+INT = Integer(Symbol("?", None, None))
+BOOLEAN = Integer(Symbol("?", 0, 1), is_bool=True)
+
+
+def is_any(dim: Dim) -> bool:
+    return isinstance(dim, Symbol) and dim.name == "?"
+
+
+@dataclass(frozen=True)
+class Known:
+    """The type of just one value, which therefore need not exist at run time."""
+
+    value: Value = dataclasses.field(compare=False)
+    key: object = dataclasses.field(init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        by_value = isinstance(self.value, int | float | str)
+        object.__setattr__(self, "key", repr(self.value) if by_value else id(self.value))
+
+    def __str__(self) -> str:
+        return describe(self.value)
+
+
+NONE = Known(None)
+
+
+@dataclass(frozen=True)
+class Folded:
+    """A constant tensor. Keeping it one across loops and calls lets weights be packed."""
+
+    data: Data
+
+    def __str__(self) -> str:
+        return str(self.data.type)
+
+
+@dataclass(frozen=True)
+class Tuple:
+    items: tuple[Kind, ...]
+    container: type[tuple[Value, ...]] = tuple
+
+    def __str__(self) -> str:
+        listed = ", ".join(map(str, self.items))
+        return f"[{listed}]" if self.container is ListLiteral else f"({listed})"
+
+
+@dataclass(frozen=True)
+class Function:
+    """One function, with the types of what it captures. A call of it is direct, or inlined."""
+
+    definition: Definition
+    items: tuple[Kind, ...]
+
+    def __str__(self) -> str:
+        return f"the function {self.definition.name}"
+
+
+@dataclass(frozen=True)
+class Variant:
+    definition: DataDefinition
+    arguments: tuple[Kind, ...] = ()
+
+    def __str__(self) -> str:
+        listed = ", ".join(map(str, self.arguments))
+        return self.definition.name + (f"[{listed}]" if listed else "")
+
+
+@dataclass(frozen=True)
+class Union:
+    """A record of one of some data types. Tracing narrows it to those that can occur."""
+
+    variants: frozenset[Variant]
+
+    def __str__(self) -> str:
+        return " | ".join(sorted(map(str, self.variants)))
+
+
+@dataclass(frozen=True)
+class Signature:
+    """Any closure that takes and gives these stored types."""
+
+    parameters: tuple[Kind, ...]
+    result: Kind
+
+    def __str__(self) -> str:
+        return f"Callable[[{', '.join(map(str, self.parameters))}], {self.result}]"
+
+
+@dataclass(frozen=True)
+class Undecided:
+    """One of some closures that lack annotations. Their first call decides their signature."""
+
+    definitions: frozenset[Definition]
+
+    def __str__(self) -> str:
+        return "a function"
+
+
+@dataclass(frozen=True)
+class String:
+    def __str__(self) -> str:
+        return "str"
+
+
+@dataclass(frozen=True)
+class Never:
+    """The type of no value: of code that does not return, and of the elements of `[]`."""
+
+    def __str__(self) -> str:
+        return "nothing"
+
+
+NEVER = Never()
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A type parameter, in an annotation."""
+
+    parameter: typing.TypeVar
+
+    def __str__(self) -> str:
+        return self.parameter.__name__
+
+
+ObjectKind: TypeAlias = Union | Signature | Undecided | String
+Kind: TypeAlias = (
+    TensorType | Integer | Known | Folded | Tuple | Function | ObjectKind | Never | Variable
+)
+
+
+def kind_of(value: Value) -> Kind:
+    match value:
+        case Tensor():
+            op = value.value.op
+            return Folded(op.data) if isinstance(op, Constant) else value.type
+        case Int():
+            return Integer(value.dim, value.is_bool)
+        case Boxed():
+            return value.type
+        case Closure():
+            return Function(value.definition, tuple(map(kind_of, value.captured)))
+        case tuple():
+            return Tuple(tuple(map(kind_of, value)), type(value))
+    return Known(value)
+
+
+def leaves(kind: Kind) -> Iterator[Kind]:
+    """The parts that each take one IR value, when a value is passed unboxed."""
+    if isinstance(kind, Tuple | Function):
+        for item in kind.items:
+            yield from leaves(item)
+    elif not isinstance(kind, Known | Folded | Never):
+        yield kind
+
+
+def map_leaves(kind: Kind, change: Callable[[Kind], Kind]) -> Kind:
+    if isinstance(kind, Tuple | Function):
+        return dataclasses.replace(kind, items=tuple(map_leaves(x, change) for x in kind.items))
+    return change(kind)
+
+
+def map_dims(kind: Kind, change: Callable[[Dim], Dim]) -> Kind:
+    def visit(leaf: Kind) -> Kind:
+        if isinstance(leaf, TensorType):
+            return leaf.with_shape(tuple(map(change, leaf.shape)))
+        return Integer(change(leaf.dim), leaf.is_bool) if isinstance(leaf, Integer) else leaf
+
+    return map_leaves(kind, visit)
+
+
+def parts(kind: Kind) -> Iterator[Kind]:
+    """`kind`, and every type that is written inside it."""
+    yield kind
+    inner: tuple[Kind, ...] = ()
+    match kind:
+        case Tuple():
+            inner = kind.items
+        case Union():
+            inner = tuple(argument for variant in kind.variants for argument in variant.arguments)
+        case Signature():
+            inner = (*kind.parameters, kind.result)
+    for item in inner:
+        yield from parts(item)
+
+
+def is_generic(kind: Kind) -> bool:
+    return any(isinstance(part, Variable) for part in parts(kind))
+
+
+def without_sizes(kind: Kind) -> Kind:
+    """An annotation as a stored type."""
+    return map_dims(kind, lambda dim: dim if isinstance(dim, int) or is_any(dim) else ANY)

@@ -1,0 +1,175 @@
+"""The values that an expression has while a function is traced.
+
+Beside the classes here, a value is a `Tensor`, a tuple of values, or anything else that is known
+at compile time, as itself: a Python number, a string, None, a captured array, a module...
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.graph import ir
+from lissom.compiler.graph.types import DTYPES
+from lissom.compiler.loop.scalar import BOOL, F32, F64, I64, DType
+from lissom.compiler.ops import Sizes
+from lissom.compiler.sym import Dim, Expr
+from lissom.errors import CompileError
+from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors.sizes import fit_for_kernel, read_elements
+from lissom.frontend.tensors.tensor import constant, emit
+
+if TYPE_CHECKING:
+    from lissom.frontend.script.definitions import Definition
+    from lissom.frontend.script.types import ObjectKind
+
+Value: TypeAlias = Any
+
+
+@dataclass(frozen=True)
+class Int:
+    """A Python `int`, or with `is_bool` a `bool`, that is not known at compile time.
+
+    It lives in a register of the VM, and overflow is an error. A tensor of int64 wraps around.
+    """
+
+    dim: Expr
+    is_bool: bool = False
+    carrier: ir.Value | None = field(default=None, compare=False)
+    """The IR value that it arrived in. Handing on that very value keeps a call a tail call."""
+
+
+@dataclass(frozen=True, eq=False)
+class Boxed:
+    """An object on the VM's heap: a data value, a string or a closure."""
+
+    type: ObjectKind
+    value: ir.Value
+
+
+@dataclass(frozen=True, eq=False)
+class Closure:
+    """A function that is known at compile time, with the variables that it captures."""
+
+    definition: Definition
+    captured: tuple[Value, ...] = ()
+
+
+class ListLiteral(tuple[Value, ...]):
+    """`[a, b]`: like a tuple, until it is needed as a `List`."""
+
+    __slots__ = ()
+
+
+class _Unassigned:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+UNASSIGNED = _Unassigned()
+
+
+def integer(dim: Dim) -> int | Int:
+    return dim if isinstance(dim, int) else Int(dim)
+
+
+def boolean(condition: Dim) -> bool | Int:
+    return bool(condition) if isinstance(condition, int) else Int(condition, is_bool=True)
+
+
+def from_python(item: object) -> Value:
+    """A captured Python object as a value."""
+    if isinstance(item, np.generic) and not isinstance(item, np.str_):
+        return item.item()
+    if isinstance(item, list):
+        return ListLiteral(map(from_python, item))
+    if isinstance(item, tuple):
+        return tuple(map(from_python, item))
+    return item
+
+
+def is_numeric(value: Value) -> bool:
+    return isinstance(value, Tensor | Int | int | float | np.ndarray)
+
+
+def default_dtype(value: Value) -> DType:
+    """The dtype of a numeric value by itself. A float, or an array of float64, is f32."""
+    if isinstance(value, Tensor):
+        return value.dtype
+    if isinstance(value, np.ndarray):
+        native: DType = value.dtype.newbyteorder("=")
+        return F32 if native == F64 else native
+    if isinstance(value, bool) or (isinstance(value, Int) and value.is_bool):
+        return BOOL
+    return F32 if isinstance(value, float) else I64
+
+
+def as_tensor(tracer: Tracer, value: Value, dtype: DType | None = None) -> Tensor:
+    """A numeric value as a tensor, converted to `dtype` if one is given."""
+    if not is_numeric(value):
+        raise CompileError(f"expected a tensor or a number, not {describe(value)}")
+    dtype = default_dtype(value) if dtype is None else dtype
+    if isinstance(value, Tensor):
+        return value.astype(dtype)
+    if isinstance(value, Int):
+        element = fit_for_kernel(tracer, value.dim)
+        return emit(tracer, Sizes((element,), (), default_dtype(value))).astype(dtype)
+    if isinstance(value, np.ndarray):
+        if default_dtype(value) not in DTYPES:
+            raise CompileError(f"arrays of {value.dtype} are not supported")
+        # Converting by a folded cast keeps one constant, however often the array is used.
+        native = value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
+        return constant(tracer, native).astype(dtype)
+    try:
+        with np.errstate(all="ignore"):
+            return constant(tracer, np.array(value, dtype))
+    except (OverflowError, ValueError):
+        raise CompileError(f"{value} does not fit in {dtype}") from None
+
+
+def as_int(tracer: Tracer, value: Value) -> Dim:
+    """An integer, or an integer tensor of rank 0, as a size expression."""
+    if isinstance(value, Int):
+        return value.dim
+    if isinstance(value, int):
+        return int(value)
+    if isinstance(value, Tensor | np.ndarray) and not value.shape and value.dtype.kind in "biu":
+        return read_elements(as_tensor(tracer, value))[0]
+    raise CompileError(f"expected an integer, not {describe(value)}")
+
+
+def truth(tracer: Tracer, value: Value) -> Dim:
+    """The condition, 0 or 1, that a number or a tensor of one element is not zero."""
+    if isinstance(value, Int):
+        return value.dim if value.is_bool else 1 - sym.equal(value.dim, 0)
+    if isinstance(value, Tensor | np.ndarray):
+        tensor = as_tensor(tracer, value)
+        if tensor.type.size != 1:
+            raise CompileError(f"the truth of {tensor.type} is ambiguous: use .any() or .all()")
+        return read_elements(tensor.astype(BOOL))[0]
+    if value is None or isinstance(value, int | float | str | tuple):
+        return int(bool(value))
+    raise CompileError(f"{describe(value)} is neither true nor false")
+
+
+def describe(value: Value) -> str:
+    """A value's type, for a message."""
+    match value:
+        case Tensor() | Boxed():
+            return str(value.type)
+        case Int():
+            return "bool" if value.is_bool else "int"
+        case Closure():
+            return f"the function {value.definition.name}"
+        case np.ndarray():
+            return f"an array of {value.dtype}{list(value.shape)}"
+        case ListLiteral():
+            return f"[{', '.join(map(describe, value))}]"
+        case tuple():
+            return f"({', '.join(map(describe, value))})"
+        case None | _Unassigned():
+            return repr(value)
+    return value.__name__ if isinstance(value, type) else type(value).__name__

@@ -1,0 +1,107 @@
+from collections.abc import Callable
+
+import numpy as np
+
+import lissom
+from lissom import f32
+from lissom import prelude as p
+from support.programs import assert_like_python, plain, vm_for
+
+X = np.float32([1, 2, 3, 4])
+
+
+def test_known_functions_are_inlined_and_fused():
+    @lissom.function
+    def twice(f, x):
+        return f(f(x))
+
+    @lissom.function
+    def main(x: f32["n"], k: float):
+        return twice(lambda y: y * k + x, x)
+
+    assert_like_python(main, (X, 2.0))
+    exe = lissom.compile(main)
+    assert len(exe.primitive_ops) == 1
+    assert "closure" not in exe.bytecode
+
+
+def test_nested_functions_bind_late_and_call_each_other():
+    @lissom.function
+    def main(n: int, step: int):
+        def down(k):
+            return 0 if k <= 0 else scale + up(k - step)
+
+        def up(k, step=1):
+            return down(k + step)
+
+        scale = 2
+        first = down(n)
+        scale = 3
+        return first, down(n)
+
+    assert_like_python(main, (0, 2), (9, 3))
+
+
+def test_a_function_chosen_at_run_time():
+    @lissom.function
+    def main(x: f32["n"], k: int):
+        f = (lambda y: y + k) if k > 0 else (lambda y: y[:1] * x)
+        return f(f(x))
+
+    assert_like_python(main, (X, 3), (X, 0))
+    assert "call_closure" in lissom.compile(main).bytecode
+
+
+def test_closures_in_data_and_as_results():
+    @lissom.data
+    class Layer:
+        apply: Callable[[f32[4]], f32[4]]
+
+    @lissom.function
+    def shift(amount: int) -> Callable[[f32[4]], f32[4]]:
+        return lambda x: x + amount
+
+    @lissom.function
+    def main(x: f32[4], n: int):
+        layers = [Layer(lambda y: y * y)]
+        for i in range(n):
+            layers = p.Cons(Layer(shift(i)), layers)
+        return p.foldl(lambda y, layer: layer.apply(y), x, layers)
+
+    assert plain(vm_for(main).run(X, 3)) == [16, 25, 36, 49]
+
+
+def test_a_composition_that_grows_in_a_loop():
+    @lissom.function
+    def adder(k):
+        return lambda n: n * 10 + k
+
+    @lissom.function
+    def main(count: int):
+        f = adder(9)
+        for i in range(count):
+            f = p.compose(adder(i), f)
+        return f(0)
+
+    vm = vm_for(main)
+    assert [plain(vm.run(count)) for count in (0, 4)] == [9, 90123]
+
+
+def test_continuation_passing():
+    @lissom.function
+    def factorial(n, then):
+        return then(1) if n == 0 else factorial(n - 1, lambda rest: then(n * rest))
+
+    @lissom.function
+    def main(n: int):
+        return factorial(n, lambda result: result)
+
+    assert_like_python(main, (0,), (1,), (10,))
+
+
+def test_a_map_within_a_map():
+    @lissom.function
+    def main(rows: list[list[int]], x: f32[2]):
+        return p.map(lambda row: p.map(lambda k: x * k, row), rows)
+
+    assert plain(vm_for(main).run([[1], [], [2, 3]], X[:2])) == [[[1, 2]], [], [[2, 4], [3, 6]]]
