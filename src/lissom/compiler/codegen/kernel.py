@@ -30,6 +30,8 @@ from lissom.compiler.sym import Dim
 
 ENTRY = "kernel"
 _ALIGNMENT = 64
+_TINY_CYCLES = 2000
+"""Too few for threads, and few enough that going through the pool would show."""
 _MAX_STACK_BUFFER_BYTES = 1024
 """LLVM can keep a buffer on the stack in registers. Larger ones go in the thread's scratch."""
 
@@ -75,12 +77,16 @@ def _entry(procedure: Procedure, writer: Writer) -> str:
     empty = writer.binary("icmp eq", indices.value(procedure.output.shape[0]), constant(0))
     writer.return_if(empty, lambda: constant(0, I32))
     for number, step in enumerate(procedure.steps):
-        amounts = (sym.product(step.extents), step.cycles, sym.total(_scratch(step.body).values()))
-        counts = ", ".join(str(indices.value(amount)) for amount in amounts)
-        parallel_for = writer.name("load ptr, ptr %context")
-        call = f"call i32 {parallel_for}(ptr %context, ptr @task{number}, ptr %args, {counts})"
-        status = Register(writer.name(call), I32)
-        _pass_on_failure(writer, status)
+        count, scratch = sym.product(step.extents), sym.total(_scratch(step.body).values())
+        if scratch == 0 and sym.bounds(step.cycles)[1] <= _TINY_CYCLES:
+            detail = writer.name("getelementptr ptr, ptr %context, i64 1")
+            tasks = f"i64 0, {indices.value(count)}"
+            call = f"call i32 @task{number}(ptr %args, {tasks}, ptr null, ptr {detail})"
+        else:
+            counts = ", ".join(str(indices.value(n)) for n in (count, step.cycles, scratch))
+            parallel_for = writer.name("load ptr, ptr %context")
+            call = f"call i32 {parallel_for}(ptr %context, ptr @task{number}, ptr %args, {counts})"
+        _pass_on_failure(writer, Register(writer.name(call), I32))
     writer.line("ret i32 0")
     return writer.text(f"define i32 @{ENTRY}(ptr %args, ptr %context) #0")
 

@@ -19,7 +19,7 @@ from lissom.compiler.codegen.writer import (
 )
 from lissom.compiler.loop.scalar import BOOL, I64, Buffer, DType
 from lissom.compiler.loop.statements import Scope
-from lissom.compiler.sym import Dim, Symbol
+from lissom.compiler.sym import Dim, Expr, Symbol
 
 
 @dataclass(frozen=True)
@@ -61,6 +61,17 @@ class Memory:
             return Register(writer.name(f"load {element_type(dtype)}, {pointer}, {align}"), dtype)
         stride, start = self._progression(index, lanes)
         suffix, zeros = type_suffix(dtype, width), f"{vector} zeroinitializer"
+        if isinstance(stride, Expr) and sym.bounds(stride) == (0, 1):
+            # A broadcast that only the sizes decide: either way it needs no gather.
+            assert lanes.symbol is not None
+            following = start + lanes.symbol
+            result = writer.branch(
+                self._indices.condition(stride),
+                lambda: self._load(buffer, following, lanes),
+                lambda: writer.splat(self._load(buffer, start, lanes), width),
+            )
+            assert result is not None
+            return result
         if stride == 1 and (lanes.mask is None or self._scopes[buffer] is Scope.REGISTERS):
             name = writer.name(f"load {vector}, {self._address(buffer, start)}, {align}")
         elif stride == 1:

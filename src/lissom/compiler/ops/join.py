@@ -72,6 +72,16 @@ class Pad(TensorOp):
     value: float = 0
     access = Access.INDEXED
 
+    # By `==`, 0.0 and -0.0 would be one padding, and NaN would differ from itself.
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Pad) and self._identity() == other._identity()
+
+    def __hash__(self) -> int:
+        return hash(self._identity())
+
+    def _identity(self) -> tuple[object, ...]:
+        return self.before, self.after, repr(self.value)
+
     def infer(self, x: TensorType) -> TensorType:
         self.expect(len(self.before) == len(self.after) == x.rank, f"wrong rank for {x}")
         return x.with_shape(self.padded(x.shape))

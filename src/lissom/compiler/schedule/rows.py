@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 
 from lissom.compiler import sym
 from lissom.compiler.loop.cost import instructions
+from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.loop.schedule import (
     ComputeAt,
     Parallelize,
@@ -18,7 +19,7 @@ from lissom.compiler.loop.schedule import (
 )
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.schedule.machine import Machine
-from lissom.compiler.schedule.structure import upstream
+from lissom.compiler.schedule.structure import exclusive_producers
 
 _TASK_ELEMENTS = 4096
 _SHORT_ROW = 512
@@ -26,13 +27,15 @@ _ROWS_TOGETHER = 4
 """The end of a row's reduction is a long chain of latency, which other rows' work can hide."""
 _PARTIAL_SUMS = 4
 _CHEAP = 8
+CHUNK_TERMS = 1024
+"""For each accumulator."""
 
 
 def schedule_rows(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
     """Tasks of some rows, or of a part of one. Producers are computed for each task's rows."""
     if not stage.axes:
         return
-    name, producers = stage.name, upstream(definition, stage)
+    name, producers = stage.name, exclusive_producers(definition, stage)
     if stage.buffer is not definition.output and not any(p.reduced for p in producers):
         producers = []
     *outer, last = stage.axes
@@ -50,11 +53,26 @@ def schedule_rows(definition: Definition, stage: Stage, machine: Machine) -> Ite
         yield from _vectorize(stage, "part", machine)
     yield Parallelize(name, tuple(tasks))
     for producer in producers if tasks else ():
-        yield from schedule_inner(producer, machine)
+        yield from schedule_inner(producer, machine, long_rows=True)
         yield ComputeAt(producer.name, name, tasks[-1])
 
 
-def schedule_inner(stage: Stage, machine: Machine) -> Iterator[Primitive]:
+def sum_in_chunks(stage: Stage, terms: int) -> Generator[Primitive, None, list[str]]:
+    """Restarts a long sum after `terms` terms, before its total swamps them in rounding.
+
+    Gives the reduced loops that are left for a chunk.
+    """
+    long = [axis.name for axis in stage.reduced if axis.extent != 1]
+    rounds = stage.reducer is Fn.ADD and stage.buffer.dtype.kind == "f"
+    count = sym.bounds(sym.product(axis.extent for axis in stage.reduced))[1]
+    if not rounds or count <= terms or not stage.axes:
+        return long or [axis.name for axis in stage.reduced]
+    yield Split(stage.name, long[-1], "chunk", "term", terms)
+    yield Reorder(stage.name, (*(axis.name for axis in stage.axes), "term"))
+    return ["term"]
+
+
+def schedule_inner(stage: Stage, machine: Machine, long_rows: bool = False) -> Iterator[Primitive]:
     """Vectors along a stage's rows."""
     if not stage.reduced:
         if stage.axes and stage.axes[-1].extent != 1:
@@ -65,7 +83,10 @@ def schedule_inner(stage: Stage, machine: Machine) -> Iterator[Primitive]:
     if along is None or along.symbol in sym.symbols(stage.condition):
         return
     copies = _PARTIAL_SUMS if instructions(stage.value) <= _CHEAP else 1
-    yield Split(name, along.name, "block", "within", copies * lanes)
+    loop = along.name
+    if long_rows:
+        *_, loop = yield from sum_in_chunks(stage, CHUNK_TERMS * copies * lanes)
+    yield Split(name, loop, "block", "within", copies * lanes)
     yield Split(name, "within", "copy", "lane", lanes)
     yield Reorder(name, ("block", "copy", "lane"))
     yield Specialize(name, "within")

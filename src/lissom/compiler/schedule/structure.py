@@ -60,3 +60,16 @@ def upstream(definition: Definition, stage: Stage) -> list[Stage]:
             found.append(other)
             read.update(load.buffer for load in scalar.loads(other.value))
     return found
+
+
+def exclusive_producers(definition: Definition, stage: Stage) -> list[Stage]:
+    """The stages that serve `stage` and no other, consumers first."""
+    needed: set[Buffer] = set()
+    needed_elsewhere: set[Buffer] = set()
+    found = []
+    for other in reversed(definition.stages):
+        if serves := other.buffer in needed and other.buffer not in needed_elsewhere:
+            found.append(other)
+        read = (load.buffer for load in scalar.loads(other.value))
+        (needed if serves or other is stage else needed_elsewhere).update(read)
+    return found

@@ -17,6 +17,7 @@ from lissom.compiler.loop.schedule import (
 )
 from lissom.compiler.loop.stage import Stage
 from lissom.compiler.schedule.machine import Machine
+from lissom.compiler.schedule.rows import CHUNK_TERMS, sum_in_chunks
 from lissom.compiler.sym import Dim
 
 _MAX_UNROLLED_TAPS = 7
@@ -49,12 +50,13 @@ def schedule_window(host: Stage, reduction: Stage, machine: Machine) -> Iterator
     yield Parallelize(name, tuple(tasks))
 
     name = reduction.name
+    taps = yield from sum_in_chunks(reduction, CHUNK_TERMS)
     yield Split(name, reduction.axes[-1].name, "group", "channel", vectors * lanes)
     yield Split(name, "channel", "vector", "lane", lanes)
-    taps = [axis.name for axis in reduction.reduced]
     tile = ["vector", "lane"]
     unrolled = ["vector"]
-    if sym.bounds(reduction.reduced[-1].extent)[1] <= _MAX_UNROLLED_TAPS and len(taps) > 1:
+    short = [a.name for a in reduction.reduced if sym.bounds(a.extent)[1] <= _MAX_UNROLLED_TAPS]
+    if len(taps) > 1 and taps[-1] in short:
         unrolled.append(taps.pop())
         tile.insert(0, unrolled[-1])
     if positions is not None:
