@@ -105,3 +105,17 @@ def test_a_map_within_a_map():
         return p.map(lambda row: p.map(lambda k: x * k, row), rows)
 
     assert plain(vm_for(main).run([[1], [], [2, 3]], X[:2])) == [[[1, 2]], [], [[2, 4], [3, 6]]]
+
+
+def test_a_default_keeps_the_value_that_it_had():
+    @lissom.function
+    def main(n: int):
+        def add(x, k=n):
+            return x + k
+
+        double = lambda x, k=n * 2: x + k  # noqa: E731
+        for _ in range(2):
+            n = n + 100
+        return add(n), add(n, 1), double(n)
+
+    assert_like_python(main, (3,))

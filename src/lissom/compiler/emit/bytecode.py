@@ -57,7 +57,8 @@ class Emitter:
         body = function.body
         code = _FunctionEmitter(self).emit(body)
         inputs, results = (_only_objects(values) for values in (body.params, body.results))
-        names = [*(value.name for value in inputs), *(function.result_names or [""] * len(results))]
+        result_names = function.result_names or [f"output{n}" for n in range(len(results))]
+        names = [*(value.name for value in inputs), *result_names]
         layouts = function.layouts or [None] * len(names)
         signature = tuple(map(_parameter, names, (*inputs, *results), layouts))
         return program.Function(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ast
 import contextlib
 import functools
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,7 @@ from lissom.compiler.graph import ir
 from lissom.compiler.graph.rewrite import prune
 from lissom.compiler.sym import substitute
 from lissom.errors import CompileError
-from lissom.frontend.script import control, lattice, passing, records, types
+from lissom.frontend.script import control, flow, lattice, passing, records, types
 from lissom.frontend.script.control import Instance
 from lissom.frontend.script.definitions import Definition
 from lissom.frontend.script.expressions import evaluate
@@ -32,7 +31,7 @@ def call(
     if isinstance(callee, Boxed):
         return _call_boxed(program, callee, args, kwargs)
     definition = callee.definition
-    arguments = _conform(program, definition, _bind(program, definition, args, kwargs), {})
+    arguments = _conform(program, definition, _bind(program, callee, args, kwargs), {})
     if definition not in program.recursive and definition.can_inline:
         if any(active is definition for active, _ in program.active):
             program.recursive.add(definition)
@@ -42,7 +41,7 @@ def call(
             return _trace(program, callee, arguments, None)
         finally:
             program.active.pop()
-    everything = (callee, arguments)
+    everything = (callee, *arguments)
     kind = _instance(program, definition, types.kind_of(everything))
     sizes: passing.Sizes = {}
     leaves = passing.flatten(program, everything, kind, sizes, "an argument")
@@ -50,8 +49,9 @@ def call(
 
 
 def _bind(
-    program: Program, definition: Definition, args: Sequence[Value], kwargs: Mapping[str, Value]
+    program: Program, callee: Closure, args: Sequence[Value], kwargs: Mapping[str, Value]
 ) -> list[Value]:
+    definition = callee.definition
     signature, name = definition.node.args, definition.name
     if signature.vararg or signature.kwarg:
         raise CompileError(f"{name} has `*` or `**` parameters, which are not in the language")
@@ -64,18 +64,19 @@ def _bind(
         if keyword in given or keyword not in names[len(signature.posonlyargs) :]:
             raise CompileError(f"{name} takes no further argument {keyword!r}")
         given[keyword] = value
-    defaults: dict[str, ast.expr | None] = dict(
-        zip(positional[::-1], signature.defaults[::-1], strict=False)
-    )
-    defaults.update(zip(names[len(positional) :], signature.kw_defaults, strict=True))
+    held = callee.captured[len(definition.captures) :]
+    given = {**dict(zip(definition.captured_defaults, held, strict=True)), **given}
     for missing in (each for each in names if each not in given):
         if missing in definition.defaults:
             given[missing] = records.captured(program, definition.defaults[missing])
-        elif (default := defaults.get(missing)) is not None:
-            # It belongs to the scope around the function, where only constants are left by now.
-            given[missing] = evaluate(
-                Frame(program, definition.parent or definition, call, {}), default, {}
+        elif (default := flow.defaults(definition.node).get(missing)) is not None:
+            outside = Frame(
+                program,
+                Definition.of_constant(default, definition.source, definition.scope),
+                call,
+                {},
             )
+            given[missing] = evaluate(outside, default, {})
         else:
             raise CompileError(f"{name} needs the argument {missing!r}")
     return [given[each] for each in names]
@@ -100,7 +101,7 @@ def _trace(
     sizes: passing.Sizes = {}
     # The caller has converted the arguments. This only learns what the dimensions' names mean.
     arguments = _conform(program, definition, arguments, sizes)
-    variables = dict(zip(definition.captures, callee.captured, strict=True))
+    variables = dict(zip(definition.captures, callee.captured, strict=False))
     for parameter, value in zip(definition.parameters, arguments, strict=True):
         variables[definition.variable(parameter.arg)] = value
     result = program.annotations.of(definition, None)
@@ -127,9 +128,12 @@ def _instance(program: Program, definition: Definition, given: Kind) -> Kind:
             raise CompileError(f"{definition.name} calls itself with ever new types")
         name = program.new_name(kind, definition.name)
         instance = Instance(program, kind, name, definition.location, control.sizes_in(kind))
+        names = ["captured", *(parameter.arg for parameter in definition.parameters)]
         program.active.append((definition, kind))
         try:
-            instance.trace(kind, lambda values: _trace(program, values[0], values[1], instance))
+            instance.trace(
+                kind, names, lambda values: _trace(program, values[0], values[1:], instance)
+            )
         finally:
             program.active.pop()
     return kind

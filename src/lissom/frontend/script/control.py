@@ -91,8 +91,8 @@ class Instance:
     sizes: tuple[Symbol, ...]
     _pending: deque[Callable[[], None]] = field(default_factory=deque)
 
-    def trace(self, kind: Kind, body: Callable[[Value], Value]) -> None:
-        self._function(self.name, kind, body)
+    def trace(self, kind: Kind, names: Sequence[str], body: Callable[[Value], Value]) -> None:
+        self._function(self.name, kind, names, body)
         while self._pending:
             self._pending.popleft()()
 
@@ -102,12 +102,15 @@ class Instance:
     def _identity(self) -> passing.Sizes:
         return {symbol: symbol for symbol in self.sizes}
 
-    def _function(self, name: str, kind: Kind, body: Callable[[Value], Value]) -> None:
+    def _function(
+        self, name: str, kind: Kind, names: Sequence[str], body: Callable[[Value], Value]
+    ) -> None:
         program = self.program
         with program.new_function() as tracer:
             params = parameters(
                 program, [*passing.ir_types(kind), *map(IntType, self._unsaid(kind))]
             )
+            params = _named(params, kind, names)
 
             def run() -> Value:
                 with program.at(self.location):
@@ -138,11 +141,22 @@ class Instance:
         kind = program.widen(key, types.kind_of(variables), set(self.sizes), names)
         if key not in program.traced:
             name = program.new_name(key, self.name)
-            self._pending.append(lambda: self._function(name, program.inferred(key), body))
+            self._pending.append(lambda: self._function(name, program.inferred(key), names, body))
         arguments = passing.flatten(program, variables, kind, self._identity(), "a variable")
         for symbol in self._unsaid(kind):
             arguments += passing.flatten(program, integer(symbol), types.INT, {}, "a size")
         return call(program, program.traced[key], arguments, self.key, self._identity())
+
+
+def _named(params: Sequence[ir.Value], kind: Kind, names: Sequence[str]) -> list[ir.Value]:
+    """`params` under the names of the variables, in the tuple `kind`, whose leaves they are."""
+    assert isinstance(kind, types.Tuple)
+    labels = []
+    for name, item in zip(names, kind.items, strict=True):
+        stem, count = name.rpartition(":")[2], len(passing.ir_types(item))
+        labels += [stem] if count == 1 else [f"{stem}_{number}" for number in range(count)]
+    labels += [f"size_{number}" for number in range(len(params) - len(labels))]
+    return [ir.Value(param.type, name=label) for param, label in zip(params, labels, strict=True)]
 
 
 def call(

@@ -40,6 +40,12 @@ class Definition:
     defaults: Mapping[str, object] = field(default_factory=dict)
     """Likewise for default values."""
 
+    @classmethod
+    def of_constant(cls, node: ast.expr, source: Source, scope: Mapping[str, object]) -> Definition:
+        """A home for an expression that stands outside every function."""
+        nothing = ast.arguments([], [], None, [], [], None, [])
+        return cls(ast.copy_location(ast.Lambda(nothing, node), node), source, scope)
+
     @property
     def name(self) -> str:
         return self.node.name if isinstance(self.node, ast.FunctionDef) else "lambda"
@@ -72,6 +78,12 @@ class Definition:
     def _depth(self) -> int:
         return 0 if self.parent is None else self.parent._depth + 1
 
+    @functools.cached_property
+    def captured_defaults(self) -> dict[str, ast.expr]:
+        """The defaults that a closure holds after its variables, as they were when it was made."""
+        nodes = flow.defaults(self.node).items() if self.parent else ()
+        return {name: node for name, node in nodes if flow.contains([node], ast.Name)}
+
     def variable(self, name: str) -> str:
         return f"{self._depth}:{name}"
 
@@ -83,12 +95,8 @@ class Definition:
         """
         if name not in self._bindings:
             return self.parent.resolve(name) if self.parent else None
-        for node, nested in self.nested.items():
-            if (
-                isinstance(node, ast.FunctionDef)
-                and node.name == name
-                and self._bindings[name] == 1
-            ):
+        for nested in self.nested.values():
+            if nested.name == name and self._bindings[name] == 1 and not nested.captured_defaults:
                 return nested
         return self.variable(name)
 

@@ -39,8 +39,9 @@ def condition(frame: Frame, node: ast.expr, variables: Variables) -> Dim:
     return _Evaluator(frame, variables).condition(node)
 
 
-def closure(definition: Definition, variables: Variables) -> Closure:
-    return Closure(definition, pick(variables, definition.captures))
+def closure(frame: Frame, definition: Definition, variables: Variables) -> Closure:
+    defaults = [evaluate(frame, node, variables) for node in definition.captured_defaults.values()]
+    return Closure(definition, (*pick(variables, definition.captures), *defaults))
 
 
 def assign(frame: Frame, target: ast.expr, value: Value, variables: Variables) -> Variables:
@@ -123,7 +124,7 @@ class _Evaluator:
                 paths = (lambda: self.value(node.body), lambda: self.value(node.orelse))
                 return split(self._program, self.condition(node.test), *paths)
             case ast.Lambda():
-                return closure(self._frame.definition.nested[node], self._variables)
+                return closure(self._frame, self._frame.definition.nested[node], self._variables)
             case ast.Attribute():
                 return self._attribute(self.value(node.value), node.attr)
             case ast.Subscript():
@@ -185,7 +186,7 @@ class _Evaluator:
         definition = self._frame.definition
         meaning = definition.resolve(name)
         if isinstance(meaning, Definition):
-            return closure(meaning, self._variables)
+            return closure(self._frame, meaning, self._variables)
         if meaning is not None:
             value = self._variables.get(meaning, UNASSIGNED)
             if value is UNASSIGNED:
@@ -194,10 +195,7 @@ class _Evaluator:
         if name not in definition.scope:
             raise CompileError(f"{name!r} is not defined")
         if isinstance(found := definition.scope[name], Alias):
-            thunk = ast.Lambda(ast.arguments([], [], None, [], [], None, []), found.expression)
-            constant = Definition(
-                ast.copy_location(thunk, found.expression), found.source, found.scope
-            )
+            constant = Definition.of_constant(found.expression, found.source, found.scope)
             return evaluate(self._frame.changed(definition=constant), found.expression, {})
         return records.captured(self._program, found)
 

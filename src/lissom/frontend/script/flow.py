@@ -15,8 +15,18 @@ def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
     """Every node, in source order, but for the insides of nested functions."""
     for node in nodes:
         yield node
-        if not isinstance(node, FUNCTIONS):
+        if isinstance(node, FUNCTIONS):
+            yield from walk(defaults(node).values())
+        else:
             yield from walk(ast.iter_child_nodes(node))
+
+
+def defaults(function: ast.FunctionDef | ast.Lambda) -> dict[str, ast.expr]:
+    """By parameter. They belong to the scope around the function."""
+    args = function.args
+    positional = zip([*args.posonlyargs, *args.args][::-1], args.defaults[::-1], strict=False)
+    pairs = [*positional, *zip(args.kwonlyargs, args.kw_defaults, strict=True)]
+    return {parameter.arg: node for parameter, node in pairs if node is not None}
 
 
 def bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, ast.AST]]:

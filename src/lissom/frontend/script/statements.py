@@ -65,7 +65,7 @@ def _structured(frame: Frame, statement: ast.stmt, variables: Variables) -> Vari
             variables = assign(frame, target, value, variables)
         case ast.FunctionDef(decorator_list=[]):
             if definition.resolve(statement.name) is not definition.nested[statement]:
-                value = closure(definition.nested[statement], variables)
+                value = closure(frame, definition.nested[statement], variables)
                 variables = {**variables, definition.variable(statement.name): value}
         case ast.If() | ast.Match():
             names = sorted(definition.writes(statement) & definition.liveness.after[statement])
@@ -182,7 +182,7 @@ def _while(frame: Frame, loop: ast.While, variables: Variables, after: Next) -> 
 
 
 def _for(frame: Frame, loop: ast.For, iterator: Value, variables: Variables, after: Next) -> Value:
-    place = f"{loop.lineno}.{loop.col_offset}:the loop's iterator"
+    place = f"{loop.lineno}.{loop.col_offset}:iterator"
     live, unrolled = frame.definition.liveness.at_top[loop], is_unrolled(iterator)
     looping = frame.changed(hidden=frame.hidden | {place})
 
