@@ -2,7 +2,10 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
+
+from packaging.requirements import Requirement
 
 from examples import demo
 from support.hub import skip_without_hub
@@ -28,3 +31,13 @@ def test_without_the_hub_it_says_so_and_runs_its_own_model(tmp_path: Path) -> No
     assert "out of reach" in output
     assert "random weights" in output
     assert len(pairs_closest_first(output)) == 10
+
+
+def test_no_extra_admits_a_tokenizers_that_the_demo_cannot_call() -> None:
+    """Version 1 has neither `Tokenizer.no_padding` nor `Tokenizer.encode`."""
+    project = tomllib.loads((Path(demo.__file__).parents[1] / "pyproject.toml").read_text())
+    extras = project["project"]["optional-dependencies"].values()
+    requirements = [Requirement(line) for extra in extras for line in extra]
+    specifiers = [r.specifier for r in requirements if r.name == "tokenizers"]
+    assert specifiers
+    assert not any("1.0.0" in specifier for specifier in specifiers)
