@@ -1,5 +1,6 @@
 """The MODEL argument: a source to compile, or an executable to load."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -67,13 +68,16 @@ class ModelArgument:
         return executable
 
     def ir(self, stage: str) -> str:
+        """Large constants are left out on a terminal. In a file they let the IR compile."""
         source, shapes = self.source(needed_by="--ir"), parse_shapes(self.shapes)
         from lissom import api
 
         if stage not in api.IR_STAGES:
             stages = ", ".join(api.IR_STAGES)
             raise lissom.Error(f"there is no stage named {stage!r}; choose from {stages}")
-        return api.show_ir(source, stage, self.target or _HOST, shapes=shapes)
+        return api.show_ir(
+            source, stage, self.target or _HOST, shapes=shapes, weights=not sys.stdout.isatty()
+        )
 
     def assembly(self, kernel: str) -> str:
         source, shapes = self.source(needed_by="--asm"), parse_shapes(self.shapes)
