@@ -1,5 +1,6 @@
 import numpy as np
 
+from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Conv, Transpose, Window
 from lissom.frontend.tensors import activations, arithmetic, norms, reductions, shaping
 from lissom.frontend.tensors.indexing import narrow
@@ -99,3 +100,12 @@ def test_a_long_chain_compiles():
     module = trace(chain, tensor_type("n"))
     assert len(kernels_of(module)) < 60
     assert_matches_interpreter(module, compiled(module), n=19)
+
+
+def test_a_row_may_serve_several_stages_of_a_kernel_with_one_result():
+    def likeliest(x):
+        row = shaping.view(norms.log_softmax(x, -1), [24])
+        return shaping.view(reductions.position_of_extreme(Fn.MAX, row, 0), [])
+
+    module = trace(likeliest, tensor_type(1, 24))
+    assert_matches_interpreter(module, compiled(module))
