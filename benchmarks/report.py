@@ -9,6 +9,7 @@ from pathlib import Path
 
 import lissom
 from benchmarks.processes import CompileCost, Startup
+from benchmarks.programs import Duel
 from lissom.profiling.engines import LISSOM, TITLES
 from lissom.profiling.race import Standing
 
@@ -22,6 +23,7 @@ class Report:
     """By case, then by engine."""
     compiles: dict[str, CompileCost] = field(default_factory=dict)
     startups: dict[str, Startup] = field(default_factory=dict)
+    programs: dict[str, Duel] = field(default_factory=dict)
 
     def markdown(self) -> str:
         versions = ", ".join(f"{TITLES[name]} {version}" for name, version in self._versions())
@@ -30,6 +32,8 @@ class Report:
             parts.append(self._speed_table())
         if self.compiles or self.startups:
             parts.append(self._process_table())
+        if self.programs:
+            parts.append(self._program_table())
         return "\n\n".join(parts)
 
     def as_json(self) -> dict[str, object]:
@@ -44,6 +48,7 @@ class Report:
             },
             "compile": {model: asdict(cost) for model, cost in self.compiles.items()},
             "startup_seconds": {model: asdict(times) for model, times in self.startups.items()},
+            "programs": {name: duel.as_json() for name, duel in self.programs.items()},
         }
 
     def _versions(self) -> list[tuple[str, str]]:
@@ -82,6 +87,14 @@ class Report:
         for model, startup in self.startups.items():
             rows[model] += [f"{startup.lissom * 1e3:.0f}", f"{startup.onnxruntime * 1e3:.0f}"]
         return _table(header, list(rows.values()))
+
+    def _program_table(self) -> str:
+        rows = []
+        for name, duel in self.programs.items():
+            ours, theirs = duel.seconds()
+            figures = [f"{ours * 1e6:.3f}", f"{theirs * 1e6:.3f}", f"{ours / theirs:.3f}"]
+            rows.append([name, duel.peer, *figures, f"{duel.ours.error:.1e}"])
+        return _table(["program", "peer", "Lissom, µs", "peer, µs", "Lissom / peer", "error"], rows)
 
 
 def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:

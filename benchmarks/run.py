@@ -1,4 +1,4 @@
-"""Races the standard cases, and measures compilation and start-up: `python -m benchmarks.run`."""
+"""Races models and programs, and measures compilation and start-up: `python -m benchmarks.run`."""
 
 import argparse
 import json
@@ -11,11 +11,12 @@ import lissom
 from benchmarks.cases import CASES, MAX_ERROR, Case
 from benchmarks.models import model_bytes, model_path
 from benchmarks.processes import measure_compile, measure_startup
+from benchmarks.programs import race_programs
 from benchmarks.report import Report
 from lissom.profiling.engines import LISSOM, REFERENCE, lissom_engine, parse_peers, peer_engine
 from lissom.profiling.race import DEFAULT_ROUNDS, race
 
-_PARTS = ("speed", "compile", "startup")
+_PARTS = ("speed", "compile", "startup", "programs")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -28,6 +29,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     wrong = [case for case, race in report.races.items() if (race[LISSOM].error or 0) > MAX_ERROR]
     if wrong:
         sys.exit(f"error: further than {MAX_ERROR:g} from ONNX Runtime: {'; '.join(wrong)}")
+    wrong = [name for name, duel in report.programs.items() if (duel.ours.error or 0) > MAX_ERROR]
+    if wrong:
+        sys.exit(f"error: further than {MAX_ERROR:g} from the peer: {'; '.join(wrong)}")
 
 
 def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
@@ -62,9 +66,16 @@ def _select(fragments: Sequence[str]) -> list[Case]:
 
 def _measure(options: argparse.Namespace) -> Report:
     cases = _select(options.case or [""])
-    parts = options.only or _PARTS
+    parts = set(options.only or _PARTS)
+    if options.case and not options.only:
+        parts.remove("programs")
     peers = parse_peers(options.against) if "speed" in parts else []
     report = Report(options.target, options.threads, peers)
+    if "programs" in parts:
+        _progress("programs: racing")
+        report.programs = dict(race_programs(report.target, report.threads, options.rounds))
+    if parts == {"programs"}:
+        return report
     for model in dict.fromkeys(case.model for case in cases):
         its_cases = [case for case in cases if case.model == model]
         _progress(f"{model}: preparing")

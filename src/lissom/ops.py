@@ -256,7 +256,8 @@ def relu(x: ArrayLike) -> _Array:
 
 def sigmoid(x: ArrayLike) -> _Array:
     with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-_real(x)))
+        result: _Array = 1 / (1 + np.exp(-_real(x)))
+    return result
 
 
 def erf(x: ArrayLike) -> _Array:

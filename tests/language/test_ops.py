@@ -119,7 +119,8 @@ FUNCTIONS = cases("""
 
     py.abs(m); py.abs(x); py.min(n, m, 0); py.max((n, 3)); py.min(r, 0); py.min(s, 1); bool(m)
     py.max(1, 2.5); py.max(r, odd[1]); int(r); int(s); int(n > 1); int(2.7); float(m); float("inf")
-    bool(r); divmod(m, n); divmod(k, 3); pow(m, 2); py.round(r[()]); s.item(); b[:1].item(); r.item()
+    bool(r); divmod(m, n)
+    divmod(k, 3); pow(m, 2); py.round(r[()]); s.item(); b[:1].item(); r.item()
     math.sqrt(n); math.sqrt(2); math.exp(r); math.floor(r); math.ceil(m / n); math.isnan(odd[1])
 """)
 CASES = OPERATORS + SUBSCRIPTS + FUNCTIONS

@@ -39,14 +39,15 @@ class ElementType:
         return f"lissom.{self.name}"
 
 
-bool_ = ElementType("bool_", np.dtype(np.bool_))
-i8 = ElementType("i8", np.dtype(np.int8))
-i16 = ElementType("i16", np.dtype(np.int16))
-i32 = ElementType("i32", np.dtype(np.int32))
-i64 = ElementType("i64", np.dtype(np.int64))
-u8 = ElementType("u8", np.dtype(np.uint8))
-u16 = ElementType("u16", np.dtype(np.uint16))
-u32 = ElementType("u32", np.dtype(np.uint32))
-u64 = ElementType("u64", np.dtype(np.uint64))
-f32 = ElementType("f32", np.dtype(np.float32))
-f64 = ElementType("f64", np.dtype(np.float64))
+# As Any, type checkers accept them in annotations, whatever is in the brackets.
+bool_: Any = ElementType("bool_", np.dtype(np.bool_))
+i8: Any = ElementType("i8", np.dtype(np.int8))
+i16: Any = ElementType("i16", np.dtype(np.int16))
+i32: Any = ElementType("i32", np.dtype(np.int32))
+i64: Any = ElementType("i64", np.dtype(np.int64))
+u8: Any = ElementType("u8", np.dtype(np.uint8))
+u16: Any = ElementType("u16", np.dtype(np.uint16))
+u32: Any = ElementType("u32", np.dtype(np.uint32))
+u64: Any = ElementType("u64", np.dtype(np.uint64))
+f32: Any = ElementType("f32", np.dtype(np.float32))
+f64: Any = ElementType("f64", np.dtype(np.float64))
