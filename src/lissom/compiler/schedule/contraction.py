@@ -32,6 +32,8 @@ from lissom.compiler.sym import Dim
 
 _MAX_ROWS = 8
 """Each row takes a general register for its address."""
+_EASY_ROWS = 6
+"""More rows, at a stride of a power of two, crowd the panels out of their set of L1."""
 _BUSY_ACCUMULATORS = 8
 """Fewer leave the multiply-add units waiting for their own results."""
 _CHEAP_EPILOGUE = 10
@@ -159,6 +161,7 @@ def _relative_time(tile: _Tile, rows: Dim, columns: Dim) -> float:
             if r and v:
                 # Loads rarely limit a tile, but those from the panels come from further away.
                 slots = max(r * v, r + v, _BUSY_ACCUMULATORS) + 0.1 * r + 0.4 * v
+                slots += 0.3 * max(r - _EASY_ROWS, 0)
                 time += slots * row_tiles * column_tiles
     return time / max(height * width, 1)
 
