@@ -119,3 +119,15 @@ def test_a_default_keeps_the_value_that_it_had():
         return add(n), add(n, 1), double(n)
 
     assert_like_python(main, (3,))
+
+
+def test_comprehensions():
+    @lissom.function
+    def main(x: f32[4], n: int, xs: list[int]):
+        i = 100
+        stacked = lissom.ops.stack([x * i for i in range(4) if i != 2])
+        pairs = [(a, b + i) for a, b in enumerate(xs) if b % 2 if a]
+        triangle = [[i * j for j in range(i)] for i in range(n)]
+        return stacked, pairs, triangle, [v for v in x if v > n], sum(k * k for k in range(n)), i
+
+    assert_like_python(main, (X, 0, []), (X, 3, [1, 2, 3, 5]))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import TypeVar
 
 from lissom.frontend.script import flow
+from lissom.frontend.script.comprehensions import rewrite_comprehensions
 from lissom.frontend.script.flow import Names
 from lissom.frontend.script.source import Location, Source
 
@@ -56,6 +57,7 @@ class Definition:
 
     @functools.cached_property
     def body(self) -> list[ast.stmt]:
+        rewrite_comprehensions(self.node)
         if isinstance(self.node, ast.FunctionDef):
             return self.node.body
         return [ast.copy_location(ast.Return(self.node.body), self.node.body)]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from lissom import prelude
@@ -12,10 +13,17 @@ from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import arrays, passing, records
 from lissom.frontend.script.builtins import BUILTINS
+from lissom.frontend.script.comprehensions import Comprehension
 from lissom.frontend.script.control import split
 from lissom.frontend.script.definitions import Definition
 from lissom.frontend.script.frame import Frame, Variables, pick
-from lissom.frontend.script.iterators import is_list, is_sequence, known_items
+from lissom.frontend.script.iterators import (
+    has_known_items,
+    is_list,
+    is_sequence,
+    iterate,
+    known_items,
+)
 from lissom.frontend.script.text_file import Alias, Namespace
 from lissom.frontend.script.values import (
     UNASSIGNED,
@@ -29,6 +37,7 @@ from lissom.frontend.script.values import (
     is_numeric,
     truth,
 )
+from lissom.language.library import LibraryFunction
 
 
 def evaluate(frame: Frame, node: ast.expr, variables: Variables) -> Value:
@@ -134,6 +143,10 @@ class _Evaluator:
                 return slice(*(part and self.value(part) for part in parts))
             case ast.Call():
                 return self._call(node)
+            case Comprehension():
+                return self._comprehension(node)
+            case ast.ListComp() | ast.GeneratorExp():
+                raise CompileError("a comprehension has one `for`, over a name or a tuple of names")
         raise CompileError(
             f"this kind of expression ({type(node).__name__}) is not in the language"
         )
@@ -181,6 +194,23 @@ class _Evaluator:
             else:
                 items.append(self.value(node))
         return items
+
+    def _comprehension(self, node: Comprehension) -> Value:
+        """A list literal if its length is known and small, else a `List` that a loop builds."""
+        program, call = self._program, self._frame.call
+        items = iterate(program, self.value(node.items))
+        keep, element = self.value(node.keep), self.value(node.element)
+        if has_known_items(items):
+            rows = [
+                known_items(program, x) if node.unpacks else [x]
+                for x in known_items(program, items)
+            ]
+            kept = [call(program, keep, row, {}) for row in rows]
+            if all(isinstance(flag, bool) for flag in kept):
+                chosen = itertools.compress(rows, kept)
+                return ListLiteral([call(program, element, row, {}) for row in chosen])
+        loop = records.captured(program, LibraryFunction("_comprehend"))
+        return call(program, loop, [items, keep, element, node.unpacks], {})
 
     def _name(self, name: str) -> Value:
         definition = self._frame.definition

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -17,7 +18,7 @@ from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.shaping import view
 
-_MAX_ITEMS = 1024
+_MAX_ITEMS = 256
 
 
 class Range(tuple[Value, ...]):
@@ -107,23 +108,36 @@ def _advance_all(
     return step((), ())
 
 
+def _known_length(iterator: Value) -> float | None:
+    match iterator:
+        case Range((int(start), int(stop), int(step))):
+            return max(-((start - stop) // step), 0)
+        case Range((int(), None, int())):
+            return math.inf
+        case Rows((_, positions)):
+            return _known_length(positions)
+        case Zip():
+            lengths = [length for part in iterator if (length := _known_length(part)) is not None]
+            return min(lengths, default=0) if len(lengths) == len(iterator) else None
+    return len(iterator) if is_sequence(iterator) else None
+
+
+def has_known_items(iterator: Value) -> bool:
+    length = _known_length(iterator)
+    return is_sequence(iterator) or (length is not None and length <= _MAX_ITEMS)
+
+
 def known_items(program: Program, value: Value) -> list[Value]:
     """The items of something whose length is known at compile time."""
     iterator = iterate(program, value)
-    match iterator:
-        case Range((int(start), int(stop), int(step))) if (
-            len(range(start, stop, step)) <= _MAX_ITEMS
-        ):
-            return list(range(start, stop, step))
-        case Rows((tensor, positions)) if all(isinstance(number, int) for number in positions):
-            rows = known_items(program, positions)
-            return [view(narrow(tensor, 0, row, 1), tensor.shape[1:]) for row in rows]
-        case Zip((Range((int(start), None, 1)), counted)):
-            return list(enumerate(known_items(program, counted), start))
-        case Zip():
-            return list(zip(*(known_items(program, part) for part in iterator), strict=False))
     if is_sequence(iterator):
         return list(iterator)
-    raise CompileError(
-        f"this needs at most {_MAX_ITEMS} items, and their number at compile time: write a loop"
-    )
+    if not has_known_items(iterator):
+        raise CompileError(
+            f"this needs at most {_MAX_ITEMS} items, and their number at compile time: write a loop"
+        )
+    items = []
+    while step := advance(program, iterator, lambda *found: found, tuple):
+        item, iterator = step
+        items.append(item)
+    return items
