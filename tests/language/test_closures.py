@@ -131,3 +131,12 @@ def test_comprehensions():
         return stacked, pairs, triangle, [v for v in x if v > n], sum(k * k for k in range(n)), i
 
     assert_like_python(main, (X, 0, []), (X, 3, [1, 2, 3, 5]))
+
+
+def test_a_tail_call_through_a_closure_takes_no_stack():
+    @lissom.function
+    def count(n: int, steps: int) -> tuple[int, int]:
+        again = (lambda k: count(k, steps + 1)) if n % 2 else (lambda k: count(k, steps + 3))
+        return (n, steps) if n == 0 else again(n - 1)
+
+    assert plain(vm_for(count).run(2_500_000, 0)) == (0, 5_000_000)

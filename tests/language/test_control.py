@@ -237,3 +237,88 @@ def test_several_functions_strings_tuples_and_fixed_inputs():
     assert plain(vm.invoke("scale", X, 0.5)) == [3.5, 4, 4.5, 5]
     with pytest.raises(lissom.InputError, match="has 2 on axis 0"):
         vm.invoke("scale", X[:2], 1)
+
+
+def test_an_int_never_wraps_into_a_narrow_tensor():
+    @lissom.function
+    def pick(x: lissom.u8[()], n: int):
+        return x if x > 5 else n
+
+    vm = vm_for(pick)
+    assert plain(vm.run(1, 255)) == 255
+    with pytest.raises(lissom.ExecutionError, match="400 does not fit in uint8"):
+        vm.run(1, 400)
+
+
+def test_a_captured_numpy_scalar_keeps_its_dtype():
+    factor, count = np.int32(100), np.int64(2)
+
+    @lissom.function
+    def scale(x: lissom.i8["n"]):
+        y = ops.zeros(count, lissom.i32)
+        for _ in range(count):
+            y = y + x[:count] * factor
+        return y
+
+    assert_like_python(scale, (np.int8([5, 100, 1]),))
+
+
+def test_the_message_of_an_assert_that_holds_is_not_evaluated():
+    @lissom.function
+    def check(xs: i64["n"], i: int):
+        assert i >= len(xs) or xs[i] > 0, f"bad {xs[i]}"
+
+    vm = vm_for(check)
+    assert vm.run([1, -2], 3) is None
+    with pytest.raises(lissom.ExecutionError, match="bad -2"):
+        vm.run([1, -2], 1)
+
+
+def test_a_result_of_one_element_is_a_number():
+    @lissom.function
+    def compare(a: int, b: int):
+        return a > b, a / b, ops.zeros(2)
+
+    greater, ratio, vector = vm_for(compare).run(1, 2)
+    assert (bool(greater), int(greater), float(ratio)) == (False, 0, 0.5)
+    assert (vector == 0).all()
+    with pytest.raises(lissom.Error, match="not one number"):
+        bool(vector)
+
+
+def test_builtins_over_lengths_that_are_only_known_at_run_time():
+    @lissom.function
+    def main(x: f32["n"], xs: list[int], n: int):
+        found = (n in xs, 3 not in range(n), any(k > n for k in xs), all(x > n))
+        longer = [n, *xs]
+        return found, sum(x), sum(range(n)), len(range(1, n, 2)), xs[0] + xs[-1], longer + xs
+
+    assert_like_python(main, (X, [1, 5, 2], 5), (X[:0], [7], 0))
+
+
+@pytest.mark.parametrize(
+    "lines",
+    [
+        [
+            "def main(a: int, b: int):\n    match a, b:",
+            *(f"        case ({i}, {i + 1}) if b > a: return {i}" for i in range(16)),
+            "        case _: return -1",
+        ],
+        [
+            "def main(a: int): return _f0(a)\ndef _f16(a): return a",
+            *(
+                f"def _f{i}(a): return _f{i + 1}(a) if a % {i + 2} else -_f{i + 1}(a + 1)"
+                for i in range(16)
+            ),
+        ],
+        [
+            "def main(a: int, b: int):",
+            *["    a, b = max(a - b, b), min(a + 1, b * 2)"] * 40,
+            "    return a",
+        ],
+    ],
+    ids=["match", "inlining", "arithmetic"],
+)
+def test_code_does_not_grow_exponentially(tmp_path, lines):
+    (tmp_path / "program.lir").write_text("\n".join(lines))
+    assert lissom.compile(tmp_path / "program.lir").bytecode.count("\n") < 10_000

@@ -53,6 +53,10 @@ MISTAKES = {
     "with x:  # here\n    pass": "With",
     "return {1: x}  # here": "Dict",
     "f = lambda: n\nn = 2  # here\nreturn f()": "'n' is assigned while 'f'",
+    "f = (lambda: n) if n else (lambda: -n)\nn = 2  # here\nreturn f()": "while 'f'",
+    "fs = (1, [lambda: n])\nn = 2  # here\nreturn fs[1][0]()": "while 'fs'",
+    "return lissom.prelude.Some(n) is None  # here": "never None",
+    "pairs = zip(xs, xs)  # here": "iterator cannot be kept",
     "match tree:  # here\n    case Leaf(_):\n        pass": r"no case matches Node\(_, _\)",
     (
         "match tree:  # here\n    case Leaf() | Node(Leaf(), _) | Node(_, Node()):\n        pass"
@@ -107,3 +111,14 @@ def test_a_function_without_source():
     exec("@lissom.function\ndef main(x: int): return x", scope)
     with pytest.raises(lissom.CompileError, match="source of main cannot be found"):
         lissom.compile(scope["main"])
+
+
+def test_a_data_class_holds_only_fields():
+    @lissom.data
+    class Base:
+        x: int
+
+    with pytest.raises(lissom.CompileError, match="no data class as a base"):
+        lissom.data(type("Derived", (Base,), {}))
+    with pytest.raises(lissom.CompileError, match="no __post_init__"):
+        lissom.data(type("Checked", (), {"__post_init__": print}))

@@ -47,6 +47,9 @@ def data(cls: type[T]) -> type[T]:
     """Makes a class with annotated fields an immutable value that compiled code can use."""
     if not isinstance(cls, type):
         raise CompileError(f"@lissom.data goes on a class, not on {cls!r}")
+    # Compiled code knows fields alone, so it would silently ignore both.
+    if hasattr(cls, "__post_init__") or any(map(dataclasses.is_dataclass, cls.__mro__[1:])):
+        raise CompileError(f"{cls.__name__} can have no __post_init__, and no data class as a base")
     cls = dataclasses.dataclass(frozen=True)(cls)
     cls._lissom_scope = ChainMap({cls.__name__: cls}, _callers_scope())  # type: ignore[attr-defined]
     records.register(cls)

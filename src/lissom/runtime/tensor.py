@@ -1,6 +1,6 @@
 """The results of a call."""
 
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -52,6 +52,32 @@ class Tensor:
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CPU, 0
+
+    def __bool__(self) -> bool:
+        return bool(self._only_element())
+
+    def __int__(self) -> int:
+        return int(self._only_element())
+
+    def __float__(self) -> float:
+        return float(self._only_element())
+
+    def __eq__(self, other: object) -> Any:
+        return self.numpy() == other
+
+    def __ne__(self, other: object) -> Any:
+        return self.numpy() != other
+
+    __hash__ = object.__hash__
+
+    def __reduce__(self) -> NoReturn:
+        raise Error("a Tensor cannot be pickled or copied: use its numpy()")
+
+    def _only_element(self) -> Any:
+        array = self.numpy()
+        if array.size != 1:
+            raise Error(f"a Tensor of shape {self.shape} is not one number: use its numpy()")
+        return array.flat[0]
 
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")

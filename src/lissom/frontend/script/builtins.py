@@ -8,9 +8,9 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lissom import prelude
 from lissom.compiler import sym
 from lissom.compiler.graph.types import TensorType, is_concrete
+from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import arrays, passing, records, types
 from lissom.frontend.script.control import fail_unless
@@ -19,6 +19,7 @@ from lissom.frontend.script.iterators import (
     Range,
     Rows,
     Zip,
+    has_known_items,
     is_list,
     is_sequence,
     iterate,
@@ -38,18 +39,20 @@ from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.creation import full
 
 
-def _prelude(frame: Frame, function: object, *args: Value) -> Value:
-    return frame.call(frame.program, records.captured(frame.program, function), args, {})
-
-
 def _len(frame: Frame, value: Value, /) -> Value:
     if is_sequence(value) or isinstance(value, str | dict):
         return len(value)
     if isinstance(value, Tensor | np.ndarray) and value.shape:
         return integer(value.shape[0])
     if is_list(value):
-        return _prelude(frame, prelude.length, value)
+        return frame.library("length", value)
+    if isinstance(value, Range):
+        return integer(_count(*(as_int(frame.program.tracer, number) for number in value)))
     raise CompileError(f"{describe(value)} has no length")
+
+
+def _count(start: Dim, stop: Dim, step: Dim) -> Dim:
+    return sym.maximum(-sym.floordiv(start - stop, step), 0)
 
 
 def _range(frame: Frame, first: Value, stop: Value = None, step: Value = 1, /) -> Range:
@@ -77,7 +80,7 @@ def _reversed(frame: Frame, value: Value, /) -> Value:
     match iterator := iterate(frame.program, value):
         case Range():
             start, stop, step = (as_int(frame.program.tracer, number) for number in iterator)
-            count = sym.maximum(-sym.floordiv(start - stop, step), 0)
+            count = _count(start, stop, step)
             return Range(map(integer, (start + (count - 1) * step, start - step, -step)))
         case Rows():
             return Rows((iterator[0], _reversed(frame, iterator[1])))
@@ -85,13 +88,17 @@ def _reversed(frame: Frame, value: Value, /) -> Value:
             raise CompileError("zip and enumerate cannot be reversed")
         case tuple():
             return type(iterator)(reversed(iterator))
-    return _prelude(frame, prelude.rev, iterator)
+    return frame.library("rev", iterator)
 
 
 def _sum(frame: Frame, values: Value, /, start: Value = 0) -> Value:
     add = functools.partial(arrays.binary, frame.program.tracer, ast.Add())
     if is_list(values):
-        return add(start, _prelude(frame, prelude.sum, values))
+        return add(start, frame.library("sum", values))
+    if isinstance(values, Tensor | np.ndarray):
+        return add(start, arrays.METHODS["sum"](frame.program.tracer, values, axis=0))
+    if not has_known_items(iterate(frame.program, values)):
+        return frame.library("_add_all", values, start)
     return functools.reduce(add, known_items(frame.program, values), start)
 
 
@@ -124,6 +131,8 @@ BUILTINS: dict[object, Callable[..., Value]] = {
     zip: _zip,
     reversed: _reversed,
     sum: _sum,
+    any: lambda frame, items, /: frame.library("_any", items),
+    all: lambda frame, items, /: frame.library("_all", items),
     isinstance: _isinstance,
     tuple: lambda frame, items=(), /: tuple(known_items(frame.program, items)),
     list: lambda frame, items=(), /: ListLiteral(known_items(frame.program, items)),

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Mapping, Sequence
 
 from lissom.compiler.graph import control as ops
@@ -23,6 +22,7 @@ from lissom.frontend.script.types import NEVER, Kind
 from lissom.frontend.script.values import Boxed, Closure, Value, describe
 
 _MAX_NESTED_INSTANCES = 8
+_MAX_BRANCHING_COPIES = 16
 
 
 def call(
@@ -32,10 +32,13 @@ def call(
         return _call_boxed(program, callee, args, kwargs)
     definition = callee.definition
     arguments = _conform(program, definition, _bind(program, callee, args, kwargs), {})
-    if definition not in program.recursive and definition.can_inline:
+    # Copies of a function that branches and calls others can multiply at each level.
+    is_cheap = program.inlined[definition] < _MAX_BRANCHING_COPIES or not definition.branches
+    if definition not in program.recursive and definition.can_inline and is_cheap:
         if any(active is definition for active, _ in program.active):
             program.recursive.add(definition)
             raise Restart
+        program.inlined[definition] += 1
         program.active.append((definition, None))
         try:
             return _trace(program, callee, arguments, None)
@@ -155,14 +158,12 @@ def _call_boxed(
         program.decide(signature, _infer_signature(program, signature, args))
     if len(args) != len(signature.parameters):
         raise CompileError(f"{signature} cannot take {len(args)} arguments")
-    boxed = [
-        passing.box(program, value, kind, f"argument {number} of {signature}")
-        for number, (value, kind) in enumerate(zip(args, signature.parameters, strict=True), 1)
-    ]
-    op = ops.CallClosure(*passing.instantiate(program, [passing.boxed_type(signature.result)], {}))
-    return passing.unbox(
-        program, signature.result, program.tracer.builder.emit(op, callee.value, *boxed)
-    )
+    leaves = []
+    for number, (value, kind) in enumerate(zip(args, signature.parameters, strict=True), 1):
+        leaves += passing.flatten(program, value, kind, {}, f"argument {number} of {signature}")
+    op = ops.CallClosure(*passing.instantiate(program, passing.ir_types(signature.result), {}))
+    results = program.tracer.builder.emit_node(op, [callee.value, *leaves])
+    return passing.rebuild(program, signature.result, iter(results))
 
 
 def _infer_signature(
@@ -188,32 +189,28 @@ def _trace_closure(
     program: Program, function: Kind, parameters: Sequence[Kind]
 ) -> tuple[list[ir.Value], Value]:
     """The parameters of a closure's IR function, and what its body gives."""
-    captured = passing.ir_types(function)
-    params = control.parameters(program, [*captured, *map(passing.boxed_type, parameters)])
+    everything = types.Tuple((function, *parameters))
+    params = control.parameters(program, passing.ir_types(everything))
     assert isinstance(function, types.Function)
 
     def body() -> Value:
         with program.at(function.definition.location):
-            callee = passing.rebuild(program, function, iter(params))
-            args = map(
-                functools.partial(passing.unbox, program), parameters, params[len(captured) :]
-            )
-            return call(program, callee, list(args), {})
+            callee, *args = passing.rebuild(program, everything, iter(params))
+            return call(program, callee, args, {})
 
     return params, program.attempt(body)
 
 
 def box_closure(program: Program, closure: Closure, signature: types.Signature) -> ir.Value:
     function = _generalized(program, types.kind_of(closure))
+    assert isinstance(function, types.Function)
+    program.boxed_closures.append(function)
     if (key := (function, signature)) not in program.traced:
         name = program.new_name(key, closure.definition.name)
         with program.new_function() as tracer, program.at(closure.definition.location):
             params, outcome = _trace_closure(program, function, signature.parameters)
-            if outcome is NEVER:
-                results = passing.unreachable(program, [passing.boxed_type(signature.result)], {})
-            else:
-                what = f"the result of {closure.definition.name}"
-                results = [passing.box(program, outcome, signature.result, what)]
+            what = f"the result of {closure.definition.name}"
+            results = control.results(program, outcome, signature.result, {}, what)
             block = prune(tracer.builder.finish(params, results))
         program.functions.append(ir.Function(name, block, public=False))
     leaves = passing.flatten(program, closure, function, {}, "a captured variable")

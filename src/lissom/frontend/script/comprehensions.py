@@ -13,6 +13,7 @@ class Comprehension(ast.expr):
     keep: ast.Lambda
     element: ast.Lambda
     unpacks: bool
+    is_generator: bool
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -26,6 +27,7 @@ class _Rewriter(ast.NodeTransformer):
         parameters = ast.arguments([], [ast.arg(name) for name in names], None, [], [], None, [])
         result = Comprehension()
         result.items, result.unpacks = loop.iter, isinstance(loop.target, ast.Tuple)
+        result.is_generator = isinstance(node, ast.GeneratorExp)
         test = ast.BoolOp(ast.And(), loop.ifs or [ast.Constant(True)])
         result.keep = ast.Lambda(
             parameters, ast.IfExp(test, ast.Constant(True), ast.Constant(False))

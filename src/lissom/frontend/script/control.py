@@ -44,7 +44,7 @@ def split(
     blocks = []
     for builder, outcome in zip(builders, outcomes, strict=True):
         with tracer.inside(builder):
-            blocks.append(builder.finish((), _results(program, outcome, kind, dict(outer))))
+            blocks.append(builder.finish((), results(program, outcome, kind, dict(outer))))
     op = If(*passing.instantiate(program, patterns, dict(outer)), condition=condition)
     return passing.rebuild(program, kind, iter(tracer.builder.emit_node(op, (), blocks)))
 
@@ -53,12 +53,13 @@ def _is_variable(symbol: Symbol, prefix: str) -> bool:
     return types.is_any(symbol) or symbol.name.startswith(f"?{prefix}")
 
 
-def _results(
-    program: Program, outcome: Value, kind: Kind, sizes: passing.Sizes
+def results(
+    program: Program, outcome: Value, kind: Kind, sizes: passing.Sizes, what: str = "the value"
 ) -> Sequence[ir.Value]:
+    """What a block gives, for a path that has that `outcome`."""
     if outcome is NEVER:
         return passing.unreachable(program, passing.ir_types(kind), sizes)
-    return passing.flatten(program, outcome, kind, sizes, "the value")
+    return passing.flatten(program, outcome, kind, sizes, what)
 
 
 def fail_unless(program: Program, condition: Dim, message: str, *values: Dim) -> None:
@@ -120,8 +121,8 @@ class Instance:
 
             outcome = program.attempt(run)
             with program.at(self.location):
-                results = _results(program, outcome, program.inferred(self.key), self._identity())
-            block = prune(tracer.builder.finish(params, results))
+                given = results(program, outcome, program.inferred(self.key), self._identity())
+            block = prune(tracer.builder.finish(params, given))
         program.functions.append(ir.Function(name, block, public=False))
 
     def _unsaid(self, kind: Kind) -> list[Symbol]:

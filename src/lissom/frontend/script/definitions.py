@@ -144,6 +144,10 @@ class Definition:
         return flow.Liveness(self.body, self._reads, self.writes)
 
     @functools.cached_property
+    def branches(self) -> bool:
+        return flow.contains(self.body, ast.If, ast.IfExp, ast.Match)
+
+    @functools.cached_property
     def can_inline(self) -> bool:
         """Inlined code has no join functions: the paths through it each get their own copy."""
         tails = sum(

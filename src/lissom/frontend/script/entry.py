@@ -38,7 +38,9 @@ Shapes = Mapping[str, Sequence[int | str]]
 
 
 def import_functions(functions: Sequence[Function], params: Params, shapes: Shapes) -> ir.Module:
-    """Each function is public under its name. Unless one is named so, the first is also `main`."""
+    """Each function is public under its name, and the first is also `main`."""
+    if any(other._python.__name__ == "main" for other in set(functions) - {functions[0]}):
+        raise CompileError("the first function is `main`, so no other can have that name")
     program = Program(calls.box_closure)
     definitions = [program.registry.function(function) for function in dict.fromkeys(functions)]
     return _trace(program, [*filter(None, definitions)], params, shapes)

@@ -29,15 +29,17 @@ from lissom.frontend.script.values import (
     UNASSIGNED,
     Boxed,
     Closure,
+    Int,
     ListLiteral,
     Value,
     as_int,
     boolean,
     describe,
+    integer,
     is_numeric,
     truth,
 )
-from lissom.language.library import LibraryFunction
+from lissom.frontend.tensors.sizes import named
 
 
 def evaluate(frame: Frame, node: ast.expr, variables: Variables) -> Value:
@@ -78,11 +80,25 @@ def assign(frame: Frame, target: ast.expr, value: Value, variables: Variables) -
         return variables
 
 
+def is_none(value: Value) -> bool:
+    if passing.is_record(value) and any(
+        variant.definition.python in (prelude.Some, prelude.Nothing)
+        for variant in value.type.variants
+    ):
+        raise CompileError("an Option is never None here: match it against Nothing()")
+    return value is None
+
+
 def operate(frame: Frame, op: ast.operator | ast.cmpop, a: Value, b: Value) -> Value:
     if isinstance(op, ast.Is | ast.IsNot):
         if a is not None and b is not None:
             raise CompileError("`is` only compares with None")
-        return (a is b) == isinstance(op, ast.Is)
+        return is_none(b if a is None else a) == isinstance(op, ast.Is)
+    if isinstance(op, ast.In | ast.NotIn) and not has_known_items(iterate(frame.program, b)):
+        found = frame.library("_contains", b, a)
+        return found if isinstance(op, ast.In) else boolean(1 - truth(frame.program.tracer, found))
+    if isinstance(op, ast.Add) and any(map(is_list, (a, b))):
+        return frame.library("_append", a, b)
     if isinstance(op, ast.In | ast.NotIn):
         tests = [operate(frame, ast.Eq(), a, item) for item in known_items(frame.program, b)]
         found = sym.either(*(truth(frame.program.tracer, test) for test in tests))
@@ -107,7 +123,13 @@ class _Evaluator:
 
     def value(self, node: ast.expr) -> Value:
         with self._frame.at(node):
-            return self._value(node)
+            value = self._value(node)
+            if isinstance(value, Int) and sym.is_unwieldy(value.dim):
+                # Otherwise each step of a long computation would double the cost of its proofs.
+                return (boolean if value.is_bool else integer)(
+                    named(self._program.tracer, value.dim)
+                )
+            return value
 
     def _value(self, node: ast.expr) -> Value:
         match node:
@@ -117,6 +139,10 @@ class _Evaluator:
                 return self._name(node.id)
             case ast.Tuple():
                 return tuple(self._items(node.elts))
+            case ast.List([*first, ast.Starred(last)]):
+                return operate(
+                    self._frame, ast.Add(), ListLiteral(self._items(first)), self._spread(last)
+                )
             case ast.List():
                 return ListLiteral(self._items(node.elts))
             case ast.BinOp():
@@ -195,6 +221,10 @@ class _Evaluator:
                 items.append(self.value(node))
         return items
 
+    def _spread(self, node: ast.expr) -> Value:
+        value = self.value(node)
+        return value if is_list(value) else ListLiteral(known_items(self._program, value))
+
     def _comprehension(self, node: Comprehension) -> Value:
         """A list literal if its length is known and small, else a `List` that a loop builds."""
         program, call = self._program, self._frame.call
@@ -209,8 +239,7 @@ class _Evaluator:
             if all(isinstance(flag, bool) for flag in kept):
                 chosen = itertools.compress(rows, kept)
                 return ListLiteral([call(program, element, row, {}) for row in chosen])
-        loop = records.captured(program, LibraryFunction("_comprehend"))
-        return call(program, loop, [items, keep, element, node.unpacks], {})
+        return self._frame.library("_comprehend", items, keep, element, node.unpacks)
 
     def _name(self, name: str) -> Value:
         definition = self._frame.definition
@@ -249,6 +278,8 @@ class _Evaluator:
             if key not in owner:
                 raise CompileError(f"the dict has no key {key!r}")
             return records.captured(self._program, owner[key])
+        if is_list(owner) and not isinstance(key, slice):
+            return self._frame.library("_item", owner, key)
         if not is_sequence(owner):
             raise CompileError(f"{describe(owner)} cannot be indexed")
         if isinstance(key, slice):

@@ -15,7 +15,8 @@ from lissom.frontend.script.flow import Names
 from lissom.frontend.script.passing import Sizes
 from lissom.frontend.script.program import Program
 from lissom.frontend.script.source import Location
-from lissom.frontend.script.values import UNASSIGNED, Value
+from lissom.frontend.script.values import UNASSIGNED, Closure, Value
+from lissom.language.library import LibraryFunction
 
 Variables: TypeAlias = Mapping[str, Value]
 Next: TypeAlias = Callable[[Variables], Value]
@@ -40,6 +41,12 @@ class Frame:
 
     def at(self, node: ast.AST) -> AbstractContextManager[None]:
         return self.program.at(Location(self.definition.source, node))
+
+    def library(self, name: str, *args: Value) -> Value:
+        """Calls a function of the prelude."""
+        definition = self.program.registry.function(LibraryFunction(name))
+        assert definition is not None
+        return self.call(self.program, Closure(definition), args, {})
 
     def changed(self, **changes: object) -> Frame:
         return dataclasses.replace(self, **changes)  # type: ignore[arg-type]

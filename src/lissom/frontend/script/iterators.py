@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import math
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from lissom import prelude
 from lissom.compiler import sym
 from lissom.errors import CompileError
 from lissom.frontend.script import passing, records
+from lissom.frontend.script.comprehensions import Comprehension
 from lissom.frontend.script.control import Path, split
 from lissom.frontend.script.program import Program
 from lissom.frontend.script.values import ListLiteral, Value, as_int, as_tensor, describe, integer
@@ -60,6 +62,14 @@ def iterate(program: Program, value: Value) -> Value:
 def is_unrolled(iterator: Value) -> bool:
     """The items of a tuple may differ in type, so each gets its own copy of a loop's body."""
     return is_sequence(iterator) or (isinstance(iterator, Zip) and any(map(is_unrolled, iterator)))
+
+
+def is_used_up(node: ast.expr, value: Value) -> bool:
+    """Whether Python could run over it only once, whereas here it would start again."""
+    if isinstance(node, Comprehension):
+        return node.is_generator
+    is_reversed = isinstance(node, ast.Call) and ast.unparse(node.func) == "reversed"
+    return is_reversed or isinstance(value, Zip)
 
 
 def advance(

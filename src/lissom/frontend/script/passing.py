@@ -20,6 +20,7 @@ from lissom.compiler.loop.scalar import BOOL, F64, I64
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import lattice, types
+from lissom.frontend.script.arrays import integers
 from lissom.frontend.script.program import PathEnds, Program
 from lissom.frontend.script.types import Kind
 from lissom.frontend.script.values import (
@@ -245,6 +246,11 @@ def _tensor(program: Program, value: Value, kind: TensorType, sizes: Sizes, what
     dtype = default_dtype(value)
     if dtype != kind.dtype and not (weak and lattice.gives_way(dtype, kind.dtype)):
         raise _mismatch(what, kind, value)
+    if isinstance(value, Int) and kind.dtype.kind in "iu" and kind.dtype != I64:
+        limits = np.iinfo(kind.dtype)
+        too_small = integers.less(value.dim, int(limits.min))
+        fits = 1 - sym.either(too_small, integers.less(int(limits.max), value.dim))
+        program.tracer.require(fits, f"{{0}} does not fit in {kind.dtype}", value.dim)
     tensor = as_tensor(program.tracer, value, kind.dtype)
     shape = []
     for axis, (size, wanted) in enumerate(zip(tensor.shape, kind.shape, strict=True)):

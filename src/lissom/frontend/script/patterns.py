@@ -7,6 +7,7 @@ that no case matches: that is the check for exhaustiveness.
 from __future__ import annotations
 
 import ast
+import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -16,7 +17,7 @@ from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import passing, records, types
 from lissom.frontend.script.control import split
-from lissom.frontend.script.expressions import condition, evaluate, operate
+from lissom.frontend.script.expressions import condition, evaluate, is_none, operate
 from lissom.frontend.script.frame import Frame, Variables
 from lissom.frontend.script.iterators import is_list, is_sequence
 from lissom.frontend.script.values import (
@@ -30,10 +31,12 @@ from lissom.frontend.script.values import (
 )
 
 _Facts: TypeAlias = Mapping[Hashable, Any]
-"""By record, its narrowed self and its fields if they have been read. By condition, its truth."""
+"""By record, its narrowed self and its fields if they have been read. By condition, its truth.
+By number, the literal that it has matched."""
 _Matched: TypeAlias = Callable[[Variables, _Facts], Value]
 _Failed: TypeAlias = Callable[[_Facts], Value]
 
+_MAX_ATTEMPTS = 2000
 _INCOMPLETE = "some values match no case: add `case _`"
 
 
@@ -47,7 +50,12 @@ def trace_match(
     subject = evaluate(frame, statement.subject, variables)
     matcher = _Matcher(frame, names)
 
+    attempts = itertools.count()
+
     def try_case(number: int, facts: _Facts) -> Value:
+        if next(attempts) > _MAX_ATTEMPTS:
+            with frame.at(statement.subject):
+                raise CompileError("the cases overlap in too many ways: split this match in two")
         if number == len(statement.cases):
             with frame.at(statement.subject):
                 example = _example(subject, facts)
@@ -100,8 +108,10 @@ class _Matcher:
                 )
             case ast.MatchValue() | ast.MatchSingleton():
                 with self.frame.at(pattern):
-                    holds, wanted = self._literal(pattern, value, variables)
-                return self._branch(holds, wanted, facts, lambda f: matched(variables, f), failed)
+                    holds, wanted, news = self._literal(pattern, value, variables, facts)
+                return self._branch(
+                    holds, wanted, facts, lambda f: matched(variables, {**f, **news}), failed
+                )
             case ast.MatchSequence() if is_sequence(value):
                 pairs = _align(pattern.patterns, value)
                 return (
@@ -133,18 +143,23 @@ class _Matcher:
         return self.test(*pairs[0], variables, facts, go_on, failed)
 
     def _literal(
-        self, pattern: ast.MatchValue | ast.MatchSingleton, value: Value, variables: Variables
-    ) -> tuple[Dim, bool]:
-        """A condition, and the truth that it must have for `pattern` to match."""
+        self,
+        pattern: ast.MatchValue | ast.MatchSingleton,
+        value: Value,
+        variables: Variables,
+        facts: _Facts,
+    ) -> tuple[Dim, bool, _Facts]:
+        """A condition, the truth that it must have for `pattern` to match, and what that tells."""
         tracer = self.frame.program.tracer
         if isinstance(pattern, ast.MatchValue):
-            wanted = evaluate(self.frame, pattern.value, variables)
-            return truth(tracer, operate(self.frame, ast.Eq(), value, wanted)), True
+            wanted, key = evaluate(self.frame, pattern.value, variables), ("equals", id(value))
+            equal = operate(self.frame, ast.Eq(), facts.get(key, value), wanted)
+            return truth(tracer, equal), True, {key: wanted} if type(wanted) is int else {}
         if pattern.value is None or value is None:
-            return int(value is pattern.value), True
+            return int(pattern.value is None and is_none(value)), True, {}
         if not is_numeric(value) or default_dtype(value).kind != "b":
             raise CompileError(f"{describe(value)} is not a bool")
-        return truth(tracer, value), pattern.value
+        return truth(tracer, value), pattern.value, {}
 
     def _branch(
         self, holds: Dim, wanted: bool, facts: _Facts, matched: _Failed, failed: _Failed

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from typing import NoReturn, TypeVar
 
@@ -63,6 +64,8 @@ class Program:
         """The IR function for each instance, join or closure that this pass has met."""
         self.active: list[tuple[Definition, Kind | None]] = []
         """The functions being traced, each with its parameters' types unless it is inlined."""
+        self.boxed_closures: list[types.Function] = []
+        self.inlined: Counter[Definition] = Counter()
         self._errors: list[SourceError] = []
         self._widened = False
 

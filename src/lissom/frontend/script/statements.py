@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import flow, passing
+from lissom.frontend.script.captures import refuse_stale_closures
 from lissom.frontend.script.control import fail_unless, split
 from lissom.frontend.script.expressions import assign, closure, condition, evaluate, operate
 from lissom.frontend.script.frame import Frame, Next, Variables, pick
-from lissom.frontend.script.iterators import Zip, advance, is_unrolled, iterate
+from lissom.frontend.script.iterators import Zip, advance, is_unrolled, is_used_up, iterate
 from lissom.frontend.script.patterns import trace_match
-from lissom.frontend.script.values import Closure, Value, as_int
+from lissom.frontend.script.values import Value, as_int
 from lissom.frontend.tensors.tracer import escape
 
 
@@ -50,6 +51,8 @@ def _structured(frame: Frame, statement: ast.stmt, variables: Variables) -> Vari
     match statement:
         case ast.Assign():
             value = evaluate(frame, statement.value, variables)
+            if is_used_up(statement.value, value):
+                raise CompileError("an iterator cannot be kept in a variable: loop over it instead")
             for target in statement.targets:
                 variables = assign(frame, target, value, variables)
         case ast.AugAssign(ast.Name(name) as target):
@@ -72,10 +75,7 @@ def _structured(frame: Frame, statement: ast.stmt, variables: Variables) -> Vari
             merged = _branch(frame, statement, variables, lambda v: pick(v, names), names)
             return {**variables, **dict(zip(names, merged, strict=True))}
         case ast.Assert():
-            holds = condition(frame, statement.test, variables)
-            text = f"assertion failed: {escape(ast.unparse(statement.test))}"
-            message = _message(frame, statement.msg, variables) if statement.msg else (text,)
-            fail_unless(program, holds, *message)
+            _assert(frame, statement, variables)
         case ast.Raise(ast.Call(kind, [argument])):
             text, *values = _message(frame, argument, variables)
             fail_unless(program, 0, f"{escape(ast.unparse(kind))}: {text}", *values)
@@ -89,25 +89,24 @@ def _structured(frame: Frame, statement: ast.stmt, variables: Variables) -> Vari
             kind_name = type(statement).__name__
             raise CompileError(f"this kind of statement ({kind_name}) is not in the language")
     live = definition.liveness.after[statement]
-    _refuse_stale_closures(frame, statement, variables, live)
+    refuse_stale_closures(frame, statement, variables, live)
     return variables
 
 
-def _refuse_stale_closures(
-    frame: Frame, assignment: ast.AST, variables: Variables, live: flow.Names
-) -> None:
-    """A lambda keeps the values that it saw. In Python it would see the new ones."""
-    definition = frame.definition
-    written = definition.writes(assignment)
-    for name in sorted(live):
-        value = variables.get(name)
-        if isinstance(value, Closure) and value.definition.parent is definition:
-            for changed in sorted(written.intersection(value.definition.captures)):
-                holder, variable = name.partition(":")[2], changed.partition(":")[2]
-                raise CompileError(
-                    f"{variable!r} is assigned while {holder!r}, which captured it, is still in "
-                    "use: give the new value a new name"
-                )
+def _assert(frame: Frame, statement: ast.Assert, variables: Variables) -> None:
+    holds, node = condition(frame, statement.test, variables), statement.msg
+    if node is None:
+        fail_unless(
+            frame.program, holds, f"assertion failed: {escape(ast.unparse(statement.test))}"
+        )
+    else:
+        # The message is only evaluated on failure.
+        split(
+            frame.program,
+            holds,
+            tuple,
+            lambda: fail_unless(frame.program, 0, *_message(frame, node, variables)),
+        )
 
 
 def _message(frame: Frame, node: ast.expr, variables: Variables) -> tuple[str, *tuple[Dim, ...]]:
@@ -196,7 +195,7 @@ def _for(frame: Frame, loop: ast.For, iterator: Value, variables: Variables, aft
         def iteration(current: Variables) -> Value:
             def body(item: Value, rest: Value) -> Value:
                 bound = assign(frame, loop.target, item, {**current, place: rest})
-                _refuse_stale_closures(
+                refuse_stale_closures(
                     frame, loop.target, bound, frame.definition.liveness.in_body[loop]
                 )
                 return _block(

@@ -58,7 +58,8 @@ _MODULES = {
     "__future__": Namespace(annotations=None),
 }
 _BUILTIN_NAMES = """
-    abs bool divmod enumerate float int isinstance len list max min range reversed str sum tuple zip
+    abs all any bool divmod enumerate float int isinstance len list max min range reversed str sum
+    tuple zip
 """
 _BUILTINS = {name: getattr(builtins, name) for name in _BUILTIN_NAMES.split()}
 

@@ -1,7 +1,7 @@
 """The types of the language: all that is known about a value before the program runs.
 
-A *stored* type describes what lies in a record, or crosses a call of a closure. It is one IR
-value, so it knows no constants and no symbolic sizes, only fixed sizes and `ANY`.
+A *stored* type describes what lies in a record, or crosses a call of a closure. It knows no
+constants and no symbolic sizes, only fixed sizes and `ANY`.
 """
 
 from __future__ import annotations
@@ -11,6 +11,8 @@ import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
+
+import numpy as np
 
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import TensorType
@@ -48,8 +50,12 @@ class Known:
     key: object = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
-        by_value = isinstance(self.value, int | float | str)
-        object.__setattr__(self, "key", repr(self.value) if by_value else id(self.value))
+        value = self.value
+        is_scalar = isinstance(value, np.ndarray) and value.ndim == 0
+        key = repr((value, value.dtype, value.tobytes())) if is_scalar else id(value)
+        object.__setattr__(
+            self, "key", repr(value) if isinstance(value, int | float | str) else key
+        )
 
     def __str__(self) -> str:
         return describe(self.value)

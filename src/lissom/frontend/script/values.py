@@ -82,8 +82,10 @@ def boolean(condition: Dim) -> bool | Int:
 
 def from_python(item: object) -> Value:
     """A captured Python object as a value."""
-    if isinstance(item, np.generic) and not isinstance(item, np.str_):
+    if isinstance(item, np.float64 | np.bool_ | np.str_):
         return item.item()
+    if isinstance(item, np.generic):
+        return np.asarray(item)  # Unlike a Python number, it has a say in promotion.
     if isinstance(item, list):
         return ListLiteral(map(from_python, item))
     if isinstance(item, tuple):
@@ -150,7 +152,7 @@ def truth(tracer: Tracer, value: Value) -> Dim:
         if tensor.type.size != 1:
             raise CompileError(f"the truth of {tensor.type} is ambiguous: use .any() or .all()")
         return read_elements(tensor.astype(BOOL))[0]
-    if value is None or isinstance(value, int | float | str | tuple):
+    if value is None or isinstance(value, int | float | str | ListLiteral) or type(value) is tuple:
         return int(bool(value))
     raise CompileError(f"{describe(value)} is neither true nor false")
 
