@@ -80,6 +80,11 @@ def test_simplified_expressions_keep_their_value(seed):
             assert low <= expected <= high, (dim, point)
             assert expected >= 0 or not nonnegative, (dim, point)
             assert expected % (sym.common_divisor(dim) or 1) == 0, (dim, point)
+            assert sym.evaluate(sym.cancel_extremes(dim), point) == expected, (dim, point)
+            if max(point[B], point[S]) <= 9:
+                least, greatest = sym.bounds_within(dim, 9)
+                assert least <= expected <= greatest, (dim, point)
+                assert abs(expected) <= sym.peak_within(dim, 9), (dim, point)
             checked += 1
     assert checked > 1000
 
@@ -116,6 +121,13 @@ def test_exporters_idioms_vanish():
 )
 def test_broadcast_works_both_ways(b, s, size):
     assert sym.evaluate(sym.broadcast(B, S), {B: b, S: s}) == size
+
+
+def test_minima_and_maxima_that_switch_together_cancel():
+    assert sym.cancel_extremes(sym.maximum(0, S - 3) + sym.minimum(3, S)) == S
+    assert sym.cancel_extremes(H * (sym.maximum(B, S) + sym.minimum(B, S))) == H * (B + S)
+    apart = sym.maximum(0, S - 3) + sym.minimum(4, S)
+    assert sym.cancel_extremes(apart) == apart
 
 
 def test_extremes_need_monotony():

@@ -1,9 +1,17 @@
-"""Carries symbolic values through small integer tensors, so that shape arithmetic vanishes."""
+"""Carries symbolic values through small integer tensors, so that shape arithmetic vanishes.
+
+Tensors wrap around, and expressions do not. So an operation stays with the kernels unless it cannot
+overflow while every axis is shorter than 2**31, and a check stops the runs in which it would.
+`b * s * h` can overflow, but if the result is used as a size that is an error anyway: `as_sizes`
+follows such products too.
+"""
 
 from __future__ import annotations
 
+import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, MutableMapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
@@ -30,8 +38,15 @@ from lissom.errors import ExecutionError
 
 _MAX_ELEMENTS = 64
 _DTYPES = (I64, I32, BOOL)
-_MAX_FACTOR = 2**31
-"""A larger constant may be meant to wrap around, which symbolic sums and products do not."""
+_LONGEST_AXIS = 2**31 - 1
+_LARGEST = 2**62 - 1
+"""Half of int64's range, which leaves room to compare two values by their difference."""
+_LIMITS = {I64: (-_LARGEST, _LARGEST), I32: (-(2**31), 2**31 - 1), BOOL: (-_LARGEST, _LARGEST)}
+_LARGEST_FACTOR = {I64: 2**31, I32: 2**16, BOOL: 2**31}
+"""A size is not scaled or shifted by more, unless it is meant to wrap around, as in a hash."""
+_HIGHEST_POWER = 2
+
+_Admits: TypeAlias = Callable[[Dim, DType], bool]
 
 _FUNCTIONS: dict[Fn, Callable[..., Dim]] = {
     Fn.ADD: operator.add,
@@ -96,11 +111,37 @@ def _emit(builder: Builder, elements: object, dtype: DType) -> Value:
     if is_concrete(values):
         wrapped = np.array([value % 2**64 for value in values], np.uint64)
         return builder.constant(wrapped.astype(dtype).reshape(array.shape))
-    if dtype == I32:
-        for value in values:
-            fits = sym.at_least(value, -(2**31)) * sym.at_least(2**31 - 1, value)
-            builder.require(fits, "the size {0} does not fit in an int32", value)
     return builder.emit(Sizes(values, array.shape, dtype))
+
+
+def _cannot_overflow(dim: Dim, dtype: DType) -> bool:
+    (low, high), (least, greatest) = sym.bounds_within(dim, _LONGEST_AXIS), _LIMITS[dtype]
+    return least <= low and high <= greatest and sym.peak_within(dim, _LONGEST_AXIS) <= _LARGEST
+
+
+def _counts_elements(dim: Dim, dtype: DType) -> bool:
+    """Whether `dim` looks like a size: made of products of sizes and modest numbers."""
+    return _cannot_overflow(dim, dtype) or all(
+        abs(coefficient) <= _LARGEST_FACTOR[dtype]
+        and all(monomial.count(atom) <= _HIGHEST_POWER for atom in monomial)
+        for part in sym.parts(dim)
+        for monomial, coefficient in sym.terms(part).items()
+    )
+
+
+def _emit_computed(
+    builder: Builder, elements: object, dtype: DType, admits: _Admits
+) -> Value | None:
+    symbolic = [dim for dim in np.asarray(elements, object).flat if not isinstance(dim, int)]
+    if any(sym.is_unwieldy(dim) or not admits(dim, dtype) for dim in symbolic):
+        return None
+    for dim in symbolic:
+        for part in sym.parts(dim):
+            held_in = I32 if part is dim and dtype == I32 else I64
+            least, greatest = _LIMITS[held_in]
+            fits = sym.at_least(part, least) * sym.at_least(greatest, part)
+            builder.require(fits, f"the size {{0}} is too large for {held_in} arithmetic", part)
+    return _emit(builder, elements, dtype)
 
 
 def _move(builder: Builder, op: TensorOp, *inputs: Value) -> Value | None:
@@ -122,46 +163,99 @@ def _gather(builder: Builder, op: Gather, x: Value, indices: Value) -> Value | N
         return None  # Only an error if this node runs.
 
 
-def _elementwise(builder: Builder, op: Elementwise, *inputs: Value) -> Value | None:
-    result = op.infer(*(value.tensor for value in inputs))
-    function = _FUNCTIONS.get(op.fn) or (_LOGIC.get(op.fn) if result.dtype == BOOL else None)
-    arrays = _operands(inputs)
-    if arrays is None or function is None or not _is_small(result.shape):
-        return None
-    if op.fn in (Fn.ADD, Fn.SUB, Fn.MUL) and any(
-        isinstance(x, int) and abs(x) > _MAX_FACTOR for array in arrays for x in array.flat
-    ):
+def _elementwise(
+    admits: _Admits, builder: Builder, op: Elementwise, *inputs: Value
+) -> Value | None:
+    is_logic = inputs[0].dtype == BOOL and op.fn in _LOGIC
+    function = _LOGIC[op.fn] if is_logic else _FUNCTIONS.get(op.fn)
+    return None if function is None else _map(admits, builder, op, function, inputs)
+
+
+def floor_remainder(builder: Builder, a: Value, b: Value) -> Value | None:
+    """The remainder with the sign of `b`, if both are known symbolically. No primitive has it."""
+    return _map(_cannot_overflow, builder, Elementwise(Fn.REM), sym.mod, (a, b))
+
+
+def _map(
+    admits: _Admits,
+    builder: Builder,
+    op: Elementwise,
+    function: Callable[..., Dim],
+    inputs: tuple[Value, ...],
+) -> Value | None:
+    result, arrays = op.infer(*(value.tensor for value in inputs)), _operands(inputs)
+    if arrays is None or not _is_small(result.shape):
         return None
     if op.fn in (Fn.DIV, Fn.REM):
         for divisor in arrays[1].flat:
             builder.require(1 - sym.equal(divisor, 0), "integer division by zero")
-    return _emit(builder, np.frompyfunc(function, len(arrays), 1)(*arrays), result.dtype)
+    elements = np.frompyfunc(function, len(arrays), 1)(*arrays)
+    return _emit_computed(builder, elements, result.dtype, admits)
 
 
-def _cast(builder: Builder, op: Cast, x: Value) -> Value | None:
+def _cast(admits: _Admits, builder: Builder, op: Cast, x: Value) -> Value | None:
     arrays = _operands((x,))
     if arrays is None or op.dtype not in _DTYPES:
         return None
     [array] = arrays
     if op.dtype == BOOL:
         array = np.frompyfunc(lambda dim: 1 - sym.equal(dim, 0), 1, 1)(array)
-    return _emit(builder, array, op.dtype)
+    return _emit_computed(builder, array, op.dtype, admits)
 
 
-def _reduce(builder: Builder, op: Reduce, x: Value) -> Value | None:
+def _reduce(admits: _Admits, builder: Builder, op: Reduce, x: Value) -> Value | None:
     arrays = _operands((x,))
     if arrays is None or op.reducer not in _FUNCTIONS:
         return None
     [array] = arrays
+    function = _FUNCTIONS[op.reducer]
+
+    def combine(a: Dim | None, b: Dim | None) -> Dim | None:
+        # A product of sums doubles in size with each element, so this gives up early.
+        return None if a is None or b is None or sym.is_unwieldy(a) else function(a, b)
+
     for axis in op.axes:
-        array = np.frompyfunc(_FUNCTIONS[op.reducer], 2, 1).reduce(array, axis, keepdims=True)
-    return _emit(builder, array, x.dtype)
+        array = np.frompyfunc(combine, 2, 1).reduce(array, axis, keepdims=True)
+    if any(element is None for element in array.flat):
+        return None
+    return _emit_computed(builder, array, x.dtype, admits)
 
 
-SHAPE_ARITHMETIC: tuple[Rule, ...] = (
-    *((movement, _move) for movement in (Reshape, Transpose, Slice, Broadcast, Concat)),
-    (Gather, _gather),
-    (Elementwise, _elementwise),
-    (Cast, _cast),
-    (Reduce, _reduce),
-)
+def _rules(admits: _Admits) -> tuple[Rule, ...]:
+    return (
+        *((movement, _move) for movement in (Reshape, Transpose, Slice, Broadcast, Concat)),
+        (Gather, _gather),
+        (Elementwise, functools.partial(_elementwise, admits)),
+        (Cast, functools.partial(_cast, admits)),
+        (Reduce, functools.partial(_reduce, admits)),
+    )
+
+
+SHAPE_ARITHMETIC = _rules(_cannot_overflow)
+_SIZE_ARITHMETIC = dict(_rules(_counts_elements))
+
+
+def as_sizes(builder: Builder, value: Value, followed: MutableMapping[Value, Value]) -> Value:
+    """`value`, for use as sizes: symbolic if it can be. `followed` keeps the answers so far."""
+    pending = [value]
+    while pending:
+        inputs = _followed_inputs(pending[-1])
+        if unknown := [source for source in inputs if source not in followed]:
+            pending += unknown
+        elif (last := pending.pop()) not in followed:
+            followed[last] = _recomputed(builder, last, [followed[source] for source in inputs])
+    return followed[value]
+
+
+def _followed_inputs(value: Value) -> Sequence[Value]:
+    could_be_sizes = value.dtype in _DTYPES and _is_small(value.shape)
+    return value.inputs if could_be_sizes and type(value.op) in _SIZE_ARITHMETIC else ()
+
+
+def _recomputed(builder: Builder, value: Value, inputs: Sequence[Value]) -> Value:
+    if value.op is None or not inputs:
+        return value
+    if (symbolic := _SIZE_ARITHMETIC[type(value.op)](builder, value.op, *inputs)) is not None:
+        return symbolic
+    # Constants may now fold, and a concatenation keeps the pieces that are known.
+    return value if tuple(inputs) == value.inputs else builder.emit(value.op, *inputs)

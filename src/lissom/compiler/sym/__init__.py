@@ -17,6 +17,7 @@ from lissom.compiler.sym.algebra import (
     substitute,
     truncdiv,
 )
+from lissom.compiler.sym.complexity import MAX_COMPLEXITY, cancel_extremes, complexity, is_unwieldy
 from lissom.compiler.sym.expr import (
     MAX_SIZE,
     Apply,
@@ -36,10 +37,12 @@ from lissom.compiler.sym.expr import (
     total,
 )
 from lissom.compiler.sym.indexing import flatten, index_symbol, reshape_index, unflatten
+from lissom.compiler.sym.overflow import bounds_within, parts, peak_within
 from lissom.compiler.sym.proof import proves_nonnegative
 from lissom.compiler.sym.ranges import common_divisor, extremes, possible_values
 
 __all__ = [
+    "MAX_COMPLEXITY",
     "MAX_SIZE",
     "Apply",
     "Dim",
@@ -50,9 +53,12 @@ __all__ = [
     "apply",
     "at_least",
     "bounds",
+    "bounds_within",
     "broadcast",
+    "cancel_extremes",
     "ceildiv",
     "common_divisor",
+    "complexity",
     "either",
     "equal",
     "evaluate",
@@ -62,11 +68,14 @@ __all__ = [
     "flatten",
     "floordiv",
     "index_symbol",
+    "is_unwieldy",
     "linear",
     "maximum",
     "minimum",
     "mod",
     "ordered_terms",
+    "parts",
+    "peak_within",
     "possible_values",
     "product",
     "proves_nonnegative",

@@ -129,7 +129,7 @@ class Apply(Atom):
             self.text = f"{operator.value}({', '.join(map(str, args))})"
         self.terms = {(self,): 1}
         self.symbols = symbols(*args)
-        self.bounds = _apply_bounds(operator, [bounds(arg) for arg in args])
+        self.bounds = apply_bounds(operator, [bounds(arg) for arg in args])
         self.depth = _depth_above(args)
 
 
@@ -151,7 +151,7 @@ class Polynomial(Expr):
         for monomial, coefficient in self.terms.items():
             interval: Interval = (coefficient, coefficient)
             for atom in monomial:
-                interval = _multiply_intervals(interval, atom.bounds)
+                interval = multiply_intervals(interval, atom.bounds)
             low, high = low + interval[0], high + interval[1]
         return low, high
 
@@ -311,14 +311,14 @@ def _depth_above(dims: Iterable[Dim]) -> int:
     return max((a.depth + 1 for dim in dims for m in terms(dim) for a in m), default=0)
 
 
-def _multiply_intervals(a: Interval, b: Interval) -> Interval:
+def multiply_intervals(a: Interval, b: Interval) -> Interval:
     if b[0] >= 0 and b[1] > 0 and a[0] == a[1] != 0:
         return (a[0] * b[0], a[0] * b[1]) if a[0] > 0 else (a[0] * b[1], a[0] * b[0])
     corners = [x * y if x and y else 0 for x in a for y in b]
     return min(corners), max(corners)
 
 
-def _apply_bounds(operator: Operator, args: list[Interval]) -> Interval:
+def apply_bounds(operator: Operator, args: list[Interval]) -> Interval:
     lows, highs = [low for low, _ in args], [high for _, high in args]
     match operator:
         case Operator.MIN:

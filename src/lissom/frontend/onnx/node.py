@@ -79,7 +79,7 @@ class Node:
     def fixed(self, index: int) -> Array:
         """The elements of an input that decides the program's structure."""
         x, name = self.input(index), self.schema.input_name(index)
-        if (array := constant_of(x.value)) is None:
+        if (array := constant_of(self.tracer.as_sizes(x.value))) is None:
             advice = _advice(x.value, data_matters=True)
             raise CompileError(f"the value of '{name}' must be known at compile time: {advice}")
         return array

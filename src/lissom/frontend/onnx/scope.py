@@ -19,6 +19,7 @@ from lissom.frontend.onnx.operators import CONVERTERS
 from lissom.frontend.onnx.ordering import describe, first_output, in_running_order, initializers
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors.sizes import with_short_sizes
 from lissom.frontend.tensors.tensor import emit
 
 _Binding: TypeAlias = Tensor | Data | onnx.TensorProto | onnx.SparseTensorProto | None
@@ -135,7 +136,7 @@ class Scope:
                 raise CompileError(f"it has no result for its output '{name}'")
             if name in self.names.maps[0]:
                 raise CompileError(f"'{name}' is defined twice")
-            self.names[name] = results[index]
+            self.names[name] = with_short_sizes(results[index])
 
     def _look_up(self, name: str, role: str) -> Tensor | None:
         if not name:

@@ -6,7 +6,9 @@ import math
 
 from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.loop.scalar import F32, F64, Fn
+from lissom.compiler.passes.shape_arithmetic import floor_remainder, sizes_of
 from lissom.errors import CompileError
+from lissom.frontend.tensors.broadcasting import align, broadcast_shapes
 from lissom.frontend.tensors.shaping import expand
 from lissom.frontend.tensors.tensor import Operand, Tensor, elementwise
 
@@ -66,7 +68,9 @@ def power(base: Tensor, exponent: Tensor) -> Tensor:
     if number is not None and (result := _constant_power(base, number)) is not None:
         return expand(result, exponent.shape)
     if base.dtype.kind != "f":
-        raise CompileError("a power of integers needs a constant, whole exponent of at least 0")
+        raise CompileError(
+            "a power of integers is not supported without a constant, whole exponent >= 0"
+        )
     if number is not None and exponent.dtype.kind == "f":
         exponent = exponent.astype(base.dtype)
     if exponent.dtype.kind == "f":
@@ -110,8 +114,15 @@ def fmod(a: Tensor, b: Tensor) -> Tensor:
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:
     """The remainder with the sign of `b`."""
+    if a.dtype.kind == "i" and sizes_of(a.value) and sizes_of(b.value):
+        shape = broadcast_shapes([a.shape, b.shape])
+        operands = [align(a.tracer, x.value, shape) for x in (a, b)]
+        if (symbolic := floor_remainder(a.tracer.builder, *operands)) is not None:
+            return Tensor(a.tracer, symbolic)
     rest = fmod(a, b)
     if a.dtype.kind == "u":
         return rest
-    zero = sign(b) * 0 if a.dtype.kind == "f" else 0
-    return where(equal(rest, 0), zero, where((rest < 0) ^ (b < 0), rest + b, rest))
+    is_zero, signs_differ = equal(rest, 0), (rest < 0) ^ (b < 0)
+    if a.dtype.kind == "i":
+        return where(signs_differ & ~is_zero, rest + b, rest)
+    return where(is_zero, sign(b) * 0, where(signs_differ, rest + b, rest))

@@ -8,7 +8,7 @@ from lissom.compiler import sym
 from lissom.compiler.ops import Broadcast, Concat, Reshape, Transpose
 from lissom.compiler.sym import Dim, Shape
 from lissom.frontend.tensors.broadcasting import align, broadcast_shapes
-from lissom.frontend.tensors.sizes import checked_size, is_from_data
+from lissom.frontend.tensors.sizes import checked_size, is_from_data, with_short_sizes
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError
 
@@ -144,7 +144,7 @@ def concat(tensors: Sequence[Tensor], axis: int) -> Tensor:
                 shape[other] = x.tracer.require_equal(shape[other], x.shape[other], message)
     pieces = [view(x, (*shape[:axis], x.shape[axis], *shape[axis + 1 :])) for x in tensors]
     head, *tail = [x for x in pieces if x.shape[axis] != 0] or pieces[:1]
-    return head.apply(Concat(axis), *tail) if tail else head
+    return with_short_sizes(head.apply(Concat(axis), *tail)) if tail else head
 
 
 def stack(tensors: Sequence[Tensor], axis: int) -> Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 from lissom.compiler import sym
@@ -9,7 +10,7 @@ from lissom.compiler.graph.builder import constant_of
 from lissom.compiler.graph.structure import NameSize
 from lissom.compiler.graph.types import concrete, is_concrete
 from lissom.compiler.loop.scalar import I64
-from lissom.compiler.ops import Concat, Sizes
+from lissom.compiler.ops import Concat, Reshape, Sizes
 from lissom.compiler.passes.shape_arithmetic import sizes_of
 from lissom.compiler.sym import MAX_SIZE, Apply, Dim, Shape, Symbol
 from lissom.errors import CompileError
@@ -42,6 +43,7 @@ def known_elements(x: Tensor) -> Shape | None:
 
 def read_elements(x: Tensor) -> Shape:
     """The elements of an integer tensor of fixed shape. Those from data may be any int64."""
+    x = Tensor(x.tracer, x.tracer.as_sizes(x.value))
     if (known := known_elements(x)) is not None:
         return known
     count = x.type.size
@@ -70,7 +72,24 @@ def checked_size(tracer: Tracer, dim: Dim) -> Dim:
         tracer.require(sym.at_least(MAX_SIZE, dim), "an axis of size {0} is too long", dim)
     if is_from_data(dim):
         return tracer.name_size(dim)
-    return dim
+    return _short_size(tracer, dim)
+
+
+def with_short_sizes(x: Tensor) -> Tensor:
+    """`x` with no unwieldy size. Applied after each operation, it keeps tracing time linear."""
+    shape = tuple(_short_size(x.tracer, dim) for dim in x.shape)
+    return x if shape == x.shape else x.apply(Reshape(shape))
+
+
+def _short_size(tracer: Tracer, dim: Dim) -> Dim:
+    """`dim`, which is not negative, simplified, or else with a symbol for its formula."""
+    if not sym.is_unwieldy(dim):
+        shorter = sym.cancel_extremes(dim)
+        return shorter if sym.proves_nonnegative(shorter) else dim
+    tracer.require(sym.at_least(MAX_SIZE, dim), "an axis of size {0} is too long", dim)
+    # That a size is a multiple of a window, say, is worth remembering.
+    factor = math.gcd(*sym.terms(dim).values())
+    return tracer.name_size(sym.floordiv(dim, factor)) * factor
 
 
 def named(tracer: Tracer, dim: Dim) -> Dim:

@@ -13,7 +13,7 @@ from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import NameSize, ReadSize
 from lissom.compiler.loop.scalar import BOOL
 from lissom.compiler.passes.fold import FOLD
-from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
+from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC, as_sizes
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 
@@ -34,6 +34,10 @@ class _Facts:
     checked: set[Dim] = field(default_factory=set)
     read: dict[tuple[Value, int], Symbol] = field(default_factory=dict)
     named: dict[Dim, Symbol] = field(default_factory=dict)
+    followed: dict[Value, Value] = field(default_factory=dict)
+
+    def copy(self) -> _Facts:
+        return _Facts(set(self.checked), dict(self.read), dict(self.named), dict(self.followed))
 
 
 class Tracer:
@@ -58,9 +62,7 @@ class Tracer:
         """Sends nodes to `builder`, which builds a block within the current one."""
         outer = self.builder, self._facts
         self.builder = builder
-        self._facts = _Facts(
-            set(self._facts.checked), dict(self._facts.read), dict(self._facts.named)
-        )
+        self._facts = self._facts.copy()
         try:
             yield
         finally:
@@ -80,8 +82,12 @@ class Tracer:
 
     def require_equal(self, a: Dim, b: Dim, message: str) -> Dim:
         """The simpler of two sizes that must be equal, which are `{0}` and `{1}` in `message`."""
-        self.require(sym.equal(a, b), message, a, b)
+        self.require(sym.equal(sym.cancel_extremes(a - b), 0), message, a, b)
         return min(a, b, key=_complexity)
+
+    def as_sizes(self, value: Value) -> Value:
+        """The integer tensor `value` for use as sizes, whose overflow may be an error."""
+        return as_sizes(self.builder, value, self._facts.followed)
 
     def read(self, source: Value, position: int) -> Symbol:
         """An element of the integer or bool tensor `source`."""
