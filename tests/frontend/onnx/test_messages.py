@@ -35,6 +35,40 @@ def test_all_unsupported_operators_are_listed_before_anything_is_converted():
     ]
 
 
+def test_unsupported_modes_and_dtypes_are_listed_beside_the_operators():
+    model = parse("""(float[n, 2, 4, 4] x, int64[1] k) => (y) {
+        a, i = MaxPool<kernel_shape=[1, 1]>(x)  power = Pow(i, i)
+        wide = Cast<to=11>(a)  top, j = TopK(wide, k)  b = Exp(top)  c = Exp(b)  d = local.F(c)
+        half = Cast<to=10>(d)  y = Gelu<approximate="fast">(half) }
+        <domain: "local", opset_import: ["": 21]>
+        F (x) => (y) { y = Log(x) }""")
+    assert [line.replace(" (ai.onnx, opset 21)", "") for line in refusal(model).split("\n  ")] == [
+        "the model uses operators that are not supported:",
+        "Cast: tensors of float16 are not supported",
+        "Exp: exp: float64 is not supported (2 times)",
+        "Gelu: approximate='fast' is not supported, only ['none', 'tanh']",
+        "Log: log: float64 is not supported",
+        "MaxPool: the output 'Indices' is not supported",
+        "Pow: a power of integers is not supported without a constant, whole exponent >= 0",
+        "TopK: 1 node",
+    ]
+
+
+def test_an_unsupported_input_or_weight_hides_nothing_after_it():
+    model = parse(
+        """(float16[n] x, bool c) => (y) { a = Add(x, w)  b = Cast<to=11>(a)  fine = Pow(b, two)
+            y = If(c) <then_branch = t() => (u) { u = Sin(fine) },
+                       else_branch = e() => (v) { v = Cos(fine) }> }""",
+        w=np.ones(1, np.float16),
+        two=2.0,
+    )
+    assert refusal(model).split("\n  ")[1:] == [
+        "Cos (ai.onnx, opset 21): cos: float64 is not supported",
+        "Sin (ai.onnx, opset 21): sin: float64 is not supported",
+        "tensors of float16 are not supported (2 times)",
+    ]
+
+
 @pytest.mark.parametrize(
     ("node", "message"),
     [

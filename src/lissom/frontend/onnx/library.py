@@ -32,8 +32,8 @@ class Library:
     def opsets_of(self, function: onnx.FunctionProto) -> Opsets:
         return {**self.opsets, **_opsets(function.opset_import)}
 
-    def check_support(self, graph: onnx.GraphProto) -> None:
-        """Raises one error that lists every unsupported operator that `graph` can reach."""
+    def missing_operators(self, graph: onnx.GraphProto) -> Counter[str]:
+        """The number of nodes of each operator that `graph` can reach and that has no converter."""
         missing: Counter[str] = Counter()
         visited: set[int] = set()
         pending: list[tuple[Sequence[onnx.NodeProto], Opsets]] = [(graph.node, self.opsets)]
@@ -44,16 +44,11 @@ class Library:
                 function = self.function(node)
                 if function is None:
                     if operator_schema(node, opsets) is None:
-                        missing[_qualified_name(node, opsets)] += 1
+                        missing[qualified_name(node, opsets)] += 1
                 elif id(function) not in visited:
                     visited.add(id(function))
                     pending.append((function.node, self.opsets_of(function)))
-        if missing:
-            lines = [
-                f"\n  {name}: {count} node{'s' * (count > 1)}"
-                for name, count in sorted(missing.items())
-            ]
-            raise CompileError("the model uses operators that are not supported:" + "".join(lines))
+        return missing
 
 
 def operator_schema(node: onnx.NodeProto, opsets: Opsets) -> Schema | None:
@@ -66,7 +61,7 @@ def operator_schema(node: onnx.NodeProto, opsets: Opsets) -> Schema | None:
     return schema if schema is not None and schema.version <= _REVIEWED_OPSET else None
 
 
-def _qualified_name(node: onnx.NodeProto, opsets: Opsets) -> str:
+def qualified_name(node: onnx.NodeProto, opsets: Opsets) -> str:
     domain = _domain(node.domain)
     version = f", opset {opsets[domain]}" if domain in opsets else ""
     return f"{node.op_type} ({domain or 'ai.onnx'}{version})"

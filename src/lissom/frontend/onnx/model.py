@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -15,6 +16,7 @@ from lissom.frontend.onnx.files import read_model
 from lissom.frontend.onnx.library import Library
 from lissom.frontend.onnx.scope import Scope, blamed_on
 from lissom.frontend.onnx.signature import bind_inputs
+from lissom.frontend.onnx.survey import is_lack, survey
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.tensors import Tensor, Tracer
 
@@ -36,14 +38,39 @@ def import_model(
         graph = model.graph
         if not graph.output:
             raise CompileError("the model has no outputs")
-        library = Library(model)
-        library.check_support(graph)
-        tracer = Tracer()
-        inputs = bind_inputs(tracer, graph, params or {}, shapes or {})
-        scope = Scope(tracer, library, WeightReader(folder), library.opsets)
-        results = scope.run_graph(graph, inputs)
-        body = tracer.builder.finish(
-            [x.value for x in inputs.values() if isinstance(x, Tensor)], [x.value for x in results]
-        )
-        names = tuple(str(output.name) for output in graph.output)
-        return Module((Function("main", prune(body), names),))
+        library, weights = Library(model), WeightReader(folder)
+        params, shapes = params or {}, shapes or {}
+        find_lacks = functools.partial(survey, graph, library, weights, params, shapes)
+        if missing := library.missing_operators(graph):
+            raise _refusal(missing, find_lacks())
+        try:
+            return _convert(graph, library, weights, params, shapes)
+        except CompileError as error:
+            # For a single lack, the error that names its node says more.
+            if is_lack(error) and len(lacks := find_lacks()) > 1:
+                raise _refusal(missing, lacks) from None
+            raise
+
+
+def _convert(
+    graph: onnx.GraphProto,
+    library: Library,
+    weights: WeightReader,
+    params: Mapping[str, npt.ArrayLike],
+    shapes: Mapping[str, Sequence[int | str]],
+) -> Module:
+    tracer = Tracer()
+    inputs = bind_inputs(tracer, graph, params, shapes)
+    results = Scope(tracer, library, weights, library.opsets).run_graph(graph, inputs)
+    body = tracer.builder.finish(
+        [x.value for x in inputs.values() if isinstance(x, Tensor)], [x.value for x in results]
+    )
+    names = tuple(str(output.name) for output in graph.output)
+    return Module((Function("main", prune(body), names),))
+
+
+def _refusal(missing: Mapping[str, int], lacks: Mapping[str, int]) -> CompileError:
+    lines = [f"{name}: {count} node{'s' * (count > 1)}" for name, count in missing.items()]
+    lines += [cause + f" ({count} times)" * (count > 1) for cause, count in lacks.items()]
+    heading = "the model uses operators that are not supported:"
+    return CompileError("\n  ".join([heading, *sorted(lines)]))
