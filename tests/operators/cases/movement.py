@@ -2,7 +2,16 @@
 
 import numpy as np
 
-from operators.cases.case import EDGE_SIZES, INT64_MAX, INT64_MIN, Case, between, grid, rows
+from operators.cases.case import (
+    EDGE_SIZES,
+    INT64_MAX,
+    INT64_MIN,
+    Case,
+    between,
+    extreme,
+    grid,
+    rows,
+)
 
 MATRICES = rows("n m", (1, 1), (2, 3), (7, 17), (16, 8), (65, 33), (0, 4))
 
@@ -15,6 +24,84 @@ def fixed_slice(name, starts, ends, axes, steps):
         constants={"starts": starts, "ends": ends, "axes": axes, "steps": steps},
     )
 
+
+def copying_pad(mode):
+    def reference(x, p):
+        amounts = p.reshape(2, 2).T
+        kept = map(slice, np.maximum(-amounts[:, 0], 0), x.shape + np.minimum(amounts[:, 1], 0))
+        return [np.pad(x[tuple(kept)], np.maximum(amounts, 0), mode)]
+
+    text = f"""(float[n, m] x, int64[4] p) => (y) {{ y = Pad<mode="{mode}">(x, p) }}"""
+    amounts = ([0, 0, 0, 0], [1, 2, 0, 1], [9, 20, 7, 33], [-1, 4, 2, -1])
+    return [
+        Case(
+            f"Pad-{mode}",
+            text,
+            rows("n m", (3, 4), (7, 17), (16, 8), (65, 33)),
+            constants={"p": [2, 1, 0, 3]},
+            values=extreme,
+        ),
+        Case(
+            f"Pad-{mode}-by-data",
+            text,
+            [*grid(n=[2, 5], m=[2, 17], p=amounts), {"n": 0, "m": 3, "p": [0, 1, 0, 1]}],
+            [({"n": 2, "m": 0, "p": [0, 1, 0, 0]}, "no elements to pad with")],
+            reference=reference,
+        ),
+    ]
+
+
+def size_arithmetic(name, nodes, sizes, reference=None, **constants):
+    text = f"(bool[n] x) => (y, z) {{ s = Shape(x)  {nodes} }}"
+    return Case(f"sizes-{name}", text, grid(n=sizes), constants=constants, reference=reference)
+
+
+WRAPPING = [
+    size_arithmetic(
+        "wrap-around",
+        "a = Mul(s, k)  b = Mul(a, k)  c = Mul(b, k)  y = Less(c, zero)  z = Div(c, k)",
+        [0, 2, 3, 5],
+        k=[2**31 - 1],
+        zero=[0],
+    ),
+    size_arithmetic(
+        "wrap-around-in-powers",
+        """a = Mul(s, s)  b = Mul(a, a)  y = Less(b, zero)
+        all = Concat<axis=0>(s, s, s, s)  p = ReduceProd(all)  z = Max(p, zero)""",
+        [3, 60000],
+        # ONNX Runtime's ReduceProd saturates.
+        lambda x: [np.array(x.shape) ** 4 < 0, np.maximum(np.array(x.shape) ** 4, 0)],
+        zero=[0],
+    ),
+    size_arithmetic(
+        "wrap-around-in-int32",
+        """a = Cast<to=6>(s)  hash = Mul(a, k)  scaled = Mul(a, width)  square = Mul(a, a)
+        late = Add(a, last)  y = Concat<axis=0>(hash, scaled, square, late)
+        wide = Mul(s, big)  z = Cast<to=6>(wide)""",
+        [0, 5, 70000],
+        k=np.int32([1103515245]),
+        width=np.int32([50257]),
+        last=np.int32([2**31 - 1]),
+        big=[2**30],
+    ),
+    size_arithmetic(
+        "from-a-hash",
+        """a = Cast<to=6>(s)  hash = Mul(a, k)  bucket = Mod(hash, count)
+        y = Cast<to=7>(bucket)  z = ConstantOfShape(y)""",
+        [0, 1, 2, 5, 99],
+        k=np.int32([1103515245]),
+        count=np.int32([13]),
+    ),
+    size_arithmetic(
+        "Mod-of-either-sign",
+        """a = Sub(k, s)  y = Mod(a, k)  b = Sub(s, half)  c = Add(b, b)  odd = Add(c, one)
+        z = Mod(k, odd)""",
+        range(12),
+        k=[7, -7],
+        half=[4],
+        one=[1],
+    ),
+]
 
 RESHAPING = [
     Case(
@@ -170,6 +257,7 @@ JOINING = [
         [({"n": 2, "p": [-2, -1]}, "cannot have the size -1")],
         constants={"axes": [-1]},
     ),
+    *(case for mode in ("edge", "reflect", "wrap") for case in copying_pad(mode)),
 ]
 
 SELECTING = [
@@ -295,4 +383,4 @@ GENERATING = [
     ),
 ]
 
-CASES = [*RESHAPING, *JOINING, *SELECTING, *GENERATING]
+CASES = [*RESHAPING, *JOINING, *SELECTING, *GENERATING, *WRAPPING]

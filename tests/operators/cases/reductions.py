@@ -36,7 +36,27 @@ def per_group_norm(x, scale, bias):
 
 WITH_EMPTY = [*BLOCKS, {"a": 2, "b": 0, "c": 3}, {"a": 2, "b": 3, "c": 0}]
 
+
+def running_sum(name, signature, axis, runs, exclusive=0, reverse=0, **options):
+    node = f"CumSum<exclusive={exclusive}, reverse={reverse}>(x, axis)"
+    text = f"({signature} x) => (y) {{ y = {node} }}"
+    return Case(f"CumSum-{name}", text, runs, constants={"axis": np.int64(axis)}, **options)
+
+
+LENGTHS = grid(n=[2], m=[0, 1, 15, 16, 17, 255, 256, 257, 1000])
+
 CASES = [
+    running_sum("float", "float[n, m]", -1, [*LENGTHS, {"n": 0, "m": 3}], tolerance=1e-4),
+    running_sum("wraps-around", "int64[n, m]", 1, LENGTHS, exclusive=1, values=extreme),
+    running_sum("backward", "int32[m, n]", 0, LENGTHS, reverse=1),
+    running_sum("wide-rows", "double[n, m, 64]", 1, LENGTHS[:5], exclusive=1, reverse=1),
+    running_sum(
+        "not-finite",
+        "float[m]",
+        0,
+        [{"x": [*[1] * 20, np.inf, *[2] * 300, last, 3]} for last in (1, -np.inf, np.nan)],
+        exclusive=1,
+    ),
     reduction("ReduceSum", [2], runs=WITH_EMPTY),
     reduction("ReduceSum", [0], keepdims=0),
     reduction("ReduceMean", [0, -1], keepdims=0),

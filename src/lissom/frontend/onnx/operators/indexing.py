@@ -9,8 +9,15 @@ from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.tensors import ShapeError, Tensor, indexing
+from lissom.frontend.tensors import ShapeError, Tensor, indexing, padding
 from lissom.frontend.tensors.shaping import distinct_axes
+
+_PAD_MODES: dict[str, padding.Source | None] = {
+    "constant": None,
+    "edge": padding.edge,
+    "reflect": padding.reflect,
+    "wrap": padding.wrap,
+}
 
 
 @converts("Slice")
@@ -49,7 +56,7 @@ def _split(node: Node) -> list[Tensor]:
 
 @converts("Pad")
 def _pad(node: Node) -> Tensor:
-    x, pad = node.input(), node.choice("mode", {"constant": indexing.pad})
+    x, source = node.input(), node.choice("mode", _PAD_MODES)
     amounts: Sequence[Dim]
     if node.version < 11:
         amounts, fill = node.integers("pads"), x.scalar(node.number("value"))
@@ -63,7 +70,9 @@ def _pad(node: Node) -> Tensor:
         [half[axes.index(axis)] if axis in axes else 0 for axis in range(x.rank)]
         for half in (amounts[: len(axes)], amounts[len(axes) :])
     )
-    return pad(x, before, after, fill)
+    if source is None:
+        return indexing.pad(x, before, after, fill)
+    return padding.pad_with_copies(x, before, after, source)
 
 
 @converts("Gather")
