@@ -39,7 +39,8 @@ from lissom.frontend.script.values import (
     is_numeric,
     truth,
 )
-from lissom.frontend.tensors.sizes import named
+from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.sizes import named, with_short_sizes
 
 
 def evaluate(frame: Frame, node: ast.expr, variables: Variables) -> Value:
@@ -129,7 +130,7 @@ class _Evaluator:
                 return (boolean if value.is_bool else integer)(
                     named(self._program.tracer, value.dim)
                 )
-            return value
+            return with_short_sizes(value) if isinstance(value, Tensor) else value
 
     def _value(self, node: ast.expr) -> Value:
         match node:
