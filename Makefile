@@ -12,8 +12,9 @@ NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
 .PHONY: test sanitize lint format demo bench
 
+# A file's tests stay in one process, so that they share the models that they compile.
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
 
 # The runtime's tests on a native core built with ASan and UBSan, and on one built with TSan.
 sanitize: $(VENV)/installed-test

@@ -5,6 +5,8 @@ import pytest
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+# PyTorch's spinning threads crawl when other tests hold the cores.
+os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 WIDE = "wide-vectors"
 

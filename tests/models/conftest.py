@@ -1,5 +1,4 @@
 import functools
-import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,8 +10,6 @@ from benchmarks.models import model_path
 from lissom.profiling.engines import REFERENCE, Engine, Inputs, lissom_engine, peer_engine
 from lissom.profiling.race import relative_error
 from support.hub import skip_without_hub
-
-EXPORTED_MODELS = ("bert", "resnet", "mobilenet")
 
 
 @dataclass(frozen=True)
@@ -35,9 +32,6 @@ def compiled(tmp_path_factory: pytest.TempPathFactory) -> Callable[[str, str], C
 
     @functools.cache
     def build(name: str, target: str) -> CompiledModel:
-        for package in ("torch", "transformers", "onnxscript") if name in EXPORTED_MODELS else ():
-            if importlib.util.find_spec(package) is None:
-                pytest.skip(f"exporting {name} needs {package}, from the 'bench' extra")
         with skip_without_hub():
             source = model_path(name)
         file = tmp_path_factory.mktemp(name) / "model.lsm"
