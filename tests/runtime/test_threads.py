@@ -146,7 +146,7 @@ def test_a_process_can_exit_while_daemon_threads_are_in_calls(tmp_path):
         import lissom, sys, threading
         vm, running = lissom.VirtualMachine(lissom.load(sys.argv[1])), threading.Semaphore(0)
         def work():
-            while vm.run([1] * 100):
+            while vm.run([1] * 100) is not None:
                 running.release()
         for _ in range(4):
             threading.Thread(target=work, daemon=True).start()
@@ -154,7 +154,7 @@ def test_a_process_can_exit_while_daemon_threads_are_in_calls(tmp_path):
             running.acquire()
     """
     command = [sys.executable, "-c", script, tmp_path / "model.lsm"]
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    finished = subprocess.run(command, capture_output=True, text=True, check=False, timeout=120)
     assert (finished.returncode, finished.stderr) == (0, "")
 
 
