@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.control import Fused
@@ -58,9 +58,13 @@ def _mark(block: Block, live: set[Node], values: set[Value], symbols: set[Symbol
                 _mark(inner, live, values, symbols)
 
 
-def rebuild(block: Block, choose: Callable[[Block], Sequence[Node]]) -> Block:
+def rebuild(
+    block: Block,
+    choose: Callable[[Block], Sequence[Node]],
+    replacements: Mapping[Value, Value] | None = None,
+) -> Block:
     """A copy in which each block holds the nodes that `choose` picks from it, in that order."""
-    new: dict[Value, Value] = {}
+    new = dict(replacements or {})
 
     def copy(old: Block) -> Block:
         nodes = []

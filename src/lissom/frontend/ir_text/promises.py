@@ -100,8 +100,8 @@ def _is_message(message: str, values: int) -> bool:
 
 
 def _scan_problems(op: Scan, node: Node) -> Iterator[str]:
-    if not all(isinstance(state.type, TensorType) for state in node.inputs):
-        yield "the states must be tensors"
+    if any(isinstance(state.type, IntType) for state in node.inputs):
+        yield "a state cannot be an unboxed integer"
     if op.step in sym.symbols(op.count, *(dim for row in op.rows for dim in row.shape)):
         yield "neither the count nor the rows' types may depend on the step"
     # Kernels drop the guards that these bounds make needless, so here a proof is required.

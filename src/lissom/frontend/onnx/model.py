@@ -66,7 +66,7 @@ def _convert(
         [x.value for x in inputs.values() if isinstance(x, Tensor)], [x.value for x in results]
     )
     names = tuple(str(output.name) for output in graph.output)
-    return Module((Function("main", prune(body), names),))
+    return Module((Function("main", prune(body), names), *tracer.functions))
 
 
 def _refusal(missing: Mapping[str, int], lacks: Mapping[str, int]) -> CompileError:

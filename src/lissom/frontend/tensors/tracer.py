@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder
-from lissom.compiler.graph.ir import Value
+from lissom.compiler.graph.ir import Function, Value
 from lissom.compiler.graph.structure import NameSize, ReadSize
 from lissom.compiler.loop.scalar import BOOL
 from lissom.compiler.passes.fold import FOLD
@@ -43,6 +43,8 @@ class _Facts:
 class Tracer:
     def __init__(self) -> None:
         self.builder = Builder([*FOLD, *SHAPE_ARITHMETIC])
+        self.functions: list[Function] = []
+        """Those that loops have become, which the module must hold too."""
         self._subject = ""
         self._facts = _Facts()
         self._numbers = itertools.count()

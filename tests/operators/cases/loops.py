@@ -1,0 +1,68 @@
+"""Loop and Scan."""
+
+import numpy as np
+
+from operators.cases.case import INT64_MAX, Case, grid, rows
+
+CASES = [
+    Case(
+        "Loop-counted",
+        """(int64 count, bool start, float[n, 5] x) => (y, trace) {
+            y, trace = Loop(count, start, x) <
+                body = b(int64 i, bool go, float[n, 5] v) => (bool again, next, row) {
+                    again = Identity(go)  k = Cast<to=1>(i)  p = MatMul(v, W)  t = Tanh(p)
+                    next = Add(t, k)  row = Mul(v, x) }> }""",
+        rows("count start n", (1, True, 1), (4, True, 9)),
+        constants={"W": np.eye(5, dtype=np.float32)[::-1].copy()},
+    ),
+    Case(
+        "Loop-of-no-steps",
+        """(int64 count, bool start, float[2] x) => (y, trace) {
+            y, trace = Loop(count, start, x) <
+                body = b(int64 i, bool go, float[2] v) => (bool again, next, row) {
+                    again = Identity(go)  next = Neg(v)  row = Identity(v) }> }""",
+        rows("count start", (0, True), (-3, True), (INT64_MAX, False)),
+        reference=lambda count, start, x: [x, np.zeros((0, 2), np.float32)],
+    ),
+    Case(
+        "Loop-that-grows-and-ends-itself",
+        """(float[n] x, int64 length) => (y, z, sums, heads) {
+            y, z, sums, heads = Loop(most, yes, x, x) <
+                body = b(int64 i, bool go, float[k] v, float[k] w) => (bool again, u, t, s, h) {
+                    both = Add(v, w)  u = Concat<axis=0>(both, x)  t = Neg(u)
+                    s = ReduceSum<keepdims=0>(u)  h = Slice(both, zero, one)
+                    size = Size(u)  again = Less(size, length) }> }""",
+        grid(n=[1, 3], length=[0, 20]),
+        constants={"most": INT64_MAX, "yes": True, "zero": [0], "one": [1]},
+    ),
+    Case(
+        "Loop-within-a-loop",
+        """(int64 count, float[n] x) => (y) {
+            y = Loop(count, yes, x) <body = outer(int64 i, bool go, float[n] v) => (bool again, w) {
+                again = Less(i, two)
+                w = Loop(i, go, v) <body = inner(int64 j, bool on, float[n] a) => (bool more, b) {
+                    b = Add(a, x)  more = Less(j, count) }> }> }""",
+        grid(count=[1, 2, 9], n=[0, 17]),
+        constants={"yes": True, "two": 2},
+    ),
+    Case(
+        "Loop-with-rows-that-differ",
+        """(int64 count, float[4] x) => (y) {
+            y = Loop(count, yes) <body = b(int64 i, bool go) => (bool again, row) {
+                again = Identity(go)  start = Unsqueeze(i, zero)
+                row = Slice(x, start, four) }> }""",
+        rows("count", (1,)),
+        [({"count": 2}, "one step's output has 4 on axis 0, but needs 3")],
+        constants={"yes": True, "zero": [0], "four": [4]},
+    ),
+    Case(
+        "Scan-in-both-directions",
+        """(float[3] start, float[t, 3] a, float[3, t] b) => (last, forward, backward) {
+            last, forward, backward = Scan(start, a, b) <
+                num_scan_inputs = 2, scan_input_axes = [0, -1], scan_input_directions = [0, 1],
+                scan_output_axes = [0, 1], scan_output_directions = [0, 1],
+                body = b(float[3] s, float[3] p, float[3] q) => (n, f, g) {
+                    m = Mul(s, p)  n = Add(m, q)  f = Identity(n)  g = Sub(p, q) }> }""",
+        grid(t=[1, 2, 9]),
+    ),
+]
