@@ -16,8 +16,8 @@ from lissom.frontend.onnx.schema import Schema, find_schema
 Opsets: TypeAlias = Mapping[str, int]
 """The version of each domain. The standard domain is ""."""
 
-_OLDEST_OPSET = 7
-_REVIEWED_OPSET = 29
+OLDEST_OPSET = 7
+REVIEWED_OPSET = 29
 """An operator that changed after this opset may mean something that its converter does not do."""
 
 
@@ -58,7 +58,7 @@ def operator_schema(node: onnx.NodeProto, opsets: Opsets) -> Schema | None:
     if "" not in opsets:
         raise CompileError("the model does not say which opset it uses: is the file cut short?")
     schema = find_schema(node.op_type, opsets[""])
-    return schema if schema is not None and schema.version <= _REVIEWED_OPSET else None
+    return schema if schema is not None and schema.version <= REVIEWED_OPSET else None
 
 
 def qualified_name(node: onnx.NodeProto, opsets: Opsets) -> str:
@@ -73,10 +73,10 @@ def _domain(name: str) -> str:
 
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
     opsets = {_domain(entry.domain): entry.version for entry in imports}
-    version, newest = opsets.get("", _OLDEST_OPSET), onnx.defs.onnx_opset_version()
-    if version < _OLDEST_OPSET:
+    version, newest = opsets.get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
+    if version < OLDEST_OPSET:
         raise CompileError(
-            f"the model uses opset {version}, but the oldest supported is {_OLDEST_OPSET}: "
+            f"the model uses opset {version}, but the oldest supported is {OLDEST_OPSET}: "
             "convert it with onnx.version_converter"
         )
     if version > newest:
