@@ -33,6 +33,7 @@ __all__ = [
     "Error",
     "Executable",
     "ExecutionError",
+    "InferenceSession",
     "InputError",
     "Library",
     "LoadError",
@@ -53,6 +54,7 @@ __all__ = [
     "i64",
     "load",
     "load_module",
+    "onnx_backend",
     "ops",
     "prelude",
     "save",
@@ -64,14 +66,17 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from lissom import ops, prelude
+    from lissom import onnx_backend, ops, prelude
     from lissom.api import compile  # noqa: A004
+    from lissom.compat.session import InferenceSession
 else:
 
     def __getattr__(name: str) -> object:
         # The compiler brings in ONNX and LLVM, which a process that only runs models never needs.
         if name == "compile":
             return importlib.import_module("lissom.api").compile
-        if name in ("ops", "prelude"):
+        if name == "InferenceSession":
+            return importlib.import_module("lissom.compat.session").InferenceSession
+        if name in ("onnx_backend", "ops", "prelude"):
             return importlib.import_module(f"lissom.{name}")
         raise AttributeError(f"module 'lissom' has no attribute {name!r}")

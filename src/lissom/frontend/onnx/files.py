@@ -34,14 +34,18 @@ def impostor(head: bytes) -> str | None:
 
 def read_model(path: Path) -> onnx.ModelProto:
     """The protobuf alone: external data stays where it is."""
-    content = _read(path)
+    return parse_model(_read(path), f"'{path}'")
+
+
+def parse_model(content: bytes, subject: str) -> onnx.ModelProto:
     model = onnx.ModelProto()
     try:
         model.ParseFromString(content)
     except (DecodeError, UnicodeDecodeError):
         model.Clear()
     if not model.HasField("graph"):
-        raise CompileError(f"'{path}' is not an ONNX model: it {_diagnosis(content[:_HEAD_BYTES])}")
+        diagnosis = _diagnosis(content[:_HEAD_BYTES])
+        raise CompileError(f"{subject} is not an ONNX model: it {diagnosis}")
     return model
 
 

@@ -26,12 +26,13 @@ def import_model(
     *,
     params: Mapping[str, npt.ArrayLike] | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
+    folder: Path | None = None,
 ) -> Module:
     """`model` as a module with the one function `main`. It keeps no reference to the protobuf.
 
-    `params` fixes inputs as constants, and `shapes` fixes or renames their dimensions.
+    `params` fixes inputs as constants, and `shapes` fixes or renames their dimensions. `folder`
+    holds the external data of a protobuf.
     """
-    folder = None
     if not isinstance(model, onnx.ModelProto):
         folder, model = model.parent, read_model(model)
     with blamed_on(None):

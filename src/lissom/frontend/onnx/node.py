@@ -18,6 +18,7 @@ from lissom.frontend.onnx.schema import Schema
 from lissom.frontend.tensors import ShapeError, Tensor, Tracer
 from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.sizes import read_elements
+from lissom.frontend.tensors.structure import OpenStructureError
 
 if TYPE_CHECKING:
     from lissom.frontend.onnx.scope import Scope
@@ -72,16 +73,14 @@ class Node:
         if x.rank > 1:
             raise ShapeError(f"'{name}' must be a vector, not {x.type}")
         if not isinstance(x.type.size, int):
-            advice = _advice(x.value, data_matters=False)
-            raise CompileError(f"the length of '{name}' must be known at compile time: {advice}")
+            raise _unknown(f"the length of '{name}'", x.value, data_matters=False)
         return read_elements(x)
 
     def fixed(self, index: int) -> Array:
         """The elements of an input that decides the program's structure."""
         x, name = self.input(index), self.schema.input_name(index)
         if (array := constant_of(self.tracer.as_sizes(x.value))) is None:
-            advice = _advice(x.value, data_matters=True)
-            raise CompileError(f"the value of '{name}' must be known at compile time: {advice}")
+            raise _unknown(f"the value of '{name}'", x.value, data_matters=True)
         return array
 
     def axes(self, index: int) -> list[int] | None:
@@ -140,8 +139,9 @@ class Node:
         return self.scope.run_graph(graph, dict(zip(names, inputs, strict=True)))
 
 
-def _advice(value: Value, *, data_matters: bool) -> str:
-    """What the user can fix to make `value`, or at least its shape, a constant."""
+def _unknown(subject: str, value: Value, *, data_matters: bool) -> OpenStructureError:
+    """Says what the user can fix to make `value`, or at least its shape, a constant."""
+    start = f"{subject} must be known at compile time: fix the"
     inputs, seen, pending = set(), {value}, [value]
     symbols = set(symbols_in(value.type))
     while pending and data_matters:
@@ -154,7 +154,9 @@ def _advice(value: Value, *, data_matters: bool) -> str:
         seen.update(sources)
         pending += sources
     if names := sorted(inputs - {""}):
-        return f"fix the input {' and '.join(map(repr, names))} with params="
+        message = f"{start} input {' and '.join(map(repr, names))} with params="
+        return OpenStructureError(message, inputs=names)
     if names := sorted(symbol.name for symbol in symbols if not symbol.name.startswith("?")):
-        return f"fix the dimension {' and '.join(map(repr, names))} with shapes="
-    return "fix the inputs that it depends on with shapes= or params="
+        message = f"{start} dimension {' and '.join(map(repr, names))} with shapes="
+        return OpenStructureError(message, dimensions=names)
+    return OpenStructureError(f"{start} inputs that it depends on with shapes= or params=")

@@ -21,6 +21,7 @@ from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.scope import blamed_on
 from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors.structure import OpenStructureError
 
 _Size: TypeAlias = int | str | None
 """A number, a name that stands for one size wherever it occurs, or None for any size."""
@@ -65,7 +66,9 @@ def bind_inputs(
     for name, entry in declared.items():
         if name not in given:
             if entry.shape is None:
-                raise CompileError(f"input '{name}' has no declared rank: give one with shapes=")
+                raise OpenStructureError(
+                    f"input '{name}' has no declared rank: give one with shapes="
+                )
             given[name] = tuple(replacements.get(size, size) for size in entry.shape)
         if name not in bound:
             type_ = TensorType(entry.dtype, tuple(map(dimension, given[name])))

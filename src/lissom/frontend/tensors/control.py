@@ -15,6 +15,7 @@ from lissom.errors import CompileError
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.shaping import reshape
 from lissom.frontend.tensors.sizes import read_elements
+from lissom.frontend.tensors.structure import OpenStructureError
 from lissom.frontend.tensors.tensor import Tensor, constant
 from lissom.frontend.tensors.tracer import ShapeError, Tracer, escape
 
@@ -77,9 +78,10 @@ def _joined(tracer: Tracer, condition: Dim, first: Block, second: Block) -> If:
     types = []
     for a, b in zip(first.results, second.results, strict=True):
         if (a.dtype, a.rank) != (b.dtype, b.rank):
-            raise CompileError(
-                f"the branches give {a.type} and {b.type}, but must agree in dtype and rank"
-            )
+            message = f"the branches give {a.type} and {b.type}, but must agree in dtype and rank"
+            # Sizes that decide the condition leave only one branch, once they are fixed.
+            names = [symbol.name for symbol in sym.symbols(condition)]
+            raise OpenStructureError(message, dimensions=names)
         types.append(TensorType(a.dtype, tuple(map(join, zip(a.shape, b.shape, strict=True)))))
     return If(tuple(types), tuple(fresh.values()), condition=condition)
 

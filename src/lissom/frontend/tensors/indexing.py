@@ -9,11 +9,11 @@ from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.loop.scalar import BOOL
 from lissom.compiler.ops import Gather, GatherElements, GatherND, Pad, Slice
 from lissom.compiler.sym import MAX_SIZE, Dim
-from lissom.errors import CompileError
 from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.creation import full, positions
 from lissom.frontend.tensors.shaping import conform, view
 from lissom.frontend.tensors.sizes import checked_size, known_elements, tamed
+from lissom.frontend.tensors.structure import OpenStructureError
 from lissom.frontend.tensors.tensor import Tensor, constant
 from lissom.frontend.tensors.tracer import ShapeError
 
@@ -125,7 +125,7 @@ def take_coordinates(x: Tensor, indices: Tensor, batch: int) -> Tensor:
     if not 0 <= batch < min(x.rank, indices.rank):
         raise ShapeError(f"{indices.type} cannot index {x.type} after {batch} batch axes")
     if not isinstance(indices.shape[-1], int):
-        raise CompileError(
+        raise OpenStructureError(
             f"the last size of the indices {indices.type} decides the result's rank: "
             "fix it with shapes="
         )

@@ -1,0 +1,129 @@
+"""Runs a model on any feed that it accepts, and compiles a variant where one executable cannot."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+
+import onnx
+
+from lissom.compat.feeds import Inputs
+from lissom.compat.source import Source
+from lissom.compat.variant import Needs, Variant
+from lissom.compiler.graph.types import Array
+from lissom.errors import ExecutionError, InputError
+from lissom.frontend.onnx.ordering import subgraphs
+from lissom.frontend.tensors import ShapeError
+from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.runtime.vm import VirtualMachine
+
+MAX_VARIANTS = 8
+"""Beside the general executable. Each has its own copy of the weights."""
+
+
+class Runner:
+    """Safe to call from many threads. A compilation holds up no call that has its executable."""
+
+    def __init__(self, source: Source, threads: int | None = None) -> None:
+        model = source.model
+        self.inputs = Inputs(model)
+        self.output_names = [info.name for info in model.graph.output]
+        self._source, self._threads = source, threads
+        self._declared = Variant.declared(self.inputs)
+        self._required = set(self.inputs.required)
+        bodies = [model.graph.node, *(function.node for function in model.functions)]
+        self._squeezes = any(map(_squeezes_all, bodies))
+        self._needs = Needs()
+        self._variants: OrderedDict[Variant, VirtualMachine] = OrderedDict()
+        self._cache_lock, self._compile_lock = threading.Lock(), threading.Lock()
+        self._general = self._compile_general()
+
+    def run(self, feed: Mapping[str, object]) -> list[Array]:
+        if self._general is not None and feed.keys() == self._required:
+            # The VM checks the feed faster than Python can. Whatever it refuses gets a second look.
+            retried = (InputError, ExecutionError) if self._squeezes else (InputError,)
+            with contextlib.suppress(*retried):
+                return _call(self._general, feed)
+        arrays = self.inputs.arrays(feed)
+        if not self._squeezes:
+            return _call(self._machine(arrays), arrays)
+        # Such a Squeeze is compiled to keep every symbolic axis, and fails the run if one is 1.
+        for ones in (False, True):
+            with contextlib.suppress(InputError, ExecutionError):
+                return _call(self._machine(arrays, ones=ones), arrays)
+        return _call(self._machine(arrays, shapes=True), arrays)
+
+    def _compile_general(self) -> VirtualMachine | None:
+        """The executable for the declared shapes, unless the model needs to see a feed first."""
+        try:
+            exe = self._source.compile(self._source.model, {})
+        except OpenStructureError:
+            return None
+        except ShapeError:
+            # The fault may lie with the declarations: a name for unequal sizes, or a missing rank.
+            shapes = [shape for _, shape in self._declared.shapes]
+            names = [size for shape in shapes for size in shape if isinstance(size, str)]
+            if all(shapes) and len(set(names)) == len(names):
+                raise
+            return None
+        return VirtualMachine(exe, threads=self._threads)
+
+    def _machine(
+        self, arrays: Mapping[str, Array], *, ones: bool = False, shapes: bool = False
+    ) -> VirtualMachine:
+        def variant() -> Variant:
+            needs = dataclasses.replace(self._needs, ones=ones, shapes=shapes or self._needs.shapes)
+            return Variant.of(self.inputs, arrays, needs)
+
+        if (machine := self._cached(variant())) is not None:
+            return machine
+        with self._compile_lock:
+            before = self._needs
+            try:
+                while (machine := self._cached(wanted := variant())) is None:
+                    self._compile_or_learn(wanted)
+            except BaseException:
+                # Needs that led to no executable would only multiply later feeds' variants.
+                self._needs = before
+                raise
+            return machine
+
+    def _compile_or_learn(self, variant: Variant) -> None:
+        try:
+            exe = self._source.compile(variant.applied_to(self._source.model), variant.params())
+        except OpenStructureError as error:
+            if (needs := self._needs.after(error)) == self._needs:
+                raise
+            self._needs = needs
+            return
+        machine = VirtualMachine(exe, threads=self._threads)
+        with self._cache_lock:
+            self._variants[variant] = machine
+            if len(self._variants) > MAX_VARIANTS:
+                self._variants.popitem(last=False)
+
+    def _cached(self, variant: Variant) -> VirtualMachine | None:
+        if self._general is not None and variant == self._declared:
+            return self._general
+        with self._cache_lock:
+            if variant in self._variants:
+                self._variants.move_to_end(variant)
+            return self._variants.get(variant)
+
+
+def _call(machine: VirtualMachine, feed: Mapping[str, object]) -> list[Array]:
+    # The VM ignores the inputs that were fixed.
+    result = machine.run(**feed)
+    return [x.numpy() for x in (result if isinstance(result, tuple) else [result])]
+
+
+def _squeezes_all(nodes: Iterable[onnx.NodeProto]) -> bool:
+    """Whether there is a Squeeze without axes, whose result's rank depends on the sizes."""
+    return any(
+        (node.op_type == "Squeeze" and not node.attribute and not any(node.input[1:]))
+        or any(_squeezes_all(graph.node) for graph in subgraphs(node))
+        for node in nodes
+    )

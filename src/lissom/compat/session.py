@@ -1,0 +1,111 @@
+"""`lissom.InferenceSession`, which stands in for ONNX Runtime's."""
+
+from __future__ import annotations
+
+import functools
+import warnings
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+import onnx
+
+from lissom.compat.metadata import ModelMetadata, NodeArg, inferred_outputs
+from lissom.compat.runner import Runner
+from lissom.compat.source import Origin, Source
+from lissom.compiler.graph.types import Array
+from lissom.errors import CancelledError, Error, InputError
+
+_CPU = "CPUExecutionProvider"
+
+
+class InferenceSession:
+    """Compiles an ONNX model for this machine, and runs it. Safe to call from many threads at once.
+
+    Args:
+        path_or_bytes: The model's path, or its file's content.
+        sess_options: An `onnxruntime.SessionOptions`, of which `intra_op_num_threads` is read.
+        providers: Names, or pairs of a name and options. The model runs on the CPU, and any other
+            provider gives a warning.
+        provider_options: Ignored, as are ONNX Runtime's other keywords.
+    """
+
+    def __init__(
+        self,
+        path_or_bytes: Origin,
+        sess_options: object = None,
+        providers: Sequence[str | tuple[str, Mapping[str, object]]] | None = None,
+        provider_options: Sequence[Mapping[str, object]] | None = None,
+        **kwargs: object,
+    ) -> None:
+        threads = _threads(sess_options)
+        if others := [name for name in _provider_names(providers) if name != _CPU]:
+            warnings.warn(f"Lissom runs the model on the CPU, not with {others}", stacklevel=2)
+        source = Source(path_or_bytes)
+        self._model = source.model
+        self._runner = Runner(source, threads)
+        self._positions = {name: index for index, name in enumerate(self._runner.output_names)}
+
+    def run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, object],
+        run_options: object = None,
+    ) -> list[Array]:
+        """The named outputs, or all for None or an empty list.
+
+        Raises:
+            InputError: A name is unknown, or the feed does not fit the model.
+            CompileError: The feed needs a variant of the model, and that cannot be compiled.
+            ExecutionError: The run failed, or `run_options.terminate` was set before it.
+        """
+        if not isinstance(output_names, list | tuple | None):
+            raise InputError(f"output_names must be a list or None, not {output_names!r:.60}")
+        for name in output_names or ():
+            if not isinstance(name, str) or name not in self._positions:
+                raise InputError(f"the model has no output {name!r}: it gives {[*self._positions]}")
+        if not isinstance(input_feed, Mapping):
+            raise InputError(f"input_feed must be a dict by name, not {type(input_feed).__name__}")
+        if getattr(run_options, "terminate", False):
+            raise CancelledError("the run options have terminate set")
+        results = self._runner.run(input_feed)
+        return (
+            [results[self._positions[name]] for name in output_names] if output_names else results
+        )
+
+    def get_inputs(self) -> list[NodeArg]:
+        """The inputs that every feed must have."""
+        inputs = self._runner.inputs
+        return [NodeArg.of(name, inputs.types[name]) for name in inputs.required]
+
+    def get_overridable_initializers(self) -> list[NodeArg]:
+        """The inputs that have a default."""
+        inputs = self._runner.inputs
+        return [NodeArg.of(name, inputs.types[name]) for name in inputs.overridable]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [NodeArg.of(info.name, info.type) for info in self._outputs]
+
+    def get_modelmeta(self) -> ModelMetadata:
+        return ModelMetadata.of(self._model)
+
+    def get_providers(self) -> list[str]:
+        return [_CPU]
+
+    @functools.cached_property
+    def _outputs(self) -> list[onnx.ValueInfoProto]:
+        return inferred_outputs(self._model, self._runner.inputs.overridable)
+
+
+def _threads(options: object) -> int | None:
+    if options is None:
+        return None
+    count = getattr(options, "intra_op_num_threads", None)
+    if not isinstance(count, Integral):
+        raise Error(f"sess_options must be an onnxruntime.SessionOptions, not {options!r:.60}")
+    return int(count) if int(count) > 0 else None
+
+
+def _provider_names(providers: object) -> list[object]:
+    if not isinstance(providers, list | tuple | None):
+        raise Error(f"providers must be a list or None, not {providers!r:.60}")
+    return [item[0] if isinstance(item, tuple) and item else item for item in providers or ()]

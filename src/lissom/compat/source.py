@@ -1,0 +1,67 @@
+"""The model behind a session, which must stay the same for as long as variants are compiled."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TypeAlias
+
+import onnx
+
+from lissom.compiler import pipeline
+from lissom.compiler.codegen.target import find_target
+from lissom.compiler.graph.types import Array
+from lissom.errors import CompileError
+from lissom.frontend import hub
+from lissom.frontend.onnx import import_model
+from lissom.frontend.onnx.files import parse_model, read_model
+from lissom.runtime.assembler import assemble
+from lissom.runtime.executable import Executable
+
+Origin: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+
+
+class Source:
+    """It owns its protobuf, so the caller's file or object may change or go."""
+
+    def __init__(self, origin: Origin) -> None:
+        self._folder: Path | None = None
+        self._stamps: dict[Path, tuple[int, int] | None] = {}
+        if isinstance(origin, onnx.ModelProto):
+            self.model = copy_of(origin)
+        elif isinstance(origin, bytes):
+            self.model = parse_model(origin, "the byte string")
+        elif isinstance(origin, str | os.PathLike):
+            path = hub.resolve(origin)
+            self.model, self._folder = read_model(path), path.absolute().parent
+            files = [self._folder / name for name in hub.external_data_paths(path)]
+            self._stamps = {file: _stamp(file) for file in files}
+        else:
+            raise CompileError(
+                f"a model is a path, bytes or an onnx.ModelProto, not {type(origin).__name__}"
+            )
+
+    def compile(self, model: onnx.ModelProto, params: Mapping[str, Array]) -> Executable:
+        """`model` is this source's, or an edited copy."""
+        module = import_model(model, params=params, folder=self._folder)
+        for file, stamp in self._stamps.items():
+            if _stamp(file) != stamp:
+                raise CompileError(
+                    f"the model's data file '{file}' has changed since it was loaded"
+                )
+        return assemble(pipeline.compile_module(module, find_target("host")))
+
+
+def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
+    copy = onnx.ModelProto()
+    copy.CopyFrom(model)
+    return copy
+
+
+def _stamp(file: Path) -> tuple[int, int] | None:
+    try:
+        status = file.stat()
+    except (OSError, ValueError):
+        return None  # the importer says what is wrong with it
+    return status.st_size, status.st_mtime_ns

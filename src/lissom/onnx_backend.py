@@ -1,0 +1,108 @@
+"""Lissom as an ONNX backend. As is usual for one, the module itself has the class's methods."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from onnx.backend import base
+
+from lissom.compat.runner import Runner
+from lissom.compat.source import Origin, Source
+from lissom.errors import Error, InputError
+
+__all__ = [
+    "Backend",
+    "BackendRep",
+    "is_compatible",
+    "prepare",
+    "run_model",
+    "run_node",
+    "supports_device",
+]
+
+
+class BackendRep(base.BackendRep):
+    """A prepared model. Safe to run from many threads at once."""
+
+    def __init__(self, model: Origin) -> None:
+        self._runner = Runner(Source(model))
+        self._outputs: Any = base.namedtupledict("Outputs", self._runner.output_names)
+
+    def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """The outputs, by position or name. `inputs` is a list, a dict by name, or one array."""
+        results = self._runner.run(_by_name(inputs, self._runner.inputs.required))
+        outputs: tuple[Any, ...] = self._outputs(*results)
+        return outputs
+
+
+class Backend(base.Backend):
+    """Options that it does not know are ignored, since ONNX's test runner passes its own."""
+
+    @classmethod
+    def supports_device(cls, device: str) -> bool:
+        return device in ("CPU", "CPU:0")
+
+    @classmethod
+    def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
+        """Only the device counts: `prepare` says what a model needs that Lissom lacks."""
+        return cls.supports_device(device)
+
+    @classmethod
+    def prepare(cls, model: Origin, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        if not cls.supports_device(device):
+            raise Error(f"the device {device!r} is not supported, only 'CPU'")
+        return BackendRep(model)
+
+    @classmethod
+    def run_node(
+        cls,
+        node: onnx.NodeProto,
+        inputs: Any,
+        device: str = "CPU",
+        outputs_info: object = None,
+        **kwargs: Any,
+    ) -> tuple[Any, ...]:
+        """Compiles and runs one node, in the opset `opset_version` or else the newest."""
+        if not isinstance(node, onnx.NodeProto):
+            raise Error(f"run_node takes an onnx.NodeProto, not {type(node).__name__}")
+        feed = _by_name(inputs, [name for name in node.input if name])
+        graph = helper.make_graph(
+            [node],
+            node.op_type,
+            [_describe(name, value) for name, value in feed.items()],
+            [helper.make_empty_tensor_value_info(name) for name in node.output if name],
+        )
+        version = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        if not isinstance(version, int):
+            raise Error(f"opset_version must be an integer, not {version!r}")
+        opsets = [helper.make_opsetid(*entry) for entry in {node.domain: 1, "": version}.items()]
+        return cls.prepare(helper.make_model(graph, opset_imports=opsets), device).run(feed)
+
+
+def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, object]:
+    if isinstance(inputs, Mapping):
+        return inputs
+    values = inputs if isinstance(inputs, list | tuple) else [inputs]
+    if len(values) != len(names):
+        raise InputError(f"the inputs are {list(names)}, but {len(values)} values were given")
+    return dict(zip(names, values, strict=True))
+
+
+def _describe(name: str, value: object) -> onnx.ValueInfoProto:
+    try:
+        array = np.asarray(value)
+        dtype = helper.np_dtype_to_tensor_dtype(array.dtype.newbyteorder("="))
+        return helper.make_tensor_value_info(name, dtype, array.shape)
+    except (KeyError, TypeError, ValueError) as error:
+        raise InputError(f"input {name!r} is not an ONNX tensor: {error}") from error
+
+
+is_compatible = Backend.is_compatible
+prepare = Backend.prepare
+run_model = Backend.run_model
+run_node = Backend.run_node
+supports_device = Backend.supports_device
