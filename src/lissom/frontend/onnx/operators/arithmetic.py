@@ -13,7 +13,7 @@ from lissom.compiler.loop.scalar import BOOL, Fn
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.onnx.weights import element_type
-from lissom.frontend.tensors import Tensor, arithmetic
+from lissom.frontend.tensors import Tensor, arithmetic, trigonometry
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.tensor import constant, elementwise
 
@@ -65,6 +65,19 @@ converts_directly(
         "Reciprocal": lambda x: 1 / x,
         "Sign": arithmetic.sign,
         "Sum": _variadic(operator.add),
+    }
+)
+converts_directly(
+    {
+        "Acos": trigonometry.acos,
+        "Acosh": trigonometry.acosh,
+        "Asin": trigonometry.asin,
+        "Asinh": trigonometry.asinh,
+        "Atan": trigonometry.atan,
+        "Atanh": trigonometry.atanh,
+        "Cosh": trigonometry.cosh,
+        "Sinh": trigonometry.sinh,
+        "Tan": trigonometry.tan,
     }
 )
 
