@@ -5,10 +5,16 @@ from __future__ import annotations
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.tensors import ShapeError, Tensor
+from lissom.frontend.tensors.einsum import einsum
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.shaping import aligned, move_axis
 
 converts_directly({"MatMul": matmul})
+
+
+@converts("Einsum")
+def _einsum(node: Node) -> Tensor:
+    return einsum(node.attributes["equation"].s.decode(errors="replace"), node.inputs)
 
 
 @converts("Gemm")
