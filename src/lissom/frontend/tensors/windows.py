@@ -10,9 +10,9 @@ from lissom.compiler.graph.types import concrete, is_concrete
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Conv, Pool, Window
 from lissom.compiler.sym import Dim, Shape
-from lissom.errors import CompileError
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.shaping import conform, move_axis, transpose, view
+from lissom.frontend.tensors.structure import OpenStructureError
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError
 
@@ -31,7 +31,7 @@ def padded_to_same(window: Window, spatial: Shape, *, extra_first: bool) -> Wind
 def filter_taps(weights: Tensor) -> tuple[int, ...]:
     """The spatial sizes of a convolution's weights."""
     if not is_concrete(weights.shape):
-        raise CompileError(
+        raise OpenStructureError(
             f"the weights {weights.type} need a fixed shape: give it with shapes= or params="
         )
     return concrete(weights.shape[2:])
@@ -59,6 +59,11 @@ def max_pool(x: Tensor, window: Window, *, ceil_mode: bool = False) -> Tensor:
     """With `ceil_mode`, a last window that starts within the input may overhang the padding."""
     window = _overhanging(window) if ceil_mode else window
     return move_axis(_channels_last(x, window).apply(Pool(Fn.MAX, window)), -1, 1)
+
+
+def sum_pool(x: Tensor, window: Window, *, ceil_mode: bool = False) -> Tensor:
+    window = _overhanging(window) if ceil_mode else window
+    return move_axis(_channels_last(x, window).apply(Pool(Fn.ADD, window)), -1, 1)
 
 
 def average_pool(

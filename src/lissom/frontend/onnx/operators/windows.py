@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import dataclasses
 import enum
-from collections.abc import Sequence
+import operator
+from collections.abc import Callable, Sequence
 
+from lissom.compiler import sym
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Window
-from lissom.compiler.sym import MAX_SIZE
+from lissom.compiler.sym import MAX_SIZE, Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, reductions, windows
+from lissom.frontend.tensors.arithmetic import power
+from lissom.frontend.tensors.transposed_conv import conv_transpose, uncut_sizes
 
 
 class _Padding(enum.Enum):
@@ -28,6 +33,39 @@ def _conv(node: Node) -> Tensor:
         raise ShapeError(f"the input {x.type} and the weights {weights.type} differ in rank")
     window = _window(node, windows.filter_taps(weights))
     return windows.conv(x, weights, node.optional(2), window, node.integer("group"))
+
+
+@converts("ConvTranspose")
+def _conv_transpose(node: Node) -> Tensor:
+    x, weights = node.input(0), node.input(1)
+    if weights.rank != x.rank:
+        raise ShapeError(f"the input {x.type} and the weights {weights.type} differ in rank")
+    window, count = _stated_window(node, windows.filter_taps(weights)), x.rank - 2
+    extra = _amounts(node, "output_padding", [0] * count, count, least=0)
+    before, after = window.before, tuple(map(operator.sub, window.after, extra))
+    if (wanted := _wanted_sizes(node, window)) is not None:
+        cuts = list(map(operator.sub, uncut_sizes(x, window), wanted))
+        odd_first = int(_padding(node) is not _Padding.SAME_UPPER)
+        # A result that is larger than the natural one grows at its end.
+        before = tuple(
+            sym.floordiv(sym.maximum(cut + amount, 0) + odd_first, 2)
+            for cut, amount in zip(cuts, extra, strict=True)
+        )
+        after = tuple(map(operator.sub, cuts, before))
+    window = dataclasses.replace(window, before=before, after=after)
+    return conv_transpose(x, weights, node.optional(2), window, node.integer("group"))
+
+
+def _wanted_sizes(node: Node, window: Window) -> Sequence[Dim] | None:
+    """The spatial sizes of a transposed convolution, unless they follow from its padding."""
+    x = node.input()
+    if given := node.integers("output_shape"):
+        # Some exporters include the batch and the channels.
+        count = x.rank if len(given) == x.rank else x.rank - 2
+        return _amounts(node, "output_shape", (), count, least=0)[2 - x.rank :]
+    if _padding(node) in (_Padding.NOTSET, _Padding.VALID):
+        return None
+    return list(map(operator.mul, x.shape[2:], window.strides))
 
 
 @converts("MaxPool")
@@ -58,6 +96,24 @@ def _global_max_pool(node: Node) -> Tensor:
     return reductions.reduce(Fn.MAX, node.input(), _spatial_axes(node))
 
 
+@converts("LpPool")
+def _lp_pool(node: Node) -> Tensor:
+    window, ceil_mode = _window(node), _rounds_up(node)
+    return _lp_norm(node, lambda x: windows.sum_pool(x, window, ceil_mode=ceil_mode))
+
+
+@converts("GlobalLpPool")
+def _global_lp_pool(node: Node) -> Tensor:
+    return _lp_norm(node, lambda x: reductions.total(x, _spatial_axes(node)))
+
+
+def _lp_norm(node: Node, add_up: Callable[[Tensor], Tensor]) -> Tensor:
+    x, order = node.input(), node.integer("p")
+    if order < 1:
+        raise CompileError(f"the attribute 'p' must be positive, not {order}")
+    return power(add_up(power(abs(x), x.scalar(order))), x.scalar(1 / order))
+
+
 def _spatial_axes(node: Node) -> range:
     x = node.input()
     if x.rank < 3:
@@ -75,18 +131,23 @@ def _rounds_up(node: Node) -> bool:
     return node.flag("ceil_mode") and _padding(node) is _Padding.NOTSET
 
 
-def _window(node: Node, taps: Sequence[int] = ()) -> Window:
+def _stated_window(node: Node, taps: Sequence[int]) -> Window:
+    """The window without the padding that `auto_pad` asks for."""
     count, padding = len(_spatial_axes(node)), _padding(node)
     pads = _amounts(node, "pads", [0] * 2 * count, 2 * count, least=0)
     if padding is not _Padding.NOTSET and any(pads):
         raise CompileError("the attributes 'pads' and 'auto_pad' exclude each other")
-    window = Window(
+    return Window(
         taps=_amounts(node, "kernel_shape", taps, count),
         strides=_amounts(node, "strides", [1] * count, count),
         dilations=_amounts(node, "dilations", [1] * count, count),
         before=pads[:count],
         after=pads[count:],
     )
+
+
+def _window(node: Node, taps: Sequence[int] = ()) -> Window:
+    window, padding = _stated_window(node, taps), _padding(node)
     if padding in (_Padding.NOTSET, _Padding.VALID):
         return window
     spatial = node.input().shape[2:]
