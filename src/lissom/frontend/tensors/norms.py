@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import functools
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import Fn
+from lissom.compiler.ops import Pool, Window
 from lissom.errors import CompileError
-from lissom.frontend.tensors.arithmetic import exp, log, sqrt
+from lissom.frontend.tensors.arithmetic import exp, log, power, sqrt
+from lissom.frontend.tensors.indexing import narrow, pad
 from lissom.frontend.tensors.reductions import mean, reduce, total
 from lissom.frontend.tensors.shaping import merge_trailing, view
 from lissom.frontend.tensors.tensor import Tensor
+
+_MAX_UNROLLED_CHANNELS = 9
 
 
 def softmax(x: Tensor, axis: int) -> Tensor:
@@ -65,3 +71,25 @@ def batch_norm(x: Tensor, statistics: Sequence[Tensor], epsilon: float) -> Tenso
     scale, bias, center, variance = statistics
     factor = scale / sqrt(variance + epsilon)
     return x * factor + (bias - center * factor)
+
+
+def local_response_norm(x: Tensor, size: int, alpha: float, beta: float, bias: float) -> Tensor:
+    """`x` over a power of the mean square of `size` neighbouring channels."""
+    if not 1 <= size <= sym.MAX_SIZE:
+        raise CompileError(f"a neighbourhood cannot have {size} channels")
+    channels, before, after = x.shape[x.axis(1)], (size - 1) // 2, size // 2
+    if size <= _MAX_UNROLLED_CHANNELS:
+        # Slices suit either layout, so a network stays channels-last.
+        rest = [0] * (x.rank - 2)
+        padded = pad(x, [0, before, *rest], [0, after, *rest], x.scalar(0))
+        neighbours = [narrow(padded, 1, start, channels) for start in range(size)]
+        sums = functools.reduce(operator.add, [other * other for other in neighbours])
+    else:
+        window = Window((size,), (1,), (1,), (before,), (after,))
+        sums = view(merge_trailing(x * x, 2).apply(Pool(Fn.ADD, window)), x.shape)
+    base = sums * (alpha / size) + bias
+    if beta == 0.75:
+        # The usual exponent: two roots cost much less than a power.
+        root = sqrt(base)
+        return x / (root * sqrt(root))
+    return x / power(base, x.scalar(beta))

@@ -49,10 +49,13 @@ def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:
     return log(total(exp(x - shift), axes)) + shift
 
 
-def position_of_extreme(fn: Fn, x: Tensor, axis: int, *, last: bool = False) -> Tensor:
+def position_of_extreme(
+    fn: Fn, x: Tensor, axis: int, *, last: bool = False, may_be_empty: bool = False
+) -> Tensor:
     """Where along `axis` the MIN or MAX first, or `last`, occurs. NaN beats every number."""
-    length = x.shape[x.axis(axis)]
-    x.tracer.require(sym.at_least(length, 1), "an empty axis has no largest or smallest element")
+    if not may_be_empty:
+        is_filled = sym.at_least(x.shape[x.axis(axis)], 1)
+        x.tracer.require(is_filled, "an empty axis has no largest or smallest element")
     found = equal(x, reduce(fn, x, [axis]))
     if x.dtype.kind == "f":
         found = found | is_nan(x)

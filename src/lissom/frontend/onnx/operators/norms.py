@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-from lissom.compiler.loop.scalar import F32, DType
+from lissom.compiler.loop.scalar import F32, DType, Fn
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import Tensor, norms, reductions
-from lissom.frontend.tensors.arithmetic import equal, where
+from lissom.frontend.tensors.arithmetic import equal, sqrt, where
+from lissom.frontend.tensors.creation import positions
 from lissom.frontend.tensors.shaping import aligned, conform, merge_trailing, view
 
 
@@ -23,6 +24,12 @@ def _softmax(function: Callable[[Tensor, int], Tensor], node: Node) -> Tensor:
     return view(function(merge_trailing(x, axis), -1), x.shape)
 
 
+def _hardmax(x: Tensor, axis: int) -> Tensor:
+    first = reductions.position_of_extreme(Fn.MAX, x, axis, may_be_empty=True)
+    return equal(positions(x, axis), first).astype(x.dtype)
+
+
+converts("Hardmax")(functools.partial(_softmax, _hardmax))
 converts("Softmax")(functools.partial(_softmax, norms.softmax))
 converts("LogSoftmax")(functools.partial(_softmax, norms.log_softmax))
 
@@ -82,6 +89,21 @@ def _lp_normalization(node: Node) -> Tensor:
         raise CompileError(f"the attribute 'p' must be 1 or 2, not {order}")
     norm = reductions.total(abs(x), axes) if order == 1 else reductions.euclidean_norm(x, axes)
     return where(equal(norm, 0), 0, x / norm)
+
+
+@converts("LRN")
+def _lrn(node: Node) -> Tensor:
+    numbers = map(node.number, ("alpha", "beta", "bias"))
+    return norms.local_response_norm(node.input(), node.integer("size"), *numbers)
+
+
+@converts("MeanVarianceNormalization")
+def _mean_variance_normalization(node: Node) -> Tensor:
+    x = node.input()
+    axes = node.integers("axes") or range(x.rank)
+    deviations = x - reductions.mean(x, axes)
+    epsilon = node.number("epsilon") if node.has("epsilon") else 1e-9
+    return deviations / (sqrt(reductions.mean(deviations * deviations, axes)) + epsilon)
 
 
 def _scale_and_shift(node: Node, x: Tensor) -> Tensor:
