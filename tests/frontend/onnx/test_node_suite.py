@@ -12,7 +12,7 @@ from lissom.compiler.graph.verify import InvalidGraphError
 from lissom.errors import CompileError
 from support.onnx_models import interpreter
 
-LEAST_PASSING = 1101
+LEAST_PASSING = 1209
 
 WRONG_EXPECTATIONS = {
     # It counts the overhang of ceil_mode as padding. ONNX Runtime and PyTorch do not.

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant
-from lissom.compiler.ops import Cast, Concat, Elementwise, Pad, Reduce, Slice, Transpose
+from lissom.compiler.ops import Cast, Concat, Elementwise, Gather, Pad, Reduce, Slice, Transpose
 
 
 def _shared_transpose(inputs: Sequence[Value], candidates: Sequence[Value]) -> Transpose | None:
@@ -72,6 +72,12 @@ def _slice(builder: Builder, op: Slice, x: Value) -> Value | None:
     return builder.emit(x.op, builder.emit(undone, *x.inputs))
 
 
+def _gather(builder: Builder, op: Gather, x: Value, indices: Value) -> Value | None:
+    if not isinstance(x.op, Transpose) or indices.rank != 1:
+        return None
+    return builder.emit(x.op, builder.emit(Gather(x.op.axes[op.axis]), *x.inputs, indices))
+
+
 LAYOUT: tuple[Rule, ...] = (
     (Elementwise, _pointwise),
     (Cast, _pointwise),
@@ -79,4 +85,5 @@ LAYOUT: tuple[Rule, ...] = (
     (Reduce, _reduce),
     (Pad, _pad),
     (Slice, _slice),
+    (Gather, _gather),
 )

@@ -8,8 +8,10 @@ from lissom.frontend.onnx.operators import (  # noqa: F401
     indexing,
     linear,
     norms,
+    positional,
     recurrent,
     reductions,
+    resize,
     shaping,
     windows,
 )

@@ -1,0 +1,196 @@
+"""Resize, and Upsample, which it replaced."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.graph.builder import scalar_of
+from lissom.compiler.loop.scalar import F32, F64
+from lissom.compiler.ops import Concat
+from lissom.compiler.sym import Dim
+from lissom.errors import CompileError
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.registry import converts
+from lissom.frontend.tensors import ShapeError, Tensor, resampling
+from lissom.frontend.tensors.arithmetic import where
+from lissom.frontend.tensors.indexing import narrow
+from lissom.frontend.tensors.resampling import Stretch, ceil, floor, real_size, whole_size
+from lissom.frontend.tensors.shaping import conform, distinct_axes, view
+from lissom.frontend.tensors.sizes import checked_size, read_elements
+from lissom.frontend.tensors.tensor import constant
+
+_COORDINATES: dict[str, resampling.Coordinates | None] = {
+    "asymmetric": resampling.asymmetric,
+    "half_pixel": resampling.half_pixel,
+    "half_pixel_symmetric": resampling.half_pixel_symmetric,
+    "pytorch_half_pixel": resampling.half_pixel_unless_single,
+    "tf_half_pixel_for_nn": resampling.pixel_centers,
+    "align_corners": resampling.align_corners,
+    "tf_crop_and_resize": None,
+}
+_ROUNDINGS: dict[str, Callable[[Tensor], Tensor]] = {
+    "round_prefer_floor": lambda at: ceil(at - 0.5),
+    "round_prefer_ceil": lambda at: floor(at + 0.5),
+    "floor": floor,
+    "ceil": ceil,
+}
+_POLICIES: dict[str, Callable[[Tensor, Tensor], Tensor] | None] = {
+    "stretch": None,
+    "not_larger": lambda a, b: a < b,
+    "not_smaller": lambda a, b: a > b,
+}
+_SHORT = 256
+"""A scale that is a multiple of its inverse is taken to be meant exactly."""
+
+
+def _upsample(node: Node) -> Tensor:
+    scales = node.optional(1) or constant(node.tracer, node.numbers("scales"), F32)
+    return _resample(node, _by_scales(node.input(), range(node.input().rank), scales))
+
+
+converts("Upsample")(_upsample)
+
+
+@converts("Resize")
+def _resize(node: Node) -> Tensor:
+    if node.version < 11:
+        return _upsample(node)
+    x = node.input()
+    axes = distinct_axes(node.integers("axes") or range(x.rank), x.rank)
+    scales, sizes = _given(node, 2), _given(node, 3)
+    if (scales is None) == (sizes is None):
+        raise CompileError("it needs exactly one of 'scales' and 'sizes'")
+    if scales is None:
+        return _resample(node, _by_sizes(node, axes))
+    if _coordinates(node) is None:
+        # The specification's size for it is not that of its own reference or of ONNX Runtime.
+        raise CompileError("tf_crop_and_resize is not supported with 'scales', only with 'sizes'")
+    return _resample(node, _by_scales(x, axes, scales))
+
+
+def _given(node: Node, index: int) -> Tensor | None:
+    """An empty tensor stands for an input that is left out."""
+    x = node.optional(index)
+    return None if x is None or x.type.size == 0 else x
+
+
+def _coordinates(node: Node) -> resampling.Coordinates | None:
+    return node.choice("coordinate_transformation_mode", _COORDINATES)
+
+
+def _scalars(vector: Tensor, count: int, name: str) -> list[Tensor]:
+    """The elements as float64. Exporters join constants to computed ones: those stay constant."""
+    vector = conform(vector, [count], f"'{name}'")
+    if isinstance(vector.value.op, Concat):
+        pieces = [Tensor(vector.tracer, piece) for piece in vector.value.inputs]
+        counts = [piece.shape[0] for piece in pieces if isinstance(piece.shape[0], int)]
+        if len(counts) == len(pieces):
+            return [x for pair in zip(pieces, counts, strict=True) for x in _scalars(*pair, name)]
+    return [view(narrow(vector, 0, index, 1), ()).astype(F64) for index in range(count)]
+
+
+def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> dict[int, Stretch]:
+    stretches = {}
+    for axis, scale in zip(axes, _scalars(scales, len(axes), "scales"), strict=True):
+        [is_positive] = read_elements(scale > 0)
+        x.tracer.require(is_positive, f"the scale of axis {axis} must be positive")
+        length, number = x.shape[axis], scalar_of(scale.value)
+        is_exact = False
+        if number is not None and number < 2**14 and number * _SHORT % 1 == 0:
+            top, bottom = float(number).as_integer_ratio()
+            size, is_exact = checked_size(x.tracer, sym.floordiv(length * top, bottom)), True
+        else:
+            size = whole_size(resampling.as_in_float32(real_size(x.tracer, length) * scale))
+        stretches[axis] = Stretch(length, size, scale, scale.scalar(1), is_exact)
+    return stretches
+
+
+def _by_sizes(node: Node, axes: Sequence[int]) -> dict[int, Stretch]:
+    x, tracer = node.input(), node.tracer
+    sizes = [checked_size(tracer, size) for size in node.sizes(3)]
+    if len(sizes) != len(axes):
+        raise ShapeError(f"'sizes' must have {len(axes)} elements, not {len(sizes)}")
+
+    def stretch(length: Dim, size: Dim) -> Stretch:
+        can_fill = sym.either(sym.at_least(length, 1), sym.equal(size, 0))
+        tracer.require(can_fill, "an empty axis cannot be resized to {0}", size)
+        return Stretch(length, size, real_size(tracer, size), real_size(tracer, length))
+
+    stretches = {axis: stretch(x.shape[axis], size) for axis, size in zip(axes, sizes, strict=True)}
+    is_better = node.choice("keep_aspect_ratio_policy", _POLICIES)
+    if is_better is None:
+        return stretches
+    new, old = stretches[axes[0]].new, stretches[axes[0]].old
+    for other in stretches.values():
+        # An empty axis has no scale.
+        wins = is_better(other.new * old, new * other.old) | (old < 1)
+        new, old = where(wins, other.new, new), where(wins, other.old, old)
+    return {
+        axis: Stretch(given.length, whole_size(given.old * new / old + 0.5), new, old)
+        for axis, given in stretches.items()
+    }
+
+
+def _resample(node: Node, stretches: dict[int, Stretch]) -> Tensor:
+    x, kernel, coordinates = node.input(), _filter(node), _coordinates(node)
+    if coordinates is None:
+        places = _crop(node, stretches)
+    else:
+        places = {axis: coordinates(s) for axis, s in stretches.items() if not _is_unchanged(s)}
+    # A gather along a later axis moves shorter runs, so it is done while the tensor is small.
+    shrinking = [a for a in sorted(places) if sym.at_least(x.shape[a], stretches[a].size) == 1]
+    for axis in (*shrinking, *sorted(places.keys() - shrinking, reverse=True)):
+        at, stretch = places[axis], stretches[axis]
+        if kernel is None:
+            x = resampling.pick(x, axis, _nearest(node, at, stretch))
+        else:
+            fitted = kernel.antialiased(stretch) if node.flag("antialias") else kernel
+            x = resampling.interpolate(
+                x, axis, at, fitted, inside_only=node.flag("exclude_outside")
+            )
+    if coordinates is None:
+        fill = constant(node.tracer, node.number("extrapolation_value"), F32).astype(x.dtype)
+        for axis, at in places.items():
+            inside = resampling.is_inside(at, stretches[axis].length)
+            x = where(resampling.along(inside, axis, x.rank), x, fill)
+    return x
+
+
+def _is_unchanged(axis: Stretch) -> bool:
+    scale = scalar_of(axis.new.value), scalar_of(axis.old.value)
+    if None not in scale:
+        return scale[0] == scale[1]
+    return axis.size == axis.length
+
+
+def _crop(node: Node, stretches: dict[int, Stretch]) -> dict[int, Tensor]:
+    roi, count = _given(node, 1), len(stretches)
+    if roi is None:
+        raise CompileError("tf_crop_and_resize needs the input 'roi'")
+    bounds = _scalars(roi, 2 * count, "roi")
+    axes = zip(stretches.items(), bounds[:count], bounds[count:], strict=True)
+    return {
+        axis: resampling.cropped(stretch, start, end)
+        for (axis, stretch), start, end in axes
+        if not _is_unchanged(stretch) or (scalar_of(start.value), scalar_of(end.value)) != (0, 1)
+    }
+
+
+def _filter(node: Node) -> resampling.Filter | None:
+    filters = {"nearest": None, "linear": resampling.LINEAR}
+    if node.version < 11:
+        filters["bilinear"] = resampling.LINEAR
+    else:
+        filters["cubic"] = resampling.cubic(node.number("cubic_coeff_a"))
+    kernel, dtype = node.choice("mode", filters), node.input().dtype
+    if kernel is not None and dtype.kind != "f":
+        raise CompileError(f"interpolation of {dtype} is not supported, only mode='nearest'")
+    return kernel
+
+
+def _nearest(node: Node, at: Tensor, axis: Stretch) -> Tensor:
+    if node.version < 11:
+        # The specification did not say. Its tests and ONNX Runtime round up when shrinking.
+        return where(axis.new < axis.old, ceil(at), floor(at))
+    return node.choice("nearest_mode", _ROUNDINGS)(at)
