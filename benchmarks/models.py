@@ -1,7 +1,6 @@
 """The models of the standard cases, fetched or exported once into the user's cache."""
 
 import multiprocessing
-import os
 import shutil
 import tempfile
 from collections.abc import Callable
@@ -12,6 +11,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from lissom.compiler.codegen.cache import cache_folder
 from lissom.frontend import hub
 
 LSTM_INPUT_SIZE = 300
@@ -21,7 +21,7 @@ _MODEL_FILE = "model.onnx"
 
 def model_path(name: str) -> Path:
     """The ONNX file of one of `MODELS`, made on first use. Its folder holds that model alone."""
-    folder = _cache_folder() / name
+    folder = cache_folder() / "benchmark-models" / name
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         # The folder appears whole or not at all, so an interrupted export leaves nothing behind.
@@ -40,11 +40,6 @@ def model_path(name: str) -> Path:
 def model_bytes(name: str) -> int:
     """The size of the model with its external data, nearly all of which is weights."""
     return sum(file.stat().st_size for file in model_path(name).parent.iterdir())
-
-
-def _cache_folder() -> Path:
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    return Path(os.environ.get("LISSOM_CACHE") or user_cache / "lissom") / "benchmark-models"
 
 
 def _make_minilm(destination: Path) -> None:

@@ -322,3 +322,16 @@ def test_builtins_over_lengths_that_are_only_known_at_run_time():
 def test_code_does_not_grow_exponentially(tmp_path, lines):
     (tmp_path / "program.lir").write_text("\n".join(lines))
     assert lissom.compile(tmp_path / "program.lir").bytecode.count("\n") < 10_000
+
+
+def test_a_starred_name_takes_the_rest():
+    @lissom.function
+    def main(n: int):
+        first, *middle, last = n, n + 1, n + 2, n + 3
+        match first, last:
+            case (_, _, _, *_):
+                return [n], middle
+            case (a, *none, b):
+                return [a, b, len(none)], middle
+
+    assert_like_python(main, (5,))

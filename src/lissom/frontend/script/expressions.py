@@ -23,6 +23,7 @@ from lissom.frontend.script.iterators import (
     is_sequence,
     iterate,
     known_items,
+    unpacked,
 )
 from lissom.frontend.script.text_file import Alias, Namespace
 from lissom.frontend.script.values import (
@@ -66,15 +67,11 @@ def assign(frame: Frame, target: ast.expr, value: Value, variables: Variables) -
                 "ops.concatenate"
             )
         items = known_items(frame.program, value)
-        for number, part in enumerate(target.elts):
-            if isinstance(part, ast.Starred) and len(items) >= len(target.elts) - 1:
-                end = len(items) - (len(target.elts) - number - 1)
-                items[number:end] = [ListLiteral(items[number:end])]
-        if len(items) != len(target.elts):
+        if (values := unpacked(target.elts, items)) is None:
             raise CompileError(
                 f"{len(items)} values cannot be assigned to {len(target.elts)} names"
             )
-        for part, item in zip(target.elts, items, strict=True):
+        for part, item in zip(target.elts, values, strict=True):
             variables = assign(
                 frame, part.value if isinstance(part, ast.Starred) else part, item, variables
             )

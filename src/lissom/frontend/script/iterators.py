@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -42,6 +42,16 @@ class Zip(tuple[Value, ...]):
 def is_sequence(value: Value) -> bool:
     """Whether it is a tuple or a list literal, whose length is known."""
     return type(value) in (tuple, ListLiteral)
+
+
+def unpacked(targets: Sequence[ast.AST], items: Sequence[Value]) -> list[Value] | None:
+    """One value for each of `targets`, a list for a starred one. None if the counts differ."""
+    parts = list(items)
+    for number, target in enumerate(targets):
+        if isinstance(target, ast.Starred | ast.MatchStar) and len(items) >= len(targets) - 1:
+            end = len(items) - (len(targets) - number - 1)
+            parts[number:end] = [ListLiteral(items[number:end])]
+    return parts if len(parts) == len(targets) else None
 
 
 def is_list(value: Value) -> bool:

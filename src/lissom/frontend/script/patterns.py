@@ -19,10 +19,9 @@ from lissom.frontend.script import passing, records, types
 from lissom.frontend.script.control import split
 from lissom.frontend.script.expressions import condition, evaluate, is_none, operate
 from lissom.frontend.script.frame import Frame, Variables
-from lissom.frontend.script.iterators import is_list, is_sequence
+from lissom.frontend.script.iterators import is_list, is_sequence, unpacked
 from lissom.frontend.script.values import (
     Boxed,
-    ListLiteral,
     Value,
     default_dtype,
     describe,
@@ -113,12 +112,10 @@ class _Matcher:
                     holds, wanted, facts, lambda f: matched(variables, {**f, **news}), failed
                 )
             case ast.MatchSequence() if is_sequence(value):
-                pairs = _align(pattern.patterns, value)
-                return (
-                    failed(facts)
-                    if pairs is None
-                    else self._all(pairs, variables, facts, matched, failed)
-                )
+                if (items := unpacked(pattern.patterns, value)) is None:
+                    return failed(facts)
+                pairs = list(zip(pattern.patterns, items, strict=True))
+                return self._all(pairs, variables, facts, matched, failed)
         with self.frame.at(pattern):
             value = passing.as_record(self.frame.program, value)
             cls, parts = self._constructor(pattern, value, variables)
@@ -226,17 +223,6 @@ class _Matcher:
 
         holds = records.is_variant(program, record, definition)
         return split(program, holds, inside, outside, self.names)
-
-
-def _align(
-    patterns: Sequence[ast.pattern], items: Sequence[Value]
-) -> list[tuple[ast.pattern, Value]] | None:
-    parts = list(items)
-    for number, pattern in enumerate(patterns):
-        if isinstance(pattern, ast.MatchStar) and len(items) >= len(patterns) - 1:
-            end = len(items) - (len(patterns) - number - 1)
-            parts[number:end] = [ListLiteral(items[number:end])]
-    return list(zip(patterns, parts, strict=True)) if len(parts) == len(patterns) else None
 
 
 def _example(value: Value, facts: _Facts) -> str:
