@@ -1,35 +1,10 @@
 """The table of operator cases, one module for each family."""
 
-from operators.cases import (
-    control,
-    einsum,
-    elementwise,
-    linear,
-    loops,
-    movement,
-    positional,
-    recurrent,
-    reductions,
-    resampling,
-    trigonometry,
-    windows,
-)
+import importlib
+import pkgutil
 
 CASES = [
     case
-    for family in (
-        elementwise,
-        movement,
-        reductions,
-        linear,
-        windows,
-        recurrent,
-        control,
-        loops,
-        resampling,
-        einsum,
-        positional,
-        trigonometry,
-    )
-    for case in family.CASES
+    for family in pkgutil.iter_modules(__path__)
+    for case in getattr(importlib.import_module(f"{__name__}.{family.name}"), "CASES", ())
 ]

@@ -52,13 +52,15 @@ class Library:
 
 
 def operator_schema(node: onnx.NodeProto, opsets: Opsets) -> Schema | None:
-    """The definition that `node` follows, if it has a converter."""
-    if _domain(node.domain) or node.op_type not in CONVERTERS:
-        return None
-    if "" not in opsets:
+    """The definition that `node` follows, if it has a converter or a body of other operators."""
+    domain = _domain(node.domain)
+    if not domain and domain not in opsets:
         raise CompileError("the model does not say which opset it uses: is the file cut short?")
-    schema = find_schema(node.op_type, opsets[""])
-    return schema if schema is not None and schema.version <= REVIEWED_OPSET else None
+    schema = find_schema(domain, node.op_type, opsets.get(domain, 1))
+    if schema is None:
+        return None
+    converts = schema.key in CONVERTERS and schema.version <= REVIEWED_OPSET
+    return schema if converts or (schema.has_body and schema.key not in CONVERTERS) else None
 
 
 def qualified_name(node: onnx.NodeProto, opsets: Opsets) -> str:

@@ -11,15 +11,16 @@ from lissom.frontend.tensors import Tensor
 Converter: TypeAlias = Callable[[Node], Tensor | Sequence[Tensor]]
 """Gives a node's results, at least as far as the last output that the model uses."""
 
-CONVERTERS: dict[str, Converter] = {}
+CONVERTERS: dict[tuple[str, str], Converter] = {}
+"""By domain, which is "" for the standard one, and operator."""
 
 
-def converts(op_type: str) -> Callable[[Converter], Converter]:
-    """Registers the converter of a standard operator, for all its versions."""
+def converts(op_type: str, domain: str = "") -> Callable[[Converter], Converter]:
+    """Registers the converter of an operator, for all its versions."""
 
     def register(converter: Converter) -> Converter:
-        assert op_type not in CONVERTERS, op_type
-        CONVERTERS[op_type] = converter
+        assert (domain, op_type) not in CONVERTERS, op_type
+        CONVERTERS[domain, op_type] = converter
         return converter
 
     return register

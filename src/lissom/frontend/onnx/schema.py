@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import onnx
 from onnx import AttributeProto
@@ -11,8 +12,9 @@ from onnx.defs import OpSchema
 
 from lissom.compiler.loop.scalar import DType
 from lissom.errors import CompileError
+from lissom.frontend.tensors import Tensor
 
-_FLOAT_NAMES = {"float32": "float", "float64": "double"}
+_FOREIGN: dict[tuple[str, str], Schema] = {}
 
 
 class Schema:
@@ -21,6 +23,7 @@ class Schema:
     def __init__(self, schema: OpSchema) -> None:
         self.version: int = schema.since_version
         """The opset in which the operator last changed."""
+        self.key: tuple[str, str] = (schema.domain, schema.name)
         self._schema = schema
         self._inputs = list(schema.inputs)
         self._attributes = dict(schema.attributes)
@@ -44,7 +47,7 @@ class Schema:
             if dtype is None:
                 if formal.option != OpSchema.FormalParameterOption.Optional:
                     raise CompileError(f"its input '{formal.name}' is missing")
-            elif f"tensor({_FLOAT_NAMES.get(dtype.name, dtype.name)})" not in formal.types:
+            elif _type_name(dtype) not in formal.types:
                 raise CompileError(f"its input '{formal.name}' cannot be of {dtype}")
             elif formal.is_homogeneous and variables.setdefault(formal.type_str, dtype) != dtype:
                 raise CompileError(
@@ -66,17 +69,55 @@ class Schema:
                 raise CompileError(f"the attribute '{name}' is missing")
         return {**self._defaults, **given}
 
+    @property
+    def has_body(self) -> bool:
+        """Whether the specification defines it by other operators."""
+        schema: Any = self._schema
+        return bool(schema.has_function or schema.has_context_dependent_function)
+
+    def body(self, node: onnx.NodeProto, types: Sequence[onnx.TypeProto]) -> onnx.FunctionProto:
+        """That definition, for `node` with inputs of these `types`."""
+        schema: Any = self._schema
+        if schema.has_function:
+            encoded = schema.get_function_with_opset_version(min(schema.function_opset_versions))
+        else:
+            encoded = schema.get_context_dependent_function_with_opset_version(
+                min(schema.context_dependent_function_opset_versions),
+                node.SerializeToString(),
+                [type_.SerializeToString() for type_ in types],
+            )
+        function = onnx.FunctionProto.FromString(encoded)
+        if not function.output:
+            raise CompileError("these attributes and inputs are not supported")
+        return function
+
     def _formal(self, index: int) -> OpSchema.FormalParameter:
         return self._inputs[min(index, len(self._inputs) - 1)]
 
 
+def define_schema(schema: OpSchema) -> None:
+    """Adds an operator that ONNX does not define. ONNX's global table stays as it is."""
+    _FOREIGN[schema.domain, schema.name] = Schema(schema)
+
+
 @functools.cache
-def find_schema(op_type: str, opset: int) -> Schema | None:
+def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
     """An operator newer than `opset` has its first meaning, as ONNX Runtime's optimiser assumes."""
     for version in range(opset, onnx.defs.onnx_opset_version() + 1):
-        if onnx.defs.has(op_type, version):
-            return Schema(onnx.defs.get_schema(op_type, version))
-    return None
+        if onnx.defs.has(op_type, version, domain):
+            return Schema(onnx.defs.get_schema(op_type, version, domain))
+    return _FOREIGN.get((domain, op_type))
+
+
+def declared_type(x: Tensor) -> onnx.TypeProto:
+    """The type of `x` as ONNX would state it."""
+    shape = [size if isinstance(size, int) else None for size in x.shape]
+    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+
+
+def _type_name(dtype: DType) -> str:
+    code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    return f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
 
 
 def _check_count(what: str, count: int, least: int, most: int) -> None:

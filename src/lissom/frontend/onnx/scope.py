@@ -17,6 +17,7 @@ from lissom.frontend.onnx.library import Library, Opsets, operator_schema
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators import CONVERTERS
 from lissom.frontend.onnx.ordering import describe, first_output, in_running_order, initializers
+from lissom.frontend.onnx.schema import Schema, declared_type
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.sizes import with_short_sizes
@@ -90,7 +91,9 @@ class Scope:
             raise CompileError("the operator is not supported")
         schema.check_operands([None if x is None else x.dtype for x in inputs], len(node.output))
         attributes = schema.with_defaults(attributes)
-        results = CONVERTERS[node.op_type](Node(self, schema, inputs, attributes, node.output))
+        if schema.key not in CONVERTERS:
+            return self._inline(_body(schema, node, inputs, attributes), inputs, attributes, origin)
+        results = CONVERTERS[schema.key](Node(self, schema, inputs, attributes, node.output))
         return [results] if isinstance(results, Tensor) else results
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
@@ -149,3 +152,16 @@ class Scope:
             with blamed_on(f"initializer '{name}'"):
                 binding = owner[name] = Data.of(self.weights.read(binding))
         return emit(self.tracer, Constant(binding)) if isinstance(binding, Data) else binding
+
+
+def _body(
+    schema: Schema,
+    node: onnx.NodeProto,
+    inputs: Sequence[Tensor | None],
+    attributes: Mapping[str, onnx.AttributeProto],
+) -> onnx.FunctionProto:
+    call = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output)
+    for name, attribute in attributes.items():
+        call.attribute.append(attribute)
+        call.attribute[-1].name = name  # It may have been passed in under another.
+    return schema.body(call, [onnx.TypeProto() if x is None else declared_type(x) for x in inputs])

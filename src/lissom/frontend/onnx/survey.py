@@ -23,6 +23,7 @@ from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError
 from lissom.frontend.onnx.library import Library, operator_schema, qualified_name
 from lissom.frontend.onnx.ordering import initializers
+from lissom.frontend.onnx.schema import declared_type
 from lissom.frontend.onnx.scope import Scope, blamed_on
 from lissom.frontend.onnx.signature import bind_inputs
 from lissom.frontend.onnx.weights import WeightReader, element_type
@@ -102,13 +103,7 @@ class _Survey(Scope):
     def _inferred(
         self, node: onnx.NodeProto, inputs: Mapping[str, Tensor]
     ) -> dict[str, onnx.TypeProto]:
-        types = {
-            name: onnx.helper.make_tensor_type_proto(
-                onnx.helper.np_dtype_to_tensor_dtype(x.dtype),
-                [size if isinstance(size, int) else None for size in x.shape],
-            )
-            for name, x in inputs.items()
-        }
+        types = {name: declared_type(x) for name, x in inputs.items()}
         try:
             schema = onnx.defs.get_schema(node.op_type, self.opsets[node.domain], node.domain)
             return onnx.shape_inference.infer_node_outputs(schema, node, types)

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import textwrap
 from collections import defaultdict
+from collections.abc import Iterable
 
 import onnx
 
-from lissom.frontend.onnx.library import OLDEST_OPSET, REVIEWED_OPSET
+from lissom.frontend.onnx.library import OLDEST_OPSET, REVIEWED_OPSET, operator_schema
 from lissom.frontend.onnx.operators import CONVERTERS
 
+_NEWEST = {"": REVIEWED_OPSET}
 _HEADING = f"""\
 # ONNX operators
 
@@ -28,9 +30,16 @@ def operator_table() -> str:
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain and schema.since_version <= REVIEWED_OPSET:
             versions[schema.name].add(schema.since_version)
-    rows = [f"| {name} | {_in_use(versions[name])} |" for name in sorted(CONVERTERS)]
-    missing = textwrap.fill(", ".join(sorted(versions.keys() - CONVERTERS.keys())) + ".", 100)
-    return "\n".join([_HEADING, *rows, "", "## Not supported", "", missing])
+    standard = {name for name in versions if operator_schema(onnx.NodeProto(op_type=name), _NEWEST)}
+    rows = [f"| {name} | {_in_use(versions[name])} |" for name in sorted(standard)]
+    lines = [_HEADING, *rows]
+    for domain in sorted({domain for domain, _ in CONVERTERS} - {""}):
+        lines += _section(domain, (name for other, name in CONVERTERS if other == domain))
+    return "\n".join(lines + _section("Not supported", versions.keys() - standard))
+
+
+def _section(title: str, names: Iterable[str]) -> list[str]:
+    return ["", f"## {title}", "", textwrap.fill(", ".join(sorted(names)) + ".", 100)]
 
 
 def _in_use(versions: set[int]) -> str:

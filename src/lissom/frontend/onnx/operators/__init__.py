@@ -1,20 +1,11 @@
 """The converters, one module for each family of operators. Importing a module registers them."""
 
-from lissom.frontend.onnx.operators import (  # noqa: F401
-    activations,
-    arithmetic,
-    constants,
-    control,
-    indexing,
-    linear,
-    norms,
-    positional,
-    recurrent,
-    reductions,
-    resize,
-    shaping,
-    windows,
-)
+import importlib
+import pkgutil
+
 from lissom.frontend.onnx.registry import CONVERTERS
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")
 
 __all__ = ["CONVERTERS"]
