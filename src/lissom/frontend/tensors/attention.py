@@ -1,0 +1,220 @@
+"""Attention over `[batch, heads, length, features]`, in a form that becomes one kernel."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import BOOL, I64, Fn
+from lissom.compiler.ops import Iota
+from lissom.compiler.sym import Dim, Shape
+from lissom.errors import CompileError
+from lissom.frontend.tensors.activations import tanh
+from lissom.frontend.tensors.arithmetic import exp, maximum, sqrt, where
+from lissom.frontend.tensors.creation import positions
+from lissom.frontend.tensors.indexing import narrow
+from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.reductions import reduce, total
+from lissom.frontend.tensors.shaping import (
+    aligned,
+    broadcast_to,
+    concat,
+    conform,
+    merge_trailing,
+    move_axis,
+    stack,
+    unsqueeze,
+    view,
+)
+from lissom.frontend.tensors.sizes import size_scalar
+from lissom.frontend.tensors.tensor import Tensor, emit
+from lissom.frontend.tensors.tracer import ShapeError
+
+
+@dataclass(frozen=True)
+class Band:
+    """Query `i` sees the keys from `offset + i - before` to `offset + i + after`.
+
+    None leaves a side open, so `Band(after=0)` is causality.
+    """
+
+    offset: Tensor | Dim = 0
+    """A tensor holds integers, one for each entry of the batch."""
+    before: int | None = None
+    after: int | None = None
+
+
+class Attended(NamedTuple):
+    """The result, and the stages of `[batch, heads, queries, keys]`, which are free unless used."""
+
+    result: Tensor
+    scaled: Tensor
+    capped: Tensor
+    masked: Tensor
+    weights: Tensor
+
+
+def attend(
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    *,
+    scale: float | None = None,
+    soft_cap: float = 0,
+    masks: Sequence[Tensor] = (),
+    band: Band | None = None,
+    sink: Tensor | None = None,
+) -> Attended:
+    """Neighbouring query heads may share one head of keys and values.
+
+    `masks` broadcast to the scores: one of bools says which keys count, and any other is added.
+    `sink` is the score, for each head, of one more key whose value is 0. A query that sees no key
+    gives zeros.
+    """
+    keys, values = _conform_heads(queries, keys, values)
+    rows = _Rows.of(queries, keys)
+    products = matmul(rows.fold(queries), move_axis(keys, 2, 3))
+    scaled = products * _scale(queries, scale)
+    capped = masked = tanh(scaled * (1 / soft_cap)) * soft_cap if soft_cap else scaled
+    shape = (*queries.shape[:3], keys.shape[2])
+    for mask in masks:
+        mask = rows.fold(aligned(mask, shape))
+        if mask.dtype == BOOL:
+            masked = where(mask, masked, -math.inf)
+        else:
+            masked = masked + mask.astype(masked.dtype)
+    if band is not None:
+        masked = _within(band, masked, rows)
+    if sink is not None:
+        sink = rows.fold(view(conform(sink, shape[1:2], "the sink"), (1, shape[1], 1, 1)))
+    weights = _weights(masked, sink)
+    result = matmul(weights.astype(values.dtype), values)
+    return Attended(*map(rows.unfold, (result, scaled, capped, masked, weights)))
+
+
+def split_heads(x: Tensor, heads: Dim) -> Tensor:
+    """From `[batch, length, heads * features]`."""
+    if x.rank != 3:
+        raise ShapeError(f"{x.type} needs the axes batch, length and features")
+    if isinstance(heads, int) and not 1 <= heads <= sym.MAX_SIZE:
+        raise CompileError(f"there cannot be {heads} heads")
+    width = x.shape[2]
+    features = sym.floordiv(width, heads)
+    message = "{0} features do not divide into {1} heads"
+    x.tracer.require(sym.equal(features * heads, width), message, width, heads)
+    return move_axis(view(x, (*x.shape[:2], heads, features)), 2, 1)
+
+
+def merge_heads(x: Tensor) -> Tensor:
+    """To `[batch, length, heads * features]`."""
+    return merge_trailing(move_axis(x, 1, 2), 2)
+
+
+def rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool = False) -> Tensor:
+    """The rotary embedding: turns pairs of features by the given angles, and keeps the rest.
+
+    Of n angles, the i-th turns the features i and n + i, or 2i and 2i + 1 if `interleaved`.
+    """
+    count, width = cosines.shape[-1], x.shape[-1]
+    message = "{0} angles are too many for {1} features"
+    x.tracer.require(sym.at_least(width, 2 * count), message, count, width)
+    step, second = (2, 1) if interleaved else (1, count)
+    real, imaginary = (narrow(x, -1, start, count, step) for start in (0, second))
+    cosines, sines = aligned(cosines, real.shape), aligned(sines, real.shape)
+    turned = [real * cosines - imaginary * sines, real * sines + imaginary * cosines]
+    if interleaved:
+        turned = [merge_trailing(stack(turned, x.rank), x.rank - 1)]
+    return view(concat([*turned, narrow(x, -1, 2 * count, width - 2 * count)], -1), x.shape)
+
+
+def _conform_heads(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
+    for x in (queries, keys, values):
+        if x.rank != 4:
+            raise ShapeError(f"{x.type} needs the axes batch, heads, length and features")
+    shape = (queries.shape[0], *keys.shape[1:3])
+    return (
+        conform(keys, (*shape, queries.shape[3]), "the key"),
+        conform(values, (*shape, values.shape[3]), "the value"),
+    )
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """The query heads that share their keys become rows of one matrix, which reads those once."""
+
+    batch: Dim
+    heads: Dim
+    shared_heads: Dim
+    group: Dim
+    length: Dim
+
+    @classmethod
+    def of(cls, queries: Tensor, keys: Tensor) -> _Rows:
+        (batch, heads, length, _), shared = queries.shape, keys.shape[1]
+        group = 1 if heads == shared else sym.floordiv(heads, sym.maximum(shared, 1))
+        message = "{0} query heads cannot share {1} heads of keys"
+        queries.tracer.require(sym.equal(group * shared, heads), message, heads, shared)
+        return cls(batch, heads, shared, group, length)
+
+    @property
+    def shape(self) -> Shape:
+        return self.batch, self.shared_heads, self.length * self.group
+
+    def fold(self, x: Tensor) -> Tensor:
+        """`x` may have 1 on any axis."""
+        batch, heads, length, width = x.shape
+        if self.group == 1 or heads == length == 1:
+            return x
+        shared, group = (1, 1) if heads == 1 else (self.shared_heads, self.group)
+        x = move_axis(view(x, (batch, shared, group, length, width)), 2, 3)
+        x = broadcast_to(x, (batch, shared, self.length, self.group, width))
+        return view(x, (batch, shared, self.shape[2], width))
+
+    def unfold(self, x: Tensor) -> Tensor:
+        width = x.shape[3]
+        if self.group != 1:
+            x = move_axis(view(x, (*self.shape[:2], self.length, self.group, width)), 3, 2)
+        return view(x, (self.batch, self.heads, self.length, width))
+
+
+def _scale(queries: Tensor, scale: float | None) -> Tensor:
+    if scale is not None:
+        return queries.scalar(scale)
+    features = size_scalar(queries.tracer, sym.maximum(queries.shape[3], 1))
+    return 1 / sqrt(features.astype(queries.dtype))
+
+
+def _within(band: Band, scores: Tensor, rows: _Rows) -> Tensor:
+    tracer = scores.tracer
+
+    def edge(shift: int) -> Tensor:
+        shift = max(min(shift, sym.MAX_SIZE), -sym.MAX_SIZE)
+        if not isinstance(band.offset, Tensor):
+            return size_scalar(tracer, band.offset + shift)
+        offsets = conform(band.offset, [rows.batch], "the offset").astype(I64)
+        return unsqueeze(offsets + shift if shift else offsets, [1, 2, 3])
+
+    # With a position for every row of every head, each distance is read once. It is then computed
+    # where it is needed, and no matrix of queries by keys is stored.
+    own = unsqueeze(emit(tracer, Iota(rows.length)), [1])
+    own = broadcast_to(own, (1, *rows.shape[:2], rows.length, rows.group))
+    distance = positions(scores, 3) - view(own, (*rows.shape, 1))
+    if band.before is not None:
+        scores = where(distance >= edge(-band.before), scores, -math.inf)
+    if band.after is not None:
+        scores = where(distance <= edge(band.after), scores, -math.inf)
+    return scores
+
+
+def _weights(scores: Tensor, sink: Tensor | None) -> Tensor:
+    """A softmax, but of 0 throughout a row of -inf. Any other row's powers add up to at least 1."""
+    floor = float(np.finfo(scores.dtype).min) if sink is None else sink
+    peak = maximum(reduce(Fn.MAX_NUMBER, scores, [3]), floor)
+    powers = exp(scores - peak)
+    sums = total(powers, [3])
+    return powers * (1 / (maximum(sums, 1) if sink is None else sums + exp(sink - peak)))
