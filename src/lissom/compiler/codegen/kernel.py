@@ -12,7 +12,7 @@ from lissom.compiler.codegen.memory import Lanes, Memory, stored_dtype
 from lissom.compiler.codegen.target import Target
 from lissom.compiler.codegen.values import Values
 from lissom.compiler.codegen.writer import UNLIKELY, Register, Writer, constant, lane_numbers
-from lissom.compiler.loop.scalar import I32, I64, Buffer
+from lissom.compiler.loop.scalar import I32, I64, Buffer, Scalar
 from lissom.compiler.loop.schedule import Kind
 from lissom.compiler.loop.statements import (
     Allocate,
@@ -25,6 +25,7 @@ from lissom.compiler.loop.statements import (
     Procedure,
     Scope,
     Store,
+    While,
 )
 from lissom.compiler.sym import Dim
 
@@ -118,7 +119,7 @@ def _allocations(body: Body) -> Iterator[Allocate]:
     for statement in body:
         if isinstance(statement, Allocate):
             yield statement
-        if isinstance(statement, Allocate | For | Let):
+        if isinstance(statement, Allocate | For | Let | While):
             yield from _allocations(statement.body)
         elif isinstance(statement, If):
             yield from _allocations(statement.then + statement.otherwise)
@@ -180,6 +181,8 @@ class _Step:
         extents = [self._indices.value(extent) for extent in step.extents]
         counters = [writer.alloca(I64, 1) for _ in extents]
         rest = Register("%begin", I64)
+        idle = writer.binary("icmp sge", rest, Register("%end", I64))
+        writer.return_if(idle, lambda: constant(0, I32))  # An extent may be 0.
         for counter, extent in zip(reversed(counters), reversed(extents), strict=True):
             writer.line(f"store {writer.binary('urem', rest, extent)}, ptr {counter}")
             rest = writer.binary("udiv", rest, extent)
@@ -206,11 +209,12 @@ class _Step:
                 case For():
                     self._for(statement)
                 case Let():
-                    value = self._indices.value(self._indices.simplify(statement.value))
-                    with self._indices.bind(statement.symbol, value):
+                    with self._indices.bind(statement.symbol, self._value(statement.value, lanes)):
                         self._body(statement.body, lanes)
                 case If():
                     self._if(statement, lanes)
+                case While():
+                    self._while(statement)
                 case Allocate():
                     self._allocate(statement)
                     self._body(statement.body, lanes)
@@ -219,6 +223,11 @@ class _Step:
                     self._memory.store(statement.buffer, statement.index, value, lanes)
                 case Fetch():
                     self._memory.prefetch(statement.buffer, statement.index)
+
+    def _value(self, value: Scalar | Dim, lanes: Lanes) -> Register:
+        if isinstance(value, Scalar):
+            return self._values.statement(value, lanes)
+        return self._indices.value(self._indices.simplify(value))
 
     def _allocate(self, allocation: Allocate) -> None:
         buffer, count = allocation.buffer, _stack_elements(allocation)
@@ -229,15 +238,23 @@ class _Step:
         self._memory.place(buffer, pointer, allocation.scope)
 
     def _if(self, statement: If, lanes: Lanes) -> None:
-        condition = self._indices.simplify(statement.condition)
-        if isinstance(condition, int):
+        if isinstance(statement.condition, Scalar):
+            holds = self._value(statement.condition, lanes)
+        elif isinstance(condition := self._indices.simplify(statement.condition), int):
             self._body(statement.then if condition else statement.otherwise, lanes)
             return
-        assert not self._indices.varies(condition), "a reduction's condition differs by lane"
+        else:
+            holds = self._indices.condition(condition)
+        assert holds.width == 1, "a branch's condition differs by lane"
         self._writer.branch(
-            self._indices.condition(condition),
+            holds,
             lambda: self._body(statement.then, lanes),
             lambda: self._body(statement.otherwise, lanes),
+        )
+
+    def _while(self, loop: While) -> None:
+        self._writer.loop_while(
+            lambda: self._value(loop.condition, Lanes()), lambda: self._body(loop.body, Lanes())
         )
 
     def _for(self, loop: For) -> None:

@@ -142,6 +142,8 @@ class Values:
         writer = self._writer
         with self._indices.bind(node.lane, lane_numbers(range(node.width), I64)):
             value = self._value(node.body, Lanes(node.lane, node.width))
+        if node.dtype == BOOL and node.fn is scalar.Fn.OR:
+            return self._reduce("or", value)
         while value.width > 1:
             half = value.width // 2
             halves = (writer.shuffle(value, range(start, start + half)) for start in (0, half))

@@ -202,6 +202,17 @@ class Writer:
         self.line(f"br {more}, label %{top}, label %{end}")
         self._start(end)
 
+    def loop_while(self, condition: Callable[[], Register], body: Callable[[], None]) -> None:
+        test, top, end = self.fresh("test"), self.fresh("loop"), self.fresh("end")
+        self.line(f"br label %{test}")
+        self._start(test)
+        with self.scope():
+            self.line(f"br {condition()}, label %{top}, label %{end}")
+            self._start(top)
+            body()
+        self.line(f"br label %{test}")
+        self._start(end)
+
 
 UNLIKELY = '!0 = !{!"branch_weights", i32 1, i32 100000}'
 """The metadata that `return_if` refers to."""

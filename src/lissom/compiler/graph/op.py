@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar
 
 from lissom.compiler.graph.types import Array, TensorType, Type
+from lissom.compiler.loop.routine import Cells, Routine
 from lissom.compiler.loop.stage import Element, StageBuilder
 from lissom.compiler.sym import Dim, Expr, Symbol
 from lissom.errors import CompileError
@@ -68,6 +69,8 @@ class Access(enum.Enum):
     """An element combines its neighbourhood."""
     CONTRACTION = enum.auto()
     """An element is a sum of products, and input elements are read many times."""
+    SEQUENTIAL = enum.auto()
+    """Earlier elements, or data, decide what is read and written."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +101,23 @@ class TensorOp(PureOp):
 
     access: ClassVar[Access]
 
-    @abstractmethod
     def define(self, kernel: StageBuilder, *inputs: Any, **_: Any) -> Element:
-        """The computation: the result's element at an index, from the inputs' `Operand`s."""
+        """The computation: the result's element at an index, from the inputs' `Operand`s.
+
+        An operator that only ever ends a kernel is written out instead.
+        """
+        raise AssertionError(f"{self.name} has no formula for one element")
+
+
+@dataclass(frozen=True)
+class SequentialOp(TensorOp):
+    """An operator with loops of its own, into which only views are fused."""
+
+    access = Access.SEQUENTIAL
+
+    @abstractmethod
+    def write(self, routine: Routine, result: Cells, *inputs: Any, **_: Any) -> None:
+        """The loops that fill `result`, which is not empty, from the inputs' `Operand`s."""
 
 
 def map_dims(item: T, change: Callable[[Expr], Dim]) -> T:

@@ -46,7 +46,7 @@ def lower(schedule: Schedule) -> Procedure:
         storage[buffer] = _dense(buffer, (0,) * len(buffer.shape), buffer.shape)
         workspaces.append(storage[buffer].buffer)
     lowering = _Lowering(schedule)
-    steps = tuple(lowering.root(nest, storage) for nest in roots)
+    steps = tuple(lowering.root(nest, storage) for nest in roots) + definition.routine
     return Procedure(
         definition.inputs, definition.output, tuple(workspaces), definition.sizes, steps
     )

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64, Bind, Buffer, Check, DType, Fn, Load, Scalar, load
 from lissom.compiler.sym import Dim, Shape, Symbol
+
+if TYPE_CHECKING:
+    from lissom.compiler.loop.statements import Parallel
 
 PANEL = 16
 """Columns in a panel of a packed matrix: a cache line of f32, whatever the target."""
@@ -52,6 +55,8 @@ class Definition:
     output: Buffer
     sizes: tuple[Symbol, ...]
     stages: tuple[Stage, ...]
+    routine: tuple[Parallel, ...] = ()
+    """The loops of a kernel that no stages can describe."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,15 +35,21 @@ class Parallel:
 @dataclass(frozen=True)
 class Let:
     symbol: Symbol
-    value: Dim
+    value: Dim | Scalar
     body: Body
 
 
 @dataclass(frozen=True)
 class If:
-    condition: Dim
+    condition: Dim | Scalar
     then: Body
     otherwise: Body = ()
+
+
+@dataclass(frozen=True)
+class While:
+    condition: Scalar
+    body: Body
 
 
 class Scope(enum.Enum):
@@ -75,7 +81,7 @@ class Fetch:
     index: Dim
 
 
-Statement: TypeAlias = For | Let | If | Allocate | Store | Fetch
+Statement: TypeAlias = For | Let | If | While | Allocate | Store | Fetch
 Body: TypeAlias = tuple[Statement, ...]
 
 

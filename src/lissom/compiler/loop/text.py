@@ -7,7 +7,18 @@ from collections.abc import Iterator
 
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar, dtype_name
-from lissom.compiler.loop.statements import Allocate, Body, Fetch, For, If, Let, Procedure, Store
+from lissom.compiler.loop.statements import (
+    Allocate,
+    Body,
+    Fetch,
+    For,
+    If,
+    Let,
+    Procedure,
+    Store,
+    While,
+)
+from lissom.compiler.sym import Dim
 
 _INFIX = {Fn.ADD: "+", Fn.SUB: "-", Fn.MUL: "*", Fn.DIV: "/", Fn.LESS: "<", Fn.LESS_EQUAL: "<="}
 _INDENT = "    "
@@ -38,14 +49,17 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
                 yield f"{indent}for {statement.symbol} in {iterations}:"
                 yield from _lines(statement.body, indent + _INDENT)
             case Let():
-                yield f"{indent}{statement.symbol} = {statement.value}"
+                yield f"{indent}{statement.symbol} = {_expression(statement.value)}"
                 yield from _lines(statement.body, indent)
             case If():
-                yield f"{indent}if {statement.condition}:"
+                yield f"{indent}if {_expression(statement.condition)}:"
                 yield from _lines(statement.then, indent + _INDENT)
                 if statement.otherwise:
                     yield f"{indent}else:"
                     yield from _lines(statement.otherwise, indent + _INDENT)
+            case While():
+                yield f"{indent}while {_expression(statement.condition)}:"
+                yield from _lines(statement.body, indent + _INDENT)
             case Allocate():
                 yield f"{indent}{_declaration(statement.buffer)} @ {statement.scope.value}"
                 yield from _lines(statement.body, indent)
@@ -56,8 +70,10 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
                 yield f"{indent}prefetch({statement.buffer.name}[{statement.index}])"
 
 
-def _expression(root: Scalar) -> str:
+def _expression(root: Scalar | Dim) -> str:
     """What is used twice gets a name, by `:=`, at its first use."""
+    if not isinstance(root, Scalar):
+        return str(root)
     uses = Counter(child for node in scalar.walk(root) for child in scalar.children(node))
     names: dict[Scalar, str] = {}
 

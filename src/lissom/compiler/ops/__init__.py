@@ -1,5 +1,6 @@
 """Each tensor operator once: its attributes, type rule, computation and NumPy reference."""
 
+from lissom.compiler.ops.accumulate import Accumulate
 from lissom.compiler.ops.conv import Conv, DepthwiseConv, PackedConv
 from lissom.compiler.ops.elementwise import Cast, Elementwise
 from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
@@ -7,12 +8,17 @@ from lissom.compiler.ops.generate import Iota, Sizes
 from lissom.compiler.ops.join import Concat, Pad
 from lissom.compiler.ops.matmul import MatMul, PackedMatMul, PackPanels
 from lissom.compiler.ops.reduce import Pool, Reduce
+from lissom.compiler.ops.scatter import Compact, Scatter
+from lissom.compiler.ops.sort import Sort
+from lissom.compiler.ops.suppress import Suppress
 from lissom.compiler.ops.views import Broadcast, Rearrangement, Reshape, Slice, Transpose
 from lissom.compiler.ops.window import Window
 
 __all__ = [
+    "Accumulate",
     "Broadcast",
     "Cast",
+    "Compact",
     "Concat",
     "Conv",
     "DepthwiseConv",
@@ -30,8 +36,11 @@ __all__ = [
     "Rearrangement",
     "Reduce",
     "Reshape",
+    "Scatter",
     "Sizes",
     "Slice",
+    "Sort",
+    "Suppress",
     "Transpose",
     "Window",
 ]

@@ -29,7 +29,7 @@ class _Indexing(TensorOp):
         self.expect(indices.dtype.kind == "i", f"indices must be signed integers, not {indices}")
 
 
-def _checked(indices: Array, size: int) -> Array:
+def checked_indices(indices: Array, size: int) -> Array:
     outside = indices[(indices < -size) | (indices >= size)]
     if outside.size:
         raise ExecutionError(_OUT_OF_RANGE.format(outside.flat[0], size))
@@ -42,13 +42,18 @@ def _at(x: Array, *leading: Any) -> Array:
     return result
 
 
-def _look_up(
-    kernel: StageBuilder, index: Scalar, size: Dim, body: Callable[[Dim], Scalar]
-) -> Scalar:
+def checked_index(index: Scalar, size: Dim) -> Check:
+    """`index` counted from the front."""
     given, limit = cast(index, I64), index_value(size)
     inside = (-limit <= given) & (given < limit)
     position = where(given < 0, given + limit, given)
-    return kernel.lookup(Check(I64, inside, position, _OUT_OF_RANGE, (given, limit)), size, body)
+    return Check(I64, inside, position, _OUT_OF_RANGE, (given, limit))
+
+
+def _look_up(
+    kernel: StageBuilder, index: Scalar, size: Dim, body: Callable[[Dim], Scalar]
+) -> Scalar:
+    return kernel.lookup(checked_index(index, size), size, body)
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class Gather(_Indexing):
         return x.with_shape((*x.shape[: self.axis], *indices.shape, *x.shape[self.axis + 1 :]))
 
     def evaluate(self, x: Array, indices: Array) -> Array:
-        return _at(x, *[slice(None)] * self.axis, _checked(indices, x.shape[self.axis]))
+        return _at(x, *[slice(None)] * self.axis, checked_indices(indices, x.shape[self.axis]))
 
     def define(self, kernel: StageBuilder, x: Operand, indices: Operand) -> Element:
         start, end = self.axis, self.axis + len(indices.shape)
@@ -88,7 +93,7 @@ class GatherElements(_Indexing):
 
     def evaluate(self, x: Array, indices: Array) -> Array:
         grid: list[Array] = list(np.indices(indices.shape, sparse=True))
-        grid[self.axis] = _checked(indices, x.shape[self.axis])
+        grid[self.axis] = checked_indices(indices, x.shape[self.axis])
         return x[tuple(grid)]
 
     def define(self, kernel: StageBuilder, x: Operand, indices: Operand) -> Element:
@@ -120,7 +125,7 @@ class GatherND(_Indexing):
     def evaluate(self, x: Array, indices: Array) -> Array:
         shared = np.indices(indices.shape[:-1], sparse=True)[: self.batch]
         coordinates = [
-            _checked(indices[..., axis], x.shape[self.batch + axis])
+            checked_indices(indices[..., axis], x.shape[self.batch + axis])
             for axis in range(indices.shape[-1])
         ]
         return _at(x, *shared, *coordinates)

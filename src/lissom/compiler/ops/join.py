@@ -45,20 +45,6 @@ class Concat(TensorOp):
             offset += shape[self.axis]
         return corners
 
-    def define(self, kernel: StageBuilder, *inputs: Operand) -> Element:
-        def element(index: Shape) -> Scalar:
-            position = index[self.axis]
-            result = inputs[0][index]
-            for x, corner in zip(
-                inputs[1:], self.corners([x.shape for x in inputs])[1:], strict=True
-            ):
-                start = corner[self.axis]
-                piece = x[self._along(index, position - start)]
-                result = guard(sym.at_least(position, start), piece, result)
-            return result
-
-        return element
-
     def _along(self, items: Shape, item: Dim) -> Shape:
         return (*items[: self.axis], item, *items[self.axis + 1 :])
 

@@ -14,7 +14,7 @@ from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.ops.window import Window
 from lissom.compiler.sym import Shape
 
-_REDUCERS: dict[Fn, np.ufunc] = {
+REDUCERS: dict[Fn, np.ufunc] = {
     Fn.ADD: np.add,
     Fn.MUL: np.multiply,
     Fn.MIN: np.minimum,
@@ -32,7 +32,7 @@ class Reduce(TensorOp):
     access = Access.REDUCTION
 
     def infer(self, x: TensorType) -> TensorType:
-        self.expect(self.reducer in _REDUCERS and x.dtype != BOOL, f"cannot combine {x}")
+        self.expect(self.reducer in REDUCERS and x.dtype != BOOL, f"cannot combine {x}")
         self.expect(
             list(self.axes) == [axis for axis in range(x.rank) if axis in self.axes],
             f"{list(self.axes)} are not ascending axes of {x}",
@@ -41,7 +41,7 @@ class Reduce(TensorOp):
 
     def evaluate(self, x: Array) -> Array:
         start = identity(self.reducer, x.dtype).value
-        reducer = _REDUCERS[self.reducer]
+        reducer = REDUCERS[self.reducer]
         result: Array = reducer.reduce(x, self.axes, x.dtype, keepdims=True, initial=start)
         return result
 
@@ -66,13 +66,13 @@ class Pool(TensorOp):
     access = Access.WINDOW
 
     def infer(self, x: TensorType) -> TensorType:
-        self.expect(self.reducer in _REDUCERS and x.dtype != BOOL, f"cannot combine {x}")
+        self.expect(self.reducer in REDUCERS and x.dtype != BOOL, f"cannot combine {x}")
         self.expect(self.window.fits(x.rank), f"the window does not fit {x}")
         return x.with_shape((x.shape[0], *self.window.positions(x.shape), x.shape[-1]))
 
     def evaluate(self, x: Array) -> Array:
         taps = self.window.shifted(x, identity(self.reducer, x.dtype).value)
-        return functools.reduce(_REDUCERS[self.reducer], (view for _, view in taps))
+        return functools.reduce(REDUCERS[self.reducer], (view for _, view in taps))
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
         x = kernel.materialize("image", x)

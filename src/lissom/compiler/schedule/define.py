@@ -10,9 +10,10 @@ from dataclasses import dataclass
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.graph.ir import Block, Node, Value
-from lissom.compiler.graph.op import Access, Op, TensorOp, map_dims, symbols_in
+from lissom.compiler.graph.op import Access, Op, SequentialOp, TensorOp, map_dims, symbols_in
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop import scalar
+from lissom.compiler.loop.routine import Cells, Routine
 from lissom.compiler.loop.scalar import Buffer, Scalar
 from lissom.compiler.loop.stage import Definition, Element, Operand, Stage, StageBuilder
 from lissom.compiler.ops import Concat, Rearrangement
@@ -75,7 +76,7 @@ def _numeric_bound(symbol: Symbol) -> int | None:
 
 class _Inliner:
     def __init__(self, block: Block, blamed: Mapping[Node, int | None]) -> None:
-        self._block = block
+        self._block, self._blamed = block, blamed
         self._kernel = StageBuilder()
         self._operands: dict[Value, Operand] = {}
         self._sources: dict[tuple[Node, Shape], Shape] = {}
@@ -87,6 +88,8 @@ class _Inliner:
             self._bind(value, functools.partial(_load_flat, buffer, value.shape))
         kept = _values_to_keep(block)
         for node in block.nodes:
+            if access(node) in (Access.PIECEWISE, Access.SEQUENTIAL):
+                continue
             self._bind(node.output, _blaming(self._element(node), blamed[node]))
             if node.output in kept:
                 operand = self._operands[node.output]
@@ -111,6 +114,11 @@ class _Inliner:
     def definition(self, sizes: tuple[Symbol, ...]) -> Definition:
         root = self._block.nodes[-1]
         output = Buffer("y", root.output.dtype, (root.output.tensor.size,))
+        if isinstance(root.op, SequentialOp):
+            routine = Routine(functools.partial(_blame, self._blamed[root]))
+            operands = (self._operands[value] for value in root.inputs)
+            root.op.write(routine, Cells(routine, output, root.output.shape), *operands)
+            return Definition(self._inputs, output, sizes, (), tuple(routine.steps))
         if isinstance(root.op, Concat):
             corners = root.op.corners([value.shape for value in root.inputs])
             for value, corner in zip(root.inputs, corners, strict=True):
@@ -148,9 +156,10 @@ def _load_flat(buffer: Buffer, shape: Shape, index: Shape) -> Scalar:
 
 
 def _blaming(element: Element, node_number: int | None) -> Element:
-    if node_number is None:
-        return element
+    return element if node_number is None else lambda index: _blame(node_number, element(index))
 
+
+def _blame(node_number: int | None, value: Scalar) -> Scalar:
     def name_the_node(node: Scalar) -> Scalar:
         if isinstance(node, scalar.Check) and "{node:" not in node.message:
             return dataclasses.replace(
@@ -158,7 +167,7 @@ def _blaming(element: Element, node_number: int | None) -> Element:
             )
         return node
 
-    return lambda index: scalar.transform(element(index), name_the_node)
+    return value if node_number is None else scalar.transform(value, name_the_node)
 
 
 def _values_to_keep(block: Block) -> set[Value]:

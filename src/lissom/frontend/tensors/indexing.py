@@ -110,27 +110,40 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
 
 
 def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:
-    axis = x.axis(axis)
+    require_within(x, indices, x.axis(axis))
+    return x.apply(GatherElements(x.axis(axis)), indices)
+
+
+def require_within(x: Tensor, indices: Tensor, axis: int) -> None:
+    """That `indices` are no longer than `x` along any other axis."""
     if indices.rank != x.rank:
         raise ShapeError(f"the indices {indices.type} differ in rank from {x.type}")
     for other, (count, length) in enumerate(zip(indices.shape, x.shape, strict=True)):
         if other != axis:
             message = f"the indices have {{0}} on axis {other}, but the data only {{1}}"
             x.tracer.require(sym.at_least(length, count), message, count, length)
-    return x.apply(GatherElements(axis), indices)
 
 
 def take_coordinates(x: Tensor, indices: Tensor, batch: int) -> Tensor:
     """The last axis of `indices` holds coordinates in the axes of `x` after `batch` shared ones."""
-    if not 0 <= batch < min(x.rank, indices.rank):
-        raise ShapeError(f"{indices.type} cannot index {x.type} after {batch} batch axes")
-    if not isinstance(indices.shape[-1], int):
-        raise OpenStructureError(
-            f"the last size of the indices {indices.type} decides the result's rank: "
-            "fix it with shapes="
-        )
+    coordinate_count(x, indices, batch)
     indices = conform(indices, (*x.shape[:batch], *indices.shape[batch:]), "the index tensor")
     return x.apply(GatherND(batch), indices)
+
+
+def coordinate_count(x: Tensor, indices: Tensor, batch: int = 0) -> int:
+    """How many axes of `x`, after `batch` shared ones, the last axis of `indices` indexes."""
+    if not 0 <= batch < min(x.rank, indices.rank):
+        raise ShapeError(f"{indices.type} cannot index {x.type} after {batch} batch axes")
+    if not isinstance(count := indices.shape[-1], int):
+        raise OpenStructureError(
+            f"the last size of the indices {indices.type} decides the result's rank: "
+            "fix it with shapes=",
+            dimensions=[symbol.name for symbol in sym.symbols(count)],
+        )
+    if batch + count > x.rank:
+        raise ShapeError(f"{indices.type} holds more coordinates than {x.type} has axes")
+    return count
 
 
 def triangle(x: Tensor, diagonal: Tensor | int, *, upper: bool) -> Tensor:

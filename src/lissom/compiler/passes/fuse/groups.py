@@ -100,7 +100,8 @@ class _Grouping:
         if access(node) is Access.VIEW and epilogue is None:
             return True
         [(group, reach), *others] = readers.items()
-        if others or reach is _Reach.REPEATEDLY or access(node) is Access.PIECEWISE:
+        ends_kernel = access(node) in (Access.PIECEWISE, Access.SEQUENTIAL)
+        if others or reach is _Reach.REPEATEDLY or ends_kernel:
             return False
         if epilogue is not None:
             return reach is _Reach.BY_ROW and _feeds_rows(epilogue, group)
@@ -146,7 +147,7 @@ def _operand_reach(group: Group, user: Node, operand: int) -> Hashable:
 
 def _repeats(user: Node, operand: int) -> bool:
     """Whether `user` may read an element of that operand more than once."""
-    if access(user) is Access.GATHER and operand == 0:
+    if access(user) is Access.SEQUENTIAL or (access(user) is Access.GATHER and operand == 0):
         return True
     stretches = access(user) in (Access.POINTWISE, Access.GATHER) or isinstance(user.op, Broadcast)
     return stretches and user.inputs[operand].tensor.size != user.output.tensor.size

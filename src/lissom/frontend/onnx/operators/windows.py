@@ -9,13 +9,19 @@ from collections.abc import Callable, Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import Fn
-from lissom.compiler.ops import Window
+from lissom.compiler.ops import Iota, Window
 from lissom.compiler.sym import MAX_SIZE, Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.tensors import ShapeError, Tensor, reductions, windows
+from lissom.frontend.tensors import ShapeError, Tensor, reductions, unpooling, windows
 from lissom.frontend.tensors.arithmetic import power
+from lissom.frontend.tensors.creation import full, positions
+from lissom.frontend.tensors.indexing import take
+from lissom.frontend.tensors.scattering import put
+from lissom.frontend.tensors.shaping import conform, transpose, view
+from lissom.frontend.tensors.sizes import checked_size, size_scalar
+from lissom.frontend.tensors.tensor import emit
 from lissom.frontend.tensors.transposed_conv import conv_transpose, uncut_sizes
 
 
@@ -69,11 +75,41 @@ def _wanted_sizes(node: Node, window: Window) -> Sequence[Dim] | None:
 
 
 @converts("MaxPool")
-def _max_pool(node: Node) -> Tensor:
-    # The attribute `storage_order` only concerns the indices.
-    if node.wants(1):
-        raise CompileError("the output 'Indices' is not supported")
-    return windows.max_pool(node.input(), _window(node), ceil_mode=_rounds_up(node))
+def _max_pool(node: Node) -> list[Tensor]:
+    x, window = node.input(), _window(node)
+    maxima = windows.max_pool(x, window, ceil_mode=_rounds_up(node))
+    if not node.wants(1):
+        return [maxima]
+    pixels, spatial = unpooling.positions_of_maxima(x, maxima, window), x.shape[2:]
+    area = sym.product(spatial)
+    if node.flag("storage_order"):
+        column_major = transpose(
+            view(emit(node.tracer, Iota(area)), spatial[::-1]), range(len(spatial))[::-1]
+        )
+        pixels = take(view(column_major, [area]), pixels, 0)
+    planes = positions(maxima, 0) * size_scalar(node.tracer, x.shape[1]) + positions(maxima, 1)
+    return [maxima, planes * size_scalar(node.tracer, area) + pixels]
+
+
+@converts("MaxUnpool")
+def _max_unpool(node: Node) -> Tensor:
+    x, window = node.input(), _stated_window(node, ())
+    axes = zip(uncut_sizes(x, window), window.before, window.after, strict=True)
+    shape = (*x.shape[:2], *(size - before - after for size, before, after in axes))
+    if node.optional(2) is not None:
+        shape = node.sizes(2)
+    zeros = full(shape, x.scalar(0))
+    indices = conform(node.input(1), x.shape, "'I'")
+    return view(put(view(zeros, [zeros.type.size]), indices, x, 0), zeros.shape)
+
+
+@converts("Col2Im")
+def _col2im(node: Node) -> Tensor:
+    spatial = tuple(checked_size(node.tracer, size) for size in node.sizes(1))
+    taps, count = tuple(map(int, node.fixed(2).flat)), len(spatial)
+    if len(taps) != count or not all(0 < size <= MAX_SIZE for size in taps):
+        raise ShapeError(f"'block_shape' must hold {count} positive sizes, not {list(taps)}")
+    return unpooling.fold(node.input(), spatial, _stated_window(node, taps, count))
 
 
 @converts("AveragePool")
@@ -131,9 +167,9 @@ def _rounds_up(node: Node) -> bool:
     return node.flag("ceil_mode") and _padding(node) is _Padding.NOTSET
 
 
-def _stated_window(node: Node, taps: Sequence[int]) -> Window:
-    """The window without the padding that `auto_pad` asks for."""
-    count, padding = len(_spatial_axes(node)), _padding(node)
+def _stated_window(node: Node, taps: Sequence[int], count: int | None = None) -> Window:
+    """The window over `count` axes, without the padding that `auto_pad` asks for."""
+    count, padding = count or len(_spatial_axes(node)), _padding(node)
     pads = _amounts(node, "pads", [0] * 2 * count, 2 * count, least=0)
     if padding is not _Padding.NOTSET and any(pads):
         raise CompileError("the attributes 'pads' and 'auto_pad' exclude each other")

@@ -171,5 +171,5 @@ def _sort(tracer: Tracer, a: Value, axis: Value = -1) -> Tensor:
 @implements(ops.top_k)
 def _top_k(tracer: Tracer, a: Value, k: Value, axis: Value = -1) -> tuple[Tensor, Tensor]:
     x, searched = along(tracer, a, fixed(axis, "the axis"))
-    indices = sorting.positions_of_largest(counted(x), dim_of(tracer, k), searched)
+    indices = sorting.positions_of_first(counted(x), dim_of(tracer, k), searched, descending=True)
     return take_along_axis(x, indices, searched), indices

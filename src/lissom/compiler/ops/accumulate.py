@@ -1,0 +1,79 @@
+"""Running sums, products and extremes."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.graph.op import SequentialOp
+from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.scalar import Fn, Scalar, call, where
+from lissom.compiler.loop.stage import Operand
+from lissom.compiler.ops.reduce import REDUCERS
+from lissom.compiler.sym import Dim
+
+_TASK_COLUMNS = 256
+
+
+@dataclass(frozen=True)
+class Accumulate(SequentialOp):
+    """Combines each element with all before it along `axis`, strictly in order.
+
+    A sum `of_logs` takes and gives logarithms.
+    """
+
+    reducer: Fn
+    axis: int
+    of_logs: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        kinds = ("f" if self.reducer is Fn.ADD else "") if self.of_logs else "iuf"
+        self.expect(self.reducer in REDUCERS and x.dtype.kind in kinds, f"cannot combine {x}")
+        self.expect(0 <= self.axis < x.rank, f"{x} has no axis {self.axis}")
+        return x
+
+    def evaluate(self, x: Array) -> Array:
+        combine = np.logaddexp if self.of_logs else REDUCERS[self.reducer]
+        result: Array = combine.accumulate(x, self.axis, x.dtype)
+        return result
+
+    def write(self, routine: Routine, result: Cells, x: Operand) -> None:
+        before, (length, *after) = x.shape[: self.axis], x.shape[self.axis :]
+        width, cycles = sym.product(after), 100 if self.of_logs else 3
+        if width == 1:
+            with routine.tasks(before, cycles * length) as row:
+                total = routine.variable("total", x[(*row, 0, *[0] * len(after))])
+                result[(*row, 0, *[0] * len(after))] = total.value
+                with routine.loop(length - 1) as done:
+                    index = (*row, done + 1, *[0] * len(after))
+                    total.set(self._combine(total.value, x[index]))
+                    result[index] = total.value
+            return
+        tasks = (*before, sym.ceildiv(width, _TASK_COLUMNS))
+        cycles_each = sym.ceildiv(cycles * length * sym.minimum(width, _TASK_COLUMNS), 8)
+        with routine.tasks(tasks, cycles_each) as task:
+            start = task[-1] * _TASK_COLUMNS
+
+            def advance(step: Dim, offset: Dim) -> None:
+                column = sym.unflatten(start + offset, after)
+                index, last = ((*task[:-1], i, *column) for i in (step, step - 1))
+                result[index] = x[index] if step == 0 else self._combine(result[last], x[index])
+
+            columns = sym.minimum(width - start, _TASK_COLUMNS)
+            routine.in_vectors(columns, lambda offset: advance(0, offset))
+            with routine.loop(length - 1) as done:
+                routine.in_vectors(columns, lambda offset: advance(done + 1, offset))
+
+    def _combine(self, total: Scalar, value: Scalar) -> Scalar:
+        if not self.of_logs:
+            return call(self.reducer, total, value)
+        high, low = call(Fn.MAX, total, value), call(Fn.MIN, total, value)
+        ratio = call(Fn.EXP, low - high)
+        rounded = ratio + 1
+        # The logarithm of 1 + ratio, corrected for what that sum has rounded away.
+        gain = call(Fn.LOG, rounded) + (ratio - (rounded - 1)) / rounded
+        return where(call(Fn.ABS, high) < math.inf, high + gain, high)

@@ -1,0 +1,84 @@
+"""Sorting, whole or as far as the first few elements."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.graph.op import SequentialOp
+from lissom.compiler.graph.types import Array, TensorType, concrete
+from lissom.compiler.loop.ranking import Ranking, key_dtype, sort_key
+from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.scalar import BOOL, I64, Fn, call, index_value, literal
+from lissom.compiler.loop.stage import Operand
+from lissom.compiler.sym import Dim, Shape
+
+_SHORT_LIST = 48
+"""Up to this length, inserting into a sorted list beats merging."""
+
+
+@dataclass(frozen=True)
+class Sort(SequentialOp):
+    """The positions of the first `count` elements of each row, in stable order.
+
+    NaN is larger than every number. Unless rows provably have `count` elements, require it first.
+    """
+
+    count: Dim
+    descending: bool = False
+
+    def infer(self, x: TensorType) -> TensorType:
+        self.expect(x.rank > 0 and x.dtype.kind in "iuf", f"cannot sort {x}")
+        self.expect(sym.at_least(x.shape[-1], self.count) != 0, f"the rows of {x} are too short")
+        return TensorType(I64, (*x.shape[:-1], self.count))
+
+    def evaluate(self, x: Array) -> Array:
+        if self.descending:
+            order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
+        else:
+            order = np.argsort(x, kind="stable")
+        return order[..., : concrete((self.count,))[0]]
+
+    def write(self, routine: Routine, result: Cells, x: Operand) -> None:
+        *rows, length = x.shape
+        is_short = sym.at_least(_SHORT_LIST, self.count)
+        with routine.tasks(tuple(rows), 2 * length + 100 * self.count) as row:
+            ranking = Ranking(routine, x.dtype, sym.minimum(2 * self.count, length))
+            for condition, select in ((is_short, self._insert), (1 - is_short, self._merge)):
+                if condition != 0:
+                    with routine.only_if(condition):
+                        select(routine, ranking, x, row)
+            with routine.loop(self.count) as rank:
+                result[(*row, rank)] = ranking.position(index_value(rank))
+
+    def _insert(self, routine: Routine, ranking: Ranking, x: Operand, row: Shape) -> None:
+        worst = routine.variable("worst", literal(0, key_dtype(x.dtype)))
+        with routine.loop(x.shape[-1]) as at:
+            key = routine.keep("key", sort_key(x[(*row, at)], descending=self.descending))
+            has_room = index_value(at) < index_value(self.count)
+            with routine.only_if(has_room | (key < worst.value)):
+                ranking.length.add(has_room)
+                ranking.insert(key, index_value(at))
+                worst.set(ranking.key(ranking.length.value - 1))
+
+    def _merge(self, routine: Routine, ranking: Ranking, x: Operand, row: Shape) -> None:
+        """Collects what beats the worst element so far, and keeps the better half of a full list."""
+        count, length = index_value(self.count), index_value(x.shape[-1])
+        worst = routine.variable("worst", literal(0, key_dtype(x.dtype)))
+        is_first = routine.variable("is_first", literal(True, BOOL))
+        position = routine.variable("position", 0)
+        with routine.repeat_while(position.value < length):
+            with routine.repeat_while(
+                (position.value < length) & (ranking.length.value < count * 2)
+            ):
+                element = x[(*row, routine.index(position.value))]
+                key = routine.keep("key", sort_key(element, descending=self.descending))
+                with routine.only_if(is_first.value | (key < worst.value)):
+                    ranking.append(key, position.value)
+                position.add(1)
+            ranking.sort()
+            ranking.length.set(call(Fn.MIN, ranking.length.value, count))
+            worst.set(ranking.key(ranking.length.value - 1))
+            is_first.set(literal(False, BOOL))

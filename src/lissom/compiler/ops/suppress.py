@@ -1,0 +1,112 @@
+"""Non-maximum suppression."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.compiler.graph.op import SequentialOp
+from lissom.compiler.graph.types import Array, TensorType, concrete
+from lissom.compiler.loop.ranking import Ranking, sort_key
+from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.scalar import BOOL, I64, Fn, Scalar, call, index_value, literal, where
+from lissom.compiler.loop.stage import PANEL, Operand
+from lissom.compiler.sym import Dim
+
+_CORNERS = 4
+
+
+@dataclass(frozen=True)
+class Suppress(SequentialOp):
+    """For each image and class, the numbers of up to `limit` boxes, best first, and then -1.
+
+    The boxes are `[images, boxes, 4]`, as two low coordinates and two high ones, and the scores are
+    `[images, classes, boxes]`. A box is left out if its score is NaN, or if its intersection over
+    union with a chosen one exceeds the scalar `overlap`.
+    """
+
+    limit: Dim
+
+    def infer(self, boxes: TensorType, scores: TensorType, overlap: TensorType) -> TensorType:
+        self.expect(
+            scores.rank == 3
+            and scores.dtype.kind == "f"
+            and boxes == scores.with_shape((*scores.shape[::2], _CORNERS))
+            and overlap == scores.with_shape(()),
+            f"the boxes {boxes}, scores {scores} and threshold {overlap} do not go together",
+        )
+        return TensorType(I64, (*scores.shape[:2], self.limit))
+
+    def evaluate(self, boxes: Array, scores: Array, overlap: Array) -> Array:
+        [limit] = concrete((self.limit,))
+        result = np.full((*scores.shape[:2], limit), -1, I64)
+        for image, kind in np.ndindex(scores.shape[:2]):
+            row, low, high = scores[image, kind], boxes[image, :, :2], boxes[image, :, 2:]
+            areas = (high - low).prod(1)
+            left = np.argsort(-row, kind="stable")[: np.count_nonzero(row == row)]
+            for slot in range(limit):
+                if not left.size:
+                    break
+                result[image, kind, slot], best, left = left[0], left[0], left[1:]
+                sides = np.minimum(high[left], high[best]) - np.maximum(low[left], low[best])
+                shared = np.maximum(sides, 0).prod(1)
+                left = left[~(shared / (areas[left] + areas[best] - shared) > overlap)]
+        return result
+
+    def write(
+        self, routine: Routine, result: Cells, boxes: Operand, scores: Operand, overlap: Operand
+    ) -> None:
+        count = scores.shape[2]
+        with routine.tasks(scores.shape[:2], 20 * count) as (image, kind):
+            ranking = Ranking(routine, scores.dtype, count)
+            with routine.loop(count) as box:
+                score = scores[image, kind, box]
+                with routine.only_if(call(Fn.EQUAL, score, score)):
+                    ranking.append(sort_key(score, descending=True), index_value(box))
+            ranking.sort()
+
+            chosen = routine.scratch("chosen", boxes.dtype, _CORNERS, self.limit + PANEL)
+            taken, rank = routine.variable("taken", 0), routine.variable("rank", 0)
+            has_room = taken.value < index_value(self.limit)
+            with routine.repeat_while(has_room & (rank.value < ranking.length.value)):
+                box, slot = routine.index(ranking.position(rank.value)), routine.index(taken.value)
+                corners = [routine.keep("corner", boxes[image, box, c]) for c in range(_CORNERS)]
+                with routine.only_if(_is_clear(routine, corners, chosen, slot, overlap[()])):
+                    for number, corner in enumerate(corners):
+                        chosen[number, slot] = corner
+                    result[image, kind, slot] = index_value(box)
+                    taken.add(1)
+                rank.add(1)
+
+            filled = routine.index(taken.value)
+            with routine.loop(self.limit - filled) as unused:
+                result[image, kind, filled + unused] = literal(-1, I64)
+
+
+def _is_clear(
+    routine: Routine, box: Sequence[Scalar], chosen: Cells, count: Dim, overlap: Scalar
+) -> Scalar:
+    """Whether `box` overlaps none of the first `count` chosen ones."""
+    is_clear, done = routine.variable("is_clear", literal(True, BOOL)), routine.variable("done", 0)
+    with routine.repeat_while(is_clear.value & (done.value < index_value(count))):
+        start = routine.index(done.value)
+
+        def overlaps(offset: Dim) -> Scalar:
+            other = [chosen[number, start + offset] for number in range(_CORNERS)]
+            common = [call(Fn.MAX if n < 2 else Fn.MIN, box[n], other[n]) for n in range(_CORNERS)]
+            shared = _area(common, at_least=0)
+            is_chosen = index_value(start + offset) < index_value(count)
+            return where(is_chosen, shared / (_area(box) + _area(other) - shared) > overlap, False)
+
+        is_clear.set(call(Fn.NOT, routine.any_lane(overlaps)))
+        done.add(PANEL)
+    return is_clear.value
+
+
+def _area(box: Sequence[Scalar], at_least: float | None = None) -> Scalar:
+    sides = [box[2] - box[0], box[3] - box[1]]
+    if at_least is not None:
+        sides = [call(Fn.MAX, side, at_least) for side in sides]
+    return sides[0] * sides[1]
