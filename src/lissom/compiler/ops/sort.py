@@ -35,6 +35,7 @@ class Sort(SequentialOp):
         return TensorType(I64, (*x.shape[:-1], self.count))
 
     def evaluate(self, x: Array) -> Array:
+        order: Array
         if self.descending:
             order = x.shape[-1] - 1 - np.argsort(x[..., ::-1], kind="stable")[..., ::-1]
         else:
@@ -64,7 +65,7 @@ class Sort(SequentialOp):
                 worst.set(ranking.key(ranking.length.value - 1))
 
     def _merge(self, routine: Routine, ranking: Ranking, x: Operand, row: Shape) -> None:
-        """Collects what beats the worst element so far, and keeps the better half of a full list."""
+        """Collects what beats the worst element so far, and halves the list when it is full."""
         count, length = index_value(self.count), index_value(x.shape[-1])
         worst = routine.variable("worst", literal(0, key_dtype(x.dtype)))
         is_first = routine.variable("is_first", literal(True, BOOL))
