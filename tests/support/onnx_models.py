@@ -17,6 +17,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import onnxruntime
 
+_DOMAINS = ("com.microsoft", "ai.onnx.preview", "ai.onnx.preview.training")
+
 Feed = Mapping[str, np.ndarray]
 Engine = Callable[[Feed], list[np.ndarray]]
 
@@ -27,7 +29,8 @@ def parse(text: str, opset: int = 21, **constants: object) -> onnx.ModelProto:
     Each keyword is an initializer, and takes the place of the input of its name if there is one.
     Python's floats become float32. Functions are in the domain `local`.
     """
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1]>'
+    domains = "".join(f', "{domain}": 1' for domain in _DOMAINS if f"{domain}." in text)
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1{domains}]>'
     model = onnx.parser.parse_model(f"{header} main {text}")
     for name, value in constants.items():
         array = np.asarray(value)

@@ -92,7 +92,6 @@ def test_an_unsupported_input_or_weight_hides_nothing_after_it():
         ("MaxPool<kernel_shape=[2, 2], strides=[0, 1]>(image)", "'strides' must hold sizes of at"),
         ("AveragePool<kernel_shape=[5, 1]>(image)", "size 4, but the window needs at least 5"),
         ("Conv<group=0>(image, image)", "1 output channels do not divide into 0 groups"),
-        ("BatchNormalization<training_mode=1>(x, v, v, v, v)", "training mode is not supported"),
         ("Constant()", "it needs exactly one value"),
         ("ReduceSum(x, k)", "'axes' must be known at compile time: fix the input 'k' with params="),
         ("Dropout(x, , c)", "fix the input 'c' with params="),

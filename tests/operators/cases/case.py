@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import onnx
+import onnx.reference
 
 from support.onnx_models import Engine, onnx_runtime, parse
 
@@ -58,6 +59,11 @@ def rows(names: str, *table: Sequence[object]) -> list[Run]:
     return [dict(zip(names.split(), row, strict=True)) for row in table]
 
 
+def same_as(text: str, opset: int = 21) -> Callable[..., Sequence[np.ndarray]]:
+    """A reference: ONNX Runtime on another model with the same meaning."""
+    return lambda **feed: onnx_runtime(parse(text, opset))(feed)
+
+
 @dataclass(frozen=True)
 class Case:
     """An input whose name is in upper case is a weight: a constant with random elements."""
@@ -106,3 +112,12 @@ class Case:
         if array.ndim < 2 or array.dtype.kind != "f":
             return array
         return array / array.dtype.type(max(array.size // array.shape[0], array.shape[0]) ** 0.25)
+
+
+def specified(name, text, *more, opset=29, **options):
+    """A case for ONNX's own evaluator, as ONNX Runtime lacks the operator or the mode."""
+
+    def reference(**feed):
+        return onnx.reference.ReferenceEvaluator(parse(text, opset)).run(None, feed)
+
+    return Case(name, text, *more, opset=opset, reference=reference, **options)

@@ -33,7 +33,7 @@ from lissom.frontend.tensors.shaping import (
 )
 from lissom.frontend.tensors.sizes import size_scalar
 from lissom.frontend.tensors.tensor import Tensor, emit
-from lissom.frontend.tensors.tracer import ShapeError
+from lissom.frontend.tensors.tracer import ShapeError, Tracer
 
 
 @dataclass(frozen=True)
@@ -115,6 +115,13 @@ def merge_heads(x: Tensor) -> Tensor:
     return merge_trailing(move_axis(x, 1, 2), 2)
 
 
+def repeat_heads(x: Tensor, heads: Dim) -> Tensor:
+    """A view in which each head is repeated in place, to make so many `heads`."""
+    shared = x.shape[x.axis(1)]
+    shape = (x.shape[0], shared, _group_size(x.tracer, heads, shared), *x.shape[2:])
+    return view(broadcast_to(unsqueeze(x, [2]), shape), (x.shape[0], heads, *x.shape[2:]))
+
+
 def rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool = False) -> Tensor:
     """The rotary embedding: turns pairs of features by the given angles, and keeps the rest.
 
@@ -130,6 +137,13 @@ def rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool = Fal
     if interleaved:
         turned = [merge_trailing(stack(turned, x.rank), x.rank - 1)]
     return view(concat([*turned, narrow(x, -1, 2 * count, width - 2 * count)], -1), x.shape)
+
+
+def _group_size(tracer: Tracer, heads: Dim, shared: Dim) -> Dim:
+    group = 1 if heads == shared else sym.floordiv(heads, sym.maximum(shared, 1))
+    message = "{0} heads cannot share {1} heads of keys"
+    tracer.require(sym.equal(group * shared, heads), message, heads, shared)
+    return group
 
 
 def _conform_heads(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -156,10 +170,7 @@ class _Rows:
     @classmethod
     def of(cls, queries: Tensor, keys: Tensor) -> _Rows:
         (batch, heads, length, _), shared = queries.shape, keys.shape[1]
-        group = 1 if heads == shared else sym.floordiv(heads, sym.maximum(shared, 1))
-        message = "{0} query heads cannot share {1} heads of keys"
-        queries.tracer.require(sym.equal(group * shared, heads), message, heads, shared)
-        return cls(batch, heads, shared, group, length)
+        return cls(batch, heads, shared, _group_size(queries.tracer, heads, shared), length)
 
     @property
     def shape(self) -> Shape:

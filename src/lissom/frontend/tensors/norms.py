@@ -11,7 +11,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Pool, Window
 from lissom.errors import CompileError
-from lissom.frontend.tensors.arithmetic import exp, log, power, sqrt
+from lissom.frontend.tensors.arithmetic import equal, exp, log, power, sqrt, where
 from lissom.frontend.tensors.indexing import narrow, pad
 from lissom.frontend.tensors.reductions import mean, reduce, total
 from lissom.frontend.tensors.shaping import merge_trailing, view
@@ -27,7 +27,16 @@ def softmax(x: Tensor, axis: int) -> Tensor:
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:
     shifted = x - reduce(Fn.MAX_NUMBER, x, [axis])
-    return shifted - log(total(exp(shifted), [axis]))
+    # The peak's own 1 stays out of the sum, where it would round away a confident answer's loss.
+    is_peak = equal(shifted, 0)
+    ties = total(is_peak.astype(x.dtype), [axis]) - 1
+    others = total(where(is_peak, 0, exp(shifted)), [axis]) + ties
+    return shifted - _log_of_one_plus(others)
+
+
+def _log_of_one_plus(x: Tensor) -> Tensor:
+    rounded = 1 + x
+    return log(rounded) + (x - (rounded - 1)) / rounded
 
 
 class Standardized(NamedTuple):
@@ -50,6 +59,12 @@ def rms_normalize(x: Tensor, axis: int, epsilon: float) -> Tensor:
     """`x` with a mean square of 1 over the axes from `axis` on."""
     rows = merge_trailing(x, axis)
     return view(rows * _inverse_root_mean_square(rows, epsilon), x.shape)
+
+
+def inverse_root_mean_square(x: Tensor, axis: int, epsilon: float) -> Tensor:
+    """The factor by which `rms_normalize` scales `x`."""
+    scale = _inverse_root_mean_square(merge_trailing(x, axis), epsilon)
+    return view(scale, (*x.shape[:axis], *[1] * (x.rank - axis)))
 
 
 def _inverse_root_mean_square(rows: Tensor, epsilon: float) -> Tensor:

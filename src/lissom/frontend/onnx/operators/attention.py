@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import BOOL, F64
+from lissom.compiler.loop.scalar import BOOL, F64, DType
 from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
@@ -13,8 +13,17 @@ from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import ShapeError, Tensor
-from lissom.frontend.tensors.attention import Band, attend, merge_heads, rotate, split_heads
+from lissom.frontend.tensors.attention import (
+    Band,
+    attend,
+    merge_heads,
+    repeat_heads,
+    rotate,
+    split_heads,
+)
 from lissom.frontend.tensors.indexing import pad, take
+from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.norms import softmax
 from lissom.frontend.tensors.shaping import concat, conform, move_axis, unsqueeze
 from lissom.frontend.tensors.sizes import size_scalar
 from lissom.frontend.tensors.tensor import emit
@@ -39,12 +48,12 @@ def _attention(node: Node) -> list[Tensor]:
         offset = lengths - size_scalar(node.tracer, queries.shape[2])
         if not node.flag("is_causal"):
             masks.append(emit(node.tracer, Iota(keys.shape[2])) < unsqueeze(lengths, [1, 2, 3]))
-    wide = F64 if _asks_for_doubles(node) else queries.dtype
+    wide = _working_type(node)
     result, *stages = attend(
         queries.astype(wide),
         keys.astype(wide),
         values.astype(wide),
-        scale=node.number("scale") if node.has("scale") else None,
+        scale=_scale(node),
         soft_cap=max(node.number("softcap"), 0),
         masks=masks,
         band=_band(node, offset),
@@ -70,6 +79,30 @@ def _rotary_embedding(node: Node) -> Tensor:
 
     turned = move_axis(rotate(x, angles(1), angles(2), interleaved=node.flag("interleaved")), 2, 1)
     return merge_heads(turned) if node.input().rank == 3 else turned
+
+
+@converts("FlexAttention", "ai.onnx.preview")
+def _flex_attention(node: Node) -> Tensor:
+    queries, keys, values = node.inputs
+    wide = _working_type(node)
+
+    def modified(name: str, x: Tensor) -> Tensor:
+        if not node.has(name):
+            return x
+        results = node.run_subgraph(name, [x.astype(_softmax_type(node))])
+        if len(results) != 1:
+            raise CompileError(f"'{name}' must have one output, not {len(results)}")
+        return conform(results[0], x.shape, f"the result of '{name}'").astype(wide)
+
+    # The modifiers see each head's own matrix, so grouped heads cannot become rows of one.
+    keys, values = (repeat_heads(x, queries.shape[queries.axis(1)]) for x in (keys, values))
+    scores = attend(queries, keys, values, scale=_scale(node)).scaled.astype(wide)
+    weights = modified("prob_mod", softmax(modified("score_mod", scores), 3))
+    return matmul(weights.astype(values.dtype), values)
+
+
+def _scale(node: Node) -> float | None:
+    return node.number("scale") if node.has("scale") else None
 
 
 def _heads(node: Node, index: int, attribute: str) -> Tensor:
@@ -105,6 +138,12 @@ def _band(node: Node, offset: Tensor | Dim) -> Band:
     return Band(offset, before, 0 if node.flag("is_causal") else after)
 
 
-def _asks_for_doubles(node: Node) -> bool:
+def _softmax_type(node: Node) -> DType:
+    if not node.has("softmax_precision"):
+        return node.input().dtype
+    return element_type(node.integer("softmax_precision"))
+
+
+def _working_type(node: Node) -> DType:
     """A request for less precision than the inputs have is met with more."""
-    return node.has("softmax_precision") and element_type(node.integer("softmax_precision")) == F64
+    return F64 if _softmax_type(node) == F64 else node.input().dtype

@@ -6,8 +6,10 @@ from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.einsum import einsum
+from lissom.frontend.tensors.experts import grouped_matmul
+from lissom.frontend.tensors.indexing import take
 from lissom.frontend.tensors.linear import matmul
-from lissom.frontend.tensors.shaping import aligned, move_axis
+from lissom.frontend.tensors.shaping import aligned, conform, move_axis
 
 converts_directly({"MatMul": matmul})
 
@@ -30,6 +32,16 @@ def _gemm(node: Node) -> Tensor:
     if addend is None or node.number("beta") == 0:
         return product
     return product + aligned(_scaled(addend, node.number("beta")), product.shape)
+
+
+@converts("GroupedMatMul")
+def _grouped_matmul(node: Node) -> Tensor:
+    weights, choices, bias = node.input(1), node.input(2), node.optional(3)
+    weights = move_axis(weights, -1, -2) if node.integer("transB") else weights
+    products = grouped_matmul(node.input(), weights, choices)
+    if bias is None:
+        return products
+    return products + take(conform(bias, weights.shape[::2], "the bias"), choices, 0)
 
 
 def _scaled(x: Tensor, factor: float) -> Tensor:

@@ -72,14 +72,28 @@ def _group_normalization(node: Node) -> Tensor:
 
 
 @converts("BatchNormalization")
-def _batch_normalization(node: Node) -> Tensor:
-    if node.flag("training_mode") or any(map(node.wants, range(1, len(node.output_names)))):
-        raise CompileError("training mode is not supported")
+def _batch_normalization(node: Node) -> list[Tensor]:
     x = node.input()
     image = view(x, (*x.shape, 1)) if x.rank == 1 else x
     covered = image.rank - 1 if node.integer("spatial", 1) == 0 else 1
     statistics = [_per_channel(node, index, image, covered) for index in range(1, 5)]
-    return view(norms.batch_norm(image, statistics, node.number("epsilon")), x.shape)
+    # Before opset 14, asking for the statistics is what selects training.
+    wants_statistics = any(map(node.wants, range(1, len(node.output_names))))
+    if not (node.flag("training_mode") if node.version >= 14 else wants_statistics):
+        return [view(norms.batch_norm(image, statistics, node.number("epsilon")), x.shape)]
+    axes, momentum = [0, *range(1 + covered, image.rank)], node.number("momentum")
+    center = reductions.mean(image, axes)
+    deviations = image - center
+    variance = reductions.mean(deviations * deviations, axes)
+    scale, bias = statistics[:2]
+    result = deviations * (scale / sqrt(variance + node.number("epsilon"))) + bias
+    running = [
+        old * momentum + new * (1 - momentum)
+        for old, new in zip(statistics[2:], (center, variance), strict=True)
+    ]
+    shape, dtype = image.shape[1 : 1 + covered], node.input(3).dtype
+    outputs = [view(value, shape).astype(dtype) for value in (*running, center, variance)]
+    return [view(result, x.shape), *outputs]
 
 
 @converts("LpNormalization")
