@@ -1,0 +1,74 @@
+"""Declares ONNX Runtime's own operators, which ONNX has no schemas for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import TypeAlias
+
+import onnx
+from onnx.defs import OpSchema
+
+from lissom.errors import CompileError
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.registry import Converter, converts
+from lissom.frontend.onnx.schema import define_schema
+
+Kind = OpSchema.AttrType
+Attributes: TypeAlias = Mapping[str, int | float | str | OpSchema.AttrType]
+"""Each attribute's default, or its kind if it has none."""
+
+_FLOATS = ["float", "float16", "bfloat16", "double"]
+_TYPES = {
+    "T": _FLOATS,
+    "U": _FLOATS,
+    "cache": [*_FLOATS, "int8", "uint8", "float8e4m3fn"],
+    "i32": ["int32"],
+    "i64": ["int64"],
+}
+
+
+def converts_microsoft(
+    op_type: str,
+    inputs: str,
+    outputs: str = "Y",
+    attributes: Attributes | None = None,
+    *,
+    required: tuple[str, ...] = (),
+    domain: str = "com.microsoft",
+) -> Callable[[Converter], Converter]:
+    """Defines an operator and registers its converter. `required` names integer attributes.
+
+    An operand is written `name`, `name:type` if its type is not T, and with `?` if it is optional.
+    """
+    formals = [OpSchema.Attribute(name, Kind.INT, required=True) for name in required]
+    for name, value in (attributes or {}).items():
+        if isinstance(value, Kind):
+            formals.append(OpSchema.Attribute(name, value, required=False))
+        else:
+            formals.append(OpSchema.Attribute(name, onnx.helper.make_attribute(name, value)))
+    constraints = [(name, [f"tensor({t})" for t in types], "") for name, types in _TYPES.items()]
+    define_schema(
+        OpSchema(
+            op_type,
+            domain,
+            1,
+            inputs=list(map(_operand, inputs.split())),
+            outputs=list(map(_operand, outputs.split())),
+            type_constraints=constraints,
+            attributes=formals,
+        )
+    )
+    return converts(op_type, domain)
+
+
+def refuse_inputs(node: Node, *indices: int) -> None:
+    for index in indices:
+        if node.optional(index) is not None:
+            raise CompileError(f"the input '{node.schema.input_name(index)}' is not supported")
+
+
+def _operand(text: str) -> OpSchema.FormalParameter:
+    name, _, type_ = text.removesuffix("?").partition(":")
+    options = OpSchema.FormalParameterOption
+    option = options.Optional if text.endswith("?") else options.Single
+    return OpSchema.FormalParameter(name, type_ or "T", param_option=option)

@@ -1,0 +1,189 @@
+"""ONNX Runtime's GroupQueryAttention, whose cache has a length for each entry of the batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import I64, Fn
+from lissom.compiler.ops import Iota
+from lissom.compiler.sym import Dim
+from lissom.errors import CompileError
+from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, refuse_inputs
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.arithmetic import maximum, where
+from lissom.frontend.tensors.attention import (
+    Attended,
+    Band,
+    attend,
+    merge_heads,
+    rotate,
+    split_heads,
+)
+from lissom.frontend.tensors.caches import appended, shifted
+from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.indexing import narrow, split, take
+from lissom.frontend.tensors.reductions import reduce
+from lissom.frontend.tensors.shaping import conform, move_axis, unsqueeze, view
+from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
+from lissom.frontend.tensors.tensor import emit
+
+_PAST_KEY, _PAST_VALUE, _LAST, _TOTAL, _COSINES, _SINES, _PLACES, _BIAS, _SINK = range(3, 12)
+_SCALES_AND_NORMS, _COUNTS = range(12, 16), 16
+
+
+@converts_microsoft(
+    "GroupQueryAttention",
+    "query key? value? past_key:cache? past_value:cache? seqlens_k:i32 total_sequence_length:i32 "
+    "cos_cache? sin_cache? position_ids:i64? attention_bias? head_sink? k_scale:U? v_scale:U? "
+    "q_norm_weight? k_norm_weight? query_seqlens:i32?",
+    "output present_key:cache? present_value:cache? output_qk?",
+    {
+        "causal": 1,
+        "local_window_size": -1,
+        "smooth_softmax": -1,
+        **dict.fromkeys(("scale", "softcap"), 0.0),
+        **dict.fromkeys(("do_rotary", "rotary_interleaved", "qk_output"), 0),
+        **dict.fromkeys(("sliding_window_cache", "kv_cache_bit_width"), 0),
+        **dict.fromkeys(("k_quant_type", "v_quant_type"), "NONE"),
+        **dict.fromkeys(("qk_norm_epsilon", "q_norm_epsilon", "k_norm_epsilon"), Kind.FLOAT),
+    },
+    required=("num_heads", "kv_num_heads"),
+)
+def _group_query_attention(node: Node) -> list[Tensor]:
+    queries, keys, values = _projections(node)
+    past = _past(node)
+    batch, _, length, _ = queries.shape
+    node.tracer.require_equal(node.input(_LAST).type.size, batch, "{0} lengths for a batch of {1}")
+    ends = view(node.input(_LAST), [batch]).astype(I64) + 1
+    total = checked_size(node.tracer, *read_elements(node.scalar(_TOTAL)))
+    starts, kept = _before(node, ends, length), _before(node, ends, keys.shape[2])
+    if node.flag("do_rotary"):
+        angles = _angles(node, starts, length, total)
+        queries = _turned(node, queries, angles)
+        keys = keys if keys.shape[2] == 0 else _turned(node, keys, angles)
+    room = 0 if past[0] is None else past[0].shape[past[0].axis(2)]
+    is_valid = (kept >= 0) & (kept <= ends) & (ends <= size_scalar(node.tracer, total))
+    if node.flag("sliding_window_cache"):
+        _require_all(is_valid)
+        # The cache and the step are joined, with positions counted from the cache's first row.
+        first = _first_resident(node, kept, room)
+        seen = _joined(past, kept - first, [keys, values], room + keys.shape[2])
+        present = [shifted(x, _first_resident(node, ends, room) - first, room) for x in seen]
+        starts, ends = starts - first, ends - first
+    else:
+        _require_all(is_valid & (kept <= size_scalar(node.tracer, room)))
+        present = _joined(past, kept, [keys, values], sym.maximum(room, total))
+        seen = [narrow(x, 2, 0, total) for x in present]
+    attended = _attend(node, queries, seen, starts, ends)
+    return [merge_heads(attended.result), *present, *_scores(node, attended)]
+
+
+def _projections(node: Node) -> list[Tensor]:
+    heads, shared = node.integer("num_heads"), node.integer("kv_num_heads")
+    query, key, value = node.input(), node.optional(1), node.optional(2)
+    if key is not None and value is not None:
+        queries, keys = split_heads(query, heads), split_heads(key, shared)
+        keys = conform(keys, (queries.shape[0], *keys.shape[1:]), "'key'")
+        return [queries, keys, conform(split_heads(value, shared), keys.shape, "'value'")]
+    if key is not value:
+        raise CompileError("'key' and 'value' must be given together")
+    return split(split_heads(query, heads + 2 * shared), 1, [heads, shared, shared])
+
+
+def _past(node: Node) -> list[Tensor | None]:
+    keys, values = node.optional(_PAST_KEY), node.optional(_PAST_VALUE)
+    if keys is not None and keys.dtype != node.input().dtype:
+        raise CompileError(f"a cache of {keys.dtype} is not supported")
+    refuse_inputs(node, *_SCALES_AND_NORMS)
+    if keys is not None and values is not None:
+        return [keys, conform(values, keys.shape, "'past_value'")]
+    if keys is not values:
+        raise CompileError("'past_key' and 'past_value' must be given together")
+    return [None, None]
+
+
+def _before(node: Node, ends: Tensor, added: Dim) -> Tensor:
+    """How many positions precede the step. Its rows may end in padding."""
+    if (counts := node.optional(_COUNTS)) is not None:
+        return ends - conform(counts, ends.shape, "'query_seqlens'").astype(I64)
+    return maximum(ends - size_scalar(node.tracer, added), 0)
+
+
+def _require_all(conditions: Tensor) -> None:
+    [fails] = read_elements(reduce(Fn.MAX, ~conditions, [0]))
+    conditions.tracer.require(1 - fails, "'seqlens_k' does not fit the total length and the cache")
+
+
+def _angles(node: Node, starts: Tensor, length: Dim, total: Dim) -> list[Tensor]:
+    tables = [x for x in map(node.optional, (_COSINES, _SINES)) if x is not None and x.rank == 2]
+    if len(tables) < 2:
+        raise CompileError("'do_rotary' needs the matrices 'cos_cache' and 'sin_cache'")
+    places, steps = node.optional(_PLACES), emit(node.tracer, Iota(length))
+    if places is None:
+        places = steps + unsqueeze(starts, [1])
+    else:
+        places = conform(places, (*starts.shape, length), "'position_ids'")
+        if node.optional(_COUNTS) is None:
+            # A first prompt counts on from the very first position that it is given.
+            first = take(view(places, [places.type.size]), steps * 0, 0)
+            is_first = size_scalar(node.tracer, sym.equal(length, total)) > 0
+            places = where(is_first, first + steps, places)
+    return [unsqueeze(take(table, places, 0), [2]) for table in tables]
+
+
+def _turned(node: Node, x: Tensor, angles: Sequence[Tensor]) -> Tensor:
+    turned = rotate(move_axis(x, 1, 2), *angles, interleaved=node.flag("rotary_interleaved"))
+    return move_axis(turned, 2, 1)
+
+
+def _joined(
+    past: Sequence[Tensor | None], kept: Tensor, new: Sequence[Tensor], capacity: Dim
+) -> list[Tensor]:
+    return [appended(old, kept, x, capacity) for old, x in zip(past, new, strict=True)]
+
+
+def _first_resident(node: Node, count: Tensor, capacity: Dim) -> Tensor:
+    """A full windowed cache drops all that the window no longer needs at once."""
+    tracer, window = node.tracer, node.integer("local_window_size")
+    if not 1 <= window <= sym.MAX_SIZE:
+        raise CompileError("'sliding_window_cache' needs a 'local_window_size'")
+    message = "a cache of {0} positions cannot hold a window of {1}"
+    tracer.require(sym.at_least(capacity, window), message, capacity, window)
+    dropped = size_scalar(tracer, capacity - window + 1)
+    return (maximum(count - size_scalar(tracer, capacity), 0) + dropped - 1) / dropped * dropped
+
+
+def _attend(
+    node: Node, queries: Tensor, seen: Sequence[Tensor], starts: Tensor, ends: Tensor
+) -> Attended:
+    keys, values = seen
+    masks = [emit(node.tracer, Iota(keys.shape[2])) < unsqueeze(ends, [1, 2, 3])]
+    if (bias := node.optional(_BIAS)) is not None:
+        if node.flag("sliding_window_cache"):
+            raise CompileError("'attention_bias' with 'sliding_window_cache' is not supported")
+        masks.insert(0, bias)
+    window, sink = node.integer("local_window_size"), node.optional(_SINK)
+    if sink is None and node.integer("smooth_softmax") == 1:
+        sink = full(queries.shape[1:2], queries.scalar(0))
+    return attend(
+        queries,
+        keys,
+        values,
+        scale=node.number("scale") or None,
+        soft_cap=max(node.number("softcap"), 0),
+        masks=masks,
+        band=Band(starts, None if window < 0 else window - 1, 0 if node.flag("causal") else None),
+        sink=sink,
+    )
+
+
+def _scores(node: Node, attended: Attended) -> list[Tensor]:
+    if not node.wants(3):
+        return []
+    if (mode := node.integer("qk_output")) not in (1, 2):
+        raise CompileError(f"the output 'output_qk' needs a 'qk_output' of 1 or 2, not {mode}")
+    if mode == 2:
+        return [attended.weights]
+    return [where(attended.masked > -float("inf"), attended.masked, 0)]

@@ -1,0 +1,125 @@
+"""ONNX Runtime's normalisations, with the sums that come before them."""
+
+from __future__ import annotations
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import I32
+from lissom.errors import CompileError
+from lissom.frontend.onnx.microsoft import converts_microsoft
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.tensors import ShapeError, Tensor, norms
+from lissom.frontend.tensors.activations import sigmoid
+from lissom.frontend.tensors.arithmetic import equal
+from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.indexing import narrow, take
+from lissom.frontend.tensors.reductions import total
+from lissom.frontend.tensors.shaping import aligned, conform, move_axis, squeeze, unsqueeze, view
+from lissom.frontend.tensors.tensor import constant
+
+_SKIP_OUTPUTS = "output mean:U? inv_std_var:U? input_skip_bias_sum?"
+_EPSILON = {"epsilon": 1e-12}
+_GROUP_ATTRIBUTES = {"epsilon": 1e-5, "channels_last": 1}
+_GROUP_REQUIRED = ("groups", "activation")
+
+
+@converts_microsoft(
+    "SimplifiedLayerNormalization",
+    "X scale:U",
+    "Y:U inv_std_var:U?",
+    {"axis": -1, "epsilon": 1e-5, "stash_type": 1},
+    domain="",
+)
+def _simplified_layer_normalization(node: Node) -> list[Tensor]:
+    x, scale = node.inputs
+    axis, epsilon = x.axis(node.integer("axis")), node.number("epsilon")
+    result = norms.rms_normalize(x, axis, epsilon).astype(scale.dtype) * aligned(scale, x.shape)
+    return [result, norms.inverse_root_mean_square(x, axis, epsilon)]
+
+
+@converts_microsoft(
+    "SkipLayerNormalization", "input skip gamma beta? bias?", _SKIP_OUTPUTS, _EPSILON
+)
+def _skip_layer_normalization(node: Node) -> list[Tensor]:
+    sums = _shifted(node, node.input() + aligned(node.input(1), node.input().shape), 4)
+    result, *statistics = norms.standardize(sums, sums.axis(-1), node.number("epsilon"))
+    return [_shifted(node, result * _features(node, 2, sums), 3), *statistics, sums]
+
+
+@converts_microsoft(
+    "SkipSimplifiedLayerNormalization", "input skip gamma bias?", _SKIP_OUTPUTS, _EPSILON
+)
+def _skip_simplified_layer_normalization(node: Node) -> list[Tensor]:
+    sums = _shifted(node, node.input() + aligned(node.input(1), node.input().shape), 3)
+    axis, epsilon = sums.axis(-1), node.number("epsilon")
+    result = norms.rms_normalize(sums, axis, epsilon) * _features(node, 2, sums)
+    inverse = norms.inverse_root_mean_square(sums, axis, epsilon)
+    return [result, full(inverse.shape, sums.scalar(0)), inverse, sums]
+
+
+@converts_microsoft(
+    "EmbedLayerNormalization",
+    "input_ids:i32 segment_ids:i32? word_embedding position_embedding segment_embedding? "
+    "gamma beta mask:i32? position_ids:i32?",
+    "output mask_index:i32? embedding_sum?",
+    {**_EPSILON, "mask_index_type": 1},
+)
+def _embed_layer_normalization(node: Node) -> list[Tensor]:
+    words, positions = node.input(0), node.input(3)
+    segments, segment_table, mask, places = map(node.optional, (1, 4, 7, 8))
+    if words.rank != 2 or node.input(2).rank != 2 or positions.rank != 2:
+        raise ShapeError("the word numbers and the tables must be matrices")
+    sums, length = take(node.input(2), words, 0), words.shape[1]
+    if places is None:
+        message = "the length is {0}, but the model allows at most {1}"
+        fits = sym.at_least(positions.shape[0], length)
+        node.tracer.require(fits, message, length, positions.shape[0])
+    positions = narrow(positions, 0, 0, length) if places is None else take(positions, places, 0)
+    sums = sums + aligned(positions, sums.shape)
+    if segments is not None and segment_table is not None:
+        sums = sums + conform(
+            take(segment_table, segments, 0), sums.shape, "the segments' embedding"
+        )
+    elif segments is not segment_table:
+        raise CompileError("'segment_ids' and 'segment_embedding' must be given together")
+    result = norms.standardize(sums, 2, node.number("epsilon")).result
+    if mask is None:
+        lengths = full(words.shape[:1], constant(node.tracer, 0, I32))
+    else:
+        present = equal(conform(mask, words.shape, "'mask'"), 1)
+        lengths = squeeze(total(present.astype(I32), [1]), [1])
+    return [_shifted(node, result * _features(node, 5, sums), 6), lengths, sums]
+
+
+@converts_microsoft(
+    "GroupNorm", "X gamma:U beta:U", "Y", _GROUP_ATTRIBUTES, required=_GROUP_REQUIRED
+)
+@converts_microsoft(
+    "SkipGroupNorm",
+    "X gamma:U beta:U skip bias?",
+    "Y S?",
+    _GROUP_ATTRIBUTES,
+    required=_GROUP_REQUIRED,
+)
+def _group_norm(node: Node) -> list[Tensor]:
+    axis = -1 if node.flag("channels_last") else 1
+    sums, skip = move_axis(node.input(), axis, -1), node.optional(3)
+    if skip is not None:
+        skip = unsqueeze(skip, [1, 2]) if skip.rank == 2 else move_axis(skip, axis, -1)
+        sums = _shifted(node, sums + aligned(skip, sums.shape), 4)
+    image = move_axis(sums, -1, 1)
+    groups = norms.split_channels(image, node.integer("groups"))
+    result = view(norms.standardize(groups, 2, node.number("epsilon")).result, image.shape)
+    result = _shifted(node, move_axis(result, 1, -1) * _features(node, 1, sums), 2)
+    if node.flag("activation"):
+        result = result * sigmoid(result)
+    return [move_axis(result, -1, axis), move_axis(sums, -1, axis)]
+
+
+def _features(node: Node, index: int, x: Tensor) -> Tensor:
+    """An input that runs along the last axis of `x`."""
+    name = f"'{node.schema.input_name(index)}'"
+    return conform(node.input(index), [x.shape[x.axis(-1)]], name).astype(x.dtype)
+
+
+def _shifted(node: Node, x: Tensor, index: int) -> Tensor:
+    return x if node.optional(index) is None else x + _features(node, index, x)
