@@ -34,7 +34,7 @@ inline constexpr size_t kHead = 0, kTail = 1;
 
 struct Layout {
   // Files store these numbers.
-  enum class Kind { kTensor, kString, kTuple, kData, kList };
+  enum class Kind { kTensor, kString, kTuple, kData, kList, kUnion };
 
   bool is_leaf() const { return kind == Kind::kTensor || kind == Kind::kString; }
 
@@ -44,7 +44,8 @@ struct Layout {
   DType dtype{};
   std::vector<Dimension> shape;
 
-  // Of the others. A tuple has one, with tag 0 and no names.
+  // Of the others. A tuple has one, with tag 0 and no names. Those of a union have no names
+  // either, and at most one field, which is all that Python sees.
   std::vector<Variant> variants;
 };
 

@@ -158,10 +158,14 @@ Variant read_variant(Table& table) {
           table.list(read_field)};
 }
 
+Variant read_member(Table& table) {
+  return {static_cast<int64_t>(table.below(size_t{1} << 31, "tag")), {}, table.list(read_item)};
+}
+
 Layout read_layout(Table& table) {
   constexpr DType kByte = dtype_named("uint8");
   Layout layout;
-  layout.kind = static_cast<Layout::Kind>(table.below(5, "layout kind"));
+  layout.kind = static_cast<Layout::Kind>(table.below(6, "layout kind"));
   switch (layout.kind) {
     case Layout::Kind::kTensor:
       layout.dtype = table.dtype();
@@ -173,6 +177,7 @@ Layout read_layout(Table& table) {
       layout.shape.emplace_back();
       break;
     case Layout::Kind::kTuple: layout.variants.push_back({0, {}, table.list(read_item)}); break;
+    case Layout::Kind::kUnion: layout.variants = table.list(read_member); break;
     case Layout::Kind::kData:
     case Layout::Kind::kList: layout.variants = table.list(read_variant);
   }

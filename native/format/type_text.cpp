@@ -27,6 +27,7 @@ class TypePrinter {
         return concat(info(layout.dtype).name, "[", join(layout.shape, size_text), "]");
       case Layout::Kind::kString: return "str";
       case Layout::Kind::kData: return alternatives(layout);
+      case Layout::Kind::kUnion: return --budget_ < 0 ? "..." : members(layout);
       case Layout::Kind::kTuple: return --budget_ < 0 ? "..." : tuple(layout.variants[0].fields);
       case Layout::Kind::kList: return --budget_ < 0 ? "..." : list(layout);
     }
@@ -40,6 +41,15 @@ class TypePrinter {
       names += concat(names.empty() ? "" : " | ", variant.name);
     }
     return names.empty() ? "Never" : names;
+  }
+
+  std::string members(const Layout& layout) {
+    std::string types;
+    for (const Variant& member : layout.variants) {
+      types += concat(types.empty() ? "" : " | ",
+                      member.fields.empty() ? "None" : text(member.fields[0].layout));
+    }
+    return types.empty() ? "Never" : types;
   }
 
   std::string tuple(const std::vector<Field>& items) {

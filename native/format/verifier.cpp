@@ -147,6 +147,12 @@ bool is_list_cell(const Module& module, const Variant& variant) {
          module.layouts[fields[kTail].layout].kind == Layout::Kind::kList;
 }
 
+bool is_union_member(const Module& module, const Variant& variant) {
+  const std::vector<Field>& fields = variant.fields;
+  return fields.empty() ||
+         (fields.size() == 1 && module.layouts[fields[0].layout].kind != Layout::Kind::kUnion);
+}
+
 void check_layout(const Module& module, const Layout& layout) {
   std::set<int64_t> tags;
   std::set<std::pair<std::string_view, std::set<std::string_view>>> classes;
@@ -162,7 +168,11 @@ void check_layout(const Module& module, const Layout& layout) {
       }
     }
     if (!tags.insert(variant.tag).second) fail<LoadError>("two variants have tag ", variant.tag);
-    if (!classes.emplace(variant.name, std::move(names)).second) {
+    if (layout.kind == Layout::Kind::kUnion) {
+      if (!is_union_member(module, variant)) {
+        fail<LoadError>("a member of a union must have at most one field, which is no union");
+      }
+    } else if (!classes.emplace(variant.name, std::move(names)).second) {
       fail<LoadError>("two variants are named ", variant.name, " and have the same fields");
     }
     if (layout.kind == Layout::Kind::kList && !is_list_cell(module, variant)) {

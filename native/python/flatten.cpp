@@ -1,5 +1,7 @@
 #include "python/flatten.h"
 
+#include <optional>
+
 #include "base/error.h"
 #include "format/type_text.h"
 #include "python/gil.h"
@@ -68,6 +70,7 @@ void Flattener::visit_next_field(OpenRecord& record, const Variant& variant) {
   const size_t field = record.next_field++;
   const size_t layout = variant.fields[field].layout;
   const Layout::Kind kind = layouts_[record.layout].kind;
+  if (kind == Layout::Kind::kUnion) return visit(record.value, layout);
   if (kind == Layout::Kind::kTuple) return visit(item(record.value, field), layout);
   if (kind == Layout::Kind::kList && is_sequence(record.value)) {
     if (field == kHead) return visit(item(record.value, record.position), layout);
@@ -113,6 +116,7 @@ size_t Flattener::match_variant(nb::handle value, size_t index) {
     reject(value, index);
   }
   if (layout.kind == Layout::Kind::kList && is_sequence(value)) return match_cell(value, 0, index);
+  if (layout.kind == Layout::Kind::kUnion) return match_member(value, index);
   if (!value.is_none()) return match_class(value, index);
   for (size_t variant = 0; variant < layout.variants.size(); ++variant) {
     const Variant& candidate = layout.variants[variant];
@@ -128,6 +132,28 @@ size_t Flattener::match_cell(nb::handle sequence, size_t position, size_t layout
     if (variants[variant].fields.empty() == at_end) return variant;
   }
   fail<InputError>("input ", path(), at_end ? " must not be empty" : " must be empty");
+}
+
+// Tensors are told apart by rank. Failing that, the first member says what is wrong with the value.
+size_t Flattener::match_member(nb::handle value, size_t layout) {
+  const std::vector<Variant>& members = layouts_[layout].variants;
+  std::optional<size_t> first;
+  for (size_t member = 0; member < members.size(); ++member) {
+    const std::vector<Field>& fields = members[member].fields;
+    if (fields.empty() != value.is_none()) continue;
+    if (!first) {
+      first = member;
+    } else if (!fields.empty() && has_rank_of(value, fields[0].layout)) {
+      return member;
+    }
+  }
+  if (!first) reject(value, layout);
+  return *first;
+}
+
+bool Flattener::has_rank_of(nb::handle value, size_t layout) {
+  return layouts_[layout].kind == Layout::Kind::kTensor &&
+         read_leaf(value, layout).shape.size() == layouts_[layout].shape.size();
 }
 
 size_t Flattener::match_class(nb::handle value, size_t layout) {

@@ -43,6 +43,8 @@ class Flattener {
   Argument read_leaf(nb::handle value, size_t layout);
   size_t match_variant(nb::handle value, size_t layout);
   size_t match_cell(nb::handle sequence, size_t position, size_t layout) const;
+  size_t match_member(nb::handle value, size_t layout);
+  bool has_rank_of(nb::handle value, size_t layout);
   size_t match_class(nb::handle value, size_t layout);
 
   std::string path() const;

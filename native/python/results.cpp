@@ -49,6 +49,8 @@ class ResultBuilder {
       case Layout::Kind::kTuple:
         return fields(node).empty() ? nb::none() : nb::object(tuple_of(fields(node)));
       case Layout::Kind::kData: return record(node);
+      case Layout::Kind::kUnion:
+        return fields(node).empty() ? nb::none() : nb::borrow(object(fields(node)[0]));
       case Layout::Kind::kList:
         if (!fields(node).empty()) object(fields(node)[kHead]);  // so that `list` need not recurse
     }

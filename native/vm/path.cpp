@@ -7,6 +7,7 @@
 namespace lissom {
 
 void Path::descend(const Layout& layout, const Variant& variant, size_t field) {
+  if (layout.kind == Layout::Kind::kUnion) return;
   if (layout.kind == Layout::Kind::kData) {
     steps_.push_back(concat(".", variant.fields[field].name));
   } else if (layout.kind == Layout::Kind::kTuple) {

@@ -93,6 +93,9 @@ def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, object]:
 
 
 def _describe(name: str, value: object) -> onnx.ValueInfoProto:
+    if isinstance(value, list) and value and all(isinstance(x, np.ndarray) for x in value):
+        dtype = _describe(name, value[0]).type.tensor_type.elem_type
+        return helper.make_tensor_sequence_value_info(name, dtype, None)
     try:
         array = np.asarray(value)
         dtype = helper.np_dtype_to_tensor_dtype(array.dtype.newbyteorder("="))

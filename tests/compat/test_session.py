@@ -40,8 +40,8 @@ def compiled(monkeypatch):
     """The fixed inputs of each compilation that succeeds."""
     log, original = [], Source.compile
 
-    def logged(self, model, params):
-        exe = original(self, model, params)
+    def logged(self, model, params, ranks):
+        exe = original(self, model, params, ranks)
         log.append({name: value.tolist() for name, value in params.items()})
         return exe
 
@@ -184,7 +184,7 @@ def test_branches_whose_ranks_differ(compiled):
         >
     }"""
     check(parse(text, one=[1]), *({"x": floats(*shape)} for shape in ((2, 1), (3, 1), (2, 3))))
-    assert len(compiled) == 2
+    assert len(compiled) == 1
 
 
 def test_threads_share_each_compilation(compiled):

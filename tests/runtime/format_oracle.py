@@ -5,7 +5,7 @@ import struct
 from collections import namedtuple
 
 ITEM_BYTES = [1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8]
-TENSOR, STRING, TUPLE, DATA, LIST = range(5)
+TENSOR, STRING, TUPLE, DATA, LIST, UNION = range(6)
 
 # By opcode. r, i: registers; o, n: those or a constant or a literal; x: index; l: label;
 # m: message; t: dtype; f: function; s: site; d: device. A capital is a list.
@@ -66,7 +66,7 @@ def is_valid(image):
 
 def section_ranges(image):
     need(len(image) >= 272 and image[:8] == b"\x89LSM\r\n\x1a\n")
-    need(struct.unpack_from("<IQII", image, 12) == (1, len(image), 1, 10))
+    need(struct.unpack_from("<IQII", image, 12) in [(v, len(image), 1, 10) for v in (1, 2)])
     ranges, end = [], 272
     for index in range(10):
         kind, offset, size = struct.unpack_from("<3Q", image, 32 + 24 * index)
@@ -146,7 +146,7 @@ class File:
         return self.name(), self.number()
 
     def layout(self):
-        kind = self.number(5)
+        kind = self.number(6)
         if kind == TENSOR:
             self.number(13)
             need(len(self.many(self.dimension)) <= 64)
@@ -154,6 +154,10 @@ class File:
             return kind, [(0, b"", list(enumerate(self.many(self.number))))]
         if kind in (DATA, LIST):
             return kind, self.many(lambda: (self.number(2**31), self.name(), self.many(self.field)))
+        if kind == UNION:
+            return kind, self.many(
+                lambda: (self.number(2**31), b"", list(enumerate(self.many(self.number))))
+            )
         return kind, []
 
     def function(self):
@@ -181,11 +185,14 @@ class File:
 
     def check_variants(self, kind, variants):
         distinct(tag for tag, _, _ in variants)
-        distinct((name, frozenset(dict(fields))) for _, name, fields in variants)
+        if kind != UNION:
+            distinct((name, frozenset(dict(fields))) for _, name, fields in variants)
         for _, name, fields in variants:
             names = [field for field, _ in fields]
             distinct(names)
             need(all(0 <= layout < len(self.layouts) for _, layout in fields))
+            if kind == UNION and fields:
+                need(len(fields) == 1 and self.layouts[fields[0][1]][0] != UNION)
             if kind == LIST and (name, names) != (b"Nil", []):
                 need((name, names) == (b"Cons", [b"head", b"tail"]))
                 need(self.layouts[fields[1][1]][0] == LIST)

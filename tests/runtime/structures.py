@@ -11,6 +11,7 @@ from lissom.runtime.program import (
     StringLayout,
     TensorLayout,
     TupleLayout,
+    UnionLayout,
     Variant,
 )
 from runtime.programs import F32, I64, R, op, program
@@ -21,7 +22,7 @@ Cons = make_dataclass("Cons", ["head", "tail"], frozen=True)
 Nil = make_dataclass("Nil", [], frozen=True)
 Some = make_dataclass("Some", ["value"], frozen=True)
 
-_NAMES = "four integer vector string none tree list lists filled option pair tuple"
+_NAMES = "four integer vector string none tree list lists filled option pair tuple union"
 layout = _NAMES.split().index
 
 
@@ -42,6 +43,7 @@ LAYOUTS = (
     DataLayout((_variant(2, "Some", value="integer"), _variant(3, "Nothing"))),
     TupleLayout((layout("vector"), layout("none"))),
     TupleLayout((layout("string"), layout("vector"), layout("pair"))),
+    UnionLayout(((0, (layout("integer"),)), (1, (layout("vector"),)), (7, ()))),
 )
 
 

@@ -79,7 +79,7 @@ def test_every_part_has_a_magic_a_version_and_a_checksum(exe, kind):
     good = Path(kind).read_bytes()
     faults = {
         "it is a .lsm file, not": Path("executable").read_bytes(),
-        "a newer version": resealed(good[:12] + struct.pack("<I", 2) + good[16:]),
+        "a newer version": resealed(good[:12] + struct.pack("<I", 99) + good[16:]),
         "checksum does not match": good[:-1] + bytes([good[-1] ^ 1]),
         "cut short": good[:-1],
         "it is empty": b"",

@@ -19,6 +19,7 @@ from lissom.runtime.program import (
     Parameter,
     TensorLayout,
     TupleLayout,
+    UnionLayout,
     Variant,
 )
 from lissom.runtime.signature import signature
@@ -255,12 +256,23 @@ def test_a_result_that_breaks_its_layout_is_an_error(name, made, expected):
         (DataLayout((Variant(0, "A", (("x", 0), ("x", 0))),)), "two fields named 'x'"),
         (DataLayout((Variant(0, "A", ()),), is_list=True), "a list must be"),
         (DataLayout((Variant(-1, "A", ()),)), "tag -1 is out of range"),
+        (UnionLayout(((0, (0,)),)), "at most one field, which is no union"),
     ],
 )
 def test_a_bad_layout_is_refused(bad, expected):
     main = function("main", [param("x")], [op("return", [R[0]], [])])
     with pytest.raises(lissom.CompileError, match=expected):
         assemble(program(main, layouts=(bad,)))
+
+
+def test_a_union_is_only_its_value():
+    vm = echo("union")
+    assert vm.run(None) is None
+    assert (vm.run(3).dtype, vm.run([1, 2]).dtype) == (np.int64, F32)
+    with pytest.raises(lissom.InputError, match="input 'x' has rank 2"):
+        vm.run([[1]])
+    exe = executable(echo_function("main", layout("union")))
+    assert "main(x: int64[] | float32[n] | None)" in exe.bytecode
 
 
 def test_layouts_are_saved_and_shown():

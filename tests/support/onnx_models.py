@@ -75,7 +75,12 @@ def assert_same(
     """
     assert len(actual) == len(expected), note
     for number, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
-        wanted, where = np.asarray(wanted), f"output {number} {note}"
+        where = f"output {number} {note}"
+        if got is None or isinstance(got, list):
+            assert type(got) is type(wanted), where
+            assert_same(got or [], wanted or [], tolerance, f"in {where}")
+            continue
+        wanted = np.asarray(wanted)
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), where
         if wanted.dtype.kind != "f":
             np.testing.assert_array_equal(got, wanted, where)

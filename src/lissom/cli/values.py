@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lissom.errors import InputError
-from lissom.runtime.program import DataLayout, Parameter, TupleLayout
+from lissom.runtime.program import DataLayout, Parameter, TensorLayout, TupleLayout, UnionLayout
 from lissom.runtime.signature import Signature
 
 
@@ -65,8 +65,19 @@ def _items(signature: Signature, param: Parameter) -> list[Parameter] | None:
     ]
 
 
+def _has_arrays(signature: Signature, index: int, role: str) -> bool:
+    layout = signature.layouts[index]
+    if isinstance(layout, UnionLayout):
+        # An output may have any of several ranks.
+        return role == "output" and all(
+            fields and isinstance(signature.layouts[fields[0]], TensorLayout)
+            for _, fields in layout.members
+        )
+    return not isinstance(layout, DataLayout)
+
+
 def _leaves(signature: Signature, param: Parameter, role: str) -> Iterator[Parameter]:
-    if param.layout is not None and isinstance(signature.layouts[param.layout], DataLayout):
+    if param.layout is not None and not _has_arrays(signature, param.layout, role):
         raise InputError(
             f"{role} {param.name!r} is {signature.type_text(param.layout)}, but the command line "
             "handles only tensors, strings and tuples: call this function from Python"

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import onnx
 
 from lissom.compat.feeds import Size, declared_shape
+from lissom.frontend.onnx.value_types import ValueType, type_name
 
 _NO_VERSION = 2**63 - 1
 _MAX_SHAPE_ELEMENTS = 1024
@@ -23,9 +24,9 @@ class NodeArg:
     shape: list[Size]
 
     @classmethod
-    def of(cls, name: str, type_: onnx.TypeProto) -> NodeArg:
-        element = onnx.TensorProto.DataType.Name(type_.tensor_type.elem_type).lower()
-        return cls(name, f"tensor({element})", declared_shape(type_))
+    def of(cls, name: str, type_: ValueType) -> NodeArg:
+        text = type_name(type_.tensor.elem_type, type_.is_sequence, type_.is_optional)
+        return cls(name, text, [] if type_.is_sequence else declared_shape(type_.tensor))
 
 
 @dataclass(frozen=True)
@@ -58,7 +59,7 @@ def inferred_outputs(
     outline = _without_weights(model, overridable)
     graph = outline.graph
     declared = (*graph.input, *graph.value_info, *graph.output)
-    names = {size for info in declared for size in declared_shape(info.type)}
+    names = {size for info in declared for size in declared_shape(info.type.tensor_type)}
     # Declarations are only hints, so a model in which inference finds a fault may still run.
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         graph = onnx.shape_inference.infer_shapes(outline).graph

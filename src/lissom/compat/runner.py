@@ -10,14 +10,14 @@ from collections.abc import Iterable, Mapping
 
 import onnx
 
-from lissom.compat.feeds import Inputs
+from lissom.compat.feeds import Fed, Inputs
 from lissom.compat.source import Source
 from lissom.compat.variant import Needs, Variant
-from lissom.compiler.graph.types import Array
 from lissom.errors import ExecutionError, InputError
 from lissom.frontend.onnx.ordering import subgraphs
 from lissom.frontend.tensors import ShapeError
 from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
 
 MAX_VARIANTS = 8
@@ -41,42 +41,44 @@ class Runner:
         self._cache_lock, self._compile_lock = threading.Lock(), threading.Lock()
         self._general = self._compile_general()
 
-    def run(self, feed: Mapping[str, object]) -> list[Array]:
+    def run(self, feed: Mapping[str, object]) -> list[Fed]:
         if self._general is not None and feed.keys() == self._required:
             # The VM checks the feed faster than Python can. Whatever it refuses gets a second look.
             retried = (InputError, ExecutionError) if self._squeezes else (InputError,)
             with contextlib.suppress(*retried):
                 return _call(self._general, feed)
-        arrays = self.inputs.arrays(feed)
+        values = self.inputs.values(feed)
         if not self._squeezes:
-            return _call(self._machine(arrays), arrays)
+            return _call(self._machine(values), values)
         # Such a Squeeze is compiled to keep every symbolic axis, and fails the run if one is 1.
         for ones in (False, True):
             with contextlib.suppress(InputError, ExecutionError):
-                return _call(self._machine(arrays, ones=ones), arrays)
-        return _call(self._machine(arrays, shapes=True), arrays)
+                return _call(self._machine(values, ones=ones), values)
+        return _call(self._machine(values, all_shapes=True), values)
 
     def _compile_general(self) -> VirtualMachine | None:
         """The executable for the declared shapes, unless the model needs to see a feed first."""
         try:
-            exe = self._source.compile(self._source.model, {})
+            exe = self._source.compile(self._source.model, {}, {})
         except OpenStructureError:
             return None
         except ShapeError:
             # The fault may lie with the declarations: a name for unequal sizes, or a missing rank.
             shapes = [shape for _, shape in self._declared.shapes]
             names = [size for shape in shapes for size in shape if isinstance(size, str)]
-            if all(shapes) and len(set(names)) == len(names):
+            is_plain = all(type_.is_tensor for type_ in self.inputs.types.values())
+            if is_plain and all(shapes) and len(set(names)) == len(names):
                 raise
             return None
         return VirtualMachine(exe, threads=self._threads)
 
     def _machine(
-        self, arrays: Mapping[str, Array], *, ones: bool = False, shapes: bool = False
+        self, values: Mapping[str, Fed], *, ones: bool = False, all_shapes: bool = False
     ) -> VirtualMachine:
         def variant() -> Variant:
-            needs = dataclasses.replace(self._needs, ones=ones, shapes=shapes or self._needs.shapes)
-            return Variant.of(self.inputs, arrays, needs)
+            everything = all_shapes or self._needs.all_shapes
+            needs = dataclasses.replace(self._needs, ones=ones, all_shapes=everything)
+            return Variant.of(self.inputs, values, needs)
 
         if (machine := self._cached(variant())) is not None:
             return machine
@@ -93,7 +95,8 @@ class Runner:
 
     def _compile_or_learn(self, variant: Variant) -> None:
         try:
-            exe = self._source.compile(variant.applied_to(self._source.model), variant.params())
+            model = variant.applied_to(self._source.model)
+            exe = self._source.compile(model, variant.params(), dict(variant.ranks))
         except OpenStructureError as error:
             if (needs := self._needs.after(error)) == self._needs:
                 raise
@@ -114,10 +117,16 @@ class Runner:
             return self._variants.get(variant)
 
 
-def _call(machine: VirtualMachine, feed: Mapping[str, object]) -> list[Array]:
+def _call(machine: VirtualMachine, feed: Mapping[str, object]) -> list[Fed]:
     # The VM ignores the inputs that were fixed.
     result = machine.run(**feed)
-    return [x.numpy() for x in (result if isinstance(result, tuple) else [result])]
+    return [_plain(x) for x in (result if isinstance(result, tuple) else [result])]
+
+
+def _plain(result: Tensor | list[Tensor] | None) -> Fed:
+    if isinstance(result, list):
+        return [x.numpy() for x in result]
+    return None if result is None else result.numpy()
 
 
 def _squeezes_all(nodes: Iterable[onnx.NodeProto]) -> bool:

@@ -6,14 +6,15 @@ import functools
 import warnings
 from collections.abc import Mapping, Sequence
 from numbers import Integral
+from typing import Any
 
 import onnx
 
 from lissom.compat.metadata import ModelMetadata, NodeArg, inferred_outputs
 from lissom.compat.runner import Runner
 from lissom.compat.source import Origin, Source
-from lissom.compiler.graph.types import Array
 from lissom.errors import CancelledError, Error, InputError
+from lissom.frontend.onnx.value_types import ValueType
 
 _CPU = "CPUExecutionProvider"
 
@@ -50,8 +51,10 @@ class InferenceSession:
         output_names: Sequence[str] | None,
         input_feed: Mapping[str, object],
         run_options: object = None,
-    ) -> list[Array]:
+    ) -> list[Any]:
         """The named outputs, or all for None or an empty list.
+
+        A sequence is a list of arrays, and an empty optional is None, here and in the feed.
 
         Raises:
             InputError: A name is unknown, or the feed does not fit the model.
@@ -83,7 +86,7 @@ class InferenceSession:
         return [NodeArg.of(name, inputs.types[name]) for name in inputs.overridable]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [NodeArg.of(info.name, info.type) for info in self._outputs]
+        return [NodeArg.of(info.name, ValueType.of(info.type)) for info in self._outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
         return ModelMetadata.of(self._model)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import TypeAlias
 
@@ -11,11 +11,12 @@ import onnx
 
 from lissom.compiler import pipeline
 from lissom.compiler.codegen.target import find_target
-from lissom.compiler.graph.types import Array
 from lissom.errors import CompileError
 from lissom.frontend import hub
 from lissom.frontend.onnx import import_model
 from lissom.frontend.onnx.files import parse_model, read_model
+from lissom.frontend.onnx.library import Library
+from lissom.frontend.onnx.limits import check_limits
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
 
@@ -29,6 +30,7 @@ class Source:
         self._folder: Path | None = None
         self._stamps: dict[Path, tuple[int, int] | None] = {}
         if isinstance(origin, onnx.ModelProto):
+            check_limits(origin.graph, Library(origin))
             self.model = copy_of(origin)
         elif isinstance(origin, bytes):
             self.model = parse_model(origin, "the byte string")
@@ -42,9 +44,14 @@ class Source:
                 f"a model is a path, bytes or an onnx.ModelProto, not {type(origin).__name__}"
             )
 
-    def compile(self, model: onnx.ModelProto, params: Mapping[str, Array]) -> Executable:
+    def compile(
+        self,
+        model: onnx.ModelProto,
+        params: Mapping[str, object],
+        ranks: Mapping[str, Collection[int]],
+    ) -> Executable:
         """`model` is this source's, or an edited copy."""
-        module = import_model(model, params=params, folder=self._folder)
+        module = import_model(model, params=params, ranks=ranks, folder=self._folder)
         for file, stamp in self._stamps.items():
             if _stamp(file) != stamp:
                 raise CompileError(

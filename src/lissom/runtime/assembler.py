@@ -26,6 +26,7 @@ from lissom.runtime.program import (
     StringLayout,
     TensorLayout,
     TupleLayout,
+    UnionLayout,
     Variant,
 )
 
@@ -151,6 +152,9 @@ class _Tables:
             _integers(variant.tag) + self._string(variant.name) + _list(self._field, variant.fields)
         )
 
+    def _member(self, member: tuple[int, tuple[int, ...]]) -> bytes:
+        return _integers(member[0]) + _list(self._layout_index, member[1])
+
     def _layout(self, layout: Layout) -> bytes:
         match layout:
             case TensorLayout(dtype, shape):
@@ -163,6 +167,8 @@ class _Tables:
             case DataLayout(variants, is_list):
                 kind = LayoutKind.LIST if is_list else LayoutKind.DATA
                 return _integers(kind) + _list(self._variant, variants)
+            case UnionLayout(members):
+                return _integers(LayoutKind.UNION) + _list(self._member, members)
 
     def _parameter(self, parameter: Parameter) -> bytes:
         if parameter.layout is not None:

@@ -91,7 +91,17 @@ class DataLayout:
     is_list: bool = False
 
 
-Layout: TypeAlias = TensorLayout | StringLayout | TupleLayout | DataLayout
+@dataclass(frozen=True, slots=True)
+class UnionLayout:
+    """A record around one value, or an empty one for None. Python sees only that value.
+
+    Each member is a tag and at most one index into `Program.layouts`. Tensors differ in rank.
+    """
+
+    members: tuple[tuple[int, tuple[int, ...]], ...]
+
+
+Layout: TypeAlias = TensorLayout | StringLayout | TupleLayout | DataLayout | UnionLayout
 """How a value crosses the boundary of a public function."""
 
 
@@ -103,6 +113,7 @@ class LayoutKind(IntEnum):
     TUPLE = 2
     DATA = 3
     LIST = 4
+    UNION = 5
 
 
 _FLOAT32 = np.dtype(np.float32)

@@ -13,6 +13,7 @@ from lissom.runtime.program import (
     StringLayout,
     TensorLayout,
     TupleLayout,
+    UnionLayout,
     Variant,
 )
 
@@ -72,4 +73,8 @@ def _layout(
         case LayoutKind.TUPLE:
             ((_, _, fields),) = variants
             return TupleLayout(tuple(layout for _, layout in fields))
+        case LayoutKind.UNION:
+            return UnionLayout(
+                tuple((tag, tuple(layout for _, layout in fields)) for tag, _, fields in variants)
+            )
     return DataLayout(tuple(Variant(*entry) for entry in variants), kind == LayoutKind.LIST)

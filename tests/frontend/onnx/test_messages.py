@@ -110,7 +110,6 @@ def test_a_bad_node_is_named_with_the_cause(node, message):
         ("y = Neg(x)  y = Abs(x)", "Abs node for 'y': 'y' is defined twice"),
         ("x = Neg(v)  y = Abs(v)", "'x' is defined twice"),
         ("z = Neg(x)", "the output 'y' is not defined"),
-        ("y, i = MaxPool<kernel_shape=[1, 1]>(image)", "the output 'Indices' is not supported"),
         ("s = Shape(v)  y = Unsqueeze(x, s)", "fix the dimension 'n' with shapes="),
         ("s = Cast<to=7>(v)  y = Reshape(x, s)", "the length of 'shape' must be known"),
         (
@@ -119,9 +118,9 @@ def test_a_bad_node_is_named_with_the_cause(node, message):
             "If node for 'y': Relu node for 'u': the operator has no attribute 'bad'",
         ),
         (
-            """y = If(c) <then_branch = t() => (u) { u = Neg(v) },
+            """y = If(c) <then_branch = t() => (u) { u = Neg(k) },
                           else_branch = e() => (w) { w = Neg(x) }>""",
-            "the branches give f32[n] and f32[2, 3]",
+            "cannot be of both int64 and float32",
         ),
     ],
 )
@@ -133,7 +132,7 @@ def test_a_function_that_calls_itself():
     model = parse("""(float[2] x) => (y) { y = local.F(x) }
         <domain: "local", opset_import: ["local": 1]>
         F (x) => (y) { y = local.F(x) }""")
-    assert "the function calls itself" in refusal(model)
+    assert "the function 'F' calls itself" in refusal(model)
 
 
 @pytest.mark.parametrize(

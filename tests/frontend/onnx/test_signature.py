@@ -106,7 +106,10 @@ def test_bad_options(options, message):
 
 @pytest.mark.parametrize(
     ("declaration", "message"),
-    [("float16[2]", "tensors of float16"), ("seq(float[2])", "sequence inputs")],
+    [
+        ("float16[2]", "tensors of float16"),
+        ("seq(seq(float[2]))", "values of sequence type within a sequence"),
+    ],
 )
 def test_unsupported_input_types(declaration, message):
     with pytest.raises(CompileError, match=f"input 'x': {message} are not supported"):

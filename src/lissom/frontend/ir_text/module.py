@@ -15,7 +15,7 @@ from lissom.frontend.ir_text.functions import Context, FunctionReader
 from lissom.frontend.ir_text.promises import broken_promises
 from lissom.frontend.ir_text.sizes import SizeReader
 from lissom.frontend.ir_text.syntax import LineError, blamed_on, unexpected
-from lissom.runtime.program import DataLayout, Layout, TupleLayout
+from lissom.runtime.program import DataLayout, Layout, TupleLayout, UnionLayout
 
 
 def is_ir(tree: ast.Module) -> bool:
@@ -103,6 +103,8 @@ def _check_references(layouts: Sequence[Layout], sources: Sequence[ast.expr]) ->
         indices = list(layout.items) if isinstance(layout, TupleLayout) else []
         if isinstance(layout, DataLayout):
             indices = [index for variant in layout.variants for _, index in variant.fields]
+        if isinstance(layout, UnionLayout):
+            indices = [index for _, fields in layout.members for index in fields]
         for index in indices:
             if not 0 <= index < len(layouts):
                 raise LineError(source, f"there is no layout {index}")

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
-import numpy.typing as npt
 import onnx
 
 from lissom.compiler.graph.ir import Function, Module
@@ -14,24 +13,27 @@ from lissom.compiler.graph.rewrite import prune
 from lissom.errors import CompileError
 from lissom.frontend.onnx.files import read_model
 from lissom.frontend.onnx.library import Library
+from lissom.frontend.onnx.limits import check_limits
 from lissom.frontend.onnx.scope import Scope, blamed_on
-from lissom.frontend.onnx.signature import bind_inputs
+from lissom.frontend.onnx.signature import Fixes, bind_inputs
 from lissom.frontend.onnx.survey import is_lack, survey
 from lissom.frontend.onnx.weights import WeightReader
-from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors import Tracer
+from lissom.frontend.tensors.boundary import Boundary
 
 
 def import_model(
     model: Path | onnx.ModelProto,
     *,
-    params: Mapping[str, npt.ArrayLike] | None = None,
+    params: Mapping[str, object] | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
+    ranks: Mapping[str, Collection[int]] | None = None,
     folder: Path | None = None,
 ) -> Module:
     """`model` as a module with the one function `main`. It keeps no reference to the protobuf.
 
-    `params` fixes inputs as constants, and `shapes` fixes or renames their dimensions. `folder`
-    holds the external data of a protobuf.
+    `params` fixes inputs as constants, and `shapes` fixes or renames their dimensions. `ranks` are
+    those of the tensors in sequences and optionals. `folder` holds the external data of a protobuf.
     """
     if not isinstance(model, onnx.ModelProto):
         folder, model = model.parent, read_model(model)
@@ -40,12 +42,13 @@ def import_model(
         if not graph.output:
             raise CompileError("the model has no outputs")
         library, weights = Library(model), WeightReader(folder)
-        params, shapes = params or {}, shapes or {}
-        find_lacks = functools.partial(survey, graph, library, weights, params, shapes)
+        check_limits(graph, library)
+        fixes = Fixes(params or {}, shapes or {}, ranks or {})
+        find_lacks = functools.partial(survey, graph, library, weights, fixes)
         if missing := library.missing_operators(graph):
             raise _refusal(missing, find_lacks())
         try:
-            return _convert(graph, library, weights, params, shapes)
+            return _convert(graph, library, weights, fixes)
         except CompileError as error:
             # For a single lack, the error that names its node says more.
             if is_lack(error) and len(lacks := find_lacks()) > 1:
@@ -54,20 +57,17 @@ def import_model(
 
 
 def _convert(
-    graph: onnx.GraphProto,
-    library: Library,
-    weights: WeightReader,
-    params: Mapping[str, npt.ArrayLike],
-    shapes: Mapping[str, Sequence[int | str]],
+    graph: onnx.GraphProto, library: Library, weights: WeightReader, fixes: Fixes
 ) -> Module:
     tracer = Tracer()
-    inputs = bind_inputs(tracer, graph, params, shapes)
-    results = Scope(tracer, library, weights, library.opsets).run_graph(graph, inputs)
-    body = tracer.builder.finish(
-        [x.value for x in inputs.values() if isinstance(x, Tensor)], [x.value for x in results]
-    )
+    boundary = Boundary(tracer)
+    inputs = bind_inputs(tracer, boundary, graph, fixes)
+    for result in Scope(tracer, library, weights, library.opsets).run_graph(graph, inputs):
+        boundary.give(result)
+    body = prune(tracer.builder.finish(boundary.params, boundary.results))
     names = tuple(str(output.name) for output in graph.output)
-    return Module((Function("main", prune(body), names), *tracer.functions))
+    main = Function("main", body, names, layouts=boundary.indices)
+    return Module((main, *tracer.functions), tuple(boundary.layouts))
 
 
 def _refusal(missing: Mapping[str, int], lacks: Mapping[str, int]) -> CompileError:

@@ -9,16 +9,15 @@ from typing import TYPE_CHECKING, TypeVar
 import onnx
 
 from lissom.compiler.graph.builder import constant_of
-from lissom.compiler.graph.ir import Value
-from lissom.compiler.graph.op import symbols_in
 from lissom.compiler.graph.types import Array
 from lissom.compiler.sym import Shape
 from lissom.errors import CompileError
+from lissom.frontend.onnx.advice import unknown
 from lissom.frontend.onnx.schema import Schema
 from lissom.frontend.tensors import ShapeError, Tensor, Tracer
+from lissom.frontend.tensors.items import Item, TensorSequence
 from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.sizes import read_elements
-from lissom.frontend.tensors.structure import OpenStructureError
 
 if TYPE_CHECKING:
     from lissom.frontend.onnx.scope import Scope
@@ -32,7 +31,7 @@ class Node:
 
     scope: Scope
     schema: Schema
-    operands: Sequence[Tensor | None]
+    operands: Sequence[Item | None]
     attributes: Mapping[str, onnx.AttributeProto]
     output_names: Sequence[str]
 
@@ -56,7 +55,19 @@ class Node:
         return x
 
     def optional(self, index: int) -> Tensor | None:
-        return self.operands[index] if index < len(self.operands) else None
+        x = self.operands[index] if index < len(self.operands) else None
+        assert x is None or isinstance(x, Tensor), "the schema requires it"
+        return x
+
+    @property
+    def items(self) -> list[Item]:
+        """The inputs that are given, of whatever kind."""
+        return [x for x in self.operands if x is not None]
+
+    def sequence(self, index: int = 0) -> TensorSequence:
+        x = self.operands[index]
+        assert isinstance(x, TensorSequence), "the schema requires it"
+        return x
 
     def wants(self, output: int) -> bool:
         return output < len(self.output_names) and bool(self.output_names[output])
@@ -73,14 +84,14 @@ class Node:
         if x.rank > 1:
             raise ShapeError(f"'{name}' must be a vector, not {x.type}")
         if not isinstance(x.type.size, int):
-            raise _unknown(f"the length of '{name}'", x.value, data_matters=False)
+            raise unknown(f"the length of '{name}'", x, data_matters=False)
         return read_elements(x)
 
     def fixed(self, index: int) -> Array:
         """The elements of an input that decides the program's structure."""
         x, name = self.input(index), self.schema.input_name(index)
         if (array := constant_of(self.tracer.as_sizes(x.value))) is None:
-            raise _unknown(f"the value of '{name}'", x.value, data_matters=True)
+            raise unknown(f"the value of '{name}'", x, data_matters=True)
         return array
 
     def axes(self, index: int) -> list[int] | None:
@@ -130,33 +141,10 @@ class Node:
         is_sparse = attribute.type == onnx.AttributeProto.SPARSE_TENSOR
         return self.scope.weights.read(attribute.sparse_tensor if is_sparse else attribute.t)
 
-    def run_subgraph(self, name: str, inputs: Sequence[Tensor] = ()) -> list[Tensor]:
+    def run_subgraph(self, name: str, inputs: Sequence[Item] = ()) -> list[Item]:
         """The outputs of a graph attribute, converted into the tracer's current block."""
         graph = self.attributes[name].g
         if len(graph.input) != len(inputs):
             raise CompileError(f"'{name}' must have {len(inputs)} inputs, not {len(graph.input)}")
         names = [info.name for info in graph.input]
         return self.scope.run_graph(graph, dict(zip(names, inputs, strict=True)))
-
-
-def _unknown(subject: str, value: Value, *, data_matters: bool) -> OpenStructureError:
-    """Says what the user can fix to make `value`, or at least its shape, a constant."""
-    start = f"{subject} must be known at compile time: fix the"
-    inputs, seen, pending = set(), {value}, [value]
-    symbols = set(symbols_in(value.type))
-    while pending and data_matters:
-        value = pending.pop()
-        if value.node is None:
-            inputs.add(value.name)
-            continue
-        symbols.update(symbols_in(value.op))
-        sources = [source for source in value.node.reads() if source not in seen]
-        seen.update(sources)
-        pending += sources
-    if names := sorted(inputs - {""}):
-        message = f"{start} input {' and '.join(map(repr, names))} with params="
-        return OpenStructureError(message, inputs=names)
-    if names := sorted(symbol.name for symbol in symbols if not symbol.name.startswith("?")):
-        message = f"{start} dimension {' and '.join(map(repr, names))} with shapes="
-        return OpenStructureError(message, dimensions=names)
-    return OpenStructureError(f"{start} inputs that it depends on with shapes= or params=")

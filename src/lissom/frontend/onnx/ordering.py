@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import heapq
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 
 import onnx
 
@@ -45,12 +45,17 @@ def _reads(node: onnx.NodeProto) -> set[str]:
     return names
 
 
-def in_running_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """Each node after those that it reads from, and otherwise in the given order."""
+def in_running_order(
+    nodes: Sequence[onnx.NodeProto], given: Container[str]
+) -> list[onnx.NodeProto]:
+    """Each node after those that it reads from, and otherwise in the same order.
+
+    No node may define a name that is `given`.
+    """
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
         for name in filter(None, node.output):
-            if name in producers:
+            if name in producers or name in given:
                 raise CompileError(f"{describe(node)}: '{name}' is defined twice")
             producers[name] = index
     awaited = [{producers[name] for name in _reads(node) if name in producers} for node in nodes]

@@ -7,8 +7,9 @@ from typing import TypeAlias
 
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.items import Item
 
-Converter: TypeAlias = Callable[[Node], Tensor | Sequence[Tensor]]
+Converter: TypeAlias = Callable[[Node], Item | Sequence[Item]]
 """Gives a node's results, at least as far as the last output that the model uses."""
 
 CONVERTERS: dict[tuple[str, str], Converter] = {}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import onnx
@@ -12,7 +12,9 @@ from onnx.defs import OpSchema
 
 from lissom.compiler.loop.scalar import DType
 from lissom.errors import CompileError
+from lissom.frontend.onnx.value_types import type_name
 from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.items import Item, element_of, is_sequence
 
 _FOREIGN: dict[tuple[str, str], Schema] = {}
 
@@ -36,20 +38,27 @@ class Schema:
     def input_name(self, index: int) -> str:
         return self._formal(index).name
 
-    def check_operands(self, inputs: Sequence[DType | None], outputs: int) -> None:
-        """An input that is left out is None."""
+    def takes_optional(self, index: int) -> bool:
+        return bool(self._inputs) and any("optional" in name for name in self._formal(index).types)
+
+    def check_operands(self, inputs: Sequence[Item | None], outputs: int) -> None:
+        """An input that is left out is None. An optional may be given as its content."""
         schema = self._schema
         _check_count("inputs", len(inputs), schema.min_input, schema.max_input)
         _check_count("outputs", outputs, schema.min_output, schema.max_output)
         variables: dict[str, DType] = {}
-        for index, dtype in enumerate(inputs):
+        for index, x in enumerate(inputs):
             formal = self._formal(index)
-            if dtype is None:
+            if x is None:
                 if formal.option != OpSchema.FormalParameterOption.Optional:
                     raise CompileError(f"its input '{formal.name}' is missing")
-            elif _type_name(dtype) not in formal.types:
-                raise CompileError(f"its input '{formal.name}' cannot be of {dtype}")
-            elif formal.is_homogeneous and variables.setdefault(formal.type_str, dtype) != dtype:
+                continue
+            dtype, sequence = element_of(x).dtype, is_sequence(x)
+            code, allowed = onnx.helper.np_dtype_to_tensor_dtype(dtype), formal.types
+            if all(type_name(code, sequence, flag) not in allowed for flag in (False, True)):
+                kind = "a sequence " if sequence else "a tensor " * _only_sequences(allowed)
+                raise CompileError(f"its input '{formal.name}' cannot be {kind}of {dtype}")
+            if formal.is_homogeneous and variables.setdefault(formal.type_str, dtype) != dtype:
                 raise CompileError(
                     f"its input '{formal.name}' is of {dtype}, "
                     f"but must match an earlier one of {variables[formal.type_str]}"
@@ -115,9 +124,8 @@ def declared_type(x: Tensor) -> onnx.TypeProto:
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
 
 
-def _type_name(dtype: DType) -> str:
-    code = onnx.helper.np_dtype_to_tensor_dtype(dtype)
-    return f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+def _only_sequences(types: Iterable[str]) -> bool:
+    return all(name.startswith("seq") for name in types)
 
 
 def _check_count(what: str, count: int, least: int, most: int) -> None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,20 +15,26 @@ import onnx
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.errors import CompileError
 from lissom.frontend.onnx.library import Library, Opsets, operator_schema
+from lissom.frontend.onnx.limits import MAX_NESTING, TOO_DEEP
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators import CONVERTERS
 from lissom.frontend.onnx.ordering import describe, first_output, in_running_order, initializers
 from lissom.frontend.onnx.schema import Schema, declared_type
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors.control import for_each_rank
+from lissom.frontend.tensors.items import Boxed, Item, Maybe, content
 from lissom.frontend.tensors.sizes import with_short_sizes
 from lissom.frontend.tensors.tensor import emit
 
-_Binding: TypeAlias = Tensor | Data | onnx.TensorProto | onnx.SparseTensorProto | None
+_Binding: TypeAlias = Item | Data | onnx.TensorProto | onnx.SparseTensorProto | None
 """An initializer is only read if it is used. None is a function's input that was left out."""
 
-_MAX_NESTING = 64
-"""Of subgraphs and function calls together."""
+_BUILT_IN_NESTING = 8
+"""Room for the specification's own function bodies."""
+_MAX_GRAPH_COPIES = 4
+"""Beyond this, the rank of a value is tested at each node that reads it."""
+_MAX_NODE_COPIES = 64
 
 
 @contextlib.contextmanager
@@ -55,21 +62,28 @@ class Scope:
     """The attributes with which the enclosing function was called."""
     path: str = ""
     """The calls that led here, which set a function's nodes apart from their other copies."""
-    callers: tuple[onnx.FunctionProto, ...] = ()
     depth: int = 0
+    copies: int = 1
+    """How many times these nodes are converted, for the ranks that values may have."""
 
-    def run_graph(
-        self, graph: onnx.GraphProto, inputs: Mapping[str, Tensor | Data]
-    ) -> list[Tensor]:
+    def run_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Item | Data]) -> list[Item]:
         """The outputs of `graph`, which sees this scope's names unless it shadows them."""
         names = self.names.new_child({**initializers(graph), **inputs})
         inner = dataclasses.replace(self, names=names, depth=self.depth + 1)
         return inner._run(graph.node, [output.name for output in graph.output])
 
-    def _run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Tensor]:
-        if self.depth > _MAX_NESTING:
-            raise CompileError(f"subgraphs and functions are nested more than {_MAX_NESTING} deep")
-        for node in in_running_order(nodes):
+    def _run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Item]:
+        # A graph that is passed to a function can nest deeper than the model's text does.
+        if self.depth > MAX_NESTING + _BUILT_IN_NESTING:
+            raise CompileError(TOO_DEEP)
+        return self._run_in_order(in_running_order(nodes, given=self.names.maps[0]), outputs)
+
+    def _run_in_order(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Item]:
+        for index, node in enumerate(nodes):
+            for name in node.input:
+                x = self.names.get(name)
+                if isinstance(x, Boxed) and self.copies * _rank_count(x) <= _MAX_GRAPH_COPIES:
+                    return self._run_for_each_rank(name, x, nodes[index:], outputs)
             origin = f"{self.path}{node.name or f'{node.op_type}:{first_output(node)}'}"
             subject = describe(node) + (f" in '{self.path[:-1]}'" if self.path else "")
             with blamed_on(describe(node)), self.tracer.on_behalf_of(origin, subject):
@@ -81,7 +95,20 @@ class Scope:
             results.append(result)
         return results
 
-    def _convert(self, node: onnx.NodeProto, origin: str) -> Sequence[Tensor]:
+    def _run_for_each_rank(
+        self, name: str, x: Boxed, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
+    ) -> list[Item]:
+        """In each copy of the rest of the graph, sizes stay symbolic and nodes can fuse."""
+
+        def rest(tensor: Tensor) -> list[Item]:
+            names, copies = self.names.new_child({name: tensor}), self.copies * _rank_count(x)
+            return dataclasses.replace(self, names=names, copies=copies)._run_in_order(
+                nodes, outputs
+            )
+
+        return for_each_rank(self.tracer, x, rest)
+
+    def _convert(self, node: onnx.NodeProto, origin: str) -> Sequence[Item]:
         inputs = [self._look_up(name, "input") for name in node.input]
         attributes = self._attributes(node)
         if (function := self.library.function(node)) is not None:
@@ -89,12 +116,36 @@ class Scope:
         schema = operator_schema(node, self.opsets)
         if schema is None:
             raise CompileError("the operator is not supported")
-        schema.check_operands([None if x is None else x.dtype for x in inputs], len(node.output))
-        attributes = schema.with_defaults(attributes)
+        schema.check_operands(inputs, len(node.output))
+        inputs = [
+            content(self.tracer, x) if isinstance(x, Maybe) and not schema.takes_optional(n) else x
+            for n, x in enumerate(inputs)
+        ]
+        return self._apply(node, schema, inputs, schema.with_defaults(attributes), origin)
+
+    def _apply(
+        self,
+        node: onnx.NodeProto,
+        schema: Schema,
+        inputs: Sequence[Item | None],
+        attributes: Mapping[str, onnx.AttributeProto],
+        origin: str,
+    ) -> Sequence[Item]:
+        if boxes := list(dict.fromkeys(x for x in inputs if isinstance(x, Boxed))):
+            if math.prod(map(_rank_count, boxes)) > _MAX_NODE_COPIES:
+                raise CompileError(
+                    f"over {_MAX_NODE_COPIES} combinations of ranks are not supported"
+                )
+
+            def with_rank(tensor: Tensor) -> Sequence[Item]:
+                known = [tensor if x == boxes[0] else x for x in inputs]
+                return self._apply(node, schema, known, attributes, origin)[: len(node.output)]
+
+            return for_each_rank(self.tracer, boxes[0], with_rank)
         if schema.key not in CONVERTERS:
             return self._inline(_body(schema, node, inputs, attributes), inputs, attributes, origin)
         results = CONVERTERS[schema.key](Node(self, schema, inputs, attributes, node.output))
-        return [results] if isinstance(results, Tensor) else results
+        return [results] if isinstance(results, Item) else results
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:
         attributes = {}
@@ -110,12 +161,10 @@ class Scope:
     def _inline(
         self,
         function: onnx.FunctionProto,
-        inputs: Sequence[Tensor | None],
+        inputs: Sequence[Item | None],
         attributes: Mapping[str, onnx.AttributeProto],
         origin: str,
-    ) -> list[Tensor]:
-        if any(function is caller for caller in self.callers):
-            raise CompileError("the function calls itself")
+    ) -> list[Item]:
         if len(inputs) > len(function.input):
             raise CompileError(f"the function has {len(function.input)} inputs, not {len(inputs)}")
         names: dict[str, _Binding] = dict.fromkeys(function.input)
@@ -126,22 +175,20 @@ class Scope:
             names=ChainMap(names),
             arguments={**{a.name: a for a in function.attribute_proto}, **attributes},
             path=f"{origin}/",
-            callers=(*self.callers, function),
             depth=self.depth + 1,
         )
         return callee._run(function.node, function.output)
 
-    def _define(self, names: Sequence[str], results: Sequence[Tensor]) -> None:
+    def _define(self, names: Sequence[str], results: Sequence[Item]) -> None:
         for index, name in enumerate(names):
             if not name:
                 continue
             if index >= len(results):
                 raise CompileError(f"it has no result for its output '{name}'")
-            if name in self.names.maps[0]:
-                raise CompileError(f"'{name}' is defined twice")
-            self.names[name] = with_short_sizes(results[index])
+            x = results[index]
+            self.names[name] = with_short_sizes(x) if isinstance(x, Tensor) else x
 
-    def _look_up(self, name: str, role: str) -> Tensor | None:
+    def _look_up(self, name: str, role: str) -> Item | None:
         if not name:
             return None
         owner = next((names for names in self.names.maps if name in names), None)
@@ -154,14 +201,20 @@ class Scope:
         return emit(self.tracer, Constant(binding)) if isinstance(binding, Data) else binding
 
 
+def _rank_count(x: Boxed) -> int:
+    return len(x.element.outlines)
+
+
 def _body(
     schema: Schema,
     node: onnx.NodeProto,
-    inputs: Sequence[Tensor | None],
+    inputs: Sequence[Item | None],
     attributes: Mapping[str, onnx.AttributeProto],
 ) -> onnx.FunctionProto:
     call = onnx.NodeProto(op_type=node.op_type, input=node.input, output=node.output)
     for name, attribute in attributes.items():
         call.attribute.append(attribute)
         call.attribute[-1].name = name  # It may have been passed in under another.
-    return schema.body(call, [onnx.TypeProto() if x is None else declared_type(x) for x in inputs])
+    return schema.body(
+        call, [declared_type(x) if isinstance(x, Tensor) else onnx.TypeProto() for x in inputs]
+    )

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-import numpy.typing as npt
 import onnx
 
 from lissom.compiler.graph.ir import Value
@@ -19,9 +18,12 @@ from lissom.compiler.sym import MAX_SIZE, Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.scope import blamed_on
-from lissom.frontend.onnx.weights import element_type
-from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.onnx.value_types import ValueType
+from lissom.frontend.tensors import Tracer
+from lissom.frontend.tensors.boundary import Boundary
+from lissom.frontend.tensors.items import Element, Item, Listed, Outline, absent
 from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.frontend.tensors.tensor import constant
 
 _Size: TypeAlias = int | str | None
 """A number, a name that stands for one size wherever it occurs, or None for any size."""
@@ -31,49 +33,86 @@ _PLACEHOLDERS = (-1, "?", "None", "", None)
 
 
 @dataclass(frozen=True)
+class Fixes:
+    """What the caller says of the inputs, by name."""
+
+    params: Mapping[str, object]
+    shapes: Mapping[str, Sequence[int | str]]
+    ranks: Mapping[str, Collection[int]]
+    """Those that the tensors in a sequence or an optional may have, whatever is declared."""
+
+
+@dataclass(frozen=True)
 class _Input:
+    type: ValueType
     dtype: DType
     shape: tuple[_Size, ...] | None
 
 
 def bind_inputs(
-    tracer: Tracer,
-    graph: onnx.GraphProto,
-    params: Mapping[str, npt.ArrayLike],
-    shapes: Mapping[str, Sequence[int | str]],
-) -> dict[str, Tensor | Data]:
+    tracer: Tracer, boundary: Boundary, graph: onnx.GraphProto, fixes: Fixes
+) -> dict[str, Item | Data]:
     """A parameter for each input that is left, in order, and the data of those that are fixed.
 
     A dimension that is fixed or renamed in one input changes in all that share its name, unless
     they have a shape of their own in `params` or `shapes`.
     """
-    declared = _declared_inputs(graph, params, shapes)
-    bound: dict[str, Tensor | Data] = {}
+    declared = _declared_inputs(graph, fixes.params, fixes.shapes)
+    bound: dict[str, Item | Data] = {}
     given: dict[str, tuple[_Size, ...]] = {}
-    for name, shape in shapes.items():
+    for name, shape in fixes.shapes.items():
         with blamed_on(f"shapes['{name}']"):
             given[name] = _fitted(_parse_shape(shape), declared[name].shape)
-    for name, value in params.items():
+    for name, value in fixes.params.items():
+        entry = declared[name]
         with blamed_on(f"params['{name}']"):
-            array = _converted(value, declared[name].dtype)
-            given[name] = _fitted(array.shape, given.get(name, declared[name].shape))
+            if not entry.type.is_tensor:
+                bound[name] = _constant_item(tracer, value, entry)
+                continue
+            array = _converted(value, entry.dtype)
+            given[name] = _fitted(array.shape, given.get(name, entry.shape))
             bound[name] = Data.of(array)
     replacements = _replacements(declared, given)
 
     def dimension(size: _Size) -> Dim:
         return size if isinstance(size, int) else Symbol(size or tracer.fresh_name())
 
+    def shape_of(name: str, entry: _Input) -> tuple[_Size, ...]:
+        if name in given:
+            return given[name]
+        if entry.shape is None:
+            raise OpenStructureError(f"input '{name}' has no declared rank: give one with shapes=")
+        return tuple(replacements.get(size, size) for size in entry.shape)
+
     for name, entry in declared.items():
-        if name not in given:
-            if entry.shape is None:
-                raise OpenStructureError(
-                    f"input '{name}' has no declared rank: give one with shapes="
-                )
-            given[name] = tuple(replacements.get(size, size) for size in entry.shape)
-        if name not in bound:
-            type_ = TensorType(entry.dtype, tuple(map(dimension, given[name])))
-            bound[name] = Tensor(tracer, Value(type_, name=name))
+        if name in bound:
+            continue
+        if entry.type.is_tensor:
+            type_ = TensorType(entry.dtype, tuple(map(dimension, shape_of(name, entry))))
+            bound[name] = boundary.take_tensor(Value(type_, name=name))
+            continue
+        if name in fixes.ranks:
+            outlines: list[Outline] = [(None,) * rank for rank in sorted(fixes.ranks[name])]
+        else:
+            # A name does not say that the tensors of a sequence have the same size.
+            sizes = given.get(name, entry.shape) or shape_of(name, entry)
+            outlines = [tuple(size if isinstance(size, int) else None for size in sizes)]
+        element, kind = Element(entry.dtype, tuple(outlines)), entry.type
+        bound[name] = boundary.take(
+            name, element, sequence=kind.is_sequence, optional=kind.is_optional
+        )
+    tracer.params = boundary.params
     return bound
+
+
+def _constant_item(tracer: Tracer, value: object, entry: _Input) -> Item:
+    if value is None and entry.type.is_optional:
+        return absent(tracer, entry.dtype, sequence=entry.type.is_sequence)
+    if not entry.type.is_sequence:
+        return constant(tracer, _converted(value, entry.dtype))
+    if not isinstance(value, list | tuple):
+        raise CompileError(f"the input takes a list of arrays, not {type(value).__name__}")
+    return Listed(entry.dtype, tuple(constant(tracer, _converted(x, entry.dtype)) for x in value))
 
 
 def _declared_inputs(
@@ -98,14 +137,12 @@ def _declared_inputs(
 
 
 def _declared(type_: onnx.TypeProto) -> _Input:
-    kind = type_.WhichOneof("value")
-    if kind is None:
+    if type_.WhichOneof("value") is None:
         raise CompileError("it has no type")
-    if kind != "tensor_type":
-        raise CompileError(f"{kind.removesuffix('_type')} inputs are not supported, only tensors")
-    tensor = type_.tensor_type
+    kind = ValueType.of(type_)
+    tensor = kind.tensor
     shape = tuple(map(_declared_size, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return _Input(element_type(tensor.elem_type), shape)
+    return _Input(kind, kind.dtype, shape)
 
 
 def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> _Size:
@@ -155,7 +192,7 @@ def _replacements(
     return {old: new.pop() for old, new in candidates.items() if len(new) == 1}
 
 
-def _converted(value: npt.ArrayLike, dtype: DType) -> Array:
+def _converted(value: object, dtype: DType) -> Array:
     """A copy of `value` in `dtype`. Only float64 may be rounded."""
     try:
         array = np.asarray(value)

@@ -12,7 +12,6 @@ from collections import ChainMap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-import numpy.typing as npt
 import onnx
 
 from lissom.compiler.graph.ir import Value
@@ -25,9 +24,12 @@ from lissom.frontend.onnx.library import Library, operator_schema, qualified_nam
 from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.schema import declared_type
 from lissom.frontend.onnx.scope import Scope, blamed_on
-from lissom.frontend.onnx.signature import bind_inputs
-from lissom.frontend.onnx.weights import WeightReader, element_type
+from lissom.frontend.onnx.signature import Fixes, bind_inputs
+from lissom.frontend.onnx.value_types import ValueType
+from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors.boundary import Boundary
+from lissom.frontend.tensors.items import Item
 
 _LACK = "not supported"
 """What the message of every refusal of a valid model says."""
@@ -41,15 +43,14 @@ def survey(
     graph: onnx.GraphProto,
     library: Library,
     weights: WeightReader,
-    params: Mapping[str, npt.ArrayLike],
-    shapes: Mapping[str, Sequence[int | str]],
+    fixes: Fixes,
 ) -> dict[str, int]:
     """How often each unsupported mode or dtype occurs."""
     scope = _Survey(Tracer(), library, weights, library.opsets)
     # A malformed graph ends the survey early.
     with contextlib.suppress(CompileError), blamed_on(None):
         try:
-            inputs = bind_inputs(scope.tracer, graph, params, shapes)
+            inputs = bind_inputs(scope.tracer, Boundary(scope.tracer), graph, fixes)
         except CompileError:
             stored = initializers(graph)
             inputs = {x.name: scope.stand_in(x.type) for x in graph.input if x.name not in stored}
@@ -62,9 +63,7 @@ class _Survey(Scope):
     found: dict[str, int] = field(default_factory=dict)
     declared: ChainMap[str, onnx.TypeProto] = field(default_factory=ChainMap)
 
-    def run_graph(
-        self, graph: onnx.GraphProto, inputs: Mapping[str, Tensor | Data]
-    ) -> list[Tensor]:
+    def run_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Item | Data]) -> list[Item]:
         types = {info.name: info.type for info in (*graph.value_info, *graph.output)}
         inner = dataclasses.replace(self, declared=self.declared.new_child(types))
         return Scope.run_graph(inner, graph, inputs)
@@ -72,10 +71,8 @@ class _Survey(Scope):
     def stand_in(self, type_: onnx.TypeProto, rank: int = 1) -> Tensor:
         """A tensor of `type_`. An unknown or unsupported dtype becomes float32, which most take."""
         tensor, dtype = type_.tensor_type, F32
-        if (kind := type_.WhichOneof("value")) not in ("tensor_type", None):
-            self._note(CompileError(f"values of {kind.replace('_', ' ')} are not supported"))
         try:
-            dtype = element_type(tensor.elem_type)
+            dtype = ValueType.of(type_).dtype
         except CompileError as error:
             self._note(error)
         sizes = [dim.dim_value for dim in tensor.shape.dim]
@@ -85,7 +82,7 @@ class _Survey(Scope):
         )
         return Tensor(self.tracer, Value(TensorType(dtype, shape)))
 
-    def _convert(self, node: onnx.NodeProto, origin: str) -> Sequence[Tensor]:
+    def _convert(self, node: onnx.NodeProto, origin: str) -> Sequence[Item]:
         try:
             with blamed_on(None):
                 return super()._convert(node, origin)
@@ -93,7 +90,9 @@ class _Survey(Scope):
             # The library lists unknown operators, even those in subgraphs that are not reached.
             if operator_schema(node, self.opsets) is not None:
                 self._note(error, f"{qualified_name(node, self.opsets)}: ")
-        inputs = {name: x for name in node.input if (x := self._look_up(name, "input"))}
+        inputs = {
+            name: x for name in node.input if isinstance(x := self._look_up(name, "input"), Tensor)
+        }
         types = {**self.declared, **self._inferred(node, inputs)}
         rank = max((x.rank for x in inputs.values()), default=1)
         # The node's own line says enough about its results.
@@ -111,7 +110,7 @@ class _Survey(Scope):
             # ONNX does not know the operator, or the stand-ins do not suit it.
             return {}
 
-    def _look_up(self, name: str, role: str) -> Tensor | None:
+    def _look_up(self, name: str, role: str) -> Item | None:
         try:
             return super()._look_up(name, role)
         except CompileError:

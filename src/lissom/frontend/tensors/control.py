@@ -3,87 +3,124 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from lissom.compiler import sym
+from lissom.compiler.graph import rewrite
 from lissom.compiler.graph.builder import Builder
-from lissom.compiler.graph.control import If, Scan
+from lissom.compiler.graph.control import If, ReadTag, Scan
 from lissom.compiler.graph.ir import Block, Value
-from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
-from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors import joining
+from lissom.frontend.tensors.items import Boxed, Item, Outline, only_tensors, unpack
+from lissom.frontend.tensors.joining import Form
 from lissom.frontend.tensors.shaping import reshape
 from lissom.frontend.tensors.sizes import read_elements
 from lissom.frontend.tensors.structure import OpenStructureError
-from lissom.frontend.tensors.tensor import Tensor, constant
+from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError, Tracer, escape
 
-Branch: TypeAlias = Callable[[], Sequence[Tensor]]
+Branch: TypeAlias = Callable[[], Sequence[Item]]
 Step: TypeAlias = Callable[[Dim, Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
 """From a step's number and the states, the next states and one row of each stacked result."""
 
 
 def cond(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
+    """`choose` for branches that give tensors of the same ranks."""
+    [holds] = read_elements(reshape(condition, ()))
+    return only_tensors(
+        choose(condition.tracer, holds, then, otherwise), "a result of the branches"
+    )
+
+
+def choose(tracer: Tracer, holds: Dim, then: Branch, otherwise: Branch) -> list[Item]:
     """A branch that is invalid for the shapes at hand is an error only if it is taken."""
-    tracer, [holds] = condition.tracer, read_elements(reshape(condition, ()))
     if isinstance(holds, int):
         return list(then() if holds else otherwise())
     first, second = _trace(tracer, then), _trace(tracer, otherwise)
     if isinstance(first, ShapeError):
         if isinstance(second, ShapeError):
             raise first
-        first = _failing(tracer, first, second)
-    elif isinstance(second, ShapeError):
-        second = _failing(tracer, second, first)
-    op = _joined(tracer, holds, first, second)
-    results = tracer.builder.emit_node(op, [], [first, second])
-    return [Tensor(tracer, value) for value in results]
-
-
-def _trace(tracer: Tracer, branch: Branch) -> Block | ShapeError:
-    builder = tracer.builder.nested()
-    try:
-        with tracer.inside(builder):
-            return _finish(builder, [], branch())
-    except ShapeError as error:
-        return error.with_traceback(None)
-
-
-def _failing(tracer: Tracer, error: ShapeError, other: Block) -> Block:
-    """A block that ends the run with `error`, and whose result types are like the `other`'s."""
-    builder = tracer.builder.nested()
-    builder.require(0, escape(str(error)))
-    local = {symbol for node in other.nodes for symbol in node.op.binds}
-    results = []
-    with tracer.inside(builder):
-        for value in other.results:
-            shape = [dim if local.isdisjoint(sym.symbols(dim)) else 0 for dim in value.shape]
-            results.append(full(shape, constant(tracer, 0, value.dtype)))
-    return _finish(builder, [], results)
-
-
-def _joined(tracer: Tracer, condition: Dim, first: Block, second: Block) -> If:
+        tracer.require(1 - holds, escape(str(first)))
+        return _inlined(tracer, second)
+    if isinstance(second, ShapeError):
+        tracer.require(holds, escape(str(second)))
+        return _inlined(tracer, first)
     if len(first.results) != len(second.results):
         raise CompileError(
             f"one branch has {len(first.results)} results, and the other {len(second.results)}"
         )
-    fresh: dict[tuple[Dim, Dim], Symbol] = {}
+    forms = list(map(Form.__or__, first.forms(), second.forms()))
+    blocks = [arm.finish(tracer, forms) for arm in (first, second)]
+    types, fresh = joining.join_types(
+        tracer, joining.types_of(blocks[0].results), joining.types_of(blocks[1].results)
+    )
+    values = tracer.builder.emit_node(If(types, fresh, condition=holds), [], blocks)
+    return joining.rebuild(tracer, forms, values)
 
-    def join(sizes: tuple[Dim, Dim]) -> Dim:
-        if sizes[0] != sizes[1] and sizes not in fresh:
-            fresh[sizes] = Symbol(tracer.fresh_name())
-        return fresh.get(sizes, sizes[0])
 
-    types = []
-    for a, b in zip(first.results, second.results, strict=True):
-        if (a.dtype, a.rank) != (b.dtype, b.rank):
-            message = f"the branches give {a.type} and {b.type}, but must agree in dtype and rank"
-            # Sizes that decide the condition leave only one branch, once they are fixed.
-            names = [symbol.name for symbol in sym.symbols(condition)]
-            raise OpenStructureError(message, dimensions=names)
-        types.append(TensorType(a.dtype, tuple(map(join, zip(a.shape, b.shape, strict=True)))))
-    return If(tuple(types), tuple(fresh.values()), condition=condition)
+def for_each_rank(tracer: Tracer, x: Boxed, use: Callable[[Tensor], Sequence[Item]]) -> list[Item]:
+    """What `use` gives for the tensor in `x`. It is traced once for each rank that `x` may have."""
+    rank = Symbol(tracer.fresh_name())
+    tracer.builder.emit_node(ReadTag(rank), [x.box])
+
+    def with_outline(outline: Outline) -> Sequence[Item]:
+        try:
+            return use(unpack(tracer, x.box, x.element.dtype, outline))
+        except (ShapeError, OpenStructureError):
+            raise
+        except CompileError as error:
+            # Attributes that suit another rank, say.
+            raise ShapeError(str(error)) from error
+
+    def among(outline: Outline, *others: Outline) -> Sequence[Item]:
+        holds = sym.equal(rank, len(outline)) if others else 1
+        return choose(tracer, holds, lambda: with_outline(outline), lambda: among(*others))
+
+    return list(among(*x.element.outlines))
+
+
+@dataclass(frozen=True)
+class _Arm:
+    """A traced branch, whose builder is still open."""
+
+    builder: Builder
+    results: Sequence[Item]
+
+    def forms(self) -> list[Form]:
+        local = joining.bound_in(self.builder)
+        return [Form.of(x, local) for x in self.results]
+
+    def finish(self, tracer: Tracer, forms: Sequence[Form]) -> Block:
+        with tracer.inside(self.builder):
+            return self.builder.finish((), joining.flatten(tracer, forms, self.results))
+
+
+def _trace(tracer: Tracer, branch: Branch) -> _Arm | ShapeError:
+    builder, mark = tracer.builder.nested(), len(tracer.functions)
+    try:
+        with tracer.inside(builder):
+            return _Arm(builder, branch())
+    except ShapeError as error:
+        del tracer.functions[mark:]
+        return error.with_traceback(None)
+
+
+def _inlined(tracer: Tracer, arm: _Arm) -> list[Item]:
+    """Moves the only valid branch into the current block, where it fuses with its neighbours."""
+    forms = [Form.of(x) for x in arm.results]
+    block, builder = arm.finish(tracer, forms), tracer.builder
+    origins = builder.origins
+    new: dict[Value, Value] = {}
+    for node in block.nodes:
+        builder.origins = node.origins
+        blocks = [rewrite.rebuild(inner, lambda each: each.nodes, new) for inner in node.blocks]
+        outputs = builder.emit_node(node.op, [new.get(x, x) for x in node.inputs], blocks)
+        new.update(zip(node.outputs, outputs, strict=True))
+    builder.origins = origins
+    return joining.rebuild(tracer, forms, [new.get(x, x) for x in block.results])
 
 
 def scan(
@@ -96,11 +133,7 @@ def scan(
     with tracer.inside(builder):
         following, rows = body(step, params)
     op = Scan(step, count, tuple(row.type for row in rows), reverse)
-    block = _finish(builder, params, [*following, *rows])
+    block = builder.finish([x.value for x in params], [x.value for x in (*following, *rows)])
     values = tracer.builder.emit_node(op, [state.value for state in states], [block])
     results = [Tensor(tracer, value) for value in values]
     return results[: len(states)], results[len(states) :]
-
-
-def _finish(builder: Builder, params: Sequence[Tensor], results: Sequence[Tensor]) -> Block:
-    return builder.finish([x.value for x in params], [x.value for x in results])

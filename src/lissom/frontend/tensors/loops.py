@@ -15,8 +15,10 @@ from lissom.compiler.graph.rewrite import prune, rebuild
 from lissom.compiler.graph.structure import Constant, MakeInt
 from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type
 from lissom.compiler.sym import Dim, Symbol
-from lissom.errors import CompileError
+from lissom.frontend.tensors import joining
 from lissom.frontend.tensors.control import scan
+from lissom.frontend.tensors.items import Item, only_tensors
+from lissom.frontend.tensors.joining import Form, types_of
 from lissom.frontend.tensors.shaping import conform
 from lissom.frontend.tensors.sizes import checked_size
 from lissom.frontend.tensors.tensor import Tensor
@@ -24,6 +26,7 @@ from lissom.frontend.tensors.tracer import Tracer
 
 Body: TypeAlias = Callable[[Dim, Sequence[Tensor]], tuple[Dim, Sequence[Tensor], Sequence[Tensor]]]
 """From a step's number and the states: the condition to go on, the next states, and the rows."""
+ItemBody: TypeAlias = Callable[[Dim, Sequence[Item]], tuple[Dim, Sequence[Item], Sequence[Tensor]]]
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,7 @@ class _Step:
 
     builder: Builder
     number: Symbol
+    forms: Sequence[Form]
     states: Sequence[Value]
     goes_on: Dim
     following: Sequence[Value]
@@ -46,81 +50,92 @@ class _Step:
 def loop(
     tracer: Tracer, limit: Dim | None, starts: Dim, states: Sequence[Tensor], body: Body
 ) -> tuple[list[Tensor], list[Tensor]]:
+    """`iterate` for states that are tensors, and keep their ranks."""
+    subject = "a state of the loop"
+    last, stacks = iterate(
+        tracer, limit, starts, states, lambda number, now: body(number, only_tensors(now, subject))
+    )
+    return only_tensors(last, subject), stacks
+
+
+def iterate(
+    tracer: Tracer, limit: Dim | None, starts: Dim, states: Sequence[Item], body: ItemBody
+) -> tuple[list[Item], list[Tensor]]:
     """The last states and the stacked rows, after at most `limit` steps, and none unless `starts`.
 
     A row has one shape in all steps. With no step, its sizes that depend on the step are 0.
     """
     mark = len(tracer.functions)
     step = _trace(tracer, states, body)
-    dims = (dim for value in (*step.states, *step.rows) for dim in value.shape)
-    if limit is None or step.goes_on != 1 or any(map(step.varies, dims)):
-        return _as_tail_calls(tracer, limit, starts, states, step)
+    forms, types = step.forms, types_of([*step.states, *step.rows])
+    is_steady = all(
+        isinstance(type_, TensorType) and not any(map(step.varies, type_.dims)) for type_ in types
+    )
+    if limit is None or step.goes_on != 1 or not is_steady:
+        first = joining.flatten(tracer, forms, states)
+        last, stacks = _as_tail_calls(tracer, limit, starts, first, step)
+        return joining.rebuild(tracer, forms, last), stacks
+
+    def flat(given: Sequence[Item]) -> list[Tensor]:
+        return [Tensor(tracer, value) for value in joining.flatten(tracer, forms, given)]
+
+    def rebuilt(tensors: Sequence[Tensor]) -> list[Item]:
+        return joining.rebuild(tracer, forms, [x.value for x in tensors])
+
+    def counted(number: Dim, now: Sequence[Tensor]) -> tuple[list[Tensor], Sequence[Tensor]]:
+        _, following, rows = body(number, rebuilt(now))
+        return flat(following), rows
+
     del tracer.functions[mark:]
     count = checked_size(tracer, sym.minimum(sym.maximum(limit, 0), sym.MAX_SIZE) * starts)
-    return scan(tracer, count, states, lambda number, current: body(number, current)[1:])
+    final, stacks = scan(tracer, count, flat(states), counted)
+    return rebuilt(final), stacks
 
 
-def _trace(tracer: Tracer, first: Sequence[Tensor], body: Body) -> _Step:
-    """Traces `body` again, with symbols for the sizes that it changes, until the states fit."""
-    types, mark = [state.type for state in first], len(tracer.functions)
+def _trace(tracer: Tracer, first: Sequence[Item], body: ItemBody) -> _Step:
+    """Traces `body` again, with wider forms and types, until the states fit."""
+
+    def first_types(forms: Sequence[Form]) -> tuple[Type, ...]:
+        with tracer.rehearsal():
+            return types_of(joining.flatten(tracer, forms, first))
+
+    forms, mark = [Form.of(x) for x in first], len(tracer.functions)
+    types = first_types(forms)
     changing: set[Symbol] = set()
     while True:
         del tracer.functions[mark:]
         builder, number = tracer.builder.nested(), Symbol(tracer.fresh_name())
-        states = [Tensor(tracer, Value(type_)) for type_ in types]
+        states = [Value(type_) for type_ in types]
         with tracer.inside(builder):
-            goes_on, following, rows = body(number, states)
-        wider = _widened(tracer, types, [state.type for state in following], changing)
-        if wider == types:
-            bound = (symbol for node in builder.finish((), ()).nodes for symbol in node.op.binds)
-            before, after, stacked = ([x.value for x in part] for part in (states, following, rows))
-            varying = frozenset({number, *changing, *bound})
-            return _Step(builder, number, before, goes_on, after, stacked, varying)
-        types = wider
-
-
-def _widened(
-    tracer: Tracer, old: Sequence[TensorType], new: Sequence[TensorType], changing: set[Symbol]
-) -> list[TensorType]:
-    """Sizes that are equal before and after a step share one of the `changing` symbols."""
-    symbols: dict[tuple[Dim, Dim], Symbol] = {}
-
-    def join(before: Dim, after: Dim) -> Dim:
-        if before == after and before not in changing:
-            return before
-        if (before, after) not in symbols:
-            free = changing - set(symbols.values())
-            if isinstance(before, Symbol) and before in free:
-                symbols[before, after] = before
-            else:
-                symbols[before, after] = Symbol(tracer.fresh_name())
-        return symbols[before, after]
-
-    types = []
-    for a, b in zip(old, new, strict=True):
-        if a.dtype != b.dtype:
-            raise CompileError(f"a state of the loop is {a} before a step, and {b} after it")
-        if a.rank != b.rank:
-            raise CompileError(f"a state that changes its rank, from {a} to {b}, is not supported")
-        types.append(a.with_shape(tuple(map(join, a.shape, b.shape))))
-    changing.update(symbols.values())
-    return types
+            goes_on, following, rows = body(number, joining.rebuild(tracer, forms, states))
+            varying = frozenset({number, *changing, *joining.bound_in(builder)})
+            wider = [a | Form.of(x, varying) for a, x in zip(forms, following, strict=True)]
+            after = joining.flatten(tracer, wider, following)
+        if first_types(wider) != first_types(forms):
+            forms, types = wider, first_types(wider)
+            continue
+        joined, symbols = joining.join_types(tracer, types, types_of(after), changing)
+        if (wider, joined) == (forms, types):
+            stacked = [row.value for row in rows]
+            return _Step(builder, number, forms, states, goes_on, after, stacked, varying)
+        forms, types = wider, joined
+        changing.update(symbols)
 
 
 def _as_tail_calls(
-    tracer: Tracer, limit: Dim | None, starts: Dim, first: Sequence[Tensor], step: _Step
-) -> tuple[list[Tensor], list[Tensor]]:
+    tracer: Tracer, limit: Dim | None, starts: Dim, first: Sequence[Value], step: _Step
+) -> tuple[list[Value], list[Tensor]]:
     """A function that calls itself. It keeps each row in a list, and the sizes of the last ones."""
     row_sizes = [dim for row in step.rows for dim in row.shape if step.varies(dim)]
     go = Value(IntType(Symbol(tracer.fresh_name(), 0, 1)))
     lists = [Value(OBJECT) for _ in step.rows]
     sizes = [Value(IntType(Symbol(tracer.fresh_name()))) for _ in row_sizes]
     carried = [Value(IntType(step.number)), *step.states, *lists, *sizes]
-    own = {s for s in symbols_in(_types(carried)) if s in step.varying} | {*_dims(sizes)}
+    own = {s for s in symbols_in(types_of(carried)) if s in step.varying} | {*_dims(sizes)}
 
     def fresh_results() -> tuple[tuple[Type, ...], tuple[Symbol, ...]]:
-        names = {s: Symbol(tracer.fresh_name()) for s in symbols_in(_types(carried)) if s in own}
-        return map_dims(_types(carried), lambda d: sym.substitute(d, names)), (*names.values(),)
+        names = {s: Symbol(tracer.fresh_name()) for s in symbols_in(types_of(carried)) if s in own}
+        return map_dims(types_of(carried), lambda d: sym.substitute(d, names)), (*names.values(),)
 
     inner = step.builder
     onward = [
@@ -147,7 +162,7 @@ def _as_tail_calls(
 
     builder = tracer.builder
     empty = [builder.emit(Construct(0)) for _ in lists]
-    start = [*_integers(builder, [starts, 0]), *(x.value for x in first), *empty]
+    start = [*_integers(builder, [starts, 0]), *first, *empty]
     count, *rest = call(builder, [*start, *_integers(builder, [0] * len(sizes))])
     states, lists = rest[: len(first)], rest[len(first) : len(first) + len(lists)]
     last_sizes = iter(_dims(rest[len(first) + len(lists) :]))
@@ -155,7 +170,7 @@ def _as_tail_calls(
     for row, cells in zip(step.rows, lists, strict=True):
         shape = tuple([next(last_sizes) if step.varies(dim) else dim for dim in row.shape])
         stacks.append(_stack(tracer, cells, _dims([count])[0], row.tensor.with_shape(shape)))
-    return [Tensor(tracer, state) for state in states], stacks
+    return states, stacks
 
 
 @dataclass(frozen=True)
@@ -169,7 +184,7 @@ def _outer_values(block: Block, limit: Dim | None, own: set[Dim]) -> _Outer:
     nodes, values = list(block.walk()), block.captures()
     bound = {symbol for node in nodes for symbol in node.op.binds}
     bound |= {node.op.step for node in nodes if isinstance(node.op, Scan)}
-    types = _types([*block.params, *values, *block.results])
+    types = types_of([*block.params, *values, *block.results])
     used = symbols_in((limit, *types, *(node.op for node in nodes)))
     return _Outer(values, [symbol for symbol in used if symbol not in bound and symbol not in own])
 
@@ -199,10 +214,6 @@ def _stack(tracer: Tracer, cells: Value, count: Dim, row: TensorType) -> Tensor:
 
 def _integers(builder: Builder, dims: Sequence[Dim]) -> list[Value]:
     return [builder.emit(MakeInt(dim)) for dim in dims]
-
-
-def _types(values: Sequence[Value]) -> tuple[Type, ...]:
-    return tuple(value.type for value in values)
 
 
 def _dims(values: Sequence[Value]) -> list[Dim]:

@@ -10,13 +10,19 @@ from lissom.errors import CompileError
 class OpenStructureError(CompileError):
     """The program compiles once more is known about its inputs.
 
-    It takes the values of `inputs`, or the sizes of the named `dimensions`. If both are empty, it
-    takes some of the inputs' shapes.
+    It takes the values of `inputs`, the sizes of the named `dimensions`, or the `shapes` of those
+    inputs. If all are empty, it may take the shapes of all.
     """
 
     def __init__(
-        self, message: str, *, inputs: Iterable[str] = (), dimensions: Iterable[str] = ()
+        self,
+        message: str,
+        *,
+        inputs: Iterable[str] = (),
+        dimensions: Iterable[str] = (),
+        shapes: Iterable[str] = (),
     ) -> None:
         super().__init__(message)
         self.inputs = frozenset(inputs)
         self.dimensions = frozenset(dimensions)
+        self.shapes = frozenset(shapes)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder
-from lissom.compiler.graph.ir import Function, Value
+from lissom.compiler.graph.ir import Function, Node, Value
 from lissom.compiler.graph.structure import NameSize, ReadSize
 from lissom.compiler.loop.scalar import BOOL
 from lissom.compiler.passes.fold import FOLD
@@ -45,6 +45,9 @@ class Tracer:
         self.builder = Builder([*FOLD, *SHAPE_ARITHMETIC])
         self.functions: list[Function] = []
         """Those that loops have become, which the module must hold too."""
+        self.params: list[Value] = []
+        """Those of the function, if the frontend wants messages to name them."""
+        self._enclosing: list[Builder] = []
         self._subject = ""
         self._facts = _Facts()
         self._numbers = itertools.count()
@@ -62,13 +65,26 @@ class Tracer:
     @contextlib.contextmanager
     def inside(self, builder: Builder) -> Iterator[None]:
         """Sends nodes to `builder`, which builds a block within the current one."""
-        outer = self.builder, self._facts
-        self.builder = builder
-        self._facts = self._facts.copy()
+        self._enclosing.append(self.builder)
+        facts = self._facts
+        self.builder, self._facts = builder, facts.copy()
         try:
             yield
         finally:
-            self.builder, self._facts = outer
+            self.builder, self._facts = self._enclosing.pop(), facts
+
+    @contextlib.contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Drops all that is traced within, which only serves to find out types."""
+        mark = len(self.functions)
+        with self.inside(self.builder.nested()):
+            yield
+        del self.functions[mark:]
+
+    def visible_nodes(self) -> Iterator[Node]:
+        """The nodes so far of the current block, and of those around it."""
+        for builder in (*self._enclosing, self.builder):
+            yield from builder.finish((), ()).nodes
 
     def fresh_name(self) -> str:
         """A name for a symbol that the user has not named."""

@@ -22,6 +22,7 @@ from lissom.frontend.tensors.attention import (
     split_heads,
 )
 from lissom.frontend.tensors.indexing import pad, take
+from lissom.frontend.tensors.items import only_tensors
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.norms import softmax
 from lissom.frontend.tensors.shaping import concat, conform, move_axis, unsqueeze
@@ -89,7 +90,9 @@ def _flex_attention(node: Node) -> Tensor:
     def modified(name: str, x: Tensor) -> Tensor:
         if not node.has(name):
             return x
-        results = node.run_subgraph(name, [x.astype(_softmax_type(node))])
+        results = only_tensors(
+            node.run_subgraph(name, [x.astype(_softmax_type(node))]), "its result"
+        )
         if len(results) != 1:
             raise CompileError(f"'{name}' must have one output, not {len(results)}")
         return conform(results[0], x.shape, f"the result of '{name}'").astype(wide)

@@ -4,81 +4,139 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from lissom.compiler import sym
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor
-from lissom.frontend.tensors.control import cond
+from lissom.frontend.tensors.control import choose, for_each_rank
+from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.indexing import narrow
-from lissom.frontend.tensors.loops import loop
-from lissom.frontend.tensors.shaping import move_axis, reshape, squeeze, view
-from lissom.frontend.tensors.sizes import read_elements, size_scalar, tamed
+from lissom.frontend.tensors.items import Boxed, Item, element_of, only_tensors
+from lissom.frontend.tensors.loops import iterate, loop
+from lissom.frontend.tensors.shaping import concat, conform, move_axis, reshape, squeeze, view
+from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar, tamed
 from lissom.frontend.tensors.tensor import constant
 
-_Outcome = tuple[Dim, Sequence[Tensor], Sequence[Tensor]]
+_Outcome = tuple[Dim, Sequence[Item], Sequence[Tensor]]
 
 
 @converts("If")
-def _if(node: Node) -> list[Tensor]:
-    return cond(
-        node.scalar(0),
+def _if(node: Node) -> list[Item]:
+    return choose(
+        node.tracer,
+        read_elements(node.scalar(0))[0],
         lambda: node.run_subgraph("then_branch"),
         lambda: node.run_subgraph("else_branch"),
     )
 
 
 @converts("Loop")
-def _loop(node: Node) -> list[Tensor]:
+def _loop(node: Node) -> list[Item]:
     limit = None if node.optional(0) is None else tamed(read_elements(node.scalar(0))[0])
     starts = 1 if node.optional(1) is None else read_elements(node.scalar(1))[0]
     first = [x for x in node.operands[2:] if x is not None]
     declared = node.attributes["body"].g.input[:2]
 
-    def body(number: Dim, states: Sequence[Tensor]) -> _Outcome:
+    def body(number: Dim, states: Sequence[Item]) -> _Outcome:
         # A step only runs while the condition holds. Some exporters declare both as vectors.
         scalars = (size_scalar(node.tracer, number), constant(node.tracer, True))
         shapes = ([1] * len(info.type.tensor_type.shape.dim) for info in declared)
         outputs = node.run_subgraph("body", [*map(view, scalars, shapes), *states])
-        if len(outputs) <= len(states) or outputs[0].dtype.kind != "b":
+        if len(outputs) <= len(states) or element_of(outputs[0]).dtype.kind != "b":
             raise CompileError(f"the body must give a bool, and then {len(states)} states")
         # As in ONNX Runtime, the body can end the loop even if it has no condition to start with.
-        [goes_on] = read_elements(reshape(outputs[0], ()))
-        return goes_on, outputs[1 : 1 + len(states)], outputs[1 + len(states) :]
+        flag, *following = outputs[: 1 + len(states)]
+        if isinstance(flag, Boxed):
+            [flag] = for_each_rank(node.tracer, flag, lambda x: [reshape(x, ())])
+        [goes_on] = read_elements(reshape(only_tensors([flag], "the condition")[0], ()))
+        return goes_on, following, only_tensors(outputs[1 + len(states) :], "a scan output")
 
-    states, stacks = loop(node.tracer, limit, starts, first, body)
+    states, stacks = iterate(node.tracer, limit, starts, first, body)
     return [*states, *stacks]
 
 
 @converts("Scan")
 def _scan(node: Node) -> list[Tensor]:
-    if node.version < 9:
-        raise CompileError("the form with a batch axis, of opset 8, is not supported")
-    inputs, scanned = node.inputs, node.integer("num_scan_inputs")
+    is_batched = node.version < 9
+    inputs = [node.input(index) for index in range(is_batched, len(node.operands))]
+    scanned = node.integer("num_scan_inputs")
     if not 0 < scanned <= len(inputs):
         raise CompileError(f"num_scan_inputs must be from 1 to {len(inputs)}, not {scanned}")
     first, sequences = inputs[:-scanned], inputs[-scanned:]
-    ways = list(zip(sequences, *_ways(node, "input", scanned), strict=True))
-    count, *others = [x.shape[x.axis(axis)] for x, axis, _ in ways]
-    for other in others:
-        count = node.tracer.require_equal(count, other, "sequences have {0} and {1} steps")
-
-    def body(number: Dim, states: Sequence[Tensor]) -> _Outcome:
-        items = [
-            squeeze(narrow(x, axis, count - 1 - number if backward else number, 1), [axis])
-            for x, axis, backward in ways
-        ]
-        outputs = node.run_subgraph("body", [*states, *items])
-        if len(outputs) < len(states):
-            raise CompileError(f"the body must give at least its {len(states)} states")
-        return 1, outputs[: len(states)], outputs[len(states) :]
-
-    states, stacks = loop(node.tracer, count, 1, first, body)
+    if is_batched:
+        return _scan_each_sample(node, first, sequences)
+    states, stacks = _scan_along(node, first, sequences, *_ways(node, "input", scanned))
     for stack, axis, backward in zip(stacks, *_ways(node, "output", len(stacks)), strict=True):
         steps = stack.shape[0]
         ordered = narrow(stack, 0, steps - 1, steps, -1) if backward else stack
         states.append(move_axis(ordered, 0, axis))
     return states
+
+
+def _scan_along(
+    node: Node,
+    first: Sequence[Tensor],
+    sequences: Sequence[Tensor],
+    axes: Sequence[int],
+    directions: Sequence[int],
+) -> tuple[list[Tensor], list[Tensor]]:
+    count = _common_size(sequences, axes, "sequences have {0} and {1} steps")
+
+    def body(number: Dim, states: Sequence[Tensor]) -> tuple[Dim, list[Tensor], list[Tensor]]:
+        rows = [
+            _row(x, axis, count - 1 - number if backward else number)
+            for x, axis, backward in zip(sequences, axes, directions, strict=True)
+        ]
+        outputs = only_tensors(node.run_subgraph("body", [*states, *rows]), "an output of the body")
+        if len(outputs) < len(states):
+            raise CompileError(f"the body must give at least its {len(states)} states")
+        return 1, outputs[: len(states)], outputs[len(states) :]
+
+    return loop(node.tracer, count, 1, first, body)
+
+
+def _scan_each_sample(
+    node: Node, first: Sequence[Tensor], sequences: Sequence[Tensor]
+) -> list[Tensor]:
+    """Opset 8: all values have a batch axis, and short outputs are padded with zeros."""
+    tracer, lengths, zeros = node.tracer, node.optional(0), [0] * len(sequences)
+    directions = node.integers("directions", zeros)
+    if len(directions) != len(sequences) or not set(directions) <= {0, 1}:
+        raise CompileError(f"each of the {len(sequences)} scan inputs needs 0 or 1 as direction")
+    batched = [*first, *sequences, *([] if lengths is None else [lengths])]
+    batch = _common_size(batched, [0] * len(batched), "inputs have batches of {0} and {1}")
+    longest = _common_size(sequences, [1] * len(sequences), "sequences have {0} and {1} steps")
+
+    def sample(number: Dim, _: Sequence[Tensor]) -> tuple[Dim, list[Tensor], list[Tensor]]:
+        count = longest
+        if lengths is not None:
+            count = checked_size(tracer, read_elements(reshape(_row(lengths, 0, number), ()))[0])
+            message = "a sequence has the length {0}, but only {1} steps"
+            tracer.require(sym.at_least(longest, count), message, count, longest)
+        own = [narrow(_row(x, 0, number), 0, 0, count) for x in sequences]
+        states, stacks = _scan_along(
+            node, [_row(x, 0, number) for x in first], own, zeros, directions
+        )
+        for stack in stacks:
+            rest = stack.shape[1:]
+            filler = full((checked_size(tracer, longest - count), *rest), stack.scalar(0))
+            states.append(conform(concat([stack, filler], 0), (longest, *rest), "a scan output"))
+        return 1, [], states
+
+    return loop(tracer, batch, 1, [], sample)[1]
+
+
+def _common_size(tensors: Sequence[Tensor], axes: Sequence[int], message: str) -> Dim:
+    size, *others = [x.shape[x.axis(axis)] for x, axis in zip(tensors, axes, strict=True)]
+    for other in others:
+        size = tensors[0].tracer.require_equal(size, other, message)
+    return size
+
+
+def _row(x: Tensor, axis: int, index: Dim) -> Tensor:
+    return squeeze(narrow(x, axis, index, 1), [axis])
 
 
 def _ways(node: Node, side: str, count: int) -> tuple[list[int], list[int]]:

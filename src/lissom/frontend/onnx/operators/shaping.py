@@ -8,12 +8,13 @@ from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, shaping
+from lissom.frontend.tensors.items import Item
 from lissom.frontend.tensors.sizes import is_from_data
 
 
 @converts("Identity")
-def _identity(node: Node) -> Tensor:
-    return node.input()
+def _identity(node: Node) -> Item:
+    return node.items[0]
 
 
 @converts("Reshape")

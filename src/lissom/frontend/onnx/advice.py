@@ -1,0 +1,68 @@
+"""Finds what a user must fix so that a value, or its shape, is known at compile time."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from lissom.compiler import sym
+from lissom.compiler.graph.control import If
+from lissom.compiler.graph.ir import Node, Value
+from lissom.compiler.graph.op import symbols_in
+from lissom.compiler.graph.structure import NameSize
+from lissom.compiler.sym import Symbol
+from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.structure import OpenStructureError
+
+
+def unknown(subject: str, x: Tensor, *, data_matters: bool) -> OpenStructureError:
+    """The refusal of `x`, which messages call `subject`."""
+    nodes = list(x.tracer.visible_nodes())
+    binders = {symbol: node for node in nodes for symbol in node.op.binds}
+    values, symbols = _sources([*symbols_in(x.type), *[x.value] * data_matters], binders)
+    start = f"{subject} must be known at compile time: fix the"
+    if names := sorted({value.name for value in values} - {""}):
+        return OpenStructureError(f"{start} input {_listed(names)} with params=", inputs=names)
+    if names := sorted(symbol.name for symbol in symbols if not symbol.name.startswith("?")):
+        message = f"{start} dimension {_listed(names)} with shapes="
+        return OpenStructureError(message, dimensions=names)
+    params = (value for value in x.tracer.params if not symbols.isdisjoint(value.type.dims))
+    if names := sorted(value.name for value in params):
+        message = f"{start} shape of the input {_listed(names)} with shapes="
+        return OpenStructureError(message, shapes=names)
+    return OpenStructureError(
+        f"{subject} must be known at compile time: one that changes within a loop is not supported"
+    )
+
+
+def _sources(
+    pending: list[Value | Symbol], binders: dict[Symbol, Node]
+) -> tuple[set[Value], set[Symbol]]:
+    """The parameters whose data, and those of their symbols whose values, decide `pending`."""
+    values: set[Value] = set()
+    symbols: set[Symbol] = set()
+    seen = set(pending)
+    while pending:
+        item = pending.pop()
+        node = item.node if isinstance(item, Value) else binders.get(item)
+        if node is not None:
+            causes = set(_causes(node)) - seen
+            seen |= causes
+            pending += causes
+        elif isinstance(item, Value):
+            values.add(item)
+        else:
+            symbols.add(item)
+    return values, symbols
+
+
+def _causes(node: Node) -> Iterable[Value | Symbol]:
+    if isinstance(node.op, If):
+        # Once the branch is known, the next attempt tells what that one needs.
+        return sym.symbols(node.op.condition)
+    if isinstance(node.op, NameSize):
+        return sym.symbols(node.op.value)
+    return [*node.reads(), *symbols_in(node.op)]
+
+
+def _listed(names: Iterable[str]) -> str:
+    return " and ".join(map(repr, names))

@@ -1,0 +1,46 @@
+"""The types that a model declares for its values."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import onnx
+
+from lissom.compiler.loop.scalar import DType
+from lissom.errors import CompileError
+from lissom.frontend.onnx.weights import element_type
+
+
+@dataclass(frozen=True)
+class ValueType:
+    """A tensor or a sequence of them, which may be optional. `tensor` is part of the protobuf."""
+
+    tensor: onnx.TypeProto.Tensor
+    is_sequence: bool
+    is_optional: bool
+
+    @classmethod
+    def of(cls, type_: onnx.TypeProto) -> ValueType:
+        if is_optional := type_.HasField("optional_type"):
+            type_ = type_.optional_type.elem_type
+        if is_sequence := type_.HasField("sequence_type"):
+            type_ = type_.sequence_type.elem_type
+        if (kind := type_.WhichOneof("value")) not in ("tensor_type", None):
+            within = " within a sequence" if is_sequence else " within an optional" * is_optional
+            raise CompileError(f"values of {kind.replace('_', ' ')}{within} are not supported")
+        return cls(type_.tensor_type, is_sequence, is_optional)
+
+    @property
+    def is_tensor(self) -> bool:
+        return not (self.is_sequence or self.is_optional)
+
+    @property
+    def dtype(self) -> DType:
+        return element_type(self.tensor.elem_type)
+
+
+def type_name(code: int, is_sequence: bool, is_optional: bool) -> str:
+    """As ONNX's schemas spell it."""
+    name = f"tensor({onnx.TensorProto.DataType.Name(code).lower()})"
+    name = f"seq({name})" if is_sequence else name
+    return f"optional({name})" if is_optional else name

@@ -1,0 +1,115 @@
+"""How items cross the boundary of a public function: sequences as lists, and optionals as None."""
+
+from __future__ import annotations
+
+from lissom.compiler import sym
+from lissom.compiler.graph.control import Construct, ReadTag, Unpack
+from lissom.compiler.graph.ir import Value
+from lissom.compiler.graph.types import OBJECT
+from lissom.compiler.sym import Dim, Symbol
+from lissom.frontend.tensors import items, trees
+from lissom.frontend.tensors.items import Boxed, Computed, Element, Item, Listed, Maybe, Stored
+from lissom.frontend.tensors.tensor import Tensor
+from lissom.frontend.tensors.tracer import Tracer
+from lissom.runtime.program import DataLayout, Layout, TensorLayout, UnionLayout, Variant
+
+_ABSENT = 65
+"""The tag of an empty optional. Those below are ranks."""
+
+
+class Boundary:
+    """Gathers a function's parameters and results, in that order, with their layouts."""
+
+    def __init__(self, tracer: Tracer) -> None:
+        self.params: list[Value] = []
+        self.results: list[Value] = []
+        self.layouts: list[Layout] = []
+        self._indices: list[int | None] = []
+        self._tracer = tracer
+
+    @property
+    def indices(self) -> tuple[int | None, ...]:
+        return tuple(self._indices) if self.layouts else ()
+
+    def take_tensor(self, value: Value) -> Tensor:
+        self.params.append(value)
+        self._indices.append(None)
+        return Tensor(self._tracer, value)
+
+    def take(self, name: str, element: Element, *, sequence: bool, optional: bool) -> Item:
+        tracer, value = self._tracer, Value(OBJECT, name=name)
+        self.params.append(value)
+        self._indices.append(self._layout(element, sequence, optional))
+        if not optional:
+            return self._stored(value, element) if sequence else Boxed(value, element)
+        tag = Symbol(tracer.fresh_name())
+        tracer.builder.emit_node(ReadTag(tag), [value])
+        present = 1 - sym.equal(tag, _ABSENT)
+        if not sequence:
+            return Maybe(present, Boxed(value, element))
+        cells = trees.branch(
+            tracer.builder,
+            present,
+            lambda inner: inner.emit(Unpack((OBJECT,)), value),
+            lambda inner: inner.emit(Construct(trees.NIL)),
+        )
+        return Maybe(present, self._stored(cells, element))
+
+    def give(self, item: Item) -> None:
+        if isinstance(item, Tensor):
+            self.results.append(item.value)
+            self._indices.append(None)
+            return
+        sequence, optional = items.is_sequence(item), isinstance(item, Maybe)
+        self.results.append(self._object(item))
+        self._indices.append(self._layout(item.element, sequence, optional))
+
+    def _stored(self, cells: Value, element: Element) -> Stored:
+        length, tree = trees.from_list(self._tracer, cells)
+        return Stored(length, element, tree)
+
+    def _object(self, item: Item) -> Value:
+        tracer, builder = self._tracer, self._tracer.builder
+        if isinstance(item, Tensor | Boxed):
+            return items.box(item)
+        if isinstance(item, Maybe):
+            held = self._object(item.content)
+            if items.is_sequence(item):
+                held = builder.emit(Construct(0), held)
+            empty = builder.emit(Construct(_ABSENT))
+            return trees.branch(builder, item.present, lambda _: held, lambda _: empty)
+        cells = builder.emit(Construct(trees.NIL))
+        if isinstance(item, Listed):
+            for x in reversed(item.tensors):
+                cells = builder.emit(Construct(trees.CONS), items.box(x), cells)
+            return cells
+
+        def prepend(step: Dim, rest: Value) -> Value:
+            index = item.length - 1 - step
+            if isinstance(item, Computed):
+                head = items.box(item.at(index))
+            else:
+                head = trees.read(tracer, item.tree, index)
+            return tracer.builder.emit(Construct(trees.CONS), head, rest)
+
+        return trees.fold(tracer, item.length, cells, prepend)
+
+    def _layout(self, element: Element, sequence: bool, optional: bool) -> int:
+        def tensor(outline: items.Outline) -> int:
+            shape = tuple(size if isinstance(size, int) else None for size in outline)
+            return self._add(TensorLayout(element.dtype, shape))
+
+        members: list[tuple[int, tuple[int, ...]]]
+        members = [(len(outline), (tensor(outline),)) for outline in element.outlines]
+        if sequence:
+            head = self._add(UnionLayout(tuple(members)))
+            cons = Variant(trees.CONS, "Cons", (("head", head), ("tail", len(self.layouts))))
+            cells = self._add(DataLayout((Variant(trees.NIL, "Nil", ()), cons), is_list=True))
+            if not optional:
+                return cells
+            members = [(0, (cells,))]
+        return self._add(UnionLayout((*members, *[(_ABSENT, ())] * optional)))
+
+    def _add(self, layout: Layout) -> int:
+        self.layouts.append(layout)
+        return len(self.layouts) - 1
