@@ -9,23 +9,42 @@
 
 namespace lissom {
 
-enum class DTypeKind : uint8_t { kBool, kSigned, kUnsigned, kFloat, kBrainFloat };
+// kOpaque is a number that NumPy lacks. The core only moves its bytes.
+enum class DTypeKind : uint8_t { kBool, kSigned, kUnsigned, kFloat, kOpaque };
 
 struct DTypeInfo {
-  const char* name;  // NumPy's
+  const char* name;  // NumPy's, or that of ml_dtypes
   DTypeKind kind;
   uint8_t bytes;
 };
 
 // Files store positions in this table: only append to it.
 inline constexpr DTypeInfo kDTypes[] = {
-    {"bool", DTypeKind::kBool, 1},           {"int8", DTypeKind::kSigned, 1},
-    {"int16", DTypeKind::kSigned, 2},        {"int32", DTypeKind::kSigned, 4},
-    {"int64", DTypeKind::kSigned, 8},        {"uint8", DTypeKind::kUnsigned, 1},
-    {"uint16", DTypeKind::kUnsigned, 2},     {"uint32", DTypeKind::kUnsigned, 4},
-    {"uint64", DTypeKind::kUnsigned, 8},     {"float16", DTypeKind::kFloat, 2},
-    {"bfloat16", DTypeKind::kBrainFloat, 2}, {"float32", DTypeKind::kFloat, 4},
+    {"bool", DTypeKind::kBool, 1},
+    {"int8", DTypeKind::kSigned, 1},
+    {"int16", DTypeKind::kSigned, 2},
+    {"int32", DTypeKind::kSigned, 4},
+    {"int64", DTypeKind::kSigned, 8},
+    {"uint8", DTypeKind::kUnsigned, 1},
+    {"uint16", DTypeKind::kUnsigned, 2},
+    {"uint32", DTypeKind::kUnsigned, 4},
+    {"uint64", DTypeKind::kUnsigned, 8},
+    {"float16", DTypeKind::kFloat, 2},
+    {"bfloat16", DTypeKind::kOpaque, 2},
+    {"float32", DTypeKind::kFloat, 4},
     {"float64", DTypeKind::kFloat, 8},
+    {"float8_e4m3fn", DTypeKind::kOpaque, 1},
+    {"float8_e4m3fnuz", DTypeKind::kOpaque, 1},
+    {"float8_e5m2", DTypeKind::kOpaque, 1},
+    {"float8_e5m2fnuz", DTypeKind::kOpaque, 1},
+    {"float8_e8m0fnu", DTypeKind::kOpaque, 1},
+    {"float6_e2m3fn", DTypeKind::kOpaque, 1},
+    {"float6_e3m2fn", DTypeKind::kOpaque, 1},
+    {"float4_e2m1fn", DTypeKind::kOpaque, 1},
+    {"int4", DTypeKind::kOpaque, 1},
+    {"uint4", DTypeKind::kOpaque, 1},
+    {"int2", DTypeKind::kOpaque, 1},
+    {"uint2", DTypeKind::kOpaque, 1},
 };
 inline constexpr size_t kDTypeCount = std::size(kDTypes);
 

@@ -328,7 +328,7 @@ def test_the_header_tells_ir_from_source():
         ("y = iota(size=n" + "*65536" * 9 + ")", "does not fit in 64 bits"),
         (f"y = iota(size=({LONG_SUM})*({LONG_SUM}))", "more than 4096 terms"),
         ("y: f32[n, 5] = neg(x)", "'y' is said to be f32[n, 5], but it is f32[n, 4]"),
-        ("y: f16[n, 4] = neg(x)", "unknown element type 'f16'"),
+        ("y: f24[n, 4] = neg(x)", "unknown element type 'f24'"),
         ("y = call(x, function='main')", "each result of call must state its type"),
         ("y: f32[n, 4] = call(x, function='other')", "graph invariant 5"),
         ("y = constant(data=[1])", "must state a tensor type of fixed shape"),

@@ -165,7 +165,9 @@ def test_a_dtype_is_converted_exactly_when_no_value_changes(source, target):
     for sample in [*samples, -(2**63), 2**63, 2**64 - 1, np.inf, np.nan]:
         with np.errstate(all="ignore"):
             given = np.array([sample]).astype(source)
-            converted = given.astype(target)
+            # ml_dtypes casts wrongly or not at all between some of its own types.
+            plain = given.astype(np.float64) if dtypes.is_foreign(source) else given
+            converted = given if source == target else plain.astype(target)
         before, after = given.item(), converted.item()  # Python compares ints and floats exactly
         exact = before == after or (np.isnan(before) and np.isnan(after))
         if exact or (source, target) == (np.float64, np.float32):
@@ -198,8 +200,8 @@ def test_a_value_that_is_no_integer_is_refused(value):
         machine(identity(I64)).run(value)
 
 
-@pytest.mark.parametrize("name", _core.DTYPES)
-def test_results_cross_dlpack_in_every_dtype(name):
+@pytest.mark.parametrize("name", [*(x for x in _core.DTYPES if hasattr(np, x)), "bfloat16"])
+def test_results_cross_dlpack_in_numpys_dtypes_and_bfloat16(name):
     dtype = dtypes.from_code(_core.DTYPES.index(name))
     expected = np.array([[1, 0, 1]]).astype(dtype)
     vm = machine(identity(dtype, 1, 3))

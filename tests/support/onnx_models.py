@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.verify import verify
+from lissom.compiler.loop.narrow import wide_dtype
 from lissom.frontend.onnx import import_model
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -82,6 +83,7 @@ def assert_same(
             continue
         wanted = np.asarray(wanted)
         assert (got.dtype, got.shape) == (wanted.dtype, wanted.shape), where
+        got, wanted = (x.astype(wide_dtype(x.dtype)) for x in (got, wanted))
         if wanted.dtype.kind != "f":
             np.testing.assert_array_equal(got, wanted, where)
             continue

@@ -14,12 +14,18 @@ BFLOAT16 = _CODES["bfloat16"]
 
 @cache
 def from_code(code: int) -> np.dtype[Any]:
-    if code == BFLOAT16:
-        import ml_dtypes  # slow to import, and few models need it
+    name = _core.DTYPES[code]
+    if hasattr(np, name):
+        return np.dtype(name)
+    import ml_dtypes  # slow to import, and few models need it
 
-        dtype: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
-        return dtype
-    return np.dtype(_core.DTYPES[code])
+    dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
+    return dtype
+
+
+def is_foreign(dtype: np.dtype[Any]) -> bool:
+    """Whether it is one of those that ml_dtypes adds to NumPy."""
+    return dtype.name in _CODES and not hasattr(np, dtype.name)
 
 
 @cache

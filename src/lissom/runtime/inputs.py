@@ -34,7 +34,7 @@ def convert_input(value: object, dtype_code: int) -> Array:
         array = _cast(array, dtype, may_round)
     if not (array.flags.c_contiguous and array.flags.aligned):
         array = array.copy(order="C")
-    return array.view(np.uint16) if dtype_code == dtypes.BFLOAT16 else array
+    return array.view(f"u{dtype.itemsize}") if dtypes.is_foreign(dtype) else array
 
 
 def _as_array(value: object) -> Array:
@@ -46,7 +46,7 @@ def _as_array(value: object) -> Array:
         array = np.asarray(value)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"is not an array of numbers: {error}") from error
-    if array.dtype.kind not in "biu" and not _is_float(array.dtype):
+    if array.dtype.kind not in "biuf" and not dtypes.is_foreign(array.dtype):
         if isinstance(value, np.ndarray):
             raise InputError(f"has dtype {array.dtype}, which no model takes")
         raise InputError(
@@ -76,21 +76,30 @@ def _exact_integers(value: object, floats: Array, dtype: np.dtype[Any]) -> Array
 
 
 def _is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or dtype.name == "bfloat16"
+    return dtype.kind == "f" or (dtypes.is_foreign(dtype) and "float" in dtype.name)
 
 
 def _cast(array: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
+    name = array.dtype.name
     with np.errstate(all="ignore"):
+        array = _native(array)
         converted = array.astype(dtype, order="C")
         if may_round:
             return converted
-        changed = _changed(array, converted)
+        changed = _changed(array, _native(converted))
     if changed.any():
         raise InputError(
-            f"has dtype {array.dtype.name}, but must have {dtype.name}, "
+            f"has dtype {name}, but must have {dtype.name}, "
             f"which cannot hold its value {array[changed][0]}"
         )
     return converted
+
+
+def _native(array: Array) -> Array:
+    """The same numbers in a dtype of NumPy's: ml_dtypes cannot cast between all of its own."""
+    if not dtypes.is_foreign(array.dtype):
+        return array
+    return array.astype(np.float32 if _is_float(array.dtype) else np.int8)
 
 
 def _changed(original: Array, converted: Array) -> Array:
@@ -98,5 +107,5 @@ def _changed(original: Array, converted: Array) -> Array:
     # rounds 64-bit integers to floats.
     changed = (converted != original) | (converted.astype(original.dtype) != original)
     if _is_float(original.dtype) and _is_float(converted.dtype):
-        changed &= ~np.isnan(original)
+        changed &= ~(np.isnan(original) & np.isnan(converted))
     return np.asarray(changed)

@@ -36,36 +36,31 @@ def test_all_unsupported_operators_are_listed_before_anything_is_converted():
 
 
 def test_unsupported_modes_and_dtypes_are_listed_beside_the_operators():
-    model = parse("""(float[n, 2, 4, 4] x, int64[1] k) => (y) {
-        a, i = MaxPool<kernel_shape=[1, 1]>(x)  power = Pow(i, i)
-        wide = Cast<to=11>(a)  top, j = TopK(wide, k)  b = Exp(top)  c = Exp(b)  d = local.F(c)
-        half = Cast<to=10>(d)  y = Gelu<approximate="fast">(half) }
+    model = parse("""(float[n] x) => (y) {
+        a = Gelu<approximate="fast">(x)  b = Gelu<approximate="fast">(a)  c = local.F(b)
+        y = StringNormalizer(c) }
         <domain: "local", opset_import: ["": 21]>
-        F (x) => (y) { y = Log(x) }""")
+        F (x) => (y) { y = Cast<to=8>(x) }""")
     assert [line.replace(" (ai.onnx, opset 21)", "") for line in refusal(model).split("\n  ")] == [
         "the model uses operators that are not supported:",
-        "Cast: tensors of float16 are not supported",
-        "Exp: exp: float64 is not supported (2 times)",
-        "Gelu: approximate='fast' is not supported, only ['none', 'tanh']",
-        "Log: log: float64 is not supported",
-        "MaxPool: the output 'Indices' is not supported",
-        "Pow: a power of integers is not supported without a constant, whole exponent >= 0",
-        "TopK: 1 node",
+        "Cast: tensors of string are not supported",
+        "Gelu: approximate='fast' is not supported, only ['none', 'tanh'] (2 times)",
+        "StringNormalizer: 1 node",
     ]
 
 
 def test_an_unsupported_input_or_weight_hides_nothing_after_it():
     model = parse(
-        """(float16[n] x, bool c) => (y) { a = Add(x, w)  b = Cast<to=11>(a)  fine = Pow(b, two)
-            y = If(c) <then_branch = t() => (u) { u = Sin(fine) },
-                       else_branch = e() => (v) { v = Cos(fine) }> }""",
-        w=np.ones(1, np.float16),
-        two=2.0,
+        """(complex64[n] x, bool c) => (y) { a = Concat<axis=0>(x, w)  b = Shape(a)
+            fine = Cast<to=1>(b)
+            y = If(c) <then_branch = t() => (u) { u = Gelu<approximate="fast">(fine) },
+                       else_branch = e() => (v) { v = Cast<to=8>(fine) }> }""",
+        w=np.ones(1, np.complex64),
     )
     assert refusal(model).split("\n  ")[1:] == [
-        "Cos (ai.onnx, opset 21): cos: float64 is not supported",
-        "Sin (ai.onnx, opset 21): sin: float64 is not supported",
-        "tensors of float16 are not supported (2 times)",
+        "Cast (ai.onnx, opset 21): tensors of string are not supported",
+        "Gelu (ai.onnx, opset 21): approximate='fast' is not supported, only ['none', 'tanh']",
+        "tensors of complex64 are not supported (2 times)",
     ]
 
 

@@ -9,6 +9,7 @@ from onnx import numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
 from lissom.compiler.graph.verify import InvalidGraphError
+from lissom.compiler.loop.narrow import BF16, wide_dtype
 from lissom.errors import CompileError
 from support.onnx_models import interpreter
 
@@ -17,6 +18,14 @@ LEAST_PASSING = 1209
 WRONG_EXPECTATIONS = {
     # It counts the overhang of ceil_mode as padding. ONNX Runtime and PyTorch do not.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+    # Two elements are one step of float16 from those of the fused operator, at less tolerance.
+    "test_attention_4d_causal_fp16_expanded",
+    # These bodies take the logarithm of a sum that has been rounded to 1.
+    *(
+        f"test_logsoftmax_small_log_probability_float16_axis_{axis}_expanded{version}"
+        for axis in (0, 1, -1)
+        for version in ("", "_ver18")
+    ),
 }
 
 
@@ -52,10 +61,11 @@ def check(case):
     for inputs, outputs in case.data_sets:
         results = run(case.model, dict(zip(names, map(as_array, inputs), strict=True)))
         for got, wanted in zip(results, map(as_array, outputs), strict=True):
+            assert got.dtype == wanted.dtype
+            rtol = max(case.rtol, 2**-6 if got.dtype == BF16 else 0)  # As in ONNX's own runner.
+            got, wanted = (x.astype(wide_dtype(x.dtype)) for x in (got, wanted))
             if got.dtype.kind == "f":
-                np.testing.assert_allclose(
-                    got, wanted, case.rtol, max(case.atol, 1e-6), strict=True
-                )
+                np.testing.assert_allclose(got, wanted, rtol, max(case.atol, 1e-6), strict=True)
             else:
                 np.testing.assert_array_equal(got, wanted, strict=True)
 

@@ -107,7 +107,7 @@ def test_bad_options(options, message):
 @pytest.mark.parametrize(
     ("declaration", "message"),
     [
-        ("float16[2]", "tensors of float16"),
+        ("complex64[2]", "tensors of complex64"),
         ("seq(seq(float[2]))", "values of sequence type within a sequence"),
     ],
 )

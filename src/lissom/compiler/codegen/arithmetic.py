@@ -4,8 +4,12 @@ from __future__ import annotations
 
 import math
 
+from lissom.compiler.codegen import narrow_casts
 from lissom.compiler.codegen.writer import Register, Writer, constant, type_suffix, type_text
-from lissom.compiler.loop.scalar import BOOL, DType, Fn
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.narrow import F16, NARROW
+from lissom.compiler.loop.scalar import BOOL, F32, DType, Fn
+from lissom.errors import CompileError
 
 # For floats, signed integers and unsigned integers.
 _OPCODES = {
@@ -34,6 +38,8 @@ _FLOAT_INTRINSICS = {
 def apply(writer: Writer, fn: Fn, dtype: DType, *args: Register) -> Register:
     """`fn` of `args`, giving a `dtype`."""
     a, kind = args[0], args[-1].dtype.kind
+    if args[-1].dtype in NARROW and fn not in (Fn.SELECT, Fn.CAST, Fn.BITCAST):
+        raise CompileError(f"arithmetic in {args[-1].dtype} is not supported: cast it first")
     if fn in _OPCODES:
         return writer.binary(_OPCODES[fn]["fi".index(kind) if kind in "fi" else 2], *args)
     if fn in _FLOAT_INTRINSICS and kind == "f":
@@ -41,6 +47,8 @@ def apply(writer: Writer, fn: Fn, dtype: DType, *args: Register) -> Register:
     match fn:
         case Fn.SELECT:
             return writer.select(*args)
+        case Fn.CAST if a.dtype in NARROW or dtype in NARROW:
+            return _narrow_cast(writer, a, dtype)
         case Fn.CAST:
             return _cast(writer, a, dtype)
         case Fn.BITCAST:
@@ -89,6 +97,23 @@ def _extreme(writer: Writer, fn: Fn, a: Register, b: Register) -> Register:
 
 def _is_number(value: Register) -> bool:
     return value.literal is not None and not math.isnan(value.literal)
+
+
+def _narrow_cast(writer: Writer, value: Register, dtype: DType) -> Register:
+    if {value.dtype, dtype} == {F16, F32} and "f16c" in writer.features:
+        half = "half" if value.width == 1 else f"<{value.width} x half>"
+        first, second = ("fptrunc", "bitcast") if dtype == F16 else ("bitcast", "fpext")
+        middle = writer.name(f"{first} {value} to {half}")
+        name = writer.name(f"{second} {half} {middle} to {type_text(dtype, value.width)}")
+        return Register(name, dtype, value.width)
+    source = scalar.Scalar(value.dtype)
+    result, registers = narrow_casts.convert(source, dtype), {source: value}
+    for node in scalar.walk(result):
+        if isinstance(node, scalar.Literal):
+            registers[node] = constant(node.value, node.dtype)
+        elif isinstance(node, scalar.Call):
+            registers[node] = apply(writer, node.fn, node.dtype, *(registers[x] for x in node.args))
+    return registers[result]
 
 
 def _cast(writer: Writer, value: Register, dtype: DType) -> Register:

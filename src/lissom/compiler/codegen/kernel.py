@@ -50,7 +50,8 @@ def kernel_module(procedure: Procedure, target: Target) -> KernelModule:
     functions = [_entry(procedure, Writer(declarations))]
     for number, step in enumerate(procedure.steps):
         functions.append(_task(procedure, number, Writer(declarations)))
-        functions.append(_Step(procedure, step, Writer(declarations), failures).text(number))
+        writer = Writer(declarations, target.features)
+        functions.append(_Step(procedure, step, writer, failures).text(number))
     attributes = f"attributes #0 = {{ nounwind {target.llvm_attributes} }}"
     return KernelModule(
         "\n".join([*functions, *declarations, attributes, UNLIKELY]), tuple(failures)

@@ -8,11 +8,15 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from lissom.compiler.loop.scalar import BOOL, I32, I64, DType
+import numpy as np
+
+from lissom.compiler.loop.narrow import NARROW, code_dtype
+from lissom.compiler.loop.scalar import BOOL, F32, F64, I32, I64, DType
 
 
 def element_type(dtype: DType) -> str:
-    if dtype.kind == "f":
+    """A narrow dtype is the integer of its bits."""
+    if dtype in (F32, F64):
         return "float" if dtype.itemsize == 4 else "double"
     return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
 
@@ -23,7 +27,7 @@ def type_text(dtype: DType, width: int) -> str:
 
 def type_suffix(dtype: DType, width: int) -> str:
     """How a type is spelled in the name of an intrinsic."""
-    element = f"f{8 * dtype.itemsize}" if dtype.kind == "f" else element_type(dtype)
+    element = f"f{8 * dtype.itemsize}" if dtype in (F32, F64) else element_type(dtype)
     return element if width == 1 else f"v{width}{element}"
 
 
@@ -45,6 +49,8 @@ class Register:
 
 
 def constant(value: float, dtype: DType = I64) -> Register:
+    if dtype in NARROW:
+        return Register(str(np.array(value, dtype).view(code_dtype(dtype))), dtype, literal=value)
     if dtype.kind == "f":
         return Register(f"0x{struct.pack('>d', value).hex()}", dtype, literal=value)
     return Register(str(int(value)), dtype, literal=value)
@@ -58,7 +64,9 @@ def lane_numbers(numbers: Sequence[int], dtype: DType = I32) -> Register:
 class Writer:
     """The body of one function."""
 
-    def __init__(self, declarations: dict[str, None]) -> None:
+    def __init__(self, declarations: dict[str, None], features: Sequence[str] = ()) -> None:
+        self.features = features
+        """Those of the target's that the code may count on."""
         self._declarations = declarations
         self._allocas: list[str] = []
         self._lines: list[str] = []

@@ -9,6 +9,7 @@ import numpy as np
 import numpy.typing as npt
 
 from lissom.compiler import sym
+from lissom.compiler.loop.narrow import NARROW
 from lissom.compiler.loop.scalar import DType, dtype_name
 from lissom.compiler.sym import Dim, Shape
 from lissom.errors import CompileError
@@ -17,6 +18,8 @@ Array: TypeAlias = npt.NDArray[Any]
 
 DTYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")))
 """The element types that kernels compute with."""
+STORED_DTYPES = DTYPES.union(NARROW)
+"""The element types that a tensor can have."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class TensorType:
     shape: Shape
 
     def __post_init__(self) -> None:
-        if self.dtype not in DTYPES:
+        if self.dtype not in STORED_DTYPES:
             raise CompileError(f"tensors of {self.dtype} are not supported")
         if any(isinstance(dim, int) and dim < 0 for dim in self.shape):
             raise CompileError(f"{self} has a negative size")

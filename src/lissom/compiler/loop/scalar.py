@@ -14,11 +14,13 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lissom.compiler.loop.narrow import NARROW
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 DType: TypeAlias = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
+U8: DType = np.dtype(np.uint8)
 I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
 F32: DType = np.dtype(np.float32)
@@ -26,6 +28,8 @@ F64: DType = np.dtype(np.float64)
 
 
 def dtype_name(dtype: DType) -> str:
+    if dtype in NARROW:
+        return NARROW[dtype].name
     return "bool" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"
 
 
@@ -39,6 +43,8 @@ class Fn(enum.Enum):
     """Integers round toward zero."""
     REM = enum.auto()
     """Of integers, with the dividend's sign."""
+    FMOD = enum.auto()
+    """Of floats, exactly, with the dividend's sign."""
     MULADD = enum.auto()
     """`a * b + c`, rounded once or twice."""
     MIN = enum.auto()
@@ -53,8 +59,11 @@ class Fn(enum.Enum):
     ROUND = enum.auto()
     """Halves go to the even neighbour."""
     EXP = enum.auto()
+    EXPM1 = enum.auto()
     LOG = enum.auto()
+    LOG1P = enum.auto()
     POW = enum.auto()
+    """An integer exponent counts as unsigned."""
     TANH = enum.auto()
     SIGMOID = enum.auto()
     ERF = enum.auto()
@@ -112,6 +121,12 @@ class Scalar:
 
     def __or__(self, other: Scalar | int) -> Scalar:
         return call(Fn.OR, self, other)
+
+    def __lshift__(self, other: Scalar | int) -> Scalar:
+        return call(Fn.SHIFT_LEFT, self, other)
+
+    def __rshift__(self, other: Scalar | int) -> Scalar:
+        return call(Fn.SHIFT_RIGHT, self, other)
 
     def __lt__(self, other: Scalar | float) -> Scalar:
         return call(Fn.LESS, self, other)
@@ -203,6 +218,10 @@ def call(fn: Fn, *args: Scalar | float) -> Scalar:
     dtype = next(arg.dtype for arg in typed if isinstance(arg, Scalar))
     scalars = tuple(arg if isinstance(arg, Scalar) else literal(arg, dtype) for arg in args)
     return Call(BOOL if fn in COMPARISONS else dtype, fn, scalars)
+
+
+def equal(a: Scalar, b: Scalar | float) -> Scalar:
+    return call(Fn.EQUAL, a, b)
 
 
 def where(condition: Scalar, then: Scalar | float, otherwise: Scalar | float) -> Scalar:

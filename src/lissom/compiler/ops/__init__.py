@@ -2,7 +2,7 @@
 
 from lissom.compiler.ops.accumulate import Accumulate
 from lissom.compiler.ops.conv import Conv, DepthwiseConv, PackedConv
-from lissom.compiler.ops.elementwise import Cast, Elementwise
+from lissom.compiler.ops.elementwise import Cast, Elementwise, Reinterpret
 from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
 from lissom.compiler.ops.generate import Iota, Sizes
 from lissom.compiler.ops.join import Concat, Pad
@@ -35,6 +35,7 @@ __all__ = [
     "Pool",
     "Rearrangement",
     "Reduce",
+    "Reinterpret",
     "Reshape",
     "Scatter",
     "Sizes",

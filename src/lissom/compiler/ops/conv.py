@@ -29,7 +29,7 @@ class Conv(PureOp):
         self.expect(is_concrete(weights.shape), f"the weights' shape must be fixed, not {weights}")
         self.expect(
             x.dtype == weights.dtype
-            and x.dtype.kind == "f"
+            and x.dtype.kind in "iuf"
             and self.groups > 0
             and self.window.fits(x.rank)
             and weights.shape[:-2] == self.window.taps

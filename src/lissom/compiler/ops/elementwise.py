@@ -11,7 +11,18 @@ import numpy as np
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.types import Array, TensorType
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.scalar import BOOL, F32, DType, Fn, Scalar
+from lissom.compiler.loop.narrow import (
+    E8M0,
+    NARROW,
+    NARROW_FLOATS,
+    NARROW_INTEGERS,
+    Specials,
+    bit_width,
+    code_dtype,
+    finite_range,
+    wide_dtype,
+)
+from lissom.compiler.loop.scalar import BOOL, U8, DType, Fn, Scalar
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.sym import Shape
 from lissom.errors import ExecutionError
@@ -30,14 +41,29 @@ def _remainder(a: Array, b: Array) -> Array:
 
 
 def _in_float64(function: Callable[..., Array]) -> Callable[..., Array]:
-    return lambda *xs: np.asarray(function(*(x.astype(np.float64) for x in xs))).astype(F32)
+    def reference(*xs: Array) -> Array:
+        return np.asarray(function(*(x.astype(np.float64) for x in xs))).astype(xs[0].dtype)
+
+    return reference
+
+
+def _power(x: Array, y: Array) -> Array:
+    # NumPy takes shortcuts for an exponent that broadcasts, and they treat -0 and -inf otherwise.
+    x, y = (np.array(array) for array in np.broadcast_arrays(x, y))
+    if x.dtype.kind == "f":
+        return _in_float64(np.power)(x, y)
+    return np.asarray(np.power(x, y, dtype=code_dtype(x.dtype), casting="unsafe")).astype(x.dtype)
+
+
+def _shift(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda x, count: function(x, count & (bit_width(x.dtype) - 1))
 
 
 @dataclass(frozen=True)
 class _Signature:
     arity: int
     kinds: str
-    """NumPy's letters for the dtypes that it takes, or "s" for float32 alone."""
+    """NumPy's letters for the dtypes that it takes. Only SELECT takes a narrow one."""
     reference: Callable[..., Array]
 
 
@@ -47,6 +73,7 @@ _SIGNATURES = {
     Fn.MUL: _Signature(2, "iuf", np.multiply),
     Fn.DIV: _Signature(2, "iuf", _divide),
     Fn.REM: _Signature(2, "iu", _remainder),
+    Fn.FMOD: _Signature(2, "f", np.fmod),
     Fn.MIN: _Signature(2, "iuf", np.minimum),
     Fn.MAX: _Signature(2, "iuf", np.maximum),
     Fn.NEG: _Signature(1, "iuf", np.negative),
@@ -55,14 +82,16 @@ _SIGNATURES = {
     Fn.FLOOR: _Signature(1, "f", np.floor),
     Fn.CEIL: _Signature(1, "f", np.ceil),
     Fn.ROUND: _Signature(1, "f", np.rint),
-    Fn.EXP: _Signature(1, "s", _in_float64(np.exp)),
-    Fn.LOG: _Signature(1, "s", _in_float64(np.log)),
-    Fn.POW: _Signature(2, "s", _in_float64(lambda x, y: np.power(*np.broadcast_arrays(x, y)))),
-    Fn.TANH: _Signature(1, "s", _in_float64(np.tanh)),
-    Fn.SIGMOID: _Signature(1, "s", _in_float64(lambda x: 1 / (1 + np.exp(-x)))),
-    Fn.ERF: _Signature(1, "s", _in_float64(np.frompyfunc(math.erf, 1, 1))),
-    Fn.SIN: _Signature(1, "s", _in_float64(np.sin)),
-    Fn.COS: _Signature(1, "s", _in_float64(np.cos)),
+    Fn.EXP: _Signature(1, "f", _in_float64(np.exp)),
+    Fn.LOG: _Signature(1, "f", _in_float64(np.log)),
+    Fn.EXPM1: _Signature(1, "f", _in_float64(np.expm1)),
+    Fn.LOG1P: _Signature(1, "f", _in_float64(np.log1p)),
+    Fn.POW: _Signature(2, "iuf", _power),
+    Fn.TANH: _Signature(1, "f", _in_float64(np.tanh)),
+    Fn.SIGMOID: _Signature(1, "f", _in_float64(lambda x: 1 / (1 + np.exp(-x)))),
+    Fn.ERF: _Signature(1, "f", _in_float64(np.frompyfunc(math.erf, 1, 1))),
+    Fn.SIN: _Signature(1, "f", _in_float64(np.sin)),
+    Fn.COS: _Signature(1, "f", _in_float64(np.cos)),
     Fn.EQUAL: _Signature(2, "biuf", np.equal),
     Fn.LESS: _Signature(2, "iuf", np.less),
     Fn.LESS_EQUAL: _Signature(2, "iuf", np.less_equal),
@@ -70,13 +99,18 @@ _SIGNATURES = {
     Fn.OR: _Signature(2, "biu", np.bitwise_or),
     Fn.XOR: _Signature(2, "biu", np.bitwise_xor),
     Fn.NOT: _Signature(1, "biu", np.invert),
+    Fn.SHIFT_LEFT: _Signature(2, "iu", _shift(np.left_shift)),
+    Fn.SHIFT_RIGHT: _Signature(2, "iu", _shift(np.right_shift)),
     Fn.SELECT: _Signature(3, "biuf", np.where),
 }
 
 
 @dataclass(frozen=True)
 class Elementwise(TensorOp):
-    """`fn` of inputs of equal rank. Along each axis their sizes are the same, or the number 1."""
+    """`fn` of inputs of equal rank. Along each axis their sizes are the same, or the number 1.
+
+    A shift takes its count modulo the dtype's width.
+    """
 
     fn: Fn = field(repr=False)
     access = Access.POINTWISE
@@ -97,7 +131,7 @@ class Elementwise(TensorOp):
             inputs[0].dtype == first and all(x.dtype == dtype for x in inputs[1:]),
             f"the element types of {given} do not go together",
         )
-        supported = dtype == F32 if signature.kinds == "s" else dtype.kind in signature.kinds
+        supported = self.fn is Fn.SELECT if dtype in NARROW else dtype.kind in signature.kinds
         self.expect(supported, f"{dtype} is not supported")
         self.expect(all(x.rank == inputs[0].rank for x in inputs), f"ranks differ in {given}")
         sizes = [set(axis) - {1} for axis in zip(*(x.shape for x in inputs), strict=True)]
@@ -114,6 +148,8 @@ class Elementwise(TensorOp):
             if self.fn in (Fn.DIV, Fn.REM) and args[1].dtype.kind != "f":
                 nonzero = scalar.cast(args[1], BOOL)
                 args[1] = scalar.Check(args[1].dtype, nonzero, args[1], _DIVISION_BY_ZERO)
+            if self.fn in (Fn.SHIFT_LEFT, Fn.SHIFT_RIGHT):
+                args[1] &= bit_width(args[1].dtype) - 1
             return scalar.call(self.fn, *args)
 
         return element
@@ -124,6 +160,10 @@ class Cast(TensorOp):
     """Integers wrap around. A float becomes an integer by truncation, within the integer's range.
 
     Outside that range, which ONNX leaves undefined, it becomes the nearest integer, and NaN 0.
+    For an integer of 2 or 4 bits both become 0, as in ONNX's own tests.
+
+    Floats round to nearest, ties to even. Overflow gives infinity, or NaN in a dtype without it, or
+    the largest number in a dtype without either, where NaN is 0. Only e8m0 rounds down.
     """
 
     dtype: DType
@@ -133,6 +173,9 @@ class Cast(TensorOp):
         return TensorType(self.dtype, x.shape)
 
     def evaluate(self, x: Array) -> Array:
+        x = x.astype(wide_dtype(x.dtype), copy=False)
+        if self.dtype in NARROW:
+            return _narrowed(x, self.dtype)
         if x.dtype.kind != "f" or self.dtype.kind not in "iu":
             return x.astype(self.dtype)
         limits, wide = np.iinfo(self.dtype), np.nan_to_num(x.astype(np.float64))
@@ -141,3 +184,41 @@ class Cast(TensorOp):
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
         return lambda index: scalar.cast(x[index], self.dtype)
+
+
+def _narrowed(x: Array, dtype: DType) -> Array:
+    low, high = finite_range(dtype)
+    if dtype in NARROW_INTEGERS:
+        if x.dtype.kind == "f":
+            x = np.where((x > low - 1) & (x < high + 1), x, 0)
+        return np.asarray(x.astype(np.int8).astype(U8) & int(high - low)).view(dtype)
+    if dtype == E8M0:
+        wide = x.astype(np.float64)
+        if x.dtype.kind in "iu":  # Rounding to f64 could reach the next power.
+            wide = np.where(wide >= 2**53, (x >> 11 << 11).astype(np.float64), wide)
+        codes = np.where((wide >= low) & (wide < 2 * high), np.frexp(wide)[1] + 126, 0xFF)
+        return codes.astype(U8).view(dtype)
+    if NARROW_FLOATS[dtype].specials is Specials.NONE:
+        x = np.where(np.isnan(x), 0, x)
+    return x.astype(dtype)
+
+
+@dataclass(frozen=True)
+class Reinterpret(TensorOp):
+    """The same bits as another dtype of that width. Neither is bool."""
+
+    dtype: DType
+    access = Access.POINTWISE
+
+    def infer(self, x: TensorType) -> TensorType:
+        fits = bit_width(x.dtype) == bit_width(self.dtype) and BOOL not in (x.dtype, self.dtype)
+        self.expect(fits, f"the bits of {x} cannot be read as {self.dtype}")
+        return TensorType(self.dtype, x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        mask = 2 ** bit_width(x.dtype) - 1
+        return np.asarray(x.view(code_dtype(x.dtype)) & mask).view(self.dtype)
+
+    def define(self, kernel: StageBuilder, x: Operand) -> Element:
+        codes, mask = code_dtype(x.dtype), 2 ** bit_width(x.dtype) - 1
+        return lambda index: scalar.bitcast(scalar.bitcast(x[index], codes) & mask, self.dtype)

@@ -12,6 +12,7 @@ import numpy as np
 
 from lissom.compiler.graph.structure import Data
 from lissom.compiler.graph.types import Array, TensorType, Type, concrete, is_concrete
+from lissom.compiler.loop.narrow import finite_range, is_float
 from lissom.compiler.loop.scalar import BOOL, DType, dtype_name
 from lissom.frontend.ir_text import syntax
 from lissom.frontend.ir_text.sizes import SizeReader
@@ -84,11 +85,11 @@ def _data(elements: Array, shape: tuple[int, ...], at: ast.expr) -> Data:
 
 def _element(expr: ast.expr, dtype: DType) -> float:
     value = number(expr)
-    if dtype.kind == "f":
+    if is_float(dtype):
         with np.errstate(over="ignore"):
-            fits = bool(np.isfinite(dtype.type(value))) == math.isfinite(value)
+            fits = bool(np.isfinite(dtype.type(float(value)))) == math.isfinite(value)
     else:
-        low, high = (0, 1) if dtype == BOOL else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        low, high = finite_range(dtype)
         fits = isinstance(value, int) and low <= value <= high
     if not fits:
         raise LineError(expr, f"{dtype_name(dtype)} cannot hold {value}")

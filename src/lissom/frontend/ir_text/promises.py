@@ -15,6 +15,7 @@ from lissom.compiler.graph.control import Construct, Fused, Scan, Unpack, Unreac
 from lissom.compiler.graph.ir import Block, Node
 from lissom.compiler.graph.structure import NameSize, ReadSize, Require
 from lissom.compiler.graph.types import IntType, TensorType
+from lissom.compiler.loop.narrow import is_float
 from lissom.compiler.ops import Broadcast, GatherElements, Pad, Reshape, Slice
 from lissom.compiler.passes.fuse.epilogues import find_epilogues
 from lissom.compiler.passes.fuse.uses import Uses, is_anchor
@@ -59,7 +60,7 @@ def _problems(node: Node) -> Iterator[str]:
                 yield f"{indices.type} is longer than {x.type} off axis {op.axis}"
         case Pad() if any(_less(amount, 0) for amount in (*op.before, *op.after)):
             yield "an amount is negative"
-        case Pad() if node.output.dtype.kind != "f" and not math.isfinite(op.value):
+        case Pad() if not is_float(node.output.dtype) and not math.isfinite(op.value):
             yield f"{node.output.type} cannot hold {op.value}"
         case ReadSize() if op.position < 0:
             yield "the position is negative"

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.precision import MOVERS, computed_wide
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.items import Item
 
@@ -16,12 +18,20 @@ CONVERTERS: dict[tuple[str, str], Converter] = {}
 """By domain, which is "" for the standard one, and operator."""
 
 
-def converts(op_type: str, domain: str = "") -> Callable[[Converter], Converter]:
-    """Registers the converter of an operator, for all its versions."""
+def converts(
+    op_type: str, domain: str = "", *, narrow: bool = False
+) -> Callable[[Converter], Converter]:
+    """Registers the converter of an operator, for all its versions.
+
+    Unless it asks for `narrow` operands, or only moves them, it gets them widened, and the results
+    that the schema gives their dtype are rounded to it.
+    """
+    narrow = narrow or (not domain and op_type in MOVERS)
 
     def register(converter: Converter) -> Converter:
         assert (domain, op_type) not in CONVERTERS, op_type
-        CONVERTERS[domain, op_type] = converter
+        wide = functools.partial(computed_wide, converter)
+        CONVERTERS[domain, op_type] = converter if narrow else wide
         return converter
 
     return register

@@ -38,6 +38,15 @@ class Schema:
     def input_name(self, index: int) -> str:
         return self._formal(index).name
 
+    def input_like(self, output: int, inputs: Sequence[int]) -> int | None:
+        """The first of `inputs` whose dtype an output must have."""
+        outputs = self._schema.outputs
+        variable = outputs[min(output, len(outputs) - 1)].type_str
+        return next((n for n in inputs if self._formal(n).type_str == variable), None)
+
+    def takes(self, attribute: str) -> bool:
+        return attribute in self._attributes
+
     def takes_optional(self, index: int) -> bool:
         return bool(self._inputs) and any("optional" in name for name in self._formal(index).types)
 
@@ -63,6 +72,12 @@ class Schema:
                     f"its input '{formal.name}' is of {dtype}, "
                     f"but must match an earlier one of {variables[formal.type_str]}"
                 )
+
+    def check_output(self, index: int, dtype: DType) -> None:
+        """For an output whose dtype an attribute chooses."""
+        formal = self._schema.outputs[index]
+        if _type_name(dtype) not in formal.types:
+            raise CompileError(f"its output '{formal.name}' cannot be of {dtype}")
 
     def with_defaults(self, given: Mapping[str, AttributeProto]) -> dict[str, AttributeProto]:
         """All attributes that have a value, once those `given` are found valid."""

@@ -13,6 +13,7 @@ import onnx
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Data
 from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.loop.narrow import wide_dtype
 from lissom.compiler.loop.scalar import F32, F64, DType
 from lissom.compiler.sym import MAX_SIZE, Dim, Symbol
 from lissom.errors import CompileError
@@ -198,11 +199,14 @@ def _converted(value: object, dtype: DType) -> Array:
         array = np.asarray(value)
     except (TypeError, ValueError) as error:
         raise CompileError(f"the value is not an array: {error}") from error
+    if array.dtype == dtype:
+        return array.copy(order="C")
+    array = array.astype(wide_dtype(array.dtype), copy=False)
     if array.dtype.kind not in "biuf":
         raise CompileError(f"the input takes {dtype}, not {array.dtype}")
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C")
-        if array.dtype == dtype or (array.dtype, dtype) == (F64, F32):
+        if (array.dtype, dtype) == (F64, F32):
             return result
         # A round trip misses a wrapped sign, and a comparison misses the rounding of an int64.
         if all(np.array_equal(x, array, True) for x in (result, result.astype(array.dtype))):

@@ -9,12 +9,15 @@ import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from lissom.compiler.graph.types import DTYPES, Array
+from lissom.compiler.graph.types import STORED_DTYPES, Array
+from lissom.compiler.loop.narrow import bit_width
 from lissom.compiler.loop.scalar import BOOL, DType
 from lissom.errors import CompileError
 from lissom.frontend.onnx.files import impostor
 
-_DTYPES: dict[int, DType] = {onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in DTYPES}
+_DTYPES: dict[int, DType] = {
+    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in STORED_DTYPES
+}
 _MAX_POINTER_BYTES = 1024
 
 
@@ -62,7 +65,7 @@ class WeightReader:
 
     def _external(self, tensor: TensorProto, dtype: DType, count: int) -> Array:
         fields = {entry.key: entry.value for entry in tensor.external_data}
-        path, nbytes = self._locate(fields.get("location", "")), count * dtype.itemsize
+        path, nbytes = self._locate(fields.get("location", "")), -(-count * bit_width(dtype) // 8)
         offset, length = int(fields.get("offset") or 0), int(fields.get("length") or 0)
         if offset < 0 or length not in (0, nbytes):
             raise ValueError(f"it is said to have {length} bytes at offset {offset}")
@@ -76,6 +79,10 @@ class WeightReader:
                     what = what or f"is cut short: it has {size} bytes of {offset + nbytes} or more"
                     raise CompileError(f"the model's data file '{path}' {what}")
                 file.seek(offset)
+                if bit_width(dtype) < 8:
+                    packed = TensorProto(data_type=tensor.data_type, dims=[count])
+                    packed.raw_data = file.read(nbytes)
+                    return numpy_helper.to_array(packed)
                 return np.fromfile(file, dtype, count)
         except OSError as error:
             raise CompileError(f"the model's data file '{path}' cannot be read: {error}") from error

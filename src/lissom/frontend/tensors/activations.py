@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from lissom.compiler.loop.scalar import Fn
-from lissom.frontend.tensors.arithmetic import clip, equal, exp, log, maximum, where
+from lissom.frontend.tensors.arithmetic import clip, exp, log1p, maximum, where
 from lissom.frontend.tensors.tensor import Operand, Tensor, elementwise
 
 
@@ -51,11 +51,7 @@ def softsign(x: Tensor) -> Tensor:
 
 
 def softplus(x: Tensor) -> Tensor:
-    small = exp(-abs(x))
-    rounded = 1 + small
-    # Kahan's log(1 + small): the quotient makes up for what the sum lost.
-    logarithm = where(equal(rounded, 1), small, log(rounded) * (small / (rounded - 1)))
-    return relu(x) + logarithm
+    return relu(x) + log1p(exp(-abs(x)))
 
 
 def mish(x: Tensor) -> Tensor:

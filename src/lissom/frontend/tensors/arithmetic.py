@@ -5,20 +5,15 @@ from __future__ import annotations
 import math
 
 from lissom.compiler.graph.builder import scalar_of
-from lissom.compiler.loop.scalar import F32, F64, Fn
+from lissom.compiler.loop.narrow import NARROW, bit_width, is_float
+from lissom.compiler.loop.scalar import F64, I64, Fn
 from lissom.compiler.passes.shape_arithmetic import floor_remainder, sizes_of
-from lissom.errors import CompileError
 from lissom.frontend.tensors.broadcasting import align, broadcast_shapes
 from lissom.frontend.tensors.shaping import expand
 from lissom.frontend.tensors.tensor import Operand, Tensor, elementwise
 
 _MAX_MULTIPLIED_POWER = 4
 """Beyond it, the rounding errors of a float's products exceed those of POW."""
-
-_QUOTIENT_BITS = 28
-"""A float32 times an integer of so many bits is exact in float64."""
-_EXPONENT_RANGE = 277
-"""The largest float32 is less than 2**277 times the smallest."""
 
 
 def where(condition: Tensor, then: Operand, otherwise: Operand) -> Tensor:
@@ -53,6 +48,25 @@ def log(x: Tensor) -> Tensor:
     return elementwise(Fn.LOG, x)
 
 
+def expm1(x: Tensor) -> Tensor:
+    return elementwise(Fn.EXPM1, x)
+
+
+def log1p(x: Tensor) -> Tensor:
+    return elementwise(Fn.LOG1P, x)
+
+
+def shift_left(x: Tensor, count: Tensor) -> Tensor:
+    """A negative count, or one of at least the dtype's width, shifts all bits out."""
+    return where((count >= 0) & (count < bit_width(x.dtype)), x << count, 0)
+
+
+def shift_right(x: Tensor, count: Tensor) -> Tensor:
+    """As `shift_left`, but the sign bit fills in."""
+    last = bit_width(x.dtype) - 1
+    return where((count >= 0) & (count <= last), x >> count, x >> last >> 1)
+
+
 def is_nan(x: Tensor) -> Tensor:
     return ~equal(x, x)
 
@@ -64,31 +78,40 @@ def sign(x: Tensor) -> Tensor:
 
 def power(base: Tensor, exponent: Tensor) -> Tensor:
     """The result has the dtype of `base`."""
+    if base.dtype in NARROW or exponent.dtype in NARROW:
+        return power(base.widened(), exponent.widened()).astype(base.dtype)
     number = scalar_of(exponent.value)
     if number is not None and (result := _constant_power(base, number)) is not None:
         return expand(result, exponent.shape)
-    if base.dtype.kind != "f":
-        raise CompileError(
-            "a power of integers is not supported without a constant, whole exponent >= 0"
-        )
-    if number is not None and exponent.dtype.kind == "f":
-        exponent = exponent.astype(base.dtype)
     if exponent.dtype.kind == "f":
-        return elementwise(Fn.POW, base, exponent)
+        common = base.dtype if exponent.dtype.itemsize <= base.dtype.itemsize else F64
+        common = common if base.dtype.kind == "f" else F64
+        return elementwise(Fn.POW, base.astype(common), exponent.astype(common)).astype(base.dtype)
+    if base.dtype.kind != "f":
+        return _integer_power(base, exponent)
     # A large integer would lose its parity as a float, and a negative base its sign.
     odd = elementwise(Fn.REM, exponent, 2)
     even, odd = (exponent - odd).astype(base.dtype), odd.astype(base.dtype)
     return elementwise(Fn.POW, base, even) * elementwise(Fn.POW, base, odd)
 
 
+def _integer_power(base: Tensor, exponent: Tensor) -> Tensor:
+    """It wraps around. A negative power is truncated, and that of 0 is a division by zero."""
+    factor = base
+    if exponent.dtype.kind == "i":
+        factor = where(exponent < 0, 1 / where(exponent < 0, base, 1), base)
+    common = base.dtype if exponent.dtype.itemsize <= base.dtype.itemsize else I64
+    return elementwise(Fn.POW, factor.astype(common), exponent.astype(common)).astype(base.dtype)
+
+
 def _constant_power(x: Tensor, exponent: float) -> Tensor | None:
-    is_float = x.dtype.kind == "f"
-    if is_float and exponent == -1:
+    is_real = x.dtype.kind == "f"
+    if is_real and exponent == -1:
         return 1 / x
-    if is_float and exponent == 0.5:
+    if is_real and exponent == 0.5:
         # The root of -0 is -0 and that of -inf is NaN, but their powers are 0 and inf.
         return where(equal(x, -math.inf), math.inf, abs(sqrt(x)))
-    if exponent < 0 or exponent % 1 != 0 or (is_float and exponent > _MAX_MULTIPLIED_POWER):
+    if exponent < 0 or exponent % 1 != 0 or (is_real and exponent > _MAX_MULTIPLIED_POWER):
         return None
     if exponent == 0:
         return expand(x.scalar(1), x.shape)
@@ -100,16 +123,7 @@ def _constant_power(x: Tensor, exponent: float) -> Tensor | None:
 
 def fmod(a: Tensor, b: Tensor) -> Tensor:
     """The remainder with the sign of `a`."""
-    if a.dtype.kind != "f":
-        return elementwise(Fn.REM, a, b)
-    if a.dtype != F32:
-        raise CompileError(f"the remainder of {a.dtype} is not supported")
-    # Long division, with digits so short that every step is exact.
-    rest, divisor = abs(a).astype(F64), abs(b).astype(F64)
-    for shift in reversed(range(0, _EXPONENT_RANGE, _QUOTIENT_BITS)):
-        unit = divisor * 2.0**shift
-        rest = where(rest < unit, rest, rest - elementwise(Fn.FLOOR, rest / unit) * unit)
-    return rest.astype(F32) * sign(a)
+    return elementwise(Fn.FMOD if is_float(a.dtype) else Fn.REM, a, b)
 
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:

@@ -11,7 +11,8 @@ import numpy.typing as npt
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.op import Op
 from lissom.compiler.graph.types import TensorType
-from lissom.compiler.loop.scalar import DType, Fn
+from lissom.compiler.loop.narrow import NARROW, is_float, wide_dtype
+from lissom.compiler.loop.scalar import COMPARISONS, DType, Fn
 from lissom.compiler.ops import Cast, Elementwise
 from lissom.compiler.sym import Shape
 from lissom.errors import CompileError
@@ -58,11 +59,15 @@ class Tensor:
     def astype(self, dtype: DType) -> Tensor:
         return self if dtype == self.dtype else self.apply(Cast(dtype))
 
+    def widened(self) -> Tensor:
+        """The same numbers in a dtype that kernels compute with."""
+        return self.astype(wide_dtype(self.dtype))
+
     def scalar(self, number: float) -> Tensor:
         """`number` in this tensor's dtype."""
         with np.errstate(all="ignore"):
             array = np.array(number).astype(self.dtype)
-        if self.dtype.kind != "f" and array.item() != number:
+        if not is_float(self.dtype) and array.item() != number:
             raise CompileError(f"{number} cannot be combined with a tensor of {self.dtype}")
         return constant(self.tracer, array)
 
@@ -117,6 +122,12 @@ class Tensor:
     def __xor__(self, other: Operand) -> Tensor:
         return elementwise(Fn.XOR, self, other)
 
+    def __lshift__(self, count: Operand) -> Tensor:
+        return elementwise(Fn.SHIFT_LEFT, self, count)
+
+    def __rshift__(self, count: Operand) -> Tensor:
+        return elementwise(Fn.SHIFT_RIGHT, self, count)
+
     def __invert__(self) -> Tensor:
         return elementwise(Fn.NOT, self)
 
@@ -130,9 +141,12 @@ def constant(tracer: Tracer, array: npt.ArrayLike, dtype: DType | None = None) -
 
 
 def elementwise(fn: Fn, *operands: Operand) -> Tensor:
-    """`fn` of operands that broadcast."""
+    """`fn` of operands that broadcast. Narrow ones are widened, and the result is rounded."""
     typed = operands[1:] if fn is Fn.SELECT else operands
     model = next(x for x in typed if isinstance(x, Tensor))
+    if model.dtype in NARROW and fn is not Fn.SELECT:
+        result = elementwise(fn, *(x.widened() if isinstance(x, Tensor) else x for x in operands))
+        return result if fn in COMPARISONS else result.astype(model.dtype)
     tensors = [x if isinstance(x, Tensor) else model.scalar(x) for x in operands]
     tracer, shape = model.tracer, broadcast_shapes([x.shape for x in tensors])
     inputs = [align(tracer, x.value, shape) for x in tensors]

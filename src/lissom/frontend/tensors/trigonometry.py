@@ -6,11 +6,11 @@ import math
 from collections.abc import Sequence
 
 from lissom.compiler.loop.scalar import F32, Fn
-from lissom.frontend.tensors.arithmetic import equal, exp, log, maximum, minimum, sqrt, where
+from lissom.frontend.tensors.arithmetic import equal, exp, log, log1p, maximum, minimum, sqrt, where
 from lissom.frontend.tensors.tensor import Tensor, elementwise
 
-_LARGE = 2.0**14
-"""Beside its square, 1 is lost in float32."""
+_LARGE = 2.0**28
+"""Beside its square, 1 is lost."""
 
 
 def tan(x: Tensor) -> Tensor:
@@ -19,7 +19,9 @@ def tan(x: Tensor) -> Tensor:
 
 def sinh(x: Tensor) -> Tensor:
     rising, falling = _half_exponentials(x)
-    series = _odd_series(x, [1 / math.factorial(2 * k + 1) for k in range(6)])
+    series = _odd_series(
+        x, [1 / math.factorial(2 * k + 1) for k in range(6 if x.dtype == F32 else 10)]
+    )
     return where(abs(x) < 1, series, _signed(rising - falling, x))
 
 
@@ -51,7 +53,7 @@ def acosh(x: Tensor) -> Tensor:
 
 def atanh(x: Tensor) -> Tensor:
     size = abs(x)
-    return _signed(where(equal(size, 1), math.inf, _log1p(2 * size / (1 - size)) / 2), x)
+    return _signed(log1p(2 * size / (1 - size)) / 2, x)
 
 
 def _signed(magnitude: Tensor, x: Tensor) -> Tensor:
@@ -84,12 +86,6 @@ def _angle(opposite: Tensor, adjacent: Tensor) -> Tensor:
     return where(opposite > adjacent, math.pi / 2 - angle, angle)
 
 
-def _log1p(x: Tensor) -> Tensor:
-    """Of a finite `x`. The quotient makes up for what the sum lost."""
-    rounded = 1 + x
-    return where(equal(rounded, 1), x, log(rounded) * (x / (rounded - 1)))
-
-
 def _area(x: Tensor, excess: Tensor) -> Tensor:
     """`log(1 + excess)`, where that sum tends to `2 * x` but overflows long before it."""
-    return where(x > _LARGE, log(x) + math.log(2), _log1p(excess))
+    return where(x > _LARGE, log(x) + math.log(2), log1p(excess))

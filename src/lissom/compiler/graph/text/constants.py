@@ -10,6 +10,7 @@ import numpy as np
 
 from lissom.compiler.graph.structure import Data
 from lissom.compiler.graph.types import concrete
+from lissom.compiler.loop.narrow import is_float, wide_dtype
 
 _MAX_INLINE = 16
 _PLAIN_NANS = {0x7FF8 << 48: "nan", 0xFFF8 << 48: "-nan"}
@@ -47,13 +48,14 @@ def _literal(data: Data) -> str | None:
     if not _is_small(data):
         return None
     array = np.ravel(data.read())
-    numbers = array.tolist()
-    if array.dtype.kind == "f":
-        numbers = [float(np.format_float_scientific(element, unique=True)) for element in array]
-        numbers = np.copysign(numbers, np.where(np.signbit(array), -1, 1)).tolist()
-        if np.array(numbers, array.dtype).tobytes() != array.tobytes():
-            return None
-    elements = ", ".join(map(float_text if array.dtype.kind == "f" else repr, numbers))
+    wide = array.astype(wide_dtype(array.dtype))
+    numbers = wide.tolist()
+    if is_float(array.dtype):
+        numbers = [float(np.format_float_scientific(element, unique=True)) for element in wide]
+        numbers = np.copysign(numbers, np.where(np.signbit(wide), -1, 1)).tolist()
+    if np.array(numbers, array.dtype).tobytes() != array.tobytes():
+        return None
+    elements = ", ".join(map(float_text if is_float(array.dtype) else repr, numbers))
     return elements if len(numbers) == 1 else f"[{elements}]"
 
 

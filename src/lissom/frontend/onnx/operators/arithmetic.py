@@ -1,4 +1,4 @@
-"""Elementwise arithmetic, comparison, logic and casts."""
+"""Elementwise arithmetic, comparison and logic."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ import math
 import operator
 from collections.abc import Callable
 
-import numpy as np
-
+from lissom.compiler.loop.narrow import finite_range, is_float
 from lissom.compiler.loop.scalar import BOOL, Fn
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts, converts_directly
-from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import Tensor, arithmetic, trigonometry
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.tensor import constant, elementwise
@@ -31,10 +29,12 @@ _PRIMITIVES = {
     "Equal": Fn.EQUAL,
     "Erf": Fn.ERF,
     "Exp": Fn.EXP,
+    "Expm1": Fn.EXPM1,
     "Floor": Fn.FLOOR,
     "Less": Fn.LESS,
     "LessOrEqual": Fn.LESS_EQUAL,
     "Log": Fn.LOG,
+    "Log1p": Fn.LOG1P,
     "Mul": Fn.MUL,
     "Neg": Fn.NEG,
     "Not": Fn.NOT,
@@ -87,6 +87,12 @@ def _mod(node: Node) -> Tensor:
     return (arithmetic.fmod if node.flag("fmod") else arithmetic.remainder)(*node.inputs)
 
 
+@converts("BitShift")
+def _bit_shift(node: Node) -> Tensor:
+    shifts = {"LEFT": arithmetic.shift_left, "RIGHT": arithmetic.shift_right}
+    return node.choice("direction", shifts)(*node.inputs)
+
+
 @converts("IsInf")
 def _is_inf(node: Node) -> Tensor:
     x, positive, negative = node.input(), node.flag("detect_positive"), node.flag("detect_negative")
@@ -95,26 +101,16 @@ def _is_inf(node: Node) -> Tensor:
     return arithmetic.equal(abs(x) if positive and negative else x if positive else -x, math.inf)
 
 
-@converts("Clip")
+@converts("Clip", narrow=True)
 def _clip(node: Node) -> Tensor:
-    x = node.input()
+    x, dtype = node.input().widened(), node.input().dtype
     if node.version < 11:
-        return arithmetic.clip(x, node.number("min"), node.number("max"))
-    for index, limit, direction in ((1, arithmetic.maximum, -1), (2, arithmetic.minimum, 1)):
+        return arithmetic.clip(x, node.number("min"), node.number("max")).astype(dtype)
+    limits = zip((1, 2), (arithmetic.maximum, arithmetic.minimum), finite_range(dtype), strict=True)
+    for index, limit, default in limits:
         if node.optional(index) is not None:
-            x = limit(x, node.scalar(index))
-        elif x.dtype.kind == "f":
+            x = limit(x, node.scalar(index).widened())
+        elif is_float(dtype):
             # The default bounds are finite, so they change infinities.
-            x = limit(x, direction * float(np.finfo(x.dtype).max))
-    return x
-
-
-# The attributes `saturate` and `round_mode` only concern 8-bit floats, which are refused.
-@converts("Cast")
-def _cast(node: Node) -> Tensor:
-    return node.input().astype(element_type(node.integer("to")))
-
-
-@converts("CastLike")
-def _cast_like(node: Node) -> Tensor:
-    return node.input(0).astype(node.input(1).dtype)
+            x = limit(x, default)
+    return x.astype(dtype)

@@ -40,7 +40,7 @@ def _constant_of_shape(node: Node) -> Tensor:
     return full(node.sizes(0), constant(node.tracer, value.reshape(())))
 
 
-# The attribute `stash_type` only concerns 16-bit floats, which are refused.
+# The attribute `stash_type` asks for float32, in which 16-bit floats are computed anyway.
 @converts("Range")
 def _range(node: Node) -> Tensor:
     return arange(node.scalar(0), node.scalar(1), node.scalar(2))
