@@ -22,6 +22,11 @@ _TYPES = {
     "T": _FLOATS,
     "U": _FLOATS,
     "cache": [*_FLOATS, "int8", "uint8", "float8e4m3fn"],
+    "code": ["int4", "uint4", "int8", "uint8", "int16", "uint16", "int32"],
+    "byte": ["int8", "uint8"],
+    "weight": ["int8", "uint8"],
+    "offset": [*_FLOATS, "uint8"],
+    "u8": ["uint8"],
     "i32": ["int32"],
     "i64": ["int64"],
 }
@@ -35,6 +40,7 @@ def converts_microsoft(
     *,
     required: tuple[str, ...] = (),
     domain: str = "com.microsoft",
+    narrow: bool = False,
 ) -> Callable[[Converter], Converter]:
     """Defines an operator and registers its converter. `required` names integer attributes.
 
@@ -58,7 +64,7 @@ def converts_microsoft(
             attributes=formals,
         )
     )
-    return converts(op_type, domain)
+    return converts(op_type, domain, narrow=narrow)
 
 
 def refuse_inputs(node: Node, *indices: int) -> None:

@@ -75,8 +75,8 @@ class Schema:
 
     def check_output(self, index: int, dtype: DType) -> None:
         """For an output whose dtype an attribute chooses."""
-        formal = self._schema.outputs[index]
-        if _type_name(dtype) not in formal.types:
+        formal, code = self._schema.outputs[index], onnx.helper.np_dtype_to_tensor_dtype(dtype)
+        if type_name(code, False, False) not in formal.types:
             raise CompileError(f"its output '{formal.name}' cannot be of {dtype}")
 
     def with_defaults(self, given: Mapping[str, AttributeProto]) -> dict[str, AttributeProto]:

@@ -11,7 +11,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Pool, Window
 from lissom.errors import CompileError
-from lissom.frontend.tensors.arithmetic import equal, exp, log, power, sqrt, where
+from lissom.frontend.tensors.arithmetic import equal, exp, log1p, power, sqrt, where
 from lissom.frontend.tensors.indexing import narrow, pad
 from lissom.frontend.tensors.reductions import mean, reduce, total
 from lissom.frontend.tensors.shaping import merge_trailing, view
@@ -31,12 +31,7 @@ def log_softmax(x: Tensor, axis: int) -> Tensor:
     is_peak = equal(shifted, 0)
     ties = total(is_peak.astype(x.dtype), [axis]) - 1
     others = total(where(is_peak, 0, exp(shifted)), [axis]) + ties
-    return shifted - _log_of_one_plus(others)
-
-
-def _log_of_one_plus(x: Tensor) -> Tensor:
-    rounded = 1 + x
-    return log(rounded) + (x - (rounded - 1)) / rounded
+    return shifted - log1p(others)
 
 
 class Standardized(NamedTuple):
