@@ -10,11 +10,19 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: test sanitize lint format demo bench
+.PHONY: test conformance fuzz sanitize lint format demo bench zoo
 
 # A file's tests stay in one process, so that they share the models that they compile.
 test: $(VENV)/installed-test
-	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
+		--ignore tests/conformance $(ARGS)
+
+conformance: $(VENV)/installed-test
+	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet tests/conformance $(ARGS)
+
+# Random ONNX graphs, from a first seed up to a last one.
+fuzz: $(VENV)/installed-test
+	PYTHONPATH=tests $(BIN)/python -m fuzz.run $(or $(ARGS),0 1000)
 
 # The runtime's tests on a native core built with ASan and UBSan, and on one built with TSan.
 sanitize: $(VENV)/installed-test
@@ -39,6 +47,10 @@ demo: $(VENV)/installed-demo
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.run $(ARGS)
+
+# Vision, text, speech, detection and synthesis models: each must match ONNX Runtime, and is raced.
+zoo: $(VENV)/installed-bench
+	$(BIN)/python -m benchmarks.run --zoo --only speed --against onnxruntime $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -43,14 +43,14 @@ def text_inputs(lengths: Sequence[int]) -> Inputs:
 
 
 def image_inputs(batch: int) -> Inputs:
-    return {"pixel_values": _normal(batch, 3, 224, 224)}
+    return {"pixel_values": normal(batch, 3, 224, 224)}
 
 
 def sequence_inputs(steps: int) -> Inputs:
-    return {"X": _normal(steps, 1, LSTM_INPUT_SIZE)}
+    return {"X": normal(steps, 1, LSTM_INPUT_SIZE)}
 
 
-def _normal(*shape: int) -> NDArray[np.float32]:
+def normal(*shape: int) -> NDArray[np.float32]:
     return np.random.default_rng(shape).standard_normal(shape, np.float32)
 
 

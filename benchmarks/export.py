@@ -1,12 +1,24 @@
 """Exports `transformers` architectures to ONNX, the way that a user would."""
 
+import json
+import re
 from pathlib import Path
 from typing import Any
 
 import torch
 import transformers
+from safetensors.torch import load_file
 
 _IMAGE_SHAPE = (3, 224, 224)
+_TIMM_NAMES: dict[str, Any] = {
+    r"model\.conv1": "model.embedder.embedder.convolution",
+    r"model\.bn1": "model.embedder.embedder.normalization",
+    r"layer(\d)\.": lambda match: f"encoder.stages.{int(match[1]) - 1}.layers.",
+    r"conv(\d)": lambda match: f"layer.{int(match[1]) - 1}.convolution",
+    r"bn(\d)": lambda match: f"layer.{int(match[1]) - 1}.normalization",
+    r"downsample\.0": "shortcut.convolution",
+    r"downsample\.1": "shortcut.normalization",
+}
 
 
 def export_bert(checkpoint: Path, destination: Path) -> None:
@@ -17,7 +29,7 @@ def export_bert(checkpoint: Path, destination: Path) -> None:
         "attention_mask": torch.ones((2, 8), dtype=torch.int64),
         "token_type_ids": torch.zeros((2, 8), dtype=torch.int64),
     }
-    axes = {0: "batch", 1: "sequence"}
+    axes = {name: {0: "batch", 1: "sequence"} for name in example}
     _export(model, example, axes, ["last_hidden_state", "pooler_output"], destination)
 
 
@@ -53,15 +65,51 @@ def seeded_mobilenet() -> Any:
     return model
 
 
+def export_vit(checkpoint: Path, destination: Path) -> None:
+    model = transformers.ViTForImageClassification.from_pretrained(checkpoint)
+    _export_classifier(model, destination)
+
+
+def export_detr(checkpoint: Path, destination: Path) -> None:
+    """With `transformers`' own ResNet in the place of timm's, which needs torchvision."""
+    settings = json.loads((checkpoint / "config.json").read_text())
+    del settings["backbone"]
+    backbone = transformers.ResNetConfig(out_features=["stage4"])
+    config = transformers.DetrConfig(**settings, backbone_config=backbone)
+    weights = load_file(checkpoint / "model.safetensors")
+    model, loading = transformers.DetrForObjectDetection.from_pretrained(
+        None,
+        config=config,
+        state_dict={_without_timm(name): weight for name, weight in weights.items()},
+        output_loading_info=True,
+    )
+    assert not loading["missing_keys"], loading
+    example = {"pixel_values": torch.zeros(2, 3, 320, 416)}
+    axes = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
+    _export(model, example, axes, ["logits", "boxes", "decoded", "encoded"], destination)
+
+
+def _without_timm(name: str) -> str:
+    for pattern, new in _TIMM_NAMES.items():
+        name = re.sub(pattern, new, name) if "backbone" in name else name
+    return name
+
+
+def export_wav2vec2(checkpoint: Path, destination: Path) -> None:
+    model = transformers.Wav2Vec2ForCTC.from_pretrained(checkpoint)
+    example = {"input_values": torch.zeros(2, 16000)}
+    _export(model, example, {"input_values": {0: "batch", 1: "samples"}}, ["logits"], destination)
+
+
 def _export_classifier(model: Any, destination: Path) -> None:
     example = {"pixel_values": torch.zeros(2, *_IMAGE_SHAPE)}
-    _export(model, example, {0: "batch"}, ["logits"], destination)
+    _export(model, example, {"pixel_values": {0: "batch"}}, ["logits"], destination)
 
 
 def _export(
     model: Any,
     example: dict[str, Any],
-    dynamic_axes: dict[int, str],
+    dynamic_axes: dict[str, dict[int, str]],
     outputs: list[str],
     destination: Path,
 ) -> None:
@@ -71,6 +119,6 @@ def _export(
         f=destination,
         input_names=list(example),
         output_names=outputs,
-        dynamic_shapes=dict.fromkeys(example, dynamic_axes),
+        dynamic_shapes=dynamic_axes,
         verbose=False,
     )

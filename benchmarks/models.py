@@ -1,22 +1,26 @@
-"""The models of the standard cases, fetched or exported once into the user's cache."""
+"""The models of the benchmarks, fetched or exported once into the user's cache."""
 
 import multiprocessing
+import pkgutil
 import shutil
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from benchmarks.light import LIGHT_MODELS, make_light
 from lissom.compiler.codegen.cache import cache_folder
 from lissom.frontend import hub
 
 LSTM_INPUT_SIZE = 300
 LSTM_HIDDEN_SIZE = 512
 _MODEL_FILE = "model.onnx"
+_KOKORO = "hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"
 
 
 def model_path(name: str) -> Path:
@@ -46,16 +50,16 @@ def _make_minilm(destination: Path) -> None:
     shutil.copyfile(hub.resolve("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), destination)
 
 
-def _make_bert(destination: Path) -> None:
-    _export("export_bert", _fetch_checkpoint("google-bert/bert-base-uncased"), destination)
-
-
-def _make_resnet(destination: Path) -> None:
-    _export("export_resnet", _fetch_checkpoint("microsoft/resnet-50"), destination)
-
-
 def _make_mobilenet(destination: Path) -> None:
-    _export("export_mobilenet", destination)
+    _export("export.export_mobilenet", destination)
+
+
+def _make_kokoro(destination: Path) -> None:
+    shutil.copyfile(hub.resolve(_KOKORO), destination)
+
+
+def _exported(function: str, repository: str) -> Callable[[Path], None]:
+    return lambda destination: _export(function, _fetch_checkpoint(repository), destination)
 
 
 def _make_lstm(destination: Path) -> None:
@@ -88,7 +92,7 @@ def _fetch_checkpoint(repository: str) -> Path:
 
 
 def _export(function: str, *paths: Path) -> None:
-    """Calls a function of `benchmarks.export` in a new process.
+    """Calls a function of this package, given as `module.name`, in a new process.
 
     PyTorch's threads and memory must not stay in the process that does the timing.
     """
@@ -97,15 +101,21 @@ def _export(function: str, *paths: Path) -> None:
 
 
 def _export_here(function: str, *paths: Path) -> None:
-    from benchmarks import export
-
-    getattr(export, function)(*paths)
+    pkgutil.resolve_name(f"benchmarks.{function}")(*paths)
 
 
 MODELS: dict[str, Callable[[Path], None]] = {
     "minilm": _make_minilm,
-    "bert": _make_bert,
-    "resnet": _make_resnet,
+    "bert": _exported("export.export_bert", "google-bert/bert-base-uncased"),
+    "resnet": _exported("export.export_resnet", "microsoft/resnet-50"),
     "mobilenet": _make_mobilenet,
     "lstm": _make_lstm,
+    "vit": _exported("export.export_vit", "google/vit-base-patch16-224"),
+    "detr": _exported("export.export_detr", "facebook/detr-resnet-50"),
+    "wav2vec2": _exported("export.export_wav2vec2", "facebook/wav2vec2-base-960h"),
+    "t5-encoder": _exported("export_decoders.export_t5_encoder", "google-t5/t5-small"),
+    "t5-decoder": _exported("export_decoders.export_t5_decoder", "google-t5/t5-small"),
+    "distilgpt2": _exported("export_decoders.export_distilgpt2", "distilbert/distilgpt2"),
+    "kokoro": _make_kokoro,
+    **{f"light-{name}": partial(make_light, name) for name in LIGHT_MODELS},
 }

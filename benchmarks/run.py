@@ -13,6 +13,7 @@ from benchmarks.models import model_bytes, model_path
 from benchmarks.processes import measure_compile, measure_startup
 from benchmarks.programs import race_programs
 from benchmarks.report import Report
+from benchmarks.zoo import ZOO
 from lissom.profiling.engines import LISSOM, REFERENCE, lissom_engine, parse_peers, peer_engine
 from lissom.profiling.race import DEFAULT_ROUNDS, race
 
@@ -38,6 +39,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.run", description=__doc__)
     add = parser.add_argument
     add("--case", action="append", metavar="TEXT", help="only cases with this in their name")
+    add("--zoo", action="store_true", help="the wider list of models, not the standard cases")
     add("--only", action="append", choices=_PARTS, help="only this measurement")
     add("--against", default="onnxruntime,openvino", help="the peers, separated by commas")
     add("--threads", type=_positive, default=2, help="for every engine (default: 2)")
@@ -53,21 +55,21 @@ def _positive(text: str) -> int:
     return int(text)
 
 
-def _select(fragments: Sequence[str]) -> list[Case]:
+def _select(cases: Sequence[Case], fragments: Sequence[str]) -> list[Case]:
     chosen: set[Case] = set()
     for fragment in fragments:
-        matches = {case for case in CASES if fragment.lower() in case.name.lower()}
+        matches = {case for case in cases if fragment.lower() in case.name.lower()}
         if not matches:
-            names = "; ".join(case.name for case in CASES)
+            names = "; ".join(case.name for case in cases)
             raise lissom.Error(f"no case has {fragment!r} in its name; the cases are {names}")
         chosen |= matches
-    return [case for case in CASES if case in chosen]
+    return [case for case in cases if case in chosen]
 
 
 def _measure(options: argparse.Namespace) -> Report:
-    cases = _select(options.case or [""])
+    cases = _select(ZOO if options.zoo else CASES, options.case or [""])
     parts = set(options.only or _PARTS)
-    if options.case and not options.only:
+    if (options.case or options.zoo) and not options.only:
         parts.remove("programs")
     peers = parse_peers(options.against) if "speed" in parts else []
     report = Report(options.target, options.threads, peers)
