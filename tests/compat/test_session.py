@@ -136,6 +136,35 @@ def test_only_the_structural_input_is_fixed(compiled):
     assert compiled == [{"axes": [0]}, {"axes": [1]}, {"axes": [0, 1]}]
 
 
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "axes = Range(zero, k, one)  y = ReduceSum(x, axes)",
+        "axes = Range(zero, k, one)  shape = Shape(x)  s = Gather(shape, axes)  y = Expand(v, s)",
+        """c = Equal(k, one)  axes = If(c) <
+            then_branch = a() => (int64[] p) { p = Constant<value_ints=[0]>() },
+            else_branch = b() => (int64[] q) { q = Shape(x) }>
+           y = ConstantOfShape(axes)""",
+    ],
+    ids=["value", "length", "branch"],
+)
+def test_an_input_is_found_behind_the_sizes_that_it_decides(compiled, nodes):
+    model = parse(f"(float[n, m] x, int64 k) => (float[] y) {{ {nodes} }}", zero=0, one=1, v=2.0)
+    with pytest.raises(lissom.CompileError, match="fix the input 'k' with params="):
+        lissom.compile(model)
+    check(model, *({"x": floats(n, 3), "k": np.array(k)} for n, k in ((2, 1), (4, 2), (5, 1))))
+    assert compiled == [{"k": 1}, {"k": 2}]
+
+
+@pytest.mark.parametrize("weights", ["o, 2, k", "?, 2, ?"])
+def test_only_the_shape_that_decides_structure_is_fixed(compiled, weights):
+    model = parse(f"(float[n, 2, ?] x, float[{weights}] w) => (float[] y) {{ y = Conv(x, w) }}")
+    with pytest.raises(lissom.CompileError, match=r"('k' and 'o'|the input 'w') with shapes="):
+        lissom.compile(model)
+    check(model, *({"x": floats(n, 2, 3 + n), "w": n * floats(3, 2, 2)} for n in (1, 2)))
+    assert compiled == [{}]
+
+
 def test_a_structural_input_may_have_a_default():
     x = floats(2, 3)
     check(

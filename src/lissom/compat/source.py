@@ -37,7 +37,7 @@ class Source:
         elif isinstance(origin, str | os.PathLike):
             path = hub.resolve(origin)
             self.model, self._folder = read_model(path), path.absolute().parent
-            files = [self._folder / name for name in hub.external_data_paths(path)]
+            files = [self._folder / name for name in hub.data_locations(self.model)]
             self._stamps = {file: _stamp(file) for file in files}
         else:
             raise CompileError(

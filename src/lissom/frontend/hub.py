@@ -160,7 +160,18 @@ def _download_with_data(file: _HubFile, cached: Path, data_paths: list[str]) -> 
 def external_data_paths(model_file: Path) -> list[str]:
     """The files that hold an ONNX model's external data, relative to the model's folder."""
     import onnx
-    from google.protobuf.message import DecodeError, Message
+    from google.protobuf.message import DecodeError
+
+    try:
+        return data_locations(onnx.load(model_file, "protobuf", load_external_data=False))
+    except DecodeError:
+        return []  # the importer says what is wrong with the file
+
+
+def data_locations(model: Any) -> list[str]:
+    """`external_data_paths` of an `onnx.ModelProto`."""
+    import onnx
+    from google.protobuf.message import Message
 
     def locations(message: Any) -> Iterator[str]:
         if isinstance(message, onnx.TensorProto):
@@ -172,8 +183,4 @@ def external_data_paths(model_file: Path) -> list[str]:
                 for child in [value] if isinstance(value, Message) else value:
                     yield from locations(child)
 
-    try:
-        model = onnx.load(model_file, "protobuf", load_external_data=False)
-    except DecodeError:
-        return []  # the importer says what is wrong with the file
     return sorted(set(locations(model)))

@@ -59,4 +59,15 @@ CASES = [
             once = local.Leak<alpha: float = @slope>(x)  y = Add(once, once) }""",
         grid(n=[1, 17]),
     ),
+    Case(
+        "functions-with-sequences-and-subgraphs",
+        """(float[n] x, bool c) => (y) { s, unused = local.Pair(x)  y = local.Pick<axis=0>(s, c) }
+        <domain: "local", opset_import: ["": 21]>
+        Pair (x) => (s, e) { e = Exp(x)  s = SequenceConstruct(x, e) }
+        <domain: "local", opset_import: ["": 21]>
+        Pick <axis> (s, c) => (y) { y = If(c) <
+            then_branch = a() => (t) { t = ConcatFromSequence<axis: int = @axis>(s) },
+            else_branch = b() => (e) { i = Constant<value_int=1>()  e = SequenceAt(s, i) }> }""",
+        grid(n=[3], c=[True, False]),
+    ),
 ]

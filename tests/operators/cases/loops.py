@@ -65,4 +65,23 @@ CASES = [
                     m = Mul(s, p)  n = Add(m, q)  f = Identity(n)  g = Sub(p, q) }> }""",
         grid(t=[1, 2, 9]),
     ),
+    Case(
+        "Loop-that-hands-on-its-axes",
+        """(float[n, 3] x, int64 trips) => (y, same) {
+            same, y = Loop(trips, , axes, x) <
+                body = b(int64 i, bool c, int64[1] k, float[] v) => (d, j, w) {
+                    d = Identity(c)  j = Identity(k)  s = ReduceSum(v, k)  w = Add(v, s) }> }""",
+        grid(n=[2], trips=[0, 3]),
+        constants={"axes": [1]},
+    ),
+    Case(
+        "Scan-of-opset-8",
+        """(int64[b] lengths, float[b, 2] start, float[b, t, 2] x) => (last, all) {
+            last, all = Scan(lengths, start, x, x) <num_scan_inputs=2, directions=[0, 1],
+                body = step(float[2] s, float[2] u, float[2] v) => (float[2] n, float[2] row) {
+                    p = Add(s, u)  n = Mul(p, v)  row = Neg(p) }> }""",
+        [{"b": 3, "t": 4, "lengths": [4, 1, 3]}, {"b": 1, "t": 1, "lengths": [1]}],
+        [({"b": 1, "t": 2, "lengths": [3]}, "has the length 3, but only 2 steps")],
+        opset=8,
+    ),
 ]

@@ -41,7 +41,9 @@ def parse_model(content: bytes, subject: str) -> onnx.ModelProto:
     model = onnx.ModelProto()
     try:
         model.ParseFromString(content)
-    except (DecodeError, UnicodeDecodeError):
+    except (DecodeError, UnicodeDecodeError) as error:
+        if re.search("(?i)depth|recursion", str(error)):
+            raise CompileError(f"{subject} has subgraphs that are nested too deeply") from None
         model.Clear()
     if not model.HasField("graph"):
         diagnosis = _diagnosis(content[:_HEAD_BYTES])

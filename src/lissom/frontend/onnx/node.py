@@ -12,12 +12,13 @@ from lissom.compiler.graph.builder import constant_of
 from lissom.compiler.graph.types import Array
 from lissom.compiler.sym import Shape
 from lissom.errors import CompileError
-from lissom.frontend.onnx.advice import unknown
+from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.schema import Schema
 from lissom.frontend.tensors import ShapeError, Tensor, Tracer
 from lissom.frontend.tensors.items import Item, TensorSequence
 from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.sizes import read_elements
+from lissom.frontend.tensors.structure import unknown
 
 if TYPE_CHECKING:
     from lissom.frontend.onnx.scope import Scope
@@ -84,14 +85,14 @@ class Node:
         if x.rank > 1:
             raise ShapeError(f"'{name}' must be a vector, not {x.type}")
         if not isinstance(x.type.size, int):
-            raise unknown(f"the length of '{name}'", x, data_matters=False)
+            raise unknown(self.tracer, f"the length of '{name}'", *x.shape)
         return read_elements(x)
 
     def fixed(self, index: int) -> Array:
         """The elements of an input that decides the program's structure."""
         x, name = self.input(index), self.schema.input_name(index)
         if (array := constant_of(self.tracer.as_sizes(x.value))) is None:
-            raise unknown(f"the value of '{name}'", x, data_matters=True)
+            raise unknown(self.tracer, f"the value of '{name}'", x.value, *x.shape)
         return array
 
     def axes(self, index: int) -> list[int] | None:
@@ -144,7 +145,11 @@ class Node:
     def run_subgraph(self, name: str, inputs: Sequence[Item] = ()) -> list[Item]:
         """The outputs of a graph attribute, converted into the tracer's current block."""
         graph = self.attributes[name].g
-        if len(graph.input) != len(inputs):
-            raise CompileError(f"'{name}' must have {len(inputs)} inputs, not {len(graph.input)}")
         names = [info.name for info in graph.input]
+        if len(names) > len(inputs):
+            # Before IR version 4, initializers were listed as inputs.
+            stored = initializers(graph)
+            names = [each for each in names if each not in stored]
+        if len(names) != len(inputs):
+            raise CompileError(f"'{name}' must have {len(inputs)} inputs, not {len(names)}")
         return self.scope.run_graph(graph, dict(zip(names, inputs, strict=True)))

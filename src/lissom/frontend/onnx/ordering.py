@@ -35,6 +35,19 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         yield from attribute.graphs
 
 
+def passed_through(graph: onnx.GraphProto) -> list[str]:
+    """For each output, its name, or the one that a chain of Identity nodes copies."""
+    sources: dict[str, str] = {}
+    for node in graph.node:
+        if (
+            node.op_type == "Identity"
+            and not node.domain
+            and len(node.input) == len(node.output) == 1
+        ):
+            sources[node.output[0]] = sources.get(node.input[0], node.input[0])
+    return [sources.get(info.name, info.name) for info in graph.output]
+
+
 def _reads(node: onnx.NodeProto) -> set[str]:
     """The inputs, and the outer names that the subgraphs capture."""
     names = set(node.input)
@@ -46,11 +59,11 @@ def _reads(node: onnx.NodeProto) -> set[str]:
 
 
 def in_running_order(
-    nodes: Sequence[onnx.NodeProto], given: Container[str]
+    nodes: Sequence[onnx.NodeProto], given: Container[str], visible: Container[str]
 ) -> list[onnx.NodeProto]:
     """Each node after those that it reads from, and otherwise in the same order.
 
-    No node may define a name that is `given`.
+    No node may define a name that is `given`, but it may shadow any other that is `visible`.
     """
     producers: dict[str, int] = {}
     for index, node in enumerate(nodes):
@@ -73,9 +86,20 @@ def in_running_order(
             if not awaited[reader]:
                 heapq.heappush(ready, reader)
     if len(order) < len(nodes):
+        if _runs_as_listed(nodes, visible):
+            return list(nodes)  # A node reads an outer value, and shadows it with the result.
         culprit = describe(nodes[_on_a_cycle(awaited)])
         raise CompileError(f"the graph has a cycle: {culprit} depends on its own result")
     return order
+
+
+def _runs_as_listed(nodes: Sequence[onnx.NodeProto], visible: Container[str]) -> bool:
+    defined = {""}
+    for node in nodes:
+        if any(name not in defined and name not in visible for name in _reads(node)):
+            return False
+        defined.update(node.output)
+    return True
 
 
 def _on_a_cycle(awaited: Sequence[set[int]]) -> int:

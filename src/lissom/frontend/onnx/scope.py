@@ -76,7 +76,7 @@ class Scope:
         # A graph that is passed to a function can nest deeper than the model's text does.
         if self.depth > MAX_NESTING + _BUILT_IN_NESTING:
             raise CompileError(TOO_DEEP)
-        return self._run_in_order(in_running_order(nodes, given=self.names.maps[0]), outputs)
+        return self._run_in_order(in_running_order(nodes, self.names.maps[0], self.names), outputs)
 
     def _run_in_order(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Item]:
         for index, node in enumerate(nodes):

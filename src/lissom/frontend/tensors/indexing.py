@@ -13,7 +13,7 @@ from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.creation import full, positions
 from lissom.frontend.tensors.shaping import conform, view
 from lissom.frontend.tensors.sizes import checked_size, known_elements, tamed
-from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.frontend.tensors.structure import unknown
 from lissom.frontend.tensors.tensor import Tensor, constant
 from lissom.frontend.tensors.tracer import ShapeError
 
@@ -136,11 +136,7 @@ def coordinate_count(x: Tensor, indices: Tensor, batch: int = 0) -> int:
     if not 0 <= batch < min(x.rank, indices.rank):
         raise ShapeError(f"{indices.type} cannot index {x.type} after {batch} batch axes")
     if not isinstance(count := indices.shape[-1], int):
-        raise OpenStructureError(
-            f"the last size of the indices {indices.type} decides the result's rank: "
-            "fix it with shapes=",
-            dimensions=[symbol.name for symbol in sym.symbols(count)],
-        )
+        raise unknown(x.tracer, "the last size of the indices", count)
     if batch + count > x.rank:
         raise ShapeError(f"{indices.type} holds more coordinates than {x.type} has axes")
     return count

@@ -8,6 +8,7 @@ from lissom.compiler import sym
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.ordering import passed_through
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.control import choose, for_each_rank
@@ -37,24 +38,37 @@ def _loop(node: Node) -> list[Item]:
     limit = None if node.optional(0) is None else tamed(read_elements(node.scalar(0))[0])
     starts = 1 if node.optional(1) is None else read_elements(node.scalar(1))[0]
     first = [x for x in node.operands[2:] if x is not None]
-    declared = node.attributes["body"].g.input[:2]
+    graph = node.attributes["body"].g
+    # A state that the body only hands on stays outside the loop, with all that is known of it.
+    handed_on = zip(graph.input[2 : 2 + len(first)], passed_through(graph)[1:], strict=False)
+    steady = {n for n, (info, source) in enumerate(handed_on) if info.name == source}
+
+    def changing(states: Sequence[Item]) -> list[Item]:
+        return [x for n, x in enumerate(states) if n not in steady]
+
+    def complete(states: Sequence[Item]) -> list[Item]:
+        remaining = iter(states)
+        return [x if n in steady else next(remaining) for n, x in enumerate(first)]
 
     def body(number: Dim, states: Sequence[Item]) -> _Outcome:
         # A step only runs while the condition holds. Some exporters declare both as vectors.
         scalars = (size_scalar(node.tracer, number), constant(node.tracer, True))
-        shapes = ([1] * len(info.type.tensor_type.shape.dim) for info in declared)
-        outputs = node.run_subgraph("body", [*map(view, scalars, shapes), *states])
-        if len(outputs) <= len(states) or element_of(outputs[0]).dtype.kind != "b":
-            raise CompileError(f"the body must give a bool, and then {len(states)} states")
+        shapes = ([1] * len(info.type.tensor_type.shape.dim) for info in graph.input[:2])
+        outputs = node.run_subgraph("body", [*map(view, scalars, shapes), *complete(states)])
+        if len(outputs) <= len(first) or element_of(outputs[0]).dtype.kind != "b":
+            raise CompileError(f"the body must give a bool, and then {len(first)} states")
         # As in ONNX Runtime, the body can end the loop even if it has no condition to start with.
-        flag, *following = outputs[: 1 + len(states)]
-        if isinstance(flag, Boxed):
-            [flag] = for_each_rank(node.tracer, flag, lambda x: [reshape(x, ())])
-        [goes_on] = read_elements(reshape(only_tensors([flag], "the condition")[0], ()))
-        return goes_on, following, only_tensors(outputs[1 + len(states) :], "a scan output")
+        rows = only_tensors(outputs[1 + len(first) :], "a scan output")
+        return _truth(node, outputs[0]), changing(outputs[1 : 1 + len(first)]), rows
 
-    states, stacks = iterate(node.tracer, limit, starts, first, body)
-    return [*states, *stacks]
+    states, stacks = iterate(node.tracer, limit, starts, changing(first), body)
+    return [*complete(states), *stacks]
+
+
+def _truth(node: Node, flag: Item) -> Dim:
+    if isinstance(flag, Boxed):
+        [flag] = for_each_rank(node.tracer, flag, lambda x: [reshape(x, ())])
+    return read_elements(reshape(only_tensors([flag], "the condition")[0], ()))[0]
 
 
 @converts("Scan")
