@@ -40,6 +40,7 @@ add_library(lissom_core STATIC
   native/vm/machine.cpp
   native/vm/messages.cpp
   native/vm/path.cpp
+  native/vm/random_streams.cpp
   native/vm/signature.cpp
   native/vm/timing.cpp
   native/vm/watch.cpp

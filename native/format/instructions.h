@@ -41,7 +41,9 @@
   X(require,           kNext, Int, StringId, List<Int>)                                       \
   X(fail,              kAway, StringId, List<Int>)                                            \
   X(device_copy,       kNext, Reg, Obj, DeviceId)                                             \
-  X(release,           kNext, List<Reg>)
+  X(release,           kNext, List<Reg>)                                                      \
+  X(random_key,        kNext, Reg, DeviceId)                                                  \
+  X(seeded_key,        kNext, Reg, Int, DeviceId)
 
 // X(type, the assembler's name for it). Each is one word.
 #define LISSOM_OPERANDS(X)                                                                    \

@@ -193,11 +193,14 @@ void bind_machine(nb::module_& core) {
       .def(
           "__init__",
           [](MachineOptions* self, bool pooled, std::optional<int> threads,
-             std::optional<double> timeout, std::optional<size_t> memory_limit) {
-            new (self) MachineOptions{pooled ? AllocatorKind::kPooled : AllocatorKind::kNaive,
-                                      threads, timeout, memory_limit, run_signal_handlers};
+             std::optional<double> timeout, std::optional<size_t> memory_limit,
+             std::optional<uint64_t> seed) {
+            const AllocatorKind kind = pooled ? AllocatorKind::kPooled : AllocatorKind::kNaive;
+            new (self)
+                MachineOptions{kind, threads, timeout, memory_limit, seed, run_signal_handlers};
           },
-          "pooled"_a, "threads"_a.none(), "timeout"_a.none(), "memory_limit"_a.none());
+          "pooled"_a, "threads"_a.none(), "timeout"_a.none(), "memory_limit"_a.none(),
+          "seed"_a.none());
 
   nb::class_<SharedMachine>(core, "Machine")
       .def(nb::init<const LoadedModule&, const MachineOptions&, nb::handle, nb::callable,

@@ -16,6 +16,8 @@ using namespace operand;
 constexpr int64_t kJumpCycles = 64;
 constexpr int64_t kKernelCycles = 512;
 
+constexpr DType kKeyDType = dtype_named("uint64");
+
 // Out of line: a recycled vector mostly has the right size already.
 [[gnu::noinline]] void resize(std::vector<int64_t>& values, size_t size) { values.resize(size); }
 
@@ -225,6 +227,25 @@ class Interpreter {
       fail<ExecutionError>(kernel_failure(module_, module_.sites[site.word], status, detail));
     }
     spend(cycles);
+  }
+
+  // Random numbers
+
+  void set_key(Reg target, uint64_t key) {
+    const auto storage = heap_.make_storage(sizeof key);
+    auto tensor = heap_.make<Tensor>();
+    tensor->dtype = kKeyDType;
+    tensor->shape.clear();
+    place(*function_, *tensor, *storage, storage->data, 0);
+    environment_.device->copy(tensor->data, reinterpret_cast<const std::byte*>(&key), sizeof key);
+    set(target, tensor.take());
+  }
+
+  void op_random_key(Reg target, DeviceId) { set_key(target, environment_.random->next()); }
+
+  // The address of the next instruction tells this one from all others.
+  void op_seeded_key(Reg target, Int seed, DeviceId) {
+    set_key(target, environment_.random->next(pc_, static_cast<uint64_t>(get(seed))));
   }
 
   // Calls

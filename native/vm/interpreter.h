@@ -5,6 +5,7 @@
 #include "format/module.h"
 #include "vm/device.h"
 #include "vm/heap.h"
+#include "vm/random_streams.h"
 #include "vm/stack.h"
 #include "vm/watch.h"
 
@@ -17,6 +18,7 @@ struct Environment {
   const KernelEntry* kernels;  // by call site
   Device* device;
   Allocator* allocator;
+  RandomStreams* random;
   int threads;
 };
 

@@ -65,6 +65,7 @@ Machine::Machine(std::shared_ptr<const Module> module, Device& device,
       options_(options),
       allocator_(make_allocator(options.allocator, device)),
       threads_(options.threads ? std::clamp(*options.threads, 1, allowed_cpus()) : usable_cpus()),
+      random_(options.seed),
       constant_objects_(module_->constants.size()) {
   check_host(*module_);
   check_constants(*module_);
@@ -88,8 +89,8 @@ template <class Body>
 Results Machine::call(const Function& function, Span<Parameter> parameters,
                       const Arguments& arguments, Span<Parameter> results, Body body) const {
   if (!function.is_public) fail<InputError>("function '", function.name, "' is private");
-  const Environment environment{module_.get(), constants_.data(), kernels_.data(),
-                                &device_,      allocator_.get(),  threads_};
+  const Environment environment{module_.get(),    constants_.data(), kernels_.data(), &device_,
+                                allocator_.get(), &random_,          threads_};
   Watch watch(options_.timeout, cancellations_, options_.check_interrupt);
   // A call that ran away may have taken far more than any other will, so the pool does not keep it.
   try {

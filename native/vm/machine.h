@@ -9,6 +9,7 @@
 #include "vm/allocator.h"
 #include "vm/device.h"
 #include "vm/heap.h"
+#include "vm/random_streams.h"
 #include "vm/values.h"
 #include "vm/watch.h"
 
@@ -20,6 +21,7 @@ struct MachineOptions {
   std::optional<int> threads;
   std::optional<double> timeout;       // seconds for each call
   std::optional<size_t> memory_limit;  // bytes for each call
+  std::optional<uint64_t> seed;        // by default, from the system's entropy
   InterruptCheck check_interrupt = nullptr;
 };
 
@@ -63,6 +65,7 @@ class Machine {
   const MachineOptions options_;
   const std::shared_ptr<Allocator> allocator_;
   const int threads_;
+  mutable RandomStreams random_;
   Mapping code_;
   std::vector<KernelEntry> kernels_;  // by call site
   std::vector<ConstantObjects> constant_objects_;

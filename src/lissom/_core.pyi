@@ -90,7 +90,12 @@ class Result:
 
 class MachineOptions:
     def __init__(
-        self, pooled: bool, threads: int | None, timeout: float | None, memory_limit: int | None
+        self,
+        pooled: bool,
+        threads: int | None,
+        timeout: float | None,
+        memory_limit: int | None,
+        seed: int | None,
     ) -> None: ...
 
 class Machine:

@@ -34,6 +34,8 @@ OPERANDS = {
     "fail": "mN",
     "device_copy": "rod",
     "release": "R",
+    "random_key": "rd",
+    "seeded_key": "rnd",
 }
 MNEMONICS = list(OPERANDS)
 LEAVING = {"tail_call", "return", "tail_call_closure", "jump", "branch", "fail"}

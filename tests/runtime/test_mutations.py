@@ -32,6 +32,8 @@ def every_instruction_but_kernel():
         op("dim", N[0], R[2], 0),
         op("read_int", N[1], Const(0), 1),
         *(op(name, N[2], N[0], N[1]) for name in arithmetic),
+        op("random_key", R[3], 0),
+        op("seeded_key", R[3], N[0], 0),
         op("alloc_storage", R[3], 64, 0),
         op("alloc_tensor", R[3], R[3], 16, F32, [N[0]]),
         op("view", R[3], R[2], 0, [N[0]]),

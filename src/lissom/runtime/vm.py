@@ -31,6 +31,8 @@ class VirtualMachine:
             as many as the process's affinity and cgroup quota allow.
         timeout: The seconds that one call may take.
         memory_limit: The bytes that one call may hold at once, weights and inputs aside.
+        seed: Starts the random numbers of the nodes that have no seed of their own. By default,
+            they start from the system's entropy.
 
     Raises:
         LoadError: This machine's CPU cannot run the executable's kernels, or its late-bound
@@ -46,6 +48,7 @@ class VirtualMachine:
         threads: int | None = None,
         timeout: float | None = None,
         memory_limit: int | None = None,
+        seed: int | None = None,
     ) -> None:
         if not isinstance(exe, Executable):
             raise Error(
@@ -59,6 +62,7 @@ class VirtualMachine:
             threads=_positive_integer("threads", threads, _MAX_THREADS),
             timeout=_seconds(timeout),
             memory_limit=_positive_integer("memory_limit", memory_limit, _MAX_BYTES),
+            seed=_seed(seed),
         )
         class_for = partial(records.class_for, {records.key_of(cls): cls for cls in exe._classes})
         self._machine = _core.Machine(
@@ -172,6 +176,14 @@ def _positive_integer(name: str, value: object, most: int) -> int | None:
     if not isinstance(value, Integral) or int(value) < 1:
         raise Error(f"{name} must be a positive integer, not {value!r}")
     return min(int(value), most)
+
+
+def _seed(seed: object) -> int | None:
+    if seed is None:
+        return None
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 1 << 64:
+        raise Error(f"seed must be an integer from 0 to 2**64 - 1, not {seed!r}")
+    return int(seed)
 
 
 def _seconds(timeout: object) -> float | None:

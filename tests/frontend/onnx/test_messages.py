@@ -89,7 +89,6 @@ def test_an_unsupported_input_or_weight_hides_nothing_after_it():
         ("Conv<group=0>(image, image)", "1 output channels do not divide into 0 groups"),
         ("Constant()", "it needs exactly one value"),
         ("ReduceSum(x, k)", "'axes' must be known at compile time: fix the input 'k' with params="),
-        ("Dropout(x, , c)", "fix the input 'c' with params="),
     ],
 )
 def test_a_bad_node_is_named_with_the_cause(node, message):

@@ -25,7 +25,15 @@ from lissom.compiler.graph.control import (
     Unpack,
 )
 from lissom.compiler.graph.ir import Block, Node, Value
-from lissom.compiler.graph.structure import Constant, Data, MakeInt, NameSize, ReadSize, Require
+from lissom.compiler.graph.structure import (
+    Constant,
+    Data,
+    MakeInt,
+    NameSize,
+    RandomKey,
+    ReadSize,
+    Require,
+)
 from lissom.compiler.graph.types import IntType, TensorType, concrete
 from lissom.compiler.ops import Reshape
 from lissom.compiler.sym import Symbol
@@ -170,6 +178,10 @@ class _FunctionEmitter:
                 self._objects[node.output] = self._emitter.constant(op.data)
             case Reshape():
                 self._objects[node.output] = code.new("view", inputs[0], 0, code.sizes(op.shape))
+            case RandomKey(seed=None):
+                self._objects[node.output] = code.new("random_key", _CPU)
+            case RandomKey(seed=int(seed)):
+                self._objects[node.output] = code.new("seeded_key", seed, _CPU)
             case ReadSize():
                 code.bind(op.symbol, code.integer("read_int", inputs[0], op.position))
             case Require():

@@ -11,7 +11,7 @@ import numpy.typing as npt
 
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Op
-from lissom.compiler.graph.structure import Constant, Data, Require
+from lissom.compiler.graph.structure import Constant, Data, RandomKey, Require
 from lissom.compiler.graph.types import Array
 from lissom.compiler.sym import Dim
 
@@ -50,7 +50,7 @@ class Builder:
                 assert better.type == node.output.type, (rule, better.type, node.output.type)
                 return (better,)
         self._nodes.append(node)
-        if not blocks:
+        if not blocks and not isinstance(op, RandomKey):
             self._known[key] = node
         return node.outputs
 

@@ -22,7 +22,15 @@ from lissom.compiler.graph.control import (
 )
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import Op, PureOp, map_dims
-from lissom.compiler.graph.structure import Constant, MakeInt, NameSize, ReadSize, Require
+from lissom.compiler.graph.random_streams import RandomStreams
+from lissom.compiler.graph.structure import (
+    Constant,
+    MakeInt,
+    NameSize,
+    RandomKey,
+    ReadSize,
+    Require,
+)
 from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.sym import Symbol
 from lissom.errors import ExecutionError
@@ -44,12 +52,18 @@ class _Application:
     arguments: tuple[Any, ...]
 
 
-def interpret(module: Module, arguments: Sequence[Any], function: str = "main") -> list[Any]:
+def interpret(
+    module: Module,
+    arguments: Sequence[Any],
+    function: str = "main",
+    random: RandomStreams | None = None,
+) -> list[Any]:
     """Tensors are arrays, unboxed integers are ints, and tuples and data values are `Record`s."""
+    random = random or RandomStreams()
     outcome: list[Any] | _Application = _Application(function, tuple(arguments))
     while isinstance(outcome, _Application):
         body = module[outcome.function].body
-        frame = _Frame(module)
+        frame = _Frame(module, random)
         frame.bind_dimensions(body.params, outcome.arguments, None)
         outcome = frame.run_to_tail(body, outcome.arguments)
     return outcome
@@ -66,8 +80,8 @@ def _sizes_of(item: Any) -> tuple[int, ...]:
 
 
 class _Frame:
-    def __init__(self, module: Module) -> None:
-        self._module = module
+    def __init__(self, module: Module, random: RandomStreams) -> None:
+        self._module, self._random = module, random
         self._items: dict[Value, Any] = {}
         self._sizes: dict[Symbol, int] = {}
 
@@ -115,6 +129,8 @@ class _Frame:
                 return [evaluate(self._known(op), inputs)]
             case Constant():
                 return [op.data.read()]
+            case RandomKey():
+                return [np.array(self._random.next(node, op.seed), np.uint64)]
             case ReadSize():
                 self._sizes[op.symbol] = int(inputs[0].flat[op.position])
                 return []
@@ -142,7 +158,7 @@ class _Frame:
                 return self._run(node.blocks[0], inputs)
             case Invocation():
                 call = _application(op, inputs)
-                return interpret(self._module, call.arguments, call.function)
+                return interpret(self._module, call.arguments, call.function, self._random)
             case Scan():
                 return self._scan(op, node.blocks[0], inputs)
         raise ExecutionError(f"{op.name} was reached")

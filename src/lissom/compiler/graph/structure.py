@@ -1,4 +1,4 @@
-"""The operators for constants, sizes and checks."""
+"""The operators for constants, sizes, random keys and checks."""
 
 from __future__ import annotations
 
@@ -102,6 +102,21 @@ class MakeInt(Op):
 
     def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         return (IntType(self.value),)
+
+
+@dataclass(frozen=True)
+class RandomKey(Op):
+    """A new uint64 each time it runs, so equal nodes are never merged.
+
+    It comes from the machine's stream, or from one of this node's own that `seed` starts.
+    """
+
+    seed: int | None = None
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        self.expect(not inputs, "takes no inputs")
+        self.expect(-(2**63) <= (self.seed or 0) < 2**63, "the seed must fit in an int64")
+        return (TensorType(np.dtype(np.uint64), ()),)
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,12 @@
-"""Activation functions, and Dropout, which does nothing at inference."""
+"""Activation functions."""
 
 from __future__ import annotations
 
-from lissom.compiler.loop.scalar import BOOL
-from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.tensors import Tensor, activations
 from lissom.frontend.tensors.arithmetic import where
-from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.shaping import aligned
-from lissom.frontend.tensors.tensor import constant
 
 converts_directly(
     {
@@ -52,13 +48,3 @@ def _gelu(node: Node) -> Tensor:
 def _shrink(node: Node) -> Tensor:
     x, bias, threshold = node.input(), node.number("bias"), node.number("lambd")
     return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0))
-
-
-@converts("Dropout")
-def _dropout(node: Node) -> list[Tensor]:
-    x = node.input()
-    training = node.optional(2) is not None and node.fixed(2).any()
-    if training and (node.optional(1) is None or node.fixed(1).any()):
-        raise CompileError("training mode is not supported")
-    kept = constant(node.tracer, True, BOOL if node.version >= 10 else x.dtype)
-    return [x, full(x.shape, kept)] if node.wants(1) else [x]

@@ -1,0 +1,113 @@
+"""Random tensors. Each call draws a key at run time, and hashes it with the elements' indices.
+
+With a `seed`, the keys come from a stream of the call's own instead of the machine's.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import ml_dtypes
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.graph.random_streams import INCREMENT, ROUNDS
+from lissom.compiler.graph.structure import RandomKey
+from lissom.compiler.loop.scalar import F32, F64, I64, DType, Fn
+from lissom.compiler.ops import Iota
+from lissom.compiler.sym import Dim, Shape
+from lissom.frontend.tensors.arithmetic import equal, exp, log, minimum, sqrt, where
+from lissom.frontend.tensors.control import scan
+from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.cumulative import running_sum
+from lissom.frontend.tensors.indexing import narrow, take_along_axis
+from lissom.frontend.tensors.powers_of_two import doublings_to_reach, power_of_two
+from lissom.frontend.tensors.reductions import reduce
+from lissom.frontend.tensors.shaping import view
+from lissom.frontend.tensors.sizes import read_elements, size_scalar
+from lissom.frontend.tensors.tensor import Tensor, constant, elementwise, emit
+from lissom.frontend.tensors.tracer import ShapeError, Tracer
+
+
+def uniform(tracer: Tracer, shape: Shape, dtype: DType, seed: int | None = None) -> Tensor:
+    """Floats in [0, 1), on the finest even grid that `dtype` holds."""
+    digits = ml_dtypes.finfo(dtype).nmant + 1
+    whole = _leading(_bits(_key(tracer, seed), shape), digits)
+    return view((whole * 2.0**-digits).astype(dtype), shape)
+
+
+def normal(tracer: Tracer, shape: Shape, dtype: DType, seed: int | None = None) -> Tensor:
+    """With mean 0 and variance 1, by the Box-Muller transform."""
+    key = _key(tracer, seed)
+    bits = _bits(key, shape)
+    if dtype == F64:
+        height = (_leading(bits, 53) + 0.5) * 2.0**-53
+        turn = _leading(_bits(_scramble(key), shape), 53) * 2.0**-53
+    else:
+        height = (_leading(bits, 31) + 0.5) * 2.0**-31
+        turn = _leading(bits * 2**40, 24) * 2.0**-24
+    result = sqrt(log(height) * -2) * elementwise(Fn.COS, turn * math.tau)
+    return view(result.astype(dtype), shape)
+
+
+def bernoulli(probability: Tensor, seed: int | None = None) -> Tensor:
+    """Bools that are true with that `probability`."""
+    dtype = F64 if probability.dtype == F64 else F32
+    return uniform(probability.tracer, probability.shape, dtype, seed) < probability.astype(dtype)
+
+
+def dropout(x: Tensor, ratio: Tensor, seed: int | None = None) -> tuple[Tensor, Tensor]:
+    """`x` with the scalar `ratio` of its elements zeroed and the others scaled up, and the mask."""
+    [is_valid] = read_elements((ratio >= 0) & (ratio < 1))
+    x.tracer.require(is_valid, "the ratio must be at least 0 and less than 1")
+    kept = uniform(x.tracer, x.shape, F32, seed) >= ratio.astype(F32)
+    return x * kept.astype(x.dtype) * (1 / (1 - ratio.astype(x.dtype))), kept
+
+
+def categorical(logits: Tensor, samples: Dim, seed: int | None = None) -> Tensor:
+    """`samples` int64 classes for each row of the `logits`. NaN counts as -inf."""
+    if logits.rank != 2:
+        raise ShapeError(f"{logits.type} is not a matrix")
+    peak = reduce(Fn.MAX_NUMBER, logits, [1])
+    weights = where(logits < peak, exp(logits - peak), equal(logits, peak).astype(logits.dtype))
+    return multinomial(weights, samples, seed)
+
+
+def multinomial(weights: Tensor, samples: Dim, seed: int | None = None) -> Tensor:
+    """`samples` int64 columns for each row, with replacement, in proportion to the `weights`."""
+    tracer, (rows, classes) = weights.tracer, weights.shape
+    tracer.require(sym.at_least(classes, 1), "there are no classes to choose from")
+    sums = running_sum(weights.astype(F64), 1)
+    goals = uniform(tracer, (rows, samples), F64, seed) * narrow(sums, 1, classes - 1, 1)
+    last = size_scalar(tracer, classes - 1)
+
+    def bisect(level: Dim, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
+        [passed] = states
+        further = minimum(passed + power_of_two(tracer, level), last)
+        return [where(take_along_axis(sums, further - 1, 1) <= goals, further, passed)], []
+
+    start = full(goals.shape, constant(tracer, 0, I64))
+    return scan(tracer, doublings_to_reach(tracer, classes), [start], bisect, reverse=True)[0][0]
+
+
+def _key(tracer: Tracer, seed: int | None) -> Tensor:
+    return emit(tracer, RandomKey(seed))
+
+
+def _bits(key: Tensor, shape: Shape) -> Tensor:
+    """A vector with a uint64 for each element of `shape`."""
+    counter = emit(key.tracer, Iota(sym.product(shape))).astype(key.dtype)
+    return _scramble(counter * INCREMENT + key)
+
+
+def _scramble(bits: Tensor) -> Tensor:
+    for shift, factor in ROUNDS:
+        bits = (bits ^ (bits / 2**shift)) * factor
+    return bits
+
+
+def _leading(bits: Tensor, count: int) -> Tensor:
+    """The `count` highest bits as a float. Most CPUs convert only vectors of int32 quickly."""
+    whole = bits / (1 << (64 - count))
+    return whole.astype(np.dtype(np.int32)).astype(F32) if count < 32 else whole.astype(F64)
