@@ -3,6 +3,7 @@
 from lissom.compiler.ops.accumulate import Accumulate
 from lissom.compiler.ops.conv import Conv, DepthwiseConv, PackedConv
 from lissom.compiler.ops.elementwise import Cast, Elementwise, Reinterpret
+from lissom.compiler.ops.frames import Frames
 from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
 from lissom.compiler.ops.generate import Iota, Sizes
 from lissom.compiler.ops.join import Concat, Pad
@@ -23,6 +24,7 @@ __all__ = [
     "Conv",
     "DepthwiseConv",
     "Elementwise",
+    "Frames",
     "Gather",
     "GatherElements",
     "GatherND",
