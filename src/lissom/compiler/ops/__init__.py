@@ -2,6 +2,7 @@
 
 from lissom.compiler.ops.accumulate import Accumulate
 from lissom.compiler.ops.conv import Conv, DepthwiseConv, PackedConv
+from lissom.compiler.ops.determinant import Determinant
 from lissom.compiler.ops.elementwise import Cast, Elementwise, Reinterpret
 from lissom.compiler.ops.frames import Frames
 from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
@@ -9,6 +10,7 @@ from lissom.compiler.ops.generate import Iota, Sizes
 from lissom.compiler.ops.join import Concat, Pad
 from lissom.compiler.ops.matmul import MatMul, PackedMatMul, PackPanels
 from lissom.compiler.ops.reduce import Pool, Reduce
+from lissom.compiler.ops.regions import PoolRegions
 from lissom.compiler.ops.scatter import Compact, Scatter
 from lissom.compiler.ops.sort import Sort
 from lissom.compiler.ops.suppress import Suppress
@@ -23,6 +25,7 @@ __all__ = [
     "Concat",
     "Conv",
     "DepthwiseConv",
+    "Determinant",
     "Elementwise",
     "Frames",
     "Gather",
@@ -35,6 +38,7 @@ __all__ = [
     "PackedMatMul",
     "Pad",
     "Pool",
+    "PoolRegions",
     "Rearrangement",
     "Reduce",
     "Reinterpret",

@@ -1,8 +1,9 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from __future__ import annotations
 
-from lissom.compiler.ops import MatMul
+from lissom.compiler import sym
+from lissom.compiler.ops import Determinant, MatMul
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
 from lissom.frontend.tensors.shaping import aligned, squeeze, unsqueeze, view
 from lissom.frontend.tensors.tensor import Tensor
@@ -23,3 +24,12 @@ def matmul(a: Tensor, b: Tensor) -> Tensor:
     batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
     a, b = (aligned(x, (*batch, *x.shape[-2:])) for x in (a, b))
     return a.apply(MatMul(), b)
+
+
+def determinant(x: Tensor) -> Tensor:
+    """Of the matrices in the last two axes."""
+    if x.rank < 2:
+        raise ShapeError(f"{x.type} holds no matrices")
+    message = "a matrix of {0} rows and {1} columns has no determinant"
+    batch, size = x.shape[:-2], x.tracer.require_equal(x.shape[-2], x.shape[-1], message)
+    return view(view(x, (sym.product(batch), size, size)).apply(Determinant()), batch)

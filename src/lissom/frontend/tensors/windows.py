@@ -46,7 +46,7 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, groups
         raise ShapeError(f"{outputs} output channels do not divide into {groups} groups")
     message = "the input has {0} channels, but the weights are for {1}"
     x.tracer.require_equal(x.shape[1], inputs * groups, message)
-    image = _channels_last(view(x, (x.shape[0], inputs * groups, *x.shape[2:])), window)
+    image = channels_last(view(x, (x.shape[0], inputs * groups, *x.shape[2:])), window)
     result = image.apply(Conv(window, groups), transpose(weights, [*range(2, x.rank), 1, 0]))
     if bias is not None:
         result = result + conform(bias, [outputs], "the bias")
@@ -56,12 +56,12 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, groups
 def max_pool(x: Tensor, window: Window, *, ceil_mode: bool = False) -> Tensor:
     """With `ceil_mode`, a last window that starts within the input may overhang the padding."""
     window = _overhanging(window) if ceil_mode else window
-    return move_axis(_channels_last(x, window).apply(Pool(Fn.MAX, window)), -1, 1)
+    return move_axis(channels_last(x, window).apply(Pool(Fn.MAX, window)), -1, 1)
 
 
 def sum_pool(x: Tensor, window: Window, *, ceil_mode: bool = False) -> Tensor:
     window = _overhanging(window) if ceil_mode else window
-    return move_axis(_channels_last(x, window).apply(Pool(Fn.ADD, window)), -1, 1)
+    return move_axis(channels_last(x, window).apply(Pool(Fn.ADD, window)), -1, 1)
 
 
 def average_pool(
@@ -69,7 +69,7 @@ def average_pool(
 ) -> Tensor:
     """The overhang of `ceil_mode` never counts towards the divisor."""
     wide = _overhanging(window) if ceil_mode else window
-    sums = _channels_last(x, wide).apply(Pool(Fn.ADD, wide))
+    sums = channels_last(x, wide).apply(Pool(Fn.ADD, wide))
     counted, rest = x.shape[2:], wide
     if count_padding:
         after = tuple(map(sym.minimum, window.after, wide.after))
@@ -93,7 +93,7 @@ def _overhanging(window: Window) -> Window:
     return dataclasses.replace(window, after=after)
 
 
-def _channels_last(x: Tensor, window: Window) -> Tensor:
+def channels_last(x: Tensor, window: Window) -> Tensor:
     axes = zip(x.shape[2:], window.before, window.after, _spans(window), strict=True)
     for axis, (size, before, after, span) in enumerate(axes, 2):
         least: Dim = span - before - after

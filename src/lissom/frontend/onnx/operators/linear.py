@@ -1,4 +1,4 @@
-"""Matrix products."""
+"""Matrix products and determinants."""
 
 from __future__ import annotations
 
@@ -8,10 +8,10 @@ from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.einsum import einsum
 from lissom.frontend.tensors.experts import grouped_matmul
 from lissom.frontend.tensors.indexing import take
-from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.linear import determinant, matmul
 from lissom.frontend.tensors.shaping import aligned, conform, move_axis
 
-converts_directly({"MatMul": matmul})
+converts_directly({"MatMul": matmul, "Det": determinant})
 
 
 @converts("Einsum")

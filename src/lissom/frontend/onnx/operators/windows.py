@@ -14,7 +14,7 @@ from lissom.compiler.sym import MAX_SIZE, Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.tensors import ShapeError, Tensor, reductions, unpooling, windows
+from lissom.frontend.tensors import ShapeError, Tensor, reductions, sampling, unpooling, windows
 from lissom.frontend.tensors.arithmetic import power
 from lissom.frontend.tensors.creation import full, positions
 from lissom.frontend.tensors.indexing import take
@@ -39,6 +39,23 @@ def _conv(node: Node) -> Tensor:
         raise ShapeError(f"the input {x.type} and the weights {weights.type} differ in rank")
     window = _window(node, windows.filter_taps(weights))
     return windows.conv(x, weights, node.optional(2), window, node.integer("group"))
+
+
+@converts("DeformConv")
+def _deform_conv(node: Node) -> Tensor:
+    x, weights = node.input(0), node.input(1)
+    if weights.rank != x.rank:
+        raise ShapeError(f"the input {x.type} and the weights {weights.type} differ in rank")
+    return sampling.deform_conv(
+        x,
+        weights,
+        node.input(2),
+        bias=node.optional(3),
+        mask=node.optional(4),
+        window=_window(node, windows.filter_taps(weights)),
+        groups=node.integer("group"),
+        offset_groups=node.integer("offset_group"),
+    )
 
 
 @converts("ConvTranspose")

@@ -1,0 +1,109 @@
+"""Pooling over regions whose sizes are data."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.graph.op import SequentialOp
+from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.scalar import I64, Fn, Scalar, call, identity, index_value, where
+from lissom.compiler.loop.stage import Operand
+from lissom.compiler.ops.reduce import REDUCERS
+from lissom.compiler.sym import Dim, Shape
+
+
+@dataclass(frozen=True)
+class PoolRegions(SequentialOp):
+    """`[regions, down, across, channels]`: each bin combines weighted rows of a `table` of pixels.
+
+    Each of the two axes has offsets and weights of `[regions, bins, taps]`. A bin's taps end before
+    its first negative offset. Each pair of taps reads the row at the sum of their offsets, or the
+    last row if there is no such row. A bin without taps is 0.
+    """
+
+    reducer: Fn
+
+    def infer(
+        self,
+        table: TensorType,
+        down: TensorType,
+        down_weights: TensorType,
+        across: TensorType,
+        across_weights: TensorType,
+    ) -> TensorType:
+        self.expect(
+            self.reducer in REDUCERS and table.rank == 2 and table.dtype.kind == "f",
+            f"cannot combine {table}",
+        )
+        self.expect(sym.proves_nonnegative(table.shape[0] - 1), f"{table} may have no last row")
+        for offsets, weights in ((down, down_weights), (across, across_weights)):
+            self.expect(
+                (offsets.dtype, offsets.rank, offsets.shape[:1]) == (I64, 3, down.shape[:1])
+                and weights == table.with_shape(offsets.shape),
+                f"{offsets} and {weights} are not taps of {table}",
+            )
+        return table.with_shape((*down.shape[:2], across.shape[1], table.shape[1]))
+
+    def evaluate(
+        self, table: Array, down: Array, down_weights: Array, across: Array, across_weights: Array
+    ) -> Array:
+        result = np.zeros((*down.shape[:2], across.shape[1], table.shape[1]), table.dtype)
+        tall, wide = (np.logical_and.accumulate(taps >= 0, axis=2) for taps in (down, across))
+        for region, i, j in np.ndindex(result.shape[:3]):
+            first, second = (region, i, tall[region, i]), (region, j, wide[region, j])
+            rows = np.add.outer(down[first], across[second]).ravel().clip(0, len(table) - 1)
+            weights = np.outer(down_weights[first], across_weights[second]).reshape(-1, 1)
+            if rows.size:
+                result[region, i, j] = REDUCERS[self.reducer].reduce(table[rows] * weights)
+        return result
+
+    def write(
+        self,
+        routine: Routine,
+        result: Cells,
+        table: Operand,
+        down: Operand,
+        down_weights: Operand,
+        across: Operand,
+        across_weights: Operand,
+    ) -> None:
+        length, channels = table.shape
+        cycles = across.shape[1] * down.shape[2] * across.shape[2] * (sym.floordiv(channels, 8) + 4)
+        with routine.tasks(down.shape[:2], cycles) as (region, i):
+            tall = _tap_count(routine, down, (region, i))
+            with routine.loop(across.shape[1]) as j:
+                wide = _tap_count(routine, across, (region, j))
+
+                def store(channel: Dim, value: Scalar) -> None:
+                    result[region, i, j, channel] = value
+
+                is_filled = index_value(sym.minimum(tall, wide)) > 0
+                start = routine.keep(
+                    "start", where(is_filled, identity(self.reducer, table.dtype), 0)
+                )
+                routine.in_vectors(channels, lambda channel: store(channel, start))
+                with routine.loop(tall) as y, routine.loop(wide) as x:
+                    offset = call(Fn.MAX, down[region, i, y] + across[region, j, x], 0)
+                    row = routine.index(call(Fn.MIN, offset, index_value(length - 1)))
+                    weight = routine.keep(
+                        "weight", down_weights[region, i, y] * across_weights[region, j, x]
+                    )
+
+                    def combine(channel: Dim) -> None:
+                        term = table[row, channel] * weight
+                        store(channel, call(self.reducer, result[region, i, j, channel], term))
+
+                    routine.in_vectors(channels, combine)
+
+
+def _tap_count(routine: Routine, offsets: Operand, bin_: Shape) -> Dim:
+    most = offsets.shape[2]
+    count = routine.variable("count", most)
+    with routine.loop(most) as done:
+        tap = most - 1 - done
+        count.set(where(offsets[(*bin_, tap)] < 0, index_value(tap), count.value))
+    return routine.index(count.value)
