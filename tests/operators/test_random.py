@@ -46,6 +46,13 @@ def test_distributions(dtype):
     assert abs(np.corrcoef(*series)[0, 1]) < 0.01
 
 
+def test_narrow_floats_never_round_up_to_one():
+    vm = machine("(float16[n] x) => (u) { u = RandomUniformLike(x) }", seed=0)
+    samples = vm.run(np.zeros(COUNT, np.float16)).numpy()
+    assert samples.dtype == np.float16
+    assert (samples.min(), samples.max()) == (0, 1 - 2**-11)
+
+
 def test_each_node_and_call_has_its_own_numbers_and_seeds_repeat_them():
     exe, x = lissom.compile(parse(UNSEEDED_AND_SEEDED)), np.zeros(9, np.float32)
 

@@ -89,6 +89,13 @@ CASES = [
         [({"n": -1}, "cannot have the size -1")],
     ),
     Case(
+        "HammingWindow-of-opset-29",
+        "(int64 n) => (y) { y = HammingWindow<periodic=0, output_datatype=11>(n) }",
+        grid(n=[2, 33]),
+        opset=29,
+        reference=lambda n: [np.hamming(n)],
+    ),
+    Case(
         "MelWeightMatrix",
         """(int64 bands, int64 n, float low, float high) => (y) {
             y = MelWeightMatrix(bands, n, rate, low, high) }""",

@@ -28,7 +28,7 @@ def _normal(node: Node) -> Tensor:
 
 
 @converts("RandomUniform")
-@converts("RandomUniformLike")
+@converts("RandomUniformLike", narrow=True)
 def _uniform(node: Node) -> Tensor:
     shape, dtype = _float_result(node)
     unit = random.uniform(node.tracer, shape, dtype, _seed(node))

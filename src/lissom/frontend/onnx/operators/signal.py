@@ -66,7 +66,9 @@ def _hann_window(node: Node) -> Tensor:
 
 @converts("HammingWindow")
 def _hamming_window(node: Node) -> Tensor:
-    return _cosine_window(node, 25 / 46, -21 / 46)
+    if node.version < 29:
+        return _cosine_window(node, 25 / 46, -21 / 46)
+    return _cosine_window(node, node.number("alpha"), -node.number("beta"))
 
 
 @converts("BlackmanWindow")
