@@ -31,6 +31,9 @@ def parse(text: str, opset: int = 21, **constants: object) -> onnx.ModelProto:
     Python's floats become float32. Functions are in the domain `local`.
     """
     domains = "".join(f', "{domain}": 1' for domain in _DOMAINS if f"{domain}." in text)
+    if "ai.onnx.ml." in text:
+        # Opset 5 puts TreeEnsemble in the place of the older ensembles.
+        domains += f', "ai.onnx.ml": {5 if "TreeEnsemble<" in text else 4}'
     header = f'<ir_version: 10, opset_import: ["": {opset}, "local": 1{domains}]>'
     model = onnx.parser.parse_model(f"{header} main {text}")
     for name, value in constants.items():

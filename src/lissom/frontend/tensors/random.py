@@ -6,7 +6,6 @@ With a `seed`, the keys come from a stream of the call's own instead of the mach
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 
 import ml_dtypes
 import numpy as np
@@ -14,19 +13,17 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.random_streams import INCREMENT, ROUNDS
 from lissom.compiler.graph.structure import RandomKey
-from lissom.compiler.loop.scalar import F32, F64, I64, DType, Fn
+from lissom.compiler.loop.scalar import F32, F64, DType, Fn
 from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim, Shape
-from lissom.frontend.tensors.arithmetic import equal, exp, log, minimum, sqrt, where
-from lissom.frontend.tensors.control import scan
-from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.arithmetic import equal, exp, log, sqrt, where
 from lissom.frontend.tensors.cumulative import running_sum
-from lissom.frontend.tensors.indexing import narrow, take_along_axis
-from lissom.frontend.tensors.powers_of_two import doublings_to_reach, power_of_two
+from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.reductions import reduce
+from lissom.frontend.tensors.searching import first_reaching
 from lissom.frontend.tensors.shaping import view
-from lissom.frontend.tensors.sizes import read_elements, size_scalar
-from lissom.frontend.tensors.tensor import Tensor, constant, elementwise, emit
+from lissom.frontend.tensors.sizes import read_elements
+from lissom.frontend.tensors.tensor import Tensor, elementwise, emit
 from lissom.frontend.tensors.tracer import ShapeError, Tracer
 
 
@@ -80,15 +77,7 @@ def multinomial(weights: Tensor, samples: Dim, seed: int | None = None) -> Tenso
     tracer.require(sym.at_least(classes, 1), "there are no classes to choose from")
     sums = running_sum(weights.astype(F64), 1)
     goals = uniform(tracer, (rows, samples), F64, seed) * narrow(sums, 1, classes - 1, 1)
-    last = size_scalar(tracer, classes - 1)
-
-    def bisect(level: Dim, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        [passed] = states
-        further = minimum(passed + power_of_two(tracer, level), last)
-        return [where(take_along_axis(sums, further - 1, 1) <= goals, further, passed)], []
-
-    start = full(goals.shape, constant(tracer, 0, I64))
-    return scan(tracer, doublings_to_reach(tracer, classes), [start], bisect, reverse=True)[0][0]
+    return first_reaching(sums, goals, strictly=True)
 
 
 def _key(tracer: Tracer, seed: int | None) -> Tensor:

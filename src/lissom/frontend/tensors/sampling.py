@@ -12,14 +12,21 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import I32, I64, Fn
+from lissom.compiler.loop.scalar import I64, Fn
 from lissom.compiler.ops import Window
 from lissom.compiler.sym import Dim, Shape
 from lissom.frontend.tensors.arithmetic import clip, maximum, minimum, where
 from lissom.frontend.tensors.indexing import narrow, pad, take
 from lissom.frontend.tensors.reductions import total
 from lissom.frontend.tensors.resampling import LINEAR, Filter, along, floor
-from lissom.frontend.tensors.shaping import broadcast_to, conform, move_axis, squeeze, transpose, view
+from lissom.frontend.tensors.shaping import (
+    broadcast_to,
+    conform,
+    move_axis,
+    squeeze,
+    transpose,
+    view,
+)
 from lissom.frontend.tensors.sizes import checked_size, size_scalar
 from lissom.frontend.tensors.tables import counting, size_as
 from lissom.frontend.tensors.tensor import Tensor, elementwise
