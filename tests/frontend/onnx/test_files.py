@@ -7,9 +7,10 @@ import numpy as np
 import onnx
 import pytest
 
+import lissom
 from lissom.errors import CompileError
 from lissom.frontend.onnx import import_model
-from support.onnx_models import interpreter, parse
+from support.onnx_models import assert_same, interpreter, parse
 
 WEIGHTS = np.arange(1000, dtype=np.float32)
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:0f\nsize 4000\n"
@@ -81,6 +82,29 @@ def test_external_data_at_an_unaligned_offset_in_a_subfolder(tmp_path):
     assert_adds(path)
 
 
+def test_external_data_beyond_four_gigabytes(tmp_path):
+    path = save_pointing_to(tmp_path / "m.onnx", "w.data", offset=2**32 + 8)
+    with (tmp_path / "w.data").open("wb") as sparse:
+        sparse.seek(2**32 + 8)
+        sparse.write(WEIGHTS.tobytes())
+    assert_adds(path)
+    (tmp_path / "w.data").unlink()
+
+
+def test_large_external_weights_are_only_read_while_the_executable_is_written(tmp_path):
+    rng = np.random.default_rng(0)
+    w, x = rng.standard_normal((512, 512), np.float32), rng.standard_normal((2, 512), np.float32)
+    # The byte before the matrix leaves it unaligned.
+    model = parse("(float[n, 512] x) => (y) { y = MatMul(x, w) }", byte=np.int8(1), w=w)
+    path = tmp_path / "m.onnx"
+    onnx.save(model, path, save_as_external_data=True, location="w.data", size_threshold=0)
+    assert_same([lissom.VirtualMachine(lissom.compile(path)).run(x).numpy()], [x @ w])
+    engine = interpreter(path)
+    (tmp_path / "w.data").write_bytes(bytes(w.nbytes + 9))
+    with pytest.raises(CompileError, match="changed while it was read"):
+        engine({"x": x})
+
+
 def test_external_data_behind_the_links_of_a_hub_cache(tmp_path):
     save_pointing_to(tmp_path / "blobs/1f", "model.data")
     (tmp_path / "blobs/2e").write_bytes(WEIGHTS.tobytes())
@@ -106,10 +130,11 @@ def test_external_data_cannot_be_outside_the_folder(tmp_path):
         (None, {}, "w.data' is missing"),
         (WEIGHTS.tobytes()[:-1], {}, "cut short: it has 3999 bytes"),
         (LFS_POINTER, {}, "Git LFS pointer"),
+        (b"<!doctype html>" + b"<p>Sign in</p>" * 500, {}, "HTML page"),
         (WEIGHTS.tobytes(), {"length": 8}, "said to have 8 bytes"),
         (WEIGHTS.tobytes(), {"offset": -4}, "at offset -4"),
     ],
-    ids=["missing", "cut", "lfs", "length", "offset"],
+    ids=["missing", "cut", "lfs", "html", "length", "offset"],
 )
 def test_bad_external_data(tmp_path, content, fields, message):
     if content is not None:

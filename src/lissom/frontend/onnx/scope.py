@@ -197,7 +197,7 @@ class Scope:
         binding = owner[name]
         if isinstance(binding, onnx.TensorProto | onnx.SparseTensorProto):
             with blamed_on(f"initializer '{name}'"):
-                binding = owner[name] = Data.of(self.weights.read(binding))
+                binding = owner[name] = self.weights.data(binding)
         return emit(self.tracer, Constant(binding)) if isinstance(binding, Data) else binding
 
 

@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import math
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from lissom.compiler.graph.types import STORED_DTYPES, Array
+from lissom.compiler.graph.structure import SMALL_BYTES, Data
+from lissom.compiler.graph.types import STORED_DTYPES, Array, TensorType
 from lissom.compiler.loop.narrow import bit_width
 from lissom.compiler.loop.scalar import BOOL, DType
 from lissom.errors import CompileError
-from lissom.frontend.onnx.files import impostor
+from lissom.frontend.onnx.external import Extent
 
 _DTYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in STORED_DTYPES
 }
-_MAX_POINTER_BYTES = 1024
 
 
 def element_type(code: int) -> DType:
@@ -31,26 +31,34 @@ def element_type(code: int) -> DType:
 
 
 class WeightReader:
-    """Its arrays own their memory, so the protobuf can go once they are read."""
+    """What it gives does not refer to the protobuf, which can go once the model is imported."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
+        return self.data(tensor).read()
+
+    def data(self, tensor: TensorProto | onnx.SparseTensorProto) -> Data:
+        """A large tensor in a file of its own stays there until it is needed."""
         if isinstance(tensor, onnx.SparseTensorProto):
-            return self._sparse(tensor)
-        dtype, shape = element_type(tensor.data_type), tuple(tensor.dims)
+            return Data.of(self._sparse(tensor))
+        code, shape = tensor.data_type, tuple(tensor.dims)
+        dtype = element_type(code)
         if any(size < 0 for size in shape):
             raise CompileError(f"a tensor cannot have the shape {list(shape)}")
         try:
-            if tensor.data_location == TensorProto.EXTERNAL:
-                array = self._external(tensor, dtype, math.prod(shape)).reshape(shape)
-            else:
-                array = numpy_helper.to_array(tensor)
+            if tensor.data_location != TensorProto.EXTERNAL:
+                return Data.of(_normalised(numpy_helper.to_array(tensor)))
+            extent = Extent.of(tensor, -(-math.prod(shape) * bit_width(dtype) // 8), self._folder)
         except ValueError as error:
             raise CompileError(f"the data does not fit {dtype}{list(shape)}: {error}") from error
-        # Kernels rely on a bool's byte being 0 or 1.
-        return np.asarray(array.view(np.uint8) != 0) if dtype == BOOL else array
+        is_large = extent.nbytes > SMALL_BYTES
+
+        def read() -> Array:
+            return _decoded(extent.read(mapped=is_large), code, shape)
+
+        return Data(TensorType(dtype, shape), read, extent) if is_large else Data.of(read())
 
     def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.read(tensor.values), self.read(tensor.indices)
@@ -63,41 +71,16 @@ class WeightReader:
             raise CompileError(f"the sparse tensor is malformed: {error}") from error
         return dense
 
-    def _external(self, tensor: TensorProto, dtype: DType, count: int) -> Array:
-        fields = {entry.key: entry.value for entry in tensor.external_data}
-        path, nbytes = self._locate(fields.get("location", "")), -(-count * bit_width(dtype) // 8)
-        offset, length = int(fields.get("offset") or 0), int(fields.get("length") or 0)
-        if offset < 0 or length not in (0, nbytes):
-            raise ValueError(f"it is said to have {length} bytes at offset {offset}")
-        try:
-            size = path.stat().st_size
-            with path.open("rb") as file:
-                # Weights may start with any bytes, so only a file that is short is suspect.
-                suspect = size < offset + nbytes or size <= _MAX_POINTER_BYTES
-                what = impostor(file.read(_MAX_POINTER_BYTES)) if suspect and nbytes else None
-                if size < offset + nbytes or (what is not None and "LFS" in what):
-                    what = what or f"is cut short: it has {size} bytes of {offset + nbytes} or more"
-                    raise CompileError(f"the model's data file '{path}' {what}")
-                file.seek(offset)
-                if bit_width(dtype) < 8:
-                    packed = TensorProto(data_type=tensor.data_type, dims=[count])
-                    packed.raw_data = file.read(nbytes)
-                    return numpy_helper.to_array(packed)
-                return np.fromfile(file, dtype, count)
-        except OSError as error:
-            raise CompileError(f"the model's data file '{path}' cannot be read: {error}") from error
 
-    def _locate(self, location: str) -> Path:
-        if self._folder is None:
-            raise CompileError(
-                f"the data is in the file '{location}', which a ModelProto does not locate: "
-                "pass the model's path instead"
-            )
-        # The check is on the name alone, since the Hugging Face cache links to files elsewhere.
-        relative = PurePosixPath(location)
-        if relative.is_absolute() or ".." in relative.parts:
-            raise CompileError(f"the data file '{location}' is outside the model's folder")
-        path = self._folder / relative
-        if not path.is_file():
-            raise CompileError(f"the model's data file '{path}' is missing")
-        return path
+def _decoded(raw: Array, code: int, shape: tuple[int, ...]) -> Array:
+    dtype = element_type(code)
+    if bit_width(dtype) < 8:
+        return numpy_helper.to_array(
+            TensorProto(data_type=code, dims=shape, raw_data=raw.tobytes())
+        )
+    return _normalised(raw.view(dtype).reshape(shape))
+
+
+def _normalised(array: Array) -> Array:
+    # Kernels rely on a bool's byte being 0 or 1.
+    return np.asarray(array.view(np.uint8) != 0) if array.dtype == BOOL else array
