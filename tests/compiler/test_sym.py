@@ -145,3 +145,21 @@ def test_possible_values_of_a_last_tile():
 def test_a_symbol_has_no_truth_value():
     with pytest.raises(TypeError, match="not known"):
         bool(S)
+
+
+@pytest.mark.parametrize("seed", range(40))
+def test_what_is_simplified_under_a_condition_is_equal_where_it_holds(seed):
+    rng = random.Random(seed)
+    a, b, c = (rng.randint(1, 9) for _ in range(3))
+    conditions = [
+        sym.at_least(sym.floordiv(S - a, b), c),
+        sym.equal(sym.mod(S + a, b), 0),
+        sym.at_least((S - a) * (S - 2 * a), 1) * sym.at_least(S, c),
+    ]
+    for condition in conditions:
+        known = sym.Assumptions().given(condition)
+        dim = sym.truncdiv(sym.maximum(S - rng.randint(0, 20), 0) - rng.randint(0, 20), b)
+        for size in range(100):
+            if sym.evaluate(condition, {S: size}):
+                assert sym.evaluate(known.simplify(dim), {S: size}) == sym.evaluate(dim, {S: size})
+    assert sym.Assumptions().given(conditions[0]).simplify(sym.maximum(S - a, 0)) == S - a

@@ -6,7 +6,7 @@ import pytest
 import lissom
 from lissom.compiler import sym
 from lissom.compiler.graph.structure import NameSize, ReadSize
-from support.onnx_models import assert_same, imported, onnx_runtime, parse
+from support.onnx_models import assert_same, imported, interpreter, onnx_runtime, parse
 
 CONSTANTS = {"zero": [0], "two": [2], "three": [3], "seven": [7], "end": [2**63 - 1]}
 HALVE = "@ = Slice(long#, zero, end, zero, two)"
@@ -76,3 +76,25 @@ def test_overflow_from_a_huge_axis_is_an_error():
     assert not vm.run(np.empty((2**31, 0), np.float32)).numpy().any()
     with pytest.raises(lissom.ExecutionError, match=r"too large|overflows"):
         vm.run(np.empty((2**33, 0), np.float32))
+
+
+def test_an_exporters_formula_meets_the_size_of_the_convolutions():
+    layers = "".join(
+        f"x{n + 1} = Conv<strides = [2]>(x{n}, w)"
+        f"a{n} = Sub(n{n}, three) b{n} = Div(a{n}, two) n{n + 1} = Add(b{n}, one)"
+        for n in range(6)
+    )
+    text = f"""(float[1, 1, samples] x0) => (y) {{
+        n0 = Shape<start = 2>(x0) {layers}
+        shape = Concat<axis = 0>(n6, rest)  rows = Reshape(x6, shape)  y = Relu(rows)
+    }}"""
+    weights = np.ones((1, 1, 3), np.float32)
+    model = parse(text, w=weights, one=[1], two=[2], three=[3], rest=[-1])
+    body = imported(model)["main"].body
+    assert body.results[0].shape[1] == 1
+    assert not any(node.op.binds for node in body.walk())
+    for samples in (127, 128, 191, 400):
+        feed = {"x0": np.ones((1, 1, samples), np.float32)}
+        assert_same(interpreter(model)(feed), onnx_runtime(model)(feed))
+    with pytest.raises(lissom.Error, match="the window needs at least 3"):
+        interpreter(model)({"x0": np.ones((1, 1, 126), np.float32)})

@@ -47,9 +47,9 @@ def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
             for number, nbytes in enumerate(kernels.call(node).workspace_bytes):
                 segments[-1].append(Temporary((node, number), nbytes, step, step))
     arenas = {key: arena for arena in map(plan_arena, segments) for key in arena.offsets}
-    dying = defaultdict(list)
+    dying, results = defaultdict(list), set(block.results)
     for value, step in last_read.items():
-        if value not in block.results:
+        if value not in results:
             dying[step].append(value)
     return BlockPlan(arenas, dying)
 

@@ -7,8 +7,11 @@ runs starts a new one.
 
 from __future__ import annotations
 
+import bisect
+import heapq
+import math
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.sym import Dim
@@ -28,13 +31,6 @@ class Temporary:
     last: int
 
 
-@dataclass
-class _Slot:
-    sizes: list[Dim] = field(default_factory=list)
-    typical: int = 0
-    last: int = -1
-
-
 @dataclass(frozen=True, eq=False)
 class Arena:
     nbytes: Dim
@@ -42,24 +38,39 @@ class Arena:
 
 
 def plan_arena(temporaries: Iterable[Temporary]) -> Arena:
-    slots: list[_Slot] = []
+    slots: list[set[Dim]] = []
     chosen: dict[Hashable, int] = {}
+    free: list[tuple[int, int]] = []  # by typical size, with the slot's number
+    busy: list[tuple[int, int, int]] = []  # the same, after the last step that needs it
     for temporary in sorted(temporaries, key=lambda t: t.first):
-        typical = _typical(temporary.nbytes)
-        free = [n for n, slot in enumerate(slots) if slot.last < temporary.first]
+        while busy and busy[0][0] < temporary.first:
+            bisect.insort(free, heapq.heappop(busy)[1:])
         if not free:
-            free.append(len(slots))
-            slots.append(_Slot())
-        # The least growth, and then the tightest fit.
-        number = min(free, key=lambda n: (max(typical - slots[n].typical, 0), slots[n].typical))
-        slot = slots[number]
-        slot.sizes.append(temporary.nbytes)
-        slot.typical, slot.last = max(slot.typical, typical), temporary.last
+            free.append((0, len(slots)))
+            slots.append(set())
+        # The tightest fit, or else the least growth.
+        typical = _typical(temporary.nbytes)
+        room, number = free.pop(min(bisect.bisect_left(free, (typical, 0)), len(free) - 1))
+        heapq.heappush(busy, (temporary.last, max(room, typical), number))
+        slots[number].add(temporary.nbytes)
         chosen[temporary.key] = number
     starts: list[Dim] = [0]
-    for slot in slots:
-        starts.append(starts[-1] + sym.round_up(sym.maximum(0, *slot.sizes), _ALIGNMENT))
+    for sizes in slots:
+        starts.append(starts[-1] + sym.round_up(_largest(sizes), _ALIGNMENT))
     return Arena(starts[-1], {key: starts[number] for key, number in chosen.items()})
+
+
+def _largest(sizes: set[Dim]) -> Dim:
+    """Where proofs would be many or long, the VM compares the sizes instead."""
+    multiples: dict[Dim, int] = {}
+    for size in sizes - {0}:
+        factor = math.gcd(*sym.terms(size).values())
+        unit = sym.floordiv(size, factor)
+        multiples[unit] = max(multiples.get(unit, 0), factor)
+    rivals = sorted((unit * factor for unit, factor in multiples.items()), key=str)
+    if sum(map(sym.complexity, rivals)) > sym.MAX_COMPLEXITY:
+        return sym.Apply(sym.Operator.MAX, (0, *rivals))
+    return sym.maximum(0, *rivals)
 
 
 def _typical(nbytes: Dim) -> int:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import functools
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -78,8 +79,7 @@ class PureOp(Op):
     """A function from tensors to one tensor."""
 
     def result_types(self, *inputs: Type) -> tuple[Type, ...]:
-        self.expect(all(isinstance(x, TensorType) for x in inputs), "takes only tensors")
-        return (self.infer(*inputs),)
+        return (_inferred(self, inputs),)
 
     def may_fail(self, *inputs: TensorType) -> bool:
         """Whether some data, such as an index out of range, makes it raise an error."""
@@ -93,6 +93,12 @@ class PureOp(Op):
     @abstractmethod
     def evaluate(self, *inputs: Any, **_: Any) -> Array:
         """The NumPy reference, from arrays. The attributes hold no symbols by then."""
+
+
+@functools.lru_cache(maxsize=1 << 12)
+def _inferred(op: PureOp, inputs: tuple[Type, ...]) -> TensorType:
+    op.expect(all(isinstance(x, TensorType) for x in inputs), "takes only tensors")
+    return op.infer(*inputs)
 
 
 @dataclass(frozen=True)
@@ -135,10 +141,20 @@ def map_dims(item: T, change: Callable[[Expr], Dim]) -> T:
 
 def symbols_in(item: object) -> list[Symbol]:
     """The symbols in an operator, a type or a tuple of them, in order of first appearance."""
-    if isinstance(item, Expr):
-        return sorted(item.symbols, key=str)
-    if dataclasses.is_dataclass(item):
-        item = tuple(getattr(item, field.name) for field in dataclasses.fields(item))
-    if isinstance(item, tuple):
-        return list(dict.fromkeys(symbol for part in item for symbol in symbols_in(part)))
-    return []
+    found: dict[Symbol, None] = {}
+    pending = [item]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, tuple):
+            pending += reversed(item)
+        elif isinstance(item, Expr):
+            found.update(dict.fromkeys(sorted(item.symbols, key=str)))
+        elif not isinstance(item, int):
+            pending += [getattr(item, name) for name in _fields_backwards(type(item))]
+    return list(found)
+
+
+@functools.cache
+def _fields_backwards(kind: Any) -> list[str]:
+    fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
+    return [field.name for field in reversed(fields)]

@@ -82,7 +82,9 @@ class _Verifier:
             raise InvalidGraphError(cause, self._module, node or self._function)
 
     def block(self, block: Block, values: set[Value], symbols: set[Symbol]) -> None:
-        values, symbols = values | set(block.params), set(symbols)
+        """Leaves both sets as it found them. Copying them for each block would be quadratic."""
+        params = set(block.params) - values
+        values |= params
         for node in block.nodes:
             op = node.op
             self.check(values.issuperset(node.inputs) and values.isdisjoint(node.outputs), 1, node)
@@ -92,8 +94,10 @@ class _Verifier:
                 bound = used in symbols or used in op.binds or used in step
                 self.check(bound, 2, node, f"nothing has bound the symbol {used} here")
             self.check(op.result_types(*_types(node.inputs)) == _types(node.outputs), 4, node)
+            symbols |= step
             for inner in node.blocks:
-                self.block(inner, values, symbols | step)
+                self.block(inner, values, symbols)
+            symbols -= step
             revealed = {dim for value in node.outputs for dim in value.type.dims}
             self.check(not isinstance(op, Opaque) or revealed.issuperset(op.fresh), 2, node)
             self.check(self._blocks_fit(node), 5, node)
@@ -102,6 +106,8 @@ class _Verifier:
             values.update(node.outputs)
             symbols.update(op.binds)
         self.check(values.issuperset(block.results), 1, None)
+        values.difference_update(params, *(node.outputs for node in block.nodes))
+        symbols.difference_update(*(node.op.binds for node in block.nodes))
 
     def _blocks_fit(self, node: Node) -> bool:
         op, inputs = node.op, _types(node.inputs)

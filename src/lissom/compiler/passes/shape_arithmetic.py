@@ -235,7 +235,9 @@ SHAPE_ARITHMETIC = _rules(_cannot_overflow)
 _SIZE_ARITHMETIC = dict(_rules(_counts_elements))
 
 
-def as_sizes(builder: Builder, value: Value, followed: MutableMapping[Value, Value]) -> Value:
+def as_sizes(
+    builder: Builder, value: Value, followed: MutableMapping[Value, Value], known: sym.Assumptions
+) -> Value:
     """`value`, for use as sizes: symbolic if it can be. `followed` keeps the answers so far."""
     pending = [value]
     while pending:
@@ -243,7 +245,11 @@ def as_sizes(builder: Builder, value: Value, followed: MutableMapping[Value, Val
         if unknown := [source for source in inputs if source not in followed]:
             pending += unknown
         elif (last := pending.pop()) not in followed:
-            followed[last] = _recomputed(builder, last, [followed[source] for source in inputs])
+            result = _recomputed(builder, last, [followed[source] for source in inputs])
+            if isinstance(sizes := result.op, Sizes):
+                values = np.array([*map(known.simplify, sizes.values)], object)
+                result = _emit(builder, values.reshape(sizes.shape), sizes.dtype)
+            followed[last] = result
     return followed[value]
 
 

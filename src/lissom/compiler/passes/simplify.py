@@ -19,6 +19,9 @@ from lissom.compiler.ops import (
     Transpose,
 )
 
+_MAX_PIECES = 32
+"""Each piece of a concatenation gets its own loops, so longer ones are joined in stages."""
+
 
 def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
     if x.shape == op.shape:
@@ -51,6 +54,9 @@ def _concat(builder: Builder, op: Concat, *inputs: Value) -> Value | None:
     filled = [x for x in inputs if x.shape[op.axis] != 0] or inputs[:1]
     if len(filled) == 1:
         return filled[0]
+    if len(filled) > _MAX_PIECES:
+        runs = [filled[start : start + _MAX_PIECES] for start in range(0, len(filled), _MAX_PIECES)]
+        return builder.emit(op, *(builder.emit(op, *run) for run in runs))
     return builder.emit(op, *filled) if len(filled) < len(inputs) else None
 
 

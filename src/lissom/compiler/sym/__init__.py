@@ -17,6 +17,7 @@ from lissom.compiler.sym.algebra import (
     substitute,
     truncdiv,
 )
+from lissom.compiler.sym.assumptions import Assumptions
 from lissom.compiler.sym.complexity import MAX_COMPLEXITY, cancel_extremes, complexity, is_unwieldy
 from lissom.compiler.sym.expr import (
     MAX_SIZE,
@@ -45,6 +46,7 @@ __all__ = [
     "MAX_COMPLEXITY",
     "MAX_SIZE",
     "Apply",
+    "Assumptions",
     "Dim",
     "Expr",
     "Operator",

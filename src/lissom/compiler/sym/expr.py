@@ -338,7 +338,7 @@ def _quotient_bounds(dividend: Interval, divisor: Interval) -> Interval:
         largest = max(abs(dividend[0]), abs(dividend[1]))
         return -largest, largest
     smallest = max(divisor[0], 1)
-    low, high = (x if math.isinf(x) else x // smallest for x in dividend)
+    low, high = (x // smallest if isinstance(x, int) else x for x in dividend)
     if divisor[0] == divisor[1]:
         return low, high
     return min(low, 0), max(high, 0)

@@ -83,6 +83,7 @@ def with_short_sizes(x: Tensor) -> Tensor:
 
 def _short_size(tracer: Tracer, dim: Dim) -> Dim:
     """`dim`, which is not negative, simplified, or else with a symbol for its formula."""
+    dim = tracer.simplify(dim)
     if not sym.is_unwieldy(dim):
         shorter = sym.cancel_extremes(dim)
         return shorter if sym.proves_nonnegative(shorter) else dim

@@ -35,9 +35,11 @@ class _Facts:
     read: dict[tuple[Value, int], Symbol] = field(default_factory=dict)
     named: dict[Dim, Symbol] = field(default_factory=dict)
     followed: dict[Value, Value] = field(default_factory=dict)
+    assumptions: sym.Assumptions = field(default_factory=sym.Assumptions)
 
     def copy(self) -> _Facts:
-        return _Facts(set(self.checked), dict(self.read), dict(self.named), dict(self.followed))
+        tables = dict(self.read), dict(self.named), dict(self.followed)
+        return _Facts(set(self.checked), *tables, self.assumptions)
 
 
 class Tracer:
@@ -94,9 +96,15 @@ class Tracer:
         """Checks `condition` as early as possible. `{0}`, `{1}`... in `message` are `values`."""
         if condition == 0:
             raise ShapeError(message.format(*values))
-        if condition not in self._facts.checked:
-            self._facts.checked.add(condition)
+        facts = self._facts
+        if condition not in facts.checked and self.simplify(condition) != 1:
             self.builder.require(condition, self._subject + message, *values)
+            facts.assumptions = facts.assumptions.given(condition)
+        facts.checked.add(condition)
+
+    def simplify(self, dim: Dim) -> Dim:
+        """`dim` in the light of the checks so far."""
+        return self._facts.assumptions.simplify(dim)
 
     def require_equal(self, a: Dim, b: Dim, message: str) -> Dim:
         """The simpler of two sizes that must be equal, which are `{0}` and `{1}` in `message`."""
@@ -105,7 +113,7 @@ class Tracer:
 
     def as_sizes(self, value: Value) -> Value:
         """The integer tensor `value` for use as sizes, whose overflow may be an error."""
-        return as_sizes(self.builder, value, self._facts.followed)
+        return as_sizes(self.builder, value, self._facts.followed, self._facts.assumptions)
 
     def read(self, source: Value, position: int) -> Symbol:
         """An element of the integer or bool tensor `source`."""

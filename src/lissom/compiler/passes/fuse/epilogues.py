@@ -7,7 +7,7 @@ import heapq
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access, Op
 from lissom.compiler.ops import Rearrangement, Transpose
-from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor
+from lissom.compiler.passes.fuse.uses import MAX_REGROUPINGS, Uses, access, is_anchor, regroups
 
 _MAX_NODES = 32
 
@@ -38,7 +38,7 @@ def _grow(anchor: Node, block: Block, uses: Uses, claimed: dict[Node, list[Node]
             break
         node = block.nodes[heapq.heappop(waiting)]
         path = None if node in claimed else _path_through(node, paths)
-        if path is None:
+        if path is None or sum(map(regroups, (*members, node))) > MAX_REGROUPINGS:
             break
         paths[node.output] = path
         members.append(node)

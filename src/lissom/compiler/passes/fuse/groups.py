@@ -18,7 +18,14 @@ from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access
 from lissom.compiler.ops import Broadcast, PackedMatMul, PackPanels, Reshape, Transpose
 from lissom.compiler.passes.fuse.epilogues import find_epilogues
-from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor, reduces_rows
+from lissom.compiler.passes.fuse.uses import (
+    MAX_REGROUPINGS,
+    Uses,
+    access,
+    is_anchor,
+    reduces_rows,
+    regroups,
+)
 
 _MAX_NODES = 64
 
@@ -34,6 +41,8 @@ class _Reach(enum.Enum):
 class Group:
     members: dict[Node, Hashable] = field(default_factory=dict)
     """Each node's reach, the kernel's result first."""
+    regroupings: dict[Node, int] = field(default_factory=dict)
+    """For each node, the most reshapes between its inputs and the loops that read them."""
     row_product: Node | None = None
     """The matmul, if any, whose left operand is computed a few rows at a time."""
 
@@ -74,10 +83,15 @@ class _Grouping:
 
     def _join(self, node: Node, group: Group, reach: Hashable) -> None:
         group.members[node] = reach
+        group.regroupings[node] = 0 if is_anchor(node) else self._regroupings(node, group)
         self._groups.setdefault(node, []).append(group)
         is_first_anchor = is_anchor(node) and sum(map(is_anchor, group.members)) == 1
         if is_first_anchor and _multiplies_activations(node):
             group.row_product = node
+
+    def _regroupings(self, node: Node, group: Group) -> int:
+        users = self._uses.users[node.output]
+        return regroups(node) + max((group.regroupings.get(user, 0) for user in users), default=0)
 
     def _readers(self, value: Value) -> dict[Group, Hashable]:
         """How each kernel reads `value`. Empty if something else needs it in memory."""
@@ -98,7 +112,7 @@ class _Grouping:
             return False
         epilogue = self._epilogues.get(node)
         if access(node) is Access.VIEW and epilogue is None:
-            return True
+            return all(self._regroupings(node, group) <= MAX_REGROUPINGS for group in readers)
         [(group, reach), *others] = readers.items()
         ends_kernel = access(node) in (Access.PIECEWISE, Access.SEQUENTIAL)
         if others or reach is _Reach.REPEATEDLY or ends_kernel:

@@ -6,7 +6,10 @@ from collections import defaultdict
 
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access, TensorOp
-from lissom.compiler.ops import Reduce
+from lissom.compiler.ops import Reduce, Reshape
+
+MAX_REGROUPINGS = 3
+"""Along one path through a kernel. Each can multiply the length of the index expressions."""
 
 
 class Uses:
@@ -32,3 +35,10 @@ def is_anchor(node: Node) -> bool:
     """Whether its loops are the loops of the kernel that it is in."""
     heavy = access(node) in (Access.CONTRACTION, Access.WINDOW, Access.REDUCTION)
     return heavy and not reduces_rows(node)
+
+
+def regroups(node: Node) -> bool:
+    """Whether it splits or merges axes."""
+    return isinstance(node.op, Reshape) and [n for n in node.inputs[0].shape if n != 1] != [
+        n for n in node.output.shape if n != 1
+    ]
