@@ -15,6 +15,7 @@ SIZES = {
     ),
     3: rows("b c d h w n o p", (2, 2, 3, 4, 5, 2, 3, 4)),
 }
+FAR_BOXES = ([-50.3, -40.7, 90, 70.2], [-30.1, 1, 2.2, 2], [1, 0.4, 60, 33], [-90, -9, -7, 50])
 
 
 def cubic_weights(length, at, padding):
@@ -122,6 +123,22 @@ CASES = [
     roi_align("spatial_scale=0.7"),
     roi_align("sampling_ratio=2", opset=10),
     roi_align('mode="max"'),
+    Case(
+        "RoiAlign-far-beyond-the-image",
+        """(float[1, 2, 3, 4] x, float[6, 4] boxes) => (mean, peak) {
+            mean = RoiAlign<output_width=2>(x, boxes, images)
+            peak = RoiAlign<output_width=2, mode="max">(x, boxes, images) }""",
+        [{"boxes": [*FAR_BOXES, [3, 3, 1, 1], [2, 2, 2, 2]]}],
+        constants={"images": [0] * 6},
+        values=between(-2, 1),
+    ),
+    Case(
+        "RoiAlign-of-boundless-boxes",
+        "(float[1, 1, 3, 3] x, float[2, 4] boxes) => (y) { y = RoiAlign(x, boxes, images) }",
+        grid(boxes=[[[0, 0, 1e15, 1e15], [0, np.nan, np.inf, 2]]]),
+        constants={"images": [0, 0]},
+        reference=lambda x, boxes: [np.zeros((2, 1, 1, 1), np.float32)],
+    ),
     Case(
         "MaxRoiPool",
         """(float[2, c, 9, w] x, float[r, 5] boxes) => (y) {

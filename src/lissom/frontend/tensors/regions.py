@@ -47,19 +47,27 @@ def roi_align(
         start, end = (start - 0.5, end - 0.5) if aligned else (start, end)
         extent = end - start if aligned else maximum(end - start, 1)
         step = extent / size_as(tracer, bin_count, x.dtype)
-        count = x.scalar(samples) if samples > 0 else ceil(step)
-        most = checked_size(tracer, samples) if samples > 0 else _most(count)
+        low = start + _numbers(x, bin_count) * step
+        length = size_as(tracer, x.shape[axis], x.dtype)
+        if samples > 0:
+            count = taken = x.scalar(samples)
+            skipped, most = x.scalar(0), checked_size(tracer, samples)
+        else:
+            # Samples are over half a pixel apart, and one outside the image stands for all there.
+            count = ceil(step)
+            skipped = clip(floor((-2 - low) * count / step), 0, maximum(count - 1, 0))
+            taken = minimum(count - skipped, 2 * length + 8)
+            most = _most(taken)
         # Each sample has two taps, one on either side.
         tap = counting(tracer, 2 * most, x.dtype)
         number, side = floor(tap / 2), tap - 2 * floor(tap / 2)
-        at = start + _numbers(x, bin_count) * step + (number + 0.5) * step / count
-        length = size_as(tracer, x.shape[axis], x.dtype)
+        at = low + (skipped + number + 0.5) * step / count
         is_inside = (at >= -1) & (at <= length)
         at = clip(at, 0, length - 1)
         pixels = where(is_inside, minimum(floor(at) + side, length - 1), -1)
         weights = where(equal(side, 0), 1 - (at - floor(at)), at - floor(at))
         weights = where(is_inside, weights / count if reducer is Fn.ADD else weights, 0)
-        return where(number < count, pixel_offsets(x, axis, pixels), _END), weights
+        return where(number < taken, pixel_offsets(x, axis, pixels), _END), weights
 
     return _pool(x, boxes, images, bins, reducer, taps)
 
