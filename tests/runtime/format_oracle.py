@@ -4,7 +4,7 @@ import math
 import struct
 from collections import namedtuple
 
-ITEM_BYTES = [1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8]
+ITEM_BYTES = [1, 1, 2, 4, 8, 1, 2, 4, 8, 2, 2, 4, 8, *[1] * 12]
 TENSOR, STRING, TUPLE, DATA, LIST, UNION = range(6)
 
 # By opcode. r, i: registers; o, n: those or a constant or a literal; x: index; l: label;
@@ -116,7 +116,10 @@ class File:
 
     def constant(self):
         self.name()
-        item, shape = ITEM_BYTES[self.number(13)], self.many(lambda: self.number(2**63))
+        item, shape = (
+            ITEM_BYTES[self.number(len(ITEM_BYTES))],
+            self.many(lambda: self.number(2**63)),
+        )
         need(item * math.prod(filter(None, shape)) < 2**63)
         return item * math.prod(shape)
 
@@ -150,7 +153,7 @@ class File:
     def layout(self):
         kind = self.number(6)
         if kind == TENSOR:
-            self.number(13)
+            self.number(len(ITEM_BYTES))
             need(len(self.many(self.dimension)) <= 64)
         if kind == TUPLE:
             return kind, [(0, b"", list(enumerate(self.many(self.number))))]
@@ -210,7 +213,7 @@ class File:
             "x": range(2**31),
             "l": instructions,
             "m": range(len(self.strings)),
-            "t": range(13),
+            "t": range(len(ITEM_BYTES)),
             "f": range(len(self.functions)),
             "s": range(len(self.sites)),
             "d": range(1),
