@@ -1,4 +1,4 @@
-"""The standard attention operators, and their kin with a state."""
+"""The standard attention operators, and the other parts of a transformer."""
 
 import numpy as np
 
@@ -54,24 +54,6 @@ CASES = [
                 prob_mod=squared (float[b, 4, n, m] s) => (float[b, 4, n, m] t) {{ t = Mul(s, s) }}
                 >(q, k, v) }}""",
         LENGTHS,
-    ),
-    specified(
-        "LinearAttention",
-        """(float[b, n, 12] q, float[b, n, 6] k, float[b, n, 10] v, float[b, 2, 3, 5] past,
-            float[b, n, 6] decay, float[b, n, 2] beta) => (y, present, z, state) {
-            y, present = LinearAttention<q_num_heads=4, kv_num_heads=2>(q, k, v, past, decay, beta)
-            z, state = LinearAttention<q_num_heads=4, kv_num_heads=2, update_rule="linear">(q, k, v)
-            }""",
-        rows("b n", (1, 1), (2, 9), (1, 0)),
-        values={"decay": between(-2, 0), "beta": between(0, 0.5)},
-    ),
-    specified(
-        "CausalConvWithState",
-        """(float[2, 5, n] x, float[5, 1, 3] w, float[5] b, float[2, 5, 4] past)
-            => (y, present, z, state) {
-            y, present = CausalConvWithState<dilation=2, activation="silu">(x, w, b, past)
-            z, state = CausalConvWithState(x, w) }""",
-        grid(n=[0, 1, 19]),
     ),
     Case(
         "GroupedMatMul",

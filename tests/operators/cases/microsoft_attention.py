@@ -55,7 +55,10 @@ CASES = [
         f"""({PROJECTED}, int32[c] edges, float[1, 2, n, n] bias) => (y) {{
             y = com.microsoft.Attention<num_heads=2>(x, W, B, edges, , bias) }}""",
         rows("b n edges", (2, 6, [6, 4, 2, 0]), (2, 6, [3, 5])),
-        [({"b": 2, "n": 6, "edges": [1, 1, 1]}, "does not fit a batch of 2")],
+        [
+            ({"b": 2, "n": 6, "edges": [1, 1, 1]}, "does not fit a batch of 2"),
+            ({"b": 1, "n": 6, "edges": [-1]}, "index -1 is out of range"),
+        ],
     ),
     Case(
         "Attention-of-GPT",
@@ -84,8 +87,9 @@ CASES = [
     ),
     Case(
         "MultiHeadAttention-causal-across",
-        f"""({HEADS}) => (y) {{
-            y = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, v) }}""",
+        f"""({HEADS}) => (y, float[b, 2, n, m] scores) {{
+            y, keys, values, scores = com.microsoft.MultiHeadAttention<num_heads=2,
+                unidirectional=1>(q, k, v) }}""",
         rows("b n m", (1, 1, 4), (2, 3, 3), (1, 5, 3)),
         [({"b": 1, "n": 3, "m": 5}, "not supported for 3 queries with 5 new keys")],
     ),
@@ -103,7 +107,7 @@ CASES = [
     Case(
         "MultiHeadAttention-in-place",
         """(float[b, 1, 8] q, float[b, 1, 8] k, float[b, 1, 8] v, float[b, 2, 6, 4] pk,
-            float[b, 2, 6, 4] pv, int32[1] p, int32[1, b, 6] beams) => (y) {
+            float[b, 2, 6, 4] pv, int32[1] p, int32[1, b, 6] beams) => (y, keys, values) {
             y, keys, values = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(
                 q, k, v, , , , pk, pv, p, beams) }""",
         rows("b p", (3, [5]), (3, [2])),
@@ -131,11 +135,12 @@ CASES = [
         f"""(float[b, n, 48] x, float[b, 3, n, 16] heads, int64[b, n] places, int64[1] start,
             {ANGLES}) => (y, z, w) {{
             y = com.microsoft.RotaryEmbedding(x, places, COS, SIN)
-            z = com.microsoft.RotaryEmbedding<interleaved=1>(heads, start, COS, SIN)
+            z = com.microsoft.RotaryEmbedding<interleaved=1, scale=0.5, is_packed_batching=1>(
+                heads, start, COS, SIN)
             w = com.microsoft.RotaryEmbedding<num_heads=2, rotary_embedding_dim=16>(
                 x, start, COS, SIN) }}""",
         rows("b n", (1, 1), (2, 9)),
-        [({"b": 1, "n": 2, "start": [39]}, "out of range")],
+        [({"b": 1, "n": 2, "start": [start]}, "out of range") for start in (39, -1)],
         values=dict.fromkeys(("places", "start"), between(0, 30)),
     ),
     group_query(
@@ -178,6 +183,14 @@ CASES = [
         "",
         "",
         [step(2, 5, 1), step(7, 5, 6), step(1, 5, 5, 11), step(4, 5, 12), step(1, 3, 8)],
+    ),
+    Case(
+        "GroupQueryAttention-of-halves",
+        """(float16[b, n, 64] x, int32[b] last, int32 total) => (y, keys, values) {
+            y, keys, values = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>(
+                x, , , , , last, total) }""",
+        [step(5, 0, 4)],
+        tolerance=5e-3,
     ),
     Case(
         "GroupQueryAttention-packed",

@@ -77,7 +77,10 @@ CASES = [
             z, zeros, sums = com.microsoft.EmbedLayerNormalization<epsilon=0.1>(
                 ids, , W, P, , G, B, , places) }""",
         rows("b n", (1, 1), (3, 9)),
-        [({"b": 1, "n": 10}, "at most 9"), ({"b": 1, "n": 1, "ids": [[11]]}, "out of range")],
+        [
+            ({"b": 1, "n": 10}, "at most 9"),
+            *(({"b": 1, "n": 1, "ids": [[n]]}, "out of range") for n in (11, -1)),
+        ],
         values={
             **dict.fromkeys(("ids", "places"), between(0, 8)),
             **dict.fromkeys(("segments", "mask"), one_of(0, 1)),

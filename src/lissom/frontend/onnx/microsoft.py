@@ -8,10 +8,17 @@ from typing import TypeAlias
 import onnx
 from onnx.defs import OpSchema
 
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import I64, Fn
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import Converter, converts
 from lissom.frontend.onnx.schema import define_schema
+from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.indexing import take
+from lissom.frontend.tensors.reductions import reduce
+from lissom.frontend.tensors.shaping import view
+from lissom.frontend.tensors.sizes import read_elements
 
 Kind = OpSchema.AttrType
 Attributes: TypeAlias = Mapping[str, int | float | str | OpSchema.AttrType]
@@ -21,7 +28,7 @@ _FLOATS = ["float", "float16", "bfloat16", "double"]
 _TYPES = {
     "T": _FLOATS,
     "U": _FLOATS,
-    "cache": [*_FLOATS, "int8", "uint8", "float8e4m3fn"],
+    "f32": ["float"],
     "code": ["int4", "uint4", "int8", "uint8", "int16", "uint16", "int32"],
     "byte": ["int8", "uint8"],
     "weight": ["int8", "uint8"],
@@ -71,6 +78,23 @@ def refuse_inputs(node: Node, *indices: int) -> None:
     for index in indices:
         if node.optional(index) is not None:
             raise CompileError(f"the input '{node.schema.input_name(index)}' is not supported")
+
+
+def refuse_attributes(node: Node, supported: Mapping[str, int]) -> None:
+    for name, value in supported.items():
+        if (given := node.integer(name)) != value:
+            raise CompileError(f"{name}={given} is not supported, only {value}")
+
+
+def require_nonnegative(numbers: Tensor) -> None:
+    """Tokens and positions never count from the end."""
+    [lowest] = read_elements(reduce(Fn.MIN, view(numbers, [numbers.type.size]).astype(I64), [0]))
+    numbers.tracer.require(sym.at_least(lowest, 0), "index {0} is out of range", lowest)
+
+
+def look_up(table: Tensor, numbers: Tensor) -> Tensor:
+    require_nonnegative(numbers)
+    return take(table, numbers, 0)
 
 
 def _operand(text: str) -> OpSchema.FormalParameter:

@@ -79,7 +79,7 @@ def attend(
     keys, values = _conform_heads(queries, keys, values)
     rows = _Rows.of(queries, keys)
     products = matmul(rows.fold(queries), move_axis(keys, 2, 3))
-    scaled = products * _scale(queries, scale)
+    scaled = products * score_scale(queries, scale)
     capped = masked = tanh(scaled * (1 / soft_cap)) * soft_cap if soft_cap else scaled
     shape = (*queries.shape[:3], keys.shape[2])
     for mask in masks:
@@ -118,7 +118,7 @@ def merge_heads(x: Tensor) -> Tensor:
 def repeat_heads(x: Tensor, heads: Dim) -> Tensor:
     """A view in which each head is repeated in place, to make so many `heads`."""
     shared = x.shape[x.axis(1)]
-    shape = (x.shape[0], shared, _group_size(x.tracer, heads, shared), *x.shape[2:])
+    shape = (x.shape[0], shared, group_size(x.tracer, heads, shared), *x.shape[2:])
     return view(broadcast_to(unsqueeze(x, [2]), shape), (x.shape[0], heads, *x.shape[2:]))
 
 
@@ -139,11 +139,20 @@ def rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool = Fal
     return view(concat([*turned, narrow(x, -1, 2 * count, width - 2 * count)], -1), x.shape)
 
 
-def _group_size(tracer: Tracer, heads: Dim, shared: Dim) -> Dim:
+def group_size(tracer: Tracer, heads: Dim, shared: Dim) -> Dim:
+    """How many of the `heads` use each of the `shared` ones."""
     group = 1 if heads == shared else sym.floordiv(heads, sym.maximum(shared, 1))
     message = "{0} heads cannot share {1} heads of keys"
     tracer.require(sym.equal(group * shared, heads), message, heads, shared)
     return group
+
+
+def score_scale(queries: Tensor, scale: float | None) -> Tensor:
+    """`scale`, or by default the inverse root of the number of features."""
+    if scale is not None:
+        return queries.scalar(scale)
+    features = size_scalar(queries.tracer, sym.maximum(queries.shape[3], 1))
+    return 1 / sqrt(features.astype(queries.dtype))
 
 
 def _conform_heads(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tensor, Tensor]:
@@ -170,7 +179,7 @@ class _Rows:
     @classmethod
     def of(cls, queries: Tensor, keys: Tensor) -> _Rows:
         (batch, heads, length, _), shared = queries.shape, keys.shape[1]
-        return cls(batch, heads, shared, _group_size(queries.tracer, heads, shared), length)
+        return cls(batch, heads, shared, group_size(queries.tracer, heads, shared), length)
 
     @property
     def shape(self) -> Shape:
@@ -191,13 +200,6 @@ class _Rows:
         if self.group != 1:
             x = move_axis(view(x, (*self.shape[:2], self.length, self.group, width)), 3, 2)
         return view(x, (self.batch, self.heads, self.length, width))
-
-
-def _scale(queries: Tensor, scale: float | None) -> Tensor:
-    if scale is not None:
-        return queries.scalar(scale)
-    features = size_scalar(queries.tracer, sym.maximum(queries.shape[3], 1))
-    return 1 / sqrt(features.astype(queries.dtype))
 
 
 def _within(band: Band, scores: Tensor, rows: _Rows) -> Tensor:

@@ -2,15 +2,24 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64
 from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
-from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, refuse_inputs
+from lissom.frontend.onnx.microsoft import (
+    Kind,
+    converts_microsoft,
+    look_up,
+    refuse_attributes,
+    refuse_inputs,
+    require_nonnegative,
+)
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import ShapeError, Tensor
-from lissom.frontend.tensors.arithmetic import where
+from lissom.frontend.tensors.arithmetic import maximum, where
 from lissom.frontend.tensors.attention import (
     Attended,
     Band,
@@ -19,14 +28,12 @@ from lissom.frontend.tensors.attention import (
     rotate,
     split_heads,
 )
-from lissom.frontend.tensors.caches import appended
-from lissom.frontend.tensors.creation import full, positions
+from lissom.frontend.tensors.creation import positions
 from lissom.frontend.tensors.indexing import (
     narrow,
     pad,
     split,
     split_evenly,
-    take,
     take_along_axis,
 )
 from lissom.frontend.tensors.linear import matmul
@@ -60,9 +67,7 @@ _SHARED = {"scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
     required=("num_heads",),
 )
 def _attention(node: Node) -> list[Tensor]:
-    for name in ("do_rotary", "past_present_share_buffer"):
-        if node.flag(name):
-            raise CompileError(f"the attribute '{name}' is not supported")
+    refuse_attributes(node, {"do_rotary": 0, "past_present_share_buffer": 0})
     refuse_inputs(node, 6)
     projected, bias, past = matmul(node.input(0), node.input(1)), node.optional(2), node.optional(4)
     if bias is not None:
@@ -108,7 +113,8 @@ def _multi_head_attention(node: Node) -> list[Tensor]:
         if node.optional(9) is not None:
             seen = [_along_beams(x, node.input(9), earlier) for x in seen]
     attended = _attend(node, queries, seen[0], seen[1], node.optional(4), earlier)
-    return [merge_heads(attended.result), *present, attended.masked]
+    scores = maximum(attended.masked, float(np.finfo(queries.dtype).min))
+    return [merge_heads(attended.result), *present, scores]
 
 
 @converts_microsoft(
@@ -121,19 +127,23 @@ def _multi_head_attention(node: Node) -> list[Tensor]:
     },
 )
 def _rotary_embedding(node: Node) -> Tensor:
+    # Neither 'scale' nor 'is_packed_batching' has a part in ONNX Runtime's result.
     x, places, cosines, sines = node.inputs
     if x.rank not in (3, 4) or cosines.rank != 2 or places.rank > 2:
         raise ShapeError(f"{x.type} cannot be turned by {cosines.type} at {places.type}")
     width = 2 * cosines.shape[1]
-    if partial := node.integer("rotary_embedding_dim"):
-        node.tracer.require_equal(partial, width, "{0} features are to turn, but {1} have angles")
+    count, partial = node.integer("num_heads"), node.integer("rotary_embedding_dim")
     heads = x
     if x.rank == 3:
         whole = sym.floordiv(x.shape[2], sym.maximum(width, 1))
-        heads = split_heads(x, node.integer("num_heads") if partial else whole)
+        heads = split_heads(x, count if count or partial else whole)
+    message = "{0} features are to turn, but {1} have angles"
+    node.tracer.require_equal(partial or heads.shape[3], width, message)
     if places.rank < 2:
         places = unsqueeze(emit(node.tracer, Iota(heads.shape[2])) + node.scalar(1), [0])
-    angles = [unsqueeze(take(table, places, 0), [2]) for table in (cosines, sines)]
+    else:
+        places = conform(places, (x.shape[0], heads.shape[2]), "'position_ids'")
+    angles = [unsqueeze(look_up(table, places), [2]) for table in (cosines, sines)]
     turned = rotate(move_axis(heads, 1, 2), *angles, interleaved=node.flag("interleaved"))
     return view(turned, x.shape) if x.rank == 3 else move_axis(turned, 2, 1)
 
@@ -170,6 +180,7 @@ def _visible(mask: Tensor, batch: Dim, keys: Dim) -> Tensor:
     has_ends_only = sym.either(sym.equal(count, batch), sym.equal(count, 3 * batch + 2))
     message = "a mask of {0} positions does not fit a batch of {1}"
     tracer.require(sym.either(has_starts, has_ends_only), message, count, batch)
+    require_nonnegative(mask)
     place, mask = emit(tracer, Iota(keys)), mask.astype(I64)
     visible = place < unsqueeze(narrow(mask, 0, 0, batch), [1, 2, 3])
     if count == batch:
@@ -209,7 +220,7 @@ def _written(buffer: Tensor, new: Tensor, start: Dim) -> Tensor:
     capacity, end = buffer.shape[buffer.axis(2)], start + new.shape[2]
     message = "a cache of {0} positions cannot hold {1}"
     new.tracer.require(sym.at_least(capacity, end), message, capacity, end)
-    return appended(buffer, full(new.shape[:1], size_scalar(new.tracer, start)), new, capacity)
+    return concat([narrow(buffer, 2, 0, start), new, narrow(buffer, 2, end, capacity - end)], 2)
 
 
 def _along_beams(x: Tensor, beams: Tensor, earlier: Dim) -> Tensor:

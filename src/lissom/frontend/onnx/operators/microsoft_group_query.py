@@ -9,7 +9,7 @@ from lissom.compiler.loop.scalar import I64, Fn
 from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
-from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, refuse_inputs
+from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, look_up, refuse_inputs
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.arithmetic import maximum, where
@@ -35,10 +35,10 @@ _SCALES_AND_NORMS, _COUNTS = range(12, 16), 16
 
 @converts_microsoft(
     "GroupQueryAttention",
-    "query key? value? past_key:cache? past_value:cache? seqlens_k:i32 total_sequence_length:i32 "
-    "cos_cache? sin_cache? position_ids:i64? attention_bias? head_sink? k_scale:U? v_scale:U? "
+    "query key? value? past_key? past_value? seqlens_k:i32 total_sequence_length:i32 "
+    "cos_cache? sin_cache? position_ids:i64? attention_bias? head_sink? k_scale:f32? v_scale:f32? "
     "q_norm_weight? k_norm_weight? query_seqlens:i32?",
-    "output present_key:cache? present_value:cache? output_qk?",
+    "output present_key? present_value? output_qk?",
     {
         "causal": 1,
         "local_window_size": -1,
@@ -94,8 +94,8 @@ def _projections(node: Node) -> list[Tensor]:
 
 def _past(node: Node) -> list[Tensor | None]:
     keys, values = node.optional(_PAST_KEY), node.optional(_PAST_VALUE)
-    if keys is not None and keys.dtype != node.input().dtype:
-        raise CompileError(f"a cache of {keys.dtype} is not supported")
+    for name in ("k_quant_type", "v_quant_type"):
+        node.choice(name, {"NONE": None})
     refuse_inputs(node, *_SCALES_AND_NORMS)
     if keys is not None and values is not None:
         return [keys, conform(values, keys.shape, "'past_value'")]
@@ -130,7 +130,7 @@ def _angles(node: Node, starts: Tensor, length: Dim, total: Dim) -> list[Tensor]
             first = take(view(places, [places.type.size]), steps * 0, 0)
             is_first = size_scalar(node.tracer, sym.equal(length, total)) > 0
             places = where(is_first, first + steps, places)
-    return [unsqueeze(take(table, places, 0), [2]) for table in tables]
+    return [unsqueeze(look_up(table, places), [2]) for table in tables]
 
 
 def _turned(node: Node, x: Tensor, angles: Sequence[Tensor]) -> Tensor:

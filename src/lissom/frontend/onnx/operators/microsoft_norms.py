@@ -5,18 +5,18 @@ from __future__ import annotations
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I32
 from lissom.errors import CompileError
-from lissom.frontend.onnx.microsoft import converts_microsoft
+from lissom.frontend.onnx.microsoft import converts_microsoft, look_up
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import ShapeError, Tensor, norms
 from lissom.frontend.tensors.activations import sigmoid
 from lissom.frontend.tensors.arithmetic import equal
 from lissom.frontend.tensors.creation import full
-from lissom.frontend.tensors.indexing import narrow, take
+from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.reductions import total
 from lissom.frontend.tensors.shaping import aligned, conform, move_axis, squeeze, unsqueeze, view
 from lissom.frontend.tensors.tensor import constant
 
-_SKIP_OUTPUTS = "output mean:U? inv_std_var:U? input_skip_bias_sum?"
+_SKIP_OUTPUTS = "output mean:f32? inv_std_var:f32? input_skip_bias_sum?"
 _EPSILON = {"epsilon": 1e-12}
 _GROUP_ATTRIBUTES = {"epsilon": 1e-5, "channels_last": 1}
 _GROUP_REQUIRED = ("groups", "activation")
@@ -25,7 +25,7 @@ _GROUP_REQUIRED = ("groups", "activation")
 @converts_microsoft(
     "SimplifiedLayerNormalization",
     "X scale:U",
-    "Y:U inv_std_var:U?",
+    "Y:U inv_std_var:f32?",
     {"axis": -1, "epsilon": 1e-5, "stash_type": 1},
     domain="",
 )
@@ -57,6 +57,21 @@ def _skip_simplified_layer_normalization(node: Node) -> list[Tensor]:
 
 
 @converts_microsoft(
+    "GatedRMSNorm", "X scale gate", attributes={"activation": "silu", "epsilon": 1e-5}
+)
+def _gated_rms_norm(node: Node) -> Tensor:
+    x, scale, gate = node.inputs
+    width, size = x.shape[x.axis(-1)], scale.type.size
+    groups = sym.floordiv(width, sym.maximum(size, 1))
+    node.tracer.require_equal(width, groups * size, "the scale covers {1} of {0} features")
+    rows = view(x, (*x.shape[:-1], groups, size))
+    result = norms.rms_normalize(rows, x.rank, node.number("epsilon")) * _features(node, 1, rows)
+    gate = conform(gate, x.shape, "'gate'")
+    is_linear = node.choice("activation", {"silu": True, "swish": True, "sigmoid": False})
+    return view(result, x.shape) * (gate * sigmoid(gate) if is_linear else sigmoid(gate))
+
+
+@converts_microsoft(
     "EmbedLayerNormalization",
     "input_ids:i32 segment_ids:i32? word_embedding position_embedding segment_embedding? "
     "gamma beta mask:i32? position_ids:i32?",
@@ -68,16 +83,16 @@ def _embed_layer_normalization(node: Node) -> list[Tensor]:
     segments, segment_table, mask, places = map(node.optional, (1, 4, 7, 8))
     if words.rank != 2 or node.input(2).rank != 2 or positions.rank != 2:
         raise ShapeError("the word numbers and the tables must be matrices")
-    sums, length = take(node.input(2), words, 0), words.shape[1]
+    sums, length = look_up(node.input(2), words), words.shape[1]
     if places is None:
         message = "the length is {0}, but the model allows at most {1}"
         fits = sym.at_least(positions.shape[0], length)
         node.tracer.require(fits, message, length, positions.shape[0])
-    positions = narrow(positions, 0, 0, length) if places is None else take(positions, places, 0)
+    positions = narrow(positions, 0, 0, length) if places is None else look_up(positions, places)
     sums = sums + aligned(positions, sums.shape)
     if segments is not None and segment_table is not None:
         sums = sums + conform(
-            take(segment_table, segments, 0), sums.shape, "the segments' embedding"
+            look_up(segment_table, segments), sums.shape, "the segments' embedding"
         )
     elif segments is not segment_table:
         raise CompileError("'segment_ids' and 'segment_embedding' must be given together")
