@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy.typing as npt
 import onnx
@@ -21,11 +22,17 @@ from lissom.frontend import hub
 from lissom.frontend.onnx import import_model
 from lissom.frontend.script.entry import import_functions
 from lissom.frontend.text import import_text_file
+from lissom.frontend.torch import files as torch_files
 from lissom.language.decorators import Function
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
 
-Model: TypeAlias = str | os.PathLike[str] | onnx.ModelProto | Function | Sequence[Function]
+if TYPE_CHECKING:
+    from torch.export import ExportedProgram
+
+Model: TypeAlias = (
+    "str | os.PathLike[str] | onnx.ModelProto | ExportedProgram | Function | Sequence[Function]"
+)
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 _KERNEL_VIEWS = {
@@ -49,8 +56,9 @@ def compile(  # noqa: A001
     """Compiles a model or a program once, for every input size.
 
     Args:
-        model: an `.onnx` or `.lir` file, `hf://owner/repo/path.onnx`, an `onnx.ModelProto`, a
-            `@lissom.function`, or a list of those, of which the first is also `main`.
+        model: an `.onnx`, `.pt2` or `.lir` file, `hf://owner/repo/path.onnx`, an
+            `onnx.ModelProto`, a `torch.export.ExportedProgram`, a `@lissom.function`, or a list of
+            functions, of which the first is also `main`.
         target: `host`, `x86-64-v2`, `x86-64-v3` or `x86-64-v4`.
         target_host: the CPU beside a GPU target. Every target is a CPU, so this must be None.
         params: inputs to fix as constants, by name.
@@ -113,14 +121,26 @@ def _import(
         path = hub.resolve(model)
         if path.suffix.lower() == ".lir":
             return import_text_file(path, params or {}, shapes or {})
+        if path.suffix.lower() == torch_files.SUFFIX:
+            return _import(torch_files.read_program(path), params, shapes)
         return import_model(path, params=params, shapes=shapes)
     if isinstance(model, onnx.ModelProto):
         return import_model(model, params=params, shapes=shapes)
+    # Whoever holds one of PyTorch's objects has loaded it.
+    if (torch := sys.modules.get("torch")) is not None:
+        if isinstance(model, torch.export.ExportedProgram):
+            from lissom.frontend.torch.program import import_program
+
+            return import_program(model, params or {}, shapes or {})
+        if isinstance(model, torch.nn.Module):
+            raise CompileError(
+                "export the module first: torch.export.export(model, example_inputs)"
+            )
     given: Sequence[object] = model if isinstance(model, list | tuple) else [model]
     functions = [item for item in given if isinstance(item, Function)]
     if functions and len(functions) == len(given):
         return import_functions(functions, params or {}, shapes or {})
     raise CompileError(
-        "a model is a path, an hf:// address, an onnx.ModelProto, a @lissom.function or a list "
-        f"of those, not {type(model).__name__}"
+        "a model is a path, an hf:// address, an onnx.ModelProto, an ExportedProgram, a "
+        f"@lissom.function or a list of those, not {type(model).__name__}"
     )

@@ -13,7 +13,10 @@ from lissom.cli.model import EXECUTABLE_SUFFIX, ModelArgument
 
 def compile_model(
     location: Annotated[
-        str, Argument(metavar="MODEL", help="An .onnx or .lir file, or hf://owner/repo/model.onnx.")
+        str,
+        Argument(
+            metavar="MODEL", help="An .onnx, .pt2 or .lir file, or hf://owner/repo/model.onnx."
+        ),
     ],
     output: Annotated[
         Path | None,

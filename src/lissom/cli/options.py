@@ -11,7 +11,8 @@ from lissom.errors import Error
 Model = Annotated[
     str,
     Argument(
-        metavar="MODEL", help="An .onnx or .lir file, hf://owner/repo/model.onnx, or a .lsm file."
+        metavar="MODEL",
+        help="An .onnx, .pt2 or .lir file, hf://owner/repo/model.onnx, or a .lsm file.",
     ),
 ]
 Target = Annotated[

@@ -9,8 +9,8 @@ import onnx
 
 from lissom.compiler.graph.types import Array
 from lissom.errors import InputError
+from lissom.frontend.failures import blamed_on
 from lissom.frontend.onnx.ordering import initializers
-from lissom.frontend.onnx.scope import blamed_on
 from lissom.frontend.onnx.value_types import ValueType
 from lissom.runtime import dtypes
 from lissom.runtime.inputs import convert_input

@@ -14,7 +14,7 @@ from onnx import TensorProto
 
 from lissom.compiler.graph.types import Array
 from lissom.errors import CompileError
-from lissom.frontend.onnx.files import HEAD_BYTES, impostor, is_web_text
+from lissom.frontend.impostors import HEAD_BYTES, impostor, is_web_text
 
 
 @dataclass(frozen=True)

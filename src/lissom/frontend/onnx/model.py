@@ -11,12 +11,13 @@ import onnx
 from lissom.compiler.graph.ir import Function, Module
 from lissom.compiler.graph.rewrite import prune
 from lissom.errors import CompileError
+from lissom.frontend.failures import blamed_on, is_lack, refusal
 from lissom.frontend.onnx.files import read_model
 from lissom.frontend.onnx.library import Library
 from lissom.frontend.onnx.limits import check_limits
-from lissom.frontend.onnx.scope import Scope, blamed_on
+from lissom.frontend.onnx.scope import Scope
 from lissom.frontend.onnx.signature import Fixes, bind_inputs
-from lissom.frontend.onnx.survey import is_lack, survey
+from lissom.frontend.onnx.survey import survey
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.tensors.boundary import Boundary
@@ -73,5 +74,4 @@ def _convert(
 def _refusal(missing: Mapping[str, int], lacks: Mapping[str, int]) -> CompileError:
     lines = [f"{name}: {count} node{'s' * (count > 1)}" for name, count in missing.items()]
     lines += [cause + f" ({count} times)" * (count > 1) for cause, count in lacks.items()]
-    heading = "the model uses operators that are not supported:"
-    return CompileError("\n  ".join([heading, *sorted(lines)]))
+    return refusal(lines)

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import math
 from collections import ChainMap
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
@@ -14,6 +13,7 @@ import onnx
 
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.errors import CompileError
+from lissom.frontend.failures import blamed_on
 from lissom.frontend.onnx.library import Library, Opsets, operator_schema
 from lissom.frontend.onnx.limits import MAX_NESTING, TOO_DEEP
 from lissom.frontend.onnx.node import Node
@@ -35,20 +35,6 @@ _BUILT_IN_NESTING = 8
 _MAX_GRAPH_COPIES = 4
 """Beyond this, the rank of a value is tested at each node that reads it."""
 _MAX_NODE_COPIES = 64
-
-
-@contextlib.contextmanager
-def blamed_on(subject: str | None) -> Iterator[None]:
-    """Makes any failure a `CompileError` whose message starts with `subject`."""
-    prefix = "" if subject is None else f"{subject}: "
-    try:
-        yield
-    except CompileError as error:
-        error.args = (f"{prefix}{error}",)
-        raise
-    except Exception as error:
-        # A file can be malformed in more ways than the checks foresee.
-        raise CompileError(f"{prefix}the import failed unexpectedly with {error!r}") from error
 
 
 @dataclass(frozen=True)

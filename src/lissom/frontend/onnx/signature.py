@@ -2,35 +2,26 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeAlias
 
-import numpy as np
 import onnx
 
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Data
-from lissom.compiler.graph.types import Array, TensorType
-from lissom.compiler.loop.narrow import wide_dtype
-from lissom.compiler.loop.scalar import F32, F64, DType
+from lissom.compiler.graph.types import TensorType
+from lissom.compiler.loop.scalar import DType
 from lissom.compiler.sym import MAX_SIZE, Dim, Symbol
 from lissom.errors import CompileError
+from lissom.frontend.failures import blamed_on
 from lissom.frontend.onnx.ordering import initializers
-from lissom.frontend.onnx.scope import blamed_on
 from lissom.frontend.onnx.value_types import ValueType
+from lissom.frontend.options import PLAIN_NAME, Size, check_names, converted, fitted, parse_shape
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.tensors.boundary import Boundary
 from lissom.frontend.tensors.items import Element, Item, Listed, Outline, absent
 from lissom.frontend.tensors.structure import OpenStructureError
 from lissom.frontend.tensors.tensor import constant
-
-_Size: TypeAlias = int | str | None
-"""A number, a name that stands for one size wherever it occurs, or None for any size."""
-
-_PLAIN_NAME = re.compile(r"(?!None$)[^\W\d][\w.]*")
-_PLACEHOLDERS = (-1, "?", "None", "", None)
 
 
 @dataclass(frozen=True)
@@ -47,7 +38,7 @@ class Fixes:
 class _Input:
     type: ValueType
     dtype: DType
-    shape: tuple[_Size, ...] | None
+    shape: tuple[Size, ...] | None
 
 
 def bind_inputs(
@@ -60,25 +51,25 @@ def bind_inputs(
     """
     declared = _declared_inputs(graph, fixes.params, fixes.shapes)
     bound: dict[str, Item | Data] = {}
-    given: dict[str, tuple[_Size, ...]] = {}
+    given: dict[str, tuple[Size, ...]] = {}
     for name, shape in fixes.shapes.items():
         with blamed_on(f"shapes['{name}']"):
-            given[name] = _fitted(_parse_shape(shape), declared[name].shape)
+            given[name] = fitted(parse_shape(shape), declared[name].shape)
     for name, value in fixes.params.items():
         entry = declared[name]
         with blamed_on(f"params['{name}']"):
             if not entry.type.is_tensor:
                 bound[name] = _constant_item(tracer, value, entry)
                 continue
-            array = _converted(value, entry.dtype)
-            given[name] = _fitted(array.shape, given.get(name, entry.shape))
+            array = converted(value, entry.dtype)
+            given[name] = fitted(array.shape, given.get(name, entry.shape))
             bound[name] = Data.of(array)
     replacements = _replacements(declared, given)
 
-    def dimension(size: _Size) -> Dim:
+    def dimension(size: Size) -> Dim:
         return size if isinstance(size, int) else Symbol(size or tracer.fresh_name())
 
-    def shape_of(name: str, entry: _Input) -> tuple[_Size, ...]:
+    def shape_of(name: str, entry: _Input) -> tuple[Size, ...]:
         if name in given:
             return given[name]
         if entry.shape is None:
@@ -110,10 +101,10 @@ def _constant_item(tracer: Tracer, value: object, entry: _Input) -> Item:
     if value is None and entry.type.is_optional:
         return absent(tracer, entry.dtype, sequence=entry.type.is_sequence)
     if not entry.type.is_sequence:
-        return constant(tracer, _converted(value, entry.dtype))
+        return constant(tracer, converted(value, entry.dtype))
     if not isinstance(value, list | tuple):
         raise CompileError(f"the input takes a list of arrays, not {type(value).__name__}")
-    return Listed(entry.dtype, tuple(constant(tracer, _converted(x, entry.dtype)) for x in value))
+    return Listed(entry.dtype, tuple(constant(tracer, converted(x, entry.dtype)) for x in value))
 
 
 def _declared_inputs(
@@ -128,12 +119,7 @@ def _declared_inputs(
         if info.name in params or info.name not in weights:
             with blamed_on(f"input '{info.name}'"):
                 declared[info.name] = _declared(info.type)
-    for argument, names in (("params", params), ("shapes", shapes)):
-        for name in names:
-            if name not in declared:
-                raise CompileError(
-                    f"{argument} names {name!r}, but the model's inputs are {list(declared)}"
-                )
+    check_names(declared, params, shapes)
     return declared
 
 
@@ -146,69 +132,21 @@ def _declared(type_: onnx.TypeProto) -> _Input:
     return _Input(kind, kind.dtype, shape)
 
 
-def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> _Size:
+def _declared_size(dim: onnx.TensorShapeProto.Dimension) -> Size:
     if dim.HasField("dim_value"):
         if dim.dim_value > MAX_SIZE:
             raise CompileError(f"an axis of size {dim.dim_value} is too long")
         return dim.dim_value if dim.dim_value >= 0 else None
-    return dim.dim_param if _PLAIN_NAME.fullmatch(str(dim.dim_param)) else None
-
-
-def _parse_shape(shape: object) -> tuple[_Size, ...]:
-    if isinstance(shape, str) or not isinstance(shape, Sequence | np.ndarray):
-        raise CompileError(f"a shape is a sequence of sizes and names, not {shape!r}")
-    return tuple(map(_parse_size, shape))
-
-
-def _parse_size(size: object) -> _Size:
-    if size in _PLACEHOLDERS:
-        return None
-    if isinstance(size, int | np.integer) and 0 <= int(size) <= MAX_SIZE:
-        return int(size)
-    if isinstance(size, str) and _PLAIN_NAME.fullmatch(size):
-        return size
-    raise CompileError(f"{size!r} is neither a size nor a plain name")
-
-
-def _fitted(shape: tuple[_Size, ...], declared: tuple[_Size, ...] | None) -> tuple[_Size, ...]:
-    if declared is None:
-        return shape
-    if len(shape) != len(declared):
-        raise CompileError(f"the input has rank {len(declared)}, not {len(shape)}")
-    for axis, (size, fixed) in enumerate(zip(shape, declared, strict=True)):
-        if isinstance(fixed, int) and size != fixed:
-            raise CompileError(f"axis {axis} is fixed at {fixed}, so it cannot be {size!r}")
-    return shape
+    return dim.dim_param if PLAIN_NAME.fullmatch(str(dim.dim_param)) else None
 
 
 def _replacements(
-    declared: Mapping[str, _Input], given: Mapping[str, tuple[_Size, ...]]
-) -> dict[_Size, _Size]:
+    declared: Mapping[str, _Input], given: Mapping[str, tuple[Size, ...]]
+) -> dict[Size, Size]:
     """What each of the model's dimension names has become, where the user's inputs agree on it."""
-    candidates: dict[_Size, set[_Size]] = {}
+    candidates: dict[Size, set[Size]] = {}
     for name, shape in given.items():
         for old, new in zip(declared[name].shape or (), shape, strict=False):
             if isinstance(old, str) and new is not None:
                 candidates.setdefault(old, set()).add(new)
     return {old: new.pop() for old, new in candidates.items() if len(new) == 1}
-
-
-def _converted(value: object, dtype: DType) -> Array:
-    """A copy of `value` in `dtype`. Only float64 may be rounded."""
-    try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise CompileError(f"the value is not an array: {error}") from error
-    if array.dtype == dtype:
-        return array.copy(order="C")
-    array = array.astype(wide_dtype(array.dtype), copy=False)
-    if array.dtype.kind not in "biuf":
-        raise CompileError(f"the input takes {dtype}, not {array.dtype}")
-    with np.errstate(all="ignore"):
-        result = array.astype(dtype, order="C")
-        if (array.dtype, dtype) == (F64, F32):
-            return result
-        # A round trip misses a wrapped sign, and a comparison misses the rounding of an int64.
-        if all(np.array_equal(x, array, True) for x in (result, result.astype(array.dtype))):
-            return result
-    raise CompileError(f"the input takes {dtype}, which would change these {array.dtype} values")

@@ -20,23 +20,17 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop.scalar import F32
 from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError
+from lissom.frontend.failures import blamed_on, is_lack
 from lissom.frontend.onnx.library import Library, operator_schema, qualified_name
 from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.schema import declared_type
-from lissom.frontend.onnx.scope import Scope, blamed_on
+from lissom.frontend.onnx.scope import Scope
 from lissom.frontend.onnx.signature import Fixes, bind_inputs
 from lissom.frontend.onnx.value_types import ValueType
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.boundary import Boundary
 from lissom.frontend.tensors.items import Item
-
-_LACK = "not supported"
-"""What the message of every refusal of a valid model says."""
-
-
-def is_lack(error: Exception) -> bool:
-    return _LACK in str(error)
 
 
 def survey(

@@ -48,6 +48,11 @@ def log(x: Tensor) -> Tensor:
     return elementwise(Fn.LOG, x)
 
 
+def logarithm(x: Tensor, base: float) -> Tensor:
+    """It is computed in float64, so that a float32 power of `base` gives a whole number."""
+    return (log(x.astype(F64)) / math.log(base)).astype(x.dtype)
+
+
 def expm1(x: Tensor) -> Tensor:
     return elementwise(Fn.EXPM1, x)
 
@@ -69,6 +74,11 @@ def shift_right(x: Tensor, count: Tensor) -> Tensor:
 
 def is_nan(x: Tensor) -> Tensor:
     return ~equal(x, x)
+
+
+def has_sign_bit(x: Tensor) -> Tensor:
+    """Of a float: whether it is negative or -0."""
+    return (x < 0) | (1 / x < 0)
 
 
 def sign(x: Tensor) -> Tensor:
@@ -124,6 +134,16 @@ def _constant_power(x: Tensor, exponent: float) -> Tensor | None:
 def fmod(a: Tensor, b: Tensor) -> Tensor:
     """The remainder with the sign of `a`."""
     return elementwise(Fn.FMOD if is_float(a.dtype) else Fn.REM, a, b)
+
+
+def floor_divide(a: Tensor, b: Tensor) -> Tensor:
+    """Python's `//`."""
+    rest = fmod(a, b)
+    overshoots = (~equal(rest, 0) & ((rest < 0) ^ (b < 0))).astype(a.dtype)
+    if not is_float(a.dtype):
+        return a / b - overshoots
+    # The rounded quotient may be whole although the true one is just below it.
+    return where(equal(b, 0), a / b, elementwise(Fn.ROUND, (a - rest) / b) - overshoots)
 
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:

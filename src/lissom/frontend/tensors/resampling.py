@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
@@ -25,6 +25,8 @@ from lissom.frontend.tensors.tracer import Tracer
 
 _FLOAT32_HAS_HALVES = 2**22
 _MAX_UNROLLED_RADIUS = 6
+_SHORT = 256
+"""A scale that is a multiple of its inverse is taken to be meant exactly."""
 
 
 def real_size(tracer: Tracer, size: Dim) -> Tensor:
@@ -35,6 +37,14 @@ def whole_size(x: Tensor) -> Dim:
     """The float scalar `x`, rounded down, as the size of an axis."""
     [size] = read_elements(floor(x).astype(I64))
     return checked_size(x.tracer, size)
+
+
+def exactly_scaled(tracer: Tracer, length: Dim, scale: float | None) -> Dim | None:
+    """`length * scale`, rounded down, if `scale` is known and seems to be meant exactly."""
+    if scale is None or not (scale < 2**14 and scale * _SHORT % 1 == 0):
+        return None
+    top, bottom = float(scale).as_integer_ratio()
+    return checked_size(tracer, sym.floordiv(length * top, bottom))
 
 
 def as_in_float32(x: Tensor) -> Tensor:
@@ -63,6 +73,12 @@ class Stretch:
         """Distances in the result, as distances in the input."""
         quotient = distances * self.old / self.new
         return quotient if self.is_exact else as_in_float32(quotient)
+
+
+def cheapest_order(stretches: Mapping[int, Stretch]) -> list[int]:
+    """A gather along a later axis moves shorter runs, so it is done while the tensor is small."""
+    shrinking = [axis for axis, s in stretches.items() if sym.at_least(s.length, s.size) == 1]
+    return [*sorted(shrinking), *sorted(stretches.keys() - shrinking, reverse=True)]
 
 
 Coordinates: TypeAlias = Callable[[Stretch], Tensor]

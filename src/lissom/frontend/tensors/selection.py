@@ -64,8 +64,8 @@ class Distinct(NamedTuple):
     counts: Tensor
 
 
-def unique(x: Tensor, axis: int, *, sort: bool = True) -> Distinct:
-    """The distinct slices along `axis`, ascending or by first occurrence. All NaNs are equal."""
+def unique(x: Tensor, axis: int, *, sort: bool = True, distinct_nans: bool = False) -> Distinct:
+    """The distinct slices along `axis`, ascending or by first occurrence."""
     tracer, length = x.tracer, x.shape[x.axis(axis)]
     moved = move_axis(x, axis, 0)
     rows = view(moved, (length, sym.product(moved.shape[1:])))
@@ -73,7 +73,7 @@ def unique(x: Tensor, axis: int, *, sort: bool = True) -> Distinct:
     ordered = take(rows, order, 0)
     previous = pad(ordered, [1, 0], [-1, 0], x.scalar(0))
     same = equal(ordered, previous)
-    if x.dtype.kind == "f":
+    if x.dtype.kind == "f" and not distinct_nans:
         same = same | (is_nan(ordered) & is_nan(previous))
     is_new = view(reduce(Fn.MAX, ~same, [1]), [length]) | equal(emit(tracer, Iota(length)), 0)
     starts = flat_nonzero(is_new)

@@ -6,7 +6,17 @@ import math
 from collections.abc import Sequence
 
 from lissom.compiler.loop.scalar import F32, Fn
-from lissom.frontend.tensors.arithmetic import equal, exp, log, log1p, maximum, minimum, sqrt, where
+from lissom.frontend.tensors.arithmetic import (
+    equal,
+    exp,
+    has_sign_bit,
+    log,
+    log1p,
+    maximum,
+    minimum,
+    sqrt,
+    where,
+)
 from lissom.frontend.tensors.tensor import Tensor, elementwise
 
 _LARGE = 2.0**28
@@ -40,6 +50,15 @@ def acos(x: Tensor) -> Tensor:
 
 def atan(x: Tensor) -> Tensor:
     return _signed(_angle(abs(x), x.scalar(1)), x)
+
+
+def atan2(y: Tensor, x: Tensor) -> Tensor:
+    """The signs of zeros count, as in C."""
+    height, width = abs(y), abs(x)
+    angle = where(equal(height, width), math.pi / 4, _angle(height, width))
+    angle = where(equal(height, 0) & equal(width, 0), 0, angle)
+    angle = where(has_sign_bit(x), math.pi - angle, angle)
+    return where(has_sign_bit(y), -angle, angle)
 
 
 def asinh(x: Tensor) -> Tensor:

@@ -40,8 +40,6 @@ _POLICIES: dict[str, Callable[[Tensor, Tensor], Tensor] | None] = {
     "not_larger": lambda a, b: a < b,
     "not_smaller": lambda a, b: a > b,
 }
-_SHORT = 256
-"""A scale that is a multiple of its inverse is taken to be meant exactly."""
 
 
 def _upsample(node: Node) -> Tensor:
@@ -95,12 +93,10 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> dict[int, Stre
     for axis, scale in zip(axes, _scalars(scales, len(axes), "scales"), strict=True):
         [is_positive] = read_elements(scale > 0)
         x.tracer.require(is_positive, f"the scale of axis {axis} must be positive")
-        length, number = x.shape[axis], scalar_of(scale.value)
-        is_exact = False
-        if number is not None and number < 2**14 and number * _SHORT % 1 == 0:
-            top, bottom = float(number).as_integer_ratio()
-            size, is_exact = checked_size(x.tracer, sym.floordiv(length * top, bottom)), True
-        else:
+        length = x.shape[axis]
+        size = resampling.exactly_scaled(x.tracer, length, scalar_of(scale.value))
+        is_exact = size is not None
+        if size is None:
             size = whole_size(resampling.as_in_float32(real_size(x.tracer, length) * scale))
         stretches[axis] = Stretch(length, size, scale, scale.scalar(1), is_exact)
     return stretches
@@ -138,9 +134,7 @@ def _resample(node: Node, stretches: dict[int, Stretch]) -> Tensor:
         places = _crop(node, stretches)
     else:
         places = {axis: coordinates(s) for axis, s in stretches.items() if not _is_unchanged(s)}
-    # A gather along a later axis moves shorter runs, so it is done while the tensor is small.
-    shrinking = [a for a in sorted(places) if sym.at_least(x.shape[a], stretches[a].size) == 1]
-    for axis in (*shrinking, *sorted(places.keys() - shrinking, reverse=True)):
+    for axis in resampling.cheapest_order({axis: stretches[axis] for axis in places}):
         at, stretch = places[axis], stretches[axis]
         if kernel is None:
             x = resampling.pick(x, axis, _nearest(node, at, stretch))

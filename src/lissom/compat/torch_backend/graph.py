@@ -1,0 +1,165 @@
+"""One graph of `torch.compile`, compiled for each set of weights that it is called with."""
+
+from __future__ import annotations
+
+import threading
+import warnings
+import weakref
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from lissom.compat.torch_backend.views import split_off_views
+from lissom.compat.torch_backend.weights import fingerprint
+from lissom.compiler import pipeline
+from lissom.compiler.codegen.target import find_target
+from lissom.errors import CompileError
+from lissom.frontend.failures import blamed_on
+from lissom.frontend.tensors import Tracer
+from lissom.frontend.tensors.shaping import transpose
+from lissom.frontend.torch.dtypes import as_array, from_array
+from lissom.frontend.torch.graphs import convert_graph
+from lissom.frontend.torch.inputs import Inputs
+from lissom.frontend.torch.operators.strides import memory_order
+from lissom.frontend.torch.program import as_module
+from lissom.runtime.assembler import assemble
+from lissom.runtime.executable import Executable
+from lissom.runtime.vm import VirtualMachine
+
+_MAX_CHANGES = 2
+"""A weight that changes more often is passed as an input, so that compiling comes to an end."""
+_MAX_VARIANTS = 128
+"""Instances of one class share their graph, as do the layers of a model compiled layer by layer."""
+
+
+@dataclass
+class _Variant:
+    executable: Executable
+    weights: dict[int, tuple[weakref.ref[Any], tuple[int, int]]]
+    """By position among the arguments: the tensor that was compiled in, and its fingerprint."""
+    machine: VirtualMachine | None = None
+    threads: int = 0
+
+    def changed(self) -> list[int]:
+        tensors = {position: tensor() for position, (tensor, _) in self.weights.items()}
+        return [n for n, x in tensors.items() if x is None or fingerprint(x) != self.weights[n][1]]
+
+    def run(self, arguments: Sequence[Any]) -> Sequence[Any]:
+        if self.machine is None or self.threads != torch.get_num_threads():
+            self.threads = torch.get_num_threads()
+            self.machine = VirtualMachine(self.executable, threads=self.threads)
+        given = (x for position, x in enumerate(arguments) if position not in self.weights)
+        results = self.machine.run(*(as_array(x) if torch.is_tensor(x) else x for x in given))
+        return results if isinstance(results, tuple) else (results,)
+
+
+class CompiledGraph:
+    _boxed_call = True
+    """AOTAutograd passes the arguments as one list."""
+
+    def __init__(self, module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
+        self._module = module
+        self._computation, self._ending = split_off_views(module)
+        placeholders = module.graph.find_nodes(op="placeholder")
+        self._examples = {
+            node.name: node.meta.get("val", example)
+            for node, example in zip(placeholders, examples, strict=True)
+        }
+        self._results = [node.meta["val"] for node in self._computation.graph.output_node().args[0]]
+        self._readers = [*map(_reader, self._results)]
+        self._weights = _weight_positions([*self._examples.values()])
+        self._variants: dict[object, _Variant] = {}
+        self._changes: Counter[int] = Counter()
+        self._is_left_to_pytorch = not self._results
+        self._lock = threading.Lock()
+
+    def __call__(self, arguments: list[Any]) -> Any:
+        variant = self._variant(arguments)
+        if variant is None:
+            return self._module.forward(*arguments)
+        results = [
+            read(x.numpy()) for read, x in zip(self._readers, variant.run(arguments), strict=True)
+        ]
+        return results if self._ending is None else self._ending.forward(*arguments, results)
+
+    def _variant(self, arguments: Sequence[Any]) -> _Variant | None:
+        with self._lock:
+            if self._is_left_to_pytorch:
+                return None
+            if (known := self._variants.get(self._key(arguments))) is not None:
+                return known
+            self._drop_stale_variants()
+            if (key := self._key(arguments)) not in self._variants:
+                try:
+                    self._variants[key] = self._compile(arguments)
+                except CompileError as error:
+                    self._is_left_to_pytorch = True
+                    warnings.warn(
+                        f"PyTorch runs a graph that Lissom cannot compile: {error}", stacklevel=1
+                    )
+            return self._variants.get(key)
+
+    def _key(self, arguments: Sequence[Any]) -> object:
+        return tuple([fingerprint(arguments[position]) for position in self._weights])
+
+    def _drop_stale_variants(self) -> None:
+        for key, variant in list(self._variants.items()):
+            if changed := variant.changed():
+                self._changes.update(changed)
+                del self._variants[key]
+        steady = [position for position in self._weights if self._changes[position] <= _MAX_CHANGES]
+        if len(self._variants) >= _MAX_VARIANTS:
+            steady = []
+        if steady != self._weights:
+            self._weights = steady
+            self._variants.clear()
+
+    def _compile(self, arguments: Sequence[Any]) -> _Variant:
+        tensors = [x for x in (*arguments, *self._results) if torch.is_tensor(x)]
+        if elsewhere := {str(x.device) for x in tensors if not x.is_cpu}:
+            raise CompileError(f"tensors on {', '.join(sorted(elsewhere))} are not supported")
+        weights = {n: (weakref.ref(arguments[n]), fingerprint(arguments[n])) for n in self._weights}
+        open_ones = {
+            name: x for n, (name, x) in enumerate(self._examples.items()) if n not in weights
+        }
+        with blamed_on(None):
+            inputs = Inputs(Tracer())
+            bound = inputs.bind(open_ones, {}, {})
+            values = [bound.get(name, x) for name, x in zip(self._examples, arguments, strict=True)]
+            results = convert_graph(inputs.tracer, self._computation, values)
+            # Later code may rely on the strides that PyTorch would have given a result.
+            stored = {
+                f"output{n}": transpose(x, memory_order(example)) if torch.is_tensor(example) else x
+                for n, (x, example) in enumerate(zip(results, self._results, strict=True))
+            }
+            module = as_module(inputs, stored)
+        return _Variant(assemble(pipeline.compile_module(module, find_target("host"))), weights)
+
+
+def _weight_positions(examples: Sequence[Any]) -> list[int]:
+    """Those of the parameters and buffers that the graph only reads."""
+    facts = torch._guards.TracingContext.get().fw_metadata
+    written = {position for position, info in enumerate(facts.input_info) if info.mutates_data}
+    return [
+        position
+        for position, x in enumerate(examples)
+        if position in facts.static_input_indices
+        and position not in written
+        and torch.is_tensor(x)
+        and x.is_cpu
+        and x.layout == torch.strided
+        and all(isinstance(size, int) for size in (*x.shape, *x.stride()))
+    ]
+
+
+def _reader(example: Any) -> Callable[[Any], Any]:
+    """From a result's array to what PyTorch expects."""
+    if not torch.is_tensor(example):
+        return lambda array: array.item()
+    order = memory_order(example)
+    if order == sorted(order):
+        return from_array
+    return lambda array: from_array(array.transpose([*map(order.index, range(len(order)))]))

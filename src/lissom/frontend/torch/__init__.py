@@ -1,0 +1,1 @@
+"""The PyTorch frontend. Importing this package does not load PyTorch, but its modules do."""

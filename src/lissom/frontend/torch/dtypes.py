@@ -1,0 +1,44 @@
+"""Between PyTorch's dtypes and tensors, and NumPy's."""
+
+from __future__ import annotations
+
+import numpy as np
+import torch
+
+from lissom.compiler.graph.types import DTYPES, Array
+from lissom.compiler.loop.narrow import NARROW
+from lissom.compiler.loop.scalar import DType
+from lissom.errors import CompileError
+
+_TO_NUMPY = {getattr(torch, dtype.name): dtype for dtype in DTYPES if hasattr(torch, dtype.name)}
+
+
+def element_type(dtype: torch.dtype) -> DType:
+    if dtype not in _TO_NUMPY:
+        raise CompileError(f"tensors of {dtype} are not supported")
+    return _TO_NUMPY[dtype]
+
+
+def torch_type(dtype: DType) -> torch.dtype:
+    return getattr(torch, dtype.name)
+
+
+def as_array(tensor: torch.Tensor) -> Array:
+    """The elements, without a copy if they are on the CPU."""
+    dtype = element_type(tensor.dtype)
+    if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
+        raise CompileError("it has no data: export the model with its weights loaded")
+    if tensor.layout != torch.strided:
+        raise CompileError(f"tensors of the layout {tensor.layout} are not supported")
+    tensor = tensor.detach().cpu().resolve_neg()
+    # `numpy()` would forbid resizing the user's tensor from then on.
+    if dtype in NARROW:
+        tensor = tensor.view(torch.int16 if dtype.itemsize == 2 else torch.int8)
+    return np.from_dlpack(tensor).view(dtype)
+
+
+def from_array(array: Array) -> torch.Tensor:
+    """A tensor over the same memory."""
+    if array.dtype not in NARROW:
+        return torch.from_numpy(array)
+    return torch.from_numpy(array.view(f"i{array.itemsize}")).view(torch_type(array.dtype))

@@ -1,0 +1,145 @@
+"""Converts the nodes of an FX graph that writes to no tensor."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch.fx.node import map_arg
+
+from lissom.compiler.graph.ir import Value
+from lissom.compiler.graph.structure import Constant, Data
+from lissom.compiler.graph.types import TensorType
+from lissom.compiler.sym import Symbol
+from lissom.errors import CompileError
+from lissom.frontend.failures import blamed_on, is_lack, refusal
+from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors.sizes import with_short_sizes
+from lissom.frontend.tensors.tensor import emit
+from lissom.frontend.torch import scalars
+from lissom.frontend.torch.call import Call
+from lissom.frontend.torch.dtypes import as_array, element_type
+from lissom.frontend.torch.in_place import pure_target
+from lissom.frontend.torch.operators import CONVERTERS
+from lissom.frontend.torch.registry import Converter, operator_name
+
+_STORAGE_OPTIONS = frozenset(
+    ("copy", "device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory")
+)
+_PYTHON_MODULES = ("builtins", "math", "operator", "torch")
+_UNKNOWN = object()
+"""The result of a node that was refused, if nothing can stand in for it."""
+
+
+def calls(module: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
+    """The nodes that call an operator, those of subgraphs included."""
+    for inner in module.modules():
+        if isinstance(inner, torch.fx.GraphModule):
+            yield from (node for node in inner.graph.nodes if node.op == "call_function")
+
+
+def find_converter(target: Any) -> Converter | None:
+    name = operator_name(target)
+    module, _, function_name = name.partition("::")
+    if module in _PYTHON_MODULES and (function := scalars.function_named(function_name)):
+        return lambda call, *operands: function(call.tracer, *operands)
+    return CONVERTERS.get(name)
+
+
+def weight(tracer: Tracer, tensor: torch.Tensor) -> Tensor:
+    return emit(tracer, Constant(Data.of(as_array(tensor))))
+
+
+def convert_graph(tracer: Tracer, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
+    """The results. A real tensor among the `inputs` is a weight, which is read if it is used."""
+    conversion = _Conversion(tracer)
+    for node in calls(module):
+        if find_converter(pure_target(node)) is None:
+            conversion.lacks[operator_name(node.target)] += 1
+    results = conversion.run(module, "", *inputs)
+    if conversion.lacks:
+        lines = [f"{what}: {n} node{'s' * (n > 1)}" for what, n in conversion.lacks.items()]
+        raise refusal(lines)
+    return list(results)
+
+
+@dataclass(frozen=True)
+class _Conversion:
+    """After a refusal it goes on with stand-ins, so that one message can list every lack."""
+
+    tracer: Tracer
+    lacks: Counter[str] = field(default_factory=Counter)
+
+    def run(self, module: torch.fx.GraphModule, path: str, *inputs: Any) -> Any:
+        values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
+
+        def look_up(node: torch.fx.Node) -> Any:
+            if not isinstance(values[node], torch.Tensor):
+                return values[node]
+            with blamed_on(f"the weight '{node.name}'"):
+                return weight(self.tracer, values[node])
+
+        for node in module.graph.nodes:
+            if node.op == "get_attr":
+                value = operator.attrgetter(node.target)(module)
+                is_graph = isinstance(value, torch.fx.GraphModule)
+                inner = functools.partial(self.run, value, f"{path}{node.target}/")
+                values[node] = inner if is_graph else value
+            elif node.op not in ("placeholder", "output"):
+                name = operator_name(node.target)
+                subject = f"{name} node '{path}{node.name}'"
+                with blamed_on(subject), self.tracer.on_behalf_of(path + node.name, subject):
+                    values[node] = self._attempt(node, name, look_up)
+        return map_arg(module.graph.output_node().args[0], look_up)
+
+    def _attempt(self, node: torch.fx.Node, name: str, look_up: Converter) -> Any:
+        converter, example = find_converter(pure_target(node)), node.meta.get("val")
+        try:
+            if converter is not None:
+                arguments = map_arg(_arguments(node), look_up)
+                return _as_inferred(converter(Call(self.tracer, node), *arguments), example)
+        except Exception as error:
+            if isinstance(error, CompileError) and is_lack(error):
+                self.lacks[f"{name}: {error}"] += 1
+            elif not self.lacks:
+                raise
+        return self._stand_in(example)
+
+    def _stand_in(self, example: Any) -> Any:
+        if isinstance(example, list | tuple):
+            return [*map(self._stand_in, example)]
+        if isinstance(example, torch.SymInt):
+            return Symbol(self.tracer.fresh_name())
+        if not isinstance(example, torch.Tensor):
+            return _UNKNOWN
+        shape = tuple(n if isinstance(n, int) else self._stand_in(n) for n in example.shape)
+        try:
+            return Tensor(self.tracer, Value(TensorType(element_type(example.dtype), shape)))
+        except CompileError:
+            return _UNKNOWN
+
+
+def _arguments(node: torch.fx.Node) -> list[Any]:
+    if not isinstance(node.target, torch._ops.OpOverload):
+        return [*node.args, *node.kwargs.values()]
+    formals = node.target._schema.arguments
+    given = {**{f.name: x for f, x in zip(formals, node.args, strict=False)}, **node.kwargs}
+    if given.get("layout") not in (None, torch.strided):
+        raise CompileError(f"the layout {given['layout']} is not supported")
+    return [given.get(f.name, f.default_value) for f in formals if f.name not in _STORAGE_OPTIONS]
+
+
+def _as_inferred(result: Any, example: Any) -> Any:
+    """`result` with the dtypes that PyTorch has inferred."""
+    if isinstance(result, list | tuple) and isinstance(example, list | tuple):
+        return [_as_inferred(*pair) for pair in zip(result, example, strict=True)]
+    if not (isinstance(result, Tensor) and isinstance(example, torch.Tensor)):
+        return result
+    shape = example.shape
+    assert result.rank == len(shape), (result.type, shape)
+    return with_short_sizes(result.astype(element_type(example.dtype)))

@@ -1,0 +1,168 @@
+"""Matrix products, attention, distances and bags of embeddings."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import BOOL, I64, Fn
+from lissom.errors import CompileError
+from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.arithmetic import equal, maximum, where
+from lissom.frontend.tensors.attention import Band, attend
+from lissom.frontend.tensors.broadcasting import broadcast_shapes
+from lissom.frontend.tensors.creation import positions
+from lissom.frontend.tensors.cumulative import running_sum
+from lissom.frontend.tensors.einsum import einsum
+from lissom.frontend.tensors.indexing import narrow, take
+from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.scattering import put
+from lissom.frontend.tensors.selection import nonzero
+from lissom.frontend.tensors.shaping import (
+    aligned,
+    broadcast_to,
+    move_axis,
+    squeeze,
+    unsqueeze,
+    view,
+)
+from lissom.frontend.torch.call import Call
+from lissom.frontend.torch.operators.activations import dropout
+from lissom.frontend.torch.operators.arithmetic import scaled
+from lissom.frontend.torch.operators.indexing import from_front, select
+from lissom.frontend.torch.operators.reductions import norm
+from lissom.frontend.torch.registry import converts, converts_promoted
+from lissom.frontend.torch.scalars import Scalar
+
+_SUM, _MEAN, _MAX = range(3)
+
+
+def linear(x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    product = matmul(x, move_axis(weights, 0, -1))
+    return product if bias is None else product + bias
+
+
+converts_promoted({"mm bmm matmul mv dot": matmul, "linear": linear})
+
+
+@converts("addmm baddbmm addmv")
+def _add_product(
+    call: Call, addend: Tensor, a: Tensor, b: Tensor, beta: Scalar, alpha: Scalar
+) -> Tensor:
+    product = scaled(matmul(call.operand(a), call.operand(b)), call.operand(alpha))
+    if beta == 0:  # The addend does not contribute, even where it is NaN.
+        return product
+    return product + aligned(scaled(call.operand(addend), call.operand(beta)), product.shape)
+
+
+@converts("einsum")
+def _einsum(call: Call, equation: str, operands: Sequence[Tensor], path: object) -> Tensor:
+    return einsum(equation, [*map(call.operand, operands)])
+
+
+@converts("scaled_dot_product_attention")
+def _attention(
+    call: Call,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    mask: Tensor | None,
+    dropout_rate: float,
+    is_causal: bool,
+    scale: float | None,
+    grouped: bool,
+) -> Tensor:
+    dropout(call, queries, dropout_rate, True)
+    rank = max(x.rank for x in (queries, keys, values))
+    operands = [_with_heads(call.operand(x)) for x in (queries, keys, values)]
+    batch = broadcast_shapes([x.shape[:-3] for x in operands])
+    [shared] = broadcast_shapes([x.shape[-3:-2] for x in operands[1:]])
+    heads = operands[0].shape[-3]
+    heads = shared if heads == 1 else heads
+
+    def arranged(x: Tensor, heads: sym.Dim) -> Tensor:
+        rest = (heads, *x.shape[-2:])
+        return view(broadcast_to(x, (*batch, *rest)), (sym.product(batch), *rest))
+
+    if mask is not None and len(batch) > 1:
+        mask = arranged(_with_heads(mask), _with_heads(mask).shape[-3])
+    result = attend(
+        *map(arranged, operands, (heads, shared, shared)),
+        scale=scale,
+        masks=[] if mask is None else [mask],
+        band=Band(after=0) if is_causal else None,
+    ).result
+    return view(result, (*batch, *result.shape[1:])[-rank:])
+
+
+def _with_heads(x: Tensor) -> Tensor:
+    return unsqueeze(x, range(4 - x.rank))
+
+
+@converts("_scaled_dot_product_flash_attention_for_cpu")
+def _cpu_attention(
+    call: Call,
+    queries: Tensor,
+    keys: Tensor,
+    values: Tensor,
+    dropout_rate: float,
+    is_causal: bool,
+    mask: Tensor | None,
+    scale: float | None,
+) -> list[Tensor | None]:
+    if call.wants(1):
+        raise CompileError("its second result, which serves training, is not supported")
+    return [
+        _attention(call, queries, keys, values, mask, dropout_rate, is_causal, scale, True),
+        None,
+    ]
+
+
+@converts("_cdist_forward cdist")
+def _distances(call: Call, a: Tensor, b: Tensor, order: float, method: int | None) -> Tensor:
+    differences = unsqueeze(call.operand(a), [-2]) - unsqueeze(call.operand(b), [-3])
+    return squeeze(norm(order, differences, [-1]), [-1])
+
+
+@converts("_pdist_forward pdist")
+def _pair_distances(call: Call, x: Tensor, order: float) -> Tensor:
+    x, grid = call.operand(x), call.full((x.shape[0], x.shape[0]), 0)
+    pairs = nonzero(positions(grid, 0) < positions(grid, 1))
+    first, second = (take(x, select(pairs, 0, side), 0) for side in (0, 1))
+    return squeeze(norm(order, first - second, [1]), [1])
+
+
+@converts("_embedding_bag _embedding_bag_forward_only embedding_bag embedding_bag.padding_idx")
+def _embedding_bag(
+    call: Call,
+    table: Tensor,
+    ids: Tensor,
+    offsets: Tensor,
+    scale_gradient: bool,
+    mode: int,
+    sparse_gradient: bool,
+    factors: Tensor | None,
+    has_last_offset: bool,
+    padding: int | None = None,
+) -> list[Tensor | None]:
+    if any(map(call.wants, (1, 2, 3))):
+        raise CompileError("its later results, which serve training, are not supported")
+    count, bags = ids.shape[0], offsets.shape[0] - int(has_last_offset)
+    starts = put(
+        call.full([count + 1], 0, I64), offsets, call.full(offsets.shape, 1, I64), 0, Fn.ADD
+    )
+    owners = running_sum(narrow(starts, 0, 0, count), 0) - 1
+    if padding is not None and padding >= 0:
+        # What belongs to no bag goes to one more, which is then left out.
+        owners = where(equal(ids, padding), call.tensor(bags, I64), owners)
+    rows = call.operand(take(table, from_front(ids, table.shape[0]), 0))
+    if factors is not None:
+        rows = rows * unsqueeze(call.operand(factors), [1])
+    start = call.full((bags + 1, table.shape[1]), float("-inf") if mode == _MAX else 0, rows.dtype)
+    result = put(start, owners, rows, 0, Fn.MAX if mode == _MAX else Fn.ADD)
+    sizes = put(call.full((bags + 1, 1), 0, I64), owners, call.full((count, 1), 1, I64), 0, Fn.ADD)
+    if mode == _MEAN:
+        result = result / maximum(sizes, 1).astype(result.dtype)
+    elif mode == _MAX:
+        result = where(sizes.astype(BOOL), result, 0)
+    return [narrow(result, 0, 0, bags), None, None, None]

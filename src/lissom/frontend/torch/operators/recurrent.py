@@ -1,0 +1,102 @@
+"""The layers `nn.RNN`, `nn.GRU` and `nn.LSTM`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from lissom.frontend.tensors import Tensor, recurrent
+from lissom.frontend.tensors.activations import relu, sigmoid, tanh
+from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.indexing import split_evenly
+from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.recurrent import Activation, Cell
+from lissom.frontend.tensors.shaping import concat, move_axis, stack
+from lissom.frontend.torch.call import Call
+from lissom.frontend.torch.operators.activations import dropout
+from lissom.frontend.torch.operators.indexing import select
+from lissom.frontend.torch.operators.linear import linear
+from lissom.frontend.torch.registry import converts
+
+_CellMaker: TypeAlias = Callable[..., tuple[Cell, Tensor]]
+"""From the recurrent weights and bias, and any projection: the cell, and the bias it leaves."""
+
+
+@dataclass(frozen=True)
+class _Projected(Cell):
+    cell: Cell
+    weights: Tensor
+
+    def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
+        hidden, memory = self.cell.step(projected, states)
+        return [matmul(hidden, self.weights), memory]
+
+
+def _simple(activation: Activation, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
+    return recurrent.SimpleCell(weights, activation), bias
+
+
+def _gru(weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
+    *gates, candidate = split_evenly(bias, 0, 3)
+    cell = recurrent.LateResetGruCell(weights, candidate, sigmoid, tanh)
+    return cell, concat([*gates, full(candidate.shape, bias.scalar(0))], 0)
+
+
+def _lstm(weights: Tensor, bias: Tensor, projection: Tensor | None = None) -> tuple[Cell, Tensor]:
+    cell = recurrent.LstmCell(weights, sigmoid, tanh, tanh)
+    return cell if projection is None else _Projected(cell, move_axis(projection, 0, 1)), bias
+
+
+def _layers(
+    make: _CellMaker,
+    gate_order: Sequence[int],
+    call: Call,
+    x: Tensor,
+    initial: Tensor | Sequence[Tensor],
+    weights: Sequence[Tensor],
+    has_biases: bool,
+    layers: int,
+    dropout_rate: float,
+    training: bool,
+    bidirectional: bool,
+    batch_first: bool,
+) -> list[Tensor]:
+    """`gate_order` says where PyTorch keeps each of the cell's gates."""
+
+    def reordered(values: Tensor) -> Tensor:
+        gates = split_evenly(values, 0, len(gate_order))
+        return concat([gates[position] for position in gate_order], 0)
+
+    dropout(call, x, dropout_rate, training and layers > 1)
+    states = [*map(call.operand, [initial] if isinstance(initial, Tensor) else initial)]
+    x = move_axis(call.operand(x), 0, int(batch_first))
+    directions = [False, True] if bidirectional else [False]
+    each = len(weights) // (layers * len(directions))
+    last: list[list[Tensor]] = []
+    for _ in range(layers):
+        outputs = []
+        for reverse in directions:
+            number = len(last)
+            from_input, from_state, *rest = map(call.operand, weights[number * each :][:each])
+            biases = [call.full(from_input.shape[:1], 0, x.dtype)] * 2
+            if has_biases:
+                biases, rest = [*map(reordered, rest[:2])], rest[2:]
+            cell, bias = make(move_axis(reordered(from_state), 0, 1), biases[1], *rest)
+            projected = linear(x, reordered(from_input), biases[0] + bias if has_biases else None)
+            first = [select(state, 0, number) for state in states]
+            output, final = recurrent.run_cell(cell, projected, first, reverse=reverse)
+            outputs.append(output)
+            last.append(final)
+        x = concat(outputs, 2)
+    return [
+        move_axis(x, 0, int(batch_first)),
+        *(stack(state, 0) for state in zip(*last, strict=True)),
+    ]
+
+
+converts("rnn_tanh.input")(functools.partial(_layers, functools.partial(_simple, tanh), [0]))
+converts("rnn_relu.input")(functools.partial(_layers, functools.partial(_simple, relu), [0]))
+converts("gru.input")(functools.partial(_layers, _gru, [1, 0, 2]))
+converts("lstm.input")(functools.partial(_layers, _lstm, [0, 3, 1, 2]))

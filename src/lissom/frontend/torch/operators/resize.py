@@ -1,0 +1,122 @@
+"""The operators behind `interpolate`."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import F32, F64
+from lissom.compiler.sym import Dim
+from lissom.errors import CompileError
+from lissom.frontend.tensors import Tensor, resampling
+from lissom.frontend.tensors.arithmetic import equal, maximum, where
+from lissom.frontend.tensors.resampling import Filter, Stretch, floor, real_size
+from lissom.frontend.tensors.sizes import checked_size
+from lissom.frontend.torch.call import Call
+from lissom.frontend.torch.registry import converts
+from lissom.frontend.torch.scalars import Scalar
+
+_Method: TypeAlias = Callable[[Call, Tensor, int, Stretch], Tensor]
+"""Resizes one axis."""
+
+
+def _resize(
+    method: _Method, call: Call, x: Tensor, sizes: Sequence[Dim] | None, *scales: Any
+) -> Tensor:
+    """`scales` are a list or None, or else one for each axis."""
+    count = x.rank - 2
+    factors = scales[0] if isinstance(scales[0], Sequence) else (*scales, *[None] * count)[:count]
+    stretches = {
+        axis: _stretch(call, x.shape[axis], None if sizes is None else sizes[axis - 2], factor)
+        for axis, factor in enumerate(factors, 2)
+    }
+    for axis in resampling.cheapest_order(stretches):
+        x = method(call, x, axis, stretches[axis])
+    return x
+
+
+def _stretch(call: Call, length: Dim, size: Dim | None, scale: Scalar | None) -> Stretch:
+    tracer = call.tracer
+    if size is None:
+        assert scale is not None
+        size = (
+            resampling.exactly_scaled(tracer, length, scale)
+            if isinstance(scale, int | float)
+            else None
+        )
+        if size is None:
+            size = resampling.whole_size(real_size(tracer, length) * call.tensor(scale, F64))
+    size = checked_size(tracer, size)
+    is_filled = sym.at_least(length, 1) * sym.at_least(size, 1)
+    tracer.require(is_filled, "an axis of size {0} cannot be resized to {1}", length, size)
+    if scale is None:
+        return Stretch(length, size, real_size(tracer, size), real_size(tracer, length))
+    return Stretch(length, size, call.tensor(scale, F64), call.tensor(1, F64))
+
+
+def _unless_same_size(at: Tensor, axis: Stretch) -> Tensor:
+    return where(equal(axis.real(axis.size), axis.real(axis.length)), axis.steps(), at)
+
+
+def _nearest(offset: float, call: Call, x: Tensor, axis: int, stretch: Stretch) -> Tensor:
+    # PyTorch's rounding to float32 decides which neighbour is taken.
+    step = (stretch.old / stretch.new).astype(F32)
+    at = floor((stretch.steps() + offset).astype(F32) * step).astype(F64)
+    return resampling.pick(x, axis, at)
+
+
+def _filtered(
+    kernel: Filter,
+    antialias: bool,
+    corners: bool,
+    call: Call,
+    x: Tensor,
+    axis: int,
+    stretch: Stretch,
+) -> Tensor:
+    if x.dtype.kind in "biu":
+        raise CompileError(f"interpolation of {x.dtype} is not supported, only mode='nearest'")
+    x = call.operand(x)
+    if corners:
+        new, old = (stretch.real(size - 1) for size in (stretch.size, stretch.length))
+        stretch = Stretch(stretch.length, stretch.size, maximum(new, 1), where(new > 0, old, 0))
+    if antialias:
+        at = resampling.half_pixel(stretch)
+        return resampling.interpolate(x, axis, at, kernel.antialiased(stretch), inside_only=True)
+    at = resampling.asymmetric(stretch) if corners else resampling.half_pixel(stretch)
+    if kernel is resampling.LINEAR:
+        at = _unless_same_size(at, stretch)
+    return resampling.interpolate(x, axis, at, kernel, inside_only=False)
+
+
+def _interpolate(
+    kernel: Filter,
+    antialias: bool,
+    call: Call,
+    x: Tensor,
+    sizes: Sequence[Dim] | None,
+    corners: bool,
+    *scales: Any,
+) -> Tensor:
+    return _resize(
+        functools.partial(_filtered, kernel, antialias, corners), call, x, sizes, *scales
+    )
+
+
+for _name, _offset in (("upsample_nearest", 0.0), ("_upsample_nearest_exact", 0.5)):
+    converts(" ".join(f"{_name}{count}d{form}" for count in (1, 2, 3) for form in ("", ".vec")))(
+        functools.partial(_resize, functools.partial(_nearest, _offset))
+    )
+for _name, _kernel in {
+    "upsample_linear1d": resampling.LINEAR,
+    "upsample_bilinear2d": resampling.LINEAR,
+    "upsample_trilinear3d": resampling.LINEAR,
+    "upsample_bicubic2d": resampling.cubic(-0.75),
+    "_upsample_bilinear2d_aa": resampling.LINEAR,
+    "_upsample_bicubic2d_aa": resampling.cubic(-0.5),
+}.items():
+    converts(f"{_name} {_name}.vec")(
+        functools.partial(_interpolate, _kernel, _name.endswith("_aa"))
+    )

@@ -1,0 +1,189 @@
+"""Operators that give a copy of a tensor with some elements changed."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import BOOL, I64, Fn, identity
+from lissom.compiler.ops import Iota
+from lissom.compiler.sym import Dim
+from lissom.frontend.tensors import Tensor, scattering
+from lissom.frontend.tensors.arithmetic import floor_divide, maximum, where
+from lissom.frontend.tensors.indexing import narrow, require_within, slice_axis
+from lissom.frontend.tensors.selection import flat_nonzero
+from lissom.frontend.tensors.shaping import (
+    aligned,
+    broadcast_to,
+    concat,
+    conform,
+    transpose,
+    unsqueeze,
+    view,
+)
+from lissom.frontend.tensors.tensor import emit
+from lissom.frontend.torch.call import Call, Operand
+from lissom.frontend.torch.operators.indexing import (
+    Subscript,
+    at_least_vector,
+    diagonal,
+    from_front,
+    select,
+    sliced,
+)
+from lissom.frontend.torch.registry import converts
+
+_REDUCERS = {
+    None: None,
+    "add": Fn.ADD,
+    "amax": Fn.MAX,
+    "amin": Fn.MIN,
+    "mean": Fn.ADD,
+    "multiply": Fn.MUL,
+    "prod": Fn.MUL,
+    "sum": Fn.ADD,
+}
+
+
+@converts("slice_scatter")
+def _slice_scatter(
+    call: Call, x: Tensor, new: Tensor, axis: int, start: Dim | None, end: Dim | None, step: Dim
+) -> Tensor:
+    new = conform(call.tensor(new), sliced(call, x, axis, start, end, step).shape, "the new slice")
+    if step != 1:
+        places = sliced(call, emit(x.tracer, Iota(x.shape[axis])), 0, start, end, step)
+        return scattering.put(x, places, new, axis)
+    before = slice_axis(x, axis, 0, 0 if start is None else start)
+    resume = before.shape[axis] + new.shape[axis]
+    after = narrow(x, axis, resume, sym.maximum(x.shape[axis] - resume, 0))
+    return view(concat([before, new, after], axis), x.shape)
+
+
+@converts("select_scatter")
+def _select_scatter(call: Call, x: Tensor, new: Tensor, axis: int, index: Dim) -> Tensor:
+    new = conform(call.tensor(new), select(x, axis, index).shape, "the new slice")
+    place = index + x.shape[axis] * sym.at_least(-1, index)
+    return _slice_scatter(call, x, unsqueeze(new, [axis]), axis, place, place + 1, 1)
+
+
+@converts("diagonal_scatter")
+def _diagonal_scatter(call: Call, x: Tensor, new: Tensor, *which: int) -> Tensor:
+    places = diagonal(view(emit(x.tracer, Iota(x.type.size)), x.shape), *which)
+    return view(scattering.put(view(x, [x.type.size]), places, call.tensor(new), 0), x.shape)
+
+
+@converts("masked_scatter")
+def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tensor:
+    x = where(mask, x, x)
+    places, supply = flat_nonzero(broadcast_to(mask, x.shape)), source.type.size
+    [count] = places.shape
+    x.tracer.require(
+        sym.at_least(supply, count), "{0} elements cannot fill {1} places", supply, count
+    )
+    updates = narrow(view(source, [supply]), 0, 0, count)
+    return view(scattering.put(view(x, [x.type.size]), places, updates, 0), x.shape)
+
+
+@converts("index_put _unsafe_index_put")
+def _index_put(
+    call: Call, x: Tensor, entries: Sequence[Tensor | None], values: Tensor, accumulate: bool
+) -> Tensor:
+    values, [first, *others] = call.tensor(values), entries
+    if first is not None and first.dtype == BOOL and not others and values.type.size == 1:
+        mask = conform(first, x.shape[: first.rank], "the mask")
+        value = call.operand(view(values, ()))
+        new = call.tensor(call.operand(x) + value if accumulate else value)
+        return where(unsqueeze(mask, range(mask.rank, x.rank)), new, x)
+    subscript, reducer = Subscript.of(x, entries), Fn.ADD if accumulate else None
+    moved, order = transpose(x, subscript.axis_order(x.rank)), subscript.result_order(x.rank)
+    shape = (*subscript.shape, *moved.shape[len(subscript.axes) :])
+    surplus = max(values.rank - len(shape), 0)
+    values = view(
+        aligned(values, (*[1] * surplus, *values.shape[surplus:])), values.shape[surplus:]
+    )
+    values = broadcast_to(values, tuple(shape[axis] for axis in order))
+    if len(subscript.axes) == 1:
+        return scattering.put(x, subscript.indices[0], values, subscript.axes[0], reducer)
+    updates = transpose(values, _inverse(order))
+    changed = scattering.put_at_coordinates(moved, subscript.coordinates(), updates, reducer)
+    return transpose(changed, _inverse(subscript.axis_order(x.rank)))
+
+
+def _inverse(order: Sequence[int]) -> list[int]:
+    return [order.index(axis) for axis in range(len(order))]
+
+
+@converts("scatter.src scatter.value scatter.reduce scatter.value_reduce scatter_reduce.two")
+def _scatter(
+    call: Call,
+    x: Tensor,
+    axis: int,
+    indices: Tensor,
+    source: Operand,
+    reduction: str | None = None,
+    include_self: bool = True,
+) -> Tensor:
+    if indices.type.size == 0:
+        return x
+    rows, indices = at_least_vector(x), at_least_vector(indices)
+    if isinstance(source, Tensor):
+        updates = at_least_vector(source)
+        require_within(updates, indices, -1)
+        for other, size in enumerate(indices.shape):
+            updates = narrow(updates, other, 0, size)
+    else:
+        updates = call.full(indices.shape, source)
+    places = from_front(indices, rows.shape[axis])
+
+    def put(x: Tensor, updates: Tensor, reducer: Fn | None) -> Tensor:
+        return scattering.put_along_axis(x, places, updates, axis, reducer)
+
+    return view(_reduced(call, put, rows, updates, reduction, include_self), x.shape)
+
+
+converts("scatter_add")(functools.partial(_scatter, reduction="add"))
+
+
+@converts("index_reduce")
+def _index_reduce(
+    call: Call,
+    x: Tensor,
+    axis: int,
+    indices: Tensor,
+    source: Tensor,
+    reduction: str,
+    include_self: bool,
+) -> Tensor:
+    rows = at_least_vector(x)
+    places = from_front(at_least_vector(indices), rows.shape[axis])
+
+    def put(x: Tensor, updates: Tensor, reducer: Fn | None) -> Tensor:
+        return scattering.put(x, places, updates, axis, reducer)
+
+    return view(
+        _reduced(call, put, rows, at_least_vector(source), reduction, include_self), x.shape
+    )
+
+
+def _reduced(
+    call: Call,
+    put: scattering.Put,
+    x: Tensor,
+    updates: Tensor,
+    reduction: str | None,
+    include_self: bool,
+) -> Tensor:
+    if (reducer := _REDUCERS[reduction]) is None:
+        return put(x, updates, None)
+    x, updates = call.operand(x), call.operand(updates)
+    if not include_self:
+        x = put(x, call.full(updates.shape, identity(reducer, x.dtype).value, x.dtype), None)
+    result = put(x, updates, reducer)
+    if reduction != "mean":
+        return result
+    ones = call.full(updates.shape, 1, I64)
+    counts = maximum(put(call.full(x.shape, int(include_self), I64), ones, Fn.ADD), 1).astype(
+        x.dtype
+    )
+    return result / counts if x.dtype.kind == "f" else floor_divide(result, counts)

@@ -1,0 +1,62 @@
+"""The table of converters, which the modules of `operators` fill."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias, TypeVar
+
+import torch
+
+Converter: TypeAlias = Callable[..., Any]
+"""Takes a `Call`, and then the arguments of the operator's schema in order, defaults included.
+
+Left out are those that say where and how a result is stored: its dtype, device, layout and so on.
+Of several results, one that is not wanted may be None.
+"""
+
+CONVERTERS: dict[str, Converter] = {}
+"""By `operator_name`."""
+
+_Function = TypeVar("_Function", bound=Converter)
+
+
+def operator_name(target: Any) -> str:
+    """`add.Tensor` or `relu` for ATen. Any other name starts with its namespace and `::`."""
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target.name()).removeprefix("aten::")
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order::{target.name()}"
+    module = str(getattr(target, "__module__", "")).lstrip("_")
+    return f"{module}::{getattr(target, '__name__', target)}"
+
+
+def converts(names: str) -> Callable[[_Function], _Function]:
+    """Registers the converter of the operators whose names are listed, with spaces between."""
+
+    def register(converter: _Function) -> _Function:
+        for name in names.split():
+            assert name not in CONVERTERS, name
+            CONVERTERS[name] = converter
+        return converter
+
+    return register
+
+
+def converts_directly(functions: Mapping[str, Converter]) -> None:
+    """Registers functions of the arguments alone."""
+
+    def converter(function: Converter) -> Converter:
+        return lambda call, *arguments: function(*arguments)
+
+    for names, function in functions.items():
+        converts(names)(converter(function))
+
+
+def converts_promoted(functions: Mapping[str, Converter]) -> None:
+    """Registers functions of arguments that are all promoted to the result's dtype, or None."""
+
+    def converter(function: Converter) -> Converter:
+        return lambda call, *given: function(*(x if x is None else call.operand(x) for x in given))
+
+    for names, function in functions.items():
+        converts(names)(converter(function))

@@ -1,0 +1,104 @@
+"""Has PyTorch rewrite what has no converter: writes to tensors, and the rarer operators."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch._decomp import get_decompositions
+from torch.export import ExportedProgram, _patches
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+
+from lissom.errors import CompileError
+from lissom.frontend.torch import formulas
+from lissom.frontend.torch.graphs import calls, find_converter
+from lissom.frontend.torch.in_place import pure_target
+from lissom.frontend.torch.registry import operator_name
+
+_BEYOND_CORE = ""
+"""Operators that PyTorch can decompose, but does not by default."""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    """Those of PyTorch, less the operators that are better converted whole."""
+    table = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()])
+    table.update(torch.export.default_decompositions().decomp_table)
+    return {op: rule for op, rule in table.items() if find_converter(op) is None}
+
+
+def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
+    """The program to convert, and what was assumed of the sizes on the way to it.
+
+    Tracing a program again takes seconds, and most need none of it.
+    """
+    if not any(map(_needs_rewriting, calls(program.graph_module))):
+        return program, []
+    environment = getattr(torch._guards.detect_fake_mode(_examples(program)), "shape_env", None)
+    if environment is not None:
+        _forget_derived_ranges(environment)
+    table = torch.export.default_decompositions()
+    table.decomp_table = {**decompositions(), **_views_in_disguise()}
+    try:
+        with warnings.catch_warnings(action="ignore"), _recurrent_layers_of_any_length():
+            rewritten = program.run_decompositions(table)
+    except Exception as error:
+        names = {
+            operator_name(n.target) for n in calls(program.graph_module) if _needs_rewriting(n)
+        }
+        reason = str(error).strip().partition("\n")[0]
+        raise CompileError(
+            f"{', '.join(sorted(names))}: not supported here, as PyTorch failed to rewrite the "
+            f"program in simpler operators: {type(error).__name__}: {reason}"
+        ) from error
+    return rewritten, [] if environment is None else [*_guards(environment)]
+
+
+def _guards(environment: Any) -> Iterator[str]:
+    for guard in environment.guards:
+        condition = environment.replace(guard.expr)
+        if condition.free_symbols and not free_unbacked_symbols(condition):
+            yield formulas.as_python(condition)
+
+
+def _needs_rewriting(node: torch.fx.Node) -> bool:
+    if node.target is torch.ops.higher_order.wrap_with_autocast:
+        return bool(node.args[2])
+    return find_converter(pure_target(node)) is None
+
+
+def _examples(program: ExportedProgram) -> list[Any]:
+    return [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+
+
+@functools.cache
+def _views_in_disguise() -> dict[Any, Callable[..., Any]]:
+    """These may give a view although their schemas deny it, and a write must reach its base."""
+    aten, defaults = torch.ops.aten, torch.export.default_decompositions().decomp_table
+
+    def einsum(equation: str, operands: list[Any], **options: Any) -> Any:
+        if len(operands) > 1:
+            return NotImplemented
+        return defaults[aten.einsum.default](equation, operands, **options)
+
+    return {aten.einsum.default: einsum, aten.type_as.default: defaults[aten.type_as.default]}
+
+
+@contextlib.contextmanager
+def _recurrent_layers_of_any_length() -> Iterator[None]:
+    """Otherwise PyTorch finds their shapes by unrolling them, which fixes the length."""
+    with (
+        _patches.register_lstm_while_loop_decomposition(),
+        _patches.register_gru_while_loop_decomposition(),
+    ):
+        yield
+
+
+def _forget_derived_ranges(environment: Any) -> None:
+    """Loading a file lists formulas among the symbols, on which PyTorch's own rewriting trips."""
+    for key in [key for key in environment.var_to_range if not key.is_Symbol]:
+        del environment.var_to_range[key]
