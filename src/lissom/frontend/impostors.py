@@ -27,5 +27,3 @@ def impostor(head: bytes) -> str | None:
 def is_web_text(head: bytes) -> bool:
     """Whether a file that starts with `head` is what a wrong kind of download leaves."""
     return any(re.match(start, head) for start in _WEB_TEXTS) and b"\0" not in head
-
-
