@@ -7,6 +7,7 @@ from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.tensor import constant
 from support.graphs import assert_matches_interpreter, compiled, kernels_of, tensor_type, trace
+from support.onnx_models import imported, parse
 
 
 def weights(like, *shape):
@@ -109,3 +110,12 @@ def test_a_row_may_serve_several_stages_of_a_kernel_with_one_result():
 
     module = trace(likeliest, tensor_type(1, 24))
     assert_matches_interpreter(module, compiled(module))
+
+
+def test_a_quantised_table_is_decoded_after_the_lookup():
+    model = parse(
+        "(int64[n] k) => (y) { table = DequantizeLinear(codes, scale)  y = Gather(table, k) }",
+        codes=np.ones((5000, 64), np.int8),
+        scale=0.5,
+    )
+    assert [kernel[0] for kernel in kernels_of(imported(model))] == ["gather"]

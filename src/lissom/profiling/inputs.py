@@ -85,7 +85,7 @@ def _values(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator) 
     words = {word.lower().removesuffix("s") for word in words}
     if param.dtype.kind == "b" or "mask" in words:
         return np.ones(shape, np.int8)
-    if param.dtype.kind not in "iu":
+    if "int" not in param.dtype.name:
         return rng.standard_normal(shape, np.float32)
     if words & {"type", "segment"}:
         return np.zeros(shape, np.int8)

@@ -3,6 +3,7 @@
 import gzip
 import tracemalloc
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -80,6 +81,15 @@ def test_external_data_at_an_unaligned_offset_in_a_subfolder(tmp_path):
     (path.parent / "sub").mkdir()
     (path.parent / "sub/w bin").write_bytes(b"abc" + WEIGHTS.tobytes() + b"more")
     assert_adds(path)
+
+
+def test_external_data_with_several_elements_in_a_byte(tmp_path):
+    codes = (np.arange(5001) % 16 - 8).astype(ml_dtypes.int4)
+    model = parse("(float s) => (y) { y = DequantizeLinear(w, s) }", w=codes)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.data")
+    assert (tmp_path / "w.data").stat().st_size == 2501
+    [y] = interpreter(tmp_path / "m.onnx")({"s": np.array(1, np.float32)})
+    np.testing.assert_array_equal(y, codes.astype(np.float32))
 
 
 def test_external_data_beyond_four_gigabytes(tmp_path):

@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 
 from lissom.compiler.codegen import narrow_casts
-from lissom.compiler.codegen.writer import Register, Writer, constant, type_suffix, type_text
+from lissom.compiler.codegen.writer import Register, Writer, constant, type_text
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.narrow import F16, NARROW
-from lissom.compiler.loop.scalar import BOOL, F32, DType, Fn
+from lissom.compiler.loop.narrow import F16, NARROW, finite_range
+from lissom.compiler.loop.scalar import BOOL, F32, I32, DType, Fn
 from lissom.errors import CompileError
 
 # For floats, signed integers and unsigned integers.
@@ -126,11 +126,20 @@ def _cast(writer: Writer, value: Register, dtype: DType) -> Register:
     if dtype.kind == "f":
         return writer.convert("sitofp" if source.kind == "i" else "uitofp", value, dtype)
     if source.kind == "f":
-        types = f"{type_suffix(dtype, value.width)}.{type_suffix(source, value.width)}"
-        name = f"fpto{'s' if dtype.kind == 'i' else 'u'}i.sat.{types}"
-        return Register(
-            writer.intrinsic(type_text(dtype, value.width), name, value), dtype, value.width
-        )
+        return _truncate(writer, value, dtype)
     if wider:
         return writer.convert("sext" if source.kind == "i" else "zext", value, dtype)
     return writer.convert("trunc" if dtype.itemsize < source.itemsize else "bitcast", value, dtype)
+
+
+def _truncate(writer: Writer, value: Register, dtype: DType) -> Register:
+    """Saturates, and NaN gives 0. LLVM's own instruction for that goes lane by lane."""
+    source, (low, high) = value.dtype, finite_range(dtype)
+    fits = writer.binary("fcmp olt", value, constant(float(high + 1), source))
+    number = writer.select(fits, value, constant(0, source))
+    number = _extreme(writer, Fn.MAX_NUMBER, number, constant(float(low), source))
+    whole = I32 if dtype.itemsize < I32.itemsize else dtype
+    result = writer.convert("fptosi" if whole.kind == "i" else "fptoui", number, whole)
+    overflows = writer.binary("fcmp oge", value, constant(float(high + 1), source))
+    result = writer.select(overflows, constant(high, whole), result)
+    return result if whole == dtype else writer.convert("trunc", result, dtype)

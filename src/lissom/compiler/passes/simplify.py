@@ -7,12 +7,14 @@ import operator
 
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
+from lissom.compiler.graph.structure import Constant
 from lissom.compiler.ops import (
     Broadcast,
     Cast,
     Concat,
     Conv,
     Elementwise,
+    Gather,
     Pad,
     Reshape,
     Slice,
@@ -21,6 +23,7 @@ from lissom.compiler.ops import (
 
 _MAX_PIECES = 32
 """Each piece of a concatenation gets its own loops, so longer ones are joined in stages."""
+_MAX_DECODING_STEPS = 7
 
 
 def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
@@ -91,6 +94,34 @@ def _pad_in_conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value 
     return builder.emit(Conv(window, op.groups), *x.inputs, weights)
 
 
+def _gather_first(builder: Builder, op: Gather, x: Value, indices: Value) -> Value | None:
+    """Decodes just the wanted rows of a table that is kept in a smaller form, as if quantised."""
+    if isinstance(x.op, Constant) or not _decodes_constants(x, _MAX_DECODING_STEPS):
+        return None
+    shape = op.infer(x.tensor, indices.tensor).shape
+    if isinstance(x.op, Reshape):
+        [source] = x.inputs
+        if source.shape[: op.axis + 1] != x.shape[: op.axis + 1]:
+            return None
+        return builder.emit(Reshape(shape), builder.emit(op, source, indices))
+
+    def rows(operand: Value) -> Value:
+        if operand.shape[op.axis] == x.shape[op.axis]:
+            return builder.emit(op, operand, indices)
+        before, after = operand.shape[: op.axis], operand.shape[op.axis + 1 :]
+        return builder.emit(Reshape((*before, *[1] * indices.rank, *after)), operand)
+
+    assert isinstance(x.op, Elementwise | Cast)
+    return builder.emit(x.op, *map(rows, x.inputs))
+
+
+def _decodes_constants(x: Value, steps: int) -> bool:
+    if steps == 0 or not isinstance(x.op, Elementwise | Cast | Reshape):
+        return isinstance(x.op, Constant)
+    is_total = not x.op.may_fail(*(operand.tensor for operand in x.inputs))
+    return is_total and all(_decodes_constants(operand, steps - 1) for operand in x.inputs)
+
+
 SIMPLIFY: tuple[Rule, ...] = (
     (Reshape, _reshape),
     (Transpose, _transpose),
@@ -102,4 +133,5 @@ SIMPLIFY: tuple[Rule, ...] = (
     (Elementwise, _broadcast_last),
     (Cast, _broadcast_last),
     (Conv, _pad_in_conv),
+    (Gather, _gather_first),
 )

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lissom.compiler import sym
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.narrow import F16
 from lissom.compiler.loop.scalar import F32, I32
@@ -67,15 +68,14 @@ def _as_half(bits: Tensor) -> Tensor:
     return reinterpret(bits.astype(np.dtype(np.uint16)), F16).widened()
 
 
-def _grouped(x: Tensor, groups: int) -> Tensor:
-    return view(x, (x.shape[0], groups, x.shape[1] // groups))
+def _grouped(x: Tensor, groups: sym.Dim) -> Tensor:
+    return view(x, (x.shape[0], groups, sym.floordiv(x.shape[1], groups)))
 
 
 def _scaled(scales: Tensor, *factors: Tensor) -> Tensor:
     """A product from left to right, where an element serves a group of the next factor's."""
     for factor in factors:
         count = scales.shape[1]
-        assert isinstance(count, int)
         product = _grouped(scales, count) * _grouped(factor, count).astype(F32)
         scales = merge_trailing(product, 1)
     return scales
@@ -83,7 +83,6 @@ def _scaled(scales: Tensor, *factors: Tensor) -> Tensor:
 
 def _less(x: Tensor, offsets: Tensor) -> Tensor:
     count = offsets.shape[1]
-    assert isinstance(count, int)
     return merge_trailing(_grouped(x, count) - _grouped(offsets, count), 1)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lissom.compiler.loop.scalar import F64
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.tensors import Tensor, activations
@@ -47,4 +48,6 @@ def _gelu(node: Node) -> Tensor:
 @converts("Shrink")
 def _shrink(node: Node) -> Tensor:
     x, bias, threshold = node.input(), node.number("bias"), node.number("lambd")
-    return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0))
+    real = x if x.dtype.kind == "f" else x.astype(F64)
+    shrunk = where(real < -threshold, real + bias, where(real > threshold, real - bias, 0))
+    return shrunk.astype(x.dtype)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lissom.compiler.loop.scalar import F64
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.tensors import ShapeError, Tensor
@@ -27,11 +28,14 @@ def _gemm(node: Node) -> Tensor:
             raise ShapeError(f"{matrix.type} is not a matrix")
     a = move_axis(a, -1, -2) if node.integer("transA") and a.rank > 1 else a
     b = move_axis(b, -1, -2) if node.integer("transB") else b
-    product = _scaled(matmul(a, b), node.number("alpha"))
+    alpha, beta = node.number("alpha"), node.number("beta")
+    # Integers that meet a fraction are truncated at the end.
+    dtype = a.dtype if a.dtype.kind == "f" or alpha % 1 == beta % 1 == 0 else F64
+    result = _scaled(matmul(a, b).astype(dtype), alpha)
     # With a beta of 0 the addend does not contribute, even where it is NaN.
-    if addend is None or node.number("beta") == 0:
-        return product
-    return product + aligned(_scaled(addend, node.number("beta")), product.shape)
+    if addend is not None and beta != 0:
+        result = result + aligned(_scaled(addend.astype(dtype), beta), result.shape)
+    return result.astype(a.dtype)
 
 
 @converts("GroupedMatMul")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import scalar_of
-from lissom.compiler.loop.scalar import F32, F64
+from lissom.compiler.loop.scalar import BOOL, F32, F64, Fn
 from lissom.compiler.ops import Concat
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
@@ -18,7 +18,7 @@ from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.resampling import Stretch, ceil, floor, real_size, whole_size
 from lissom.frontend.tensors.shaping import conform, distinct_axes, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements
-from lissom.frontend.tensors.tensor import constant
+from lissom.frontend.tensors.tensor import constant, elementwise
 
 _COORDINATES: dict[str, resampling.Coordinates | None] = {
     "asymmetric": resampling.asymmetric,
@@ -130,6 +130,9 @@ def _by_sizes(node: Node, axes: Sequence[int]) -> dict[int, Stretch]:
 
 def _resample(node: Node, stretches: dict[int, Stretch]) -> Tensor:
     x, kernel, coordinates = node.input(), _filter(node), _coordinates(node)
+    dtype = x.dtype
+    if kernel is not None and dtype.kind != "f":
+        x = x.astype(F32 if dtype.itemsize < 4 else F64)
     if coordinates is None:
         places = _crop(node, stretches)
     else:
@@ -148,7 +151,7 @@ def _resample(node: Node, stretches: dict[int, Stretch]) -> Tensor:
         for axis, at in places.items():
             inside = resampling.is_inside(at, stretches[axis].length)
             x = where(resampling.along(inside, axis, x.rank), x, fill)
-    return x
+    return x if x.dtype == dtype else elementwise(Fn.ROUND, x).astype(dtype)
 
 
 def _is_unchanged(axis: Stretch) -> bool:
@@ -178,7 +181,7 @@ def _filter(node: Node) -> resampling.Filter | None:
     else:
         filters["cubic"] = resampling.cubic(node.number("cubic_coeff_a"))
     kernel, dtype = node.choice("mode", filters), node.input().dtype
-    if kernel is not None and dtype.kind != "f":
+    if kernel is not None and dtype == BOOL:
         raise CompileError(f"interpolation of {dtype} is not supported, only mode='nearest'")
     return kernel
 
