@@ -16,6 +16,7 @@ from lissom.compat.torch_backend.views import split_off_views
 from lissom.compat.torch_backend.weights import fingerprint
 from lissom.compiler import pipeline
 from lissom.compiler.codegen.target import find_target
+from lissom.compiler.graph.structure import RandomKey
 from lissom.errors import CompileError
 from lissom.frontend.failures import blamed_on
 from lissom.frontend.tensors import Tracer
@@ -40,6 +41,7 @@ class _Variant:
     executable: Executable
     weights: dict[int, tuple[weakref.ref[Any], tuple[int, int]]]
     """By position among the arguments: the tensor that was compiled in, and its fingerprint."""
+    is_random: bool
     machine: VirtualMachine | None = None
     threads: int = 0
 
@@ -48,11 +50,16 @@ class _Variant:
         return [n for n, x in tensors.items() if x is None or fingerprint(x) != self.weights[n][1]]
 
     def run(self, arguments: Sequence[Any]) -> Sequence[Any]:
-        if self.machine is None or self.threads != torch.get_num_threads():
-            self.threads = torch.get_num_threads()
-            self.machine = VirtualMachine(self.executable, threads=self.threads)
+        machine, threads = self.machine, torch.get_num_threads()
+        if self.is_random:
+            # With a seed from PyTorch's generator, `torch.manual_seed` repeats a run.
+            seed = int(torch.randint(2**62, (), device="cpu"))
+            machine = VirtualMachine(self.executable, threads=threads, seed=seed)
+        elif machine is None or self.threads != threads:
+            machine = VirtualMachine(self.executable, threads=threads)
+            self.machine, self.threads = machine, threads
         given = (x for position, x in enumerate(arguments) if position not in self.weights)
-        results = self.machine.run(*(as_array(x) if torch.is_tensor(x) else x for x in given))
+        results = machine.run(*(as_array(x) if torch.is_tensor(x) else x for x in given))
         return results if isinstance(results, tuple) else (results,)
 
 
@@ -136,7 +143,11 @@ class CompiledGraph:
                 for n, (x, example) in enumerate(zip(results, self._results, strict=True))
             }
             module = as_module(inputs, stored)
-        return _Variant(assemble(pipeline.compile_module(module, find_target("host"))), weights)
+        nodes = (node for function in module.functions for node in function.body.walk())
+        is_random = any(isinstance(node.op, RandomKey) for node in nodes)
+        return _Variant(
+            assemble(pipeline.compile_module(module, find_target("host"))), weights, is_random
+        )
 
 
 def _weight_positions(examples: Sequence[Any]) -> list[int]:

@@ -40,6 +40,12 @@ def sqrt(x: Tensor) -> Tensor:
     return elementwise(Fn.SQRT, x)
 
 
+def hypot(a: Tensor, b: Tensor) -> Tensor:
+    """The squares are float64, in which those of a float32 cannot overflow."""
+    x, y = a.astype(F64), b.astype(F64)
+    return sqrt(x * x + y * y).astype(a.dtype)
+
+
 def exp(x: Tensor) -> Tensor:
     return elementwise(Fn.EXP, x)
 

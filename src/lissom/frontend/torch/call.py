@@ -29,9 +29,17 @@ class Call:
 
     @property
     def dtype(self) -> DType:
-        """That of the first result, as PyTorch has inferred it. Results are cast to theirs."""
+        """That of the first result or its real part, as PyTorch has inferred it."""
+        return element_type(self._result.dtype.to_real())
+
+    @property
+    def gives_complex(self) -> bool:
+        return bool(self._result.is_complex())
+
+    @property
+    def _result(self) -> torch.Tensor:
         example = self.node.meta["val"]
-        return element_type((example[0] if isinstance(example, list | tuple) else example).dtype)
+        return example[0] if isinstance(example, list | tuple) else example
 
     def wants(self, position: int) -> bool:
         """Whether the graph uses that one of several results."""

@@ -5,12 +5,16 @@ from __future__ import annotations
 import numpy as np
 import torch
 
-from lissom.compiler.graph.types import DTYPES, Array
-from lissom.compiler.loop.narrow import NARROW
+from lissom.compiler.graph.types import STORED_DTYPES, Array
+from lissom.compiler.loop.narrow import NARROW, NARROW_INTEGERS
 from lissom.compiler.loop.scalar import DType
 from lissom.errors import CompileError
 
-_TO_NUMPY = {getattr(torch, dtype.name): dtype for dtype in DTYPES if hasattr(torch, dtype.name)}
+_TO_NUMPY = {
+    getattr(torch, dtype.name): dtype
+    for dtype in STORED_DTYPES
+    if hasattr(torch, dtype.name) and dtype not in NARROW_INTEGERS
+}
 
 
 def element_type(dtype: torch.dtype) -> DType:

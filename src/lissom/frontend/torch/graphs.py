@@ -11,6 +11,7 @@ from typing import Any
 
 import torch
 from torch.fx.node import map_arg
+from torch.utils._pytree import tree_leaves
 
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant, Data
@@ -23,13 +24,23 @@ from lissom.frontend.tensors.sizes import with_short_sizes
 from lissom.frontend.tensors.tensor import emit
 from lissom.frontend.torch import scalars
 from lissom.frontend.torch.call import Call
+from lissom.frontend.torch.complex_numbers import Complex
 from lissom.frontend.torch.dtypes import as_array, element_type
 from lissom.frontend.torch.in_place import pure_target
 from lissom.frontend.torch.operators import CONVERTERS
-from lissom.frontend.torch.registry import Converter, operator_name
+from lissom.frontend.torch.registry import COMPLEX_CONVERTERS, Converter, operator_name
 
-_STORAGE_OPTIONS = frozenset(
-    ("copy", "device", "dtype", "layout", "memory_format", "non_blocking", "pin_memory")
+_LEFT_OUT = frozenset(
+    (
+        "copy",
+        "device",
+        "dtype",
+        "generator",
+        "layout",
+        "memory_format",
+        "non_blocking",
+        "pin_memory",
+    )
 )
 _PYTHON_MODULES = ("builtins", "math", "operator", "torch")
 _UNKNOWN = object()
@@ -43,15 +54,28 @@ def calls(module: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
             yield from (node for node in inner.graph.nodes if node.op == "call_function")
 
 
-def find_converter(target: Any) -> Converter | None:
-    name = operator_name(target)
+def find_converter(node: torch.fx.Node) -> Converter | None:
+    name = operator_name(pure_target(node))
     module, _, function_name = name.partition("::")
     if module in _PYTHON_MODULES and (function := scalars.function_named(function_name)):
         return lambda call, *operands: function(call.tracer, *operands)
+    if _involves_complex(node) and not name.startswith("higher_order::wrap_"):
+        return COMPLEX_CONVERTERS.get(name)
     return CONVERTERS.get(name)
 
 
-def weight(tracer: Tracer, tensor: torch.Tensor) -> Tensor:
+def _involves_complex(node: torch.fx.Node) -> bool:
+    examples = tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes)])
+    return any(torch.is_tensor(x) and x.is_complex() for x in examples)
+
+
+def _weight(tracer: Tracer, tensor: torch.Tensor) -> Tensor | Complex:
+    if tensor.is_complex():
+        return Complex(*(_real_weight(tracer, part) for part in (tensor.real, tensor.imag)))
+    return _real_weight(tracer, tensor)
+
+
+def _real_weight(tracer: Tracer, tensor: torch.Tensor) -> Tensor:
     return emit(tracer, Constant(Data.of(as_array(tensor))))
 
 
@@ -59,8 +83,9 @@ def convert_graph(tracer: Tracer, module: torch.fx.GraphModule, inputs: Sequence
     """The results. A real tensor among the `inputs` is a weight, which is read if it is used."""
     conversion = _Conversion(tracer)
     for node in calls(module):
-        if find_converter(pure_target(node)) is None:
-            conversion.lacks[operator_name(node.target)] += 1
+        if find_converter(node) is None:
+            kind = " of complex numbers" * _involves_complex(node)
+            conversion.lacks[operator_name(node.target) + kind] += 1
     results = conversion.run(module, "", *inputs)
     if conversion.lacks:
         lines = [f"{what}: {n} node{'s' * (n > 1)}" for what, n in conversion.lacks.items()]
@@ -82,7 +107,7 @@ class _Conversion:
             if not isinstance(values[node], torch.Tensor):
                 return values[node]
             with blamed_on(f"the weight '{node.name}'"):
-                return weight(self.tracer, values[node])
+                return _weight(self.tracer, values[node])
 
         for node in module.graph.nodes:
             if node.op == "get_attr":
@@ -98,7 +123,7 @@ class _Conversion:
         return map_arg(module.graph.output_node().args[0], look_up)
 
     def _attempt(self, node: torch.fx.Node, name: str, look_up: Converter) -> Any:
-        converter, example = find_converter(pure_target(node)), node.meta.get("val")
+        converter, example = find_converter(node), node.meta.get("val")
         try:
             if converter is not None:
                 arguments = map_arg(_arguments(node), look_up)
@@ -131,15 +156,19 @@ def _arguments(node: torch.fx.Node) -> list[Any]:
     given = {**{f.name: x for f, x in zip(formals, node.args, strict=False)}, **node.kwargs}
     if given.get("layout") not in (None, torch.strided):
         raise CompileError(f"the layout {given['layout']} is not supported")
-    return [given.get(f.name, f.default_value) for f in formals if f.name not in _STORAGE_OPTIONS]
+    if given.get("generator") is not None:
+        raise CompileError("a generator of its own is not supported")
+    return [given.get(f.name, f.default_value) for f in formals if f.name not in _LEFT_OUT]
 
 
 def _as_inferred(result: Any, example: Any) -> Any:
     """`result` with the dtypes that PyTorch has inferred."""
     if isinstance(result, list | tuple) and isinstance(example, list | tuple):
         return [_as_inferred(*pair) for pair in zip(result, example, strict=True)]
+    if isinstance(result, Complex):
+        return result.map(lambda part: _as_inferred(part, example))
     if not (isinstance(result, Tensor) and isinstance(example, torch.Tensor)):
         return result
     shape = example.shape
     assert result.rank == len(shape), (result.type, shape)
-    return with_short_sizes(result.astype(element_type(example.dtype)))
+    return with_short_sizes(result.astype(element_type(example.dtype.to_real())))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias, TypeVar
 
@@ -10,12 +11,15 @@ import torch
 Converter: TypeAlias = Callable[..., Any]
 """Takes a `Call`, and then the arguments of the operator's schema in order, defaults included.
 
-Left out are those that say where and how a result is stored: its dtype, device, layout and so on.
+Left out are a generator, and how a result is stored: its dtype, device, layout and so on.
 Of several results, one that is not wanted may be None.
 """
 
 CONVERTERS: dict[str, Converter] = {}
 """By `operator_name`."""
+
+COMPLEX_CONVERTERS: dict[str, Converter] = {}
+"""Those for nodes that take or give a `Complex`."""
 
 _Function = TypeVar("_Function", bound=Converter)
 
@@ -30,16 +34,21 @@ def operator_name(target: Any) -> str:
     return f"{module}::{getattr(target, '__name__', target)}"
 
 
-def converts(names: str) -> Callable[[_Function], _Function]:
+def converts(
+    names: str, table: dict[str, Converter] = CONVERTERS
+) -> Callable[[_Function], _Function]:
     """Registers the converter of the operators whose names are listed, with spaces between."""
 
     def register(converter: _Function) -> _Function:
         for name in names.split():
-            assert name not in CONVERTERS, name
-            CONVERTERS[name] = converter
+            assert name not in table, name
+            table[name] = converter
         return converter
 
     return register
+
+
+converts_complex = functools.partial(converts, table=COMPLEX_CONVERTERS)
 
 
 def converts_directly(functions: Mapping[str, Converter]) -> None:

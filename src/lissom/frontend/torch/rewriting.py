@@ -9,26 +9,23 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch._decomp import get_decompositions
 from torch.export import ExportedProgram, _patches
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 
 from lissom.errors import CompileError
 from lissom.frontend.torch import formulas
 from lissom.frontend.torch.graphs import calls, find_converter
-from lissom.frontend.torch.in_place import pure_target
-from lissom.frontend.torch.registry import operator_name
+from lissom.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, operator_name
 
-_BEYOND_CORE = ""
-"""Operators that PyTorch can decompose, but does not by default."""
+_DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     """Those of PyTorch, less the operators that are better converted whole."""
-    table = get_decompositions([getattr(torch.ops.aten, name) for name in _BEYOND_CORE.split()])
-    table.update(torch.export.default_decompositions().decomp_table)
-    return {op: rule for op, rule in table.items() if find_converter(op) is None}
+    table = torch.export.default_decompositions().decomp_table
+    whole = CONVERTERS.keys() | COMPLEX_CONVERTERS.keys()
+    return {op: rule for op, rule in table.items() if operator_name(op) not in whole}
 
 
 def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
@@ -44,7 +41,11 @@ def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
     table = torch.export.default_decompositions()
     table.decomp_table = {**decompositions(), **_views_in_disguise()}
     try:
-        with warnings.catch_warnings(action="ignore"), _recurrent_layers_of_any_length():
+        with (
+            warnings.catch_warnings(action="ignore"),
+            _recurrent_layers_of_any_length(),
+            _idle_dropouts_as_views(program),
+        ):
             rewritten = program.run_decompositions(table)
     except Exception as error:
         names = {
@@ -68,7 +69,7 @@ def _guards(environment: Any) -> Iterator[str]:
 def _needs_rewriting(node: torch.fx.Node) -> bool:
     if node.target is torch.ops.higher_order.wrap_with_autocast:
         return bool(node.args[2])
-    return find_converter(pure_target(node)) is None
+    return find_converter(node) is None
 
 
 def _examples(program: ExportedProgram) -> list[Any]:
@@ -96,6 +97,23 @@ def _recurrent_layers_of_any_length() -> Iterator[None]:
         _patches.register_gru_while_loop_decomposition(),
     ):
         yield
+
+
+@contextlib.contextmanager
+def _idle_dropouts_as_views(program: ExportedProgram) -> Iterator[None]:
+    """In eager mode they give their input, but PyTorch's rewriting would make them copy it."""
+    idle = [
+        (node, node.target, node.args)
+        for node in calls(program.graph_module)
+        if operator_name(node.target) in _DROPOUTS and not all(node.args[1:])
+    ]
+    for node, _, arguments in idle:
+        node.target, node.args = torch.ops.aten.alias.default, arguments[:1]
+    try:
+        yield
+    finally:
+        for node, target, arguments in idle:
+            node.target, node.args = target, arguments
 
 
 def _forget_derived_ranges(environment: Any) -> None:

@@ -59,8 +59,8 @@ def as_tensor(tracer: Tracer, value: Tensor | Scalar, dtype: DType | None = None
     """Without a `dtype`, a number keeps the precision that it has in Python."""
     if isinstance(value, Tensor):
         return value.astype(dtype or value.dtype)
-    if isinstance(value, complex):
-        raise CompileError("complex numbers are not supported")
+    if not isinstance(value, Scalar):
+        raise CompileError("complex numbers are not supported here, so use view_as_real")
     dtype = dtype or {bool: BOOL, int: I64, float: F64}[python_type(value)]
     if isinstance(value, int | float):
         with np.errstate(all="ignore"):

@@ -1,8 +1,7 @@
-"""Activation functions, and dropout, which does nothing at inference."""
+"""Activation functions."""
 
 from __future__ import annotations
 
-from lissom.errors import CompileError
 from lissom.frontend.tensors import Tensor, activations
 from lissom.frontend.tensors.arithmetic import clip, expm1, where
 from lissom.frontend.tensors.indexing import split_evenly
@@ -54,15 +53,3 @@ def _gelu(call: Call, x: Tensor, approximation: str) -> Tensor:
 def _glu(call: Call, x: Tensor, axis: int) -> Tensor:
     values, gates = split_evenly(call.operand(x), axis, 2)
     return values * activations.sigmoid(gates)
-
-
-@converts("dropout feature_dropout alpha_dropout feature_alpha_dropout")
-def dropout(call: Call, x: Tensor, rate: float, training: bool | None) -> Tensor:
-    if training is not False and rate != 0:
-        raise CompileError("training mode is not supported, so call eval() first")
-    return x
-
-
-@converts("native_dropout")
-def _native_dropout(call: Call, x: Tensor, rate: float, training: bool | None) -> list[Tensor]:
-    return [dropout(call, x, rate, training), call.full(x.shape, True)]

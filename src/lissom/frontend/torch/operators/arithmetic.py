@@ -15,6 +15,8 @@ from lissom.frontend.tensors.tensor import elementwise
 from lissom.frontend.torch.call import Call, Operand, common_type
 from lissom.frontend.torch.registry import converts, converts_directly, converts_promoted
 
+_FRACTION_TERMS = 24
+
 
 def scaled(x: Tensor, factor: Tensor) -> Tensor:
     return x if scalar_of(factor.value) == 1 else x * factor
@@ -45,6 +47,15 @@ def _power(base: Tensor, exponent: Tensor) -> Tensor:
     return arithmetic.power(base, exponent)
 
 
+def _complementary_erf(x: Tensor) -> Tensor:
+    """Where `1 - erf(x)` would lose its digits, Laplace's continued fraction takes over."""
+    x = fraction = x.astype(F64)
+    for term in range(_FRACTION_TERMS, 0, -1):
+        fraction = x + term / 2 / fraction
+    tail = arithmetic.exp(-x * x) / (fraction * math.sqrt(math.pi))
+    return where(x > 3, tail, 1 - elementwise(Fn.ERF, x))
+
+
 def _ignoring_nan(extreme: Callable[..., Tensor], a: Tensor, b: Tensor) -> Tensor:
     return where(is_nan(a), b, where(is_nan(b), a, extreme(a, b)))
 
@@ -55,6 +66,7 @@ converts_promoted(
         "acos": trigonometry.acos,
         "acosh": trigonometry.acosh,
         "add.Tensor add.Scalar": lambda a, b, alpha: a + scaled(b, alpha),
+        "angle": lambda x: where(x < 0, math.pi, where(is_nan(x), x, 0)),
         "asin": trigonometry.asin,
         "asinh": trigonometry.asinh,
         "atan": trigonometry.atan,
@@ -65,9 +77,6 @@ converts_promoted(
         "__lshift__.Tensor __lshift__.Scalar": arithmetic.shift_left,
         "__rshift__.Tensor __rshift__.Scalar": arithmetic.shift_right,
         "copysign.Tensor copysign.Scalar": lambda x, y: where(has_sign_bit(y), -abs(x), abs(x)),
-        "hypot": lambda a, b: arithmetic.sqrt(
-            a.astype(F64) * a.astype(F64) + b.astype(F64) * b.astype(F64)
-        ),
         "ceil": functools.partial(_rounded, Fn.CEIL),
         "clamp clamp.Tensor hardtanh": _clamp,
         "clamp_max clamp_max.Tensor minimum min.other": minimum,
@@ -76,6 +85,7 @@ converts_promoted(
         "cosh": trigonometry.cosh,
         "div.Tensor div.Scalar": operator.truediv,
         "erf": _primitive(Fn.ERF),
+        "erfc": _complementary_erf,
         "exp": arithmetic.exp,
         "exp2": lambda x: arithmetic.power(x.scalar(2), x),
         "expm1": arithmetic.expm1,
@@ -84,6 +94,7 @@ converts_promoted(
         "fmax": functools.partial(_ignoring_nan, maximum),
         "fmin": functools.partial(_ignoring_nan, minimum),
         "fmod.Tensor fmod.Scalar": arithmetic.fmod,
+        "hypot": arithmetic.hypot,
         "log": arithmetic.log,
         "log10": lambda x: arithmetic.logarithm(x, 10),
         "log1p": arithmetic.log1p,
@@ -110,7 +121,7 @@ converts_promoted(
 converts_directly(
     {
         # The cast to the result's dtype is all that is left to do.
-        "_to_copy to.dtype to.device to.dtype_layout": lambda x: x,
+        "_to_copy to.dtype to.device to.dtype_layout prims::convert_element_type": lambda x: x,
         "to.other type_as": lambda x, other: x,
         "bitwise_not": operator.invert,
         "logical_and": lambda a, b: a.astype(BOOL) & b.astype(BOOL),

@@ -49,7 +49,7 @@ def select(x: Tensor, axis: int, index: Dim) -> Tensor:
     return take(x, size_scalar(x.tracer, index), axis)
 
 
-@converts("slice.Tensor")
+@converts("slice.Tensor slice_copy.Tensor")
 def sliced(
     call: Call, x: Tensor, axis: int, start: Dim | None, end: Dim | None, step: Dim
 ) -> Tensor:
@@ -74,7 +74,7 @@ def diagonal(x: Tensor, offset: int, first: int, second: int) -> Tensor:
     return narrow(merge_trailing(x, x.rank - 2), -1, start, count, columns + 1)
 
 
-def _unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
+def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     if x.rank == 0:
         return narrow(view(x, [1]), 0, 0, size)
     tracer, axis, length = x.tracer, x.axis(axis), x.shape[axis]
@@ -101,11 +101,12 @@ def _gather(x: Tensor, axis: int, indices: Tensor, sparse_gradient: bool) -> Ten
 
 converts_directly(
     {
-        "select.int": select,
-        "narrow": _narrow,
+        "select.int select_copy.int": select,
+        "narrow narrow_copy": _narrow,
         "diagonal": diagonal,
-        "unfold": _unfold,
+        "unfold": unfold,
         "index_select": _index_select,
+        "take": lambda x, indices: take(view(x, [x.type.size]), indices, 0),
         "gather": _gather,
         "embedding": lambda table, ids, *training: take(table, from_front(ids, table.shape[0]), 0),
     }

@@ -8,14 +8,16 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, I64, Fn
 from lissom.errors import CompileError
 from lissom.frontend.tensors import Tensor
-from lissom.frontend.tensors.arithmetic import equal, maximum, where
+from lissom.frontend.tensors.arithmetic import equal, maximum, minimum, where
 from lissom.frontend.tensors.attention import Band, attend
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
 from lissom.frontend.tensors.creation import positions
 from lissom.frontend.tensors.cumulative import running_sum
 from lissom.frontend.tensors.einsum import einsum
+from lissom.frontend.tensors.experts import grouped_matmul
 from lissom.frontend.tensors.indexing import narrow, take
-from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.linear import determinant, matmul
+from lissom.frontend.tensors.reductions import total
 from lissom.frontend.tensors.scattering import put
 from lissom.frontend.tensors.selection import nonzero
 from lissom.frontend.tensors.shaping import (
@@ -27,9 +29,9 @@ from lissom.frontend.tensors.shaping import (
     view,
 )
 from lissom.frontend.torch.call import Call
-from lissom.frontend.torch.operators.activations import dropout
 from lissom.frontend.torch.operators.arithmetic import scaled
 from lissom.frontend.torch.operators.indexing import from_front, select
+from lissom.frontend.torch.operators.random import require_no_dropout
 from lissom.frontend.torch.operators.reductions import norm
 from lissom.frontend.torch.registry import converts, converts_promoted
 from lissom.frontend.torch.scalars import Scalar
@@ -42,7 +44,7 @@ def linear(x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
     return product if bias is None else product + bias
 
 
-converts_promoted({"mm bmm matmul mv dot": matmul, "linear": linear})
+converts_promoted({"mm bmm matmul mv dot": matmul, "linear": linear, "linalg_det det": determinant})
 
 
 @converts("addmm baddbmm addmv")
@@ -53,6 +55,30 @@ def _add_product(
     if beta == 0:  # The addend does not contribute, even where it is NaN.
         return product
     return product + aligned(scaled(call.operand(addend), call.operand(beta)), product.shape)
+
+
+@converts("bilinear")
+def _bilinear(call: Call, a: Tensor, b: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+    product = einsum("...i,oij,...j->...o", [*map(call.operand, (a, weights, b))])
+    return product if bias is None else product + call.operand(bias)
+
+
+@converts("_grouped_mm transformers::grouped_mm_fallback")
+def _grouped_product(
+    call: Call,
+    x: Tensor,
+    weights: Tensor,
+    ends: Tensor | None,
+    bias: Tensor | None = None,
+    dtype: object = None,
+) -> Tensor:
+    """Runs of rows, which stop at the `ends`, each take their own matrix. Later rows give 0."""
+    if (x.rank, weights.rank) != (2, 3) or ends is None or bias is not None:
+        raise CompileError("any form but runs of rows with a matrix each is not supported")
+    groups = total((positions(x, 0) >= ends.astype(I64)).astype(I64), [1])
+    last = call.tensor(weights.shape[0] - 1, I64)
+    product = grouped_matmul(call.operand(x), call.operand(weights), minimum(groups, last))
+    return where(groups <= last, squeeze(product, [1]), 0)
 
 
 @converts("einsum")
@@ -72,7 +98,7 @@ def _attention(
     scale: float | None,
     grouped: bool,
 ) -> Tensor:
-    dropout(call, queries, dropout_rate, True)
+    require_no_dropout(dropout_rate)
     rank = max(x.rank for x in (queries, keys, values))
     operands = [_with_heads(call.operand(x)) for x in (queries, keys, values)]
     batch = broadcast_shapes([x.shape[:-3] for x in operands])

@@ -15,9 +15,9 @@ from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.recurrent import Activation, Cell
 from lissom.frontend.tensors.shaping import concat, move_axis, stack
 from lissom.frontend.torch.call import Call
-from lissom.frontend.torch.operators.activations import dropout
 from lissom.frontend.torch.operators.indexing import select
 from lissom.frontend.torch.operators.linear import linear
+from lissom.frontend.torch.operators.random import require_no_dropout
 from lissom.frontend.torch.registry import converts
 
 _CellMaker: TypeAlias = Callable[..., tuple[Cell, Tensor]]
@@ -69,7 +69,7 @@ def _layers(
         gates = split_evenly(values, 0, len(gate_order))
         return concat([gates[position] for position in gate_order], 0)
 
-    dropout(call, x, dropout_rate, training and layers > 1)
+    require_no_dropout(dropout_rate, training and layers > 1)
     states = [*map(call.operand, [initial] if isinstance(initial, Tensor) else initial)]
     x = move_axis(call.operand(x), 0, int(batch_first))
     directions = [False, True] if bidirectional else [False]

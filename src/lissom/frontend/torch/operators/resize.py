@@ -1,4 +1,4 @@
-"""The operators behind `interpolate`."""
+"""The operators behind `interpolate` and `grid_sample`."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import F32, F64
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
-from lissom.frontend.tensors import Tensor, resampling
+from lissom.frontend.tensors import Tensor, resampling, sampling
 from lissom.frontend.tensors.arithmetic import equal, maximum, where
 from lissom.frontend.tensors.resampling import Filter, Stretch, floor, real_size
 from lissom.frontend.tensors.sizes import checked_size
@@ -120,3 +120,19 @@ for _name, _kernel in {
     converts(f"{_name} {_name}.vec")(
         functools.partial(_interpolate, _kernel, _name.endswith("_aa"))
     )
+
+
+@converts("grid_sampler grid_sampler_2d grid_sampler_3d")
+def _grid_sample(
+    call: Call, x: Tensor, grid: Tensor, mode: int, padding: int, corners: bool
+) -> Tensor:
+    kernel = (resampling.LINEAR, None, resampling.cubic(-0.75))[mode]
+    beyond = (sampling.zeros, sampling.border, sampling.reflection(corners))[padding]
+    return sampling.grid_sample(
+        call.operand(x), call.operand(grid), kernel, beyond, align_corners=corners
+    )
+
+
+@converts("affine_grid_generator")
+def _affine_grid(call: Call, theta: Tensor, size: Sequence[Dim], corners: bool) -> Tensor:
+    return sampling.affine_grid(call.operand(theta), tuple(size), align_corners=corners)

@@ -18,6 +18,7 @@ from lissom.frontend.tensors.shaping import (
     broadcast_to,
     concat,
     conform,
+    move_axis,
     transpose,
     unsqueeze,
     view,
@@ -31,6 +32,7 @@ from lissom.frontend.torch.operators.indexing import (
     from_front,
     select,
     sliced,
+    unfold,
 )
 from lissom.frontend.torch.registry import converts
 
@@ -187,3 +189,13 @@ def _reduced(
         x.dtype
     )
     return result / counts if x.dtype.kind == "f" else floor_divide(result, counts)
+
+
+@converts("unfold_backward")
+def _overlap_add(
+    call: Call, frames: Tensor, shape: Sequence[Dim], axis: int, size: int, step: int
+) -> Tensor:
+    zeros = call.full(shape, 0, call.operand(frames).dtype)
+    places = unfold(emit(call.tracer, Iota(zeros.shape[axis])), 0, size, step)
+    updates = move_axis(call.operand(frames), -1, zeros.axis(axis) + 1)
+    return scattering.put(zeros, places, updates, axis, Fn.ADD)

@@ -2,24 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import I64, Fn
+from lissom.compiler.loop.narrow import is_float
+from lissom.compiler.loop.scalar import F64, I64, Fn
 from lissom.compiler.sym import Dim
+from lissom.errors import CompileError
 from lissom.frontend.tensors import Tensor, selection
-from lissom.frontend.tensors.arithmetic import is_nan, minimum, where
-from lissom.frontend.tensors.control import scan
+from lissom.frontend.tensors.arithmetic import is_nan, maximum, minimum, where
 from lissom.frontend.tensors.cumulative import running_sum
 from lissom.frontend.tensors.indexing import narrow, pad, take, take_along_axis
 from lissom.frontend.tensors.reductions import reduce, total
 from lissom.frontend.tensors.scattering import put
+from lissom.frontend.tensors.searching import first_reaching
 from lissom.frontend.tensors.shaping import expand, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements
 from lissom.frontend.tensors.sorting import positions_of_first
 from lissom.frontend.tensors.tensor import constant
 from lissom.frontend.torch.call import Call, Operand, common_type
-from lissom.frontend.torch.operators.indexing import at_least_vector
+from lissom.frontend.torch.operators.indexing import at_least_vector, from_front
 from lissom.frontend.torch.registry import converts, converts_directly
 
 
@@ -131,30 +131,35 @@ def _search(
     values, sequence = call.operand(sought, dtype), call.operand(sequence, dtype)
     if order is not None:
         sequence = take_along_axis(sequence, order, -1)
-    # One more element keeps a finished search's probe in range.
-    sequence = pad(
-        sequence, [0] * sequence.rank, [*[0] * (sequence.rank - 1), 1], sequence.scalar(0)
-    )
-
-    def halve(step: Dim, bounds: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        low, high = bounds
-        middle = (low + high) / 2
-        probe = (
-            take(sequence, middle, 0)
-            if sequence.rank == 1
-            else take_along_axis(sequence, middle, -1)
-        )
-        is_beyond = ~(probe > values if right or side == "right" else probe >= values)
-        return [
-            minimum(where(is_beyond, middle + 1, low), high),
-            where(is_beyond, high, middle),
-        ], []
-
-    steps = sym.total(sym.at_least(length, 2**bit) for bit in range(sym.MAX_SIZE.bit_length()))
-    bounds = [call.full(values.shape, bound, I64) for bound in (0, length)]
-    return scan(call.tracer, checked_size(call.tracer, steps), bounds, halve)[0][0]
+    # What reaches no element gets the last position, which is one more.
+    rows = view(sequence, (sym.product(sequence.shape[:-1]), length))
+    rows = pad(rows, [0, 0], [0, 1], rows.scalar(0))
+    goals = view(values, (rows.shape[0], sym.product(values.shape[sequence.rank - 1 :])))
+    found = first_reaching(rows, goals, strictly=right or side == "right")
+    return view(where(is_nan(goals), call.tensor(length, I64), found), values.shape)
 
 
 converts("bucketize.Tensor bucketize.Scalar")(
     lambda call, sought, boundaries, *options: _search(call, boundaries, sought, *options)
 )
+
+
+@converts("bincount")
+def _count(call: Call, x: Tensor, weights: Tensor | None, least: Dim) -> Tensor:
+    x = x.astype(I64)
+    [largest] = read_elements(maximum(reduce(Fn.MAX, x, [0]), -1))
+    length = checked_size(call.tracer, sym.maximum(largest + 1, least))
+    shares = call.full(x.shape, 1) if weights is None else call.tensor(weights)
+    return put(call.full([length], 0), from_front(x, length), shares, 0, Fn.ADD)
+
+
+@converts("histc")
+def _histogram(call: Call, x: Tensor, bins: int, low: float, high: float) -> Tensor:
+    if low == high:
+        raise CompileError("a range that the data decides is not supported")
+    x = call.operand(view(x, [x.type.size]), x.dtype if is_float(x.dtype) else F64)
+    # What lies outside goes to one more bin, which is then left out.
+    places = minimum(((x - low) * bins / (high - low)).astype(I64), bins - 1)
+    places = where((x >= low) & (x <= high), places, bins)
+    counts = put(call.full([bins + 1], 0, I64), places, call.full(x.shape, 1, I64), 0, Fn.ADD)
+    return narrow(counts, 0, 0, bins)

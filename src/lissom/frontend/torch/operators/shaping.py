@@ -68,14 +68,14 @@ def _roll(x: Tensor, shifts: Sequence[Dim], axes: Sequence[int]) -> Tensor:
 converts_directly(
     {
         "alias clone contiguous detach detach_ lift_fresh lift_fresh_copy": lambda x: x,
-        "view reshape _unsafe_view": reshape,
+        "view view_copy reshape _unsafe_view": reshape,
         "view_as reshape_as": lambda x, other: reshape(x, other.shape),
         "expand": _expand,
         "expand_as": lambda x, other: broadcast_to(x, other.shape),
         "flatten.using_ints": _flatten,
         "unflatten.int": _unflatten,
         "unsqueeze": lambda x, axis: shaping.unsqueeze(x, [axis]),
-        "permute": transpose,
+        "permute permute_copy": transpose,
         "t transpose.int swapaxes": _swap,
         "mT": lambda x: _swap(x, -2, -1),
         "numpy_T": lambda x: transpose(x, range(x.rank)[::-1]),
@@ -110,7 +110,7 @@ def _stack(call: Call, tensors: Sequence[Tensor], axis: int) -> Tensor:
     return shaping.stack([*map(call.tensor, tensors)], axis)
 
 
-@converts("unbind.int")
+@converts("unbind.int unbind_copy.int")
 def _unbind(call: Call, x: Tensor, axis: int) -> list[Tensor]:
     return [shaping.squeeze(row, [axis]) for row in _split(call, x, 1, axis)]
 

@@ -1,0 +1,52 @@
+"""Complex tensors, as pairs of real ones. They cannot enter or leave a graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from torch.utils._pytree import tree_map
+
+from lissom.compiler.loop.narrow import is_float
+from lissom.compiler.sym import Shape
+from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.indexing import split
+from lissom.frontend.tensors.shaping import squeeze, stack
+
+
+@dataclass(frozen=True)
+class Complex:
+    real: Tensor
+    imaginary: Tensor
+
+    @classmethod
+    def of_pairs(cls, x: Tensor) -> Complex:
+        """From a last axis of size 2."""
+        return cls(*(squeeze(part, [-1]) for part in split(x, -1, [1, 1])))
+
+    @property
+    def shape(self) -> Shape:
+        return self.real.shape
+
+    def pairs(self) -> Tensor:
+        return stack([self.real, self.imaginary], -1)
+
+    def conjugate(self) -> Complex:
+        return Complex(self.real, -self.imaginary)
+
+    def map(self, function: Callable[[Tensor], Tensor]) -> Complex:
+        return Complex(function(self.real), function(self.imaginary))
+
+
+def part_by_part(function: Callable[..., Any], *arguments: Any) -> Any:
+    """For a function that is linear in its tensors of floats. It may give a list of tensors."""
+
+    def imaginary(x: Any) -> Any:
+        if isinstance(x, Tensor) and is_float(x.dtype):
+            return full(x.shape, x.scalar(0))
+        return x.imaginary if isinstance(x, Complex) else x
+
+    reals = function(*tree_map(lambda x: x.real if isinstance(x, Complex) else x, arguments))
+    return tree_map(Complex, reals, function(*tree_map(imaginary, arguments)))

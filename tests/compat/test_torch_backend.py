@@ -1,0 +1,187 @@
+"""`torch.compile(backend="lissom")` against eager PyTorch."""
+
+import gc
+import importlib.metadata
+import tomllib
+import weakref
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch.testing import assert_close
+
+from lissom.compat.torch_backend import graph
+
+# Otherwise a graph that fell back on PyTorch would pass.
+pytestmark = pytest.mark.filterwarnings("error:.*Lissom")
+
+
+def compiled(model, **options):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    group = "torch_dynamo_backends"
+    entry = importlib.metadata.EntryPoint("lissom", project["entry-points"][group]["lissom"], group)
+    return torch.compile(model, backend=entry.load(), **options)
+
+
+class Model(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(4, 3)
+        self.register_buffer("shift", torch.randn(3))
+
+    def forward(self, x):
+        return self.layer(x).relu() + self.shift
+
+
+@pytest.fixture(autouse=True)
+def builds(monkeypatch):
+    """The executables that have been compiled."""
+    found, assemble = [], graph.assemble
+
+    def record(program):
+        found.append(assemble(program))
+        return found[-1]
+
+    monkeypatch.setattr(graph, "assemble", record)
+    torch.compiler.reset()
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield found
+
+
+def test_one_build_serves_all_sizes_and_holds_the_weights(builds):
+    model = Model()
+    fast = compiled(model, dynamic=True)
+    for rows in (2, 5, 33):
+        x = torch.randn(rows, 4)
+        assert_close(fast(x), model(x))
+    [exe] = builds
+    assert len(exe.get_function_params("main")) == 2  # The tensor, and its number of rows.
+    assert torch._C._is_cow_tensor(model.layer.weight)
+
+
+def test_graph_breaks_and_numbers(builds):
+    def model(x, count, factor):
+        y = x.softmax(1)[:count] * factor
+        if y.sum() > 3:
+            return y.cumsum(0), y.shape[0] + 1
+        return -y, 0
+
+    fast = compiled(model)
+    for rows, count, factor in [(5, 2, 1.0), (7, 4, 2.5), (9, 3, 0.25)]:
+        x = torch.randn(rows, 3)
+        assert_close(fast(x, count, factor), model(x, count, factor))
+    assert len(builds) > 1
+
+
+CHANGES = {
+    "in place": lambda model: model.layer.weight.mul_(2),
+    "one element through data": lambda model: model.layer.weight.data[1, 2].add_(1),
+    "new data": lambda model: setattr(model.layer.weight, "data", torch.randn(3, 4)),
+    "new parameter": lambda model: setattr(model.layer, "bias", torch.nn.Parameter(torch.randn(3))),
+    "state dict": lambda model: model.load_state_dict(Model().state_dict()),
+    "through numpy": lambda model: np.negative(model.shift.numpy(), out=model.shift.numpy()),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_changed_weights_are_seen_and_compiling_ends(change, builds):
+    model, x = Model(), torch.rand(8, 4)
+    fast = compiled(model)
+    for _ in range(7):
+        assert_close(fast(x), model(x))
+        CHANGES[change](model)
+    assert len(builds) == 4
+
+
+def test_weights_that_others_can_write_to(tmp_path):
+    model, x = Model(), torch.rand(8, 4)
+    torch.save(model.state_dict(), tmp_path / "weights")
+    model.load_state_dict(torch.load(tmp_path / "weights", mmap=True), assign=True)
+    foreign = np.ones(3, np.float32)
+    model.shift = torch.from_numpy(foreign)
+    model.layer.bias = torch.nn.Parameter(torch.ones(3))
+    lent = model.layer.bias.detach().numpy()
+    fast = compiled(model)
+    assert_close(fast(x), fast(x))
+    assert torch._C._is_cow_tensor(model.layer.weight)
+    for memory in (foreign, lent, model.layer.weight.data[0]):
+        memory[0] += 5
+        assert_close(fast(x), model(x))
+
+
+def test_weights_made_in_inference_mode():
+    with torch.inference_mode():
+        model, x = Model(), torch.rand(8, 4)
+        fast = compiled(model)
+        fast(x)
+        model.layer.weight.add_(1)
+        assert_close(fast(x), model(x))
+
+
+def test_instances_of_one_class_keep_their_own_weights(builds):
+    models, x = [Model() for _ in range(5)], torch.rand(8, 4)
+    for model in models * 2:
+        assert_close(compiled(model)(x), model(x))
+    assert len(builds) == len(models)
+    weight = weakref.ref(models.pop(0).layer.weight)
+    torch.compiler.reset()
+    gc.collect()
+    assert weight() is None
+
+
+def test_writes_reach_inputs_and_buffers():
+    class Stateful(Model):
+        def forward(self, x):
+            self.shift += 1
+            x[0] *= 2
+            return super().forward(x)
+
+    eager, model = Stateful(), Stateful()
+    model.load_state_dict(eager.state_dict())
+    fast, x = compiled(model), torch.rand(2, 4)
+    y = x.clone()
+    for _ in range(2):
+        assert_close((fast(x), x, model.shift), (eager(y), y, eager.shift))
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_results_have_the_strides_and_aliases_of_eager_mode(dynamic):
+    def model(x):
+        y = x + 1
+        return y, y[1:, ::2], x.T[1], x.T * 2, y.bfloat16()
+
+    x = torch.rand(4, 6)
+    results = compiled(model, dynamic=dynamic)(x)
+    assert_close(results, model(x), check_stride=True)
+    whole, part, column, *_ = results
+    part.zero_()
+    column.zero_()
+    assert whole[1, 0] == x[3, 1] == 0
+
+
+def test_gradients_are_left_to_pytorch():
+    model, x = Model(), torch.rand(8, 4)
+    fast = compiled(model)
+    fast(x)
+    with torch.enable_grad():
+        with pytest.warns(UserWarning, match="needs gradients"):
+            loss = fast(x).sum()
+        expected = torch.autograd.grad(model(x).sum(), model.layer.weight)
+        assert_close(torch.autograd.grad(loss, model.layer.weight), expected)
+
+
+def test_an_unsupported_graph_is_left_to_pytorch():
+    x = torch.rand(3) + 1
+    with pytest.warns(UserWarning, match="digamma: 1 node"):
+        assert_close(compiled(lambda x: x.digamma() + 1)(x), x.digamma() + 1)
+
+
+def test_manual_seed_repeats_random_numbers():
+    fast, x = compiled(lambda x: x + torch.rand_like(x)), torch.zeros(8)
+    torch.manual_seed(1)
+    first, second = fast(x), fast(x)
+    torch.manual_seed(1)
+    assert torch.equal(fast(x), first)
+    assert not torch.equal(first, second)

@@ -1,0 +1,271 @@
+"""Exported programs: their signatures, sizes, control flow, files and refusals."""
+
+import subprocess
+import sys
+from collections import namedtuple
+
+import numpy as np
+import pytest
+import torch
+from torch._higher_order_ops import map as map_rows
+from torch._higher_order_ops import scan
+from torch.export import Dim
+from torch.export._patches import register_lstm_while_loop_decomposition
+
+import lissom
+from lissom.runtime.signature import signature
+from support.torch_programs import as_torch, assert_like_eager, assert_same, exported, vm_for
+
+Pair = namedtuple("Pair", "left right")
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def derived(x, longer, odd):
+    return x + longer[1:], odd[1:].view(-1, 2).sum(1)
+
+
+@pytest.fixture(scope="module")
+def program():
+    batch = Dim("batch", min=3, max=9)
+    dynamic = [{0: batch}, {0: batch + 1}, {0: 2 * Dim("half") + 1}]
+    return exported(derived, torch.ones(4), torch.ones(5), torch.ones(7), dynamic=dynamic)
+
+
+@pytest.fixture(scope="module")
+def saved(program, tmp_path_factory):
+    path = tmp_path_factory.mktemp("programs") / "the model.pt2"
+    torch.export.save(program, path)
+    return path
+
+
+def test_dimensions_keep_their_names_and_relations(program):
+    exe = lissom.compile(program)
+    assert signature(exe).params[0].shape == ("batch",)
+    vm = lissom.VirtualMachine(exe)
+    for sizes in [(3, 4, 5), (9, 10, 21)]:
+        assert_like_eager(vm, derived, *map(torch.randn, sizes))
+    for sizes, message in {
+        (4, 6, 5): r"input 'longer': axis 0 is 6, but must be batch \+ 1, which is 5",
+        (4, 5, 6): r"input 'odd': axis 0 is 6, but must be 2\*half \+ 1",
+        (2, 3, 5): "batch is 2, but the program was exported for at least 3",
+        (10, 11, 5): "batch is 10, but the program was exported for at most 9",
+    }.items():
+        with pytest.raises(lissom.Error, match=message):
+            vm.run(*map(torch.randn, sizes))
+
+
+def test_params_and_shapes(program):
+    longer, odd = torch.randn(6), torch.randn(5)
+    exe = lissom.compile(program, params={"longer": longer}, shapes={"x": ["n"]})
+    assert [(p.name, p.shape[0]) for p in signature(exe).params][0] == ("x", "n")
+    x = torch.randn(5)
+    assert_same(as_torch(lissom.VirtualMachine(exe).run(x, odd)), derived(x, longer, odd))
+    for options, message in [
+        ({"shapes": {"x": [20]}}, "at most 9"),
+        ({"shapes": {"x": [3, 3]}}, "rank 1, not 2"),
+        ({"params": {"z": 1}}, "inputs are \\['x', 'longer', 'odd'\\]"),
+        ({"params": {"x": np.ones(4), "longer": np.ones(4)}}, "must be"),
+    ]:
+        with pytest.raises(lissom.CompileError, match=message):
+            lissom.compile(program, **options)
+
+
+@pytest.mark.parametrize("strict", [False, True])
+def test_a_branch_that_python_took_on_a_size_is_checked(strict):
+    class Model(torch.nn.Module):
+        def forward(self, pair):
+            return pair[1] * 2 if pair[1].shape[0] % 3 == 0 else pair[1]
+
+    x = torch.ones(6)
+    dynamic = [(None, {0: Dim.AUTO})]
+    vm = vm_for(
+        torch.export.export(Model(), ((x.clone(), x),), dynamic_shapes=dynamic, strict=strict)
+    )
+    assert_like_eager(vm, Model(), (x, torch.ones(9)))
+    with pytest.raises(lissom.Error, match=r"exported for .*% 3 == 0"):
+        vm.run(x, torch.ones(10))
+
+
+def test_nested_and_keyword_values_are_flattened():
+    def model(parts, count, *, Bias, absent, factor, mode):  # noqa: N803
+        total = parts["a"].left + parts["a"].right * parts["b"][0] + Bias
+        return {"sum": total * factor, "more": (None, total[:count], count * 2, count / 4 > 0.6)}
+
+    parts = {"a": Pair(torch.randn(5), torch.randn(5)), "b": [torch.randn(5)]}
+    keywords = {"Bias": torch.randn(5), "absent": None, "factor": 1.5, "mode": "fast"}
+    dynamic = [{"a": Pair(None, None), "b": [None]}, Dim.DYNAMIC, *[None] * 4]
+    exe = lissom.compile(exported(model, parts, 3, dynamic=dynamic, **keywords))
+    names = ["parts_a_left", "parts_a_right", "parts_b_0", "count", "Bias", "factor"]
+    assert list(exe.get_function_params("main")) == names
+    assert [result.name for result in signature(exe).results] == [
+        "sum",
+        "more_1",
+        "more_2",
+        "more_3",
+    ]
+    vm, given = lissom.VirtualMachine(exe), [*parts["a"], *parts["b"]]
+    results = vm.run(*given, 4, factor=1.5, Bias=keywords["Bias"])
+    assert_same(as_torch(results), model(parts, 4, **keywords))
+    with pytest.raises(lissom.Error, match=r"input 'factor': .* exported for the value 1\.5"):
+        vm.run(*given, 4, factor=2.0, Bias=keywords["Bias"])
+
+
+def test_numbers_that_come_from_data():
+    def model(x, n):
+        count = n.item()
+        torch._check(count >= 0)
+        torch._check(count <= 5)
+        return torch.ones(count) * x.max().item(), x[:count]
+
+    vm = vm_for(exported(model, torch.randn(8), torch.tensor(3)))
+    for count in (0, 5):
+        assert_like_eager(vm, model, torch.randn(8), torch.tensor(count))
+    with pytest.raises(lissom.ExecutionError, match="<= 5"):
+        vm.run(torch.randn(8), 6)
+
+
+def test_a_negative_id_is_an_error():
+    vm = vm_for(exported(torch.nn.Embedding(4, 2), torch.tensor([1, 2])))
+    with pytest.raises(lissom.ExecutionError, match="out of range"):
+        vm.run([1, -1])
+
+
+def test_control_flow():
+    def model(x, limit):
+        chosen = torch.cond(x.sum() > 0, lambda x: x.cos(), lambda x: x[:1] * limit, (x,))
+        by_size = torch.cond(x.shape[0] > 4, lambda x: x + 1, lambda x: x - 1, (x,))
+        steps, grown = torch.while_loop(
+            lambda n, x: x.abs().sum() < limit, lambda n, x: (n + 1, x * 2), (0, x)
+        )
+        total, totals = scan(lambda total, row: (total + row, total * row), torch.zeros(3), x)
+        return chosen, by_size, steps, grown, total, totals, map_rows(lambda row: row.flip(0), x)
+
+    vm = vm_for(
+        exported(model, torch.randn(5, 3), torch.tensor(50.0), dynamic=[{0: Dim("n")}, None])
+    )
+    for x, limit in [(torch.rand(2, 3), 100.0), (-torch.rand(7, 3), 0.5)]:
+        steps = int(max(0, torch.log2(limit / x.abs().sum()).ceil()))
+        expected = [
+            x.cos() if x.sum() > 0 else x[:1] * limit,
+            x + 1 if len(x) > 4 else x - 1,
+            *(steps, x * 2**steps),
+            *(x.sum(0), (x.cumsum(0) - x) * x, x.flip(1)),
+        ]
+        assert_same(as_torch(vm.run(x, limit)), expected)
+
+
+def test_an_lstm_of_any_length_survives_rewriting():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.lstm = torch.nn.LSTM(3, 4)
+
+        def forward(self, x):
+            return self.lstm(x)[0].lerp(x[..., :1], 0.5)
+
+    model = Model().eval()
+    torch.ops.aten.lstm.input._dispatch_cache.clear()  # Of the kernel that earlier tests used.
+    with register_lstm_while_loop_decomposition():
+        program = exported(model, torch.randn(5, 2, 3), dynamic=[{0: Dim("steps")}])
+    assert_like_eager(vm_for(program), model, torch.randn(8, 2, 3))
+
+
+def test_writes_to_inputs_and_buffers_are_refused():
+    class Counter(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("calls", torch.zeros(1))
+
+        def forward(self, x):
+            self.calls += 1
+            x.view(-1)[0] = 0
+            return x + 1
+
+    with pytest.raises(lissom.CompileError, match="writes to the buffer 'calls', the input 'x'"):
+        lissom.compile(exported(Counter(), torch.ones(2, 2)))
+    with pytest.raises(lissom.CompileError, match=r"running statistics.*eval\(\)"):
+        lissom.compile(
+            exported(torch.nn.InstanceNorm1d(2, track_running_stats=True), torch.ones(1, 2, 3))
+        )
+
+
+def test_all_that_is_unsupported_is_listed_at_once():
+    def model(x):
+        pixels = x.digamma().digamma().to(torch.uint8)[None, None]
+        resized = torch.nn.functional.interpolate(pixels, (4, 4), mode="bilinear")
+        return resized, torch.cond(x.sum() > 0, torch.special.bessel_j0, torch.cos, (x,))
+
+    with pytest.raises(lissom.CompileError) as refusal:
+        lissom.compile(exported(model, torch.ones(2, 2)))
+    assert str(refusal.value).splitlines() == [
+        "the model uses operators that are not supported:",
+        "  digamma: 2 nodes",
+        "  special_bessel_j0: 1 node",
+        "  upsample_bilinear2d.vec: interpolation of uint8 is not supported, only mode='nearest': 1 node",
+    ]
+
+
+def test_mistaken_models():
+    with pytest.raises(lissom.CompileError, match="export the module first"):
+        lissom.compile(torch.nn.ReLU())
+    with pytest.raises(lissom.CompileError, match="the weight 'p_weight': it has no data"):
+        lissom.compile(exported(torch.nn.Linear(2, 2, device="meta"), torch.ones(2, device="meta")))
+
+
+def test_a_file_keeps_relations_and_can_be_rewritten(tmp_path):
+    def model(x, longer):
+        y = x.clone()
+        y[1:] = longer[2:]
+        return y[y > 0]
+
+    n = Dim("n", min=3)
+    program = exported(model, torch.ones(4), torch.ones(5), dynamic=[{0: n}, {0: n + 1}])
+    torch.export.save(program, tmp_path / "model.pt2")
+    vm = vm_for(tmp_path / "model.pt2")
+    assert_like_eager(vm, model, torch.randn(7), torch.randn(8))
+    with pytest.raises(lissom.Error, match="input 'longer': axis 0 is 9"):
+        vm.run(torch.randn(7), torch.randn(9))
+
+
+def test_the_command_line_compiles_a_file(saved, tmp_path):
+    output = tmp_path / "model.lsm"
+    command = [sys.executable, "-m", "lissom", "compile", saved, "-o", output, "--shape", "x=n"]
+    subprocess.run(command, check=True, capture_output=True)
+    vm = lissom.VirtualMachine(lissom.load(output))
+    assert_like_eager(vm, derived, *map(torch.randn, (5, 6, 9)))
+
+
+def test_broken_files_are_explained(saved, tmp_path, capfd):
+    content, path = saved.read_bytes(), tmp_path / "broken.pt2"
+    torch.save({"weight": torch.ones(2)}, tmp_path / "checkpoint")
+    np.savez(tmp_path / "arrays.npz", x=np.ones(2))
+    for broken, message in {
+        b"": "is empty",
+        b"version https://git-lfs.github.com/spec/v1": "Git LFS pointer",
+        b"\x08\x07": "not a zip archive",
+        content[: len(content) // 2]: "cut short",
+        content.replace(b"aten.add", b"aten.sub"): "fails its checksum",
+        (tmp_path / "checkpoint").read_bytes(): "written by torch.save",
+        (tmp_path / "arrays.npz").read_bytes(): "PyTorch cannot load",
+    }.items():
+        path.write_bytes(broken)
+        with pytest.raises(lissom.CompileError, match=message):
+            lissom.compile(path)
+    with pytest.raises(lissom.CompileError, match="does not exist"):
+        lissom.compile(tmp_path / "absent.pt2")
+    assert "Traceback" not in capfd.readouterr().err
+
+
+def test_pytorch_is_only_loaded_when_it_is_needed(saved):
+    script = (
+        "import sys, lissom; lissom.compile; assert 'torch' not in sys.modules\n"
+        "sys.modules['torch'] = None; lissom.compile(sys.argv[1])"
+    )
+    run = subprocess.run(
+        [sys.executable, "-c", script, saved], capture_output=True, text=True, check=False
+    )
+    assert "needs PyTorch: install lissom[torch]" in run.stderr
