@@ -100,6 +100,7 @@ MOVEMENT = {
     "creation": lambda t: (
         torch.arange(2, t.x.shape[0] * 3, 2),
         torch.arange(0, 1, 0.15),
+        torch.arange(2.1, -2.9, -1.0, dtype=torch.int32),
         torch.eye(t.x.shape[0], 3),
         t.i.new_full((t.x.shape[0], 2), 2.7),
     ),
@@ -190,6 +191,7 @@ REWRITTEN = {
         torch.view_as_complex(t.x.view(-1, 3, 2)) * torch.polar(t.y[:, :3], t.y[:, 3:])
     ),
     "fourier": lambda t: torch.fft.irfft(torch.fft.rfft(t.x, norm="ortho")[:, :3] * 2j, 5),
+    "fourier of two axes": lambda t: torch.fft.ifft2(t.x[:1] * 1j, (3, 8)).imag,
     "stft": lambda t: torch.stft(
         t.image[0, :, 0], 4, 2, window=weight(4), return_complex=True
     ).abs(),

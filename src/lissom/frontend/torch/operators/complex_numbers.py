@@ -65,6 +65,14 @@ def _copy(call: Call, x: Complex | Tensor, source: Complex | Tensor) -> Complex 
     )
 
 
+@converts_complex("constant_pad_nd")
+def _pad(call: Call, z: Complex, amounts: Sequence[Dim], fill: Scalar | complex) -> Complex:
+    padded, value = functools.partial(CONVERTERS["constant_pad_nd"], call), _promoted(call, fill)
+    return Complex(
+        padded(z.real, amounts, value.real), padded(z.imaginary, amounts, value.imaginary)
+    )
+
+
 @converts_complex("polar")
 def _polar(call: Call, radius: Tensor, angle: Tensor) -> Complex:
     return Complex(radius * elementwise(Fn.COS, angle), radius * elementwise(Fn.SIN, angle))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lissom.compiler.loop.narrow import is_float
 from lissom.compiler.loop.scalar import F64, I64
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors import Tensor, creation
@@ -31,8 +32,12 @@ def _fill(call: Call, x: Tensor, value: Operand) -> Tensor:
 
 @converts("arange.start arange.start_step")
 def _arange(call: Call, start: Scalar, end: Scalar, step: Scalar = 1) -> Tensor:
-    is_real = float in map(python_type, (start, end, step)) and call.dtype != I64
-    return creation.arange(*(call.tensor(x, F64 if is_real else I64) for x in (start, end, step)))
+    is_real = float in map(python_type, (start, end, step))
+    values = creation.arange(*(call.tensor(x, F64 if is_real else I64) for x in (start, end, step)))
+    if is_float(call.dtype) or not is_real:
+        return values
+    # For a result of integers, the start and the step are truncated first.
+    return creation.positions(values, 0) * call.tensor(step, I64) + call.tensor(start, I64)
 
 
 converts("arange")(lambda call, end: _arange(call, 0, end))
