@@ -13,6 +13,7 @@ from torch.export import Dim
 from torch.export._patches import register_lstm_while_loop_decomposition
 
 import lissom
+from lissom.cli.main import main
 from lissom.runtime.signature import signature
 from support.torch_programs import as_torch, assert_like_eager, assert_same, exported, vm_for
 
@@ -61,7 +62,7 @@ def test_dimensions_keep_their_names_and_relations(program):
 def test_params_and_shapes(program):
     longer, odd = torch.randn(6), torch.randn(5)
     exe = lissom.compile(program, params={"longer": longer}, shapes={"x": ["n"]})
-    assert [(p.name, p.shape[0]) for p in signature(exe).params][0] == ("x", "n")
+    assert [(p.name, p.shape) for p in signature(exe).params] == [("x", ("n",)), ("odd", (None,))]
     x = torch.randn(5)
     assert_same(as_torch(lissom.VirtualMachine(exe).run(x, odd)), derived(x, longer, odd))
     for options, message in [
@@ -205,7 +206,10 @@ def test_all_that_is_unsupported_is_listed_at_once():
         "the model uses operators that are not supported:",
         "  digamma: 2 nodes",
         "  special_bessel_j0: 1 node",
-        "  upsample_bilinear2d.vec: interpolation of uint8 is not supported, only mode='nearest': 1 node",
+        (
+            "  upsample_bilinear2d.vec: interpolation of uint8 is not supported, "
+            "only mode='nearest': 1 node"
+        ),
     ]
 
 
@@ -233,8 +237,9 @@ def test_a_file_keeps_relations_and_can_be_rewritten(tmp_path):
 
 def test_the_command_line_compiles_a_file(saved, tmp_path):
     output = tmp_path / "model.lsm"
-    command = [sys.executable, "-m", "lissom", "compile", saved, "-o", output, "--shape", "x=n"]
-    subprocess.run(command, check=True, capture_output=True)
+    with pytest.raises(SystemExit) as outcome:
+        main(["compile", str(saved), "-o", str(output), "--shape", "x=n"])
+    assert not outcome.value.code
     vm = lissom.VirtualMachine(lissom.load(output))
     assert_like_eager(vm, derived, *map(torch.randn, (5, 6, 9)))
 
