@@ -161,6 +161,19 @@ def test_results_have_the_strides_and_aliases_of_eager_mode(dynamic):
     assert whole[1, 0] == x[3, 1] == 0
 
 
+@pytest.mark.parametrize("norm_first", [False, True])
+def test_the_fused_layers_of_nn_transformer(norm_first):
+    options = {"batch_first": True, "norm_first": norm_first}
+    layer = torch.nn.TransformerEncoderLayer(8, 2, 12, activation="gelu", **options).eval()
+    x, padding = torch.randn(2, 5, 8), torch.arange(5) > torch.tensor([[2], [4]])
+    future = torch.ones(5, 5, dtype=torch.bool).triu(1) if norm_first else None
+
+    def model(x):
+        return layer(x, future, padding), layer.self_attn(x, x, x, padding)
+
+    assert_close(compiled(model)(x), model(x))
+
+
 def test_gradients_are_left_to_pytorch():
     model, x = Model(), torch.rand(8, 4)
     fast = compiled(model)

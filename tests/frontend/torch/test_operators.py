@@ -11,6 +11,8 @@ from torch.nn import functional as nn
 from torch.utils._pytree import tree_leaves
 
 import lissom
+from lissom.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, operator_name
+from lissom.frontend.torch.rewriting import decompositions
 from lissom.frontend.torch.table import operator_table
 from support.torch_programs import as_torch, assert_same, exported, vm_for
 
@@ -75,6 +77,7 @@ ARITHMETIC = {
         nn.glu(t.x),
     ),
     "sizes": lambda t: (t.x * t.x.shape[0] ** -0.5, t.i + t.x.shape[0] // 3),
+    "rounded sizes": lambda t: t.i * round(t.x.shape[0] / 2) + math.trunc(t.x.shape[0] * 1.3),
     "in place": lambda t: (t.x + 1).mul_(t.y).relu_(),
 }
 
@@ -110,6 +113,7 @@ MOVEMENT = {
         t.i.scatter_reduce(1, t.ids, t.i, "mean"),
     ),
     "index_put": lambda t: t.image.index_put((t.ids % 2, t.ids % 4), weight(9), accumulate=True),
+    "index_put of halves": lambda t: t.i.half().index_put((t.ids[0] * 0,), t.i[0].half(), True),
     "masked_scatter": lambda t: t.x.masked_scatter(t.y > 0, t.y),
     "slice_scatter": lambda t: (
         t.x.slice_scatter(t.y[:, :2], 1, 1, 5, 2),
@@ -192,6 +196,8 @@ REWRITTEN = {
     ),
     "fourier": lambda t: torch.fft.irfft(torch.fft.rfft(t.x, norm="ortho")[:, :3] * 2j, 5),
     "fourier of two axes": lambda t: torch.fft.ifft2(t.x[:1] * 1j, (3, 8)).imag,
+    "istft": lambda t: torch.istft(t.image[0, :, :3] * 1j, 4, 2),
+    "resize_": lambda t: (t.edges + 1).resize_(3, 2),
     "stft": lambda t: torch.stft(
         t.image[0, :, 0], 4, 2, window=weight(4), return_complex=True
     ).abs(),
@@ -268,6 +274,19 @@ def test_random_numbers_are_fresh_and_follow_their_distributions():
         assert (sample.mean(), sample.std()) == pytest.approx(expected, abs=0.05)
     assert sorted(order.tolist()) == list(range(4000)) != order.tolist()
     assert not torch.equal(as_torch(vm.run(x))[0], samples[0])
+
+
+def test_core_aten_is_covered_but_for_gradients():
+    known = {*CONVERTERS, *COMPLEX_CONVERTERS, *map(operator_name, decompositions())}
+    missing = set()
+    for qualified in torch._C._dispatch_get_all_op_names():
+        namespace, _, name = qualified.partition("::")
+        packet, _, overload = name.partition(".")
+        if namespace == "aten" and "backward" not in name and name not in known:
+            op = getattr(getattr(aten, packet), overload or "default")
+            missing |= {name} if torch.Tag.core in op.tags else set()
+    # These write to an argument, and are rewritten as their twins.
+    assert missing == {"atan2.out", "resize_"}
 
 
 def test_the_table_is_up_to_date():

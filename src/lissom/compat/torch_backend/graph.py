@@ -26,6 +26,7 @@ from lissom.frontend.torch.graphs import convert_graph
 from lissom.frontend.torch.inputs import Inputs
 from lissom.frontend.torch.operators.strides import memory_order
 from lissom.frontend.torch.program import as_module
+from lissom.frontend.torch.scalars import as_tensor
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
 from lissom.runtime.vm import VirtualMachine
@@ -138,6 +139,7 @@ class CompiledGraph:
             values = [bound.get(name, x) for name, x in zip(self._examples, arguments, strict=True)]
             results = convert_graph(inputs.tracer, self._computation, values)
             # Later code may rely on the strides that PyTorch would have given a result.
+            results = [as_tensor(inputs.tracer, result) for result in results]
             stored = {
                 f"output{n}": transpose(x, memory_order(example)) if torch.is_tensor(example) else x
                 for n, (x, example) in enumerate(zip(results, self._results, strict=True))

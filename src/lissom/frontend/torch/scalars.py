@@ -118,7 +118,9 @@ def _logic(of_truths: Callable[..., Dim], fn: Fn) -> _Function:
 
 
 def _rounding(fn: Fn | None) -> _Function:
-    def function(tracer: Tracer, value: Scalar) -> Scalar:
+    def function(tracer: Tracer, value: Scalar, digits: int | None = None) -> Scalar:
+        if digits is not None:
+            raise CompileError("rounding a number to decimal places is not supported")
         if python_type(value) is not float:
             return as_dim(value)
         x = as_tensor(tracer, value)

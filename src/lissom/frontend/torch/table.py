@@ -5,11 +5,8 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterable
 
-import torch
-
 from lissom.frontend.torch.operators import CONVERTERS
-from lissom.frontend.torch.registry import COMPLEX_CONVERTERS, operator_name
-from lissom.frontend.torch.rewriting import decompositions
+from lissom.frontend.torch.registry import COMPLEX_CONVERTERS
 
 _HEADING = f"""\
 # PyTorch operators
@@ -21,31 +18,10 @@ most other operators, and those that work in place, in terms of them. `compile` 
 it lacks."""
 
 
-def _core_operators() -> set[str]:
-    """The Core ATen set, as far as inference uses it."""
-    names = set()
-    for qualified in torch._C._dispatch_get_all_op_names():
-        namespace, _, name = qualified.partition("::")
-        if namespace == "aten" and "backward" not in name:
-            packet, _, overload = name.partition(".")
-            op = getattr(getattr(torch.ops.aten, packet), overload or "default")
-            if torch.Tag.core in op.tags:
-                names.add(name)
-    return names
-
-
-def _missing_core_operators() -> set[str]:
-    rewritten = set(map(operator_name, decompositions()))
-    missing = _core_operators() - CONVERTERS.keys() - COMPLEX_CONVERTERS.keys() - rewritten
-    # One that writes to an argument is rewritten as its twin.
-    return {name for name in missing if name.removesuffix(".out") not in CONVERTERS}
-
-
 def operator_table() -> str:
     sections = {
         "Converted": CONVERTERS,
         "Converted for complex numbers": COMPLEX_CONVERTERS,
-        "Core ATen operators that are not supported": _missing_core_operators(),
     }
     return "\n".join([_HEADING, *(_section(*entry) for entry in sections.items())])
 

@@ -1,16 +1,13 @@
-"""Matrix products, attention, distances and bags of embeddings."""
+"""Matrix products, distances and bags of embeddings."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
-from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, I64, Fn
 from lissom.errors import CompileError
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.arithmetic import equal, maximum, minimum, where
-from lissom.frontend.tensors.attention import Band, attend
-from lissom.frontend.tensors.broadcasting import broadcast_shapes
 from lissom.frontend.tensors.creation import positions
 from lissom.frontend.tensors.cumulative import running_sum
 from lissom.frontend.tensors.einsum import einsum
@@ -22,16 +19,13 @@ from lissom.frontend.tensors.scattering import put
 from lissom.frontend.tensors.selection import nonzero
 from lissom.frontend.tensors.shaping import (
     aligned,
-    broadcast_to,
     move_axis,
     squeeze,
     unsqueeze,
-    view,
 )
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.operators.arithmetic import scaled
 from lissom.frontend.torch.operators.indexing import from_front, select
-from lissom.frontend.torch.operators.random import require_no_dropout
 from lissom.frontend.torch.operators.reductions import norm
 from lissom.frontend.torch.registry import converts, converts_promoted
 from lissom.frontend.torch.scalars import Scalar
@@ -84,64 +78,6 @@ def _grouped_product(
 @converts("einsum")
 def _einsum(call: Call, equation: str, operands: Sequence[Tensor], path: object) -> Tensor:
     return einsum(equation, [*map(call.operand, operands)])
-
-
-@converts("scaled_dot_product_attention")
-def _attention(
-    call: Call,
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    mask: Tensor | None,
-    dropout_rate: float,
-    is_causal: bool,
-    scale: float | None,
-    grouped: bool,
-) -> Tensor:
-    require_no_dropout(dropout_rate)
-    rank = max(x.rank for x in (queries, keys, values))
-    operands = [_with_heads(call.operand(x)) for x in (queries, keys, values)]
-    batch = broadcast_shapes([x.shape[:-3] for x in operands])
-    [shared] = broadcast_shapes([x.shape[-3:-2] for x in operands[1:]])
-    heads = operands[0].shape[-3]
-    heads = shared if heads == 1 else heads
-
-    def arranged(x: Tensor, heads: sym.Dim) -> Tensor:
-        rest = (heads, *x.shape[-2:])
-        return view(broadcast_to(x, (*batch, *rest)), (sym.product(batch), *rest))
-
-    if mask is not None and len(batch) > 1:
-        mask = arranged(_with_heads(mask), _with_heads(mask).shape[-3])
-    result = attend(
-        *map(arranged, operands, (heads, shared, shared)),
-        scale=scale,
-        masks=[] if mask is None else [mask],
-        band=Band(after=0) if is_causal else None,
-    ).result
-    return view(result, (*batch, *result.shape[1:])[-rank:])
-
-
-def _with_heads(x: Tensor) -> Tensor:
-    return unsqueeze(x, range(4 - x.rank))
-
-
-@converts("_scaled_dot_product_flash_attention_for_cpu")
-def _cpu_attention(
-    call: Call,
-    queries: Tensor,
-    keys: Tensor,
-    values: Tensor,
-    dropout_rate: float,
-    is_causal: bool,
-    mask: Tensor | None,
-    scale: float | None,
-) -> list[Tensor | None]:
-    if call.wants(1):
-        raise CompileError("its second result, which serves training, is not supported")
-    return [
-        _attention(call, queries, keys, values, mask, dropout_rate, is_causal, scale, True),
-        None,
-    ]
 
 
 @converts("_cdist_forward cdist")

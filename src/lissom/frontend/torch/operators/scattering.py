@@ -11,7 +11,7 @@ from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors import Tensor, scattering
 from lissom.frontend.tensors.arithmetic import floor_divide, maximum, where
-from lissom.frontend.tensors.indexing import narrow, require_within, slice_axis
+from lissom.frontend.tensors.indexing import narrow, require_within, slice_axis, take
 from lissom.frontend.tensors.selection import flat_nonzero
 from lissom.frontend.tensors.shaping import (
     aligned,
@@ -97,6 +97,8 @@ def _index_put(
         value = call.operand(view(values, ()))
         new = call.tensor(call.operand(x) + value if accumulate else value)
         return where(unsqueeze(mask, range(mask.rank, x.rank)), new, x)
+    if accumulate:
+        x, values = x.widened(), values.widened()
     subscript, reducer = Subscript.of(x, entries), Fn.ADD if accumulate else None
     moved, order = transpose(x, subscript.axis_order(x.rank)), subscript.result_order(x.rank)
     shape = (*subscript.shape, *moved.shape[len(subscript.axes) :])
@@ -198,4 +200,5 @@ def _overlap_add(
     zeros = call.full(shape, 0, call.operand(frames).dtype)
     places = unfold(emit(call.tracer, Iota(zeros.shape[axis])), 0, size, step)
     updates = move_axis(call.operand(frames), -1, zeros.axis(axis) + 1)
+    updates = broadcast_to(updates, take(zeros, places, axis).shape)
     return scattering.put(zeros, places, updates, axis, Fn.ADD)

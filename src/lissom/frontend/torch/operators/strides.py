@@ -13,8 +13,9 @@ from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.creation import positions
-from lissom.frontend.tensors.indexing import take
+from lissom.frontend.tensors.indexing import pad, take
 from lissom.frontend.tensors.shaping import transpose, view
+from lissom.frontend.tensors.sizes import checked_size
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.registry import converts
 
@@ -76,3 +77,10 @@ def _as_strided(
     for axis, stride in enumerate(strides):
         places = places + positions(places, axis) * call.tensor(stride, I64)
     return take(view(transpose(x, order), [x.type.size]), places, 0)
+
+
+@converts("resize")
+def _resize(call: Call, x: Tensor, sizes: Sequence[Dim]) -> Tensor:
+    shape = [checked_size(call.tracer, size) for size in sizes]
+    memory = view(transpose(x, _dense_order(call)), [x.type.size])
+    return view(pad(memory, [0], [sym.product(shape) - x.type.size], x.scalar(0)), shape)
