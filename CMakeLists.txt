@@ -41,6 +41,7 @@ add_library(lissom_core STATIC
   native/vm/messages.cpp
   native/vm/path.cpp
   native/vm/random_streams.cpp
+  native/vm/recorder.cpp
   native/vm/signature.cpp
   native/vm/timing.cpp
   native/vm/watch.cpp
@@ -67,7 +68,9 @@ if(LISSOM_PYTHON)
     native/python/core.cpp
     native/python/flatten.cpp
     native/python/leaves.cpp
+    native/python/observers.cpp
     native/python/results.cpp
+    native/python/timers.cpp
   )
   target_compile_options(_core PRIVATE ${LISSOM_WARNINGS})
   target_link_libraries(_core PRIVATE lissom_core)

@@ -10,9 +10,10 @@
 #include "python/flatten.h"
 #include "python/gil.h"
 #include "python/loaded_module.h"
+#include "python/observers.h"
 #include "python/results.h"
+#include "python/timers.h"
 #include "vm/machine.h"
-#include "vm/timing.h"
 
 namespace lissom::python {
 namespace {
@@ -37,43 +38,6 @@ void run_signal_handlers() {
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
-// A clock of Python callables, for tests of the timing loop.
-class ScriptedClock final : public Clock {
- public:
-  explicit ScriptedClock(nb::handle clock) : clock_(clock) {}
-
-  double now() override { return nb::cast<double>(clock_.attr("now")()); }
-  void sleep(double seconds) override { clock_.attr("sleep")(seconds); }
-
- private:
-  nb::handle clock_;
-};
-
-nb::tuple timing_entry(const Timing& timing) {
-  return nb::make_tuple(to_tuple(timing.seconds, [](double seconds) { return seconds; }),
-                        timing.number);
-}
-
-// Also lets Ctrl-C through between repeats.
-void run_prepare(nb::handle prepare) {
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-  if (!prepare.is_none()) prepare();
-}
-
-nb::tuple time_callable(nb::handle function, const nb::tuple& positional, const nb::dict& named,
-                        const TimingOptions& options, nb::handle prepare, nb::handle clock) {
-  PyObject* keywords = named.size() == 0 ? nullptr : named.ptr();
-  const auto call = [&] {
-    PyObject* result = PyObject_Call(function.ptr(), positional.ptr(), keywords);
-    if (!result) throw nb::python_error();
-    Py_DECREF(result);
-  };
-  ScriptedClock scripted(clock);
-  Clock& timer = clock.is_none() ? static_cast<Clock&>(cpu_device()) : scripted;
-  return timing_entry(time_calls(
-      call, [&] { run_prepare(prepare); }, options, timer));
-}
-
 // One function of one machine.
 class Entry {
  public:
@@ -83,14 +47,10 @@ class Entry {
         function_(machine_.module().functions.at(function)),
         binder_(function_, converters_) {}
 
-  // None, one result, or a tuple of several.
   nb::object call(const nb::tuple& positional, const nb::dict& named) const {
     Flattener inputs(converters_);
     flatten(positional, named, inputs);
-    const nb::tuple results =
-        without_gil([&] { return machine_.invoke(function_, inputs.arguments()); });
-    if (results.size() > 1) return results;
-    return results.size() == 1 ? nb::borrow(results[0]) : nb::none();
+    return unwrapped(without_gil([&] { return machine_.invoke(function_, inputs.arguments()); }));
   }
 
   // A checked copy of each input.
@@ -105,9 +65,8 @@ class Entry {
     const Parameter& parameter = function_.params.at(index);
     Flattener inputs(converters_);
     inputs.add(parameter, std::move(value));
-    return without_gil([&] {
-      return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments());
-    })[0];
+    return without_gil(
+        [&] { return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments()); })[0];
   }
 
   nb::tuple time(const nb::tuple& positional, const nb::dict& named, const TimingOptions& options,
@@ -115,19 +74,38 @@ class Entry {
     Flattener inputs(converters_);
     flatten(positional, named, inputs);
     const auto invoke = [&] { machine_.invoke(function_, inputs.arguments()); };
-    const auto prepare_in_python = [&] {
-      const nb::gil_scoped_acquire locked;
-      run_prepare(prepare);
-    };
-    Timing timing{};
-    {
-      const WithoutGil unlocked;
-      timing = time_calls(invoke, prepare_in_python, options, machine_.device());
-    }
-    return timing_entry(timing);
+    return time_native(invoke, options, prepare, machine_.device());
+  }
+
+  // Logs the events of one call to `sink`, and gives its results and its seconds.
+  nb::tuple record(const nb::tuple& positional, const nb::dict& named, nb::handle sink) const {
+    Flattener inputs(converters_);
+    flatten(positional, named, inputs);
+    double seconds = 0;
+    const nb::tuple results = without_gil([&] {
+      Recorder recorder(machine_.module(), machine_.device(), python_sink(sink));
+      Results outcome = machine_.invoke(function_, inputs.arguments(), &recorder);
+      seconds = recorder.finish();
+      return outcome;
+    });
+    return nb::make_tuple(unwrapped(results), seconds);
+  }
+
+  nb::object observe(const nb::tuple& positional, const nb::dict& named, nb::handle hook) const {
+    Flattener inputs(converters_);
+    flatten(positional, named, inputs);
+    HookObserver observer(hook, machine_.device());
+    return unwrapped(
+        without_gil([&] { return machine_.invoke(function_, inputs.arguments(), &observer); }));
   }
 
  private:
+  // None, one result, or a tuple of several.
+  static nb::object unwrapped(const nb::tuple& results) {
+    if (results.size() > 1) return results;
+    return results.size() == 1 ? nb::borrow(results[0]) : nb::none();
+  }
+
   void flatten(const nb::tuple& positional, const nb::dict& named, Flattener& inputs) const {
     const std::vector<nb::object> values = binder_.bind(positional, named);
     for (size_t index = 0; index < values.size(); ++index) {
@@ -210,20 +188,15 @@ void bind_machine(nb::module_& core) {
       .def("cancel", [](SharedMachine& self) { self.machine.cancel(); })
       .def("trim", [](const SharedMachine& self) { self.machine.trim(); });
 
-  nb::class_<TimingOptions>(core, "TimingOptions")
-      .def(nb::init<int64_t, int64_t, double, double, int64_t, size_t>(), "number"_a, "repeat"_a,
-           "min_repeat_ms"_a, "cooldown_interval_ms"_a, "repeats_to_cooldown"_a,
-           "cache_flush_bytes"_a);
-
   nb::class_<Entry>(core, "Entry")
       .def(nb::init<const SharedMachine&, size_t>(), nb::keep_alive<1, 2>())
       .def("call", &Entry::call)
+      .def("record", &Entry::record)
+      .def("observe", &Entry::observe)
       .def("snapshot", &Entry::snapshot)
       .def("snapshot_one", &Entry::snapshot_one, "index"_a, "value"_a.none())
       .def("time", &Entry::time, "args"_a, "kwargs"_a, "options"_a, "prepare"_a.none());
 
-  core.def("time_callable", time_callable, "function"_a, "args"_a, "kwargs"_a, "options"_a,
-           "prepare"_a.none(), "clock"_a.none());
   core.def("bfloat16_as_uint16", [](nb::handle source) {
     return relabel<nb::ro>(source, kBfloat16, nb::dtype<uint16_t>());
   });

@@ -10,6 +10,8 @@
 #include "format/instructions.h"
 #include "python/bindings.h"
 #include "python/gil.h"
+#include "python/observers.h"
+#include "python/timers.h"
 #include "system/cpu_count.h"
 #include "system/cpu_features.h"
 
@@ -91,5 +93,7 @@ NB_MODULE(_core, core) {
   bind_format(core);
   bind_host(core);
   bind_module(core);
+  bind_timers(core);
+  bind_observers(core);
   bind_machine(core);
 }

@@ -31,6 +31,7 @@ class CallMemory {
     left_ -= bytes;
   }
   void refund(size_t bytes) noexcept { left_ += bytes; }
+  size_t held() const noexcept { return limit_ - left_; }
   void count_new_object() noexcept { ++counts_.new_objects; }
 
   std::byte* allocate(size_t bytes) {

@@ -21,12 +21,39 @@ constexpr DType kKeyDType = dtype_named("uint64");
 // Out of line: a recycled vector mostly has the right size already.
 [[gnu::noinline]] void resize(std::vector<int64_t>& values, size_t size) { values.resize(size); }
 
+void launch(const Environment& environment, size_t site, const int64_t* args, Watch& watch) {
+  int64_t detail[2];
+  const Status status = environment.device->launch(environment.kernels[site], args,
+                                                   environment.threads, watch, detail);
+  if (status == kSuccess) return;
+  if (watch.has_stopped()) watch.raise();
+  const Module& module = *environment.module;
+  fail<ExecutionError>(kernel_failure(module, module.sites[site], status, detail));
+}
+
+[[gnu::noinline]] void launch_observed(const Environment& environment, size_t site,
+                                       const Workspace& workspace, Watch& watch) {
+  const Kernel& kernel = environment.module->kernels[environment.module->sites[site].kernel];
+  const Span<const Tensor*> tensors = workspace.observed_tensors;
+  const int64_t* const args = workspace.kernel_args.data();
+  const auto run = [&] {
+    launch(environment, site, args, watch);
+    if (!watch.spend(kKernelCycles)) watch.raise();
+  };
+  environment.observer->kernel({site,
+                                tensors.slice(0, kernel.inputs),
+                                tensors.slice(kernel.inputs, kernel.outputs),
+                                {args + tensors.size(), kernel.sizes},
+                                std::cref(run)});
+}
+
 class Interpreter {
  public:
   Interpreter(const Environment& environment, Workspace& workspace, Watch& watch)
       : environment_(environment),
         module_(*environment.module),
         literals_(module_.literals.data()),
+        workspace_(workspace),
         heap_(workspace.heap),
         stack_(workspace.stack),
         kernel_args_(workspace.kernel_args),
@@ -168,7 +195,10 @@ class Interpreter {
 
   void op_alloc_storage(Reg target, Int bytes, DeviceId) {
     if (get(bytes) < 0) trap("cannot allocate ", get(bytes), " bytes");
+    Observer* const observer = environment_.observer;
+    if (observer) observer->before_allocation();
     set(target, heap_.make_storage(get(bytes)).take());
+    if (observer) observer->after_allocation(workspace_.memory.held());
   }
 
   void op_alloc_tensor(Reg target, Obj source, Int offset, DTypeId dtype, List<Int> dims) {
@@ -219,12 +249,16 @@ class Interpreter {
     }
     for (size_t i = 0; i < sizes.size(); ++i) *next++ = get(sizes[i]);
 
-    int64_t detail[2];
-    const Status status = environment_.device->launch(
-        environment_.kernels[site.word], kernel_args_.data(), environment_.threads, watch_, detail);
-    if (status != kSuccess) {
-      if (watch_.has_stopped()) watch_.raise();
-      fail<ExecutionError>(kernel_failure(module_, module_.sites[site.word], status, detail));
+    const auto index = static_cast<size_t>(site.word);
+    if (__builtin_expect(environment_.observer != nullptr, 0)) {
+      std::vector<const Tensor*>& tensors = workspace_.observed_tensors;
+      tensors.clear();
+      for (const List<Obj>& list : {inputs, outputs}) {
+        for (size_t i = 0; i < list.size(); ++i) tensors.push_back(&get_as<Tensor>(list[i]));
+      }
+      launch_observed(environment_, index, workspace_, watch_);
+    } else {
+      launch(environment_, index, kernel_args_.data(), watch_);
     }
     spend(cycles);
   }
@@ -382,6 +416,7 @@ class Interpreter {
   const Environment& environment_;
   const Module& module_;
   const int64_t* const literals_;
+  Workspace& workspace_;
   Heap& heap_;
   Stack& stack_;
   std::vector<int64_t>& kernel_args_;

@@ -5,6 +5,7 @@
 #include "format/module.h"
 #include "vm/device.h"
 #include "vm/heap.h"
+#include "vm/observer.h"
 #include "vm/random_streams.h"
 #include "vm/stack.h"
 #include "vm/watch.h"
@@ -20,6 +21,7 @@ struct Environment {
   Allocator* allocator;
   RandomStreams* random;
   int threads;
+  Observer* observer;  // of this call, if it has one
 };
 
 // The memory of one call at a time. Reusing it is what makes a call cheap.
@@ -28,6 +30,7 @@ struct Workspace {
   Heap heap{memory};
   Stack stack{heap, memory};
   std::vector<int64_t> kernel_args;
+  std::vector<const Tensor*> observed_tensors;
 };
 
 // Runs a verified function on the values staged in the workspace's stack, and leaves its results

@@ -87,10 +87,11 @@ Machine::~Machine() { allocator_->retire(); }
 
 template <class Body>
 Results Machine::call(const Function& function, Span<Parameter> parameters,
-                      const Arguments& arguments, Span<Parameter> results, Body body) const {
+                      const Arguments& arguments, Span<Parameter> results, Observer* observer,
+                      Body body) const {
   if (!function.is_public) fail<InputError>("function '", function.name, "' is private");
   const Environment environment{module_.get(),    constants_.data(), kernels_.data(), &device_,
-                                allocator_.get(), &random_,          threads_};
+                                allocator_.get(), &random_,          threads_,        observer};
   Watch watch(options_.timeout, cancellations_, options_.check_interrupt);
   // A call that ran away may have taken far more than any other will, so the pool does not keep it.
   try {
@@ -111,18 +112,19 @@ Results Machine::call(const Function& function, Span<Parameter> parameters,
   }
 }
 
-Results Machine::invoke(const Function& function, const Arguments& arguments) const {
+Results Machine::invoke(const Function& function, const Arguments& arguments,
+                        Observer* observer) const {
   const auto run = [&](const Environment& environment, Workspace& workspace, Watch& watch) {
     interpret(environment, function, workspace, watch);
     device_.synchronize();
   };
-  return call(function, function.params, arguments, function.results, run);
+  return call(function, function.params, arguments, function.results, observer, run);
 }
 
 Results Machine::snapshot(const Function& function, Span<Parameter> parameters,
                           const Arguments& arguments) const {
   // Inputs that come straight back as results are copied.
-  return call(function, parameters, arguments, parameters, [](auto&...) {});
+  return call(function, parameters, arguments, parameters, nullptr, [](auto&...) {});
 }
 
 void Machine::trim() const noexcept {

@@ -9,6 +9,7 @@
 #include "vm/allocator.h"
 #include "vm/device.h"
 #include "vm/heap.h"
+#include "vm/observer.h"
 #include "vm/random_streams.h"
 #include "vm/values.h"
 #include "vm/watch.h"
@@ -35,7 +36,8 @@ class Machine {
 
   // `function` is a public function of the module. Throws an InputError, an ExecutionError, or what
   // the interrupt check threw.
-  Results invoke(const Function& function, const Arguments& arguments) const;
+  Results invoke(const Function& function, const Arguments& arguments,
+                 Observer* observer = nullptr) const;
   // Checks `arguments` against some of a function's parameters, and gives a copy of them.
   Results snapshot(const Function& function, Span<Parameter> parameters,
                    const Arguments& arguments) const;
@@ -58,7 +60,7 @@ class Machine {
 
   template <class Body>
   Results call(const Function& function, Span<Parameter> parameters, const Arguments& arguments,
-               Span<Parameter> results, Body body) const;
+               Span<Parameter> results, Observer* observer, Body body) const;
 
   const std::shared_ptr<const Module> module_;
   Device& device_;
