@@ -24,6 +24,8 @@ class Case:
     model: str
     """A key of `benchmarks.models.MODELS`."""
     make_inputs: Callable[[], Inputs]
+    noisy_outputs: int = 0
+    """How many of the first outputs depend on noise, so that only their shapes can match."""
 
 
 def text_inputs(lengths: Sequence[int]) -> Inputs:

@@ -21,6 +21,12 @@ LSTM_INPUT_SIZE = 300
 LSTM_HIDDEN_SIZE = 512
 _MODEL_FILE = "model.onnx"
 _KOKORO = "hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"
+_KOKORO_BEFORE_NOISE = (
+    "/encoder/F0_proj/Conv_output_0",
+    "/encoder/N_proj/Conv_output_0",
+    "/decoder/decoder/decode.3/Div_4_output_0",
+)
+"""The pitch, the energy, and the features from which the vocoder starts."""
 
 
 def model_path(name: str) -> Path:
@@ -55,7 +61,9 @@ def _make_mobilenet(destination: Path) -> None:
 
 
 def _make_kokoro(destination: Path) -> None:
-    shutil.copyfile(hub.resolve(_KOKORO), destination)
+    model = onnx.load(hub.resolve(_KOKORO))
+    model.graph.output.extend(map(helper.make_empty_tensor_value_info, _KOKORO_BEFORE_NOISE))
+    onnx.save(model, destination)
 
 
 def _exported(function: str, repository: str) -> Callable[[Path], None]:

@@ -110,7 +110,9 @@ def _race_cases(
     for case in cases:
         _progress(f"{case.name}: racing")
         inputs = case.make_inputs()
-        report.races[case.name] = race(engines, inputs, reference=reference, rounds=rounds)
+        report.races[case.name] = race(
+            engines, inputs, reference=reference, rounds=rounds, noisy_outputs=case.noisy_outputs
+        )
 
 
 def _progress(message: str) -> None:

@@ -87,8 +87,8 @@ ZOO = (
     Case("T5-small 3 steps after 40", "t5-decoder", partial(_t5_step, 40, 41, 9, 30)),
     Case("distilgpt2 prompt of 50", "distilgpt2", partial(_distilgpt2_step, 1, 50, 0)),
     Case("distilgpt2 step after 200", "distilgpt2", partial(_distilgpt2_step, 1, 1, 200)),
-    Case("Kokoro 12 phonemes", "kokoro", partial(_phonemes, 12)),
-    Case("Kokoro 40 phonemes", "kokoro", partial(_phonemes, 40)),
+    Case("Kokoro 12 phonemes", "kokoro", partial(_phonemes, 12), noisy_outputs=1),
+    Case("Kokoro 40 phonemes", "kokoro", partial(_phonemes, 40), noisy_outputs=1),
     *(
         Case(title, f"light-{name}", partial(image_inputs, 1))
         for name, title in LIGHT_MODELS.items()

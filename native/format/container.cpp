@@ -65,9 +65,7 @@ Header checked_header(Bytes image, FileKind kind) {
   if (image.size() < sizeof(Header)) fail<LoadError>("it is cut short, within its header");
   const auto header = load_unaligned<Header>(image.data());
   // Another version may define everything after this field differently.
-  if (header.format_version < kOldestFormatVersion || header.format_version > kFormatVersion) {
-    check_version("format", header.format_version, kFormatVersion);
-  }
+  check_version("format", header.format_version, kFormatVersion);
   if (image.size() < header.file_bytes) {
     fail<LoadError>("it is cut short: it has ", image.size(), " of ", header.file_bytes, " bytes");
   }

@@ -147,7 +147,11 @@ class Entry:
     def __init__(self, machine: Machine, function: int, /) -> None: ...
     def call(self, args: tuple[object, ...], kwargs: dict[str, object], /) -> Any: ...
     def record(
-        self, args: tuple[object, ...], kwargs: dict[str, object], sink: Callable[[bytes, int], None], /
+        self,
+        args: tuple[object, ...],
+        kwargs: dict[str, object],
+        sink: Callable[[bytes, int], None],
+        /,
     ) -> tuple[Any, float]:
         """The result and the seconds. native/vm/recorder.h describes what `sink` gets."""
 

@@ -68,7 +68,7 @@ def is_valid(image):
 
 def section_ranges(image):
     need(len(image) >= 272 and image[:8] == b"\x89LSM\r\n\x1a\n")
-    need(struct.unpack_from("<IQII", image, 12) in [(v, len(image), 1, 10) for v in (1, 2)])
+    need(struct.unpack_from("<IQII", image, 12) == (1, len(image), 1, 10))
     ranges, end = [], 272
     for index in range(10):
         kind, offset, size = struct.unpack_from("<3Q", image, 32 + 24 * index)

@@ -94,14 +94,6 @@ def test_what_is_no_path_is_an_error(bad_path):
         lissom.save(assemble(lookup(TABLE)), bad_path)
 
 
-def test_the_first_format_is_still_read(path):
-    image, listing = bytearray(path.read_bytes()), lissom.load(path).bytecode
-    struct.pack_into("<I", image, 12, 1)
-    old = path.with_name("old.lsm")
-    old.write_bytes(resealed(image))
-    assert lissom.load(old).bytecode == listing
-
-
 @pytest.mark.parametrize(("offset", "what"), [(12, "format"), (24, "kernel calling convention")])
 def test_other_versions_are_refused(path, offset, what):
     image = bytearray(path.read_bytes())

@@ -44,9 +44,13 @@ def race(
     *,
     reference: Engine | None = None,
     rounds: int = DEFAULT_ROUNDS,
+    noisy_outputs: int = 0,
 ) -> dict[str, Standing]:
-    """Gives each engine one turn a round, so that a slow spell of the machine hits them all."""
-    errors = _errors(engines, inputs, reference)
+    """Gives each engine one turn a round, so that a slow spell of the machine hits them all.
+
+    Of the first `noisy_outputs`, the error only counts the shapes and which elements are finite.
+    """
+    errors = _errors(engines, inputs, reference, noisy_outputs)
     names = list(engines)
     samples: dict[str, list[float]] = {name: [] for name in names}
     for round_index in range(rounds):
@@ -76,13 +80,18 @@ def _output_error(output: NDArray[Any], expected: NDArray[Any]) -> float:
 
 
 def _errors(
-    engines: Mapping[str, Engine], inputs: Inputs, reference: Engine | None
+    engines: Mapping[str, Engine], inputs: Inputs, reference: Engine | None, noisy: int
 ) -> dict[str, float]:
     if reference is None:
         return {}
-    outputs = {name: engine(inputs) for name, engine in engines.items()}
-    expected = reference(inputs)
-    return {name: relative_error(output, expected) for name, output in outputs.items()}
+
+    def judged(engine: Engine) -> list[NDArray[Any]]:
+        outputs = engine(inputs)
+        return [*map(np.isfinite, outputs[:noisy]), *outputs[noisy:]]
+
+    results = {name: judged(engine) for name, engine in engines.items()}
+    expected = judged(reference)
+    return {name: relative_error(result, expected) for name, result in results.items()}
 
 
 def _take_turn(engine: Engine, inputs: Inputs) -> Sequence[float]:

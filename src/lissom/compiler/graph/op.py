@@ -7,9 +7,9 @@ import enum
 import functools
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, TypeVar, cast
 
 from lissom.compiler.graph.types import Array, TensorType, Type
 from lissom.compiler.loop.routine import Cells, Routine
@@ -150,7 +150,7 @@ def symbols_in(item: object) -> list[Symbol]:
         elif isinstance(item, Expr):
             found.update(dict.fromkeys(sorted(item.symbols, key=str)))
         elif not isinstance(item, int):
-            pending += [getattr(item, name) for name in _fields_backwards(item.__class__)]
+            pending += [getattr(item, name) for name in _fields_backwards(cast(Hashable, type(item)))]
     return list(found)
 
 

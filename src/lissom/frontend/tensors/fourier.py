@@ -72,11 +72,14 @@ def stft(x: Tensor, length: Dim, step: Dim, window: Tensor | None, *, onesided: 
     tracer.require(sym.at_least(samples, length), message, samples, length)
     step = checked_size(tracer, sym.minimum(step, sym.MAX_SIZE))
     count = checked_size(tracer, sym.floordiv(samples - length, step) + 1)
-    frames = move_axis(x, -1, -2).apply(Frames(count, length, step))
+    # In a steady signal a bin is rounding noise, which in float32 often cancels to exactly 0.
+    # Vocoders take the phases of short frames as atan(imaginary / real), and 0 / 0 would ruin them.
+    dtype = F64 if sym.bounds(length)[1] <= _MAX_DIRECT else x.dtype
+    frames = move_axis(x, -1, -2).apply(Frames(count, length, step)).astype(dtype)
     if window is not None:
-        frames = frames * conform(window, [length], "the window")
+        frames = frames * conform(window, [length], "the window").astype(dtype)
     frames = view(move_axis(frames, -3, -1), (*x.shape[:-2], count, length, parts))
-    return rfft(frames, length) if onesided else fft(frames, length)
+    return (rfft if onesided else fft)(frames, length).astype(x.dtype)
 
 
 def _checked_length(tracer: Tracer, length: Dim) -> Dim:
