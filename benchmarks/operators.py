@@ -73,7 +73,9 @@ PROBES = {
     "to channels-last": Probe("y = Transpose<perm = [0, 2, 3, 1]>(x)", _IMAGE),
     "3 channels to last": Probe("y = Transpose<perm = [0, 2, 3, 1]>(x)", _PHOTO),
     "3 channels to first": Probe("y = Transpose<perm = [2, 0, 1]>(x)", (480, 640, 3)),
-    "transpose and flatten": Probe("t = Transpose(x) f = Flatten<axis = 0>(t) y = Relu(f)", _MATRIX),
+    "transpose and flatten": Probe(
+        "t = Transpose(x) f = Flatten<axis = 0>(t) y = Relu(f)", _MATRIX
+    ),
     "depth to space": Probe("y = DepthToSpace<blocksize = 2>(x)", _IMAGE),
     "interleave": Probe("y = Concat<axis = 1>(x, z)", (500_000, 1), (500_000, 1)),
     "every other element": _slice(_MATRIX, 0, 1000, 2),
@@ -83,7 +85,9 @@ PROBES = {
     ),
     "gather rows": Probe("y = Gather(x, z)", (5000, 256), _indices(5000, 4000)),
     "gather columns": Probe("y = Gather<axis = 1>(x, z)", _MATRIX, _indices(1000, 700)),
-    "gather elements": Probe("y = GatherElements<axis = 1>(x, z)", _MATRIX, _indices(1000, *_MATRIX)),
+    "gather elements": Probe(
+        "y = GatherElements<axis = 1>(x, z)", _MATRIX, _indices(1000, *_MATRIX)
+    ),
     "scatter rows": Probe("y = ScatterND(x, z, x)", _MATRIX, np.arange(1000)[::-1, None].copy()),
     "sum of rows": _along("ReduceSum", _MATRIX, 1),
     "sum of columns": _along("ReduceSum", _MATRIX, 0),

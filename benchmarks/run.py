@@ -10,6 +10,7 @@ from pathlib import Path
 import lissom
 from benchmarks.cases import CASES, MAX_ERROR, Case
 from benchmarks.models import model_bytes, model_path
+from benchmarks.operators import race_operators
 from benchmarks.processes import measure_compile, measure_startup
 from benchmarks.programs import race_programs
 from benchmarks.report import Report
@@ -18,6 +19,7 @@ from lissom.profiling.engines import LISSOM, REFERENCE, lissom_engine, parse_pee
 from lissom.profiling.race import DEFAULT_ROUNDS, race
 
 _PARTS = ("speed", "compile", "startup", "programs")
+_OPERATORS = "operators"
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -40,7 +42,7 @@ def _parse(arguments: Sequence[str] | None) -> argparse.Namespace:
     add = parser.add_argument
     add("--case", action="append", metavar="TEXT", help="only cases with this in their name")
     add("--zoo", action="store_true", help="the wider list of models, not the standard cases")
-    add("--only", action="append", choices=_PARTS, help="only this measurement")
+    add("--only", action="append", choices=(*_PARTS, _OPERATORS), help="only this measurement")
     add("--against", default="onnxruntime,openvino", help="the peers, separated by commas")
     add("--threads", type=_positive, default=2, help="for every engine (default: 2)")
     add("--rounds", type=_positive, default=DEFAULT_ROUNDS, help="turns for each engine")
@@ -71,6 +73,11 @@ def _measure(options: argparse.Namespace) -> Report:
     parts = set(options.only or _PARTS)
     if (options.case or options.zoo) and not options.only:
         parts.remove("programs")
+    if _OPERATORS in parts:
+        if len(parts) > 1:
+            raise lissom.Error(f"--only {_OPERATORS} goes with no other measurement")
+        races = dict(race_operators(options.target, options.threads, options.rounds))
+        return Report(options.target, options.threads, [REFERENCE], races)
     peers = parse_peers(options.against) if "speed" in parts else []
     report = Report(options.target, options.threads, peers)
     if "programs" in parts:

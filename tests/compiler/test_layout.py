@@ -1,11 +1,18 @@
-"""A convolutional network stays channels-last."""
+"""A convolutional network stays channels-last, and what must be rearranged moves in vectors."""
+
+import re
 
 import numpy as np
 import pytest
 
+from lissom.compiler import pipeline
+from lissom.compiler.codegen.target import find_target
+from lissom.compiler.emit.kernels import KernelTable
+from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.ops import Transpose
-from lissom.compiler.pipeline import run_passes
-from support.onnx_models import imported, parse
+from lissom.frontend.tensors import indexing, reductions, shaping
+from support.graphs import compiled, tensor_type, trace
+from support.onnx_models import assert_same, imported, parse
 
 
 @pytest.mark.parametrize(
@@ -14,5 +21,33 @@ from support.onnx_models import imported, parse
 def test_only_the_ends_are_transposed(middle):
     text = f"(float[n, 4, h, w] x) => (y) {{ a = Conv(x, k)  b = {middle}  y = Conv(b, k) }}"
     model = parse(text, k=np.ones((4, 4, 1, 1), np.float32), scales=[1.0, 1, 2, 2])
-    body = run_passes(imported(model), until="layout")["main"].body
+    body = pipeline.run_passes(imported(model), until="layout")["main"].body
     assert sum(isinstance(node.op, Transpose) for node in body.walk()) == 2
+
+
+SHUFFLES = {
+    "a transpose": (("a", "b"), lambda x: shaping.transpose(x, [1, 0]) * 2),
+    "a short last axis": ((3, "a", "b"), lambda x: shaping.transpose(x, [1, 2, 0])),
+    "a short first axis": (("a", "b", 3), lambda x: shaping.transpose(x, [2, 0, 1])),
+    "a flattened transpose": (
+        ("a", "b"),
+        lambda x: abs(shaping.merge_trailing(shaping.transpose(x, [1, 0]), 0)),
+    ),
+    "every third from the end": (("a", "b"), lambda x: indexing.slice_axis(x, 1, -1, -999, -3)),
+    "short rows": (("a", "b", 2), lambda x: reductions.total(x, [2])),
+}
+
+
+@pytest.mark.parametrize("name", SHUFFLES)
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_strided_elements_move_as_whole_vectors(name, dtype, any_width):
+    shape, body = SHUFFLES[name]
+    module = trace(body, tensor_type(*shape, dtype=dtype))
+    run = compiled(module, any_width)
+    for a, b in ((1, 1), (16, 32), (37, 300), (0, 9)):
+        sizes = [{"a": a, "b": b}.get(n, n) for n in shape]
+        x = np.arange(np.prod(sizes)).astype(dtype).reshape(sizes)
+        assert_same(run(x), interpret(module, [x]))
+    table = KernelTable(find_target(any_width))
+    [kernel] = pipeline.prepare_kernels(pipeline.run_passes(module), table)
+    assert not re.search(r"insertelement <\d+ x \w+> %", kernel.job.ir)

@@ -31,12 +31,21 @@ def plain(values):
     return [numpy_helper.to_array(x) if isinstance(x, onnx.TensorProto) else x for x in values]
 
 
+def assert_similar(expected, actual, case):
+    """ONNX's own comparison, which by itself fails on a scalar inside a sequence."""
+    assert len(expected) == len(actual)
+    for wanted, got in zip(expected, actual, strict=True):
+        if isinstance(wanted, list):
+            assert isinstance(got, list)
+            assert_similar(wanted, got, case)
+        else:
+            Runner.assert_similar_outputs([wanted], [got], case.rtol, case.atol)
+
+
 def check(case):
     model = onnx_backend.prepare(case.model)
     for inputs, outputs in case.data_sets:
-        Runner.assert_similar_outputs(
-            plain(outputs), model.run(plain(inputs)), case.rtol, case.atol
-        )
+        assert_similar(plain(outputs), model.run(plain(inputs)), case)
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -84,6 +84,7 @@ def main_grow(v0: int[m], x: f32[n]):
     v2: object = construct(x, tag=0)
     v3: f32[n] = call(x, function='negate')
     v4: f32[m + n] = pad(v3, before=[0], after=[m], value=7.0)
+    v5: u64[()] = random_key(seed=7)
     return v4
 
 @private()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from lissom.compiler import sym
 from lissom.compiler.codegen.indices import Indices
 from lissom.compiler.codegen.memory import Lanes, Memory, stored_dtype
+from lissom.compiler.codegen.shuffles import picked, transposed
 from lissom.compiler.codegen.target import Target
 from lissom.compiler.codegen.values import Values
 from lissom.compiler.codegen.writer import UNLIKELY, Register, Writer, constant, lane_numbers
@@ -266,10 +267,41 @@ class _Step:
             self._writer.loop(
                 constant(0), self._indices.value(extent), functools.partial(self._iteration, loop)
             )
-        else:
+        elif extent != loop.limit or not self._store_across(loop):
             for number in range(loop.limit):
                 with self._indices.fix(loop.symbol, number):
                     self._if(If(sym.at_least(extent, number + 1), loop.body), Lanes())
+
+    def _store_across(self, loop: For) -> bool:
+        """Writes an unrolled loop whose vectors would be scattered, if shuffles can prevent that.
+
+        That is where the copies' elements, not the lanes', are neighbours in the result.
+        """
+        match loop.body:
+            case [For(kind=Kind.VECTOR, body=[Store() as store]) as vector] if loop.limit > 1:
+                width, index = vector.limit, self._indices.simplify(store.index)
+            case _:
+                return False
+        stride, _ = sym.linear(index, vector.symbol) or (None, 0)
+        is_across = stride is not None and (sym.linear(index, loop.symbol) or (0,))[0] == 1
+        if not is_across or vector.extent != width or loop.limit not in (width, stride):
+            return False
+        assert stride is not None
+        lanes, copies = Lanes(vector.symbol, width), []
+        with self._indices.bind(vector.symbol, lane_numbers(range(width), I64)):
+            for number in range(loop.limit):
+                with self._indices.fix(loop.symbol, number):
+                    copies.append(self._writer.splat(self._value(store.value, lanes), width))
+            if loop.limit == width:
+                lines, step = transposed(self._writer, copies), stride
+            else:
+                places = [divmod(at, loop.limit)[::-1] for at in range(loop.limit * width)]
+                runs = [places[at : at + width] for at in range(0, len(places), width)]
+                lines, step = [picked(self._writer, copies, run) for run in runs], width
+            start = sym.substitute(index, {loop.symbol: 0, vector.symbol: 0}) + vector.symbol
+            for number, line in enumerate(lines):
+                self._memory.store(store.buffer, start + step * number, line, lanes)
+        return True
 
     def _iteration(self, loop: For, counter: Register) -> None:
         with self._indices.bind(loop.symbol, counter):

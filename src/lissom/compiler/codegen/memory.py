@@ -9,6 +9,7 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.codegen.indices import Indices
+from lissom.compiler.codegen.shuffles import picked
 from lissom.compiler.codegen.writer import (
     Register,
     Writer,
@@ -19,6 +20,7 @@ from lissom.compiler.codegen.writer import (
 )
 from lissom.compiler.loop.scalar import BOOL, I64, Buffer, DType
 from lissom.compiler.loop.statements import Scope
+from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Dim, Expr, Symbol
 
 
@@ -77,6 +79,8 @@ class Memory:
         elif stride == 1:
             pointer = self._address(buffer, start)
             name = writer.intrinsic(vector, f"masked.load.{suffix}.p0", pointer, lanes.mask, zeros)
+        elif isinstance(stride, int) and abs(stride) <= SHORT_STRIDE and lanes.mask is None:
+            return self._load_span(buffer, start, stride, lanes)
         elif stride is not None and lanes.mask is None:
             name = "poison"
             for lane in range(width):
@@ -86,6 +90,16 @@ class Memory:
             arguments = (self._addresses(buffer, index), self._mask(lanes), zeros)
             name = writer.intrinsic(vector, f"masked.gather.{suffix}.v{width}p0", *arguments)
         return Register(name, dtype, width)
+
+    def _load_span(self, buffer: Buffer, start: Dim, stride: int, lanes: Lanes) -> Register:
+        """Loads all that lies between the first element and the last, and picks from that."""
+        assert lanes.symbol is not None
+        width, span = lanes.width, abs(stride) * (lanes.width - 1) + 1
+        lowest = min(stride * (width - 1), 0)
+        offsets = [min(offset, span - width) for offset in range(0, span, width)]
+        parts = [self._load(buffer, start + lowest + at + lanes.symbol, lanes) for at in offsets]
+        places = [stride * lane - lowest for lane in range(width)]
+        return picked(self._writer, parts, [(p // width, p - offsets[p // width]) for p in places])
 
     def store(self, buffer: Buffer, index: Dim, value: Register, lanes: Lanes) -> None:
         writer, index, scope = self._writer, self._indices.simplify(index), self._scopes[buffer]
@@ -99,6 +113,13 @@ class Memory:
             return
         value, suffix = writer.splat(value, lanes.width), type_suffix(value.dtype, lanes.width)
         stride, start = self._progression(index, lanes)
+        if stride is not None and stride != 1 and lanes.mask is None:
+            for lane in range(lanes.width):
+                element = writer.extract(value, constant(lane))
+                writer.line(
+                    f"store {element}, {self._address(buffer, start + stride * lane)}, {align}"
+                )
+            return
         if stride != 1:
             arguments = (value, self._addresses(buffer, index), self._mask(lanes))
             writer.intrinsic("void", f"masked.scatter.{suffix}.v{lanes.width}p0", *arguments)

@@ -154,6 +154,11 @@ class Writer:
         name = self.name(f"shufflevector {value}, {value.type} poison, {lane_numbers(lanes)}")
         return Register(name, value.dtype, len(lanes))
 
+    def mix(self, a: Register, b: Register, lanes: Sequence[int]) -> Register:
+        """A shuffle of two vectors, in which `b`'s lanes are numbered after `a`'s."""
+        name = self.name(f"shufflevector {a}, {b}, {lane_numbers(lanes)}")
+        return Register(name, a.dtype, len(lanes))
+
     @contextmanager
     def scope(self) -> Iterator[None]:
         self.known = self.known.new_child()

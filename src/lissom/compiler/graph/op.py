@@ -150,7 +150,9 @@ def symbols_in(item: object) -> list[Symbol]:
         elif isinstance(item, Expr):
             found.update(dict.fromkeys(sorted(item.symbols, key=str)))
         elif not isinstance(item, int):
-            pending += [getattr(item, name) for name in _fields_backwards(cast(Hashable, type(item)))]
+            pending += [
+                getattr(item, name) for name in _fields_backwards(cast(Hashable, type(item)))
+            ]
     return list(found)
 
 

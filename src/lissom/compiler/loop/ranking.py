@@ -19,6 +19,8 @@ from lissom.compiler.loop.scalar import (
 )
 from lissom.compiler.sym import Dim
 
+_DIGITS = 256
+
 
 def sort_key(value: Scalar, *, descending: bool) -> Scalar:
     """An integer that sorts as `value` does. NaN is the largest float, and -0 equals 0."""
@@ -43,6 +45,7 @@ class Ranking:
         # A merge goes from one half of these to the other.
         self._keys = routine.scratch("keys", key_dtype(dtype), 2 * capacity + 1)
         self._positions = routine.scratch("positions", I64, 2 * capacity + 1)
+        self._dtype, self._counts = key_dtype(dtype), routine.scratch("counts", I64, _DIGITS)
         self._half = routine.variable("half", 0)
         self.length = routine.variable("length", 0)
 
@@ -71,6 +74,42 @@ class Ranking:
         self._put(slot.value, key, position)
 
     def sort(self) -> None:
+        is_long = self._routine.keep("is_long", self.length.value > _DIGITS)
+        with self._routine.only_if(is_long):
+            self._sort_by_bytes()
+        with self._routine.only_if(call(Fn.NOT, is_long)):
+            self._sort_by_merging()
+
+    def _sort_by_bytes(self) -> None:
+        """A counting sort for each byte of the keys, the lowest first."""
+        routine, source, counts = self._routine, self._half.value, self._counts
+        length = routine.index(self.length.value)
+        sign = 1 << (8 * self._dtype.itemsize - 1) if self._dtype.kind == "i" else 0
+
+        def digit(at: Dim, byte: Dim) -> Dim:
+            key = call(Fn.XOR, self._keys[at], -sign)
+            shifted = call(Fn.SHIFT_RIGHT, cast(key, I64), index_value(8 * byte))
+            return routine.index(shifted & (_DIGITS - 1))
+
+        with routine.loop(self._dtype.itemsize) as byte:
+            with routine.loop(_DIGITS) as value:
+                counts[value] = literal(0, I64)
+            with routine.loop(length) as rank:
+                value = digit(routine.index(source + index_value(rank)), byte)
+                counts[value] = counts[value] + 1
+            start = routine.variable("start", self._capacity - source)
+            with routine.loop(_DIGITS) as value:
+                count = routine.keep("count", counts[value])
+                counts[value] = start.value
+                start.add(count)
+            with routine.loop(length) as rank:
+                at = routine.index(source + index_value(rank))
+                value = digit(at, byte)
+                self._put(counts[value], self._keys[at], self._positions[at])
+                counts[value] = counts[value] + 1
+            self._half.set(self._capacity - source)
+
+    def _sort_by_merging(self) -> None:
         """Merges runs of 1, 2, 4... entries."""
         routine, length, source = self._routine, self.length.value, self._half.value
         run = routine.variable("run", 1)

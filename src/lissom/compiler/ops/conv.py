@@ -113,12 +113,7 @@ class DepthwiseConv(TensorOp):
         return functools.reduce(np.add, products)
 
     def define(self, kernel: StageBuilder, x: Operand, weights: Operand) -> Element:
-        image, weights = kernel.materialize("image", x), kernel.materialize("weights", weights)
-        return kernel.reduce(
-            "depthwise",
-            (x.shape[0], *self.window.positions(x.shape), x.shape[-1]),
-            Fn.ADD,
-            self.window.taps,
-            lambda index, tap: image[self.window.source(index, tap)] * weights[(*tap, index[-1])],
-            lambda index, tap: self.window.inside(index, tap, x.shape),
-        ).element
+        weights = kernel.materialize("weights", weights)
+        return self.window.combine(
+            kernel, "depthwise", Fn.ADD, x, lambda value, i, tap: value * weights[(*tap, i[-1])]
+        )

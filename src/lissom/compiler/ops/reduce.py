@@ -75,12 +75,4 @@ class Pool(TensorOp):
         return functools.reduce(REDUCERS[self.reducer], (view for _, view in taps))
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
-        x = kernel.materialize("image", x)
-        return kernel.reduce(
-            "pool",
-            self.infer(TensorType(x.dtype, x.shape)).shape,
-            self.reducer,
-            self.window.taps,
-            lambda index, tap: x[self.window.source(index, tap)],
-            lambda index, tap: self.window.inside(index, tap, x.shape),
-        ).element
+        return self.window.combine(kernel, "pool", self.reducer, x, lambda element, *_: element)

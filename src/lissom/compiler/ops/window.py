@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.graph.types import Array, concrete
+from lissom.compiler.loop.scalar import Fn, Scalar, identity
+from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.ops.join import Pad
 from lissom.compiler.sym import Dim, Shape
 
@@ -53,6 +56,32 @@ class Window:
     def inside(self, index: Shape, tap: Shape, shape: Shape) -> Dim:
         """The condition that `source` is not in the padding."""
         return self.padding().inside(self.source(index, tap), shape)
+
+    def combine(
+        self,
+        kernel: StageBuilder,
+        name: str,
+        reducer: Fn,
+        x: Operand,
+        term: Callable[[Scalar, Shape, Shape], Scalar],
+    ) -> Element:
+        """`term(element, index, tap)` over each window of each channel, without the padding."""
+        window, shape = self, (x.shape[0], *self.positions(x.shape), x.shape[-1])
+        padding = self.padding(identity(reducer, x.dtype).value)
+        if x.shape[-1] == 1 and padding.padded(x.shape) != x.shape:
+            # Vectors will run along a row, where they cannot skip the padding.
+            x = Operand(x.dtype, padding.padded(x.shape), padding.define(kernel, x))
+            none = (0,) * len(self.taps)
+            window = dataclasses.replace(self, before=none, after=none)
+        image = kernel.materialize("image", x)
+        return kernel.reduce(
+            name,
+            shape,
+            reducer,
+            self.taps,
+            lambda index, tap: term(image[window.source(index, tap)], index, tap),
+            lambda index, tap: window.inside(index, tap, image.shape),
+        ).element
 
     def shifted(self, x: Array, fill: float) -> Iterator[tuple[tuple[int, ...], Array]]:
         """For NumPy references: each tap, and what it reads at every position."""

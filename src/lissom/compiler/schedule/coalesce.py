@@ -1,4 +1,7 @@
-"""Merges neighbouring axes that every access treats as one, so that vectors run across both."""
+"""Fits a stage's axes to its accesses, so that vectors are long and need no divisions.
+
+An axis that some access takes apart is split. Neighbours that every access treats as one merge.
+"""
 
 from __future__ import annotations
 
@@ -9,7 +12,9 @@ from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.stage import Axis, Stage
-from lissom.compiler.sym import Dim, Symbol
+from lissom.compiler.sym import Apply, Dim, Operator, Symbol
+
+_MAX_AXES = 8
 
 
 def coalesce(stage: Stage, output: Buffer, inputs: Collection[Buffer]) -> Stage:
@@ -17,10 +22,35 @@ def coalesce(stage: Stage, output: Buffer, inputs: Collection[Buffer]) -> Stage:
     if any(load.buffer not in inputs for load in scalar.loads(stage.value)):
         return stage
     if stage.buffer is output:
+        stage = _split_all(stage)
         stage, axes = _merge_all(stage, stage.axes)
         return dataclasses.replace(stage, axes=axes)
     stage, reduced = _merge_all(stage, stage.reduced)
     return dataclasses.replace(stage, reduced=reduced)
+
+
+def _split_all(stage: Stage) -> Stage:
+    for node in scalar.walk(stage.value):
+        for atom in (atom for dim in scalar.dims(node) for atom in sym.atoms(dim)):
+            if isinstance(atom, Apply) and atom.operator is Operator.FLOORDIV:
+                dividend, size = atom.args
+                axis = next((axis for axis in stage.axes if axis.symbol == dividend), None)
+                if axis and len(stage.axes) < _MAX_AXES and _is_factor(size, axis.extent):
+                    return _split_all(_split(stage, axis, size))
+    return stage
+
+
+def _is_factor(size: Dim, extent: Dim) -> bool:
+    is_size = sym.symbols(size) <= sym.symbols(extent) and sym.proves_nonnegative(size)
+    return is_size and size != 0 and sym.mod(extent, size) == 0
+
+
+def _split(stage: Stage, axis: Axis, size: Dim) -> Stage:
+    outer = Axis(f"{axis.name}a", sym.floordiv(axis.extent, size))
+    inner = Axis(f"{axis.name}b", size)
+    at = stage.axes.index(axis)
+    moved = _at(stage, {axis.symbol: outer.symbol * size + inner.symbol})
+    return dataclasses.replace(moved, axes=(*stage.axes[:at], outer, inner, *stage.axes[at + 1 :]))
 
 
 def _merge_all(stage: Stage, axes: tuple[Axis, ...]) -> tuple[Stage, tuple[Axis, ...]]:
@@ -48,7 +78,10 @@ def _merge(stage: Stage, outer: Axis, inner: Axis, both: Axis) -> Stage | None:
     held = [dim for node in scalar.walk(stage.value) for dim in scalar.dims(node)]
     if not all(map(follows_both, (*held, *stage.position, stage.condition))):
         return None
-    point: dict[Symbol, Dim] = {outer.symbol: 0, inner.symbol: both.symbol}
+    return _at(stage, {outer.symbol: 0, inner.symbol: both.symbol})
+
+
+def _at(stage: Stage, point: dict[Symbol, Dim]) -> Stage:
     return dataclasses.replace(
         stage,
         position=tuple(sym.substitute(dim, point) for dim in stage.position),

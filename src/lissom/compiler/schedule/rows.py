@@ -18,6 +18,7 @@ from lissom.compiler.loop.schedule import (
     Vectorize,
 )
 from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.schedule.across import axis_across, schedule_across
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.structure import exclusive_producers
 
@@ -38,6 +39,9 @@ def schedule_rows(definition: Definition, stage: Stage, machine: Machine) -> Ite
     name, producers = stage.name, exclusive_producers(definition, stage)
     if stage.buffer is not definition.output and not any(p.reduced for p in producers):
         producers = []
+    if not producers and (across := axis_across(stage, machine)):
+        yield Parallelize(name, (yield from schedule_across(stage, across, machine)))
+        return
     *outer, last = stage.axes
     tasks = [axis.name for axis in outer]
     if producers or stage.reduced or sym.bounds(last.extent)[1] <= _TASK_ELEMENTS:
@@ -46,7 +50,7 @@ def schedule_rows(definition: Definition, stage: Stage, machine: Machine) -> Ite
             short = _SHORT_ROW // max(last.extent, 1) if isinstance(last.extent, int) else 1
             yield Split(name, rows, "task", "row", max(short, _ROWS_TOGETHER if producers else 1))
             tasks[tasks.index(rows) :] = ["task"]
-        yield from schedule_inner(stage, machine)
+        yield from _along_rows(stage, machine)
     else:
         yield Split(name, last.name, "task", "part", _TASK_ELEMENTS)
         tasks.append("task")
@@ -73,7 +77,14 @@ def sum_in_chunks(stage: Stage, terms: int) -> Generator[Primitive, None, list[s
 
 
 def schedule_inner(stage: Stage, machine: Machine, long_rows: bool = False) -> Iterator[Primitive]:
-    """Vectors along a stage's rows."""
+    """The vectors of a stage that is computed inside another."""
+    if across := axis_across(stage, machine):
+        yield from schedule_across(stage, across, machine)
+    else:
+        yield from _along_rows(stage, machine, long_rows)
+
+
+def _along_rows(stage: Stage, machine: Machine, long_rows: bool = False) -> Iterator[Primitive]:
     if not stage.reduced:
         if stage.axes and stage.axes[-1].extent != 1:
             yield from _vectorize(stage, stage.axes[-1].name, machine)

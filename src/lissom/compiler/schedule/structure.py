@@ -8,6 +8,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Call, Fn, Load
 from lissom.compiler.loop.stage import PANEL, Definition, Stage
+from lissom.compiler.loop.strides import far_loads
 
 
 @dataclass(frozen=True)
@@ -42,13 +43,21 @@ def stage_of(definition: Definition, buffer: Buffer) -> Stage | None:
 
 
 def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
-    """The reduction, with more than one result a row, whose elements `stage` finishes in place."""
+    """The reduction, with a vector of results at a time, whose elements `stage` finishes in place."""
     own = tuple(0 if axis.extent == 1 else axis.symbol for axis in stage.axes)
     for load in scalar.loads(stage.value):
         producer = stage_of(definition, load.buffer)
-        if producer and producer.reducer and load.index == own and producer.axes[-1].extent != 1:
+        if producer and producer.reducer and load.index == own and _has_neighbours(producer):
             return producer
     return None
+
+
+def _has_neighbours(reduction: Stage) -> bool:
+    """Whether a vector of results can be loaded together: along the last axis, or past some of 1."""
+    long = [axis for axis in reduction.axes if axis.extent != 1]
+    if not long or long[-1] is reduction.axes[-1]:
+        return bool(long)
+    return reduction.condition == 1 and far_loads(reduction, long[-1]) == 0
 
 
 def upstream(definition: Definition, stage: Stage) -> list[Stage]:

@@ -25,17 +25,23 @@ _ACCUMULATORS = 8
 
 
 def schedule_window(host: Stage, reduction: Stage, machine: Machine) -> Iterator[Primitive]:
-    """A register tile of neighbouring positions, which share their loads, by channel vectors."""
+    """A register tile of neighbouring positions, which share their loads, by channel vectors.
+
+    With one channel, the last spatial axis takes the channels' part.
+    """
     lanes = machine.lanes(reduction.buffer.dtype)
-    *outer, channels = host.axes
+    count = max(number for number, axis in enumerate(host.axes) if axis.extent != 1) + 1
+    *outer, channels = host.axes[:count]
+    units = [axis.name for axis in host.axes[count:]]
     positions = outer.pop() if outer and outer[-1].extent != 1 else None
     width = 1 if positions is None else _tile_width(positions.extent)
     vectors = 1 if positions is not None else _ACCUMULATORS // 2
     name = host.name
 
+    yield Reorder(name, (*units, *(axis.name for axis in host.axes[:count])))
     yield Split(name, channels.name, "group", "channel", vectors * lanes)
     yield Split(name, "channel", "vector", "lane", lanes)
-    tasks = [axis.name for axis in outer]
+    tasks = [*units, *(axis.name for axis in outer)]
     if positions is None:
         tasks.append("group")
     else:
@@ -51,7 +57,7 @@ def schedule_window(host: Stage, reduction: Stage, machine: Machine) -> Iterator
 
     name = reduction.name
     taps = yield from sum_in_chunks(reduction, CHUNK_TERMS)
-    yield Split(name, reduction.axes[-1].name, "group", "channel", vectors * lanes)
+    yield Split(name, channels.name, "group", "channel", vectors * lanes)
     yield Split(name, "channel", "vector", "lane", lanes)
     tile = ["vector", "lane"]
     unrolled = ["vector"]
