@@ -1,4 +1,4 @@
-"""Rearranges vectors in registers, so that strided elements move through memory as whole vectors."""
+"""Rearranges vectors in registers, so that strided elements are loaded and stored as vectors."""
 
 from __future__ import annotations
 

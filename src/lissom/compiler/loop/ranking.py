@@ -95,8 +95,8 @@ class Ranking:
             with routine.loop(_DIGITS) as value:
                 counts[value] = literal(0, I64)
             with routine.loop(length) as rank:
-                value = digit(routine.index(source + index_value(rank)), byte)
-                counts[value] = counts[value] + 1
+                found = digit(routine.index(source + index_value(rank)), byte)
+                counts[found] = counts[found] + 1
             start = routine.variable("start", self._capacity - source)
             with routine.loop(_DIGITS) as value:
                 count = routine.keep("count", counts[value])
@@ -104,9 +104,9 @@ class Ranking:
                 start.add(count)
             with routine.loop(length) as rank:
                 at = routine.index(source + index_value(rank))
-                value = digit(at, byte)
-                self._put(counts[value], self._keys[at], self._positions[at])
-                counts[value] = counts[value] + 1
+                found = digit(at, byte)
+                self._put(counts[found], self._keys[at], self._positions[at])
+                counts[found] = counts[found] + 1
             self._half.set(self._capacity - source)
 
     def _sort_by_merging(self) -> None:

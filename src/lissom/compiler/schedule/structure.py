@@ -43,7 +43,7 @@ def stage_of(definition: Definition, buffer: Buffer) -> Stage | None:
 
 
 def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
-    """The reduction, with a vector of results at a time, whose elements `stage` finishes in place."""
+    """The reduction whose elements `stage` finishes in place, a vector of them at a time."""
     own = tuple(0 if axis.extent == 1 else axis.symbol for axis in stage.axes)
     for load in scalar.loads(stage.value):
         producer = stage_of(definition, load.buffer)
@@ -53,7 +53,7 @@ def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
 
 
 def _has_neighbours(reduction: Stage) -> bool:
-    """Whether a vector of results can be loaded together: along the last axis, or past some of 1."""
+    """Whether results lie side by side: on the last axis, or on the last that is longer than 1."""
     long = [axis for axis in reduction.axes if axis.extent != 1]
     if not long or long[-1] is reduction.axes[-1]:
         return bool(long)
