@@ -30,6 +30,7 @@ add_library(lissom_core STATIC
   native/system/cpu_count.cpp
   native/system/cpu_features.cpp
   native/system/fork_safe_mutex.cpp
+  native/system/limits.cpp
   native/system/mapping.cpp
   native/system/thread_pool.cpp
   native/vm/allocator.cpp
@@ -55,6 +56,7 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(native/vm/interpreter.cpp PROPERTIES COMPILE_OPTIONS
     "-fno-tree-vectorize;-fno-tree-loop-distribute-patterns;-fno-crossjumping;-fno-gcse")
 endif()
+set_source_files_properties(native/system/limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 option(LISSOM_PYTHON "Build the Python extension" ON)
 if(LISSOM_PYTHON)

@@ -14,6 +14,7 @@
 #include "python/timers.h"
 #include "system/cpu_count.h"
 #include "system/cpu_features.h"
+#include "system/limits.h"
 
 namespace lissom::python {
 namespace {
@@ -78,6 +79,14 @@ void bind_format(nb::module_& core) {
 void bind_host(nb::module_& core) {
   core.attr("HOST_ARCHITECTURE") = to_str(host_architecture());
   core.def("host_has_feature", [](const std::string& name) { return host_has_feature(name); });
+  core.def("measure_limits", [](int threads) {
+    Limits limits{};
+    {
+      const WithoutGil unlocked;
+      limits = measure_limits(threads);
+    }
+    return nb::make_tuple(limits.flops, limits.bytes_per_second);
+  });
   core.def("usable_cpus", usable_cpus);
   core.def("cgroup_cpu_quota", cgroup_cpu_quota);
 }

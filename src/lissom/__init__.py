@@ -16,11 +16,12 @@ from lissom.errors import (
 from lissom.language.annotations import bool_, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from lissom.language.decorators import data, function
 from lissom.runtime.device import Device, cpu
+from lissom.runtime.evaluator import time_evaluator
 from lissom.runtime.executable import Executable
 from lissom.runtime.files import load, load_module, save
 from lissom.runtime.library import Library
 from lissom.runtime.tensor import Tensor
-from lissom.runtime.timing import BenchmarkResult, time_evaluator
+from lissom.runtime.timing import BenchmarkResult
 from lissom.runtime.vm import VirtualMachine
 
 __version__ = "0.1.0"
@@ -33,14 +34,19 @@ __all__ = [
     "Error",
     "Executable",
     "ExecutionError",
+    "HardwareCounters",
     "InferenceSession",
     "InputError",
     "Library",
     "LoadError",
     "MemoryLimitError",
+    "MetricCollector",
+    "Report",
+    "SystemCounters",
     "Tensor",
     "TimeLimitError",
     "VirtualMachine",
+    "VirtualMachineProfiler",
     "bool_",
     "compile",
     "cpu",
@@ -69,14 +75,24 @@ if TYPE_CHECKING:
     from lissom import onnx_backend, ops, prelude
     from lissom.api import compile  # noqa: A004
     from lissom.compat.session import InferenceSession
+    from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
+    from lissom.profiling.profiler import VirtualMachineProfiler
+    from lissom.profiling.report import Report
 else:
+    # The compiler brings in ONNX and LLVM, which a process that only runs models never needs.
+    _HOMES = {
+        "compile": "api",
+        "InferenceSession": "compat.session",
+        "HardwareCounters": "profiling.collectors",
+        "MetricCollector": "profiling.collectors",
+        "SystemCounters": "profiling.collectors",
+        "VirtualMachineProfiler": "profiling.profiler",
+        "Report": "profiling.report",
+    }
 
     def __getattr__(name: str) -> object:
-        # The compiler brings in ONNX and LLVM, which a process that only runs models never needs.
-        if name == "compile":
-            return importlib.import_module("lissom.api").compile
-        if name == "InferenceSession":
-            return importlib.import_module("lissom.compat.session").InferenceSession
+        if name in _HOMES:
+            return getattr(importlib.import_module(f"lissom.{_HOMES[name]}"), name)
         if name in ("onnx_backend", "ops", "prelude"):
             return importlib.import_module(f"lissom.{name}")
         raise AttributeError(f"module 'lissom' has no attribute {name!r}")

@@ -52,6 +52,7 @@ def compile(  # noqa: A001
     shapes: Shapes | None = None,
     precision: str = "f32",
     tuning: str | os.PathLike[str] | None = None,
+    fuse: bool = True,
 ) -> Executable:
     """Compiles a model or a program once, for every input size.
 
@@ -65,6 +66,7 @@ def compile(  # noqa: A001
         shapes: input shapes to fix or rename, such as `{"x": ("batch", 3, 224, 224)}`.
         precision: `f32`.
         tuning: a tuning file. There is no tuner, so this must be None.
+        fuse: False gives each of the model's nodes its own kernels, for debugging.
     """
     if not isinstance(target, str):
         raise CompileError(f"target must be the name of one target, not {target!r}")
@@ -77,7 +79,7 @@ def compile(  # noqa: A001
     if tuning is not None:
         raise CompileError(f"tuning={tuning!r}: tuning files are not supported")
     cpu = find_target(target)
-    return assemble(pipeline.compile_module(_import(model, params, shapes), cpu))
+    return assemble(pipeline.compile_module(import_any(model, params, shapes), cpu, fusion=fuse))
 
 
 def show_ir(
@@ -90,7 +92,7 @@ def show_ir(
 ) -> str:
     if stage in pipeline.GRAPH_STAGES:
         return module_text(
-            pipeline.run_passes(_import(model, None, shapes), stage), weights=weights
+            pipeline.run_passes(import_any(model, None, shapes), stage), weights=weights
         )
     if stage not in _KERNEL_VIEWS:
         raise CompileError(f"unknown stage {stage!r}: choose from {', '.join(IR_STAGES)}")
@@ -108,10 +110,12 @@ def show_assembly(
 
 def _kernels(model: Model, target: str, shapes: Shapes | None) -> list[PreparedKernel]:
     table = KernelTable(find_target(target))
-    return list(pipeline.prepare_kernels(pipeline.run_passes(_import(model, None, shapes)), table))
+    return list(
+        pipeline.prepare_kernels(pipeline.run_passes(import_any(model, None, shapes)), table)
+    )
 
 
-def _import(
+def import_any(
     model: Model, params: Mapping[str, npt.ArrayLike] | None, shapes: Shapes | None
 ) -> Module:
     for name, option in (("params", params), ("shapes", shapes)):
@@ -122,7 +126,7 @@ def _import(
         if path.suffix.lower() == ".lir":
             return import_text_file(path, params or {}, shapes or {})
         if path.suffix.lower() == torch_files.SUFFIX:
-            return _import(torch_files.read_program(path), params, shapes)
+            return import_any(torch_files.read_program(path), params, shapes)
         return import_model(path, params=params, shapes=shapes)
     if isinstance(model, onnx.ModelProto):
         return import_model(model, params=params, shapes=shapes)

@@ -47,7 +47,8 @@ def test_code_and_lib_join_into_the_same_file(tmp_path):
 
 def test_a_library_maps_names_to_kernels(exe):
     assert list(exe.lib) == exe.primitive_ops
-    assert exe.lib["gather"][:4] == ("gather", 2, 1, 2)
+    kernel = exe.lib["gather"]
+    assert (kernel.name, kernel.inputs, kernel.outputs, kernel.sizes) == ("gather", 2, 1, 2)
     assert "absent" not in exe.lib
     with pytest.raises(lissom.InputError, match=r"^the library has no kernel 'absent'$"):
         exe.lib["absent"]

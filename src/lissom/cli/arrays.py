@@ -1,9 +1,8 @@
 """Reads a command's inputs from NumPy files, writes its outputs, and describes both."""
 
-import io
 import zipfile
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,13 +15,10 @@ from lissom.cli.options import parse_assignments, parse_sizes
 from lissom.cli.values import input_leaves
 from lissom.errors import InputError
 from lissom.profiling.inputs import complete_inputs
-from lissom.runtime.paths import write_atomically
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import Signature
 
 Arrays = dict[str, NDArray[Any]]
-
-_EXTENSION = 2  # `dtype.isbuiltin` of a type from outside NumPy
 
 
 @dataclass(frozen=True)
@@ -58,20 +54,6 @@ class InputRequest:
             if name not in self.given:
                 terminal.note(f"made up {name}: {array.dtype}{terminal.format_shape(array.shape)}")
         return inputs
-
-
-def write_archive(path: Path, arrays: Mapping[str, NDArray[Any]]) -> None:
-    # `np.savez` would take an array named "file" for its own argument.
-    contents = io.BytesIO()
-    with zipfile.ZipFile(contents, "w") as archive:
-        for name, array in arrays.items():
-            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                # The format has no name for bfloat16 and its like, all of which float32 holds.
-                portable = (
-                    array.astype(np.float32) if array.dtype.isbuiltin == _EXTENSION else array
-                )
-                np.save(member, portable)
-    write_atomically(path, contents.getbuffer())
 
 
 def describe(name: str, tensor: NDArray[Any] | Parameter) -> dict[str, object]:

@@ -10,8 +10,9 @@ from typer import Option
 
 import lissom
 from lissom.cli import options, terminal, values
-from lissom.cli.arrays import Arrays, InputRequest, describe, dtype_text, write_archive
+from lissom.cli.arrays import Arrays, InputRequest, describe, dtype_text
 from lissom.cli.model import ModelArgument
+from lissom.runtime.archives import write_archive
 from lissom.runtime.signature import signature
 
 _STATISTICS = ("min", "mean", "max")

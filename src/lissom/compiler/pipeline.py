@@ -54,9 +54,10 @@ def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[PreparedKerne
 
 
 def compile_module(
-    module: Module, target: Target, scheduler: Scheduler = default_schedule
+    module: Module, target: Target, scheduler: Scheduler = default_schedule, *, fusion: bool = True
 ) -> Program:
-    fused = run_passes(module)
+    fused = fuse(run_passes(module, until="hoist"), across_labels=fusion)
+    verify(fused)
     table = KernelTable(target, scheduler)
     with Workers() as workers:
         built = {kernel: workers.submit(kernel.job) for kernel in prepare_kernels(fused, table)}

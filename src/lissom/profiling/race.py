@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lissom.profiling.engines import Engine, Inputs
 from lissom.runtime.device import cpu
-from lissom.runtime.timing import time_evaluator
+from lissom.runtime.evaluator import time_evaluator
 
 DEFAULT_ROUNDS = 5
 _PAUSE_SECONDS = 0.25  # longer than any engine's idle threads spin

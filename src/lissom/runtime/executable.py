@@ -110,7 +110,7 @@ class Executable:
     @cached_property
     def lib(self) -> Library:
         """The kernels."""
-        return Library(parts.library_of(self._module))
+        return Library(parts.library_of(self._module), self._module)
 
     def save(self) -> tuple[bytes, Library]:
         """The executable in two parts, for `load_exec`: all but its kernels, and those."""
@@ -143,7 +143,7 @@ class Executable:
             raise Error(f"byte_limit must be an integer of at least 0, not {byte_limit!r}")
         module, late_file = parts.split_constants(self._module, byte_limit)
         write_atomically(path, memoryview(late_file))
-        self._module = module
+        self._change_module(module)
 
     def load_late_bound_consts(self, path: PathLike) -> None:
         """Maps the file that `move_late_bound_consts` wrote. Saving includes its constants again.
@@ -151,7 +151,7 @@ class Executable:
         Raises:
             LoadError: The file is missing, is damaged, or belongs to another executable.
         """
-        self._module = read_mapped(path, self._module.with_late_constants)
+        self._change_module(read_mapped(path, self._module.with_late_constants))
 
     def __repr__(self) -> str:
         return f"<lissom.Executable for {self.target}: {', '.join(self.globals)}>"
@@ -160,6 +160,10 @@ class Executable:
     def _image(self) -> memoryview:
         """The bytes of the `.lsm` file."""
         return memoryview(parts.with_loaded_constants_inside(self._module))
+
+    def _change_module(self, module: _core.Module) -> None:
+        self._module = module
+        vars(self).pop("lib", None)  # it refers to the old one
 
     def _function_index(self, name: str) -> int:
         if not isinstance(name, str) or name not in self._public_functions:

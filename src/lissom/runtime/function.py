@@ -35,6 +35,16 @@ class VMFunction:
     def _call(self, args: Positional, kwargs: Named) -> Any:
         return self._entry.call(args, kwargs if args or kwargs else self._stored.copy())
 
+    def _inputs(self, args: Positional, kwargs: Named) -> tuple[Positional, Named]:
+        """For a measurement, where a name that the function lacks may be a mistyped option."""
+        for name in kwargs:
+            if name not in self._params:
+                takes = ", ".join(map(repr, self._params)) or "no inputs"
+                raise InputError(
+                    f"{name!r} is no option, and no input: {self.name!r} takes {takes}"
+                )
+        return args, kwargs if args or kwargs else self._stored.copy()
+
     def _time(
         self,
         args: Positional,

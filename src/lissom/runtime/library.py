@@ -1,14 +1,15 @@
 """The native kernels of an executable, apart from its bytecode and weights."""
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from lissom import _core
 from lissom.errors import InputError
 from lissom.runtime.paths import PathLike, write_atomically
 
 
-class LibraryKernel(NamedTuple):
+@dataclass(frozen=True, repr=False)
+class LibraryKernel:
     """A kernel, with how many tensors and sizes it takes, and its code up to the next kernel's."""
 
     name: str
@@ -16,6 +17,7 @@ class LibraryKernel(NamedTuple):
     outputs: int
     sizes: int
     machine_code: bytes
+    _executable: _core.Module | None = field(compare=False)
 
     def __repr__(self) -> str:
         return f"<lissom kernel {self.name!r}>"
@@ -30,13 +32,15 @@ class _NoSuchKernelError(InputError, KeyError):
 class Library(Mapping[str, LibraryKernel]):
     """Kernels by name, from `Executable.lib` or `lissom.load_module`."""
 
-    def __init__(self, module: _core.Module) -> None:
+    def __init__(self, module: _core.Module, executable: _core.Module | None = None) -> None:
         self._module = module
         code, entries = module.code(), module.kernels()
         starts = sorted({offset for _, offset, *_ in entries})
         ends = dict(zip(starts, [*starts[1:], len(code)], strict=False))
         self._kernels = {
-            name: LibraryKernel(name, inputs, outputs, sizes, code[offset : ends[offset]])
+            name: LibraryKernel(
+                name, inputs, outputs, sizes, code[offset : ends[offset]], executable
+            )
             for name, offset, inputs, outputs, sizes, _ in entries
         }
 

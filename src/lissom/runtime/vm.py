@@ -14,6 +14,7 @@ from lissom.runtime.executable import Executable, no_such_function
 from lissom.runtime.function import VMFunction
 from lissom.runtime.inputs import convert_input
 from lissom.runtime.tensor import Tensor
+from lissom.runtime.timing import BenchmarkResult, timing_options
 
 _MAX_THREADS = 1 << 16
 _MAX_BYTES = (1 << 63) - 1
@@ -134,6 +135,32 @@ class VirtualMachine:
         if outputs is None:
             raise Error("there are no outputs: invoke_stateful has not run, or it failed")
         return list(outputs)
+
+    def benchmark(
+        self,
+        device: Device = CPU,
+        /,
+        *args: object,
+        func_name: str = "main",
+        repeat: int = 5,
+        number: int = 5,
+        min_repeat_ms: float | None = None,
+        end_to_end: bool = False,
+        **kwargs: object,
+    ) -> BenchmarkResult:
+        """Times a function, as `lissom.time_evaluator` does, on the given or the stored inputs.
+
+        With `end_to_end`, each call also converts its inputs and hands its results to Python. An
+        input that is named like an option can be given by position, or in a dict.
+        """
+        require_available(device)
+        function, options = self._function(func_name), timing_options(number, repeat, min_repeat_ms)
+        inputs = function._inputs(args, kwargs)
+        if end_to_end:
+            return BenchmarkResult(
+                *_core.time_callable(function._entry.call, inputs, {}, options, None, None)
+            )
+        return BenchmarkResult(*function._entry.time(*inputs, options, None))
 
     def cancel(self) -> None:
         """Ends the calls that are running now, with a `CancelledError`. Later ones run as usual."""

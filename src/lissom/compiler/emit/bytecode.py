@@ -8,6 +8,7 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.emit.code import Code, Integer
+from lissom.compiler.emit.details import site_details
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
 from lissom.compiler.emit.memory_plan import Arena
@@ -225,16 +226,9 @@ class _FunctionEmitter:
             workspace = TensorType(np.dtype(np.uint8), (nbytes,))
             outputs.append(self._allocate(workspace, (node, number), plan))
         self._objects[result] = outputs[0]
-        details = {
-            "inputs": [str(value.type) for value in node.inputs],
-            "outputs": [str(result.type)],
-            "operators": [inner.op.name for inner in node.blocks[0].nodes],
-            "sizes": [size.name for size in call.sizes],
-            "operations": str(call.operations),
-        }
         inputs, sizes = self._read(node.inputs), self._code.sizes(call.sizes)
         self._code.add("kernel", len(sites), inputs, tuple(outputs), sizes)
-        sites.append(CallSite(call.kernel.index, node.origins, details))
+        sites.append(CallSite(call.kernel.index, node.origins, site_details(node, call)))
 
     def _allocate(
         self, tensor: TensorType, key: Hashable = None, plan: BlockPlan | None = None

@@ -13,7 +13,6 @@ from lissom.compiler.codegen.link import ALIGNMENT, Code
 from lissom.compiler.codegen.target import Target
 from lissom.compiler.graph.ir import Node
 from lissom.compiler.graph.op import Access, TensorOp
-from lissom.compiler.loop.cost import operations
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
@@ -52,10 +51,6 @@ class KernelCall:
     def workspace_bytes(self) -> list[Dim]:
         buffers = self.kernel.procedure.workspaces
         return [self._in_graph(buffer.shape[0]) * buffer.dtype.itemsize for buffer in buffers]
-
-    @property
-    def operations(self) -> Dim:
-        return self._in_graph(operations(self.kernel.schedule.definition))
 
     def _in_graph(self, dim: Dim) -> Dim:
         return sym.substitute(dim, dict(zip(self.kernel.procedure.sizes, self.sizes, strict=True)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lissom.compiler.graph.op import Op
 from lissom.compiler.graph.types import TensorType, Type
@@ -19,6 +19,20 @@ class Value:
     type: Type
     node: Node | None = None
     name: str = ""
+    labels: dict[str, tuple[Op, ...]] = field(default_factory=dict)
+    """For debuggers: the model's names for this value, each after some rearrangements."""
+
+    def label(self, name: str, views: tuple[Op, ...] = ()) -> None:
+        """Rearrangements come and go, so the label goes on the value that they rearrange."""
+        value = self
+        while value.op is not None and value.op.undo(*(x.type for x in value.inputs)):
+            views, value = (value.op, *views), value.inputs[0]
+        if value.node is not None:
+            value.labels[name] = views
+
+    def take_labels(self, other: Value) -> None:
+        for name, views in other.labels.items():
+            self.label(name, views)
 
     @property
     def tensor(self) -> TensorType:

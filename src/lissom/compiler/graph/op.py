@@ -42,6 +42,10 @@ class Op(ABC):
         """Whether it must run even if nothing uses its results, since it may end the run."""
         return False
 
+    def undo(self, *inputs: Type) -> Op | None:
+        """If this only rearranges its one input, the operator that gives that back."""
+        return None
+
     def expect(self, condition: bool, problem: str) -> None:
         if not condition:
             raise CompileError(f"{self.name}: {problem}")

@@ -30,8 +30,15 @@ def _replay(block: Block, builder: Builder, new: dict[Value, Value]) -> Block:
         if not isinstance(node.op, Fused):
             blocks = tuple(_replay(inner, builder.nested(), new) for inner in blocks)
         outputs = builder.emit_node(node.op, [new[value] for value in node.inputs], blocks)
-        new.update(zip(node.outputs, outputs, strict=True))
+        replace(new, node, outputs)
     return builder.finish(block.params, [new[value] for value in block.results])
+
+
+def replace(new: dict[Value, Value], node: Node, outputs: Sequence[Value]) -> None:
+    """Notes in `new` that `outputs` take the place of `node`'s."""
+    for old, value in zip(node.outputs, outputs, strict=True):
+        new[old] = value
+        value.take_labels(old)
 
 
 def prune(block: Block) -> Block:
@@ -71,7 +78,7 @@ def rebuild(
         for node in choose(old):
             inputs = [new.get(value, value) for value in node.inputs]
             nodes.append(Node(node.op, inputs, [*map(copy, node.blocks)], node.origins))
-            new.update(zip(node.outputs, nodes[-1].outputs, strict=True))
+            replace(new, node, nodes[-1].outputs)
         return Block(old.params, tuple(nodes), tuple(new.get(v, v) for v in old.results))
 
     return copy(block)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.scalar import Fn, Scalar
+from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.sym import Dim
@@ -60,3 +60,21 @@ def cycles(schedule: Schedule, root: Nest) -> Dim:
         work = points(nest.stage) * (instructions(nest.stage.value) + 1)
         result += sym.floordiv(work, lanes * _INSTRUCTIONS_PER_CYCLE)
     return result
+
+
+def bytes_moved(definition: Definition) -> Dim:
+    """The least traffic: the result, and each input once, or as much of it as is looked up."""
+    reads: dict[Buffer, Dim] = dict.fromkeys(definition.inputs, 0)
+    for stage in definition.stages:
+        for load in scalar.loads(stage.value):
+            if load.buffer in reads:
+                reads[load.buffer] += points(stage)
+    return sym.total(
+        buffer.dtype.itemsize
+        * (
+            sym.minimum(*buffer.shape, reads[buffer])
+            if reads.get(buffer, 0) != 0
+            else buffer.shape[0]
+        )
+        for buffer in (*definition.inputs, definition.output)
+    )

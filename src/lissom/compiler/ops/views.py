@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.graph.op import Access, TensorOp
-from lissom.compiler.graph.types import Array, TensorType, concrete
+from lissom.compiler.graph.op import Access, Op, TensorOp
+from lissom.compiler.graph.types import Array, TensorType, Type, concrete
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.sym import Shape
 
@@ -46,6 +46,9 @@ class Reshape(Rearrangement):
     def destination(self, index: Shape, source_shape: Shape) -> Shape:
         return sym.reshape_index(index, source_shape, self.shape)
 
+    def undo(self, *inputs: Type) -> Op:
+        return Reshape(inputs[0].dims)
+
 
 @dataclass(frozen=True)
 class Transpose(Rearrangement):
@@ -80,6 +83,9 @@ class Transpose(Rearrangement):
 
     def destination(self, index: Shape, source_shape: Shape) -> Shape:
         return self.permute(index)
+
+    def undo(self, *inputs: Type) -> Op:
+        return self.inverse
 
 
 @dataclass(frozen=True)

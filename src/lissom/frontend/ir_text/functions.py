@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -157,6 +158,8 @@ class FunctionReader:
             if type_ not in (None, checked(value.type, at)):
                 raise LineError(at, f"'{name}' is said to be {type_}, but it is {value.type}")
             syntax.define(scope.values, name, value, at)
+            if not re.fullmatch(r"v\d+", name):  # as the printer numbers what has no name
+                value.label(name)
         self._context.sources[node] = at
         return node
 

@@ -172,7 +172,10 @@ class Scope:
             if index >= len(results):
                 raise CompileError(f"it has no result for its output '{name}'")
             x = results[index]
-            self.names[name] = with_short_sizes(x) if isinstance(x, Tensor) else x
+            if isinstance(x, Tensor):
+                x = with_short_sizes(x)
+                x.value.label(self.path + name)
+            self.names[name] = x
 
     def _look_up(self, name: str, role: str) -> Item | None:
         if not name:

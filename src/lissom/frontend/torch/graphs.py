@@ -120,6 +120,8 @@ class _Conversion:
                 subject = f"{name} node '{path}{node.name}'"
                 with blamed_on(subject), self.tracer.on_behalf_of(path + node.name, subject):
                     values[node] = self._attempt(node, name, look_up)
+                if isinstance(result := values[node], Tensor):
+                    result.value.label(path + node.name)
         return map_arg(module.graph.output_node().args[0], look_up)
 
     def _attempt(self, node: torch.fx.Node, name: str, look_up: Converter) -> Any:

@@ -8,21 +8,23 @@ from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.graph.control import Fused, Scan
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import TensorOp
-from lissom.compiler.graph.rewrite import map_bodies, prune
+from lissom.compiler.graph.rewrite import map_bodies, prune, replace
 from lissom.compiler.ops import Reshape
 from lissom.compiler.passes.fuse.groups import find_groups
 
 
-def fuse(module: Module) -> Module:
+def fuse(module: Module, *, across_labels: bool = True) -> Module:
     """Afterwards every tensor operator is inside a `Fused` node, but for reshapes that are views.
 
     Each row of a scan is the result of a kernel of its own, which can write it in place.
+    Without `across_labels`, so is each value that the model has a name for.
     """
-    return map_bodies(module, lambda body: prune(_fuse_block(body, {}, 0)))
+    return map_bodies(module, lambda body: prune(_fuse_block(body, {}, 0, across_labels)))
 
 
-def _fuse_block(block: Block, new: dict[Value, Value], rows: int) -> Block:
-    kernels = find_groups(block)
+def _fuse_block(block: Block, new: dict[Value, Value], rows: int, across_labels: bool) -> Block:
+    named = (x for node in block.nodes for x in node.outputs if x.labels and not across_labels)
+    kernels = find_groups(block, named)
     new.update((param, param) for param in block.params)
     nodes: list[Node] = []
     for node in block.nodes:
@@ -32,11 +34,13 @@ def _fuse_block(block: Block, new: dict[Value, Value], rows: int) -> Block:
             inner_rows = len(node.op.rows) if isinstance(node.op, Scan) else 0
             blocks = node.blocks
             if not isinstance(node.op, Fused):
-                blocks = tuple(_fuse_block(inner, new, inner_rows) for inner in blocks)
+                blocks = tuple(
+                    _fuse_block(inner, new, inner_rows, across_labels) for inner in blocks
+                )
             nodes.append(Node(node.op, [new[v] for v in node.inputs], blocks, node.origins))
         else:
             continue
-        new.update(zip(node.outputs, nodes[-1].outputs, strict=True))
+        replace(new, node, nodes[-1].outputs)
     results = [new[value] for value in block.results]
     unclaimed = {node.output for node in nodes if isinstance(node.op, Fused)}
     for position in range(len(results) - rows, len(results)):
@@ -67,7 +71,7 @@ def _kernel(members: Sequence[Node], new: dict[Value, Value]) -> Node:
             else:
                 inner[value] = params[value] = Value(value.type)
         nodes.append(Node(member.op, [inner[v] for v in member.inputs], (), member.origins))
-        inner[member.output] = nodes[-1].output
+        replace(inner, member, nodes[-1].outputs)
     body = Block(tuple(params.values()), tuple(nodes), (nodes[-1].output,))
     origins = dict.fromkeys(origin for member in members for origin in member.origins)
     return Node(Fused((nodes[-1].output.type,)), [new[v] for v in params], [body], list(origins))

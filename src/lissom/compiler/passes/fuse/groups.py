@@ -11,7 +11,7 @@ all in one, and it would be computed once there. That is so in two cases:
 from __future__ import annotations
 
 import enum
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from lissom.compiler.graph.ir import Block, Node, Value
@@ -47,15 +47,19 @@ class Group:
     """The matmul, if any, whose left operand is computed a few rows at a time."""
 
 
-def find_groups(block: Block) -> dict[Node, Group]:
-    """The kernels, by their last node. A reshape that is in none is a view for the VM to make."""
-    return _Grouping(block).kernels
+def find_groups(block: Block, kept: Iterable[Value]) -> dict[Node, Group]:
+    """The kernels, by their last node. A reshape that is in none is a view for the VM to make.
+
+    The `kept` values are written to memory, as results are.
+    """
+    return _Grouping(block, kept).kernels
 
 
 class _Grouping:
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Block, kept: Iterable[Value]) -> None:
         self.kernels: dict[Node, Group] = {}
         self._uses = Uses(block)
+        self._uses.results.update(kept)
         self._epilogues = find_epilogues(block, self._uses)
         self._groups: dict[Node, list[Group]] = {}
         self._after_row_reduction: set[Node | None] = set()

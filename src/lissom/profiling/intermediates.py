@@ -1,0 +1,75 @@
+"""Catches the values inside a run, under the model's names and in the model's layouts."""
+
+import difflib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lissom import _core
+from lissom.errors import InputError
+from lissom.profiling.sites import Site, evaluate
+from lissom.runtime import dtypes
+
+Array = NDArray[Any]
+_HOW = "compile with fuse=False, or --no-fuse on the command line"
+
+
+def as_array(copy: tuple[int, tuple[int, ...], bytearray]) -> Array:
+    code, shape, elements = copy
+    return np.frombuffer(elements, dtypes.from_code(code)).reshape(shape)
+
+
+def named_values(
+    site: Site, launch: _core.Launch, wanted: Collection[str] | None = None
+) -> Iterator[tuple[str, Array]]:
+    """What a kernel that has just run shows of the model's values."""
+    for name, (operand, *views) in site.values.items():
+        if wanted is not None and name not in wanted:
+            continue
+        array = as_array(launch.input(operand) if operand < len(site.inputs) else launch.output(0))
+        try:
+            for kind, numbers in views:
+                values = [evaluate(number, launch.sizes) for number in numbers]
+                array = array.transpose(values) if kind == "transpose" else array.reshape(values)
+        except ValueError:
+            continue  # a reshape in a branch that these sizes do not take
+        yield name, array
+
+
+def catching(
+    sites: Sequence[Site], caught: dict[str, Array], name: str | None = None
+) -> Callable[[_core.Launch], None]:
+    """A hook that keeps each value, or just one value or kernel's result, as it was last."""
+
+    def hook(launch: _core.Launch) -> None:
+        launch.run()
+        site = sites[launch.site]
+        caught.update(named_values(site, launch, None if name is None else [name]))
+        if name == site.kernel and name not in site.values:
+            caught[name] = as_array(launch.output(0))
+
+    return hook
+
+
+def not_caught(name: str, sites: Sequence[Site]) -> InputError:
+    """Says why a run showed no value of that name."""
+    if any(name in site.values or name == site.kernel for site in sites):
+        return InputError(f"the last run did not compute {name!r}")
+    for site in sites:
+        if name in site.fused:
+            return InputError(
+                f"{name!r} was fused into the kernel {site.kernel}, and never is in memory: {_HOW}"
+            )
+    for site in sites:
+        if name in site.nodes:
+            return InputError(
+                f"{name!r} is a node in the kernel {site.kernel}: give the name of its output"
+            )
+    known = [value for site in sites for value in (*site.values, *site.fused)]
+    close = "".join(f" Did you mean {x!r}?" for x in difflib.get_close_matches(name, known, 1, 0.8))
+    return InputError(
+        f"no kernel computes {name!r}. If the model has such a value, it is a constant, is made "
+        f"of sizes, or was optimised away.{close}"
+    )
