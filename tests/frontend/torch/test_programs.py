@@ -1,5 +1,6 @@
 """Exported programs: their signatures, sizes, control flow, files and refusals."""
 
+import dataclasses
 import subprocess
 import sys
 from collections import namedtuple
@@ -233,6 +234,20 @@ def test_a_file_keeps_relations_and_can_be_rewritten(tmp_path):
     assert_like_eager(vm, model, torch.randn(7), torch.randn(8))
     with pytest.raises(lissom.Error, match="input 'longer': axis 0 is 9"):
         vm.run(torch.randn(7), torch.randn(9))
+
+
+def test_a_file_needs_no_class_of_its_results(tmp_path):
+    @dataclasses.dataclass
+    class Outcome:
+        logits: torch.Tensor
+
+    torch.export.register_dataclass(Outcome, serialized_type_name="elsewhere.Outcome")
+    program = exported(lambda x: Outcome(x.lerp(-x, 0.25)), torch.ones(2))
+    torch.export.save(program, tmp_path / "model.pt2")
+    torch.utils._pytree._deregister_pytree_node(Outcome)
+    exe = lissom.compile(tmp_path / "model.pt2")
+    assert [result.name for result in signature(exe).results] == ["logits"]
+    assert lissom.VirtualMachine(exe).run([2, 4]).numpy().tolist() == [1, 2]
 
 
 def test_the_command_line_compiles_a_file(saved, tmp_path):

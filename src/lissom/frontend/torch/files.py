@@ -32,7 +32,9 @@ def read_program(path: Path) -> Any:
         import torch
     except ImportError as error:
         raise CompileError(f"reading '{path}' needs PyTorch: install lissom[torch]") from error
-    with path.open("rb") as file, _logged_errors() as causes:
+    from lissom.frontend.torch.containers import stand_ins_for_unknown_classes
+
+    with path.open("rb") as file, stand_ins_for_unknown_classes(path), _logged_errors() as causes:
         try:
             return torch.export.load(file)
         except Exception as error:
