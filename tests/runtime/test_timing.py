@@ -1,3 +1,5 @@
+import types
+
 import numpy as np
 import pytest
 
@@ -120,3 +122,59 @@ def test_bad_options_are_named(options):
 def test_a_result_summarises_itself_in_milliseconds():
     result = lissom.BenchmarkResult((0.001, 0.002, 0.006), number=5)
     assert str(result) == "mean 3 ms, median 2 ms, std 2.16 ms, min 1 ms, max 6 ms (3 × 5 calls)"
+
+
+def test_what_prepares_a_repeat_is_not_timed():
+    clock, prepared = types.SimpleNamespace(time=0.0), []
+    clock.now = lambda: clock.time
+
+    def spend(seconds):
+        clock.time += seconds
+
+    clock.sleep = spend
+    options = _core.TimingOptions(2, 3, 0, 500, 1, 4096)
+    prepare = lambda: prepared.append(spend(100))  # noqa: E731
+    assert _core.time_callable(spend, (0.25,), {}, options, prepare, clock) == ((0.25,) * 3, 2)
+    assert len(prepared) == 3
+
+
+@lissom.function
+def double(repeat: lissom.f32["n"]) -> lissom.f32["n"]:  # noqa: F821
+    return repeat * 2
+
+
+@pytest.mark.parametrize("end_to_end", [False, True])
+def test_benchmark_converts_its_inputs_once_unless_end_to_end(end_to_end):
+    conversions = []
+
+    class Input:
+        def __array__(self, dtype=None, copy=None):
+            conversions.append(1)
+            return np.ones(3, np.float32)
+
+    vm = lissom.VirtualMachine(lissom.compile(double))
+    result = vm.benchmark(lissom.cpu(), Input(), repeat=3, number=2, end_to_end=end_to_end)
+    assert (len(result.results), result.number) == (3, 2)
+    assert len(conversions) == (1 + 3 * 2 if end_to_end else 1)
+
+
+def test_benchmark_takes_stored_inputs_and_refuses_unknown_names():
+    vm = lissom.VirtualMachine(lissom.compile(double))
+    vm.set_input("main", np.ones(3))
+    assert len(vm.benchmark(lissom.cpu()).results) == 5
+    assert vm.benchmark(lissom.cpu(), {"repeat": np.ones(3)}, min_repeat_ms=1).number > 5
+    with pytest.raises(lissom.InputError, match="'repeats' is no option"):
+        vm.benchmark(lissom.cpu(), np.ones(3), repeats=3)
+    with pytest.raises(lissom.Error, match="expected a device"):
+        vm.benchmark(np.ones(3))
+
+
+def test_a_kernel_is_timed_inside_its_function(tmp_path):
+    exe, prepared = lissom.compile(double), []
+    [kernel] = exe.lib.values()
+    timer = lissom.time_evaluator(kernel, lissom.cpu(), repeat=3, f_preproc=prepared.append)
+    assert len(timer(np.ones(3)).results) == len(prepared) == 3
+    exe.lib.export_library(tmp_path / "kernels")
+    [bare] = lissom.load_module(tmp_path / "kernels").values()
+    with pytest.raises(lissom.Error, match="no bytecode"):
+        lissom.time_evaluator(bare, lissom.cpu())(np.ones(3))

@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 
 from lissom.cli import terminal
 from lissom.cli.options import parse_assignments, parse_sizes
-from lissom.cli.values import input_leaves
-from lissom.errors import InputError
-from lissom.profiling.inputs import complete_inputs
+from lissom.cli.values import input_leaves, nest_inputs
+from lissom.errors import ExecutionError, InputError
+from lissom.profiling.inputs import accepted_inputs
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import Signature
+from lissom.runtime.vm import VirtualMachine
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -41,7 +42,8 @@ class InputRequest:
         given |= {name: _read_array(file) for name, file in paths.items()}
         return cls(given, parse_sizes(dims), [*paths.values(), *([archive] if archive else [])])
 
-    def inputs_for(self, signature: Signature) -> Arrays:
+    def run(self, vm: VirtualMachine, signature: Signature, function: str) -> tuple[Arrays, Any]:
+        """The inputs, completed with made-up ones that the function accepts, and its result."""
         leaves = input_leaves(signature)
         for leaf in leaves:
             if leaf.layout is not None and leaf.name not in self.given:
@@ -49,11 +51,15 @@ class InputRequest:
                     f"input {leaf.name!r} is a string, which cannot be made up: "
                     "give it with --input, as a .npy file of one str"
                 )
-        inputs = complete_inputs(leaves, self.given, self.sizes)
+        inputs, outcome = accepted_inputs(
+            leaves, self.given, self.sizes, lambda x: vm.invoke(function, nest_inputs(signature, x))
+        )
         for name, array in inputs.items():
             if name not in self.given:
                 terminal.note(f"made up {name}: {array.dtype}{terminal.format_shape(array.shape)}")
-        return inputs
+        if isinstance(outcome, ExecutionError):
+            raise outcome
+        return inputs, outcome
 
 
 def describe(name: str, tensor: NDArray[Any] | Parameter) -> dict[str, object]:

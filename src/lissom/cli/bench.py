@@ -48,8 +48,8 @@ def bench_model(
 
     executable = model.runnable()
     declared = signature(executable, function)
-    inputs = request.inputs_for(declared)
     vm = lissom.VirtualMachine(executable, threads=threads)
+    inputs, _ = request.run(vm, declared, function)
     engines = {LISSOM: lissom_engine(vm, function)}
     engines |= {peer: peer_engine(peer, source, vm.threads) for peer, source in sources.items()}
 

@@ -25,10 +25,11 @@ def compile_model(
     target: options.Target = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    fuse: options.Fuse = True,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model, for all its input sizes, into one file."""
-    model = ModelArgument(location, target, shapes, precision)
+    model = ModelArgument(location, target, shapes, precision, fuse=fuse)
     source = model.source(needed_by="compile")
     output = output or Path(source.stem + EXECUTABLE_SUFFIX)
     model.check_output(output)

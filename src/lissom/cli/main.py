@@ -11,7 +11,9 @@ from lissom.cli import terminal
 from lissom.cli.bench import bench_model
 from lissom.cli.compile import compile_model
 from lissom.cli.inspect import inspect_model
+from lissom.cli.profile import profile_model
 from lissom.cli.run import run_model
+from lissom.cli.verify import verify_model
 
 app = typer.Typer(
     add_completion=False,
@@ -23,6 +25,8 @@ app.command("compile")(compile_model)
 app.command("run")(run_model)
 app.command("inspect")(inspect_model)
 app.command("bench")(bench_model)
+app.command("profile")(profile_model)
+app.command("verify")(verify_model)
 
 
 @app.callback(invoke_without_command=True)

@@ -25,6 +25,7 @@ class ModelArgument:
     shapes: Sequence[str] | None = None
     precision: str | None = None
     constants: Path | None = None
+    fuse: bool = True
 
     @cached_property
     def path(self) -> Path:
@@ -50,7 +51,12 @@ class ModelArgument:
             if self.constants:
                 raise lissom.Error(f"--constants needs a .lsm file, not '{self.location}'")
             return self._compile()
-        options = {"--target": self.target, "--shape": self.shapes, "--precision": self.precision}
+        options = {
+            "--target": self.target,
+            "--shape": self.shapes,
+            "--precision": self.precision,
+            "--no-fuse": not self.fuse,
+        }
         for option, value in options.items():
             if value:
                 self.source(needed_by=option)
@@ -104,5 +110,9 @@ class ModelArgument:
         source, shapes = self.path, parse_shapes(self.shapes)
         terminal.note(f"compiling {self.location}")
         return lissom.compile(
-            source, self.target or _HOST, shapes=shapes, precision=self.precision or "f32"
+            source,
+            self.target or _HOST,
+            shapes=shapes,
+            precision=self.precision or "f32",
+            fuse=self.fuse,
         )

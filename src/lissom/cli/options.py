@@ -25,6 +25,9 @@ Shapes = Annotated[
 Precision = Annotated[
     str | None, Option("--precision", metavar="PRECISION", help="The arithmetic (default: f32).")
 ]
+Fuse = Annotated[
+    bool, Option("--fuse/--no-fuse", help="Without fusion, each node's value is in memory.")
+]
 InputArchive = Annotated[
     Path | None, Option("--inputs", metavar="FILE.npz", help="Inputs, by name.")
 ]

@@ -23,6 +23,10 @@ def run_model(
     output: Annotated[
         Path | None, Option("--output", "-o", metavar="FILE.npz", help="Save the outputs, by name.")
     ] = None,
+    dump: Annotated[
+        Path | None, Option("--dump", metavar="FILE.npz", help="Save the values inside, by name.")
+    ] = None,
+    fuse: options.Fuse = True,
     function: options.Function = "main",
     constants: options.Constants = None,
     archive: options.InputArchive = None,
@@ -35,21 +39,25 @@ def run_model(
     as_json: options.Json = False,
 ) -> None:
     """Run a model once. Inputs that are not given are made up."""
-    model = ModelArgument(location, target, shapes, precision, constants)
+    model = ModelArgument(location, target, shapes, precision, constants, fuse)
     request = InputRequest.read(archive, singles, dims)
-    if output:
-        model.check_output(output, also_read=request.files)
+    for path in filter(None, (output, dump)):
+        model.check_output(path, also_read=request.files)
+    if output and dump and output.resolve() == dump.resolve():
+        raise lissom.Error("--output and --dump need different files")
 
     executable = model.runnable()
     declared = signature(executable, function)
     values.check_outputs(declared)
-    inputs = request.inputs_for(declared)
-    vm = lissom.VirtualMachine(executable, threads=threads)
-    result = vm.invoke(function, values.nest_inputs(declared, inputs))
+    machine = lissom.VirtualMachineProfiler if dump else lissom.VirtualMachine
+    vm = machine(executable, threads=threads)
+    inputs, result = request.run(vm, declared, function)
     outputs = values.flatten_outputs(declared, result)
 
     if output:
         write_archive(output, outputs)
+    if dump and isinstance(vm, lissom.VirtualMachineProfiler):
+        terminal.note(f"wrote {len(vm.debug_dump(dump))} values to {dump}")
     if as_json:
         _print_json(inputs, outputs)
     else:

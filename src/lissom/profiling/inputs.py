@@ -1,16 +1,24 @@
 """Makes up inputs that a model is likely to accept, from their names, dtypes and shapes."""
 
+import math
 import re
-from collections.abc import Mapping, Sequence
-from typing import Any
+import time
+from collections import deque
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lissom.errors import InputError
+from lissom.errors import ExecutionError, InputError
 from lissom.runtime.program import Parameter
 
+T = TypeVar("T")
+
+_SEARCH_SECONDS = 10
 _DEFAULT_SIZE = 16
+_OTHER_SIZES = (32, 1, 64, 224, 256, 512, 3000, 16000, 2, 3, 4, 8)
+_MAX_ELEMENTS = 1 << 24
 _TOKEN_ID_LIMIT = 8  # small enough for any vocabulary
 
 
@@ -33,6 +41,54 @@ def complete_inputs(
         )
         for param in params
     }
+
+
+def accepted_inputs(
+    params: Sequence[Parameter],
+    given: Mapping[str, NDArray[Any]],
+    sizes: Mapping[str, int],
+    run: Callable[[dict[str, NDArray[Any]]], T],
+) -> tuple[dict[str, NDArray[Any]], T | ExecutionError]:
+    """`complete_inputs` and `run`'s outcome, at other sizes if that makes it succeed.
+
+    A mask may have to cover a cache and the new tokens, and a signal to fill a window. A change
+    that gets past one check, to fail at another, is built upon.
+    """
+    first: tuple[dict[str, NDArray[Any]], ExecutionError] | None = None
+    trials, failures = deque([dict(sizes)]), set()
+    deadline = time.monotonic() + _SEARCH_SECONDS
+    while trials and (first is None or time.monotonic() < deadline):
+        chosen = trials.popleft()
+        inputs = complete_inputs(params, given, chosen)
+        try:
+            return inputs, run(inputs)
+        except ExecutionError as error:
+            first = first or (inputs, error)
+            if (check := re.sub(r"(?<=[ (])-?\d+", "", str(error))) not in failures:
+                failures.add(check)
+                trials.extend(_other_sizes(params, given, chosen))
+    assert first is not None
+    return first
+
+
+def _other_sizes(
+    params: Sequence[Parameter], given: Mapping[str, NDArray[Any]], sizes: Mapping[str, int]
+) -> Iterator[dict[str, int]]:
+    """`sizes` with one more dimension set, or all open lengths at once."""
+    known = _sizes_of_given(params, given, sizes)
+    made_up = [param for param in params if param.name not in given]
+    defaults = dict(known)
+    for param in made_up:
+        _shape(param, defaults)
+    free = [dim for dim in defaults if dim not in known]
+    lengths = tuple(dim for dim in free if defaults[dim] == _DEFAULT_SIZE)
+    # One length may be the sum of a known one and an open one, or their difference.
+    related = [n + step for n in known.values() for step in (_DEFAULT_SIZE, 0, -_DEFAULT_SIZE)]
+    for size in dict.fromkeys(n for n in (*related, *_OTHER_SIZES) if n > 0):
+        for group in filter(None, dict.fromkeys([*((dim,) for dim in free), lengths])):
+            chosen = known | dict.fromkeys(group, size)
+            if sum(math.prod(_shape(param, dict(chosen))) for param in made_up) <= _MAX_ELEMENTS:
+                yield chosen
 
 
 def _check_names(kind: str, used: Mapping[str, object], valid: Sequence[str]) -> None:
@@ -86,7 +142,8 @@ def _values(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator) 
     if param.dtype.kind == "b" or "mask" in words:
         return np.ones(shape, np.int8)
     if "int" not in param.dtype.name:
-        return rng.standard_normal(shape, np.float32)
+        is_setting = all(dim == 1 for dim in param.shape)  # a speed, a scale or a temperature
+        return np.ones(shape) if is_setting else rng.standard_normal(shape, np.float32)
     if words & {"type", "segment"}:
         return np.zeros(shape, np.int8)
     if "position" in words and shape:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -36,6 +37,8 @@ from lissom.compiler.sym import Symbol
 from lissom.errors import ExecutionError
 
 T = TypeVar("T")
+Watch: TypeAlias = Callable[[str, Array], None]
+"""Is shown each value that has a name in the model."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +60,14 @@ def interpret(
     arguments: Sequence[Any],
     function: str = "main",
     random: RandomStreams | None = None,
+    watch: Watch | None = None,
 ) -> list[Any]:
     """Tensors are arrays, unboxed integers are ints, and tuples and data values are `Record`s."""
     random = random or RandomStreams()
     outcome: list[Any] | _Application = _Application(function, tuple(arguments))
     while isinstance(outcome, _Application):
         body = module[outcome.function].body
-        frame = _Frame(module, random)
+        frame = _Frame(module, random, watch)
         frame.bind_dimensions(body.params, outcome.arguments, None)
         outcome = frame.run_to_tail(body, outcome.arguments)
     return outcome
@@ -80,8 +84,8 @@ def _sizes_of(item: Any) -> tuple[int, ...]:
 
 
 class _Frame:
-    def __init__(self, module: Module, random: RandomStreams) -> None:
-        self._module, self._random = module, random
+    def __init__(self, module: Module, random: RandomStreams, watch: Watch | None) -> None:
+        self._module, self._random, self._watch = module, random, watch
         self._items: dict[Value, Any] = {}
         self._sizes: dict[Symbol, int] = {}
 
@@ -116,6 +120,18 @@ class _Frame:
             if found != (getattr(value.type, "dtype", None), self._known(value.type.dims)):
                 raise ExecutionError(f"{value} turned out as {found}")
             self._items[value] = item
+            if self._watch is not None:
+                self._show(value, item, self._watch)
+
+    def _show(self, value: Value, item: Any, watch: Watch) -> None:
+        for name, views in value.labels.items():
+            # A view may belong to a branch that these sizes do not take, or need a later size.
+            with contextlib.suppress(KeyError, ValueError):
+                array = item
+                for view in self._known(views):
+                    assert isinstance(view, PureOp)
+                    array = evaluate(view, [array])
+                watch(name, array)
 
     def _taken(self, op: If, node: Node) -> Block:
         return node.blocks[0 if self._known(op.condition) else 1]
@@ -158,7 +174,9 @@ class _Frame:
                 return self._run(node.blocks[0], inputs)
             case Invocation():
                 call = _application(op, inputs)
-                return interpret(self._module, call.arguments, call.function, self._random)
+                return interpret(
+                    self._module, call.arguments, call.function, self._random, self._watch
+                )
             case Scan():
                 return self._scan(op, node.blocks[0], inputs)
         raise ExecutionError(f"{op.name} was reached")

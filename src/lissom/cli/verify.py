@@ -1,0 +1,142 @@
+"""`lissom verify`."""
+
+import dataclasses
+import importlib.util
+import math
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+from typer import Option
+
+import lissom
+from lissom.cli import options, terminal
+from lissom.cli.arrays import InputRequest
+from lissom.cli.model import ModelArgument
+from lissom.profiling.engines import REFERENCE, TITLES
+from lissom.runtime.signature import signature
+
+if TYPE_CHECKING:
+    from lissom.verification.verdict import Culprit, Verdict
+
+_INTERPRETER = "interpreter"
+_TITLES = {REFERENCE: TITLES[REFERENCE], _INTERPRETER: "the interpreter"}
+
+
+def verify_model(
+    location: options.Model,
+    reference: Annotated[
+        str | None, Option("--reference", metavar="MODEL", help="The source of a .lsm file.")
+    ] = None,
+    against: Annotated[
+        str | None,
+        Option("--against", metavar="ENGINE", help="onnxruntime (if installed) or interpreter."),
+    ] = None,
+    tolerance: Annotated[
+        float | None, Option("--tolerance", metavar="ERROR", help="Default: 1e-4 for float32.")
+    ] = None,
+    function: options.Function = "main",
+    constants: options.Constants = None,
+    archive: options.InputArchive = None,
+    singles: options.InputFiles = None,
+    dims: options.Dims = None,
+    threads: options.Threads = None,
+    target: options.Target = None,
+    shapes: options.Shapes = None,
+    precision: options.Precision = None,
+    as_json: options.Json = False,
+) -> None:
+    """Run a model beside a reference, and name the first node that diverges or turns NaN."""
+    from lissom import api
+    from lissom.verification import references
+    from lissom.verification.verdict import Verifier
+
+    model = ModelArgument(location, target, shapes, precision, constants)
+    if reference is None and model.is_compiled:
+        raise lissom.Error(f"'{location}' is compiled: give its source with --reference")
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise lissom.Error(f"--tolerance must be a number of at least 0, not {tolerance}")
+    source = ModelArgument(reference or location).source(needed_by="--reference")
+    engines = _engines(against, is_onnx=source.suffix.lower() not in (".lir", ".pt2"))
+    request = InputRequest.read(archive, singles, dims)
+
+    executable = model.runnable()
+    vm = lissom.VirtualMachine(executable, threads=threads)
+    inputs, _ = request.run(vm, signature(executable, function), function)
+    module = api.import_any(source, None, options.parse_shapes(shapes))
+    unfused = None if model.is_compiled else dataclasses.replace(model, fuse=False).executable
+    for engine in engines:
+        terminal.note(f"comparing with {_TITLES[engine]}")
+        try:
+            if engine == REFERENCE:
+                oracle = references.onnx_runtime(source)
+            else:
+                oracle = references.interpreter(module, function)
+            verifier = Verifier(oracle, references.producers(module), function, tolerance, threads)
+            verdict = verifier.verify(executable, inputs, unfused)
+            break
+        except lissom.Error as error:
+            if engine == engines[-1] or isinstance(error, lissom.InputError):
+                raise
+            terminal.note(str(error))
+
+    if as_json:
+        content = _finite(dataclasses.asdict(verdict))
+        terminal.print_json({"reference": engine, "passed": verdict.passed, **content})
+    else:
+        _print_verdict(verdict, _TITLES[engine])
+    raise typer.Exit(0 if verdict.passed else 1)
+
+
+def _engines(against: str | None, *, is_onnx: bool) -> list[str]:
+    """To be tried in turn."""
+    if against is None:
+        is_usable = is_onnx and importlib.util.find_spec(REFERENCE) is not None
+        return [REFERENCE, _INTERPRETER] if is_usable else [_INTERPRETER]
+    if against not in _TITLES:
+        raise lissom.Error(f"--against takes {' or '.join(_TITLES)}, not {against!r}")
+    if against == REFERENCE and not is_onnx:
+        raise lissom.Error("ONNX Runtime needs an ONNX model")
+    return [against]
+
+
+def _finite(item: Any) -> Any:
+    """JSON has no infinity."""
+    if isinstance(item, dict):
+        return {key: _finite(value) for key, value in item.items()}
+    if isinstance(item, list):
+        return list(map(_finite, item))
+    return "inf" if item == math.inf else item
+
+
+def _print_verdict(verdict: "Verdict", reference: str) -> None:
+    rows = [
+        [x.name, "diverges" if x.diverges else "NaN" if x.has_nan else "matches"]
+        + [f"{figure:.1e}" for figure in (x.error, x.tolerance)]
+        for x in verdict.outputs
+    ]
+    terminal.print_table(["output", "result", "error", "tolerance"], rows, text_columns=2)
+    if verdict.passed:
+        terminal.print_text(f"The outputs match {reference}.")
+    elif verdict.culprit is None:
+        terminal.print_text(f"None of the {verdict.compared} named values inside shows the cause.")
+    else:
+        terminal.print_text(_accusation(verdict.culprit, reference))
+
+
+def _accusation(culprit: "Culprit", reference: str) -> str:
+    value = culprit.value
+    subject = f"value {value.name!r}" if culprit.node is None else f"node {culprit.node!r}"
+    if not value.diverges:
+        cause = f"{reference} has it too, so the model or its inputs are the cause"
+        lines = [f"The first NaN is at {subject}: {cause}."]
+    elif value.error < math.inf:
+        lines = [f"The first to diverge is {subject}, with an error of {value.error:.1e}."]
+    else:
+        how = "turns NaN" if value.has_nan else "has another shape, or other infinities or NaN"
+        lines = [f"The first to diverge is {subject}, which {how}."]
+    lines.append(f"It gives {value.name!r}, in the kernel {culprit.kernel}.")
+    if culprit.suspects:
+        lines.append(
+            f"The fault may be in what is fused with it: {', '.join(map(repr, culprit.suspects))}."
+        )
+    return "\n".join(lines)

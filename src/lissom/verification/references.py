@@ -1,0 +1,82 @@
+"""The engines whose values count as right."""
+
+from collections.abc import Callable, Collection
+from pathlib import Path
+from typing import Any, TypeAlias
+
+from onnx import helper
+
+from lissom.compiler.graph.interpreter import interpret
+from lissom.compiler.graph.ir import Module
+from lissom.errors import Error, InputError
+from lissom.frontend.onnx.files import read_model
+from lissom.profiling.engines import REFERENCE, Inputs, import_peer
+from lissom.profiling.intermediates import Array
+
+Reference: TypeAlias = Callable[[Inputs, Collection[str]], dict[str, Array]]
+"""Gives the outputs, and those of the named values that it has."""
+
+
+def interpreter(module: Module, function: str) -> Reference:
+    """NumPy on the graph as it was imported, before any pass."""
+    if function not in (each.name for each in module.functions):
+        raise InputError(f"the reference has no function {function!r}")
+    main = module[function]
+    if any(layout is not None for layout in main.layouts):
+        raise Error("the interpreter can only verify a function of tensors that gives tensors")
+
+    def run(inputs: Inputs, names: Collection[str]) -> dict[str, Array]:
+        values: dict[str, Array] = {}
+        arguments = []
+        for param in main.body.params:
+            if param.name not in inputs:
+                raise InputError(f"the reference has an input {param.name!r} that the model lacks")
+            arguments.append(inputs[param.name].astype(param.dtype, copy=False))
+
+        def watch(name: str, array: Array) -> None:
+            if name in names:
+                values[name] = array
+
+        results = interpret(module, arguments, function, watch=watch)
+        return values | dict(zip(main.result_names, results, strict=True))
+
+    return run
+
+
+def onnx_runtime(path: Path) -> Reference:
+    """With its optimiser off, so that each node computes what the file says."""
+    onnxruntime = import_peer(REFERENCE)
+
+    def run(inputs: Inputs, names: Collection[str]) -> dict[str, Array]:
+        model = read_model(path)
+        graph = model.graph
+        outputs = {output.name for output in graph.output}
+        inner = [x for node in graph.node for x in node.output if x in names and x not in outputs]
+        graph.output.extend(map(helper.make_empty_tensor_value_info, inner))
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4  # failures arrive as exceptions anyway
+        folder = "session.model_external_initializers_file_folder_path"
+        options.add_session_config_entry(folder, str(path.parent))
+        try:
+            session = onnxruntime.InferenceSession(
+                model.SerializeToString(), options, providers=["CPUExecutionProvider"]
+            )
+            results: list[Any] = session.run(None, inputs)
+        except Exception as error:  # its exceptions share no narrower base
+            raise Error(f"ONNX Runtime cannot run the model: {error}") from error
+        return {output.name: x for output, x in zip(graph.output, results, strict=True)}
+
+    return run
+
+
+def producers(module: Module) -> dict[str, str]:
+    """For each name of a value, the model's node that computes it, rearrangements aside."""
+    return {
+        name: node.origins[0]
+        for function in module.functions
+        for node in function.body.walk()
+        for value in node.outputs
+        for name in value.labels
+        if node.origins
+    }
