@@ -38,6 +38,8 @@ def test_a_wheel_compiles_and_runs_in_a_new_environment(tmp_path):
     (wheel,) = tmp_path.glob("dist/*.whl")
     with zipfile.ZipFile(wheel) as archive:
         assert {"lissom/py.typed", "lissom/_core.pyi"} <= set(archive.namelist())
+        for asset in (ROOT / "src/lissom/profiling/assets").iterdir():
+            assert f"lissom/profiling/assets/{asset.name}" in archive.namelist()
 
     home = tmp_path / "environment"
     venv.create(home, symlinks=True)
