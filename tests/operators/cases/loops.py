@@ -56,6 +56,16 @@ CASES = [
         constants={"yes": True, "zero": [0], "four": [4]},
     ),
     Case(
+        "Loop-with-a-body-that-cannot-run",
+        """(int64 count, bool start, float[2, 3] x) => (y, trace) {
+            y, trace = Loop(count, start, x) <
+                body = b(int64 i, bool go, float[] v) => (bool again, next, float[2, k] row) {
+                    again = Identity(go)  next = MatMul(v, v)  row = Neg(next) }> }""",
+        rows("count start", (0, True), (-1, True), (3, False)),
+        [({"count": 1, "start": True}, "3 columns cannot be multiplied by one with 2 rows")],
+        reference=lambda count, start, x: [x, np.zeros((0, 2, 0), np.float32)],
+    ),
+    Case(
         "Scan-in-both-directions",
         """(float[3] start, float[t, 3] a, float[3, t] b) => (last, forward, backward) {
             last, forward, backward = Scan(start, a, b) <

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import onnx
+
 from lissom.compiler import sym
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.ordering import passed_through
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.tensors import Tensor
+from lissom.frontend.onnx.weights import element_type
+from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.control import choose, for_each_rank
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.indexing import narrow
@@ -19,6 +22,7 @@ from lissom.frontend.tensors.loops import iterate, loop
 from lissom.frontend.tensors.shaping import concat, conform, move_axis, reshape, squeeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar, tamed
 from lissom.frontend.tensors.tensor import constant
+from lissom.frontend.tensors.tracer import escape
 
 _Outcome = tuple[Dim, Sequence[Item], Sequence[Tensor]]
 
@@ -61,8 +65,25 @@ def _loop(node: Node) -> list[Item]:
         rows = only_tensors(outputs[1 + len(first) :], "a scan output")
         return _truth(node, outputs[0]), changing(outputs[1 : 1 + len(first)]), rows
 
-    states, stacks = iterate(node.tracer, limit, starts, changing(first), body)
+    mark = len(node.tracer.functions)
+    try:
+        states, stacks = iterate(node.tracer, limit, starts, changing(first), body)
+    except ShapeError as error:
+        # A body that is invalid for the shapes at hand is an error only if it runs.
+        del node.tracer.functions[mark:]
+        rows = [info.type.tensor_type for info in graph.output[1 + len(first) :]]
+        if not all(row.elem_type for row in rows):
+            raise
+        runs = starts if limit is None else starts * sym.at_least(limit, 1)
+        node.tracer.require(1 - runs, escape(str(error)))
+        return [*first, *(_no_rows(node, row) for row in rows)]
     return [*complete(states), *stacks]
+
+
+def _no_rows(node: Node, row: onnx.TypeProto.Tensor) -> Tensor:
+    """A scan output of no steps, of which only the declaration is known. Open sizes are 0."""
+    shape = [0, *(max(dim.dim_value, 0) for dim in row.shape.dim)]
+    return full(shape, constant(node.tracer, 0, element_type(row.elem_type)))
 
 
 def _truth(node: Node, flag: Item) -> Dim:
