@@ -91,6 +91,13 @@ CASES = [
         reference=lambda x: [x.sum(2, np.int32, keepdims=True)],
     ),
     Case(
+        "ReduceMean-of-nothing",
+        """(float[n, 3] x, int32[n, 3] k) => (y, z) {
+            y = ReduceMean(x, axes)  z = ReduceMean(k, axes) }""",
+        grid(n=[0, 2]),
+        constants={"axes": [0]},
+    ),
+    Case(
         "ReduceMean-of-everything",
         "(float[n, m] x) => (y) { y = ReduceMean<keepdims=0>(x) }",
         grid(n=[1, 300], m=[1, 17, 700]),

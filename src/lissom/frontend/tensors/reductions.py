@@ -29,8 +29,9 @@ def total(x: Tensor, axes: Sequence[int]) -> Tensor:
     return reduce(Fn.ADD, x, axes)
 
 
-def mean(x: Tensor, axes: Sequence[int]) -> Tensor:
-    count = size_scalar(x.tracer, sym.product(x.shape[x.axis(axis)] for axis in axes))
+def mean(x: Tensor, axes: Sequence[int], *, zero_if_empty: bool = False) -> Tensor:
+    size = sym.product(x.shape[x.axis(axis)] for axis in axes)
+    count = size_scalar(x.tracer, sym.maximum(size, 1) if zero_if_empty else size)
     if x.dtype.kind == "f":
         return total(x, axes) / count.astype(x.dtype)
     # The mean fits the dtype even where the sum does not.

@@ -23,7 +23,8 @@ _REDUCTIONS: dict[str, _Reduction] = {
     "ReduceLogSum": lambda x, axes: log(reductions.total(x, axes)),
     "ReduceLogSumExp": reductions.log_sum_exp,
     "ReduceMax": functools.partial(reductions.reduce, Fn.MAX),
-    "ReduceMean": reductions.mean,
+    # PyTorch's export of an empty EmbeddingBag relies on ONNX Runtime's 0.
+    "ReduceMean": functools.partial(reductions.mean, zero_if_empty=True),
     "ReduceMin": functools.partial(reductions.reduce, Fn.MIN),
     "ReduceProd": functools.partial(reductions.reduce, Fn.MUL),
     "ReduceSum": reductions.total,
