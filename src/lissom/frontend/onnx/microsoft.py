@@ -33,9 +33,13 @@ _TYPES = {
     "byte": ["int8", "uint8"],
     "weight": ["int8", "uint8"],
     "offset": [*_FLOATS, "uint8"],
+    "triple": ["int8", "uint8", "float"],
+    "bool": ["bool"],
     "u8": ["uint8"],
     "i32": ["int32"],
     "i64": ["int64"],
+    "index": ["int32", "int64"],
+    "any": [*_FLOATS, "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))],
 }
 
 
@@ -52,6 +56,7 @@ def converts_microsoft(
     """Defines an operator and registers its converter. `required` names integer attributes.
 
     An operand is written `name`, `name:type` if its type is not T, and with `?` if it is optional.
+    A last one with `*` stands for any number, each of any dtype that its type allows.
     """
     formals = [OpSchema.Attribute(name, Kind.INT, required=True) for name in required]
     for name, value in (attributes or {}).items():
@@ -98,7 +103,9 @@ def look_up(table: Tensor, numbers: Tensor) -> Tensor:
 
 
 def _operand(text: str) -> OpSchema.FormalParameter:
-    name, _, type_ = text.removesuffix("?").partition(":")
+    name, _, type_ = text.rstrip("?*").partition(":")
     options = OpSchema.FormalParameterOption
-    option = options.Optional if text.endswith("?") else options.Single
-    return OpSchema.FormalParameter(name, type_ or "T", param_option=option)
+    option = {"?": options.Optional, "*": options.Variadic}.get(text[-1], options.Single)
+    return OpSchema.FormalParameter(
+        name, type_ or "T", param_option=option, is_homogeneous=option != options.Variadic
+    )

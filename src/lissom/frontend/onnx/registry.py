@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
@@ -9,7 +10,7 @@ from typing import TypeAlias
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.precision import MOVERS, computed_wide
 from lissom.frontend.tensors import Tensor
-from lissom.frontend.tensors.items import Item
+from lissom.frontend.tensors.items import Item, only_tensors
 
 Converter: TypeAlias = Callable[[Node], Item | Sequence[Item]]
 """Gives a node's results, at least as far as the last output that the model uses."""
@@ -35,6 +36,14 @@ def converts(
         return converter
 
     return register
+
+
+def convert_as(
+    op_type: str, node: Node, operands: Sequence[Tensor | None], domain: str = ""
+) -> list[Tensor]:
+    """The results of another operator for `operands`, with the attributes of `node`."""
+    results = CONVERTERS[domain, op_type](dataclasses.replace(node, operands=operands))
+    return only_tensors([results] if isinstance(results, Item) else results, "a result")
 
 
 def converts_directly(functions: dict[str, Callable[..., Tensor]], *attributes: str) -> None:

@@ -33,6 +33,8 @@ def operator_table() -> str:
     standard = {name for name in versions if operator_schema(onnx.NodeProto(op_type=name), _NEWEST)}
     rows = [f"| {name} | {_in_use(versions[name])} |" for name in sorted(standard)]
     lines = [_HEADING, *rows]
+    unofficial = (name for domain, name in CONVERTERS if not domain and name not in versions)
+    lines += _section("Without a domain, outside the standard", unofficial)
     for domain in sorted({domain for domain, _ in CONVERTERS} - {""}):
         lines += _section(domain, (name for other, name in CONVERTERS if other == domain))
     return "\n".join(lines + _section("Not supported", versions.keys() - standard))

@@ -22,9 +22,14 @@ _PAD_MODES: dict[str, padding.Source | None] = {
 
 @converts("Slice")
 def _slice(node: Node) -> Tensor:
+    if node.version < 10:
+        return sliced(node, node.integers("starts"), node.integers("ends"))
+    return sliced(node, node.sizes(1), node.sizes(2))
+
+
+def sliced(node: Node, starts: Sequence[Dim], ends: Sequence[Dim]) -> Tensor:
+    """The first input between these bounds, with the axes and steps that Slice takes."""
     x = node.input()
-    starts: Sequence[Dim] = node.integers("starts") if node.version < 10 else node.sizes(1)
-    ends: Sequence[Dim] = node.integers("ends") if node.version < 10 else node.sizes(2)
     steps = (1,) * len(starts) if node.optional(4) is None else node.sizes(4)
     axes = distinct_axes(node.axes(3) or range(len(starts)), x.rank)
     if not len(starts) == len(ends) == len(axes) == len(steps):

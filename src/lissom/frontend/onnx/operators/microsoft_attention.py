@@ -50,7 +50,7 @@ from lissom.frontend.tensors.shaping import (
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
 from lissom.frontend.tensors.tensor import emit
 
-_SHARED = {"scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
+ATTENTION_ATTRIBUTES = {"scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
 
 
 @converts_microsoft(
@@ -58,7 +58,7 @@ _SHARED = {"scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
     "input weights bias? mask_index:i32? past? attention_bias? past_sequence_length:i32?",
     "output present?",
     {
-        **_SHARED,
+        **ATTENTION_ATTRIBUTES,
         "qkv_hidden_sizes": Kind.INTS,
         "do_rotary": 0,
         "rotary_embedding_dim": 0,
@@ -69,7 +69,12 @@ _SHARED = {"scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
 def _attention(node: Node) -> list[Tensor]:
     refuse_attributes(node, {"do_rotary": 0, "past_present_share_buffer": 0})
     refuse_inputs(node, 6)
-    projected, bias, past = matmul(node.input(0), node.input(1)), node.optional(2), node.optional(4)
+    return self_attention(node, matmul(node.input(0), node.input(1)))
+
+
+def self_attention(node: Node, projected: Tensor) -> list[Tensor]:
+    """The rest of Attention, given the product of its first two inputs."""
+    bias, past = node.optional(2), node.optional(4)
     if bias is not None:
         projected = projected + conform(bias, projected.shape[-1:], "'bias'")
     sizes = node.integers("qkv_hidden_sizes")
@@ -92,7 +97,7 @@ def _attention(node: Node) -> list[Tensor]:
     "query key? value? bias? key_padding_mask:i32? attention_bias? past_key? past_value? "
     "past_sequence_length:i32? cache_indirection:i32?",
     "output present_key? present_value? qk?",
-    _SHARED,
+    ATTENTION_ATTRIBUTES,
     required=("num_heads",),
 )
 def _multi_head_attention(node: Node) -> list[Tensor]:

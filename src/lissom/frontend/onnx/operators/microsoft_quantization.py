@@ -2,24 +2,29 @@
 
 from __future__ import annotations
 
+import dataclasses
+
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import U8
 from lissom.errors import CompileError
-from lissom.frontend.onnx.microsoft import converts_microsoft
+from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, refuse_attributes
 from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.operators.microsoft_attention import ATTENTION_ATTRIBUTES, self_attention
 from lissom.frontend.onnx.operators.quantization import (
     by_column,
     by_row,
     code_product,
+    decoded,
     dequantize_linear,
     quantize_linear,
 )
-from lissom.frontend.tensors import Tensor
+from lissom.frontend.onnx.registry import convert_as
+from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.indexing import narrow, take
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.quantization import bit_fields, by_blocks, decode, quantize_to_range
-from lissom.frontend.tensors.shaping import aligned, conform, transpose, view
+from lissom.frontend.tensors.shaping import aligned, conform, move_axis, transpose, view
 
 converts_microsoft(
     "QuantizeLinear", "x y_scale y_zero_point:code?", "y:code", {"axis": 1}, narrow=True
@@ -45,6 +50,73 @@ def _dynamic_quantize_matmul(node: Node) -> Tensor:
     sums = code_product(a, a_zero, node.input(1), node.optional(3))
     scale = a_scale * by_column(node.input(2), sums)
     return _biased(decode(sums, scale).astype(scale.dtype), node.optional(4))
+
+
+@converts_microsoft(
+    "QAttention",
+    "input:byte weight:weight bias input_scale weight_scale mask_index:i32? "
+    "input_zero_point:byte? weight_zero_point:weight? past?",
+    "output present?",
+    {**ATTENTION_ATTRIBUTES, "do_rotary": 0, "past_present_share_buffer": 0},
+    required=("num_heads",),
+)
+def _quantized_attention(node: Node) -> list[Tensor]:
+    refuse_attributes(node, {"do_rotary": 0, "past_present_share_buffer": 0})
+    sums = code_product(node.input(0), node.optional(6), node.input(1), node.optional(7))
+    scale = node.scalar(3) * by_column(node.input(4), sums)
+    as_attention = dataclasses.replace(node, operands=[*map(node.optional, (0, 1, 2, 5, 8))])
+    return self_attention(as_attention, decode(sums, scale).astype(scale.dtype))
+
+
+@converts_microsoft(
+    "DynamicQuantizeLSTM",
+    "X W:weight R:weight B? sequence_lens:i32? initial_h? initial_c? P? "
+    "W_scale W_zero_point:weight R_scale R_zero_point:weight",
+    "Y? Y_h? Y_c?",
+    {
+        "activation_alpha": Kind.FLOATS,
+        "activation_beta": Kind.FLOATS,
+        "activations": Kind.STRINGS,
+        "clip": Kind.FLOAT,
+        "direction": "forward",
+        "hidden_size": Kind.INT,
+        "input_forget": 0,
+    },
+)
+def _dynamic_quantize_lstm(node: Node) -> list[Tensor]:
+    """The activations stay floats: the operator does not define how they are quantised."""
+    operands = [node.optional(index) for index in range(8)]
+    for index, first in ((1, 8), (2, 10)):
+        codes, scale, zero = map(node.input, (index, first, first + 1))
+        if codes.rank != 3 or not {scale.rank, zero.rank} <= {1, 2}:
+            raise ShapeError("the weights need 3 axes, and their scales and zero points 1 or 2")
+        scale, zero = (view(x, (*x.shape, 1, 1)[:3]) for x in (scale, zero))
+        operands[index] = decode(move_axis(codes, 1, 2), scale, zero).astype(scale.dtype)
+    return convert_as("LSTM", node, operands)
+
+
+_EMBEDDED = ("word_embedding", "position_embedding", "segment_embedding?", "gamma", "beta")
+
+
+def _each_embedded(suffix: str) -> str:
+    return " ".join(name.rstrip("?") + suffix + "?" * name.endswith("?") for name in _EMBEDDED)
+
+
+@converts_microsoft(
+    "QEmbedLayerNormalization",
+    f"input_ids:i32 segment_ids:i32? {_each_embedded(':byte')} mask:i32? "
+    f"{_each_embedded('_scale:f32')} {_each_embedded('_zero_point:byte')}",
+    "output:f32 mask_index:i32?",
+    {"epsilon": 1e-12, "mask_index_type": 1},
+)
+def _quantized_embed_layer_normalization(node: Node) -> list[Tensor]:
+    if (node.optional(4) is None) != (node.optional(10) is None):
+        raise CompileError("'segment_embedding' and its scale must be given together")
+    operands = [node.optional(index) for index in range(8)]
+    for index in range(2, 7):
+        if operands[index] is not None:
+            operands[index] = decoded(node, index, index + 6, index + 11)
+    return convert_as("EmbedLayerNormalization", node, operands, "com.microsoft")
 
 
 # `accuracy_level` allows a coarser product, and does not ask for one.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import math
 from collections.abc import Callable
 
@@ -11,7 +10,7 @@ from lissom.compiler.loop.scalar import F32, F64, U8, DType
 from lissom.compiler.sym import MAX_SIZE
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
-from lissom.frontend.onnx.registry import CONVERTERS, converts
+from lissom.frontend.onnx.registry import convert_as, converts
 from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.gguf import FORMATS
@@ -91,6 +90,12 @@ def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
     return aligned(view(parameter, (*parameter.shape, *[1] * (x.rank - 1 - x.axis(axis)))), x.shape)
 
 
+def decoded(node: Node, codes: int, scale: int, zero: int) -> Tensor:
+    """What the input `codes` stands for, by one scale and, if it is given, one zero point."""
+    offset = None if node.optional(zero) is None else node.scalar(zero)
+    return decode(node.input(codes), node.scalar(scale), offset)
+
+
 @converts("DynamicQuantizeLinear")
 def _dynamic_quantize_linear(node: Node) -> tuple[Tensor, ...]:
     return quantize_to_range(node.input())
@@ -143,9 +148,7 @@ def _code_convolution(
     """Of the node's first input, whose zero point is its third. Padding stands for 0."""
     x = centered(node.input(), None if node.optional(2) is None else node.scalar(2))
     weights = centered(weights, None if zero is None else _along(zero, weights, 0))
-    sums = CONVERTERS["", "Conv"](dataclasses.replace(node, operands=[x, weights, bias]))
-    assert isinstance(sums, Tensor)
-    return sums
+    return convert_as("Conv", node, [x, weights, bias])[0]
 
 
 @converts("DequantizePacked")

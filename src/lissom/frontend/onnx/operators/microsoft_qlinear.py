@@ -1,0 +1,130 @@
+"""ONNX Runtime's operators from codes to codes. Each operand has its own scale and zero point."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Callable
+
+from lissom.compiler.loop.scalar import F32
+from lissom.errors import CompileError
+from lissom.frontend.onnx.microsoft import Kind, converts_microsoft
+from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.operators.quantization import by_column, code_product, decoded
+from lissom.frontend.onnx.registry import convert_as
+from lissom.frontend.tensors import ShapeError, Tensor
+from lissom.frontend.tensors.activations import leaky_relu, sigmoid
+from lissom.frontend.tensors.arithmetic import where
+from lissom.frontend.tensors.norms import softmax
+from lissom.frontend.tensors.quantization import decode, encode
+from lissom.frontend.tensors.shaping import aligned, concat, merge_trailing, move_axis, view
+
+
+def _parameters(name: str) -> str:
+    return f"{name}_scale:f32 {name}_zero_point:byte?"
+
+
+def _coded(name: str) -> str:
+    return f"{name}:byte {_parameters(name)}"
+
+
+_UNARY = f"{_coded('X')} {_parameters('Y')}"
+_BINARY = f"{_coded('A')} {_coded('B')} {_parameters('Y')}"
+
+
+def _real(node: Node, index: int = 0) -> Tensor:
+    """What an input stands for, whose scale and zero point follow it."""
+    return decoded(node, index, index + 1, index + 2)
+
+
+def _result(node: Node, x: Tensor, scale: int, like: int = 0) -> Tensor:
+    """The codes of `x` for the input `scale` and the next, with the dtype of the input `like`."""
+    zero = None if node.optional(scale + 1) is None else node.scalar(scale + 1)
+    return encode(x / node.scalar(scale), zero, node.input(like).dtype)
+
+
+def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Node], Tensor]:
+    return lambda node: _result(node, function(_real(node, 0), _real(node, 3)), 6)
+
+
+converts_microsoft("QLinearAdd", _BINARY, "Y:byte")(_binary(operator.add))
+converts_microsoft("QLinearMul", _BINARY, "Y:byte")(_binary(operator.mul))
+
+
+@converts_microsoft("QLinearWhere", f"condition:bool {_BINARY}", "Y:byte")
+def _where(node: Node) -> Tensor:
+    return _result(node, where(node.input(0), _real(node, 1), _real(node, 4)), 7, like=1)
+
+
+@converts_microsoft("QLinearSigmoid", _UNARY, "Y:byte")
+def _sigmoid(node: Node) -> Tensor:
+    return _result(node, sigmoid(_real(node)), 3)
+
+
+@converts_microsoft("QLinearLeakyRelu", _UNARY, "Y:byte", {"alpha": 0.01})
+def _leaky_relu(node: Node) -> Tensor:
+    return _result(node, leaky_relu(_real(node), node.number("alpha")), 3)
+
+
+@converts_microsoft("QLinearSoftmax", _UNARY, "Y:byte", {"axis": -1}, required=("opset",))
+def _softmax(node: Node) -> Tensor:
+    x, is_old = _real(node), node.integer("opset") < 13
+    axis = x.axis(node.integer("axis"))
+    y = view(softmax(merge_trailing(x, axis), -1), x.shape) if is_old else softmax(x, axis)
+    return _result(node, y, 3)
+
+
+def _pool(op_type: str) -> Callable[[Node], Tensor]:
+    def convert(node: Node) -> Tensor:
+        channels = -1 if node.flag("channels_last") else 1
+        [y] = convert_as(op_type, node, [move_axis(_real(node), channels, 1)])
+        return _result(node, move_axis(y, 1, channels), 3)
+
+    return convert
+
+
+converts_microsoft("QLinearGlobalAveragePool", _UNARY, "Y:byte", {"channels_last": 0})(
+    _pool("GlobalAveragePool")
+)
+converts_microsoft(
+    "QLinearAveragePool",
+    _UNARY,
+    "Y:byte",
+    {
+        "auto_pad": "NOTSET",
+        **dict.fromkeys(("ceil_mode", "channels_last", "count_include_pad"), 0),
+        **dict.fromkeys(("kernel_shape", "pads", "strides"), Kind.INTS),
+    },
+)(_pool("AveragePool"))
+
+
+@converts_microsoft(
+    "QLinearConcat", "Y_scale:f32 Y_zero_point:byte inputs:triple*", "Y:byte", required=("axis",)
+)
+def _concat(node: Node) -> Tensor:
+    inputs, dtype = node.inputs[2:], node.input(1).dtype
+    if [x.dtype for x in inputs] != [dtype, F32, dtype] * (len(inputs) // 3):
+        raise CompileError(f"each input of {dtype} needs a scale and a zero point after it")
+    parts = [_real(node, index) for index in range(2, len(node.operands), 3)]
+    return _result(node, concat(parts, node.integer("axis")), 0, like=1)
+
+
+@converts_microsoft(
+    "QGemm",
+    "A:byte a_scale:f32 a_zero_point:byte B:weight b_scale:f32 b_zero_point:weight C:i32? "
+    "y_scale:f32? y_zero_point:byte?",
+    "Y:triple",
+    {"alpha": 1.0, "transA": 0, "transB": 0},
+)
+def _gemm(node: Node) -> Tensor:
+    def matrix(index: int, flag: str) -> Tensor:
+        if (x := node.input(index)).rank != 2:
+            raise ShapeError(f"{x.type} is not a matrix")
+        return move_axis(x, 0, 1) if node.integer(flag) else x
+
+    sums = code_product(matrix(0, "transA"), node.scalar(2), matrix(3, "transB"), node.input(5))
+    if (addend := node.optional(6)) is not None:
+        sums = sums + aligned(addend, sums.shape)
+    y = decode(sums, node.scalar(1) * by_column(node.input(4), sums) * node.number("alpha"))
+    if (node.optional(7) is None) != (node.optional(8) is None):
+        raise CompileError("'y_scale' and 'y_zero_point' must be given together")
+    return y if node.optional(7) is None else _result(node, y, 7)
