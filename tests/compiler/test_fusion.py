@@ -119,3 +119,10 @@ def test_a_quantised_table_is_decoded_after_the_lookup():
         scale=0.5,
     )
     assert [kernel[0] for kernel in kernels_of(imported(model))] == ["gather"]
+
+
+def test_a_short_reduction_that_several_stages_read():
+    module = trace(
+        lambda x: norms.standardize(reductions.total(x, [1]), 1, 0.5).result, tensor_type("n", 3)
+    )
+    assert_matches_interpreter(module, compiled(module), n=19)

@@ -48,7 +48,9 @@ def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
     for load in scalar.loads(stage.value):
         producer = stage_of(definition, load.buffer)
         if producer and producer.reducer and load.index == own and _has_neighbours(producer):
-            return producer
+            others = (other for other in definition.stages if other is not stage)
+            if not any(x.buffer is load.buffer for o in others for x in scalar.loads(o.value)):
+                return producer
     return None
 
 

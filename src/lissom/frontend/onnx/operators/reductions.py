@@ -1,4 +1,4 @@
-"""The Reduce family, ArgMax, ArgMin and CumSum."""
+"""The Reduce family, ArgMax and ArgMin."""
 
 from __future__ import annotations
 
@@ -7,12 +7,10 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lissom.compiler.loop.scalar import Fn
-from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor, reductions
 from lissom.frontend.tensors.arithmetic import log
-from lissom.frontend.tensors.cumulative import running_sum
 from lissom.frontend.tensors.shaping import squeeze
 
 _Reduction: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
@@ -44,14 +42,6 @@ def _position_of_extreme(fn: Fn, node: Node) -> Tensor:
     axis, last = node.integer("axis"), node.flag("select_last_index")
     result = reductions.position_of_extreme(fn, node.input(), axis, last=last)
     return result if node.flag("keepdims") else squeeze(result, [axis])
-
-
-@converts("CumSum")
-def _cumulative_sum(node: Node) -> Tensor:
-    if (axis := node.fixed(1)).size != 1:
-        raise CompileError(f"'axis' must have one element, not {axis.size}")
-    exclusive, reverse = node.flag("exclusive"), node.flag("reverse")
-    return running_sum(node.input(), int(axis.item()), exclusive=exclusive, reverse=reverse)
 
 
 for _op_type, _reduction in _REDUCTIONS.items():
