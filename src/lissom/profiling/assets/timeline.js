@@ -1,6 +1,6 @@
 // The last run, with a lane for each device.
 
-const AXIS = 20, LANE = 40, LETTER_WIDTH = 6.8, SHORTEST_VIEW = 1e-7;
+const AXIS = 20, LANE = 40, LETTER_WIDTH = 7.3, SHORTEST_VIEW = 1e-7;
 const timeline = byId("timeline");
 const devices = [...new Set(report.calls.map((row) => row.device))];
 const runEnd = report.timeline.reduce(
