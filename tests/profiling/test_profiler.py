@@ -44,6 +44,8 @@ def kernel_rows(report):
 def test_a_row_says_what_ran_on_what(report):
     first, second, third = kernel_rows(report)
     assert first["nodes"] == [*HOSTILE, "Relu:c"]
+    assert (second["nodes"], third["nodes"]) == (["MatMul:d", "Relu:e"], ["MatMul:y"])
+    assert first["operations"] == 5 * 32 * (1 + 2 * 32 + 1)
     assert (third["inputs"], third["outputs"]) == (["f32[5, 32]", "f32[1, 32, 16]"], ["f32[5, 16]"])
     assert (third["calls"], third["device"]) == (1, "cpu(0)")
     assert third["operations"] == 2 * 5 * 32 * 16
@@ -162,7 +164,7 @@ class Odometer(lissom.MetricCollector):
     def read(self):
         self.readings += 1
         self.count += 7 + 100 * (self.readings > 62 and self.readings % 2 == 0)
-        return {"miles": self.count}
+        return {"miles": np.int64(self.count)}
 
     def stop(self):
         self.is_running = False
@@ -172,7 +174,7 @@ def test_a_collector_plugs_in_and_its_own_cost_is_taken_off(exe):
     odometer = Odometer()
     report = lissom.VirtualMachineProfiler(exe).profile(X, IDS, collectors=[odometer])
     assert [row["metrics"] for row in kernel_rows(report)] == [{"miles": 100}] * 3
-    assert "miles" in report.table()
+    assert "miles" in lissom.Report.from_json(report.json()).table()
     assert report.csv().partition("\n")[0].endswith(",miles")
     assert not odometer.is_running
 

@@ -49,7 +49,10 @@ def _counting(collector: MetricCollector, metrics: dict[int, dict[str, float]]) 
     def rise(action: Callable[[], object]) -> dict[str, float]:
         before = dict(collector.read())
         action()
-        return {name: count - before.get(name, 0) for name, count in collector.read().items()}
+        return {
+            str(name): float(count - before.get(name, 0))
+            for name, count in collector.read().items()
+        }
 
     blanks = [rise(lambda: None) for _ in range(_BLANK_READINGS)]
     own_cost = {name: statistics.median(b.get(name, 0) for b in blanks) for name in blanks[-1]}

@@ -40,10 +40,17 @@ def points(stage: Stage) -> Dim:
 def operations(definition: Definition) -> Dim:
     """Arithmetic operations, with a multiply-add as two and any other function as one."""
     return sym.total(
-        points(stage)
-        * (sum(isinstance(x, scalar.Call) for x in scalar.walk(stage.value)) + bool(stage.reduced))
+        points(stage) * (_arithmetic(stage.value) + bool(stage.reduced))
         for stage in definition.stages
     )
+
+
+def _arithmetic(value: Scalar) -> int:
+    """Working out an index that comes from data does not count."""
+    nodes = set(scalar.walk(value))
+    for lookup in [node for node in nodes if isinstance(node, scalar.Bind)]:
+        nodes -= set(scalar.walk(lookup.value))
+    return sum(isinstance(node, scalar.Call) for node in nodes)
 
 
 def cycles(schedule: Schedule, root: Nest) -> Dim:

@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 
 from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.graph.control import Fused, Scan
 from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.op import TensorOp
+from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.rewrite import map_bodies, prune, replace
 from lissom.compiler.ops import Reshape
 from lissom.compiler.passes.fuse.groups import find_groups
+from lissom.compiler.passes.fuse.uses import access
 
 
 def fuse(module: Module, *, across_labels: bool = True) -> Module:
@@ -25,11 +26,12 @@ def fuse(module: Module, *, across_labels: bool = True) -> Module:
 def _fuse_block(block: Block, new: dict[Value, Value], rows: int, across_labels: bool) -> Block:
     named = (x for node in block.nodes for x in node.outputs if x.labels and not across_labels)
     kernels = find_groups(block, named)
+    working = {name for node in block.nodes if _computes(node) for name in node.origins}
     new.update((param, param) for param in block.params)
     nodes: list[Node] = []
     for node in block.nodes:
         if node in kernels:
-            nodes.append(_kernel(list(reversed(kernels[node].members)), new))
+            nodes.append(_kernel(list(reversed(kernels[node].members)), new, working))
         elif not isinstance(node.op, TensorOp) or _is_view(node, new):
             inner_rows = len(node.op.rows) if isinstance(node.op, Scan) else 0
             blocks = node.blocks
@@ -46,7 +48,7 @@ def _fuse_block(block: Block, new: dict[Value, Value], rows: int, across_labels:
     for position in range(len(results) - rows, len(results)):
         row = results[position]
         if row not in unclaimed:
-            nodes.append(_kernel([Node(Reshape(row.shape), [row])], {row: row}))
+            nodes.append(_kernel([Node(Reshape(row.shape), [row])], {row: row}, working))
             results[position] = nodes[-1].output
         unclaimed.discard(row)
     return Block(block.params, tuple(nodes), tuple(results))
@@ -57,7 +59,12 @@ def _is_view(node: Node, new: dict[Value, Value]) -> bool:
     return isinstance(node.op, Reshape) and node.inputs[0] in new
 
 
-def _kernel(members: Sequence[Node], new: dict[Value, Value]) -> Node:
+def _computes(node: Node) -> bool:
+    return access(node) not in (Access.VIEW, None)
+
+
+def _kernel(members: Sequence[Node], new: dict[Value, Value], working: Set[str]) -> Node:
+    """A model's node that is `working` is not credited to kernels that merely view its result."""
     inner: dict[Value, Value] = {}
     params: dict[Value, Value] = {}
     nodes: list[Node] = []
@@ -73,5 +80,6 @@ def _kernel(members: Sequence[Node], new: dict[Value, Value]) -> Node:
         nodes.append(Node(member.op, [inner[v] for v in member.inputs], (), member.origins))
         replace(inner, member, nodes[-1].outputs)
     body = Block(tuple(params.values()), tuple(nodes), (nodes[-1].output,))
-    origins = dict.fromkeys(origin for member in members for origin in member.origins)
+    credited = [m for m in members if _computes(m) or working.isdisjoint(m.origins)] or members
+    origins = dict.fromkeys(origin for member in credited for origin in member.origins)
     return Node(Fused((nodes[-1].output.type,)), [new[v] for v in params], [body], list(origins))
