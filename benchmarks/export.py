@@ -70,6 +70,23 @@ def export_vit(checkpoint: Path, destination: Path) -> None:
     _export_classifier(model, destination)
 
 
+def export_convnext(destination: Path) -> None:
+    torch.manual_seed(0)
+    config = transformers.ConvNextConfig(num_labels=1000, layer_scale_init_value=1.0)
+    _export_classifier(transformers.ConvNextForImageClassification(config), destination)
+
+
+def export_swin(destination: Path) -> None:
+    torch.manual_seed(0)
+    # The exporter fails on the strides of the default attention.
+    config = transformers.SwinConfig(num_labels=1000, attn_implementation="eager")
+    model = transformers.SwinForImageClassification(config)
+    for name, weights in model.named_parameters():
+        if "relative_position_bias" in name:
+            torch.nn.init.normal_(weights)  # they start as zeros
+    _export_classifier(model, destination)
+
+
 def export_detr(checkpoint: Path, destination: Path) -> None:
     """With `transformers`' own ResNet in the place of timm's, which needs torchvision."""
     settings = json.loads((checkpoint / "config.json").read_text())

@@ -1,4 +1,4 @@
-"""Loads a model, runs it once and prints a line: `first_result.py MODEL INPUTS.npz THREADS`.
+"""Loads a model, runs it, and prints the peak memory: `first_result.py MODEL INPUTS.npz THREADS`.
 
 A `.lsm` file goes to Lissom and any other to ONNX Runtime. Each imports only what it needs.
 """
@@ -23,7 +23,8 @@ def main(model: str, inputs_file: str, threads: str) -> None:
         options.intra_op_num_threads = int(threads)
         session = onnxruntime.InferenceSession(model, options, ["CPUExecutionProvider"])
         session.run(None, inputs)
-    print("done", flush=True)
+    with open("/proc/self/status") as status:  # noqa: PTH123  pathlib would add to the time
+        print(next(line for line in status if line.startswith("VmHWM")), end="", flush=True)
 
 
 if __name__ == "__main__":

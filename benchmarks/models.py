@@ -56,10 +56,6 @@ def _make_minilm(destination: Path) -> None:
     shutil.copyfile(hub.resolve("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), destination)
 
 
-def _make_mobilenet(destination: Path) -> None:
-    _export("export.export_mobilenet", destination)
-
-
 def _make_kokoro(destination: Path) -> None:
     model = onnx.load(hub.resolve(_KOKORO))
     model.graph.output.extend(map(helper.make_empty_tensor_value_info, _KOKORO_BEFORE_NOISE))
@@ -116,7 +112,7 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "minilm": _make_minilm,
     "bert": _exported("export.export_bert", "google-bert/bert-base-uncased"),
     "resnet": _exported("export.export_resnet", "microsoft/resnet-50"),
-    "mobilenet": _make_mobilenet,
+    "mobilenet": partial(_export, "export.export_mobilenet"),
     "lstm": _make_lstm,
     "vit": _exported("export.export_vit", "google/vit-base-patch16-224"),
     "detr": _exported("export.export_detr", "facebook/detr-resnet-50"),
@@ -124,6 +120,8 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "t5-encoder": _exported("export_decoders.export_t5_encoder", "google-t5/t5-small"),
     "t5-decoder": _exported("export_decoders.export_t5_decoder", "google-t5/t5-small"),
     "distilgpt2": _exported("export_decoders.export_distilgpt2", "distilbert/distilgpt2"),
+    "convnext": partial(_export, "export.export_convnext"),
+    "swin": partial(_export, "export.export_swin"),
     "kokoro": _make_kokoro,
     **{f"light-{name}": partial(make_light, name) for name in LIGHT_MODELS},
 }

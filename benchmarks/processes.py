@@ -32,10 +32,12 @@ class CompileCost:
 
 @dataclass(frozen=True)
 class Startup:
-    """Median seconds from the start of a process to its first result."""
+    """Median seconds from the start of a process to its first result, and its peak memory."""
 
     lissom: float
+    lissom_bytes: float
     onnxruntime: float
+    onnxruntime_bytes: float
 
 
 def measure_compile(model: Path, target: str, weight_bytes: int) -> CompileCost:
@@ -53,7 +55,11 @@ def measure_startup(executable: Path, model: Path, inputs: Inputs, threads: int)
     with tempfile.NamedTemporaryFile(suffix=".npz") as inputs_file:
         np.savez(inputs_file.name, allow_pickle=False, **inputs)
         starts = [
-            [_time_first_result(file, inputs_file.name, threads) for file in (executable, model)]
+            [
+                x
+                for file in (executable, model)
+                for x in _first_result(file, inputs_file.name, threads)
+            ]
             for _ in range(1 + _STARTS)
         ]
     # The first pair only brings the files into the page cache.
@@ -87,13 +93,13 @@ def _cold_compilation(model: Path, target: str) -> Iterator[subprocess.Popen[byt
             yield process
 
 
-def _time_first_result(model: Path, inputs_file: str, threads: int) -> float:
+def _first_result(model: Path, inputs_file: str, threads: int) -> tuple[float, int]:
     script = Path(__file__).with_name("first_result.py")
     start = time.perf_counter()
     with _python([script, model, inputs_file, str(threads)]) as process:
         assert process.stdout is not None
-        process.stdout.readline()
-        return time.perf_counter() - start
+        _, kilobytes, _ = process.stdout.readline().split()
+        return time.perf_counter() - start, int(kilobytes) * 1024
 
 
 @contextmanager

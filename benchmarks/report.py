@@ -10,6 +10,7 @@ from pathlib import Path
 import lissom
 from benchmarks.processes import CompileCost, Startup
 from benchmarks.programs import Duel
+from benchmarks.scaling import Ratio
 from lissom.profiling.engines import LISSOM, TITLES
 from lissom.profiling.race import Standing
 
@@ -24,6 +25,9 @@ class Report:
     compiles: dict[str, CompileCost] = field(default_factory=dict)
     startups: dict[str, Startup] = field(default_factory=dict)
     programs: dict[str, Duel] = field(default_factory=dict)
+    scaling: list[Ratio] = field(default_factory=list)
+    shares: dict[str, float] = field(default_factory=dict)
+    """By case, how near Lissom comes to the machine's limits."""
 
     def markdown(self) -> str:
         versions = ", ".join(f"{TITLES[name]} {version}" for name, version in self._versions())
@@ -34,6 +38,8 @@ class Report:
             parts.append(self._process_table())
         if self.programs:
             parts.append(self._program_table())
+        if self.scaling:
+            parts.append(self._scaling_table())
         return "\n\n".join(parts)
 
     def as_json(self) -> dict[str, object]:
@@ -47,7 +53,9 @@ class Report:
                 for case, race in self.races.items()
             },
             "compile": {model: asdict(cost) for model, cost in self.compiles.items()},
-            "startup_seconds": {model: asdict(times) for model, times in self.startups.items()},
+            "share_of_limit": self.shares,
+            "scaling": list(map(asdict, self.scaling)),
+            "startup": {model: asdict(times) for model, times in self.startups.items()},
             "programs": {name: duel.as_json() for name, duel in self.programs.items()},
         }
 
@@ -58,21 +66,30 @@ class Report:
     def _speed_table(self) -> str:
         engines = [LISSOM, *self.peers]
         header = ["case", *(f"{TITLES[engine]}, ms" for engine in engines)]
-        header += [*(f"Lissom / {TITLES[peer]}" for peer in self.peers), "error"]
-
-        def cells(seconds: Sequence[float]) -> list[str]:
-            ratios = [f"{seconds[0] / other:.2f}" for other in seconds[1:]]
-            return [f"{value * 1e3:.2f}" for value in seconds] + ratios
-
-        times = {
-            case: [race[engine].median for engine in engines] for case, race in self.races.items()
-        }
-        rows = [
-            [case, *cells(seconds), f"{self.races[case][LISSOM].error:.1e}"]
-            for case, seconds in times.items()
+        header += ["speed-up"] * bool(self.peers) + ["of limit"] * bool(self.shares) + ["error"]
+        rows, columns = [], []
+        for case, race in self.races.items():
+            ours, *theirs = (race[engine].median * 1e3 for engine in engines)
+            # Over the faster peer.
+            columns.append([ours, *theirs, *([min(theirs) / ours] if theirs else [])])
+            share = [f"{self.shares[case]:.0%}"] if self.shares else []
+            figures = (f"{figure:.2f}" for figure in columns[-1])
+            rows.append([case, *figures, *share, f"{race[LISSOM].error:.1e}"])
+        means = [
+            f"{statistics.geometric_mean(column):.2f}" for column in zip(*columns, strict=True)
         ]
-        means = [statistics.geometric_mean(column) for column in zip(*times.values(), strict=True)]
-        return _table(header, [*rows, ["geometric mean", *cells(means), ""]])
+        return _table(header, [*rows, ["geometric mean", *means, *[""] * (1 + bool(self.shares))]])
+
+    def _scaling_table(self) -> str:
+        rows = [
+            [x.name, x.baseline, x.unit]
+            + [
+                f"{figure:.2f}"
+                for figure in (x.value, x.baseline_value, x.value / x.baseline_value)
+            ]
+            for x in self.scaling
+        ]
+        return _table(["case", "baseline", "unit", "case", "baseline", "ratio"], rows)
 
     def _process_table(self) -> str:
         header = ["model"]
@@ -84,8 +101,12 @@ class Report:
             rows[model] += [f"{cost.seconds:.1f}", *megabytes]
         if self.startups:
             header += ["first result: Lissom, ms", "ONNX Runtime, ms"]
+            header += ["its memory: Lissom, MB", "ONNX Runtime, MB"]
         for model, startup in self.startups.items():
             rows[model] += [f"{startup.lissom * 1e3:.0f}", f"{startup.onnxruntime * 1e3:.0f}"]
+            rows[model] += [
+                f"{x / 1e6:.0f}" for x in (startup.lissom_bytes, startup.onnxruntime_bytes)
+            ]
         return _table(header, list(rows.values()))
 
     def _program_table(self) -> str:

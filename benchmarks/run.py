@@ -14,11 +14,12 @@ from benchmarks.operators import race_operators
 from benchmarks.processes import measure_compile, measure_startup
 from benchmarks.programs import race_programs
 from benchmarks.report import Report
+from benchmarks.scaling import Scaling, share_of_limit
 from benchmarks.zoo import ZOO
 from lissom.profiling.engines import LISSOM, REFERENCE, lissom_engine, parse_peers, peer_engine
 from lissom.profiling.race import DEFAULT_ROUNDS, race
 
-_PARTS = ("speed", "compile", "startup", "programs")
+_PARTS = ("speed", "compile", "startup", "programs", "scaling")
 _OPERATORS = "operators"
 
 
@@ -72,18 +73,21 @@ def _measure(options: argparse.Namespace) -> Report:
     cases = _select(ZOO if options.zoo else CASES, options.case or [""])
     parts = set(options.only or _PARTS)
     if (options.case or options.zoo) and not options.only:
-        parts.remove("programs")
+        parts -= {"programs", "scaling"}
     if _OPERATORS in parts:
         if len(parts) > 1:
             raise lissom.Error(f"--only {_OPERATORS} goes with no other measurement")
         races = dict(race_operators(options.target, options.threads, options.rounds))
         return Report(options.target, options.threads, [REFERENCE], races)
-    peers = parse_peers(options.against) if "speed" in parts else []
+    peers = parse_peers(options.against) if {"speed", "scaling"} & parts else []
     report = Report(options.target, options.threads, peers)
     if "programs" in parts:
         _progress("programs: racing")
         report.programs = dict(race_programs(report.target, report.threads, options.rounds))
-    if parts == {"programs"}:
+    if "scaling" in parts:
+        _progress("scaling: racing")
+        report.scaling = list(Scaling(report.target, report.threads, options.rounds).ratios(peers))
+    if parts <= {"programs", "scaling"}:
         return report
     for model in dict.fromkeys(case.model for case in cases):
         its_cases = [case for case in cases if case.model == model]
@@ -110,13 +114,16 @@ def _measure(options: argparse.Namespace) -> Report:
 def _race_cases(
     report: Report, cases: Sequence[Case], executable: Path, source: Path, rounds: int
 ) -> None:
-    vm = lissom.VirtualMachine(lissom.load(executable), threads=report.threads)
+    exe = lissom.load(executable)
+    vm = lissom.VirtualMachine(exe, threads=report.threads)
+    profiler = lissom.VirtualMachineProfiler(exe, threads=report.threads)
     engines = {LISSOM: lissom_engine(vm)}
     engines |= {peer: peer_engine(peer, source, report.threads) for peer in report.peers}
     reference = engines.get(REFERENCE) or peer_engine(REFERENCE, source, report.threads)
     for case in cases:
         _progress(f"{case.name}: racing")
         inputs = case.make_inputs()
+        report.shares[case.name] = share_of_limit(profiler, inputs)
         report.races[case.name] = race(
             engines, inputs, reference=reference, rounds=rounds, noisy_outputs=case.noisy_outputs
         )

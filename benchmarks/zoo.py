@@ -77,6 +77,8 @@ def _phonemes(count: int) -> Inputs:
 ZOO = (
     Case("ViT-base 1x224x224", "vit", partial(image_inputs, 1)),
     Case("ViT-base 3x224x224", "vit", partial(image_inputs, 3)),
+    Case("ConvNeXt-T 1x224x224", "convnext", partial(image_inputs, 1)),
+    Case("Swin-T 1x224x224", "swin", partial(image_inputs, 1)),
     Case("DETR 1x480x640", "detr", partial(_picture, 1, 480, 640)),
     Case("DETR 2x201x333", "detr", partial(_picture, 2, 201, 333)),
     Case("wav2vec2 1x4 s", "wav2vec2", partial(_speech, 1, 4)),

@@ -26,7 +26,7 @@ struct KernelContext {
   int64_t detail[2];
 };
 
-// `args` holds the input pointers, the output pointers, then the sizes.
+// `args` holds the input pointers, the output pointers, the sizes, then the number of threads.
 using KernelEntry = Status (*)(const int64_t* args, KernelContext* context);
 
 }  // namespace lissom

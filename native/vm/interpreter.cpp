@@ -232,7 +232,7 @@ class Interpreter {
   }
 
   void op_kernel(SiteId site, List<Obj> inputs, List<Obj> outputs, List<Int> sizes) {
-    const size_t count = inputs.size() + outputs.size() + sizes.size();
+    const size_t count = inputs.size() + outputs.size() + sizes.size() + 1;
     if (kernel_args_.size() < count) resize(kernel_args_, count);
     int64_t* next = kernel_args_.data();
     int64_t cycles = kKernelCycles;
@@ -248,6 +248,7 @@ class Interpreter {
       cycles += output.bytes;
     }
     for (size_t i = 0; i < sizes.size(); ++i) *next++ = get(sizes[i]);
+    *next = environment_.threads;
 
     const auto index = static_cast<size_t>(site.word);
     if (__builtin_expect(environment_.observer != nullptr, 0)) {

@@ -107,6 +107,8 @@ class Graph:
         values = [
             _value(name, arrays, exact) for name, *arrays in zip(names, *results, strict=True)
         ]
+        if not values[0].exact and _cancels(inputs[0], values[0]):
+            raise RejectedError
         self._nodes.append(node)
         return values
 
@@ -144,3 +146,11 @@ def _value(name, arrays, exact):
             raise RejectedError
         exact = exact and not (is_float and (array * _GRAIN % 1).any())
     return Value(name, tuple(arrays), exact)
+
+
+def _cancels(x, total):
+    """Whether many inexact numbers add up to little more than their rounding errors."""
+    return any(
+        a.size > 100 * b.size > 0 and np.abs(a).sum() / b.size > 1000 * max(np.abs(b).max(), 0.1)
+        for a, b in zip(x.arrays, total.arrays, strict=True)
+    )

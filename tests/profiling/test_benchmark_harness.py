@@ -17,13 +17,13 @@ def test_the_tables_hold_ratios_means_and_bounds() -> None:
     report = Report("host", 2, ["onnxruntime"])
     report.races = {"small": standings(0.001, 0.004), "large": standings(0.009, 0.009)}
     report.compiles = {"net": CompileCost(1.5, 600_000_000, 100_000_000)}
-    report.startups = {"net": Startup(0.1, 0.3)}
+    report.startups = {"net": Startup(0.1, 5e7, 0.3, 9e7)}
     rows = [
         [cell.strip() for cell in row.split("|")[1:-1]] for row in report.markdown().split("\n")
     ]
-    assert ["small", "1.00", "4.00", "0.25", "2.0e-06"] in rows
-    assert ["geometric mean", "3.00", "6.00", "0.50", ""] in rows
-    assert ["net", "1.5", "600", "800", "100", "300"] in rows
+    assert ["small", "1.00", "4.00", "4.00", "2.0e-06"] in rows
+    assert ["geometric mean", "3.00", "6.00", "2.00", ""] in rows
+    assert ["net", "1.5", "600", "800", "100", "300", "50", "90"] in rows
 
 
 def test_peak_memory_counts_child_processes() -> None:
@@ -39,7 +39,8 @@ def test_one_case_from_end_to_end(capsys: pytest.CaptureFixture[str]) -> None:
     (race,) = report["speed"].values()
     assert list(race) == ["lissom", "onnxruntime"]
     assert report["compile"]["lstm"]["peak_bytes"] > report["compile"]["lstm"]["weight_bytes"]
-    assert list(report["startup_seconds"]["lstm"]) == ["lissom", "onnxruntime"]
+    assert report["startup"]["lstm"]["lissom_bytes"] > report["compile"]["lstm"]["weight_bytes"]
+    assert 0 < next(iter(report["share_of_limit"].values())) <= 1
 
 
 def test_a_wrong_result_fails_the_run(monkeypatch: pytest.MonkeyPatch) -> None:

@@ -19,6 +19,7 @@ from lissom.compiler.passes.layout import LAYOUT
 from lissom.compiler.passes.pack import PACK
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.simplify import SIMPLIFY
+from lissom.compiler.passes.winograd import WINOGRAD
 from lissom.compiler.schedule.rules import default_schedule
 from lissom.runtime.program import Program
 
@@ -28,7 +29,7 @@ GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
     "import": lambda module: module,
     "simplify": lambda module: rewrite(module, _CLEAN_UP),
     "layout": lambda module: rewrite(module, (*_CLEAN_UP, *LAYOUT)),
-    "pack": lambda module: rewrite(module, (*_CLEAN_UP, *PACK)),
+    "pack": lambda module: rewrite(module, (*_CLEAN_UP, *WINOGRAD, *PACK)),
     "hoist": hoist_checks,
     "fuse": fuse,
 }

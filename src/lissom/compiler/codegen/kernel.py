@@ -15,6 +15,7 @@ from lissom.compiler.codegen.values import Values
 from lissom.compiler.codegen.writer import UNLIKELY, Register, Writer, constant, lane_numbers
 from lissom.compiler.loop.scalar import I32, I64, Buffer, Scalar
 from lissom.compiler.loop.schedule import Kind
+from lissom.compiler.loop.stage import THREADS
 from lissom.compiler.loop.statements import (
     Allocate,
     Body,
@@ -28,7 +29,7 @@ from lissom.compiler.loop.statements import (
     Store,
     While,
 )
-from lissom.compiler.sym import Dim
+from lissom.compiler.sym import Dim, Symbol
 
 ENTRY = "kernel"
 _ALIGNMENT = 64
@@ -63,6 +64,10 @@ def _buffers(procedure: Procedure) -> tuple[Buffer, ...]:
     return (*procedure.inputs, procedure.output, *procedure.workspaces)
 
 
+def _sizes(procedure: Procedure) -> tuple[Symbol, ...]:
+    return (*procedure.sizes, THREADS)
+
+
 def _argument(writer: Writer, type_: str, position: int) -> str:
     slot = writer.name(f"getelementptr i64, ptr %args, i64 {position}")
     return writer.name(f"load {type_}, ptr {slot}")
@@ -70,7 +75,7 @@ def _argument(writer: Writer, type_: str, position: int) -> str:
 
 def _read_sizes(procedure: Procedure, writer: Writer) -> Indices:
     indices = Indices(writer)
-    for position, size in enumerate(procedure.sizes, len(_buffers(procedure))):
+    for position, size in enumerate(_sizes(procedure), len(_buffers(procedure))):
         indices.define(size, Register(_argument(writer, "i64", position), I64))
     return indices
 
@@ -108,7 +113,7 @@ def _task(procedure: Procedure, number: int, writer: Writer) -> str:
         offset += size
     arguments = [
         *(f"ptr {pointer}" for pointer in pointers),
-        *(str(indices.value(size)) for size in procedure.sizes),
+        *(str(indices.value(size)) for size in _sizes(procedure)),
         "i64 %begin, i64 %end, ptr %detail",
     ]
     status = writer.name(f"call i32 @step{number}({', '.join(arguments)})")
@@ -167,7 +172,7 @@ class _Step:
         params += [
             f"ptr noalias align {_ALIGNMENT} %{name}.data" for name in _scratch(self._step.body)
         ]
-        for size in self._procedure.sizes:
+        for size in _sizes(self._procedure):
             self._indices.define(size, Register(f"%{size.name}", I64))
             params.append(f"i64 %{size.name}")
         params.append("i64 %begin, i64 %end, ptr noalias %detail")
@@ -224,7 +229,7 @@ class _Step:
                     value = self._values.statement(statement.value, lanes)
                     self._memory.store(statement.buffer, statement.index, value, lanes)
                 case Fetch():
-                    self._memory.prefetch(statement.buffer, statement.index)
+                    self._memory.prefetch(statement.buffer, statement.index, statement.is_near)
 
     def _value(self, value: Scalar | Dim, lanes: Lanes) -> Register:
         if isinstance(value, Scalar):

@@ -132,10 +132,10 @@ class Memory:
             value = writer.select(lanes.mask, value, self._load(buffer, index, lanes))
         writer.line(f"store {value}, {pointer}, {align}")
 
-    def prefetch(self, buffer: Buffer, index: Dim) -> None:
+    def prefetch(self, buffer: Buffer, index: Dim, is_near: bool) -> None:
         pointer = self._address(buffer, self._indices.simplify(index))
-        read, into_level_two, data = "i32 0", "i32 2", "i32 1"
-        self._writer.intrinsic("void", "prefetch.p0", pointer, read, into_level_two, data)
+        read, locality, data = "i32 0", f"i32 {3 if is_near else 2}", "i32 1"
+        self._writer.intrinsic("void", "prefetch.p0", pointer, read, locality, data)
 
     def _progression(self, index: Dim, lanes: Lanes) -> tuple[Dim | None, Dim]:
         """The step from lane to lane, if there is one, and the first lane's index."""

@@ -13,8 +13,8 @@ from typing import Any, ClassVar, TypeVar, cast
 
 from lissom.compiler.graph.types import Array, TensorType, Type
 from lissom.compiler.loop.routine import Cells, Routine
-from lissom.compiler.loop.stage import Element, StageBuilder
-from lissom.compiler.sym import Dim, Expr, Symbol
+from lissom.compiler.loop.stage import Element, StageBuilder, Traversal
+from lissom.compiler.sym import Dim, Expr, Shape, Symbol
 from lissom.errors import CompileError
 
 T = TypeVar("T")
@@ -117,6 +117,10 @@ class TensorOp(PureOp):
         An operator that only ever ends a kernel is written out instead.
         """
         raise AssertionError(f"{self.name} has no formula for one element")
+
+    def traversal(self, shape: Shape) -> Traversal:
+        """The order in which a kernel around this operator produces its result, of `shape`."""
+        return Traversal(shape)
 
 
 @dataclass(frozen=True)

@@ -17,9 +17,10 @@ from lissom.compiler.loop.place import (
     bare_loops,
     branch,
     loop_symbol,
+    named_part,
     one_loop,
 )
-from lissom.compiler.loop.prefetch import fetches
+from lissom.compiler.loop.prefetch import fetches, warming
 from lissom.compiler.loop.regions import Cursor, Region, Span, required_regions, whole
 from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
@@ -56,6 +57,10 @@ def _dense(buffer: Buffer, corner: Shape, shape: Shape) -> Storage:
     return Storage(Buffer(buffer.name, buffer.dtype, (sym.product(shape),)), corner, shape)
 
 
+def _store(place: Place) -> Body:
+    return (Store(*place.target(), place.value()),)
+
+
 class _Lowering:
     def __init__(self, schedule: Schedule) -> None:
         self._schedule = schedule
@@ -80,7 +85,8 @@ class _Lowering:
     def _stage(self, place: Place, loops: Sequence[str]) -> Body:
         nest = place.cursor.nest
         if nest.stage.reducer is None:
-            return self._loops(place, loops, lambda at: (Store(*at.target(), at.value()),))
+            testing = dataclasses.replace(place, untested=sym.factors(nest.stage.condition))
+            return self._inside(testing, None, lambda at: self._loops(at, loops, _store))
         spatial = [loop for loop in loops if not nest.reduces(loop)]
         last_rolled = max(
             (loops.index(loop) for loop in spatial if nest.kind(loop) not in IN_REGISTERS),
@@ -123,9 +129,11 @@ class _Lowering:
         """The start of `loop`'s body, or of a stage: branches, producers, prefetches."""
         cursor = place.cursor
         for split in cursor.nest.splits:
+            if split.even and split.loop not in cursor.parts and split.outer in cursor.entered:
+                return named_part(place, split, lambda at: self._inside(at, loop, inner))
             unnamed = split.even and split.loop not in cursor.entered
             if unnamed and cursor.is_inside(split.loop):
-                # A symbolic stride would make every index below a large polynomial.
+                # The symbol's bound lets later proofs forget the part.
                 symbol = loop_symbol(cursor.nest, split.loop, cursor.extent(split.loop))
                 body = self._inside(place.at(cursor.enter(split.loop, symbol)), loop, inner)
                 return (Let(symbol, cursor.span(split.loop).start, body),)
@@ -140,7 +148,8 @@ class _Lowering:
                 return (If(sym.substitute(condition, cursor.point()), body),)
         if loop is None:
             return inner(place)
-        return fetches(place, loop) + self._with_producers(place, loop, inner)
+        hints = fetches(place, loop) + warming(place, loop, self._schedule.definition.inputs)
+        return hints + self._with_producers(place, loop, inner)
 
     def _with_producers(self, place: Place, loop: str, inner: Inner) -> Body:
         here = (place.cursor.nest.stage.name, loop)

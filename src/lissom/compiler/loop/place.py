@@ -9,10 +9,10 @@ from typing import TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.regions import Cursor
+from lissom.compiler.loop.regions import Cursor, Span
 from lissom.compiler.loop.scalar import Buffer, Scalar
-from lissom.compiler.loop.schedule import Kind, Nest, Specialize
-from lissom.compiler.loop.statements import Body, For, If
+from lissom.compiler.loop.schedule import Kind, Nest, Specialize, Split
+from lissom.compiler.loop.statements import Body, For, If, Let
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 MAX_FIXED_EXTENT = 1 << 20
@@ -81,6 +81,22 @@ def one_loop(place: Place, loop: str, inner: Inner) -> Body:
     if kind is Kind.UNROLLED and not isinstance(extent, int) and not indexes_registers:
         kind = Kind.SERIAL
     return (For(symbol, extent, body, kind, int(nest.limit(loop)) if kind in IN_REGISTERS else 0),)
+
+
+def named_part(place: Place, split: Split, inner: Inner) -> Body:
+    """`inner` with symbols for the part, whose formulas would burden every index."""
+    cursor = place.cursor
+    part, whole = cursor.part(split), cursor.extent(split.loop)
+    names = part
+    if sym.symbols(*part):
+        start = loop_symbol(cursor.nest, f"{split.loop}_start", whole)
+        names = Span(
+            start, Symbol(f"{start.name}_for", 1, sym.minimum(split.factor, whole - start))
+        )
+    body = inner(place.at(dataclasses.replace(cursor, parts={**cursor.parts, split.loop: names})))
+    for name, value in reversed(list(zip(names, part, strict=True))):
+        body = (Let(name, value, body),) if isinstance(name, Symbol) else body
+    return body
 
 
 def bare_loops(place: Place, loops: Sequence[str], inner: Inner) -> Body:

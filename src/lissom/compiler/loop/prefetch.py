@@ -1,10 +1,13 @@
-"""The addresses that a `Prefetch` asks for."""
+"""The addresses that `Prefetch` and `Warm` ask for."""
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.place import Place
+from lissom.compiler.loop.place import Place, bare_loops
+from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Kind
 from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.loop.statements import Body, Fetch
@@ -18,8 +21,10 @@ def fetches(place: Place, loop: str) -> Body:
     rolled = [x for x in nest.loops if nest.reduces(x) and nest.kind(x) is Kind.SERIAL]
     if wish is None or host is None or [loop] != rolled[-1:]:
         return ()
-    ahead = host.entered[wish.ahead]
-    if not isinstance(ahead, Symbol):
+    if wish.own:
+        host = cursor
+    ahead = host.entered.get(wish.ahead)
+    if not isinstance(ahead, Symbol) or wish.spread not in host.entered:
         return ()
     stage, point = nest.stage, cursor.point()
     stream = next(x for x in scalar.loads(stage.value) if x.buffer.name == wish.buffer)
@@ -36,3 +41,27 @@ def fetches(place: Place, loop: str) -> Body:
         address = sym.substitute(sym.substitute(stream.index[0], start), {ahead: ahead + 1})
         hints.append(Fetch(stream.buffer, address + progress))
     return tuple(hints)
+
+
+def warming(place: Place, loop: str, inputs: Collection[Buffer]) -> Body:
+    nest = place.cursor.nest
+    if nest.warmed_at != loop:
+        return ()
+    stage = nest.stage
+    own = {axis.symbol for axis in stage.axes[-2:] if axis.extent != 1}
+    from_data = {node.symbol for node in scalar.walk(stage.value) if isinstance(node, scalar.Bind)}
+    streams = [
+        (load.buffer, load.index[0])
+        for load in scalar.loads(stage.value)
+        if load.buffer in inputs
+        and own <= sym.symbols(*load.index)
+        and from_data.isdisjoint(sym.symbols(*load.index))
+    ]
+
+    def hints(at: Place) -> Body:
+        point = at.cursor.point()
+        reads = ((buffer, sym.substitute(index, point)) for buffer, index in streams)
+        return tuple(Fetch(*item, is_near=True) for item in dict.fromkeys([at.target(), *reads]))
+
+    inner = nest.loops[nest.loops.index(loop) + 1 :]
+    return bare_loops(place, [x for x in inner if nest.kind(x) is not Kind.VECTOR], hints)

@@ -9,9 +9,12 @@ from typing import NamedTuple, TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.schedule import Nest, Schedule, Split
-from lissom.compiler.loop.stage import Stage
+from lissom.compiler.loop.schedule import Kind, Nest, Schedule, Split
+from lissom.compiler.loop.stage import THREADS, Stage
 from lissom.compiler.sym import Dim, Symbol
+
+_TASKS_A_THREAD = 4
+"""With this many, it matters little that some threads get one more."""
 
 
 class Span(NamedTuple):
@@ -36,6 +39,8 @@ class Cursor:
     host: Cursor | None = None
     entered: Mapping[str, Dim] = field(default_factory=dict)
     known: Mapping[str, Dim] = field(default_factory=dict)
+    parts: Mapping[str, Span] = field(default_factory=dict)
+    """For a loop that is split evenly, symbols for the current part."""
 
     def enter(self, loop: str, value: Dim) -> Cursor:
         return dataclasses.replace(self, entered={**self.entered, loop: value})
@@ -60,33 +65,45 @@ class Cursor:
             return self.region[loop].extent
         undivided = self.extent(split.loop)
         if loop == split.outer:
-            return sym.ceildiv(undivided, split.factor)
-        stride = self.stride(split)
-        if isinstance(stride, int) and stride and sym.mod(undivided, stride) == 0:
-            return stride
-        return sym.minimum(split.factor, stride, undivided - self.span(split.outer).start * stride)
-
-    def stride(self, split: Split) -> Dim:
-        """How far an outer iteration of `split` moves on."""
-        if not split.even:
+            return self._outer_extent(split, undivided)
+        if split.even:
+            return self.part(split).extent
+        if sym.mod(undivided, split.factor) == 0:
             return split.factor
-        undivided = self.extent(split.loop)
-        return sym.ceildiv(undivided, sym.maximum(sym.ceildiv(undivided, split.factor), 1))
+        return sym.minimum(split.factor, undivided - self.span(split.outer).start * split.factor)
+
+    def _outer_extent(self, split: Split, undivided: Dim) -> Dim:
+        nest, fewest = self.nest, sym.ceildiv(undivided, split.factor)
+        if not split.even or nest.kind(split.outer) is not Kind.PARALLEL:
+            return fewest
+        even = {other.outer for other in nest.splits if other.even}
+        loops = [x for x in nest.loops if nest.kind(x) is Kind.PARALLEL and x not in even]
+        others = sym.product(map(self.extent, loops))
+        plenty = sym.ceildiv(THREADS * _TASKS_A_THREAD, sym.maximum(others, 1))
+        shared = sym.minimum(sym.ceildiv(fewest, THREADS) * THREADS, plenty, undivided)
+        return sym.maximum(fewest, shared * sym.at_least(sym.mod(others, THREADS), 1))
+
+    def part(self, split: Split) -> Span:
+        """What the current outer iteration of an even split covers."""
+        if split.loop in self.parts:
+            return self.parts[split.loop]
+        undivided, count = self.extent(split.loop), self.extent(split.outer)
+        number = self.span(split.outer).start
+        start, end = (sym.floordiv(undivided * n, count) for n in (number, number + 1))
+        return Span(start, sym.minimum(end - start, split.factor))
 
     def span(self, loop: str) -> Span:
         split = self.nest.split_of(loop)
         if loop in self.entered:
             return Span(self.entered[loop], 1)
-        if split is None:
+        if split is None or not any(leaf in self.entered for leaf in self.nest.leaves(loop)):
             return Span(0, self.extent(loop))
-        if not any(leaf in self.entered for leaf in self.nest.leaves(loop)):
-            return Span(0, self.extent(loop))
-        outer, stride = self.span(split.outer), self.stride(split)
-        start = outer.start * stride
+        outer = self.span(split.outer)
+        start = self.part(split).start if split.even else outer.start * split.factor
         if self.is_inside(split.outer):
             inner = self.span(split.inner)
             return Span(start + inner.start, inner.extent)
-        return Span(start, sym.minimum(outer.extent * stride, self.extent(loop) - start))
+        return Span(start, sym.minimum(outer.extent * split.factor, self.extent(loop) - start))
 
     def remaining(self) -> Region:
         """What the loops not yet entered will cover."""
@@ -138,7 +155,7 @@ def _read_spans(consumer: Stage, region: Region, load: scalar.Load) -> list[Span
         ends = sym.extremes(sym.substitute(index, point), offsets)
         if ends is None or not from_data.isdisjoint(sym.symbols(index)):
             ends = (0, size - 1)
-        elif conditional:
+        elif conditional and sym.at_least(index, 0) * sym.at_least(size - 1, index) != 1:
             ends = (sym.maximum(ends[0], 0), sym.minimum(ends[1], size - 1))
         spans.append(Span(ends[0], ends[1] - ends[0] + 1))
     return spans

@@ -45,6 +45,7 @@ class Nest:
     alignments: Mapping[str, int] = field(default_factory=dict)
     site: ComputeAt | None = None
     prefetch: Prefetch | None = None
+    warmed_at: str | None = None
 
     def kind(self, loop: str) -> Kind:
         return self.kinds.get(loop, Kind.SERIAL)
@@ -146,7 +147,8 @@ class Split(Primitive):
     for outer in range(ceil(n / factor)):
         for inner in range(min(factor, n - outer * factor)): loop = outer * factor + inner
 
-    An `even` split has as many outer iterations, and shrinks the factor to spread the work evenly.
+    An `even` split has as many outer iterations, whose lengths differ by one at most. If they are
+    tasks, and too few to be shared evenly among the threads of the run, there are more of them.
     """
 
     loop: str
@@ -159,6 +161,8 @@ class Split(Primitive):
         self.check_loops_are_free(nest, schedule)
         self.check(self.loop in nest.loops, "no such loop")
         self.check(self.factor >= 1, "the factor must be positive")
+        is_parts = any(split.even and split.outer == self.loop for split in nest.splits)
+        self.check(not is_parts, "the loop counts the parts of an even split")
         names = [*nest.loops, *(split.loop for split in nest.splits), self.outer, self.inner]
         self.check(len(set(names)) == len(names), "the new loops need new names")
         at = nest.loops.index(self.loop)
@@ -312,21 +316,40 @@ class ComputeAt(Primitive):
 class Prefetch(Primitive):
     """While a reduction streams through `buffer`, fetches what it will stream through next.
 
-    That is in the next iteration of its host's loop `ahead`. The fetches are spread evenly over
-    the iterations of the host's loop `spread`, all of which read the same stream.
+    That is in the next iteration of the loop `ahead`. The fetches are spread evenly over the
+    iterations of `spread`, all of which read the same stream. Both are its `own`, or its host's.
     """
 
     buffer: str
     ahead: str
     spread: str
+    own: bool = False
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
         if nest.site is None or not nest.stage.reduced:
             raise ScheduleError(f"{self}: not a reduction inside another stage")
         loops = schedule.nests[nest.site.host].loops
         outside = loops[: loops.index(nest.site.loop) + 1]
-        self.check(self.ahead in outside and self.spread in outside, "no such loop around it")
+        around = nest.loops if self.own else outside
+        self.check(self.ahead in around and self.spread in around, "no such loop around it")
         read = {load.buffer.name for load in loads(nest.stage.value)}
         given = {buffer.name for buffer in schedule.definition.inputs}
         self.check(self.buffer in read & given, "not an input that the stage reads")
         return dataclasses.replace(nest, prefetch=self)
+
+
+@dataclass(frozen=True)
+class Warm(Primitive):
+    """Starts each iteration of `loop` by fetching the lines that it will write, or read but once.
+
+    They then arrive while the stages that are computed in the iteration run.
+    """
+
+    loop: str
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        self.check(
+            self.loop in nest.loops and nest.kind(self.loop) is not Kind.VECTOR, "no such loop"
+        )
+        self.check(not nest.stage.reduced and nest.site is None, "not a pointwise stage at the top")
+        return dataclasses.replace(nest, warmed_at=self.loop)

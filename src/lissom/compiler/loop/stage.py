@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 PANEL = 16
 """Columns in a panel of a packed matrix: a cache line of f32, whatever the target."""
+THREADS = Symbol("threads", 1, 1 << 16)
+"""How many threads may run the kernel. It decides tasks, but never the order of a reduction."""
 
 Element: TypeAlias = Callable[[Shape], Scalar]
 
@@ -31,9 +33,9 @@ class Axis:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """`buffer[position] = value` at every point of `axes`.
+    """`buffer[position] = value` at every point of `axes` where `condition` holds.
 
-    A reduction combines `value` by `reducer` over the points of `reduced` where `condition` holds.
+    A reduction combines `value` by `reducer` over the points of `reduced` where it holds.
     A temporary's position is its axes; an output is flat, and may take several stages to fill.
     """
 
@@ -74,6 +76,15 @@ class Operand:
         """The element at `index` of a shape of equal rank, to which axes of size 1 stretch."""
         pairs = zip(index, self.shape, strict=True)
         return self[tuple(0 if extent == 1 else position for position, extent in pairs)]
+
+
+@dataclass(frozen=True)
+class Traversal:
+    """An order in which to produce a tensor: an element at each point of `shape` that is inside."""
+
+    shape: Shape
+    index: Callable[[Shape], Shape] = lambda point: point
+    is_inside: Callable[[Shape], Dim] = lambda _point: 1
 
 
 @dataclass
@@ -122,12 +133,15 @@ class StageBuilder:
         return Bind(value.dtype, symbol, position, value)
 
     def write(
-        self, output: Buffer, shape: Shape, element: Callable[[Shape], tuple[Dim, Scalar]]
+        self, output: Buffer, order: Traversal, element: Callable[[Shape], tuple[Dim, Scalar]]
     ) -> None:
-        """Stores, for each index of `shape`, a value at a flat position of the kernel's output."""
-        axes = _axes("i", shape)
-        position, value = element(_symbols(axes))
-        self.stages.append(Stage(self._unique("out"), output, axes, (position,), value))
+        """Stores, for each index, a value at a flat position of the kernel's output."""
+        axes = _axes("i", order.shape)
+        position, value = element(order.index(_symbols(axes)))
+        inside = order.is_inside(_symbols(axes))
+        self.stages.append(
+            Stage(self._unique("out"), output, axes, (position,), value, condition=inside)
+        )
 
     def _temporary(
         self,

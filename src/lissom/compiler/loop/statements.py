@@ -79,6 +79,8 @@ class Fetch:
 
     buffer: Buffer
     index: Dim
+    is_near: bool = False
+    """So soon that it belongs in the first level of cache."""
 
 
 Statement: TypeAlias = For | Let | If | While | Allocate | Store | Fetch

@@ -16,6 +16,7 @@ from lissom.compiler.ops.sort import Sort
 from lissom.compiler.ops.suppress import Suppress
 from lissom.compiler.ops.views import Broadcast, Rearrangement, Reshape, Slice, Transpose
 from lissom.compiler.ops.window import Window
+from lissom.compiler.ops.winograd import WinogradConv
 
 __all__ = [
     "Accumulate",
@@ -50,4 +51,5 @@ __all__ = [
     "Suppress",
     "Transpose",
     "Window",
+    "WinogradConv",
 ]

@@ -8,12 +8,10 @@ stage, the epilogue, finishes the tile while it is still in registers or the nea
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.loop.cost import instructions
 from lissom.compiler.loop.schedule import (
-    Align,
     ComputeAt,
     Parallelize,
     Prefetch,
@@ -23,37 +21,20 @@ from lissom.compiler.loop.schedule import (
     Split,
     Unroll,
     Vectorize,
+    Warm,
 )
-from lissom.compiler.loop.stage import PANEL, Definition, Stage
+from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.schedule.machine import Machine
+from lissom.compiler.schedule.register_tiles import Tile, choose_tile, register_tile
 from lissom.compiler.schedule.rows import schedule_inner
 from lissom.compiler.schedule.structure import Contraction, as_contraction, stage_of, upstream
-from lissom.compiler.sym import Dim
 
-_MAX_ROWS = 8
-"""Each row takes a general register for its address."""
-_EASY_ROWS = 6
-"""More rows, at a stride of a power of two, crowd the panels out of their set of L1."""
-_BUSY_ACCUMULATORS = 8
-"""Fewer leave the multiply-add units waiting for their own results."""
 _CHEAP_EPILOGUE = 10
-_DEPTH_UNROLL = 2
 _ATTENTION_BLOCK_ROWS = 192
 _MANY_ROWS = 192
 _BLOCK_ROWS = (132, 264)
 """Shorter blocks read the weights too often, even if the rows then come from L3."""
 _ASSUMED_DEPTH = 512
-
-
-@dataclass(frozen=True)
-class _Tile:
-    rows: int
-    vectors: int
-    lanes: int
-
-    @property
-    def columns(self) -> int:
-        return self.vectors * self.lanes
 
 
 def schedule_contraction(
@@ -68,7 +49,7 @@ def schedule_contraction(
     computes_rows = left is not None and any(s.reduced for s in (left, *upstream(definition, left)))
     packing = stage_of(definition, product.panels.buffer)
     *batch, rows, columns = host.axes
-    tile = _choose_tile(rows.extent, columns.extent, machine, product.stage)
+    tile = choose_tile(rows.extent, columns.extent, machine, product.stage)
     rows_stream = computes_rows or (not packing and _has_small_weights(product, machine))
     if computes_rows:
         most = _ATTENTION_BLOCK_ROWS
@@ -90,8 +71,10 @@ def schedule_contraction(
     yield Vectorize(name, "lane")
     tasks = (*(axis.name for axis in batch), "block", *(() if rows_stream else ("panel",)))
     yield Parallelize(name, tasks)
+    if not computes_rows:
+        yield Warm(name, middle[-1])
 
-    yield from _register_tile(product.stage, tile)
+    yield from register_tile(product.stage, tile)
     yield ComputeAt(product.stage.name, name, middle[-1])
     if computes_rows:
         yield from _row_producers(definition, host, product, tile, machine)
@@ -104,7 +87,7 @@ def schedule_contraction(
 
 
 def _row_producers(
-    definition: Definition, host: Stage, product: Contraction, tile: _Tile, machine: Machine
+    definition: Definition, host: Stage, product: Contraction, tile: Tile, machine: Machine
 ) -> Iterator[Primitive]:
     """Attention: a tile's rows of scores exist only for that tile, and a block packs once."""
     stages = upstream(definition, product.stage)
@@ -112,58 +95,11 @@ def _row_producers(
     packed = {contraction.panels.buffer for contraction in contractions}
     for stage in stages:
         if as_contraction(stage):
-            own = _choose_tile(tile.rows, stage.axes[-1].extent, machine, stage)
-            yield from _register_tile(stage, own)
+            own = choose_tile(tile.rows, stage.axes[-1].extent, machine, stage)
+            yield from register_tile(stage, own)
         else:
             yield from schedule_inner(stage, machine)
         yield ComputeAt(stage.name, host.name, "block" if stage.buffer in packed else "tile")
-
-
-def _register_tile(stage: Stage, tile: _Tile) -> Iterator[Primitive]:
-    name, (rows, columns) = stage.name, stage.axes[-2:]
-    depth = [axis.name for axis in stage.reduced]
-    yield Align(name, columns.name, tile.lanes if isinstance(columns.extent, int) else PANEL)
-    yield Split(name, rows.name, "tile", "row", tile.rows)
-    yield Split(name, columns.name, "panel", "column", tile.columns)
-    yield Split(name, "column", "vector", "lane", tile.lanes)
-    unrolled = ["row", "vector"]
-    if sym.mod(stage.reduced[-1].extent, _DEPTH_UNROLL) == 0:
-        yield Split(name, depth.pop(), "steps", "step", _DEPTH_UNROLL)
-        depth += ["steps", "step"]
-        unrolled.append("step")
-    yield Reorder(name, ("panel", "tile", *depth, "row", "vector", "lane"))
-    yield Specialize(name, "row", every=True)
-    yield Specialize(name, "column")
-    yield from (Unroll(name, loop) for loop in unrolled)
-    yield Vectorize(name, "lane")
-
-
-def _choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> _Tile:
-    lanes = min(machine.lanes(stage.buffer.dtype), PANEL)
-    most_rows = int(min(max(sym.bounds(rows)[1], 1), _MAX_ROWS))
-    tiles = []
-    for vectors in range(1, _BUSY_ACCUMULATORS + 1):
-        # Beside the accumulators: one line of the panels and one broadcast, unless a single row
-        # lets the multiply-add read the panels itself.
-        height = min(most_rows, max((machine.vector_registers - vectors - 1) // vectors, 1))
-        if isinstance(columns, int) or vectors == max(PANEL // lanes, 2):
-            tiles.append(_Tile(height, vectors, lanes))
-    return min(tiles, key=lambda tile: _relative_time(tile, rows, columns))
-
-
-def _relative_time(tile: _Tile, rows: Dim, columns: Dim) -> float:
-    """Issue slots for one step of the reduction over all tiles, the short ones included."""
-    height = rows if isinstance(rows, int) else tile.rows * 1000
-    width = -(-columns // tile.lanes) if isinstance(columns, int) else tile.vectors
-    time = 0.0
-    for r, row_tiles in ((tile.rows, height // tile.rows), (height % tile.rows, 1)):
-        for v, column_tiles in ((tile.vectors, width // tile.vectors), (width % tile.vectors, 1)):
-            if r and v:
-                # Loads rarely limit a tile, but those from the panels come from further away.
-                slots = max(r * v, r + v, _BUSY_ACCUMULATORS) + 0.1 * r + 0.4 * v
-                slots += 0.3 * max(r - _EASY_ROWS, 0)
-                time += slots * row_tiles * column_tiles
-    return time / max(height * width, 1)
 
 
 def _has_small_weights(product: Contraction, machine: Machine) -> bool:

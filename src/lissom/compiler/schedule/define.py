@@ -15,7 +15,7 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.routine import Cells, Routine
 from lissom.compiler.loop.scalar import Buffer, Scalar
-from lissom.compiler.loop.stage import Definition, Element, Operand, Stage, StageBuilder
+from lissom.compiler.loop.stage import Definition, Element, Operand, Stage, StageBuilder, Traversal
 from lissom.compiler.ops import Concat, Rearrangement
 from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor
 from lissom.compiler.schedule.coalesce import coalesce
@@ -123,11 +123,13 @@ class _Inliner:
             corners = root.op.corners([value.shape for value in root.inputs])
             for value, corner in zip(root.inputs, corners, strict=True):
                 self._kernel.write(
-                    output, value.shape, functools.partial(self._piece, value, corner)
+                    output, Traversal(value.shape), functools.partial(self._piece, value, corner)
                 )
         else:
             anchor = next(filter(is_anchor, reversed(self._block.nodes)), root)
-            self._kernel.write(output, anchor.output.shape, functools.partial(self._result, anchor))
+            assert isinstance(anchor.op, TensorOp)
+            order = anchor.op.traversal(anchor.output.shape)
+            self._kernel.write(output, order, functools.partial(self._result, anchor))
         stages = _needed(
             [coalesce(stage, output, self._inputs) for stage in self._kernel.stages], output
         )

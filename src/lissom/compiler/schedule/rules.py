@@ -9,14 +9,15 @@ from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.schedule.contraction import schedule_contraction
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.rows import schedule_rows
-from lissom.compiler.schedule.structure import as_contraction, direct_reduction
+from lissom.compiler.schedule.structure import as_contraction, direct_reduction, transformed_product
+from lissom.compiler.schedule.transformed import schedule_transformed
 from lissom.compiler.schedule.window import schedule_window
 
 
 def default_schedule(definition: Definition, machine: Machine) -> Schedule:
     schedule = Schedule.plain(definition)
     for stage in reversed(definition.stages):
-        if schedule.nests[stage.name].site is None:
+        if all(step.stage != stage.name for step in schedule.trace):
             schedule = schedule.apply(_root(definition, stage, machine))
     return schedule
 
@@ -25,6 +26,8 @@ def _root(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Pr
     """Schedules `stage`, and the producers that are to be computed inside it."""
     reduction = direct_reduction(definition, stage)
     if reduction is None:
+        if product := transformed_product(definition, stage):
+            return schedule_transformed(definition, stage, product, machine)
         return schedule_rows(definition, stage, machine)
     if contraction := as_contraction(reduction):
         return schedule_contraction(definition, stage, contraction, machine)

@@ -47,7 +47,13 @@ def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
     own = tuple(0 if axis.extent == 1 else axis.symbol for axis in stage.axes)
     for load in scalar.loads(stage.value):
         producer = stage_of(definition, load.buffer)
-        if producer and producer.reducer and load.index == own and _has_neighbours(producer):
+        if (
+            producer
+            and producer.reducer
+            and not stage.reduced
+            and load.index == own
+            and _has_neighbours(producer)
+        ):
             others = (other for other in definition.stages if other is not stage)
             if not any(x.buffer is load.buffer for o in others for x in scalar.loads(o.value)):
                 return producer
@@ -60,6 +66,19 @@ def _has_neighbours(reduction: Stage) -> bool:
     if not long or long[-1] is reduction.axes[-1]:
         return bool(long)
     return reduction.condition == 1 and far_loads(reduction, long[-1]) == 0
+
+
+def transformed_product(definition: Definition, stage: Stage) -> Contraction | None:
+    """The batch of products whose rows are `stage`'s first axis, and which it mixes together."""
+    for product in filter(None, map(as_contraction, upstream(definition, stage))):
+        axes, readers = product.stage.axes, [stage, *upstream(definition, stage)]
+        reads = [
+            x for y in readers for x in scalar.loads(y.value) if x.buffer is product.stage.buffer
+        ]
+        mixes = len({load.index[:-2] for load in reads}) > 1
+        if mixes and len(axes) == len(stage.axes) and axes[-2].extent == stage.axes[0].extent:
+            return product
+    return None
 
 
 def upstream(definition: Definition, stage: Stage) -> list[Stage]:

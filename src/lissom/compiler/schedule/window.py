@@ -35,7 +35,7 @@ def schedule_window(host: Stage, reduction: Stage, machine: Machine) -> Iterator
     units = [axis.name for axis in host.axes[count:]]
     positions = outer.pop() if outer and outer[-1].extent != 1 else None
     width = 1 if positions is None else _tile_width(positions.extent)
-    vectors = 1 if positions is not None else _ACCUMULATORS // 2
+    vectors = 1 if positions is not None else _ACCUMULATORS
     name = host.name
 
     yield Reorder(name, (*units, *(axis.name for axis in host.axes[:count])))

@@ -1,0 +1,69 @@
+import numpy as np
+import pytest
+
+from lissom.compiler import pipeline
+from lissom.compiler.graph.interpreter import interpret
+from lissom.compiler.ops import Conv, Window
+from lissom.compiler.passes import winograd
+from lissom.frontend.tensors import activations
+from lissom.frontend.tensors.tensor import constant
+from support.graphs import compiled, kernels_of, random_inputs, tensor_type, trace
+from support.onnx_models import assert_same
+
+
+def layer(taps, before, after, inputs, outputs, sizes=None, strides=None):
+    """With work before and after the convolution, which both fuse into its kernel."""
+    ones = (1,) * len(taps)
+    weights = np.random.default_rng(0).standard_normal((*taps, inputs, outputs), np.float32)
+
+    def body(x):
+        window = Window(taps, strides or ones, ones, before, after)
+        y = activations.relu(x).apply(Conv(window), constant(x.tracer, weights, x.dtype))
+        return activations.relu(y + constant(x.tracer, np.arange(outputs), x.dtype))
+
+    return trace(body, tensor_type("n", *(sizes or "dhw"[-len(taps) :]), inputs))
+
+
+def is_transformed(module):
+    return any("winograd_conv" in kernel for kernel in kernels_of(module))
+
+
+@pytest.mark.parametrize(
+    ("tile", "arguments"),
+    [
+        ((4, 4), ((3, 3), (1, 1), (1, 1), 19, 70)),
+        ((2, 4), ((3, 3), (0, 2), (0, 0), 176, 160)),
+        ((2, 2), ((5, 5), (2, 1), (2, 3), 8, 5)),
+        ((4, 1), ((3, 1), (1, 0), (1, 0), 16, 16)),
+        ((1, 3), ((1, 4), (0, 1), (0, 2), 70, 32)),
+        ((4,), ((3,), (2,), (0,), 33, 48)),
+        ((2, 2, 3), ((3, 3, 2), (1, 1, 0), (1, 1, 1), 4, 16)),
+    ],
+    ids=str,
+)
+def test_every_kind_of_tile_gives_the_direct_result(tile, arguments, any_width, monkeypatch):
+    monkeypatch.setattr(winograd, "_best_tile", lambda *_: tile)
+    module = layer(*arguments)
+    assert len(kernels_of(module)) == 1
+    assert is_transformed(module)
+    run, packed = compiled(module, any_width), pipeline.run_passes(module, "pack")
+    for n, d, h, w in ((1, 1, 3, 1), (2, 3, 8, 12), (1, 2, 23, 30), (0, 1, 5, 5)):
+        arrays = random_inputs(module, np.random.default_rng(0), n=n, d=d, h=h, w=w)
+        expected = interpret(module, arrays)
+        assert_same(run(*arrays), expected, 1e-4, f"at {n, d, h, w}")
+        assert_same(interpret(packed, arrays), expected, 1e-4)
+
+
+def test_large_weights_are_shared_out_by_columns(any_width):
+    module = layer((3, 3), (1, 1), (1, 1), 200, 136, sizes=(30, 13))
+    assert is_transformed(module)
+    arrays = random_inputs(module, np.random.default_rng(0), n=2)
+    assert_same(compiled(module, any_width)(*arrays), interpret(module, arrays), 1e-4)
+
+
+def test_it_is_chosen_only_where_it_pays():
+    same = ((3, 3), (1, 1), (1, 1))
+    assert is_transformed(layer(*same, 64, 64))
+    assert not is_transformed(layer(*same, 3, 16)), "the transforms would outweigh the products"
+    assert not is_transformed(layer(*same, 512, 512, sizes=(2, 2))), "so would the weights"
+    assert not is_transformed(layer(*same, 64, 64, strides=(2, 2)))
