@@ -21,7 +21,7 @@ from lissom.compiler.loop.place import (
     one_loop,
 )
 from lissom.compiler.loop.prefetch import fetches, warming
-from lissom.compiler.loop.regions import Cursor, Region, Span, required_regions, whole
+from lissom.compiler.loop.regions import Cursor, Region, Span, interior, required_regions, whole
 from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
 from lissom.compiler.loop.statements import (
@@ -111,8 +111,17 @@ class _Lowering:
 
     def _tile(self, place: Place, loops: Sequence[str], resumes: bool) -> Body:
         tile = RegisterTile(place.cursor.nest, loops)
-        testing = dataclasses.replace(place, untested=sym.factors(tile.stage.condition))
-        updates = self._inside(testing, None, lambda at: self._loops(at, loops, tile.update))
+
+        def tested(conditions: Shape) -> Body:
+            testing = dataclasses.replace(place, untested=conditions)
+            return self._inside(testing, None, lambda at: self._loops(at, loops, tile.update))
+
+        conditions = sym.factors(tile.stage.condition)
+        inside, others = interior(place.cursor, conditions)
+        if isinstance(inside, int):
+            updates = tested(others if inside else conditions)
+        else:
+            updates = (If(inside, tested(others), tested(conditions)),)
         finish = bare_loops(place, tile.spatial, functools.partial(tile.finish, resumes=resumes))
         return (Allocate(tile.registers, Scope.REGISTERS, tile.clear() + updates + finish),)
 

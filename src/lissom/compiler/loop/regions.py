@@ -11,7 +11,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule, Split
 from lissom.compiler.loop.stage import THREADS, Stage
-from lissom.compiler.sym import Dim, Symbol
+from lissom.compiler.sym import Apply, Dim, Operator, Shape, Symbol
 
 _TASKS_A_THREAD = 4
 """With this many, it matters little that some threads get one more."""
@@ -118,6 +118,28 @@ class Cursor:
         return {axis.symbol: spans[axis.name].start for axis in (*stage.axes, *stage.reduced)}
 
 
+def interior(cursor: Cursor, conditions: Shape) -> tuple[Dim, Shape]:
+    """When the conditions that vary among unrolled copies hold in all of them, and the others.
+
+    Away from the edges a register tile then needs no branches, and its copies share their loads.
+    """
+    nest = cursor.nest
+    axes = [a for a in nest.stage.axes if Kind.UNROLLED in map(nest.kind, nest.leaves(a.name))]
+    point, offsets = _whole_region(nest.stage, cursor.remaining())
+    inside: Dim = 1
+    others = []
+    for condition in conditions:
+        varies = any(axis.symbol in sym.symbols(condition) for axis in axes)
+        ends = None
+        if varies and isinstance(condition, Apply) and condition.operator is Operator.NONNEGATIVE:
+            ends = sym.extremes(sym.substitute(condition.args[0], point), offsets)
+        if ends is None:
+            others.append(condition)
+        else:
+            inside *= sym.at_least(ends[0], 0)
+    return inside, tuple(others)
+
+
 def required_regions(schedule: Schedule, cursor: Cursor, loop: str) -> dict[Stage, Region]:
     """What the current iteration of `loop` needs of each stage that is computed inside it."""
     host = cursor.nest.stage
@@ -138,14 +160,20 @@ def required_regions(schedule: Schedule, cursor: Cursor, loop: str) -> dict[Stag
     return regions
 
 
-def _read_spans(consumer: Stage, region: Region, load: scalar.Load) -> list[Span]:
+def _whole_region(stage: Stage, region: Region) -> tuple[dict[Symbol, Dim], set[Symbol]]:
+    """Any point of the region, in terms of offsets from its corner, and those offsets."""
     point: dict[Symbol, Dim] = {}
     offsets = set()
-    for axis in (*consumer.axes, *consumer.reduced):
+    for axis in (*stage.axes, *stage.reduced):
         start, extent = region[axis.name]
         offset = sym.index_symbol(f"offset_{axis.name}", extent)
         offsets.add(offset)
         point[axis.symbol] = start if extent == 1 else start + offset
+    return point, offsets
+
+
+def _read_spans(consumer: Stage, region: Region, load: scalar.Load) -> list[Span]:
+    point, offsets = _whole_region(consumer, region)
     nodes = list(scalar.walk(consumer.value))
     from_data = {node.symbol for node in nodes if isinstance(node, scalar.Bind)}
     # Extremes are reached at corners of the region, so an unconditional load keeps them in range.

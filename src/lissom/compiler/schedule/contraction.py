@@ -26,7 +26,7 @@ from lissom.compiler.loop.schedule import (
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.register_tiles import Tile, choose_tile, register_tile
-from lissom.compiler.schedule.rows import schedule_inner
+from lissom.compiler.schedule.rows import schedule_inner, schedule_side_by_side, vector_width
 from lissom.compiler.schedule.structure import Contraction, as_contraction, stage_of, upstream
 
 _CHEAP_EPILOGUE = 10
@@ -56,11 +56,13 @@ def schedule_contraction(
     else:
         most = tile.rows if rows_stream else _rows_in_cache(product, machine)
     name = host.name
+    is_doubled = vector_width(host, machine) > machine.lanes(host.buffer.dtype)
+    lanes = tile.lanes * (2 if is_doubled and tile.vectors % 2 == 0 else 1)
 
     yield Split(name, rows.name, "tiles", "row", tile.rows)
     yield Split(name, "tiles", "block", "tile", max(most // tile.rows, 1), even=True)
     yield Split(name, columns.name, "panel", "column", tile.columns)
-    yield Split(name, "column", "vector", "lane", tile.lanes)
+    yield Split(name, "column", "vector", "lane", lanes)
     middle = ("tile", "panel") if rows_stream else ("panel", "tile")
     yield Reorder(name, ("block", *middle, "row", "vector", "lane"))
     yield Specialize(name, "column")
@@ -97,8 +99,10 @@ def _row_producers(
         if as_contraction(stage):
             own = choose_tile(tile.rows, stage.axes[-1].extent, machine, stage)
             yield from register_tile(stage, own)
-        else:
+        elif stage.buffer in packed:
             yield from schedule_inner(stage, machine)
+        else:
+            yield from schedule_side_by_side(stage, tile.rows, machine)
         yield ComputeAt(stage.name, host.name, "block" if stage.buffer in packed else "tile")
 
 

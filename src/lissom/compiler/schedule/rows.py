@@ -28,6 +28,8 @@ _ROWS_TOGETHER = 4
 """The end of a row's reduction is a long chain of latency, which other rows' work can hide."""
 _PARTIAL_SUMS = 4
 _CHEAP = 8
+_LONG_CHAIN = 12
+_MAX_DOUBLED = 60
 CHUNK_TERMS = 1024
 """For each accumulator."""
 
@@ -84,6 +86,21 @@ def schedule_inner(stage: Stage, machine: Machine, long_rows: bool = False) -> I
         yield from _along_rows(stage, machine, long_rows)
 
 
+def schedule_side_by_side(stage: Stage, rows: int, machine: Machine) -> Iterator[Primitive]:
+    """A few rows advance together, so that they share a loop and hide each other's latency."""
+    along = (*stage.axes, *stage.reduced)[-1]
+    if len(stage.axes) < 2 or along.extent == 1 or instructions(stage.value) > _LONG_CHAIN:
+        yield from schedule_inner(stage, machine)
+        return
+    name = stage.name
+    yield Split(name, stage.axes[-2].name, "band", "row", rows)
+    yield Split(name, along.name, "vector", "lane", machine.lanes(stage.buffer.dtype))
+    yield Reorder(name, ("band", "vector", "row", "lane"))
+    yield Specialize(name, "lane")
+    yield Unroll(name, "row")
+    yield Vectorize(name, "lane")
+
+
 def _along_rows(stage: Stage, machine: Machine, long_rows: bool = False) -> Iterator[Primitive]:
     if not stage.reduced:
         if stage.axes and stage.axes[-1].extent != 1:
@@ -106,7 +123,13 @@ def _along_rows(stage: Stage, machine: Machine, long_rows: bool = False) -> Iter
     yield Vectorize(name, "lane")
 
 
+def vector_width(stage: Stage, machine: Machine) -> int:
+    """Two registers wide for a long formula, so that one half fills the other's waits."""
+    is_long = _LONG_CHAIN < instructions(stage.value) <= _MAX_DOUBLED
+    return machine.lanes(stage.buffer.dtype) * (2 if is_long else 1)
+
+
 def _vectorize(stage: Stage, loop: str, machine: Machine) -> Iterator[Primitive]:
-    yield Split(stage.name, loop, "vector", "lane", machine.lanes(stage.buffer.dtype))
+    yield Split(stage.name, loop, "vector", "lane", vector_width(stage, machine))
     yield Specialize(stage.name, "lane")
     yield Vectorize(stage.name, "lane")

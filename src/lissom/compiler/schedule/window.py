@@ -49,7 +49,11 @@ def schedule_window(host: Stage, reduction: Stage, machine: Machine) -> Iterator
         yield Reorder(name, ("tile", "group", "position", "vector", "lane"))
         yield Specialize(name, "position")
         yield Unroll(name, "position")
-        tasks.append("tile")
+        if outer and sym.bounds(positions.extent)[1] <= 2 * width:
+            # Each tile then knows at compile time which of its taps are in the padding.
+            yield Unroll(name, "tile")
+        else:
+            tasks.append("tile")
     yield Specialize(name, "channel")
     yield Unroll(name, "vector")
     yield Vectorize(name, "lane")
