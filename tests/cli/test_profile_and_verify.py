@@ -61,6 +61,51 @@ class TestVerify:
         assert "The first NaN is at node 'root'" in outcome.out
 
 
+def save_loop(body, last="Exp"):
+    text = f"""(float[4] x) => (y) {{
+        [loop] state = Loop(four, , x) <body = b (int64 i, bool c, float[4] s) => (go, next) {{
+            go = Identity(c)  {body}
+        }}>
+        [last] y = {last}(state)
+    }}"""
+    onnx.save(parse(text, four=np.int64(4), one=1.0, two=np.int64(2)), "loop.onnx")
+
+
+SQUASHING = "[soft] m = Softmax(s)  [squash] t = Tanh(m)  [add] next = Add(t, s)"
+SQUASHING_LATE = """[soft] m = Softmax(s)  late = Greater(i, two)
+    t = If(late) <then_branch = a () => (p) { [squash] p = Tanh(m) },
+                  else_branch = b () => (q) { q = Neg(m) }>
+    [add] next = Add(t, s)"""
+
+
+@pytest.mark.parametrize("last", ["Exp", "Identity"])
+@pytest.mark.parametrize("body", [SQUASHING, SQUASHING_LATE], ids=["at once", "late"])
+def test_in_a_loop_the_node_that_goes_wrong_first_is_named(cli, wrong_tanh, body, last):
+    save_loop(body, last)
+    outcome = cli("verify loop.onnx")
+    assert outcome.status == 1
+    assert "The first to diverge is node 'squash', with an error of 1.0e-02" in outcome.out
+
+
+def test_a_kernel_that_only_reads_a_wrong_value_is_not_blamed(cli, wrong_tanh):
+    save_loop(SQUASHING)
+    culprit = json.loads(cli("verify loop.onnx --against onnxruntime --json").out)["culprit"]
+    assert (culprit["node"], culprit["kernel"], culprit["suspects"]) == ("loop", None, [])
+
+
+def test_in_a_loop_the_node_that_makes_the_nan_is_named(cli):
+    save_loop("[abs] a = Abs(s)  [soft] m = Softmax(a)  b = Sub(m, one)  [root] next = Sqrt(b)")
+    assert "The first NaN is at node 'root'" in cli("verify loop.onnx").out
+
+
+@pytest.mark.parametrize("shape", ["[8]", "[n, 3]"])
+def test_a_reference_with_other_shapes_is_refused(cli, layers, shape):
+    onnx.save(parse(f"(float{shape} x) => (y) {{ y = Neg(x) }}"), "other.onnx")
+    outcome = cli("verify layers.onnx --reference other.onnx")
+    assert outcome.status == 1
+    assert "not of shape [1, 8]: is it the same model?" in outcome.err
+
+
 def test_without_onnx_runtime_the_interpreter_is_the_reference(cli, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     outcome = cli("verify net.onnx --json")

@@ -64,6 +64,7 @@ def verify_model(
     inputs, _ = request.run(vm, signature(executable, function), function)
     module = api.import_any(source, None, options.parse_shapes(shapes))
     unfused = None if model.is_compiled else dataclasses.replace(model, fuse=False).executable
+    verdicts: dict[str, Verdict] = {}
     for engine in engines:
         terminal.note(f"comparing with {_TITLES[engine]}")
         try:
@@ -72,12 +73,16 @@ def verify_model(
             else:
                 oracle = references.interpreter(module, function)
             verifier = Verifier(oracle, references.producers(module), function, tolerance, threads)
-            verdict = verifier.verify(executable, inputs, unfused)
-            break
+            verdicts[engine] = verdict = verifier.verify(executable, inputs, unfused)
+            if verdict.passed or verdict.names_a_kernel:
+                break
         except lissom.Error as error:
-            if engine == engines[-1] or isinstance(error, lissom.InputError):
+            if not verdicts and (engine == engines[-1] or isinstance(error, lissom.InputError)):
                 raise
             terminal.note(str(error))
+    # The interpreter may see further, into loops and branches, but does not overrule a failure.
+    engine = max(verdicts, key=lambda each: verdicts[each].names_a_kernel)
+    verdict = verdicts[engine]
 
     if as_json:
         content = _finite(dataclasses.asdict(verdict))
@@ -118,7 +123,7 @@ def _print_verdict(verdict: "Verdict", reference: str) -> None:
     if verdict.passed:
         terminal.print_text(f"The outputs match {reference}.")
     elif verdict.culprit is None:
-        terminal.print_text(f"None of the {verdict.compared} named values inside shows the cause.")
+        terminal.print_text(f"No value inside shows the cause: {verdict.compared} were compared.")
     else:
         terminal.print_text(_accusation(verdict.culprit, reference))
 
@@ -134,7 +139,10 @@ def _accusation(culprit: "Culprit", reference: str) -> str:
     else:
         how = "turns NaN" if value.has_nan else "has another shape, or other infinities or NaN"
         lines = [f"The first to diverge is {subject}, which {how}."]
-    lines.append(f"It gives {value.name!r}, in the kernel {culprit.kernel}.")
+    place = (
+        f"in the kernel {culprit.kernel}" if culprit.kernel else "from a loop, a branch or a call"
+    )
+    lines.append(f"It gives {value.name!r}, {place}.")
     if culprit.suspects:
         lines.append(
             f"The fault may be in what is fused with it: {', '.join(map(repr, culprit.suspects))}."

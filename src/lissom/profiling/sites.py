@@ -42,6 +42,10 @@ class Site:
     values: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     fused: Sequence[str] = ()
 
+    def reads(self, name: str) -> bool:
+        """Whether the value of that name is an input, rather than something that it computes."""
+        return name in self.values and self.values[name][0] < len(self.inputs)
+
     def types(self, sizes: Sequence[int]) -> tuple[list[str], list[str]]:
         """Of the inputs and of the outputs, as in `f32[1, 16, 384]`."""
         types = [

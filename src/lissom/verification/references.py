@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 from onnx import helper
 
 from lissom.compiler.graph.interpreter import interpret
@@ -13,8 +14,13 @@ from lissom.frontend.onnx.files import read_model
 from lissom.profiling.engines import REFERENCE, Inputs, import_peer
 from lissom.profiling.intermediates import Array
 
-Reference: TypeAlias = Callable[[Inputs, Collection[str]], dict[str, Array]]
-"""Gives the outputs, and those of the named values that it has."""
+Histories: TypeAlias = dict[str, list[Array]]
+"""What each name stood for, in turn: in a loop, that is an array for each iteration."""
+Reference: TypeAlias = Callable[[Inputs, Collection[str]], Histories]
+"""Gives the named values that it has, and the outputs."""
+
+_MAX_REPEATED_BYTES = 1 << 30
+_ARRAY_OVERHEAD = 128
 
 
 def interpreter(module: Module, function: str) -> Reference:
@@ -25,29 +31,47 @@ def interpreter(module: Module, function: str) -> Reference:
     if any(layout is not None for layout in main.layouts):
         raise Error("the interpreter can only verify a function of tensors that gives tensors")
 
-    def run(inputs: Inputs, names: Collection[str]) -> dict[str, Array]:
-        values: dict[str, Array] = {}
+    def run(inputs: Inputs, names: Collection[str]) -> Histories:
+        values: Histories = {}
+        room = _MAX_REPEATED_BYTES
         arguments = []
         for param in main.body.params:
             if param.name not in inputs:
                 raise InputError(f"the reference has an input {param.name!r} that the model lacks")
+            shape = inputs[param.name].shape
+            if len(shape) != len(param.shape) or any(
+                isinstance(dim, int) and dim != size
+                for dim, size in zip(param.shape, shape, strict=True)
+            ):
+                raise InputError(
+                    f"the reference's input {param.name!r} is {param.type}, "
+                    f"not of shape {list(shape)}: is it the same model?"
+                )
             arguments.append(inputs[param.name].astype(param.dtype, copy=False))
 
         def watch(name: str, array: Array) -> None:
-            if name in names:
-                values[name] = array
+            nonlocal room
+            if name in values:
+                room -= np.asarray(array).nbytes + _ARRAY_OVERHEAD
+                if room >= 0:
+                    values[name].append(array)
+            elif name in names:
+                values[name] = [array]
 
         results = interpret(module, arguments, function, watch=watch)
-        return values | dict(zip(main.result_names, results, strict=True))
+        return {name: [x] for name, x in zip(main.result_names, results, strict=True)} | values
 
     return run
 
 
 def onnx_runtime(path: Path) -> Reference:
-    """With its optimiser off, so that each node computes what the file says."""
+    """With its optimiser off, so that each node computes what the file says.
+
+    It shows nothing inside a loop, a branch or a function.
+    """
     onnxruntime = import_peer(REFERENCE)
 
-    def run(inputs: Inputs, names: Collection[str]) -> dict[str, Array]:
+    def run(inputs: Inputs, names: Collection[str]) -> Histories:
         model = read_model(path)
         graph = model.graph
         outputs = {output.name for output in graph.output}
@@ -65,7 +89,7 @@ def onnx_runtime(path: Path) -> Reference:
             results: list[Any] = session.run(None, inputs)
         except Exception as error:  # its exceptions share no narrower base
             raise Error(f"ONNX Runtime cannot run the model: {error}") from error
-        return {output.name: x for output, x in zip(graph.output, results, strict=True)}
+        return {output.name: [x] for output, x in zip(graph.output, results, strict=True)}
 
     return run
 

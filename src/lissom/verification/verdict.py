@@ -1,8 +1,10 @@
 """Compares the outputs, and if they are wrong, looks for the first value that is."""
 
 import dataclasses
+import itertools
 import math
-from collections.abc import Callable, Iterable, Mapping
+import operator
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -18,7 +20,7 @@ from lissom.runtime.executable import Executable
 from lissom.runtime.signature import signature
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
-from lissom.verification.references import Reference
+from lissom.verification.references import Histories, Reference
 
 _TOLERANCE = 1e-4
 _NARROW_STEPS = 8
@@ -42,7 +44,8 @@ class Comparison:
 class Culprit:
     value: Comparison
     node: str | None
-    kernel: str
+    kernel: str | None
+    """None if it comes out of a loop, a branch or a call, and was seen where it is read."""
     suspects: tuple[str, ...]
     """The other nodes of the kernel, unless the fault is known to be `node`'s own."""
 
@@ -57,6 +60,10 @@ class Verdict:
     @property
     def passed(self) -> bool:
         return not any(output.diverges or output.has_nan for output in self.outputs)
+
+    @property
+    def names_a_kernel(self) -> bool:
+        return self.culprit is not None and self.culprit.kernel is not None
 
 
 @dataclass(frozen=True)
@@ -81,57 +88,99 @@ class Verifier:
         if missing := [name for name in names if name not in expected]:
             raise InputError(f"the reference has no output {missing[0]!r}: is it the same model?")
         pairs = zip(names, results, strict=True)
-        verdict = Verdict([self._compare(name, x.numpy(), expected[name]) for name, x in pairs])
+        verdict = Verdict([self._compare(name, x.numpy(), expected[name][0]) for name, x in pairs])
         if verdict.passed:
             return verdict
 
         # Where the reference agrees on the NaN, the model or its inputs are at fault.
         diverges = any(output.diverges for output in verdict.outputs)
+        is_wrong = operator.attrgetter("diverges" if diverges else "has_nan")
         expected = self.reference(
             inputs, {x for site in sites for x in (*site.values, *site.fused)}
         )
-        right = 0
-        for site, value in self._comparisons(vm, sites, inputs, expected):
-            if value.diverges if diverges else value.has_nan:
-                inner = self._inside(site, inputs, expected, unfused if diverges else None)
-                found = next((x for x in inner if (x.diverges if diverges else x.has_nan)), None)
-                node = self.producers.get((found or value).name)
-                is_sure = found is not None or not diverges
-                suspects = () if is_sure else tuple(x for x in site.nodes if x != node)
-                culprit = Culprit(found or value, node, site.kernel, suspects)
-                return dataclasses.replace(verdict, compared=right, culprit=culprit)
-            right += 1
-        return dataclasses.replace(verdict, compared=right)
+        right, wrong = self._search(vm, sites, inputs, expected, is_wrong)
+        culprit = None
+        if wrong is not None:
+            culprit = self._blame(*wrong, inputs, expected, unfused, diverges=diverges)
+        return dataclasses.replace(verdict, compared=right, culprit=culprit)
 
-    def _inside(
+    def _blame(
         self,
         site: Site,
+        value: Comparison,
         inputs: Inputs,
-        expected: Mapping[str, Array],
+        expected: Histories,
         unfused: Callable[[], Executable] | None,
-    ) -> Iterable[Comparison]:
-        """The kernel's values in order, from a build without fusion or else from the reference."""
-        inner = {name: expected[name] for name in (*site.fused, *site.values) if name in expected}
-        if unfused is None or not site.fused:
-            return (self._compare(name, array, array) for name, array in inner.items())
-        exe = unfused()
-        vm = VirtualMachine(exe, threads=self.threads)
-        return (x for _, x in self._comparisons(vm, read_sites(exe._module), inputs, inner))
+        *,
+        diverges: bool,
+    ) -> Culprit:
+        """Looks inside the kernel, by a build without fusion or, for a NaN, by the reference."""
+        if site.reads(value.name):
+            return Culprit(value, self.producers.get(value.name), None, ())
+        names = [x for x in (*site.fused, *site.values) if x in expected and not site.reads(x)]
+        found = None
+        if not diverges:
+            iterations = itertools.zip_longest(*(expected[name] for name in names))
+            pairs = (pair for arrays in iterations for pair in zip(names, arrays, strict=True))
+            seen = (self._compare(name, x, x) for name, x in pairs if x is not None)
+            found = next((x for x in seen if x.has_nan), value)
+        elif unfused is not None and site.fused:
+            exe, inner = unfused(), {name: expected[name] for name in names}
+            vm, sites = VirtualMachine(exe, threads=self.threads), read_sites(exe._module)
+            _, wrong = self._search(vm, sites, inputs, inner, operator.attrgetter("diverges"))
+            found = wrong[1] if wrong else None
+        node = self.producers.get((found or value).name)
+        suspects = () if found else tuple(x for x in site.nodes if x != node)
+        return Culprit(found or value, node, site.kernel, suspects)
 
-    def _comparisons(
-        self, vm: VirtualMachine, sites: list[Site], inputs: Inputs, expected: Mapping[str, Array]
-    ) -> Iterable[tuple[Site, Comparison]]:
-        """In running order. In a loop, the last iteration counts, as it does in the reference."""
-        found: dict[str, tuple[Site, Comparison]] = {}
+    def _search(
+        self,
+        vm: VirtualMachine,
+        sites: list[Site],
+        inputs: Inputs,
+        expected: Histories,
+        is_wrong: Callable[[Comparison], bool],
+    ) -> tuple[int, tuple[Site, Comparison] | None]:
+        """The first wrong value in running order, and how many names were right until then."""
+        positions: dict[str, int] = {}
+        wrong = None
 
         def hook(launch: _core.Launch) -> None:
+            nonlocal wrong
+            if wrong is not None:
+                return
             launch.run()
             site = sites[launch.site]
             for name, array in named_values(site, launch, expected):
-                found[name] = site, self._compare(name, array, expected[name])
+                value = self._follow(name, array, expected[name], positions)
+                if value is not None and is_wrong(value):
+                    positions.pop(name, None)
+                    wrong = site, value
+                    return
 
         vm[self.function]._entry.observe((inputs,), {}, hook)
-        return found.values()
+        return len(positions), wrong
+
+    def _follow(
+        self, name: str, array: Array, history: Sequence[Array], positions: dict[str, int]
+    ) -> Comparison | None:
+        """Compares with the reference's next iteration, if it has one, and moves on in it.
+
+        Kernels may show one iteration twice, or skip some, so the last and later ones match too.
+        """
+        start = positions.get(name, -1) + 1
+        nearest = None
+        for position in itertools.chain(
+            range(start, min(start + 1, len(history))),
+            range(max(start - 1, 0), start),
+            range(start + 1, len(history)),
+        ):
+            value = self._compare(name, array, history[position])
+            if not value.diverges:
+                positions[name] = position
+                return value
+            nearest = nearest or value
+        return nearest if start < len(history) else None
 
     def _compare(self, name: str, array: Array, expected: Array) -> Comparison:
         is_integer = array.dtype.kind in "biu" or "int" in array.dtype.name
