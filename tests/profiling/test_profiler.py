@@ -12,6 +12,8 @@ import lissom
 from examples import tree_lstm
 from lissom.profiling import collectors
 from lissom.profiling.tally import MAX_TIMELINE
+from lissom.runtime.assembler import assemble
+from runtime.programs import lookup
 from support.onnx_models import parse
 
 HOSTILE = ['<script>alert("x")</script>', '=cmd|"/c",a;=1+1', "\x1b[2J\n\u202e"]
@@ -134,6 +136,48 @@ def test_json_reads_back(report):
 def test_other_json_is_refused(report, change, message):
     with pytest.raises(lissom.LoadError, match=message):
         lissom.Report.from_json(change(report.json()))
+
+
+def places(item):
+    keys = (
+        item if isinstance(item, dict) else range(len(item[:3])) if isinstance(item, list) else ()
+    )
+    for key in list(keys):
+        yield item, key
+        yield from places(item[key])
+
+
+def test_edited_json_is_refused_or_can_be_shown(report):
+    content, refused = json.loads(report.json()), 0
+    del content["calls"][1:], content["timeline"][:]
+    content["timeline"].append([0, 0, 1])
+    for parent, key in places(content):
+        kept = parent[key]
+        for parent[key] in (None, "s", 0, -1, 9, [], [1], {"a": "b"}, float("nan"), 10**400):
+            try:
+                again = lissom.Report.from_json(json.dumps(content))
+            except lissom.LoadError:
+                refused += 1
+            else:
+                assert all((again.table(), again.csv(), again.trace(), again.html()))
+        parent[key] = kept
+    assert refused > 100
+
+
+def test_without_details_a_kernels_bytes_are_those_of_its_tensors():
+    vm = lissom.VirtualMachineProfiler(assemble(lookup(np.arange(10, dtype=np.float32))))
+    for report in (vm.profile(IDS), vm.run_individual()):
+        assert report.calls[0]["bytes"] == 10 * 4 + 5 * 8 + 5 * 4
+
+
+@pytest.mark.parametrize("reading", [None, {"a": "b"}, {"a": float("nan")}])
+def test_a_collector_must_give_finite_numbers(exe, reading):
+    class Odd(lissom.MetricCollector):
+        def read(self):
+            return reading
+
+    with pytest.raises(lissom.Error, match=r"Odd.read\(\) must give finite numbers"):
+        lissom.VirtualMachineProfiler(exe).profile(X, IDS, collectors=[Odd()])
 
 
 def test_names_stay_plain_text(report):

@@ -71,5 +71,5 @@ def not_caught(name: str, sites: Sequence[Site]) -> InputError:
     close = "".join(f" Did you mean {x!r}?" for x in difflib.get_close_matches(name, known, 1, 0.8))
     return InputError(
         f"no kernel computes {name!r}. If the model has such a value, it is a constant, is made "
-        f"of sizes, or was optimised away.{close}"
+        f"of sizes, was optimised away, or is a variable of a Python function.{close}"
     )

@@ -1,8 +1,10 @@
 """Reads collectors around each kernel of a run."""
 
 import contextlib
+import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from numbers import Integral, Real
 from typing import Any
 
 from lissom import _core
@@ -45,14 +47,29 @@ def collect(
     return metrics, notes
 
 
+def _copied(reading: object) -> object:
+    return dict(reading) if isinstance(reading, Mapping) else reading
+
+
+def _counts(collector: MetricCollector, reading: object) -> dict[str, Any]:
+    if not isinstance(reading, Mapping) or not all(
+        isinstance(count, Real) and math.isfinite(count) for count in reading.values()
+    ):
+        raise Error(
+            f"{type(collector).__name__}.read() must give finite numbers by name, "
+            f"not {reading!r:.60}"
+        )
+    # NumPy's unsigned integers would wrap around when a count falls.
+    return {str(name): int(x) if isinstance(x, Integral) else x for name, x in reading.items()}
+
+
 def _counting(collector: MetricCollector, metrics: dict[int, dict[str, float]]) -> Hook:
     def rise(action: Callable[[], object]) -> dict[str, float]:
-        before = dict(collector.read())
+        before = _copied(collector.read())
         action()
-        return {
-            str(name): float(count - before.get(name, 0))
-            for name, count in collector.read().items()
-        }
+        after = collector.read()
+        start, end = _counts(collector, before), _counts(collector, after)
+        return {name: float(count - start.get(name, 0)) for name, count in end.items()}
 
     blanks = [rise(lambda: None) for _ in range(_BLANK_READINGS)]
     own_cost = {name: statistics.median(b.get(name, 0) for b in blanks) for name in blanks[-1]}

@@ -14,7 +14,7 @@ from lissom.profiling.intermediates import Array
 from lissom.profiling.metrics import Hook, checked_collectors, collect
 from lissom.profiling.report import Report
 from lissom.profiling.rows import make_report
-from lissom.profiling.sites import read_sites
+from lissom.profiling.sites import Site, read_sites
 from lissom.profiling.tally import Tally, work
 from lissom.runtime.archives import write_archive
 from lissom.runtime.device import CPU, Device
@@ -117,8 +117,10 @@ class VirtualMachineProfiler(VirtualMachine):
         def time_first(launch: _core.Launch) -> None:
             if launch.site not in tally.totals:
                 timing = BenchmarkResult(*launch.time(options, None))
+                site = self._sites[launch.site]
+                size = self._tensor_bytes(site, launch) if site.bytes is None else 0
                 tally.totals[launch.site] = dataclasses.replace(
-                    work(self._sites[launch.site], launch.sizes),
+                    work(site, launch.sizes, size),
                     calls=1,
                     seconds=timing.mean,
                     least=timing.min,
@@ -145,6 +147,13 @@ class VirtualMachineProfiler(VirtualMachine):
         values = self._values(None)
         write_archive(path, values)
         return list(values)
+
+    def _tensor_bytes(self, site: Site, launch: _core.Launch) -> int:
+        """Of the inputs and the result, as a recorded run counts them."""
+        kernel = self._exe.lib[site.kernel]
+        tensors = [*map(launch.input, range(kernel.inputs))]
+        tensors += [launch.output(0)] if kernel.outputs else []
+        return sum(len(elements) for _, _, elements in tensors)
 
     def _values(self, name: str | None) -> dict[str, Array]:
         function, inputs = self._last_run()

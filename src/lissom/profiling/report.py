@@ -7,19 +7,11 @@ from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from lissom.errors import LoadError
+from lissom.profiling.schema import check_report
 
 Row = dict[str, Any]
 
 _FORMAT, _VERSION = "lissom-profile", 1
-_NUMBER = (int, float)
-_MEASURED: dict[str, Any] = {
-    **dict.fromkeys(("name", "kind", "device"), str),
-    **dict.fromkeys(("calls", "seconds", "operations", "bytes"), _NUMBER),
-    **dict.fromkeys(("site", "min_seconds", "max_seconds"), (*_NUMBER, type(None))),
-    **dict.fromkeys(("inputs", "outputs", "nodes"), list),
-    "shapes_vary": bool,
-    "metrics": dict,
-}
 
 
 @dataclass(repr=False)
@@ -92,10 +84,7 @@ class Report:
                 raise ValueError("it is of another format")
             if (version := content.pop("version")) != _VERSION:
                 raise LoadError(f"the profile has version {version}, and this reads {_VERSION}")
-            for row in content["calls"]:
-                for key, kind in _MEASURED.items():
-                    if not isinstance(row[key], kind):
-                        raise ValueError(f"a row has {row[key]!r:.40} as its {key}")
+            check_report(content)
             return Report(**content)
         except KeyError as error:
             raise LoadError(f"this is not a profile from Report.json(): it lacks {error}") from None
@@ -128,6 +117,10 @@ class Report:
 def _merged(rows: Sequence[Row]) -> Row:
     if len(rows) == 1:
         return rows[0]
+
+    def known(key: str) -> list[float]:
+        return [row[key] for row in rows if row[key] is not None]
+
     metrics = dict.fromkeys(name for row in rows for name in row["metrics"])
     return rows[0] | {
         **{
@@ -135,8 +128,8 @@ def _merged(rows: Sequence[Row]) -> Row:
             for key in ("calls", "seconds", "operations", "bytes")
         },
         "site": None,
-        "min_seconds": min(row["min_seconds"] for row in rows),
-        "max_seconds": max(row["max_seconds"] for row in rows),
+        "min_seconds": min(known("min_seconds"), default=None),
+        "max_seconds": max(known("max_seconds"), default=None),
         "shapes_vary": any(row["shapes_vary"] for row in rows),
         "nodes": list(dict.fromkeys(node for row in rows for node in row["nodes"])),
         "metrics": {name: sum(row["metrics"].get(name, 0) for row in rows) for name in metrics},
