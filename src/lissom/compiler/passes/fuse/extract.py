@@ -65,6 +65,7 @@ def _computes(node: Node) -> bool:
 
 def _kernel(members: Sequence[Node], new: dict[Value, Value], working: Set[str]) -> Node:
     """A model's node that is `working` is not credited to kernels that merely view its result."""
+    credited = [m for m in members if _computes(m) or working.isdisjoint(m.origins)] or members
     inner: dict[Value, Value] = {}
     params: dict[Value, Value] = {}
     nodes: list[Node] = []
@@ -77,9 +78,9 @@ def _kernel(members: Sequence[Node], new: dict[Value, Value], working: Set[str])
                 inner[value] = nodes[-1].output
             else:
                 inner[value] = params[value] = Value(value.type)
-        nodes.append(Node(member.op, [inner[v] for v in member.inputs], (), member.origins))
+        own = member.origins if member in credited else ()
+        nodes.append(Node(member.op, [inner[v] for v in member.inputs], (), own))
         replace(inner, member, nodes[-1].outputs)
     body = Block(tuple(params.values()), tuple(nodes), (nodes[-1].output,))
-    credited = [m for m in members if _computes(m) or working.isdisjoint(m.origins)] or members
     origins = dict.fromkeys(origin for member in credited for origin in member.origins)
     return Node(Fused((nodes[-1].output.type,)), [new[v] for v in params], [body], list(origins))
