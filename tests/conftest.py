@@ -3,20 +3,24 @@ import os
 
 import pytest
 
+from lissom import _core
+
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # PyTorch's spinning threads crawl when other tests hold the cores.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 
 WIDE = "wide-vectors"
+# Without AVX-512 the host is x86-64-v3 already.
+USUAL = ["host", *["x86-64-v3"] * _core.host_has_feature("avx512f")]
 
 
-@pytest.fixture(scope="session", params=["host", "x86-64-v3"])
+@pytest.fixture(scope="session", params=USUAL)
 def target(request):
     return request.param
 
 
-@pytest.fixture(params=["host", "x86-64-v3", "x86-64-v2", WIDE])
+@pytest.fixture(params=[*USUAL, "x86-64-v2", WIDE])
 def any_width(request, monkeypatch):
     """A target for each vector width. AVX-512's schedules run as pairs of AVX2 vectors."""
     from lissom.compiler.codegen.target import TARGETS

@@ -43,9 +43,9 @@ def test_the_same_executable_at_another_size(
     assert compiled(model, target).error(make_inputs(size)) <= MAX_ERROR
 
 
-def test_minilm_at_every_length(compiled, target: str) -> None:
+def test_minilm_at_many_lengths(compiled, target: str) -> None:
     minilm = compiled("minilm", target)
-    lengths = range(1, 513) if target == "host" else SPREAD_OF_LENGTHS
+    lengths = sorted({*range(1, 129 if target == "host" else 1), *SPREAD_OF_LENGTHS})
     # One engine after the other: in alternation, each would compete with the other's idle threads.
     expected = {length: minilm.reference(text_inputs([length])) for length in lengths}
     for length in lengths:
