@@ -57,7 +57,7 @@ struct Fingerprint {
 class Container {
  public:
   // Throws a LoadError unless `image` is a whole, undamaged file of this kind and version.
-  Container(Bytes image, FileKind kind);
+  Container(Bytes image, FileKind kind, bool is_mapped_file = false);
 
   Bytes operator[](Section section) const { return sections_[static_cast<size_t>(section)]; }
   Fingerprint fingerprint() const { return fingerprint_; }

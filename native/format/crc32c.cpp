@@ -110,25 +110,28 @@ struct Blocks {
   Bytes bytes;
   Extend extend;
   uint32_t* crcs;
+  void (*done_with)(Bytes);
 };
 
 Status checksum_blocks(const int64_t* closure, int64_t begin, int64_t end, void*, int64_t*) {
   const auto& blocks = *reinterpret_cast<const Blocks*>(closure);
   for (int64_t i = begin; i < end; ++i) {
-    blocks.crcs[i] = blocks.extend(0, blocks.bytes.slice(i * kBlockBytes, kBlockBytes));
+    const Bytes block = blocks.bytes.slice(i * kBlockBytes, kBlockBytes);
+    blocks.crcs[i] = blocks.extend(0, block);
+    if (blocks.done_with) blocks.done_with(block);
   }
   return kSuccess;
 }
 
 }  // namespace
 
-uint32_t crc32c(Bytes bytes) {
+uint32_t crc32c(Bytes bytes, void (*done_with)(Bytes)) {
   const Extend extend = fastest_extend();
   std::vector<uint32_t> crcs(bytes.size() / kBlockBytes);
   const size_t covered = crcs.size() * kBlockBytes;
   uint32_t crc = ~0u;
   if (!crcs.empty()) {
-    const Blocks blocks{bytes, extend, crcs.data()};
+    const Blocks blocks{bytes, extend, crcs.data(), done_with};
     const Loop loop{checksum_blocks, reinterpret_cast<const int64_t*>(&blocks),
                     static_cast<int64_t>(crcs.size()), static_cast<int64_t>(covered / 8), 0};
     int64_t detail[2];

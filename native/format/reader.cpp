@@ -232,7 +232,7 @@ std::shared_ptr<Module> read_kernels(const Container& container,
 }  // namespace
 
 std::shared_ptr<const Module> read_module(std::shared_ptr<const Mapping> image) {
-  const Container container(image->bytes(), FileKind::kExecutable);
+  const Container container(image->bytes(), FileKind::kExecutable, image->is_file());
   const std::shared_ptr<Module> result = read_kernels(container, std::move(image));
   Module& module = *result;
   const auto table = [&](Section section) { return Table(container, section, module); };
@@ -259,7 +259,7 @@ std::shared_ptr<const Module> read_library(std::shared_ptr<const Mapping> image)
 std::shared_ptr<const Module> bind_late_constants(const Module& module,
                                                   std::shared_ptr<const Mapping> image) {
   if (module.late_file.bytes == 0) fail<LoadError>("the executable has no late-bound constants");
-  const Container container(image->bytes(), FileKind::kConstants);
+  const Container container(image->bytes(), FileKind::kConstants, image->is_file());
   const Fingerprint found = container.fingerprint();
   if (found.bytes != module.late_file.bytes || found.checksum != module.late_file.checksum) {
     fail<LoadError>("it holds the constants of another executable");

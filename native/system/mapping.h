@@ -13,7 +13,8 @@ namespace lissom {
 std::byte* map_pages(size_t bytes) noexcept;
 void unmap_pages(std::byte* data, size_t bytes) noexcept;
 
-// Gives the whole pages of a range back to the system. They read as zero afterwards.
+// Gives the whole pages of a range back to the system. They read as zero afterwards, or as their
+// file.
 void discard_pages(std::byte* data, size_t bytes) noexcept;
 
 // Gives what `malloc` holds but does not use back to the system.
@@ -27,6 +28,7 @@ class Mapping {
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
+    std::swap(is_file_, other.is_file_);
     return *this;
   }
   ~Mapping() { unmap_pages(data_, size_); }
@@ -42,6 +44,7 @@ class Mapping {
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
+  bool is_file() const { return is_file_; }
   Bytes bytes() const { return {data_, size_}; }
 
  private:
@@ -49,6 +52,7 @@ class Mapping {
 
   std::byte* data_ = nullptr;
   size_t size_ = 0;
+  bool is_file_ = false;
 };
 
 }  // namespace lissom

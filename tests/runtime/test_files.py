@@ -190,3 +190,17 @@ def test_the_checksum_is_crc32c_by_every_method():
     data = memoryview(np.random.default_rng(0).bytes(7_000_003))
     for size in [*range(80), 4099, _core.HUGE_PAGE, 2 * _core.HUGE_PAGE + 1, len(data) - 1]:
         assert _core.crc32c(data[1 : size + 1]) == _core.crc32c(data[1 : size + 1], portable=True)
+
+
+@pytest.mark.unsanitized
+def test_a_loaded_file_holds_only_the_weights_that_are_used(tmp_path):
+    def resident():
+        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+    table = np.arange(16 << 20, dtype=F32)
+    lissom.save(assemble(lookup(table)), tmp_path / "large.lsm")
+    before = resident()
+    vm = lissom.VirtualMachine(lissom.load(tmp_path / "large.lsm"))
+    assert resident() - before < table.nbytes / 2
+    rows = np.array([0, len(table) // 2, len(table) - 1])
+    np.testing.assert_array_equal(vm.run(rows), table[rows])

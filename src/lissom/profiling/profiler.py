@@ -99,9 +99,12 @@ class VirtualMachineProfiler(VirtualMachine):
         inputs = function._entry.snapshot(*function._inputs(args, kwargs))
         self._last = function, inputs
         for seconds in (_WARM_UP_SECONDS, _PROFILE_SECONDS):
-            tally = Tally(self._sites)
-            while tally.runs < _MAX_RUNS and tally.seconds < seconds:
-                tally.add(self._record(function, inputs)[1])
+            runs: list[Tally] = []
+            while len(runs) < _MAX_RUNS and sum(run.seconds for run in runs) < seconds:
+                runs.append(self._record(function, inputs)[1])
+        tally = Tally(self._sites)
+        for run in runs:
+            tally.add(run.settle())
         metrics, notes = collect(chosen, self._observe)
         for site in metrics.keys() & tally.totals.keys():
             tally.totals[site].metrics = metrics[site]
@@ -189,7 +192,7 @@ class VirtualMachineProfiler(VirtualMachine):
         self._last = function, inputs
         result, tally = self._record(function, inputs)
         with self._lock:
-            self._tally.add(tally)
+            self._tally.add(tally.settle())
         return result
 
     def _report(self, tally: Tally, *, per_run: bool, notes: Sequence[str] = ()) -> Report:

@@ -54,14 +54,27 @@ class Tally:
     """The site, start and seconds of the last run's first events."""
     events: int = 0
     """In the last run."""
+    _held: tuple[bytes, int] = (b"", 0)
 
     def record(self, run: Callable[[Callable[[bytes, int], None]], tuple[Any, float]]) -> Any:
-        """Adds one run to an empty tally, and gives its result."""
-        result, seconds = run(self._take)
+        """Makes one run on an empty tally, and gives its result. `settle` completes the tally.
+
+        Until then the last events wait, so that another run can follow before the threads sleep.
+        """
+        result, self.seconds = run(self._hold)
+        return result
+
+    def settle(self) -> "Tally":
+        self._hold(b"", 0)
         # Of the two readings of the clock for each event, one falls inside it.
         measured = sum(totals.seconds for totals in self.totals.values())
-        self.runs, self.seconds = 1, max(seconds - 2 * self.events * _clock_time(), measured)
-        return result
+        self.runs, self.seconds = 1, max(self.seconds - 2 * self.events * _clock_time(), measured)
+        return self
+
+    def _hold(self, data: bytes, row_length: int) -> None:
+        if self._held[0]:
+            self._take(*self._held)
+        self._held = data, row_length
 
     def add(self, other: "Tally") -> None:
         self.runs += other.runs
