@@ -35,6 +35,7 @@ struct Constant {
   DType dtype{};
   std::vector<int64_t> shape;
   size_t bytes = 0;
+  bool is_table = false;            // a run reads only some of its rows
   bool is_late = false;             // it lies in a file of its own
   size_t offset = 0;                // in the weights of the file that it lies in
   const std::byte* data = nullptr;  // null until that file is loaded

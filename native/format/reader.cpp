@@ -89,6 +89,7 @@ Constant read_constant(Table& table) {
   constant.name = table.string();
   constant.dtype = table.dtype();
   constant.shape = table.list(read_integer);
+  constant.is_table = table.below(2, "kind of constant") == 1;
   const auto bytes = dense_bytes(constant.dtype, constant.shape);
   if (!bytes) table.reject("a constant cannot have the shape [", join(constant.shape), "]");
   constant.bytes = static_cast<size_t>(*bytes);
@@ -106,6 +107,7 @@ void read_placement(Table table, Module& module) {
 }
 
 void locate_constants(Module& module, bool late, Bytes weights) {
+  const Mapping& image = late ? *module.late_image : *module.image;
   for (Constant& constant : module.constants) {
     if (constant.is_late != late) continue;
     if (constant.offset % kAlignment != 0 || constant.offset > weights.size() ||
@@ -114,6 +116,7 @@ void locate_constants(Module& module, bool late, Bytes weights) {
                       constant.offset, " of its weights");
     }
     constant.data = weights.data() + constant.offset;
+    if (constant.is_table) constant.data = image.sparse_alias(constant.data);
   }
 }
 

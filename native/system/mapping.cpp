@@ -51,6 +51,20 @@ struct OpenFile {
   }
 };
 
+// Linux maps a file's whole huge page at the first touch, whatever the advice, unless that page
+// would straddle two page tables. Null if there is no room, which only costs memory.
+std::byte* map_misaligned(int descriptor, size_t bytes) {
+  constexpr size_t kShift = kHugePage / 2;
+  std::byte* room = map_aligned(kShift + bytes, PROT_NONE);
+  if (!room) return nullptr;
+  unmap_pages(room, kShift);
+  if (mmap(room + kShift, bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) != MAP_FAILED) {
+    return room + kShift;
+  }
+  unmap_pages(room + kShift, bytes);
+  return nullptr;
+}
+
 }  // namespace
 
 std::byte* map_pages(size_t bytes) noexcept {
@@ -73,6 +87,11 @@ void trim_native_heap() noexcept {
 #if defined(__GLIBC__)
   malloc_trim(0);
 #endif
+}
+
+Mapping::~Mapping() {
+  unmap_pages(data_, size_);
+  if (alias_) unmap_pages(alias_, size_);
 }
 
 Mapping Mapping::anonymous(size_t bytes) {
@@ -106,6 +125,7 @@ Mapping Mapping::of_file(const std::string& path) {
   }
   mapping.is_file_ = true;
   prefer_huge_pages(mapping.data_, bytes);
+  if (bytes >= kHugePage) mapping.alias_ = map_misaligned(file.descriptor, bytes);
   return mapping;
 }
 

@@ -29,9 +29,10 @@ class Mapping {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
     std::swap(is_file_, other.is_file_);
+    std::swap(alias_, other.alias_);
     return *this;
   }
-  ~Mapping() { unmap_pages(data_, size_); }
+  ~Mapping();
 
   // Zeroed and writable.
   static Mapping anonymous(size_t bytes);
@@ -41,6 +42,11 @@ class Mapping {
   static Mapping of_code(Bytes code);
 
   void make_read_only();
+
+  // The same bytes, at an address where touching one brings few of its neighbours into the process.
+  const std::byte* sparse_alias(const std::byte* data) const {
+    return alias_ ? alias_ + (data - data_) : data;
+  }
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
@@ -53,6 +59,7 @@ class Mapping {
   std::byte* data_ = nullptr;
   size_t size_ = 0;
   bool is_file_ = false;
+  std::byte* alias_ = nullptr;
 };
 
 }  // namespace lissom

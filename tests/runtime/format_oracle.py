@@ -120,6 +120,7 @@ class File:
             ITEM_BYTES[self.number(len(ITEM_BYTES))],
             self.many(lambda: self.number(2**63)),
         )
+        self.number(2)
         need(item * math.prod(filter(None, shape)) < 2**63)
         return item * math.prod(shape)
 

@@ -16,6 +16,7 @@ import lissom
 from lissom import _core
 from lissom.runtime.assembler import assemble
 from runtime.programs import F32, lookup, resealed
+from support.onnx_models import parse
 
 TABLE = np.arange(10, dtype=F32)
 
@@ -67,7 +68,7 @@ def test_large_weights_are_aligned_mapped_and_checked(path):
     vm = lissom.VirtualMachine(lissom.load(path))
     assert vm.run([5_000_000]).numpy() == 5_000_000
     maps = [line.split() for line in Path("/proc/self/maps").read_text().splitlines()]
-    assert [fields[1] for fields in maps if fields[-1] == str(path)] == ["r--p"]
+    assert {fields[1] for fields in maps if fields[-1] == str(path)} == {"r--p"}
 
     for offset in (1 << 20, 9_000_000, -1):
         damaged = bytearray(path.read_bytes())
@@ -192,11 +193,29 @@ def test_the_checksum_is_crc32c_by_every_method():
         assert _core.crc32c(data[1 : size + 1]) == _core.crc32c(data[1 : size + 1], portable=True)
 
 
+def resident():
+    return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
+
+
+@pytest.mark.unsanitized
+@pytest.mark.parametrize("is_late", [False, True])
+def test_rows_from_all_over_a_table_bring_little_of_it_into_memory(tmp_path, is_late):
+    table = np.arange(16 << 20, dtype=F32).reshape(-1, 256)
+    exe = lissom.compile(parse("(int64[n] rows) => (y) { y = Gather(table, rows) }", table=table))
+    if is_late:
+        exe.move_late_bound_consts(tmp_path / "table", 1 << 20)
+    lissom.save(exe, tmp_path / "model.lsm")
+    loaded = lissom.load(tmp_path / "model.lsm")
+    if is_late:
+        loaded.load_late_bound_consts(tmp_path / "table")
+    vm, rows = lissom.VirtualMachine(loaded), np.arange(0, len(table), 1000)
+    before = resident()
+    np.testing.assert_array_equal(vm.run(rows), table[rows])
+    assert resident() - before < table.nbytes / 4
+
+
 @pytest.mark.unsanitized
 def test_a_loaded_file_holds_only_the_weights_that_are_used(tmp_path):
-    def resident():
-        return int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
-
     table = np.arange(16 << 20, dtype=F32)
     lissom.save(assemble(lookup(table)), tmp_path / "large.lsm")
     before = resident()

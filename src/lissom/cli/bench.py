@@ -46,7 +46,7 @@ def bench_model(
     request = InputRequest.read(archive, singles, dims)
     sources = {peer: model.source(needed_by="--against") for peer in parse_peers(against)}
 
-    if sources and model.path.suffix.lower() in (".lir", ".pt2"):
+    if sources and not model.is_onnx:
         raise lissom.Error(f"--against needs an ONNX model, which '{location}' is not")
 
     executable = model.runnable()

@@ -39,6 +39,10 @@ class ModelArgument:
             return True
         return self.path.is_file() and starts_like_executable(self.path)
 
+    @property
+    def is_onnx(self) -> bool:
+        return not self.is_compiled and self.path.suffix.lower() not in (".lir", ".pt2")
+
     def source(self, needed_by: str) -> Path:
         if self.is_compiled:
             raise lissom.Error(

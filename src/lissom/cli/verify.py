@@ -55,8 +55,9 @@ def verify_model(
         raise lissom.Error(f"'{location}' is compiled: give its source with --reference")
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise lissom.Error(f"--tolerance must be a number of at least 0, not {tolerance}")
-    source = ModelArgument(reference or location).source(needed_by="--reference")
-    engines = _engines(against, is_onnx=source.suffix.lower() not in (".lir", ".pt2"))
+    original = ModelArgument(reference or location)
+    source = original.source(needed_by="--reference")
+    engines = _engines(against, is_onnx=original.is_onnx)
     request = InputRequest.read(archive, singles, dims)
 
     executable = model.runnable()

@@ -41,7 +41,7 @@ class _WatchedFunction(VMFunction):
         self._run = run
 
     def _call(self, args: Positional, kwargs: Named) -> Any:
-        return self._run(self, args, kwargs if args or kwargs else self._stored.copy())
+        return self._run(self, args, self._named(args, kwargs))
 
 
 class VirtualMachineProfiler(VirtualMachine):

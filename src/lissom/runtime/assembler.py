@@ -110,6 +110,7 @@ class _Tables:
             self._string(constant.name)
             + _integers(dtypes.to_code(constant.dtype))
             + _list(_integers, constant.shape)
+            + _integers(constant.is_table)
         )
 
     def _target(self, program: Program) -> bytes:

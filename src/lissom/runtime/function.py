@@ -33,7 +33,10 @@ class VMFunction:
         return f"<lissom function {self.name!r}>"
 
     def _call(self, args: Positional, kwargs: Named) -> Any:
-        return self._entry.call(args, kwargs if args or kwargs else self._stored.copy())
+        return self._entry.call(args, self._named(args, kwargs))
+
+    def _named(self, args: Positional, kwargs: Named) -> Named:
+        return kwargs if args or kwargs else self._stored.copy()
 
     def _inputs(self, args: Positional, kwargs: Named) -> tuple[Positional, Named]:
         """For a measurement, where a name that the function lacks may be a mistyped option."""
@@ -43,7 +46,7 @@ class VMFunction:
                 raise InputError(
                     f"{name!r} is no option, and no input: {self.name!r} takes {takes}"
                 )
-        return args, kwargs if args or kwargs else self._stored.copy()
+        return args, self._named(args, kwargs)
 
     def _time(
         self,
@@ -52,8 +55,7 @@ class VMFunction:
         options: _core.TimingOptions,
         prepare: Callable[[], object] | None,
     ) -> tuple[tuple[float, ...], int]:
-        named = kwargs if args or kwargs else self._stored.copy()
-        return self._entry.time(args, named, options, prepare)
+        return self._entry.time(args, self._named(args, kwargs), options, prepare)
 
     def _store(self, args: Positional, kwargs: Named) -> Named:
         inputs = dict(zip(self._params, self._entry.snapshot(args, kwargs), strict=True))

@@ -157,6 +157,8 @@ class Constant:
     shape: tuple[int, ...]
     produce: Callable[[], np.ndarray[Any, Any]]
     name: str = ""
+    is_table: bool = False
+    """A run reads only some of its rows."""
 
 
 @dataclass(frozen=True, slots=True)

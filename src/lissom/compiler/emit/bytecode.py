@@ -12,6 +12,7 @@ from lissom.compiler.emit.details import site_details
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
 from lissom.compiler.emit.memory_plan import Arena
+from lissom.compiler.emit.tables import lookup_tables
 from lissom.compiler.graph import ir
 from lissom.compiler.graph.control import (
     Call,
@@ -54,12 +55,15 @@ class Emitter:
         self.sites: list[CallSite] = []
         self.constants: list[program.Constant] = []
         self._constant_index: dict[Data, Const] = {}
+        self._tables = lookup_tables(module)
 
     def constant(self, data: Data) -> Const:
         if data not in self._constant_index:
             self._constant_index[data] = Const(len(self.constants))
             shape = concrete(data.type.shape)
-            self.constants.append(program.Constant(data.type.dtype, shape, data.read))
+            self.constants.append(
+                program.Constant(data.type.dtype, shape, data.read, is_table=data in self._tables)
+            )
         return self._constant_index[data]
 
     def function(self, function: ir.Function) -> program.Function:

@@ -32,17 +32,14 @@ _SWAP_FIRST_TWO = Transpose((1, 0, 2))
 
 def _matmul(builder: Builder, op: MatMul, a: Value, b: Value) -> Value:
     shape = op.infer(a.tensor, b.tensor).shape
-    if shape[-1] == 1 or (shape[-2] == 1 and a.shape[:-2] == b.shape[:-2] and not _is_known(b)):
+    has_own_matrix = a.shape[:-2] == b.shape[:-2] and not isinstance(b.op, Constant)
+    if shape[-1] == 1 or (shape[-2] == 1 and has_own_matrix):
         return builder.emit(Reshape(shape), _by_vector(builder, a, b))
     if all(size == 1 for size in b.shape[:-2]):
         a = builder.emit(Reshape((sym.product(a.shape[:-1]), a.shape[-1])), a)
         b = builder.emit(Reshape(b.shape[-2:]), b)
     product = builder.emit(PackedMatMul(shape[-1]), a, builder.emit(PackPanels(), b))
     return builder.emit(Reshape(shape), product)
-
-
-def _is_known(x: Value) -> bool:
-    return isinstance(x.op, Constant)
 
 
 def _by_vector(builder: Builder, a: Value, b: Value) -> Value:
