@@ -1,4 +1,5 @@
 import numpy as np
+import pytest
 
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Conv, Transpose, Window
@@ -67,7 +68,7 @@ def test_a_network_stays_channels_last(any_width):
         return reductions.total(conv(conv(first, 3, groups=40), 1) + first, [2, 3])
 
     module = trace(network, tensor_type("n", 3, "h", "w"))
-    assert [kernel.count("transpose") for kernel in kernels_of(module)] == [1, 0, 0, 0]
+    assert [kernel.count("transpose") for kernel in kernels_of(module)] == [1, 0, 0]
     run = compiled(module, any_width)
     for h, w in ((1, 1), (7, 7), (9, 20)):
         assert_matches_interpreter(module, run, n=2, h=h, w=w)
@@ -126,3 +127,34 @@ def test_a_short_reduction_that_several_stages_read():
         lambda x: norms.standardize(reductions.total(x, [1]), 1, 0.5).result, tensor_type("n", 3)
     )
     assert_matches_interpreter(module, compiled(module), n=19)
+
+
+def separable(x, stride=1, outputs=24):
+    spatial, channels = x.rank - 2, x.shape[-1]
+    ones, zeros = (1,) * spatial, (0,) * spatial
+    window = Window((3,) * spatial, (stride,) * spatial, ones, ones, ones)
+    y = x.apply(Conv(window, channels), weights(x, *window.taps, 1, channels))
+    y = activations.relu(y + weights(x, channels))
+    pointwise = Conv(Window(ones, ones, ones, zeros, zeros))
+    return y, y.apply(pointwise, weights(x, *ones, channels, outputs)) + weights(x, outputs)
+
+
+@pytest.mark.parametrize(
+    ("shape", "stride"), [(("n", "h", "w", 20), 1), ((1, 9, 53, 32), 2), (("n", "w", 7), 1)]
+)
+def test_a_depthwise_convolution_fuses_into_the_pointwise_one(any_width, shape, stride):
+    module = trace(lambda x: separable(x, stride)[1], tensor_type(*shape))
+    assert len(kernels_of(module)) == 1
+    run = compiled(module, any_width)
+    for h, w in ((1, 1), (3, 13), (2, 401)):
+        assert_matches_interpreter(module, run, n=2, h=h, w=w)
+
+
+def test_a_depthwise_result_with_another_reader_is_computed_once():
+    def both(x):
+        depthwise, pointwise = separable(x, outputs=20)
+        return depthwise + pointwise
+
+    module = trace(both, tensor_type(1, 5, 30, 20))
+    assert [kernel.count("depthwise_conv") for kernel in kernels_of(module)] == [1, 0]
+    assert_matches_interpreter(module, compiled(module))

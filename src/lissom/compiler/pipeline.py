@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import partial
 
 from lissom.compiler.codegen.target import Target
 from lissom.compiler.codegen.workers import Workers
@@ -35,8 +36,9 @@ GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
 }
 
 
-def run_passes(module: Module, until: str = "fuse") -> Module:
-    for name, stage in GRAPH_STAGES.items():
+def run_passes(module: Module, until: str = "fuse", *, fusion: bool = True) -> Module:
+    stages = GRAPH_STAGES | {"fuse": partial(fuse, across_labels=fusion)}
+    for name, stage in stages.items():
         module = stage(module)
         verify(module)
         if name == until:
@@ -57,8 +59,7 @@ def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[PreparedKerne
 def compile_module(
     module: Module, target: Target, scheduler: Scheduler = default_schedule, *, fusion: bool = True
 ) -> Program:
-    fused = fuse(run_passes(module, until="hoist"), across_labels=fusion)
-    verify(fused)
+    fused = run_passes(module, fusion=fusion)
     table = KernelTable(target, scheduler)
     with Workers() as workers:
         built = {kernel: workers.submit(kernel.job) for kernel in prepare_kernels(fused, table)}

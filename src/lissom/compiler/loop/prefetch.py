@@ -31,7 +31,9 @@ def fetches(place: Place, loop: str) -> Body:
     extents = [axis.extent for axis in stage.reduced]
     done = sym.flatten([point[axis.symbol] for axis in stage.reduced], extents)
     done += host.entered[wish.spread] * sym.product(extents)
-    progress = done * sym.ceildiv(PANEL, host.extent(wish.spread))
+    # What is read but once is a plain stream, and hints only get in the hardware's way.
+    passes = host.extent(wish.spread)
+    progress = done * sym.ceildiv(PANEL, passes) * (1 if wish.own else sym.at_least(passes, 2))
     columns = stage.axes[-1]
     width = sym.bounds(cursor.remaining()[columns.name].extent)[1]
     hints = []

@@ -148,7 +148,7 @@ def required_regions(schedule: Schedule, cursor: Cursor, loop: str) -> dict[Stag
         if schedule.runs_inside(stage.name, host.name, loop):
             reads = [
                 _read_spans(consumer, regions[consumer], load)
-                for consumer in schedule.consumers(stage)
+                for consumer in schedule.definition.consumers(stage)
                 for load in scalar.loads(consumer.value)
                 if load.buffer is stage.buffer
             ]

@@ -101,13 +101,6 @@ class Schedule:
             result = Schedule(self.definition, nests, (*result.trace, step))
         return result
 
-    def consumers(self, stage: Stage) -> list[Stage]:
-        return [
-            other
-            for other in self.definition.stages
-            if any(load.buffer is stage.buffer for load in loads(other.value))
-        ]
-
     def runs_inside(self, stage: str, host: str, loop: str) -> bool:
         """Whether `stage` is computed within `host`'s `loop`."""
         site = self.nests[stage].site
@@ -300,7 +293,7 @@ class ComputeAt(Primitive):
         self.check(Kind.PARALLEL not in nest.kinds.values(), "the stage has parallel loops")
         self.check(Kind.PARALLEL not in map(host.kind, after), "a parallel loop is inside")
         self.check(host.kind(self.loop) is not Kind.VECTOR, "the loop is a vector")
-        consumers = schedule.consumers(nest.stage)
+        consumers = schedule.definition.consumers(nest.stage)
         self.check(
             bool(consumers)
             and all(

@@ -7,7 +7,18 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import I64, Bind, Buffer, Check, DType, Fn, Load, Scalar, load
+from lissom.compiler.loop.scalar import (
+    I64,
+    Bind,
+    Buffer,
+    Check,
+    DType,
+    Fn,
+    Load,
+    Scalar,
+    load,
+    loads,
+)
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 if TYPE_CHECKING:
@@ -59,6 +70,13 @@ class Definition:
     stages: tuple[Stage, ...]
     routine: tuple[Parallel, ...] = ()
     """The loops of a kernel that no stages can describe."""
+
+    def consumers(self, stage: Stage) -> list[Stage]:
+        return [
+            other
+            for other in self.stages
+            if any(read.buffer is stage.buffer for read in loads(other.value))
+        ]
 
 
 @dataclass(frozen=True, eq=False)

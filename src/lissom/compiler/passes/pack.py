@@ -27,6 +27,9 @@ from lissom.compiler.ops import (
 
 _FEW_CHANNELS = 4
 _LONG_ROW = 32
+_SMALL_WEIGHTS = 16384
+_WIDE_IMAGE = 24
+_MAX_EPILOGUE_STEPS = 8
 _SWAP_FIRST_TWO = Transpose((1, 0, 2))
 
 
@@ -35,11 +38,32 @@ def _matmul(builder: Builder, op: MatMul, a: Value, b: Value) -> Value:
     has_own_matrix = a.shape[:-2] == b.shape[:-2] and not isinstance(b.op, Constant)
     if shape[-1] == 1 or (shape[-2] == 1 and has_own_matrix):
         return builder.emit(Reshape(shape), _by_vector(builder, a, b))
-    if all(size == 1 for size in b.shape[:-2]):
+    if all(size == 1 for size in b.shape[:-2]) and not _takes_rows_from_window(a, b):
         a = builder.emit(Reshape((sym.product(a.shape[:-1]), a.shape[-1])), a)
         b = builder.emit(Reshape(b.shape[-2:]), b)
     product = builder.emit(PackedMatMul(shape[-1]), a, builder.emit(PackPanels(), b))
     return builder.emit(Reshape(shape), product)
+
+
+def _takes_rows_from_window(a: Value, weights: Value) -> bool:
+    """Whether to keep the image's rows apart, so that a depthwise convolution can fuse into them.
+
+    That pays while the image is wide and the weights stay in cache.
+    """
+    return (
+        isinstance(weights.op, Constant)
+        and sym.bounds(weights.tensor.size)[1] <= _SMALL_WEIGHTS
+        and sym.bounds(a.shape[-2])[1] >= _WIDE_IMAGE
+        and _is_epilogue_of_window(a, _MAX_EPILOGUE_STEPS)
+    )
+
+
+def _is_epilogue_of_window(x: Value, steps: int) -> bool:
+    if steps == 0 or not isinstance(x.op, Elementwise):
+        return False
+    return any(
+        isinstance(y.op, DepthwiseConv) or _is_epilogue_of_window(y, steps - 1) for y in x.inputs
+    )
 
 
 def _by_vector(builder: Builder, a: Value, b: Value) -> Value:

@@ -27,7 +27,14 @@ from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.register_tiles import Tile, choose_tile, register_tile
 from lissom.compiler.schedule.rows import schedule_inner, schedule_side_by_side, vector_width
-from lissom.compiler.schedule.structure import Contraction, as_contraction, stage_of, upstream
+from lissom.compiler.schedule.structure import (
+    Contraction,
+    as_contraction,
+    stage_of,
+    upstream,
+    window_of,
+)
+from lissom.compiler.schedule.window import schedule_window
 
 _CHEAP_EPILOGUE = 10
 _ATTENTION_BLOCK_ROWS = 192
@@ -44,8 +51,10 @@ def schedule_contraction(
 
     Usually a block of rows stays, and a task is that block by one panel. Small weights stay
     instead, so that the result is written in order, and so do the keys and values of attention.
+    Rows that come from a depthwise convolution are computed for each block.
     """
     left = stage_of(definition, product.left.buffer)
+    window = left and window_of(definition, left)
     computes_rows = left is not None and any(s.reduced for s in (left, *upstream(definition, left)))
     packing = stage_of(definition, product.panels.buffer)
     *batch, rows, columns = host.axes
@@ -73,12 +82,14 @@ def schedule_contraction(
     yield Vectorize(name, "lane")
     tasks = (*(axis.name for axis in batch), "block", *(() if rows_stream else ("panel",)))
     yield Parallelize(name, tasks)
-    if not computes_rows:
+    if window or not computes_rows:
         yield Warm(name, middle[-1])
 
     yield from register_tile(product.stage, tile)
     yield ComputeAt(product.stage.name, name, middle[-1])
-    if computes_rows:
+    if left and window:
+        yield from schedule_window(left, window, machine, ComputeAt(left.name, name, "block"))
+    elif computes_rows:
         yield from _row_producers(definition, host, product, tile, machine)
     elif packing:
         yield from schedule_inner(packing, machine)

@@ -53,11 +53,16 @@ def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
             and not stage.reduced
             and load.index == own
             and _has_neighbours(producer)
+            and definition.consumers(producer) == [stage]
         ):
-            others = (other for other in definition.stages if other is not stage)
-            if not any(x.buffer is load.buffer for o in others for x in scalar.loads(o.value)):
-                return producer
+            return producer
     return None
+
+
+def window_of(definition: Definition, stage: Stage) -> Stage | None:
+    """The direct reduction, unless it is a contraction."""
+    reduction = direct_reduction(definition, stage)
+    return None if reduction is None or as_contraction(reduction) else reduction
 
 
 def _has_neighbours(reduction: Stage) -> bool:
@@ -71,7 +76,7 @@ def _has_neighbours(reduction: Stage) -> bool:
 def transformed_product(definition: Definition, stage: Stage) -> Contraction | None:
     """The batch of products whose rows are `stage`'s first axis, and which it mixes together."""
     for product in filter(None, map(as_contraction, upstream(definition, stage))):
-        axes, readers = product.stage.axes, [stage, *upstream(definition, stage)]
+        axes, readers = product.stage.axes, definition.consumers(product.stage)
         reads = [
             x for y in readers for x in scalar.loads(y.value) if x.buffer is product.stage.buffer
         ]

@@ -24,10 +24,13 @@ _MAX_UNROLLED_TAPS = 7
 _ACCUMULATORS = 8
 
 
-def schedule_window(host: Stage, reduction: Stage, machine: Machine) -> Iterator[Primitive]:
+def schedule_window(
+    host: Stage, reduction: Stage, machine: Machine, site: ComputeAt | None = None
+) -> Iterator[Primitive]:
     """A register tile of neighbouring positions, which share their loads, by channel vectors.
 
-    With one channel, the last spatial axis takes the channels' part.
+    With one channel, the last spatial axis takes the channels' part. Without a `site` in another
+    stage, the outer loops are tasks.
     """
     lanes = machine.lanes(reduction.buffer.dtype)
     count = max(number for number, axis in enumerate(host.axes) if axis.extent != 1) + 1
@@ -57,7 +60,7 @@ def schedule_window(host: Stage, reduction: Stage, machine: Machine) -> Iterator
     yield Specialize(name, "channel")
     yield Unroll(name, "vector")
     yield Vectorize(name, "lane")
-    yield Parallelize(name, tuple(tasks))
+    yield site or Parallelize(name, tuple(tasks))
 
     name = reduction.name
     taps = yield from sum_in_chunks(reduction, CHUNK_TERMS)

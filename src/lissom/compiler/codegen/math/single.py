@@ -22,7 +22,9 @@ from lissom.compiler.loop.scalar import (
     F64,
     I32,
     I64,
+    Call,
     Fn,
+    Literal,
     Scalar,
     bitcast,
     call,
@@ -85,9 +87,17 @@ def erf(x: Scalar) -> Scalar:
 
 
 def _saturating(x: Scalar, top: Sequence[float], bottom: Sequence[float], reach: float) -> Scalar:
-    x = clamp(x, -reach, reach)
+    x = clamp(_without_division(x), -reach, reach)
     square = x * x
     return clamp(x * polynomial(square, top) / polynomial(square, bottom), -1.0, 1.0)
+
+
+def _without_division(x: Scalar) -> Scalar:
+    """GELU divides by a constant. One more rounding is lost in the approximation's own error."""
+    match x:
+        case Call(fn=Fn.DIV, args=[top, Literal(value=bottom)]) if 1 <= bottom <= 2**20:
+            return top * (1 / bottom)
+    return x
 
 
 def sine(x: Scalar, quarter_turns: int) -> Scalar:

@@ -6,6 +6,7 @@ all in one, and it would be computed once there. That is so in two cases:
 - each of its elements is read at one place, for one element of the kernel's result;
 - its rows pair off with the rows of the result, so the kernel can keep one row at a time. Softmax
   and the norms become one kernel this way, and with a matmul on either side, so does attention.
+  A depthwise convolution joins the pointwise one after it likewise, by the rows of the image.
 """
 
 from __future__ import annotations
@@ -16,7 +17,15 @@ from dataclasses import dataclass, field
 
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access
-from lissom.compiler.ops import Broadcast, PackedMatMul, PackPanels, Reshape, Transpose
+from lissom.compiler.graph.structure import Constant
+from lissom.compiler.ops import (
+    Broadcast,
+    DepthwiseConv,
+    PackedMatMul,
+    PackPanels,
+    Reshape,
+    Transpose,
+)
 from lissom.compiler.passes.fuse.epilogues import find_epilogues
 from lissom.compiler.passes.fuse.uses import (
     MAX_REGROUPINGS,
@@ -122,7 +131,9 @@ class _Grouping:
         if others or reach is _Reach.REPEATEDLY or ends_kernel:
             return False
         if epilogue is not None:
-            return reach is _Reach.BY_ROW and _feeds_rows(epilogue, group)
+            if reach is _Reach.BY_ROW:
+                return _feeds_rows(epilogue, group)
+            return _feeds_pixels(epilogue, self._uses.users[node.output], group)
         return reach is _Reach.BY_ROW or node not in self._after_row_reduction
 
 
@@ -141,6 +152,22 @@ def _feeds_rows(epilogue: list[Node], group: Group) -> bool:
             and not isinstance(node.op, Transpose)
             for node in epilogue
         )
+    )
+
+
+def _feeds_pixels(epilogue: list[Node], users: list[Node], group: Group) -> bool:
+    """Whether a depthwise convolution can give a pointwise one a row of the image at a time."""
+    anchor, *rest = epilogue
+    user, *others = users
+    return (
+        isinstance(anchor.op, DepthwiseConv)
+        and bool(rest)
+        and all(access(node) is Access.POINTWISE for node in rest)
+        and not others
+        and isinstance(user.op, PackedMatMul)
+        and isinstance(user.inputs[1].op, Constant)
+        and user.output.shape[:-1] == anchor.output.shape[:-1]
+        and sum(map(is_anchor, group.members)) == 1
     )
 
 
