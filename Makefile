@@ -38,7 +38,7 @@ lint: $(VENV)/installed-lint
 format: $(VENV)/installed-lint
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
-	clang-format -i $(NATIVE)
+	clang-format -i $(NATIVE) $(wildcard examples/c/*.[ch])
 
 demo: $(VENV)/installed-demo
 	$(BIN)/python examples/demo.py $(ARGS)
@@ -56,6 +56,6 @@ $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # The package with one extra. Python sources are used in place; the native core is compiled here.
-$(VENV)/installed-%: pyproject.toml CMakeLists.txt $(NATIVE) | $(BIN)/python
+$(VENV)/installed-%: pyproject.toml CMakeLists.txt native/CMakeLists.txt $(NATIVE) | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	touch $@

@@ -14,8 +14,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 from benchmarks.light import LIGHT_MODELS, make_light
-from lissom.compiler.codegen.cache import cache_folder
 from lissom.frontend import hub
+from lissom.runtime.paths import cache_folder
 
 LSTM_INPUT_SIZE = 300
 LSTM_HIDDEN_SIZE = 512
@@ -31,7 +31,7 @@ _KOKORO_BEFORE_NOISE = (
 
 def model_path(name: str) -> Path:
     """The ONNX file of one of `MODELS`, made on first use. Its folder holds that model alone."""
-    folder = cache_folder() / "benchmark-models" / name
+    folder = Path(cache_folder(), "benchmark-models", name)
     if not folder.exists():
         folder.parent.mkdir(parents=True, exist_ok=True)
         # The folder appears whole or not at all, so an interrupted export leaves nothing behind.

@@ -43,9 +43,16 @@ struct Constant {
 
 struct Kernel {
   std::string_view name;
-  size_t offset = 0;  // in Module::code
   size_t inputs = 0, outputs = 0, sizes = 0;
   std::vector<std::string_view> failures;
+};
+
+// All kernels for one target.
+struct Build {
+  std::string_view target, architecture;
+  std::vector<std::string_view> features;
+  Bytes code;
+  std::vector<size_t> offsets;  // by kernel, in `code`
 };
 
 struct CallSite {
@@ -70,9 +77,11 @@ struct Module {
   std::vector<Function> functions;
   size_t symbols = 0;  // how many names its dimensions have
 
-  std::string_view target, architecture;
-  std::vector<std::string_view> features;
-  Bytes code;
+  std::vector<Build> builds;
+  size_t chosen =
+      0;  // the first build that this CPU runs, or else the one that it comes nearest to
+
+  const Build& build() const { return builds[chosen]; }
 };
 
 }  // namespace lissom

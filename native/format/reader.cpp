@@ -1,11 +1,13 @@
 #include "format/reader.h"
 
+#include <algorithm>
 #include <map>
 
 #include "base/error.h"
 #include "base/memory.h"
 #include "format/container.h"
 #include "format/verifier.h"
+#include "system/cpu_features.h"
 
 namespace lissom {
 namespace {
@@ -120,15 +122,38 @@ void locate_constants(Module& module, bool late, Bytes weights) {
   }
 }
 
-Kernel read_kernel(Table& table, Bytes code) {
+Kernel read_kernel(Table& table) {
   Kernel kernel;
   kernel.name = table.string();
-  kernel.offset = table.below(code.size(), "code offset");
   kernel.inputs = table.below(kMaxRegisters, "input count");
   kernel.outputs = table.below(kMaxRegisters, "output count");
   kernel.sizes = table.below(kMaxRegisters, "size count");
   kernel.failures = table.list(read_string);
   return kernel;
+}
+
+// Takes the build's code off the front of `code`.
+Build read_build(Table& table, Bytes& code, size_t kernels) {
+  Build build;
+  build.target = table.string();
+  build.architecture = table.string();
+  build.features = table.list(read_string);
+  const size_t size = table.below(code.size() + 1, "code size");
+  build.code = code.slice(0, size);
+  code = code.slice(size, code.size() - size);
+  while (build.offsets.size() < kernels) build.offsets.push_back(table.below(size, "code offset"));
+  return build;
+}
+
+size_t choose_build(const std::vector<Build>& builds) {
+  size_t nearest = 0;
+  for (size_t index = 0; index < builds.size(); ++index) {
+    const Build& build = builds[index];
+    if (build.architecture != host_architecture()) continue;
+    if (std::all_of(build.features.begin(), build.features.end(), host_has_feature)) return index;
+    nearest = index;
+  }
+  return nearest;
 }
 
 CallSite read_site(Table& table, size_t kernels) {
@@ -222,13 +247,14 @@ std::shared_ptr<Module> read_kernels(const Container& container,
                                      std::shared_ptr<const Mapping> image) {
   auto module = std::make_shared<Module>();
   module->image = std::move(image);
-  module->code = container[Section::kCode];
   module->strings = Table(container, Section::kStrings, *module).last_list(read_text);
   Table table(container, Section::kKernels, *module);
-  module->target = table.string();
-  module->architecture = table.string();
-  module->features = table.list(read_string);
-  module->kernels = table.last_list([&](Table& entry) { return read_kernel(entry, module->code); });
+  module->kernels = table.list(read_kernel);
+  Bytes code = container[Section::kCode];
+  module->builds = table.last_list(
+      [&](Table& entry) { return read_build(entry, code, module->kernels.size()); });
+  if (module->builds.empty()) table.reject("it has no target");
+  module->chosen = choose_build(module->builds);
   return module;
 }
 

@@ -60,9 +60,16 @@ nb::tuple constant_entry(const Constant& constant) {
                         constant.is_late, constant.offset);
 }
 
-nb::tuple kernel_entry(const Kernel& kernel) {
-  return nb::make_tuple(to_str(kernel.name), kernel.offset, kernel.inputs, kernel.outputs,
-                        kernel.sizes, to_tuple(kernel.failures, to_str));
+nb::tuple kernel_entries(const LoadedModule& self) {
+  const size_t* offset = self.module->build().offsets.data();
+  return to_tuple(self.module->kernels, [&](const Kernel& kernel) {
+    return nb::make_tuple(to_str(kernel.name), *offset++, kernel.inputs, kernel.outputs,
+                          kernel.sizes, to_tuple(kernel.failures, to_str));
+  });
+}
+
+nb::tuple targets(const LoadedModule& self) {
+  return to_tuple(self.module->builds, [](const Build& build) { return to_str(build.target); });
 }
 
 nb::tuple site_entry(const CallSite& site) {
@@ -98,6 +105,11 @@ LoadedModule with_late_constants(const LoadedModule& self, Image& image) {
   return load(image, [&](auto mapping) { return bind_late_constants(*self.module, mapping); });
 }
 
+void release_pages(const LoadedModule& self) {
+  const Mapping& image = *self.module->image;
+  if (image.is_file()) discard_pages(image.data(), image.size());
+}
+
 nb::object late_image(const LoadedModule& self) {
   if (!self.module->late_image) return nb::none();
   return nb::cast(Image{std::const_pointer_cast<Mapping>(self.module->late_image), false});
@@ -120,6 +132,7 @@ void bind_module(nb::module_& core) {
       .def_static("from_library", [](Image& image) { return load(image, read_library); })
       .def("with_late_constants", with_late_constants)
       .def("late_image", late_image)
+      .def("release_pages", release_pages)
       .def("layouts", [](Self self) { return to_tuple(self.module->layouts, layout_entry); })
       .def("type_text",
            [](Self self, size_t layout) {
@@ -128,15 +141,18 @@ void bind_module(nb::module_& core) {
            })
       .def("data_declarations",
            [](Self self) { return to_tuple(data_declarations(*self.module), to_str); })
-      .def("target", [](Self self) { return to_str(self.module->target); })
-      .def("architecture", [](Self self) { return to_str(self.module->architecture); })
-      .def("features", [](Self self) { return to_tuple(self.module->features, to_str); })
+      .def("target", [](Self self) { return to_str(self.module->build().target); })
+      .def("architecture", [](Self self) { return to_str(self.module->build().architecture); })
+      .def("features", [](Self self) { return to_tuple(self.module->build().features, to_str); })
       .def("functions", [](Self self) { return to_tuple(self.module->functions, function_entry); })
       .def("constants", [](Self self) { return to_tuple(self.module->constants, constant_entry); })
-      .def("kernels", [](Self self) { return to_tuple(self.module->kernels, kernel_entry); })
+      .def("kernels", kernel_entries)
+      .def("targets", targets)
       .def("sites", [](Self self) { return to_tuple(self.module->sites, site_entry); })
       .def("code",
-           [](Self self) { return nb::bytes(self.module->code.data(), self.module->code.size()); })
+           [](Self self) {
+             return nb::bytes(self.module->build().code.data(), self.module->build().code.size());
+           })
       .def("disassemble", [](Self self) { return to_str(disassemble(*self.module)); })
       .def("instruction_count",
            [](Self self, size_t function) {

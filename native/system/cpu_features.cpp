@@ -8,7 +8,7 @@
 #include <array>
 #include <bitset>
 #include <iterator>
-#elif defined(__aarch64__)
+#else
 #include <sys/auxv.h>
 #endif
 
@@ -139,7 +139,11 @@ bool host_has_feature(std::string_view name) {
 
 std::string_view host_architecture() { return "riscv64"; }
 
-bool host_has_feature(std::string_view) { return false; }
+// Linux gives a bit for each extension that is named by one letter.
+bool host_has_feature(std::string_view name) {
+  const bool is_letter = name.size() == 1 && name[0] >= 'a' && name[0] <= 'z';
+  return is_letter && (getauxval(AT_HWCAP) >> (name[0] - 'a') & 1);
+}
 
 #else
 #error "Lissom runs on x86-64, AArch64 and 64-bit RISC-V"

@@ -90,7 +90,7 @@ void trim_native_heap() noexcept {
 }
 
 Mapping::~Mapping() {
-  unmap_pages(data_, size_);
+  if (!is_borrowed_) unmap_pages(data_, size_);
   if (alias_) unmap_pages(alias_, size_);
 }
 
@@ -126,6 +126,20 @@ Mapping Mapping::of_file(const std::string& path) {
   mapping.is_file_ = true;
   prefer_huge_pages(mapping.data_, bytes);
   if (bytes >= kHugePage) mapping.alias_ = map_misaligned(file.descriptor, bytes);
+  return mapping;
+}
+
+Mapping Mapping::of_memory(Bytes bytes) {
+  Mapping mapping;
+  if (gap_to_multiple(bytes.data(), kAlignment) == 0) {
+    mapping.data_ = const_cast<std::byte*>(bytes.data());
+    mapping.size_ = bytes.size();
+    mapping.is_borrowed_ = true;
+  } else if (!bytes.empty()) {
+    mapping = anonymous(bytes.size());
+    std::memcpy(mapping.data_, bytes.data(), bytes.size());
+    mapping.make_read_only();
+  }
   return mapping;
 }
 

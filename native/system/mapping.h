@@ -29,6 +29,7 @@ class Mapping {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
     std::swap(is_file_, other.is_file_);
+    std::swap(is_borrowed_, other.is_borrowed_);
     std::swap(alias_, other.alias_);
     return *this;
   }
@@ -38,6 +39,8 @@ class Mapping {
   static Mapping anonymous(size_t bytes);
   // Read-only, and shared with every process that maps the same file.
   static Mapping of_file(const std::string& path);
+  // Bytes that outlive it and never change. They are copied only if they are not aligned.
+  static Mapping of_memory(Bytes bytes);
   // A copy of `code` that is executable and no longer writable.
   static Mapping of_code(Bytes code);
 
@@ -58,7 +61,7 @@ class Mapping {
 
   std::byte* data_ = nullptr;
   size_t size_ = 0;
-  bool is_file_ = false;
+  bool is_file_ = false, is_borrowed_ = false;
   std::byte* alias_ = nullptr;
 };
 

@@ -12,17 +12,17 @@
 namespace lissom {
 namespace {
 
-void check_host(const Module& module) {
-  if (module.architecture != host_architecture()) {
-    fail<LoadError>("this executable was compiled for ", module.architecture,
+void check_host(const Build& build) {
+  if (build.architecture != host_architecture()) {
+    fail<LoadError>("this executable was compiled for ", build.architecture,
                     ", but this machine is ", host_architecture());
   }
   std::vector<std::string_view> missing;
-  for (std::string_view feature : module.features) {
+  for (std::string_view feature : build.features) {
     if (!host_has_feature(feature)) missing.push_back(feature);
   }
   if (!missing.empty()) {
-    fail<LoadError>("this executable was compiled for ", module.target,
+    fail<LoadError>("this executable was compiled for ", build.target,
                     " and needs CPU features that this machine lacks: ", join(missing),
                     ". Compile the model again on this machine, or for a lower target");
   }
@@ -67,11 +67,12 @@ Machine::Machine(std::shared_ptr<const Module> module, Device& device,
       threads_(options.threads ? std::clamp(*options.threads, 1, allowed_cpus()) : usable_cpus()),
       random_(options.seed),
       constant_objects_(module_->constants.size()) {
-  check_host(*module_);
+  const Build& build = module_->build();
+  check_host(build);
   check_constants(*module_);
-  code_ = Mapping::of_code(module_->code);
+  code_ = Mapping::of_code(build.code);
   for (const CallSite& site : module_->sites) {
-    std::byte* entry = code_.data() + module_->kernels[site.kernel].offset;
+    std::byte* entry = code_.data() + build.offsets[site.kernel];
     kernels_.push_back(reinterpret_cast<KernelEntry>(entry));
   }
   for (size_t index = 0; index < constant_objects_.size(); ++index) {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy.typing as npt
@@ -12,8 +12,8 @@ import onnx
 
 from lissom.compiler import pipeline
 from lissom.compiler.codegen import backend
-from lissom.compiler.codegen.target import find_target
-from lissom.compiler.emit.kernels import KernelTable, PreparedKernel
+from lissom.compiler.codegen.target import find_target, find_targets
+from lissom.compiler.emit.kernels import KernelTable, Version
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.text import module_text
 from lissom.compiler.loop.text import procedure_text
@@ -35,17 +35,17 @@ Model: TypeAlias = (
 )
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
-_KERNEL_VIEWS = {
-    "schedule": lambda k: "\n".join([f"# {k.name}", *map(str, k.schedule.trace), ""]),
-    "loops": lambda k: procedure_text(k.name, k.procedure),
-    "llvm": lambda k: f"; {k.name}\n{k.job.ir}\n",
+_KERNEL_VIEWS: Mapping[str, Callable[[str, Version], str]] = {
+    "schedule": lambda name, k: "\n".join([f"# {name}", *map(str, k.schedule.trace), ""]),
+    "loops": lambda name, k: procedure_text(name, k.procedure),
+    "llvm": lambda name, k: f"; {name}\n{k.job.ir}\n",
 }
 IR_STAGES = (*pipeline.GRAPH_STAGES, *_KERNEL_VIEWS)
 
 
 def compile(  # noqa: A001
     model: Model,
-    target: str = "host",
+    target: str | Sequence[str] = "host",
     *,
     target_host: str | None = None,
     params: Mapping[str, npt.ArrayLike] | None = None,
@@ -60,7 +60,8 @@ def compile(  # noqa: A001
         model: an `.onnx`, `.pt2` or `.lir` file, `hf://owner/repo/path.onnx`, an
             `onnx.ModelProto`, a `torch.export.ExportedProgram`, a `@lissom.function`, or a list of
             functions, of which the first is also `main`.
-        target: `host`, `x86-64-v2`, `x86-64-v3` or `x86-64-v4`.
+        target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `aarch64` or `riscv64`, with any
+            features as in `aarch64+dotprod`. A list gives one file that picks the best at load.
         target_host: the CPU beside a GPU target. Every target is a CPU, so this must be None.
         params: inputs to fix as constants, by name.
         shapes: input shapes to fix or rename, such as `{"x": ("batch", 3, 224, 224)}`.
@@ -68,8 +69,6 @@ def compile(  # noqa: A001
         tuning: a tuning file. There is no tuner, so this must be None.
         fuse: False gives each of the model's nodes its own kernels, for debugging.
     """
-    if not isinstance(target, str):
-        raise CompileError(f"target must be the name of one target, not {target!r}")
     if target_host is not None:
         raise CompileError(
             f"target_host={target_host!r} needs a GPU target, and {target!r} is none"
@@ -78,8 +77,8 @@ def compile(  # noqa: A001
         raise CompileError(f"precision {precision!r} is not supported: choose f32")
     if tuning is not None:
         raise CompileError(f"tuning={tuning!r}: tuning files are not supported")
-    cpu = find_target(target)
-    return assemble(pipeline.compile_module(import_any(model, params, shapes), cpu, fusion=fuse))
+    cpus = find_targets(target)
+    return assemble(pipeline.compile_module(import_any(model, params, shapes), cpus, fusion=fuse))
 
 
 def show_ir(
@@ -96,23 +95,24 @@ def show_ir(
         )
     if stage not in _KERNEL_VIEWS:
         raise CompileError(f"unknown stage {stage!r}: choose from {', '.join(IR_STAGES)}")
-    return "\n".join(map(_KERNEL_VIEWS[stage], _kernels(model, target, shapes)))
+    return "\n".join(
+        _KERNEL_VIEWS[stage](*item) for item in _kernels(model, target, shapes).items()
+    )
 
 
 def show_assembly(
     model: Model, kernel: str, target: str = "host", *, shapes: Shapes | None = None
 ) -> str:
-    jobs = {prepared.name: prepared.job for prepared in _kernels(model, target, shapes)}
-    if kernel not in jobs:
-        raise CompileError(f"no kernel is named {kernel!r}: choose from {', '.join(jobs)}")
-    return backend.assembly(jobs[kernel])
+    kernels = _kernels(model, target, shapes)
+    if kernel not in kernels:
+        raise CompileError(f"no kernel is named {kernel!r}: choose from {', '.join(kernels)}")
+    return backend.assembly(kernels[kernel].job)
 
 
-def _kernels(model: Model, target: str, shapes: Shapes | None) -> list[PreparedKernel]:
-    table = KernelTable(find_target(target))
-    return list(
-        pipeline.prepare_kernels(pipeline.run_passes(import_any(model, None, shapes)), table)
-    )
+def _kernels(model: Model, target: str, shapes: Shapes | None) -> dict[str, Version]:
+    table = KernelTable([find_target(target)])
+    fused = pipeline.run_passes(import_any(model, None, shapes))
+    return {kernel.name: kernel.versions[0] for kernel in pipeline.prepare_kernels(fused, table)}
 
 
 def import_any(

@@ -86,7 +86,7 @@ class File:
             "literals": lambda: self.many(self.number),
             "constants": lambda: self.many(self.constant),
             "placement": self.places,
-            "kernels": self.target_and_kernels,
+            "kernels": self.kernels_and_builds,
             "sites": lambda: self.many(self.site),
             "layouts": lambda: self.many(self.layout),
             "functions": lambda: self.many(self.function),
@@ -130,12 +130,21 @@ class File:
             late, offset = self.number(2 if late_bytes else 1), self.number()
             need(late or (offset % 64 == 0 and 0 <= offset <= len(self.weights) - size))
 
-    def target_and_kernels(self):
+    def kernels_and_builds(self):
+        kernels = self.many(self.kernel)
+        code_sizes = self.many(lambda: self.build(len(kernels)))
+        need(code_sizes and sum(code_sizes) <= len(self.code))
+        return kernels
+
+    def build(self, kernels):
         self.name(), self.name(), self.many(self.name)
-        return self.many(self.kernel)
+        size = self.number(2**63)
+        for _ in range(kernels):
+            self.number(size)
+        return size
 
     def kernel(self):
-        self.name(), self.number(len(self.code))
+        self.name()
         arity = [self.number(2**24) for _ in range(3)]
         self.many(self.name)
         return arity

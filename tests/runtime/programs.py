@@ -3,6 +3,7 @@
 import struct
 import subprocess
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import lissom
 from lissom import _core
 from lissom.runtime.assembler import assemble
 from lissom.runtime.program import (
+    Build,
     CallSite,
     Const,
     Constant,
@@ -80,19 +82,21 @@ def constant(array, name=""):
     return Constant(array.dtype, array.shape, lambda: array, name)
 
 
-def program(*functions, constants=(), **fields):
+def build(**fields):
     code, offsets = _native_code()
+    usual = Build("test", _core.HOST_ARCHITECTURE, (), code, tuple(map(offsets.get, _KERNELS)))
+    return replace(usual, **fields)
+
+
+def program(*functions, constants=(), **fields):
     defaults = {
         "functions": functions,
         "constants": tuple(constants),
-        "kernels": tuple(Kernel(name, offsets[name], *rest) for name, rest in _KERNELS.items()),
+        "kernels": tuple(Kernel(name, *rest) for name, rest in _KERNELS.items()),
         "sites": tuple(
             CallSite(index, _NODES.get(name, ()), {"flops": index}) for name, index in SITE.items()
         ),
-        "code": code,
-        "target": "test",
-        "architecture": _core.HOST_ARCHITECTURE,
-        "features": (),
+        "builds": (build(),),
     }
     return Program(**(defaults | fields))
 

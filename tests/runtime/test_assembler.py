@@ -13,7 +13,7 @@ import pytest
 import lissom
 from lissom import _core
 from lissom.runtime.assembler import assemble
-from lissom.runtime.program import Const, Constant, Kernel, Label, Reg
+from lissom.runtime.program import Const, Constant, Label, Reg
 from lissom.runtime.signature import signature
 from runtime.programs import (
     F32,
@@ -22,6 +22,7 @@ from runtime.programs import (
     N,
     R,
     adder,
+    build,
     constant,
     function,
     lookup,
@@ -78,8 +79,9 @@ def test_a_bad_instruction_is_refused_with_its_place(instruction, expected):
         ({"functions": (replace(adder(), int_params=1),)}, "public function cannot take"),
         ({"functions": (replace(adder(), params=(param("a"),) * 2),)}, "two parameters"),
         ({"functions": (adder(), adder())}, "another function has this name"),
-        ({"kernels": (Kernel("far", 10**6, 0, 0, 0, ()),)}, "code offset 1000000 is out of range"),
-        ({"kernels": ()}, "kernel 0 is out of range"),
+        ({"builds": (build(offsets=(10**6,) * len(SITE)),)}, "code offset 1000000 is out of range"),
+        ({"builds": ()}, "it has no target"),
+        ({"kernels": (), "builds": (build(offsets=()),)}, "kernel 0 is out of range"),
         ({"constants": (Constant(I64, (10,), lambda: TABLE),)}, "came out as float32"),
     ],
 )
@@ -175,8 +177,8 @@ def test_an_executable_describes_itself():
     assert exe.virtual_devices == "device0: cpu(0), test\n"
     assert "functions:  1 (6 instructions)\n" in exe.stats
     assert signature(exe).params == source.functions[0].params
-    gather = source.kernels[SITE["gather"]]
-    assert source.code[gather.offset :].startswith(exe.lib["gather"].machine_code)
+    [only] = source.builds
+    assert only.code[only.offsets[SITE["gather"]] :].startswith(exe.lib["gather"].machine_code)
     assert json.loads(exe.graph_json)["functions"][0]["calls"] == [
         {
             "instruction": 4,

@@ -15,7 +15,7 @@ from onnx import helper
 import lissom
 from lissom import _core
 from lissom.runtime.assembler import assemble
-from runtime.programs import F32, lookup, resealed
+from runtime.programs import F32, build, lookup, resealed
 from support.onnx_models import parse
 
 TABLE = np.arange(10, dtype=F32)
@@ -112,11 +112,27 @@ def test_other_versions_are_refused(path, offset, what):
     ],
 )
 def test_a_file_for_another_cpu_loads_but_does_not_run(path, fields, expected):
-    lissom.save(assemble(replace(lookup(TABLE), **fields)), path)
+    lissom.save(assemble(replace(lookup(TABLE), builds=(build(**fields),))), path)
     exe = lissom.load(path)
     assert "gather" in exe.bytecode
     with pytest.raises(lissom.LoadError, match=expected):
         lissom.VirtualMachine(exe)
+
+
+def test_the_first_build_that_the_cpu_runs_is_chosen():
+    junk = bytes(len(build().code))
+    builds = (
+        build(target="foreign", architecture="vax", code=junk),
+        build(target="future", features=("warp",), code=junk),
+        build(target="best"),
+        build(target="older", code=junk),
+    )
+    exe = assemble(replace(lookup(TABLE), builds=builds))
+    for each in (exe, lissom.Executable.load_exec(*exe.save())):
+        assert (each.target, each.targets) == ("best", ["foreign", "future", "best", "older"])
+        assert lissom.VirtualMachine(each).run([7]).numpy() == 7
+    with pytest.raises(lissom.LoadError, match=r"compiled for future .* lacks: warp"):
+        lissom.VirtualMachine(assemble(replace(lookup(TABLE), builds=builds[:2])))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="compares x86 feature names")
@@ -134,7 +150,8 @@ def test_feature_detection_agrees_with_llvm():
     platform.machine() != "x86_64" or not shutil.which("qemu-x86_64"), reason="needs qemu-user"
 )
 def test_an_older_cpu_refuses_by_name(path):
-    lissom.save(assemble(replace(lookup(TABLE), features=("sse4.2", "avx2", "fma"))), path)
+    demanding = build(features=("sse4.2", "avx2", "fma"))
+    lissom.save(assemble(replace(lookup(TABLE), builds=(demanding,))), path)
     script = "import lissom, sys; lissom.VirtualMachine(lissom.load(sys.argv[1]))"
     command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", script, path]
     finished = subprocess.run(command, capture_output=True, text=True, check=False)

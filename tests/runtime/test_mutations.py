@@ -16,7 +16,20 @@ from lissom.runtime.assembler import assemble
 from lissom.runtime.program import Const, Function, Label, Parameter
 from lissom.runtime.signature import signature
 from runtime import format_oracle
-from runtime.programs import F32, I64, N, R, adder, constant, function, op, param, program, resealed
+from runtime.programs import (
+    F32,
+    I64,
+    N,
+    R,
+    adder,
+    build,
+    constant,
+    function,
+    op,
+    param,
+    program,
+    resealed,
+)
 from runtime.structures import LAYOUTS, Leaf, Node, layout
 
 EDGES = [-1, -2, 2**24 - 1, 2**24, 2**31 - 1, -(2**31), 2**31, 2**62, 2**63 - 1, -(2**63)]
@@ -127,7 +140,8 @@ def test_a_changed_file_is_refused_exactly_when_it_is_invalid(name):
 @pytest.mark.parametrize("name", ["functions", "layouts", "literals", "constants"])
 def test_changed_bytecode_that_verifies_runs_without_harm(name):
     """With no kernels, whose memory accesses only the compiler can vouch for."""
-    image = bytes(assemble(replace(source(), kernels=(), sites=(), code=b""))._image)
+    empty = build(code=b"", offsets=())
+    image = bytes(assemble(replace(source(), kernels=(), sites=(), builds=(empty,)))._image)
     tree = Node(Leaf(np.ones(4, F32)), Leaf(np.zeros(4, F32)))
     rng, region, outcomes = random.Random(name), region_of(image, name), Counter()
     for _ in range(6000 if name == "functions" else 600):

@@ -12,7 +12,7 @@ import pytest
 import lissom
 from lissom.runtime.assembler import assemble
 from lissom.runtime.program import Const
-from runtime.programs import F32, I64, constant, function, lookup, op, program, resealed
+from runtime.programs import F32, I64, build, constant, function, lookup, op, program, resealed
 
 ARRAYS = [np.arange(100, dtype=F32), np.arange(3), np.zeros(0, I64), np.arange(50_000, dtype=F32)]
 
@@ -57,7 +57,7 @@ def test_a_library_maps_names_to_kernels(exe):
 def test_a_library_of_other_code_is_refused():
     source = lookup(ARRAYS[0])
     code, _ = assemble(source).save()
-    other = assemble(replace(source, code=b"\x01" + source.code[1:]))
+    other = assemble(replace(source, builds=(build(code=b"\x01" + build().code[1:]),)))
     with pytest.raises(lissom.LoadError, match="the library belongs to another executable"):
         lissom.Executable.load_exec(code, other.lib)
     for wrong in ((code, "lib.so"), ("text", other.lib)):

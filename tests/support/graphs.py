@@ -4,7 +4,7 @@ import numpy as np
 
 import lissom
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.target import find_target
+from lissom.compiler.codegen.target import find_targets
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Function, Module, Value
@@ -35,7 +35,7 @@ def trace(body, *types):
 
 
 def executable(module, target="host", scheduler=default_schedule):
-    return assemble(pipeline.compile_module(module, find_target(target), scheduler))
+    return assemble(pipeline.compile_module(module, find_targets(target), scheduler))
 
 
 def compiled(module, target="host", scheduler=default_schedule):

@@ -10,7 +10,7 @@ import lissom
 from lissom.cli import terminal
 from lissom.cli.options import parse_shapes
 from lissom.frontend import hub
-from lissom.runtime.files import lacks_constants, starts_like_executable
+from lissom.runtime.files import starts_like_executable
 
 EXECUTABLE_SUFFIX = ".lsm"
 _HOST = "host"
@@ -71,7 +71,7 @@ class ModelArgument:
 
     def runnable(self) -> lissom.Executable:
         executable = self.executable()
-        if lacks_constants(executable):
+        if executable._lacks_constants:
             raise lissom.Error(
                 f"'{self.location}' has late-bound constants: give their file with --constants"
             )

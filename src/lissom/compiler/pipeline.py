@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from lissom.compiler.codegen.target import Target
@@ -57,24 +57,31 @@ def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[PreparedKerne
 
 
 def compile_module(
-    module: Module, target: Target, scheduler: Scheduler = default_schedule, *, fusion: bool = True
+    module: Module,
+    targets: Sequence[Target],
+    scheduler: Scheduler = default_schedule,
+    *,
+    fusion: bool = True,
 ) -> Program:
     fused = run_passes(module, fusion=fusion)
-    table = KernelTable(target, scheduler)
+    table = KernelTable(targets, scheduler)
     with Workers() as workers:
-        built = {kernel: workers.submit(kernel.job) for kernel in prepare_kernels(fused, table)}
+        built = {
+            kernel: [workers.submit(version.job) for version in kernel.versions]
+            for kernel in prepare_kernels(fused, table)
+        }
         emitter = Emitter(fused, table)
         functions = tuple(map(emitter.function, fused.functions))
-        kernels, code = join_code(built)
+        builds = tuple(
+            join_code(target, (futures[number].result() for futures in built.values()))
+            for number, target in enumerate(targets)
+        )
     return Program(
         functions,
         tuple(emitter.constants),
-        kernels,
+        tuple(kernel.entry for kernel in built),
         tuple(emitter.sites),
-        code,
-        target.name,
-        target.architecture,
-        target.features,
+        builds,
         module.layouts,
         module.classes,
     )

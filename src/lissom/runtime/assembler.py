@@ -14,6 +14,7 @@ from lissom.runtime import container, dtypes
 from lissom.runtime.encoding import Pool, encode
 from lissom.runtime.executable import Executable
 from lissom.runtime.program import (
+    Build,
     CallSite,
     Constant,
     DataLayout,
@@ -43,7 +44,7 @@ def assemble(program: Program) -> Executable:
     weights = [_block(constant) for constant in program.constants]
     sections = _Tables(program).sections() | {
         "placement": container.placement(dict(enumerate(weights)), {}, None),
-        "code": program.code,
+        "code": b"".join(build.code for build in program.builds),
     }
     image = container.write("executable", sections, weights)
     try:
@@ -91,7 +92,7 @@ class _Tables:
         program = self._program
         tables = {
             "constants": _list(self._constant, program.constants),
-            "kernels": self._target(program) + _list(self._kernel, program.kernels),
+            "kernels": _list(self._kernel, program.kernels) + _list(self._build, program.builds),
             "sites": _list(self._site, program.sites),
             "functions": _list(self._function, program.functions),
             "layouts": _list(self._layout, [*program.layouts, *self._tensor_layouts.values()]),
@@ -113,17 +114,18 @@ class _Tables:
             + _integers(constant.is_table)
         )
 
-    def _target(self, program: Program) -> bytes:
+    def _build(self, build: Build) -> bytes:
         return (
-            self._string(program.target)
-            + self._string(program.architecture)
-            + _list(self._string, program.features)
+            self._string(build.target)
+            + self._string(build.architecture)
+            + _list(self._string, build.features)
+            + _integers(len(build.code), *build.offsets)
         )
 
     def _kernel(self, kernel: Kernel) -> bytes:
         return (
             self._string(kernel.name)
-            + _integers(kernel.offset, kernel.inputs, kernel.outputs, kernel.sizes)
+            + _integers(kernel.inputs, kernel.outputs, kernel.sizes)
             + _list(self._string, kernel.failures)
         )
 

@@ -1,7 +1,9 @@
 """Timing any callable, function or kernel with the native timing loop."""
 
-from collections.abc import Callable
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from functools import partial
+from typing import Any
 
 from lissom import _core
 from lissom.errors import Error
@@ -11,6 +13,15 @@ from lissom.runtime.function import Named, Positional, VMFunction
 from lissom.runtime.library import LibraryKernel
 from lissom.runtime.timing import BenchmarkResult, timing_options
 from lissom.runtime.vm import VirtualMachine
+
+
+class TimedElsewhere(ABC):
+    """A function on another machine, where the timing loop must run too."""
+
+    @abstractmethod
+    def _evaluator(
+        self, device: Device, settings: Mapping[str, object]
+    ) -> Callable[..., BenchmarkResult]: ...
 
 
 def time_evaluator(
@@ -28,6 +39,7 @@ def time_evaluator(
 
     One warm-up call is discarded, then each of `repeat` results is the average of `number` calls.
     A VM function (`vm[name]`) has its inputs converted once, and runs with no Python in the loop.
+    That of a remote VM is timed on its device.
     A kernel (`exe.lib[name]`) takes the inputs of `main`, and is timed on the tensors that it gets
     when `main` first reaches it.
 
@@ -38,14 +50,24 @@ def time_evaluator(
         cache_flush_bytes: How much memory to write before each repeat, to empty the caches.
         f_preproc: Called with the positional arguments before each repeat, and not timed.
     """
-    require_available(device)
     if not callable(func) and not isinstance(func, LibraryKernel):
         raise Error(f"time_evaluator takes a callable, not {type(func).__name__}")
     if f_preproc is not None and not callable(f_preproc):
         raise Error(f"f_preproc must be callable, not {type(f_preproc).__name__}")
-    options = timing_options(
-        number, repeat, min_repeat_ms, cooldown_interval_ms, repeats_to_cooldown, cache_flush_bytes
-    )
+    settings: dict[str, Any] = {
+        "number": number,
+        "repeat": repeat,
+        "min_repeat_ms": min_repeat_ms,
+        "cooldown_interval_ms": cooldown_interval_ms,
+        "repeats_to_cooldown": repeats_to_cooldown,
+        "cache_flush_bytes": cache_flush_bytes,
+    }
+    options = timing_options(**settings)
+    if isinstance(func, TimedElsewhere):
+        if f_preproc is not None:
+            raise Error("f_preproc cannot run on another machine")
+        return func._evaluator(device, settings)
+    require_available(device)
 
     def evaluate(*args: object, **kwargs: object) -> BenchmarkResult:
         prepare = None if f_preproc is None else partial(f_preproc, *args)

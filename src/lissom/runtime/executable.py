@@ -32,8 +32,13 @@ class Executable:
 
     @property
     def target(self) -> str:
-        """The name of the target that the kernels were compiled for."""
+        """The name of the target whose kernels this machine would run."""
         return self._module.target()
+
+    @property
+    def targets(self) -> list[str]:
+        """The names of all targets that it was compiled for."""
+        return list(self._module.targets())
 
     @property
     def globals(self) -> list[str]:
@@ -71,6 +76,8 @@ class Executable:
             "constants": f"{len(sizes)} ({_size_text(sum(sizes))})",
             "file size": _size_text(len(memoryview(module))),
         }
+        if others := [name for name in self.targets if name != self.target]:
+            rows["also for"] = ", ".join(others)
         if late:
             state = "not loaded" if module.late_image() is None else "loaded"
             rows["late-bound"] = f"{len(late)} of the constants ({_size_text(sum(late))}), {state}"
@@ -153,6 +160,15 @@ class Executable:
         """
         self._change_module(read_mapped(path, self._module.with_late_constants))
 
+    def export_c(self, folder: PathLike, name: str = "model") -> None:
+        """Writes a CMake project that links the model, and the runtime, into a C program.
+
+        The library is called `name`, and `<name>_load` gives the executable. See docs/c.md.
+        """
+        from lissom.runtime.c_project import write_project
+
+        write_project(folder, name, self._whole_image("export_c"))
+
     def __repr__(self) -> str:
         return f"<lissom.Executable for {self.target}: {', '.join(self.globals)}>"
 
@@ -160,6 +176,16 @@ class Executable:
     def _image(self) -> memoryview:
         """The bytes of the `.lsm` file."""
         return memoryview(parts.with_loaded_constants_inside(self._module))
+
+    @property
+    def _lacks_constants(self) -> bool:
+        module = self._module
+        return module.late_image() is None and any(late for *_, late, _ in module.constants())
+
+    def _whole_image(self, needed_by: str) -> memoryview:
+        if self._lacks_constants:
+            raise LoadError(f"{needed_by} needs all constants: call load_late_bound_consts first")
+        return self._image
 
     def _change_module(self, module: _core.Module) -> None:
         self._module = module

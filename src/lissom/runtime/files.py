@@ -39,8 +39,3 @@ def starts_like_executable(path: PathLike) -> bool:
     magic = _core.MAGICS["executable"]
     with open(path, "rb") as file:  # noqa: PTH123  (a process that only loads needs no pathlib)
         return file.read(len(magic)) == magic
-
-
-def lacks_constants(exe: Executable) -> bool:
-    module = exe._module
-    return module.late_image() is None and any(is_late for *_, is_late, _ in module.constants())

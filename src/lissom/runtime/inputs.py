@@ -23,7 +23,7 @@ def convert_input(value: object, dtype_code: int) -> Array:
     An InputError says only what is wrong. The native core puts the input's path before that.
     """
     dtype = dtypes.from_code(dtype_code)
-    array = _as_array(value)
+    array = as_array(value)
     if array.dtype != dtype:
         is_python_value = type(value) in (bool, int, float, list, tuple)
         if is_python_value and dtype.kind in "iu" and array.dtype.kind == "f":
@@ -37,7 +37,7 @@ def convert_input(value: object, dtype_code: int) -> Array:
     return array.view(f"u{dtype.itemsize}") if dtypes.is_foreign(dtype) else array
 
 
-def _as_array(value: object) -> Array:
+def as_array(value: object) -> Array:
     if isinstance(value, Tensor):
         return value.numpy()
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):

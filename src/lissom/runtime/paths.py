@@ -12,6 +12,11 @@ PathLike: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
 
 
+def cache_folder() -> str:
+    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
+    return os.environ.get("LISSOM_CACHE") or f"{usual}/lissom"
+
+
 def read_mapped(path: PathLike, read: Callable[[_core.Image], T]) -> T:
     name = _file_name(path, LoadError)
     try:

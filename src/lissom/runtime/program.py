@@ -163,18 +163,29 @@ class Constant:
 
 @dataclass(frozen=True, slots=True)
 class Kernel:
-    """A native function at `offset` in `Program.code`, with its count of each kind of argument.
+    """A native function, with its count of each kind of argument.
 
     Status `n > 0` is reported as `failures[n - 1]`, in which `{0}` and `{1}` stand for the details
     that the kernel left, and `{node:K}` for the call site's K-th node.
     """
 
     name: str
-    offset: int
     inputs: int
     outputs: int
     sizes: int
     failures: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Build:
+    """All kernels for one target. It needs the CPU's `features`, by LLVM's names."""
+
+    target: str
+    architecture: str
+    features: tuple[str, ...]
+    code: bytes
+    offsets: tuple[int, ...]
+    """Where each kernel starts in `code`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -188,7 +199,7 @@ class CallSite:
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """Everything in an executable. `features` are the CPU features, by LLVM's names, of `code`.
+    """Everything in an executable. The loader takes the first of the `builds` that the CPU runs.
 
     `classes` are the user's own data classes, of which results are built. They are not saved.
     """
@@ -197,9 +208,6 @@ class Program:
     constants: tuple[Constant, ...]
     kernels: tuple[Kernel, ...]
     sites: tuple[CallSite, ...]
-    code: bytes
-    target: str
-    architecture: str
-    features: tuple[str, ...]
+    builds: tuple[Build, ...]
     layouts: tuple[Layout, ...] = ()
     classes: tuple[type, ...] = ()

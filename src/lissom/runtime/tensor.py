@@ -45,7 +45,7 @@ class Tensor:
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         array = self.numpy()
-        if self._result.dtype != dtypes.BFLOAT16:
+        if dtypes.to_code(array.dtype) != dtypes.BFLOAT16:
             return array.__dlpack__(copy=copy, **options)
         bits = (array.copy() if copy else array).view(np.uint16)
         return _core.uint16_as_bfloat16(bits).__dlpack__(**options)

@@ -59,7 +59,7 @@ class VirtualMachine:
         for each in device if isinstance(device, list | tuple) else [device]:
             require_available(each)
         options = _core.MachineOptions(
-            pooled=_is_pooled(memory_cfg),
+            pooled=is_pooled(memory_cfg),
             threads=_positive_integer("threads", threads, _MAX_THREADS),
             timeout=_seconds(timeout),
             memory_limit=_positive_integer("memory_limit", memory_limit, _MAX_BYTES),
@@ -187,7 +187,7 @@ class VirtualMachine:
             raise no_such_function(func_name, self._functions) from None
 
 
-def _is_pooled(memory_cfg: str | Mapping[Device, str] | None) -> bool:
+def is_pooled(memory_cfg: str | Mapping[Device, str] | None) -> bool:
     if isinstance(memory_cfg, Mapping):
         for device in memory_cfg:
             require_available(device)

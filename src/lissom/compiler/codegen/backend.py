@@ -23,6 +23,7 @@ class Job:
     entry: str
     triple: str
     cpu: str
+    features: str
 
 
 def llvm_version() -> str:
@@ -40,15 +41,19 @@ def assembly(job: Job) -> str:
 
 
 @functools.cache
-def _target_machine(triple: str, cpu: str) -> Any:
+def _target_machine(triple: str, cpu: str, features: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     target = llvm.Target.from_triple(triple)
-    return target.create_target_machine(cpu=cpu, opt=3, reloc="pic", codemodel="small")
+    # Under RISC-V's other conventions, a kernel would not preserve its caller's floats.
+    abi = "lp64d" if triple.startswith("riscv64") else ""
+    return target.create_target_machine(
+        cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small", abiname=abi
+    )
 
 
 def _optimized(job: Job) -> tuple[Any, Any]:
-    machine = _target_machine(job.triple, job.cpu)
+    machine = _target_machine(job.triple, job.cpu, job.features)
     # A context of its own keeps one kernel's constants and names from outliving it.
     header = f'target triple = "{job.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     module = llvm.parse_assembly(header + job.ir, llvm.create_context())

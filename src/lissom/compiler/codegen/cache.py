@@ -10,24 +10,18 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
-import os
 import tempfile
 from pathlib import Path
 
 import llvmlite
 
-from lissom.compiler.codegen import backend, link
+from lissom.compiler.codegen import backend, link, relocations
 from lissom.compiler.codegen.backend import Job
 from lissom.compiler.codegen.link import Code
+from lissom.runtime.paths import cache_folder
 
 _DIGEST_BYTES = 32
 _ENTRY_BYTES = 8
-
-
-def cache_folder() -> Path:
-    if chosen := os.environ.get("LISSOM_CACHE"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "lissom")  # noqa: PTH111
 
 
 def read(job: Job) -> Code | None:
@@ -60,11 +54,11 @@ def _digest(path: Path, payload: bytes) -> bytes:
 
 def _path(job: Job) -> Path:
     key = hashlib.sha256(_toolchain() + repr(job).encode())
-    return cache_folder() / "kernels" / key.hexdigest()
+    return Path(cache_folder(), "kernels", key.hexdigest())
 
 
 @functools.cache
 def _toolchain() -> bytes:
     versions = f"{backend.llvm_version()} {llvmlite.__version__}".encode()
-    sources = (Path(str(module.__file__)).read_bytes() for module in (backend, link))
+    sources = (Path(str(module.__file__)).read_bytes() for module in (backend, link, relocations))
     return hashlib.sha256(b"".join((versions, *sources))).digest()

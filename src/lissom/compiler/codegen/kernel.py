@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.codegen.indices import Indices
@@ -39,25 +38,16 @@ _MAX_STACK_BUFFER_BYTES = 1024
 """LLVM can keep a buffer on the stack in registers. Larger ones go in the thread's scratch."""
 
 
-@dataclass(frozen=True)
-class KernelModule:
-    text: str
-    failures: tuple[str, ...]
-    """The message for each status from 1 on."""
-
-
-def kernel_module(procedure: Procedure, target: Target) -> KernelModule:
+def kernel_module(procedure: Procedure, target: Target, failures: list[str]) -> str:
+    """`failures` has the message for each status from 1 on, and gains those that it lacks."""
     declarations: dict[str, None] = {}
-    failures: list[str] = []
     functions = [_entry(procedure, Writer(declarations))]
     for number, step in enumerate(procedure.steps):
         functions.append(_task(procedure, number, Writer(declarations)))
         writer = Writer(declarations, target.features)
         functions.append(_Step(procedure, step, writer, failures).text(number))
     attributes = f"attributes #0 = {{ nounwind {target.llvm_attributes} }}"
-    return KernelModule(
-        "\n".join([*functions, *declarations, attributes, UNLIKELY]), tuple(failures)
-    )
+    return "\n".join([*functions, *declarations, attributes, UNLIKELY])
 
 
 def _buffers(procedure: Procedure) -> tuple[Buffer, ...]:

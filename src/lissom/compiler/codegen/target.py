@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 import platform
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,62 +13,95 @@ from llvmlite import binding as llvm
 
 from lissom.compiler.schedule.machine import Machine
 from lissom.errors import CompileError
+from lissom.runtime.cpus import ADDITIONS, LEVELS, host_target
+
+_VECTORS_OF_RISCV = Machine(16, 32, l2_bytes=256 << 10)
+"""The least that the V extension has. The same code runs on longer vectors."""
 
 
 @dataclass(frozen=True)
 class Target:
     name: str
+    architecture: str
     cpu: str
     """LLVM's name for the instruction set, which `features` spells out for the loader to check."""
     features: tuple[str, ...]
     machine: Machine
     tuning: str = "generic"
     """The processor whose instruction timings LLVM should assume."""
-    architecture: str = "x86_64"
 
     @property
     def triple(self) -> str:
         return f"{self.architecture}-unknown-linux-gnu"
 
     @property
+    def llvm_features(self) -> str:
+        return ",".join(f"+{name}" for name in self.features)
+
+    @property
     def llvm_attributes(self) -> str:
         bits = 8 * self.machine.vector_bytes
         return (
             f'"target-cpu"="{self.cpu}" "tune-cpu"="{self.tuning}" "no-builtins" '
+            f'"target-features"="{self.llvm_features}" '
             f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         )
 
 
-_V2 = ("cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3")
-_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
-_V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
-
 TARGETS = {
-    name: Target(name, name, features, machine)
-    for name, features, machine in (
-        ("x86-64-v2", _V2, Machine(16, 16, l2_bytes=256 << 10)),
-        ("x86-64-v3", _V3, Machine(32, 16, l2_bytes=512 << 10)),
-        ("x86-64-v4", _V4, Machine(64, 32, l2_bytes=1 << 20)),
+    name: Target(name, LEVELS[name].architecture, cpu, LEVELS[name].features, machine)
+    for name, cpu, machine in (
+        ("x86-64-v2", "x86-64-v2", Machine(16, 16, l2_bytes=256 << 10)),
+        ("x86-64-v3", "x86-64-v3", Machine(32, 16, l2_bytes=512 << 10)),
+        ("x86-64-v4", "x86-64-v4", Machine(64, 32, l2_bytes=1 << 20)),
+        ("aarch64", "generic", Machine(16, 32, l2_bytes=512 << 10)),
+        # It has no vectors, so pairs of its 32 scalar registers stand in for them.
+        ("riscv64", "generic-rv64", Machine(8, 16, l2_bytes=256 << 10)),
     )
 }
+
+
+def find_targets(names: str | Sequence[str]) -> tuple[Target, ...]:
+    """The best first, since the loader takes the first that the CPU can run."""
+    names = [names] if isinstance(names, str) else names
+    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
+        raise CompileError(f"target must be a name or a list of names, not {names!r}")
+    if not names:
+        raise CompileError("the list of targets is empty")
+    # Where `host` is also named by its level, it is the better tuned of the two.
+    found = map(find_target, sorted(names, key=lambda name: name == "host"))
+    unique = {target.name: target for target in found}.values()
+    return tuple(sorted(unique, key=lambda t: (t.architecture, -len(t.features), t.name)))
 
 
 def find_target(name: str) -> Target:
     if name == "host":
         return _host()
-    if name not in TARGETS:
+    level, *additions = name.split("+")
+    if level not in TARGETS:
         raise CompileError(f"unknown target {name!r}: choose from host, {', '.join(TARGETS)}")
-    return TARGETS[name]
+    if not additions:
+        return TARGETS[level]
+    allowed = ADDITIONS.get(level, ())
+    if unknown := [feature for feature in additions if feature not in allowed]:
+        choices = f"choose from {', '.join(allowed)}" if allowed else "it takes none"
+        raise CompileError(f"target {level} has no feature {unknown[0]!r}: {choices}")
+    base, added = TARGETS[level], sorted(set(additions))
+    return dataclasses.replace(
+        base,
+        name="+".join([level, *added]),
+        features=(*base.features, *added),
+        machine=_VECTORS_OF_RISCV if "v" in added else base.machine,
+    )
 
 
 @functools.cache
 def _host() -> Target:
     """The best level that this CPU has, tuned for it. The file runs on any CPU of that level."""
-    present = llvm.get_host_cpu_features()
-    usable = [t for t in TARGETS.values() if all(present.get(name) for name in t.features)]
-    if not usable:
+    name = host_target()
+    if name is None:
         raise CompileError(f"this {platform.machine()} CPU is none of {', '.join(TARGETS)}")
-    best = max(usable, key=lambda target: len(target.features))
+    best = find_target(name)
     machine = dataclasses.replace(best.machine, l2_bytes=_l2_bytes() or best.machine.l2_bytes)
     return dataclasses.replace(best, machine=machine, tuning=llvm.get_host_cpu_name())
 

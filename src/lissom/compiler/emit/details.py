@@ -17,7 +17,7 @@ _Labels = Iterator[tuple[str, tuple[Op, ...]]]
 
 
 def site_details(node: Node, call: KernelCall) -> dict[str, object]:
-    [block], definition = node.blocks, call.kernel.schedule.definition
+    [block], definition = node.blocks, call.kernel.definition
     own = dict(zip(call.sizes, definition.sizes, strict=True))
 
     def formula(dim: sym.Dim) -> int | str:

@@ -1,19 +1,21 @@
-"""Builds each distinct kernel of a module once."""
+"""Builds each distinct kernel of a module once, for each target."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from concurrent.futures import Future
+import dataclasses
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.codegen.backend import Job
 from lissom.compiler.codegen.kernel import ENTRY, kernel_module
-from lissom.compiler.codegen.link import ALIGNMENT, Code
+from lissom.compiler.codegen.link import Code
+from lissom.compiler.codegen.relocations import ALIGNMENTS
 from lissom.compiler.codegen.target import Target
 from lissom.compiler.graph.ir import Node
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.loop.lower import lower
+from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import Procedure
@@ -21,23 +23,43 @@ from lissom.compiler.schedule.define import KernelSource
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.rules import default_schedule
 from lissom.compiler.sym import Dim, Symbol
-from lissom.runtime.program import Kernel
+from lissom.runtime.program import Build, Kernel
 
 Scheduler = Callable[[Definition, Machine], Schedule]
 
 _NAME_PARTS = 4
 
 
-@dataclass(frozen=True, eq=False)
-class PreparedKernel:
-    """A kernel that is ready for LLVM."""
+@dataclass(frozen=True)
+class Version:
+    """A kernel for one target, ready for LLVM."""
 
-    index: int
-    name: str
     schedule: Schedule
     procedure: Procedure
     job: Job
+
+
+@dataclass(frozen=True, eq=False)
+class PreparedKernel:
+    """Its versions take the same arguments and fail alike, so that one bytecode calls them all."""
+
+    index: int
+    name: str
+    versions: tuple[Version, ...]
     failures: tuple[str, ...]
+
+    @property
+    def definition(self) -> Definition:
+        return self.versions[0].schedule.definition
+
+    @property
+    def workspaces(self) -> tuple[Buffer, ...]:
+        return self.versions[0].procedure.workspaces
+
+    @property
+    def entry(self) -> Kernel:
+        inputs, sizes = self.definition.inputs, self.definition.sizes
+        return Kernel(self.name, len(inputs), 1 + len(self.workspaces), len(sizes), self.failures)
 
 
 @dataclass(frozen=True)
@@ -49,16 +71,16 @@ class KernelCall:
 
     @property
     def workspace_bytes(self) -> list[Dim]:
-        buffers = self.kernel.procedure.workspaces
+        buffers = self.kernel.workspaces
         return [self._in_graph(buffer.shape[0]) * buffer.dtype.itemsize for buffer in buffers]
 
     def _in_graph(self, dim: Dim) -> Dim:
-        return sym.substitute(dim, dict(zip(self.kernel.procedure.sizes, self.sizes, strict=True)))
+        return sym.substitute(dim, dict(zip(self.kernel.definition.sizes, self.sizes, strict=True)))
 
 
 class KernelTable:
-    def __init__(self, target: Target, scheduler: Scheduler = default_schedule) -> None:
-        self.target, self._scheduler = target, scheduler
+    def __init__(self, targets: Sequence[Target], scheduler: Scheduler = default_schedule) -> None:
+        self._targets, self._scheduler = targets, scheduler
         self._kernels: dict[KernelSource, PreparedKernel] = {}
         self._calls: dict[Node, KernelCall] = {}
 
@@ -71,12 +93,31 @@ class KernelTable:
         return self._calls[fused]
 
     def _prepare(self, source: KernelSource, name: str) -> PreparedKernel:
-        target, index = self.target, len(self._kernels)
-        schedule = self._scheduler(source.define(), target.machine)
-        procedure = lower(schedule)
-        module = kernel_module(procedure, target)
-        job = Job(module.text, ENTRY, target.triple, target.cpu)
-        return PreparedKernel(index, f"{name}_{index}", schedule, procedure, job, module.failures)
+        definition, index = source.define(), len(self._kernels)
+        schedules = [self._scheduler(definition, target.machine) for target in self._targets]
+        procedures = _with_same_workspaces([lower(schedule) for schedule in schedules])
+        failures: list[str] = []
+        versions = []
+        for target, schedule, procedure in zip(self._targets, schedules, procedures, strict=True):
+            text = kernel_module(procedure, target, failures)
+            job = Job(text, ENTRY, target.triple, target.cpu, target.llvm_features)
+            versions.append(Version(schedule, procedure, job))
+        return PreparedKernel(index, f"{name}_{index}", tuple(versions), tuple(failures))
+
+
+def _with_same_workspaces(procedures: Sequence[Procedure]) -> list[Procedure]:
+    """Each also takes, and ignores, the workspaces that only the others need."""
+    needed = {buffer.name: buffer for each in procedures for buffer in each.workspaces}
+
+    def padded(procedure: Procedure) -> Procedure:
+        own = {buffer.name: buffer for buffer in procedure.workspaces}
+        workspaces = tuple(
+            own.get(name) or dataclasses.replace(buffer, name=f"{name}.unused")
+            for name, buffer in needed.items()
+        )
+        return dataclasses.replace(procedure, workspaces=workspaces)
+
+    return list(map(padded, procedures))
 
 
 def _name(fused: Node) -> str:
@@ -88,14 +129,11 @@ def _name(fused: Node) -> str:
     return "_".join(list(dict.fromkeys(names))[:_NAME_PARTS])
 
 
-def join_code(built: dict[PreparedKernel, Future[Code]]) -> tuple[tuple[Kernel, ...], bytes]:
-    """The kernels, in the order of their indices, as one image."""
+def join_code(target: Target, kernels: Iterable[Code]) -> Build:
     image = bytearray()
-    kernels = []
-    for kernel, future in built.items():
-        code, procedure = future.result(), kernel.procedure
-        image += bytes(-len(image) % ALIGNMENT)
-        counts = (len(procedure.inputs), 1 + len(procedure.workspaces), len(procedure.sizes))
-        kernels.append(Kernel(kernel.name, len(image) + code.entry, *counts, kernel.failures))
+    offsets = []
+    for code in kernels:
+        image += bytes(-len(image) % ALIGNMENTS[target.architecture])
+        offsets.append(len(image) + code.entry)
         image += code.image
-    return tuple(kernels), bytes(image)
+    return Build(target.name, target.architecture, target.features, bytes(image), tuple(offsets))

@@ -15,4 +15,4 @@ class Machine:
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types get no more lanes than f32, with which they usually share a kernel."""
-        return self.vector_bytes // max(dtype.itemsize, 4)
+        return max(self.vector_bytes // max(dtype.itemsize, 4), 2)

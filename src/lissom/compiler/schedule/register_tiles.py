@@ -66,7 +66,7 @@ def choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> Tile
         # Beside the accumulators: one line of the panels and one broadcast, unless a single row
         # lets the multiply-add read the panels itself.
         height = min(most_rows, max((machine.vector_registers - vectors - 1) // vectors, 1))
-        if isinstance(columns, int) or vectors == max(PANEL // lanes, 2):
+        if isinstance(columns, int) or vectors == 2 or PANEL % (vectors * lanes) == 0:
             tiles.append(Tile(height, vectors, lanes))
     return min(tiles, key=lambda tile: _relative_time(tile, rows, columns))
 

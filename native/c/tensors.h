@@ -1,0 +1,35 @@
+// Between DLPack's tensors and the core's.
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "lissom_dlpack.h"
+#include "vm/values.h"
+
+namespace lissom::c {
+
+// A view of `shape`, which must outlive it.
+DLTensor describe(const std::byte* data, DType dtype, Shape shape);
+
+// A caller's tensor, whose elements are read anew for each run.
+class Input {
+ public:
+  // Throws an InputError unless the tensor is well formed, on the CPU and of that dtype.
+  Input(std::string_view name, const DLTensor& tensor, DType dtype);
+
+  // The caller's own memory if it is dense and aligned, or else a copy. Valid until the next call.
+  Argument read();
+
+ private:
+  bool is_dense() const;
+  void gather(std::byte* to) const;
+
+  const std::byte* data_;
+  DType dtype_;
+  std::vector<int64_t> shape_, strides_;
+  size_t bytes_;
+  std::vector<uint64_t> copy_;
+};
+
+}  // namespace lissom::c

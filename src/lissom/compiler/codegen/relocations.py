@@ -1,0 +1,111 @@
+"""How each architecture's instructions and tables take an address, by its ELF ABI."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from lissom.errors import CompileError
+
+
+@dataclass(frozen=True)
+class Site:
+    """A place in an image that must refer to `target`. Both count from the image's start."""
+
+    image: bytearray
+    place: int
+    target: int
+    targets: Mapping[int, int]
+    """Of all relocations, by place."""
+
+    @property
+    def distance(self) -> int:
+        return self.target - self.place
+
+    def word(self) -> int:
+        return int.from_bytes(self.image[self.place : self.place + 4], "little")
+
+    def insert(self, value: int, *fields: tuple[int, int, int], offset: int = 0) -> None:
+        """Each field copies some bits of `value`: from which, how many, and to which."""
+        start = self.place + offset
+        size = 2 if all(at + count <= 16 for _, count, at in fields) else 4
+        word = int.from_bytes(self.image[start : start + size], "little")
+        for first, count, at in fields:
+            mask = (1 << count) - 1
+            word = word & ~(mask << at) | (value >> first & mask) << at
+        self.image[start : start + size] = word.to_bytes(size, "little")
+
+
+_Apply = Callable[[Site], None]
+_WHOLE_WORD = (0, 32, 0)
+
+
+def _fitting(value: int, bits: int) -> int:
+    if not -(1 << bits - 1) <= value < 1 << bits - 1:
+        raise CompileError(f"a kernel is too large: a relocation does not fit in {bits} bits")
+    return value
+
+
+def _relative(bits: int, *fields: tuple[int, int, int]) -> _Apply:
+    return lambda site: site.insert(_fitting(site.distance, bits), *fields)
+
+
+_relative32 = _relative(32, _WHOLE_WORD)
+
+
+def _arm_page(site: Site) -> None:
+    pages = (site.target >> 12) - (site.place >> 12)
+    site.insert(_fitting(pages, 21), (0, 2, 29), (2, 19, 5))
+
+
+def _arm_within_page(scale: int) -> _Apply:
+    def apply(site: Site) -> None:
+        if site.target % (1 << scale):
+            raise CompileError("a kernel has a constant that is not aligned for its load")
+        site.insert(site.target & 0xFFF, (scale, 12, 10))
+
+    return apply
+
+
+def _riscv_high(site: Site) -> None:
+    # The low part is signed, so the high part rounds.
+    site.insert(_fitting(site.distance + 0x800, 32), (12, 20, 12))
+
+
+def _riscv_low(*fields: tuple[int, int, int]) -> _Apply:
+    """Its target is the instruction that holds the high part."""
+    return lambda site: site.insert(site.targets[site.target] - site.target, *fields)
+
+
+def _riscv_call(site: Site) -> None:
+    _riscv_high(site)
+    site.insert(site.distance, (0, 12, 20), offset=4)
+
+
+RELOCATIONS: Mapping[str, Mapping[int, _Apply]] = {
+    "EM_X86_64": {2: _relative32, 4: _relative32},  # PC32, PLT32
+    "EM_AARCH64": {
+        261: _relative32,  # PREL32
+        275: _arm_page,  # ADR_PREL_PG_HI21
+        277: _arm_within_page(0),  # ADD_ABS_LO12_NC
+        278: _arm_within_page(0),  # LDST8_ABS_LO12_NC, and its wider kin
+        284: _arm_within_page(1),
+        285: _arm_within_page(2),
+        286: _arm_within_page(3),
+        299: _arm_within_page(4),
+        282: _relative(28, (2, 26, 0)),  # JUMP26
+        283: _relative(28, (2, 26, 0)),  # CALL26
+    },
+    "EM_RISCV": {
+        19: _riscv_call,  # CALL_PLT
+        23: _riscv_high,  # PCREL_HI20
+        24: _riscv_low((0, 12, 20)),  # PCREL_LO12_I
+        25: _riscv_low((0, 5, 7), (5, 7, 25)),  # PCREL_LO12_S
+        35: lambda site: site.insert(site.word() + site.target, _WHOLE_WORD),  # ADD32
+        39: lambda site: site.insert(site.word() - site.target, _WHOLE_WORD),  # SUB32
+        57: _relative32,  # 32_PCREL
+    },
+}
+
+ALIGNMENTS: Mapping[str, int] = {"x86_64": 64, "aarch64": 4096, "riscv64": 64}
+"""A kernel's bytes may be put at any multiple of this. AArch64 finds constants by their page."""

@@ -1,0 +1,76 @@
+"""The kinds of CPU that executables are built for, and which of them this machine is.
+
+It needs no compiler, so a device that only runs models can say what to compile for.
+"""
+
+import contextlib
+import importlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lissom import _core
+
+
+@dataclass(frozen=True, slots=True)
+class Level:
+    """A target's name without additions. Features have LLVM's names."""
+
+    architecture: str
+    features: tuple[str, ...]
+
+
+_V2 = ("cx16", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3")
+_V3 = (*_V2, "avx", "avx2", "bmi", "bmi2", "f16c", "fma", "lzcnt", "movbe", "xsave")
+_V4 = (*_V3, "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl")
+
+LEVELS = {
+    "x86-64-v2": Level("x86_64", _V2),
+    "x86-64-v3": Level("x86_64", _V3),
+    "x86-64-v4": Level("x86_64", _V4),
+    "aarch64": Level("aarch64", ("neon",)),
+    "riscv64": Level("riscv64", ("m", "a", "f", "d", "c")),
+}
+"""Those of one architecture ascend."""
+
+ADDITIONS = {
+    "x86-64-v3": ("avxvnni",),
+    "x86-64-v4": ("avx512bf16", "avx512vnni"),
+    "aarch64": ("bf16", "dotprod", "fullfp16", "i8mm"),
+    "riscv64": ("v",),
+}
+"""The features that may follow a level's name, as in `aarch64+dotprod`."""
+
+_WORTH_ASKING_FOR = ("v",)
+"""The others change no f32 kernel, and would only keep a file from running elsewhere."""
+
+
+def host_target() -> str | None:
+    """The name of the best target that this machine runs, if it runs any."""
+    for name, level in reversed(LEVELS.items()):
+        if level.architecture == _core.HOST_ARCHITECTURE and all(
+            map(_core.host_has_feature, level.features)
+        ):
+            useful = (x for x in ADDITIONS.get(name, ()) if x in _WORTH_ASKING_FOR)
+            return "+".join([name, *filter(_core.host_has_feature, useful)])
+    return None
+
+
+def describe_host() -> dict[str, Any]:
+    return {
+        "target": host_target(),
+        "architecture": _core.HOST_ARCHITECTURE,
+        "processor": _processor(),
+        "cpus": _core.usable_cpus(),
+        "version": importlib.import_module("lissom").__version__,
+    }
+
+
+def _processor() -> str:
+    """The first of the names that Linux gives on x86-64, AArch64 and RISC-V."""
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text(errors="replace").splitlines():
+            key, _, value = line.partition(":")
+            if key.strip() in ("model name", "CPU part", "uarch"):
+                return value.strip()
+    return "unknown"
