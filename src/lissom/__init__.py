@@ -63,6 +63,7 @@ __all__ = [
     "onnx_backend",
     "ops",
     "prelude",
+    "rpc",
     "save",
     "time_evaluator",
     "u8",
@@ -72,7 +73,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from lissom import onnx_backend, ops, prelude
+    from lissom import onnx_backend, ops, prelude, rpc
     from lissom.api import compile  # noqa: A004
     from lissom.compat.session import InferenceSession
     from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
@@ -93,6 +94,6 @@ else:
     def __getattr__(name: str) -> object:
         if name in _HOMES:
             return getattr(importlib.import_module(f"lissom.{_HOMES[name]}"), name)
-        if name in ("onnx_backend", "ops", "prelude"):
+        if name in ("onnx_backend", "ops", "prelude", "rpc"):
             return importlib.import_module(f"lissom.{name}")
         raise AttributeError(f"module 'lissom' has no attribute {name!r}")

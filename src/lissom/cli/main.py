@@ -13,6 +13,7 @@ from lissom.cli.compile import compile_model
 from lissom.cli.inspect import inspect_model
 from lissom.cli.profile import profile_model
 from lissom.cli.run import run_model
+from lissom.cli.serve import serve
 from lissom.cli.verify import verify_model
 
 app = typer.Typer(
@@ -27,6 +28,7 @@ app.command("inspect")(inspect_model)
 app.command("bench")(bench_model)
 app.command("profile")(profile_model)
 app.command("verify")(verify_model)
+app.command("serve")(serve)
 
 
 @app.callback(invoke_without_command=True)

@@ -1,0 +1,74 @@
+"""A session's process. It ends when its socket does, whatever its kernels are doing."""
+
+import contextlib
+import json
+import os
+import resource
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from lissom.rpc import errors, messages
+from lissom.rpc.messages import Message
+from lissom.rpc.operations import Operations
+from lissom.rpc.store import Store
+from lissom.runtime.cpus import describe_host
+
+_CALLS_AT_ONCE = 64
+
+
+class _Session:
+    def __init__(self, connection: socket.socket, store: Store) -> None:
+        self._connection, self._limit = connection, store.max_upload_bytes
+        self._operations = Operations(store)
+        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE)
+        self._sending = threading.Lock()
+
+    def serve(self) -> None:
+        stream = self._connection.makefile("rb")
+        try:
+            while self._start(messages.read(stream, self._limit)):
+                pass
+        except Exception as error:  # where the next message starts is not known
+            self.send(None, Message(errors.describe(error)))
+
+    def send(self, number: int | None, message: Message) -> None:
+        pieces = Message({**message.header, "number": number}, message.buffers).pieces()
+        with self._sending:
+            for chunk in messages.chunks(pieces):
+                self._connection.sendall(chunk)
+
+    def _start(self, request: Message | None) -> bool:
+        if request is None:
+            return False
+        number = request.header.get("number")
+        try:
+            if work := self._operations.prepare(request):
+                self._threads.submit(self._reply, number, work)
+        except Exception as error:
+            self.send(number, Message(errors.describe(error)))
+        return True
+
+    def _reply(self, number: int | None, work: Callable[[], Message]) -> None:
+        try:
+            self.send(number, work())
+        except Exception as error:
+            self.send(number, Message(errors.describe(error)))
+
+
+def main(descriptor: str, folder: str, limits_text: str) -> None:
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold the device for long
+    limits = json.loads(limits_text)
+    store = Store(Path(folder), limits["max_upload_bytes"], limits["max_stored_bytes"])
+    session = _Session(socket.socket(fileno=int(descriptor)), store)
+    with contextlib.suppress(OSError):
+        session.send(0, Message(describe_host() | limits))
+        session.serve()
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

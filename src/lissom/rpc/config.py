@@ -1,0 +1,88 @@
+"""Where a device is to be found, and running on it in one call."""
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, TypeVar
+
+from lissom.errors import Error
+from lissom.rpc.machine import RemoteVirtualMachine
+from lissom.rpc.pool import Pool
+from lissom.rpc.session import Session, connect
+from lissom.runtime.device import Device
+from lissom.runtime.executable import Executable
+from lissom.runtime.paths import PathLike
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Config:
+    """A server's `address`, or a device's `key` in a `pool`.
+
+    The pool is a `Pool`, a scheduler's address, or None for a local one. The other fields are as
+    for `connect` and `Pool.request`.
+    """
+
+    address: str | None = None
+    _: KW_ONLY
+    token: str | None = field(default=None, repr=False)
+    tls: bool | PathLike | None = None
+    pool: Pool | str | None = None
+    key: str | None = None
+    priority: float = 0
+    session_timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if (self.address is None) == (self.key is None) or (self.address and self.pool):
+            raise Error("give either the address of a server, or a pool and the key of a device")
+
+    @contextlib.contextmanager
+    def session(self) -> Iterator[Session]:
+        """A session on the device, for a `with` statement."""
+        with contextlib.ExitStack() as stack:
+            if self.key is None:
+                session = connect(
+                    str(self.address),
+                    token=self.token,
+                    tls=self.tls,
+                    session_timeout=self.session_timeout,
+                )
+            else:
+                pool = self.pool
+                if not isinstance(pool, Pool):
+                    pool = stack.enter_context(Pool(pool, tls=self.tls))
+                session = pool.request(self.key, self.priority, self.session_timeout)
+            yield stack.enter_context(session)
+
+
+def as_config(config: Config | str | Mapping[str, Any]) -> Config:
+    if isinstance(config, Config):
+        return config
+    if isinstance(config, str):
+        return Config(config)
+    if not isinstance(config, Mapping):
+        raise Error(
+            f"expected an rpc.Config, a dict of its fields or an address, not {config!r:.60}"
+        )
+    names = [each.name for each in dataclasses.fields(Config)]
+    if unknown := [name for name in config if name not in names]:
+        raise Error(f"a Config has no field {unknown[0]!r}; it has {', '.join(names)}")
+    return Config(**config)
+
+
+def run_module_via_rpc(
+    config: Config | str | Mapping[str, Any],
+    exe: Executable | PathLike,
+    args: Mapping[str, object],
+    continuation: Callable[[RemoteVirtualMachine, Device, dict[str, Any]], T],
+) -> T:
+    """Uploads `exe` and the named inputs, and gives `continuation(vm, device, inputs)`.
+
+    The inputs are then on the device. The session ends afterwards, even on an error.
+    """
+    if not isinstance(args, Mapping):
+        raise Error(f"args must be a dict of inputs by name, not {type(args).__name__}")
+    with as_config(config).session() as session:
+        return continuation(session.load(exe), session.cpu(), session.to_device(args))

@@ -1,0 +1,168 @@
+"""The client's end of a session's stream. Any number of threads may wait for replies."""
+
+import io
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import Future
+from typing import Any
+
+from lissom.errors import Error
+from lissom.rpc import messages, transport
+from lissom.rpc.errors import RemoteError, SessionCrashError, SessionTimeError, rebuild
+from lissom.rpc.messages import Message
+from lissom.runtime.paths import PathLike
+
+_PATIENCE_SECONDS = 5
+_GREETING_SECONDS = 30
+_GREETING = 0
+"""The number of the reply that the server sends unasked."""
+
+
+class _Chunks(io.RawIOBase):
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._rest = chunks, memoryview(b"")
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._rest = self._rest or memoryview(next(self._chunks, b""))
+        count = min(len(buffer), len(self._rest))
+        buffer[:count], self._rest = self._rest[:count], self._rest[count:]
+        return count
+
+
+class Connection:
+    def __init__(
+        self, address: str, token: str, tls: bool | PathLike, seconds: float | None
+    ) -> None:
+        self._grpc, self._address = transport.import_grpc(), address
+        self._outgoing: queue.SimpleQueue[Sequence[memoryview] | None] = queue.SimpleQueue()
+        self._numbers = itertools.count(_GREETING + 1)
+        self._lock = threading.Lock()
+        greeting: Future[Message] = Future()
+        self._waiting = {_GREETING: greeting}
+        self._end: Error | None = None
+        self._was_greeted, self._has_tls = False, bool(tls)
+
+        metadata: list[tuple[str, str | bytes]] = [(transport.TOKEN_KEY, os.fsencode(token))]
+        metadata += [(transport.SECONDS_KEY, repr(seconds))] if seconds else []
+        self._channel = self._open_channel(tls)
+        method = self._channel.stream_stream(f"/{transport.SERVICE}/{transport.METHOD}")
+        self._call = method(self._chunks(), metadata=metadata)
+        self._receiver = threading.Thread(target=self._receive, name="lissom-rpc", daemon=True)
+        self._receiver.start()
+        try:
+            self.greeting = greeting.result(_GREETING_SECONDS).header
+        except BaseException as error:
+            self._call.cancel()
+            self.close()
+            if isinstance(error, TimeoutError):
+                raise RemoteError(f"the server at {address} does not answer") from None
+            raise
+
+    @property
+    def is_open(self) -> bool:
+        return self._end is None
+
+    def ask(self, message: Message) -> Message:
+        """Raises the error that the reply holds, or the one that ended the session."""
+        number = next(self._numbers)
+        reply: Future[Message] = Future()
+        pieces = Message({**message.header, "number": number}, message.buffers).pieces()
+        messages.check_size(sum(map(len, pieces)), self.greeting["max_upload_bytes"])
+        with self._lock:
+            if self._end is not None:
+                raise type(self._end)(*self._end.args)
+            self._waiting[number] = reply
+        self._outgoing.put(pieces)
+        del pieces
+        return reply.result()
+
+    def tell(self, operation: str, handle: int) -> None:
+        """Wants no reply. Safe in a finaliser."""
+        if self._end is None:
+            self._outgoing.put(Message({"operation": operation, "handle": handle}).pieces())
+
+    def close(self) -> None:
+        """Waits until the server has let go of the session, so that the device is free."""
+        self._finish(RemoteError(f"the session with {self._address} is closed"))
+        if threading.current_thread() is not self._receiver:
+            self._receiver.join(_PATIENCE_SECONDS)
+        self._call.cancel()
+
+    def _open_channel(self, tls: bool | PathLike) -> Any:
+        options = [
+            *transport.keepalive(_PATIENCE_SECONDS),
+            ("grpc.enable_http_proxy", 0),
+            ("grpc.enable_retries", 0),
+            # Or a server that has just come back would still count as down.
+            ("grpc.use_local_subchannel_pool", 1),
+            ("grpc.min_reconnect_backoff_ms", 1000 * _PATIENCE_SECONDS),
+            ("grpc.service_config_disable_resolution", 1),
+        ]
+        target = f"dns:///{self._address}"
+        if not tls:
+            return self._grpc.insecure_channel(target, options)
+        authority = None if tls is True else transport.read_pem(tls)
+        credentials = self._grpc.ssl_channel_credentials(authority)
+        return self._grpc.secure_channel(target, credentials, options)
+
+    def _chunks(self) -> Iterator[bytes]:
+        while (pieces := self._outgoing.get()) is not None:
+            yield from messages.chunks(pieces)
+            del pieces  # a call keeps no reference to its inputs
+
+    def _receive(self) -> None:
+        end: Error = RemoteError(f"the server at {self._address} ended the session")
+        try:
+            stream = io.BufferedReader(_Chunks(self._call))
+            while self._deliver(messages.read(stream)):
+                self._was_greeted = True
+        except self._grpc.RpcError as error:
+            end = self._explain(error.code().name, error.details())
+        except Error as error:
+            end = error
+        finally:
+            self._finish(end)
+            self._channel.close()
+
+    def _deliver(self, message: Message | None) -> bool:
+        if message is None:
+            return False
+        header = message.header
+        error = rebuild(header["error"], header["message"]) if "error" in header else None
+        if error is not None and header["number"] is None:
+            raise error
+        with self._lock:
+            reply = self._waiting.pop(header["number"], None)
+        if reply is not None:
+            reply.set_result(message) if error is None else reply.set_exception(error)
+        return True
+
+    def _finish(self, error: Error) -> None:
+        with self._lock:
+            self._end = end = self._end or error
+            waiting, self._waiting = self._waiting, {}
+        self._outgoing.put(None)
+        for reply in waiting.values():
+            reply.set_exception(type(end)(*end.args))
+
+    def _explain(self, code: str, details: str) -> RemoteError:
+        server = f"the server at {self._address}"
+        match code:
+            case "ABORTED":
+                return SessionCrashError(f"the session on {self._address} {details}")
+            case "DEADLINE_EXCEEDED":
+                return SessionTimeError(f"the session on {self._address} {details}")
+            case "UNAUTHENTICATED" | "RESOURCE_EXHAUSTED" | "INVALID_ARGUMENT":
+                return RemoteError(f"{server} refused the session: {details}")
+            case "UNIMPLEMENTED":
+                return RemoteError(f"{server} does not speak {transport.SERVICE}")
+        if self._was_greeted:
+            return RemoteError(f"lost {server}: {details}")
+        hint = "with TLS and a certificate for this name" if self._has_tls else "without TLS"
+        return RemoteError(f"cannot reach {server}. Is it running, {hint}? {details}")

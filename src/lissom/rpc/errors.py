@@ -1,0 +1,45 @@
+"""The failures of a connection. A remote call that fails raises what a local one would."""
+
+import importlib
+from typing import Any
+
+from lissom import errors
+
+
+class RemoteError(errors.Error):
+    """A device or a pool cannot be reached, refuses a request, or has gone."""
+
+
+class SessionCrashError(RemoteError):
+    """The session's process died, as when a kernel crashes. The server stays usable."""
+
+
+class SessionTimeError(RemoteError):
+    """The session passed its time limit. The server stays usable."""
+
+
+_BY_NAME: dict[str, type[errors.Error]] = {
+    cls.__name__: cls
+    for cls in (*vars(errors).values(), RemoteError)
+    if isinstance(cls, type) and issubclass(cls, errors.Error)
+}
+
+
+def describe(error: Exception) -> dict[str, str]:
+    known = (cls.__name__ for cls in type(error).__mro__ if cls in _BY_NAME.values())
+    if name := next(known, None):
+        return {"error": name, "message": str(error)}
+    return {"error": "RemoteError", "message": f"on the device: {type(error).__name__}: {error}"}
+
+
+def rebuild(name: str, message: str) -> errors.Error:
+    return _BY_NAME.get(name, RemoteError)(message)
+
+
+def import_extra(module: str, extra: str) -> Any:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        raise errors.Error(
+            f"this needs the package {module!r}: install Lissom with its extra {extra!r}"
+        ) from error

@@ -1,0 +1,161 @@
+"""What a session's process does for its client."""
+
+import itertools
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from lissom.errors import Error
+from lissom.profiling.collectors import HardwareCounters, SystemCounters
+from lissom.profiling.profiler import VirtualMachineProfiler
+from lissom.profiling.report import Report
+from lissom.rpc import values
+from lissom.rpc.errors import RemoteError
+from lissom.rpc.messages import Message
+from lissom.rpc.store import Store, Stored, Upload
+from lissom.runtime.device import CPU
+from lissom.runtime.evaluator import time_evaluator
+from lissom.runtime.function import Named, Positional
+from lissom.runtime.inputs import Array
+from lissom.runtime.tensor import Tensor
+from lissom.runtime.vm import VirtualMachine
+
+_METHODS = (
+    *("invoke", "set_input", "set_one_input", "invoke_stateful", "get_outputs"),
+    *("memory_stats", "trim", "reset", "get_report", "run_individual", "debug_get_output"),
+    "_values",
+)
+"""Those of a VM that a client may call as they are. None takes a path."""
+
+_Timing = tuple[tuple[float, ...], int]
+
+
+@dataclass
+class _Machine:
+    stored: Stored
+    options: Mapping[str, Any]
+    vm: VirtualMachine
+
+    @cached_property
+    def profiler(self) -> VirtualMachineProfiler:
+        if isinstance(self.vm, VirtualMachineProfiler):
+            return self.vm
+        return VirtualMachineProfiler(self.stored.executable, **self.options)
+
+    def cancel(self) -> None:
+        self.vm.cancel()
+        if "profiler" in vars(self):
+            self.profiler.cancel()
+
+
+class Operations:
+    """Objects that stay here are known to the client by handles, which are numbers."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self._objects: dict[int, Any] = {}
+        self._handles = itertools.count(1)
+        self._table: dict[str, Callable[..., object]] = {
+            "echo": lambda value: value,
+            "find": self._find,
+            "begin_upload": lambda digest, size: self._hold(store.begin(digest, size)),
+            "write": _write,
+            "finish_upload": lambda upload: self._hold(upload.finish()),
+            "machine": self._machine,
+            "method": _method,
+            "benchmark": _benchmark,
+            "time": _time,
+            "profile": _profile,
+        }
+
+    def prepare(self, request: Message) -> Callable[[], Message] | None:
+        """The work for a request that wants a reply, which any thread may do.
+
+        Requests are prepared in order, so a later release cannot take an object from under one.
+        """
+        header = request.header
+        subject = [] if header["handle"] is None else [self._object(header["handle"])]
+        match header["operation"]:
+            case "release":
+                del self._objects[header["handle"]]
+                return None
+            case "cancel":
+                subject[0].cancel()
+                return None
+            case name if name not in self._table:
+                raise RemoteError(f"the server has no operation {name!r:.60}")
+        operation = self._table[name]
+        arguments = values.decode(header["value"], request.buffers, self._object)
+        handle_of = self._keep if header["keep"] else lambda _value: None
+
+        def work() -> Message:
+            nodes, buffers = values.encode(operation(*subject, *arguments), handle_of)
+            return Message({"value": nodes}, buffers)
+
+        return work
+
+    def _hold(self, item: object) -> int:
+        handle = next(self._handles)
+        self._objects[handle] = item
+        return handle
+
+    def _object(self, handle: int) -> Any:
+        if handle not in self._objects:
+            raise RemoteError(f"the session has no object {handle!r:.60}")
+        return self._objects[handle]
+
+    def _keep(self, value: object) -> values.Node | None:
+        if not isinstance(value, Tensor | np.ndarray):
+            return None
+        return ["handle", self._hold(value), value.dtype.name, value.shape]
+
+    def _find(self, digest: str) -> int | None:
+        stored = self._store.find(digest)
+        return None if stored is None else self._hold(stored)
+
+    def _machine(self, stored: Stored, is_profiler: bool, options: dict[str, Any]) -> object:
+        cls = VirtualMachineProfiler if is_profiler else VirtualMachine
+        if unknown := options.keys() - {"memory_cfg", "threads", "timeout", "memory_limit", "seed"}:
+            raise Error(f"a VirtualMachine has no option {min(unknown)!r}")
+        vm = cls(stored.executable, **options)
+        return self._hold(_Machine(stored, options, vm)), vm.threads
+
+
+def _write(upload: Upload, part: Array) -> None:
+    upload.write(part.data)
+
+
+def _method(machine: _Machine, name: str, args: Positional, kwargs: Named) -> object:
+    if name not in _METHODS:
+        raise RemoteError(f"a remote VM has no method {name!r:.60}")
+    result = getattr(machine.vm, name)(*args, **kwargs)
+    return result.json() if isinstance(result, Report) else result
+
+
+def _benchmark(machine: _Machine, args: Positional, kwargs: dict[str, Any]) -> _Timing:
+    result = machine.vm.benchmark(CPU, *args, **kwargs)
+    return result.results, result.number
+
+
+def _time(
+    machine: _Machine, function: str, settings: dict[str, Any], args: Positional, kwargs: Named
+) -> _Timing:
+    result = time_evaluator(machine.vm[function], CPU, **settings)(*args, **kwargs)
+    return result.results, result.number
+
+
+def _profile(
+    machine: _Machine,
+    function: str,
+    events: list[list[str] | None],
+    args: Positional,
+    kwargs: Named,
+) -> str:
+    collectors = [SystemCounters() if each is None else HardwareCounters(each) for each in events]
+    if not args and not kwargs:
+        args = (machine.vm[function]._stored.copy(),)
+    report = machine.profiler.profile(*args, func_name=function, collectors=collectors, **kwargs)
+    return report.json()

@@ -1,0 +1,166 @@
+"""The server: it admits clients, and passes each one's bytes to and from a process of its own.
+
+It parses nothing that a client sends, and runs no kernel, so no session can bring it down.
+"""
+
+import contextlib
+import json
+import math
+import os
+import signal
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from lissom.errors import Error
+from lissom.rpc import transport
+from lissom.rpc.admission import Admission, RefusalError
+from lissom.rpc.messages import CHUNK_BYTES
+from lissom.rpc.store import Store
+from lissom.runtime.paths import cache_folder
+
+_PATIENCE_SECONDS = 10
+_THREADS_FOR_REFUSALS = 8
+_MAX_SECONDS = 1e9
+
+
+@dataclass(frozen=True)
+class Settings:
+    token: str = field(repr=False)
+    host: str = "127.0.0.1"
+    port: int = transport.DEFAULT_PORT
+    tls: tuple[Path, Path] | None = None
+    """A certificate chain and its key."""
+    insecure: bool = False
+    folder: Path = field(default_factory=lambda: Path(cache_folder(), "uploads"))
+    max_upload_bytes: int = 4_000_000_000
+    max_stored_bytes: int = 16_000_000_000
+    max_sessions: int = 16
+    session_seconds: float = 3600
+
+
+class Server:
+    def __init__(self, settings: Settings) -> None:
+        self.settings, self._grpc = settings, transport.import_grpc()
+        if not (settings.tls or settings.insecure or transport.is_loopback(settings.host)):
+            raise Error(
+                f"refusing to serve on {settings.host} without TLS, since whoever reads the token "
+                "can run code here: give --tls-cert and --tls-key, or --insecure"
+            )
+        self.admission = Admission(os.fsencode(settings.token), settings.max_sessions)
+        self._store = Store(settings.folder, settings.max_upload_bytes, settings.max_stored_bytes)
+        self._store.sweep()
+        handlers = {transport.METHOD: self._grpc.stream_stream_rpc_method_handler(self._session)}
+        self._threads = ThreadPoolExecutor(settings.max_sessions + _THREADS_FOR_REFUSALS)
+        self._server = self._grpc.server(
+            self._threads,
+            [self._grpc.method_handlers_generic_handler(transport.SERVICE, handlers)],
+            options=[*transport.keepalive(_PATIENCE_SECONDS), ("grpc.so_reuseport", 0)],
+        )
+        self.port = self._bind()
+        self._server.start()
+
+    def stop(self) -> None:
+        """Ends all sessions."""
+        self._server.stop(None).wait()
+        self._threads.shutdown()
+
+    def _bind(self) -> int:
+        tls, address = (
+            self.settings.tls,
+            transport.join_address(self.settings.host, self.settings.port),
+        )
+        try:
+            if tls is None:
+                return int(self._server.add_insecure_port(address))
+            chain, key = map(transport.read_pem, tls)
+            credentials = self._grpc.ssl_server_credentials([(key, chain)])
+            return int(self._server.add_secure_port(address, credentials))
+        except RuntimeError:
+            causes = "the port is taken, or the host is not this machine's"
+            causes += ", or the key is not the certificate's" if tls else ""
+            raise Error(f"cannot listen on {address}: {causes}") from None
+
+    def _session(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
+        metadata = dict(context.invocation_metadata())
+        try:
+            with self.admission.session(metadata.get(transport.TOKEN_KEY, b"")):
+                seconds = self._seconds(metadata.get(transport.SECONDS_KEY, "inf"))
+                with contextlib.closing(_Process(self._store, seconds)) as process:
+                    if context.add_callback(process.kill):
+                        yield from process.relay(requests)
+            if process.failure:
+                raise process.failure
+        except RefusalError as refusal:
+            context.abort(self._grpc.StatusCode[refusal.code], str(refusal))
+
+    def _seconds(self, wanted: str) -> float:
+        with contextlib.suppress(ValueError):
+            if 0 < float(wanted) <= math.inf:
+                return min(float(wanted), self.settings.session_seconds, _MAX_SECONDS)
+        raise RefusalError("INVALID_ARGUMENT", f"{wanted!r:.60} is not a time limit")
+
+
+class _Process:
+    def __init__(self, store: Store, seconds: float) -> None:
+        self.failure: RefusalError | None = None
+        self._store, self._was_killed = store, False
+        self._socket, theirs = socket.socketpair()
+        limits = {
+            "seconds": seconds,
+            "max_upload_bytes": store.max_upload_bytes,
+            "max_stored_bytes": store.max_stored_bytes,
+        }
+        arguments = [str(theirs.fileno()), str(store.folder), json.dumps(limits)]
+        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+        environment.pop(transport.TOKEN_VARIABLE, None)
+        with theirs:
+            self._child = subprocess.Popen(
+                [sys.executable, "-P", "-m", "lissom.rpc.child", *arguments],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=environment,
+                start_new_session=True,
+            )
+        late = RefusalError("DEADLINE_EXCEEDED", f"passed its time limit of {seconds:g} s")
+        self._timer = threading.Timer(seconds, self.kill, [late])
+        self._timer.daemon = True
+        self._timer.start()
+
+    def relay(self, requests: Iterator[bytes]) -> Iterator[bytes]:
+        threading.Thread(target=self._feed, args=[requests], daemon=True).start()
+        with contextlib.suppress(ConnectionError):
+            while chunk := self._socket.recv(CHUNK_BYTES):
+                yield chunk
+        if (status := self._child.wait()) and not self._was_killed:
+            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+            self.failure = RefusalError("ABORTED", f"crashed: {cause}")
+
+    def kill(self, failure: RefusalError | None = None) -> None:
+        if self._child.poll() is None and not self._was_killed:
+            self.failure, self._was_killed = failure, True
+            self._child.kill()
+
+    def close(self) -> None:
+        self._timer.cancel()
+        self.kill()
+        self._child.wait()
+        self._socket.close()
+        with contextlib.suppress(OSError):
+            self._store.sweep()
+
+    def _feed(self, requests: Iterator[bytes]) -> None:
+        with contextlib.suppress(transport.import_grpc().RpcError):
+            for chunk in requests:
+                try:
+                    self._socket.sendall(chunk)
+                except OSError:
+                    return  # the process has died, and `relay` says how
+        self.kill()

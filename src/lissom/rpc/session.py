@@ -1,0 +1,210 @@
+"""A client's use of one device."""
+
+from __future__ import annotations
+
+import hashlib
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from lissom.errors import Error, InputError
+from lissom.rpc import transport, values
+from lissom.rpc.connection import Connection
+from lissom.rpc.errors import RemoteError
+from lissom.rpc.machine import RemoteProfiler, RemoteVirtualMachine, plain_numbers
+from lissom.rpc.messages import Message
+from lissom.rpc.tensors import ReceivedTensor, RemoteDevice, RemoteTensor
+from lissom.runtime import files
+from lissom.runtime.device import CPU, Device, cpu
+from lissom.runtime.executable import Executable
+from lissom.runtime.paths import PathLike
+from lissom.runtime.vm import is_pooled
+
+_PART_BYTES = 4 << 20
+
+
+def connect(
+    address: str,
+    *,
+    token: str | None = None,
+    tls: bool | PathLike | None = None,
+    session_timeout: float | None = None,
+) -> Session:
+    """Opens a session with a `lissom serve`.
+
+    Args:
+        address: `HOST:PORT`.
+        token: The server's. By default, that of the variable LISSOM_TOKEN.
+        tls: A PEM file of the authority that signed the server's certificate, True for the usual
+            authorities, or False for no TLS. By default, the file that LISSOM_TLS_CA names, if any.
+        session_timeout: The seconds after which the server ends the session. Its own limit holds
+            if that is less.
+
+    Raises:
+        RemoteError: The server cannot be reached, or refuses.
+    """
+    address = transport.checked_address(address)
+    token = os.environ.get(transport.TOKEN_VARIABLE) if token is None else token
+    if not token or not isinstance(token, str):
+        raise RemoteError(
+            f"a session needs the server's token: pass it, or set {transport.TOKEN_VARIABLE}"
+        )
+    if tls is None:
+        tls = os.environ.get(transport.AUTHORITY_VARIABLE) or False
+    if not isinstance(tls, bool | str | os.PathLike):
+        raise Error(f"tls must be True, False or the path of a certificate, not {tls!r:.60}")
+    seconds = transport.checked_seconds("session_timeout", session_timeout)
+    return Session(address, Connection(address, token, tls, seconds))
+
+
+class Session:
+    """A process on a device, from `connect` or `Pool.request`. Closing it frees all that it holds.
+
+    Attributes:
+        address: The server's.
+        target: What to compile for.
+        info: The device's `target`, `architecture`, `processor`, `cpus` and Lissom `version`, and
+            the limits `seconds`, `max_upload_bytes` and `max_stored_bytes`.
+        uploaded_bytes: Of executables, so far.
+    """
+
+    def __init__(self, address: str, connection: Connection) -> None:
+        self.address, self._connection = address, connection
+        self.info: dict[str, Any] = {k: v for k, v in connection.greeting.items() if k != "number"}
+        self.target: str = self.info["target"]
+        self.uploaded_bytes = 0
+        self._close = weakref.finalize(self, connection.close)
+        self._after_close: Callable[[], None] = lambda: None
+
+    def cpu(self, index: int = 0) -> Device:
+        """The device's processors."""
+        return RemoteDevice(cpu(index).kind, index, self.address)
+
+    def load(
+        self,
+        exe: Executable | PathLike,
+        device: Device | Sequence[Device] | None = None,
+        memory_cfg: str | Mapping[Device, str] | None = None,
+        *,
+        threads: int | None = None,
+        timeout: float | None = None,
+        memory_limit: int | None = None,
+        seed: int | None = None,
+        keep_on_device: bool = False,
+    ) -> RemoteVirtualMachine:
+        """Uploads an executable or a `.lsm` file, unless the device has it, and makes a VM there.
+
+        The options are those of `VirtualMachine`. With `keep_on_device`, the tensors of results
+        are `RemoteTensor`s.
+        """
+        options = {"threads": threads, "timeout": timeout, "memory_limit": memory_limit}
+        exe, made = self._load(exe, device, memory_cfg, False, options | {"seed": seed})
+        return RemoteVirtualMachine(self, exe, *made, keep_on_device=keep_on_device)
+
+    def load_profiler(
+        self,
+        exe: Executable | PathLike,
+        device: Device | Sequence[Device] | None = None,
+        memory_cfg: str | Mapping[Device, str] | None = None,
+        *,
+        keep_on_device: bool = False,
+        **options: Any,
+    ) -> RemoteProfiler:
+        """`load`, for a VM with the methods of `VirtualMachineProfiler`."""
+        exe, made = self._load(exe, device, memory_cfg, True, options)
+        return RemoteProfiler(self, exe, *made, keep_on_device=keep_on_device)
+
+    def to_device(self, value: object) -> Any:
+        """`value`, with each array or tensor in it sent to the device as a `RemoteTensor`."""
+        return self._ask("echo", value, keep=True)
+
+    def close(self) -> None:
+        if self._close.alive:
+            self._close()
+            self._after_close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        state = self.target if self._connection.is_open else "closed"
+        return f"<lissom.rpc.Session with {self.address}: {state}>"
+
+    def _local_name(self, device: object) -> Device:
+        if device not in (CPU, self.cpu()):
+            raise Error(f"expected this session's device, {self.cpu()}, not {device}")
+        return CPU
+
+    def _load(
+        self,
+        exe: Executable | PathLike,
+        device: Device | Sequence[Device] | None,
+        memory_cfg: str | Mapping[Device, str] | None,
+        is_profiler: bool,
+        options: Mapping[str, object],
+    ) -> tuple[Executable, tuple[int, int]]:
+        if not isinstance(exe, Executable):
+            exe = files.load(exe)
+        for each in device if isinstance(device, list | tuple) else [device or CPU]:
+            self._local_name(each)
+        if isinstance(memory_cfg, Mapping):
+            memory_cfg = {self._local_name(key): kind for key, kind in memory_cfg.items()}
+        settings = plain_numbers(options) | {
+            "memory_cfg": "pooled" if is_pooled(memory_cfg) else "naive"
+        }
+        stored = self._upload(exe)
+        try:
+            return exe, self._ask("machine", is_profiler, settings, handle=stored)
+        finally:
+            self._connection.tell("release", stored)
+
+    def _upload(self, exe: Executable) -> int:
+        image, digest = exe._whole_image("a remote device"), hashlib.sha256()
+
+        def parts() -> Iterator[memoryview]:
+            size = min(_PART_BYTES, self.info["max_upload_bytes"] // 2)
+            for start in range(0, len(image), size):
+                yield image[start : start + size]
+                exe._module.release_pages()
+
+        for part in parts():
+            digest.update(part)
+        stored: int | None = self._ask("find", digest.hexdigest())
+        if stored is not None:
+            return stored
+        upload = self._ask("begin_upload", digest.hexdigest(), len(image))
+        try:
+            for part in parts():
+                self._ask("write", np.frombuffer(part, np.uint8), handle=upload)
+                self.uploaded_bytes += len(part)
+            return int(self._ask("finish_upload", handle=upload))
+        finally:
+            self._connection.tell("release", upload)
+
+    def _ask(
+        self,
+        operation: str,
+        *arguments: object,
+        handle: int | None = None,
+        keep: bool = False,
+        classes: Sequence[type] = (),
+    ) -> Any:
+        nodes, buffers = values.encode(arguments, self._handle_of)
+        header = {"operation": operation, "handle": handle, "keep": keep, "value": nodes}
+        reply = self._connection.ask(Message(header, buffers))
+        resolve = partial(RemoteTensor, self)
+        return values.decode(reply.header["value"], reply.buffers, resolve, ReceivedTensor, classes)
+
+    def _handle_of(self, value: object) -> values.Node | None:
+        if not isinstance(value, RemoteTensor):
+            return None
+        if value._session is not self:
+            raise InputError("a RemoteTensor belongs to another session: pass its numpy()")
+        return ["handle", value._handle]

@@ -1,0 +1,162 @@
+"""A device's executables, by their SHA-256, within a limit on their bytes.
+
+Several processes share the folder. Each holds a lock on the files that it uses, which ends with the
+process. So a file without one can be evicted, and an upload without one has been abandoned.
+"""
+
+import fcntl
+import hashlib
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import BinaryIO
+
+from lissom import _core
+from lissom.errors import LoadError
+from lissom.rpc.errors import RemoteError
+from lissom.runtime.executable import Executable
+
+_DIGEST = "[0-9a-f]{64}"
+_WHOLE, _PARTIAL = ".lsm", ".partial"
+
+
+@dataclass(frozen=True)
+class Stored:
+    """An executable, whose file stays for as long as this does."""
+
+    executable: Executable
+    file: BinaryIO
+
+    @classmethod
+    def read(cls, file: BinaryIO) -> "Stored":
+        image = _core.Image.of_file(os.fsencode(file.name))
+        return cls(Executable(_core.Module.from_image(image)), file)
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: Path
+    max_upload_bytes: int
+    max_stored_bytes: int
+
+    def find(self, digest: str) -> Stored | None:
+        path = self.path(digest)
+        with self._exclusively():
+            try:
+                file = path.open("rb")
+            except FileNotFoundError:
+                return None
+            fcntl.flock(file, fcntl.LOCK_SH)
+            path.touch()
+        try:
+            return Stored.read(file)
+        except LoadError:  # it has been damaged here, so it is worth sending again
+            file.close()
+            path.unlink(missing_ok=True)
+            return None
+
+    def begin(self, digest: str, size: int) -> "Upload":
+        destination = self.path(digest)
+        if not isinstance(size, int) or size <= 0:
+            raise RemoteError(f"an upload cannot have {size!r:.60} bytes")
+        if size > (limit := min(self.max_upload_bytes, self.max_stored_bytes)):
+            raise RemoteError(
+                f"an upload of {size:,} bytes is over the server's limit of {limit:,}"
+            )
+        with self._exclusively():
+            self._make_room(size)
+            file = (self.folder / (os.urandom(32).hex() + _PARTIAL)).open("xb", buffering=0)
+            fcntl.flock(file, fcntl.LOCK_SH)
+            upload = Upload(file, destination, size)
+            file.truncate(size)  # so that it counts in full from the start
+        return upload
+
+    def sweep(self) -> None:
+        """Removes the uploads that were abandoned."""
+        with self._exclusively():
+            self._make_room(0)
+
+    def path(self, digest: str) -> Path:
+        if not isinstance(digest, str) or not re.fullmatch(_DIGEST, digest):
+            raise RemoteError(f"{digest!r:.80} is not a SHA-256 digest")
+        return self.folder / (digest + _WHOLE)
+
+    def _make_room(self, wanted: int) -> None:
+        """Evicts the files that were used longest ago, but none if that cannot be enough."""
+        total, idle = 0, []
+        for path in self.folder.iterdir():
+            if path.suffix in (_WHOLE, _PARTIAL) and re.fullmatch(_DIGEST, path.stem):
+                with suppress(FileNotFoundError):
+                    status, is_idle = path.stat(), _is_idle(path)
+                    if is_idle and path.suffix == _PARTIAL:
+                        path.unlink()
+                        continue
+                    total += status.st_size
+                    idle += [(status.st_mtime_ns, status.st_size, path)] if is_idle else []
+        in_use = total - sum(size for _, size, _ in idle)
+        if wanted and in_use + wanted > self.max_stored_bytes:
+            raise RemoteError(
+                f"the server has no room for {wanted:,} bytes: "
+                f"{in_use:,} of its {self.max_stored_bytes:,} are in use"
+            )
+        for _, size, path in sorted(idle):
+            if total + wanted > self.max_stored_bytes:
+                path.unlink(missing_ok=True)
+                total -= size
+
+    @contextmanager
+    def _exclusively(self) -> Iterator[None]:
+        # What lies here becomes executable code, so no one else may write it.
+        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        descriptor = os.open(self.folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            yield
+        finally:
+            os.close(descriptor)
+
+
+def _is_idle(path: Path) -> bool:
+    with path.open("rb") as file, suppress(BlockingIOError):
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        return True
+    return False
+
+
+class Upload:
+    def __init__(self, file: BinaryIO, destination: Path, size: int) -> None:
+        self._file, self._destination, self._size = file, destination, size
+        self._digest = hashlib.sha256()
+
+    def write(self, part: memoryview) -> None:
+        if self._file.tell() + len(part) > self._size:
+            raise RemoteError(
+                f"the upload has more than the {self._size:,} bytes that it announced"
+            )
+        self._digest.update(part)
+        try:
+            while part:
+                part = part[self._file.write(part) :]
+        except OSError as error:
+            raise RemoteError(f"the server cannot store the upload: {error.strerror}") from None
+
+    def finish(self) -> Stored:
+        if (count := self._file.tell()) < self._size:
+            raise RemoteError(f"the upload was cut off: it has {count:,} of {self._size:,} bytes")
+        if self._digest.hexdigest() != self._destination.stem:
+            raise RemoteError("the upload is damaged: its digest does not match its contents")
+        try:
+            stored = Stored.read(self._file)
+        except LoadError as error:
+            raise LoadError(f"cannot load the upload: {error}") from None
+        # Another session may have sent the same meanwhile, and be using that file.
+        with suppress(FileExistsError):
+            self._destination.hardlink_to(self._file.name)
+        Path(self._file.name).unlink()
+        return stored
+
+    def __del__(self) -> None:
+        Path(self._file.name).unlink(missing_ok=True)

@@ -1,0 +1,77 @@
+"""What the client and the server agree on about gRPC.
+
+There is one method, a stream of bytes each way that lasts as long as a session.
+"""
+
+import ipaddress
+import math
+import os
+import socket
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from lissom.errors import Error
+from lissom.rpc.errors import import_extra
+from lissom.runtime.paths import PathLike
+
+SERVICE, METHOD = "lissom.v1.Device", "Session"
+TOKEN_KEY, SECONDS_KEY = "lissom-token-bin", "lissom-seconds"
+TOKEN_VARIABLE, AUTHORITY_VARIABLE = "LISSOM_TOKEN", "LISSOM_TLS_CA"
+DEFAULT_PORT = 9091
+
+
+def import_grpc() -> Any:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures arrive as exceptions anyway
+    return import_extra("grpc", "rpc")
+
+
+def keepalive(patience_seconds: int) -> list[tuple[str, int]]:
+    """Options by which a peer that has gone without a word is noticed, even during a long call."""
+    return [
+        ("grpc.keepalive_time_ms", 1000),
+        ("grpc.keepalive_timeout_ms", 1000 * patience_seconds),
+        ("grpc.http2.ping_timeout_ms", 1000 * patience_seconds),
+        ("grpc.http2.max_pings_without_data", 0),
+        ("grpc.http2.max_ping_strikes", 0),
+    ]
+
+
+def join_address(host: str, port: int) -> str:
+    return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def checked_address(address: object) -> str:
+    if isinstance(address, str) and "/" not in address:
+        host, colon, port = address.strip().rpartition(":")
+        if not colon or port.endswith("]"):
+            host, port = address.strip(), str(DEFAULT_PORT)
+        if host and not host.endswith(":") and port.isdecimal() and 0 < int(port) < 1 << 16:
+            return join_address(host.strip("[]"), int(port))
+    raise Error(f"an address is HOST:PORT, as in board:{DEFAULT_PORT}, not {address!r:.60}")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        found = socket.getaddrinfo(host, None)
+    except (OSError, UnicodeError) as error:
+        raise Error(f"cannot find the host {host!r}: {error}") from None
+    return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
+
+
+def checked_seconds(name: str, seconds: object) -> float | None:
+    if seconds is None:
+        return None
+    if not isinstance(seconds, Real) or not 0 < float(seconds) <= math.inf:
+        raise Error(f"{name} must be a positive number of seconds, not {seconds!r}")
+    return float(seconds)
+
+
+def read_pem(path: PathLike) -> bytes:
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise Error(f"cannot read '{path}': {error.strerror}") from None
+    if b"-----BEGIN" not in content:
+        raise Error(f"'{path}' is no certificate or key in PEM format")
+    return content
