@@ -1,5 +1,6 @@
 """How time and memory follow the sizes and the threads, and what the tools themselves cost."""
 
+import platform
 import statistics
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,9 +14,13 @@ import lissom
 from benchmarks.cases import image_inputs, text_inputs
 from benchmarks.models import model_path
 from lissom.profiling.engines import LISSOM, TITLES, Engine, Inputs, lissom_engine, peer_engine
-from lissom.profiling.race import race
 
 _LENGTHS = range(4, 132)
+_X86_LEVELS = ("x86-64-v2", "x86-64-v3", "x86-64-v4")
+_WARM_UP_CALLS = 2
+
+_Timer = Callable[[], float]
+"""Makes one call, and gives its seconds."""
 
 
 @dataclass(frozen=True)
@@ -42,28 +47,59 @@ class Scaling:
             ("MiniLM 1x128", text, minilm, text_inputs([128]), text_inputs([128] * 10)),
             ("ResNet-50", image, resnet, image_inputs(1), image_inputs(10)),
         ):
-            usual = self._call(exe, inputs)
+            usual = self._timer(exe, inputs)
             fixed = lissom.compile(
                 path, self.target, shapes={k: x.shape for k, x in inputs.items()}
             )
-            yield self._duel(title, usual, "compiled for these shapes", self._call(fixed, inputs))
+            yield self._duel(title, usual, "compiled for these shapes", self._timer(fixed, inputs))
             yield self._duel(
-                f"{title}, 8 threads asked for", self._call(exe, inputs, 8), "as usual", usual
+                f"{title}, 8 threads asked for", self._timer(exe, inputs, 8), "as usual", usual
             )
             yield self._duel(
-                f"{title}, 10 times the batch", self._call(exe, tenfold), "as usual", usual
+                f"{title}, 10 times the batch", self._timer(exe, tenfold), "as usual", usual
             )
             yield self._memory(f"{title}, 10 times the batch", exe, tenfold, "as usual", inputs)
             yield self._profiled(title, exe, inputs)
         yield self._memory("MiniLM 1x512", minilm, text_inputs([512]), "1x128", text_inputs([128]))
+        if platform.machine() == "x86_64":
+            yield self._listed_targets("MiniLM 1x128", text, text_inputs([128]))
 
-    def _call(self, exe: lissom.Executable, inputs: Inputs, threads: int | None = None) -> Engine:
-        engine = lissom_engine(lissom.VirtualMachine(exe, threads=threads or self.threads))
-        return lambda _: engine(inputs)
+    def _timer(self, exe: lissom.Executable, inputs: Inputs, threads: int | None = None) -> _Timer:
+        function = lissom.VirtualMachine(exe, threads=threads or self.threads)["main"]
 
-    def _duel(self, name: str, ours: Engine, baseline: str, other: Engine) -> Ratio:
-        times = race({LISSOM: ours, baseline: other}, {}, rounds=self.rounds)
-        return Ratio(name, times[LISSOM].median * 1e3, baseline, times[baseline].median * 1e3)
+        def seconds() -> float:
+            start = time.perf_counter()
+            function(inputs)
+            return time.perf_counter() - start
+
+        return seconds
+
+    def _duel(self, name: str, ours: _Timer, baseline: str, other: _Timer) -> Ratio:
+        """The case's time is the baseline's median times the median of the pairs' ratios.
+
+        Both sides share one thread pool, so they can alternate call by call with no pause. A slow
+        spell of the machine then hits both calls of a pair.
+        """
+        for timer in (ours, other) * _WARM_UP_CALLS:
+            timer()
+        pairs: list[tuple[float, float]] = []
+        deadline = time.perf_counter() + self.rounds
+        while not pairs or time.perf_counter() < deadline:
+            first, second, third, fourth = ours(), other(), other(), ours()
+            pairs += [(first, second), (fourth, third)]
+        ratio = statistics.median(mine / theirs for mine, theirs in pairs)
+        milliseconds = statistics.median(theirs for _, theirs in pairs) * 1e3
+        return Ratio(name, ratio * milliseconds, baseline, milliseconds)
+
+    def _listed_targets(self, name: str, source: Path, inputs: Inputs) -> Ratio:
+        listed = lissom.compile(source, _X86_LEVELS)
+        alone = lissom.compile(source, listed.target)
+        return self._duel(
+            f"{name}, built for three x86-64 levels",
+            self._timer(listed, inputs),
+            f"{listed.target} alone",
+            self._timer(alone, inputs),
+        )
 
     def _memory(
         self, name: str, exe: lissom.Executable, inputs: Inputs, baseline: str, other: Inputs
@@ -77,16 +113,14 @@ class Scaling:
 
     def _profiled(self, name: str, exe: lissom.Executable, inputs: Inputs) -> Ratio:
         profiler = lissom.VirtualMachineProfiler(exe, threads=self.threads)
-        vm = lissom.VirtualMachine(exe, threads=self.threads)
-        pairs = [
-            (
-                profiler.profile(inputs).seconds,
-                vm.benchmark(lissom.cpu(), inputs, min_repeat_ms=100).mean,
-            )
-            for _ in range(self.rounds)
-        ]
-        rows, plain = (statistics.median(times) * 1e3 for times in zip(*pairs, strict=True))
-        return Ratio(f"{name}, the sum of a profile's rows", rows, "not profiled", plain)
+
+        def rows() -> float:
+            profiler.reset()
+            profiler.run(inputs)
+            return profiler.get_report().seconds
+
+        plain = self._timer(exe, inputs)
+        return self._duel(f"{name}, the sum of a profile's rows", rows, "not profiled", plain)
 
     def _changing_lengths(
         self, exe: lissom.Executable, source: Path, peers: Sequence[str]
