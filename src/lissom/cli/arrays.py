@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,7 +17,9 @@ from lissom.errors import ExecutionError, InputError
 from lissom.profiling.inputs import accepted_inputs
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import Signature
-from lissom.runtime.vm import VirtualMachine
+
+if TYPE_CHECKING:
+    from lissom.cli.place import Machine
 
 Arrays = dict[str, NDArray[Any]]
 
@@ -42,7 +44,7 @@ class InputRequest:
         given |= {name: _read_array(file) for name, file in paths.items()}
         return cls(given, parse_sizes(dims), [*paths.values(), *([archive] if archive else [])])
 
-    def run(self, vm: VirtualMachine, signature: Signature, function: str) -> tuple[Arrays, Any]:
+    def run(self, vm: "Machine", signature: Signature, function: str) -> tuple[Arrays, Any]:
         """The inputs, completed with made-up ones that the function accepts, and its result."""
         leaves = input_leaves(signature)
         for leaf in leaves:

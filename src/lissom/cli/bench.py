@@ -1,6 +1,7 @@
 """`lissom bench`."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Annotated
 
 from typer import Option
@@ -9,6 +10,7 @@ import lissom
 from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest, describe
 from lissom.cli.model import ModelArgument
+from lissom.cli.place import open_place, parse_place
 from lissom.cli.values import nest_inputs
 from lissom.profiling.engines import (
     LISSOM,
@@ -18,7 +20,7 @@ from lissom.profiling.engines import (
     parse_peers,
     peer_engine,
 )
-from lissom.profiling.race import DEFAULT_ROUNDS, Standing, race
+from lissom.profiling.race import DEFAULT_ROUNDS, Standing, race, run_alone
 from lissom.runtime.signature import signature
 
 
@@ -36,30 +38,40 @@ def bench_model(
     singles: options.InputFiles = None,
     dims: options.Dims = None,
     threads: options.Threads = None,
-    target: options.Target = None,
+    targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    remote: options.Remote = None,
+    pool: options.Pool = None,
+    key: options.Key = None,
     as_json: options.Json = False,
 ) -> None:
     """Time a model, alone or against other engines."""
-    model = ModelArgument(location, target, shapes, precision, constants)
+    model = ModelArgument(location, targets, shapes, precision, constants)
     request = InputRequest.read(archive, singles, dims)
+    config = parse_place(remote, pool, key)
+    if config and against:
+        raise lissom.Error("--against races engines on this machine, and cannot on another")
     sources = {peer: model.source(needed_by="--against") for peer in parse_peers(against)}
 
     if sources and not model.is_onnx:
         raise lissom.Error(f"--against needs an ONNX model, which '{location}' is not")
 
-    executable = model.runnable()
-    declared = signature(executable, function)
-    vm = lissom.VirtualMachine(executable, threads=threads)
-    inputs, _ = request.run(vm, declared, function)
-    engines = {LISSOM: lissom_engine(vm, function)}
-    engines |= {peer: peer_engine(peer, source, vm.threads) for peer, source in sources.items()}
-
-    terminal.note(f"timing {', '.join(TITLES[name] for name in engines)} (threads: {vm.threads})")
-    standings = race(
-        engines, nest_inputs(declared, inputs), reference=engines.get(REFERENCE), rounds=rounds
-    )
+    with open_place(config) as place:
+        executable = place.aim(model).runnable()
+        declared = signature(executable, function)
+        vm = place.machine(executable, threads)
+        inputs, _ = request.run(vm, declared, function)
+        nested = nest_inputs(declared, inputs)
+        titles = ", ".join(TITLES[name] for name in (LISSOM, *sources))
+        terminal.note(f"timing {titles} (threads: {vm.threads})")
+        if isinstance(vm, lissom.VirtualMachine):
+            engines = {LISSOM: lissom_engine(vm, function)}
+            engines |= {peer: peer_engine(peer, path, vm.threads) for peer, path in sources.items()}
+            standings = race(engines, nested, reference=engines.get(REFERENCE), rounds=rounds)
+        else:
+            timer = partial(vm.benchmark, lissom.cpu(), nested, func_name=function, end_to_end=True)
+            standings = {LISSOM: run_alone(timer, rounds)}
     if as_json:
         terminal.print_json(
             {

@@ -9,6 +9,7 @@ from typer import Argument, Option
 import lissom
 from lissom.cli import options, terminal
 from lissom.cli.model import EXECUTABLE_SUFFIX, ModelArgument
+from lissom.cli.place import open_place, parse_place
 
 
 def compile_model(
@@ -22,17 +23,25 @@ def compile_model(
         Path | None,
         Option("--output", "-o", metavar="FILE.lsm", help="Default: MODEL's name with .lsm."),
     ] = None,
-    target: options.Target = None,
+    targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
     fuse: options.Fuse = True,
+    remote: options.Remote = None,
+    pool: options.Pool = None,
+    key: options.Key = None,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model, for all its input sizes, into one file."""
-    model = ModelArgument(location, target, shapes, precision, fuse=fuse)
+    model = ModelArgument(location, targets, shapes, precision, fuse=fuse)
     source = model.source(needed_by="compile")
     output = output or Path(source.stem + EXECUTABLE_SUFFIX)
     model.check_output(output)
+    config = parse_place(remote, pool, key)
+    if config and targets:
+        raise lissom.Error("give --target, or a device to ask for its target, but not both")
+    with open_place(config) as place:
+        model = place.aim(model)
 
     start = time.perf_counter()
     lissom.save(model.executable(), output)

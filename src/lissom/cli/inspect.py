@@ -26,7 +26,7 @@ def inspect_model(
         Option("--function", metavar="NAME", help="Show only this function's inputs and outputs."),
     ] = None,
     constants: options.Constants = None,
-    target: options.Target = None,
+    targets: options.Targets = None,
     shapes: options.Shapes = None,
     as_json: options.Json = False,
 ) -> None:
@@ -35,7 +35,7 @@ def inspect_model(
         raise lissom.Error("choose one of --bytecode, --ir, --asm and --json")
     if function is not None and (bytecode or stage is not None or kernel is not None):
         raise lissom.Error("--function does not go with --bytecode, --ir or --asm")
-    model = ModelArgument(location, target, shapes, constants=constants)
+    model = ModelArgument(location, targets, shapes, constants=constants)
     if stage is not None:
         terminal.print_text(model.ir(stage))
     elif kernel is not None:
@@ -82,6 +82,7 @@ def _print_json(executable: lissom.Executable, function: str | None) -> None:
     terminal.print_json(
         {
             "target": executable.target,
+            "targets": executable.targets,
             "inputs": [entry(param) for param in declared.params],
             "outputs": [entry(result) for result in declared.results],
             "functions": executable.globals,

@@ -21,7 +21,7 @@ class ModelArgument:
     """A model's location, with the compiler's options as typed (None where absent)."""
 
     location: str
-    target: str | None = None
+    targets: Sequence[str] | None = None
     shapes: Sequence[str] | None = None
     precision: str | None = None
     constants: Path | None = None
@@ -56,7 +56,7 @@ class ModelArgument:
                 raise lissom.Error(f"--constants needs a .lsm file, not '{self.location}'")
             return self._compile()
         options = {
-            "--target": self.target,
+            "--target": self.targets,
             "--shape": self.shapes,
             "--precision": self.precision,
             "--no-fuse": not self.fuse,
@@ -86,14 +86,14 @@ class ModelArgument:
             stages = ", ".join(api.IR_STAGES)
             raise lissom.Error(f"there is no stage named {stage!r}; choose from {stages}")
         return api.show_ir(
-            source, stage, self.target or _HOST, shapes=shapes, weights=not sys.stdout.isatty()
+            source, stage, self._only_target("--ir"), shapes=shapes, weights=not sys.stdout.isatty()
         )
 
     def assembly(self, kernel: str) -> str:
         source, shapes = self.source(needed_by="--asm"), parse_shapes(self.shapes)
         from lissom import api
 
-        return api.show_assembly(source, kernel, self.target or _HOST, shapes=shapes)
+        return api.show_assembly(source, kernel, self._only_target("--asm"), shapes=shapes)
 
     def check_output(self, output: Path, also_read: Sequence[Path] = ()) -> None:
         """Refuses, before any long work, an output with no place or one that the command reads."""
@@ -110,12 +110,18 @@ class ModelArgument:
         if any(file.exists() and output.samefile(file) for file in read):
             raise lissom.Error(f"refusing to overwrite '{output}', which this command reads")
 
+    def _only_target(self, needed_by: str) -> str:
+        first, *others = self.targets or [_HOST]
+        if others:
+            raise lissom.Error(f"{needed_by} shows one target's code: give one --target")
+        return first
+
     def _compile(self) -> lissom.Executable:
         source, shapes = self.path, parse_shapes(self.shapes)
         terminal.note(f"compiling {self.location}")
         return lissom.compile(
             source,
-            self.target or _HOST,
+            self.targets or _HOST,
             shapes=shapes,
             precision=self.precision or "f32",
             fuse=self.fuse,

@@ -15,8 +15,11 @@ Model = Annotated[
         help="An .onnx, .pt2 or .lir file, hf://owner/repo/model.onnx, or a .lsm file.",
     ),
 ]
-Target = Annotated[
-    str | None, Option("--target", metavar="TARGET", help="The CPU to compile for (default: host).")
+Targets = Annotated[
+    list[str] | None,
+    Option(
+        "--target", metavar="TARGET", help="A CPU to compile for (default: the one it runs on)."
+    ),
 ]
 Shapes = Annotated[
     list[str] | None,
@@ -45,6 +48,14 @@ Function = Annotated[str, Option("--function", metavar="NAME", help="The functio
 Constants = Annotated[
     Path | None, Option("--constants", metavar="FILE", help="A .lsm file's late-bound constants.")
 ]
+Remote = Annotated[
+    str | None,
+    Option("--remote", metavar="HOST:PORT", help="A `lissom serve`. Its token is LISSOM_TOKEN."),
+]
+Pool = Annotated[
+    str | None, Option("--pool", metavar="ADDRESS", help="A Dask scheduler to lease a device from.")
+]
+Key = Annotated[str | None, Option("--key", metavar="KEY", help="The kind of device, in the pool.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
 
 

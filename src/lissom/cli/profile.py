@@ -9,6 +9,7 @@ import lissom
 from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest
 from lissom.cli.model import ModelArgument
+from lissom.cli.place import open_place, parse_place
 from lissom.cli.values import nest_inputs
 from lissom.runtime.paths import write_atomically
 from lissom.runtime.signature import signature
@@ -40,9 +41,12 @@ def profile_model(
     singles: options.InputFiles = None,
     dims: options.Dims = None,
     threads: options.Threads = None,
-    target: options.Target = None,
+    targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    remote: options.Remote = None,
+    pool: options.Pool = None,
+    key: options.Key = None,
     as_json: options.Json = False,
 ) -> None:
     """Show where a model's time goes, kernel by kernel."""
@@ -50,18 +54,21 @@ def profile_model(
     kinds = list(dict.fromkeys(filter(None, map(str.strip, counters.lower().split(",")))))
     if unknown := [kind for kind in kinds if kind not in _COLLECTORS]:
         raise lissom.Error(f"--counters takes {' and '.join(_COLLECTORS)}, not {unknown[0]!r}")
-    model = ModelArgument(location, target, shapes, precision, constants, fuse)
+    model = ModelArgument(location, targets, shapes, precision, constants, fuse)
     request = InputRequest.read(archive, singles, dims)
     if output:
         model.check_output(output, also_read=request.files)
 
-    executable = model.runnable()
-    declared = signature(executable, function)
-    vm = lissom.VirtualMachineProfiler(executable, threads=threads)
-    inputs, _ = request.run(vm, declared, function)
-    terminal.note(f"profiling (threads: {vm.threads})")
-    collectors = [_COLLECTORS[kind]() for kind in kinds]
-    report = vm.profile(nest_inputs(declared, inputs), func_name=function, collectors=collectors)
+    with open_place(parse_place(remote, pool, key)) as place:
+        executable = place.aim(model).runnable()
+        declared = signature(executable, function)
+        vm = place.profiler(executable, threads)
+        inputs, _ = request.run(vm, declared, function)
+        terminal.note(f"profiling (threads: {vm.threads})")
+        collectors = [_COLLECTORS[kind]() for kind in kinds]
+        report = vm.profile(
+            nest_inputs(declared, inputs), func_name=function, collectors=collectors
+        )
 
     if form == "table":
         text = report.table(aggregate=not in_order, sort=not in_order)

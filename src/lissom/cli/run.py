@@ -12,6 +12,7 @@ import lissom
 from lissom.cli import options, terminal, values
 from lissom.cli.arrays import Arrays, InputRequest, describe, dtype_text
 from lissom.cli.model import ModelArgument
+from lissom.cli.place import open_place, parse_place
 from lissom.runtime.archives import write_archive
 from lissom.runtime.signature import signature
 
@@ -33,31 +34,34 @@ def run_model(
     singles: options.InputFiles = None,
     dims: options.Dims = None,
     threads: options.Threads = None,
-    target: options.Target = None,
+    targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    remote: options.Remote = None,
+    pool: options.Pool = None,
+    key: options.Key = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model once. Inputs that are not given are made up."""
-    model = ModelArgument(location, target, shapes, precision, constants, fuse)
+    model = ModelArgument(location, targets, shapes, precision, constants, fuse)
     request = InputRequest.read(archive, singles, dims)
     for path in filter(None, (output, dump)):
         model.check_output(path, also_read=request.files)
     if output and dump and output.resolve() == dump.resolve():
         raise lissom.Error("--output and --dump need different files")
 
-    executable = model.runnable()
-    declared = signature(executable, function)
-    values.check_outputs(declared)
-    machine = lissom.VirtualMachineProfiler if dump else lissom.VirtualMachine
-    vm = machine(executable, threads=threads)
-    inputs, result = request.run(vm, declared, function)
-    outputs = values.flatten_outputs(declared, result)
-
-    if output:
-        write_archive(output, outputs)
-    if dump and isinstance(vm, lissom.VirtualMachineProfiler):
-        terminal.note(f"wrote {len(vm.debug_dump(dump))} values to {dump}")
+    with open_place(parse_place(remote, pool, key)) as place:
+        executable = place.aim(model).runnable()
+        declared = signature(executable, function)
+        values.check_outputs(declared)
+        profiler = place.profiler(executable, threads) if dump else None
+        vm = profiler or place.machine(executable, threads)
+        inputs, result = request.run(vm, declared, function)
+        outputs = values.flatten_outputs(declared, result)
+        if output:
+            write_archive(output, outputs)
+        if dump and profiler:
+            terminal.note(f"wrote {len(profiler.debug_dump(dump))} values to {dump}")
     if as_json:
         _print_json(inputs, outputs)
     else:

@@ -12,7 +12,7 @@ from typing import Annotated
 from typer import Option
 
 import lissom
-from lissom.cli import terminal
+from lissom.cli import options, terminal
 from lissom.runtime.cpus import describe_host
 
 _MEGABYTE = 1_000_000
@@ -24,9 +24,7 @@ def serve(
     pool: Annotated[
         str | None, Option("--pool", metavar="ADDRESS", help="A Dask scheduler to join.")
     ] = None,
-    key: Annotated[
-        str | None, Option("--key", metavar="KEY", help="The kind of device, in the pool.")
-    ] = None,
+    key: options.Key = None,
     name: Annotated[
         str | None,
         Option("--advertise", metavar="HOST", help="The name by which the pool's clients connect."),

@@ -3,6 +3,7 @@
 import dataclasses
 import importlib.util
 import math
+from functools import cache, partial
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
@@ -12,6 +13,7 @@ import lissom
 from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest
 from lissom.cli.model import ModelArgument
+from lissom.cli.place import open_place, parse_place
 from lissom.profiling.engines import REFERENCE, TITLES
 from lissom.runtime.signature import signature
 
@@ -40,9 +42,12 @@ def verify_model(
     singles: options.InputFiles = None,
     dims: options.Dims = None,
     threads: options.Threads = None,
-    target: options.Target = None,
+    targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    remote: options.Remote = None,
+    pool: options.Pool = None,
+    key: options.Key = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model beside a reference, and name the first node that diverges or turns NaN."""
@@ -50,7 +55,7 @@ def verify_model(
     from lissom.verification import references
     from lissom.verification.verdict import Verifier
 
-    model = ModelArgument(location, target, shapes, precision, constants)
+    model = ModelArgument(location, targets, shapes, precision, constants)
     if reference is None and model.is_compiled:
         raise lissom.Error(f"'{location}' is compiled: give its source with --reference")
     if tolerance is not None and not 0 <= tolerance < math.inf:
@@ -60,27 +65,29 @@ def verify_model(
     engines = _engines(against, is_onnx=original.is_onnx)
     request = InputRequest.read(archive, singles, dims)
 
-    executable = model.runnable()
-    vm = lissom.VirtualMachine(executable, threads=threads)
-    inputs, _ = request.run(vm, signature(executable, function), function)
-    module = api.import_any(source, None, options.parse_shapes(shapes))
-    unfused = None if model.is_compiled else dataclasses.replace(model, fuse=False).executable
-    verdicts: dict[str, Verdict] = {}
-    for engine in engines:
-        terminal.note(f"comparing with {_TITLES[engine]}")
-        try:
-            if engine == REFERENCE:
-                oracle = references.onnx_runtime(source)
-            else:
-                oracle = references.interpreter(module, function)
-            verifier = Verifier(oracle, references.producers(module), function, tolerance, threads)
-            verdicts[engine] = verdict = verifier.verify(executable, inputs, unfused)
-            if verdict.passed or verdict.names_a_kernel:
-                break
-        except lissom.Error as error:
-            if not verdicts and (engine == engines[-1] or isinstance(error, lissom.InputError)):
-                raise
-            terminal.note(str(error))
+    with open_place(parse_place(remote, pool, key)) as place:
+        model = place.aim(model)
+        executable = model.runnable()
+        load = cache(partial(place.machine, threads=threads))
+        inputs, _ = request.run(load(executable), signature(executable, function), function)
+        module = api.import_any(source, None, options.parse_shapes(shapes))
+        unfused = None if model.is_compiled else dataclasses.replace(model, fuse=False).executable
+        verdicts: dict[str, Verdict] = {}
+        for engine in engines:
+            terminal.note(f"comparing with {_TITLES[engine]}")
+            try:
+                if engine == REFERENCE:
+                    oracle = references.onnx_runtime(source)
+                else:
+                    oracle = references.interpreter(module, function)
+                verifier = Verifier(oracle, references.producers(module), load, function, tolerance)
+                verdicts[engine] = verdict = verifier.verify(executable, inputs, unfused)
+                if verdict.passed or verdict.names_a_kernel:
+                    break
+            except lissom.Error as error:
+                if not verdicts and (engine == engines[-1] or isinstance(error, lissom.InputError)):
+                    raise
+                terminal.note(str(error))
     # The interpreter may see further, into loops and branches, but does not overrule a failure.
     engine = max(verdicts, key=lambda each: verdicts[each].names_a_kernel)
     verdict = verdicts[engine]

@@ -53,6 +53,22 @@ def catching(
     return hook
 
 
+def following(
+    sites: Sequence[Site], wanted: Collection[str], visit: Callable[[int, str, Array], bool]
+) -> Callable[[_core.Launch], None]:
+    """A hook that shows `visit` each value, after its site and name, for as long as it says so."""
+    goes_on = True
+
+    def hook(launch: _core.Launch) -> None:
+        nonlocal goes_on
+        if goes_on:
+            launch.run()
+            values = named_values(sites[launch.site], launch, wanted)
+            goes_on = all(visit(launch.site, name, array) for name, array in values)
+
+    return hook
+
+
 def not_caught(name: str, sites: Sequence[Site]) -> InputError:
     """Says why a run showed no value of that name."""
     if any(name in site.values or name == site.kernel for site in sites):

@@ -3,8 +3,9 @@
 import math
 import statistics
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.typing import NDArray
 from lissom.profiling.engines import Engine, Inputs
 from lissom.runtime.device import cpu
 from lissom.runtime.evaluator import time_evaluator
+from lissom.runtime.timing import BenchmarkResult
 
 DEFAULT_ROUNDS = 5
 _PAUSE_SECONDS = 0.25  # longer than any engine's idle threads spin
@@ -56,8 +58,13 @@ def race(
     for round_index in range(rounds):
         first = round_index % len(names)
         for name in names[first:] + names[:first]:
-            samples[name] += _take_turn(engines[name], inputs)
+            samples[name] += _take_turn(partial(_time, engines[name], inputs))
     return {name: Standing(tuple(samples[name]), errors.get(name)) for name in names}
+
+
+def run_alone(timer: Callable[..., BenchmarkResult], rounds: int = DEFAULT_ROUNDS) -> Standing:
+    """The turns of a race, for an engine that times itself, as one on another machine does."""
+    return Standing(tuple(x for _ in range(rounds) for x in _take_turn(timer)), None)
 
 
 def relative_error(outputs: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]]) -> float:
@@ -94,11 +101,12 @@ def _errors(
     return {name: relative_error(result, expected) for name, result in results.items()}
 
 
-def _take_turn(engine: Engine, inputs: Inputs) -> Sequence[float]:
+def _time(engine: Engine, inputs: Inputs, **counts: Any) -> BenchmarkResult:
+    return time_evaluator(engine, cpu(), **counts)(inputs)
+
+
+def _take_turn(timer: Callable[..., BenchmarkResult]) -> Sequence[float]:
     time.sleep(_PAUSE_SECONDS)
     # The pause also let this engine's threads fall asleep, and the last turn emptied its caches.
-    time_evaluator(engine, cpu(), number=1, min_repeat_ms=_WARM_UP_MS)(inputs)
-    timer = time_evaluator(
-        engine, cpu(), number=1, repeat=_SAMPLES_A_TURN, min_repeat_ms=_SAMPLE_MS
-    )
-    return timer(inputs).results
+    timer(number=1, repeat=1, min_repeat_ms=_WARM_UP_MS)
+    return timer(number=1, repeat=_SAMPLES_A_TURN, min_repeat_ms=_SAMPLE_MS).results

@@ -42,7 +42,7 @@ class Connection:
         self._grpc, self._address = transport.import_grpc(), address
         self._outgoing: queue.SimpleQueue[Sequence[memoryview] | None] = queue.SimpleQueue()
         self._numbers = itertools.count(_GREETING + 1)
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()  # a finaliser may close the session at any point
         greeting: Future[Message] = Future()
         self._waiting = {_GREETING: greeting}
         self._end: Error | None = None

@@ -114,6 +114,13 @@ class RemoteVirtualMachine:
     def __repr__(self) -> str:
         return f"<lissom.rpc.{type(self).__name__} on {self._session.address}>"
 
+    def _history(
+        self, func_name: str, inputs: Mapping[str, object], names: Sequence[str]
+    ) -> list[tuple[int, str, Array]]:
+        """The named values of a run in their order, each with its site. A long one is cut short."""
+        found = self._ask("history", func_name, inputs, names)
+        return [(site, name, tensor.numpy()) for site, name, tensor in found]
+
     def _method(self, name: str, /, *args: object, **kwargs: object) -> Any:
         return self._ask("method", name, args, kwargs, keep=self._keep)
 

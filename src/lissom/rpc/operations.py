@@ -1,17 +1,19 @@
 """What a session's process does for its client."""
 
 import itertools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from lissom.errors import Error
+from lissom.errors import CancelledError, Error, InputError
 from lissom.profiling.collectors import HardwareCounters, SystemCounters
+from lissom.profiling.intermediates import following
 from lissom.profiling.profiler import VirtualMachineProfiler
 from lissom.profiling.report import Report
+from lissom.profiling.sites import read_sites
 from lissom.rpc import values
 from lissom.rpc.errors import RemoteError
 from lissom.rpc.messages import Message
@@ -30,6 +32,9 @@ _METHODS = (
 )
 """Those of a VM that a client may call as they are. None takes a path."""
 
+_MAX_HISTORY_BYTES = 256 << 20
+_BYTES_A_RECORD = 1024
+
 _Timing = tuple[tuple[float, ...], int]
 
 
@@ -38,6 +43,7 @@ class _Machine:
     stored: Stored
     options: Mapping[str, Any]
     vm: VirtualMachine
+    cancellations: int = 0
 
     @cached_property
     def profiler(self) -> VirtualMachineProfiler:
@@ -46,6 +52,7 @@ class _Machine:
         return VirtualMachineProfiler(self.stored.executable, **self.options)
 
     def cancel(self) -> None:
+        self.cancellations += 1
         self.vm.cancel()
         if "profiler" in vars(self):
             self.profiler.cancel()
@@ -69,6 +76,7 @@ class Operations:
             "benchmark": _benchmark,
             "time": _time,
             "profile": _profile,
+            "history": _history,
         }
 
     def prepare(self, request: Message) -> Callable[[], Message] | None:
@@ -90,8 +98,12 @@ class Operations:
         operation = self._table[name]
         arguments = values.decode(header["value"], request.buffers, self._object)
         handle_of = self._keep if header["keep"] else lambda _value: None
+        cancellations = _cancellations(subject)
 
         def work() -> Message:
+            # The client counts a call as running from when it is sent.
+            if _is_run(name, arguments) and _cancellations(subject) != cancellations:
+                raise CancelledError("the call was cancelled")
             nodes, buffers = values.encode(operation(*subject, *arguments), handle_of)
             return Message({"value": nodes}, buffers)
 
@@ -108,6 +120,8 @@ class Operations:
         return self._objects[handle]
 
     def _keep(self, value: object) -> values.Node | None:
+        if isinstance(value, values.Unusable):
+            raise InputError(f"a value to keep on the device {value.problem}")
         if not isinstance(value, Tensor | np.ndarray):
             return None
         return ["handle", self._hold(value), value.dtype.name, value.shape]
@@ -122,6 +136,14 @@ class Operations:
             raise Error(f"a VirtualMachine has no option {min(unknown)!r}")
         vm = cls(stored.executable, **options)
         return self._hold(_Machine(stored, options, vm)), vm.threads
+
+
+def _cancellations(subject: list[Any]) -> list[int]:
+    return [each.cancellations for each in subject if isinstance(each, _Machine)]
+
+
+def _is_run(operation: str, arguments: Sequence[object]) -> bool:
+    return operation != "method" or arguments[0] in ("invoke", "run_individual")
 
 
 def _write(upload: Upload, part: Array) -> None:
@@ -159,3 +181,20 @@ def _profile(
         args = (machine.vm[function]._stored.copy(),)
     report = machine.profiler.profile(*args, func_name=function, collectors=collectors, **kwargs)
     return report.json()
+
+
+def _history(
+    machine: _Machine, function: str, inputs: Named, names: list[str]
+) -> list[tuple[int, str, Array]]:
+    history: list[tuple[int, str, Array]] = []
+    room = _MAX_HISTORY_BYTES
+
+    def keep(site: int, name: str, array: Array) -> bool:
+        nonlocal room
+        history.append((site, name, array))
+        room -= array.nbytes + _BYTES_A_RECORD
+        return room > 0
+
+    hook = following(read_sites(machine.stored.executable._module), set(names), keep)
+    machine.vm[function]._entry.observe((inputs,), {}, hook)
+    return history

@@ -153,7 +153,7 @@ class _Process:
         self.kill()
         self._child.wait()
         self._socket.close()
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError, Error):
             self._store.sweep()
 
     def _feed(self, requests: Iterator[bytes]) -> None:

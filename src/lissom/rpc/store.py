@@ -8,6 +8,7 @@ import fcntl
 import hashlib
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -44,7 +45,7 @@ class Store:
 
     def find(self, digest: str) -> Stored | None:
         path = self.path(digest)
-        with self._exclusively():
+        with _exclusively(self.folder):
             try:
                 file = path.open("rb")
             except FileNotFoundError:
@@ -66,7 +67,7 @@ class Store:
             raise RemoteError(
                 f"an upload of {size:,} bytes is over the server's limit of {limit:,}"
             )
-        with self._exclusively():
+        with _exclusively(self.folder):
             self._make_room(size)
             file = (self.folder / (os.urandom(32).hex() + _PARTIAL)).open("xb", buffering=0)
             fcntl.flock(file, fcntl.LOCK_SH)
@@ -76,7 +77,7 @@ class Store:
 
     def sweep(self) -> None:
         """Removes the uploads that were abandoned."""
-        with self._exclusively():
+        with _exclusively(self.folder):
             self._make_room(0)
 
     def path(self, digest: str) -> Path:
@@ -107,16 +108,20 @@ class Store:
                 path.unlink(missing_ok=True)
                 total -= size
 
-    @contextmanager
-    def _exclusively(self) -> Iterator[None]:
-        # What lies here becomes executable code, so no one else may write it.
-        self.folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        descriptor = os.open(self.folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-            yield
-        finally:
-            os.close(descriptor)
+
+@contextmanager
+def _exclusively(folder: Path) -> Iterator[None]:
+    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if os.fstat(descriptor).st_mode & stat.S_IWOTH:
+            raise RemoteError(
+                f"refusing to keep native code in '{folder}', where every user may write"
+            )
+        fcntl.flock(descriptor, fcntl.LOCK_EX)
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _is_idle(path: Path) -> bool:
@@ -152,10 +157,10 @@ class Upload:
             stored = Stored.read(self._file)
         except LoadError as error:
             raise LoadError(f"cannot load the upload: {error}") from None
-        # Another session may have sent the same meanwhile, and be using that file.
-        with suppress(FileExistsError):
-            self._destination.hardlink_to(self._file.name)
-        Path(self._file.name).unlink()
+        with _exclusively(self._destination.parent):
+            # Another session may have sent the same meanwhile, and be using that file.
+            if not self._destination.exists():
+                Path(self._file.name).rename(self._destination)
         return stored
 
     def __del__(self) -> None:

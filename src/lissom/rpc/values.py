@@ -6,7 +6,7 @@ a deep tree, and what is shared stays shared.
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,10 +14,23 @@ from numpy.typing import NDArray
 from lissom import _core
 from lissom.errors import InputError
 from lissom.runtime import dtypes, records
-from lissom.runtime.inputs import Array, as_array
+from lissom.runtime.inputs import Array, as_array, convert_input
 
 Node: TypeAlias = list[Any]
 Buffers: TypeAlias = Sequence[NDArray[np.uint8]]
+
+
+class Unusable:
+    """Stands for a value that no function takes.
+
+    Only the VM knows whether it is needed, and where to say that it is wrong.
+    """
+
+    def __init__(self, problem: str) -> None:
+        self.problem = problem
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise InputError(self.problem)
 
 
 def encode(root: object, handle_of: Callable[[object], Node | None]) -> tuple[list[Node], Buffers]:
@@ -56,11 +69,10 @@ def _open(value: Any, buffers: list[NDArray[np.uint8]]) -> tuple[Node, Sequence[
         return ["record", type(value).__name__, fields], [getattr(value, x) for x in fields]
     try:
         array = as_array(value)
-    except InputError:
-        # Only the VM knows whether it is needed, and where to say that it is wrong.
-        return ["other", type(value).__name__], ()
-    if array.dtype.name not in _core.DTYPES:
-        array = array.astype(np.float64)
+        if array.dtype.name not in _core.DTYPES:
+            array = convert_input(array, dtypes.to_code(np.dtype(np.float64)))
+    except InputError as error:
+        return ["other", type(value).__name__, str(error)], ()
     dense = np.asarray(array, dtypes.from_code(dtypes.to_code(array.dtype)), order="C")
     buffers.append(dense.reshape(-1).view(np.uint8))
     return ["array", dense.dtype.name, dense.shape, len(buffers) - 1], ()
@@ -95,8 +107,8 @@ def decode(
             case ["array", dtype, shape, number]:
                 elements = buffers[number].view(dtypes.from_code(_core.DTYPES.index(dtype)))
                 value = wrap(elements.reshape(shape))
-            case ["other", str(name)]:
-                value = type(name, (), {"__repr__": lambda _self: "..."})()
+            case ["other", str(name), str(problem)]:
+                value = type(name, (Unusable,), {})(problem)
             case ["handle", *details]:
                 value = resolve(*details)
             case _:

@@ -10,12 +10,12 @@ from dataclasses import dataclass
 import ml_dtypes
 import numpy as np
 
-from lissom import _core
 from lissom.errors import InputError
 from lissom.profiling.engines import Inputs
-from lissom.profiling.intermediates import Array, named_values
+from lissom.profiling.intermediates import Array, following
 from lissom.profiling.race import relative_error
 from lissom.profiling.sites import Site, read_sites
+from lissom.rpc.machine import RemoteVirtualMachine
 from lissom.runtime.executable import Executable
 from lissom.runtime.signature import signature
 from lissom.runtime.tensor import Tensor
@@ -70,15 +70,15 @@ class Verdict:
 class Verifier:
     reference: Reference
     producers: Mapping[str, str]
+    load: Callable[[Executable], VirtualMachine | RemoteVirtualMachine]
     function: str = "main"
     tolerance: float | None = None
-    threads: int | None = None
 
     def verify(
         self, exe: Executable, inputs: Inputs, unfused: Callable[[], Executable] | None = None
     ) -> Verdict:
         """`unfused` compiles the same model without fusion, to tell a kernel's nodes apart."""
-        vm, sites = VirtualMachine(exe, threads=self.threads), read_sites(exe._module)
+        vm, sites = self.load(exe), read_sites(exe._module)
         names = [result.name for result in signature(exe, self.function).results]
         results = vm.invoke(self.function, inputs)
         results = (results,) if len(names) == 1 else results or ()
@@ -126,7 +126,7 @@ class Verifier:
             found = next((x for x in seen if x.has_nan), value)
         elif unfused is not None and site.fused:
             exe, inner = unfused(), {name: expected[name] for name in names}
-            vm, sites = VirtualMachine(exe, threads=self.threads), read_sites(exe._module)
+            vm, sites = self.load(exe), read_sites(exe._module)
             _, wrong = self._search(vm, sites, inputs, inner, operator.attrgetter("diverges"))
             found = wrong[1] if wrong else None
         node = self.producers.get((found or value).name)
@@ -135,7 +135,7 @@ class Verifier:
 
     def _search(
         self,
-        vm: VirtualMachine,
+        vm: VirtualMachine | RemoteVirtualMachine,
         sites: list[Site],
         inputs: Inputs,
         expected: Histories,
@@ -145,20 +145,18 @@ class Verifier:
         positions: dict[str, int] = {}
         wrong = None
 
-        def hook(launch: _core.Launch) -> None:
+        def visit(site: int, name: str, array: Array) -> bool:
             nonlocal wrong
-            if wrong is not None:
-                return
-            launch.run()
-            site = sites[launch.site]
-            for name, array in named_values(site, launch, expected):
-                value = self._follow(name, array, expected[name], positions)
-                if value is not None and is_wrong(value):
-                    positions.pop(name, None)
-                    wrong = site, value
-                    return
+            value = self._follow(name, array, expected[name], positions)
+            if value is not None and is_wrong(value):
+                positions.pop(name, None)
+                wrong = sites[site], value
+            return wrong is None
 
-        vm[self.function]._entry.observe((inputs,), {}, hook)
+        if isinstance(vm, VirtualMachine):
+            vm[self.function]._entry.observe((inputs,), {}, following(sites, expected, visit))
+        else:
+            all(itertools.starmap(visit, vm._history(self.function, inputs, list(expected))))
         return len(positions), wrong
 
     def _follow(
