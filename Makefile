@@ -10,7 +10,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: test conformance fuzz sanitize lint format demo bench zoo
+.PHONY: test conformance cross fuzz sanitize lint format demo bench zoo
 
 # A file's tests stay in one process, so that they share the models that they compile.
 test: $(VENV)/installed-test
@@ -19,6 +19,11 @@ test: $(VENV)/installed-test
 
 conformance: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet tests/conformance $(ARGS)
+
+# Every operator case on emulated AArch64 and RISC-V. `make test` runs a sample.
+cross: $(VENV)/installed-test
+	LISSOM_TEST_ALL_CASES=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet \
+		tests/cross/test_other_cpus.py -k test_operator $(ARGS)
 
 # Random ONNX graphs, from a first seed up to a last one.
 fuzz: $(VENV)/installed-test

@@ -12,8 +12,6 @@ set(CMAKE_CXX_VISIBILITY_PRESET hidden)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 set(LISSOM_WARNINGS -Wall -Wextra -Wpedantic -Wshadow CACHE INTERNAL "")
 
-find_package(Threads REQUIRED)
-
 # The core knows nothing of Python, and is built for the architecture's baseline: one binary has to
 # start on any CPU, if only to say which features a model needs.
 add_library(lissom_core OBJECT
@@ -46,7 +44,7 @@ add_library(lissom_core OBJECT
 )
 target_include_directories(lissom_core PUBLIC .)
 target_compile_options(lissom_core PRIVATE ${LISSOM_WARNINGS})
-target_link_libraries(lissom_core PUBLIC Threads::Threads)
+target_link_libraries(lissom_core PUBLIC -pthread)  # on RISC-V it also brings the small atomics
 # Its loops run two or three times, where vectors and calls of memcpy only cost, and GCC would merge
 # the handlers' jumps back into one.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

@@ -20,6 +20,7 @@ twice (float[n] x) => (float[n] y) { y = Add(x, x) }
 
 RUN = """
 import json, sys, lissom
+lissom.load("model.lsm").export_c("exported")
 result = lissom.VirtualMachine(lissom.load("model.lsm")).run([1, 2, 3])
 heavy = sorted({"llvmlite", "onnx"} & set(sys.modules))
 print(json.dumps([lissom.__file__, result.numpy().tolist(), heavy]))
@@ -56,3 +57,4 @@ def test_a_wheel_compiles_and_runs_in_a_new_environment(tmp_path):
     assert Path(origin).is_relative_to(home)
     assert values == [2, 4, 6]
     assert heavy_imports == []
+    assert (tmp_path / "exported/lissom/include/lissom.h").is_file()

@@ -42,8 +42,8 @@ class FunctionPrinter {
     return text;
   }
 
-  std::vector<KernelCall> kernel_calls() const {
-    std::vector<KernelCall> calls;
+  std::vector<KernelCallText> kernel_calls() const {
+    std::vector<KernelCallText> calls;
     for (size_t index = 0; index < instructions_.size(); ++index) {
       const Instruction& instruction = instructions_[index];
       if (instruction.opcode != Opcode::op_kernel) continue;
@@ -122,7 +122,7 @@ std::string disassemble(const Module& module) {
   return text;
 }
 
-std::vector<KernelCall> kernel_calls(const Module& module, const Function& function) {
+std::vector<KernelCallText> kernel_calls(const Module& module, const Function& function) {
   return FunctionPrinter(module, function).kernel_calls();
 }
 

@@ -12,12 +12,12 @@ namespace lissom {
 std::string disassemble(const Module& module);
 
 // A `kernel` instruction, with its operands as the disassembly spells them.
-struct KernelCall {
+struct KernelCallText {
   size_t instruction;
   size_t site;
   std::vector<std::string> inputs, outputs, sizes;
 };
 
-std::vector<KernelCall> kernel_calls(const Module& module, const Function& function);
+std::vector<KernelCallText> kernel_calls(const Module& module, const Function& function);
 
 }  // namespace lissom

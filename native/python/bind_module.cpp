@@ -76,7 +76,7 @@ nb::tuple site_entry(const CallSite& site) {
   return nb::make_tuple(site.kernel, to_tuple(site.nodes, to_str), to_str(site.details));
 }
 
-nb::tuple call_entry(const KernelCall& call) {
+nb::tuple call_entry(const KernelCallText& call) {
   return nb::make_tuple(call.instruction, call.site, to_tuple(call.inputs, to_str),
                         to_tuple(call.outputs, to_str), to_tuple(call.sizes, to_str));
 }

@@ -12,6 +12,10 @@ import pytest
 import lissom
 from lissom import api
 from lissom.compiler.codegen import backend, workers
+from lissom.compiler.loop.schedule import Schedule
+from lissom.compiler.schedule.rules import default_schedule
+from lissom.frontend.tensors import norms
+from support.graphs import assert_matches_interpreter, compiled, tensor_type, trace
 from support.onnx_models import parse
 
 needs_qemu = pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-user is missing")
@@ -92,6 +96,52 @@ def test_the_inner_loop_is_multiply_adds_without_spills(level, register, accumul
     loop = re.split(r"\tj\w+\t", max(blocks, key=lambda block: block.count("vfmadd")))[0]
     assert len(set(re.findall(rf"vfmadd231ps\t.*(%{register}\d+)\n", loop))) >= accumulators
     assert not re.search(rf"%{register}\d+.*%rsp|%rsp.*%{register}", loop)
+
+
+@pytest.mark.parametrize("rows", ["n", 48])
+def test_the_inner_loop_on_aarch64_is_vector_multiply_adds_without_spills(rows):
+    shapes = {"x": (rows, 64)}
+    [kernel] = lissom.compile(dense(), "aarch64", shapes=shapes).primitive_ops
+    assembly = api.show_assembly(dense(), kernel, "aarch64", shapes=shapes)
+    blocks = re.split(r"\n\.LBB\w+:", assembly)
+    loop = re.split(r"\tb\.\w+\t", max(blocks, key=lambda block: block.count("fmla")))[0]
+    assert len(set(re.findall(r"fmla\t(v\d+)\.4s", loop))) >= 24
+    assert not re.search(r"\b(sp|x29|st[rp])\b", loop)
+    assert loop.count("fmla") > 0.6 * len(loop.strip().splitlines())
+
+
+def test_several_targets_share_the_weights_and_the_best_one_runs():
+    levels = ["x86-64-v2", "aarch64", "x86-64-v4", "x86-64-v3", "x86-64-v2"]
+    exe, alone = lissom.compile(dense(), levels), lissom.compile(dense())
+    assert exe.targets == ["aarch64", "x86-64-v4", "x86-64-v3", "x86-64-v2"]
+    assert (exe.target, exe.constants) == (alone.target, alone.constants)
+    assert (run(exe) == 128).all()
+    assert bytes(exe._image) == bytes(lissom.compile(dense(), levels[::-1])._image)
+
+
+def test_targets_whose_schedules_need_other_workspaces_share_one_bytecode():
+    def scheduler(definition, machine):
+        is_narrow = machine.vector_bytes == 16
+        return Schedule.plain(definition) if is_narrow else default_schedule(definition, machine)
+
+    module = trace(lambda x: norms.softmax(x, 1), tensor_type("n", 40))
+    for targets in (["x86-64-v2", "riscv64"], ["aarch64", "x86-64-v3"]):
+        assert_matches_interpreter(module, compiled(module, targets, scheduler), n=9)
+
+
+@pytest.mark.parametrize(
+    ("target", "message"),
+    [
+        ("aarch64+sve9", "no feature 'sve9': choose from bf16, dotprod"),
+        ("x86-64-v2+avxvnni", "it takes none"),
+        ([], "empty"),
+        (["host", 3], "a name or a list of names"),
+        (["host", "z80"], "unknown target 'z80'"),
+    ],
+)
+def test_a_wrong_target_is_explained(target, message):
+    with pytest.raises(lissom.CompileError, match=message):
+        lissom.compile(dense(), target)
 
 
 @needs_qemu
