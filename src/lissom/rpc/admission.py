@@ -34,6 +34,8 @@ class Admission:
         self._lock = threading.Lock()
         self._sessions = 0
         self.lease: Lease | None = None
+        self.has_waiters = False
+        """In its pool. Direct sessions must not slip in between leases, or keep them waiting."""
 
     @contextmanager
     def session(self, token: bytes) -> Iterator[None]:
@@ -46,7 +48,7 @@ class Admission:
                 raise RefusalError(
                     "UNAUTHENTICATED", f"the token is {'wrong' if token else 'missing'}"
                 )
-            elif lease:
+            elif lease or self.has_waiters:
                 raise RefusalError("RESOURCE_EXHAUSTED", "the device is leased through its pool")
             elif self._sessions >= self._max_sessions:
                 reason = f"it has {self._sessions} open, which is its limit"

@@ -31,7 +31,7 @@ class Config:
     tls: bool | PathLike | None = None
     pool: Pool | str | None = None
     key: str | None = None
-    priority: float = 0
+    priority: int = 0
     session_timeout: float | None = None
 
     def __post_init__(self) -> None:

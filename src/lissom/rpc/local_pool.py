@@ -1,54 +1,90 @@
-"""A pool on loopback, inside this process, with this machine as its one device."""
+"""A pool on loopback, with this machine as its one device.
+
+It has a process of its own, so that Dask's settings, threads and logs stay out of the caller's. The
+process ends with its standard input, and so with the caller, however that ends.
+"""
 
 import asyncio
 import contextlib
 import secrets
-import threading
-from concurrent.futures import Future
+import subprocess
+import sys
 
-from lissom.rpc.member import Member, import_dask
-from lissom.rpc.server import Server, Settings
+from lissom.errors import Error
+from lissom.rpc import cluster
+from lissom.rpc.errors import RemoteError, import_extra
 
 KEY = "local"
+
+_SETTINGS = {
+    "distributed.comm.require-encryption": False,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.profile.enabled": False,
+}
 
 
 class LocalPool:
     def __init__(self) -> None:
-        self._started: Future[str] = Future()
-        self._stopped: Future[None] = Future()
-        self._thread = threading.Thread(target=self._main, name="lissom-pool", daemon=True)
-        self._thread.start()
-        self.address = self._started.result()
+        self._process = subprocess.Popen(
+            [sys.executable, "-P", "-c", f"import {__name__} as pool; pool.main()"],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            text=True,
+            start_new_session=True,  # Ctrl-C is for the caller
+        )
+        assert self._process.stdout is not None
+        try:
+            self.address = self._process.stdout.readline().strip()
+            if not self.address.startswith("tcp://"):
+                raise RemoteError(f"cannot start a local pool: {self.address or 'it crashed'}")
+        except BaseException:
+            self.close()
+            raise
 
     def close(self) -> None:
-        self._stopped.set_result(None)
-        self._thread.join()
-
-    def _main(self) -> None:
         try:
-            asyncio.run(self._serve())
-        except Exception as error:
-            if self._started.done():
-                raise
-            self._started.set_exception(error)
+            # Not the end of input alone: a forked child may hold the pipe open.
+            self._process.communicate("\n", cluster.PATIENCE_SECONDS)
+        except subprocess.TimeoutExpired:
+            self._process.kill()
+            self._process.communicate()
 
-    async def _serve(self) -> None:
-        async with contextlib.AsyncExitStack() as stack:
-            scheduler = await stack.enter_async_context(
-                import_dask().Scheduler(
-                    host="127.0.0.1", port=0, dashboard=False, dashboard_address="127.0.0.1:0"
-                )
+
+def main() -> None:
+    try:
+        asyncio.run(_serve())
+    except Error as error:
+        print(error)
+
+
+async def _serve() -> None:
+    from lissom.rpc.member import Member
+    from lissom.rpc.server import Server, Settings
+
+    distributed = cluster.import_dask()
+    import_extra("dask", "pool").config.set(_SETTINGS)
+    async with contextlib.AsyncExitStack() as stack:
+        scheduler = await stack.enter_async_context(
+            distributed.Scheduler(
+                host="127.0.0.1",
+                port=0,
+                protocol="tcp",
+                dashboard=False,
+                dashboard_address="127.0.0.1:0",
             )
-            server = Server(Settings(secrets.token_urlsafe(), port=0))
-            stack.callback(server.stop)
+        )
+        server = Server(Settings(secrets.token_urlsafe(), port=0))
+        stack.callback(server.stop)
+        member = Member(server, scheduler.address, KEY)
+        running = asyncio.create_task(
+            member.run(lambda _news: print(scheduler.address, flush=True), delay=0)
+        )
 
-            def report(_news: str) -> None:
-                if not self._started.done():
-                    self._started.set_result(scheduler.address)
+        def stop() -> None:
+            loop.remove_reader(sys.stdin)
+            running.cancel()
 
-            member = asyncio.create_task(Member(server, scheduler.address, KEY).run(report))
-            stop = asyncio.wrap_future(self._stopped)
-            await asyncio.wait([member, stop], return_when=asyncio.FIRST_COMPLETED)
-            member.cancel()
-            with contextlib.suppress(asyncio.CancelledError):
-                await member
+        loop = asyncio.get_running_loop()
+        loop.add_reader(sys.stdin, stop)
+        with contextlib.suppress(asyncio.CancelledError):
+            await running
