@@ -26,6 +26,7 @@ class Report:
     startups: dict[str, Startup] = field(default_factory=dict)
     programs: dict[str, Duel] = field(default_factory=dict)
     scaling: list[Ratio] = field(default_factory=list)
+    remote: list[Ratio] = field(default_factory=list)
     shares: dict[str, float] = field(default_factory=dict)
     """By case, how near Lissom comes to the machine's limits."""
 
@@ -38,8 +39,7 @@ class Report:
             parts.append(self._process_table())
         if self.programs:
             parts.append(self._program_table())
-        if self.scaling:
-            parts.append(self._scaling_table())
+        parts += [self._ratio_table(ratios) for ratios in (self.scaling, self.remote) if ratios]
         return "\n\n".join(parts)
 
     def as_json(self) -> dict[str, object]:
@@ -55,6 +55,7 @@ class Report:
             "compile": {model: asdict(cost) for model, cost in self.compiles.items()},
             "share_of_limit": self.shares,
             "scaling": list(map(asdict, self.scaling)),
+            "remote": list(map(asdict, self.remote)),
             "startup": {model: asdict(times) for model, times in self.startups.items()},
             "programs": {name: duel.as_json() for name, duel in self.programs.items()},
         }
@@ -80,14 +81,14 @@ class Report:
         ]
         return _table(header, [*rows, ["geometric mean", *means, *[""] * (1 + bool(self.shares))]])
 
-    def _scaling_table(self) -> str:
+    def _ratio_table(self, ratios: Sequence[Ratio]) -> str:
         rows = [
             [x.name, x.baseline, x.unit]
             + [
                 f"{figure:.2f}"
                 for figure in (x.value, x.baseline_value, x.value / x.baseline_value)
             ]
-            for x in self.scaling
+            for x in ratios
         ]
         return _table(["case", "baseline", "unit", "case", "baseline", "ratio"], rows)
 

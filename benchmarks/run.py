@@ -13,13 +13,15 @@ from benchmarks.models import model_bytes, model_path
 from benchmarks.operators import race_operators
 from benchmarks.processes import measure_compile, measure_startup
 from benchmarks.programs import race_programs
+from benchmarks.remote import remote_ratios
 from benchmarks.report import Report
 from benchmarks.scaling import Scaling, share_of_limit
 from benchmarks.zoo import ZOO
 from lissom.profiling.engines import LISSOM, REFERENCE, lissom_engine, parse_peers, peer_engine
 from lissom.profiling.race import DEFAULT_ROUNDS, race
 
-_PARTS = ("speed", "compile", "startup", "programs", "scaling")
+_PARTS = ("speed", "compile", "startup", "programs", "scaling", "remote")
+_OWN_MODELS = {"programs", "scaling", "remote"}
 _OPERATORS = "operators"
 
 
@@ -73,7 +75,7 @@ def _measure(options: argparse.Namespace) -> Report:
     cases = _select(ZOO if options.zoo else CASES, options.case or [""])
     parts = set(options.only or _PARTS)
     if (options.case or options.zoo) and not options.only:
-        parts -= {"programs", "scaling"}
+        parts -= _OWN_MODELS
     if _OPERATORS in parts:
         if len(parts) > 1:
             raise lissom.Error(f"--only {_OPERATORS} goes with no other measurement")
@@ -87,7 +89,10 @@ def _measure(options: argparse.Namespace) -> Report:
     if "scaling" in parts:
         _progress("scaling: racing")
         report.scaling = list(Scaling(report.target, report.threads, options.rounds).ratios(peers))
-    if parts <= {"programs", "scaling"}:
+    if "remote" in parts:
+        _progress("remote: uploading and timing")
+        report.remote = list(remote_ratios(report.target, report.threads, options.rounds))
+    if parts <= _OWN_MODELS:
         return report
     for model in dict.fromkeys(case.model for case in cases):
         its_cases = [case for case in cases if case.model == model]
