@@ -13,6 +13,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import lissom
 from benchmarks.cases import text_inputs
@@ -70,7 +71,7 @@ def _times(server: _Server, exe: lissom.Executable, threads: int, pairs: int) ->
         machines = session.load(exe, threads=threads), lissom.VirtualMachine(exe, threads=threads)
         for length in (16, 128):
             inputs, title = text_inputs([length]), f"MiniLM 1x{length}"
-            counts = {"repeat": 1, "number": 3}
+            counts: dict[str, Any] = {"repeat": 1, "number": 3}
             timers = [partial(vm.benchmark, lissom.cpu(), inputs, **counts) for vm in machines]
             yield _alternate(f"{title}, remote benchmark", timers, pairs)
             timers = [partial(lissom.time_evaluator(vm.run, **counts), inputs) for vm in machines]

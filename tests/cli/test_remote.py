@@ -115,3 +115,12 @@ def test_a_bad_token_or_an_absent_server_is_one_message(cli, remote, monkeypatch
     assert cli(f"run net.onnx {remote}").err.endswith("the token is wrong\n")
     monkeypatch.delenv("LISSOM_TOKEN")
     assert "set LISSOM_TOKEN" in cli(f"run net.onnx {remote}").err
+
+
+def test_a_device_can_come_from_a_pool(cli, monkeypatch):
+    monkeypatch.delenv("LISSOM_TOKEN", raising=False)
+    here = cli("run net.onnx").out
+    with lissom.rpc.Pool() as pool:
+        outcome = cli(f"run net.onnx --pool {pool.address} --key local")
+    assert (outcome.status, outcome.out) == (0, here)
+    assert "on 127.0.0.1:" in outcome.err

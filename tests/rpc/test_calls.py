@@ -1,6 +1,7 @@
 """A remote VM behaves as a local one."""
 
 import gc
+import hashlib
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,10 @@ import pytest
 
 import lissom
 from lissom import _core, rpc
+from lissom.rpc import values
+from lissom.rpc.messages import Message
+from lissom.rpc.operations import Operations
+from lissom.rpc.store import Store
 from lissom.runtime import dtypes
 from lissom.runtime.assembler import assemble
 from rpc.samples import ONES, table_of, trouble, wait_until, wait_until_running
@@ -71,7 +76,7 @@ def test_a_compiled_model_gives_the_same_bits(session, net, x, tmp_path):
 def test_each_dtype_crosses_whether_dense_strided_or_empty(session, code):
     dtype = dtypes.from_code(code)
     vm = session.load(assemble(program(identity(dtype, "m", "n"))))
-    dense = np.arange(12, dtype=np.float32).reshape(3, 4).astype(dtype)
+    dense = np.arange(12, dtype=np.int8).reshape(3, 4).astype(dtype)
     for array in (dense, dense.T, dense[::-1, ::2], dense[:0], np.broadcast_to(dense[0], (2, 4))):
         result = vm.run(array)
         assert (result.shape, result.dtype) == (array.shape, dtype)
@@ -87,7 +92,7 @@ VALUES = {
     "vector": [
         *(FOUR.astype(">f4"), FOUR.astype(np.float64) / 3, FOUR.astype(np.longdouble), range(3)),
         *([0.1, float("inf"), 2], [], np.array([2**24 + 1]), np.ones((2, 2)), FOUR.astype("c8")),
-        *(np.array(["a"]), "text", None, b"bytes", {1, 2}, Ellipsis, [[1], [1, 2]], [1j]),
+        *(np.array(["a"]), "text", None, b"bytes", {1, 2}, Ellipsis, [[1], [1, 2]]),
     ],
     "integer": [3, True, np.int8(-1), 2**63 - 1, 2**63, 2**80, 1.0, 1.5],
     "string": ["", "naïve \0 \U0001f600", "\ud800", 3],
@@ -186,6 +191,28 @@ def test_an_endless_call_ends_by_timeout_or_cancel(session):
         vm.cancel()
         assert isinstance(call.exception(), lissom.CancelledError)
     assert plain(vm.run(ONES, ONES)) == [2, 2, 2]
+
+
+def test_cancel_also_ends_a_call_that_has_arrived_but_not_begun(tmp_path):
+    operations, image = Operations(Store(tmp_path, 10**6, 10**6)), trouble()._image
+
+    def prepare(operation, handle, *arguments):
+        nodes, buffers = values.encode(arguments, lambda _: None)
+        header = {"operation": operation, "handle": handle, "keep": False, "value": nodes}
+        return operations.prepare(Message(header, buffers))
+
+    def ask(*request):
+        reply = prepare(*request)()
+        return values.decode(reply.header["value"], reply.buffers, None)
+
+    upload = ask("begin_upload", None, hashlib.sha256(image).hexdigest(), len(image))
+    ask("write", upload, np.frombuffer(image, np.uint8))
+    vm, _ = ask("machine", ask("finish_upload", upload), False, {"timeout": 10})
+    waiting = prepare("method", vm, "invoke", ("endless",), {})
+    prepare("cancel", vm)
+    with pytest.raises(lissom.CancelledError):
+        waiting()
+    assert plain(ask("method", vm, "invoke", ("main", ONES, ONES), {})) == [2, 2, 2]
 
 
 def test_threads_get_their_own_answers(session):

@@ -63,7 +63,7 @@ def test_a_crashing_kernel_costs_its_session_alone(server):
 
 def test_an_endless_loop_ends_with_the_time_that_the_client_asked_for(server):
     with (
-        pytest.raises(SessionTimeError, match="passed its time limit of 1.5 s"),
+        pytest.raises(SessionTimeError, match=r"passed its time limit of 1\.5 s"),
         server.connect(session_timeout=1.5) as session,
     ):
         session.load(trouble()).invoke("endless")
@@ -74,7 +74,7 @@ def test_an_endless_loop_ends_with_the_time_that_the_client_asked_for(server):
 def test_a_client_cannot_ask_for_more_time_than_the_server_gives(tmp_path):
     with (
         Server(tmp_path, "--session-timeout", 0.5) as server,
-        pytest.raises(SessionTimeError, match="passed its time limit of 0.5 s"),
+        pytest.raises(SessionTimeError, match=r"passed its time limit of 0\.5 s"),
     ):
         server.connect(session_timeout=100).load(trouble()).invoke("endless")
 

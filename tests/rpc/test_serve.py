@@ -1,6 +1,6 @@
 """Whom `lissom serve` admits, where it listens, and what it needs."""
 
-import datetime
+import datetime as dt
 import ipaddress
 import re
 
@@ -39,9 +39,9 @@ def refusal(capsys, tmp_path):
 
 def make_certificate(stem, host="127.0.0.1"):
     """A self-signed one, and its key."""
-    key, now = ec.generate_private_key(ec.SECP256R1()), datetime.datetime.now(datetime.UTC)
+    key, now = ec.generate_private_key(ec.SECP256R1()), dt.datetime.now(dt.UTC)
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, stem.name)])
-    day = datetime.timedelta(days=1)
+    day = dt.timedelta(days=1)
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
         .add_extension(
