@@ -208,7 +208,7 @@ def test_a_direct_session_cannot_barge_in_and_is_waited_for(cluster, pool, threa
             with pytest.raises(RemoteError, match="leased through its pool"):
                 other.connect()
             assert echoes(direct)
-            assert state(pool) == ([False, True], [3, 0, 0])
+            wait_until(lambda: state(pool) == ([False, True], [3, 0, 0]))
         assert line.served() == [2, 0, 1]
         assert echoes(lease)
     with leased.connect() as direct:
@@ -377,7 +377,9 @@ def test_a_pool_outlives_its_scheduler_and_its_devices(tmp_path, threads, monkey
                 call.result(PATIENCE)
             assert echoes(session)
             assert state(pool) == ([True], [])
-        with pool.request(KEY) as session:
+            call = threads.submit(pool.request, KEY)
+            wait_until(lambda: state(pool) == ([True], [0]))
+        with call.result(PATIENCE):
             assert device.stop() == 0
         assert device.errors() == ""
 

@@ -47,10 +47,13 @@ class Request(NamedTuple):
         return cls(*name[1:-1]) if isinstance(name, tuple) and name[:1] == (_TASK,) else None
 
 
-def import_dask() -> Any:
-    distributed = import_extra("distributed", "pool")
-    if (logger := logging.getLogger("distributed")).level == logging.INFO:  # its own default
-        logger.setLevel(logging.ERROR)
+def import_dask(log_level: int = logging.ERROR) -> Any:
+    """Also raises the level of its log, unless the user has chosen one."""
+    distributed, config = import_extra("distributed", "pool"), import_extra("dask", "pool").config
+    logger = logging.getLogger("distributed")
+    is_configured = config.get("logging", None) or config.get("distributed.logging", None)
+    if not is_configured and logger.level in (logging.INFO, logging.ERROR):  # its default, or ours
+        logger.setLevel(log_level)
     return distributed
 
 

@@ -13,6 +13,7 @@ from lissom.rpc.admission import Admission, Lease
 
 _CLAIM_SECONDS = 10
 _POLL_SECONDS = 0.01
+_LEASED_POLL_SECONDS = 0.5
 _WANTED = {"waiting", "constrained", "ready", "executing"}
 
 
@@ -52,7 +53,9 @@ class Lessor(distributed.WorkerPlugin):
                 time.sleep(_POLL_SECONDS)
         finally:
             self._admission.withdraw(lease)
-        lease.ended.wait()
+        # A worker that loses its scheduler waits for its task before it can join again.
+        while task in self._ranks and not lease.ended.wait(_LEASED_POLL_SECONDS):
+            pass
         self._update_scheduler()
 
     def _set_queue(self, ranks: dict[object, int]) -> None:

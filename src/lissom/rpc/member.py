@@ -39,11 +39,9 @@ class Member:
                 "worker can run code on it: give a tls:// address, or --insecure"
             )
         self._security = cluster.checked_security(self._scheduler, "worker")
-        config = import_extra("dask", "pool").config
-        config.set(_SETTINGS)
-        if not config.get("logging", None) and not config.get("distributed.logging", None):
-            # It logs a lost scheduler with tracebacks, where `run` reports it in a line.
-            logging.getLogger("distributed").setLevel(logging.CRITICAL)
+        import_extra("dask", "pool").config.set(_SETTINGS)
+        # It logs a lost scheduler with tracebacks, where `run` reports it in a line.
+        self._distributed = cluster.import_dask(logging.CRITICAL)
 
     async def run(self, report: Callable[[str], None], delay: float = _GATHER_SECONDS) -> None:
         """Until cancelled. Once it has joined, it joins again whenever the scheduler comes back.
@@ -74,7 +72,7 @@ class Member:
     def _make_worker(self, delay: float) -> Any:
         from lissom.rpc.lessor import Lessor
 
-        return cluster.import_dask().Worker(
+        return self._distributed.Worker(
             self._scheduler,
             host=self._server.settings.host,
             security=self._security,

@@ -128,7 +128,7 @@ class Pool:
         return f"<lissom.rpc.Pool at {self.address}>"
 
     def _finish(self, grant: Grant, was_used: bool) -> None:
-        with contextlib.suppress(RemoteError):  # a closed pool has released its tasks
+        with contextlib.suppress(RemoteError):  # a closed or lost pool has no tasks
             self._link.run(self._room.finish(grant, was_used))
 
 

@@ -21,6 +21,7 @@ _TICKET = "lissom-ticket"
 
 class Grant(NamedTuple):
     address: str
+    worker: str
     task: Any
     """Dask's future. The lease lapses if it is dropped before the session opens."""
 
@@ -69,7 +70,7 @@ class WaitingRoom:
                         grant = await grants.get()
                     for worker, task in tasks.items():
                         if task.key[-1] == grant["task"] and not task.done():
-                            return Grant(grant["address"], tasks.pop(worker))
+                            return Grant(grant["address"], worker, tasks.pop(worker))
                 if left < 0 and grants.empty():
                     raise RemoteError(self._why_not(request.key, keys))
         finally:
@@ -79,10 +80,17 @@ class WaitingRoom:
 
     async def finish(self, grant: Grant, was_used: bool) -> None:
         """After this, a summary shows the device as free."""
-        deadline = time.monotonic() + _END_SECONDS
-        while was_used and not grant.task.done() and time.monotonic() < deadline:
-            await asyncio.sleep(0.005)
-        grant.task.release()
+        try:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(_END_SECONDS):
+                    while was_used and not grant.task.done() and await self._is_there(grant.worker):
+                        await asyncio.sleep(0.01)
+        finally:
+            grant.task.release()
+
+    async def _is_there(self, worker: str) -> bool:
+        async with self._link.client() as client:
+            return worker in await self._workers(client)
 
     async def _queue_everywhere(self, request: Request, tasks: dict[str, Any]) -> set[str]:
         """Gives the keys that have devices."""
