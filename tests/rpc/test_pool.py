@@ -3,6 +3,7 @@ import datetime as dt
 import gc
 import ipaddress
 import itertools
+import logging
 import os
 import re
 import signal
@@ -366,7 +367,8 @@ def test_a_device_that_cannot_join_says_why(tmp_path, address, message):
     assert "Traceback" not in errors
 
 
-def test_a_pool_outlives_its_scheduler_and_its_devices(tmp_path, threads, monkeypatch, capfd):
+def test_a_pool_outlives_its_scheduler_and_its_devices(tmp_path, threads, monkeypatch, caplog):
+    monkeypatch.setattr(logging.getLogger("distributed"), "handlers", [caplog.handler])
     with Cluster(tmp_path, [KEY]) as cluster, cluster.pool() as pool:
         (device,) = cluster.devices
         with pool.request(KEY) as session:
@@ -393,7 +395,11 @@ def test_a_pool_outlives_its_scheduler_and_its_devices(tmp_path, threads, monkey
             with pytest.raises(RemoteError, match=r"lost the pool at .*: no answer"):
                 action()
         cluster.scheduler.kill()
-    assert capfd.readouterr() == ("", "")
+        with pytest.raises(RemoteError, match="the pool at"):
+            pool.summary()
+    assert caplog.text == ""
+    logging.getLogger("distributed.client").error("the program's own use of Dask")
+    assert "own use of Dask" in caplog.text
 
 
 @pytest.mark.parametrize("ending", ["session.close(); pool.close()", "", "os._exit(0)"])

@@ -5,6 +5,7 @@ queues a task at every device of its key, takes the first that is granted, and w
 """
 
 import logging
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 from lissom.errors import Error
@@ -47,14 +48,18 @@ class Request(NamedTuple):
         return cls(*name[1:-1]) if isinstance(name, tuple) and name[:1] == (_TASK,) else None
 
 
-def import_dask(log_level: int = logging.ERROR) -> Any:
-    """Also raises the level of its log, unless the user has chosen one."""
-    distributed, config = import_extra("distributed", "pool"), import_extra("dask", "pool").config
-    logger = logging.getLogger("distributed")
-    is_configured = config.get("logging", None) or config.get("distributed.logging", None)
-    if not is_configured and logger.level in (logging.INFO, logging.ERROR):  # its default, or ours
-        logger.setLevel(log_level)
-    return distributed
+def import_dask() -> Any:
+    return import_extra("distributed", "pool")
+
+
+def silence_dask(keep: Callable[[logging.LogRecord], bool] = lambda _record: False) -> None:
+    """It logs tracebacks for what Lissom reports in a line. A user's log settings come first."""
+    import_dask()
+    config = import_extra("dask", "pool").config
+    if not config.get("logging", None) and not config.get("distributed.logging", None):
+        for name in list(logging.root.manager.loggerDict):
+            if name.partition(".")[0] == "distributed":
+                logging.getLogger(name).addFilter(keep)
 
 
 def checked_key(key: object) -> str:

@@ -62,6 +62,7 @@ async def _serve() -> None:
     from lissom.rpc.server import Server, Settings
 
     distributed = cluster.import_dask()
+    cluster.silence_dask()
     import_extra("dask", "pool").config.set(_SETTINGS)
     async with contextlib.AsyncExitStack() as stack:
         scheduler = await stack.enter_async_context(

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 from collections.abc import Callable
 from typing import Any
 
@@ -40,8 +39,7 @@ class Member:
             )
         self._security = cluster.checked_security(self._scheduler, "worker")
         import_extra("dask", "pool").config.set(_SETTINGS)
-        # It logs a lost scheduler with tracebacks, where `run` reports it in a line.
-        self._distributed = cluster.import_dask(logging.CRITICAL)
+        cluster.silence_dask()
 
     async def run(self, report: Callable[[str], None], delay: float = _GATHER_SECONDS) -> None:
         """Until cancelled. Once it has joined, it joins again whenever the scheduler comes back.
@@ -72,7 +70,7 @@ class Member:
     def _make_worker(self, delay: float) -> Any:
         from lissom.rpc.lessor import Lessor
 
-        return self._distributed.Worker(
+        return cluster.import_dask().Worker(
             self._scheduler,
             host=self._server.settings.host,
             security=self._security,

@@ -3,6 +3,7 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import logging
 import threading
 from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
@@ -14,6 +15,7 @@ from lissom.rpc.errors import RemoteError
 T = TypeVar("T")
 
 _CLOSE_SECONDS = 3
+_THREAD = "lissom-pool"
 
 
 class SchedulerLink:
@@ -22,12 +24,13 @@ class SchedulerLink:
     def __init__(self, address: str, security: Any) -> None:
         self.address = address
         self._security = cluster.checked_security(address, "client", security)
+        cluster.silence_dask(keep=_is_the_callers)
         self._client: Any = None
         self._connecting, self._closed = asyncio.Lock(), asyncio.Event()
         self._calls: set[concurrent.futures.Future[Any]] = set()
         self._lock, self._is_open = threading.Lock(), True
         self._loop = asyncio.new_event_loop()
-        self._thread = threading.Thread(target=self._main, name="lissom-pool", daemon=True)
+        self._thread = threading.Thread(target=self._main, name=_THREAD, daemon=True)
         self._thread.start()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
@@ -98,3 +101,8 @@ class SchedulerLink:
 
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(stay_open())
+
+
+def _is_the_callers(record: logging.LogRecord) -> bool:
+    """A program may use Dask for its own ends too."""
+    return record.threadName != _THREAD
