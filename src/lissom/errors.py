@@ -31,3 +31,7 @@ class TimeLimitError(ExecutionError):
 
 class MemoryLimitError(ExecutionError):
     """The run needed more than the VM's `memory_limit`."""
+
+
+class TuningWarning(UserWarning):
+    """`compile` skipped records of a tuning file. The executable is right all the same."""

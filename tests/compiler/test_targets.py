@@ -120,7 +120,8 @@ def test_several_targets_share_the_weights_and_the_best_one_runs():
 
 
 def test_targets_whose_schedules_need_other_workspaces_share_one_bytecode():
-    def scheduler(definition, machine):
+    def scheduler(definition, target):
+        machine = target.machine
         is_narrow = machine.vector_bytes == 16
         return Schedule.plain(definition) if is_narrow else default_schedule(definition, machine)
 

@@ -42,7 +42,7 @@ def is_transformed(module):
     ids=str,
 )
 def test_every_kind_of_tile_gives_the_direct_result(tile, arguments, any_width, monkeypatch):
-    monkeypatch.setattr(winograd, "_best_tile", lambda *_: tile)
+    monkeypatch.setattr(winograd, "_ranked_tiles", lambda *_: [tile])
     module = layer(*arguments)
     assert len(kernels_of(module)) == 1
     assert is_transformed(module)

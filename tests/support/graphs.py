@@ -5,11 +5,11 @@ import numpy as np
 import lissom
 from lissom.compiler import pipeline
 from lissom.compiler.codegen.target import find_targets
+from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Function, Module, Value
 from lissom.compiler.graph.types import TensorType
-from lissom.compiler.schedule.rules import default_schedule
 from lissom.compiler.sym import Symbol
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.runtime.assembler import assemble
@@ -34,11 +34,11 @@ def trace(body, *types):
     return Module((function(body, *types),))
 
 
-def executable(module, target="host", scheduler=default_schedule):
+def executable(module, target="host", scheduler=by_rules):
     return assemble(pipeline.compile_module(module, find_targets(target), scheduler))
 
 
-def compiled(module, target="host", scheduler=default_schedule):
+def compiled(module, target="host", scheduler=by_rules):
     vm = lissom.VirtualMachine(executable(module, target, scheduler))
 
     def run(*arrays):

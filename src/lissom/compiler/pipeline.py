@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 
 from lissom.compiler.codegen.target import Target
 from lissom.compiler.codegen.workers import Workers
 from lissom.compiler.emit.bytecode import Emitter
-from lissom.compiler.emit.kernels import KernelTable, PreparedKernel, Scheduler, join_code
+from lissom.compiler.emit.kernels import KernelTable, PreparedKernel, Scheduler, by_rules, join_code
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.rewrite import rewrite
 from lissom.compiler.graph.verify import verify
+from lissom.compiler.passes.choices import Decider, by_guess
 from lissom.compiler.passes.fold import FOLD
 from lissom.compiler.passes.fuse import fuse
 from lissom.compiler.passes.hoist_checks import hoist_checks
@@ -20,24 +21,33 @@ from lissom.compiler.passes.layout import LAYOUT
 from lissom.compiler.passes.pack import PACK
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.simplify import SIMPLIFY
-from lissom.compiler.passes.winograd import WINOGRAD
-from lissom.compiler.schedule.rules import default_schedule
+from lissom.compiler.passes.winograd import winograd_rules
 from lissom.runtime.program import Program
 
 _CLEAN_UP = (*SIMPLIFY, *FOLD, *SHAPE_ARITHMETIC)
+
+
+def _pack(module: Module, decide: Decider = by_guess) -> Module:
+    return rewrite(module, (*_CLEAN_UP, *winograd_rules(decide), *PACK))
+
 
 GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
     "import": lambda module: module,
     "simplify": lambda module: rewrite(module, _CLEAN_UP),
     "layout": lambda module: rewrite(module, (*_CLEAN_UP, *LAYOUT)),
-    "pack": lambda module: rewrite(module, (*_CLEAN_UP, *WINOGRAD, *PACK)),
+    "pack": _pack,
     "hoist": hoist_checks,
     "fuse": fuse,
 }
 
 
-def run_passes(module: Module, until: str = "fuse", *, fusion: bool = True) -> Module:
-    stages = GRAPH_STAGES | {"fuse": partial(fuse, across_labels=fusion)}
+def run_passes(
+    module: Module, until: str = "fuse", *, fusion: bool = True, decide: Decider = by_guess
+) -> Module:
+    stages = GRAPH_STAGES | {
+        "pack": partial(_pack, decide=decide),
+        "fuse": partial(fuse, across_labels=fusion),
+    }
     for name, stage in stages.items():
         module = stage(module)
         verify(module)
@@ -59,29 +69,36 @@ def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[PreparedKerne
 def compile_module(
     module: Module,
     targets: Sequence[Target],
-    scheduler: Scheduler = default_schedule,
+    scheduler: Scheduler = by_rules,
     *,
     fusion: bool = True,
+    decide: Decider = by_guess,
 ) -> Program:
-    fused = run_passes(module, fusion=fusion)
-    table = KernelTable(targets, scheduler)
+    fused = run_passes(module, fusion=fusion, decide=decide)
+    return compile_variants({"": (fused, KernelTable(targets, scheduler))})
+
+
+def compile_variants(variants: Mapping[str, tuple[Module, KernelTable]]) -> Program:
+    """Fused forms of one module, for the same targets, by a prefix for their functions' names."""
     with Workers() as workers:
         built = {
             kernel: [workers.submit(version.job) for version in kernel.versions]
-            for kernel in prepare_kernels(fused, table)
+            for variant in variants.values()
+            for kernel in prepare_kernels(*variant)
         }
-        emitter = Emitter(fused, table)
-        functions = tuple(map(emitter.function, fused.functions))
+        emitter = Emitter(built)
+        for prefix, (fused, table) in variants.items():
+            emitter.add(fused, table, prefix)
         builds = tuple(
             join_code(target, (futures[number].result() for futures in built.values()))
-            for number, target in enumerate(targets)
+            for number, target in enumerate(table.targets)
         )
     return Program(
-        functions,
+        tuple(emitter.functions),
         tuple(emitter.constants),
         tuple(kernel.entry for kernel in built),
         tuple(emitter.sites),
         builds,
-        module.layouts,
-        module.classes,
+        fused.layouts,
+        fused.classes,
     )

@@ -29,6 +29,7 @@ class Target:
     machine: Machine
     tuning: str = "generic"
     """The processor whose instruction timings LLVM should assume."""
+    is_host: bool = False
 
     @property
     def triple(self) -> str:
@@ -103,7 +104,7 @@ def _host() -> Target:
         raise CompileError(f"this {platform.machine()} CPU is none of {', '.join(TARGETS)}")
     best = find_target(name)
     machine = dataclasses.replace(best.machine, l2_bytes=_l2_bytes() or best.machine.l2_bytes)
-    return dataclasses.replace(best, machine=machine, tuning=llvm.get_host_cpu_name())
+    return dataclasses.replace(best, machine=machine, tuning=llvm.get_host_cpu_name(), is_host=True)
 
 
 def _l2_bytes() -> int | None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.emit.code import Code, Integer
 from lissom.compiler.emit.details import site_details
-from lissom.compiler.emit.kernels import KernelTable
+from lissom.compiler.emit.kernels import KernelTable, PreparedKernel
 from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
 from lissom.compiler.emit.memory_plan import Arena
 from lissom.compiler.emit.tables import lookup_tables
@@ -49,13 +49,21 @@ _Object = Reg | Const
 class Emitter:
     """Emits functions, and gathers the constants and call sites that they refer to."""
 
-    def __init__(self, module: ir.Module, kernels: KernelTable) -> None:
-        self.kernels = kernels
-        self.function_index = {function.name: n for n, function in enumerate(module.functions)}
+    def __init__(self, kernels: Iterable[PreparedKernel]) -> None:
+        self.kernel_index = {kernel: n for n, kernel in enumerate(kernels)}
+        self.functions: list[program.Function] = []
         self.sites: list[CallSite] = []
         self.constants: list[program.Constant] = []
         self._constant_index: dict[Data, Const] = {}
-        self._tables = lookup_tables(module)
+        self._tables: set[Data] = set()
+
+    def add(self, module: ir.Module, kernels: KernelTable, prefix: str = "") -> None:
+        """Several modules share their equal constants. `prefix` tells their functions apart."""
+        self._tables.update(lookup_tables(module))
+        index = {x.name: n for n, x in enumerate(module.functions, len(self.functions))}
+        for function in module.functions:
+            code = _FunctionEmitter(self, kernels, index).emit(function.body)
+            self.functions.append(_declared(function, prefix + function.name, code))
 
     def constant(self, data: Data) -> Const:
         if data not in self._constant_index:
@@ -66,23 +74,25 @@ class Emitter:
             )
         return self._constant_index[data]
 
-    def function(self, function: ir.Function) -> program.Function:
-        body = function.body
-        code = _FunctionEmitter(self).emit(body)
-        inputs, results = (_only_objects(values) for values in (body.params, body.results))
-        result_names = function.result_names or [f"output{n}" for n in range(len(results))]
-        names = [*(value.name for value in inputs), *result_names]
-        layouts = function.layouts or [None] * len(names)
-        signature = tuple(map(_parameter, names, (*inputs, *results), layouts))
-        return program.Function(
-            function.name,
-            signature[: len(inputs)],
-            signature[len(inputs) :],
-            code,
-            int_params=len(body.params) - len(inputs),
-            int_results=len(body.results) - len(results),
-            public=function.public,
-        )
+
+def _declared(
+    function: ir.Function, name: str, code: tuple[program.Instruction, ...]
+) -> program.Function:
+    body = function.body
+    inputs, results = (_only_objects(values) for values in (body.params, body.results))
+    result_names = function.result_names or [f"output{n}" for n in range(len(results))]
+    names = [*(value.name for value in inputs), *result_names]
+    layouts = function.layouts or [None] * len(names)
+    signature = tuple(map(_parameter, names, (*inputs, *results), layouts))
+    return program.Function(
+        name,
+        signature[: len(inputs)],
+        signature[len(inputs) :],
+        code,
+        int_params=len(body.params) - len(inputs),
+        int_results=len(body.results) - len(results),
+        public=function.public,
+    )
 
 
 def _only_objects(values: Sequence[Value]) -> list[Value]:
@@ -107,8 +117,10 @@ def _parameter(name: str, value: Value, layout: int | None) -> Parameter:
 
 
 class _FunctionEmitter:
-    def __init__(self, emitter: Emitter) -> None:
-        self._emitter = emitter
+    def __init__(
+        self, emitter: Emitter, kernels: KernelTable, function_index: Mapping[str, int]
+    ) -> None:
+        self._emitter, self._kernels, self._function_index = emitter, kernels, function_index
         self._code = Code()
         self._objects: dict[Value, _Object] = {}
         self._storages: dict[Arena, Reg] = {}
@@ -143,7 +155,7 @@ class _FunctionEmitter:
 
     def _invoke(self, node: Node, prefix: str, *results: Operand) -> None:
         if isinstance(node.op, Call):
-            callee = self._emitter.function_index[node.op.function]
+            callee = self._function_index[node.op.function]
             self._code.add(f"{prefix}call", callee, *self._pass(node.inputs), *results)
         else:
             closure, arguments = self._objects[node.inputs[0]], self._pass(node.inputs[1:])
@@ -165,7 +177,7 @@ class _FunctionEmitter:
     def _nodes(
         self, block: Block, nodes: Sequence[Node], destinations: Mapping[Value, Reg] | None = None
     ) -> None:
-        plan = plan_block(block, self._emitter.kernels)
+        plan = plan_block(block, self._kernels)
         for step, node in enumerate(nodes):
             if isinstance(node.op, Fused):
                 self._kernel(node, plan, (destinations or {}).get(node.output))
@@ -200,7 +212,7 @@ class _FunctionEmitter:
             case Construct():
                 self._objects[node.output] = code.new("construct", op.tag, inputs)
             case Closure():
-                callee = self._emitter.function_index[op.function]
+                callee = self._function_index[op.function]
                 self._objects[node.output] = code.new("closure", callee, *self._pass(node.inputs))
             case Scan():
                 self._scan(op, node)
@@ -224,7 +236,7 @@ class _FunctionEmitter:
         self._bind(node.outputs, integers)
 
     def _kernel(self, node: Node, plan: BlockPlan, destination: Reg | None) -> None:
-        call, sites, result = self._emitter.kernels.call(node), self._emitter.sites, node.output
+        call, sites, result = self._kernels.call(node), self._emitter.sites, node.output
         outputs = [destination or self._allocate(result.tensor, result, plan)]
         for number, nbytes in enumerate(call.workspace_bytes):
             workspace = TensorType(np.dtype(np.uint8), (nbytes,))
@@ -232,7 +244,8 @@ class _FunctionEmitter:
         self._objects[result] = outputs[0]
         inputs, sizes = self._read(node.inputs), self._code.sizes(call.sizes)
         self._code.add("kernel", len(sites), inputs, tuple(outputs), sizes)
-        sites.append(CallSite(call.kernel.index, node.origins, site_details(node, call)))
+        kernel = self._emitter.kernel_index[call.kernel]
+        sites.append(CallSite(kernel, node.origins, site_details(node, call)))
 
     def _allocate(
         self, tensor: TensorType, key: Hashable = None, plan: BlockPlan | None = None

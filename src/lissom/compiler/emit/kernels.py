@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lissom.compiler import sym
@@ -20,12 +20,11 @@ from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import Procedure
 from lissom.compiler.schedule.define import KernelSource
-from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.rules import default_schedule
 from lissom.compiler.sym import Dim, Symbol
 from lissom.runtime.program import Build, Kernel
 
-Scheduler = Callable[[Definition, Machine], Schedule]
+Scheduler = Callable[[Definition, Target], Schedule]
 
 _NAME_PARTS = 4
 
@@ -43,7 +42,6 @@ class Version:
 class PreparedKernel:
     """Its versions take the same arguments and fail alike, so that one bytecode calls them all."""
 
-    index: int
     name: str
     versions: tuple[Version, ...]
     failures: tuple[str, ...]
@@ -78,9 +76,19 @@ class KernelCall:
         return sym.substitute(dim, dict(zip(self.kernel.definition.sizes, self.sizes, strict=True)))
 
 
+def by_rules(definition: Definition, target: Target) -> Schedule:
+    return default_schedule(definition, target.machine)
+
+
+def _job(procedure: Procedure, target: Target, failures: list[str]) -> Job:
+    """Adds the kernel's messages to `failures`."""
+    text = kernel_module(procedure, target, failures)
+    return Job(text, ENTRY, target.triple, target.cpu, target.llvm_features)
+
+
 class KernelTable:
-    def __init__(self, targets: Sequence[Target], scheduler: Scheduler = default_schedule) -> None:
-        self._targets, self._scheduler = targets, scheduler
+    def __init__(self, targets: Sequence[Target], scheduler: Scheduler = by_rules) -> None:
+        self.targets, self._scheduler = targets, scheduler
         self._kernels: dict[KernelSource, PreparedKernel] = {}
         self._calls: dict[Node, KernelCall] = {}
 
@@ -88,21 +96,24 @@ class KernelTable:
         if fused not in self._calls:
             source, sizes = KernelSource.of(fused)
             if source not in self._kernels:
-                self._kernels[source] = self._prepare(source, _name(fused))
+                self._kernels[source] = self.prepare(source, _name(fused))
             self._calls[fused] = KernelCall(self._kernels[source], sizes)
         return self._calls[fused]
 
-    def _prepare(self, source: KernelSource, name: str) -> PreparedKernel:
-        definition, index = source.define(), len(self._kernels)
-        schedules = [self._scheduler(definition, target.machine) for target in self._targets]
-        procedures = _with_same_workspaces([lower(schedule) for schedule in schedules])
-        failures: list[str] = []
-        versions = []
-        for target, schedule, procedure in zip(self._targets, schedules, procedures, strict=True):
-            text = kernel_module(procedure, target, failures)
-            job = Job(text, ENTRY, target.triple, target.cpu, target.llvm_features)
-            versions.append(Version(schedule, procedure, job))
-        return PreparedKernel(index, f"{name}_{index}", tuple(versions), tuple(failures))
+    def prepare(self, source: KernelSource, name: str) -> PreparedKernel:
+        definition = source.define()
+        schedules = {target: self._scheduler(definition, target) for target in self.targets}
+        return prepare_kernel(f"{name}_{len(self._kernels)}", schedules)
+
+
+def prepare_kernel(name: str, schedules: Mapping[Target, Schedule]) -> PreparedKernel:
+    procedures = _with_same_workspaces([lower(schedule) for schedule in schedules.values()])
+    failures: list[str] = []
+    versions = [
+        Version(schedule, procedure, _job(procedure, target, failures))
+        for (target, schedule), procedure in zip(schedules.items(), procedures, strict=True)
+    ]
+    return PreparedKernel(name, tuple(versions), tuple(failures))
 
 
 def _with_same_workspaces(procedures: Sequence[Procedure]) -> list[Procedure]:

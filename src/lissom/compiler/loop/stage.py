@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
@@ -72,11 +73,15 @@ class Definition:
     """The loops of a kernel that no stages can describe."""
 
     def consumers(self, stage: Stage) -> list[Stage]:
-        return [
-            other
-            for other in self.stages
-            if any(read.buffer is stage.buffer for read in loads(other.value))
-        ]
+        return self._readers.get(stage.buffer, [])
+
+    @functools.cached_property
+    def _readers(self) -> dict[Buffer, list[Stage]]:
+        readers: dict[Buffer, list[Stage]] = {}
+        for stage in self.stages:
+            for buffer in dict.fromkeys(read.buffer for read in loads(stage.value)):
+                readers.setdefault(buffer, []).append(stage)
+        return readers
 
 
 @dataclass(frozen=True, eq=False)

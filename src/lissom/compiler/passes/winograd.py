@@ -5,8 +5,10 @@ The choice does not depend on the target, since all targets read the same packed
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+from collections.abc import Iterable
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule
@@ -17,6 +19,7 @@ from lissom.compiler.loop.scalar import F32
 from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.ops import Conv, PackPanels, WinogradConv
 from lissom.compiler.ops.toom_cook import POINTS
+from lissom.compiler.passes.choices import Choice, Decider
 
 _TYPICAL_LENGTH = 256
 """Stands in for a symbol in a spatial size."""
@@ -27,9 +30,18 @@ _TRANSFORM_COST = 14
 _WORTHWHILE = 0.85
 """Of the direct cost. Less gain does not pay for the memory and the rounding."""
 _MAX_POINTS = 96
+_HOPELESS = 1.6
+"""Times the least cost. The model does not err by that much."""
+
+_Tile = tuple[int, ...] | None
+"""None is the direct algorithm."""
 
 
-def _conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
+def winograd_rules(decide: Decider) -> tuple[Rule, ...]:
+    return ((Conv, functools.partial(_conv, decide)),)
+
+
+def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
     window, source = op.window, weights.op
     is_plain = x.dtype == F32 and {op.groups, *window.strides, *window.dilations} == {1}
     axes = zip(window.before, window.after, window.taps, strict=True)
@@ -38,7 +50,11 @@ def _conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
     if not isinstance(source, Constant) or not is_plain or not is_filled:
         return None
     *taps, inputs, outputs = concrete(weights.shape)
-    tile = _best_tile(taps, [*map(_typical, window.positions(x.shape))], inputs, outputs)
+    positions = window.positions(x.shape)
+    tiles = {_name(x): x for x in _ranked_tiles(taps, [*map(_typical, positions)], inputs, outputs)}
+    sizes = [size if isinstance(size, int) else "?" for size in (x.shape[0], *positions)]
+    subject = f"conv {_text(taps)}, {inputs} to {outputs} channels on {_text(sizes)}"
+    tile = tiles[decide(Choice(subject, tuple(tiles), builder.origins))]
     if tile is None:
         return None
     winograd, data = WinogradConv(window, tile, outputs), source.data
@@ -51,13 +67,19 @@ def _conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
     return builder.emit(winograd, x, builder.emit(PackPanels(), builder.emit(Constant(matrices))))
 
 
+def _name(tile: _Tile) -> str:
+    return "direct" if tile is None else f"winograd {_text(tile)}"
+
+
+def _text(sizes: Iterable[object]) -> str:
+    return "x".join(map(str, sizes))
+
+
 def _typical(size: sym.Dim) -> int:
     return max(sym.evaluate(size, dict.fromkeys(sym.symbols(size), _TYPICAL_LENGTH)), 1)
 
 
-def _best_tile(
-    taps: list[int], sizes: list[int], inputs: int, outputs: int
-) -> tuple[int, ...] | None:
+def _ranked_tiles(taps: list[int], sizes: list[int], inputs: int, outputs: int) -> list[_Tile]:
     matrix = inputs * math.ceil(outputs / PANEL) * PANEL
 
     def points(tile: tuple[int, ...]) -> int:
@@ -71,9 +93,8 @@ def _best_tile(
 
     steps = [[1] if n == 1 else [size - n + 1 for size in POINTS if size > n] for n in taps]
     tiles = [tile for tile in itertools.product(*steps) if 1 < points(tile) <= _MAX_POINTS]
-    best = min(tiles, key=cost, default=None)
     direct = math.prod(taps) * matrix * math.hypot(math.prod(sizes), _WEIGHT_COST)
-    return best if best and cost(best) < _WORTHWHILE * direct else None
-
-
-WINOGRAD: tuple[Rule, ...] = ((Conv, _conv),)
+    costs: dict[_Tile, float] = {None: _WORTHWHILE * direct}
+    costs |= {tile: cost(tile) for tile in tiles}
+    ranked = sorted(costs, key=costs.__getitem__)
+    return [tile for tile in ranked if costs[tile] <= _HOPELESS * costs[ranked[0]]]

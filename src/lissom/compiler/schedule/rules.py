@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from lissom.compiler.loop.schedule import Primitive, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
@@ -15,14 +15,21 @@ from lissom.compiler.schedule.window import schedule_window
 
 
 def default_schedule(definition: Definition, machine: Machine) -> Schedule:
+    return schedule_roots(definition, lambda stage: root_steps(definition, stage, machine))
+
+
+def schedule_roots(
+    definition: Definition, steps: Callable[[Stage], Iterable[Primitive]]
+) -> Schedule:
+    """Asks for the steps of each stage, last first, that no later one has taken in."""
     schedule = Schedule.plain(definition)
     for stage in reversed(definition.stages):
         if all(step.stage != stage.name for step in schedule.trace):
-            schedule = schedule.apply(_root(definition, stage, machine))
+            schedule = schedule.apply(steps(stage))
     return schedule
 
 
-def _root(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
+def root_steps(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
     """Schedules `stage`, and the producers that are to be computed inside it."""
     reduction = direct_reduction(definition, stage)
     if reduction is None:

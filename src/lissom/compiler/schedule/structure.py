@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lissom.compiler import sym
@@ -44,6 +45,14 @@ def stage_of(definition: Definition, buffer: Buffer) -> Stage | None:
 
 def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
     """The reduction whose elements `stage` finishes in place, a vector of them at a time."""
+    return next(filter(_has_neighbours, _finished_reductions(definition, stage)), None)
+
+
+def finished_reduction(definition: Definition, stage: Stage) -> Stage | None:
+    return next(_finished_reductions(definition, stage), None)
+
+
+def _finished_reductions(definition: Definition, stage: Stage) -> Iterator[Stage]:
     own = tuple(0 if axis.extent == 1 else axis.symbol for axis in stage.axes)
     for load in scalar.loads(stage.value):
         producer = stage_of(definition, load.buffer)
@@ -52,11 +61,9 @@ def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
             and producer.reducer
             and not stage.reduced
             and load.index == own
-            and _has_neighbours(producer)
             and definition.consumers(producer) == [stage]
         ):
-            return producer
-    return None
+            yield producer
 
 
 def window_of(definition: Definition, stage: Stage) -> Stage | None:

@@ -106,6 +106,10 @@ class Symbol(Atom):
         )
         self.depth = 0 if high is None else _depth_above([high])
 
+    def __reduce__(self) -> tuple[object, ...]:
+        """Expressions are rebuilt, because the hash of a name differs between processes."""
+        return Symbol, (self.name, self.low, self.high)
+
 
 class Operator(enum.Enum):
     FLOORDIV = "//"
@@ -132,6 +136,9 @@ class Apply(Atom):
         self.bounds = apply_bounds(operator, [bounds(arg) for arg in args])
         self.depth = _depth_above(args)
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Apply, (self.operator, self.args)
+
 
 class Polynomial(Expr):
     """Most are steps on the way to another, so what describes them is worked out on demand."""
@@ -139,6 +146,9 @@ class Polynomial(Expr):
     def __init__(self, nonzero: Terms) -> None:
         self.terms = nonzero
         self._identify(frozenset(nonzero.items()))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return Polynomial, (dict(self.terms),)
 
     @functools.cached_property
     def symbols(self) -> frozenset[Symbol]:  # type: ignore[override]
