@@ -79,7 +79,9 @@ class Report:
         means = [
             f"{statistics.geometric_mean(column):.2f}" for column in zip(*columns, strict=True)
         ]
-        return _table(header, [*rows, ["geometric mean", *means, *[""] * (1 + bool(self.shares))]])
+        return markdown_table(
+            header, [*rows, ["geometric mean", *means, *[""] * (1 + bool(self.shares))]]
+        )
 
     def _ratio_table(self, ratios: Sequence[Ratio]) -> str:
         rows = [
@@ -90,7 +92,7 @@ class Report:
             ]
             for x in ratios
         ]
-        return _table(["case", "baseline", "unit", "case", "baseline", "ratio"], rows)
+        return markdown_table(["case", "baseline", "unit", "case", "baseline", "ratio"], rows)
 
     def _process_table(self) -> str:
         header = ["model"]
@@ -108,7 +110,7 @@ class Report:
             rows[model] += [
                 f"{x / 1e6:.0f}" for x in (startup.lissom_bytes, startup.onnxruntime_bytes)
             ]
-        return _table(header, list(rows.values()))
+        return markdown_table(header, list(rows.values()))
 
     def _program_table(self) -> str:
         rows = []
@@ -116,10 +118,12 @@ class Report:
             ours, theirs = duel.seconds()
             figures = [f"{ours * 1e6:.3f}", f"{theirs * 1e6:.3f}", f"{ours / theirs:.3f}"]
             rows.append([name, duel.peer, *figures, f"{duel.ours.error:.1e}"])
-        return _table(["program", "peer", "Lissom, µs", "peer, µs", "Lissom / peer", "error"], rows)
+        return markdown_table(
+            ["program", "peer", "Lissom, µs", "peer, µs", "Lissom / peer", "error"], rows
+        )
 
 
-def _table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+def markdown_table(header: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
     """Names on the left and figures on the right, aligned in plain text too."""
     name_width, *widths = (max(map(len, column)) for column in zip(header, *rows, strict=True))
     rule = ["-" * name_width, *("-" * (width - 1) + ":" for width in widths)]

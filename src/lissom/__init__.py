@@ -12,6 +12,7 @@ from lissom.errors import (
     LoadError,
     MemoryLimitError,
     TimeLimitError,
+    TuningWarning,
 )
 from lissom.language.annotations import bool_, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from lissom.language.decorators import data, function
@@ -45,6 +46,8 @@ __all__ = [
     "SystemCounters",
     "Tensor",
     "TimeLimitError",
+    "TuningReport",
+    "TuningWarning",
     "VirtualMachine",
     "VirtualMachineProfiler",
     "bool_",
@@ -66,6 +69,7 @@ __all__ = [
     "rpc",
     "save",
     "time_evaluator",
+    "tune",
     "u8",
     "u16",
     "u32",
@@ -74,15 +78,18 @@ __all__ = [
 
 if TYPE_CHECKING:
     from lissom import onnx_backend, ops, prelude, rpc
-    from lissom.api import compile  # noqa: A004
+    from lissom.api import compile, tune  # noqa: A004
     from lissom.compat.session import InferenceSession
     from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
     from lissom.profiling.profiler import VirtualMachineProfiler
     from lissom.profiling.report import Report
+    from lissom.tuning.report import TuningReport
 else:
     # The compiler brings in ONNX and LLVM, which a process that only runs models never needs.
     _HOMES = {
         "compile": "api",
+        "tune": "api",
+        "TuningReport": "tuning.report",
         "InferenceSession": "compat.session",
         "HardwareCounters": "profiling.collectors",
         "MetricCollector": "profiling.collectors",

@@ -1,10 +1,13 @@
-"""The way in to the compiler: `lissom.compile`, and the views behind `lissom inspect`."""
+"""The way in to the compiler: `compile`, `tune`, and the views behind `lissom inspect`."""
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-from collections.abc import Callable, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from numbers import Integral
 from typing import TYPE_CHECKING, TypeAlias
 
 import numpy.typing as npt
@@ -12,12 +15,13 @@ import onnx
 
 from lissom.compiler import pipeline
 from lissom.compiler.codegen import backend
-from lissom.compiler.codegen.target import find_target, find_targets
-from lissom.compiler.emit.kernels import KernelTable, Version
+from lissom.compiler.codegen.target import Target, find_target, find_targets
+from lissom.compiler.emit.kernels import KernelTable, Scheduler, Version, by_rules
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.text import module_text
 from lissom.compiler.loop.text import procedure_text
-from lissom.errors import CompileError
+from lissom.compiler.passes.choices import Decider, by_guess
+from lissom.errors import CompileError, Error, TuningWarning
 from lissom.frontend import hub
 from lissom.frontend.onnx import import_model
 from lissom.frontend.script.entry import import_functions
@@ -26,9 +30,14 @@ from lissom.frontend.torch import files as torch_files
 from lissom.language.decorators import Function
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
+from lissom.runtime.paths import PathLike
 
 if TYPE_CHECKING:
     from torch.export import ExportedProgram
+
+    from lissom.tuning.devices import Remote
+    from lissom.tuning.report import TuningReport
+    from lissom.tuning.samples import Examples
 
 Model: TypeAlias = (
     "str | os.PathLike[str] | onnx.ModelProto | ExportedProgram | Function | Sequence[Function]"
@@ -66,7 +75,7 @@ def compile(  # noqa: A001
         params: inputs to fix as constants, by name.
         shapes: input shapes to fix or rename, such as `{"x": ("batch", 3, 224, 224)}`.
         precision: `f32`.
-        tuning: a tuning file. There is no tuner, so this must be None.
+        tuning: a file from `tune`. A `TuningWarning` tells of records that do not apply.
         fuse: False gives each of the model's nodes its own kernels, for debugging.
     """
     if target_host is not None:
@@ -75,10 +84,72 @@ def compile(  # noqa: A001
         )
     if precision != "f32":
         raise CompileError(f"precision {precision!r} is not supported: choose f32")
-    if tuning is not None:
-        raise CompileError(f"tuning={tuning!r}: tuning files are not supported")
     cpus = find_targets(target)
-    return assemble(pipeline.compile_module(import_any(model, params, shapes), cpus, fusion=fuse))
+    with _advice(tuning, cpus) as (scheduler, decide):
+        module = import_any(model, params, shapes)
+        program = pipeline.compile_module(module, cpus, scheduler, fusion=fuse, decide=decide)
+    return assemble(program)
+
+
+def tune(
+    model: Model,
+    path: PathLike,
+    *,
+    target: str = "host",
+    seconds: float | None = None,
+    trials: int | None = None,
+    inputs: Examples = None,
+    remote: Remote = None,
+    params: Mapping[str, npt.ArrayLike] | None = None,
+    shapes: Shapes | None = None,
+    function: str = "main",
+    threads: int | None = None,
+    seed: int = 0,
+    progress: bool = True,
+) -> TuningReport:
+    """Searches for faster kernels, and records them for `compile(model, tuning=path)`.
+
+    Args:
+        model: as for `compile`, like `params` and `shapes`.
+        path: the tuning file. One that exists is resumed, and may serve other models too.
+        target: one target. With `remote`, `host` is the device's.
+        seconds: the budget, without the last race. It is 300 if there is no other.
+        trials: the budget in candidates. With both, the first that is spent ends the search.
+        inputs: a typical call: a dict of inputs and of sizes for named dimensions, such as
+            `{"length": 128}`, or a tuple of all inputs. A list gives several. The rest is made up.
+        remote: where to measure: a server's address, an `rpc.Config`, or a dict of its fields.
+            With a pool, all devices of the key are used.
+        function: the one to time.
+        threads: as for the `VirtualMachine` that is to run the model.
+        seed: for the search's draws.
+        progress: whether to show the tasks on standard error.
+    """
+    from lissom.tuning import tuner
+    from lissom.tuning.budget import Budget
+    from lissom.tuning.samples import listed
+
+    budget = Budget(seconds, trials)
+    if not isinstance(target, str):
+        raise Error(f"one target is tuned at a time, not {target!r}: they can share a file")
+    if not isinstance(seed, Integral):
+        raise Error(f"seed must be an integer, not {seed!r}")
+    options = tuner.Options(listed(inputs), target, remote, function, threads, int(seed), progress)
+    return tuner.tune(import_any(model, params, shapes), path, budget, options)
+
+
+@contextlib.contextmanager
+def _advice(
+    tuning: PathLike | None, targets: Sequence[Target]
+) -> Iterator[tuple[Scheduler, Decider]]:
+    if tuning is None:
+        yield by_rules, by_guess
+        return
+    from lissom.tuning.applying import Tuned
+
+    tuned = Tuned(tuning, targets)
+    yield tuned.schedule, tuned.decide
+    if note := tuned.note():
+        warnings.warn(note, TuningWarning, stacklevel=4)
 
 
 def show_ir(
@@ -87,32 +158,46 @@ def show_ir(
     target: str = "host",
     *,
     shapes: Shapes | None = None,
+    tuning: PathLike | None = None,
     weights: bool = True,
 ) -> str:
     if stage in pipeline.GRAPH_STAGES:
-        return module_text(
-            pipeline.run_passes(import_any(model, None, shapes), stage), weights=weights
-        )
+        decide = by_guess
+        if tuning is not None:
+            from lissom.tuning.applying import Tuned
+
+            decide = Tuned(tuning, [find_target(target)]).decide
+        module = pipeline.run_passes(import_any(model, None, shapes), stage, decide=decide)
+        return module_text(module, weights=weights)
     if stage not in _KERNEL_VIEWS:
         raise CompileError(f"unknown stage {stage!r}: choose from {', '.join(IR_STAGES)}")
     return "\n".join(
-        _KERNEL_VIEWS[stage](*item) for item in _kernels(model, target, shapes).items()
+        _KERNEL_VIEWS[stage](*item) for item in _kernels(model, target, shapes, tuning).items()
     )
 
 
 def show_assembly(
-    model: Model, kernel: str, target: str = "host", *, shapes: Shapes | None = None
+    model: Model,
+    kernel: str,
+    target: str = "host",
+    *,
+    shapes: Shapes | None = None,
+    tuning: PathLike | None = None,
 ) -> str:
-    kernels = _kernels(model, target, shapes)
+    kernels = _kernels(model, target, shapes, tuning)
     if kernel not in kernels:
         raise CompileError(f"no kernel is named {kernel!r}: choose from {', '.join(kernels)}")
     return backend.assembly(kernels[kernel].job)
 
 
-def _kernels(model: Model, target: str, shapes: Shapes | None) -> dict[str, Version]:
-    table = KernelTable([find_target(target)])
-    fused = pipeline.run_passes(import_any(model, None, shapes))
-    return {kernel.name: kernel.versions[0] for kernel in pipeline.prepare_kernels(fused, table)}
+def _kernels(
+    model: Model, target: str, shapes: Shapes | None, tuning: PathLike | None
+) -> dict[str, Version]:
+    targets = [find_target(target)]
+    with _advice(tuning, targets) as (scheduler, decide):
+        fused = pipeline.run_passes(import_any(model, None, shapes), decide=decide)
+        kernels = pipeline.prepare_kernels(fused, KernelTable(targets, scheduler))
+        return {kernel.name: kernel.versions[0] for kernel in kernels}
 
 
 def import_any(

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 
 from lissom.cli import terminal
 from lissom.cli.options import parse_assignments, parse_sizes
-from lissom.cli.values import input_leaves, nest_inputs
 from lissom.errors import ExecutionError, InputError
 from lissom.profiling.inputs import accepted_inputs
+from lissom.profiling.leaves import input_leaves, nest_inputs
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import Signature
 

@@ -11,7 +11,6 @@ from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest, describe
 from lissom.cli.model import ModelArgument
 from lissom.cli.place import open_place, parse_place
-from lissom.cli.values import nest_inputs
 from lissom.profiling.engines import (
     LISSOM,
     REFERENCE,
@@ -20,6 +19,7 @@ from lissom.profiling.engines import (
     parse_peers,
     peer_engine,
 )
+from lissom.profiling.leaves import nest_inputs
 from lissom.profiling.race import DEFAULT_ROUNDS, Standing, race, run_alone
 from lissom.runtime.signature import signature
 
@@ -41,13 +41,14 @@ def bench_model(
     targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     remote: options.Remote = None,
     pool: options.Pool = None,
     key: options.Key = None,
     as_json: options.Json = False,
 ) -> None:
     """Time a model, alone or against other engines."""
-    model = ModelArgument(location, targets, shapes, precision, constants)
+    model = ModelArgument(location, targets, shapes, precision, constants, tuning=tuning)
     request = InputRequest.read(archive, singles, dims)
     config = parse_place(remote, pool, key)
     if config and against:

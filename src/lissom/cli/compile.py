@@ -26,6 +26,7 @@ def compile_model(
     targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     fuse: options.Fuse = True,
     remote: options.Remote = None,
     pool: options.Pool = None,
@@ -33,7 +34,7 @@ def compile_model(
     as_json: options.Json = False,
 ) -> None:
     """Compile a model, for all its input sizes, into one file."""
-    model = ModelArgument(location, targets, shapes, precision, fuse=fuse)
+    model = ModelArgument(location, targets, shapes, precision, fuse=fuse, tuning=tuning)
     source = model.source(needed_by="compile")
     output = output or Path(source.stem + EXECUTABLE_SUFFIX)
     model.check_output(output)

@@ -1,6 +1,7 @@
 """The entry point: gathers the subcommands, and turns failures into one message."""
 
 import sys
+import warnings
 from collections.abc import Sequence
 from typing import Annotated, NoReturn
 
@@ -14,6 +15,7 @@ from lissom.cli.inspect import inspect_model
 from lissom.cli.profile import profile_model
 from lissom.cli.run import run_model
 from lissom.cli.serve import serve
+from lissom.cli.tune import tune_model
 from lissom.cli.verify import verify_model
 
 app = typer.Typer(
@@ -28,6 +30,7 @@ app.command("inspect")(inspect_model)
 app.command("bench")(bench_model)
 app.command("profile")(profile_model)
 app.command("verify")(verify_model)
+app.command("tune")(tune_model)
 app.command("serve")(serve)
 
 
@@ -43,7 +46,9 @@ def _top_level(
 
 def main(arguments: Sequence[str] | None = None) -> None:
     try:
-        app(arguments, prog_name="lissom")
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: terminal.note(f"note: {message}")
+            app(arguments, prog_name="lissom")
     except lissom.Error as error:
         _fail(str(error))
     except OSError as error:

@@ -26,6 +26,7 @@ class ModelArgument:
     precision: str | None = None
     constants: Path | None = None
     fuse: bool = True
+    tuning: Path | None = None
 
     @cached_property
     def path(self) -> Path:
@@ -59,6 +60,7 @@ class ModelArgument:
             "--target": self.targets,
             "--shape": self.shapes,
             "--precision": self.precision,
+            "--tuning": self.tuning,
             "--no-fuse": not self.fuse,
         }
         for option, value in options.items():
@@ -86,14 +88,21 @@ class ModelArgument:
             stages = ", ".join(api.IR_STAGES)
             raise lissom.Error(f"there is no stage named {stage!r}; choose from {stages}")
         return api.show_ir(
-            source, stage, self._only_target("--ir"), shapes=shapes, weights=not sys.stdout.isatty()
+            source,
+            stage,
+            self.only_target("--ir"),
+            shapes=shapes,
+            tuning=self.tuning,
+            weights=not sys.stdout.isatty(),
         )
 
     def assembly(self, kernel: str) -> str:
         source, shapes = self.source(needed_by="--asm"), parse_shapes(self.shapes)
         from lissom import api
 
-        return api.show_assembly(source, kernel, self._only_target("--asm"), shapes=shapes)
+        return api.show_assembly(
+            source, kernel, self.only_target("--asm"), shapes=shapes, tuning=self.tuning
+        )
 
     def check_output(self, output: Path, also_read: Sequence[Path] = ()) -> None:
         """Refuses, before any long work, an output with no place or one that the command reads."""
@@ -103,17 +112,17 @@ class ModelArgument:
             return
         if not output.is_file():
             raise lissom.Error(f"cannot write '{output}': it is not a regular file")
-        read = [self.path, *also_read, *([self.constants] if self.constants else [])]
+        read = [self.path, *also_read, *filter(None, [self.constants, self.tuning])]
         # Listing external data parses the whole model, which a routine rebuild should be spared.
         if output.suffix != EXECUTABLE_SUFFIX and not self.is_compiled and self.path.is_file():
             read += [self.path.parent / data for data in hub.external_data_paths(self.path)]
         if any(file.exists() and output.samefile(file) for file in read):
             raise lissom.Error(f"refusing to overwrite '{output}', which this command reads")
 
-    def _only_target(self, needed_by: str) -> str:
+    def only_target(self, needed_by: str) -> str:
         first, *others = self.targets or [_HOST]
         if others:
-            raise lissom.Error(f"{needed_by} shows one target's code: give one --target")
+            raise lissom.Error(f"{needed_by} is for one target: give one --target")
         return first
 
     def _compile(self) -> lissom.Executable:
@@ -124,5 +133,6 @@ class ModelArgument:
             self.targets or _HOST,
             shapes=shapes,
             precision=self.precision or "f32",
+            tuning=self.tuning,
             fuse=self.fuse,
         )

@@ -28,6 +28,9 @@ Shapes = Annotated[
 Precision = Annotated[
     str | None, Option("--precision", metavar="PRECISION", help="The arithmetic (default: f32).")
 ]
+Tuning = Annotated[
+    Path | None, Option("--tuning", metavar="FILE.db", help="What `lissom tune` found.")
+]
 Fuse = Annotated[
     bool, Option("--fuse/--no-fuse", help="Without fusion, each node's value is in memory.")
 ]

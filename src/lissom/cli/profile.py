@@ -10,7 +10,7 @@ from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest
 from lissom.cli.model import ModelArgument
 from lissom.cli.place import open_place, parse_place
-from lissom.cli.values import nest_inputs
+from lissom.profiling.leaves import nest_inputs
 from lissom.runtime.paths import write_atomically
 from lissom.runtime.signature import signature
 
@@ -44,6 +44,7 @@ def profile_model(
     targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     remote: options.Remote = None,
     pool: options.Pool = None,
     key: options.Key = None,
@@ -54,7 +55,7 @@ def profile_model(
     kinds = list(dict.fromkeys(filter(None, map(str.strip, counters.lower().split(",")))))
     if unknown := [kind for kind in kinds if kind not in _COLLECTORS]:
         raise lissom.Error(f"--counters takes {' and '.join(_COLLECTORS)}, not {unknown[0]!r}")
-    model = ModelArgument(location, targets, shapes, precision, constants, fuse)
+    model = ModelArgument(location, targets, shapes, precision, constants, fuse, tuning=tuning)
     request = InputRequest.read(archive, singles, dims)
     if output:
         model.check_output(output, also_read=request.files)

@@ -9,10 +9,11 @@ from numpy.typing import NDArray
 from typer import Option
 
 import lissom
-from lissom.cli import options, terminal, values
+from lissom.cli import options, terminal
 from lissom.cli.arrays import Arrays, InputRequest, describe, dtype_text
 from lissom.cli.model import ModelArgument
 from lissom.cli.place import open_place, parse_place
+from lissom.profiling.leaves import check_outputs, flatten_outputs
 from lissom.runtime.archives import write_archive
 from lissom.runtime.signature import signature
 
@@ -37,13 +38,14 @@ def run_model(
     targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     remote: options.Remote = None,
     pool: options.Pool = None,
     key: options.Key = None,
     as_json: options.Json = False,
 ) -> None:
     """Run a model once. Inputs that are not given are made up."""
-    model = ModelArgument(location, targets, shapes, precision, constants, fuse)
+    model = ModelArgument(location, targets, shapes, precision, constants, fuse, tuning=tuning)
     request = InputRequest.read(archive, singles, dims)
     for path in filter(None, (output, dump)):
         model.check_output(path, also_read=request.files)
@@ -53,11 +55,11 @@ def run_model(
     with open_place(parse_place(remote, pool, key)) as place:
         executable = place.aim(model).runnable()
         declared = signature(executable, function)
-        values.check_outputs(declared)
+        check_outputs(declared)
         profiler = place.profiler(executable, threads) if dump else None
         vm = profiler or place.machine(executable, threads)
         inputs, result = request.run(vm, declared, function)
-        outputs = values.flatten_outputs(declared, result)
+        outputs = flatten_outputs(declared, result)
         if output:
             write_archive(output, outputs)
         if dump and profiler:

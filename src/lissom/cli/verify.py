@@ -45,6 +45,7 @@ def verify_model(
     targets: options.Targets = None,
     shapes: options.Shapes = None,
     precision: options.Precision = None,
+    tuning: options.Tuning = None,
     remote: options.Remote = None,
     pool: options.Pool = None,
     key: options.Key = None,
@@ -55,7 +56,7 @@ def verify_model(
     from lissom.verification import references
     from lissom.verification.verdict import Verifier
 
-    model = ModelArgument(location, targets, shapes, precision, constants)
+    model = ModelArgument(location, targets, shapes, precision, constants, tuning=tuning)
     if reference is None and model.is_compiled:
         raise lissom.Error(f"'{location}' is compiled: give its source with --reference")
     if tolerance is not None and not 0 <= tolerance < math.inf:
@@ -71,7 +72,11 @@ def verify_model(
         load = cache(partial(place.machine, threads=threads))
         inputs, _ = request.run(load(executable), signature(executable, function), function)
         module = api.import_any(source, None, options.parse_shapes(shapes))
-        unfused = None if model.is_compiled else dataclasses.replace(model, fuse=False).executable
+        unfused = (
+            None
+            if model.is_compiled
+            else dataclasses.replace(model, fuse=False, tuning=None).executable
+        )
         verdicts: dict[str, Verdict] = {}
         for engine in engines:
             terminal.note(f"comparing with {_TITLES[engine]}")

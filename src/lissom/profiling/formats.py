@@ -3,7 +3,7 @@
 import csv as csv_module
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
 from typing import Any
 
 from lissom.profiling.report import Report, Row
@@ -34,14 +34,24 @@ def table(report: Report, rows: Sequence[Row]) -> str:
         ("of limit", figure("gbps_of_limit", 1, ".0%")),
         *((name, metric(name)) for name in _metric_names(rows)),
     ]
-    texts = [("device", lambda row: row["device"]), ("shapes", _shapes), ("nodes", _nodes)]
-    columns = []
-    for number, (title, cell) in enumerate([("name", lambda row: row["name"]), *figures, *texts]):
-        cells = [printable(text) for text in (title, *map(cell, rows))]
-        align = str.rjust if 0 < number <= len(figures) else str.ljust
-        columns.append([align(text, max(map(len, cells))) for text in cells])
-    lines = ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+    texts = [
+        ("device", lambda row: row["device"]),
+        ("shapes", _shapes),
+        ("nodes", lambda row: node_names(row["nodes"])),
+    ]
+    titles, cells = zip(("name", lambda row: row["name"]), *figures, *texts, strict=True)
+    body = [[cell(row) for cell in cells] for row in rows]
+    lines = aligned([titles, *body], range(1, len(figures) + 1))
     return "\n".join([*lines, "", *map(printable, (*summary(report), *report.notes))])
+
+
+def aligned(rows: Sequence[Sequence[str]], figures: Container[int]) -> list[str]:
+    """The columns whose numbers are in `figures` are aligned right."""
+    columns = []
+    for number, texts in enumerate(zip(*rows, strict=True)):
+        cells, align = [*map(printable, texts)], str.rjust if number in figures else str.ljust
+        columns.append([align(text, max(map(len, cells))) for text in cells])
+    return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
 
 
 def summary(report: Report) -> list[str]:
@@ -74,9 +84,9 @@ def _shapes(row: Row) -> str:
     return f"{', '.join(inputs)} -> {', '.join(row['outputs'])}{note}"
 
 
-def _nodes(row: Row) -> str:
-    hidden = len(row["nodes"]) - _SHOWN_NODES
-    return ", ".join(row["nodes"][:_SHOWN_NODES]) + f" and {hidden} more" * (hidden > 0)
+def node_names(nodes: Sequence[str]) -> str:
+    hidden = len(nodes) - _SHOWN_NODES
+    return ", ".join(nodes[:_SHOWN_NODES]) + f" and {hidden} more" * (hidden > 0)
 
 
 def _metric_names(rows: Sequence[Row]) -> list[str]:

@@ -10,6 +10,8 @@ import numpy as np
 
 from lissom.errors import CancelledError, Error, InputError
 from lissom.profiling.collectors import HardwareCounters, SystemCounters
+from lissom.profiling.duel import KernelUse, Stand
+from lissom.profiling.heats import heat
 from lissom.profiling.intermediates import following
 from lissom.profiling.profiler import VirtualMachineProfiler
 from lissom.profiling.report import Report
@@ -77,6 +79,9 @@ class Operations:
             "time": _time,
             "profile": _profile,
             "history": _history,
+            "heat": _heat,
+            "stand": self._stand,
+            "duel": Stand.duel,
         }
 
     def prepare(self, request: Message) -> Callable[[], Message] | None:
@@ -137,6 +142,12 @@ class Operations:
         vm = cls(stored.executable, **options)
         return self._hold(_Machine(stored, options, vm)), vm.threads
 
+    def _stand(
+        self, machine: _Machine, function: str, inputs: Positional, use: Named, default: Array
+    ) -> tuple[int, float]:
+        stand = Stand(machine.vm, function, inputs, KernelUse(**use), default)  # type: ignore[arg-type]
+        return self._hold(stand), stand.seconds
+
 
 def _cancellations(subject: list[Any]) -> list[int]:
     return [each.cancellations for each in subject if isinstance(each, _Machine)]
@@ -181,6 +192,12 @@ def _profile(
         args = (machine.vm[function]._stored.copy(),)
     report = machine.profiler.profile(*args, func_name=function, collectors=collectors, **kwargs)
     return report.json()
+
+
+def _heat(
+    machine: _Machine, functions: list[str], inputs: Positional, rounds: int, seconds: float
+) -> tuple[object, ...]:
+    return tuple(heat(machine.vm, machine.stored.executable, functions, inputs, rounds, seconds))
 
 
 def _history(

@@ -79,8 +79,8 @@ def _has_arrays(signature: Signature, index: int, role: str) -> bool:
 def _leaves(signature: Signature, param: Parameter, role: str) -> Iterator[Parameter]:
     if param.layout is not None and not _has_arrays(signature, param.layout, role):
         raise InputError(
-            f"{role} {param.name!r} is {signature.type_text(param.layout)}, but the command line "
-            "handles only tensors, strings and tuples: call this function from Python"
+            f"{role} {param.name!r} is {signature.type_text(param.layout)}, but only tensors, "
+            "strings and tuples can be made up or kept in files: use the value itself, from Python"
         )
     if (items := _items(signature, param)) is None:
         yield param

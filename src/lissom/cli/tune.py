@@ -1,0 +1,113 @@
+"""`lissom tune`."""
+
+import itertools
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+import lissom
+from lissom.cli import options, terminal
+from lissom.cli.arrays import InputRequest
+from lissom.cli.model import ModelArgument
+from lissom.cli.place import parse_place
+
+
+def tune_model(
+    location: Annotated[
+        str,
+        Argument(
+            metavar="MODEL", help="An .onnx, .pt2 or .lir file, or hf://owner/repo/model.onnx."
+        ),
+    ],
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE.db", help="The tuning file, new or to resume.")
+    ] = Path("tuning.db"),
+    seconds: Annotated[
+        float | None, Option("--seconds", metavar="N", help="The budget (default: 300).")
+    ] = None,
+    trials: Annotated[
+        int | None, Option("--trials", min=0, metavar="N", help="The budget, in candidates.")
+    ] = None,
+    plot: Annotated[
+        Path | None, Option("--plot", metavar="FILE.png", help="Draw the latency over the trials.")
+    ] = None,
+    function: options.Function = "main",
+    archives: Annotated[
+        list[Path] | None,
+        Option("--inputs", metavar="FILE.npz", help="A sample's inputs, by name."),
+    ] = None,
+    singles: options.InputFiles = None,
+    dims: Annotated[
+        list[str] | None,
+        Option("--dim", metavar="NAME=SIZE,...", help="A dimension's typical size, or several."),
+    ] = None,
+    threads: options.Threads = None,
+    targets: options.Targets = None,
+    shapes: options.Shapes = None,
+    seed: Annotated[int, Option("--seed", metavar="N", help="For the search's draws.")] = 0,
+    remote: options.Remote = None,
+    pool: options.Pool = None,
+    key: options.Key = None,
+    as_json: options.Json = False,
+) -> None:
+    """Search for faster kernels, and record them for `lissom compile --tuning`."""
+    from lissom.tuning.report import plot_format
+    from lissom.tuning.samples import Request
+
+    model = ModelArgument(location, targets, shapes)
+    source = model.source(needed_by="tune")
+    files: Sequence[Path | None] = archives or (None,)
+    requests = [
+        InputRequest.read(archive, singles, sizes)
+        for archive, sizes in itertools.product(files, _sizes_in_turn(dims))
+    ]
+    read = [file for request in requests for file in request.files]
+    model.check_output(output, also_read=read)
+    if plot:
+        plot_format(plot)
+        model.check_output(plot, also_read=read)
+        if plot.resolve() == output.resolve():
+            raise lissom.Error("--output and --plot need different files")
+
+    try:
+        report = lissom.tune(
+            source,
+            output,
+            target=model.only_target("tune"),
+            seconds=seconds,
+            trials=trials,
+            inputs=[Request(request.given, request.sizes) for request in requests],
+            remote=parse_place(remote, pool, key),
+            shapes=options.parse_shapes(shapes),
+            function=function,
+            threads=threads,
+            seed=seed,
+        )
+    except KeyboardInterrupt:
+        terminal.note(
+            f"stopped: the finished trials are in {output}. Tune again to go on, or with "
+            "--trials 0 for just the last race, which they need before they are applied."
+        )
+        raise typer.Exit(128 + signal.SIGINT) from None
+    terminal.print_text(report.json() if as_json else report.table())
+    if plot:
+        report.plot(plot)
+        terminal.note(f"wrote {plot}")
+
+
+def _sizes_in_turn(dims: Sequence[str] | None) -> list[list[str]]:
+    """The n-th sample takes the n-th size of each dimension that has several."""
+    given = options.parse_assignments("--dim", dims, "n=16,128")
+    lists = {name: sizes.split(",") for name, sizes in given.items()}
+    count = max(map(len, lists.values()), default=1)
+    for name, sizes in lists.items():
+        if len(sizes) not in (1, count):
+            raise lissom.Error(f"--dim {name} has {len(sizes)} sizes, but another has {count}")
+    return [
+        [f"{name}={sizes[n % len(sizes)].strip()}" for name, sizes in lists.items()]
+        for n in range(count)
+    ]

@@ -1,0 +1,72 @@
+"""Checks whole tuned models against the untuned one, which is the first of their lineup."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from lissom.errors import ExecutionError, InputError
+from lissom.profiling.duel import TOLERANCES
+from lissom.profiling.race import relative_error
+from lissom.rpc import values
+from lissom.rpc.errors import SessionCrashError
+from lissom.runtime.function import Positional
+from lissom.runtime.inputs import Array, as_array
+from lissom.runtime.tensor import Tensor
+from lissom.tuning.ground import Ground
+from lissom.tuning.lineup import Lineup
+
+
+class Referee:
+    def __init__(self, ground: Ground, lineup: Lineup) -> None:
+        self._station, self._lineup = ground.station, lineup
+        self._cases = [self._case(inputs) for inputs in ground.samples]
+        for inputs in ground.other_inputs:
+            with contextlib.suppress(ExecutionError, InputError):
+                self._cases.append(self._case(inputs))
+
+    def objection(self, plan: int) -> str | None:
+        for inputs, expected, is_steady in self._cases:
+            try:
+                outputs = self._outputs(plan, inputs)
+            except (ExecutionError, SessionCrashError) as error:
+                return str(error)
+            if len(outputs) != len(expected) and all(is_steady):
+                return "the model's result has another structure"
+            for ours, theirs, is_judged in zip(outputs, expected, is_steady, strict=False):
+                error_of_ours = relative_error([ours], [theirs]) if is_judged else 0
+                if error_of_ours > TOLERANCES.get(theirs.dtype.name, 0):
+                    amount = "" if math.isinf(error_of_ours) else f" by {error_of_ours:.1e}"
+                    return f"the model's output differs{amount}"
+        return None
+
+    def _case(self, inputs: Positional) -> tuple[Positional, list[Array], list[bool]]:
+        """An output that is random differs from itself, and is not judged."""
+        first, second = (self._outputs(0, inputs) for _ in range(2))
+        is_steady = [
+            len(first) == len(second) and relative_error([x], [second[n]]) == 0
+            for n, x in enumerate(first)
+        ]
+        return inputs, first, is_steady
+
+    def _outputs(self, plan: int, inputs: Positional) -> list[Array]:
+        """A crash is no reason to try again, unlike a lost device."""
+        run = partial(self._station.run, self._lineup, plan, inputs)
+        return _tensors(self._station.persist(run, but=SessionCrashError))
+
+
+def _tensors(result: Any) -> list[Array]:
+    found: list[Array] = []
+
+    def collect(value: object) -> values.Node | None:
+        if not isinstance(value, Tensor | np.ndarray):
+            return None
+        found.append(as_array(value))
+        return ["handle"]
+
+    values.encode(result, collect)
+    return found

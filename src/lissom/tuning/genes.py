@@ -1,0 +1,47 @@
+"""The decisions that lead to a schedule, by name, so that they can be varied one at a time."""
+
+from __future__ import annotations
+
+import random
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias, TypeVar
+
+Gene: TypeAlias = int | float | str | bool
+Genes: TypeAlias = Mapping[str, Gene]
+T = TypeVar("T", bound=Gene)
+
+
+class Chooser:
+    """Repeats the `inherited` decisions where they are still open, and draws the others."""
+
+    def __init__(self, rng: random.Random, inherited: Genes, changed: Sequence[str] = ()) -> None:
+        self._rng, self._inherited, self._changed = rng, inherited, changed
+        self.genes: dict[str, Gene] = {}
+
+    def choose(self, name: str, options: Sequence[T]) -> T:
+        """An option that is listed twice is twice as likely. A changed number moves little."""
+        distinct = list(dict.fromkeys(options))
+        if len(distinct) == 1:
+            return distinct[0]
+        old = self._inherited.get(name)
+        at = next((n for n, option in enumerate(distinct) if option == old), None)
+        if at is None:
+            chosen = self._rng.choice(options)
+        elif name not in self._changed:
+            chosen = distinct[at]
+        else:
+            reach = len(distinct) if isinstance(old, str) else self._rng.choice([1, 2, 4, 16])
+            near = [x for n, x in enumerate(distinct) if 0 < abs(n - at) <= reach]
+            chosen = self._rng.choice(near)
+        self.genes[name] = chosen
+        return chosen
+
+    def flip(self, name: str) -> bool:
+        return self.choose(name, (False, True))
+
+    def order(self, name: str, items: Sequence[str]) -> list[str]:
+        left, result = list(items), list[str]()
+        while left:
+            result.append(self.choose(f"{name}{len(result)}", left))
+            left.remove(result[-1])
+        return result

@@ -1,0 +1,145 @@
+"""Compiles a model in several ways into one executable.
+
+The variants then share their weights and their memory. Two copies of one executable can differ by
+more than a good schedule gains, just for where their pages lie.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from lissom.compiler import pipeline
+from lissom.compiler.codegen.target import Target
+from lissom.compiler.emit.kernels import KernelTable, PreparedKernel, by_rules, prepare_kernel
+from lissom.compiler.graph.control import Fused
+from lissom.compiler.graph.ir import Module, Node
+from lissom.compiler.loop.stage import Definition
+from lissom.compiler.passes.choices import Choice, by_guess
+from lissom.compiler.schedule.define import KernelSource
+from lissom.compiler.schedule.stored import fingerprint
+from lissom.runtime.assembler import assemble
+from lissom.runtime.executable import Executable
+from lissom.runtime.program import Program
+from lissom.tuning.applying import replay
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What differs from the defaults."""
+
+    algorithms: Mapping[str, str] = field(default_factory=dict)
+    """By the subject of a choice."""
+    traces: Mapping[str, str] = field(default_factory=dict)
+    """By a kernel's fingerprint."""
+
+    def __bool__(self) -> bool:
+        return bool(self.algorithms or self.traces)
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    fingerprint: str
+    definition: Definition
+
+
+@dataclass(frozen=True)
+class Site:
+    number: int
+    kernel: Kernel
+    node: Node
+
+
+@dataclass(frozen=True)
+class Lineup:
+    """`functions` and `sites` follow the order of the plans."""
+
+    executable: Executable
+    functions: list[str]
+    sites: list[list[Site]]
+    weight_bytes: int
+
+
+class Workshop:
+    """Keeps the graphs and kernels that it has made, since most plans share most of them."""
+
+    def __init__(self, module: Module, target: Target, function: str) -> None:
+        self._module, self.target, self._function = module, target, function
+        self.choices: dict[str, list[Choice]] = {}
+        """By subject."""
+        self._fused = {frozenset[tuple[str, str]](): pipeline.run_passes(module, decide=self._list)}
+        self._kernels: dict[KernelSource, Kernel] = {}
+        self._prepared: dict[tuple[KernelSource, str | None], PreparedKernel] = {}
+
+    def lineup(self, plans: Sequence[Plan]) -> Lineup:
+        variants = {
+            f"{n}:": (self._graph(plan), _Table(self, plan)) for n, plan in enumerate(plans)
+        }
+        program = pipeline.compile_variants(variants)
+        return Lineup(
+            assemble(program),
+            [prefix + self._function for prefix in variants],
+            self._sites(program, [fused for fused, _ in variants.values()]),
+            sum(math.prod(x.shape) * x.dtype.itemsize for x in program.constants if not x.is_table),
+        )
+
+    def kernels(self, algorithms: Mapping[str, str]) -> list[Kernel]:
+        """Those that the model has with these algorithms."""
+        plan = Plan(algorithms)
+        for _ in pipeline.prepare_kernels(self._graph(plan), _Table(self, plan)):
+            pass
+        return [self._kernel_of(node) for node in _fused_nodes(self._graph(plan))]
+
+    def prepare(self, source: KernelSource, name: str, plan: Plan) -> PreparedKernel:
+        if source not in self._kernels:
+            definition = source.define()
+            name = f"{name}_{len(self._kernels)}"
+            self._kernels[source] = Kernel(name, fingerprint(definition), definition)
+        kernel = self._kernels[source]
+        trace = plan.traces.get(kernel.fingerprint)
+        if (source, trace) not in self._prepared:
+            tuned = replay(kernel.definition, trace) if trace else None
+            self._prepared[source, trace] = prepare_kernel(
+                f"{kernel.name}.{len(self._prepared)}",
+                {self.target: tuned or by_rules(kernel.definition, self.target)},
+            )
+        return self._prepared[source, trace]
+
+    def _list(self, choice: Choice) -> str:
+        self.choices.setdefault(choice.subject, []).append(choice)
+        return by_guess(choice)
+
+    def _graph(self, plan: Plan) -> Module:
+        key = frozenset(plan.algorithms.items())
+        if key not in self._fused:
+            self._fused[key] = pipeline.run_passes(
+                self._module, decide=lambda x: plan.algorithms.get(x.subject) or by_guess(x)
+            )
+        return self._fused[key]
+
+    def _sites(self, program: Program, graphs: Sequence[Module]) -> list[list[Site]]:
+        """The emitter numbers call sites in the order of a walk."""
+        sites: list[list[Site]] = []
+        for fused in graphs:
+            numbered = enumerate(_fused_nodes(fused), sum(map(len, sites)))
+            sites.append([Site(n, self._kernel_of(node), node) for n, node in numbered])
+        assert [x.node.origins for each in sites for x in each] == [x.nodes for x in program.sites]
+        return sites
+
+    def _kernel_of(self, node: Node) -> Kernel:
+        return self._kernels[KernelSource.of(node)[0]]
+
+
+def _fused_nodes(fused: Module) -> list[Node]:
+    return [x for each in fused.functions for x in each.body.walk() if isinstance(x.op, Fused)]
+
+
+class _Table(KernelTable):
+    def __init__(self, workshop: Workshop, plan: Plan) -> None:
+        super().__init__([workshop.target])
+        self._workshop, self._plan = workshop, plan
+
+    def prepare(self, source: KernelSource, name: str) -> PreparedKernel:
+        return self._workshop.prepare(source, name, self._plan)

@@ -1,0 +1,183 @@
+"""The last race, which alone decides what `compile` applies.
+
+The best of many noisy trials looks better than it is, and a kernel may behave otherwise among its
+neighbours. So the finalists are timed afresh inside the model, and the winners together then have
+to give the untuned model's outputs, and to beat it.
+"""
+
+from __future__ import annotations
+
+import json
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.profiling.duel import Status
+from lissom.profiling.paired import Ratio
+from lissom.runtime.inputs import Array
+from lissom.tuning.agreement import Referee
+from lissom.tuning.ground import Ground, paired_ratios, seconds_of
+from lissom.tuning.lineup import Lineup, Plan
+from lissom.tuning.records import Subject, Trial
+from lissom.tuning.tasks import Task, by_kernel
+
+_FINALISTS = 4
+_FEWEST_ROUNDS = 10
+_SHARE_OF_SEARCH, _LEAST_SECONDS, _MOST_SECONDS = 0.04, 0.5, 12
+"""For the heats, and again for the final."""
+_KERNEL_RISK, _MODEL_RISK = 0.15, 0.05
+_WORTHWHILE = 0.985
+_TOLERATED = 1.02
+"""On one sample, for a gain over all."""
+_TURN_MS = 15
+_CHECK_SETTING = json.dumps({"check": "the whole model"})
+
+
+@dataclass(frozen=True)
+class Result:
+    plan: Plan
+    before: float
+    after: float
+    lineup: Lineup
+    place: int
+    """Of `plan` in the lineup, whose first is the untuned model."""
+    notes: list[str]
+
+
+class Race:
+    def __init__(self, ground: Ground) -> None:
+        self._ground, self._notes = ground, list[str]()
+        share = _SHARE_OF_SEARCH * ground.budget.elapsed
+        self._seconds = min(max(share, _LEAST_SECONDS), _MOST_SECONDS)
+
+    def run(self, algorithms: Mapping[str, str], tasks: Sequence[Task]) -> Result:
+        """Writes the verdicts."""
+        ground, holder = self._ground, self._title_holder()
+        challenger = self._heats(algorithms, tasks, holder)
+        plans, lineup = self._sound([challenger, *[holder] * (holder != challenger)])
+        times = ground.station.persist(lambda: self._final(lineup))
+        ratios = [_ratio(each, times[0], _MODEL_RISK) for each in times]
+        # What won before has been proved once, and need only stay ahead.
+        winners = [
+            n
+            for n, ratio in enumerate(ratios)
+            if n and ratio and (ratio.median if plans[n] == holder else ratio.high) < 1
+        ]
+        medians = [ratio.median if ratio else 1.0 for ratio in ratios]
+        place = min(winners, key=medians.__getitem__, default=0)
+        if not place:
+            self._notes.append("Nothing beat the untuned model in the last race, so it stays.")
+        self._write(plans[place], [holder.algorithms, algorithms])
+        before = float(np.median(times[0], axis=1).mean())
+        after = before * medians[place] if place else before
+        return Result(plans[place], before, after, lineup, place, self._notes)
+
+    def _title_holder(self) -> Plan:
+        """What the file says of this model so far."""
+        ground, verdicts = self._ground, self._ground.records.verdicts()
+
+        def verdict(subject: Subject) -> str | None:
+            trace = verdicts.get(subject)
+            is_faulty = trace and trace in ground.records.faulty(subject.kernel, subject.target)
+            return None if is_faulty else trace
+
+        algorithms = {
+            subject: option
+            for subject, (first, *_) in ground.workshop.choices.items()
+            for option in first.options[1:]
+            if verdict(ground.subject_of_choice(subject)) == json.dumps(option)
+        }
+        judged = {subject.kernel for subject in verdicts}
+        kernels = {x for x in ground.workshop.kernels(algorithms) if x.fingerprint in judged}
+        traces = {x.fingerprint: verdict(ground.subject(x)) for x in kernels}
+        return Plan(algorithms, {key: trace for key, trace in traces.items() if trace})
+
+    def _heats(self, algorithms: Mapping[str, str], tasks: Sequence[Task], holder: Plan) -> Plan:
+        """The n-th finalists of all kernels run in one plan."""
+        finalists = {task.kernel.fingerprint: task.finalists(_FINALISTS) for task in tasks}
+        for key, trace in holder.traces.items():
+            finalists[key] = list(dict.fromkeys([*finalists.get(key, []), trace]))
+        plans = [
+            Plan(algorithms, {key: each[n] for key, each in finalists.items() if n < len(each)})
+            for n in range(max(map(len, finalists.values()), default=0))
+        ]
+        if not plans:
+            return Plan(algorithms)
+        lineup = self._ground.workshop.lineup([Plan(algorithms), *plans])
+        heats = self._ground.heats(lineup, _FEWEST_ROUNDS, self._seconds)
+        defaults, *others = map(by_kernel, lineup.sites)
+        winners = {}
+        for key in finalists.keys() & defaults.keys():
+            theirs, medians = [seconds_of(x, defaults[key]) for x in heats], {}
+            for trace, sites in zip(finalists[key], others, strict=False):
+                ratio = _ratio([seconds_of(x, sites[key]) for x in heats], theirs, _KERNEL_RISK)
+                if ratio and ratio.high < 1 and ratio.median < _WORTHWHILE:
+                    medians[trace] = ratio.median
+            if medians:
+                winners[key] = min(medians, key=medians.__getitem__)
+        return Plan(algorithms, winners)
+
+    def _sound(self, contenders: Sequence[Plan]) -> tuple[list[Plan], Lineup]:
+        """The untuned plan, and the contenders without what changes the model's outputs."""
+        for is_last_try in (False, True, True):
+            plans = [Plan(), *filter(None, contenders)]
+            lineup = self._ground.workshop.lineup(plans)
+            referee, contenders = Referee(self._ground, lineup), plans[1:]
+            objections = [referee.objection(n) for n in range(1, len(plans))]
+            if not any(objections):
+                break
+            self._notes += [f"Some winners were dropped: {x}." for x in objections if x]
+            contenders = [
+                (Plan() if is_last_try else self._without_culprits(plan)) if objection else plan
+                for plan, objection in zip(contenders, objections, strict=True)
+            ]
+        return plans, lineup
+
+    def _without_culprits(self, plan: Plan) -> Plan:
+        ground, traces = self._ground, dict(plan.traces)
+        alone = [Plan(plan.algorithms, {key: trace}) for key, trace in traces.items()]
+        referee = Referee(ground, ground.workshop.lineup([Plan(plan.algorithms), *alone]))
+        kernels = {x.fingerprint: x for x in ground.workshop.kernels(plan.algorithms)}
+        for number, key in enumerate(plan.traces, 1):
+            if objection := referee.objection(number):
+                trial = Trial(traces.pop(key), Status.WRONG, None, objection)
+                ground.records.add(ground.subject(kernels[key]), _CHECK_SETTING, trial)
+        return Plan(plan.algorithms if traces != plan.traces else {}, traces)
+
+    def _final(self, lineup: Lineup) -> list[list[Array]]:
+        """Seconds by plan, sample and round."""
+        ground, count = self._ground, len(lineup.functions)
+        timers = [ground.station.timer(lineup, inputs, _TURN_MS) for inputs in ground.samples]
+        deadline = time.monotonic() + self._seconds * (count > 1)
+        rounds: list[Array] = []
+        rng = np.random.default_rng(0)
+        while len(rounds) < _FEWEST_ROUNDS or time.monotonic() < deadline:
+            rounds.append(np.zeros((count, len(timers))))
+            for sample, timer in enumerate(timers):
+                for plan in rng.permutation(count):
+                    rounds[-1][plan, sample] = timer(plan)
+        return [list(by_sample) for by_sample in np.stack(rounds, axis=-1)]
+
+    def _write(self, winner: Plan, graphs: Sequence[Mapping[str, str]]) -> None:
+        ground, old = self._ground, {subject.kernel for subject in self._ground.records.subjects()}
+        kernels = {x for algorithms in ({}, *graphs) for x in ground.workshop.kernels(algorithms)}
+        used = {x.fingerprint for x in ground.workshop.kernels(winner.algorithms)}
+        verdicts = {
+            ground.subject(x): winner.traces.get(x.fingerprint) if x.fingerprint in used else None
+            for x in kernels
+            if x.fingerprint in old
+        }
+        for subject in old & ground.workshop.choices.keys():
+            option = winner.algorithms.get(subject)
+            verdicts[ground.subject_of_choice(subject)] = json.dumps(option) if option else None
+        ground.records.set_verdicts(verdicts)
+
+
+def _ratio(ours: Sequence[Array], theirs: Sequence[Array], risk: float) -> Ratio | None:
+    """None if a sample would pay for the others' gain."""
+    for mine, other in zip(ours, theirs, strict=True):
+        if np.median(paired_ratios([mine], [other])) > _TOLERATED:
+            return None
+    return Ratio.of(paired_ratios(ours, theirs), risk)

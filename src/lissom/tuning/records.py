@@ -1,0 +1,186 @@
+"""The tuning file. docs/tuning.md describes its tables."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import os
+import sqlite3
+import threading
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lissom.compiler.codegen.target import find_target
+from lissom.compiler.loop.schedule import Primitive
+from lissom.compiler.loop.stage import Definition
+from lissom.compiler.schedule.rules import default_schedule
+from lissom.compiler.schedule.stored import trace_to_json
+from lissom.errors import Error
+from lissom.runtime.paths import PathLike
+
+FORMAT_VERSION = 1
+_APPLICATION_ID = int.from_bytes(b"LsmT")
+_PATIENCE_SECONDS = 60
+_TABLES = (
+    """CREATE TABLE trials (
+        id INTEGER PRIMARY KEY,
+        kernel TEXT NOT NULL, target TEXT NOT NULL, processor TEXT NOT NULL, baseline TEXT NOT NULL,
+        setting TEXT NOT NULL, trace TEXT NOT NULL, status TEXT NOT NULL, ratio REAL,
+        detail TEXT NOT NULL, genes TEXT, seconds REAL NOT NULL,
+        made TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
+    ) STRICT""",
+    "CREATE INDEX trials_by_kernel ON trials (kernel, target)",
+    """CREATE TABLE verdicts (
+        kernel TEXT NOT NULL, target TEXT NOT NULL, processor TEXT NOT NULL, baseline TEXT NOT NULL,
+        trace TEXT,
+        made TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
+        PRIMARY KEY (kernel, target, processor)
+    ) STRICT""",
+)
+
+
+@dataclass(frozen=True)
+class Subject:
+    kernel: str
+    """A kernel's fingerprint, or the subject of a choice between algorithms."""
+    target: str
+    processor: str
+    baseline: str
+    """Stands for the default. A win over another default proves nothing."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    trace: str
+    """In JSON: a schedule's steps, or the name of an algorithm."""
+    status: str
+    ratio: float | None
+    detail: str = ""
+    genes: str | None = None
+    seconds: float = 0
+    """What it took of the budget."""
+
+
+def trace_text(trace: Iterable[Primitive]) -> str:
+    return json.dumps(trace_to_json(trace), separators=(",", ":"))
+
+
+def baseline_of(definition: Definition, target: str) -> str:
+    """By the target's name, so that it is the same on the device and on a workstation."""
+    default = default_schedule(definition, find_target(target).machine)
+    return hashlib.sha256(trace_text(default.trace).encode()).hexdigest()[:16]
+
+
+class Records:
+    """Each write is a transaction of its own, so any number of threads and tuners may share it."""
+
+    def __init__(self, path: PathLike, *, create: bool) -> None:
+        try:
+            self._path = Path(os.fsdecode(path))
+        except TypeError:
+            raise Error(f"expected the path of a tuning file, not {type(path).__name__}") from None
+        self._lock = threading.Lock()
+        if self._path.is_dir() or not (
+            self._path.parent.is_dir() if create else self._path.exists()
+        ):
+            raise self._error("it is a folder" if self._path.is_dir() else "no such file or folder")
+        with self._guarded():
+            # Even a reader may have to undo the write of a tuner that was killed.
+            uri = f"{self._path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
+            self._database = sqlite3.connect(
+                uri, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+            )
+        try:
+            self._check(create)
+        except BaseException:
+            self._database.close()
+            raise
+
+    def close(self) -> None:
+        with self._lock:
+            self._database.close()
+
+    def add(self, subject: Subject, setting: str, trial: Trial) -> None:
+        row = dataclasses.asdict(subject) | {"setting": setting} | dataclasses.asdict(trial)
+        marks = ", ".join("?" * len(row))
+        self._query(f"INSERT INTO trials ({', '.join(row)}) VALUES ({marks})", *row.values())
+
+    def trials(
+        self, subject: Subject, setting: str | None = None, after: int = 0
+    ) -> dict[int, Trial]:
+        """By their ids, in order. `setting` names the threads and sizes of the measurement."""
+        rows = self._query(
+            "SELECT id, trace, status, ratio, detail, genes, seconds FROM trials WHERE kernel = ? "
+            "AND target = ? AND processor = ? AND baseline = ? AND setting = coalesce(?, setting) "
+            "AND id > ? ORDER BY id",
+            *dataclasses.astuple(subject),
+            setting,
+            after,
+        )
+        return {number: Trial(*fields) for number, *fields in rows}
+
+    def faulty(self, kernel: str, target: str) -> set[str]:
+        """The traces that have crashed, hung or erred, at any size and on any processor."""
+        rows = self._query(
+            "SELECT trace FROM trials WHERE kernel = ? AND target = ? "
+            "AND status IN ('wrong', 'timeout', 'crash')",
+            kernel,
+            target,
+        )
+        return {trace for (trace,) in rows}
+
+    def subjects(self) -> list[Subject]:
+        rows = self._query("SELECT DISTINCT kernel, target, processor, baseline FROM trials")
+        return [Subject(*row) for row in rows]
+
+    def verdicts(self) -> dict[Subject, str | None]:
+        """The oldest first. None says that the default won."""
+        rows = self._query(
+            "SELECT kernel, target, processor, baseline, trace FROM verdicts ORDER BY rowid"
+        )
+        return {Subject(*subject): trace for *subject, trace in rows}
+
+    def set_verdicts(self, verdicts: dict[Subject, str | None]) -> None:
+        with self._guarded(), self._database:
+            self._database.execute("BEGIN IMMEDIATE")
+            self._database.executemany(
+                "REPLACE INTO verdicts (kernel, target, processor, baseline, trace) "
+                "VALUES (?, ?, ?, ?, ?)",
+                [(*dataclasses.astuple(subject), trace) for subject, trace in verdicts.items()],
+            )
+
+    def _check(self, create: bool) -> None:
+        with self._guarded(), self._database as database:
+            database.execute("BEGIN IMMEDIATE" if create else "BEGIN")
+            (application,) = database.execute("PRAGMA application_id").fetchone()
+            (version,) = database.execute("PRAGMA user_version").fetchone()
+            if create and not application and not self._path.stat().st_size:
+                for statement in _TABLES:
+                    database.execute(statement)
+                database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+            elif application != _APPLICATION_ID:
+                raise self._error("it was not written by `lissom tune`")
+            elif version != FORMAT_VERSION:
+                raise self._error(
+                    f"its format has version {version}, and this Lissom reads {FORMAT_VERSION}"
+                )
+
+    def _query(self, statement: str, *values: object) -> list[Any]:
+        with self._guarded():
+            return self._database.execute(statement, values).fetchall()
+
+    @contextlib.contextmanager
+    def _guarded(self) -> Iterator[None]:
+        try:
+            with self._lock:
+                yield
+        except (sqlite3.Error, ValueError) as error:
+            raise self._error(str(error)) from None
+
+    def _error(self, problem: str) -> Error:
+        return Error(f"cannot use '{self._path}' as a tuning file: {problem}")

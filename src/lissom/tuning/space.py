@@ -1,0 +1,113 @@
+"""The schedules that the search may try for a kernel."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import random
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from lissom.compiler.loop.place import IN_REGISTERS
+from lissom.compiler.loop.scalar import Fn
+from lissom.compiler.loop.schedule import Kind, Nest, Primitive, Schedule, ScheduleError
+from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.schedule.machine import Machine
+from lissom.compiler.schedule.rows import CHUNK_TERMS
+from lissom.compiler.schedule.rules import default_schedule, root_steps, schedule_roots
+from lissom.compiler.sym import Symbol
+from lissom.tuning.genes import Chooser, Genes
+from lissom.tuning.mutations import mutated
+from lissom.tuning.tiling import Tiling, can_tile
+
+_CACHE_SCALES = (0.125, 0.25, 0.5, 1, 1, 1, 2, 4, 16)
+_REGISTER_SCALES = (0.625, 0.8125, 1, 1, 1)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    schedule: Schedule
+    genes: Genes | None = None
+    """The decisions that gave it, unless its trace was changed afterwards."""
+
+
+class Space:
+    """Each root stage is tiled, or follows its default rule for a somewhat different machine.
+
+    Without `rules`, the start is the plain loop nest, and only tilings are drawn.
+    """
+
+    def __init__(
+        self, definition: Definition, sizes: Mapping[Symbol, int], machine: Machine, *, rules: bool
+    ) -> None:
+        self._definition, self._sizes, self._machine = definition, sizes, machine
+        self._rules = rules
+        default = default_schedule(definition, machine)
+        self.start = Candidate(default if rules else Schedule.plain(definition))
+        self._tileable = {stage for stage in definition.stages if can_tile(definition, stage)}
+        self._longest_sums = {
+            name: 2 * max(_longest_sum(nest), 2 * CHUNK_TERMS)
+            for name, nest in default.nests.items()
+        }
+
+    def sample(self, rng: random.Random) -> Candidate | None:
+        """None where the draw was not legal, here and below."""
+        return self._grow(Chooser(rng, {}))
+
+    def mutate(self, parent: Candidate, rng: random.Random) -> Candidate | None:
+        if parent.genes and rng.random() < 0.85:
+            changed = rng.choices(sorted(parent.genes), k=rng.choice([1, 1, 2, 3]))
+            return self._grow(Chooser(rng, parent.genes, changed))
+        with contextlib.suppress(ScheduleError):
+            trace = mutated(parent.schedule, rng)
+            return self._accepted(Candidate(Schedule.plain(self._definition).apply(trace)))
+        return None
+
+    def cross(self, a: Candidate, b: Candidate, rng: random.Random) -> Candidate | None:
+        if not (a.genes and b.genes):
+            return self.mutate(a, rng)
+        taken = {name: gene for name, gene in b.genes.items() if rng.random() < 0.5}
+        return self._grow(Chooser(rng, {**a.genes, **taken}))
+
+    def _grow(self, chooser: Chooser) -> Candidate | None:
+        def steps(stage: Stage) -> Iterable[Primitive]:
+            definition, machine, name = self._definition, self._machine, stage.name
+            ways = ["rule"] * self._rules + ["tiling"] * 3 * (stage in self._tileable)
+            way = chooser.choose(f"{name}.way", ways or ["plain"])
+            if way == "tiling":
+                return Tiling(definition, stage, self._sizes, machine, chooser).steps()
+            if way == "plain":
+                return ()
+            registers = machine.vector_registers * chooser.choose(
+                f"{name}.registers", _REGISTER_SCALES
+            )
+            cache = machine.l2_bytes * chooser.choose(f"{name}.cache", _CACHE_SCALES)
+            other = dataclasses.replace(
+                machine, vector_registers=int(registers), l2_bytes=int(cache)
+            )
+            return root_steps(definition, stage, other)
+
+        with contextlib.suppress(ScheduleError):
+            return self._accepted(Candidate(schedule_roots(self._definition, steps), chooser.genes))
+        return None
+
+    def _accepted(self, candidate: Candidate) -> Candidate | None:
+        """A check at the tuned sizes would not show that a sum rounds badly at larger ones."""
+        nests = candidate.schedule.nests.items()
+        is_exact = all(_longest_sum(nest) <= self._longest_sums[name] for name, nest in nests)
+        return candidate if is_exact else None
+
+
+def _longest_sum(nest: Nest) -> float:
+    """The most roundings between a term and the result: within a tile, then from tile to tile."""
+    if nest.stage.reducer is not Fn.ADD or nest.stage.buffer.dtype.kind != "f":
+        return 0
+    counts = [1.0, 1.0]
+    for loop in nest.loops:
+        if not nest.reduces(loop):
+            if nest.kind(loop) not in IN_REGISTERS:
+                counts = [math.prod(counts), 1.0]
+        elif nest.kind(loop) in (Kind.SERIAL, Kind.UNROLLED):
+            counts[1] *= nest.limit(loop)
+    return sum(counts)

@@ -1,0 +1,149 @@
+"""One device at a time, with a lineup and the samples loaded on it."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import itertools
+import threading
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from lissom.errors import Error
+from lissom.profiling.duel import KernelUse, Status, time_limit
+from lissom.profiling.heats import Heat
+from lissom.rpc.errors import RemoteError, SessionCrashError
+from lissom.rpc.machine import RemoteVirtualMachine
+from lissom.rpc.session import Session
+from lissom.runtime.device import CPU
+from lissom.runtime.function import Positional
+from lissom.tuning.devices import Devices
+from lissom.tuning.lineup import Lineup
+
+T = TypeVar("T")
+
+_ATTEMPTS = 4
+_PAUSE_SECONDS = 2
+_GRACE_SECONDS = 3
+"""For a duel that the VM's own time limit cannot stop."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    status: Status
+    ratio: float | None = None
+    detail: str = ""
+
+
+class Station:
+    """It connects when it has to, so after `close` or a loss, the next call may use another device.
+
+    Not safe for threads, but for `close`.
+    """
+
+    def __init__(self, devices: Devices, threads: int | None) -> None:
+        self._devices, self.threads = devices, threads
+        self._stack = contextlib.ExitStack()
+        self._session: Session | None = None
+        self._loaded: tuple[Lineup, RemoteVirtualMachine] | None = None
+        self._stands: dict[tuple[int, int], tuple[int, float]] = {}
+        self.opened_at = 0.0
+
+    def connect(self) -> Session:
+        if self._session is None:
+            self._session = self._stack.enter_context(self._devices.config.session())
+            self.opened_at = time.monotonic()
+        return self._session
+
+    def close(self) -> None:
+        self._session, self._loaded, self._stands = None, None, {}
+        self._stack.close()
+
+    def persist(self, work: Callable[[], T], but: type[Error] | tuple[()] = ()) -> T:
+        """Starts `work` again if the device is lost, `but` not after such an error."""
+        for attempt in itertools.count(1):
+            try:
+                return work()
+            except RemoteError as error:
+                self.close()
+                if isinstance(error, but) or attempt == _ATTEMPTS:
+                    raise
+                time.sleep(_PAUSE_SECONDS * (attempt - 1))
+        raise AssertionError
+
+    def machine(self, lineup: Lineup) -> RemoteVirtualMachine:
+        if self._loaded is None or self._loaded[0] is not lineup:
+            self.forget_stands()
+            self._loaded = None
+            self._loaded = lineup, self.connect().load(lineup.executable, threads=self.threads)
+            self.threads = self._loaded[1].threads
+        return self._loaded[1]
+
+    def run(self, lineup: Lineup, plan: int, inputs: Positional) -> Any:
+        return self.machine(lineup).invoke(lineup.functions[plan], *inputs)
+
+    def heat(self, lineup: Lineup, inputs: Positional, rounds: int, seconds: float) -> Heat:
+        vm = self.machine(lineup)
+        times, calls, sizes = vm._ask("heat", lineup.functions, inputs, rounds, seconds)
+        return Heat(times.numpy(), calls.numpy(), sizes)
+
+    def timer(self, lineup: Lineup, inputs: Positional, ms: float) -> Callable[[int], float]:
+        """Gives the seconds of a warm run of a plan, over at least `ms`."""
+        vm, held = self.machine(lineup), self.connect().to_device(inputs)
+        return lambda plan: (
+            vm.benchmark(
+                CPU, *held, func_name=lineup.functions[plan], repeat=1, number=1, min_repeat_ms=ms
+            ).median
+        )
+
+    def stand(
+        self, lineup: Lineup, inputs: Positional, use: KernelUse, default: bytes
+    ) -> tuple[int, float]:
+        """A handle, and the seconds of the default."""
+        vm, key = self.machine(lineup), (id(inputs), use.site)
+        if key not in self._stands:
+            arguments = lineup.functions[0], inputs, dataclasses.asdict(use), _array(default)
+            self._stands[key] = vm._ask("stand", *arguments)
+        return self._stands[key]
+
+    def forget_stands(self, but: Sequence[int] = ()) -> None:
+        """Each holds much memory. Those of the sites in `but` stay."""
+        for key in [key for key in self._stands if key[1] not in but]:
+            self.connect()._connection.tell("release", self._stands.pop(key)[0])
+
+    def duel(self, stand: tuple[int, float], image: bytes, to_beat: float, most: float) -> Outcome:
+        """It takes at `most` that many seconds. Raises RemoteError if the device is lost."""
+        (handle, default_seconds), session = stand, self.connect()
+        seconds, is_late = min(_GRACE_SECONDS + 4 * time_limit(default_seconds), most), False
+
+        def give_up() -> None:
+            nonlocal is_late
+            is_late = True
+            session.close()
+
+        watchdog = threading.Timer(seconds, give_up)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            status, ratio, detail = session._ask("duel", _array(image), to_beat, handle=handle)
+            return Outcome(Status(status), ratio, detail)
+        except SessionCrashError as error:
+            self.close()
+            return Outcome(Status.CRASH, detail=str(error).rpartition(": ")[2])
+        except Error:
+            if not is_late:
+                raise
+            return Outcome(Status.TIMEOUT, detail=f"it did not end within {seconds:.1f} s")
+        finally:
+            watchdog.cancel()
+            watchdog.join()
+            if is_late:
+                self.close()
+
+
+def _array(image: bytes) -> Any:
+    return np.frombuffer(image, np.uint8)

@@ -1,0 +1,196 @@
+"""Tilings of any stage, and of the reduction that it finishes, from their loops alone.
+
+Each axis is cut into blocks, which are tasks, and a block into tiles. One axis of a tile runs along
+vectors, and one more may be unrolled. The reduction fills one tile at a time in registers, or goes
+over a whole block for each stretch of its depth.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.loop.schedule import (
+    Align,
+    ComputeAt,
+    Parallelize,
+    Prefetch,
+    Primitive,
+    Reorder,
+    Specialize,
+    Split,
+    Unroll,
+    Vectorize,
+    Warm,
+)
+from lissom.compiler.loop.stage import Axis, Definition, Stage
+from lissom.compiler.loop.strides import far_loads
+from lissom.compiler.schedule.machine import Machine
+from lissom.compiler.schedule.rows import CHUNK_TERMS, schedule_inner
+from lissom.compiler.schedule.structure import (
+    as_contraction,
+    exclusive_producers,
+    finished_reduction,
+)
+from lissom.compiler.sym import Symbol
+from lissom.tuning.genes import Chooser, T
+
+_TILES_IN_A_BLOCK = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 44, 64, 128, 256, 1024)
+_UNROLLED_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
+_VECTORS = (1, 2, 3, 4, 5, 6, 7, 8)
+_STRETCHES = (4, 8, 16, 32, 64, 128, 256, 512, CHUNK_TERMS)
+_SHORT = 7
+
+
+def can_tile(definition: Definition, host: Stage) -> bool:
+    """Not where other reductions serve it, as in a norm: their regions follow its rows."""
+    reduction = finished_reduction(definition, host)
+    others = (x for x in exclusive_producers(definition, host) if x is not reduction)
+    return any(axis.extent != 1 for axis in host.axes) and not any(x.reduced for x in others)
+
+
+class Tiling:
+    def __init__(
+        self,
+        definition: Definition,
+        host: Stage,
+        sizes: Mapping[Symbol, int],
+        machine: Machine,
+        chooser: Chooser,
+    ) -> None:
+        self._definition, self._host, self._machine = definition, host, machine
+        self._sizes, self._chooser = sizes, chooser
+        self._reduction = finished_reduction(definition, host)
+        self._heavy = heavy = self._reduction or host
+        self._axes = axes = [axis for axis in host.axes if axis.extent != 1]
+
+        own = {axis.name: axis for axis in heavy.axes}
+        strided = {axis.name: far_loads(heavy, own[axis.name]) for axis in axes}
+        tested = sym.symbols(heavy.condition) if heavy.reduced else ()
+        free = [axis for axis in axes if own[axis.name].symbol not in tested] or axes
+        fewest = min(strided[axis.name] for axis in free)
+        self._along = self._axis("along", [x for x in free if strided[x.name] == fewest])
+        lanes = machine.lanes(heavy.buffer.dtype)
+        self._lanes = self._choose("lanes", [max(lanes // 2, 2), *[lanes] * 4, lanes * 2])
+        vectors = self._choose("vectors", self._covering(_VECTORS, self._along, self._lanes))
+        self._factors = {self._along.name: vectors * self._lanes}
+        others = [axis for axis in axes if axis is not self._along]
+        self._across = self._axis("across", others) if others else None
+        if self._across:
+            most = 2 * machine.vector_registers // vectors
+            rows = [n for n in self._covering(_UNROLLED_ROWS, self._across) if n <= most]
+            self._factors[self._across.name] = self._choose("rows", rows)
+        self._tiled = self._chooser.order(f"{host.name}.tiles", [axis.name for axis in axes])
+
+    def steps(self) -> Iterator[Primitive]:
+        host, name = self._host, self._host.name
+        yield from self._register_splits(host)
+        for axis in self._axes:
+            counts = self._covering(_TILES_IN_A_BLOCK, axis, self._factors.get(axis.name, 1))
+            count, even = (
+                self._choose(f"{axis.name}.tiles", counts),
+                self._flip(f"{axis.name}.even"),
+            )
+            yield Split(
+                name, self._tiles(axis.name), f"{axis.name}_block", f"{axis.name}_tile", count, even
+            )
+        order = self._chooser.order(f"{name}.blocks", [axis.name for axis in self._axes])
+        blocks, tiles = [f"{x}_block" for x in order], [f"{x}_tile" for x in self._tiled]
+        units = [axis.name for axis in host.axes if axis.extent == 1]
+        if host.reduced:
+            yield from self._reduce(host, [*units, *blocks], tiles)
+        else:
+            yield Reorder(name, (*blocks, *tiles, *self._registers()))
+            yield from self._mark_registers(host, unrolls_rows=self._flip("unrolled"))
+        yield Parallelize(name, (*units, *blocks))
+
+        site = tiles[-1]
+        if reduction := self._reduction:
+            site = blocks[-1] if self._flip("by block") else site
+            yield from self._reduction_steps(reduction, site, tiles)
+        if not host.reduced and self._flip("warm"):
+            yield Warm(name, tiles[-1])
+        loops = [blocks[-1], *tiles]
+        for stage in exclusive_producers(self._definition, host):
+            if stage is not reduction:
+                place = self._choose(
+                    f"{stage.name}.place", ["root", *loops[: loops.index(site) + 1]]
+                )
+                if place == "root":
+                    break  # and so is all that comes before it
+                yield from schedule_inner(stage, self._machine)
+                yield ComputeAt(stage.name, name, site := place)
+
+    def _reduction_steps(self, stage: Stage, site: str, tiles: list[str]) -> Iterator[Primitive]:
+        along = next(axis for axis in stage.axes if axis.name == self._along.name)
+        if sym.mod(along.extent, self._lanes) == 0:
+            yield Align(stage.name, along.name, self._lanes)
+        yield from self._register_splits(stage)
+        units = [axis.name for axis in self._host.axes if axis.extent == 1]
+        yield from self._reduce(stage, units, [self._tiles(name) for name in self._tiled])
+        yield ComputeAt(stage.name, self._host.name, site)
+        product = as_contraction(stage)
+        if product and self._across and product.panels.buffer in self._definition.inputs:
+            ahead, spread = f"{self._along.name}_tile", f"{self._across.name}_tile"
+            if site == tiles[-1] == spread and self._flip("prefetch"):
+                yield Prefetch(stage.name, product.panels.buffer.name, ahead, spread)
+
+    def _reduce(self, stage: Stage, outer: list[str], tiles: list[str]) -> Iterator[Primitive]:
+        """Stretches of the depth go around the tiles, and the rest of it inside them."""
+        name = stage.name
+        depth = [axis for axis in stage.reduced if axis.extent != 1] or list(stage.reduced)
+        loops, stretches, unrolled = [axis.name for axis in depth], [], []
+        lengths = [n for n in _STRETCHES if n < sym.bounds(depth[-1].extent)[1]]
+        if stretch := self._choose("stretch", [*lengths, *[0] * (1 + len(lengths))]):
+            yield Split(name, loops[-1], "stretch", "term", stretch)
+            stretches, loops = [*loops[:-1], "stretch"], ["term"]
+        elif len(loops) > 1 and self._flip("taps outside"):
+            stretches, loops = loops[:1], loops[1:]
+        last = stretch or depth[-1].extent
+        if isinstance(last, int) and last <= _SHORT and self._flip("short unrolled"):
+            unrolled = [loops[-1]]
+        elif (step := self._choose("step", [1, 2, 4])) > 1:
+            yield Split(name, loops.pop(), "steps", "step", step)
+            loops, unrolled = [*loops, "steps", "step"], ["step"]
+        yield Reorder(name, (*outer, *stretches, *tiles, *loops, *self._registers()))
+        if unrolled == ["step"]:
+            yield Specialize(name, "step")
+        yield from (Unroll(name, x, interleaved=self._flip("interleaved")) for x in unrolled)
+        yield from self._mark_registers(stage, unrolls_rows=True)
+
+    def _register_splits(self, stage: Stage) -> Iterator[Primitive]:
+        for axis, inner in ((self._along, "column"), (self._across, "row")):
+            if axis:
+                factor = self._factors[axis.name]
+                yield Split(stage.name, axis.name, self._tiles(axis.name), inner, factor)
+        yield Split(stage.name, "column", "vector", "lane", self._lanes)
+
+    def _mark_registers(self, stage: Stage, *, unrolls_rows: bool) -> Iterator[Primitive]:
+        yield Specialize(stage.name, "column")
+        if self._across and unrolls_rows:
+            yield Specialize(stage.name, "row", every=bool(stage.reduced))
+            yield Unroll(stage.name, "row")
+        yield Unroll(stage.name, "vector")
+        yield Vectorize(stage.name, "lane")
+
+    def _registers(self) -> list[str]:
+        return ["row", "vector", "lane"] if self._across else ["vector", "lane"]
+
+    def _tiles(self, axis: str) -> str:
+        return f"{axis}_tiles" if axis in self._factors else axis
+
+    def _covering(self, options: Sequence[int], axis: Axis, unit: int = 1) -> list[int]:
+        """Those up to the first that takes in the whole axis, and the one that just halves it."""
+        needed = max(-(-sym.evaluate(axis.extent, self._sizes) // unit), 1)
+        ends = [n for n in (-(-needed // 2), needed) if n <= options[-1]]
+        return sorted({*(n for n in options if n < needed), *ends})
+
+    def _axis(self, name: str, axes: Sequence[Axis]) -> Axis:
+        chosen = self._choose(name, [axis.name for axis in axes])
+        return next(axis for axis in axes if axis.name == chosen)
+
+    def _choose(self, name: str, options: Sequence[T]) -> T:
+        return self._chooser.choose(f"{self._host.name}.{name}", options)
+
+    def _flip(self, name: str) -> bool:
+        return self._chooser.flip(f"{self._host.name}.{name}")

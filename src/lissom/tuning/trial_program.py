@@ -1,0 +1,90 @@
+"""One version of a kernel as an executable, in the form that `profiling.duel` describes."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.codegen import backend
+from lissom.compiler.codegen.target import Target
+from lissom.compiler.emit.code import Code, Integer
+from lissom.compiler.emit.kernels import PreparedKernel, join_code, prepare_kernel
+from lissom.compiler.loop.schedule import Schedule
+from lissom.profiling.duel import GUARD_BYTES, Control
+from lissom.runtime.assembler import assemble
+from lissom.runtime.program import CallSite, Function, Parameter, Program, Reg
+
+_BYTE = np.dtype(np.uint8)
+_CPU = 0
+
+
+def trial_image(schedule: Schedule, target: Target) -> bytes:
+    kernel = prepare_kernel("trial", {target: schedule})
+    build = join_code(target, [backend.machine_code(kernel.versions[0].job)])
+    functions = (_Writer(kernel).check(), _Writer(kernel).time())
+    program = Program(functions, (), (kernel.entry,), (CallSite(0, (), {}),), (build,))
+    return bytes(assemble(program)._image)
+
+
+class _Writer:
+    def __init__(self, kernel: PreparedKernel) -> None:
+        self._code = code = Code()
+        self._control, self._poison = code.register(), code.register()
+        self._rings = [code.register() for _ in kernel.definition.inputs]
+        for number, symbol in enumerate(kernel.definition.sizes):
+            code.bind(symbol, self._read(Control.SIZES + number))
+        self._sizes = code.sizes(kernel.definition.sizes)
+        self._workspaces = [
+            self._allocate(code.size(sym.product(buffer.shape) * buffer.dtype.itemsize))
+            for buffer in kernel.workspaces
+        ]
+
+    def check(self) -> Function:
+        code = self._code
+        guarded = code.new("device_copy", self._poison, _CPU)
+        result = code.new("view", guarded, GUARD_BYTES, (self._read(Control.RESULT_BYTES),))
+        self._launch(self._rings, result)
+        code.add("return", (guarded,), ())
+        return self._function("check", (Parameter("guarded", _BYTE, (None,)),))
+
+    def time(self) -> Function:
+        code = self._code
+        result = self._allocate(self._read(Control.RESULT_BYTES))
+        launch, reuse = self._read(Control.FIRST), self._read(Control.REUSE)
+        last = code.integer("add", launch, self._read(Control.LAUNCHES))
+        test, body, end = code.label(), code.label(), code.label()
+        code.mark(test)
+        code.add("branch", code.integer("less", launch, last), body, end)
+        code.mark(body)
+        turn = code.integer("floordiv", launch, reuse)
+        self._launch([self._row(ring, turn) for ring in self._rings], result)
+        code.add("add", launch, launch, 1)
+        code.add("jump", test)
+        code.mark(end)
+        code.add("return", (), ())
+        return self._function("time", ())
+
+    def _row(self, ring: Reg, turn: Integer) -> Reg:
+        code = self._code
+        rows, length = (code.integer("dim", ring, axis) for axis in range(2))
+        laps = code.integer("mul", code.integer("floordiv", turn, rows), rows)
+        offset = code.integer("mul", code.integer("sub", turn, laps), length)
+        return code.new("view", ring, offset, (length,))
+
+    def _launch(self, inputs: list[Reg], result: Reg) -> None:
+        self._code.add("kernel", 0, tuple(inputs), (result, *self._workspaces), self._sizes)
+
+    def _read(self, position: int) -> Integer:
+        return self._code.integer("read_int", self._control, int(position))
+
+    def _allocate(self, nbytes: Integer) -> Reg:
+        storage = self._code.new("alloc_storage", nbytes, _CPU)
+        return self._code.new("alloc_tensor", storage, 0, _BYTE, (nbytes,))
+
+    def _function(self, name: str, results: tuple[Parameter, ...]) -> Function:
+        params = (
+            Parameter("control", np.dtype(np.int64), (None,)),
+            Parameter("poison", _BYTE, (None,)),
+            *(Parameter(f"ring{n}", _BYTE, (None, None)) for n in range(len(self._rings))),
+        )
+        return Function(name, params, results, self._code.finish())

@@ -1,0 +1,202 @@
+"""One tuning run, from a model to a report."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Literal
+
+from lissom.compiler.codegen.target import Target, find_target
+from lissom.compiler.graph.ir import Module
+from lissom.errors import Error
+from lissom.profiling.heats import Heat
+from lissom.runtime.paths import PathLike
+from lissom.runtime.signature import signature
+from lissom.tuning.algorithms import choose_algorithms
+from lissom.tuning.budget import Budget
+from lissom.tuning.cost_model import CostModel
+from lissom.tuning.devices import Devices, Remote, open_devices
+from lissom.tuning.ground import Ground, typical_seconds
+from lissom.tuning.lineup import Lineup, Plan, Site, Workshop
+from lissom.tuning.live import Display
+from lissom.tuning.race import Race, Result
+from lissom.tuning.records import Records
+from lissom.tuning.report import TuningReport
+from lissom.tuning.rounds import Rounds
+from lissom.tuning.samples import Example, make_sample, other_sizes
+from lissom.tuning.search import Search
+from lissom.tuning.station import Station
+from lissom.tuning.tasks import Task, extract_tasks
+
+_PROFILE_ROUNDS, _PROFILE_SECONDS = 3, 0.2
+_LAYER_ROUNDS, _LAYER_SECONDS = 7, 0.5
+
+
+@dataclass(frozen=True)
+class Options:
+    examples: Sequence[Example]
+    target: str = "host"
+    remote: Remote = None
+    function: str = "main"
+    threads: int | None = None
+    seed: int = 0
+    progress: bool = False
+    start: Literal["default", "plain"] = "default"
+    is_guided: bool = True
+    """This and `start` are for the benchmarks of the search itself."""
+
+
+def tune(module: Module, path: PathLike, budget: Budget, options: Options) -> TuningReport:
+    names = [function.name for function in module.functions if function.public]
+    if options.function not in names:
+        raise Error(f"the model has no function {options.function!r}; it has {', '.join(names)}")
+    find_target(options.target)
+    with contextlib.ExitStack() as stack:
+        model = CostModel() if options.is_guided else None
+        records = stack.enter_context(contextlib.closing(Records(path, create=True)))
+        display = stack.enter_context(contextlib.closing(Display(is_on=options.progress)))
+        devices = stack.enter_context(open_devices(options.remote))
+        station = stack.enter_context(contextlib.closing(Station(devices, options.threads)))
+        return _Run(module, budget, options, model, records, display, devices, station).finish()
+
+
+@dataclass
+class _Run:
+    module: Module
+    budget: Budget
+    options: Options
+    model: CostModel | None
+    records: Records
+    display: Display
+    devices: Devices
+    station: Station
+    notes: list[str] = dataclasses.field(default_factory=list)
+
+    def finish(self) -> TuningReport:
+        ground, lineup = self._prepare()
+        heats = ground.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
+        untuned = typical_seconds(heats, lineup.sites[0])
+        if any(len(first.options) > 1 for first, *_ in ground.workshop.choices.values()):
+            self.display.say("trying other algorithms")
+        if algorithms := choose_algorithms(ground, lineup, heats):
+            lineup = ground.workshop.lineup([Plan(algorithms)])
+            heats = ground.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
+        tasks = extract_tasks(ground, lineup, heats)
+        latencies = self._search(ground, lineup, heats, tasks)
+        seconds = self.budget.elapsed
+
+        self.display.say("the last race")
+        result = Race(ground).run(algorithms, tasks)
+        layers = _layers(ground, result)
+        # Algorithms were the first trials, and the race's clock is the one that is reported.
+        latencies = [untuned] * (self.budget.trials_done + 1 - len(latencies)) + latencies
+        return TuningReport(
+            target=self._target.name,
+            threads=self.station.threads or 1,
+            before=result.before,
+            after=result.after,
+            trials=self.budget.trials_done,
+            seconds=seconds,
+            race_seconds=self.budget.elapsed - seconds,
+            tasks=[_describe(task, result.plan.traces) for task in tasks],
+            algorithms=dict(result.plan.algorithms),
+            layers=layers,
+            history=[result.before * (x / untuned if untuned else 1) for x in latencies],
+            notes=[*self.notes, *result.notes],
+        )
+
+    @cached_property
+    def _target(self) -> Target:
+        if self.devices.is_local or self.options.target != "host":
+            return find_target(self.options.target)
+        session = self.station.connect()
+        if not session.target:
+            raise Error(f"there is no target for the processor at {session.address}")
+        return find_target(session.target)
+
+    def _prepare(self) -> tuple[Ground, Lineup]:
+        station = self.station
+        if self.devices.is_shared:
+            self.display.say(
+                f"asking the pool for a device with the key {self.devices.config.key!r}"
+            )
+        processor = station.connect().info["processor"]
+        self.display.say(
+            f"compiling and profiling the model for {self._target.name}, on {processor}"
+        )
+        workshop = Workshop(self.module, self._target, self.options.function)
+        lineup = workshop.lineup([Plan()])
+        declared, samples = signature(lineup.executable, lineup.functions[0]), []
+        for example in self.options.examples:
+            make = partial(make_sample, example, declared, partial(station.run, lineup, 0))
+            sample, notes = station.persist(make)
+            samples.append(sample)
+            self.notes += [note for note in notes if note not in self.notes]
+        for note in self.notes:
+            self.display.say(note)
+        others = list(other_sizes(declared, samples))
+        ground = Ground(workshop, station, self.records, self.budget, processor, samples, others)
+        return ground, lineup
+
+    def _search(
+        self, ground: Ground, lineup: Lineup, heats: Sequence[Heat], tasks: Sequence[Task]
+    ) -> list[float]:
+        """The latency that the best trials promise, before the first and after each."""
+        total = typical_seconds(heats, lineup.sites[0])
+        latencies: list[float] = []
+
+        def on_trial() -> None:
+            latencies.append(total - sum(x.seconds * (1 - x.best_ratio) for x in tasks))
+
+        def on_round() -> None:
+            self.display.show(tasks, self.budget, latencies[-1])
+
+        on_trial()
+        if earlier := sum(task.statuses.total() for task in tasks):
+            self.display.say(f"resuming after {earlier} trials")
+        rounds = Rounds(ground, lineup, tasks, self._make_search, on_trial, on_round)
+        rounds.run(self.devices)
+        if rounds.retried:
+            self.notes.append(f"A device was lost, and {rounds.retried} trials were handed on.")
+        if not self.budget.trials_done and self.budget.trials and self.budget.seconds:
+            reason = "The budget was spent" if tasks else "The model has no kernel to tune"
+            if self.budget.share_spent >= 1 or not tasks:
+                self.notes.append(f"{reason}, so there were no trials.")
+        return latencies
+
+    def _make_search(self, task: Task) -> Search:
+        definition, options = task.kernel.definition, self.options
+        sizes = [dict(zip(definition.sizes, probe.sizes, strict=True)) for probe in task.probes]
+        threads, machine = self.station.threads or 1, self._target.machine
+        # A resumed search should not begin by drawing what it has tried.
+        seed = hash((options.seed, task.statuses.total()))
+        return Search(
+            definition, sizes, machine, threads, self.model, start=options.start, seed=seed
+        )
+
+
+def _describe(task: Task, tuned: Mapping[str, str]) -> dict[str, object]:
+    return {
+        "name": task.kernel.name,
+        "nodes": task.nodes,
+        "seconds": task.seconds,
+        "trials": dict(task.statuses),
+        "best_ratio": task.best_ratio,
+        "is_tuned": task.kernel.fingerprint in tuned,
+    }
+
+
+def _layers(ground: Ground, result: Result) -> list[dict[str, object]]:
+    heats = ground.heats(result.lineup, _LAYER_ROUNDS, _LAYER_SECONDS)
+    groups: dict[tuple[str, ...], dict[str, list[Site]]] = defaultdict(lambda: defaultdict(list))
+    for side, place in (("before", 0), ("after", result.place)):
+        for site in result.lineup.sites[place]:
+            groups[site.node.origins][side].append(site)
+    return [
+        {"nodes": list(nodes)} | {x: typical_seconds(heats, sites[x]) for x in ("before", "after")}
+        for nodes, sites in groups.items()
+    ]

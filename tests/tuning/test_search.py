@@ -1,0 +1,64 @@
+import math
+import statistics
+
+from lissom.compiler.codegen.target import find_target
+from lissom.compiler.loop.schedule import Kind
+from lissom.profiling.paired import Ratio
+from lissom.tuning.allocation import Allocator
+from lissom.tuning.cost_model import CostModel
+from lissom.tuning.lineup import Workshop
+from lissom.tuning.records import trace_text
+from lissom.tuning.search import Search
+from support.onnx_models import imported
+from support.tuning import dense_model
+
+TARGET = find_target("x86-64-v3")
+
+
+def search(model, **options):
+    [kernel] = Workshop(imported(dense_model()), TARGET, "main").kernels({})
+    sizes = dict.fromkeys(kernel.definition.sizes, 200)
+    return Search(kernel.definition, sizes, TARGET.machine, 2, model, **options)
+
+
+def test_the_start_comes_first_and_nothing_comes_twice():
+    plain = search(CostModel(), start="plain")
+    traces = [trace_text(x.schedule.trace) for _ in range(3) for x in plain.propose(6)]
+    assert traces[0] == "[]"
+    assert len(set(traces)) == 18
+
+
+def test_the_model_learns_what_its_guess_cannot_know():
+    def time_on_an_odd_machine(candidate):
+        """It likes four accumulators of half a vector, which no real one does."""
+        nest = next(x for x in candidate.schedule.nests.values() if x.stage.reduced)
+        lanes = math.prod(nest.limit(x) for x in nest.loops if nest.kind(x) is Kind.VECTOR)
+        return 1 + abs(math.log2(lanes / 4)) + (not nest.prefetch) / 2
+
+    guided, rounds = search(CostModel(), start="plain"), []
+    for _ in range(8):
+        candidates = guided.propose(8)
+        rounds.append([*map(time_on_an_odd_machine, candidates)])
+        for candidate, time in zip(candidates, rounds[-1], strict=True):
+            guided.tell(candidate, time)
+    assert statistics.median(rounds[0]) >= 2
+    assert statistics.median(rounds[-1] + rounds[-2]) <= 1.5
+
+
+def test_rounds_go_to_heavy_kernels_and_to_those_that_gain():
+    def rounds_of(gain_of_light):
+        allocator, counts = Allocator({"heavy": 4.0, "light": 1.0}), {"heavy": 0, "light": 0}
+        for _ in range(40):
+            counts[key := allocator.next()] += 1
+            allocator.update(key, (1 - gain_of_light) ** counts[key] if key == "light" else 1, 2.0)
+        return counts["light"]
+
+    assert 4 <= rounds_of(0) <= 10
+    assert rounds_of(0.05) > 2 * rounds_of(0)
+
+
+def test_a_ratio_is_bounded_as_the_sign_test_says():
+    # Of ten fair coins, at most one is heads 1.1% of the time, and at most two 5.5%.
+    assert Ratio.of(range(1, 11), 0.05) == Ratio(5.5, 2, 9)
+    assert Ratio.of(range(1, 11), 0.06) == Ratio(5.5, 3, 8)
+    assert Ratio.of([0.1, 0.2, 0.3], 0.05).high == math.inf

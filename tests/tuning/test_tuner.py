@@ -1,0 +1,145 @@
+import json
+import warnings
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+
+import lissom
+from lissom.tuning import algorithms, race
+from support.onnx_models import assert_same, onnx_runtime, parse
+from support.servers import Server
+from support.tuning import assert_dense_is_right, dense_model, normal, query, trial_count
+
+
+def tune(path, model=None, **options):
+    options = {"inputs": {"n": 64}, "trials": 4, "progress": False} | options
+    return lissom.tune(model or dense_model(), path, **options)
+
+
+def compile_quietly(model, path, **options):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", lissom.TuningWarning)
+        return lissom.compile(model, tuning=path, **options)
+
+
+def test_a_winner_is_reported_applied_and_right_at_every_size(path, slow_defaults, capfd):
+    report = tune(path, trials=6, inputs=[{"n": 64}, {"x": normal(9, 96)}], progress=True)
+    [task], [layer] = report.tasks, report.layers
+    assert (report.trials, sum(task["trials"].values()), trial_count(path)) == (6, 6, 6)
+    assert task["is_tuned"]
+    assert report.speedup == report.before / report.after > 1
+    assert layer["nodes"] == task["nodes"]
+    assert report.history == sorted(report.history, reverse=True)
+    assert len(report.history) == 7
+    assert "the whole model" in report.table()
+    assert json.loads(report.json())["layers"] == report.layers
+    assert task["name"] in capfd.readouterr().err
+    for name, start in (("plot.png", b"\x89PNG"), ("plot.SVG", b"<?xml")):
+        report.plot(path.with_name(name))
+        assert path.with_name(name).read_bytes().startswith(start)
+
+    tuned = compile_quietly(dense_model(), path)
+    assert tuned._image != lissom.compile(dense_model())._image
+    assert_dense_is_right(tuned)
+
+
+def test_the_default_is_the_first_trial_and_a_second_run_goes_on(path):
+    tune(path, trials=3)
+    assert query(path, "SELECT ratio, detail FROM trials")[0] == (1, "the default")
+    report = tune(path, trials=3)
+    assert (report.trials, sum(report.tasks[0]["trials"].values())) == (3, 6)
+    assert query(path, "SELECT count(DISTINCT trace) FROM trials") == [(6,)]
+
+
+def test_a_lucky_trial_does_not_survive_the_last_race(path):
+    tune(path, trials=1)
+    query(path, "UPDATE trials SET trace = '[]', ratio = 0.1")
+    query(path, "UPDATE verdicts SET trace = '[]'")
+    report = tune(path, trials=0)
+    assert report.speedup == 1
+    assert "Nothing beat the untuned model" in report.table()
+    assert compile_quietly(dense_model(), path)._image == lissom.compile(dense_model())._image
+
+
+def test_an_earlier_winner_stays_when_a_run_finds_nothing(path, slow_defaults):
+    tune(path)
+    verdicts = query(path, "SELECT trace FROM verdicts")
+    assert tune(path, trials=0, inputs={"n": 100}).speedup > 1
+    assert query(path, "SELECT trace FROM verdicts") == verdicts != [(None,)]
+
+
+def test_two_tuners_share_a_file(path):
+    with ThreadPoolExecutor() as threads:
+        reports = list(threads.map(lambda seed: tune(path, trials=5, seed=seed), (1, 2)))
+    assert [report.trials for report in reports] == [5, 5]
+    assert trial_count(path) == 10
+    assert_dense_is_right(compile_quietly(dense_model(), path))
+
+
+def test_a_remote_device_is_tuned_for_its_own_target(path, tmp_path, slow_defaults):
+    with Server(tmp_path) as server, server.connect() as session:
+        report = tune(path, remote={"address": server.address, "token": server.token}, threads=1)
+    assert (report.target, report.threads, report.speedup > 1) == (session.target, 1, True)
+    assert_dense_is_right(compile_quietly(dense_model(), path, target=session.target))
+
+
+def test_a_better_algorithm_is_found_and_applied(path, monkeypatch):
+    """Winograd's algorithm is the default here, in its best tile. The test makes that look slow."""
+    model = parse(
+        "(float[1, 32, 20, 20] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }",
+        w=normal(64, 32, 3, 3) / 16,
+    )
+    for module in (algorithms, race):
+        monkeypatch.setattr(module, "paired_ratios", lambda ours, _: np.full(len(ours[0]), 0.5))
+    report = tune(path, model, trials=4, inputs=None)
+    [(subject, option)] = report.algorithms.items()
+    assert subject == "conv 3x3, 32 to 64 channels on 1x20x20"
+    assert query(path, "SELECT trace FROM verdicts WHERE kernel = ?", subject) == [(f'"{option}"',)]
+    tuned, feed = compile_quietly(model, path), {"x": normal(1, 32, 20, 20)}
+    assert tuned.constants != lissom.compile(model).constants
+    assert_same([lissom.VirtualMachine(tuned).run(feed).numpy()], onnx_runtime(model)(feed), 1e-4)
+
+
+WEIGHTS = normal(48, 48) / 8
+
+
+@lissom.function
+def iterate(x: lissom.f32[40, 48], steps: int) -> lissom.f32[40, 48]:
+    for _ in range(steps):
+        x = lissom.ops.tanh(x @ WEIGHTS)
+    return x
+
+
+def test_a_program_with_a_loop_is_tuned(path, slow_defaults):
+    x = normal(40, 48)
+    assert tune(path, iterate, inputs=(x, 3)).speedup > 1
+    vm = lissom.VirtualMachine(compile_quietly(iterate, path))
+    assert_same([vm.run(x, 2).numpy()], [np.tanh(np.tanh(x @ WEIGHTS) @ WEIGHTS)], 1e-4)
+
+
+def test_a_model_with_no_kernel_says_so(path):
+    report = tune(path, parse("(float[n] x) => (y) { y = Identity(x) }"), inputs=None)
+    assert "No size was given for n" in report.table()
+    assert "no kernel to tune" in report.table()
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"seconds": -1}, "seconds must be"),
+        ({"trials": 1.5}, "trials must be"),
+        ({"seed": "a"}, "seed must be"),
+        ({"target": ["host"]}, "one target"),
+        ({"target": "z80"}, "unknown target"),
+        ({"function": "other"}, "no function 'other'"),
+        ({"inputs": 3}, "inputs must be"),
+        ({"inputs": {"m": 3}}, "no dimension named 'm'"),
+        ({"inputs": {"x": normal(3, 3)}}, "input 'x'"),
+        ({"remote": 3}, "expected an rpc.Config"),
+        ({"threads": 0}, "threads"),
+    ],
+)
+def test_bad_arguments_are_named(path, options, message):
+    with pytest.raises(lissom.Error, match=message):
+        tune(path, **options)
