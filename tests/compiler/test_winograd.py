@@ -11,13 +11,13 @@ from support.graphs import compiled, kernels_of, random_inputs, tensor_type, tra
 from support.onnx_models import assert_same
 
 
-def layer(taps, before, after, inputs, outputs, sizes=None, strides=None):
+def layer(taps, before, after, inputs, outputs, sizes=None, strides=None, dilations=None):
     """With work before and after the convolution, which both fuse into its kernel."""
     ones = (1,) * len(taps)
     weights = np.random.default_rng(0).standard_normal((*taps, inputs, outputs), np.float32)
 
     def body(x):
-        window = Window(taps, strides or ones, ones, before, after)
+        window = Window(taps, strides or ones, dilations or ones, before, after)
         y = activations.relu(x).apply(Conv(window), constant(x.tracer, weights, x.dtype))
         return activations.relu(y + constant(x.tracer, np.arange(outputs), x.dtype))
 
@@ -54,6 +54,30 @@ def test_every_kind_of_tile_gives_the_direct_result(tile, arguments, any_width, 
         assert_same(interpret(packed, arrays), expected, 1e-4)
 
 
+@pytest.mark.parametrize(
+    ("tile", "arguments", "dilations", "sizes"),
+    [
+        ((4, 2), ((3, 3), (6, 2), (6, 2), 19, 40), (6, 2), None),
+        ((4,), ((3,), (10,), (0,), 33, 20), (5,), None),
+        ((2, 4), ((3, 3), (1, 0), (0, 3), 16, 16), (3, 1), (11, 9)),
+        ((3, 5), ((2, 2), (1, 1), (1, 3), 20, 24), (1, 1), (7, 1)),
+    ],
+    ids=str,
+)
+def test_dilated_tiles_interleave_and_padding_may_be_wide(
+    tile, arguments, dilations, sizes, target, monkeypatch
+):
+    monkeypatch.setattr(winograd, "_ranked_tiles", lambda *_: [tile])
+    module = layer(*arguments, sizes=sizes, dilations=dilations)
+    assert is_transformed(module)
+    run, packed = compiled(module, target), pipeline.run_passes(module, "pack")
+    for n, h, w in ((1, 1, 1), (2, 7, 12), (1, 25, 41), (0, 5, 5)):
+        arrays = random_inputs(module, np.random.default_rng(0), n=n, h=h, w=w)
+        expected = interpret(module, arrays)
+        assert_same(run(*arrays), expected, 1e-4, f"at {n, h, w}")
+        assert_same(interpret(packed, arrays), expected, 1e-4)
+
+
 def test_large_weights_are_shared_out_by_columns(any_width):
     module = layer((3, 3), (1, 1), (1, 1), 200, 136, sizes=(30, 13))
     assert is_transformed(module)
@@ -67,3 +91,7 @@ def test_it_is_chosen_only_where_it_pays():
     assert not is_transformed(layer(*same, 3, 16)), "the transforms would outweigh the products"
     assert not is_transformed(layer(*same, 512, 512, sizes=(2, 2))), "so would the weights"
     assert not is_transformed(layer(*same, 64, 64, strides=(2, 2)))
+    assert is_transformed(layer(*same, 64, 64, sizes=(60, 60), dilations=(4, 4)))
+    sparse = layer((3, 3), (36, 36), (36, 36), 64, 64, sizes=(33, 33), dilations=(36, 36))
+    assert not is_transformed(sparse), "a tile would hold one output"
+    assert not is_transformed(layer((3, 3), (2, 2), (2, 2), 64, 64)), "an empty input has a result"

@@ -22,10 +22,10 @@ from lissom.compiler.sym import Dim, Shape
 
 @dataclass(frozen=True)
 class WinogradConv(TensorOp):
-    """A channels-last `Conv` of float32 with no strides, dilations or groups.
+    """A channels-last `Conv` of float32 with no strides or groups.
 
-    `tile` outputs along each axis are computed together. The weights are those of
-    `transformed_weights`, through `PackPanels`. The input has no empty spatial axis.
+    `tile` outputs along each axis, a dilation apart, are computed together. The weights are those
+    of `transformed_weights`, through `PackPanels`. The input has no empty spatial axis.
     """
 
     window: Window
@@ -43,7 +43,7 @@ class WinogradConv(TensorOp):
             x.dtype == F32
             and window.fits(x.rank)
             and len(self.tile) == x.rank - 2
-            and {*window.strides, *window.dilations} == {1}
+            and set(window.strides) == {1}
             and all(axis.outputs > 0 and axis.size in POINTS for axis in self.axes),
             f"cannot convolve {x} in tiles of {list(self.tile)}",
         )
@@ -57,24 +57,33 @@ class WinogradConv(TensorOp):
         return _along_leading_axes(matrices, weights.astype(np.float64)).astype(F32)
 
     def evaluate(self, x: Array, panels: Array) -> Array:
-        rank, sizes = len(self.tile), concrete(self.window.positions(x.shape))
+        shape = concrete(self.infer(TensorType(F32, x.shape), TensorType(F32, panels.shape)).shape)
+        padded, result = self.window.padding().evaluate(x), np.empty(shape, F32)
+        dilations = self.window.dilations
+        for phase in np.ndindex(*map(min, dilations, shape[1:-1])):
+            every = (slice(None), *map(slice, phase, [None] * len(phase), dilations))
+            result[every] = self._undilated(padded[every], panels, result[every].shape[1:-1])
+        return result
+
+    def _undilated(self, padded: Array, panels: Array, sizes: Sequence[int]) -> Array:
+        rank, channels = len(self.tile), padded.shape[-1]
         spare = [
             (0, axis.outputs + -n % axis.outputs) for n, axis in zip(sizes, self.axes, strict=True)
         ]
-        padded = np.pad(self.window.padding().evaluate(x), [(0, 0), *spare, (0, 0)])
+        padded = np.pad(padded, [(0, 0), *spare, (0, 0)])
         spatial = tuple(range(1, rank + 1))
         patches = sliding_window_view(padded, [axis.size for axis in self.axes], spatial)
         patches = patches[(slice(None), *(slice(None, None, step) for step in self.tile))]
         patches = np.moveaxis(patches, range(-rank, 0), range(rank))
         counts = patches.shape[rank:-1]
         inputs = _along_leading_axes([axis.input_matrix() for axis in self.axes], patches)
-        rows = inputs.reshape(*inputs.shape[:rank], math.prod(counts), x.shape[-1])
+        rows = inputs.reshape(*inputs.shape[:rank], math.prod(counts), channels)
         products = rows @ unpack_panels(panels, self.columns)
         tiles = _along_leading_axes([axis.output_matrix() for axis in self.axes], products)
         tiles = tiles.reshape(*self.tile, *counts, self.columns)
         woven = tiles.transpose(rank, *(n for a in range(rank) for n in (rank + 1 + a, a)), -1)
         whole = woven.reshape(counts[0], *np.multiply(counts[1:], self.tile), self.columns)
-        return whole[(slice(None), *map(slice, sizes))].astype(F32)
+        return whole[(slice(None), *map(slice, sizes))]
 
     def traversal(self, shape: Shape) -> Traversal:
         """`[tiles, *within a tile, columns]`. A last tile may overhang."""
@@ -117,19 +126,26 @@ class WinogradConv(TensorOp):
                 tiles = kernel.compute("tiles", tiles.shape, tiles.element)
 
         def element(index: Shape) -> Scalar:
-            pairs = list(zip(index[1:-1], self.tile, strict=True))
-            tile = sym.flatten((index[0], *(sym.floordiv(*pair) for pair in pairs)), counts)
-            return tiles[(*(sym.mod(*pair) for pair in pairs), tile, index[-1])]
+            corner, within = [index[0]], []
+            for at, step, apart in zip(index[1:-1], self.tile, self.window.dilations, strict=True):
+                # In two divisions, each of which cancels against the traversal's index.
+                place = sym.floordiv(at, apart)
+                corner += [sym.floordiv(place, step), sym.mod(at, apart)]
+                within.append(sym.mod(place, step))
+            return tiles[(*within, sym.flatten(corner, counts), index[-1])]
 
         return element
 
     def _tile_counts(self, result: Shape) -> Shape:
-        return (result[0], *map(sym.ceildiv, result[1:-1], self.tile))
+        """The batch, and for each axis its stretches and the tiles that interleave in one."""
+        axes = zip(result[1:-1], self.tile, self.window.dilations, strict=True)
+        pairs = ((sym.ceildiv(size, step * apart), apart) for size, step, apart in axes)
+        return (result[0], *(count for pair in pairs for count in pair))
 
     def _position(self, counts: Shape, tile: Dim, within: Shape) -> Shape:
         batch, *corner = sym.unflatten(tile, counts)
-        axes = zip(corner, self.tile, within, strict=True)
-        return (batch, *(start * step + offset for start, step, offset in axes))
+        axes = zip(corner[::2], corner[1::2], self.tile, self.window.dilations, within, strict=True)
+        return (batch, *((n * step + at) * apart + phase for n, phase, step, apart, at in axes))
 
 
 def _transformed(

@@ -19,6 +19,7 @@ from lissom.compiler.loop.scalar import F32
 from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.ops import Conv, PackPanels, WinogradConv
 from lissom.compiler.ops.toom_cook import POINTS
+from lissom.compiler.ops.window import Window
 from lissom.compiler.passes.choices import Choice, Decider
 
 _TYPICAL_LENGTH = 256
@@ -43,17 +44,18 @@ def winograd_rules(decide: Decider) -> tuple[Rule, ...]:
 
 def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
     window, source = op.window, weights.op
-    is_plain = x.dtype == F32 and {op.groups, *window.strides, *window.dilations} == {1}
-    axes = zip(window.before, window.after, window.taps, strict=True)
+    is_plain = x.dtype == F32 and {op.groups, *window.strides} == {1}
     # Otherwise an empty input could have a result.
-    is_filled = all(sym.at_least(taps - 1, before + after) == 1 for before, after, taps in axes)
+    pairs = zip(x.shape[1:-1], positions := window.positions(x.shape), strict=True)
+    is_filled = all(1 in (sym.at_least(size, 1), sym.at_least(size, n)) for size, n in pairs)
     if not isinstance(source, Constant) or not is_plain or not is_filled:
         return None
     *taps, inputs, outputs = concrete(weights.shape)
-    positions = window.positions(x.shape)
-    tiles = {_name(x): x for x in _ranked_tiles(taps, [*map(_typical, positions)], inputs, outputs)}
+    ranked = _ranked_tiles(window, [*map(_typical, positions)], inputs, outputs)
+    tiles = {_name(tile): tile for tile in ranked}
     sizes = [size if isinstance(size, int) else "?" for size in (x.shape[0], *positions)]
-    subject = f"conv {_text(taps)}, {inputs} to {outputs} channels on {_text(sizes)}"
+    dilated = f" with dilation {_text(window.dilations)}" * (max(window.dilations) > 1)
+    subject = f"conv {_text(taps)}{dilated}, {inputs} to {outputs} channels on {_text(sizes)}"
     tile = tiles[decide(Choice(subject, tuple(tiles), builder.origins))]
     if tile is None:
         return None
@@ -79,14 +81,16 @@ def _typical(size: sym.Dim) -> int:
     return max(sym.evaluate(size, dict.fromkeys(sym.symbols(size), _TYPICAL_LENGTH)), 1)
 
 
-def _ranked_tiles(taps: list[int], sizes: list[int], inputs: int, outputs: int) -> list[_Tile]:
+def _ranked_tiles(window: Window, sizes: list[int], inputs: int, outputs: int) -> list[_Tile]:
+    taps = window.taps
     matrix = inputs * math.ceil(outputs / PANEL) * PANEL
 
     def points(tile: tuple[int, ...]) -> int:
         return math.prod(step + count - 1 for step, count in zip(tile, taps, strict=True))
 
     def cost(tile: tuple[int, ...]) -> float:
-        tiles = math.prod(math.ceil(size / step) for size, step in zip(sizes, tile, strict=True))
+        axes = zip(sizes, tile, window.dilations, strict=True)
+        tiles = math.prod(math.ceil(size / (step * apart)) * apart for size, step, apart in axes)
         moved = math.ceil(inputs / PANEL) * PANEL + outputs
         transforms = _TRANSFORM_COST * len(taps) * moved * tiles
         return points(tile) * (matrix * math.hypot(tiles, _WEIGHT_COST) + transforms)
