@@ -34,8 +34,9 @@ TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 2e
 _MAX_RING_BYTES = 128 << 20
 """More than the caches hold."""
 _SAMPLE_SECONDS = 0.001
-_MAX_PAIRS = 24
-_MAX_SECONDS = 0.4
+_MAX_PAIRS = 16
+_COPIES = 3
+_MAX_SECONDS = 0.3
 _NOISE = 0.7
 """Of the logarithm of one pair's ratio, at its worst."""
 _ONCE = timing_options(number=1, repeat=1, min_repeat_ms=0)
@@ -98,11 +99,15 @@ class Stand:
 
         The nearer the ratio is to `to_beat`, the longer it is measured.
         """
-        vm = self._load(image, time_limit(self.seconds))
+        vm = self._load(image, limit := time_limit(self.seconds))
         try:
             if problem := self._problem(vm["check"](*self._arguments).numpy()):
                 return Status.WRONG, None, problem
-            return Status.OK, self._ratio(vm, to_beat), ""
+            ratios = [self._ratio(vm, to_beat)]
+            # Where a VM's memory happens to lie can be worth more than its schedule.
+            while len(ratios) < _COPIES and statistics.median_high(ratios) < to_beat:
+                ratios.append(self._ratio(self._load(image, limit), to_beat))
+            return Status.OK, statistics.median_high(ratios), ""
         except TimeLimitError as error:
             return Status.TIMEOUT, None, str(error)
         except ExecutionError as error:
@@ -145,10 +150,11 @@ class Stand:
         return statistics.median(ratios)
 
     def _time(self, vm: VirtualMachine, launches: int) -> float:
-        # The timing loop's warm-up launches nothing, or it would warm the rings' next rows.
-        self._control[Control.LAUNCHES] = 0
+        # The warm-up brings in the result and the workspaces, which a model's arena would hold.
+        self._control[Control.LAUNCHES] = 1
 
         def prepare() -> None:
+            self._control[Control.FIRST] += 1
             self._control[Control.LAUNCHES] = launches
 
         (seconds,), _ = vm["time"]._time(self._arguments, {}, _ONCE, prepare)

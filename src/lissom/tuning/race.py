@@ -23,7 +23,6 @@ from lissom.tuning.lineup import Lineup, Plan
 from lissom.tuning.records import Subject, Trial
 from lissom.tuning.tasks import Task, by_kernel
 
-_FINALISTS = 4
 _FEWEST_ROUNDS = 10
 _SHARE_OF_SEARCH, _LEAST_SECONDS, _MOST_SECONDS = 0.04, 0.5, 12
 """For the heats, and again for the final."""
@@ -96,7 +95,7 @@ class Race:
 
     def _heats(self, algorithms: Mapping[str, str], tasks: Sequence[Task], holder: Plan) -> Plan:
         """The n-th finalists of all kernels run in one plan."""
-        finalists = {task.kernel.fingerprint: task.finalists(_FINALISTS) for task in tasks}
+        finalists = {task.kernel.fingerprint: task.finalists() for task in tasks}
         for key, trace in holder.traces.items():
             finalists[key] = list(dict.fromkeys([*finalists.get(key, []), trace]))
         plans = [

@@ -224,7 +224,7 @@ class Rounds:
         for probe in task.probes:
             stand = station.stand(self._lineup, probe.inputs, probe.use, default.image)
             most = budget.seconds_left + _OVERTIME * budget.seconds
-            outcome = station.duel(stand, entry.built.image, task.best_ratio, most)
+            outcome = station.duel(stand, entry.built.image, task.ratio_to_beat, most)
             if outcome.ratio is None:
                 station.close()  # it may have damaged the session's memory
                 return outcome

@@ -118,7 +118,7 @@ class Station:
     def duel(self, stand: tuple[int, float], image: bytes, to_beat: float, most: float) -> Outcome:
         """It takes at `most` that many seconds. Raises RemoteError if the device is lost."""
         (handle, default_seconds), session = stand, self.connect()
-        seconds, is_late = min(_GRACE_SECONDS + 4 * time_limit(default_seconds), most), False
+        seconds, is_late = min(_GRACE_SECONDS + 6 * time_limit(default_seconds), most), False
 
         def give_up() -> None:
             nonlocal is_late

@@ -22,6 +22,7 @@ from lissom.tuning.lineup import Lineup, Site
 from lissom.tuning.records import Trial, trace_text
 from lissom.tuning.search import Candidate, Search
 
+_FINALISTS = 5
 _NEGLIGIBLE = 0.002
 """Of the model's time."""
 
@@ -65,11 +66,17 @@ class Task:
     def best_ratio(self) -> float:
         return min([1.0, *(trial.ratio for trial in self._trials.values() if trial.ratio)])
 
-    def finalists(self, count: int) -> list[str]:
-        """The traces that beat the default, the best first."""
+    @property
+    def ratio_to_beat(self) -> float:
+        """For a place among the finalists."""
+        ratios = sorted(trial.ratio for trial in self._trials.values() if trial.ratio)
+        return min([1.0, *ratios[_FINALISTS - 1 :]])
+
+    def finalists(self) -> list[str]:
+        """The best traces that beat the default, in their order."""
         faulty = self._records.faulty(self.subject.kernel, self.subject.target)
         ratios = {x.trace: x.ratio for x in self._trials.values() if x.ratio and x.ratio < 1}
-        return [x for x in sorted(ratios, key=ratios.__getitem__) if x not in faulty][:count]
+        return [x for x in sorted(ratios, key=ratios.__getitem__) if x not in faulty][:_FINALISTS]
 
     def is_default(self, candidate: Candidate) -> bool:
         return trace_text(candidate.schedule.trace) == self._default_trace
