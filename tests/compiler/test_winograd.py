@@ -69,8 +69,9 @@ def test_dilated_tiles_interleave_and_padding_may_be_wide(
 ):
     monkeypatch.setattr(winograd, "_ranked_tiles", lambda *_: [tile])
     module = layer(*arguments, sizes=sizes, dilations=dilations)
-    assert is_transformed(module)
-    run, packed = compiled(module, target), pipeline.run_passes(module, "pack")
+    packed = pipeline.run_passes(module, "pack", decide=lambda choice: choice.options[-1])
+    assert is_transformed(packed)
+    run = compiled(packed, target)
     for n, h, w in ((1, 1, 1), (2, 7, 12), (1, 25, 41), (0, 5, 5)):
         arrays = random_inputs(module, np.random.default_rng(0), n=n, h=h, w=w)
         expected = interpret(module, arrays)
@@ -92,6 +93,7 @@ def test_it_is_chosen_only_where_it_pays():
     assert not is_transformed(layer(*same, 512, 512, sizes=(2, 2))), "so would the weights"
     assert not is_transformed(layer(*same, 64, 64, strides=(2, 2)))
     assert is_transformed(layer(*same, 64, 64, sizes=(60, 60), dilations=(4, 4)))
+    assert not is_transformed(layer(*same, 64, 64, dilations=(4, 4))), "it may be short"
     sparse = layer((3, 3), (36, 36), (36, 36), 64, 64, sizes=(33, 33), dilations=(36, 36))
     assert not is_transformed(sparse), "a tile would hold one output"
     assert not is_transformed(layer((3, 3), (2, 2), (2, 2), 64, 64)), "an empty input has a result"

@@ -81,7 +81,9 @@ def test_trials_without_a_last_race_are_not_applied(won):
 
 def test_a_winner_that_has_failed_since_is_not_applied(won):
     query(won, "UPDATE trials SET status = 'crash'")
-    assert lissom.compile(dense_model(), tuning=won)._image == lissom.compile(dense_model())._image
+    with pytest.warns(lissom.TuningWarning, match="has failed"):
+        exe = lissom.compile(dense_model(), tuning=won)
+    assert exe._image == lissom.compile(dense_model())._image
 
 
 @pytest.mark.filterwarnings("error::lissom.TuningWarning")

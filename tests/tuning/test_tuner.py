@@ -6,8 +6,12 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.tuning import algorithms, race
-from support.onnx_models import assert_same, onnx_runtime, parse
+from lissom.compiler.codegen.target import find_target
+from lissom.compiler.passes import winograd
+from lissom.tuning import race
+from lissom.tuning.budget import Budget
+from lissom.tuning.lineup import Workshop
+from support.onnx_models import assert_same, imported, onnx_runtime, parse
 from support.servers import Server
 from support.tuning import assert_dense_is_right, dense_model, normal, query, trial_count
 
@@ -85,18 +89,17 @@ def test_a_remote_device_is_tuned_for_its_own_target(path, tmp_path, slow_defaul
 
 
 def test_a_better_algorithm_is_found_and_applied(path, monkeypatch):
-    """Winograd's algorithm is the default here, in its best tile. The test makes that look slow."""
+    """The default is made one that takes far more work: tiles that hold a single output."""
     model = parse(
-        "(float[1, 32, 20, 20] x) => (y) { y = Conv<pads = [1, 1, 1, 1]>(x, w) }",
+        "(float[1, 32, 25, 25] x) => (y) { y = Conv<dilations = [10, 10]>(x, w) }",
         w=normal(64, 32, 3, 3) / 16,
     )
-    for module in (algorithms, race):
-        monkeypatch.setattr(module, "paired_ratios", lambda ours, _: np.full(len(ours[0]), 0.5))
+    monkeypatch.setattr(winograd, "_ranked_tiles", lambda *_: [(4, 4), None])
     report = tune(path, model, trials=4, inputs=None)
     [(subject, option)] = report.algorithms.items()
-    assert subject == "conv 3x3, 32 to 64 channels on 1x20x20"
+    assert subject == "conv 3x3 with dilation 10x10, 32 to 64 channels on 1x5x5"
     assert query(path, "SELECT trace FROM verdicts WHERE kernel = ?", subject) == [(f'"{option}"',)]
-    tuned, feed = compile_quietly(model, path), {"x": normal(1, 32, 20, 20)}
+    tuned, feed = compile_quietly(model, path), {"x": normal(1, 32, 25, 25)}
     assert tuned.constants != lissom.compile(model).constants
     assert_same([lissom.VirtualMachine(tuned).run(feed).numpy()], onnx_runtime(model)(feed), 1e-4)
 
@@ -116,6 +119,41 @@ def test_a_program_with_a_loop_is_tuned(path, slow_defaults):
     assert tune(path, iterate, inputs=(x, 3)).speedup > 1
     vm = lissom.VirtualMachine(compile_quietly(iterate, path))
     assert_same([vm.run(x, 2).numpy()], [np.tanh(np.tanh(x @ WEIGHTS) @ WEIGHTS)], 1e-4)
+
+
+@lissom.function
+def other(x: lissom.f32[64, 48]) -> lissom.f32[64, 48]:
+    return lissom.ops.sigmoid(lissom.ops.tanh(x @ WEIGHTS) @ WEIGHTS + x)
+
+
+def test_each_function_keeps_its_winners(path, slow_defaults):
+    tune(path, [iterate, other], inputs=(normal(40, 48), 3), trials=3)
+    first = query(path, "SELECT kernel, trace FROM verdicts WHERE trace NOT NULL")
+    report = tune(path, [iterate, other], function="other", inputs=None, trials=16)
+    assert [task["is_tuned"] for task in report.tasks] == [True, True]
+    both = query(path, "SELECT kernel, trace FROM verdicts WHERE trace NOT NULL")
+    assert (len(first), len(both)) == (1, 3)
+    assert first[0] in both
+
+
+def test_the_end_of_the_seconds_cuts_a_round_short_and_blames_no_candidate(path, monkeypatch):
+    monkeypatch.setattr(Budget, "elapsed", property(lambda budget: 100 * budget.trials_done))
+    monkeypatch.setattr(race, "_MOST_SECONDS", 0.1)
+    report = tune(path, trials=None, seconds=250)
+    assert (report.trials, trial_count(path), report.seconds) == (3, 3, 300)
+
+
+def test_sizes_that_differ_in_their_options_are_different_subjects():
+    model = parse(
+        """(float[1, 256, h, w] x) => (y) {
+            a = Conv<pads = [1, 1, 1, 1]>(x, k)
+            b = MaxPool<kernel_shape = [1, 1], strides = [64, 64]>(a)
+            y = Conv<pads = [1, 1, 1, 1]>(b, k)
+        }""",
+        k=normal(256, 256, 3, 3),
+    )
+    large, small = Workshop(imported(model), find_target("host"), "main").choices.values()
+    assert large[0].options != small[0].options
 
 
 def test_a_model_with_no_kernel_says_so(path):

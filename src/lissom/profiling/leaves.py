@@ -3,6 +3,7 @@
 The items of a tuple `x` are `x.0`, `x.1`..., and a string is an array of one `str`.
 """
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -87,3 +88,19 @@ def _leaves(signature: Signature, param: Parameter, role: str) -> Iterator[Param
     else:
         for item in items:
             yield from _leaves(signature, item, role)
+
+
+def arrays_in(result: object) -> list[NDArray[Any]]:
+    """All the numbers of any result, in order, however deep its lists and trees are."""
+    arrays, stack = [], [result]
+    while stack:
+        value = stack.pop()
+        if dataclasses.is_dataclass(value):
+            stack += [getattr(value, field.name) for field in dataclasses.fields(value)][::-1]
+        elif isinstance(value, tuple | list):
+            stack += reversed(value)
+        elif isinstance(value, str):
+            arrays.append(np.frombuffer(value.encode(), np.uint8))
+        elif value is not None:
+            arrays.append(np.asarray(value))
+    return arrays

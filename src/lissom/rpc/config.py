@@ -50,11 +50,16 @@ class Config:
                     session_timeout=self.session_timeout,
                 )
             else:
-                pool = self.pool
-                if not isinstance(pool, Pool):
-                    pool = stack.enter_context(Pool(pool, tls=self.tls))
+                pool = self._with_pool(stack).pool
+                assert isinstance(pool, Pool)
                 session = pool.request(self.key, self.priority, self.session_timeout)
             yield stack.enter_context(session)
+
+    def _with_pool(self, stack: contextlib.ExitStack) -> "Config":
+        """For many sessions: the pool stays open for as long as `stack` does."""
+        if self.key is None or isinstance(self.pool, Pool):
+            return self
+        return dataclasses.replace(self, pool=stack.enter_context(Pool(self.pool, tls=self.tls)))
 
 
 def as_config(config: Config | str | Mapping[str, Any]) -> Config:

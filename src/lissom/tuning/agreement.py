@@ -4,19 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import math
+import time
 from functools import partial
-from typing import Any
-
-import numpy as np
 
 from lissom.errors import ExecutionError, InputError
 from lissom.profiling.duel import TOLERANCES
+from lissom.profiling.leaves import arrays_in
 from lissom.profiling.race import relative_error
-from lissom.rpc import values
 from lissom.rpc.errors import SessionCrashError
 from lissom.runtime.function import Positional
-from lissom.runtime.inputs import Array, as_array
-from lissom.runtime.tensor import Tensor
+from lissom.runtime.inputs import Array
 from lissom.tuning.ground import Ground
 from lissom.tuning.lineup import Lineup
 
@@ -24,7 +21,10 @@ from lissom.tuning.lineup import Lineup
 class Referee:
     def __init__(self, ground: Ground, lineup: Lineup) -> None:
         self._station, self._lineup = ground.station, lineup
+        ground.station.persist(partial(ground.station.machine, lineup))
+        self._usual, start = math.inf, time.monotonic()
         self._cases = [self._case(inputs) for inputs in ground.samples]
+        self._usual = time.monotonic() - start
         for inputs in ground.other_inputs:
             with contextlib.suppress(ExecutionError, InputError):
                 self._cases.append(self._case(inputs))
@@ -55,18 +55,5 @@ class Referee:
 
     def _outputs(self, plan: int, inputs: Positional) -> list[Array]:
         """A crash is no reason to try again, unlike a lost device."""
-        run = partial(self._station.run, self._lineup, plan, inputs)
-        return _tensors(self._station.persist(run, but=SessionCrashError))
-
-
-def _tensors(result: Any) -> list[Array]:
-    found: list[Array] = []
-
-    def collect(value: object) -> values.Node | None:
-        if not isinstance(value, Tensor | np.ndarray):
-            return None
-        found.append(as_array(value))
-        return ["handle"]
-
-    values.encode(result, collect)
-    return found
+        run = partial(self._station.run, self._lineup, plan, inputs, self._usual)
+        return arrays_in(self._station.persist(run, but=SessionCrashError))

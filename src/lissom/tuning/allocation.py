@@ -18,13 +18,13 @@ class _Progress:
     ratio: float = 1.0
     spent: float = 0.0
     recent_gain: float = 0.0
-    """In `ratio`, for a second of tuning."""
+    """As a share of its time, for a second of tuning."""
 
     @property
     def expected_gain(self) -> float:
         """In the model's seconds, for a second of tuning."""
-        hope = self.ratio * _HOPE / (self.spent + _FIRST_SECONDS)
-        return self.seconds * (hope + self.recent_gain)
+        hope = _HOPE / (self.spent + _FIRST_SECONDS)
+        return self.seconds * self.ratio * (hope + self.recent_gain)
 
 
 class Allocator:
@@ -39,7 +39,7 @@ class Allocator:
         if (kernel := self._kernels.get(key)) is None:
             return
         if spent_seconds > 0:
-            rate = max(kernel.ratio - best_ratio, 0) / spent_seconds
+            rate = max(1 - best_ratio / kernel.ratio, 0) / spent_seconds
             kernel.recent_gain = _MEMORY * kernel.recent_gain + (1 - _MEMORY) * rate
         kernel.ratio, kernel.spent = min(best_ratio, 1), kernel.spent + spent_seconds
 

@@ -31,6 +31,15 @@ def replay(definition: Definition, trace: str) -> Schedule | None:
     return None
 
 
+def usable(definition: Definition, trace: str) -> Schedule | None:
+    """As `replay`, and None too if it does not lower."""
+    if schedule := replay(definition, trace):
+        with contextlib.suppress(CompileError):
+            lower(schedule)
+            return schedule
+    return None
+
+
 class Tuned:
     """Only what won a last race is applied. The rest of the file gives `note` something to say."""
 
@@ -39,10 +48,12 @@ class Tuned:
         self._processor = describe_host()["processor"]
         try:
             with contextlib.closing(Records(path, create=False)) as records:
-                verdicts, tried = records.verdicts(), records.subjects()
-                self._verdicts = {
-                    x: None if trace in records.faulty(x.kernel, x.target) else trace
+                self._verdicts = verdicts = records.verdicts()
+                tried = records.subjects()
+                self._faulty = {
+                    x
                     for x, trace in verdicts.items()
+                    if trace in records.faulty(x.kernel, x.target)
                 }
         except Error as error:
             raise CompileError(str(error)) from None
@@ -70,10 +81,8 @@ class Tuned:
         if kernel in self._subjects and (
             trace := self._winner(kernel, target, baseline_of(definition, target.name))
         ):
-            if schedule := replay(definition, trace):
-                with contextlib.suppress(CompileError):
-                    lower(schedule)
-                    return schedule
+            if schedule := usable(definition, trace):
+                return schedule
             self._skipped[kernel] = _STALE
         return by_rules(definition, target)
 
@@ -92,8 +101,10 @@ class Tuned:
         own = [x for x in known if self._is_for(x, target)]
         fresh = [x for x in own if x.baseline == baseline]
         if raced := [x for x in fresh if x in self._verdicts]:
-            return self._verdicts[raced[-1]]
-        if own:
+            if raced[-1] not in self._faulty:
+                return self._verdicts[raced[-1]]
+            self._skipped[kernel] = "whose winner has failed a trial since"
+        elif own:
             self._skipped[kernel] = _UNRACED if fresh else _STALE
         elif known and not any(self._is_for(x, other) for x in known for other in self._targets):
             self._skipped[kernel] = f"tuned for {known[-1].target} on {known[-1].processor}"

@@ -1,7 +1,9 @@
 """How long, and for how many trials, a tuner may go on."""
 
+import contextlib
 import math
 import time
+from collections.abc import Iterator
 from numbers import Integral, Real
 
 from lissom.errors import Error
@@ -36,6 +38,12 @@ class Budget:
         if not self.seconds_left or self.trials_done >= self.trials:
             return 1
         return max(self.elapsed / self.seconds, self.trials_done / self.trials)
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        start = time.monotonic()
+        yield
+        self._start += time.monotonic() - start
 
     def cancel(self) -> None:
         self._is_cancelled = True

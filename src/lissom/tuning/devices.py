@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import secrets
 import sys
 from collections.abc import Iterator, Mapping
@@ -43,11 +42,7 @@ def open_devices(remote: Remote) -> Iterator[Devices]:
         if remote is None:
             yield Devices(stack.enter_context(_private_server()), is_local=True)
             return
-        config = as_config(remote)
-        if config.key is not None and not isinstance(config.pool, Pool):
-            pool = stack.enter_context(Pool(config.pool, tls=config.tls))
-            config = dataclasses.replace(config, pool=pool)
-        yield Devices(config)
+        yield Devices(as_config(remote)._with_pool(stack))
 
 
 @contextlib.contextmanager

@@ -7,6 +7,7 @@ to give the untuned model's outputs, and to beat it.
 
 from __future__ import annotations
 
+import itertools
 import json
 import time
 from collections.abc import Mapping, Sequence
@@ -15,9 +16,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.profiling.duel import Status
+from lissom.profiling.heats import Heat
 from lissom.profiling.paired import Ratio
 from lissom.runtime.inputs import Array
 from lissom.tuning.agreement import Referee
+from lissom.tuning.applying import usable
 from lissom.tuning.ground import Ground, paired_ratios, seconds_of
 from lissom.tuning.lineup import Lineup, Plan
 from lissom.tuning.records import Subject, Trial
@@ -31,6 +34,7 @@ _WORTHWHILE = 0.985
 _TOLERATED = 1.02
 """On one sample, for a gain over all."""
 _TURN_MS = 15
+_LAYER_ROUNDS, _LAYER_SECONDS = 7, 0.5
 _CHECK_SETTING = json.dumps({"check": "the whole model"})
 
 
@@ -42,6 +46,7 @@ class Result:
     lineup: Lineup
     place: int
     """Of `plan` in the lineup, whose first is the untuned model."""
+    heats: list[Heat]
     notes: list[str]
 
 
@@ -55,7 +60,7 @@ class Race:
         """Writes the verdicts."""
         ground, holder = self._ground, self._title_holder()
         challenger = self._heats(algorithms, tasks, holder)
-        plans, lineup = self._sound([challenger, *[holder] * (holder != challenger)])
+        plans, lineup = self._sound(Plan(), [challenger, *[holder] * (holder != challenger)])
         times = ground.station.persist(lambda: self._final(lineup))
         ratios = [_ratio(each, times[0], _MODEL_RISK) for each in times]
         # What won before has been proved once, and need only stay ahead.
@@ -68,10 +73,12 @@ class Race:
         place = min(winners, key=medians.__getitem__, default=0)
         if not place:
             self._notes.append("Nothing beat the untuned model in the last race, so it stays.")
-        self._write(plans[place], [holder.algorithms, algorithms])
         before = float(np.median(times[0], axis=1).mean())
         after = before * medians[place] if place else before
-        return Result(plans[place], before, after, lineup, place, self._notes)
+        heats = ground.heats(lineup, _LAYER_ROUNDS, _LAYER_SECONDS)
+        result = Result(plans[place], before, after, lineup, place, heats, self._notes)
+        self._write(result, [holder.algorithms, algorithms])
+        return result
 
     def _title_holder(self) -> Plan:
         """What the file says of this model so far."""
@@ -90,8 +97,12 @@ class Race:
         }
         judged = {subject.kernel for subject in verdicts}
         kernels = {x for x in ground.workshop.kernels(algorithms) if x.fingerprint in judged}
-        traces = {x.fingerprint: verdict(ground.subject(x)) for x in kernels}
-        return Plan(algorithms, {key: trace for key, trace in traces.items() if trace})
+        traces = {
+            x.fingerprint: trace
+            for x in kernels
+            if (trace := verdict(ground.subject(x))) and usable(x.definition, trace)
+        }
+        return Plan(algorithms, traces)
 
     def _heats(self, algorithms: Mapping[str, str], tasks: Sequence[Task], holder: Plan) -> Plan:
         """The n-th finalists of all kernels run in one plan."""
@@ -104,46 +115,50 @@ class Race:
         ]
         if not plans:
             return Plan(algorithms)
-        lineup = self._ground.workshop.lineup([Plan(algorithms), *plans])
-        heats = self._ground.heats(lineup, _FEWEST_ROUNDS, self._seconds)
+        plans, lineup = self._sound(Plan(algorithms), plans)
+        heats = self._ground.heats(lineup, _FEWEST_ROUNDS, self._seconds * (len(plans) > 1))
         defaults, *others = map(by_kernel, lineup.sites)
         winners = {}
-        for key in finalists.keys() & defaults.keys():
+        for key in sorted(finalists.keys() & defaults.keys()):
             theirs, medians = [seconds_of(x, defaults[key]) for x in heats], {}
-            for trace, sites in zip(finalists[key], others, strict=False):
-                ratio = _ratio([seconds_of(x, sites[key]) for x in heats], theirs, _KERNEL_RISK)
-                if ratio and ratio.high < 1 and ratio.median < _WORTHWHILE:
-                    medians[trace] = ratio.median
+            for plan, sites in zip(plans[1:], others, strict=True):
+                if key in plan.traces:
+                    ratio = _ratio([seconds_of(x, sites[key]) for x in heats], theirs, _KERNEL_RISK)
+                    if ratio and ratio.high < 1 and ratio.median < _WORTHWHILE:
+                        medians[plan.traces[key]] = ratio.median
             if medians:
                 winners[key] = min(medians, key=medians.__getitem__)
         return Plan(algorithms, winners)
 
-    def _sound(self, contenders: Sequence[Plan]) -> tuple[list[Plan], Lineup]:
-        """The untuned plan, and the contenders without what changes the model's outputs."""
-        for is_last_try in (False, True, True):
-            plans = [Plan(), *filter(None, contenders)]
+    def _sound(self, base: Plan, contenders: Sequence[Plan]) -> tuple[list[Plan], Lineup]:
+        """`base`, and the contenders without what changes its outputs."""
+        for attempt in itertools.count():
+            plans = [base, *(plan for plan in contenders if plan and plan != base)]
             lineup = self._ground.workshop.lineup(plans)
             referee, contenders = Referee(self._ground, lineup), plans[1:]
             objections = [referee.objection(n) for n in range(1, len(plans))]
             if not any(objections):
                 break
-            self._notes += [f"Some winners were dropped: {x}." for x in objections if x]
+            for note in (f"Some finalists were dropped: {x}." for x in objections if x):
+                self._notes += [note] * (note not in self._notes)
             contenders = [
-                (Plan() if is_last_try else self._without_culprits(plan)) if objection else plan
+                (base if attempt else self._without_culprits(plan) or base) if objection else plan
                 for plan, objection in zip(contenders, objections, strict=True)
             ]
         return plans, lineup
 
-    def _without_culprits(self, plan: Plan) -> Plan:
+    def _without_culprits(self, plan: Plan) -> Plan | None:
+        """None if no kernel is wrong by itself. One may be wrong only at times."""
         ground, traces = self._ground, dict(plan.traces)
-        alone = [Plan(plan.algorithms, {key: trace}) for key, trace in traces.items()]
-        referee = Referee(ground, ground.workshop.lineup([Plan(plan.algorithms), *alone]))
         kernels = {x.fingerprint: x for x in ground.workshop.kernels(plan.algorithms)}
-        for number, key in enumerate(plan.traces, 1):
+        keys = [key for key in traces if key in kernels]
+        alone = [Plan(plan.algorithms, {key: traces[key]}) for key in keys]
+        referee = Referee(ground, ground.workshop.lineup([Plan(plan.algorithms), *alone]))
+        for number, key in enumerate(keys, 1):
             if objection := referee.objection(number):
                 trial = Trial(traces.pop(key), Status.WRONG, None, objection)
                 ground.records.add(ground.subject(kernels[key]), _CHECK_SETTING, trial)
-        return Plan(plan.algorithms if traces != plan.traces else {}, traces)
+        return Plan(plan.algorithms, traces) if traces != plan.traces else None
 
     def _final(self, lineup: Lineup) -> list[list[Array]]:
         """Seconds by plan, sample and round."""
@@ -159,18 +174,24 @@ class Race:
                     rounds[-1][plan, sample] = timer(plan)
         return [list(by_sample) for by_sample in np.stack(rounds, axis=-1)]
 
-    def _write(self, winner: Plan, graphs: Sequence[Mapping[str, str]]) -> None:
-        ground, old = self._ground, {subject.kernel for subject in self._ground.records.subjects()}
+    def _write(self, result: Result, graphs: Sequence[Mapping[str, str]]) -> None:
+        """What the samples never reach, as in another function, keeps its verdict."""
+        ground, winner = self._ground, result.plan
+        sites = [site for each in result.lineup.sites for site in each]
+        called = [x for x in sites if any(heat.calls[x.number] for heat in result.heats)]
+        idle = by_kernel(sites).keys() - by_kernel(called).keys()
+        tried = {subject.kernel for subject in ground.records.subjects()} - idle
         kernels = {x for algorithms in ({}, *graphs) for x in ground.workshop.kernels(algorithms)}
-        used = {x.fingerprint for x in ground.workshop.kernels(winner.algorithms)}
         verdicts = {
-            ground.subject(x): winner.traces.get(x.fingerprint) if x.fingerprint in used else None
+            ground.subject(x): winner.traces.get(x.fingerprint)
             for x in kernels
-            if x.fingerprint in old
+            if x.fingerprint in tried
         }
-        for subject in old & ground.workshop.choices.keys():
-            option = winner.algorithms.get(subject)
-            verdicts[ground.subject_of_choice(subject)] = json.dumps(option) if option else None
+        reached = {node for site in called for node in site.node.origins}
+        for subject, choices in ground.workshop.choices.items():
+            if subject in tried and any(reached & {*x.nodes} or not x.nodes for x in choices):
+                option = winner.algorithms.get(subject)
+                verdicts[ground.subject_of_choice(subject)] = json.dumps(option) if option else None
         ground.records.set_verdicts(verdicts)
 
 

@@ -104,7 +104,8 @@ class Rounds:
             raise self._failure
 
     def _is_over(self) -> bool:
-        is_exhausted = self._allocator.next() is None and not self._promised
+        with self._changed:
+            is_exhausted = self._allocator.next() is None and not self._promised
         return self._budget.share_spent >= 1 or is_exhausted or self._failure is not None
 
     def _work(self, station: Station, builders: Builders, devices: Devices) -> None:
@@ -182,7 +183,6 @@ class Rounds:
                     self._promised -= 1
                     self._on_trial()
         except RemoteError:
-            entries[0].losses += 1
             with self._changed:
                 self._interrupted.append(taken)
                 self.retried += len(entries)
@@ -224,7 +224,9 @@ class Rounds:
         for probe in task.probes:
             stand = station.stand(self._lineup, probe.inputs, probe.use, default.image)
             most = budget.seconds_left + _OVERTIME * budget.seconds
+            entry.losses += 1
             outcome = station.duel(stand, entry.built.image, task.ratio_to_beat, most)
+            entry.losses -= 1  # unless the device was lost under it
             if outcome.ratio is None:
                 station.close()  # it may have damaged the session's memory
                 return outcome

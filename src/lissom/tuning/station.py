@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import itertools
+import math
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
 
-from lissom.errors import Error
+from lissom.errors import Error, TimeLimitError
 from lissom.profiling.duel import KernelUse, Status, time_limit
 from lissom.profiling.heats import Heat
 from lissom.rpc.errors import RemoteError, SessionCrashError
@@ -29,7 +30,7 @@ T = TypeVar("T")
 _ATTEMPTS = 4
 _PAUSE_SECONDS = 2
 _GRACE_SECONDS = 3
-"""For a duel that the VM's own time limit cannot stop."""
+"""On top of a time limit, for the network and a busy machine."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +84,11 @@ class Station:
             self.threads = self._loaded[1].threads
         return self._loaded[1]
 
-    def run(self, lineup: Lineup, plan: int, inputs: Positional) -> Any:
-        return self.machine(lineup).invoke(lineup.functions[plan], *inputs)
+    def run(self, lineup: Lineup, plan: int, inputs: Positional, usual: float = math.inf) -> Any:
+        """It may take far longer than the `usual` seconds, but not for ever."""
+        vm = self.machine(lineup)
+        with self._limited(_GRACE_SECONDS + time_limit(usual)):
+            return vm.invoke(lineup.functions[plan], *inputs)
 
     def heat(self, lineup: Lineup, inputs: Positional, rounds: int, seconds: float) -> Heat:
         vm = self.machine(lineup)
@@ -117,27 +121,38 @@ class Station:
 
     def duel(self, stand: tuple[int, float], image: bytes, to_beat: float, most: float) -> Outcome:
         """It takes at `most` that many seconds. Raises RemoteError if the device is lost."""
-        (handle, default_seconds), session = stand, self.connect()
-        seconds, is_late = min(_GRACE_SECONDS + 6 * time_limit(default_seconds), most), False
+        handle, default_seconds = stand
+        try:
+            with self._limited(
+                min(_GRACE_SECONDS + 6 * time_limit(default_seconds), most)
+            ) as session:
+                status, ratio, detail = session._ask("duel", _array(image), to_beat, handle=handle)
+        except SessionCrashError as error:
+            self.close()
+            return Outcome(Status.CRASH, detail=str(error).rpartition(": ")[2])
+        except TimeLimitError as error:
+            return Outcome(Status.TIMEOUT, detail=str(error))
+        return Outcome(Status(status), ratio, detail)
+
+    @contextlib.contextmanager
+    def _limited(self, seconds: float) -> Iterator[Session]:
+        """Ends the session if need be, since nothing else stops a kernel that hangs."""
+        session, is_late = self.connect(), False
 
         def give_up() -> None:
             nonlocal is_late
             is_late = True
             session.close()
 
-        watchdog = threading.Timer(seconds, give_up)
+        watchdog = threading.Timer(min(seconds, threading.TIMEOUT_MAX), give_up)
         watchdog.daemon = True
         watchdog.start()
         try:
-            status, ratio, detail = session._ask("duel", _array(image), to_beat, handle=handle)
-            return Outcome(Status(status), ratio, detail)
-        except SessionCrashError as error:
-            self.close()
-            return Outcome(Status.CRASH, detail=str(error).rpartition(": ")[2])
+            yield session
         except Error:
-            if not is_late:
-                raise
-            return Outcome(Status.TIMEOUT, detail=f"it did not end within {seconds:.1f} s")
+            if is_late:
+                raise TimeLimitError(f"it did not end within {seconds:.1f} s") from None
+            raise
         finally:
             watchdog.cancel()
             watchdog.join()

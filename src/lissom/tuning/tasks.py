@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import json
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
@@ -15,7 +16,7 @@ from lissom.compiler.ops import Reshape
 from lissom.profiling.duel import KernelUse, Status
 from lissom.profiling.heats import Heat
 from lissom.runtime.function import Positional
-from lissom.tuning.applying import replay
+from lissom.tuning.applying import replay, usable
 from lissom.tuning.genes import Genes
 from lissom.tuning.ground import Ground, typical_seconds
 from lissom.tuning.lineup import Lineup, Site
@@ -76,7 +77,9 @@ class Task:
         """The best traces that beat the default, in their order."""
         faulty = self._records.faulty(self.subject.kernel, self.subject.target)
         ratios = {x.trace: x.ratio for x in self._trials.values() if x.ratio and x.ratio < 1}
-        return [x for x in sorted(ratios, key=ratios.__getitem__) if x not in faulty][:_FINALISTS]
+        ranked = (x for x in sorted(ratios, key=ratios.__getitem__) if x not in faulty)
+        sound = (x for x in ranked if usable(self.kernel.definition, x))
+        return list(itertools.islice(sound, _FINALISTS))
 
     def is_default(self, candidate: Candidate) -> bool:
         return trace_text(candidate.schedule.trace) == self._default_trace

@@ -33,7 +33,6 @@ from lissom.tuning.station import Station
 from lissom.tuning.tasks import Task, extract_tasks
 
 _PROFILE_ROUNDS, _PROFILE_SECONDS = 3, 0.2
-_LAYER_ROUNDS, _LAYER_SECONDS = 7, 0.5
 
 
 @dataclass(frozen=True)
@@ -91,7 +90,7 @@ class _Run:
 
         self.display.say("the last race")
         result = Race(ground).run(algorithms, tasks)
-        layers = _layers(ground, result)
+        layers = _layers(result)
         # Algorithms were the first trials, and the race's clock is the one that is reported.
         latencies = [untuned] * (self.budget.trials_done + 1 - len(latencies)) + latencies
         return TuningReport(
@@ -124,6 +123,8 @@ class _Run:
             self.display.say(
                 f"asking the pool for a device with the key {self.devices.config.key!r}"
             )
+            with self.budget.paused():
+                station.connect()
         processor = station.connect().info["processor"]
         self.display.say(
             f"compiling and profiling the model for {self._target.name}, on {processor}"
@@ -190,13 +191,13 @@ def _describe(task: Task, tuned: Mapping[str, str]) -> dict[str, object]:
     }
 
 
-def _layers(ground: Ground, result: Result) -> list[dict[str, object]]:
-    heats = ground.heats(result.lineup, _LAYER_ROUNDS, _LAYER_SECONDS)
+def _layers(result: Result) -> list[dict[str, object]]:
     groups: dict[tuple[str, ...], dict[str, list[Site]]] = defaultdict(lambda: defaultdict(list))
     for side, place in (("before", 0), ("after", result.place)):
         for site in result.lineup.sites[place]:
             groups[site.node.origins][side].append(site)
     return [
-        {"nodes": list(nodes)} | {x: typical_seconds(heats, sites[x]) for x in ("before", "after")}
+        {"nodes": list(nodes)}
+        | {x: typical_seconds(result.heats, sites[x]) for x in ("before", "after")}
         for nodes, sites in groups.items()
     ]

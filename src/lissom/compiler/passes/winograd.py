@@ -52,8 +52,14 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
         return None
     *taps, inputs, outputs = concrete(weights.shape)
     ranked = _ranked_tiles(window, [*map(_typical, positions)], inputs, outputs)
+    # An axis has at least as many tiles as its dilation, however short it turns out to be.
+    if any(
+        n > 1 and sym.symbols(size) for n, size in zip(window.dilations, positions, strict=True)
+    ):
+        ranked = [None, *ranked]
     tiles = {_name(tile): tile for tile in ranked}
-    sizes = [size if isinstance(size, int) else "?" for size in (x.shape[0], *positions)]
+    batch = x.shape[0] if isinstance(x.shape[0], int) else "?"
+    sizes = [batch, *(n if isinstance(n, int) else f"~{_typical(n)}" for n in positions)]
     dilated = f" with dilation {_text(window.dilations)}" * (max(window.dilations) > 1)
     subject = f"conv {_text(taps)}{dilated}, {inputs} to {outputs} channels on {_text(sizes)}"
     tile = tiles[decide(Choice(subject, tuple(tiles), builder.origins))]
