@@ -1,5 +1,6 @@
 """`export_c` and the C API, on this machine."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import lissom
-from support.c_programs import build_with_cmake
+from support.c_programs import build_with_cmake, need_tools
 from support.onnx_models import parse
 
 PROJECT = """
@@ -83,3 +84,23 @@ def test_what_cannot_be_exported_is_explained(tmp_path):
     exe.move_late_bound_consts(tmp_path / "constants", 1)
     with pytest.raises(lissom.LoadError, match="load_late_bound_consts"):
         exe.export_c(tmp_path / "late")
+
+
+@pytest.mark.skipif(not os.environ.get("LISSOM_TEST_ALL_CASES"), reason="`make cross` runs it")
+def test_the_library_builds_installs_and_links_as_documented(tmp_path):
+    need_tools("cmake")
+    root = Path(__file__).parents[2]
+    sources = " ".join(f"'{file}'" for file in (root / "examples/c").glob("*.c"))
+    lissom.save(lookup(), tmp_path / "model.lsm")
+    np.save(tmp_path / "rows.npy", np.array([3]))
+    np.save(tmp_path / "x.npy", np.ones((1, 2), np.float32))
+    script = f"""
+        cmake -S '{root}/native' -B build -DCMAKE_INSTALL_PREFIX=usr -DCMAKE_INSTALL_LIBDIR=lib
+        cmake --build build -j 2
+        cmake --install build
+        cc {sources} -Iusr/include -Lusr/lib -llissom -lstdc++ -lm -pthread -o run_model
+        ./run_model model.lsm . rows=rows.npy x=x.npy
+    """
+    subprocess.run(["sh", "-ec", script], cwd=tmp_path, check=True)
+    [output] = {*tmp_path.glob("*.npy")} - {tmp_path / "rows.npy", tmp_path / "x.npy"}
+    assert np.load(output).tolist() == [[7, 8]]

@@ -62,11 +62,11 @@ def test_a_crashing_kernel_costs_its_session_alone(server):
 
 
 def test_an_endless_loop_ends_with_the_time_that_the_client_asked_for(server):
-    with (
-        pytest.raises(SessionTimeError, match=r"passed its time limit of 1\.5 s"),
-        server.connect(session_timeout=1.5) as session,
-    ):
-        session.load(trouble()).invoke("endless")
+    exe = trouble()
+    with server.connect(session_timeout=5) as session:
+        vm = session.load(exe)
+        with pytest.raises(SessionTimeError, match="passed its time limit of 5 s"):
+            vm.invoke("endless")
     assert not server.sessions()
     assert_usable(server)
 

@@ -349,7 +349,11 @@ def test_an_absent_or_silent_scheduler_is_an_error(impatient, listens, cause):
 
 @pytest.mark.parametrize(
     ("address", "message"),
-    [("tcp://127.0.0.1", "cannot join the pool at"), ("tcp://0.0.0.0", "refusing to join")],
+    [
+        ("tcp://127.0.0.1", "cannot join the pool at"),
+        ("tcp://0.0.0.0", "refusing to join"),
+        ("tls://0.0.0.0", "could not reach 127.0.0.1"),
+    ],
 )
 def test_a_device_that_cannot_join_says_why(tmp_path, address, message):
     program = (
@@ -501,3 +505,21 @@ def test_the_documented_tls_cluster_works_and_admits_no_stranger(tmp_path, monke
                     stranger()
             device.terminate()
             assert (device.communicate(timeout=PATIENCE)[1], device.returncode) == ("", 0)
+
+
+def test_a_request_passes_over_a_device_that_it_cannot_reach(pool, cluster, threads, monkeypatch):
+    connect, refusals = lissom.rpc.pool.connect, []
+
+    def connect_to_one(address, **options):
+        if address == cluster.devices[0].address:
+            refusals.append(address)
+            raise RemoteError("cannot reach it")
+        return connect(address, **options)
+
+    monkeypatch.setattr(lissom.rpc.pool, "connect", connect_to_one)
+    with pool.request(KEY):
+        refusals.clear()
+        waiter = threads.submit(pool.request, KEY)
+        wait_until(lambda: refusals and pool.summary()["waiters"])
+    with waiter.result(PATIENCE) as session:
+        assert (session.address, len(refusals)) == (cluster.devices[1].address, 1)

@@ -37,6 +37,11 @@ class Member:
                 f"refusing to join {self._scheduler} without TLS, since whoever reaches a Dask "
                 "worker can run code on it: give a tls:// address, or --insecure"
             )
+        if not name and transport.is_loopback(hosts[0]) and not transport.is_loopback(hosts[1]):
+            raise Error(
+                f"the pool's clients could not reach {hosts[0]}, which is loopback: give --host "
+                "this machine's own address, or --advertise the name of a tunnel to it"
+            )
         self._security = cluster.checked_security(self._scheduler, "worker")
         import_extra("dask", "pool").config.set(_SETTINGS)
         cluster.silence_dask()

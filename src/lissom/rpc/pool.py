@@ -4,6 +4,7 @@ import contextlib
 import secrets
 import time
 import weakref
+from collections import Counter
 from collections.abc import Iterable
 from functools import partial
 from numbers import Integral
@@ -88,10 +89,12 @@ class Pool:
         timeout = transport.checked_seconds("timeout", timeout)
         deadline = None if timeout is None else time.monotonic() + timeout
         arrival = self._link.run(self._room.now())
-        for attempts_left in reversed(range(_ATTEMPTS)):
+        # A device that no client can reach is always free, and would always be the first to grant.
+        failures = Counter[str]()
+        while True:
             token = secrets.token_urlsafe()
             request = cluster.Request(key, int(priority), arrival, digest_of(token.encode()))
-            grant = self._link.run(self._room.wait(request, deadline))
+            grant = self._link.run(self._room.wait(request, deadline, failures.keys()))
             try:
                 session = connect(
                     grant.address, token=token, tls=self._tls, session_timeout=session_timeout
@@ -99,7 +102,8 @@ class Pool:
                 break
             except BaseException as error:
                 self._finish(grant, was_used=False)
-                if not attempts_left or not isinstance(error, RemoteError):
+                failures[grant.worker] += 1
+                if failures[grant.worker] == _ATTEMPTS or not isinstance(error, RemoteError):
                     raise
         self._sessions.add(session)
         # This also keeps the pool alive, as `Pool(address).request(key)` needs.

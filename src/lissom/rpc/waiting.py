@@ -5,6 +5,7 @@ import contextlib
 import math
 import secrets
 import time
+from collections.abc import Set
 from typing import Any, NamedTuple
 
 from lissom.rpc import cluster
@@ -53,7 +54,8 @@ class WaitingRoom:
             ],
         }
 
-    async def wait(self, request: Request, deadline: float | None) -> Grant:
+    async def wait(self, request: Request, deadline: float | None, shunned: Set[str]) -> Grant:
+        """The workers in `shunned` serve only if the key has no others."""
         grants = self._listeners[request.digest] = asyncio.Queue()
         tasks: dict[str, Any] = {}
         last_seen = time.monotonic() if request.key in self._keys_seen else -math.inf
@@ -62,7 +64,7 @@ class WaitingRoom:
                 client.subscribe_topic(cluster.GRANTS, self._deliver)
                 tasks[_TICKET] = _submit(client, request, _TICKET, resources={_TICKET: 1})
             while True:
-                keys = await self._queue_everywhere(request, tasks)
+                keys = await self._queue_everywhere(request, tasks, shunned)
                 last_seen = time.monotonic() if request.key in keys else last_seen
                 left = (deadline or last_seen + _ABSENCE_SECONDS) - time.monotonic()
                 with contextlib.suppress(TimeoutError):
@@ -92,7 +94,9 @@ class WaitingRoom:
         async with self._link.client() as client:
             return worker in await self._workers(client)
 
-    async def _queue_everywhere(self, request: Request, tasks: dict[str, Any]) -> set[str]:
+    async def _queue_everywhere(
+        self, request: Request, tasks: dict[str, Any], shunned: Set[str]
+    ) -> set[str]:
         """Gives the keys that have devices."""
         if tasks[_TICKET].cancelled():
             raise RemoteError(f"lost the pool at {self._link.address} while waiting")
@@ -104,7 +108,8 @@ class WaitingRoom:
                         f"the pool at {self._link.address} cannot run a lease. Do its scheduler "
                         f"and devices have this version of Lissom? {await task.exception()!r}"
                     )
-            for worker in (name for name, key in keys.items() if key == request.key):
+            workers = {name for name, key in keys.items() if key == request.key}
+            for worker in workers - shunned or workers:
                 # One that is done has lapsed unclaimed, as when this process was paused.
                 if worker not in tasks or tasks[worker].done():
                     resources = {cluster.resource_of(request.key): 1}

@@ -54,7 +54,8 @@ add_library({name} STATIC {name}.c)
 set_target_properties({name} PROPERTIES POSITION_INDEPENDENT_CODE ON)
 set_source_files_properties({name}.c PROPERTIES OBJECT_DEPENDS "${{PROJECT_SOURCE_DIR}}/{name}.lsm")
 target_compile_options({name} PRIVATE -fno-lto "-Wa,-I${{PROJECT_SOURCE_DIR}}")
-target_include_directories({name} PUBLIC "${{PROJECT_SOURCE_DIR}}")
+# Only for #include "...", so that the header cannot hide a system one of its name.
+target_compile_options({name} PUBLIC "-iquote${{PROJECT_SOURCE_DIR}}")
 target_link_libraries({name} PUBLIC lissom::lissom)
 """
 
