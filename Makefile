@@ -10,7 +10,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: test conformance cross fuzz sanitize lint format demo bench zoo
+.PHONY: test conformance cross fuzz sanitize lint format demo bench smoke
 
 # A file's tests stay in one process, so that they share the models that they compile.
 test: $(VENV)/installed-test
@@ -20,10 +20,11 @@ test: $(VENV)/installed-test
 conformance: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet tests/conformance $(ARGS)
 
-# Every operator case on emulated AArch64 and RISC-V. `make test` runs a sample.
+# Every operator case on emulated AArch64 and RISC-V, of which `make test` runs a sample, and an
+# optimised build of the C library.
 cross: $(VENV)/installed-test
 	LISSOM_TEST_ALL_CASES=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet \
-		tests/cross/test_other_cpus.py -k test_operator $(ARGS)
+		tests/cross -k 'test_operator or as_documented' $(ARGS)
 
 # Random ONNX graphs, from a first seed up to a last one.
 fuzz: $(VENV)/installed-test
@@ -51,11 +52,11 @@ demo: $(VENV)/installed-demo
 # Start-up is raced too, and pip has compiled the peers' Python sources.
 bench: $(VENV)/installed-bench
 	$(BIN)/python -m compileall -q src
-	$(BIN)/python -m benchmarks.run $(ARGS)
+	$(BIN)/lissom suite run -o $(VENV)/results.json $(ARGS)
 
-# Vision, text, speech, detection and synthesis models: each must match ONNX Runtime, and is raced.
-zoo: $(VENV)/installed-bench
-	$(BIN)/python -m benchmarks.run --zoo --only speed $(ARGS)
+# Small models and programs through the whole suite, for their results and not their times.
+smoke: $(VENV)/installed-test
+	$(BIN)/lissom suite run --preset smoke --rounds 1 -o $(VENV)/smoke.json
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -1,1 +1,1 @@
-"""The standard cases, and the harness that races Lissom against other engines on them."""
+"""Experiments on the tuner and on `lissom suite compare`. Models are timed by `lissom suite`."""

@@ -9,11 +9,9 @@ import statistics
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import lissom
-from benchmarks.cases import CASES
-from benchmarks.models import model_path
-from benchmarks.report import markdown_table
 from benchmarks.workloads import WORKLOADS, Workload, matmul
 from lissom import api
 from lissom.compiler import pipeline
@@ -24,13 +22,16 @@ from lissom.compiler.schedule.stored import trace_from_json
 from lissom.profiling.engines import Inputs, lissom_engine
 from lissom.profiling.race import relative_error
 from lissom.runtime.assembler import assemble
+from lissom.suite.builtin.feeds import CASES
+from lissom.suite.builtin.models import model_path
+from lissom.suite.tables import Table
 from lissom.tuning import tuner
 from lissom.tuning.budget import Budget
 from lissom.tuning.records import Records, Trial
 
 _COPIES, _PAIRS_A_COPY, _TURN_MS = 5, 12, 20
 _PLAIN_SIZE, _PLAIN_TRIALS = 1024, 500
-_SEEDS, _SEARCH_TRIALS = 5, 128
+_SEEDS, _SEARCH_TRIALS = 5, 64
 
 _Rows = Iterator[Sequence[str]]
 
@@ -85,7 +86,7 @@ def _gains(
 
 def _models(options: argparse.Namespace) -> _Rows:
     cases = [case for case in CASES if options.case in case.name]
-    models = [
+    models: list[tuple[api.Model, dict[str, Any]]] = [
         (model_path(model), {case.name: case.make_inputs() for case in its})
         for model, its in itertools.groupby(cases, lambda case: case.model)
     ]
@@ -120,7 +121,8 @@ def _compiled(workload: Workload, trace: str) -> lissom.Executable:
 
 def _against_random(options: argparse.Namespace) -> _Rows:
     """Times are over the default schedule's. Both searches start from the plain loops."""
-    workload = next(x for x in WORKLOADS if (options.case or "dilation") in x.name)
+    named = (x for x in WORKLOADS if options.case and options.case in x.name)
+    workload = next(named, matmul(*[_PLAIN_SIZE] * 3))
     yield "seed", "random, at the end", "guided, at half", "guided trials to match random"
     for seed in range(_SEEDS):
         blind = _search(workload, _SEARCH_TRIALS, options, seed, is_guided=False)
@@ -176,7 +178,7 @@ def main() -> None:
     parser.add_argument("--keep", metavar="FOLDER", help="where to leave the tuning files")
     options = parser.parse_args()
     header, *rows = _PARTS[options.part](options)
-    print(markdown_table(header, rows))
+    print(Table(header, rows).markdown())
 
 
 if __name__ == "__main__":

@@ -7,8 +7,8 @@ import onnx
 import onnx.parser
 from onnx import numpy_helper
 
-from benchmarks.cases import normal
 from lissom.profiling.engines import Inputs
+from lissom.suite.builtin.feeds import normal
 
 _Shapes = dict[str, tuple[int, ...]]
 

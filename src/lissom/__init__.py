@@ -68,6 +68,7 @@ __all__ = [
     "prelude",
     "rpc",
     "save",
+    "suite",
     "time_evaluator",
     "tune",
     "u8",
@@ -77,7 +78,7 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from lissom import onnx_backend, ops, prelude, rpc
+    from lissom import onnx_backend, ops, prelude, rpc, suite
     from lissom.api import compile, tune  # noqa: A004
     from lissom.compat.session import InferenceSession
     from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
@@ -101,6 +102,6 @@ else:
     def __getattr__(name: str) -> object:
         if name in _HOMES:
             return getattr(importlib.import_module(f"lissom.{_HOMES[name]}"), name)
-        if name in ("onnx_backend", "ops", "prelude", "rpc"):
+        if name in ("onnx_backend", "ops", "prelude", "rpc", "suite"):
             return importlib.import_module(f"lissom.{name}")
         raise AttributeError(f"module 'lissom' has no attribute {name!r}")

@@ -8,10 +8,10 @@ import onnx
 import pytest
 
 import lissom
-from benchmarks.cases import text_inputs
-from benchmarks.models import model_path
 from lissom.profiling.race import relative_error
 from lissom.runtime.signature import signature
+from lissom.suite.builtin.feeds import text_inputs
+from lissom.suite.builtin.models import model_path
 from operators.cases import CASES
 from support.c_programs import ROOT, Example, build_with_cmake
 from support.hub import skip_without_hub

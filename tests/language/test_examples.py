@@ -1,10 +1,7 @@
-import json
-
 import numpy as np
 import pytest
 
 import lissom
-from benchmarks import run
 from examples import decoding, lstm_loop, tree_lstm
 from support.onnx_models import assert_same
 
@@ -64,11 +61,3 @@ def test_decoding_agrees_with_numpy_and_stops_at_the_end_or_the_limit(decode):
 def test_the_scripts_run(example, lines, capsys):
     example.main()
     assert len(capsys.readouterr().out.splitlines()) == lines
-
-
-def test_the_raced_programs_agree_with_their_peers(capsys):
-    pytest.importorskip("torch")
-    run.main(["--only", "programs", "--rounds", "1", "--json"])
-    duels = json.loads(capsys.readouterr().out)["programs"].values()
-    assert [duel["peer"] for duel in duels] == ["PyTorch", "ONNX Runtime", "ONNX Runtime"]
-    assert all(duel["lissom"]["error"] < 1e-5 for duel in duels)

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 import lissom
-from benchmarks.models import model_path
 from lissom.profiling.engines import REFERENCE, Engine, Inputs, lissom_engine, peer_engine
 from lissom.profiling.race import relative_error
+from lissom.suite.builtin.models import model_path
 from support.hub import skip_without_hub
 
 

@@ -6,16 +6,17 @@ import numpy as np
 import pytest
 
 import lissom
-from benchmarks.cases import (
+from lissom.profiling.race import relative_error
+from lissom.suite.builtin.feeds import (
     CASES,
-    MAX_ERROR,
-    VOCABULARY_SIZE,
     Case,
     image_inputs,
     sequence_inputs,
     text_inputs,
 )
-from lissom.profiling.race import relative_error
+from lissom.suite.builtin.networks import VOCABULARY_SIZE
+
+MAX_ERROR = 1e-4
 
 # On both sides of the usual vector widths and tile sizes.
 SPREAD_OF_LENGTHS = [*range(1, 19), 31, 32, 33, 47, 63, 64, 65, 127, 129, 255, 257, 383, 511, 512]

@@ -1,21 +1,14 @@
 """The HTML report, in headless Chromium. Each test also fails on a request or a console message."""
 
 import math
-import shutil
 
 import numpy as np
 import onnx
 import pytest
-from playwright.sync_api import sync_playwright
 
 import lissom
+from support.browser import open_browser
 
-BROWSERS = ("chromium", "chromium-browser", "google-chrome")
-# Playwright adds more switches of this kind.
-QUIET = [
-    *("--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"),
-    *("--disable-component-update", "--disable-breakpad", "--disable-domain-reliability"),
-]
 NAMES = [
     "<script>document.title = 'ran'</script>",
     "</script><b>bold</b>",
@@ -77,11 +70,8 @@ def sample():
 
 @pytest.fixture(scope="module")
 def browser():
-    path = next(filter(None, map(shutil.which, BROWSERS)), None)
-    if path is None:
-        pytest.skip(f"no browser on PATH: looked for {', '.join(BROWSERS)}")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=QUIET)
+    with open_browser() as opened:
+        yield opened
 
 
 @pytest.fixture

@@ -139,10 +139,10 @@ def test_another_architecture_is_refused(session):
 def test_a_large_upload_needs_little_memory_anywhere(tmp_path):
     lissom.save(table_of(3, 300), tmp_path / "large.lsm")
     with Server(tmp_path) as server:
-        command = ["benchmarks.upload", tmp_path / "large.lsm", server.address, server.process.pid]
+        command = ["support.upload", tmp_path / "large.lsm", server.address, server.process.pid]
         output = subprocess.check_output(
             [sys.executable, "-m", *map(str, command)],
-            cwd=Path(__file__).parents[2],
+            cwd=Path(__file__).parents[1],
             env=os.environ | {"LISSOM_TOKEN": server.token},
         )
     cost = json.loads(output)

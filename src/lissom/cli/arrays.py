@@ -1,18 +1,16 @@
 """Reads a command's inputs from NumPy files, writes its outputs, and describes both."""
 
-import zipfile
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from lissom.cli import terminal
 from lissom.cli.options import parse_assignments, parse_sizes
 from lissom.errors import ExecutionError, InputError
+from lissom.profiling.archives import read_archive, read_array
 from lissom.profiling.inputs import accepted_inputs
 from lissom.profiling.leaves import input_leaves, nest_inputs
 from lissom.runtime.program import Parameter
@@ -40,8 +38,8 @@ class InputRequest:
             name: Path(file).expanduser()  # a shell leaves the tilde in `--input=x=~/x.npy`
             for name, file in parse_assignments("--input", singles, "x=x.npy").items()
         }
-        given = _read_archive(archive) if archive else {}
-        given |= {name: _read_array(file) for name, file in paths.items()}
+        given = read_archive(archive) if archive else {}
+        given |= {name: read_array(file) for name, file in paths.items()}
         return cls(given, parse_sizes(dims), [*paths.values(), *([archive] if archive else [])])
 
     def run(self, vm: "Machine", signature: Signature, function: str) -> tuple[Arrays, Any]:
@@ -70,22 +68,3 @@ def describe(name: str, tensor: NDArray[Any] | Parameter) -> dict[str, object]:
 
 def dtype_text(tensor: NDArray[Any] | Parameter) -> str:
     return "str" if tensor.dtype.kind == "U" else str(tensor.dtype)
-
-
-def _read_array(path: Path) -> NDArray[Any]:
-    with path.open("rb") as file:
-        try:
-            return np.lib.format.read_array(file)
-        except (ValueError, EOFError, MemoryError) as error:
-            raise InputError(f"'{path}' is not a .npy file of numbers: {error}") from error
-
-
-def _read_archive(path: Path) -> Arrays:
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return {
-                member.removesuffix(".npy"): np.lib.format.read_array(archive.open(member))
-                for member in archive.namelist()
-            }
-    except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, MemoryError) as error:
-        raise InputError(f"'{path}' is not a .npz file of numbers: {error}") from error

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import lissom
-from lissom.cli import terminal
+from lissom.cli import suite, terminal
 from lissom.cli.bench import bench_model
 from lissom.cli.compile import compile_model
 from lissom.cli.inspect import inspect_model
@@ -32,6 +32,7 @@ app.command("profile")(profile_model)
 app.command("verify")(verify_model)
 app.command("tune")(tune_model)
 app.command("serve")(serve)
+app.add_typer(suite.app, name="suite")
 
 
 @app.callback(invoke_without_command=True)

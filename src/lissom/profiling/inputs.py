@@ -23,7 +23,10 @@ _TOKEN_ID_LIMIT = 8  # small enough for any vocabulary
 
 
 def complete_inputs(
-    params: Sequence[Parameter], given: Mapping[str, NDArray[Any]], sizes: Mapping[str, int]
+    params: Sequence[Parameter],
+    given: Mapping[str, NDArray[Any]],
+    sizes: Mapping[str, int],
+    seed: int = 0,
 ) -> dict[str, NDArray[Any]]:
     """The `given` inputs, and seeded made-up ones for the other parameters.
 
@@ -34,7 +37,7 @@ def complete_inputs(
     _check_names("input", given, [param.name for param in params])
     _check_names("dimension", sizes, list(dict.fromkeys(dimensions)))
     known = _sizes_of_given(params, given, sizes)
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(seed)
     return {
         param.name: (
             given[param.name] if param.name in given else _make_up(param, _shape(param, known), rng)

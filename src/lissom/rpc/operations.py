@@ -11,11 +11,13 @@ import numpy as np
 from lissom.errors import CancelledError, Error, InputError
 from lissom.profiling.collectors import HardwareCounters, SystemCounters
 from lissom.profiling.duel import KernelUse, Stand
+from lissom.profiling.engines import Inputs, lissom_engine
 from lissom.profiling.heats import heat
 from lissom.profiling.intermediates import following
 from lissom.profiling.profiler import VirtualMachineProfiler
 from lissom.profiling.report import Report
 from lissom.profiling.sites import read_sites
+from lissom.profiling.turn import take_turn
 from lissom.rpc import values
 from lissom.rpc.errors import RemoteError
 from lissom.rpc.messages import Message
@@ -27,10 +29,10 @@ from lissom.runtime.inputs import Array
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
 
+_RUNS = ("invoke", "invoke_stateful", "run_individual", "debug_get_output", "_values")
 _METHODS = (
-    *("invoke", "set_input", "set_one_input", "invoke_stateful", "get_outputs"),
-    *("memory_stats", "trim", "reset", "get_report", "run_individual", "debug_get_output"),
-    "_values",
+    *_RUNS,
+    *("set_input", "set_one_input", "get_outputs", "memory_stats", "trim", "reset", "get_report"),
 )
 """Those of a VM that a client may call as they are. None takes a path."""
 
@@ -79,6 +81,7 @@ class Operations:
             "time": _time,
             "profile": _profile,
             "history": _history,
+            "turn": _turn,
             "heat": _heat,
             "stand": self._stand,
             "duel": Stand.duel,
@@ -108,6 +111,8 @@ class Operations:
         def work() -> Message:
             # The client counts a call as running from when it is sent.
             if _is_run(name, arguments) and _cancellations(subject) != cancellations:
+                if arguments[:1] == ("invoke_stateful",):
+                    subject[0].vm._outputs = None
                 raise CancelledError("the call was cancelled")
             nodes, buffers = values.encode(operation(*subject, *arguments), handle_of)
             return Message({"value": nodes}, buffers)
@@ -154,7 +159,7 @@ def _cancellations(subject: list[Any]) -> list[int]:
 
 
 def _is_run(operation: str, arguments: Sequence[object]) -> bool:
-    return operation != "method" or arguments[0] in ("invoke", "run_individual")
+    return operation != "method" or arguments[0] in _RUNS
 
 
 def _write(upload: Upload, part: Array) -> None:
@@ -192,6 +197,10 @@ def _profile(
         args = (machine.vm[function]._stored.copy(),)
     report = machine.profiler.profile(*args, func_name=function, collectors=collectors, **kwargs)
     return report.json()
+
+
+def _turn(machine: _Machine, function: str, calls: list[Inputs], seconds: float | None) -> object:
+    return take_turn(lissom_engine(machine.vm, function), calls, seconds)
 
 
 def _heat(

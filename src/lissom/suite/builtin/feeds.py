@@ -3,18 +3,16 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from benchmarks.models import LSTM_INPUT_SIZE
 from lissom.profiling.engines import Inputs
+from lissom.suite.builtin.networks import LSTM_INPUT_SIZE, VOCABULARY_SIZE
 
-MAX_ERROR = 1e-4
-"""The largest difference from ONNX Runtime's output, over that output's largest magnitude."""
+Calls: TypeAlias = dict[str, Any] | list[dict[str, Any]]
 
-# BERT and MiniLM share one vocabulary.
-VOCABULARY_SIZE = 30522
 _PAD, _CLS, _SEP, _FIRST_WORD = 0, 101, 102, 999
 
 
@@ -22,8 +20,8 @@ _PAD, _CLS, _SEP, _FIRST_WORD = 0, 101, 102, 999
 class Case:
     name: str
     model: str
-    """A key of `benchmarks.models.MODELS`."""
-    make_inputs: Callable[[], Inputs]
+    """A key of `models.MODELS`, or `tree-lstm`."""
+    make_inputs: Callable[[], Calls]
     noisy_outputs: int = 0
     """How many of the first outputs depend on noise, so that only their shapes can match."""
 

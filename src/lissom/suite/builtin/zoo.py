@@ -5,9 +5,9 @@ from functools import partial
 
 import numpy as np
 
-from benchmarks.cases import Case, image_inputs, normal, text_inputs
-from benchmarks.light import LIGHT_MODELS
 from lissom.profiling.engines import Inputs
+from lissom.suite.builtin.feeds import Case, image_inputs, normal, text_inputs
+from lissom.suite.builtin.light import LIGHT_MODELS
 
 _SAMPLE_RATE = 16000
 _PHONEMES = 156

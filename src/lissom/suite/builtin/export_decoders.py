@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from benchmarks.zoo import DISTILGPT2_CACHE, T5_CACHE, CacheShape
+from lissom.suite.builtin.zoo import DISTILGPT2_CACHE, T5_CACHE, CacheShape
 
 # The exporter takes a size of 0 or 1 for a constant, and equal sizes for one symbol.
 _BATCH, _NEW, _PAST, _SOURCE = 2, 3, 5, 7

@@ -1,9 +1,7 @@
 """Single operators in awkward shapes, raced to show that none is an accidental slow path."""
 
-import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,10 +9,8 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-import lissom
-from benchmarks.cases import normal
-from lissom.profiling.engines import LISSOM, REFERENCE, Engine, Inputs, lissom_engine, peer_engine
-from lissom.profiling.race import Standing, race
+from lissom.profiling.engines import Inputs
+from lissom.suite.builtin.feeds import normal
 
 _Shape = tuple[int, ...]
 
@@ -123,19 +119,3 @@ PROBES = {
     "matrix by vector": Probe("y = MatMul(x, z)", _MATRIX, (1000,)),
     "many 3x3 products": Probe("y = MatMul(x, z)", (30_000, 3, 3), (30_000, 3, 3)),
 }
-
-
-def race_operators(
-    target: str, threads: int, rounds: int
-) -> Iterator[tuple[str, dict[str, Standing]]]:
-    for name, probe in PROBES.items():
-        engines = engines_for(probe, target, threads)
-        yield name, race(engines, probe.inputs(), reference=engines[REFERENCE], rounds=rounds)
-
-
-def engines_for(probe: Probe, target: str, threads: int) -> dict[str, Engine]:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "model.onnx"
-        onnx.save(probe.model(), path)
-        vm = lissom.VirtualMachine(lissom.compile(path, target), threads=threads)
-        return {LISSOM: lissom_engine(vm), REFERENCE: peer_engine(REFERENCE, path, threads)}

@@ -1,24 +1,23 @@
-"""The models of the benchmarks, fetched or exported once into the user's cache."""
+"""The built-in ONNX models, fetched or exported once into the user's cache."""
 
-import multiprocessing
-import pkgutil
 import shutil
 import tempfile
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 
-import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import helper
 
-from benchmarks.light import LIGHT_MODELS, make_light
 from lissom.frontend import hub
 from lissom.runtime.paths import cache_folder
+from lissom.suite.builtin import networks, programs
+from lissom.suite.builtin.light import LIGHT_MODELS, make_light
+from lissom.suite.builtin.operators import PROBES
+from lissom.suite.children import call_in_child
 
-LSTM_INPUT_SIZE = 300
-LSTM_HIDDEN_SIZE = 512
+BERT_SIZES = {"tiny": (2, 128), "mini": (4, 256), "medium": (8, 512), "base": (12, 768)}
+"""Layers and hidden size."""
 _MODEL_FILE = "model.onnx"
 _KOKORO = "hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"
 _KOKORO_BEFORE_NOISE = (
@@ -47,11 +46,6 @@ def model_path(name: str) -> Path:
     return folder / _MODEL_FILE
 
 
-def model_bytes(name: str) -> int:
-    """The size of the model with its external data, nearly all of which is weights."""
-    return sum(file.stat().st_size for file in model_path(name).parent.iterdir())
-
-
 def _make_minilm(destination: Path) -> None:
     shutil.copyfile(hub.resolve("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), destination)
 
@@ -66,28 +60,8 @@ def _exported(function: str, repository: str) -> Callable[[Path], None]:
     return lambda destination: _export(function, _fetch_checkpoint(repository), destination)
 
 
-def _make_lstm(destination: Path) -> None:
-    rng = np.random.default_rng(0)
-    gates = 4 * LSTM_HIDDEN_SIZE
-    shapes = {
-        "W": (1, gates, LSTM_INPUT_SIZE),
-        "R": (1, gates, LSTM_HIDDEN_SIZE),
-        "B": (1, 2 * gates),
-    }
-    bound = LSTM_HIDDEN_SIZE**-0.5  # as PyTorch initialises an LSTM
-    weights = [
-        numpy_helper.from_array(rng.uniform(-bound, bound, shape).astype(np.float32), name)
-        for name, shape in shapes.items()
-    ]
-    graph = helper.make_graph(
-        [helper.make_node("LSTM", ["X", *shapes], ["Y"], "lstm", hidden_size=LSTM_HIDDEN_SIZE)],
-        "lstm",
-        [helper.make_tensor_value_info("X", TensorProto.FLOAT, ["steps", 1, LSTM_INPUT_SIZE])],
-        [helper.make_tensor_value_info("Y", TensorProto.FLOAT, ["steps", 1, 1, LSTM_HIDDEN_SIZE])],
-        weights,
-    )
-    model = helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])
-    onnx.save(model, destination)
+def _saved(make: Callable[..., onnx.ModelProto], *arguments: object) -> Callable[[Path], None]:
+    return lambda destination: onnx.save(make(*arguments), destination)
 
 
 def _fetch_checkpoint(repository: str) -> Path:
@@ -98,14 +72,9 @@ def _fetch_checkpoint(repository: str) -> Path:
 def _export(function: str, *paths: Path) -> None:
     """Calls a function of this package, given as `module.name`, in a new process.
 
-    PyTorch's threads and memory must not stay in the process that does the timing.
+    PyTorch's threads and memory must not stay in this one.
     """
-    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
-        pool.submit(_export_here, function, *paths).result()
-
-
-def _export_here(function: str, *paths: Path) -> None:
-    pkgutil.resolve_name(f"benchmarks.{function}")(*paths)
+    call_in_child(f"{__package__}.{function}", *paths)
 
 
 MODELS: dict[str, Callable[[Path], None]] = {
@@ -113,7 +82,17 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "bert": _exported("export.export_bert", "google-bert/bert-base-uncased"),
     "resnet": _exported("export.export_resnet", "microsoft/resnet-50"),
     "mobilenet": partial(_export, "export.export_mobilenet"),
-    "lstm": _make_lstm,
+    "lstm": _saved(networks.lstm),
+    "loop": _saved(programs.loop),
+    "one-operator": _saved(programs.one_operator),
+    "resnet6": _saved(networks.resnet, (16, 32), 1),
+    "resnet18": _saved(networks.resnet),
+    "resnet18-3d": _saved(networks.resnet_3d),
+    "mobilenet-v2": _saved(networks.mobilenet_v2),
+    "mobilenet-v3": _saved(networks.mobilenet_v3),
+    "dcgan": _saved(networks.dcgan),
+    **{f"bert-{name}": _saved(networks.bert, *size) for name, size in BERT_SIZES.items()},
+    **{f"operator-{name}": _saved(probe.model) for name, probe in PROBES.items()},
     "vit": _exported("export.export_vit", "google/vit-base-patch16-224"),
     "detr": _exported("export.export_detr", "facebook/detr-resnet-50"),
     "wav2vec2": _exported("export.export_wav2vec2", "facebook/wav2vec2-base-960h"),

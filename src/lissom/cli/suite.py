@@ -1,0 +1,232 @@
+"""`lissom suite`."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import json
+import signal
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+from typer import Argument, Option
+
+import lissom
+from lissom.cli import options, terminal
+from lissom.runtime.paths import write_atomically
+
+if TYPE_CHECKING:
+    from lissom.suite import Suite
+
+app = typer.Typer(
+    no_args_is_help=True, rich_markup_mode=None, help="Track many benchmarks over time."
+)
+
+_SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".json": "json"}
+
+_File = Annotated[
+    Path | None,
+    Argument(metavar="[SUITE]", help="A TOML file or an export. Default: the built-in suite."),
+]
+_Presets = Annotated[
+    list[str] | None, Option("--preset", metavar="NAME", help="Only the runs of these presets.")
+]
+_Devices = Annotated[
+    list[str] | None,
+    Option("--device-name", metavar="NAME", help="Only the runs on these devices."),
+]
+_Cases = Annotated[
+    list[str] | None, Option("--case", metavar="TEXT", help="Only those with this in their names.")
+]
+_Tools = Annotated[
+    list[str] | None, Option("--tool", metavar="NAME", help="Only these tools' runs.")
+]
+_Output = Annotated[
+    Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")
+]
+
+
+@app.command("list")
+def list_suite(
+    file: _File = None,
+    presets: _Presets = None,
+    devices: _Devices = None,
+    cases: _Cases = None,
+    tools: _Tools = None,
+    output: _Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show a suite's runs, and the modules that it only compiles."""
+    from lissom.suite.tables import Table
+
+    suite, header = (
+        _selected(file, presets, devices, cases, tools),
+        ["id", "device", "tool", "name"],
+    )
+    entries: list[tuple[str, str, str, str, Sequence[str]]] = [
+        (x.id, x.target_device_spec.name, x.tool, x.name, x.presets) for x in suite.run_configs
+    ]
+    entries += [(x.id, "", "compiler", x.name, x.presets) for x in suite.compilation_configs]
+    if as_json:
+        text = json.dumps(
+            [dict(zip([*header, "presets"], x, strict=True)) for x in entries], indent=2
+        )
+    else:
+        rows = [[*entry[:-1], ", ".join(entry[-1])] for entry in entries]
+        text = Table([*header, "presets"], rows, text_columns=5).text()
+    _emit(text, output, [file])
+
+
+@app.command("export")
+def export_suite(
+    file: _File = None,
+    presets: _Presets = None,
+    devices: _Devices = None,
+    cases: _Cases = None,
+    tools: _Tools = None,
+    output: _Output = None,
+    compilation: Annotated[
+        bool, Option("--compilation", help="The modules to compile, in the place of the runs.")
+    ] = False,
+    _as_json: Annotated[bool, Option("--json", hidden=True)] = False,
+) -> None:
+    """Write a suite as JSON by device name, for a CI matrix."""
+    suite = _selected(file, presets, devices, cases, tools)
+    export = lissom.suite.export_compilation if compilation else lissom.suite.export_execution
+    _emit(json.dumps(export(suite, output.parent if output else "."), indent=2), output, [file])
+
+
+@app.command("run")
+def run_suite(
+    file: _File = None,
+    presets: _Presets = None,
+    devices: _Devices = None,
+    cases: _Cases = None,
+    tools: _Tools = None,
+    output: Annotated[
+        Path, Option("--output", "-o", metavar="FILE.json", help="An unfinished one is resumed.")
+    ] = Path("results.json"),
+    rounds: Annotated[int, Option("--rounds", min=1, metavar="N", help="Turns for each run.")] = 10,
+    timeout: Annotated[
+        float, Option("--timeout", metavar="SECONDS", help="For one compilation or turn.")
+    ] = 600,
+    remote: options.Remote = None,
+    pool: options.Pool = None,
+    key: Annotated[
+        str | None, Option("--key", metavar="KEY", help="In the pool. Default: each device's name.")
+    ] = None,
+    as_json: options.Json = False,
+) -> None:
+    """Compile, check and time a suite. Of the built-in one, the default is `standard`."""
+    from lissom.cli.place import parse_place
+    from lissom.suite.summary import summarise
+
+    if file is None and not (presets or devices or cases):
+        presets = ["standard"]
+    suite = _selected(file, presets, devices, cases, tools)
+    try:
+        with contextlib.ExitStack() as stack:
+            is_by_name = pool is not None and key is None and remote is None
+            where = (
+                stack.enter_context(lissom.rpc.Pool(pool))
+                if is_by_name
+                else parse_place(remote, pool, key)
+            )
+            results = lissom.suite.run_suite(
+                suite, output, remote=where, rounds=rounds, timeout=timeout
+            )
+    except KeyboardInterrupt:
+        terminal.note(f"stopped: the same command goes on from what is in {output}")
+        raise typer.Exit(128 + signal.SIGINT) from None
+    terminal.print_text(results.json() if as_json else summarise(results))
+    terminal.note(f"wrote {output}")
+    if not results.modules and all(run.status == "skipped" for run in results.runs.values()):
+        raise lissom.Error("none of the runs can be made here")
+    raise typer.Exit(1 if results.failures else 0)
+
+
+@app.command("show")
+def show_results(
+    file: Annotated[Path, Argument(metavar="RESULTS.json")],
+    form: Annotated[str | None, Option("--format", metavar="table|markdown")] = None,
+    output: _Output = None,
+) -> None:
+    """Show the tables of one run's results."""
+    from lissom.suite.summary import summarise
+
+    is_markdown = _format(form, output, ["table", "markdown"]) == "markdown"
+    _emit(summarise(lissom.suite.load_results(file), is_markdown=is_markdown), output, [file])
+
+
+@app.command("compare")
+def compare_results(
+    base: Annotated[Path, Argument(metavar="BASE.json")],
+    new: Annotated[Path, Argument(metavar="NEW.json")],
+    thresholds: Annotated[
+        list[str] | None,
+        Option(
+            "--threshold", metavar="METRIC=PERCENT", help="As in latency=10 or compile_time=100."
+        ),
+    ] = None,
+    form: Annotated[
+        str | None,
+        Option("--format", metavar="table|markdown|html|json", help="Default: by FILE's suffix."),
+    ] = None,
+    output: _Output = None,
+    as_json: options.Json = False,
+) -> None:
+    """Show what regressed and what improved. The exit status is 1 after a regression."""
+    form = _format("json" if as_json else form, output, ["table", "markdown", "html", "json"])
+    percents = {}
+    for name, text in options.parse_assignments("--threshold", thresholds, "latency=10").items():
+        try:
+            percents[name] = float(text.removesuffix("%"))
+        except ValueError:
+            raise lissom.Error(f"--threshold {name}: {text!r} is not a percentage") from None
+    comparison = lissom.suite.compare_results(base, new, percents)
+    _emit(getattr(comparison, form)(), output, [base, new])
+    raise typer.Exit(1 if comparison.has_regression else 0)
+
+
+def _selected(
+    file: Path | None,
+    presets: Sequence[str] | None,
+    devices: Sequence[str] | None,
+    cases: Sequence[str] | None,
+    tools: Sequence[str] | None,
+) -> Suite:
+    from lissom.suite.forms import pick, unknown
+
+    whole = lissom.suite.load_suite(file) if file else lissom.suite.builtin_suite()
+    suite = whole.select(presets or None, devices or None)
+    runs, modules = suite.run_configs, suite.compilation_configs
+    if cases:
+        names = [*(x.name for x in runs), *(x.name for x in modules)]
+        for text in cases:
+            if not any(text.lower() in name.lower() for name in names):
+                raise unknown("case", text, names)
+        kept = {name for name in names if any(text.lower() in name.lower() for text in cases)}
+        runs, modules = [x for x in runs if x.name in kept], [x for x in modules if x.name in kept]
+    if tools:
+        wanted = {pick("tool", name, (x.tool for x in whole.run_configs)) for name in tools}
+        runs, modules = [x for x in runs if x.tool in wanted], modules if "lissom" in wanted else []
+    return dataclasses.replace(suite, run_configs=runs, compilation_configs=modules)
+
+
+def _format(form: str | None, output: Path | None, choices: Sequence[str]) -> str:
+    from lissom.suite.forms import pick
+
+    by_suffix = _SUFFIXES.get(output.suffix.lower(), "table") if output else "table"
+    return pick("format", form or by_suffix, choices)
+
+
+def _emit(text: str, output: Path | None, read: Sequence[Path | None]) -> None:
+    if output is None:
+        terminal.print_text(text)
+        return
+    if output.exists() and any(file and output.samefile(file) for file in read):
+        raise lissom.Error(f"refusing to overwrite '{output}', which this command reads")
+    write_atomically(output, memoryview(f"{text}\n".encode()))
+    terminal.note(f"wrote {output}")

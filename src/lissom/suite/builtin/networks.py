@@ -1,0 +1,215 @@
+"""Well-known architectures as ONNX graphs, with seeded weights that keep values near unit scale.
+
+Batch norms are folded into the convolutions, as an exporter leaves them.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+VOCABULARY_SIZE = 30522
+"""BERT's, which MiniLM shares."""
+LSTM_INPUT_SIZE, _LSTM_HIDDEN = 300, 512
+_CLASSES, _POSITIONS, _HEAD_SIZE = 1000, 512, 64
+
+_V2_STAGES = (
+    *((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2)),
+    *((6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1)),
+)
+"""Expansion, channels, blocks and stride."""
+_V3_BLOCKS = (
+    *((3, 16, 16, 1), (3, 64, 24, 2), (3, 72, 24, 1), (5, 72, 40, 2), (5, 120, 40, 1)),
+    *((5, 120, 40, 1), (3, 240, 80, 2), (3, 200, 80, 1), (3, 184, 80, 1), (3, 184, 80, 1)),
+    *((3, 480, 112, 1), (3, 672, 112, 1), (5, 672, 160, 2), (5, 960, 160, 1), (5, 960, 160, 1)),
+)
+"""Taps, inner channels, channels and stride."""
+_V3_FIRST_SWISH, _V3_FIRST_WIDE_GATE = 6, 10
+
+
+class _Value(NamedTuple):
+    name: str
+    channels: int
+
+
+class _Net:
+    def __init__(self, rank: int = 2) -> None:
+        self._rank, self._rng = rank, np.random.default_rng(0)
+        self._graph = helper.make_graph([], "network", [], [])
+
+    def input(self, name: str, shape: Sequence[int | str], kind: int = TensorProto.FLOAT) -> _Value:
+        self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))
+        return _Value(name, shape[1] if isinstance(shape[1], int) else 0)
+
+    def finish(self, output: _Value) -> onnx.ModelProto:
+        self._graph.output.append(helper.make_empty_tensor_value_info(output.name))
+        return helper.make_model_gen_version(
+            self._graph, opset_imports=[helper.make_opsetid("", 20)]
+        )
+
+    def op(self, kind: str, *inputs: Any, channels: int = 0, **attributes: Any) -> _Value:
+        """An input that is no value becomes a constant. Channels are the first's, unless given."""
+        names = [x.name if isinstance(x, _Value) else self._constant(x) for x in inputs]
+        name = f"{kind}_{len(self._graph.node)}"
+        self._graph.node.append(helper.make_node(kind, names, [name], name, **attributes))
+        return _Value(name, channels or inputs[0].channels)
+
+    def weights(self, scale: float, *shape: int) -> Any:
+        return self._rng.standard_normal(shape, np.float32) * np.float32(scale)
+
+    def conv(
+        self,
+        x: _Value,
+        channels: int,
+        taps: int | Sequence[int] = 1,
+        stride: int | Sequence[int] = 1,
+        groups: int = 1,
+        then: str | None = "Relu",
+    ) -> _Value:
+        window, strides = ([n] * self._rank if isinstance(n, int) else n for n in (taps, stride))
+        shape = (channels, x.channels // groups, *window)
+        scale = math.sqrt((2 if then else 0.5) / math.prod(shape[1:]))
+        parameters = self.weights(scale, *shape), self.weights(0.1, channels)
+        pads = [n // 2 for n in window] * 2
+        y = self.op(
+            "Conv", x, *parameters, channels=channels, strides=strides, pads=pads, group=groups
+        )
+        return self.op("Clip", y, 0.0, 6.0) if then == "Relu6" else self.op(then, y) if then else y
+
+    def dense(self, x: _Value, channels: int) -> _Value:
+        y = self.op("MatMul", x, self.weights(x.channels**-0.5, x.channels, channels))
+        return self.op("Add", y, self.weights(0.1, channels), channels=channels)
+
+    def norm(self, x: _Value) -> _Value:
+        scale, shift = 1 + self.weights(0.1, x.channels), self.weights(0.1, x.channels)
+        return self.op("LayerNormalization", x, scale, shift)
+
+    def pooled(self, x: _Value) -> _Value:
+        return self.op("Flatten", self.op("GlobalAveragePool", x))
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        name = f"constant_{len(self._graph.initializer)}"
+        self._graph.initializer.append(numpy_helper.from_array(array, name))
+        return name
+
+
+def resnet(widths: Sequence[int] = (64, 128, 256, 512), blocks: int = 2) -> onnx.ModelProto:
+    net = _Net()
+    x = net.conv(net.input("pixel_values", ["batch", 3, "height", "width"]), widths[0], 7, 2)
+    x = net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
+    return _residual_stages(net, x, widths, blocks)
+
+
+def resnet_3d() -> onnx.ModelProto:
+    net = _Net(rank=3)
+    x = net.conv(net.input("video", ["batch", 3, 16, 112, 112]), 64, (3, 7, 7), (1, 2, 2))
+    return _residual_stages(net, x, (64, 128, 256, 512), 2)
+
+
+def _residual_stages(net: _Net, x: _Value, widths: Sequence[int], blocks: int) -> onnx.ModelProto:
+    for width in (width for width in widths for _ in range(blocks)):
+        stride = 1 if width == x.channels else 2
+        y = net.conv(net.conv(x, width, 3, stride), width, 3, then=None)
+        skip = x if stride == 1 else net.conv(x, width, 1, stride, then=None)
+        x = net.op("Relu", net.op("Add", y, skip))
+    return net.finish(net.dense(net.pooled(x), _CLASSES))
+
+
+def mobilenet_v2() -> onnx.ModelProto:
+    net = _Net()
+    x = net.conv(net.input("pixel_values", ["batch", 3, 224, 224]), 32, 3, 2, then="Relu6")
+    for expansion, channels, blocks, first_stride in _V2_STAGES:
+        for stride in [first_stride, *[1] * (blocks - 1)]:
+            x = _inverted_residual(net, x, (3, expansion * x.channels, channels, stride), "Relu6")
+    return net.finish(net.dense(net.pooled(net.conv(x, 1280, then="Relu6")), _CLASSES))
+
+
+def mobilenet_v3() -> onnx.ModelProto:
+    """The large one."""
+    net = _Net()
+    x = net.conv(net.input("pixel_values", ["batch", 3, 224, 224]), 16, 3, 2, then="HardSwish")
+    for number, block in enumerate(_V3_BLOCKS):
+        activation = "HardSwish" if number >= _V3_FIRST_SWISH else "Relu"
+        is_gated = block[0] == 5 or number >= _V3_FIRST_WIDE_GATE
+        x = _inverted_residual(net, x, block, activation, is_gated)
+    x = net.dense(net.pooled(net.conv(x, 960, then="HardSwish")), 1280)
+    return net.finish(net.dense(net.op("HardSwish", x), _CLASSES))
+
+
+def _inverted_residual(
+    net: _Net, x: _Value, block: Sequence[int], activation: str, is_gated: bool = False
+) -> _Value:
+    taps, inner, channels, stride = block
+    y = x if inner == x.channels else net.conv(x, inner, then=activation)
+    y = net.conv(y, inner, taps, stride, groups=inner, then=activation)
+    if is_gated:
+        squeezed = net.conv(net.op("GlobalAveragePool", y), math.ceil(inner / 32) * 8)
+        y = net.op("Mul", y, net.conv(squeezed, inner, then="HardSigmoid"))
+    y = net.conv(y, channels, then=None)
+    return net.op("Add", x, y) if (stride, channels) == (1, x.channels) else y
+
+
+def dcgan() -> onnx.ModelProto:
+    """The generator of pictures of 64 by 64."""
+    net = _Net()
+    x = net.input("noise", ["batch", 100, 1, 1])
+    for number, channels in enumerate((512, 256, 128, 64, 3)):
+        window = {"strides": [2, 2], "pads": [1] * 4} if number else {}
+        scale = math.sqrt(2 / x.channels / (4 if number else 1))
+        parameters = net.weights(scale, x.channels, channels, 4, 4), net.weights(0.1, channels)
+        x = net.op("ConvTranspose", x, *parameters, channels=channels, **window)
+        x = net.op("Tanh" if channels == 3 else "Relu", x)
+    return net.finish(x)
+
+
+def bert(layers: int, hidden: int) -> onnx.ModelProto:
+    net, shape = _Net(), ["batch", "sequence"]
+    names = ("input_ids", "attention_mask", "token_type_ids")
+    ids, mask, types = (net.input(name, shape, TensorProto.INT64) for name in names)
+    length = net.op("Shape", ids, start=1)
+    x = net.op("Slice", net.weights(1, _POSITIONS, hidden), [0], length, channels=hidden)
+    for rows, index in ((VOCABULARY_SIZE, ids), (2, types)):
+        x = net.op("Add", x, net.op("Gather", net.weights(1, rows, hidden), index, channels=hidden))
+    x = net.norm(x)
+    hidden_keys = net.op("Sub", net.op("Cast", mask, to=TensorProto.FLOAT), 1.0)
+    bias = net.op("Unsqueeze", net.op("Mul", hidden_keys, 1e9), [1, 2])
+
+    def heads(*order: int) -> _Value:
+        split = net.op("Reshape", net.dense(x, hidden), [0, 0, hidden // _HEAD_SIZE, _HEAD_SIZE])
+        return net.op("Transpose", split, perm=order)
+
+    for _ in range(layers):
+        scores = net.op("MatMul", heads(0, 2, 1, 3), heads(0, 2, 3, 1))
+        scores = net.op("Add", net.op("Mul", scores, _HEAD_SIZE**-0.5), bias)
+        mixed = net.op("MatMul", net.op("Softmax", scores), heads(0, 2, 1, 3))
+        joined = net.op("Reshape", net.op("Transpose", mixed, perm=[0, 2, 1, 3]), [0, 0, hidden])
+        x = net.norm(net.op("Add", x, net.dense(joined, hidden)))
+        x = net.norm(net.op("Add", x, net.dense(net.op("Gelu", net.dense(x, 4 * hidden)), hidden)))
+    return net.finish(x)
+
+
+def lstm() -> onnx.ModelProto:
+    rng = np.random.default_rng(0)
+    gates = 4 * _LSTM_HIDDEN
+    shapes = {
+        "W": (1, gates, LSTM_INPUT_SIZE),
+        "R": (1, gates, _LSTM_HIDDEN),
+        "B": (1, 2 * gates),
+    }
+    bound = _LSTM_HIDDEN**-0.5  # as PyTorch initialises an LSTM
+    weights = [
+        numpy_helper.from_array(rng.uniform(-bound, bound, shape).astype(np.float32), name)
+        for name, shape in shapes.items()
+    ]
+    graph = helper.make_graph(
+        [helper.make_node("LSTM", ["X", *shapes], ["Y"], "lstm", hidden_size=_LSTM_HIDDEN)],
+        "lstm",
+        [helper.make_tensor_value_info("X", TensorProto.FLOAT, ["steps", 1, LSTM_INPUT_SIZE])],
+        [helper.make_tensor_value_info("Y", TensorProto.FLOAT, ["steps", 1, 1, _LSTM_HIDDEN])],
+        weights,
+    )
+    return helper.make_model_gen_version(graph, opset_imports=[helper.make_opsetid("", 17)])

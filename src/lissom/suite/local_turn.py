@@ -1,0 +1,105 @@
+"""The whole life of a process that measures one run on this machine.
+
+It imports little, since its start and its memory are among the measurements.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import pickle
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import lissom
+from lissom import _core
+from lissom.profiling.engines import Engine, Inputs, lissom_engine, peer_engine
+from lissom.profiling.leaves import arrays_in
+from lissom.profiling.turn import take_turn
+
+
+@dataclass(frozen=True)
+class Order:
+    tool: str
+    model: str
+    """The compiled module for Lissom, or else what the peer loads."""
+    function: str
+    calls: Path
+    threads: int | None
+    allocator: str
+    seconds: float | None
+    """To spend on timing. None times the first pass alone."""
+    is_first: bool
+    """Then the outputs are wanted too, and the facts that do not change from turn to turn."""
+
+
+def read_calls(file: Path) -> list[Inputs]:
+    is_plain, payload = pickle.loads(file.read_bytes())
+    if not is_plain:
+        from lissom.rpc import values
+
+        nodes, buffers = payload
+        payload = values.decode(nodes, buffers, lambda *_: None)
+    return list(payload)
+
+
+def measure(order: Order) -> dict[str, Any]:
+    calls = read_calls(order.calls)
+    return _of_lissom(order, calls) if order.tool == "lissom" else _of_peer(order, calls)
+
+
+def first_facts(vm: Any, profiler: Any, function: str, calls: list[Inputs]) -> dict[str, Any]:
+    """Of a local or a remote VM."""
+    activation_bytes = vm.memory_stats()["peak_bytes"]
+    outputs = [arrays_in(vm.invoke(function, inputs)) for inputs in calls]
+    facts = {"outputs": outputs, "activation_bytes": activation_bytes}
+    if len(calls) == 1:
+        rows = profiler.profile(calls[0], func_name=function).calls
+        # Activations may come from a cache, so no kernel counts as faster than it is.
+        facts["share_of_limit"] = sum(
+            row["share"] * min(max(row["gflops_of_limit"], row["gbps_of_limit"]), 1)
+            for row in rows
+            if row["kind"] == "kernel" and row["seconds"]
+        )
+    return facts
+
+
+def _of_lissom(order: Order, calls: list[Inputs]) -> dict[str, Any]:
+    exe = lissom.load(order.model)
+    vm = lissom.VirtualMachine(exe, memory_cfg=order.allocator, threads=order.threads)
+    found = take_turn(lissom_engine(vm, order.function), calls, order.seconds)
+    if order.is_first:
+        profiler = lissom.VirtualMachineProfiler(exe, threads=order.threads)
+        found |= first_facts(vm, profiler, order.function, calls)
+    return found | {"threads": vm.threads}
+
+
+def _of_peer(order: Order, calls: list[Inputs]) -> dict[str, Any]:
+    threads = order.threads or _core.usable_cpus()
+    with contextlib.ExitStack() as stack:
+        if order.tool == "pytorch":
+            engine = _pytorch(order.model, threads, stack)
+        else:
+            engine = peer_engine(order.tool, Path(order.model), threads)
+        found = take_turn(engine, calls, order.seconds) | {"threads": threads}
+        if order.is_first:
+            # A peer may reuse its buffers.
+            found["outputs"] = [[x.copy() for x in arrays_in(engine(inputs))] for inputs in calls]
+    return found
+
+
+def _pytorch(model: str, threads: int, stack: contextlib.ExitStack) -> Engine:
+    import torch
+
+    torch.set_num_threads(threads)
+    if model.lower().endswith(".pt2"):
+        module = torch.export.load(model).module()
+        stack.enter_context(torch.inference_mode())
+        leaves = torch.utils._pytree.tree_leaves
+        return lambda inputs: [
+            x.numpy() for x in leaves(module(*map(torch.from_numpy, inputs.values())))
+        ]
+    from lissom.suite.builtin.programs import EAGER
+
+    stack.enter_context(torch.inference_mode())
+    return EAGER[model](torch)

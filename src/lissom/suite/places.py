@@ -1,0 +1,157 @@
+"""Where a suite's runs take their turns: here, on a server, or across a pool."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import platform
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from lissom.errors import Error
+from lissom.rpc import Config, Pool, RemoteError, SessionCrashError, SessionTimeError
+from lissom.rpc.config import as_config
+from lissom.runtime.cpus import LEVELS, describe_host
+from lissom.suite.children import call_in_child
+from lissom.suite.compiling import unsupported
+from lissom.suite.definitions import E2EModelRunConfig
+from lissom.suite.local_turn import Order, first_facts, read_calls
+from lissom.suite.results import Hardware
+from lissom.suite.selection import host_text
+
+Remote: TypeAlias = Config | Pool | str | Mapping[str, Any] | None
+
+_ATTEMPTS = 3
+
+
+@dataclass(frozen=True)
+class Device:
+    hardware: Hardware
+    count: int = 1
+    """How many can take turns at once."""
+
+
+class Place(ABC):
+    is_local = False
+
+    @abstractmethod
+    def device(self, name: str) -> Device | None:
+        """The one that serves that device name."""
+
+    @abstractmethod
+    def measure(
+        self, config: E2EModelRunConfig, order: Order, timeout: float
+    ) -> dict[str, Any]: ...
+
+    def obstacle(self, config: E2EModelRunConfig) -> str | None:
+        """Why the run is skipped here."""
+        spec, execution = config.target_device_spec, config.module_execution_config
+        if (device := self.device(spec.name)) is None:
+            return f"the pool has no device with the key {spec.name!r}"
+        host, hardware = spec.host_environment, device.hardware
+        system = platform.system().lower() if self.is_local else "linux"
+        if host.platform not in ("any", system) or host.architecture not in (
+            "any",
+            hardware.architecture,
+        ):
+            return f"it needs {host_text(host)}"
+        wanted, own = (
+            LEVELS.get(f"{x}".partition("+")[0]) for x in (spec.architecture, hardware.target)
+        )
+        is_same = wanted and own and wanted.architecture == own.architecture
+        if wanted and not (is_same and own and set(wanted.features) <= set(own.features)):
+            return f"it needs a CPU with {spec.architecture}"
+        if execution.device_kind != "cpu":
+            return f"it needs a {execution.device_kind} device"
+        if config.tool == "lissom":
+            return unsupported(config.module_generation_config.compile_config.targets)
+        return None
+
+
+class _Here(Place):
+    is_local = True
+
+    def __init__(self) -> None:
+        self._device = Device(hardware_of(describe_host()))
+
+    def device(self, name: str) -> Device:
+        return self._device
+
+    def measure(self, config: E2EModelRunConfig, order: Order, timeout: float) -> dict[str, Any]:
+        start, environment = time.monotonic(), config.module_execution_config.environment
+        found: dict[str, Any] = call_in_child(
+            "lissom.suite.local_turn.measure", order, environment=environment, timeout=timeout
+        )
+        return found | {"first_result_seconds": found["first_result_at"] - start}
+
+
+class _Elsewhere(Place):
+    """Each turn is a session of its own. With a bare pool, a device's name is its key."""
+
+    def __init__(self, remote: Config | Pool) -> None:
+        self._remote = remote
+        self._devices: dict[str, Device | None] = {}
+
+    def device(self, name: str) -> Device | None:
+        if name not in self._devices:
+            config, count = self._config(name), 1
+            if isinstance(config.pool, Pool):
+                count = sum(x["key"] == config.key for x in config.pool.summary()["devices"])
+            self._devices[name] = None
+            if count or isinstance(self._remote, Config):
+                with config.session() as session:
+                    self._devices[name] = Device(hardware_of(session.info), max(count, 1))
+        return self._devices[name]
+
+    def obstacle(self, config: E2EModelRunConfig) -> str | None:
+        if reason := super().obstacle(config):
+            return reason
+        if config.tool != "lissom" or config.module_execution_config.environment:
+            return "peers and environments need `lissom suite run` on the device itself"
+        return None
+
+    def measure(self, config: E2EModelRunConfig, order: Order, timeout: float) -> dict[str, Any]:
+        """A lost device's turn is taken again, in a pool by another."""
+        where = self._config(config.target_device_spec.name)
+        where = dataclasses.replace(where, session_timeout=where.session_timeout or timeout)
+        for _ in range(_ATTEMPTS - 1):
+            try:
+                return _remote_turn(where, order)
+            except (SessionCrashError, SessionTimeError) as error:
+                raise Error(str(error)) from None
+            except RemoteError:
+                time.sleep(1)
+        return _remote_turn(where, order)
+
+    def _config(self, name: str) -> Config:
+        return (
+            Config(pool=self._remote, key=name) if isinstance(self._remote, Pool) else self._remote
+        )
+
+
+def _remote_turn(where: Config, order: Order) -> dict[str, Any]:
+    calls = read_calls(order.calls)
+    with where.session() as session:
+        vm = session.load(order.model, memory_cfg=order.allocator, threads=order.threads)
+        found: dict[str, Any] = vm._ask("turn", order.function, calls, order.seconds)
+        if order.is_first:
+            found |= first_facts(vm, vm, order.function, calls)
+        return found | {"threads": vm.threads}
+
+
+def hardware_of(info: Mapping[str, Any]) -> Hardware:
+    return Hardware(**{field.name: info[field.name] for field in dataclasses.fields(Hardware)})
+
+
+@contextlib.contextmanager
+def open_place(remote: Remote) -> Iterator[Place]:
+    if remote is None:
+        yield _Here()
+        return
+    with contextlib.ExitStack() as stack:
+        yield _Elsewhere(
+            remote if isinstance(remote, Pool) else as_config(remote)._with_pool(stack)
+        )

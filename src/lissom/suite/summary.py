@@ -1,0 +1,109 @@
+"""One run's results as tables, with each case's tools side by side."""
+
+from __future__ import annotations
+
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+
+from lissom.profiling.engines import LISSOM, TITLES
+from lissom.suite.results import Hardware, Results, RunResult
+from lissom.suite.tables import Table, document, figure
+
+_TITLES = {**TITLES, "pytorch": "PyTorch"}
+_Case = dict[str, RunResult]
+"""By tool."""
+
+
+def summarise(results: Results, *, is_markdown: bool = False) -> str:
+    return document(_parts(results), is_markdown=is_markdown)
+
+
+def hardware_text(hardware: Hardware) -> str:
+    return f"{hardware.processor} ({hardware.target}, {hardware.cpus} CPUs)"
+
+
+def _parts(results: Results) -> Iterator[str | Table]:
+    tools = {run.tool.removeprefix("py") for run in results.runs.values()} | {LISSOM}
+    versions = [f"{name} {text}" for name, text in results.versions.items() if name in tools]
+    yield f"{results.started[:10]}, {', '.join(versions)}" + ", unfinished" * (
+        not results.is_complete
+    )
+    by_device = defaultdict(list)
+    for run in results.runs.values():
+        if run.turns and run.status in ("ok", "pending"):
+            by_device[run.device, run.hardware].append(run)
+    for (device, hardware), runs in by_device.items():
+        yield f"{device}: {hardware_text(hardware or results.hardware)}"
+        cases, used = _cases(runs), [x for x in _TITLES if any(run.tool == x for run in runs)]
+        yield _speed(cases, used)
+        yield _memory(cases, used)
+    yield _modules(results)
+    skipped = defaultdict(list)
+    for run in results.runs.values():
+        if run.status == "skipped":
+            skipped[run.detail].append(run.title)
+    for reason, (first, *others) in skipped.items():
+        yield f"skipped {first}{f' and {len(others)} more' * bool(others)}: {reason}"
+    for module in results.modules.values():
+        if module.status == "ok" and module.detail:
+            yield f"note on {module.name}: {module.detail}"
+    yield from (f"failed: {line}" for line in results.failures)
+
+
+def _cases(runs: Iterable[RunResult]) -> list[tuple[str, _Case]]:
+    cases: list[tuple[str, _Case]] = []
+    for run in runs:
+        row = next((x for name, x in cases if name == run.name and run.tool not in x), None)
+        if row is None:
+            cases.append((run.name, row := {}))
+        row[run.tool] = run
+    return cases
+
+
+def _speed(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
+    """The speed-up is over the fastest peer."""
+    rows, speedups = [], []
+    for name, case in cases:
+        ours, seconds = case.get(LISSOM), {tool: run.seconds for tool, run in case.items()}
+        peers = [x for tool, x in seconds.items() if x and tool != LISSOM]
+        row = [name, *(figure(seconds.get(tool), 1e3) for tool in tools), "", "", ""]
+        if ours and ours.seconds and peers:
+            speedups.append(min(peers) / ours.seconds)
+            row[-3] = f"{speedups[-1]:.2f}"
+        if ours:
+            row[-2] = "" if ours.share_of_limit is None else f"{ours.share_of_limit:.0%}"
+            row[-1] = "unchecked" if ours.error is None else f"{ours.error:.1e}"
+        rows.append(row)
+    if len(speedups) > 1:
+        mean = f"{statistics.geometric_mean(speedups):.2f}"
+        rows.append(["geometric mean", *[""] * len(tools), mean, "", ""])
+    header = ["case", *(f"{_TITLES[tool]}, ms" for tool in tools), "speed-up", "of limit", "error"]
+    return Table(header, rows).without_empty_columns()
+
+
+def _memory(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
+    rows = []
+    for name, case in cases:
+        runs = [case.get(tool) for tool in tools]
+        starts = [figure(run.first_result_seconds, 1e3, 0) if run else "" for run in runs]
+        peaks = [figure(run.peak_bytes, 1e-6, 0) if run else "" for run in runs]
+        activations = figure(case[LISSOM].activation_bytes, 1e-6) if LISSOM in case else ""
+        rows.append([name, *starts, *peaks, activations])
+    starts, peaks = ([f"{_TITLES[x]} {what}" for x in tools] for what in ("start, ms", "peak, MB"))
+    return Table(["case", *starts, *peaks, "activations, MB"], rows).without_empty_columns()
+
+
+def _modules(results: Results) -> Table:
+    rows = [
+        [
+            module.name,
+            figure(module.compile_seconds, digits=1),
+            figure(module.compile_peak_bytes, 1e-6, 0),
+            figure(module.file_bytes, 1e-6, 1),
+            str(module.kernels),
+        ]
+        for module in results.modules.values()
+        if module.status == "ok"
+    ]
+    return Table(["module", "compile, s", "its peak, MB", "file, MB", "kernels"], rows)

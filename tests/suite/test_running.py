@@ -1,0 +1,185 @@
+import dataclasses
+import hashlib
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import lissom
+from lissom import suite as s
+from lissom.suite.builtin.feeds import normal
+from lissom.suite.children import call_in_child
+from lissom.suite.compiling import tree_memory
+from support.onnx_models import parse
+from support.pools import Cluster, wait_until
+from support.servers import Server
+
+PROGRAM = """
+import numpy as np
+import lissom
+
+@lissom.function
+def total(items: list[lissom.f32[3]], scale: lissom.f32[3]) -> lissom.f32[3]:
+    for item in items:
+        scale = scale + item
+    return scale
+
+def calls():
+    one = np.ones(3, np.float32)
+    return [{"items": [one] * n, "scale": one} for n in (0, 4)]
+"""
+
+
+def run(suite, **options):
+    return s.run_suite(suite, "results.json", **{"rounds": 1, "progress": False} | options)
+
+
+def test_an_export_runs_where_it_can_and_all_is_recorded(file, cli):
+    cli("export team/suite.toml -o export.json")
+    status, out, err = cli("run export.json --rounds 2")
+    results = s.load_results("results.json")
+    ours, theirs, phone = (results.runs[x.id] for x in s.load_suite(file).run_configs)
+    assert (status, results.is_complete, err.count("compiling")) == (0, True, 1)
+    assert (phone.status, phone.detail) == ("skipped", "it needs android on aarch64")
+    for each in (ours, theirs):
+        assert (each.status, len(each.turns), each.threads) == ("ok", 2, 1)
+        assert each.error < 1e-5
+        assert each.peak_bytes > 10e6
+        assert each.first_result_seconds > each.seconds > 0
+    assert 0 < ours.share_of_limit <= 1
+    assert ours.hardware == results.hardware
+    module = results.modules[ours.module]
+    assert module.kernels == 1
+    assert module.compile_peak_bytes > 50e6 > module.file_bytes > 96 * 80 * 4
+    assert results.versions["onnxruntime"] in out
+    assert f"{theirs.seconds / ours.seconds:.2f}" in out
+    assert "| dense (small, portable, one) |" in cli("show results.json --format markdown")[1]
+    assert cli("compare results.json results.json")[0] == 0
+
+    status, _, err = cli("run export.json --device-name pixel")
+    assert (status, "none of the runs" in err) == (1, True)
+    status, _, err = cli("run export.json -o export.json")
+    assert (status, "refusing to overwrite" in err) == (1, True)
+
+
+def test_one_failure_does_not_stop_the_rest(file, cli):
+    folder = file.parent
+    onnx.save(parse("(float[4] x) => (y) { y = RandomUniformLike(x) }"), folder / "random.onnx")
+    (folder / "broken.onnx").write_text("not a model")
+    (folder / "program.py").write_text(PROGRAM)
+    np.save(folder / "x.npy", normal(7, 96))
+    checksum = hashlib.sha256((folder / "models/dense.onnx").read_bytes()).hexdigest()
+    shouted = f"sha256:{checksum}".upper()
+    file.write_text(f"""
+        models = [
+            {{ id = "absent", source = "absent.onnx" }},
+            {{ id = "broken", source = "broken.onnx" }},
+            {{ id = "random", source = "random.onnx" }},
+            {{ id = "tampered", source = "models/dense.onnx", checksum = "{"0" * 64}" }},
+            {{ id = "dense", source = 'models\\dense.onnx', checksum = "{shouted}" }},
+            {{ id = "program", source = "program.py:total" }},
+        ]
+        inputs = [
+            {{ id = "x", files = {{ x = "x.npy" }} }},
+            {{ id = "l", source = "program.py:calls" }},
+        ]
+        runs = [
+            {{ models = ["absent", "broken", "random", "tampered"], inputs = "default" }},
+            {{ models = "dense", inputs = "x" }},
+            {{ models = "program", inputs = "l" }},
+        ]
+    """)
+    status, out, _ = cli("run team/suite.toml --rounds 1")
+    runs = s.load_results("results.json").runs.values()
+    assert status == 1
+    assert [x.status for x in runs] == ["failed", "failed", "wrong", "failed", "ok", "ok"]
+    assert [x.reference for x in runs][-2:] == ["onnxruntime", "python"]
+    assert "absent: there is no file" in out
+    assert (
+        f"checksum {'0' * 64} for the model 'tampered': that of 'models/dense.onnx' is {checksum}"
+        in out
+    )
+
+
+def test_a_killed_run_resumes_without_compiling_again(file, cli):
+    def turns():
+        results = Path("results.json").exists() and s.load_results("results.json")
+        return results and [x.turns for x in results.runs.values() if x.turns]
+
+    arguments = "run team/suite.toml --preset quick --tool lissom --rounds"
+    command = [sys.executable, "-m", "lissom", "suite", *arguments.split(), "1000"]
+    with subprocess.Popen(command, stderr=subprocess.DEVNULL) as process:
+        try:
+            wait_until(turns)
+        finally:
+            process.send_signal(signal.SIGKILL)
+    [before] = turns()
+    status, _, err = cli(f"{arguments} {len(before) + 1}")
+    assert (status, "resuming" in err, "compiling" in err) == (0, True, False)
+    assert turns()[0][:-1] == before
+
+    cli(f"{arguments} 1")
+    assert turns()[0][0] != before[0], "finished results are measured anew"
+
+
+def test_a_crash_and_a_hang_cost_their_own_process():
+    with pytest.raises(lissom.Error, match="Aborted"):
+        call_in_child("os.abort")
+    with pytest.raises(lissom.Error, match=r"within 0\.1 s"):
+        call_in_child("time.sleep", 100, timeout=0.1)
+
+
+def test_a_compilations_memory_counts_its_workers():
+    child, seen = "import time; block = b'x' * 200_000_000; time.sleep(1)", []
+    call_in_child(
+        "subprocess.call",
+        [sys.executable, "-c", child],
+        watch=lambda x: seen.append(tree_memory(x)),
+    )
+    assert 200e6 < max(seen) < 300e6
+
+
+def test_a_server_runs_lissom_and_not_its_peers(file, tmp_path):
+    with Server(tmp_path) as server:
+        remote = {"address": server.address, "token": server.token}
+        results = run(s.load_suite(file).select(["quick"]), remote=remote)
+        assert list(server.store.iterdir())
+    ours, theirs = results.runs.values()
+    assert (ours.status, ours.error < 1e-5, theirs.status) == ("ok", True, "skipped")
+    assert ours.module.endswith(f":{ours.hardware.target}")
+
+
+def test_a_suite_runs_across_a_pool_that_loses_a_device(file, tmp_path, monkeypatch):
+    suite = s.load_suite(file).select(device_names=["bench", "pixel"])
+    first, _, phone = suite.run_configs
+    sizes = [s.ModelInputData(f"{n}", dims={"n": n}) for n in range(1, 5)]
+    configs = [*(dataclasses.replace(first, input_data=x) for x in sizes), phone]
+    addresses, load = [], lissom.rpc.Session.load
+    with Cluster(tmp_path, keys=("bench", "bench")) as cluster, cluster.pool() as pool:
+
+        def load_or_die(session, *arguments, **options):
+            addresses.append(session.address)
+            if len(addresses) == 5:
+                cluster.device_of(session).kill()
+            return load(session, *arguments, **options)
+
+        monkeypatch.setattr(lissom.rpc.Session, "load", load_or_die)
+        results = run(dataclasses.replace(suite, run_configs=configs), remote=pool, rounds=2)
+    *made, skipped = results.runs.values()
+    assert [(x.status, len(x.turns)) for x in made] == [("ok", 2)] * 4
+    assert (len(set(addresses[:4])), len(addresses), len(results.modules)) == (2, 9, 1)
+    assert "no device with the key 'pixel'" in skipped.detail
+
+
+def test_the_tree_lstm_agrees_with_pytorch(file):
+    pytest.importorskip("torch")
+    dynamic = s.builtin_suite().select(["dynamic"]).run_configs
+    results = run(s.Suite([x for x in dynamic if x.model.id == "tree-lstm"]))
+    assert [(x.tool, x.status, x.error < 1e-5) for x in results.runs.values()] == [
+        ("lissom", "ok", True),
+        ("pytorch", "ok", True),
+    ]
