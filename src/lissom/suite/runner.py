@@ -36,7 +36,7 @@ from lissom.suite.sources import Source, fetch
 
 DEFAULT_ROUNDS = 10
 DEFAULT_TIMEOUT = 600
-_TURN_SECONDS, _ROUND_SECONDS = 0.15, 1.5
+_TURN_SECONDS, _ROUND_SECONDS = 0.15, 1.0
 """The least that each spends on timing. A small suite, too, has to outlast a slow spell."""
 _PEER_TOLERANCE = 1e-2
 """A peer need only be computing the same model."""
