@@ -14,6 +14,7 @@ import pytest
 import lissom
 from lissom.rpc import RemoteError
 from rpc.samples import ONES, assert_usable, table_of, trouble, wait_until
+from support.links import slow_link
 from support.onnx_models import parse
 from support.servers import Server
 
@@ -45,6 +46,15 @@ def begin(session, announced, sent):
     upload = session._ask("begin_upload", digest(announced), len(announced))
     session._ask("write", np.frombuffer(sent, np.uint8), handle=upload)
     return upload
+
+
+def test_an_upload_that_fills_a_slow_link_is_not_taken_for_a_lost_server(tmp_path):
+    with (
+        Server(tmp_path) as server,
+        slow_link(server.port, 250_000) as address,
+        lissom.rpc.connect(address, token=server.token) as session,
+    ):
+        assert session.load(table_of(4, 2)).run([0]).numpy() == 4
 
 
 def test_an_upload_is_skipped_unless_the_stored_file_is_damaged(server):

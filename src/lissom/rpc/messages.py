@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from lissom.rpc.errors import RemoteError
 
-CHUNK_BYTES = 1 << 20
+CHUNK_BYTES = 1 << 18
 _PREFIX = struct.Struct("<Q")
 _ALIGNMENT = 64
 

@@ -13,6 +13,7 @@ from typing import Any
 
 from lissom.errors import Error
 from lissom.rpc.errors import import_extra
+from lissom.rpc.messages import CHUNK_BYTES
 from lissom.runtime.paths import PathLike
 
 SERVICE, METHOD = "lissom.v1.Device", "Session"
@@ -34,6 +35,9 @@ def keepalive(patience_seconds: int) -> list[tuple[str, int]]:
         ("grpc.http2.ping_timeout_ms", 1000 * patience_seconds),
         ("grpc.http2.max_pings_without_data", 0),
         ("grpc.http2.max_ping_strikes", 0),
+        # A ping waits behind all that is in flight, which a slow link must clear in time.
+        ("grpc.http2.bdp_probe", 0),
+        ("grpc.http2.lookahead_bytes", CHUNK_BYTES),
     ]
 
 
