@@ -107,6 +107,29 @@ def test_what_comes_goes_breaks_and_mends(save):
     assert comparison.notes == ["The new run is unfinished."]
 
 
+def test_an_unfinished_run_does_not_pass(save, cli):
+    runs = {"a": measured(1)}
+    status, _, err = cli(f"compare {save(runs)} {save(runs, is_complete=False)}")
+    assert (status, "is unfinished" in err) == (1, True)
+
+
+def test_a_changed_source_is_noted(save):
+    files = (save(modules={"m": compiled(source_checksum=x)}) for x in "ab")
+    assert s.compare_results(*files).notes == ["The source of net has changed."]
+
+
+def test_a_speed_up_is_over_a_peer_on_the_same_case(save, cli):
+    runs = {
+        "a": measured(1, case="a", status="failed"),
+        "a's peer": measured(50, case="a", tool="onnxruntime"),
+        "b": measured(1, case="b"),
+        "b's peer": measured(2, case="b", tool="onnxruntime"),
+    }
+    rows = [line.split() for line in cli(f"show {save(runs)}")[1].splitlines()]
+    assert ["net", "1100.00", "2200.00", "2.00", "unchecked"] in rows
+    assert ["net", "55000.00"] in rows
+
+
 def test_the_command_exits_with_1_on_a_regression(save, cli, tmp_path):
     base, new = save({"a": measured(1)}), save({"a": measured(2)})
     status, out, _ = cli(f"compare {base} {new}")

@@ -104,6 +104,29 @@ def test_an_id_changes_with_any_part_but_not_with_its_presets():
     assert config(presets=["nightly"]).id == config().id
 
 
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"source": "a/m.onnx"}, {"source": ".\\a\\m.onnx"}),
+        ({"input_types": "f32[1,?]"}, {"input_types": "1x?xF32"}),
+        ({"tags": ["a", "b"]}, {"tags": iter("ba")}),
+    ],
+)
+def test_an_id_does_not_depend_on_spelling(one, other):
+    models = (s.Model("m", **{"source": "m.onnx"} | fields) for fields in (one, other))
+    assert len({s.ImportedModel(model).id for model in models}) == 1
+
+
+def test_a_peer_runs_once_and_a_shared_label_stays_distinct(file):
+    text = file.read_text().replace('["quick"]', '["quick"]\nlabel = "L"')
+    file.write_text(f'{text}[[compile_configs]]\nid = "other"')
+    assert [(x.name, x.tool) for x in s.load_suite(file).select("quick").run_configs] == [
+        ("L: dense (small, portable, one)", "lissom"),
+        ("L: dense (small, one)", "onnxruntime"),
+        ("L: dense (small, other, one)", "lissom"),
+    ]
+
+
 def test_a_file_as_people_save_it_is_the_same_suite(file):
     expected, text = s.load_suite(file), file.read_text()
     assert [(x.target_device_spec.name, x.tool) for x in expected.run_configs] == [
@@ -135,6 +158,10 @@ def test_a_file_as_people_save_it_is_the_same_suite(file):
         ('source = "models/dense.onnx"', "", "'source' is missing"),
         ('id = "dense"', 'id = "dense"\nchecksum = "12"', "64 digits"),
         ('id = "dense"', 'id = "dense"\ninput_types = ["3xf23"]', "the nearest is 'f32'"),
+        ('"host" }', '"x86-64-v33" }', "the nearest is 'x86-64-v3'"),
+        ('"android"', '"androd"', "the nearest is 'android'"),
+        ("threads = 1", 'environment = { "A=B" = "c" }', "cannot hold 'A=B'"),
+        ('precision = "f32"', f"tolerance = {10**400}", "must be a number"),
         ("[[models]]", "[models]", r"with \[\[models\]\]"),
         ("[[models]]", "version = 2\n[[models]]", "its version is 2"),
         ("[[models]]", "[[models]", "line 2"),
@@ -151,6 +178,7 @@ def test_a_mistake_is_named_with_its_place(file, old, new, message):
     [
         ("--preset qick", "unknown preset 'qick': the nearest is 'quick'"),
         ("--device-name pixl", "unknown device 'pixl': the nearest is 'pixel'"),
+        ("--preset sizes --device-name bench", "nothing in the suite matches"),
         ("-o team/suite.toml", "refusing to overwrite"),
     ],
 )
@@ -165,10 +193,8 @@ def test_exports_are_by_device_and_read_back(file, cli, tmp_path):
     export, original = json.loads((tmp_path / "ci/all.json").read_text()), s.load_suite(file)
     assert list(export) == ["bench", "pixel"]
     assert export["pixel"]["host_environment"] == {"platform": "android", "architecture": "aarch64"}
-    [module] = export["bench"]["modules"]
-    assert [x["module_generation_config"] for x in export["bench"]["run_configs"]] == [
-        module["id"]
-    ] * 2
+    used = [x["module_generation_config"] for x in export["bench"]["run_configs"]]
+    assert used == [x["id"] for x in export["bench"]["modules"]]
     assert s.load_suite("ci/all.json") == dataclasses.replace(original, compilation_configs=())
     (tmp_path / "ci/one.json").write_text(json.dumps(export["pixel"]))
     assert s.load_suite("ci/one.json") == original.select(device_names=["pixel"])
@@ -182,5 +208,5 @@ def test_the_builtin_suite_is_whole(cli):
     named = {"smoke", "standard", "dynamic", "classic", "comp-stats", "aarch64", "x86-64-v4"}
     assert named <= set(builtin.presets)
     assert len(json.loads(cli("list --preset standard --json")[1])) == 8 * 3
-    assert {x.model.source for x in builtin.run_configs} <= {*MODELS, "tree-lstm"}
-    assert {x.input_data.source for x in builtin.run_configs} == set(INPUTS)
+    assert {x.model.source for x in builtin.run_configs} <= {*map(str.lower, MODELS), "tree-lstm"}
+    assert {x.input_data.source for x in builtin.run_configs} == set(map(str.lower, INPUTS))

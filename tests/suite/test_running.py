@@ -1,5 +1,7 @@
 import dataclasses
 import hashlib
+import itertools
+import platform
 import signal
 import subprocess
 import sys
@@ -11,6 +13,7 @@ import pytest
 
 import lissom
 from lissom import suite as s
+from lissom.suite import runner
 from lissom.suite.builtin.feeds import normal
 from lissom.suite.children import call_in_child
 from lissom.suite.compiling import tree_memory
@@ -62,6 +65,7 @@ def test_an_export_runs_where_it_can_and_all_is_recorded(file, cli):
 
     status, _, err = cli("run export.json --device-name pixel")
     assert (status, "none of the runs" in err) == (1, True)
+    assert s.load_results("results.json") == results
     status, _, err = cli("run export.json -o export.json")
     assert (status, "refusing to overwrite" in err) == (1, True)
 
@@ -126,6 +130,56 @@ def test_a_killed_run_resumes_without_compiling_again(file, cli):
     assert turns()[0][0] != before[0], "finished results are measured anew"
 
 
+def interrupt(monkeypatch, suite, after, **options):
+    """Gives the results after so many turns."""
+    turns, take = itertools.count(), runner._Runner._turn
+
+    def take_or_stop(*arguments):
+        if next(turns) == after:
+            raise KeyboardInterrupt
+        take(*arguments)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(runner._Runner, "_turn", take_or_stop)
+        with pytest.raises(KeyboardInterrupt):
+            run(suite, **options)
+    return s.load_results("results.json")
+
+
+def test_a_resumed_run_drops_the_turns_of_files_that_have_changed(file, monkeypatch):
+    np.save(file.parent / "x.npy", normal(7, 96))
+    peer = s.load_suite(file).run_configs[1]
+    from_file = dataclasses.replace(peer, input_data=s.ModelInputData(files={"x": "x.npy"}))
+    suite = s.Suite([peer, from_file], folder=file.parent)
+    before = interrupt(monkeypatch, suite, after=2, rounds=2).runs
+    with pytest.raises(lissom.Error, match="which is not selected now"):
+        run(dataclasses.replace(suite, run_configs=peer))
+    np.save(file.parent / "x.npy", normal(8, 96))
+    after = run(suite).runs
+    assert [after[key].turns == before[key].turns for key in after] == [True, False]
+
+
+def test_a_run_for_another_cpu_is_skipped(file):
+    usual = s.load_suite(file).run_configs[0]
+    foreign = "riscv64" if platform.machine() == "aarch64" else "aarch64"
+    devices = [s.DeviceSpec(x, architecture=x) for x in (foreign, "rv64gc", "some-core")]
+    model = usual.module_generation_config.imported_model
+    crossed, cuda = (
+        s.ModuleGenerationConfig(model, s.CompileConfig(targets=target))
+        for target in (foreign, {"backend": "cuda"})
+    )
+    configs = [dataclasses.replace(usual, target_device_spec=x) for x in devices]
+    results = run(s.Suite([*configs, s.E2EModelRunConfig(crossed)], cuda, folder=file.parent))
+    assert {x.status for x in (*results.runs.values(), *results.modules.values())} == {"skipped"}
+
+
+def test_the_interpreter_judges_what_onnx_runtime_cannot_load(file):
+    onnx.save(parse("(double[4] x) => (y) { y = Softplus(x) }"), "wide.onnx")
+    module = s.ModuleGenerationConfig(s.ImportedModel(s.Model("m", source="wide.onnx")))
+    [result] = run(s.Suite(s.E2EModelRunConfig(module))).runs.values()
+    assert (result.status, result.reference) == ("ok", "interpreter")
+
+
 def test_a_crash_and_a_hang_cost_their_own_process():
     with pytest.raises(lissom.Error, match="Aborted"):
         call_in_child("os.abort")
@@ -143,13 +197,19 @@ def test_a_compilations_memory_counts_its_workers():
     assert 200e6 < max(seen) < 300e6
 
 
-def test_a_server_runs_lissom_and_not_its_peers(file, tmp_path):
-    with Server(tmp_path) as server:
+def test_a_server_runs_lissom_alone_and_its_loss_costs_no_turn(file, tmp_path, monkeypatch):
+    suite, take = s.load_suite(file).select(["quick"]), runner._Runner._turn
+    with Server(tmp_path) as server, monkeypatch.context() as patch:
         remote = {"address": server.address, "token": server.token}
-        results = run(s.load_suite(file).select(["quick"]), remote=remote)
-        assert list(server.store.iterdir())
+        patch.setattr(runner._Runner, "_turn", lambda *x: (take(*x), server.kill()))
+        with pytest.raises(lissom.rpc.RemoteError, match="can be resumed"):
+            run(suite, remote=remote, rounds=2)
+    [first] = s.load_results("results.json").runs[suite.run_configs[0].id].turns
+    with Server(tmp_path) as server:
+        results = run(suite, remote=remote | {"address": server.address}, rounds=2)
     ours, theirs = results.runs.values()
     assert (ours.status, ours.error < 1e-5, theirs.status) == ("ok", True, "skipped")
+    assert (len(ours.turns), ours.turns[0]) == (2, first)
     assert ours.module.endswith(f":{ours.hardware.target}")
 
 

@@ -61,10 +61,8 @@ def list_suite(
     """Show a suite's runs, and the modules that it only compiles."""
     from lissom.suite.tables import Table
 
-    suite, header = (
-        _selected(file, presets, devices, cases, tools),
-        ["id", "device", "tool", "name"],
-    )
+    suite = _selected(file, presets, devices, cases, tools)
+    header = ["id", "device", "tool", "name"]
     entries: list[tuple[str, str, str, str, Sequence[str]]] = [
         (x.id, x.target_device_spec.name, x.tool, x.name, x.presets) for x in suite.run_configs
     ]
@@ -142,8 +140,6 @@ def run_suite(
         raise typer.Exit(128 + signal.SIGINT) from None
     terminal.print_text(results.json() if as_json else summarise(results))
     terminal.note(f"wrote {output}")
-    if not results.modules and all(run.status == "skipped" for run in results.runs.values()):
-        raise lissom.Error("none of the runs can be made here")
     raise typer.Exit(1 if results.failures else 0)
 
 
@@ -187,6 +183,8 @@ def compare_results(
             raise lissom.Error(f"--threshold {name}: {text!r} is not a percentage") from None
     comparison = lissom.suite.compare_results(base, new, percents)
     _emit(getattr(comparison, form)(), output, [base, new])
+    if not comparison.new.is_complete:  # or a killed run would pass a CI job
+        raise lissom.Error(f"the run in '{new}' is unfinished")
     raise typer.Exit(1 if comparison.has_regression else 0)
 
 
@@ -212,6 +210,8 @@ def _selected(
     if tools:
         wanted = {pick("tool", name, (x.tool for x in whole.run_configs)) for name in tools}
         runs, modules = [x for x in runs if x.tool in wanted], modules if "lissom" in wanted else []
+    if not runs and not modules:
+        raise lissom.Error("nothing in the suite matches all of these options")
     return dataclasses.replace(suite, run_configs=runs, compilation_configs=modules)
 
 

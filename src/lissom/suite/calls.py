@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
 import pickle
 from collections.abc import Mapping
@@ -109,8 +110,9 @@ def _expected(
 ) -> tuple[str | None, list[list[Any]]]:
     function = imported.model.entry_function
     if source.kind == "onnx" and importlib.util.find_spec(REFERENCE):
-        engine = peer_engine(REFERENCE, Path(source.location), threads=0)
-        return REFERENCE, [arrays_in(engine(inputs)) for inputs in calls]
+        with contextlib.suppress(Error):  # it lacks many operators and dtypes
+            engine = peer_engine(REFERENCE, Path(source.location), threads=0)
+            return REFERENCE, [arrays_in(engine(inputs)) for inputs in calls]
     if source.kind == "python":
         listed = model if isinstance(model := source.model(), list | tuple) else [model]
         eager = next((x for x in listed if x.__name__ == function), listed[0])

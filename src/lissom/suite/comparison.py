@@ -155,16 +155,9 @@ def bests(run: RunResult) -> list[float]:
 def _of_run(
     key: str, base: RunResult | None, new: RunResult | None, limits: Mapping[str, float]
 ) -> Iterator[Change]:
-    base, new = (
-        x if x and (x.turns or x.status in ("failed", "wrong")) else None for x in (base, new)
-    )
-    if not (either := new or base):
+    if not (base and new and _has_figures(base) and _has_figures(new)):
+        yield from _of_status(key, next(x.title for x in (new, base) if x), base, new)
         return
-    if whole := _of_status(key, either.title, base, new):
-        yield whole
-        return
-    assert base is not None
-    assert new is not None
     before, after = min(bests(base)), min(bests(new))
     noise = math.sqrt(_spread(base) * _spread(new)) ** _SHARE_OF_SPREAD
     verdict = _verdict(after / before / noise, after / before * noise, limits["latency"])
@@ -176,8 +169,8 @@ def _of_module(
     key: str, base: ModuleResult | None, new: ModuleResult | None, limits: Mapping[str, float]
 ) -> Iterator[Change]:
     name = next(x.name for x in (new, base) if x)
-    if whole := _of_status(key, f"compiling {name}", base, new):
-        yield whole
+    if not (base and new and _has_figures(base) and _has_figures(new)):
+        yield from _of_status(key, f"compiling {name}", base, new)
         return
     fields = {"size": "file_bytes", "compile_time": "compile_seconds", "kernels": "kernels"}
     pairs = {metric: (getattr(base, x), getattr(new, x)) for metric, x in fields.items()}
@@ -186,18 +179,34 @@ def _of_module(
 
 def _of_status(
     key: str, name: str, base: RunResult | ModuleResult | None, new: RunResult | ModuleResult | None
-) -> Change | None:
-    """None if both sides have figures. What is new and broken is a regression too."""
-    was_broken, is_broken = (x is not None and x.status in ("failed", "wrong") for x in (base, new))
+) -> Iterator[Change]:
+    """Where a side has no figures. What is new and broken is a regression too."""
     change = functools.partial(Change, key, name, "status")
-    if new is None:
-        return change("missing", detail="not measured now")
-    if is_broken:
+    was_broken = _is_broken(base)
+    if new and _is_broken(new):
         problem = f"{'still ' * was_broken}{new.status}: {new.detail}"
-        return change("similar" if was_broken else "regressed", detail=problem)
-    if base is None:
-        return change("new", detail="not measured before")
-    return change("improved", detail="works again") if was_broken else None
+        yield change("similar" if was_broken else "regressed", detail=problem)
+    elif _has_figures(new):
+        yield (
+            change("improved", detail="works again")
+            if was_broken
+            else change("new", detail="not measured before")
+        )
+    elif was_broken or _has_figures(base):
+        is_skipped = new and new.status == "skipped"
+        yield change(
+            "missing", detail=f"skipped: {new.detail}" if new and is_skipped else "not measured now"
+        )
+
+
+def _is_broken(result: RunResult | ModuleResult | None) -> bool:
+    return result is not None and result.status in ("failed", "wrong")
+
+
+def _has_figures(result: RunResult | ModuleResult | None) -> bool:
+    if isinstance(result, RunResult):
+        return bool(result.turns) and not _is_broken(result)
+    return result is not None and result.status == "ok"
 
 
 def _exact(
@@ -237,6 +246,10 @@ def _notes(base: Results, new: Results) -> Iterator[str]:
     for before, after in dict.fromkeys(texts):
         if before != after:
             yield f"The hardware differs: {before} before, and {after} now."
+    for key, module in new.modules.items():
+        old = base.modules.get(key, module).source_checksum
+        if old and module.source_checksum not in (old, None):
+            yield f"The source of {module.name} has changed."
     for name in sorted(base.versions.keys() & new.versions.keys() - {"build"}):
         if base.versions[name] != new.versions[name]:
             yield f"{name} went from {base.versions[name]} to {new.versions[name]}."

@@ -11,23 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import lissom
-from lissom.errors import Error
 from lissom.profiling.turn import peak_memory
 from lissom.suite.children import call_in_child
-from lissom.suite.definitions import CompileTarget, ModuleGenerationConfig
+from lissom.suite.definitions import ABIS, CPU_NAMES, CompileTarget, ModuleGenerationConfig
 from lissom.suite.results import ModuleResult
 from lissom.suite.sources import Source, local_path
-
-_ABIS = ("linux-gnu", "linux-musl")
-"""Kernels import nothing, so the C library is all the same to them."""
 
 
 def unsupported(targets: Sequence[CompileTarget]) -> str | None:
     for target in targets:
         if target.backend != "cpu":
             return f"Lissom has no back end for {target.backend}"
-        if target.abi not in _ABIS:
-            return f"Lissom compiles for {' and '.join(_ABIS)}, not for {target.abi}"
+        if target.abi not in ABIS:
+            return f"Lissom compiles for {' and '.join(ABIS)}, not for {target.abi}"
+        if target.architecture.partition("+")[0] not in CPU_NAMES:
+            return f"Lissom has no target {target.architecture}"
     return None
 
 
@@ -41,8 +39,6 @@ def compile_module(
 ) -> ModuleResult:
     """`host` is the target that takes the place of that name."""
     settings, peak = config.compile_config, 0
-    if reason := unsupported(settings.targets):
-        raise Error(reason)
     options = {
         "target": [host if x.architecture == "host" else x.architecture for x in settings.targets],
         "shapes": dict(config.imported_model.shapes),

@@ -12,12 +12,18 @@ from pathlib import PurePosixPath
 from typing import Literal, Self, TypeAlias
 
 from lissom.errors import Error
-from lissom.suite.forms import Form, FrozenMap, plain
-from lissom.suite.input_types import parse_type
+from lissom.runtime.cpus import LEVELS
+from lissom.suite.forms import Form, FrozenMap, plain, refuse_typo
+from lissom.suite.input_types import canonical_type
 
 Tool: TypeAlias = Literal["lissom", "onnxruntime", "openvino", "pytorch"]
 Backend: TypeAlias = Literal["cpu", "opencl", "cuda", "rocm", "vulkan", "metal"]
 
+CPU_NAMES = ("host", *LEVELS)
+ABIS = ("linux-gnu", "linux-musl")
+"""Kernels import nothing, so the C library is all the same to them."""
+
+_PLATFORMS = ("any", "linux", "android", "darwin", "windows")
 _CHECKSUM = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
 _ID_DIGITS = 24
 _ARCHITECTURES = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
@@ -29,10 +35,29 @@ def _at_least(least: int, **values: float | None) -> None:
             raise Error(f"{name} must be at least {least}, not {value}")
 
 
-class _Named(Form):
+def _canonical_path(text: str) -> str:
+    """One file has one spelling, and so one id, even in a suite that was written on Windows."""
+    return text if "://" in text else str(PurePosixPath(text.replace("\\", "/")))
+
+
+def _hash(*parts: object) -> str:
+    """Fields at their defaults stay out, so new fields change no id."""
+    text = json.dumps(plain(parts, leave_out=("presets", "label")), sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:_ID_DIGITS]
+
+
+class _Tagged(Form):
+    tags: Sequence[str]
+
+    def _finish(self) -> None:
+        self._set("tags", tuple(sorted(set(self.tags))))
+
+
+class _Named(_Tagged):
     id: str
 
     def _finish(self) -> None:
+        super()._finish()
         if not self.id.strip():
             raise Error("an id cannot be empty")
 
@@ -40,10 +65,8 @@ class _Named(Form):
 class _Composite(Form):
     @cached_property
     def id(self) -> str:
-        """A hash of the parts. Fields at their defaults stay out, so new fields change no id."""
-        parts = plain(self, leave_out=("presets", "label"))
-        text = json.dumps([type(self).__name__, parts], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()[:_ID_DIGITS]
+        """A hash of the parts."""
+        return _hash(type(self).__name__, self)
 
 
 @dataclass(frozen=True)
@@ -75,8 +98,9 @@ class Model(_Named):
             if not (match := _CHECKSUM.fullmatch(self.checksum.strip().lower())):
                 raise Error(f"checksum must be the 64 digits of a SHA-256, not {self.checksum!r}")
             self._set("checksum", match[1])
-        for text in self.input_types:
-            parse_type(text)
+        is_builtin = self.source_type == "builtin"
+        self._set("source", self.source.lower() if is_builtin else _canonical_path(self.source))
+        self._set("input_types", tuple(map(canonical_type, self.input_types)))
         _at_least(0, noisy_outputs=self.noisy_outputs)
 
 
@@ -104,6 +128,8 @@ class CompileTarget(Form):
     def _finish(self) -> None:
         for name in ("architecture", "abi"):
             self._set(name, getattr(self, name).lower())
+        refuse_typo("architecture", self.architecture.partition("+")[0], CPU_NAMES)
+        refuse_typo("abi", self.abi, ABIS)
 
     @classmethod
     def _of(cls, value: object) -> Self:
@@ -124,6 +150,7 @@ class CompileConfig(_Named):
         super()._finish()
         if not self.targets:
             raise Error("targets cannot be empty")
+        self._set("tuning", self.tuning and _canonical_path(self.tuning))
         _at_least(0, tolerance=self.tolerance)
 
 
@@ -154,6 +181,9 @@ class ModuleExecutionConfig(_Named):
     def _finish(self) -> None:
         super()._finish()
         _at_least(1, threads=self.threads)
+        for name, value in self.environment.items():
+            if not name or "=" in name or "\0" in name + value:
+                raise Error(f"an environment cannot hold {name!r} with the value {value!r}")
 
 
 @dataclass(frozen=True)
@@ -167,10 +197,11 @@ class HostEnvironment(Form):
         architecture = self.architecture.lower()
         self._set("platform", self.platform.lower())
         self._set("architecture", _ARCHITECTURES.get(architecture, architecture))
+        refuse_typo("platform", self.platform, _PLATFORMS)
 
 
 @dataclass(frozen=True)
-class DeviceSpec(Form):
+class DeviceSpec(_Tagged):
     """Several may share a `name`, as a phone's big and little cores do. `id` tells them apart."""
 
     name: str = "host"
@@ -181,10 +212,12 @@ class DeviceSpec(Form):
     tags: Sequence[str] = ()
 
     def _finish(self) -> None:
+        super()._finish()
         if not self.name.strip():
             raise Error("a device's name cannot be empty")
         self._set("id", self.id or self.name)
         self._set("architecture", self.architecture.lower())
+        refuse_typo("architecture", self.architecture.partition("+")[0], CPU_NAMES)
 
 
 @dataclass(frozen=True)
@@ -198,6 +231,7 @@ class ModelInputData(_Named):
     dims: Mapping[str, int | Sequence[int]] = field(default_factory=FrozenMap)
     files: Mapping[str, str] = field(default_factory=FrozenMap)
     source: str | None = None
+    tags: Sequence[str] = ()
 
     def _finish(self) -> None:
         super()._finish()
@@ -212,6 +246,10 @@ class ModelInputData(_Named):
             raise Error("give files by input, or a .npz file as the source")
         if self.kind in ("python", "builtin") and (self.files or self.dims or not self.source):
             raise Error(f"{self.kind} inputs take a source, and nothing else")
+        if self.source:
+            is_builtin = self.kind == "builtin"
+            self._set("source", self.source.lower() if is_builtin else _canonical_path(self.source))
+        self._set("files", FrozenMap((x, _canonical_path(path)) for x, path in self.files.items()))
         _at_least(0, seed=self.seed)
         self.sizes_by_call()
 
@@ -248,6 +286,13 @@ class E2EModelRunConfig(_Composite):
         parts = [self.input_data.id, module.compile_config.id, self.module_execution_config.id]
         parts += [device.id] * (device.id != device.name)
         return self.label or module.imported_model.name + _remarks(*parts)
+
+
+def case_of(config: E2EModelRunConfig) -> str:
+    """Equal for runs that do the same work with the same means, whose tools can be raced."""
+    execution = config.module_execution_config
+    work = config.module_generation_config.imported_model, config.input_data
+    return _hash(*work, config.target_device_spec, execution.threads, execution.cold)
 
 
 def _remarks(*ids: str) -> str:

@@ -24,6 +24,8 @@ def export_execution(suite: Suite, relative_to: PathLike = ".") -> dict[str, Any
 
     `relative_to` is the folder in which the JSON is to be saved. Each entry reads back alone too.
     """
+    if not suite.run_configs:
+        raise Error("there is no run to export: modules alone need --compilation")
     return {
         name: _head(suite, relative_to, (x.module_generation_config for x in configs))
         | {

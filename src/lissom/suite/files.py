@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 import json
 import os
@@ -95,7 +96,7 @@ class _Reader:
             with within(place):
                 part = _PARTS[section]._of(table)
                 if part.id in parts:
-                    ids = {*parts, *(x.get("id") for _, x in self._tables(section))}
+                    ids = {*parts, *(str(x.get("id")) for _, x in self._tables(section))}
                     free = next(x for n in itertools.count(2) if (x := f"{part.id}-{n}") not in ids)
                     raise Error(f"duplicate id {part.id!r}: give it another, such as {free!r}")
             parts[part.id] = part
@@ -112,7 +113,7 @@ class _Reader:
             named = {
                 x.name: [y for y in defined.values() if y.name == x.name] for x in defined.values()
             }
-            known = named | known | {x: named[x] for x in named.keys() - defined.keys()}
+            known |= named
         names = _some(table, section)
         return [part for name in names for part in known[pick(_KINDS[section], name, known)]]
 
@@ -132,9 +133,18 @@ class _Reader:
         others = (self._chosen(table, x) for x in ("execution_configs", "devices", "inputs"))
         names = _some(table, "tools") if "tools" in table else ["lissom"]
         tools = [pick("tool", name, typing.get_args(d.Tool)) for name in names]
-        shown = {key: table[key] for key in ("presets", "label") if key in table}
-        combinations: Iterator[Any] = itertools.product(self._modules(table), *others, tools)
-        return [d.E2EModelRunConfig(*parts, **shown) for parts in combinations]
+        label, presets = convert(str, table.get("label", ""), "label"), table.get("presets", ())
+        combinations: list[Any] = list(itertools.product(self._modules(table), *others))
+        runs = []
+        for (module, *parts), tool in itertools.product(combinations, tools):
+            # A peer runs the source, so one run of it serves every compile config.
+            used = module if tool == "lissom" else d.ModuleGenerationConfig(module.imported_model)
+            run = d.E2EModelRunConfig(used, *parts, tool=tool, presets=presets)  # type: ignore[misc]
+            is_shared = label and len(combinations) > 1
+            runs.append(
+                dataclasses.replace(run, label=f"{label}: {run.name}" if is_shared else label)
+            )
+        return runs
 
 
 def _some(table: Mapping[str, Any], key: str) -> Sequence[str]:

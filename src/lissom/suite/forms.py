@@ -6,11 +6,11 @@ import contextlib
 import dataclasses
 import difflib
 import functools
-import math
 import os
+import sys
 import types
 import typing
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from numbers import Integral, Real
 from typing import Any, Literal, Self, TypeVar
 
@@ -19,6 +19,7 @@ from lissom.errors import Error
 V = TypeVar("V")
 
 _LISTED_CHOICES = 12
+_TYPO_LIKENESS = 0.88
 _NAMES = {str: "a string", int: "an integer", float: "a number", bool: "true or false"}
 
 
@@ -41,6 +42,12 @@ def pick(kind: str, name: object, choices: Iterable[str]) -> str:
         if name in known or len(alike) == 1:
             return name if name in known else alike[0]
     raise unknown(kind, name, known)
+
+
+def refuse_typo(kind: str, name: str, choices: Sequence[str]) -> None:
+    """For a field that takes any text, since it may describe a platform that Lissom lacks."""
+    if name not in choices and difflib.get_close_matches(name, choices, cutoff=_TYPO_LIKENESS):
+        raise unknown(kind, name, choices)
 
 
 @contextlib.contextmanager
@@ -90,7 +97,7 @@ class Form:
         if isinstance(value, cls):
             return value
         if not isinstance(value, Mapping):
-            raise Error(f"expected a {cls.__name__}, or a table of its fields, not {value!r:.60}")
+            raise Error(f"expected {cls.__name__}, or a table of its fields, not {value!r:.60}")
         check_keys(value, _hints(cls))
         for field in _fields(cls):
             if _default(field) is dataclasses.MISSING and field.name not in value:
@@ -132,7 +139,8 @@ def convert(hint: Any, value: Any, name: str) -> Any:
     if origin is Literal:
         return pick(name.replace("_", " "), value, arguments)
     if origin is Sequence:
-        items = value if isinstance(value, list | tuple) else [value]
+        is_many = isinstance(value, Iterable) and not isinstance(value, str | bytes | Mapping)
+        items = sorted(value, key=str) if isinstance(value, Set) else value if is_many else [value]
         return tuple(convert(arguments[0], item, name) for item in items)
     if origin is Mapping:
         if not isinstance(value, Mapping) or not all(isinstance(key, str) for key in value):
@@ -149,7 +157,7 @@ def _scalar(kind: type, value: Any, name: str) -> Any:
         return os.fsdecode(value)
     fits = isinstance(value, Integral if kind is int else Real if kind is float else kind)
     fits &= isinstance(value, bool) == (kind is bool)
-    if not fits or (kind is float and not math.isfinite(value)):
+    if not fits or (kind is float and not abs(value) <= sys.float_info.max):
         raise Error(f"{name} must be {_NAMES[kind]}, not {value!r:.60}")
     return kind(value)
 

@@ -19,6 +19,12 @@ _DTYPES = {
 }
 
 
+def canonical_type(text: str) -> str:
+    dtype, shape = parse_type(text)
+    name = next(name for name, spelled in _DTYPES.items() if spelled == dtype.name)
+    return f"{name}[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
+
+
 def parse_type(text: str) -> tuple[np.dtype[Any], tuple[int | str | None, ...]]:
     if match := _BRACKETS.fullmatch(text.strip()):
         dims = [dim.strip() for dim in match["dims"].split(",")]

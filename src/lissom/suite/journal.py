@@ -9,6 +9,7 @@ import hashlib
 import platform
 import shutil
 import threading
+from collections.abc import Container
 from importlib import metadata
 from pathlib import Path
 
@@ -46,6 +47,15 @@ class Journal:
         self.folder.mkdir(parents=True, exist_ok=True)
         self.modules: dict[str, ModuleResult] = {}
         self.runs: dict[str, RunResult] = {}
+
+    def check_selection(self, keys: Container[str]) -> None:
+        """Another selection must not cost an interrupted one its turns."""
+        for key, run in self.earlier.runs.items() if self.earlier else ():
+            if run.turns and run.status == "pending" and key not in keys:
+                raise Error(
+                    f"'{self._path}' is unfinished, and has turns of {run.title}, which is not "
+                    "selected now: finish that run, remove the file, or name another"
+                )
 
     def save(self, *, is_complete: bool = False) -> Results:
         with self._lock:

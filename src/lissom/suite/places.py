@@ -5,26 +5,33 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import platform
+import re
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from lissom.errors import Error
-from lissom.rpc import Config, Pool, RemoteError, SessionCrashError, SessionTimeError
+from lissom.rpc import Config, Pool, RemoteError, Session, SessionCrashError, SessionTimeError
 from lissom.rpc.config import as_config
 from lissom.runtime.cpus import LEVELS, describe_host
 from lissom.suite.children import call_in_child
 from lissom.suite.compiling import unsupported
-from lissom.suite.definitions import E2EModelRunConfig
+from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment
 from lissom.suite.local_turn import Order, first_facts, read_calls
 from lissom.suite.results import Hardware
-from lissom.suite.selection import host_text
+from lissom.suite.selection import filter_and_group_run_configs, host_text
 
 Remote: TypeAlias = Config | Pool | str | Mapping[str, Any] | None
 
 _ATTEMPTS = 3
+_FAMILIES = {"x86_64": "x86|x64|amd64", "aarch64": "arm|aarch64", "riscv64": "riscv|rv64"}
+"""How other tools' names for such CPUs begin."""
+
+
+class UnreachableError(RemoteError):
+    """No session could be had, which says nothing about a run."""
 
 
 @dataclass(frozen=True)
@@ -46,29 +53,51 @@ class Place(ABC):
         self, config: E2EModelRunConfig, order: Order, timeout: float
     ) -> dict[str, Any]: ...
 
-    def obstacle(self, config: E2EModelRunConfig) -> str | None:
-        """Why the run is skipped here."""
+    def lanes(
+        self, configs: Sequence[E2EModelRunConfig]
+    ) -> list[tuple[int, Sequence[E2EModelRunConfig]]]:
+        """Groups that can go on side by side, and how many turns each can take at once."""
+        device = self.device(configs[0].target_device_spec.name) if configs else None
+        return [(device.count, configs)] if device else []
+
+    def obstacle(self, config: E2EModelRunConfig, is_named: bool) -> str | None:
+        """Why the run is skipped here. `is_named` says that the user chose its device by name."""
         spec, execution = config.target_device_spec, config.module_execution_config
         if (device := self.device(spec.name)) is None:
             return f"the pool has no device with the key {spec.name!r}"
         host, hardware = spec.host_environment, device.hardware
-        system = platform.system().lower() if self.is_local else "linux"
-        if host.platform not in ("any", system) or host.architecture not in (
-            "any",
-            hardware.architecture,
+        ends = [HostEnvironment(platform.system(), platform.machine())]
+        ends += [] if self.is_local else [HostEnvironment("linux", hardware.architecture)]
+        if not any(
+            host.platform in ("any", x.platform) and host.architecture in ("any", x.architecture)
+            for x in ends
         ):
             return f"it needs {host_text(host)}"
-        wanted, own = (
-            LEVELS.get(f"{x}".partition("+")[0]) for x in (spec.architecture, hardware.target)
-        )
-        is_same = wanted and own and wanted.architecture == own.architecture
-        if wanted and not (is_same and own and set(wanted.features) <= set(own.features)):
+        if (is_suited := _has_cpu(hardware, spec.architecture)) is None and not is_named:
+            return f"only --device-name can say that this is a {spec.architecture}"
+        if is_suited is False:
             return f"it needs a CPU with {spec.architecture}"
         if execution.device_kind != "cpu":
             return f"it needs a {execution.device_kind} device"
-        if config.tool == "lissom":
-            return unsupported(config.module_generation_config.compile_config.targets)
+        if config.tool != "lissom":
+            return None
+        targets = config.module_generation_config.compile_config.targets
+        if reason := unsupported(targets):
+            return reason
+        if not any(_has_cpu(hardware, x.architecture) for x in targets):
+            return f"it needs a CPU with {' or '.join(x.architecture for x in targets)}"
         return None
+
+
+def _has_cpu(hardware: Hardware, architecture: str) -> bool | None:
+    """None if the text does not tell."""
+    wanted, own = (LEVELS.get(f"{x}".partition("+")[0]) for x in (architecture, hardware.target))
+    if wanted:
+        return bool(own and set(wanted.features) <= set(own.features))
+    for family, pattern in _FAMILIES.items():
+        if re.match(pattern, architecture):
+            return family == hardware.architecture
+    return True if architecture == "host" else None
 
 
 class _Here(Place):
@@ -100,14 +129,22 @@ class _Elsewhere(Place):
             config, count = self._config(name), 1
             if isinstance(config.pool, Pool):
                 count = sum(x["key"] == config.key for x in config.pool.summary()["devices"])
-            self._devices[name] = None
+            device = None
             if count or isinstance(self._remote, Config):
-                with config.session() as session:
-                    self._devices[name] = Device(hardware_of(session.info), max(count, 1))
+                with _session(config) as session:
+                    device = Device(hardware_of(session.info), max(count, 1))
+            self._devices[name] = device
         return self._devices[name]
 
-    def obstacle(self, config: E2EModelRunConfig) -> str | None:
-        if reason := super().obstacle(config):
+    def lanes(
+        self, configs: Sequence[E2EModelRunConfig]
+    ) -> list[tuple[int, Sequence[E2EModelRunConfig]]]:
+        is_by_name = isinstance(self._remote, Pool)
+        groups = filter_and_group_run_configs(configs).values() if is_by_name else [configs]
+        return [lane for group in groups for lane in Place.lanes(self, group)]
+
+    def obstacle(self, config: E2EModelRunConfig, is_named: bool) -> str | None:
+        if reason := super().obstacle(config, is_named or isinstance(self._remote, Pool)):
             return reason
         if config.tool != "lissom" or config.module_execution_config.environment:
             return "peers and environments need `lissom suite run` on the device itself"
@@ -132,9 +169,19 @@ class _Elsewhere(Place):
         )
 
 
+@contextlib.contextmanager
+def _session(where: Config) -> Iterator[Session]:
+    with contextlib.ExitStack() as stack:
+        try:
+            session = stack.enter_context(where.session())
+        except RemoteError as error:
+            raise UnreachableError(str(error)) from None
+        yield session
+
+
 def _remote_turn(where: Config, order: Order) -> dict[str, Any]:
     calls = read_calls(order.calls)
-    with where.session() as session:
+    with _session(where) as session:
         vm = session.load(order.model, memory_cfg=order.allocator, threads=order.threads)
         found: dict[str, Any] = vm._ask("turn", order.function, calls, order.seconds)
         if order.is_first:

@@ -32,9 +32,10 @@ class Hardware(Form):
 @dataclass(frozen=True, kw_only=True)
 class ModuleResult(Form):
     name: str
-    status: Literal["ok", "failed"]
+    status: Literal["ok", "failed", "skipped"]
     detail: str = ""
     source_checksum: str | None = None
+    fingerprint: str | None = None
     compile_seconds: float | None = None
     compile_peak_bytes: int | None = None
     file_bytes: int | None = None
@@ -62,6 +63,9 @@ class RunResult(Form):
     device: str
     status: Literal["pending", "ok", "wrong", "failed", "skipped"] = "pending"
     detail: str = ""
+    case: str = ""
+    """The same for the runs that do the same work, whatever their tools."""
+    fingerprint: str | None = None
     module: str | None = None
     hardware: Hardware | None = None
     threads: int | None = None

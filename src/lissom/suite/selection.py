@@ -28,6 +28,8 @@ def filter_and_group_run_configs(
     """
     names = [target_device_names] if isinstance(target_device_names, str) else target_device_names
     matchers = None if preset_matchers is None else list(preset_matchers)
+    if not all(map(callable, matchers or ())):
+        raise Error("a preset matcher is a predicate on a run. Suite.select takes presets' names")
     groups: dict[str, list[E2EModelRunConfig]] = {}
     for config in run_configs:
         name = config.target_device_spec.name

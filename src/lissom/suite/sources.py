@@ -25,6 +25,8 @@ class Source:
     location: str
     """A local file, or for Python `file.py:name` or `module:name`."""
     checksum: str | None
+    fingerprint: str
+    """It covers external data too."""
 
     def model(self) -> Any:
         """As `lissom.compile` takes it."""
@@ -56,14 +58,21 @@ def fetch(model: Model, folder: Path) -> Source:
             f"wrong checksum {model.checksum} for the model {model.id!r}: "
             + (f"that of '{model.source}' is {checksum}" if file else "a module has none")
         )
-    return Source(kind, location, checksum)
+    beside = hub.external_data_paths(file) if file and kind == "onnx" else []
+    data = [path for name in beside if (path := Path(location).parent / name).is_file()]
+    return Source(kind, location, checksum, fingerprint_of(checksum, *data))
+
+
+def fingerprint_of(*parts: Path | str | None) -> str:
+    """A file counts by its content."""
+    texts = [_checksum(part) if isinstance(part, Path) else part for part in parts]
+    return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
 
 
 def local_path(text: str, folder: Path) -> Path:
-    """Backslashes count as slashes, as in a suite that was written on Windows."""
     if "://" in text:
         raise Error(f"cannot fetch '{text}': give a path, or an {hub.SCHEME} address")
-    path = folder / Path(text.replace("\\", "/")).expanduser()
+    path = folder / Path(text).expanduser()
     if not path.is_file():
         raise Error(f"there is no file '{path}'")
     return path

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import statistics
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from lissom.profiling.engines import LISSOM, TITLES
 from lissom.suite.results import Hardware, Results, RunResult
@@ -43,6 +43,9 @@ def _parts(results: Results) -> Iterator[str | Table]:
     for run in results.runs.values():
         if run.status == "skipped":
             skipped[run.detail].append(run.title)
+    for module in results.modules.values():
+        if module.status == "skipped":
+            skipped[module.detail].append(module.name)
     for reason, (first, *others) in skipped.items():
         yield f"skipped {first}{f' and {len(others)} more' * bool(others)}: {reason}"
     for module in results.modules.values():
@@ -51,14 +54,18 @@ def _parts(results: Results) -> Iterator[str | Table]:
     yield from (f"failed: {line}" for line in results.failures)
 
 
-def _cases(runs: Iterable[RunResult]) -> list[tuple[str, _Case]]:
-    cases: list[tuple[str, _Case]] = []
-    for run in runs:
-        row = next((x for name, x in cases if name == run.name and run.tool not in x), None)
-        if row is None:
-            cases.append((run.name, row := {}))
-        row[run.tool] = run
-    return cases
+def _cases(runs: Sequence[RunResult]) -> list[tuple[str, _Case]]:
+    """Each run of Lissom has a row, with the peers' runs of its case. Other runs get their own."""
+    rows: list[tuple[RunResult, _Case]] = [(x, {LISSOM: x}) for x in runs if x.tool == LISSOM]
+    for run in (x for x in runs if x.tool != LISSOM):
+        vacant = [(x, row) for x, row in rows if x.case == run.case and run.tool not in row]
+        has_rivals = sum((x.case, x.tool) == (run.case, run.tool) for x in runs) > 1
+        chosen = [row for x, row in vacant if x.name == run.name or not has_rivals]
+        for row in chosen:
+            row[run.tool] = run
+        if not chosen:
+            rows.append((run, {run.tool: run}))
+    return [(first.name, row) for first, row in rows]
 
 
 def _speed(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:

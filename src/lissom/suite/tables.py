@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from lissom.profiling.formats import aligned, printable
 
 _HARMLESS = re.compile(
-    r"(?![-+]\s|\d+[.)]\s|.*www\.)(?:[^\W_]|[ ,.;()=+%×'/-]|:(?![\w/])|(?<=[^\W_])_(?=[^\W_]))*"
+    r"(?![-+]\s|\d+[.)]\s|.*(?:www\.|\bgh-\d|\b[0-9a-f]{7,40}\b))"
+    r"(?:[^\W_]|[ ,.;()=+%×'/-]|:(?![\w/])|(?<=[^\W_])_(?=[^\W_]))*",
+    re.IGNORECASE,
 )
 
 

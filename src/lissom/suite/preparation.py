@@ -1,0 +1,131 @@
+"""All that a run needs before its first turn: its source, its module, its calls and a reference."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from lissom.errors import Error
+from lissom.suite.children import call_in_child, describe
+from lissom.suite.compiling import compile_module, unsupported
+from lissom.suite.definitions import E2EModelRunConfig, Model, ModuleGenerationConfig
+from lissom.suite.journal import Journal
+from lissom.suite.results import ModuleResult
+from lissom.suite.sources import Source, fetch, fingerprint_of, local_path
+
+
+@dataclass(frozen=True)
+class Prepared:
+    model: str
+    """The compiled module for Lissom, or else what the peer loads."""
+    calls: Path
+    reference: str | None
+    expected: list[list[Any]]
+    fingerprint: str
+    """Of the files that the run reads, which may have changed since an interruption."""
+
+
+class Preparer:
+    """It does each piece of work once, and takes up the modules of an interrupted run."""
+
+    def __init__(
+        self, folder: Path, journal: Journal, timeout: float, say: Callable[[str], None]
+    ) -> None:
+        self._folder, self._journal, self._timeout, self._say = folder, journal, timeout, say
+        self._sources: dict[Model, Source | str] = {}
+        self._calls: dict[object, Prepared] = {}
+
+    def adopt(self, key: str) -> None:
+        earlier = self._journal.earlier and self._journal.earlier.modules.get(key)
+        if earlier and earlier.status == "ok" and self._file(key).exists():
+            self._journal.modules[key] = earlier
+
+    def compile(self, config: ModuleGenerationConfig, key: str) -> ModuleResult:
+        """The `key` is the module's id, and after a colon the target that `host` stands for."""
+        known = self._journal.modules.get(key)
+        if known and known.status != "ok":
+            return known
+        if reason := unsupported(config.compile_config.targets):
+            result = ModuleResult(name=config.name, status="skipped", detail=reason)
+        else:
+            try:
+                result = self._compiled(config, key, known)
+            except Error as error:
+                self._say(f"failed: {config.name}: {error}")
+                result = ModuleResult(name=config.name, status="failed", detail=str(error))
+        self._journal.modules[key] = result
+        self._journal.save()
+        return result
+
+    def prepare(self, config: E2EModelRunConfig, key: str | None) -> Prepared:
+        """A peer's run has no module's `key`."""
+        module = config.module_generation_config
+        compiled = self.compile(module, key) if key else None
+        if compiled and compiled.status != "ok":
+            raise Error("its module was not compiled")
+        source = self._source(config.model)
+        model = str(self._file(key)) if key else _for_peer(config, source)
+        subject = module.imported_model, config.input_data
+        if subject not in self._calls:
+            self._calls[subject] = self._with_reference(config, source, key or module.id)
+        shared = self._calls[subject]
+        fingerprint = fingerprint_of(shared.fingerprint, compiled.fingerprint if compiled else None)
+        return dataclasses.replace(shared, model=model, fingerprint=fingerprint)
+
+    def _compiled(
+        self, config: ModuleGenerationConfig, key: str, known: ModuleResult | None
+    ) -> ModuleResult:
+        source, tuning = self._source(config.imported_model.model), config.compile_config.tuning
+        fingerprint = fingerprint_of(
+            source.fingerprint, local_path(tuning, self._folder) if tuning else None
+        )
+        if known and known.fingerprint == fingerprint:
+            return known
+        self._say(f"compiling {config.name}")
+        host = key.partition(":")[2] or "host"
+        result = compile_module(config, source, host, self._folder, self._file(key), self._timeout)
+        return dataclasses.replace(result, fingerprint=fingerprint)
+
+    def _with_reference(self, config: E2EModelRunConfig, source: Source, key: str) -> Prepared:
+        self._say(f"computing the reference for {config.name}")
+        module, compiled = config.module_generation_config, None
+        if source.kind != "onnx" and config.input_data.kind not in ("python", "builtin"):
+            self.compile(module, key)
+            compiled = self._file(key)
+        file = self._journal.folder / f"calls-{len(self._calls)}"
+        reference, expected = call_in_child(
+            "lissom.suite.calls.prepare",
+            *(module.imported_model, config.input_data, source, compiled, self._folder, file),
+            timeout=self._timeout,
+        )
+        fingerprint = fingerprint_of(source.fingerprint, file)
+        return Prepared(source.location, file, reference, expected, fingerprint)
+
+    def _source(self, model: Model) -> Source:
+        if model not in self._sources:
+            self._say(f"fetching {model.name}")
+            try:
+                self._sources[model] = fetch(model, self._folder)
+            except Exception as error:
+                self._sources[model] = describe(error)
+        if isinstance(source := self._sources[model], str):
+            raise Error(source)
+        return source
+
+    def _file(self, key: str) -> Path:
+        return self._journal.folder / f"{key}.lsm"
+
+
+def _for_peer(config: E2EModelRunConfig, source: Source) -> str:
+    if config.tool != "pytorch":
+        if source.kind != "onnx":
+            raise Error(f"{config.tool} needs an ONNX model")
+        return source.location
+    if source.kind == "pt2":
+        return source.location
+    if (config.model.source_type, source.kind) != ("builtin", "python"):
+        raise Error("pytorch needs a .pt2 model")
+    return config.model.source
