@@ -10,21 +10,20 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: test conformance cross fuzz sanitize lint format demo bench smoke
+.PHONY: test slow conformance cross fuzz sanitize lint format demo bench smoke
 
 # A file's tests stay in one process, so that they share the models that they compile.
-test: $(VENV)/installed-test
+test slow: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile \
-		--ignore tests/conformance $(ARGS)
+		--ignore tests/conformance -m '$(if $(filter test,$@),not )slow' $(ARGS)
 
 conformance: $(VENV)/installed-test
 	$(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet tests/conformance $(ARGS)
 
-# Every operator case on emulated AArch64 and RISC-V, of which `make test` runs a sample, and an
-# optimised build of the C library.
+# Every operator case on emulated AArch64 and RISC-V, or with EVERY=3 each third.
 cross: $(VENV)/installed-test
-	LISSOM_TEST_ALL_CASES=1 $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 --quiet \
-		tests/cross -k 'test_operator or as_documented' $(ARGS)
+	LISSOM_TEST_EVERY=$(or $(EVERY),1) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
+		--quiet tests/cross -k test_operator $(ARGS)
 
 # Random ONNX graphs, from a first seed up to a last one.
 fuzz: $(VENV)/installed-test

@@ -15,7 +15,9 @@ WIDE = "wide-vectors"
 USUAL = ["host", *["x86-64-v3"] * _core.host_has_feature("avx512f")]
 
 
-@pytest.fixture(scope="session", params=USUAL)
+@pytest.fixture(
+    scope="session", params=["host", *(pytest.param(x, marks=pytest.mark.slow) for x in USUAL[1:])]
+)
 def target(request):
     return request.param
 

@@ -10,6 +10,7 @@ import zipfile
 from pathlib import Path
 
 import onnx
+import pytest
 
 ROOT = Path(__file__).parents[1]
 
@@ -27,6 +28,7 @@ print(json.dumps([lissom.__file__, result.numpy().tolist(), heavy]))
 """
 
 
+@pytest.mark.slow
 def test_a_wheel_compiles_and_runs_in_a_new_environment(tmp_path):
     environment = os.environ | {"LISSOM_CACHE": str(tmp_path / "cache")}
     environment.pop("PYTHONPATH", None)

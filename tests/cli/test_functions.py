@@ -36,8 +36,8 @@ def test_tuples_and_strings_are_named_arrays(cli):
 @pytest.mark.parametrize(
     ("command_line", "cause"),
     [
-        ("run many.lsm --function tree", "output 'out' is Leaf | Node, but the command line"),
-        ("bench many.lsm --function tree", "input 'x' is Leaf | Node, but the command line"),
+        ("run many.lsm --function tree", "output 'out' is Leaf | Node, but only tensors"),
+        ("bench many.lsm --function tree", "input 'x' is Leaf | Node, but only tensors"),
         ("run many.lsm --function tuple", "input 'x.0' is a string, which cannot be made up"),
         ("run many.lsm --function tuple --input x.0=x.npy", "must be an array of one str"),
         ("run net.onnx --constants x.npy", "--constants needs a .lsm file"),

@@ -1,6 +1,5 @@
 """`export_c` and the C API, on this machine."""
 
-import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -86,7 +85,7 @@ def test_what_cannot_be_exported_is_explained(tmp_path):
         exe.export_c(tmp_path / "late")
 
 
-@pytest.mark.skipif(not os.environ.get("LISSOM_TEST_ALL_CASES"), reason="`make cross` runs it")
+@pytest.mark.slow
 def test_the_library_builds_installs_and_links_as_documented(tmp_path):
     need_tools("cmake")
     root = Path(__file__).parents[2]

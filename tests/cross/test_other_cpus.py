@@ -27,7 +27,7 @@ EMULATED = {
 }
 """For each target, a CPU that has no better one."""
 FOREIGN = ["aarch64", "riscv64"]
-CHOSEN_CASES = CASES if os.environ.get("LISSOM_TEST_ALL_CASES") else CASES[::16]
+CHOSEN_CASES = CASES[:: int(os.environ.get("LISSOM_TEST_EVERY", "32"))]
 
 
 @pytest.fixture(scope="module")

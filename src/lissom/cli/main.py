@@ -1,5 +1,6 @@
 """The entry point: gathers the subcommands, and turns failures into one message."""
 
+import io
 import sys
 import warnings
 from collections.abc import Sequence
@@ -46,6 +47,8 @@ def _top_level(
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # names may hold what the locale cannot
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: terminal.note(f"note: {message}")

@@ -6,6 +6,8 @@ import transformers
 
 from support.torch_programs import assert_like_eager, exported, vm_for
 
+pytestmark = pytest.mark.slow
+
 SMALL = {
     "vocab_size": 50,
     "hidden_size": 16,
