@@ -82,9 +82,8 @@ class RunResult(Form):
 
     @property
     def seconds(self) -> float | None:
-        """The median of all samples."""
-        samples = [sample for turn in self.turns for sample in turn.samples]
-        return statistics.median(samples) if samples else None
+        """The median of the best turn. A slow spell can cover most of the others."""
+        return min((statistics.median(turn.samples) for turn in self.turns), default=None)
 
     @property
     def peak_bytes(self) -> float | None:
