@@ -13,7 +13,7 @@ import pytest
 
 import lissom
 from lissom import suite as s
-from lissom.suite import runner
+from lissom.suite import places, runner
 from lissom.suite.builtin.feeds import normal
 from lissom.suite.children import call_in_child
 from lissom.suite.compiling import tree_memory
@@ -157,6 +157,23 @@ def test_a_resumed_run_drops_the_turns_of_files_that_have_changed(file, monkeypa
     np.save(file.parent / "x.npy", normal(8, 96))
     after = run(suite).runs
     assert [after[key].turns == before[key].turns for key in after] == [True, False]
+
+
+def test_a_disturbed_turn_is_taken_again_but_not_for_ever(file, monkeypatch):
+    def turns_after(*shares):
+        left = iter(shares)
+        found = {"samples": [1], "fastest_seconds": 1, "peak_bytes": 1, "outputs": []}
+        monkeypatch.setattr(
+            places._Here, "measure", lambda *_: found | {"stolen_share": next(left)}
+        )
+        [result] = run(s.Suite(s.load_suite(file).run_configs[1]), rounds=2).runs.values()
+        return [turn.stolen_share for turn in result.turns]
+
+    monkeypatch.chdir(file.parent)
+    monkeypatch.setattr(runner, "_MOST_STOLEN", 0.1)
+    monkeypatch.setattr(runner, "_judged", lambda run, *_: run)
+    assert turns_after(0.5, 0.01, 0.02) == [0.01, 0.02]
+    assert turns_after(0.5, 0.3, 0.6, 0.4) == [0.3, 0.4]
 
 
 def test_a_run_for_another_cpu_is_skipped(file):

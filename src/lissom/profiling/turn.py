@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lissom.profiling.engines import Engine, Inputs
 from lissom.runtime.evaluator import time_evaluator
@@ -22,7 +23,7 @@ def take_turn(engine: Engine, calls: Sequence[Inputs], seconds: float | None) ->
 
     Times are the mean seconds of a call, over all `calls`.
     """
-    start = time.monotonic()
+    ticks, start = _ticks(), time.monotonic()
     engine(calls[0])
     first_result_at = time.monotonic()
     for inputs in calls[1:]:
@@ -37,11 +38,13 @@ def take_turn(engine: Engine, calls: Sequence[Inputs], seconds: float | None) ->
     if seconds is not None:
         work = functools.partial(engine, calls[0]) if len(calls) == 1 else every_call
         timings = _timings(work, timings[0], seconds)
+    stolen, busy = _ticks() - ticks
     by_call = np.array(timings) / len(calls)
     parts = np.array_split(by_call, min(_SAMPLES, len(by_call)))
     return {
         "samples": [float(part.mean()) for part in parts],
         "fastest_seconds": float(by_call.min()),
+        "stolen_share": float(stolen / max(busy, 1)),
         "peak_bytes": peak_bytes,
         "first_result_at": first_result_at,
     }
@@ -54,6 +57,13 @@ def _timings(work: Callable[[], object], once: float, seconds: float) -> Sequenc
     number = math.ceil(_TIMING_SECONDS / once)
     repeat = max(round(seconds / (number * once)), _FEWEST_TIMINGS)
     return time_evaluator(work, number=number, repeat=repeat)().results
+
+
+def _ticks() -> NDArray[np.int64]:
+    """The CPU time that a hypervisor has withheld from this machine, and all that was wanted."""
+    with open("/proc/stat") as stat:  # noqa: PTH123
+        user, nice, system, _, _, hard, soft, stolen = map(int, stat.readline().split()[1:9])
+    return np.array([stolen, user + nice + system + hard + soft + stolen])
 
 
 def peak_memory() -> int:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 import json
 import math
-import statistics
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Literal, TypeAlias
+
+import numpy as np
 
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
@@ -22,7 +23,8 @@ from lissom.suite.tables import Table, document, figure
 Verdict: TypeAlias = Literal["regressed", "improved", "new", "missing", "similar"]
 VERDICTS: tuple[Verdict, ...] = ("regressed", "improved", "new", "missing", "similar")
 
-_SHARE_OF_SPREAD = 1
+_OUTLIER = 1.5
+"""A turn that is this much slower than its run's best fell into a slow spell."""
 _FEWEST_TURNS = 5
 
 
@@ -49,7 +51,7 @@ METRICS = {
 class Change:
     """Of one metric of a run or a module. A `metric` of `status` is about the whole of it.
 
-    A latency is the fastest time of all turns.
+    A latency is the median of the turns' fastest times.
     """
 
     id: str
@@ -152,15 +154,20 @@ def bests(run: RunResult) -> list[float]:
     return [turn.fastest_seconds for turn in run.turns]
 
 
+def quartiles(run: RunResult) -> list[float]:
+    times = bests(run)
+    kept = [x for x in times if x <= _OUTLIER * min(times)]
+    return [float(x) for x in np.quantile(kept, [0.25, 0.5, 0.75])]
+
+
 def _of_run(
     key: str, base: RunResult | None, new: RunResult | None, limits: Mapping[str, float]
 ) -> Iterator[Change]:
     if not (base and new and _has_figures(base) and _has_figures(new)):
         yield from _of_status(key, next(x.title for x in (new, base) if x), base, new)
         return
-    before, after = min(bests(base)), min(bests(new))
-    noise = math.sqrt(_spread(base) * _spread(new)) ** _SHARE_OF_SPREAD
-    verdict = _verdict(after / before / noise, after / before * noise, limits["latency"])
+    (least, before, most), (low, after, high) = quartiles(base), quartiles(new)
+    verdict = _verdict(low / most, high / least, limits["latency"])
     yield Change(key, new.title, "latency", verdict, before, after, 100 * (after / before - 1))
     yield from _exact(key, new.title, {"memory": (base.peak_bytes, new.peak_bytes)}, limits)
 
@@ -226,11 +233,6 @@ def _verdict(low: float, high: float, percent: float) -> Verdict:
     """From bounds on the ratio of new to base."""
     limit = percent / 100
     return "regressed" if low > 1 + limit else "improved" if high < 1 / (1 + limit) else "similar"
-
-
-def _spread(run: RunResult) -> float:
-    """If even the typical turn comes near the best time, that is the true one."""
-    return statistics.median(bests(run)) / min(bests(run))
 
 
 def _notes(base: Results, new: Results) -> Iterator[str]:

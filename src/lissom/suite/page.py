@@ -52,7 +52,8 @@ def _turns(comparison: Comparison, change: Change) -> list[list[float]]:
     if change.metric != "latency":
         return []
     sides = [bests(results.runs[change.id]) for results in (comparison.base, comparison.new)]
-    return [[100 * (x / min(sides[0]) - 1) for x in side] for side in sides]
+    assert change.base is not None
+    return [[100 * (x / change.base - 1) for x in side] for side in sides]
 
 
 def _chart(percent: float, turns: Sequence[Sequence[float]], reach: float) -> str:

@@ -48,6 +48,8 @@ class Turn(Form):
 
     samples: Sequence[float]
     fastest_seconds: float
+    stolen_share: float = 0
+    """Of the CPU time that the machine wanted, the part that its hypervisor gave to others."""
     peak_bytes: int
     first_result_seconds: float | None = None
 

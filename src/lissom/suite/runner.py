@@ -36,6 +36,9 @@ DEFAULT_ROUNDS = 10
 DEFAULT_TIMEOUT = 600
 _TURN_SECONDS, _ROUND_SECONDS = 0.15, 1.0
 """The least that each spends on timing. A small suite, too, has to outlast a slow spell."""
+_MOST_STOLEN = 0.04
+_RETAKES = 2
+"""How often, at most, each round but the first is repeated for the turns that were disturbed."""
 _PEER_TOLERANCE = 1e-2
 """A peer need only be computing the same model."""
 
@@ -107,7 +110,11 @@ class _Runner:
                 with self._recording_failure(config):
                     self._prepare(config)
         for number in range(1, rounds + 1):
-            self._round(number, rounds)
+            due = [x for x in self._suite.run_configs if self._is_due(x, number)]
+            self._round(due, number, f"round {number} of {rounds}")
+        for number in range(1, _RETAKES * (rounds - 1) + 1):
+            due = list(filter(self._was_disturbed, self._suite.run_configs))
+            self._round(due, rounds + number, "retaking disturbed turns", is_retake=True)
         if self._lost:
             reasons = "; ".join(f"{name}: {reason}" for name, reason in self._lost.items())
             raise RemoteError(f"the run is unfinished, and can be resumed. Lost {reasons}")
@@ -174,26 +181,31 @@ class _Runner:
         run = self._journal.runs[config.id]
         return run.status == "pending" and run.device not in self._lost and len(run.turns) < number
 
-    def _round(self, number: int, rounds: int) -> None:
-        due = [x for x in self._suite.run_configs if self._is_due(x, number)]
+    def _was_disturbed(self, config: E2EModelRunConfig) -> bool:
+        turns = self._journal.runs[config.id].turns
+        return self._is_due(config, math.inf) and any(x.stolen_share > _MOST_STOLEN for x in turns)
+
+    def _round(
+        self, due: list[E2EModelRunConfig], number: int, title: str, *, is_retake: bool = False
+    ) -> None:
         if due:
-            self._say(f"round {number} of {rounds}: {len(due)} runs")
+            self._say(f"{title}: {len(due)} runs")
         # Whoever comes after a heavy run should not always be the same.
         lanes = self._place.lanes(due[:: 1 if number % 2 else -1])
         if sum(count for count, _ in lanes) == 1:
             for config in lanes[0][1]:
-                self._turn(config)
+                self._turn(config, is_retake)
             return
         with contextlib.ExitStack() as stack:
             turns = []
             for count, configs in lanes:
                 threads = ThreadPoolExecutor(count)
                 stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-                turns += [threads.submit(self._turn, config) for config in configs]
+                turns += [threads.submit(self._turn, config, is_retake) for config in configs]
             for turn in turns:
                 turn.result()
 
-    def _turn(self, config: E2EModelRunConfig) -> None:
+    def _turn(self, config: E2EModelRunConfig, is_retake: bool) -> None:
         run, prepared = self._journal.runs[config.id], self._prepared[config.id]
         if run.device in self._lost:
             return
@@ -213,7 +225,10 @@ class _Runner:
             facts = {
                 x: found[x] for x in ("threads", "activation_bytes", "share_of_limit") if x in found
             }
-            run = dataclasses.replace(run, turns=(*run.turns, turn), **facts)
+            turns = [*run.turns, turn]
+            if is_retake:
+                turns.remove(max(turns, key=lambda x: x.stolen_share))
+            run = dataclasses.replace(run, turns=turns, **facts)
             if order.is_first and prepared.reference:
                 run = _judged(run, config, found["outputs"], prepared)
             if run.status == "wrong":
