@@ -2,7 +2,6 @@ import onnx
 import pytest
 
 from lissom.cli.main import main
-from lissom.suite import runner
 from support.tuning import dense_model
 
 SUITE = """
@@ -46,12 +45,6 @@ presets = ["phones"]
 shapes = { x = [3, 96], skip = [3, 80] }
 presets = ["sizes"]
 """
-
-
-@pytest.fixture(autouse=True)
-def _no_retakes(monkeypatch):
-    """Or the number of turns would depend on the machine's other tenants."""
-    monkeypatch.setattr(runner, "_MOST_STOLEN", 1)
 
 
 @pytest.fixture

@@ -77,6 +77,16 @@ def test_a_slow_spell_over_most_of_a_run_is_no_regression(save):
     assert not s.compare_results(save({"a": measured(1)}), spell).has_regression
 
 
+def test_a_slow_spell_over_half_of_the_base_hides_no_regression(save):
+    base = save({"a": measured(1, delays=[0, 30] * 5)})
+    assert s.compare_results(base, save({"a": measured(1.25)})).has_regression
+
+
+def test_one_lucky_turn_of_the_base_is_no_regression(save):
+    base = save({"a": measured(1, delays=[-20, *[0] * 9])})
+    assert not s.compare_results(base, save({"a": measured(1)})).has_regression
+
+
 def test_modules_have_thresholds_of_their_own(save):
     new = {
         "a": compiled(file_bytes=1060, compile_seconds=14.9, kernels=9),

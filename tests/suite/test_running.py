@@ -124,7 +124,8 @@ def test_a_killed_run_resumes_without_compiling_again(file, cli):
     [before] = turns()
     status, _, err = cli(f"{arguments} {len(before) + 1}")
     assert (status, "resuming" in err, "compiling" in err) == (0, True, False)
-    assert turns()[0][:-1] == before
+    assert turns()[0][: len(before)] == before
+    assert len(turns()[0]) > len(before)
 
     cli(f"{arguments} 1")
     assert turns()[0][0] != before[0], "finished results are measured anew"
@@ -159,21 +160,24 @@ def test_a_resumed_run_drops_the_turns_of_files_that_have_changed(file, monkeypa
     assert [after[key].turns == before[key].turns for key in after] == [True, False]
 
 
-def test_a_disturbed_turn_is_taken_again_but_not_for_ever(file, monkeypatch):
-    def turns_after(*shares):
-        left = iter(shares)
-        found = {"samples": [1], "fastest_seconds": 1, "peak_bytes": 1, "outputs": []}
-        monkeypatch.setattr(
-            places._Here, "measure", lambda *_: found | {"stolen_share": next(left)}
-        )
-        [result] = run(s.Suite(s.load_suite(file).run_configs[1]), rounds=2).runs.values()
-        return [turn.stolen_share for turn in result.turns]
-
-    monkeypatch.chdir(file.parent)
-    monkeypatch.setattr(runner, "_MOST_STOLEN", 0.1)
+@pytest.mark.parametrize(
+    ("rounds", "times", "stolen", "count"),
+    [
+        (5, [1, 1.02, 1, 1.01, 1], 0, 5),
+        (5, [1.3, 1.3, 1.3, 1.3, 1, 1.3, 1, 1, 1.02, 1], 0, 10),
+        (5, range(1, 99), 0, 15),
+        (5, [1] * 99, 0.2, 15),
+        (4, range(1, 99), 0, 4),
+    ],
+)
+def test_turns_go_on_until_five_agree(file, monkeypatch, rounds, times, stolen, count):
+    found = {"samples": [1], "stolen_share": stolen, "peak_bytes": 1, "outputs": []}
+    turns = (found | {"fastest_seconds": seconds} for seconds in times)
+    monkeypatch.setattr(places._Here, "measure", lambda *_: next(turns))
     monkeypatch.setattr(runner, "_judged", lambda run, *_: run)
-    assert turns_after(0.5, 0.01, 0.02) == [0.01, 0.02]
-    assert turns_after(0.5, 0.3, 0.6, 0.4) == [0.3, 0.4]
+    monkeypatch.chdir(file.parent)
+    [result] = run(s.Suite(s.load_suite(file).run_configs[1]), rounds=rounds).runs.values()
+    assert [turn.fastest_seconds for turn in result.turns] == list(times[:count])
 
 
 def test_a_run_for_another_cpu_is_skipped(file):

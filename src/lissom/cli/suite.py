@@ -106,7 +106,9 @@ def run_suite(
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.json", help="An unfinished one is resumed.")
     ] = Path("results.json"),
-    rounds: Annotated[int, Option("--rounds", min=1, metavar="N", help="Turns for each run.")] = 10,
+    rounds: Annotated[
+        int, Option("--rounds", min=1, metavar="N", help="The fewest turns a run.")
+    ] = 10,
     timeout: Annotated[
         float, Option("--timeout", metavar="SECONDS", help="For one compilation or turn.")
     ] = 600,

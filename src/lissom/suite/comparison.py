@@ -11,21 +11,16 @@ from dataclasses import asdict, dataclass
 from numbers import Real
 from typing import Literal, TypeAlias
 
-import numpy as np
-
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
 from lissom.suite.forms import pick
+from lissom.suite.noise import WITNESSES, bounds
 from lissom.suite.results import ModuleResult, Results, RunResult, load_results
 from lissom.suite.summary import hardware_text
 from lissom.suite.tables import Table, document, figure
 
 Verdict: TypeAlias = Literal["regressed", "improved", "new", "missing", "similar"]
 VERDICTS: tuple[Verdict, ...] = ("regressed", "improved", "new", "missing", "similar")
-
-_OUTLIER = 1.5
-"""A turn that is this much slower than its run's best fell into a slow spell."""
-_FEWEST_TURNS = 5
 
 
 @dataclass(frozen=True)
@@ -51,7 +46,7 @@ METRICS = {
 class Change:
     """Of one metric of a run or a module. A `metric` of `status` is about the whole of it.
 
-    A latency is the median of the turns' fastest times.
+    A latency is the fastest time of all turns.
     """
 
     id: str
@@ -149,25 +144,14 @@ def compare_results(
     return Comparison(base, new, changes, list(_notes(base, new)))
 
 
-def bests(run: RunResult) -> list[float]:
-    """The fastest time of each turn. Noise only ever adds to a time."""
-    return [turn.fastest_seconds for turn in run.turns]
-
-
-def quartiles(run: RunResult) -> list[float]:
-    times = bests(run)
-    kept = [x for x in times if x <= _OUTLIER * min(times)]
-    return [float(x) for x in np.quantile(kept, [0.25, 0.5, 0.75])]
-
-
 def _of_run(
     key: str, base: RunResult | None, new: RunResult | None, limits: Mapping[str, float]
 ) -> Iterator[Change]:
     if not (base and new and _has_figures(base) and _has_figures(new)):
         yield from _of_status(key, next(x.title for x in (new, base) if x), base, new)
         return
-    (least, before, most), (low, after, high) = quartiles(base), quartiles(new)
-    verdict = _verdict(low / most, high / least, limits["latency"])
+    (before, at_most_before), (after, at_most_after) = bounds(base), bounds(new)
+    verdict = _verdict(after / at_most_before, at_most_after / before, limits["latency"])
     yield Change(key, new.title, "latency", verdict, before, after, 100 * (after / before - 1))
     yield from _exact(key, new.title, {"memory": (base.peak_bytes, new.peak_bytes)}, limits)
 
@@ -239,8 +223,8 @@ def _notes(base: Results, new: Results) -> Iterator[str]:
     for side, results in (("base", base), ("new", new)):
         if not results.is_complete:
             yield f"The {side} run is unfinished."
-        if any(x.status == "ok" and len(x.turns) < _FEWEST_TURNS for x in results.runs.values()):
-            yield f"The {side} run has fewer than {_FEWEST_TURNS} rounds, so noise may be flagged."
+        if any(x.status == "ok" and len(x.turns) < WITNESSES for x in results.runs.values()):
+            yield f"The {side} run has fewer than {WITNESSES} rounds, so noise may be flagged."
     pairs = [
         (base.runs[key].hardware, x.hardware) for key, x in new.runs.items() if key in base.runs
     ]

@@ -8,7 +8,8 @@ from importlib import resources
 from string import Template
 
 from lissom.profiling.formats import printable
-from lissom.suite.comparison import METRICS, Change, Comparison, bests
+from lissom.suite.comparison import METRICS, Change, Comparison
+from lissom.suite.noise import bests
 from lissom.suite.tables import Table
 
 _WIDTH, _HEIGHT, _MARGIN = 420, 22, 8

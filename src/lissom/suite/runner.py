@@ -27,6 +27,7 @@ from lissom.runtime.paths import PathLike
 from lissom.suite.definitions import E2EModelRunConfig, case_of
 from lissom.suite.journal import Journal
 from lissom.suite.local_turn import Order
+from lissom.suite.noise import WITNESSES, is_settled
 from lissom.suite.places import Place, Remote, UnreachableError, open_place
 from lissom.suite.preparation import Prepared, Preparer
 from lissom.suite.results import Results, RunResult, Turn
@@ -36,9 +37,8 @@ DEFAULT_ROUNDS = 10
 DEFAULT_TIMEOUT = 600
 _TURN_SECONDS, _ROUND_SECONDS = 0.15, 1.0
 """The least that each spends on timing. A small suite, too, has to outlast a slow spell."""
-_MOST_STOLEN = 0.04
-_RETAKES = 2
-"""How often, at most, each round but the first is repeated for the turns that were disturbed."""
+_PATIENCE = 3
+"""A run whose turns disagree takes up to so many times the rounds asked for."""
 _PEER_TOLERANCE = 1e-2
 """A peer need only be computing the same model."""
 
@@ -59,7 +59,8 @@ def run_suite(
     Args:
         remote: a server's address, an `rpc.Config` or a dict of its fields, or an `rpc.Pool`, in
             which a device's name is its key.
-        rounds: the turns of each run. `compare` needs at least 5 to allow for noise.
+        rounds: the turns of each run. `compare` needs at least 5 to allow for noise. From 5 on, a
+            run whose turns disagree takes up to three times as many.
         timeout: the most seconds for one compilation or turn.
 
     Raises:
@@ -112,9 +113,9 @@ class _Runner:
         for number in range(1, rounds + 1):
             due = [x for x in self._suite.run_configs if self._is_due(x, number)]
             self._round(due, number, f"round {number} of {rounds}")
-        for number in range(1, _RETAKES * (rounds - 1) + 1):
-            due = list(filter(self._was_disturbed, self._suite.run_configs))
-            self._round(due, rounds + number, "retaking disturbed turns", is_retake=True)
+        for number in range(rounds + 1, _PATIENCE * rounds + 1) if rounds >= WITNESSES else ():
+            due = [x for x in self._suite.run_configs if self._is_unsettled(x, number)]
+            self._round(due, number, f"round {number}, for turns that disagree")
         if self._lost:
             reasons = "; ".join(f"{name}: {reason}" for name, reason in self._lost.items())
             raise RemoteError(f"the run is unfinished, and can be resumed. Lost {reasons}")
@@ -181,31 +182,28 @@ class _Runner:
         run = self._journal.runs[config.id]
         return run.status == "pending" and run.device not in self._lost and len(run.turns) < number
 
-    def _was_disturbed(self, config: E2EModelRunConfig) -> bool:
-        turns = self._journal.runs[config.id].turns
-        return self._is_due(config, math.inf) and any(x.stolen_share > _MOST_STOLEN for x in turns)
+    def _is_unsettled(self, config: E2EModelRunConfig, number: int) -> bool:
+        return self._is_due(config, number) and not is_settled(self._journal.runs[config.id])
 
-    def _round(
-        self, due: list[E2EModelRunConfig], number: int, title: str, *, is_retake: bool = False
-    ) -> None:
+    def _round(self, due: list[E2EModelRunConfig], number: int, title: str) -> None:
         if due:
             self._say(f"{title}: {len(due)} runs")
         # Whoever comes after a heavy run should not always be the same.
         lanes = self._place.lanes(due[:: 1 if number % 2 else -1])
         if sum(count for count, _ in lanes) == 1:
             for config in lanes[0][1]:
-                self._turn(config, is_retake)
+                self._turn(config)
             return
         with contextlib.ExitStack() as stack:
             turns = []
             for count, configs in lanes:
                 threads = ThreadPoolExecutor(count)
                 stack.callback(threads.shutdown, wait=False, cancel_futures=True)
-                turns += [threads.submit(self._turn, config, is_retake) for config in configs]
+                turns += [threads.submit(self._turn, config) for config in configs]
             for turn in turns:
                 turn.result()
 
-    def _turn(self, config: E2EModelRunConfig, is_retake: bool) -> None:
+    def _turn(self, config: E2EModelRunConfig) -> None:
         run, prepared = self._journal.runs[config.id], self._prepared[config.id]
         if run.device in self._lost:
             return
@@ -225,10 +223,7 @@ class _Runner:
             facts = {
                 x: found[x] for x in ("threads", "activation_bytes", "share_of_limit") if x in found
             }
-            turns = [*run.turns, turn]
-            if is_retake:
-                turns.remove(max(turns, key=lambda x: x.stolen_share))
-            run = dataclasses.replace(run, turns=turns, **facts)
+            run = dataclasses.replace(run, turns=[*run.turns, turn], **facts)
             if order.is_first and prepared.reference:
                 run = _judged(run, config, found["outputs"], prepared)
             if run.status == "wrong":
