@@ -203,6 +203,14 @@ def test_exports_are_by_device_and_read_back(file, cli, tmp_path):
     assert s.load_suite("ci/modules.json") == original.select(["sizes"])
 
 
+def test_an_export_cannot_name_two_hosts_for_a_device(file, tmp_path):
+    export = s.export_execution(s.load_suite(file))
+    export["pixel"]["host_environment"]["platform"] = "linux"
+    (tmp_path / "edited.json").write_text(json.dumps(export))
+    with pytest.raises(lissom.Error, match="pixel: its host_environment is not that of its run"):
+        s.load_suite("edited.json")
+
+
 def test_the_builtin_suite_is_whole(cli):
     builtin = s.builtin_suite()
     named = {"smoke", "standard", "dynamic", "classic", "comp-stats", "aarch64", "x86-64-v4"}

@@ -9,7 +9,7 @@ from typing import Any
 
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
-from lissom.suite.definitions import E2EModelRunConfig, ModuleGenerationConfig
+from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment, ModuleGenerationConfig
 from lissom.suite.forms import check_keys, plain, within
 from lissom.suite.selection import Suite, filter_and_group_run_configs
 
@@ -61,10 +61,18 @@ def read_export(document: Any, folder: Path) -> Suite:
                 if (key := str(fields.get(_MODULE))) not in known:
                     raise Error(f"a run needs the module {key!r}, which is not there")
                 runs.append(E2EModelRunConfig._of(fields | {_MODULE: known[key]}))
+                _check_host(entry, runs[-1])
             modules += known.values() if "run_configs" not in entry else []
     if len(folders) > 1:
         raise Error("its devices come from suites in different folders")
     return Suite(runs, modules, folder=folders.pop() if folders else str(folder))
+
+
+def _check_host(entry: Mapping[str, Any], config: E2EModelRunConfig) -> None:
+    """The device's entry repeats it for a CI matrix. An edit there alone would have no effect."""
+    own = config.target_device_spec.host_environment
+    if HostEnvironment._of(entry.get("host_environment", own)) != own:
+        raise Error(f"its host_environment is not that of its run {config.name!r}")
 
 
 def _head(
