@@ -32,6 +32,7 @@ from lissom.suite.places import Place, Remote, UnreachableError, open_place
 from lissom.suite.preparation import Prepared, Preparer
 from lissom.suite.results import Results, RunResult, Turn
 from lissom.suite.selection import Suite
+from lissom.suite.sharing import SharedMachine
 
 DEFAULT_ROUNDS = 10
 DEFAULT_TIMEOUT = 600
@@ -95,6 +96,7 @@ class _Runner:
     ) -> None:
         self._suite, self._journal = suite, journal
         self._place, self._timeout, self._say = place, timeout, say
+        self._machine = SharedMachine(say)
         self._preparer = Preparer(Path(suite.folder).absolute(), journal, timeout, say)
         self._turn_seconds = max(_TURN_SECONDS, _ROUND_SECONDS / max(len(suite.run_configs), 1))
         self._prepared: dict[str, Prepared] = {}
@@ -105,10 +107,11 @@ class _Runner:
         journal = self._journal
         self._open()
         for module in self._suite.compilation_configs:
-            self._preparer.compile(module, module.id)
+            with self._machine.alone():
+                self._preparer.compile(module, module.id)
         for config in self._suite.run_configs:
             if self._is_due(config, math.inf):
-                with self._recording_failure(config):
+                with self._machine.alone(), self._recording_failure(config):
                     self._prepare(config)
         for number in range(1, rounds + 1):
             due = [x for x in self._suite.run_configs if self._is_due(x, number)]
@@ -215,7 +218,8 @@ class _Runner:
             seconds=None if execution.cold else self._turn_seconds,
             is_first=not run.turns,
         )
-        with self._recording_failure(config):
+        alone = self._machine.alone() if self._place.is_local else contextlib.nullcontext()
+        with alone, self._recording_failure(config):
             found = self._place.measure(config, order, self._timeout)
             turn = Turn(
                 **{x.name: found[x.name] for x in dataclasses.fields(Turn) if x.name in found}

@@ -1,0 +1,45 @@
+"""Suites that run on one machine at once take their steps in turn.
+
+Neither then disturbs the other, and both meet the same slow spells, which makes them comparable.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import platform
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from lissom.runtime.paths import cache_folder
+
+
+class SharedMachine:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say, self._has_waited = say, False
+        # Several machines may have their cache in one network folder.
+        self._folder = Path(cache_folder(), "suite", f"on-{platform.node()}")
+
+    @contextlib.contextmanager
+    def alone(self) -> Iterator[None]:
+        """For one step. The system frees the locks of a process that is killed."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        with contextlib.ExitStack() as step:
+            # Whoever waits holds `next`, so the one at work cannot take two steps in a row.
+            with self._locked("next"):
+                step.enter_context(self._locked("now"))
+            yield
+
+    @contextlib.contextmanager
+    def _locked(self, name: str) -> Iterator[None]:
+        with (self._folder / name).open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            except BlockingIOError:
+                if not self._has_waited:
+                    self._say("taking turns with another suite that runs on this machine")
+                self._has_waited = True
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError:
+                pass  # a file system without locks: the suite runs as if it were alone
+            yield
