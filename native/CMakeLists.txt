@@ -31,11 +31,13 @@ add_library(lissom_core OBJECT
   vm/allocator.cpp
   vm/boundary.cpp
   vm/cpu_device.cpp
+  vm/growth.cpp
   vm/heap.cpp
   vm/interpreter.cpp
   vm/machine.cpp
   vm/messages.cpp
   vm/path.cpp
+  vm/prefix.cpp
   vm/random_streams.cpp
   vm/recorder.cpp
   vm/signature.cpp

@@ -61,6 +61,7 @@ void Call::invoke() {
   std::vector<std::shared_ptr<const Result>> outputs;
   for (size_t root : results.roots) {
     Result& result = results.leaves[results.nodes[root].index];
+    result.make_dense(machine_->device());
     outputs.push_back(std::make_shared<const Result>(std::move(result)));
   }
   outputs_ = std::move(outputs);

@@ -43,7 +43,9 @@
   X(device_copy,       kNext, Reg, Obj, DeviceId)                                             \
   X(release,           kNext, List<Reg>)                                                      \
   X(random_key,        kNext, Reg, DeviceId)                                                  \
-  X(seeded_key,        kNext, Reg, Int, DeviceId)
+  X(seeded_key,        kNext, Reg, Int, DeviceId)                                             \
+  X(append,            kNext, Reg, Obj, Obj, Index)                                           \
+  X(with_room,         kNext, Reg, Obj, Index)
 
 // X(type, the assembler's name for it). Each is one word.
 #define LISSOM_OPERANDS(X)                                                                    \

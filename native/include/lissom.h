@@ -55,7 +55,8 @@ typedef struct {
   uint64_t memory_limit;  /* bytes for each call, weights and inputs aside */
   uint64_t seed;          /* of the nodes that have none; by default, from the system's entropy */
 } lissom_vm_options;
-#define LISSOM_VM_OPTIONS_INIT {sizeof(lissom_vm_options), 0, 0, 0, 0}
+#define LISSOM_VM_OPTIONS_INIT \
+  { sizeof(lissom_vm_options), 0, 0, 0, 0 }
 
 /* `options` may be NULL. */
 LISSOM_API lissom_status lissom_vm_create(const lissom_executable* executable,

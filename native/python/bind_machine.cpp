@@ -65,8 +65,9 @@ class Entry {
     const Parameter& parameter = function_.params.at(index);
     Flattener inputs(converters_);
     inputs.add(parameter, std::move(value));
-    return without_gil(
-        [&] { return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments()); })[0];
+    return without_gil([&] {
+      return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments());
+    })[0];
   }
 
   nb::tuple time(const nb::tuple& positional, const nb::dict& named, const TimingOptions& options,
@@ -141,7 +142,10 @@ nb::dict memory_stats(const SharedMachine& self) {
   return result;
 }
 
-Bytes result_bytes(const Result& result) { return {result.data, result.bytes}; }
+Bytes result_bytes(Result& result) {
+  result.make_dense(cpu_device());
+  return {result.data, result.bytes};
+}
 
 nb::tuple result_shape(const Result& result) {
   return to_tuple(result.shape, [](int64_t size) { return size; });

@@ -53,11 +53,18 @@ bool never(const T&) {
 }
 
 // Type slots that let Python view the memory that `Get` finds in a bound `T`, as bytes.
-template <class T, Bytes (*Get)(const T&), bool (*IsWritable)(const T&)>
+template <class T, auto Get, bool (*IsWritable)(const T&)>
 nb::type_slots buffer_slots() {
   const getbufferproc get_buffer = [](PyObject* self, Py_buffer* view, int flags) {
-    const T& owner = *nb::inst_ptr<T>(self);
-    const Bytes bytes = Get(owner);
+    T& owner = *nb::inst_ptr<T>(self);
+    Bytes bytes;
+    try {
+      bytes = Get(owner);
+    } catch (const std::exception& error) {
+      PyErr_SetString(PyExc_MemoryError, error.what());
+      view->obj = nullptr;
+      return -1;
+    }
     return PyBuffer_FillInfo(view, self, const_cast<std::byte*>(bytes.data()),
                              static_cast<Py_ssize_t>(bytes.size()), !IsWritable(owner), flags);
   };

@@ -64,7 +64,7 @@ std::optional<Argument> LeafReader::ready(nb::handle value, DType dtype) {
     const auto& result = nb::cast<const Result&>(owner);
     if (result.dtype != dtype) return std::nullopt;
     hold(owner);
-    return Argument{result.data, dtype, result.shape};
+    return result.as_argument();
   }
   const bool is_array = value.type().is(converters_.array_type);
   if (!is_array && !PyObject_TypeCheck(value.ptr(), as_type(converters_.scalar_type))) {

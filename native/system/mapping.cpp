@@ -107,7 +107,7 @@ Mapping Mapping::of_file(const std::string& path) {
   if (path.find('\0') != std::string::npos) fail<LoadError>("the path contains a null byte");
   // Without O_NONBLOCK, opening a named pipe would wait for a writer.
   const OpenFile file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-  struct stat status{};
+  struct stat status {};
   if (file.descriptor < 0 || fstat(file.descriptor, &status) != 0) fail<LoadError>(last_error());
   if (S_ISDIR(status.st_mode)) fail<LoadError>("it is a directory, not a file");
   if (!S_ISREG(status.st_mode)) fail<LoadError>("it is not a regular file");

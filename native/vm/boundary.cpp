@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "format/type_text.h"
+#include "vm/tensors.h"
 
 namespace lissom {
 namespace {
@@ -101,6 +102,10 @@ class ResultWalk {
     constexpr int64_t kHarmlessWaste = 4096;
     const auto bytes = static_cast<size_t>(tensor.bytes);
     Storage& storage = *tensor.storage;
+    if (tensor.is_prefix) {
+      storage.prefix->leave_call();
+      return {std::nullopt, tensor.data, bytes, tensor.dtype, tensor.shape, storage.prefix};
+    }
     if (storage.owned && storage.bytes - tensor.bytes <= std::max(tensor.bytes, kHarmlessWaste)) {
       return {hand_over(storage), tensor.data, bytes, tensor.dtype, tensor.shape};
     }
@@ -140,6 +145,8 @@ class ResultWalk {
 void borrow(const Argument& source, Storage& storage, Tensor& tensor) {
   tensor.shape.assign(source.shape.begin(), source.shape.end());
   tensor.dtype = source.dtype;
+  if (source.prefix) return share(source.prefix, storage, tensor);
+  storage.was_result = source.was_result;
   tensor.data = storage.data = const_cast<std::byte*>(source.data);
   tensor.bytes = storage.bytes = *dense_bytes(source.dtype, source.shape);
   tensor.storage = retain(&storage);

@@ -43,9 +43,12 @@ void Heap::destroy(Object* object) noexcept {
         if (std::exchange(storage->owned, false)) {
           memory_.free(storage->data, static_cast<size_t>(storage->bytes));
         }
+        storage->was_result = false;
+        storage->prefix.reset();
         break;
       }
       case ObjectKind::kTensor:
+        static_cast<Tensor*>(object)->is_prefix = false;
         drop(std::exchange(static_cast<Tensor*>(object)->storage, nullptr));
         break;
       case ObjectKind::kRecord: drop_all(static_cast<Record*>(object)->fields); break;

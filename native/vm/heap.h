@@ -9,6 +9,7 @@
 
 #include "base/dtype.h"
 #include "vm/call_memory.h"
+#include "vm/prefix.h"
 
 namespace lissom {
 
@@ -35,10 +36,12 @@ struct Storage : Object {
 
   std::byte* data = nullptr;
   int64_t bytes = 0;
-  bool owned = false;  // an input or a constant is borrowed, and read-only
+  bool owned = false;                    // an input or a constant is borrowed, and read-only
+  bool was_result = false;               // an input that an earlier call made
+  std::shared_ptr<const Prefix> prefix;  // whose block this is, if any
 };
 
-// Dense and row-major.
+// Row-major, and dense unless it is its storage's prefix.
 struct Tensor : Object {
   static constexpr ObjectKind kKind = ObjectKind::kTensor;
   Tensor() : Object(kKind) {}
@@ -47,6 +50,7 @@ struct Tensor : Object {
   std::byte* data = nullptr;
   int64_t bytes = 0;
   DType dtype{};
+  bool is_prefix = false;
   std::vector<int64_t> shape;
 };
 

@@ -3,6 +3,7 @@
 #include <tuple>
 
 #include "base/error.h"
+#include "vm/growth.h"
 #include "vm/messages.h"
 #include "vm/tensors.h"
 
@@ -110,6 +111,14 @@ class Interpreter {
     return *static_cast<T*>(object);
   }
 
+  Growth growth() const { return {environment_, *function_, workspace_, watch_}; }
+
+  const Tensor& get_dense(Obj source) const {
+    Tensor& tensor = get_as<Tensor>(source);
+    if (__builtin_expect(tensor.is_prefix, 0)) growth().make_dense(tensor);
+    return tensor;
+  }
+
   void get_all(List<Int> sources, std::vector<int64_t>& values) const {
     if (values.size() != sources.size()) resize(values, sources.size());
     for (size_t i = 0; i < sources.size(); ++i) values[i] = get(sources[i]);
@@ -188,7 +197,7 @@ class Interpreter {
   }
 
   void op_read_int(IntReg target, Obj source, Int index) {
-    set(target, read_integer(*function_, get_as<Tensor>(source), get(index)));
+    set(target, read_integer(*function_, get_dense(source), get(index)));
   }
 
   // Memory
@@ -211,16 +220,20 @@ class Interpreter {
   }
 
   void op_view(Reg target, Obj source, Int offset, List<Int> dims) {
-    const Tensor& base = get_as<Tensor>(source);
+    Tensor& base = get_as<Tensor>(source);
     auto tensor = heap_.make<Tensor>();
     tensor->dtype = base.dtype;
     get_all(dims, tensor->shape);
+    if (__builtin_expect(base.is_prefix, 0)) {
+      if (get(offset) == 0 && tensor->shape == base.shape) return op_move(target, source);
+      growth().make_dense(base);
+    }
     place(*function_, *tensor, *base.storage, base.data, get(offset));
     set(target, tensor.take());
   }
 
   void op_device_copy(Reg target, Obj source, DeviceId) {
-    const Tensor& original = get_as<Tensor>(source);
+    const Tensor& original = get_dense(source);
     spend(original.bytes);
     const auto storage = heap_.make_storage(original.bytes);
     auto tensor = heap_.make<Tensor>();
@@ -231,13 +244,24 @@ class Interpreter {
     set(target, tensor.take());
   }
 
+  void op_append(Reg target, Obj past, Obj added, Index axis) {
+    Observer* const observer = environment_.observer;
+    if (observer) observer->before_allocation();
+    set(target, growth().append(get_as<Tensor>(past), get_as<Tensor>(added), axis.word));
+    if (observer) observer->after_allocation(workspace_.memory.held());
+  }
+
+  void op_with_room(Reg target, Obj source, Index axis) {
+    set(target, growth().with_room(get_as<Tensor>(source), axis.word));
+  }
+
   void op_kernel(SiteId site, List<Obj> inputs, List<Obj> outputs, List<Int> sizes) {
     const size_t count = inputs.size() + outputs.size() + sizes.size() + 1;
     if (kernel_args_.size() < count) resize(kernel_args_, count);
     int64_t* next = kernel_args_.data();
     int64_t cycles = kKernelCycles;
     for (size_t i = 0; i < inputs.size(); ++i) {
-      const Tensor& input = get_as<Tensor>(inputs[i]);
+      const Tensor& input = get_dense(inputs[i]);
       *next++ = reinterpret_cast<intptr_t>(input.data);
       cycles += input.bytes;
     }

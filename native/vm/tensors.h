@@ -31,6 +31,16 @@ inline void place(const Function& function, Tensor& tensor, Storage& storage, st
   tensor.bytes = *bytes;
 }
 
+// Makes a tensor that has its dtype and shape that prefix, by way of a new `storage`.
+inline void share(std::shared_ptr<const Prefix> prefix, Storage& storage, Tensor& tensor) {
+  tensor.data = storage.data = prefix->data();
+  tensor.bytes = *dense_bytes(tensor.dtype, tensor.shape);
+  tensor.is_prefix = true;
+  tensor.storage = retain(&storage);
+  storage.bytes = prefix->block_bytes();
+  storage.prefix = std::move(prefix);
+}
+
 template <class Signed>
 int64_t widen(const std::byte* element, bool is_signed) {
   if (is_signed) return load_unaligned<Signed>(element);

@@ -1,10 +1,12 @@
 // Values as they enter and leave a call.
 #pragma once
 
+#include <optional>
 #include <vector>
 
 #include "base/dtype.h"
 #include "vm/allocator.h"
+#include "vm/prefix.h"
 
 namespace lissom {
 
@@ -13,15 +15,27 @@ struct Argument {
   const std::byte* data = nullptr;
   DType dtype{};
   Shape shape;
+  bool was_result = false;
+  std::shared_ptr<const Prefix> prefix = nullptr;  // if so, `data` is not dense
 };
 
-// Shares its memory with nothing, and may outlive the machine that made it.
+// May outlive the machine that made it. It shares its memory with nothing, unless it is a prefix.
 struct Result {
-  Buffer buffer;
+  // Before `data` is read or written: a prefix moves to memory of its own.
+  void make_dense(Device& device) {
+    if (!prefix) return;
+    data = buffer.emplace(prefix->allocator(), prefix->allocator()->allocate(bytes), bytes).data();
+    std::exchange(prefix, nullptr)->copy_to(device, data, dtype, shape);
+  }
+
+  Argument as_argument() const { return {data, dtype, shape, true, prefix}; }
+
+  std::optional<Buffer> buffer;
   std::byte* data;  // within the buffer
   size_t bytes;
   DType dtype;
   std::vector<int64_t> shape;
+  std::shared_ptr<const Prefix> prefix = nullptr;
 };
 
 struct ValueNode {

@@ -36,6 +36,8 @@ OPERANDS = {
     "release": "R",
     "random_key": "rd",
     "seeded_key": "rnd",
+    "append": "roox",
+    "with_room": "rox",
 }
 MNEMONICS = list(OPERANDS)
 LEAVING = {"tail_call", "return", "tail_call_closure", "jump", "branch", "fail"}

@@ -34,7 +34,10 @@ class Tensor:
         return CPU
 
     def numpy(self) -> np.ndarray[Any, Any]:
-        """An array over the tensor's memory: no copy is made, and a write shows in both."""
+        """An array over the tensor's memory, so a write shows in both.
+
+        Nothing is copied, except that a cache with room to grow first moves to dense memory.
+        """
         result: Any = self._result  # NumPy's stubs know only the standard library's buffers
         return np.ndarray(result.shape, dtypes.from_code(result.dtype), result)
 
