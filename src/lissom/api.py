@@ -74,7 +74,8 @@ def compile(  # noqa: A001
         target_host: the CPU beside a GPU target. Every target is a CPU, so this must be None.
         params: inputs to fix as constants, by name.
         shapes: input shapes to fix or rename, such as `{"x": ("batch", 3, 224, 224)}`.
-        precision: `f32`.
+        precision: `f32`, or `bf16`, `int8` or `int4` for the model's float32 matmuls and
+            convolutions. docs/precision.md says what each costs and gains.
         tuning: a file from `tune`. A `TuningWarning` tells of records that do not apply.
         fuse: False gives each of the model's nodes its own kernels, for debugging.
     """
@@ -82,12 +83,13 @@ def compile(  # noqa: A001
         raise CompileError(
             f"target_host={target_host!r} needs a GPU target, and {target!r} is none"
         )
-    if precision != "f32":
-        raise CompileError(f"precision {precision!r} is not supported: choose f32")
     cpus = find_targets(target)
+    pipeline.numerics_for(precision, cpus)  # before a long import
     with _advice(tuning, cpus) as (scheduler, decide):
         module = import_any(model, params, shapes)
-        program = pipeline.compile_module(module, cpus, scheduler, fusion=fuse, decide=decide)
+        program = pipeline.compile_module(
+            module, cpus, scheduler, precision=precision, fusion=fuse, decide=decide
+        )
     return assemble(program)
 
 
@@ -102,6 +104,7 @@ def tune(
     remote: Remote = None,
     params: Mapping[str, npt.ArrayLike] | None = None,
     shapes: Shapes | None = None,
+    precision: str = "f32",
     function: str = "main",
     threads: int | None = None,
     seed: int = 0,
@@ -110,7 +113,7 @@ def tune(
     """Searches for faster kernels, and records them for `compile(model, tuning=path)`.
 
     Args:
-        model: as for `compile`, like `params` and `shapes`.
+        model: as for `compile`, like `params`, `shapes` and `precision`.
         path: the tuning file. One that exists is resumed, and may serve other models too.
         target: one target. With `remote`, `host` is the device's.
         seconds: the budget, without the last race. It is 300 if there is no other.
@@ -133,7 +136,10 @@ def tune(
         raise Error(f"one target is tuned at a time, not {target!r}: they can share a file")
     if not isinstance(seed, Integral):
         raise Error(f"seed must be an integer, not {seed!r}")
-    options = tuner.Options(listed(inputs), target, remote, function, threads, int(seed), progress)
+    pipeline.numerics_for(precision, [])  # before a long import
+    options = tuner.Options(
+        listed(inputs), target, remote, function, threads, int(seed), progress, precision
+    )
     return tuner.tune(import_any(model, params, shapes), path, budget, options)
 
 
@@ -158,6 +164,7 @@ def show_ir(
     target: str = "host",
     *,
     shapes: Shapes | None = None,
+    precision: str = "f32",
     tuning: PathLike | None = None,
     weights: bool = True,
 ) -> str:
@@ -167,12 +174,15 @@ def show_ir(
             from lissom.tuning.applying import Tuned
 
             decide = Tuned(tuning, [find_target(target)]).decide
-        module = pipeline.run_passes(import_any(model, None, shapes), stage, decide=decide)
+        numerics = pipeline.numerics_for(precision, [find_target(target)])
+        module = import_any(model, None, shapes)
+        module = pipeline.run_passes(module, stage, numerics=numerics, decide=decide)
         return module_text(module, weights=weights)
     if stage not in _KERNEL_VIEWS:
         raise CompileError(f"unknown stage {stage!r}: choose from {', '.join(IR_STAGES)}")
     return "\n".join(
-        _KERNEL_VIEWS[stage](*item) for item in _kernels(model, target, shapes, tuning).items()
+        _KERNEL_VIEWS[stage](*item)
+        for item in _kernels(model, target, shapes, precision, tuning).items()
     )
 
 
@@ -182,20 +192,24 @@ def show_assembly(
     target: str = "host",
     *,
     shapes: Shapes | None = None,
+    precision: str = "f32",
     tuning: PathLike | None = None,
 ) -> str:
-    kernels = _kernels(model, target, shapes, tuning)
+    kernels = _kernels(model, target, shapes, precision, tuning)
     if kernel not in kernels:
         raise CompileError(f"no kernel is named {kernel!r}: choose from {', '.join(kernels)}")
     return backend.assembly(kernels[kernel].job)
 
 
 def _kernels(
-    model: Model, target: str, shapes: Shapes | None, tuning: PathLike | None
+    model: Model, target: str, shapes: Shapes | None, precision: str, tuning: PathLike | None
 ) -> dict[str, Version]:
     targets = [find_target(target)]
     with _advice(tuning, targets) as (scheduler, decide):
-        fused = pipeline.run_passes(import_any(model, None, shapes), decide=decide)
+        numerics = pipeline.numerics_for(precision, targets)
+        fused = pipeline.run_passes(
+            import_any(model, None, shapes), numerics=numerics, decide=decide
+        )
         kernels = pipeline.prepare_kernels(fused, KernelTable(targets, scheduler))
         return {kernel.name: kernel.versions[0] for kernel in kernels}
 

@@ -63,6 +63,18 @@ def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):
     assert (run(lissom.compile(dense())) == 128).all()
 
 
+def test_an_optional_feature_is_needed_only_where_a_kernel_uses_it(tmp_path):
+    def needs(precision):
+        exe = lissom.compile(dense(), "aarch64+dotprod?+bf16?", precision=precision)
+        with pytest.raises(lissom.LoadError):
+            lissom.VirtualMachine(exe)
+        return exe.targets
+
+    assert needs("f32") == ["aarch64"]
+    assert needs("int8") == ["aarch64+dotprod"]
+    assert needs("bf16") == ["aarch64+bf16"]
+
+
 def many_kernels():
     nodes = " ".join(f"t{n} = MatMul(x{n}, w) x{n + 1} = Add(t{n}, c{n})" for n in range(10))
     constants = {f"c{n}": float(n) for n in range(10)}

@@ -15,7 +15,8 @@ from lissom.suite.builtin.models import model_path
 from operators.cases import CASES
 from support.c_programs import ROOT, Example, build_with_cmake
 from support.hub import skip_without_hub
-from support.onnx_models import assert_same, onnx_runtime, parse
+from support.onnx_models import assert_same, interpreter, lowered, onnx_runtime, parse
+from support.products import INTEGER_PRODUCTS, float_products
 
 EMULATED = {
     "aarch64": ("aarch64", "cortex-a53"),
@@ -26,6 +27,7 @@ EMULATED = {
     "x86-64-v3": ("x86_64", "Haswell-v4,check=off"),
 }
 """For each target, a CPU that has no better one."""
+ARM_WITH_ALL = "aarch64+bf16+dotprod+i8mm"
 FOREIGN = ["aarch64", "riscv64"]
 CHOSEN_CASES = CASES[:: int(os.environ.get("LISSOM_TEST_EVERY", "32"))]
 
@@ -39,14 +41,14 @@ def board(tmp_path_factory):
         return folder / "run_model"
 
     def example(target):
-        architecture, cpu = EMULATED[target]
+        architecture, cpu = (EMULATED | {ARM_WITH_ALL: ("aarch64", "max")})[target]
         return Example([f"qemu-{architecture}", "-cpu", cpu, program(architecture)])
 
     return example
 
 
-def saved(model, targets, folder):
-    exe = lissom.compile(model, targets)
+def saved(model, targets, folder, **options):
+    exe = lissom.compile(model, targets, **options)
     lissom.save(exe, folder / "model.lsm")
     return exe, folder / "model.lsm"
 
@@ -128,6 +130,29 @@ def test_one_file_runs_on_each_cpu_with_the_best_code_for_it(network, board, tmp
         for feed in feeds:
             assert_same(example.engine(exe, file)(feed), onnx_runtime(model)(feed), 1e-4, target)
         assert example.target == target
+
+
+@pytest.mark.parametrize("products", INTEGER_PRODUCTS)
+@pytest.mark.parametrize(
+    # Beside another architecture, Arm gets unsigned rows.
+    "targets",
+    [*([x] for x in EMULATED if not x.startswith("x86")), [ARM_WITH_ALL, "x86-64-v2"]],
+    ids=" ".join,
+)
+def test_integer_products_are_exact(products, targets, board, tmp_path):
+    model, feeds = products()
+    engine = board(targets[0]).engine(*saved(model, targets, tmp_path))
+    for feed in feeds:
+        assert_same(engine(feed), interpreter(model)(feed))
+
+
+@pytest.mark.parametrize("precision", ["bf16", "int8", "int4"])
+@pytest.mark.parametrize("target", [*FOREIGN, ARM_WITH_ALL])
+def test_low_precision_rounds_as_on_any_other_cpu(precision, target, board, tmp_path):
+    model, feeds = float_products()
+    engine = board(target).engine(*saved(model, target, tmp_path, precision=precision))
+    for feed in feeds:
+        assert_same(engine(feed), lowered(model, precision)(feed))
 
 
 def test_minilm_on_aarch64(board, tmp_path):

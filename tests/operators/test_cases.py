@@ -1,11 +1,10 @@
 """Every case of the table, on every back end."""
 
-import numpy as np
 import pytest
 
 import lissom
 from operators.cases import CASES
-from support.onnx_models import assert_same, interpreter
+from support.onnx_models import assert_same, engine_of, interpreter
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 
@@ -46,10 +45,4 @@ def test_interpreted_with_fixed_inputs(case):
 @each_case
 def test_compiled(case, target):
     model = case.model()
-    vm = lissom.VirtualMachine(lissom.compile(model, target))
-
-    def engine(feed):
-        results = vm.run(feed)
-        return [np.asarray(x) for x in (results if isinstance(results, tuple) else [results])]
-
-    check(case, model, engine, lissom.ExecutionError)
+    check(case, model, engine_of(lissom.compile(model, target)), lissom.ExecutionError)

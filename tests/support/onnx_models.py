@@ -8,10 +8,13 @@ import onnx
 import onnx.parser
 from onnx import numpy_helper
 
+import lissom
+from lissom.compiler import pipeline
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.loop.narrow import wide_dtype
+from lissom.compiler.passes.numerics import Numerics
 from lissom.frontend.onnx import import_model
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -55,6 +58,22 @@ def imported(model, **options) -> Module:
 def interpreter(model, **options) -> Engine:
     module = imported(model, **options)
     return lambda feed: interpret(module, [feed[x.name] for x in module["main"].body.params])
+
+
+def lowered(model, precision: str) -> Engine:
+    """The interpreter, once products have their packed form in that precision."""
+    module = pipeline.run_passes(imported(model), "pack", numerics=Numerics(precision))
+    return lambda feed: interpret(module, [feed[x.name] for x in module["main"].body.params])
+
+
+def engine_of(exe: lissom.Executable) -> Engine:
+    vm = lissom.VirtualMachine(exe)
+
+    def run(feed):
+        results = vm.run(feed)
+        return [np.asarray(x) for x in (results if isinstance(results, tuple) else [results])]
+
+    return run
 
 
 def onnx_runtime(model: onnx.ModelProto) -> Engine:

@@ -13,39 +13,63 @@ from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.rewrite import rewrite
 from lissom.compiler.graph.verify import verify
+from lissom.compiler.passes.append import append_in_place
 from lissom.compiler.passes.choices import Decider, by_guess
-from lissom.compiler.passes.fold import FOLD
+from lissom.compiler.passes.coded_weights import coded_weight_rules
+from lissom.compiler.passes.codes import has_codes
+from lissom.compiler.passes.fold import FOLD, FOLD_ALL
 from lissom.compiler.passes.fuse import fuse
 from lissom.compiler.passes.hoist_checks import hoist_checks
+from lissom.compiler.passes.integers import integer_rules
 from lissom.compiler.passes.layout import LAYOUT
-from lissom.compiler.passes.pack import PACK
+from lissom.compiler.passes.numerics import EXACT, Numerics
+from lissom.compiler.passes.pack import pack_rules
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
+from lissom.compiler.passes.shared_heads import SHARED_HEADS
 from lissom.compiler.passes.simplify import SIMPLIFY
+from lissom.compiler.passes.stored_once import store_once
 from lissom.compiler.passes.winograd import winograd_rules
 from lissom.runtime.program import Program
 
 _CLEAN_UP = (*SIMPLIFY, *FOLD, *SHAPE_ARITHMETIC)
 
 
-def _pack(module: Module, decide: Decider = by_guess) -> Module:
-    return rewrite(module, (*_CLEAN_UP, *winograd_rules(decide), *PACK))
+def _quantized(module: Module, numerics: Numerics = EXACT) -> Module:
+    rules = (*integer_rules(numerics.rows), *coded_weight_rules(numerics))
+    return rewrite(module, (*_CLEAN_UP, *rules)) if has_codes(module) else module
+
+
+def _pack(module: Module, numerics: Numerics = EXACT, decide: Decider = by_guess) -> Module:
+    # Winograd's transforms would magnify a coarser rounding.
+    algorithms = winograd_rules(decide) if numerics.precision == "f32" else ()
+    rules = (*SIMPLIFY, *FOLD_ALL, *SHAPE_ARITHMETIC, *algorithms, *pack_rules(numerics))
+    return store_once(rewrite(module, rules))
 
 
 GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
     "import": lambda module: module,
     "simplify": lambda module: rewrite(module, _CLEAN_UP),
-    "layout": lambda module: rewrite(module, (*_CLEAN_UP, *LAYOUT)),
+    "layout": lambda module: rewrite(module, (*_CLEAN_UP, *LAYOUT, *SHARED_HEADS)),
+    "quantized": _quantized,
     "pack": _pack,
     "hoist": hoist_checks,
+    "append": append_in_place,
     "fuse": fuse,
 }
 
 
 def run_passes(
-    module: Module, until: str = "fuse", *, fusion: bool = True, decide: Decider = by_guess
+    module: Module,
+    until: str = "fuse",
+    *,
+    numerics: Numerics = EXACT,
+    fusion: bool = True,
+    decide: Decider = by_guess,
 ) -> Module:
     stages = GRAPH_STAGES | {
-        "pack": partial(_pack, decide=decide),
+        "quantized": partial(_quantized, numerics=numerics),
+        "pack": partial(_pack, numerics=numerics, decide=decide),
+        "append": append_in_place if fusion else lambda module: module,
         "fuse": partial(fuse, across_labels=fusion),
     }
     for name, stage in stages.items():
@@ -54,6 +78,10 @@ def run_passes(
         if name == until:
             break
     return module
+
+
+def numerics_for(precision: str, targets: Sequence[Target]) -> Numerics:
+    return Numerics.of(precision, (target.architecture for target in targets))
 
 
 def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[PreparedKernel]:
@@ -71,10 +99,13 @@ def compile_module(
     targets: Sequence[Target],
     scheduler: Scheduler = by_rules,
     *,
+    precision: str = "f32",
     fusion: bool = True,
     decide: Decider = by_guess,
 ) -> Program:
-    fused = run_passes(module, fusion=fusion, decide=decide)
+    fused = run_passes(
+        module, numerics=numerics_for(precision, targets), fusion=fusion, decide=decide
+    )
     return compile_variants({"": (fused, KernelTable(targets, scheduler))})
 
 
@@ -90,7 +121,12 @@ def compile_variants(variants: Mapping[str, tuple[Module, KernelTable]]) -> Prog
         for prefix, (fused, table) in variants.items():
             emitter.add(fused, table, prefix)
         builds = tuple(
-            join_code(target, (futures[number].result() for futures in built.values()))
+            join_code(
+                target.with_features(
+                    x for kernel in built for x in kernel.versions[number].features
+                ),
+                (futures[number].result() for futures in built.values()),
+            )
             for number, target in enumerate(table.targets)
         )
     return Program(

@@ -41,6 +41,7 @@ class Site:
     bytes: Formula | None = None
     values: Mapping[str, Sequence[Any]] = field(default_factory=dict)
     fused: Sequence[str] = ()
+    precision: str = "f32"
 
     def reads(self, name: str) -> bool:
         """Whether the value of that name is an input, rather than something that it computes."""

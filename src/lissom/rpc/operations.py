@@ -11,7 +11,7 @@ import numpy as np
 from lissom.errors import CancelledError, Error, InputError
 from lissom.profiling.collectors import HardwareCounters, SystemCounters
 from lissom.profiling.duel import KernelUse, Stand
-from lissom.profiling.engines import Inputs, lissom_engine
+from lissom.profiling.engines import Inputs, lissom_in_sequence
 from lissom.profiling.heats import heat
 from lissom.profiling.intermediates import following
 from lissom.profiling.profiler import VirtualMachineProfiler
@@ -200,7 +200,7 @@ def _profile(
 
 
 def _turn(machine: _Machine, function: str, calls: list[Inputs], seconds: float | None) -> object:
-    return take_turn(lissom_engine(machine.vm, function), calls, seconds)
+    return take_turn(lissom_in_sequence(machine.vm, function, calls), calls, seconds)
 
 
 def _heat(

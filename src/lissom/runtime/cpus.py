@@ -43,6 +43,8 @@ ADDITIONS = {
 
 _WORTH_ASKING_FOR = ("v",)
 """The others change no f32 kernel, and would only keep a file from running elsewhere."""
+OPTIONAL = "?"
+"""After a feature's name: the file needs it only if a kernel uses it."""
 
 
 def host_target() -> str | None:
@@ -56,9 +58,17 @@ def host_target() -> str | None:
     return None
 
 
+def host_offers() -> str:
+    """What to append to `host_target()` so that kernels may use all that this machine has."""
+    additions = ADDITIONS.get((host_target() or "").partition("+")[0], ())
+    others = (name for name in additions if name not in _WORTH_ASKING_FOR)
+    return "".join(f"+{name}{OPTIONAL}" for name in filter(_core.host_has_feature, others))
+
+
 def describe_host() -> dict[str, Any]:
     return {
         "target": host_target(),
+        "offers": host_offers(),
         "architecture": _core.HOST_ARCHITECTURE,
         "processor": _processor(),
         "cpus": _core.usable_cpus(),

@@ -6,6 +6,7 @@ more than a good schedule gains, just for where their pages lie.
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -65,11 +66,15 @@ class Lineup:
 class Workshop:
     """Keeps the graphs and kernels that it has made, since most plans share most of them."""
 
-    def __init__(self, module: Module, target: Target, function: str) -> None:
-        self._module, self.target, self._function = module, target, function
+    def __init__(
+        self, module: Module, target: Target, function: str, precision: str = "f32"
+    ) -> None:
+        self.target, self._function = target, function
+        numerics = pipeline.numerics_for(precision, [target])
+        self._run_passes = functools.partial(pipeline.run_passes, module, numerics=numerics)
         self.choices: dict[str, list[Choice]] = {}
         """By subject."""
-        self._fused = {frozenset[tuple[str, str]](): pipeline.run_passes(module, decide=self._list)}
+        self._fused = {frozenset[tuple[str, str]](): self._run_passes(decide=self._list)}
         self._kernels: dict[KernelSource, Kernel] = {}
         self._prepared: dict[tuple[KernelSource, str | None], PreparedKernel] = {}
 
@@ -114,8 +119,8 @@ class Workshop:
     def _graph(self, plan: Plan) -> Module:
         key = frozenset(plan.algorithms.items())
         if key not in self._fused:
-            self._fused[key] = pipeline.run_passes(
-                self._module, decide=lambda x: plan.algorithms.get(x.subject) or by_guess(x)
+            self._fused[key] = self._run_passes(
+                decide=lambda x: plan.algorithms.get(x.subject) or by_guess(x)
             )
         return self._fused[key]
 

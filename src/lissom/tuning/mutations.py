@@ -12,6 +12,7 @@ from lissom.compiler.loop.schedule import (
     Parallelize,
     Prefetch,
     Primitive,
+    ReadAhead,
     Reorder,
     Schedule,
     Specialize,
@@ -21,7 +22,7 @@ from lissom.compiler.loop.schedule import (
 )
 
 _Trace = list[Primitive]
-_OPTIONAL = (Prefetch, Warm, Unroll, Specialize)
+_OPTIONAL = (Prefetch, ReadAhead, Warm, Unroll, Specialize)
 
 
 def mutated(schedule: Schedule, rng: random.Random) -> _Trace:

@@ -44,6 +44,7 @@ class Options:
     threads: int | None = None
     seed: int = 0
     progress: bool = False
+    precision: str = "f32"
     start: Literal["default", "plain"] = "default"
     is_guided: bool = True
     """This and `start` are for the benchmarks of the search itself."""
@@ -115,7 +116,7 @@ class _Run:
         session = self.station.connect()
         if not session.target:
             raise Error(f"there is no target for the processor at {session.address}")
-        return find_target(session.target)
+        return find_target(session.target + session.info["offers"])
 
     def _prepare(self) -> tuple[Ground, Lineup]:
         station = self.station
@@ -129,7 +130,9 @@ class _Run:
         self.display.say(
             f"compiling and profiling the model for {self._target.name}, on {processor}"
         )
-        workshop = Workshop(self.module, self._target, self.options.function)
+        workshop = Workshop(
+            self.module, self._target, self.options.function, self.options.precision
+        )
         lineup = workshop.lineup([Plan()])
         declared, samples = signature(lineup.executable, lineup.functions[0]), []
         for example in self.options.examples:

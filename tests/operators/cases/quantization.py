@@ -1,5 +1,6 @@
 """Quantised tensors and their products."""
 
+import ml_dtypes
 import numpy as np
 
 from operators.cases.case import Case, between, grid, one_of, rows, specified
@@ -48,6 +49,34 @@ def n_bits(bits, depth, zeros=None):
                 (x, W, S{operands[zeros]}) }}""",
         ROWS,
         values=drawn(),
+    )
+
+
+def gathered(bits, zeros):
+    declared = f", uint8[9, {-(-3 * bits // 8)}] Z" if zeros else ""
+    return Case(
+        f"GatherBlockQuantized-{bits}{'-with-zero-points' * zeros}",
+        f"""(uint8[9, {5 * bits}] W, int64[2, n] k, float[9, 3] S{declared}) => (y) {{
+            y = com.microsoft.GatherBlockQuantized<bits={bits}, block_size=16>
+                (W, k, S{", Z" * zeros}) }}""",
+        ROWS,
+        [({"k": [[0], [9]]}, "out of range")],
+        values=drawn(k=between(-9, 8)),
+    )
+
+
+def gathered_nibbles(dtype, gather_axis, quantize_axis):
+    rng, shape = np.random.default_rng(0), (19, 3, 35)
+    blocks = [-(-n // 16) if axis == quantize_axis else n for axis, n in enumerate(shape)]
+    table, zeros = (rng.integers(16, size=x).astype(dtype) for x in (shape, blocks))
+    return Case(
+        f"GatherBlockQuantized-{np.dtype(dtype)}-{gather_axis}-{quantize_axis}",
+        f"""(int32[n, 2] k, float{blocks} S) => (y) {{
+            y = com.microsoft.GatherBlockQuantized<block_size=16, gather_axis={gather_axis},
+                quantize_axis={quantize_axis}>(table, k, S, zeros) }}""",
+        ROWS,
+        constants={"table": table, "zeros": zeros},
+        values=drawn(k=between(-shape[gather_axis], shape[gather_axis] - 1)),
     )
 
 
@@ -177,6 +206,13 @@ CASES = [
     n_bits(4, 48, "float"),
     n_bits(2, 80, "packed"),
     n_bits(8, 48, "packed"),
+    gathered(4, zeros=False),
+    gathered(4, zeros=True),
+    gathered(2, zeros=True),
+    gathered(8, zeros=False),
+    gathered_nibbles(ml_dtypes.int4, 0, 2),
+    gathered_nibbles(ml_dtypes.uint4, 0, 0),
+    gathered_nibbles(ml_dtypes.int4, 2, 0),
     # Beside group indices, ONNX Runtime ignores zero points that are packed.
     Case(
         "MatMulNBits-with-group-indices",

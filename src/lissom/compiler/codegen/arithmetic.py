@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from lissom.compiler.codegen import narrow_casts
+from lissom.compiler.codegen import dots, narrow_casts
 from lissom.compiler.codegen.writer import Register, Writer, constant, type_text
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.narrow import F16, NARROW, finite_range
@@ -38,7 +38,7 @@ _FLOAT_INTRINSICS = {
 def apply(writer: Writer, fn: Fn, dtype: DType, *args: Register) -> Register:
     """`fn` of `args`, giving a `dtype`."""
     a, kind = args[0], args[-1].dtype.kind
-    if args[-1].dtype in NARROW and fn not in (Fn.SELECT, Fn.CAST, Fn.BITCAST):
+    if args[-1].dtype in NARROW and fn not in (Fn.SELECT, Fn.CAST, Fn.BITCAST, Fn.JOIN):
         raise CompileError(f"arithmetic in {args[-1].dtype} is not supported: cast it first")
     if fn in _OPCODES:
         return writer.binary(_OPCODES[fn]["fi".index(kind) if kind in "fi" else 2], *args)
@@ -53,6 +53,12 @@ def apply(writer: Writer, fn: Fn, dtype: DType, *args: Register) -> Register:
             return _cast(writer, a, dtype)
         case Fn.BITCAST:
             return writer.convert("bitcast", a, dtype)
+        case Fn.TO_BF16:
+            return dots.to_bf16(writer, a) or _narrow_cast(writer, a, dtype)
+        case Fn.JOIN:
+            return dots.join(writer, args)
+        case Fn.DOT_BF16 | Fn.DOT_U8 | Fn.DOT_I8:
+            return dots.dot(writer, fn, *args)
         case Fn.NOT:
             return writer.binary("xor", a, constant(-1, dtype))
         case Fn.NEG if kind == "f":
@@ -135,11 +141,17 @@ def _cast(writer: Writer, value: Register, dtype: DType) -> Register:
 def _truncate(writer: Writer, value: Register, dtype: DType) -> Register:
     """Saturates, and NaN gives 0. LLVM's own instruction for that goes lane by lane."""
     source, (low, high) = value.dtype, finite_range(dtype)
+    if dtype.itemsize < I32.itemsize:
+        if low:
+            value = writer.select(
+                writer.binary("fcmp ord", value, value), value, constant(0, source)
+            )
+        value = _extreme(writer, Fn.MAX_NUMBER, constant(float(low), source), value)
+        value = _extreme(writer, Fn.MIN, value, constant(float(high), source))
+        return writer.convert("trunc", writer.convert("fptosi", value, I32), dtype)
     fits = writer.binary("fcmp olt", value, constant(float(high + 1), source))
     number = writer.select(fits, value, constant(0, source))
     number = _extreme(writer, Fn.MAX_NUMBER, number, constant(float(low), source))
-    whole = I32 if dtype.itemsize < I32.itemsize else dtype
-    result = writer.convert("fptosi" if whole.kind == "i" else "fptoui", number, whole)
+    result = writer.convert("fptosi" if dtype.kind == "i" else "fptoui", number, dtype)
     overflows = writer.binary("fcmp oge", value, constant(float(high + 1), source))
-    result = writer.select(overflows, constant(high, whole), result)
-    return result if whole == dtype else writer.convert("trunc", result, dtype)
+    return writer.select(overflows, constant(high, dtype), result)

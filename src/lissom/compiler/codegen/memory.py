@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,7 +19,7 @@ from lissom.compiler.codegen.writer import (
     type_suffix,
     type_text,
 )
-from lissom.compiler.loop.scalar import BOOL, I64, Buffer, DType
+from lissom.compiler.loop.scalar import BOOL, I64, U32, Buffer, DType, Load, Scalar
 from lissom.compiler.loop.statements import Scope
 from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Dim, Expr, Symbol
@@ -54,6 +55,17 @@ class Memory:
         if buffer.dtype == BOOL:
             return self._writer.binary("icmp ne", value, constant(0, value.dtype))
         return value
+
+    def load_word(self, parts: Sequence[Scalar]) -> Register | None:
+        """The parts joined, if they are neighbours in memory and the same in all lanes."""
+        loads = [x for x in parts if isinstance(x, Load)]
+        if len(loads) < len(parts) or any(x.buffer is not loads[0].buffer for x in loads):
+            return None
+        starts = {self._indices.simplify(x.index[0] - n) for n, x in enumerate(loads)}
+        if len(starts) > 1 or self._indices.varies(start := starts.pop()):
+            return None
+        pointer = self._address(loads[0].buffer, start)
+        return Register(self._writer.name(f"load i32, {pointer}, align 1"), U32)
 
     def _load(self, buffer: Buffer, index: Dim, lanes: Lanes) -> Register:
         writer, dtype, width = self._writer, stored_dtype(buffer.dtype), lanes.width

@@ -45,6 +45,9 @@ def convert(x: Scalar, dtype: DType) -> Scalar:
         return (_decode_float if x.dtype in NARROW_FLOATS else _decode_integer)(code, x.dtype)
     if dtype in NARROW_INTEGERS:
         code = _encode_integer(x, dtype)
+    elif (x.dtype, dtype) == (F32, BF16):
+        bits = bitcast(x, I32)
+        code = where(equal(x, x), (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, _code(math.nan, BF16))
     elif x.dtype not in _LAYOUTS:
         return cast(_as_float(x), dtype)
     else:

@@ -5,15 +5,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 import platform
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from llvmlite import binding as llvm
 
+from lissom.compiler.codegen.dots import INSTRUCTIONS
+from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.schedule.machine import Machine
 from lissom.errors import CompileError
-from lissom.runtime.cpus import ADDITIONS, LEVELS, host_target
+from lissom.runtime.cpus import ADDITIONS, LEVELS, OPTIONAL, host_offers, host_target
 
 _VECTORS_OF_RISCV = Machine(16, 32, l2_bytes=256 << 10)
 """The least that the V extension has. The same code runs on longer vectors."""
@@ -30,6 +32,16 @@ class Target:
     tuning: str = "generic"
     """The processor whose instruction timings LLVM should assume."""
     is_host: bool = False
+    offers: tuple[str, ...] = ()
+    """More features, which a file only needs if one of its kernels gains from them."""
+
+    def for_functions(self, functions: Collection[Fn]) -> Target:
+        """The target for a kernel that calls those."""
+        return self.with_features(x.feature for x in INSTRUCTIONS if x.fn in functions)
+
+    def with_features(self, wanted: Iterable[str]) -> Target:
+        added = sorted(set(wanted).intersection(self.offers).difference(self.features))
+        return dataclasses.replace(self, features=(*self.features, *added))
 
     @property
     def triple(self) -> str:
@@ -84,15 +96,20 @@ def find_target(name: str) -> Target:
     if not additions:
         return TARGETS[level]
     allowed = ADDITIONS.get(level, ())
-    if unknown := [feature for feature in additions if feature not in allowed]:
+    if unknown := [
+        feature for feature in additions if feature.removesuffix(OPTIONAL) not in allowed
+    ]:
         choices = f"choose from {', '.join(allowed)}" if allowed else "it takes none"
         raise CompileError(f"target {level} has no feature {unknown[0]!r}: {choices}")
-    base, added = TARGETS[level], sorted(set(additions))
+    offers = sorted({name.removesuffix(OPTIONAL) for name in additions} - set(additions))
+    base, added = TARGETS[level], sorted({x for x in additions if not x.endswith(OPTIONAL)})
+    dots = frozenset(x.fn for x in INSTRUCTIONS if x.feature in (*added, *offers))
     return dataclasses.replace(
         base,
         name="+".join([level, *added]),
         features=(*base.features, *added),
-        machine=_VECTORS_OF_RISCV if "v" in added else base.machine,
+        machine=dataclasses.replace(_VECTORS_OF_RISCV if "v" in added else base.machine, dots=dots),
+        offers=tuple(offers),
     )
 
 
@@ -102,7 +119,7 @@ def _host() -> Target:
     name = host_target()
     if name is None:
         raise CompileError(f"this {platform.machine()} CPU is none of {', '.join(TARGETS)}")
-    best = find_target(name)
+    best = find_target(name + host_offers())
     machine = dataclasses.replace(best.machine, l2_bytes=_l2_bytes() or best.machine.l2_bytes)
     return dataclasses.replace(best, machine=machine, tuning=llvm.get_host_cpu_name(), is_host=True)
 

@@ -40,6 +40,8 @@ class Values:
                 return self._indices.value(self._indices.simplify(node.dim))
             case scalar.Load():
                 return self._memory.load(node.buffer, node.index[0], lanes)
+            case scalar.Call(fn=scalar.Fn.JOIN) if word := self._memory.load_word(node.args):
+                return word
             case scalar.Call():
                 args = [self._value(arg, lanes) for arg in node.args]
                 if node.fn in EXPANSIONS:

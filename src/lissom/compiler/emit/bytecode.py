@@ -35,9 +35,10 @@ from lissom.compiler.graph.structure import (
     RandomKey,
     ReadSize,
     Require,
+    WithRoom,
 )
 from lissom.compiler.graph.types import IntType, TensorType, concrete
-from lissom.compiler.ops import Reshape
+from lissom.compiler.ops import Append, Reshape
 from lissom.compiler.sym import Symbol
 from lissom.runtime import program
 from lissom.runtime.program import CallSite, Const, IntReg, Operand, Parameter, Reg
@@ -195,6 +196,11 @@ class _FunctionEmitter:
                 self._objects[node.output] = self._emitter.constant(op.data)
             case Reshape():
                 self._objects[node.output] = code.new("view", inputs[0], 0, code.sizes(op.shape))
+            case Append():
+                self._objects[node.output] = code.new("append", *inputs, op.axis)
+            case WithRoom():
+                self._objects[node.output] = code.new("with_room", *inputs, op.axis)
+                self._bind(node.outputs, ())
             case RandomKey(seed=None):
                 self._objects[node.output] = code.new("random_key", _CPU)
             case RandomKey(seed=int(seed)):

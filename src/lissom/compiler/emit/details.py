@@ -11,7 +11,9 @@ from lissom.compiler.graph.ir import Node, Value
 from lissom.compiler.graph.op import Op, symbols_in
 from lissom.compiler.graph.structure import Constant
 from lissom.compiler.loop.cost import bytes_moved, operations
-from lissom.compiler.ops import Reshape, Transpose
+from lissom.compiler.loop.narrow import BF16
+from lissom.compiler.ops import PackedConv, PackedMatMul, Reshape, Transpose
+from lissom.compiler.ops.encodings import Blocks
 
 _Labels = Iterator[tuple[str, tuple[Op, ...]]]
 
@@ -37,6 +39,7 @@ def site_details(node: Node, call: KernelCall) -> dict[str, object]:
         for name, views in labels
         if all(symbol in own for symbol in symbols_in(views))
     }
+    precision = next(filter(None, map(_precision, block.nodes)), None)
     inside = (name for inner in block.nodes for name in inner.output.labels)
     return {
         "inputs": [str(value.type) for value in node.inputs],
@@ -48,7 +51,16 @@ def site_details(node: Node, call: KernelCall) -> dict[str, object]:
         "bytes": str(bytes_moved(definition)),
         "values": values,
         "fused": [name for name in inside if name not in values],
-    }
+    } | ({"precision": precision} if precision else {})
+
+
+def _precision(node: Node) -> str | None:
+    """The one that made a product less exact than the model has it."""
+    if not isinstance(node.op, PackedMatMul | PackedConv):
+        return None
+    if isinstance(node.op.encoding, Blocks):
+        return f"int{node.op.encoding.bits}"
+    return "bf16" if node.inputs[0].dtype == BF16 else None
 
 
 def _result_labels(value: Value) -> _Labels:

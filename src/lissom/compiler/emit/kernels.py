@@ -15,7 +15,7 @@ from lissom.compiler.codegen.target import Target
 from lissom.compiler.graph.ir import Node
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.loop.lower import lower
-from lissom.compiler.loop.scalar import Buffer
+from lissom.compiler.loop.scalar import Buffer, Call, walk
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import Procedure
@@ -36,6 +36,7 @@ class Version:
     schedule: Schedule
     procedure: Procedure
     job: Job
+    features: tuple[str, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +81,15 @@ def by_rules(definition: Definition, target: Target) -> Schedule:
     return default_schedule(definition, target.machine)
 
 
-def _job(procedure: Procedure, target: Target, failures: list[str]) -> Job:
+def _version(
+    schedule: Schedule, procedure: Procedure, target: Target, failures: list[str]
+) -> Version:
     """Adds the kernel's messages to `failures`."""
+    nodes = (node for stage in schedule.definition.stages for node in walk(stage.value))
+    target = target.for_functions({node.fn for node in nodes if isinstance(node, Call)})
     text = kernel_module(procedure, target, failures)
-    return Job(text, ENTRY, target.triple, target.cpu, target.llvm_features)
+    job = Job(text, ENTRY, target.triple, target.cpu, target.llvm_features)
+    return Version(schedule, procedure, job, target.features)
 
 
 class KernelTable:
@@ -110,7 +116,7 @@ def prepare_kernel(name: str, schedules: Mapping[Target, Schedule]) -> PreparedK
     procedures = _with_same_workspaces([lower(schedule) for schedule in schedules.values()])
     failures: list[str] = []
     versions = [
-        Version(schedule, procedure, _job(procedure, target, failures))
+        _version(schedule, procedure, target, failures)
         for (target, schedule), procedure in zip(schedules.items(), procedures, strict=True)
     ]
     return PreparedKernel(name, tuple(versions), tuple(failures))

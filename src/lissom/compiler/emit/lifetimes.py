@@ -10,8 +10,8 @@ from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.emit.memory_plan import Arena, Temporary, plan_arena
 from lissom.compiler.graph.control import Fused, If
 from lissom.compiler.graph.ir import Block, Value
-from lissom.compiler.graph.structure import ReadSize
-from lissom.compiler.ops import Reshape
+from lissom.compiler.graph.structure import ReadSize, WithRoom
+from lissom.compiler.ops import Append, Reshape
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,8 @@ def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
 
     segments: list[list[Temporary]] = [[]]
     for step, node in enumerate(block.nodes):
-        if node.op.binds:
+        # No temporary's size depends on the room that a tensor has.
+        if node.op.binds and not isinstance(node.op, WithRoom):
             segments.append([])
         if isinstance(node.op, Fused):
             result = node.output
@@ -63,6 +64,6 @@ def _escaping(block: Block) -> set[Value]:
         elif isinstance(node.op, Reshape):
             if node.output in escaping:
                 escaping.update(node.inputs)
-        elif not isinstance(node.op, Fused | ReadSize):
+        elif not isinstance(node.op, Fused | ReadSize | Append):
             escaping.update(node.reads())
     return escaping

@@ -31,6 +31,7 @@ from lissom.compiler.graph.structure import (
     RandomKey,
     ReadSize,
     Require,
+    WithRoom,
 )
 from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.sym import Symbol
@@ -160,6 +161,8 @@ class _Frame:
             case ReadTag():
                 self._sizes[op.symbol] = inputs[0].tag
                 return []
+            case WithRoom():
+                return inputs
             case MakeInt():
                 return [self._known(op.value)]
             case Construct():

@@ -97,6 +97,24 @@ class NameSize(Op):
 
 
 @dataclass(frozen=True)
+class WithRoom(Op):
+    """A tensor followed, along `axis`, by any unused room that `Append` left. Binds `capacity`."""
+
+    axis: int
+    capacity: Symbol
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return (self.capacity,)
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        [x] = inputs
+        self.expect(isinstance(x, TensorType) and 0 <= self.axis < x.rank, f"{x} lacks the axis")
+        assert isinstance(x, TensorType)
+        return (x.with_shape((*x.shape[: self.axis], self.capacity, *x.shape[self.axis + 1 :])),)
+
+
+@dataclass(frozen=True)
 class MakeInt(Op):
     value: Dim
 

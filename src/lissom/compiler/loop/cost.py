@@ -39,10 +39,11 @@ def points(stage: Stage) -> Dim:
 
 def operations(definition: Definition) -> Dim:
     """Arithmetic operations, with a multiply-add as two and any other function as one."""
-    return sym.total(
-        points(stage) * (_arithmetic(stage.value) + bool(stage.reduced))
-        for stage in definition.stages
-    )
+    return sym.total(points(stage) * _operations_at_a_point(stage) for stage in definition.stages)
+
+
+def _operations_at_a_point(stage: Stage) -> int:
+    return 2 * stage.term.products if stage.term else _arithmetic(stage.value) + bool(stage.reduced)
 
 
 def _arithmetic(value: Scalar) -> int:
@@ -69,13 +70,20 @@ def cycles(schedule: Schedule, root: Nest) -> Dim:
     return result
 
 
+def _places_read(stage: Stage, load: scalar.Load) -> Dim:
+    axes, used = (*stage.axes, *stage.reduced), sym.symbols(*load.index)
+    if any(isinstance(x, scalar.Bind) and x.symbol in used for x in scalar.walk(stage.value)):
+        return points(stage)
+    return sym.product(axis.extent for axis in axes if axis.symbol in used)
+
+
 def bytes_moved(definition: Definition) -> Dim:
     """The least traffic: the result, and each input once, or as much of it as is looked up."""
     reads: dict[Buffer, Dim] = dict.fromkeys(definition.inputs, 0)
     for stage in definition.stages:
         for load in scalar.loads(stage.value):
             if load.buffer in reads:
-                reads[load.buffer] += points(stage)
+                reads[load.buffer] += _places_read(stage, load)
     return sym.total(
         buffer.dtype.itemsize
         * (

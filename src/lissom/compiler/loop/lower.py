@@ -20,7 +20,7 @@ from lissom.compiler.loop.place import (
     named_part,
     one_loop,
 )
-from lissom.compiler.loop.prefetch import fetches, warming
+from lissom.compiler.loop.prefetch import fetches, reading_ahead, warming
 from lissom.compiler.loop.regions import Cursor, Region, Span, interior, required_regions, whole
 from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
@@ -157,7 +157,8 @@ class _Lowering:
                 return (If(sym.substitute(condition, cursor.point()), body),)
         if loop is None:
             return inner(place)
-        hints = fetches(place, loop) + warming(place, loop, self._schedule.definition.inputs)
+        hints = fetches(place, loop) + reading_ahead(place, loop)
+        hints += warming(place, loop, self._schedule.definition.inputs)
         return hints + self._with_producers(place, loop, inner)
 
     def _with_producers(self, place: Place, loop: str, inner: Inner) -> Body:

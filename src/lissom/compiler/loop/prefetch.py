@@ -1,4 +1,4 @@
-"""The addresses that `Prefetch` and `Warm` ask for."""
+"""The addresses that `Prefetch`, `ReadAhead` and `Warm` ask for."""
 
 from __future__ import annotations
 
@@ -43,6 +43,32 @@ def fetches(place: Place, loop: str) -> Body:
         address = sym.substitute(sym.substitute(stream.index[0], start), {ahead: ahead + 1})
         hints.append(Fetch(stream.buffer, address + progress))
     return tuple(hints)
+
+
+def reading_ahead(place: Place, loop: str) -> Body:
+    nest, wish = place.cursor.nest, place.cursor.nest.read_ahead
+    if wish is None or [loop] != [x for x in nest.loops if nest.kind(x) is Kind.SERIAL][-1:]:
+        return ()
+    stage = nest.stage
+    reads = [load for load in scalar.loads(stage.value) if load.buffer.name == wish.buffer]
+    used = sym.symbols(*(load.index[0] for load in reads))
+    axes = [axis for axis in (*stage.axes, *stage.reduced) if axis.symbol in used]
+    if not used.isdisjoint(
+        x.symbol for x in scalar.walk(stage.value) if isinstance(x, scalar.Bind)
+    ):
+        return ()
+
+    def hints(at: Place) -> Body:
+        buffer, point = reads[0].buffer, at.cursor.point()
+        places = dict.fromkeys(sym.substitute(load.index[0], point) for load in reads)
+        beyond = wish.distance // buffer.dtype.itemsize
+        return tuple(Fetch(buffer, index + beyond, is_near=True) for index in places)
+
+    moving = {leaf for axis in axes for leaf in nest.leaves(axis.name)}
+    inner = nest.loops[nest.loops.index(loop) + 1 :]
+    return bare_loops(
+        place, [x for x in inner if x in moving and nest.kind(x) is not Kind.VECTOR], hints
+    )
 
 
 def warming(place: Place, loop: str, inputs: Collection[Buffer]) -> Body:

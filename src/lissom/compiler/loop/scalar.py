@@ -8,19 +8,21 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from lissom.compiler.loop.narrow import NARROW
+from lissom.compiler.loop.narrow import BF16, NARROW
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 DType: TypeAlias = np.dtype[Any]
 
 BOOL: DType = np.dtype(np.bool_)
 U8: DType = np.dtype(np.uint8)
+I8: DType = np.dtype(np.int8)
+U32: DType = np.dtype(np.uint32)
 I32: DType = np.dtype(np.int32)
 I64: DType = np.dtype(np.int64)
 F32: DType = np.dtype(np.float32)
@@ -83,9 +85,21 @@ class Fn(enum.Enum):
     """`(condition, then, otherwise)`."""
     CAST = enum.auto()
     BITCAST = enum.auto()
+    TO_BF16 = enum.auto()
+    """A cheaper CAST of an f32, which may make a subnormal number 0."""
+    JOIN = enum.auto()
+    """The u32 *word* of two or four narrow elements, the first in its lowest bits."""
+    DOT_BF16 = enum.auto()
+    """`(word, word, f32)`: adds the products of the elements. Subnormal numbers may count as 0."""
+    DOT_U8 = enum.auto()
+    """`(word of u8, word of i8, i32)`, exactly."""
+    DOT_I8 = enum.auto()
+    """`(word of i8, word of i8, i32)`, exactly."""
 
 
 COMPARISONS = frozenset({Fn.EQUAL, Fn.LESS, Fn.LESS_EQUAL})
+DOTS = {BF16: Fn.DOT_BF16, U8: Fn.DOT_U8, I8: Fn.DOT_I8}
+"""By the elements of the first word."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -234,6 +248,15 @@ def cast(value: Scalar, dtype: DType) -> Scalar:
 
 def bitcast(value: Scalar, dtype: DType) -> Scalar:
     return Call(dtype, Fn.BITCAST, (value,))
+
+
+def join(parts: Sequence[Scalar]) -> Scalar:
+    return Call(U32, Fn.JOIN, tuple(parts))
+
+
+def dot(elements: DType, row: Scalar, column: Scalar, total: Scalar | None = None) -> Scalar:
+    total = total or literal(0, F32 if elements == BF16 else I32)
+    return Call(total.dtype, DOTS[elements], (row, column, total))
 
 
 def guard(condition: Dim, then: Scalar, otherwise: Scalar) -> Scalar:

@@ -45,6 +45,7 @@ class Nest:
     alignments: Mapping[str, int] = field(default_factory=dict)
     site: ComputeAt | None = None
     prefetch: Prefetch | None = None
+    read_ahead: ReadAhead | None = None
     warmed_at: str | None = None
 
     def kind(self, loop: str) -> Kind:
@@ -346,3 +347,21 @@ class Warm(Primitive):
         )
         self.check(not nest.stage.reduced and nest.site is None, "not a pointwise stage at the top")
         return dataclasses.replace(nest, warmed_at=self.loop)
+
+
+@dataclass(frozen=True)
+class ReadAhead(Primitive):
+    """Starts each pass of the innermost rolled loop by fetching what lies `distance` bytes beyond
+    the elements of `buffer` that the pass reads.
+
+    The hardware falls behind on a stream that takes much decoding, or is read out of order.
+    """
+
+    buffer: str
+    distance: int
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        read = {load.buffer.name for load in loads(nest.stage.value)}
+        given = {buffer.name for buffer in schedule.definition.inputs}
+        self.check(self.buffer in read & given, "not an input that the stage reads")
+        return dataclasses.replace(nest, read_ahead=self)

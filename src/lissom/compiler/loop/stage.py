@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -43,6 +44,19 @@ class Axis:
         return sym.index_symbol(self.name, self.extent)
 
 
+@dataclass(frozen=True)
+class Term:
+    """The size of one term in a product with packed panels."""
+
+    products: int = 1
+    """Steps of the depth."""
+    lines: int = 1
+    """Of a panel. With 0, several terms share a line."""
+    registers: int = 1
+    """That a vector of columns occupies while the rows are multiplied by it."""
+    dot: Fn | None = None
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """`buffer[position] = value` at every point of `axes` where `condition` holds.
@@ -59,6 +73,7 @@ class Stage:
     reducer: Fn | None = None
     reduced: tuple[Axis, ...] = ()
     condition: Dim = 1
+    term: Term | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,6 +149,14 @@ class StageBuilder:
         axes, reduced = _axes("i", shape), _axes("r", extents)
         point = (_symbols(axes), _symbols(reduced))
         return self._temporary(name, axes, term(*point), reducer, reduced, condition(*point))
+
+    def multiply(
+        self, shape: Shape, extents: Shape, product: Callable[[Shape, Shape], Scalar], term: Term
+    ) -> Operand:
+        """A sum whose terms read rows, alike for all columns, and panels, alike for all rows."""
+        result = self.reduce("product", shape, Fn.ADD, extents, product)
+        self.stages[-1] = dataclasses.replace(self.stages[-1], term=term)
+        return result
 
     def materialize(self, name: str, operand: Operand, dense_axes: int = 1) -> Operand:
         """`operand`, computed once unless it is in memory with its last `dense_axes` contiguous."""

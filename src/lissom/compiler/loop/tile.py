@@ -42,9 +42,17 @@ class RegisterTile:
     def update(self, place: Place) -> Body:
         slot, term = self._slot(place.cursor.entered), place.value()
         so_far = scalar.load(self.registers, (slot,))
-        if self._reducer is Fn.ADD and isinstance(term, scalar.Call) and term.fn is Fn.MUL:
-            return (Store(self.registers, slot, scalar.call(Fn.MULADD, *term.args, so_far)),)
-        return (Store(self.registers, slot, scalar.call(self._reducer, so_far, term)),)
+        return (Store(self.registers, slot, self._with_term(so_far, term)),)
+
+    def _with_term(self, so_far: Scalar, term: Scalar) -> Scalar:
+        if self._reducer is Fn.ADD and isinstance(term, scalar.Call):
+            if term.fn is Fn.MUL:
+                return scalar.call(Fn.MULADD, *term.args, so_far)
+            if term.fn in scalar.DOTS.values():
+                row, column, start = term.args
+                if isinstance(start, scalar.Literal) and start.value == 0:
+                    return scalar.Call(term.dtype, term.fn, (row, column, so_far))
+        return scalar.call(self._reducer, so_far, term)
 
     def finish(self, place: Place, resumes: bool) -> Body:
         """Stores one result. If the tile `resumes`, earlier blocks have left their part there."""

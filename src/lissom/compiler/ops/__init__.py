@@ -3,12 +3,12 @@
 from lissom.compiler.ops.accumulate import Accumulate
 from lissom.compiler.ops.conv import Conv, DepthwiseConv, PackedConv
 from lissom.compiler.ops.determinant import Determinant
-from lissom.compiler.ops.elementwise import Cast, Elementwise, Reinterpret
+from lissom.compiler.ops.elementwise import Cast, Elementwise, Recenter, Reinterpret
 from lissom.compiler.ops.frames import Frames
 from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
 from lissom.compiler.ops.generate import Iota, Sizes
-from lissom.compiler.ops.join import Concat, Pad
-from lissom.compiler.ops.matmul import MatMul, PackedMatMul, PackPanels
+from lissom.compiler.ops.join import Append, Concat, Pad
+from lissom.compiler.ops.matmul import MatMul, PackedMatMul, PackPanels, PackWords
 from lissom.compiler.ops.reduce import Pool, Reduce
 from lissom.compiler.ops.regions import PoolRegions
 from lissom.compiler.ops.scatter import Compact, Scatter
@@ -20,6 +20,7 @@ from lissom.compiler.ops.winograd import WinogradConv
 
 __all__ = [
     "Accumulate",
+    "Append",
     "Broadcast",
     "Cast",
     "Compact",
@@ -35,12 +36,14 @@ __all__ = [
     "Iota",
     "MatMul",
     "PackPanels",
+    "PackWords",
     "PackedConv",
     "PackedMatMul",
     "Pad",
     "Pool",
     "PoolRegions",
     "Rearrangement",
+    "Recenter",
     "Reduce",
     "Reinterpret",
     "Reshape",

@@ -11,9 +11,10 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.op import Access, PureOp, TensorOp
 from lissom.compiler.graph.types import Array, TensorType, concrete, is_concrete
-from lissom.compiler.loop.scalar import Fn, Scalar
+from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
-from lissom.compiler.ops.matmul import PackPanels, contract, unpack_panels
+from lissom.compiler.ops.encodings import PLAIN, Encoding
+from lissom.compiler.ops.matmul import PackPanels, contract, product_dtype, unpack_panels
 from lissom.compiler.ops.window import Window
 from lissom.compiler.sym import Shape
 
@@ -53,47 +54,60 @@ class Conv(PureOp):
 class PackedConv(TensorOp):
     """A convolution as the matrix product `[groups, batch * positions, columns]`.
 
-    The weights are `[groups, taps * input channels of a group, columns]`, through `PackPanels`.
+    The weights are `[groups, taps * input channels of a group, columns]`, encoded and through
+    `PackPanels`. A group's channels fill whole terms. The padding is zeros, and so are its scales.
     """
 
     window: Window
     columns: int
+    encoding: Encoding = PLAIN
     access = Access.CONTRACTION
 
-    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
-        groups = panels.shape[0]
-        depth = math.prod(self.window.taps) * sym.floordiv(x.shape[-1], groups)
-        matrix = x.with_shape((groups, depth, self.columns))
+    def infer(self, x: TensorType, panels: TensorType, *scales: TensorType) -> TensorType:
+        dtype, groups = product_dtype(self, self.encoding, x, panels, scales), panels.shape[0]
+        channels = sym.floordiv(x.shape[-1], groups)
+        terms, *inner = self.encoding.loops(channels, x.dtype)
+        fits = not inner and terms * self.encoding.term(x.dtype).products == channels
+        self.expect(fits, f"{self.encoding} cannot take {channels} channels")
+        lines = self.encoding.lines(math.prod(self.window.taps) * channels, x.dtype)
+        matrix = panels.with_shape((groups, lines, self.columns))
         self.expect(PackPanels().infer(matrix) == panels, f"{panels} is not a packed {matrix}")
         rows = x.shape[0] * sym.product(self.window.positions(x.shape))
-        return x.with_shape((groups, rows, self.columns))
+        return TensorType(dtype, (groups, rows, self.columns))
 
-    def evaluate(self, x: Array, panels: Array) -> Array:
+    def evaluate(self, x: Array, panels: Array, *scales: Array) -> Array:
         groups = panels.shape[0]
         shape = (*self.window.taps, x.shape[-1] // groups, groups * self.columns)
-        weights = unpack_panels(panels, self.columns).swapaxes(0, 1).reshape(shape)
-        result = Conv(self.window, groups).evaluate(x, weights)
+        matrices = self.encoding.weights(unpack_panels(panels, self.columns), x.dtype)
+        weights = matrices.swapaxes(0, 1).reshape(shape)
+        result = Conv(self.window, groups).evaluate(self.encoding.rows(x, *scales), weights)
         return result.reshape(math.prod(result.shape[:-1]), groups, self.columns).swapaxes(0, 1)
 
-    def define(self, kernel: StageBuilder, x: Operand, panels: Operand) -> Element:
-        window, padding, groups = self.window, self.window.padding(), panels.shape[0]
+    def define(
+        self, kernel: StageBuilder, x: Operand, panels: Operand, *scales: Operand
+    ) -> Element:
+        window, groups = self.window, panels.shape[0]
         positions = (x.shape[0], *window.positions(x.shape))
-        channels = sym.floordiv(x.shape[-1], groups)
-        if padding.padded(x.shape) != x.shape:
-            x = Operand(x.dtype, padding.padded(x.shape), padding.define(kernel, x))
-        image = kernel.materialize("image", x, dense_axes=2)
-        taps_and_channels = (*window.taps, channels)
+        terms = sym.floordiv(x.shape[-1], groups * self.encoding.term(x.dtype).products)
+        images = [self._padded(kernel, operand) for operand in (x, *scales)]
+        taps_and_terms = (*window.taps, terms)
         # Where the last axis's taps are neighbours in memory, one long loop covers them all.
         adjacent = groups == 1 and window.dilations[-1] == 1
-        extents = (*window.taps[:-1], window.taps[-1] * channels) if adjacent else taps_and_channels
+        extents = (*window.taps[:-1], window.taps[-1] * terms) if adjacent else taps_and_terms
 
-        def left(row: Shape, offsets: Shape) -> Scalar:
+        def place(row: Shape, offsets: Shape) -> Shape:
             batch, *position = sym.unflatten(row[1], positions)
-            *tap, channel = sym.reshape_index(offsets, extents, taps_and_channels)
-            spatial = window.padded_source(tuple(position), tuple(tap))
-            return image[(batch, *spatial, row[0] * channels + channel)]
+            *tap, term = sym.reshape_index(offsets, extents, taps_and_terms)
+            return batch, *window.padded_source(tuple(position), tuple(tap)), row[0] * terms + term
 
-        return contract(kernel, (groups, sym.product(positions)), extents, left, panels)
+        rows = (groups, sym.product(positions))
+        return contract(kernel, rows, extents, place, images, panels, self.encoding)
+
+    def _padded(self, kernel: StageBuilder, x: Operand) -> Operand:
+        padding = self.window.padding()
+        if padding.padded(x.shape) != x.shape:
+            x = Operand(x.dtype, padding.padded(x.shape), padding.define(kernel, x))
+        return kernel.materialize("image", x, dense_axes=2)
 
 
 @dataclass(frozen=True)

@@ -12,6 +12,7 @@ from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.types import Array, TensorType
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.narrow import (
+    BF16,
     E8M0,
     NARROW,
     NARROW_FLOATS,
@@ -22,12 +23,13 @@ from lissom.compiler.loop.narrow import (
     finite_range,
     wide_dtype,
 )
-from lissom.compiler.loop.scalar import BOOL, U8, DType, Fn, Scalar
+from lissom.compiler.loop.scalar import BOOL, F32, I8, U8, DType, Fn, Scalar
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.sym import Shape
 from lissom.errors import ExecutionError
 
 _DIVISION_BY_ZERO = "integer division by zero"
+_OTHER_BYTE = {U8: I8, I8: U8}
 
 
 def _divide(a: Array, b: Array) -> Array:
@@ -164,9 +166,11 @@ class Cast(TensorOp):
 
     Floats round to nearest, ties to even. Overflow gives infinity, or NaN in a dtype without it, or
     the largest number in a dtype without either, where NaN is 0. Only e8m0 rounds down.
+    A `quick` cast of f32 to bf16 may make subnormal numbers 0.
     """
 
     dtype: DType
+    quick: bool = False
     access = Access.POINTWISE
 
     def infer(self, x: TensorType) -> TensorType:
@@ -183,6 +187,8 @@ class Cast(TensorOp):
         return np.where(wide >= high, high, np.where(wide <= low, low, wide.astype(self.dtype)))
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
+        if self.quick and (x.dtype, self.dtype) == (F32, BF16):
+            return lambda index: scalar.Call(BF16, Fn.TO_BF16, (x[index],))
         return lambda index: scalar.cast(x[index], self.dtype)
 
 
@@ -222,3 +228,24 @@ class Reinterpret(TensorOp):
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
         codes, mask = code_dtype(x.dtype), 2 ** bit_width(x.dtype) - 1
         return lambda index: scalar.bitcast(scalar.bitcast(x[index], codes) & mask, self.dtype)
+
+
+@dataclass(frozen=True)
+class Recenter(TensorOp):
+    """An i8 plus 128 as a u8, or a u8 less 128 as an i8."""
+
+    access = Access.POINTWISE
+
+    def infer(self, x: TensorType) -> TensorType:
+        self.expect(x.dtype in _OTHER_BYTE, f"{x} holds no bytes")
+        return TensorType(_OTHER_BYTE[x.dtype], x.shape)
+
+    def evaluate(self, x: Array) -> Array:
+        return np.asarray(x.view(U8) ^ 128).view(_OTHER_BYTE[x.dtype])
+
+    def define(self, kernel: StageBuilder, x: Operand) -> Element:
+        def element(index: Shape) -> Scalar:
+            flipped = scalar.call(Fn.XOR, scalar.bitcast(x[index], U8), 128)
+            return scalar.bitcast(flipped, _OTHER_BYTE[x.dtype])
+
+        return element

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.graph.op import Access, PureOp, TensorOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
 from lissom.compiler.loop.scalar import Scalar, guard, literal
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
@@ -47,6 +47,19 @@ class Concat(TensorOp):
 
     def _along(self, items: Shape, item: Dim) -> Shape:
         return (*items[: self.axis], item, *items[self.axis + 1 :])
+
+
+@dataclass(frozen=True)
+class Append(PureOp):
+    """`Concat` of two, by the VM, which leaves room after the first and grows into it."""
+
+    axis: int
+
+    def infer(self, past: TensorType, added: TensorType) -> TensorType:
+        return Concat(self.axis).infer(past, added)
+
+    def evaluate(self, past: Array, added: Array) -> Array:
+        return Concat(self.axis).evaluate(past, added)
 
 
 @dataclass(frozen=True)

@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.graph.op import Access, PureOp, TensorOp
+from lissom.compiler.graph.op import Access, Op, PureOp, TensorOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.scalar import BOOL, Fn, Scalar, guard, literal
+from lissom.compiler.loop.scalar import BOOL, F32, U32, DType, Load, Scalar, guard, join, literal
 from lissom.compiler.loop.stage import PANEL, Element, Operand, StageBuilder
+from lissom.compiler.ops.encodings import BLOCK, PLAIN, Encoding, Factors
+from lissom.compiler.ops.join import Pad
 from lissom.compiler.sym import Dim, Shape
+
+_NARROW_MATRIX = 128
 
 
 @dataclass(frozen=True)
@@ -61,6 +65,45 @@ class PackPanels(TensorOp):
         return element
 
 
+@dataclass(frozen=True)
+class PackWords(TensorOp):
+    """`[*batch, k, n]` of one or two bytes as u32, each of neighbours along `k`, then zeros."""
+
+    access = Access.INDEXED
+
+    def infer(self, x: TensorType) -> TensorType:
+        self.expect(x.dtype.itemsize < U32.itemsize and x.dtype != BOOL, f"{x} is not narrow")
+        *batch, depth, columns = x.shape
+        return TensorType(U32, (*batch, sym.ceildiv(depth, _per_word(x.dtype)), columns))
+
+    def evaluate(self, x: Array) -> Array:
+        words = np.zeros(concrete(self.infer(TensorType(x.dtype, x.shape)).shape), U32)
+        count = _per_word(x.dtype)
+        parts = words.view(x.dtype).reshape(*words.shape, count)
+        for number in range(count):
+            rows = x[..., number::count, :]
+            parts[..., : rows.shape[-2], :, number] = rows
+        return words
+
+    def define(self, kernel: StageBuilder, x: Operand) -> Element:
+        count = _per_word(x.dtype)
+        filled = zero_filled(kernel, x, -2, sym.round_up(x.shape[-2], count))
+        return lambda i: join([filled[(*i[:-2], i[-2] * count + n, i[-1])] for n in range(count)])
+
+
+def _per_word(dtype: DType) -> int:
+    return U32.itemsize // dtype.itemsize
+
+
+def zero_filled(kernel: StageBuilder, x: Operand, axis: int, length: Dim) -> Operand:
+    if x.shape[axis] == length:
+        return x
+    after: list[Dim] = [0] * len(x.shape)
+    after[axis] = length - x.shape[axis]
+    padding = Pad((0,) * len(after), tuple(after))
+    return Operand(x.dtype, padding.padded(x.shape), padding.define(kernel, x))
+
+
 def unpack_panels(panels: Array, columns: int) -> Array:
     *batch, count, depth, _ = panels.shape
     return panels.swapaxes(-2, -3).reshape(*batch, depth, count * PANEL)[..., :columns]
@@ -70,51 +113,102 @@ def contract(
     kernel: StageBuilder,
     rows: Shape,
     extents: Shape,
-    left: Callable[[Shape, Shape], Scalar],
+    place: Callable[[Shape, Shape], Shape],
+    operands: Sequence[Operand],
     panels: Operand,
+    encoding: Encoding = PLAIN,
 ) -> Element:
-    """`[*batch, m, n]`: the sum over `extents` of `left(row, offsets)` times a column of `panels`.
+    """`[*batch, m, n]`: the sum, over the terms in `extents`, of a row times a column of `panels`.
 
-    `rows` is `[*batch, m]`. Whole panels are defined, so a schedule may compute whole vectors.
+    `rows` is `[*batch, m]`, and `operands` are the left one and any scales that it has. A term's
+    `place(row, offsets)` is its index in them, with the last axis counted in terms.
+    Whole panels are defined, so a schedule may compute whole vectors.
     """
-    panels = kernel.materialize("panels", panels, dense_axes=2)
+    if not _is_narrow_matrix(panels):
+        panels = kernel.materialize("panels", panels, dense_axes=2)
+    left, *scales = operands
+    term = encoding.term(left.dtype)
+    own_loops = encoding.loops(sym.product(extents) * term.products, left.dtype)
 
-    def term(index: Shape, offsets: Shape) -> Scalar:
+    def product(index: Shape, offsets: Shape) -> Scalar:
         *batch, _, column = index
-        within = (
-            sym.floordiv(column, PANEL),
-            sym.flatten(offsets, extents),
-            sym.mod(column, PANEL),
+        *outer, number = at = place(index[:-1], offsets)
+        panel, lane = sym.floordiv(column, PANEL), sym.mod(column, PANEL)
+        factors = Factors(
+            left.dtype,
+            offsets if own_loops == extents else (sym.flatten(offsets, extents),),
+            lambda n: left.broadcast((*outer, number * term.products + n)),
+            lambda: scales[0].broadcast(at),
+            lambda line: panels.broadcast((*batch, panel, line, lane)),
         )
-        return left(index[:-1], offsets) * panels.broadcast((*batch, *within))
+        return encoding.product(factors)
 
-    return kernel.reduce(
-        "product", (*rows, panels.shape[-3] * PANEL), Fn.ADD, extents, term
-    ).element
+    return kernel.multiply((*rows, panels.shape[-3] * PANEL), extents, product, term).element
+
+
+def _is_narrow_matrix(panels: Operand) -> bool:
+    """Whether it is in memory with rows so short that a tile reads it in order as it is."""
+    index = tuple(sym.index_symbol(f"i{n}", size) for n, size in enumerate(panels.shape))
+    element = panels[tuple(0 if n == 1 else i for i, n in zip(index, panels.shape, strict=True))]
+    if not isinstance(element, Load):
+        return False
+    address = sym.flatten(element.index, element.buffer.shape)
+    line, lane = ((sym.linear(address, i) or (0,))[0] for i in index[-2:])
+    return lane == 1 and line in range(PANEL, _NARROW_MATRIX + 1)
+
+
+def product_dtype(
+    op: Op, encoding: Encoding, x: TensorType, panels: TensorType, scales: Sequence[TensorType]
+) -> DType:
+    """Checks that the encoding takes these operands."""
+    dtype = encoding.result(x.dtype, panels.dtype)
+    op.expect(dtype is not None, f"{encoding} cannot multiply {x} by {panels}")
+    blocks = TensorType(F32, (*x.shape[:-1], sym.floordiv(x.shape[-1], BLOCK)))
+    needed = [blocks] if encoding.has_row_scales else []
+    fills_blocks = not needed or sym.mod(x.shape[-1], BLOCK) == 0
+    op.expect([*scales] == needed and fills_blocks, f"{x} has the wrong scales for {encoding}")
+    assert dtype is not None
+    return dtype
 
 
 @dataclass(frozen=True)
 class PackedMatMul(TensorOp):
-    """`MatMul` whose second input, of that many `columns`, went through `PackPanels`."""
+    """`MatMul` whose second input, of that many `columns`, is encoded and in panels.
+
+    A third input holds the rows' scales, if the encoding has them.
+    """
 
     columns: Dim
+    encoding: Encoding = PLAIN
     access = Access.CONTRACTION
 
-    def infer(self, a: TensorType, panels: TensorType) -> TensorType:
-        b = panels.with_shape((*panels.shape[:-3], panels.shape[-2], self.columns))
+    def infer(self, a: TensorType, panels: TensorType, *scales: TensorType) -> TensorType:
+        dtype = product_dtype(self, self.encoding, a, panels, scales)
+        batch, depth = panels.shape[:-3], a.shape[-1]
+        b = panels.with_shape((*batch, self.encoding.lines(depth, a.dtype), self.columns))
         self.expect(PackPanels().infer(b) == panels, f"{panels} is not a packed {b}")
-        return MatMul().infer(a, b)
+        shapes = a.shape, (*batch, depth, self.columns)
+        return MatMul().infer(*(TensorType(dtype, shape) for shape in shapes))
 
-    def evaluate(self, a: Array, panels: Array) -> Array:
-        return a @ unpack_panels(panels, *concrete((self.columns,)))
+    def evaluate(self, a: Array, panels: Array, *scales: Array) -> Array:
+        b = self.encoding.weights(unpack_panels(panels, *concrete((self.columns,))), a.dtype)
+        return self.encoding.rows(a, *scales) @ b[..., : a.shape[-1], :]
 
-    def define(self, kernel: StageBuilder, a: Operand, panels: Operand) -> Element:
-        result = self.infer(TensorType(a.dtype, a.shape), TensorType(panels.dtype, panels.shape))
-        rows = kernel.materialize("rows", a)
+    def define(
+        self, kernel: StageBuilder, a: Operand, panels: Operand, *scales: Operand
+    ) -> Element:
+        result = self.infer(*(TensorType(x.dtype, x.shape) for x in (a, panels, *scales)))
+        extents = self.encoding.loops(a.shape[-1], a.dtype)
+        depth = sym.product(extents) * self.encoding.term(a.dtype).products
+        operands = [
+            kernel.materialize("rows", x) for x in (zero_filled(kernel, a, -1, depth), *scales)
+        ]
         return contract(
             kernel,
             result.shape[:-1],
-            a.shape[-1:],
-            lambda row, offsets: rows.broadcast((*row, *offsets)),
+            extents,
+            lambda row, offsets: (*row, sym.flatten(offsets, extents)),
+            operands,
             panels,
+            self.encoding,
         )

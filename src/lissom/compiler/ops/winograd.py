@@ -118,7 +118,7 @@ class WinogradConv(TensorOp):
             rows = _transformed(rows, number, axis.size, axis.transformed_inputs)
             if axis.size > 1 or number == rank - 1:
                 rows = kernel.compute("rows", rows.shape, rows.element)
-        product = contract(kernel, shape[:-1], shape[-1:], lambda i, k: rows[(*i, *k)], panels)
+        product = contract(kernel, shape[:-1], shape[-1:], lambda i, k: (*i, *k), [rows], panels)
         tiles = Operand(F32, (*shape[:-1], self.columns), product)
         for number, axis in enumerate(self.axes):
             tiles = _transformed(tiles, number, axis.outputs, axis.tile_outputs)

@@ -2,42 +2,76 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
+from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.interpreter import evaluate
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.op import PureOp, symbols_in
 from lissom.compiler.graph.structure import SMALL_BYTES, Constant, Data
 from lissom.compiler.graph.types import Array
+from lissom.compiler.loop.narrow import wide_dtype
+from lissom.compiler.loop.scalar import I8, I32, U8
 from lissom.compiler.loop.stage import PANEL
-from lissom.compiler.ops import PackPanels
+from lissom.compiler.ops import Cast, PackPanels
 from lissom.errors import ExecutionError
 
 _MAX_DEFERRED_DEPTH = 8
+_FEW_CODES = 16
+
+
+def _derived(op: PureOp, sources: Sequence[Data]) -> Data:
+    def compute() -> Array:
+        return evaluate(op, [source.read() for source in sources])
+
+    depth = 1 + max((source.depth for source in sources), default=0)
+    return Data(op.infer(*(source.type for source in sources)), compute, (op, *sources), depth)
+
+
+def deferred(x: Value, steps: int = 2 * _MAX_DEFERRED_DEPTH) -> Data | None:
+    """The elements of what depends on constants alone, even if folding leaves it."""
+    op, types = x.op, (y.tensor for y in x.inputs)
+    if isinstance(op, Constant):
+        return op.data
+    if not steps or not isinstance(op, PureOp) or symbols_in(op) or op.may_fail(*types):
+        return None
+    sources = []
+    for value in x.inputs:
+        if (source := deferred(value, steps - 1)) is None:
+            return None
+        sources.append(source)
+    return _derived(op, sources)
 
 
 def _fold(builder: Builder, op: PureOp, *inputs: Value) -> Value | None:
     sources = [value.op.data for value in inputs if isinstance(value.op, Constant)]
     if len(sources) != len(inputs) or symbols_in(op):
         return None
-    types = [source.type for source in sources]
-
-    def compute() -> Array:
-        return evaluate(op, [source.read() for source in sources])
-
-    depth = 1 + max((source.depth for source in sources), default=0)
-    result = Data(op.infer(*types), compute, (op, *sources), depth)
+    result, types = _derived(op, sources), [source.type for source in sources]
     # What is much larger than its inputs, such as a broadcast, is cheaper to compute than to read.
     growth = PANEL if isinstance(op, PackPanels) else 2
     if result.nbytes > max(SMALL_BYTES, growth * sum(source.nbytes for source in sources)):
         return None
     if result.nbytes <= SMALL_BYTES or result.depth > _MAX_DEFERRED_DEPTH or op.may_fail(*types):
         try:
-            result = Data.of(np.array(compute(), order="C"))
+            result = Data.of(np.array(result.read(), order="C"))
         except ExecutionError:
             return None  # Only an error if this node runs.
     return builder.emit(Constant(result))
 
 
-FOLD: tuple[Rule, ...] = ((PureOp, _fold),)
+def _fold_all_but_codes(builder: Builder, op: PureOp, *inputs: Value) -> Value | None:
+    if op == Cast(I32):
+        [x] = inputs
+        is_matrix = x.rank > 1 and sym.bounds(x.tensor.size)[0] > _FEW_CODES
+        if is_matrix and wide_dtype(x.dtype) in (U8, I8):
+            return None
+    return _fold(builder, op, *inputs)
+
+
+FOLD: tuple[Rule, ...] = ((PureOp, _fold_all_but_codes),)
+"""Quantised weights stay recognisable until their products have been chosen."""
+FOLD_ALL: tuple[Rule, ...] = ((PureOp, _fold),)

@@ -5,24 +5,40 @@ Folding then packs constant weights at compile time. Other operands are packed i
 
 from __future__ import annotations
 
+import functools
+
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant
-from lissom.compiler.graph.types import concrete
-from lissom.compiler.loop.scalar import Fn
+from lissom.compiler.loop.narrow import BF16
+from lissom.compiler.loop.scalar import F32, Fn
 from lissom.compiler.ops import (
+    Broadcast,
+    Cast,
+    Concat,
     Conv,
     DepthwiseConv,
     Elementwise,
+    Gather,
     MatMul,
-    PackedConv,
-    PackedMatMul,
-    PackPanels,
+    PackWords,
     Pool,
     Reduce,
     Reshape,
     Transpose,
+)
+from lissom.compiler.ops.encodings import BLOCK, Dots
+from lissom.compiler.passes.blocks import can_quantize, in_blocks, quantized_lookup
+from lissom.compiler.passes.numerics import Numerics
+from lissom.compiler.passes.products import (
+    Encoded,
+    Encoder,
+    is_depthwise,
+    is_pointwise,
+    packed_conv,
+    packed_matmul,
+    reads_matrix_once,
 )
 
 _FEW_CHANNELS = 4
@@ -30,19 +46,45 @@ _LONG_ROW = 32
 _SMALL_WEIGHTS = 16384
 _WIDE_IMAGE = 24
 _MAX_EPILOGUE_STEPS = 8
-_SWAP_FIRST_TWO = Transpose((1, 0, 2))
 
 
-def _matmul(builder: Builder, op: MatMul, a: Value, b: Value) -> Value:
-    shape = op.infer(a.tensor, b.tensor).shape
-    has_own_matrix = a.shape[:-2] == b.shape[:-2] and not isinstance(b.op, Constant)
-    if shape[-1] == 1 or (shape[-2] == 1 and has_own_matrix):
-        return builder.emit(Reshape(shape), _by_vector(builder, a, b))
-    if all(size == 1 for size in b.shape[:-2]) and not _takes_rows_from_window(a, b):
-        a = builder.emit(Reshape((sym.product(a.shape[:-1]), a.shape[-1])), a)
-        b = builder.emit(Reshape(b.shape[-2:]), b)
-    product = builder.emit(PackedMatMul(shape[-1]), a, builder.emit(PackPanels(), b))
-    return builder.emit(Reshape(shape), product)
+def pack_rules(numerics: Numerics) -> tuple[Rule, ...]:
+    return (
+        (MatMul, functools.partial(_matmul, numerics)),
+        (Conv, functools.partial(_conv, numerics)),
+        (Pool, _pool),
+        *([(Gather, quantized_lookup)] if numerics.weight_bits else []),
+    )
+
+
+def _matmul(numerics: Numerics, builder: Builder, op: MatMul, a: Value, b: Value) -> Value:
+    if reads_matrix_once(a, b):
+        return builder.emit(Reshape(op.infer(a.tensor, b.tensor).shape), _by_vector(builder, a, b))
+    encode = _encoder(numerics, builder, b, sym.bounds(b.shape[-2])[0] >= BLOCK)
+    return packed_matmul(builder, a, b, encode, merges_rows=not _takes_rows_from_window(a, b))
+
+
+def _encoder(numerics: Numerics, builder: Builder, weights: Value, fills_blocks: bool) -> Encoder:
+    if weights.dtype != F32 or 0 in weights.shape:
+        return Encoded
+    if numerics.precision == "bf16" and not _is_cache(weights, _MAX_EPILOGUE_STEPS):
+        return functools.partial(_in_bf16, builder)
+    if numerics.weight_bits and fills_blocks and can_quantize(weights):
+        return functools.partial(in_blocks, numerics.weight_bits, numerics.rows, builder)
+    return Encoded
+
+
+def _is_cache(x: Value, steps: int) -> bool:
+    """Keys or values that grow. Converting them all for each new token costs more than it gains."""
+    if isinstance(x.op, Concat):
+        return bool(sym.symbols(x.inputs[0].shape[x.op.axis]))
+    is_cheap = isinstance(x.op, Broadcast | Elementwise | Reshape | Transpose)
+    return steps > 0 and is_cheap and _is_cache(x.inputs[0], steps - 1)
+
+
+def _in_bf16(builder: Builder, *operands: Value) -> Encoded:
+    rows, matrices = (builder.emit(Cast(BF16, quick=True), x) for x in operands)
+    return Encoded(rows, builder.emit(PackWords(), matrices), Dots())
 
 
 def _takes_rows_from_window(a: Value, weights: Value) -> bool:
@@ -91,20 +133,12 @@ def _pool(builder: Builder, op: Pool, x: Value) -> Value | None:
     return builder.emit(to_first.inverse, result)
 
 
-def _conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value:
-    window, shape = op.window, op.infer(x.tensor, weights.tensor).shape
-    *taps, inputs, outputs = concrete(weights.shape)
-    if inputs == 1 and outputs == op.groups:
-        weights = builder.emit(Reshape((*taps, outputs)), weights)
-        return builder.emit(DepthwiseConv(window), x, weights)
-    pointwise = all(number == 1 for number in (*taps, *window.strides, op.groups))
-    if pointwise and window.padding().padded(x.shape) == x.shape:
+def _conv(numerics: Numerics, builder: Builder, op: Conv, x: Value, weights: Value) -> Value:
+    if is_depthwise(op, weights):
+        weights = builder.emit(Reshape((*op.window.taps, op.groups)), weights)
+        return builder.emit(DepthwiseConv(op.window), x, weights)
+    if is_pointwise(op, x):
         return builder.emit(MatMul(), x, weights)
-    columns = outputs // op.groups
-    grouped = builder.emit(Reshape((sym.product(weights.shape[:-1]), op.groups, columns)), weights)
-    panels = builder.emit(PackPanels(), builder.emit(_SWAP_FIRST_TWO, grouped))
-    product = builder.emit(PackedConv(window, columns), x, panels)
-    return builder.emit(Reshape(shape), builder.emit(_SWAP_FIRST_TWO, product))
-
-
-PACK: tuple[Rule, ...] = ((MatMul, _matmul), (Conv, _conv), (Pool, _pool))
+    encode = _encoder(numerics, builder, weights, sym.mod(weights.shape[-2], BLOCK) == 0)
+    multiple = 2 if numerics.precision == "bf16" and x.dtype == F32 else 1
+    return packed_conv(builder, op, x, weights, encode, multiple)

@@ -11,11 +11,13 @@ from collections.abc import Iterator
 
 from lissom.compiler import sym
 from lissom.compiler.loop.cost import instructions
+from lissom.compiler.loop.scalar import loads
 from lissom.compiler.loop.schedule import (
     ComputeAt,
     Parallelize,
     Prefetch,
     Primitive,
+    ReadAhead,
     Reorder,
     Specialize,
     Split,
@@ -23,7 +25,8 @@ from lissom.compiler.loop.schedule import (
     Vectorize,
     Warm,
 )
-from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.loop.stage import Definition, Stage, Term
+from lissom.compiler.schedule.across import axis_across
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.register_tiles import Tile, choose_tile, register_tile
 from lissom.compiler.schedule.rows import schedule_inner, schedule_side_by_side, vector_width
@@ -42,6 +45,7 @@ _MANY_ROWS = 192
 _BLOCK_ROWS = (132, 264)
 """Shorter blocks read the weights too often, even if the rows then come from L3."""
 _ASSUMED_DEPTH = 512
+_READ_AHEAD_BYTES = 2048
 
 
 def schedule_contraction(
@@ -94,6 +98,8 @@ def schedule_contraction(
     elif packing:
         yield from schedule_inner(packing, machine)
         yield ComputeAt(packing.name, name, "panel")
+    elif product.stage.term and product.stage.term.lines != 1:
+        yield ReadAhead(product.stage.name, product.panels.buffer.name, _READ_AHEAD_BYTES)
     elif not rows_stream and sym.bounds(rows.extent)[1] > tile.rows:
         # With one tile of rows the weights are a plain stream, which the hardware follows better.
         yield Prefetch(product.stage.name, product.panels.buffer.name, ahead="panel", spread="tile")
@@ -112,6 +118,9 @@ def _row_producers(
             yield from register_tile(stage, own)
         elif stage.buffer in packed:
             yield from schedule_inner(stage, machine)
+            source = next((x.buffer for x in loads(stage.value)), None)
+            if source in definition.inputs and source and axis_across(stage, machine):
+                yield ReadAhead(stage.name, source.name, 2 * _READ_AHEAD_BYTES)
         else:
             yield from schedule_side_by_side(stage, tile.rows, machine)
         yield ComputeAt(stage.name, host.name, "block" if stage.buffer in packed else "tile")
@@ -128,6 +137,7 @@ def _has_small_weights(product: Contraction, machine: Machine) -> bool:
 def _rows_in_cache(product: Contraction, machine: Machine) -> int:
     """How many rows of the left operand stay in L2 while the panels stream past them."""
     depth = product.stage.reduced[-1].extent
+    depth *= (product.stage.term or Term()).products
     row_bytes = (depth if isinstance(depth, int) else _ASSUMED_DEPTH) * product.left.dtype.itemsize
     least, most = _BLOCK_ROWS
     return min(max(machine.l2_bytes // 2 // max(row_bytes, 1), least), most)

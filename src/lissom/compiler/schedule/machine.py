@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lissom.compiler.loop.scalar import DType
+from lissom.compiler.loop.scalar import DType, Fn
 
 
 @dataclass(frozen=True)
@@ -12,6 +12,8 @@ class Machine:
     vector_bytes: int
     vector_registers: int
     l2_bytes: int
+    dots: frozenset[Fn] = frozenset()
+    """Those that take one instruction."""
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types get no more lanes than f32, with which they usually share a kernel."""

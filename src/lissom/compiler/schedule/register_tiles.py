@@ -15,7 +15,7 @@ from lissom.compiler.loop.schedule import (
     Unroll,
     Vectorize,
 )
-from lissom.compiler.loop.stage import PANEL, Stage
+from lissom.compiler.loop.stage import PANEL, Stage, Term
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.sym import Dim
 
@@ -25,6 +25,8 @@ _EASY_ROWS = 6
 """More rows, at a stride of a power of two, crowd the panels out of their set of L1."""
 _BUSY_ACCUMULATORS = 8
 """Fewer leave the multiply-add units waiting for their own results."""
+_SPILLING_ROWS = 6
+"""Where one vector of columns alone fills the registers, these still share its decoding."""
 _DEPTH_UNROLL = 2
 
 
@@ -47,7 +49,10 @@ def register_tile(stage: Stage, tile: Tile) -> Iterator[Primitive]:
     yield Split(name, columns.name, "panel", "column", tile.columns)
     yield Split(name, "column", "vector", "lane", tile.lanes)
     unrolled = ["row", "vector"]
-    if sym.mod(stage.reduced[-1].extent, _DEPTH_UNROLL) == 0:
+    lines = (stage.term or Term()).lines
+    if lines == 0:
+        unrolled.append(depth[-1])
+    elif lines == 1 and sym.mod(stage.reduced[-1].extent, _DEPTH_UNROLL) == 0:
         yield Split(name, depth.pop(), "steps", "step", _DEPTH_UNROLL)
         depth += ["steps", "step"]
         unrolled.append("step")
@@ -61,11 +66,16 @@ def register_tile(stage: Stage, tile: Tile) -> Iterator[Primitive]:
 def choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> Tile:
     lanes = min(machine.lanes(stage.buffer.dtype), PANEL)
     most_rows = int(min(max(sym.bounds(rows)[1], 1), _MAX_ROWS))
-    tiles = []
+    term, tiles = stage.term or Term(), []
+    # Without the instruction, each side is taken apart into two registers.
+    parts = 2 if term.dot and term.dot not in machine.dots else 1
     for vectors in range(1, _BUSY_ACCUMULATORS + 1):
         # Beside the accumulators: one line of the panels and one broadcast, unless a single row
         # lets the multiply-add read the panels itself.
-        height = min(most_rows, max((machine.vector_registers - vectors - 1) // vectors, 1))
+        free = machine.vector_registers - parts * (vectors * term.registers + 1)
+        height = min(most_rows, max(free // vectors, _SPILLING_ROWS if vectors == 1 else 1))
+        if vectors > 1 and term.lines > 1:
+            break  # Its terms are chains of their own, which LLVM interleaves until it spills.
         if isinstance(columns, int) or vectors == 2 or PANEL % (vectors * lanes) == 0:
             tiles.append(Tile(height, vectors, lanes))
     return min(tiles, key=lambda tile: _relative_time(tile, rows, columns))

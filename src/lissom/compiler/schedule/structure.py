@@ -23,6 +23,12 @@ class Contraction:
 
 def as_contraction(stage: Stage) -> Contraction | None:
     value = stage.value
+    if stage.term:
+        column = stage.axes[-1].symbol
+        reads = sorted(scalar.loads(value), key=lambda load: load.dtype.itemsize)
+        by_row = [x for x in reads if column not in sym.symbols(*x.index)]
+        by_column = [x for x in reads if x not in by_row]
+        return Contraction(stage, by_row[0], by_column[0]) if by_row and by_column else None
     if stage.reducer is not Fn.ADD or not isinstance(value, Call) or value.fn is not Fn.MUL:
         return None
     left, panels = value.args

@@ -31,6 +31,7 @@ _TYPES = {
     "f32": ["float"],
     "code": ["int4", "uint4", "int8", "uint8", "int16", "uint16", "int32"],
     "byte": ["int8", "uint8"],
+    "table": ["int4", "uint4", "uint8"],
     "weight": ["int8", "uint8"],
     "offset": [*_FLOATS, "uint8"],
     "triple": ["int8", "uint8", "float"],

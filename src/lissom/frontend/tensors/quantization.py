@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 
 from lissom.compiler import sym
-from lissom.compiler.loop.narrow import finite_range, is_float
+from lissom.compiler.graph.structure import Constant
+from lissom.compiler.loop.narrow import NARROW, bit_width, finite_range, is_float
 from lissom.compiler.loop.scalar import F32, I32, U8, DType, Fn
 from lissom.frontend.tensors.arithmetic import clip, equal, maximum, minimum, where
 from lissom.frontend.tensors.casts import saturated
-from lissom.frontend.tensors.indexing import narrow, pad
+from lissom.frontend.tensors.indexing import narrow, pad, take
 from lissom.frontend.tensors.reductions import reduce
 from lissom.frontend.tensors.shaping import aligned, stack, unsqueeze, view
 from lissom.frontend.tensors.tensor import Tensor, elementwise
@@ -25,7 +26,8 @@ def encode(steps: Tensor, zero: Tensor | None, dtype: DType, *, saturate: bool =
     steps = elementwise(Fn.ROUND, steps)
     if zero is not None:
         steps = steps + zero.astype(steps.dtype)
-    return clip(steps, *finite_range(dtype)).astype(dtype)
+    # A cast saturates, but not to a narrow dtype.
+    return (clip(steps, *finite_range(dtype)) if dtype in NARROW else steps).astype(dtype)
 
 
 def centered(codes: Tensor, zero: Tensor | None) -> Tensor:
@@ -74,3 +76,16 @@ def bit_fields(words: Tensor, bits: int, starts: Iterable[int] | None = None) ->
     """The fields of the bytes in `words`, or those at `starts`, in turn along the last axis."""
     fields = [(words >> start) & (2**bits - 1) for start in starts or range(0, 8, bits)]
     return view(stack(fields, -1), (*words.shape[:-1], words.shape[-1] * len(fields)))
+
+
+def take_codes(table: Tensor, indices: Tensor, axis: int) -> Tensor:
+    """`take`. A constant table of 4-bit integers is stored with two of them to a byte."""
+    is_constant = isinstance(table.value.op, Constant)
+    if not is_constant or bit_width(table.dtype) != 4 or axis == table.rank - 1:
+        return take(table, indices, axis)
+    width, rest = table.shape[-1], [0] * (table.rank - 1)
+    nibbles = table.astype(U8) & 15
+    nibbles = pad(nibbles, [*rest, 0], [*rest, sym.mod(width, 2)], nibbles.scalar(0))
+    pairs = view(nibbles, (*table.shape[:-1], sym.ceildiv(width, 2), 2))
+    words = view(narrow(pairs, -1, 0, 1) | narrow(pairs, -1, 1, 1) << 4, pairs.shape[:-1])
+    return narrow(bit_fields(take(words, indices, axis), 4), -1, 0, width).astype(table.dtype)

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 
+import ml_dtypes
+import numpy as np
+
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import U8
 from lissom.errors import CompileError
@@ -20,11 +23,19 @@ from lissom.frontend.onnx.operators.quantization import (
 )
 from lissom.frontend.onnx.registry import convert_as
 from lissom.frontend.tensors import ShapeError, Tensor
+from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.indexing import narrow, take
 from lissom.frontend.tensors.linear import matmul
-from lissom.frontend.tensors.quantization import bit_fields, by_blocks, decode, quantize_to_range
+from lissom.frontend.tensors.quantization import (
+    bit_fields,
+    by_blocks,
+    decode,
+    quantize_to_range,
+    take_codes,
+)
 from lissom.frontend.tensors.shaping import aligned, conform, move_axis, transpose, view
+from lissom.frontend.tensors.sizes import size_scalar
 
 converts_microsoft(
     "QuantizeLinear", "x y_scale y_zero_point:code?", "y:code", {"axis": 1}, narrow=True
@@ -119,6 +130,9 @@ def _quantized_embed_layer_normalization(node: Node) -> list[Tensor]:
     return convert_as("EmbedLayerNormalization", node, operands, "com.microsoft")
 
 
+_CODES = {2: np.dtype(ml_dtypes.uint2), 4: np.dtype(ml_dtypes.uint4), 8: U8}
+
+
 # `accuracy_level` allows a coarser product, and does not ask for one.
 @converts_microsoft(
     "MatMulNBits",
@@ -128,7 +142,7 @@ def _quantized_embed_layer_normalization(node: Node) -> list[Tensor]:
 )
 def _matmul_n_bits(node: Node) -> Tensor:
     depth, columns, block, bits = map(node.integer, ("K", "N", "block_size", "bits"))
-    if bits not in (2, 4, 8):
+    if bits not in _CODES:
         raise CompileError(f"bits={bits} is not supported, only 2, 4 and 8")
     if not all(0 < size <= sym.MAX_SIZE for size in (depth, columns, block)) or block % 8:
         raise CompileError("'K', 'N' and 'block_size' must be positive, the last a multiple of 8")
@@ -148,6 +162,7 @@ def _matmul_n_bits(node: Node) -> Tensor:
         zeros = full(scales.shape, codes.scalar(2 ** (bits - 1)))
     else:
         zeros = narrow(unpacked(3, count), 1, 0, count) if given.dtype == U8 else table(3, count)
+    codes = codes.astype(_CODES[bits])
     if (groups := node.optional(4)) is None:
         weights = by_blocks(decode, codes, [scales, zeros], 1, block)
     else:
@@ -155,6 +170,50 @@ def _matmul_n_bits(node: Node) -> Tensor:
         weights = decode(codes, take(scales, groups, 1), take(zeros, groups, 1))
     a = node.input()
     return _biased(matmul(a, transpose(weights, [1, 0]).astype(a.dtype)), node.optional(5))
+
+
+@converts_microsoft(
+    "GatherBlockQuantized",
+    "data:table indices:index scales zero_points:table?",
+    attributes={"bits": 4, "block_size": 128, "gather_axis": 0, "quantize_axis": 1},
+    narrow=True,
+)
+def _gather_block_quantized(node: Node) -> Tensor:
+    data, indices, scales = map(node.input, range(3))
+    bits, block = node.integer("bits"), node.integer("block_size")
+    rows, axis = (data.axis(node.integer(name)) for name in ("gather_axis", "quantize_axis"))
+    is_packed = data.dtype == U8
+    if bits not in (_CODES if is_packed else (4,)):
+        raise CompileError(f"bits={bits} is not supported for {data.dtype}")
+    if block < 16 or block & (block - 1):
+        raise CompileError(f"'block_size' must be a power of two from 16 on, not {block}")
+    if is_packed and (rows != 0 or axis != data.rank - 1 or axis == 0):
+        raise CompileError("uint8 data is gathered along its first axis, with blocks on its last")
+    given = [scales] if (zeros := node.optional(3)) is None else [scales, zeros]
+    if any(x.rank != data.rank for x in given):
+        raise ShapeError(f"the scales and zero points need the rank of {data.type}")
+    length = data.shape[axis] * (8 // bits if is_packed else 1)
+    shape = (*data.shape[:axis], sym.ceildiv(length, block), *data.shape[axis + 1 :])
+    scales = conform(scales, shape, "'scales'")
+
+    codes, picks = take_codes(data, indices, rows), indices
+    if axis == rows:
+        wrapped = where(indices < 0, indices + size_scalar(node.tracer, length), indices)
+        picks = wrapped >> (block.bit_length() - 1)
+    else:
+        axis += (indices.rank - 1) * (axis > rows)
+    parameters = [take(scales, picks, rows)]
+    if is_packed:
+        codes = bit_fields(codes, bits)
+    if zeros is not None:
+        width = sym.ceildiv(shape[-1] * bits, 8) if is_packed else shape[-1]
+        zeros = take(conform(zeros, (*shape[:-1], width), "'zero_points'"), picks, rows)
+        parameters.append(narrow(bit_fields(zeros, bits), -1, 0, shape[-1]) if is_packed else zeros)
+    elif is_packed:
+        parameters.append(full(parameters[0].shape, codes.scalar(2 ** (bits - 1))))
+    if picks is not indices:
+        return decode(codes, *parameters).astype(scales.dtype)
+    return by_blocks(decode, codes, parameters, axis, block).astype(scales.dtype)
 
 
 def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
