@@ -33,6 +33,17 @@ def wrong_tanh(monkeypatch):
 @pytest.mark.parametrize("against", ["onnxruntime", "interpreter"])
 @pytest.mark.usefixtures("layers")
 class TestVerify:
+    def test_a_lower_precision_is_allowed_its_cost_and_told_it(self, cli, against):
+        cli("compile layers.onnx --precision bf16 -o low.lsm")
+        for model in ("layers.onnx --precision bf16", "low.lsm --reference layers.onnx"):
+            command = f"verify {model} --against {against} --dim n=50"
+            assert "The cost of bf16" in cli(command).out
+            [cost] = json.loads(cli(f"{command} --json").out)["costs"]
+            assert 1e-4 < cost["rms_error"] < 2e-2
+            assert 0.999 < cost["least_cosine"] < 1
+            assert cost["same_maximum"] > 0.9
+            assert (cli(command).status, cli(f"{command} --tolerance 1e-4").status) == (0, 1)
+
     def test_a_right_model_passes(self, cli, against):
         outcome = cli(f"verify layers.onnx --against {against}")
         assert outcome.status == 0

@@ -68,7 +68,10 @@ def bench_model(
         terminal.note(f"timing {titles} (threads: {vm.threads})")
         if isinstance(vm, lissom.VirtualMachine):
             engines = {LISSOM: lissom_engine(vm, function)}
-            engines |= {peer: peer_engine(peer, path, vm.threads) for peer, path in sources.items()}
+            engines |= {
+                peer: peer_engine(peer, path, vm.threads, precision or "f32")
+                for peer, path in sources.items()
+            }
             standings = race(engines, nested, reference=engines.get(REFERENCE), rounds=rounds)
         else:
             timer = partial(vm.benchmark, lissom.cpu(), nested, func_name=function, end_to_end=True)

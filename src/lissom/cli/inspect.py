@@ -28,6 +28,7 @@ def inspect_model(
     constants: options.Constants = None,
     targets: options.Targets = None,
     shapes: options.Shapes = None,
+    precision: options.Precision = None,
     tuning: options.Tuning = None,
     as_json: options.Json = False,
 ) -> None:
@@ -36,7 +37,7 @@ def inspect_model(
         raise lissom.Error("choose one of --bytecode, --ir, --asm and --json")
     if function is not None and (bytecode or stage is not None or kernel is not None):
         raise lissom.Error("--function does not go with --bytecode, --ir or --asm")
-    model = ModelArgument(location, targets, shapes, constants=constants, tuning=tuning)
+    model = ModelArgument(location, targets, shapes, precision, constants, tuning=tuning)
     if stage is not None:
         terminal.print_text(model.ir(stage))
     elif kernel is not None:

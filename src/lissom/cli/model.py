@@ -92,6 +92,7 @@ class ModelArgument:
             stage,
             self.only_target("--ir"),
             shapes=shapes,
+            precision=self.precision or "f32",
             tuning=self.tuning,
             weights=not sys.stdout.isatty(),
         )
@@ -101,7 +102,12 @@ class ModelArgument:
         from lissom import api
 
         return api.show_assembly(
-            source, kernel, self.only_target("--asm"), shapes=shapes, tuning=self.tuning
+            source,
+            kernel,
+            self.only_target("--asm"),
+            shapes=shapes,
+            precision=self.precision or "f32",
+            tuning=self.tuning,
         )
 
     def check_output(self, output: Path, also_read: Sequence[Path] = ()) -> None:

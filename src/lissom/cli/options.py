@@ -26,7 +26,8 @@ Shapes = Annotated[
     Option("--shape", metavar="NAME=DIM,...", help="Fix or rename an input's dimensions."),
 ]
 Precision = Annotated[
-    str | None, Option("--precision", metavar="PRECISION", help="The arithmetic (default: f32).")
+    str | None,
+    Option("--precision", metavar="PRECISION", help="f32 (default), bf16, int8 or int4."),
 ]
 Tuning = Annotated[
     Path | None, Option("--tuning", metavar="FILE.db", help="What `lissom tune` found.")

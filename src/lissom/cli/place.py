@@ -52,7 +52,7 @@ class Place:
             return model
         if not self.session.target:
             raise lissom.Error(f"there is no target for the processor at {self.session.address}")
-        return replace(model, targets=[self.session.target])
+        return replace(model, targets=[self.session.target + self.session.info["offers"]])
 
     def machine(self, exe: lissom.Executable, threads: int | None) -> Machine:
         if self.session is None:

@@ -34,7 +34,12 @@ def verify_model(
         Option("--against", metavar="ENGINE", help="onnxruntime (if installed) or interpreter."),
     ] = None,
     tolerance: Annotated[
-        float | None, Option("--tolerance", metavar="ERROR", help="Default: 1e-4 for float32.")
+        float | None,
+        Option(
+            "--tolerance",
+            metavar="ERROR",
+            help="Default: 1e-4 for f32, more for a lower precision.",
+        ),
     ] = None,
     function: options.Function = "main",
     constants: options.Constants = None,
@@ -54,7 +59,7 @@ def verify_model(
     """Run a model beside a reference, and name the first node that diverges or turns NaN."""
     from lissom import api
     from lissom.verification import references
-    from lissom.verification.verdict import Verifier
+    from lissom.verification.verdict import Verifier, precision_of
 
     model = ModelArgument(location, targets, shapes, precision, constants, tuning=tuning)
     if reference is None and model.is_compiled:
@@ -85,7 +90,14 @@ def verify_model(
                     oracle = references.onnx_runtime(source)
                 else:
                     oracle = references.interpreter(module, function)
-                verifier = Verifier(oracle, references.producers(module), load, function, tolerance)
+                verifier = Verifier(
+                    oracle,
+                    references.producers(module),
+                    load,
+                    function,
+                    tolerance,
+                    precision_of(executable),
+                )
                 verdicts[engine] = verdict = verifier.verify(executable, inputs, unfused)
                 if verdict.passed or verdict.names_a_kernel:
                     break
@@ -133,6 +145,14 @@ def _print_verdict(verdict: "Verdict", reference: str) -> None:
         for x in verdict.outputs
     ]
     terminal.print_table(["output", "result", "error", "tolerance"], rows, text_columns=2)
+    if verdict.costs:
+        terminal.print_text(f"\nThe cost of {verdict.precision}:")
+        rows = [
+            [x.name, f"{x.rms_error:.1e}", f"{x.least_cosine:.6f}", f"{x.same_maximum:.1%}"]
+            for x in verdict.costs
+        ]
+        header = ["output", "RMS error", "least cosine", "same maximum"]
+        terminal.print_table(header, rows, text_columns=1)
     if verdict.passed:
         terminal.print_text(f"The outputs match {reference}.")
     elif verdict.culprit is None:

@@ -3,7 +3,7 @@
 import importlib
 import os
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,16 +23,47 @@ REFERENCE = "onnxruntime"
 TITLES: Mapping[str, str] = {LISSOM: "Lissom", REFERENCE: "ONNX Runtime", "openvino": "OpenVINO"}
 
 
-def lissom_engine(vm: VirtualMachine, func_name: str = "main") -> Engine:
-    """Its arrays are the outputs that are tensors."""
+def lissom_engine(vm: VirtualMachine, func_name: str = "main", unread: int = 0) -> Engine:
+    """Its arrays are the outputs that are tensors. The last `unread` stay `Tensor`s."""
     function = vm[func_name]
 
     def run(inputs: Inputs) -> list[NDArray[Any]]:
         result = function(inputs)
         outputs = result if isinstance(result, tuple) else (result,)
-        return [output.numpy() for output in outputs if isinstance(output, Tensor)]
+        tensors: list[Any] = [output for output in outputs if isinstance(output, Tensor)]
+        count = len(tensors) - unread
+        return [tensor.numpy() for tensor in tensors[:count]] + tensors[count:]
 
     return run
+
+
+def carried_inputs(calls: Sequence[Inputs]) -> list[str]:
+    """Those that the first call alone has. Later ones take the last outputs of the call before."""
+    later = {name for inputs in calls[1:] for name in inputs}
+    return [name for name in calls[0] if name not in later] if len(calls) > 1 else []
+
+
+class Carrying:
+    """An engine that keeps its last outputs for those inputs, and gives just the others."""
+
+    def __init__(self, engine: Engine, names: Sequence[str]) -> None:
+        self._engine, self._names = engine, names
+        self.kept: Inputs = {}
+
+    def __call__(self, inputs: Inputs) -> list[NDArray[Any]]:
+        outputs = self._engine(self.kept | inputs)
+        if (count := len(outputs) - len(self._names)) < 0:
+            raise Error(f"later calls lack {len(self._names)} inputs, more than there are outputs")
+        self.kept = dict(zip(self._names, outputs[count:], strict=True))
+        return outputs[:count]
+
+
+def in_sequence(engine: Engine, calls: Sequence[Inputs]) -> Engine:
+    return Carrying(engine, names) if (names := carried_inputs(calls)) else engine
+
+
+def lissom_in_sequence(vm: VirtualMachine, func_name: str, calls: Sequence[Inputs]) -> Engine:
+    return in_sequence(lissom_engine(vm, func_name, len(carried_inputs(calls))), calls)
 
 
 def parse_peers(names: str) -> list[str]:
@@ -45,11 +76,11 @@ def parse_peers(names: str) -> list[str]:
     return peers
 
 
-def peer_engine(peer: str, model: Path, threads: int) -> Engine:
-    """Loads an ONNX file into another engine, set up for low latency in f32."""
+def peer_engine(peer: str, model: Path, threads: int, precision: str = "f32") -> Engine:
+    """Loads an ONNX file into another engine, set up for low latency."""
     module = import_peer(peer)
     try:
-        engine = _PEERS[peer](module, model, threads)
+        engine = _PEERS[peer](module, model, threads, peer_precision(peer, precision))
     except Exception as error:  # the peers' exceptions share no narrower base
         raise Error(f"{TITLES[peer]} cannot load the model: {error}") from error
 
@@ -60,6 +91,11 @@ def peer_engine(peer: str, model: Path, threads: int) -> Engine:
             raise Error(f"{TITLES[peer]} cannot run the model: {error}") from error
 
     return run
+
+
+def peer_precision(peer: str, precision: str) -> str:
+    """Of the lower ones, only bf16 is a setting of any peer."""
+    return "bf16" if (peer, precision.lower()) == ("openvino", "bf16") else "f32"
 
 
 def import_peer(peer: str) -> Any:
@@ -74,7 +110,7 @@ def import_peer(peer: str) -> Any:
         raise Error(f"{TITLES[peer]} is not installed: run 'pip install {peer}'") from error
 
 
-def _onnxruntime(onnxruntime: Any, model: Path, threads: int) -> Engine:
+def _onnxruntime(onnxruntime: Any, model: Path, threads: int, _precision: str) -> Engine:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # failures arrive as exceptions anyway
@@ -82,9 +118,9 @@ def _onnxruntime(onnxruntime: Any, model: Path, threads: int) -> Engine:
     return lambda inputs: session.run(None, inputs)
 
 
-def _openvino(openvino: Any, model: Path, threads: int) -> Engine:
+def _openvino(openvino: Any, model: Path, threads: int, precision: str) -> Engine:
     settings = {
-        "INFERENCE_PRECISION_HINT": "f32",  # it would pick bf16 where the CPU has it
+        "INFERENCE_PRECISION_HINT": precision,  # it would pick bf16 where the CPU has it
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # or it may get fewer threads than the others
@@ -94,7 +130,7 @@ def _openvino(openvino: Any, model: Path, threads: int) -> Engine:
     return lambda inputs: list(request.infer(inputs, share_inputs=True).to_tuple())
 
 
-_PEERS: Mapping[str, Callable[[Any, Path, int], Engine]] = {
+_PEERS: Mapping[str, Callable[[Any, Path, int, str], Engine]] = {
     "onnxruntime": _onnxruntime,
     "openvino": _openvino,
 }

@@ -22,7 +22,8 @@ from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
 from lissom.verification.references import Histories, Reference
 
-_TOLERANCE = 1e-4
+_TOLERANCES = {"f32": 1e-4, "bf16": 5e-2, "int8": 1e-1, "int4": 5e-1}
+"""By the coarsest precision among the kernels."""
 _NARROW_STEPS = 8
 """The tolerance of a float with fewer bits, in its own rounding steps."""
 
@@ -41,6 +42,34 @@ class Comparison:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """What a lower precision has done to an output. A row is a line along its last axis."""
+
+    name: str
+    rms_error: float
+    """Over the reference's root mean square."""
+    least_cosine: float
+    """Between a row and the reference's."""
+    same_maximum: float
+    """The share of rows whose greatest element is where the reference has it."""
+
+    @classmethod
+    def of(cls, name: str, array: Array, expected: Array) -> "Cost":
+        ours, theirs = (
+            np.nan_to_num(np.atleast_2d(x).astype(np.float64), posinf=0, neginf=0)
+            for x in (array, expected)
+        )
+        lengths = np.linalg.norm(ours, axis=-1) * np.linalg.norm(theirs, axis=-1)
+        products, are_equal = (ours * theirs).sum(-1), (ours == theirs).all(-1)
+        return cls(
+            name,
+            float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1)),
+            float(np.divide(products, lengths, out=1.0 * are_equal, where=lengths > 0).min()),
+            float((ours.argmax(-1) == theirs.argmax(-1)).mean()),
+        )
+
+
+@dataclass(frozen=True)
 class Culprit:
     value: Comparison
     node: str | None
@@ -56,6 +85,8 @@ class Verdict:
     compared: int = 0
     """How many values inside the model were right before the culprit."""
     culprit: Culprit | None = None
+    precision: str = "f32"
+    costs: Sequence[Cost] = ()
 
     @property
     def passed(self) -> bool:
@@ -66,6 +97,21 @@ class Verdict:
         return self.culprit is not None and self.culprit.kernel is not None
 
 
+def precision_of(exe: Executable) -> str:
+    used = {site.precision for site in read_sites(exe._module)}
+    return max(used & _TOLERANCES.keys(), key=_TOLERANCES.__getitem__, default="f32")
+
+
+def _are_alike(array: Array, expected: object) -> bool:
+    """Whether they are floats of one shape, and not empty."""
+    is_shaped = isinstance(expected, np.ndarray) and expected.shape == array.shape
+    return is_shaped and array.size > 0 and not _is_integer(array)
+
+
+def _is_integer(array: Array) -> bool:
+    return array.dtype.kind in "biu" or "int" in array.dtype.name
+
+
 @dataclass(frozen=True)
 class Verifier:
     reference: Reference
@@ -73,6 +119,7 @@ class Verifier:
     load: Callable[[Executable], VirtualMachine | RemoteVirtualMachine]
     function: str = "main"
     tolerance: float | None = None
+    precision: str = "f32"
 
     def verify(
         self, exe: Executable, inputs: Inputs, unfused: Callable[[], Executable] | None = None
@@ -87,8 +134,13 @@ class Verifier:
         expected = self.reference(inputs, ())
         if missing := [name for name in names if name not in expected]:
             raise InputError(f"the reference has no output {missing[0]!r}: is it the same model?")
-        pairs = zip(names, results, strict=True)
-        verdict = Verdict([self._compare(name, x.numpy(), expected[name][0]) for name, x in pairs])
+        outputs = [
+            (name, x.numpy(), expected[name][0]) for name, x in zip(names, results, strict=True)
+        ]
+        costs = [Cost.of(*x) for x in outputs if self.precision != "f32" and _are_alike(*x[1:])]
+        verdict = Verdict(
+            [self._compare(*x) for x in outputs], precision=self.precision, costs=costs
+        )
         if verdict.passed:
             return verdict
 
@@ -181,7 +233,7 @@ class Verifier:
         return nearest if start < len(history) else None
 
     def _compare(self, name: str, array: Array, expected: Array) -> Comparison:
-        is_integer = array.dtype.kind in "biu" or "int" in array.dtype.name
+        is_integer = _is_integer(array)
         if not isinstance(expected, np.ndarray | np.generic):
             return Comparison(name, math.inf, 0, False)
         error, tolerance = relative_error([array], [np.asarray(expected)]), self.tolerance
@@ -189,5 +241,5 @@ class Verifier:
             error = float(np.finfo(np.float64).eps)  # too close for float64 to tell
         if tolerance is None:
             steps = 0 if is_integer else _NARROW_STEPS * float(ml_dtypes.finfo(array.dtype).eps)
-            tolerance = steps and max(steps, _TOLERANCE)
+            tolerance = steps and max(steps, _TOLERANCES[self.precision])
         return Comparison(name, error, tolerance, bool((array != array).any()))
