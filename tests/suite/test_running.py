@@ -70,6 +70,47 @@ def test_an_export_runs_where_it_can_and_all_is_recorded(file, cli):
     assert (status, "refusing to overwrite" in err) == (1, True)
 
 
+DECODER = """
+[[models]]
+id = "decoder"
+source = "decoder.onnx"
+reference = "original.onnx"
+
+[[compile_configs]]
+id = "coarse"
+tolerance = 0.1
+
+[[inputs]]
+id = "steps"
+kind = "python"
+source = "steps.py:steps"
+
+[[runs]]
+tools = ["lissom", "onnxruntime"]
+"""
+STEPS = """
+import numpy as np
+
+def steps():
+    new = {"new": np.ones((2, 1), np.float32)}
+    return [new | {"cache": np.ones((2, 3), np.float32)}, new, new, new]
+"""
+
+
+def test_caches_pass_from_call_to_call_and_errors_count_from_the_reference(file):
+    text = """(float[2, 1] new, float[2, n] cache) => (y, longer) {
+        longer = Concat<axis=1>(cache, new)  total = ReduceSum(longer)  y = Add(total, offset) }"""
+    for name, offset in (("decoder", -7.4), ("original", -7.5)):
+        onnx.save(parse(text, offset=offset), file.parent / f"{name}.onnx")
+    (file.parent / "steps.py").write_text(STEPS)
+    file.write_text(DECODER.replace("0.1", "0.3"))
+    runs = run(s.load_suite(file)).runs.values()
+    # The first call has the least total, 8, and so the greatest error.
+    assert [(x.status, x.error) for x in runs] == [("ok", pytest.approx(0.2, 1e-4))] * 2
+    file.write_text(DECODER)
+    assert [x.status for x in run(s.load_suite(file)).runs.values()] == ["wrong"] * 2
+
+
 def test_one_failure_does_not_stop_the_rest(file, cli):
     folder = file.parent
     onnx.save(parse("(float[4] x) => (y) { y = RandomUniformLike(x) }"), folder / "random.onnx")

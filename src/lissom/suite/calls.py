@@ -16,7 +16,7 @@ import lissom
 from lissom import api
 from lissom.errors import Error
 from lissom.profiling.archives import read_archive, read_array
-from lissom.profiling.engines import REFERENCE, Inputs, peer_engine
+from lissom.profiling.engines import REFERENCE, Inputs, in_sequence, peer_engine
 from lissom.profiling.inputs import complete_inputs
 from lissom.profiling.leaves import arrays_in, input_leaves, nest_inputs
 from lissom.rpc import values
@@ -33,6 +33,7 @@ def prepare(
     imported: ImportedModel,
     data: ModelInputData,
     source: Source,
+    reference: Source,
     module: Path | None,
     folder: Path,
     file: Path,
@@ -53,7 +54,7 @@ def prepare(
     is_plain = all(type(x) is np.ndarray for inputs in calls for x in inputs.values())
     payload = calls if is_plain else values.encode(calls, lambda _: None)
     file.write_bytes(pickle.dumps((is_plain, payload)))
-    return _expected(source, imported, calls)
+    return _expected(reference, imported, calls)
 
 
 def _from_code(data: ModelInputData, folder: Path) -> list[Inputs]:
@@ -111,12 +112,13 @@ def _expected(
     function = imported.model.entry_function
     if source.kind == "onnx" and importlib.util.find_spec(REFERENCE):
         with contextlib.suppress(Error):  # it lacks many operators and dtypes
-            engine = peer_engine(REFERENCE, Path(source.location), threads=0)
+            engine = in_sequence(peer_engine(REFERENCE, Path(source.location), threads=0), calls)
             return REFERENCE, [arrays_in(engine(inputs)) for inputs in calls]
     if source.kind == "python":
         listed = model if isinstance(model := source.model(), list | tuple) else [model]
         eager = next((x for x in listed if x.__name__ == function), listed[0])
-        return "python", [arrays_in(eager(**inputs)) for inputs in calls]
+        engine = in_sequence(lambda inputs: arrays_in(eager(**inputs)), calls)
+        return "python", list(map(engine, calls))
     module = api.import_any(source.model(), None, dict(imported.shapes))
     if any(
         x is not None for each in module.functions if each.name == function for x in each.layouts
@@ -124,4 +126,5 @@ def _expected(
         return None, []
     interpret = references.interpreter(module, function)
     arrays = [{name: np.asarray(x) for name, x in inputs.items()} for inputs in calls]
-    return "interpreter", [arrays_in([*interpret(inputs, ()).values()]) for inputs in arrays]
+    engine = in_sequence(lambda inputs: arrays_in([*interpret(inputs, ()).values()]), calls)
+    return "interpreter", list(map(engine, arrays))

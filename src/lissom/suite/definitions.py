@@ -84,6 +84,8 @@ class Model(_Named):
     input_types: Sequence[str] = ()
     noisy_outputs: int = 0
     """How many of the first outputs depend on noise, so that only their shapes are checked."""
+    reference: str | None = None
+    """Another ONNX model, given like `source`, whose outputs count as right: the f32 original."""
 
     def _finish(self) -> None:
         super()._finish()
@@ -99,7 +101,8 @@ class Model(_Named):
                 raise Error(f"checksum must be the 64 digits of a SHA-256, not {self.checksum!r}")
             self._set("checksum", match[1])
         is_builtin = self.source_type == "builtin"
-        self._set("source", self.source.lower() if is_builtin else _canonical_path(self.source))
+        for name, text in (("source", self.source), ("reference", self.reference)):
+            self._set(name, text and (text.lower() if is_builtin else _canonical_path(text)))
         self._set("input_types", tuple(map(canonical_type, self.input_types)))
         _at_least(0, noisy_outputs=self.noisy_outputs)
 

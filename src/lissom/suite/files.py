@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lissom.errors import Error
+from lissom.profiling.engines import peer_precision
 from lissom.runtime.paths import PathLike
 from lissom.suite import definitions as d
 from lissom.suite.exports import read_export
@@ -137,14 +138,24 @@ class _Reader:
         combinations: list[Any] = list(itertools.product(self._modules(table), *others))
         runs = []
         for (module, *parts), tool in itertools.product(combinations, tools):
-            # A peer runs the source, so one run of it serves every compile config.
-            used = module if tool == "lissom" else d.ModuleGenerationConfig(module.imported_model)
+            used = module if tool == "lissom" else _for_peer(module, tool)
             run = d.E2EModelRunConfig(used, *parts, tool=tool, presets=presets)  # type: ignore[misc]
             is_shared = label and len(combinations) > 1
             runs.append(
                 dataclasses.replace(run, label=f"{label}: {run.name}" if is_shared else label)
             )
         return runs
+
+
+def _for_peer(module: d.ModuleGenerationConfig, tool: str) -> d.ModuleGenerationConfig:
+    """A peer runs the source, so one run serves all compile configs that it has no setting for."""
+    config = module.compile_config
+    if (
+        peer_precision(tool, config.precision) == "f32"
+        and not module.imported_model.model.reference
+    ):
+        config = d.CompileConfig()
+    return d.ModuleGenerationConfig(module.imported_model, config)
 
 
 def _some(table: Mapping[str, Any], key: str) -> Sequence[str]:

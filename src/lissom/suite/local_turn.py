@@ -7,13 +7,22 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import lissom
 from lissom import _core
-from lissom.profiling.engines import Engine, Inputs, lissom_engine, peer_engine
+from lissom.profiling.engines import (
+    Carrying,
+    Engine,
+    Inputs,
+    carried_inputs,
+    in_sequence,
+    lissom_in_sequence,
+    peer_engine,
+)
 from lissom.profiling.leaves import arrays_in
 from lissom.profiling.turn import take_turn
 
@@ -31,6 +40,8 @@ class Order:
     """To spend on timing. None times the first pass alone."""
     is_first: bool
     """Then the outputs are wanted too, and the facts that do not change from turn to turn."""
+    precision: str = "f32"
+    """For a peer."""
 
 
 def read_calls(file: Path) -> list[Inputs]:
@@ -51,23 +62,35 @@ def measure(order: Order) -> dict[str, Any]:
 def first_facts(vm: Any, profiler: Any, function: str, calls: list[Inputs]) -> dict[str, Any]:
     """Of a local or a remote VM."""
     activation_bytes = vm.memory_stats()["peak_bytes"]
-    outputs = [arrays_in(vm.invoke(function, inputs)) for inputs in calls]
+
+    def results(inputs: Inputs) -> list[Any]:
+        return [*result] if isinstance(result := vm.invoke(function, inputs), tuple) else [result]
+
+    engine = Carrying(results, carried := carried_inputs(calls))
+    outputs = [arrays_in(engine(inputs)) for inputs in calls[:-1]]
+    last = engine.kept | calls[-1]
+    outputs.append(arrays_in(engine(last)))
+    engine.kept.clear()  # so that the last call can again grow its caches in place
     facts = {"outputs": outputs, "activation_bytes": activation_bytes}
-    if len(calls) == 1:
-        rows = profiler.profile(calls[0], func_name=function).calls
-        # Activations may come from a cache, so no kernel counts as faster than it is.
-        facts["share_of_limit"] = sum(
-            row["share"] * min(max(row["gflops_of_limit"], row["gbps_of_limit"]), 1)
-            for row in rows
-            if row["kind"] == "kernel" and row["seconds"]
-        )
+    if len(calls) == 1 or carried:
+        facts["share_of_limit"] = _share_of_limit(profiler.profile(last, func_name=function).calls)
     return facts
+
+
+def _share_of_limit(rows: Sequence[Mapping[str, Any]]) -> float | None:
+    """None where a narrower dtype beats the limit, which is that of f32."""
+    kernels = [row for row in rows if row["kind"] == "kernel" and row["seconds"]]
+    if any(row["gflops_of_limit"] > 1 and "u32[" in "".join(row["inputs"]) for row in kernels):
+        return None
+    # Activations may come from a cache, so no kernel counts as faster than it is.
+    shares = (x["share"] * min(max(x["gflops_of_limit"], x["gbps_of_limit"]), 1) for x in kernels)
+    return float(sum(shares))
 
 
 def _of_lissom(order: Order, calls: list[Inputs]) -> dict[str, Any]:
     exe = lissom.load(order.model)
     vm = lissom.VirtualMachine(exe, memory_cfg=order.allocator, threads=order.threads)
-    found = take_turn(lissom_engine(vm, order.function), calls, order.seconds)
+    found = take_turn(lissom_in_sequence(vm, order.function, calls), calls, order.seconds)
     if order.is_first:
         profiler = lissom.VirtualMachineProfiler(exe, threads=order.threads)
         found |= first_facts(vm, profiler, order.function, calls)
@@ -80,7 +103,8 @@ def _of_peer(order: Order, calls: list[Inputs]) -> dict[str, Any]:
         if order.tool == "pytorch":
             engine = _pytorch(order.model, threads, stack)
         else:
-            engine = peer_engine(order.tool, Path(order.model), threads)
+            engine = peer_engine(order.tool, Path(order.model), threads, order.precision)
+        engine = in_sequence(engine, calls)
         found = take_turn(engine, calls, order.seconds) | {"threads": threads}
         if order.is_first:
             # A peer may reuse its buffers.

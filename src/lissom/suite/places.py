@@ -39,6 +39,8 @@ class Device:
     hardware: Hardware
     count: int = 1
     """How many can take turns at once."""
+    offers: str = ""
+    """The optional features that may follow its target's name."""
 
 
 class Place(ABC):
@@ -132,7 +134,9 @@ class _Elsewhere(Place):
             device = None
             if count or isinstance(self._remote, Config):
                 with _session(config) as session:
-                    device = Device(hardware_of(session.info), max(count, 1))
+                    device = Device(
+                        hardware_of(session.info), max(count, 1), session.info["offers"]
+                    )
             self._devices[name] = device
         return self._devices[name]
 

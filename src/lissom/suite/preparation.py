@@ -95,13 +95,18 @@ class Preparer:
         if source.kind != "onnx" and config.input_data.kind not in ("python", "builtin"):
             self.compile(module, key)
             compiled = self._file(key)
+        original = source
+        if other := config.model.reference:
+            kind = "builtin" if config.model.source_type == "builtin" else "onnx"
+            original = self._source(Model(other, source=other, source_type=kind))  # type: ignore[arg-type]
         file = self._journal.folder / f"calls-{len(self._calls)}"
         reference, expected = call_in_child(
             "lissom.suite.calls.prepare",
-            *(module.imported_model, config.input_data, source, compiled, self._folder, file),
+            *(module.imported_model, config.input_data, source, original, compiled),
+            *(self._folder, file),
             timeout=self._timeout,
         )
-        fingerprint = fingerprint_of(source.fingerprint, file)
+        fingerprint = fingerprint_of(source.fingerprint, original.fingerprint, file)
         return Prepared(source.location, file, reference, expected, fingerprint)
 
     def _source(self, model: Model) -> Source:

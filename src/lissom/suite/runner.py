@@ -166,7 +166,7 @@ class _Runner:
         assert device is not None
         targets = [x.architecture for x in module.compile_config.targets]
         is_theirs = "host" in targets and not self._place.is_local
-        key = f"{module.id}:{device.hardware.target}" if is_theirs else module.id
+        key = f"{module.id}:{device.hardware.target}{device.offers}" if is_theirs else module.id
         fresh = dataclasses.replace(
             fresh, hardware=device.hardware, module=key if config.tool == "lissom" else None
         )
@@ -217,6 +217,7 @@ class _Runner:
             allocator=execution.allocator,
             seconds=None if execution.cold else self._turn_seconds,
             is_first=not run.turns,
+            precision=config.module_generation_config.compile_config.precision,
         )
         alone = self._machine.alone() if self._place.is_local else contextlib.nullcontext()
         with alone, self._recording_failure(config):

@@ -11,6 +11,8 @@ from lissom.suite.results import Hardware, Results, RunResult
 from lissom.suite.tables import Table, document, figure
 
 _TITLES = {**TITLES, "pytorch": "PyTorch"}
+_ROUNDING = 1e-4
+"""A peer's error is shown where it is more than this."""
 _Case = dict[str, RunResult]
 """By tool."""
 
@@ -70,7 +72,7 @@ def _cases(runs: Sequence[RunResult]) -> list[tuple[str, _Case]]:
 
 def _speed(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
     """The speed-up is over the fastest peer."""
-    rows, speedups = [], []
+    rows, speedups, others = [], [], [tool for tool in tools if tool != LISSOM]
     for name, case in cases:
         ours, seconds = case.get(LISSOM), {tool: run.seconds for tool, run in case.items()}
         peers = [x for tool, x in seconds.items() if x and tool != LISSOM]
@@ -81,11 +83,13 @@ def _speed(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
         if ours:
             row[-2] = "" if ours.share_of_limit is None else f"{ours.share_of_limit:.0%}"
             row[-1] = "unchecked" if ours.error is None else f"{ours.error:.1e}"
-        rows.append(row)
+        errors = [case[x].error if x in case else None for x in others]
+        rows.append(row + [f"{x:.1e}" if x and x > _ROUNDING else "" for x in errors])
     if len(speedups) > 1:
         mean = f"{statistics.geometric_mean(speedups):.2f}"
-        rows.append(["geometric mean", *[""] * len(tools), mean, "", ""])
+        rows.append(["geometric mean", *[""] * len(tools), mean, *[""] * (2 + len(others))])
     header = ["case", *(f"{_TITLES[tool]}, ms" for tool in tools), "speed-up", "of limit", "error"]
+    header += [f"{_TITLES[tool]}'s" for tool in others]
     return Table(header, rows).without_empty_columns()
 
 

@@ -13,7 +13,7 @@ from lissom.suite.builtin import feeds, programs
 from lissom.suite.builtin.feeds import CASES, Case, image_inputs, normal, text_inputs
 from lissom.suite.builtin.models import BERT_SIZES
 from lissom.suite.builtin.operators import PROBES
-from lissom.suite.builtin.zoo import ZOO
+from lissom.suite.builtin.zoo import ZOO, smollm2_steps
 from lissom.suite.selection import Suite
 
 _ALL_TOOLS: tuple[d.Tool, ...] = ("lissom", "onnxruntime", "openvino")
@@ -65,10 +65,28 @@ _LARGER = (
     Case("MiniLM-L6 1x512", "minilm", partial(text_inputs, [512])),
     Case("ResNet-50 10x224x224", "resnet", partial(image_inputs, 10)),
 )
+_QUANTIZED = (
+    Case(
+        "MiniLM-L6 1x128, quantised", "minilm-quantized", CASES[1].make_inputs, reference="minilm"
+    ),
+    Case("ResNet-50 1x224x224, QDQ", "resnet-qdq", _PICTURE, reference="resnet"),
+)
+_DECODING = Case("SmolLM2-135M, a token at 1,000", "smollm2", partial(smollm2_steps, 976, 48))
 
 INPUTS: Mapping[str, Callable[[], feeds.Calls]] = {
     case.name: case.make_inputs
-    for case in (*CASES, *ZOO, *_SMOKE, *_CLASSIC, *_OPERATORS, *_LARGER, _CHANGING, _ONE_OPERATOR)
+    for case in (
+        *CASES,
+        *ZOO,
+        *_SMOKE,
+        *_CLASSIC,
+        *_OPERATORS,
+        *_LARGER,
+        _CHANGING,
+        _ONE_OPERATOR,
+        *_QUANTIZED,
+        _DECODING,
+    )
 }
 
 
@@ -76,7 +94,7 @@ INPUTS: Mapping[str, Callable[[], feeds.Calls]] = {
 def builtin_suite() -> Suite:
     """The one that `lissom suite` uses when no file is named."""
     standard = dict.fromkeys(_module(case, presets=["comp-stats"]) for case in CASES)
-    return Suite([*_on_this_machine(), *_by_architecture()], list(standard))
+    return Suite([*_on_this_machine(), *_in_low_precision(), *_by_architecture()], list(standard))
 
 
 def _on_this_machine() -> Iterator[d.E2EModelRunConfig]:
@@ -108,6 +126,20 @@ def _on_this_machine() -> Iterator[d.E2EModelRunConfig]:
         assert isinstance(inputs, Mapping)
         shapes = {name: array.shape for name, array in inputs.items()}
         yield from _runs("scaling", [case], shapes=shapes, remark=", fixed shapes")
+
+
+def _in_low_precision() -> Iterator[d.E2EModelRunConfig]:
+    bf16 = d.CompileConfig("bf16", precision="bf16", tolerance=0.05)
+    yield from _runs("bf16", CASES, ["lissom", "openvino"], config=bf16, remark=", bf16")
+    coarse = d.CompileConfig("quantised", tolerance=0.15)
+    yield from _runs("quantized", _QUANTIZED, _ALL_TOOLS, config=coarse)
+    yield from _runs("decoding", [_DECODING], ["lissom", "onnxruntime"])
+    for config in (
+        d.CompileConfig("bf16", precision="bf16", tolerance=0.2),
+        d.CompileConfig("int8", precision="int8", tolerance=0.3),
+        d.CompileConfig("int4", precision="int4", tolerance=0.9),
+    ):
+        yield from _runs("decoding", [_DECODING], config=config, remark=f", {config.id}")
 
 
 def _by_architecture() -> Iterator[d.E2EModelRunConfig]:
@@ -148,6 +180,12 @@ def _module(
     presets: Sequence[str] = (),
 ) -> d.ModuleGenerationConfig:
     name = case.model
-    model = d.Model(name, source=name, source_type="builtin", noisy_outputs=case.noisy_outputs)
+    model = d.Model(
+        name,
+        source=name,
+        source_type="builtin",
+        noisy_outputs=case.noisy_outputs,
+        reference=case.reference,
+    )
     imported = d.ImportedModel(model, shapes or {})
     return d.ModuleGenerationConfig(imported, config or d.CompileConfig(), presets=presets)

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import transformers
 
-from lissom.suite.builtin.zoo import DISTILGPT2_CACHE, T5_CACHE, CacheShape
+from lissom.suite.builtin.zoo import DISTILGPT2_CACHE, SMOLLM2_CACHE, T5_CACHE, CacheShape
 
 # The exporter takes a size of 0 or 1 for a constant, and equal sizes for one symbol.
 _BATCH, _NEW, _PAST, _SOURCE = 2, 3, 5, 7
@@ -16,7 +16,15 @@ _T5_OPTIONS = {"attn_implementation": "eager"}
 
 
 def export_distilgpt2(checkpoint: Path, destination: Path) -> None:
-    model = transformers.GPT2LMHeadModel.from_pretrained(checkpoint)
+    _export_causal(checkpoint, DISTILGPT2_CACHE, destination)
+
+
+def export_smollm2(checkpoint: Path, destination: Path) -> None:
+    _export_causal(checkpoint, SMOLLM2_CACHE, destination)
+
+
+def _export_causal(checkpoint: Path, cache: CacheShape, destination: Path) -> None:
+    model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
 
     def step(input_ids: Any, attention_mask: Any, *past: Any) -> tuple[Any, ...]:
         result = model(input_ids, attention_mask=attention_mask, past_key_values=_cache(past))
@@ -25,9 +33,9 @@ def export_distilgpt2(checkpoint: Path, destination: Path) -> None:
     inputs = {
         "input_ids": _tokens("new", _NEW),
         "attention_mask": _tokens("total", _PAST + _NEW),
-        **_cache_inputs(DISTILGPT2_CACHE, "past", _PAST),
+        **_cache_inputs(cache, "past", _PAST),
     }
-    _export_step(model, step, inputs, ["logits", *DISTILGPT2_CACHE.names("present")], destination)
+    _export_step(model, step, inputs, ["logits", *cache.names("present")], destination)
 
 
 def export_t5_encoder(checkpoint: Path, destination: Path) -> None:

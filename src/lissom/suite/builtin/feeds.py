@@ -24,6 +24,8 @@ class Case:
     make_inputs: Callable[[], Calls]
     noisy_outputs: int = 0
     """How many of the first outputs depend on noise, so that only their shapes can match."""
+    reference: str | None = None
+    """The model whose outputs count as right, if it is another."""
 
 
 def text_inputs(lengths: Sequence[int]) -> Inputs:

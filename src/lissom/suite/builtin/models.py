@@ -46,8 +46,12 @@ def model_path(name: str) -> Path:
     return folder / _MODEL_FILE
 
 
-def _make_minilm(destination: Path) -> None:
-    shutil.copyfile(hub.resolve("hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"), destination)
+def _copy_minilm(file: str, destination: Path) -> None:
+    shutil.copyfile(hub.resolve(f"hf://Xenova/all-MiniLM-L6-v2/onnx/{file}"), destination)
+
+
+def _make_qdq_resnet(destination: Path) -> None:
+    _export("quantize.quantize_classifier", model_path("resnet"), destination)
 
 
 def _make_kokoro(destination: Path) -> None:
@@ -78,7 +82,9 @@ def _export(function: str, *paths: Path) -> None:
 
 
 MODELS: dict[str, Callable[[Path], None]] = {
-    "minilm": _make_minilm,
+    "minilm": partial(_copy_minilm, "model.onnx"),
+    "minilm-quantized": partial(_copy_minilm, "model_quantized.onnx"),
+    "resnet-qdq": _make_qdq_resnet,
     "bert": _exported("export.export_bert", "google-bert/bert-base-uncased"),
     "resnet": _exported("export.export_resnet", "microsoft/resnet-50"),
     "mobilenet": partial(_export, "export.export_mobilenet"),
@@ -99,6 +105,7 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "t5-encoder": _exported("export_decoders.export_t5_encoder", "google-t5/t5-small"),
     "t5-decoder": _exported("export_decoders.export_t5_decoder", "google-t5/t5-small"),
     "distilgpt2": _exported("export_decoders.export_distilgpt2", "distilbert/distilgpt2"),
+    "smollm2": _exported("export_decoders.export_smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct"),
     "convnext": partial(_export, "export.export_convnext"),
     "swin": partial(_export, "export.export_swin"),
     "kokoro": _make_kokoro,
