@@ -55,6 +55,33 @@ def test_all_but_products_stays_exact(precision):
     assert_same(engine_of(lissom.compile(model, precision=precision))(feed), exact, 0)
 
 
+@each_precision
+def test_angles_and_fourier_transforms_stay_exact(precision):
+    text = """(float[n, 1] positions, float[2, 400, 1] signal) => (cosines, spectrum) {
+        angles = MatMul(positions, frequencies)  cosines = Cos(angles)  spectrum = DFT(signal) }"""
+    model = parse(text, frequencies=normal(1, 32))
+    feed = {"positions": np.arange(1000.0)[:, None].astype("f4"), "signal": normal(2, 400, 1)}
+    exact = engine_of(lissom.compile(model))(feed)
+    assert_same(engine_of(lissom.compile(model, precision=precision))(feed), exact, 0)
+
+
+@pytest.mark.parametrize("use", ["Softmax", "Cos", "Cast<to=7>", "Identity"])
+def test_a_table_that_is_no_embedding_stays_exact(use):
+    text = f"(int64[n] ids) => (y) {{ rows = Gather(table, ids)  y = {use}(rows) }}"
+    model, feed = parse(text, table=normal(1024, 1024) * 99), {"ids": np.array([0, 7])}
+    engine = engine_of(lissom.compile(model, precision="int8"))
+    assert_same(engine(feed), onnx_runtime(model)(feed))
+
+
+def test_bf16_keeps_small_updates_to_a_state():
+    layer = "a{0} = MatMul(h{0}, w) t{0} = Tanh(a{0}) d{0} = MatMul(t{0}, v) h{1} = Add(h{0}, d{0})"
+    layers = "  ".join(layer.format(n, n + 1) for n in range(6))
+    text = f"(float[n, 32] h0) => (change) {{ {layers}  change = Sub(h6, h0) }}"
+    model, feed = parse(text, w=normal(32, 40) / 6, v=normal(40, 32) / 1e4), {"h0": normal(9, 32)}
+    engine = engine_of(lissom.compile(model, precision="bf16"))
+    assert relative_error(engine(feed), onnx_runtime(model)(feed)) < ERRORS["bf16"]
+
+
 @pytest.mark.parametrize(("precision", "bits"), [("bf16", 16), ("int8", 9), ("int4", 5)])
 def test_the_file_shrinks(precision, bits):
     code, _ = lissom.compile(matmul(normal(1024, 512)), precision=precision).save()
@@ -62,8 +89,9 @@ def test_the_file_shrinks(precision, bits):
 
 
 def test_a_vocabulary_keeps_eight_bits_on_the_way_in_and_out():
-    text = "(int64[n] ids) => (x, y) { x = Gather(table, ids)  y = MatMul(x, w) }"
-    model = parse(text, table=normal(17000, 64), w=normal(64, 17000))
+    text = """(int64[n] ids) => (x, y) {
+        x = Gather(table, ids)  h = LayerNormalization(x, gain)  y = MatMul(h, w) }"""
+    model = parse(text, table=normal(17000, 64), gain=normal(64), w=normal(64, 17000))
     exe, feed = lissom.compile(model, precision="int4"), {"ids": np.array([0, 16999, -5])}
     assert len(exe.save()[0]) < 2 * 64 * 17000 * 1.2
     assert relative_error(engine_of(exe)(feed), onnx_runtime(model)(feed)) < ERRORS["int8"]

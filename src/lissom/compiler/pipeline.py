@@ -28,6 +28,7 @@ from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.shared_heads import SHARED_HEADS
 from lissom.compiler.passes.simplify import SIMPLIFY
 from lissom.compiler.passes.stored_once import store_once
+from lissom.compiler.passes.tables import table_rules
 from lissom.compiler.passes.winograd import winograd_rules
 from lissom.runtime.program import Program
 
@@ -39,11 +40,15 @@ def _quantized(module: Module, numerics: Numerics = EXACT) -> Module:
     return rewrite(module, (*_CLEAN_UP, *rules)) if has_codes(module) else module
 
 
-def _pack(module: Module, numerics: Numerics = EXACT, decide: Decider = by_guess) -> Module:
+def _pack(
+    module: Module, numerics: Numerics = EXACT, decide: Decider = by_guess, *, fusion: bool = True
+) -> Module:
     # Winograd's transforms would magnify a coarser rounding.
     algorithms = winograd_rules(decide) if numerics.precision == "f32" else ()
-    rules = (*SIMPLIFY, *FOLD_ALL, *SHAPE_ARITHMETIC, *algorithms, *pack_rules(numerics))
-    return store_once(rewrite(module, rules))
+    tables = table_rules(module) if numerics.weight_bits else ()
+    rules = (*SIMPLIFY, *FOLD_ALL, *SHAPE_ARITHMETIC, *algorithms, *tables, *pack_rules(numerics))
+    packed = rewrite(module, rules)
+    return store_once(packed) if fusion else packed
 
 
 GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
@@ -68,7 +73,7 @@ def run_passes(
 ) -> Module:
     stages = GRAPH_STAGES | {
         "quantized": partial(_quantized, numerics=numerics),
-        "pack": partial(_pack, numerics=numerics, decide=decide),
+        "pack": partial(_pack, numerics=numerics, decide=decide, fusion=fusion),
         "append": append_in_place if fusion else lambda module: module,
         "fuse": partial(fuse, across_labels=fusion),
     }

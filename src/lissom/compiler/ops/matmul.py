@@ -23,6 +23,9 @@ _NARROW_MATRIX = 128
 class MatMul(PureOp):
     """`[*batch, m, k]` by `[*batch, k, n]`, of equal rank. A batch size of 1 broadcasts."""
 
+    exact: bool = False
+    """Whether a lower precision leaves it alone: it is part of another kind of operator."""
+
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         pairs = list(zip(a.shape[:-2], b.shape[:-2], strict=False))
         self.expect(

@@ -11,12 +11,12 @@ from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import Array, TensorType, concrete
 from lissom.compiler.loop.narrow import BF16
 from lissom.compiler.loop.scalar import F32, I8, U8, U32, DType, Fn
-from lissom.compiler.ops import Cast, Elementwise, Gather, Reduce, Reshape
+from lissom.compiler.ops import Cast, Elementwise, Reduce, Reshape
 from lissom.compiler.ops.encodings import BLOCK, ROW_ZEROS, Blocks
 from lissom.compiler.passes.products import Encoded, filled
 
-_LARGE_TABLE = 1 << 20
-"""Elements. Smaller tables, as of positions, save little."""
+LARGE_MATRIX = 1 << 20
+"""Elements: as large as a vocabulary's, and larger than a table of positions."""
 _VOCABULARY = 16
 """Columns for each step of the depth. No later layer averages out such a matrix's errors."""
 _SHRINKINGS = (1.0, 0.95, 0.9)
@@ -32,7 +32,7 @@ def can_quantize(weights: Value) -> bool:
 def in_blocks(bits: int, rows: DType, builder: Builder, a: Value, matrices: Value) -> Encoded:
     assert isinstance(matrices.op, Constant)
     *batch, depth, columns = concrete(matrices.shape)
-    if columns >= _VOCABULARY * depth and columns * depth >= _LARGE_TABLE:
+    if columns >= _VOCABULARY * depth and columns * depth >= LARGE_MATRIX:
         bits = 8
     source, encoding = matrices.op.data, Blocks(bits)
     shape = concrete((*batch, encoding.lines(depth, rows), columns))
@@ -45,7 +45,7 @@ def in_blocks(bits: int, rows: DType, builder: Builder, a: Value, matrices: Valu
             part = np.s_[number, :, start * width : (start + 1) * width]
             blocks = np.pad(weights[part], [(0, -depth % BLOCK), (0, 0)])
             blocks = blocks.reshape(-1, BLOCK, blocks.shape[-1])
-            lines[part] = encoding.encode(*(_as_bytes if bits == 8 else _as_nibbles)(blocks))
+            lines[part] = encoding.encode(*(as_bytes if bits == 8 else _as_nibbles)(blocks))
         return lines.reshape(shape)
 
     data = Data(TensorType(U32, shape), compute, (encoding, source), depth=1)
@@ -69,28 +69,7 @@ def quantized_rows(builder: Builder, x: Value, dtype: DType) -> tuple[Value, Val
     return builder.emit(Reshape(x.shape), codes), builder.emit(Reshape(by_row), scales)
 
 
-def quantized_lookup(builder: Builder, op: Gather, table: Value, indices: Value) -> Value | None:
-    """Rows of a large table, which always keeps 8 bits: few are read, so fewer gain no speed."""
-    if (op.axis, table.rank, table.dtype) != (0, 2, F32) or not isinstance(table.op, Constant):
-        return None
-    source, (count, width) = table.op.data, concrete(table.shape)
-    if count * width < _LARGE_TABLE or width % BLOCK or not can_quantize(table):
-        return None
-
-    def looked_up(part: int, dtype: DType, last: int) -> Value:
-        shape = (count, width // BLOCK, last)
-
-        def compute() -> Array:
-            return _as_bytes(source.read().reshape(-1, BLOCK, 1))[part].reshape(shape)
-
-        data = Data(TensorType(dtype, shape), compute, (quantized_lookup, part, source), depth=1)
-        return builder.emit(Cast(F32), builder.emit(op, builder.emit(Constant(data)), indices))
-
-    rows = builder.emit(Elementwise(Fn.MUL), looked_up(0, I8, BLOCK), looked_up(2, BF16, 1))
-    return builder.emit(Reshape((*indices.shape, width)), rows)
-
-
-def _as_bytes(blocks: Array) -> tuple[Array, Array, Array]:
+def as_bytes(blocks: Array) -> tuple[Array, Array, Array]:
     """Codes, zero points and scales, with each block along the middle axis."""
     scales = _rounded_up(np.abs(blocks).max(1, keepdims=True) / 127)
     codes = np.rint(blocks / scales).astype(I8)

@@ -20,7 +20,6 @@ from lissom.compiler.ops import (
     Conv,
     DepthwiseConv,
     Elementwise,
-    Gather,
     MatMul,
     PackWords,
     Pool,
@@ -29,8 +28,8 @@ from lissom.compiler.ops import (
     Transpose,
 )
 from lissom.compiler.ops.encodings import BLOCK, Dots
-from lissom.compiler.passes.blocks import can_quantize, in_blocks, quantized_lookup
-from lissom.compiler.passes.numerics import Numerics
+from lissom.compiler.passes.blocks import can_quantize, in_blocks
+from lissom.compiler.passes.numerics import EXACT, Numerics
 from lissom.compiler.passes.products import (
     Encoded,
     Encoder,
@@ -41,6 +40,8 @@ from lissom.compiler.passes.products import (
     reads_matrix_once,
 )
 
+_SHALLOW = 16
+"""A shorter sum gains nothing from a lower precision, and is often of positions or coordinates."""
 _FEW_CHANNELS = 4
 _LONG_ROW = 32
 _SMALL_WEIGHTS = 16384
@@ -53,14 +54,15 @@ def pack_rules(numerics: Numerics) -> tuple[Rule, ...]:
         (MatMul, functools.partial(_matmul, numerics)),
         (Conv, functools.partial(_conv, numerics)),
         (Pool, _pool),
-        *([(Gather, quantized_lookup)] if numerics.weight_bits else []),
     )
 
 
 def _matmul(numerics: Numerics, builder: Builder, op: MatMul, a: Value, b: Value) -> Value:
     if reads_matrix_once(a, b):
         return builder.emit(Reshape(op.infer(a.tensor, b.tensor).shape), _by_vector(builder, a, b))
-    encode = _encoder(numerics, builder, b, sym.bounds(b.shape[-2])[0] >= BLOCK)
+    shortest, longest = sym.bounds(b.shape[-2])
+    is_exact = op.exact or longest < _SHALLOW
+    encode = _encoder(EXACT if is_exact else numerics, builder, b, shortest >= BLOCK)
     return packed_matmul(builder, a, b, encode, merges_rows=not _takes_rows_from_window(a, b))
 
 

@@ -186,7 +186,7 @@ def _pass(x: Tensor, radix: Dim, rest: Dim, sign: int) -> Tensor:
     """
     tracer, (rows, done, parts, length) = x.tracer, x.shape
     matrix = move_axis(_matrix(x, radix, radix, sign), 0, 1)
-    product = matmul(tabulated(matrix), view(x, (rows, done, parts * radix, rest)))
+    product = matmul(tabulated(matrix), view(x, (rows, done, parts * radix, rest)), exact=True)
     product = transpose(view(product, (rows, done, 2, radix, rest)), [0, 3, 1, 2, 4])
     steps = view(counting(tracer, radix), (radix, 1, 1, 1)) * counting(tracer, rest)
     twiddled = _rotated(product, steps / size_as(tracer, length) * sign)
@@ -198,7 +198,7 @@ def _last_pass(x: Tensor, bins: Dim, sign: int) -> Tensor:
     rows, done, parts, radix = x.shape
     needed = sym.ceildiv(bins, done) if isinstance(done, int) else radix
     matrix = tabulated(_matrix(x, radix, needed, sign))
-    product = matmul(view(x, (rows, done, parts * radix)), matrix)
+    product = matmul(view(x, (rows, done, parts * radix)), matrix, exact=True)
     return narrow(view(move_axis(product, 1, 2), (rows, 2, needed * done)), 2, 0, bins)
 
 

@@ -10,20 +10,20 @@ from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError
 
 
-def matmul(a: Tensor, b: Tensor) -> Tensor:
+def matmul(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:
     """As in NumPy: leading axes broadcast, and a vector is a row or a column as needed."""
     if a.rank == 0 or b.rank == 0:
         raise ShapeError(f"{a.type} and {b.type} have no matrix product, as one is a scalar")
     if b.rank == 1:
-        return squeeze(matmul(a, unsqueeze(b, [1])), [-1])
+        return squeeze(matmul(a, unsqueeze(b, [1]), exact=exact), [-1])
     if a.rank == 1:
-        return squeeze(matmul(unsqueeze(a, [0]), b), [-2])
+        return squeeze(matmul(unsqueeze(a, [0]), b, exact=exact), [-2])
     message = "a matrix with {0} columns cannot be multiplied by one with {1} rows"
     depth = a.tracer.require_equal(a.shape[-1], b.shape[-2], message)
     a, b = view(a, (*a.shape[:-1], depth)), view(b, (*b.shape[:-2], depth, b.shape[-1]))
     batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
     a, b = (aligned(x, (*batch, *x.shape[-2:])) for x in (a, b))
-    return a.apply(MatMul(), b)
+    return a.apply(MatMul(exact), b)
 
 
 def determinant(x: Tensor) -> Tensor:

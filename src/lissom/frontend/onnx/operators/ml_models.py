@@ -91,7 +91,9 @@ def _linear(node: Node, targets: int) -> Tensor:
     if targets < 1 or not weights.size or weights.size % targets:
         raise CompileError(f"{weights.size} coefficients do not divide among {targets} targets")
     matrix = constant(node.tracer, weights.reshape(targets, -1).T.copy())
-    return _shifted(node, matmul(as_samples(node.input().astype(F32)), matrix), "intercepts")
+    # Raw features differ too much in size to share a scale.
+    scores = matmul(as_samples(node.input().astype(F32)), matrix, exact=True)
+    return _shifted(node, scores, "intercepts")
 
 
 def _shifted(node: Node, scores: Tensor, name: str) -> Tensor:
