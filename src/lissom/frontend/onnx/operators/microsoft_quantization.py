@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import U8
+from lissom.compiler.loop.scalar import I64, U8
 from lissom.errors import CompileError
 from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, refuse_attributes
 from lissom.frontend.onnx.node import Node
@@ -179,7 +179,7 @@ def _matmul_n_bits(node: Node) -> Tensor:
     narrow=True,
 )
 def _gather_block_quantized(node: Node) -> Tensor:
-    data, indices, scales = map(node.input, range(3))
+    data, indices, scales = node.input(0), node.input(1).astype(I64), node.input(2)
     bits, block = node.integer("bits"), node.integer("block_size")
     rows, axis = (data.axis(node.integer(name)) for name in ("gather_axis", "quantize_axis"))
     is_packed = data.dtype == U8
