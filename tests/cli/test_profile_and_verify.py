@@ -34,14 +34,17 @@ def wrong_tanh(monkeypatch):
 @pytest.mark.usefixtures("layers")
 class TestVerify:
     def test_a_lower_precision_is_allowed_its_cost_and_told_it(self, cli, against):
-        cli("compile layers.onnx --precision bf16 -o low.lsm")
-        for model in ("layers.onnx --precision bf16", "low.lsm --reference layers.onnx"):
-            command = f"verify {model} --against {against} --dim n=50"
+        text = "(float[n, 32] x) => (y, best) { y = MatMul(x, w)  best = ArgMax<axis=1>(y) }"
+        weights = np.random.default_rng(0).standard_normal((32, 50), np.float32)
+        onnx.save(parse(text, w=weights), "wide.onnx")
+        cli("compile wide.onnx --precision bf16 -o low.lsm")
+        for model in ("wide.onnx --precision bf16", "low.lsm --reference wide.onnx"):
+            command = f"verify {model} --against {against} --dim n=3000"
             assert "The cost of bf16" in cli(command).out
             [cost] = json.loads(cli(f"{command} --json").out)["costs"]
             assert 1e-4 < cost["rms_error"] < 2e-2
             assert 0.999 < cost["least_cosine"] < 1
-            assert cost["same_maximum"] > 0.9
+            assert 0.98 < cost["same_maximum"] < 1
             assert (cli(command).status, cli(f"{command} --tolerance 1e-4").status) == (0, 1)
 
     def test_a_right_model_passes(self, cli, against):

@@ -239,6 +239,10 @@ class Verifier:
         error, tolerance = relative_error([array], [np.asarray(expected)]), self.tolerance
         if is_integer and not error and not np.array_equal(array, expected):
             error = float(np.finfo(np.float64).eps)  # too close for float64 to tell
+        if is_integer and self.precision != "f32" and 0 < error < math.inf:
+            # Rounding tips some decisions, such as an ArgMax's, so their share is what counts.
+            error = float(np.mean(array != expected))
+            tolerance = _TOLERANCES[self.precision] if tolerance is None else tolerance
         if tolerance is None:
             steps = 0 if is_integer else _NARROW_STEPS * float(ml_dtypes.finfo(array.dtype).eps)
             tolerance = steps and max(steps, _TOLERANCES[self.precision])
