@@ -23,7 +23,7 @@ from lissom.compiler.loop.schedule import (
     Vectorize,
     Warm,
 )
-from lissom.compiler.loop.stage import Axis, Definition, Stage
+from lissom.compiler.loop.stage import Axis, Definition, Stage, Term
 from lissom.compiler.loop.strides import far_loads
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.rows import CHUNK_TERMS, schedule_inner
@@ -40,6 +40,7 @@ _UNROLLED_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
 _VECTORS = (1, 2, 3, 4, 5, 6, 7, 8)
 _STRETCHES = (4, 8, 16, 32, 64, 128, 256, 512, CHUNK_TERMS)
 _SHORT = 7
+_BULKY_ROWS = 8
 
 
 def can_tile(definition: Definition, host: Stage) -> bool:
@@ -72,12 +73,15 @@ class Tiling:
         self._along = self._axis("along", [x for x in free if strided[x.name] == fewest])
         lanes = machine.lanes(heavy.buffer.dtype)
         self._lanes = self._choose("lanes", [max(lanes // 2, 2), *[lanes] * 4, lanes * 2])
-        vectors = self._choose("vectors", self._covering(_VECTORS, self._along, self._lanes))
+        # A term of many instructions takes too long to compile in many copies.
+        self._is_bulky = (heavy.term or Term()).lines > 1
+        counts = _VECTORS[:1] if self._is_bulky else _VECTORS
+        vectors = self._choose("vectors", self._covering(counts, self._along, self._lanes))
         self._factors = {self._along.name: vectors * self._lanes}
         others = [axis for axis in axes if axis is not self._along]
         self._across = self._axis("across", others) if others else None
         if self._across:
-            most = 2 * machine.vector_registers // vectors
+            most = _BULKY_ROWS if self._is_bulky else 2 * machine.vector_registers // vectors
             rows = [n for n in self._covering(_UNROLLED_ROWS, self._across) if n <= most]
             self._factors[self._across.name] = self._choose("rows", rows)
         self._tiled = self._chooser.order(f"{host.name}.tiles", [axis.name for axis in axes])
@@ -147,9 +151,10 @@ class Tiling:
         elif len(loops) > 1 and self._flip("taps outside"):
             stretches, loops = loops[:1], loops[1:]
         last = stretch or depth[-1].extent
-        if isinstance(last, int) and last <= _SHORT and self._flip("short unrolled"):
+        is_short = isinstance(last, int) and last <= _SHORT and not self._is_bulky
+        if is_short and self._flip("short unrolled"):
             unrolled = [loops[-1]]
-        elif (step := self._choose("step", [1, 2, 4])) > 1:
+        elif (step := self._choose("step", [1] if self._is_bulky else [1, 2, 4])) > 1:
             yield Split(name, loops.pop(), "steps", "step", step)
             loops, unrolled = [*loops, "steps", "step"], ["step"]
         yield Reorder(name, (*outer, *stretches, *tiles, *loops, *self._registers()))
