@@ -65,9 +65,8 @@ class Entry {
     const Parameter& parameter = function_.params.at(index);
     Flattener inputs(converters_);
     inputs.add(parameter, std::move(value));
-    return without_gil([&] {
-      return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments());
-    })[0];
+    return without_gil(
+        [&] { return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments()); })[0];
   }
 
   nb::tuple time(const nb::tuple& positional, const nb::dict& named, const TimingOptions& options,

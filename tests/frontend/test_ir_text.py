@@ -43,6 +43,7 @@ a_b = symbol('a.b')
 t = symbol(high=n - 1)
 rows = symbol()
 m = symbol()
+room = symbol()
 
 layouts = [
     TensorLayout(dtype=f32, shape=['n', None, 3]),  # 0
@@ -85,6 +86,7 @@ def main_grow(v0: int[m], x: f32[n]):
     v3: f32[n] = call(x, function='negate')
     v4: f32[m + n] = pad(v3, before=[0], after=[m], value=7.0)
     v5: u64[()] = random_key(seed=7)
+    v6: f32[room] = with_room(x, axis=0, capacity=room)
     return v4
 
 @private()

@@ -23,7 +23,7 @@ def greedy(model, prompt, limit):
 
 def test_a_small_llama_gives_the_greedy_tokens_of_pytorch():
     config = {
-        "vocab_size": 50,
+        "vocab_size": 30,
         "hidden_size": 96,
         "intermediate_size": 64,
         "num_hidden_layers": 2,
@@ -40,11 +40,11 @@ def test_a_small_llama_gives_the_greedy_tokens_of_pytorch():
     vm = lissom.VirtualMachine(lissom.compile(generate.llama(config, weights).generate))
     lengths = set()
     for size in (1, 2, 5, 9, 33, 70):
-        prompt = np.random.default_rng(size).integers(3, 50, size)
+        prompt = np.random.default_rng(size).integers(3, 30, size)
         tokens = vm.run(prompt, 40).numpy().tolist()
         assert tokens == greedy(model, prompt, 40)
         lengths.add(len(tokens))
-    assert min(lengths) < max(lengths) == 40
+    assert min(lengths) < max(lengths) == 40, "both the end token and the limit are reached"
 
 
 @pytest.mark.slow

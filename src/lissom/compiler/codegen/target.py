@@ -41,7 +41,8 @@ class Target:
 
     def with_features(self, wanted: Iterable[str]) -> Target:
         added = sorted(set(wanted).intersection(self.offers).difference(self.features))
-        return dataclasses.replace(self, features=(*self.features, *added))
+        name = "+".join([self.name, *added])
+        return dataclasses.replace(self, name=name, features=(*self.features, *added))
 
     @property
     def triple(self) -> str:
