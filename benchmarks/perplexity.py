@@ -1,16 +1,13 @@
-"""What each precision costs a language model: `python -m benchmarks.perplexity`.
-
-The text is the start of Python's own help on its statements, which every installation has.
-"""
+"""What each precision costs a language model: `python -m benchmarks.perplexity`."""
 
 import runpy
 from pathlib import Path
-from pydoc_data.topics import topics
 
 import numpy as np
 
 import lissom
 from lissom.compiler.passes.numerics import PRECISIONS
+from lissom.suite.builtin.decoding import prose
 from lissom.suite.tables import Table
 
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "generate.py"
@@ -25,7 +22,7 @@ def _losses(vm: lissom.VirtualMachine, tokens: np.ndarray) -> np.ndarray:
 
 def main() -> None:
     model, tokenizer = runpy.run_path(str(_EXAMPLE))["download"]()
-    tokens = tokenizer.encode(" ".join(topics["compound"].split())).ids
+    tokens = tokenizer.encode(prose()).ids
     passages = np.reshape(tokens[: _PASSAGES * _LENGTH], (_PASSAGES, _LENGTH))
     perplexities = {}
     for precision in PRECISIONS:

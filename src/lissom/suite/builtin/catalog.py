@@ -10,10 +10,11 @@ import numpy as np
 from lissom.runtime.cpus import LEVELS
 from lissom.suite import definitions as d
 from lissom.suite.builtin import feeds, programs
+from lissom.suite.builtin.decoding import smollm2_steps
 from lissom.suite.builtin.feeds import CASES, Case, image_inputs, normal, text_inputs
 from lissom.suite.builtin.models import BERT_SIZES
 from lissom.suite.builtin.operators import PROBES
-from lissom.suite.builtin.zoo import ZOO, smollm2_steps
+from lissom.suite.builtin.zoo import ZOO
 from lissom.suite.selection import Suite
 
 _ALL_TOOLS: tuple[d.Tool, ...] = ("lissom", "onnxruntime", "openvino")

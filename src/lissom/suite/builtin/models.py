@@ -18,6 +18,7 @@ from lissom.suite.children import call_in_child
 
 BERT_SIZES = {"tiny": (2, 128), "mini": (4, 256), "medium": (8, 512), "base": (12, 768)}
 """Layers and hidden size."""
+SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 _MODEL_FILE = "model.onnx"
 _KOKORO = "hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"
 _KOKORO_BEFORE_NOISE = (
@@ -105,7 +106,7 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "t5-encoder": _exported("export_decoders.export_t5_encoder", "google-t5/t5-small"),
     "t5-decoder": _exported("export_decoders.export_t5_decoder", "google-t5/t5-small"),
     "distilgpt2": _exported("export_decoders.export_distilgpt2", "distilbert/distilgpt2"),
-    "smollm2": _exported("export_decoders.export_smollm2", "HuggingFaceTB/SmolLM2-135M-Instruct"),
+    "smollm2": _exported("export_decoders.export_smollm2", SMOLLM2),
     "convnext": partial(_export, "export.export_convnext"),
     "swin": partial(_export, "export.export_swin"),
     "kokoro": _make_kokoro,

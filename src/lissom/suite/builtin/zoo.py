@@ -56,19 +56,6 @@ def _distilgpt2_step(batch: int, new: int, past: int) -> Inputs:
     }
 
 
-def smollm2_steps(context: int, count: int) -> list[Inputs]:
-    """Only the first has a cache, so each of the others gets that of the one before."""
-    tokens = text_inputs([count])["input_ids"]
-    steps = [
-        {
-            "input_ids": tokens[:, n : n + 1],
-            "attention_mask": np.ones((1, context + n + 1), np.int64),
-        }
-        for n in range(count)
-    ]
-    return [steps[0] | SMOLLM2_CACHE.inputs("past", 1, context), *steps[1:]]
-
-
 def _t5_step(past: int, *sources: int) -> Inputs:
     batch = len(sources)
     return {
