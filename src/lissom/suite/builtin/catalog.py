@@ -136,9 +136,9 @@ def _in_low_precision() -> Iterator[d.E2EModelRunConfig]:
     yield from _runs("quantized", _QUANTIZED, _ALL_TOOLS, config=coarse)
     yield from _runs("decoding", [_DECODING], ["lissom", "onnxruntime"])
     for config in (
-        d.CompileConfig("bf16", precision="bf16", tolerance=0.2),
-        d.CompileConfig("int8", precision="int8", tolerance=0.3),
-        d.CompileConfig("int4", precision="int4", tolerance=0.9),
+        bf16,
+        d.CompileConfig("int8", precision="int8", tolerance=0.1),
+        d.CompileConfig("int4", precision="int4", tolerance=0.5),
     ):
         yield from _runs("decoding", [_DECODING], config=config, remark=f", {config.id}")
 
