@@ -9,9 +9,9 @@ from lissom.compiler.loop import scalar
 from lissom.compiler.loop.place import Place, bare_loops
 from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Kind
-from lissom.compiler.loop.stage import PANEL
+from lissom.compiler.loop.stage import PANEL, Stage
 from lissom.compiler.loop.statements import Body, Fetch
-from lissom.compiler.sym import Symbol
+from lissom.compiler.sym import Dim, Symbol
 
 
 def fetches(place: Place, loop: str) -> Body:
@@ -58,9 +58,12 @@ def reading_ahead(place: Place, loop: str) -> Body:
     ):
         return ()
 
+    width = sym.bounds(place.cursor.remaining()[stage.axes[-1].name].extent)[1]
+
     def hints(at: Place) -> Body:
         buffer, point = reads[0].buffer, at.cursor.point()
-        places = dict.fromkeys(sym.substitute(load.index[0], point) for load in reads)
+        paced = (_paced(load.index[0], stage, width) for load in reads)
+        places = dict.fromkeys(sym.substitute(address, point) for address in paced)
         beyond = wish.distance // buffer.dtype.itemsize
         return tuple(Fetch(buffer, index + beyond, is_near=True) for index in places)
 
@@ -69,6 +72,21 @@ def reading_ahead(place: Place, loop: str) -> Body:
     return bare_loops(
         place, [x for x in inner if x in moving and nest.kind(x) is not Kind.VECTOR], hints
     )
+
+
+def _paced(address: Dim, stage: Stage, width: float) -> Dim:
+    """Where tiles of that `width` cross a panel in turn, each fetches its share of the next one.
+
+    Otherwise the first would wait for memory, and memory for the others.
+    """
+    if stage.term is None or width >= PANEL:
+        return address
+    column = stage.axes[-1].symbol
+    start = sym.substitute(address, {axis.symbol: 0 for axis in stage.reduced})
+    panel = sym.substitute(start, {column: PANEL}) - sym.substitute(start, {column: 0})
+    lane = sym.mod(column, PANEL)
+    progress = sym.floordiv(lane * panel + int(width) * (address - start), PANEL)
+    return start - lane + panel + progress
 
 
 def warming(place: Place, loop: str, inputs: Collection[Buffer]) -> Body:
