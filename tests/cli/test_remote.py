@@ -35,7 +35,7 @@ def claim_target(monkeypatch, target):
 
     def connect_and_rename(self, *arguments):
         connect(self, *arguments)
-        self.greeting["target"] = target
+        self.greeting.update(target=target, offers="")
 
     monkeypatch.setattr(connection.Connection, "__init__", connect_and_rename)
 
