@@ -20,6 +20,7 @@ nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN lis
   native/python/arguments.cpp
   native/python/bind_machine.cpp
   native/python/bind_module.cpp
+  native/python/bind_tensors.cpp
   native/python/converters.cpp
   native/python/core.cpp
   native/python/flatten.cpp

@@ -15,7 +15,7 @@ import lissom
 from benchmarks.workloads import WORKLOADS, Workload, matmul
 from lissom import api
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.target import find_targets
+from lissom.compiler.codegen.platform import find_platform
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.schedule.stored import trace_from_json
@@ -116,7 +116,7 @@ def _compiled(workload: Workload, trace: str) -> lissom.Executable:
         return Schedule.plain(kernel).apply(trace_from_json(json.loads(trace)))
 
     module = api.import_any(workload.model(), None, None)
-    return assemble(pipeline.compile_module(module, find_targets("host"), schedule))
+    return assemble(pipeline.compile_module(module, find_platform("host"), schedule))
 
 
 def _against_random(options: argparse.Namespace) -> _Rows:

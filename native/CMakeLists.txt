@@ -22,31 +22,41 @@ add_library(lissom_core OBJECT
   format/reader.cpp
   format/type_text.cpp
   format/verifier.cpp
+  opencl/api.cpp
+  opencl/catalog.cpp
+  opencl/device.cpp
+  opencl/kernels.cpp
   system/cpu_count.cpp
   system/cpu_features.cpp
+  system/file_cache.cpp
   system/fork_safe_mutex.cpp
   system/limits.cpp
   system/mapping.cpp
   system/thread_pool.cpp
+  vm/accelerator.cpp
   vm/allocator.cpp
   vm/boundary.cpp
   vm/cpu_device.cpp
+  vm/device.cpp
   vm/growth.cpp
   vm/heap.cpp
   vm/interpreter.cpp
   vm/machine.cpp
   vm/messages.cpp
+  vm/offload.cpp
   vm/path.cpp
   vm/prefix.cpp
   vm/random_streams.cpp
   vm/recorder.cpp
   vm/signature.cpp
   vm/timing.cpp
+  vm/values.cpp
   vm/watch.cpp
 )
 target_include_directories(lissom_core PUBLIC .)
 target_compile_options(lissom_core PRIVATE ${LISSOM_WARNINGS})
 target_link_libraries(lissom_core PUBLIC -pthread)  # on RISC-V it also brings the small atomics
+target_link_libraries(lissom_core PUBLIC ${CMAKE_DL_LIBS})
 # Its loops run two or three times, where vectors and calls of memcpy only cost, and GCC would merge
 # the handlers' jumps back into one.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")

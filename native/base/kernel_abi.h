@@ -29,4 +29,11 @@ struct KernelContext {
 // `args` holds the input pointers, the output pointers, the sizes, then the number of threads.
 using KernelEntry = Status (*)(const int64_t* args, KernelContext* context);
 
+// Where the first kernel to fail on an accelerator says so.
+struct FailureFlag {
+  Status status;
+  int32_t site;
+  int64_t detail[2];
+};
+
 }  // namespace lissom

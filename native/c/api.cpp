@@ -6,6 +6,7 @@
 #include "c/call.h"
 #include "format/reader.h"
 #include "lissom.h"
+#include "system/file_cache.h"
 
 using namespace lissom;
 
@@ -82,11 +83,12 @@ std::shared_ptr<const Module> read_file(const char* path, Read read) {
 }
 
 lissom_executable* new_executable(const std::shared_ptr<const Module>& module) {
-  return new lissom_executable{module, std::string(module->build().target)};
+  return new lissom_executable{module, std::string(module->target())};
 }
 
 MachineOptions machine_options(const lissom_vm_options* options) {
   MachineOptions result;
+  result.cache_folder = usual_cache_folder();
   if (!options) return result;
   if (options->size != sizeof *options) fail<Error>("start options from LISSOM_VM_OPTIONS_INIT");
   if (options->threads < 0) fail<Error>("threads cannot be negative");
@@ -95,6 +97,7 @@ MachineOptions machine_options(const lissom_vm_options* options) {
   if (options->timeout_seconds > 0) result.timeout = options->timeout_seconds;
   if (options->memory_limit) result.memory_limit = options->memory_limit;
   if (options->seed) result.seed = options->seed;
+  result.accelerator = options->opencl_device;
   return result;
 }
 
@@ -145,7 +148,7 @@ lissom_status lissom_vm_create(const lissom_executable* executable,
                                const lissom_vm_options* options, lissom_vm** vm) {
   return create(vm, [&] {
     const auto& module = GIVEN(executable)->module;
-    return new lissom_vm{std::make_shared<Machine>(module, cpu_device(), machine_options(options))};
+    return new lissom_vm{std::make_shared<Machine>(module, machine_options(options))};
   });
 }
 

@@ -61,8 +61,10 @@ void Call::invoke() {
   std::vector<std::shared_ptr<const Result>> outputs;
   for (size_t root : results.roots) {
     Result& result = results.leaves[results.nodes[root].index];
-    result.make_dense(machine_->device());
-    outputs.push_back(std::make_shared<const Result>(std::move(result)));
+    result.make_dense();
+    const bool is_here = &result.device() == &cpu_device();
+    outputs.push_back(std::make_shared<const Result>(is_here ? std::move(result)
+                                                             : result.copied_to(cpu_device())));
   }
   outputs_ = std::move(outputs);
 }

@@ -45,7 +45,8 @@
   X(random_key,        kNext, Reg, DeviceId)                                                  \
   X(seeded_key,        kNext, Reg, Int, DeviceId)                                             \
   X(append,            kNext, Reg, Obj, Obj, Index)                                           \
-  X(with_room,         kNext, Reg, Obj, Index)
+  X(with_room,         kNext, Reg, Obj, Index)                                                \
+  X(clone,             kNext, Reg, Obj, DeviceId)
 
 // X(type, the assembler's name for it). Each is one word.
 #define LISSOM_OPERANDS(X)                                                                    \

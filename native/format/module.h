@@ -2,6 +2,7 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <string_view>
 #include <vector>
 
@@ -13,8 +14,8 @@
 
 namespace lissom {
 
-// The devices that bytecode can name: the CPU alone.
-inline constexpr size_t kDeviceCount = 1;
+// The devices that bytecode can name. A machine binds them to real ones.
+inline constexpr size_t kHost = 0, kAccelerator = 1;
 
 struct Parameter {
   std::string_view name;
@@ -41,18 +42,26 @@ struct Constant {
   const std::byte* data = nullptr;  // null until that file is loaded
 };
 
+// One launch on an accelerator.
+struct Step {
+  std::string_view entry;
+  size_t items = 0, local_bytes = 0;  // of a work-group
+};
+
 struct Kernel {
   std::string_view name;
   size_t inputs = 0, outputs = 0, sizes = 0;
   std::vector<std::string_view> failures;
+  size_t device = kHost;
+  std::vector<Step> steps;  // the last sizes count their work-groups
 };
 
-// All kernels for one target.
+// All kernels of one device, for one target.
 struct Build {
   std::string_view target, architecture;
   std::vector<std::string_view> features;
   Bytes code;
-  std::vector<size_t> offsets;  // by kernel, in `code`
+  std::vector<size_t> offsets;  // by kernel, in `code`; 0 for those of another device
 };
 
 struct CallSite {
@@ -81,7 +90,13 @@ struct Module {
   size_t chosen =
       0;  // the first build that this CPU runs, or else the one that it comes nearest to
 
+  std::optional<Build> device_build;  // the accelerator's
+
   const Build& build() const { return builds[chosen]; }
+  const Build& build_for(size_t device) const { return device == kHost ? build() : *device_build; }
+  size_t device_count() const { return device_build ? 2 : 1; }
+  // Of the device that does the work.
+  std::string_view target() const { return build_for(device_count() - 1).target; }
 };
 
 }  // namespace lissom

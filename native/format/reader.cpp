@@ -122,6 +122,13 @@ void locate_constants(Module& module, bool late, Bytes weights) {
   }
 }
 
+Step read_step(Table& table) {
+  Step step{table.string(), table.below(kMaxRegisters, "item count"),
+            table.below(kMaxRegisters, "local size")};
+  if (step.items == 0) table.reject("a work-group has no items");
+  return step;
+}
+
 Kernel read_kernel(Table& table) {
   Kernel kernel;
   kernel.name = table.string();
@@ -129,11 +136,14 @@ Kernel read_kernel(Table& table) {
   kernel.outputs = table.below(kMaxRegisters, "output count");
   kernel.sizes = table.below(kMaxRegisters, "size count");
   kernel.failures = table.list(read_string);
+  kernel.device = table.below(2, "device");
+  if (kernel.device == kAccelerator) kernel.steps = table.list(read_step);
+  if (kernel.steps.size() > kernel.sizes) table.reject("a kernel has more steps than sizes");
   return kernel;
 }
 
 // Takes the build's code off the front of `code`.
-Build read_build(Table& table, Bytes& code, size_t kernels) {
+Build read_build(Table& table, Bytes& code, const std::vector<Kernel>& kernels, size_t device) {
   Build build;
   build.target = table.string();
   build.architecture = table.string();
@@ -141,7 +151,9 @@ Build read_build(Table& table, Bytes& code, size_t kernels) {
   const size_t size = table.below(code.size() + 1, "code size");
   build.code = code.slice(0, size);
   code = code.slice(size, code.size() - size);
-  while (build.offsets.size() < kernels) build.offsets.push_back(table.below(size, "code offset"));
+  for (const Kernel& kernel : kernels) {
+    build.offsets.push_back(kernel.device == device ? table.below(size, "code offset") : 0);
+  }
   return build;
 }
 
@@ -251,9 +263,16 @@ std::shared_ptr<Module> read_kernels(const Container& container,
   Table table(container, Section::kKernels, *module);
   module->kernels = table.list(read_kernel);
   Bytes code = container[Section::kCode];
-  module->builds = table.last_list(
-      [&](Table& entry) { return read_build(entry, code, module->kernels.size()); });
+  module->builds =
+      table.list([&](Table& entry) { return read_build(entry, code, module->kernels, kHost); });
   if (module->builds.empty()) table.reject("it has no target");
+  if (table.below(2, "count of accelerators") == 1) {
+    module->device_build = read_build(table, code, module->kernels, kAccelerator);
+  }
+  table.finish();
+  for (const Kernel& kernel : module->kernels) {
+    if (kernel.device >= module->device_count()) table.reject("a kernel's device has no target");
+  }
   module->chosen = choose_build(module->builds);
   return module;
 }

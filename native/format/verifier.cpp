@@ -80,7 +80,7 @@ class FunctionVerifier {
       case OperandKind::DTypeId: return check_index("dtype", word, kDTypeCount);
       case OperandKind::FunctionId: return check_index("function", word, module_.functions.size());
       case OperandKind::SiteId: return check_index("call site", word, module_.sites.size());
-      case OperandKind::DeviceId: return check_index("device", word, kDeviceCount);
+      case OperandKind::DeviceId: return check_index("device", word, module_.device_count());
       case OperandKind::Label:
         if (index_at(instructions_, word) == instructions_.size()) {
           fail<LoadError>("it jumps to word ", word, ", where no instruction starts");

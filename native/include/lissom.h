@@ -54,9 +54,10 @@ typedef struct {
   double timeout_seconds; /* for each call */
   uint64_t memory_limit;  /* bytes for each call, weights and inputs aside */
   uint64_t seed;          /* of the nodes that have none; by default, from the system's entropy */
+  uint64_t opencl_device; /* its index, for an executable that was compiled for OpenCL */
 } lissom_vm_options;
 #define LISSOM_VM_OPTIONS_INIT \
-  { sizeof(lissom_vm_options), 0, 0, 0, 0 }
+  { sizeof(lissom_vm_options), 0, 0, 0, 0, 0 }
 
 /* `options` may be NULL. */
 LISSOM_API lissom_status lissom_vm_create(const lissom_executable* executable,

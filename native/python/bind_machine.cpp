@@ -1,5 +1,4 @@
 // Running and timing functions.
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/optional.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -20,11 +19,17 @@ namespace {
 
 using namespace nb::literals;
 
+// A driver may take seconds to build the kernels.
+Machine load(const LoadedModule& loaded, const MachineOptions& options) {
+  const WithoutGil unlocked;
+  return Machine(loaded.module, options);
+}
+
 struct SharedMachine {
   SharedMachine(const LoadedModule& loaded, const MachineOptions& options, nb::handle tensor_class,
                 nb::callable convert_input, nb::callable key_of, nb::callable class_for)
-      : machine(loaded.module, cpu_device(), options),
-        converters(machine.module(), tensor_class, std::move(convert_input), std::move(key_of),
+      : machine(load(loaded, options)),
+        converters(machine, tensor_class, std::move(convert_input), std::move(key_of),
                    std::move(class_for)) {}
 
   Machine machine;
@@ -53,6 +58,20 @@ class Entry {
     return unwrapped(without_gil([&] { return machine_.invoke(function_, inputs.arguments()); }));
   }
 
+  // A call whose tensors all start on the host, and end there.
+  nb::object round_trip(const nb::tuple& positional, const nb::dict& named) const {
+    Flattener inputs(converters_);
+    flatten(positional, named, inputs);
+    for (Argument& leaf : inputs.arguments().leaves) leaf.mirror = nullptr;
+    return unwrapped(without_gil([&] {
+      Results results = machine_.invoke(function_, inputs.arguments());
+      for (Result& result : results.leaves) {
+        if (&result.device() != &cpu_device()) result.copied_to(cpu_device());
+      }
+      return results;
+    }));
+  }
+
   // A checked copy of each input.
   nb::tuple snapshot(const nb::tuple& positional, const nb::dict& named) const {
     Flattener inputs(converters_);
@@ -65,16 +84,18 @@ class Entry {
     const Parameter& parameter = function_.params.at(index);
     Flattener inputs(converters_);
     inputs.add(parameter, std::move(value));
-    return without_gil(
-        [&] { return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments()); })[0];
+    return without_gil([&] {
+      return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments());
+    })[0];
   }
 
   nb::tuple time(const nb::tuple& positional, const nb::dict& named, const TimingOptions& options,
-                 nb::handle prepare) const {
+                 nb::handle prepare, size_t clock) const {
     Flattener inputs(converters_);
     flatten(positional, named, inputs);
+    const std::deque<Buffer> mirrors = machine_.mirror(inputs.arguments());
     const auto invoke = [&] { machine_.invoke(function_, inputs.arguments()); };
-    return time_native(invoke, options, prepare, machine_.device());
+    return time_native(invoke, options, prepare, machine_.allocator(clock).device());
   }
 
   // Logs the events of one call to `sink`, and gives its results and its seconds.
@@ -83,7 +104,7 @@ class Entry {
     flatten(positional, named, inputs);
     double seconds = 0;
     const nb::tuple results = without_gil([&] {
-      Recorder recorder(machine_.module(), machine_.device(), python_sink(sink));
+      Recorder recorder(machine_.module(), cpu_device(), python_sink(sink));
       Results outcome = machine_.invoke(function_, inputs.arguments(), &recorder);
       seconds = recorder.finish();
       return outcome;
@@ -94,7 +115,7 @@ class Entry {
   nb::object observe(const nb::tuple& positional, const nb::dict& named, nb::handle hook) const {
     Flattener inputs(converters_);
     flatten(positional, named, inputs);
-    HookObserver observer(hook, machine_.device());
+    HookObserver observer(hook);
     return unwrapped(
         without_gil([&] { return machine_.invoke(function_, inputs.arguments(), &observer); }));
   }
@@ -129,8 +150,13 @@ class Entry {
   const ArgumentBinder binder_;
 };
 
-nb::dict memory_stats(const SharedMachine& self) {
-  const MemoryStats stats = self.machine.memory_stats();
+AllocatorKind allocator_kind(bool pooled) {
+  return pooled ? AllocatorKind::kPooled : AllocatorKind::kNaive;
+}
+
+nb::dict memory_stats(const SharedMachine& self, size_t device) {
+  Allocator& allocator = self.machine.allocator(device);
+  const MemoryStats stats = allocator.stats();
   nb::dict result;
   result["in_use_bytes"] = stats.in_use_bytes;
   result["peak_bytes"] = stats.peak_bytes;
@@ -138,50 +164,37 @@ nb::dict memory_stats(const SharedMachine& self) {
   result["allocations"] = stats.allocations;
   result["device_allocations"] = stats.device_allocations;
   result["object_allocations"] = stats.object_allocations;
+  if (device == kHost) return result;
+  const Traffic traffic = allocator.device().traffic();
+  result["uploads"] = traffic.uploads;
+  result["uploaded_bytes"] = traffic.uploaded_bytes;
+  result["downloads"] = traffic.downloads;
+  result["downloaded_bytes"] = traffic.downloaded_bytes;
   return result;
-}
-
-Bytes result_bytes(Result& result) {
-  result.make_dense(cpu_device());
-  return {result.data, result.bytes};
-}
-
-nb::tuple result_shape(const Result& result) {
-  return to_tuple(result.shape, [](int64_t size) { return size; });
-}
-
-// NumPy's DLPack has no bfloat16, so such arrays cross it as uint16 and are relabelled here.
-constexpr nb::dlpack::dtype kBfloat16{static_cast<uint8_t>(nb::dlpack::dtype_code::Bfloat), 16, 1};
-
-template <class... Access>
-nb::object relabel(nb::handle source, nb::dlpack::dtype from, nb::dlpack::dtype to) {
-  nb::ndarray<nb::device::cpu, Access...> array;
-  if (!nb::try_cast(source, array, false) || array.dtype() != from) return nb::none();
-  const std::vector<size_t> shape(array.shape_ptr(), array.shape_ptr() + array.ndim());
-  const nb::object owner = nb::cast(array);
-  return nb::cast(nb::ndarray<nb::array_api, Access...>(array.data(), shape.size(), shape.data(),
-                                                        owner, array.stride_ptr(), to));
 }
 
 }  // namespace
 
 void bind_machine(nb::module_& core) {
-  nb::class_<Result>(core, "Result", buffer_slots<Result, result_bytes, always<Result>>())
-      .def_prop_ro("dtype", [](const Result& self) { return static_cast<int>(self.dtype); })
-      .def_prop_ro("shape", result_shape);
-
   nb::class_<MachineOptions>(core, "MachineOptions")
       .def(
           "__init__",
           [](MachineOptions* self, bool pooled, std::optional<int> threads,
              std::optional<double> timeout, std::optional<size_t> memory_limit,
-             std::optional<uint64_t> seed) {
-            const AllocatorKind kind = pooled ? AllocatorKind::kPooled : AllocatorKind::kNaive;
-            new (self)
-                MachineOptions{kind, threads, timeout, memory_limit, seed, run_signal_handlers};
+             std::optional<uint64_t> seed, size_t accelerator, bool accelerator_pooled,
+             const nb::bytes& cache_folder) {
+            new (self) MachineOptions{allocator_kind(pooled),
+                                      threads,
+                                      timeout,
+                                      memory_limit,
+                                      seed,
+                                      run_signal_handlers,
+                                      accelerator,
+                                      allocator_kind(accelerator_pooled),
+                                      cache_folder.c_str()};
           },
           "pooled"_a, "threads"_a.none(), "timeout"_a.none(), "memory_limit"_a.none(),
-          "seed"_a.none());
+          "seed"_a.none(), "accelerator"_a, "accelerator_pooled"_a, "cache_folder"_a);
 
   nb::class_<SharedMachine>(core, "Machine")
       .def(nb::init<const LoadedModule&, const MachineOptions&, nb::handle, nb::callable,
@@ -194,17 +207,12 @@ void bind_machine(nb::module_& core) {
   nb::class_<Entry>(core, "Entry")
       .def(nb::init<const SharedMachine&, size_t>(), nb::keep_alive<1, 2>())
       .def("call", &Entry::call)
+      .def("round_trip", &Entry::round_trip)
       .def("record", &Entry::record)
       .def("observe", &Entry::observe)
       .def("snapshot", &Entry::snapshot)
       .def("snapshot_one", &Entry::snapshot_one, "index"_a, "value"_a.none())
-      .def("time", &Entry::time, "args"_a, "kwargs"_a, "options"_a, "prepare"_a.none());
-
-  core.def("bfloat16_as_uint16", [](nb::handle source) {
-    return relabel<nb::ro>(source, kBfloat16, nb::dtype<uint16_t>());
-  });
-  core.def("uint16_as_bfloat16",
-           [](nb::handle source) { return relabel<>(source, nb::dtype<uint16_t>(), kBfloat16); });
+      .def("time", &Entry::time, "args"_a, "kwargs"_a, "options"_a, "prepare"_a.none(), "clock"_a);
 }
 
 }  // namespace lissom::python

@@ -61,15 +61,33 @@ nb::tuple constant_entry(const Constant& constant) {
 }
 
 nb::tuple kernel_entries(const LoadedModule& self) {
-  const size_t* offset = self.module->build().offsets.data();
+  size_t index = 0;
   return to_tuple(self.module->kernels, [&](const Kernel& kernel) {
-    return nb::make_tuple(to_str(kernel.name), *offset++, kernel.inputs, kernel.outputs,
-                          kernel.sizes, to_tuple(kernel.failures, to_str));
+    const size_t offset = self.module->build_for(kernel.device).offsets[index++];
+    return nb::make_tuple(to_str(kernel.name), offset, kernel.inputs, kernel.outputs, kernel.sizes,
+                          kernel.device);
   });
 }
 
 nb::tuple targets(const LoadedModule& self) {
   return to_tuple(self.module->builds, [](const Build& build) { return to_str(build.target); });
+}
+
+// Of the builds that would run, by device.
+nb::tuple device_entries(const LoadedModule& self) {
+  nb::list entries;
+  for (size_t device = 0; device < self.module->device_count(); ++device) {
+    const Build& build = self.module->build_for(device);
+    entries.append(nb::make_tuple(to_str(build.target), to_str(build.architecture),
+                                  to_tuple(build.features, to_str)));
+  }
+  return nb::tuple(entries);
+}
+
+nb::bytes code_of(const LoadedModule& self, size_t device) {
+  if (device >= self.module->device_count()) throw nb::index_error();
+  const Bytes code = self.module->build_for(device).code;
+  return nb::bytes(code.data(), code.size());
 }
 
 nb::tuple site_entry(const CallSite& site) {
@@ -141,18 +159,14 @@ void bind_module(nb::module_& core) {
            })
       .def("data_declarations",
            [](Self self) { return to_tuple(data_declarations(*self.module), to_str); })
-      .def("target", [](Self self) { return to_str(self.module->build().target); })
-      .def("architecture", [](Self self) { return to_str(self.module->build().architecture); })
-      .def("features", [](Self self) { return to_tuple(self.module->build().features, to_str); })
+      .def("target", [](Self self) { return to_str(self.module->target()); })
+      .def("devices", device_entries)
       .def("functions", [](Self self) { return to_tuple(self.module->functions, function_entry); })
       .def("constants", [](Self self) { return to_tuple(self.module->constants, constant_entry); })
       .def("kernels", kernel_entries)
       .def("targets", targets)
       .def("sites", [](Self self) { return to_tuple(self.module->sites, site_entry); })
-      .def("code",
-           [](Self self) {
-             return nb::bytes(self.module->build().code.data(), self.module->build().code.size());
-           })
+      .def("code", code_of)
       .def("disassemble", [](Self self) { return to_str(disassemble(*self.module)); })
       .def("instruction_count",
            [](Self self, size_t function) {

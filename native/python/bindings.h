@@ -12,6 +12,7 @@ namespace lissom::python {
 namespace nb = nanobind;
 
 void bind_module(nb::module_& core);
+void bind_tensors(nb::module_& core);
 void bind_machine(nb::module_& core);
 
 // Takes over a new reference from the C API, or throws the error that came in its place.

@@ -8,9 +8,10 @@ nb::str interned(std::string_view text) {
   return nb::steal<nb::str>(name);
 }
 
-Converters::Converters(const Module& source, nb::handle tensor_class, nb::callable convert,
+Converters::Converters(const Machine& machine, nb::handle tensor_class, nb::callable convert,
                        nb::callable key, nb::callable record_class)
-    : module(source),
+    : module(machine.module()),
+      accelerator(machine.accelerator()),
       tensor_type(nb::borrow(tensor_class)),
       array_type(nb::module_::import_("numpy").attr("ndarray")),
       scalar_type(nb::module_::import_("numpy").attr("generic")),

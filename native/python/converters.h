@@ -2,8 +2,8 @@
 
 #include <vector>
 
-#include "format/module.h"
 #include "python/bindings.h"
+#include "vm/machine.h"
 
 namespace lissom::python {
 
@@ -15,10 +15,11 @@ struct Converters {
   };
 
   // `tensor_class` is `Tensor`, and the callables are those of `inputs` and `records`.
-  Converters(const Module& source, nb::handle tensor_class, nb::callable convert, nb::callable key,
-             nb::callable record_class);
+  Converters(const Machine& machine, nb::handle tensor_class, nb::callable convert,
+             nb::callable key, nb::callable record_class);
 
   const Module& module;
+  const Device* accelerator;
   nb::object tensor_type, array_type, scalar_type, mapping_type;
   nb::str tensor_slot;  // where a Tensor keeps its Result
   nb::callable convert_input, key_of, class_for;

@@ -8,6 +8,7 @@
 #include "format/container.h"
 #include "format/crc32c.h"
 #include "format/instructions.h"
+#include "opencl/catalog.h"
 #include "python/bindings.h"
 #include "python/gil.h"
 #include "python/observers.h"
@@ -76,6 +77,22 @@ void bind_format(nb::module_& core) {
       "data"_a, "portable"_a = false);
 }
 
+nb::dict device_entry(const opencl::DeviceInfo& info) {
+  nb::dict entry;
+  entry["name"] = to_str(info.name);
+  entry["platform"] = to_str(info.platform);
+  entry["version"] = to_str(info.version);
+  entry["driver"] = to_str(info.driver);
+  entry["type"] = info.type;
+  entry["compute_units"] = info.compute_units;
+  entry["group_items"] = info.group_items;
+  entry["local_bytes"] = info.local_bytes;
+  entry["memory_bytes"] = info.memory_bytes;
+  entry["block_bytes"] = info.block_bytes;
+  entry["fp64"] = info.has_doubles;
+  return entry;
+}
+
 void bind_host(nb::module_& core) {
   core.attr("HOST_ARCHITECTURE") = to_str(host_architecture());
   core.def("host_has_feature", [](const std::string& name) { return host_has_feature(name); });
@@ -87,6 +104,7 @@ void bind_host(nb::module_& core) {
     }
     return nb::make_tuple(limits.flops, limits.bytes_per_second);
   });
+  core.def("opencl_devices", [] { return to_tuple(opencl::catalog(), device_entry); });
   core.def("usable_cpus", usable_cpus);
   core.def("cgroup_cpu_quota", cgroup_cpu_quota);
 }
@@ -104,5 +122,6 @@ NB_MODULE(_core, core) {
   bind_module(core);
   bind_timers(core);
   bind_observers(core);
+  bind_tensors(core);
   bind_machine(core);
 }

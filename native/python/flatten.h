@@ -19,7 +19,7 @@ class Flattener {
   // Throws an InputError that says where in `value` the fault lies.
   void add(const Parameter& parameter, nb::object value);
 
-  const Arguments& arguments() const { return arguments_; }
+  Arguments& arguments() { return arguments_; }
 
  private:
   // A record whose fields are being visited.

@@ -62,7 +62,9 @@ std::optional<Argument> LeafReader::ready(nb::handle value, DType dtype) {
   if (value.type().is(converters_.tensor_type)) {
     const nb::object owner = nb::getattr(value, converters_.tensor_slot);
     const auto& result = nb::cast<const Result&>(owner);
-    if (result.dtype != dtype) return std::nullopt;
+    const Device* const device = &result.device();
+    const bool is_in_reach = device == &cpu_device() || device == converters_.accelerator;
+    if (result.dtype != dtype || !is_in_reach) return std::nullopt;
     hold(owner);
     return result.as_argument();
   }

@@ -8,9 +8,9 @@ namespace lissom::python {
 namespace {
 
 // lissom._core.Launch
-class Launch {
+class HeldLaunch {
  public:
-  Launch(const KernelCall& call, Clock& clock) : call_(&call), clock_(clock) {}
+  explicit HeldLaunch(const KernelCall& call) : call_(&call) {}
 
   const KernelCall& call() const {
     if (!call_) fail<Error>("this launch is over");
@@ -20,14 +20,30 @@ class Launch {
   void run() {
     const KernelCall& kernel = call();
     const WithoutGil unlocked;
-    kernel.launch();
+    kernel.launch(nullptr);
+    kernel.settle();
     has_run_ = true;
   }
 
   nb::tuple time(const TimingOptions& options, nb::handle prepare) {
-    nb::tuple timing = time_native(call().launch, options, prepare, clock_);
+    const KernelCall& kernel = call();
+    nb::tuple timing =
+        time_native([&] { kernel.launch(nullptr); }, options, prepare, kernel.device);
+    kernel.settle();
     has_run_ = true;
     return timing;
+  }
+
+  nb::tuple copy_of(Span<const Tensor*> tensors, size_t index) const {
+    if (index >= tensors.size()) throw nb::index_error();
+    const Tensor& tensor = *tensors[index];
+    const auto bytes = static_cast<size_t>(tensor.bytes);
+    nb::bytearray elements(nullptr, bytes);
+    // A constant is named by its place on the host.
+    Device& home = tensor.storage->device == kHost ? cpu_device() : call().device;
+    home.download(static_cast<std::byte*>(elements.data()), tensor.data, bytes);
+    return nb::make_tuple(static_cast<int>(tensor.dtype),
+                          to_tuple(tensor.shape, [](int64_t size) { return size; }), elements);
   }
 
   bool has_run() const { return has_run_; }
@@ -35,17 +51,8 @@ class Launch {
 
  private:
   const KernelCall* call_;
-  Clock& clock_;
   bool has_run_ = false;
 };
-
-nb::tuple copy_of(Span<const Tensor*> tensors, size_t index) {
-  if (index >= tensors.size()) throw nb::index_error();
-  const Tensor& tensor = *tensors[index];
-  return nb::make_tuple(static_cast<int>(tensor.dtype),
-                        to_tuple(tensor.shape, [](int64_t size) { return size; }),
-                        nb::bytearray(tensor.data, static_cast<size_t>(tensor.bytes)));
-}
 
 }  // namespace
 
@@ -59,26 +66,28 @@ Recorder::Sink python_sink(nb::handle sink) {
 
 void HookObserver::kernel(const KernelCall& call) {
   const nb::gil_scoped_acquire locked;
-  const nb::object object = nb::cast(Launch(call, clock_));
+  const nb::object object = nb::cast(HeldLaunch(call));
   // A traceback can keep the object alive.
-  const std::unique_ptr<Launch, void (*)(Launch*)> launch(nb::inst_ptr<Launch>(object),
-                                                          [](Launch* over) { over->end(); });
+  const std::unique_ptr<HeldLaunch, void (*)(HeldLaunch*)> launch(
+      nb::inst_ptr<HeldLaunch>(object), [](HeldLaunch* over) { over->end(); });
   call_python(hook_, object);
   if (!launch->has_run()) launch->run();
 }
 
 void bind_observers(nb::module_& core) {
   using namespace nb::literals;
-  nb::class_<Launch>(core, "Launch")
-      .def_prop_ro("site", [](const Launch& self) { return self.call().site; })
+  nb::class_<HeldLaunch>(core, "Launch")
+      .def_prop_ro("site", [](const HeldLaunch& self) { return self.call().site; })
       .def_prop_ro("sizes",
-                   [](const Launch& self) {
+                   [](const HeldLaunch& self) {
                      return to_tuple(self.call().sizes, [](int64_t size) { return size; });
                    })
-      .def("input", [](const Launch& self, size_t n) { return copy_of(self.call().inputs, n); })
-      .def("output", [](const Launch& self, size_t n) { return copy_of(self.call().outputs, n); })
-      .def("run", &Launch::run)
-      .def("time", &Launch::time, "options"_a, "prepare"_a.none());
+      .def("input",
+           [](const HeldLaunch& self, size_t n) { return self.copy_of(self.call().inputs, n); })
+      .def("output",
+           [](const HeldLaunch& self, size_t n) { return self.copy_of(self.call().outputs, n); })
+      .def("run", &HeldLaunch::run)
+      .def("time", &HeldLaunch::time, "options"_a, "prepare"_a.none());
   core.def("clock_reading_time", [] { return reading_time(cpu_device()); });
 }
 

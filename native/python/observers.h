@@ -12,12 +12,11 @@ Recorder::Sink python_sink(nb::handle sink);
 // Calls `hook(launch)` in the place of each kernel. Made and run without the GIL.
 class HookObserver final : public Observer {
  public:
-  HookObserver(nb::handle hook, Clock& clock) : hook_(hook), clock_(clock) {}
+  explicit HookObserver(nb::handle hook) : hook_(hook) {}
   void kernel(const KernelCall& call) override;
 
  private:
   const nb::handle hook_;
-  Clock& clock_;
 };
 
 void bind_observers(nb::module_& core);

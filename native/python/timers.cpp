@@ -38,7 +38,8 @@ nb::tuple time_callable(nb::handle function, const nb::tuple& positional, const 
   };
   ScriptedClock scripted(clock);
   Clock& timer = clock.is_none() ? static_cast<Clock&>(cpu_device()) : scripted;
-  return timing_entry(time_calls(call, [&] { run_prepare(prepare); }, options, timer));
+  return timing_entry(time_calls(
+      call, [&] { run_prepare(prepare); }, options, timer));
 }
 
 }  // namespace

@@ -145,8 +145,9 @@ class Regions {
   // regions or is real growth, and misses soon stop.
   bool grow(size_t bytes) {
     const size_t wanted = std::max(bytes, release_empty_regions());
-    const size_t size = round_up(wanted, wanted > kSmallRegion ? kHugePage : kSmallRegion);
+    size_t size = round_up(wanted, wanted > kSmallRegion ? kHugePage : kSmallRegion);
     std::byte* data = supply_.take(size);
+    if (!data) data = supply_.take(size = bytes);  // a device may limit the size of a block
     if (!data) return false;
     regions_.emplace(data, size);
     add_hole(data, size);
@@ -214,13 +215,19 @@ template <class Policy>
 class SharedAllocator final : public Allocator {
  public:
   SharedAllocator(AllocatorKind kind, Device& device)
-      : Allocator(kind), supply_(device, stats_), policy_(supply_) {}
+      : Allocator(kind, device), supply_(device, stats_), policy_(supply_) {}
   ~SharedAllocator() override { policy_.release_empty(); }
 
   std::byte* allocate(size_t bytes) override {
     const std::lock_guard lock(mutex_);
     std::byte* data = policy_.allocate(bytes);
-    if (!data) fail<ExecutionError>("out of memory: cannot allocate ", bytes, " bytes");
+    if (!data) {
+      policy_.release_empty();
+      data = policy_.allocate(bytes);
+    }
+    if (!data) {
+      fail<ExecutionError>("out of memory: cannot allocate ", bytes, " bytes", device().shortage());
+    }
     ++stats_.allocations;
     stats_.in_use_bytes += bytes;
     stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.in_use_bytes);

@@ -31,10 +31,11 @@ enum class AllocatorKind {
 // Hands out a device's memory, aligned to kAlignment. Safe to use from any thread.
 class Allocator : public std::enable_shared_from_this<Allocator> {
  public:
-  explicit Allocator(AllocatorKind kind) : kind_(kind) {}
+  Allocator(AllocatorKind kind, Device& device) : kind_(kind), device_(device) {}
   virtual ~Allocator() = default;
 
   AllocatorKind kind() const { return kind_; }
+  Device& device() const { return device_; }
 
   // Never null, even for no bytes. Throws an ExecutionError when memory runs out.
   virtual std::byte* allocate(size_t bytes) = 0;
@@ -50,6 +51,7 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
 
  private:
   const AllocatorKind kind_;
+  Device& device_;
 };
 
 std::shared_ptr<Allocator> make_allocator(AllocatorKind kind, Device& device);
@@ -59,6 +61,8 @@ class Buffer {
  public:
   Buffer(std::shared_ptr<Allocator> allocator, std::byte* data, size_t bytes)
       : allocator_(std::move(allocator)), data_(data), bytes_(bytes) {}
+  Buffer(const std::shared_ptr<Allocator>& allocator, size_t bytes)
+      : Buffer(allocator, allocator->allocate(bytes), bytes) {}
   Buffer(Buffer&&) noexcept = default;
   Buffer& operator=(Buffer&&) = delete;
   ~Buffer() {
@@ -66,6 +70,7 @@ class Buffer {
   }
 
   std::byte* data() const { return data_; }
+  Device& device() const { return allocator_->device(); }
 
  private:
   std::shared_ptr<Allocator> allocator_;

@@ -32,8 +32,12 @@ class NodeObjects {
 
 class ResultWalk {
  public:
-  ResultWalk(const Environment& environment, const Function& function, Heap& heap)
-      : environment_(environment), module_(*environment.module), function_(function), heap_(heap) {}
+  ResultWalk(const Environment& environment, const Function& function, Workspace& workspace)
+      : environment_(environment),
+        module_(*environment.module),
+        function_(function),
+        heap_(workspace.heap),
+        memory_(workspace.memory) {}
 
   void add(Object& root, size_t layout) {
     // Separate results share nothing, so that writing to one never changes another.
@@ -74,7 +78,8 @@ class ResultWalk {
       if (layout.kind == Layout::Kind::kString && tensor.dtype != layout.dtype) {
         reject("a tensor of ", info(tensor.dtype).name, ", not a string");
       }
-      finish(object, index, results_.add_leaf(index, take_tensor(tensor)));
+      const size_t device = layout.kind == Layout::Kind::kString ? kHost : tensor.storage->device;
+      finish(object, index, results_.add_leaf(index, take_tensor(tensor, device)));
     } else {
       const Record& record = expect<Record>(object);
       open_.push_back({&record, index, variant_of(record, index), 0});
@@ -98,25 +103,28 @@ class ResultWalk {
 
   // A result takes its storage with it, unless that is borrowed, went to an earlier result, or is
   // far larger than the result (an arena, say). Then it is copied.
-  Result take_tensor(const Tensor& tensor) const {
+  Result take_tensor(const Tensor& tensor, size_t device) const {
     constexpr int64_t kHarmlessWaste = 4096;
     const auto bytes = static_cast<size_t>(tensor.bytes);
     Storage& storage = *tensor.storage;
-    if (tensor.is_prefix) {
+    const bool stays = storage.device == device;
+    if (tensor.is_prefix && stays) {
       storage.prefix->leave_call();
       return {std::nullopt, tensor.data, bytes, tensor.dtype, tensor.shape, storage.prefix};
     }
-    if (storage.owned && storage.bytes - tensor.bytes <= std::max(tensor.bytes, kHarmlessWaste)) {
+    if (stays && storage.owned &&
+        storage.bytes - tensor.bytes <= std::max(tensor.bytes, kHarmlessWaste)) {
       return {hand_over(storage), tensor.data, bytes, tensor.dtype, tensor.shape};
     }
-    const auto copy = heap_.make_storage(tensor.bytes);
-    environment_.device->copy(copy->data, tensor.data, bytes);
+    const auto copy = heap_.make_storage(tensor.bytes, device);
+    copy_between(environment_.device(device), copy->data, environment_.device(storage.device),
+                 tensor.data, bytes);
     return {hand_over(*copy), copy->data, bytes, tensor.dtype, tensor.shape};
   }
 
   Buffer hand_over(Storage& storage) const {
     storage.owned = false;
-    return {environment_.allocator->shared_from_this(), storage.data,
+    return {memory_.allocator(storage.device).shared_from_this(), storage.data,
             static_cast<size_t>(storage.bytes)};
   }
 
@@ -135,10 +143,18 @@ class ResultWalk {
   const Module& module_;
   const Function& function_;
   Heap& heap_;
+  CallMemory& memory_;
   Results results_;
   std::vector<OpenRecord> open_;
   std::unordered_map<Visit, size_t, Visit::Hash> visited_;
 };
+
+void borrow_mirror(const Buffer& mirror, Storage& storage, Heap& heap) {
+  storage.twin = heap.make<Storage>().take();
+  storage.twin->data = mirror.data();
+  storage.twin->bytes = storage.bytes;
+  storage.twin->device = kAccelerator;
+}
 
 }  // namespace
 
@@ -147,17 +163,26 @@ void borrow(const Argument& source, Storage& storage, Tensor& tensor) {
   tensor.dtype = source.dtype;
   if (source.prefix) return share(source.prefix, storage, tensor);
   storage.was_result = source.was_result;
+  storage.device = number_of(*source.device);
   tensor.data = storage.data = const_cast<std::byte*>(source.data);
   tensor.bytes = storage.bytes = *dense_bytes(source.dtype, source.shape);
   tensor.storage = retain(&storage);
 }
 
-void stage_arguments(const Module& module, const Arguments& arguments, Workspace& workspace) {
+void stage_arguments(const Environment& environment, const Arguments& arguments,
+                     Workspace& workspace) {
+  const Module& module = *environment.module;
   NodeObjects objects(workspace.heap, arguments.nodes.size());
   for (const ValueNode& node : arguments.nodes) {
     const Layout& layout = module.layouts[node.layout];
     if (layout.is_leaf()) {
-      borrow(arguments.leaves[node.index], *workspace.heap.make<Storage>(), objects.add<Tensor>());
+      const Argument& leaf = arguments.leaves[node.index];
+      const auto storage = workspace.heap.make<Storage>();
+      borrow(leaf, *storage, objects.add<Tensor>());
+      if (leaf.mirror && environment.accelerator &&
+          &leaf.mirror->device() == &environment.accelerator->device()) {
+        borrow_mirror(*leaf.mirror, *storage, workspace.heap);
+      }
       continue;
     }
     const Variant& variant = layout.variants[node.index];
@@ -174,7 +199,7 @@ void stage_arguments(const Module& module, const Arguments& arguments, Workspace
 
 Results take_results(const Environment& environment, const Function& function,
                      Span<Parameter> declared, Workspace& workspace) {
-  ResultWalk walk(environment, function, workspace.heap);
+  ResultWalk walk(environment, function, workspace);
   const Span<Object*> objects = workspace.stack.staged_objects();
   for (size_t index = 0; index < declared.size(); ++index) {
     walk.add(*objects[index], declared[index].layout);

@@ -10,7 +10,8 @@ namespace lissom {
 void borrow(const Argument& source, Storage& storage, Tensor& tensor);
 
 // Stages checked arguments in the workspace's stack.
-void stage_arguments(const Module& module, const Arguments& arguments, Workspace& workspace);
+void stage_arguments(const Environment& environment, const Arguments& arguments,
+                     Workspace& workspace);
 
 // The values that `function` left staged. Throws an ExecutionError unless they are as `declared`.
 Results take_results(const Environment& environment, const Function& function,

@@ -12,8 +12,9 @@ namespace lissom {
 // so that a loop does not take the allocator's lock twice in each iteration.
 class CallMemory {
  public:
-  void begin(Allocator& allocator, size_t limit) noexcept {
+  void begin(Allocator& allocator, Allocator* accelerator, size_t limit) noexcept {
     allocator_ = &allocator;
+    accelerator_ = accelerator;
     spare_limit_ = allocator.kind() == AllocatorKind::kPooled ? kSmallBytes : 0;
     limit_ = left_ = limit;
     counts_ = {};
@@ -34,8 +35,13 @@ class CallMemory {
   size_t held() const noexcept { return limit_ - left_; }
   void count_new_object() noexcept { ++counts_.new_objects; }
 
-  std::byte* allocate(size_t bytes) {
+  Allocator& allocator(size_t device) const {
+    return device == kHost ? *allocator_ : *accelerator_;
+  }
+
+  std::byte* allocate(size_t bytes, size_t device) {
     charge(bytes);
+    if (device != kHost) return accelerator_->allocate(bytes);
     for (size_t index = spare_count_; index-- > 0;) {
       if (spares_[index].bytes != bytes) continue;
       std::byte* data = spares_[index].data;
@@ -46,8 +52,9 @@ class CallMemory {
     return allocator_->allocate(bytes);
   }
 
-  void free(std::byte* data, size_t bytes) noexcept {
+  void free(std::byte* data, size_t bytes, size_t device) noexcept {
     refund(bytes);
+    if (device != kHost) return accelerator_->free(data, bytes);
     if (bytes >= spare_limit_) return allocator_->free(data, bytes);
     if (spare_count_ == spares_.size()) free_spares();
     spares_[spare_count_++] = {data, bytes};
@@ -73,7 +80,8 @@ class CallMemory {
                            limit_ - left_, " and needed ", bytes, " more");
   }
 
-  Allocator* allocator_ = nullptr;
+  Allocator* allocator_ = nullptr;  // the host's
+  Allocator* accelerator_ = nullptr;
   size_t limit_ = 0, left_ = 0;
   size_t spare_limit_ = 0, spare_count_ = 0;
   std::array<Block, 16> spares_{};

@@ -1,9 +1,10 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdlib>
-#include <thread>
 
+#include "base/error.h"
 #include "base/memory.h"
+#include "system/cpu_features.h"
 #include "system/mapping.h"
 #include "system/thread_pool.h"
 #include "vm/device.h"
@@ -19,14 +20,14 @@ constexpr int64_t kSliceCycles = int64_t{1} << 26;
 // Each of several threads gets at least this many iterations, so that uneven ones even out.
 constexpr int64_t kSliceIterations = 4;
 
-struct Launch : KernelContext {
+struct Context : KernelContext {
   int threads;
   Watch& watch;
 };
 
 // A long loop runs in slices, and can stop between them. No worker or scratch block is in use then,
 // so the interrupt check is free to run anything, even another call.
-Status run_in_slices(Launch& launch, Loop loop) {
+Status run_in_slices(Context& launch, Loop loop) {
   const int64_t threads = launch.threads, count = loop.count;
   const int64_t each = std::max<int64_t>(loop.cost / count, 1);
   const int64_t slice = threads * std::max(kSliceCycles / each, threads > 1 ? kSliceIterations : 1);
@@ -44,15 +45,53 @@ Status run_in_slices(Launch& launch, Loop loop) {
 Status parallel_for(KernelContext* context, Task task, const int64_t* closure, int64_t count,
                     int64_t cost, int64_t scratch_bytes) noexcept {
   if (count <= 0) return kSuccess;
-  auto& launch = static_cast<Launch&>(*context);
+  auto& launch = static_cast<Context&>(*context);
   const Loop loop{task, closure, count, cost, scratch_bytes};
   if (cost > kSliceCycles) return run_in_slices(launch, loop);
   if (!launch.watch.spend(std::max<int64_t>(cost, 1))) return kStopped;
   return ThreadPool::shared().run(loop, launch.threads, launch.detail);
 }
 
+void check_host(const Build& build) {
+  if (build.architecture != host_architecture()) {
+    fail<LoadError>("this executable was compiled for ", build.architecture,
+                    ", but this machine is ", host_architecture());
+  }
+  std::vector<std::string_view> missing;
+  for (std::string_view feature : build.features) {
+    if (!host_has_feature(feature)) missing.push_back(feature);
+  }
+  if (!missing.empty()) {
+    fail<LoadError>("this executable was compiled for ", build.target,
+                    " and needs CPU features that this machine lacks: ", join(missing),
+                    ". Compile the model again on this machine, or for a lower target");
+  }
+}
+
+class CpuKernels final : public Kernels {
+ public:
+  explicit CpuKernels(const Build& build) : code_(Mapping::of_code(build.code)) {
+    for (size_t offset : build.offsets) {
+      entries_.push_back(reinterpret_cast<KernelEntry>(code_.data() + offset));
+    }
+  }
+
+  Status launch(Launch& launch) const override {
+    Context context{{parallel_for, {0, 0}}, launch.threads, launch.watch};
+    const Status status = entries_[launch.kernel](launch.args, &context);
+    if (status != kSuccess) std::copy_n(context.detail, 2, launch.detail);
+    return status;
+  }
+
+ private:
+  const Mapping code_;
+  std::vector<KernelEntry> entries_;
+};
+
 class CpuDevice final : public Device {
  public:
+  CpuDevice() : Device("cpu", 0) {}
+
   std::byte* allocate(size_t bytes) noexcept override {
     if (bytes >= kMappedBytes) return map_pages(bytes);
     const size_t rounded = round_up(std::max<size_t>(bytes, 1), kAlignment);
@@ -65,26 +104,23 @@ class CpuDevice final : public Device {
 
   void discard(std::byte* data, size_t bytes) noexcept override { discard_pages(data, bytes); }
 
+  void clear(std::byte* data, size_t bytes) override { std::fill_n(data, bytes, std::byte{}); }
+
   void copy(std::byte* to, const std::byte* from, size_t bytes) override {
     std::copy_n(from, bytes, to);
   }
+  void upload(std::byte* to, const std::byte* host, size_t n) override { copy(to, host, n); }
+  void download(std::byte* host, const std::byte* from, size_t n) override { copy(host, from, n); }
 
-  Status launch(KernelEntry kernel, const int64_t* args, int threads, Watch& watch,
-                int64_t* detail) override {
-    Launch context{{parallel_for, {0, 0}}, threads, watch};
-    const Status status = kernel(args, &context);
-    if (status != kSuccess) std::copy_n(context.detail, 2, detail);
-    return status;
+  std::unique_ptr<const Kernels> load(const Module& module, const std::string&) override {
+    check_host(module.build());
+    return std::make_unique<CpuKernels>(module.build());
   }
 
   void synchronize() override {}  // a launch returns when its kernel has finished
 
   double now() override {
     return std::chrono::duration<double>(std::chrono::steady_clock::now() - origin_).count();
-  }
-
-  void sleep(double seconds) override {
-    std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
   }
 
  private:

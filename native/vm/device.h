@@ -1,8 +1,11 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
+#include <string>
 
 #include "base/kernel_abi.h"
+#include "format/module.h"
 #include "vm/watch.h"
 
 namespace lissom {
@@ -13,27 +16,79 @@ class Clock {
 
   // Seconds from a fixed origin.
   virtual double now() = 0;
-  virtual void sleep(double seconds) = 0;
+  virtual void sleep(double seconds);
 };
 
-// All that the core asks of the hardware that runs kernels. As a clock, a device first waits for
-// the work that was launched on it.
+struct Launch {
+  size_t site, kernel;
+  const int64_t* args;
+  int threads;
+  Watch& watch;
+  int64_t detail[2] = {};  // of a failure
+
+  // For an accelerator, whose kernels fail after their launch has returned.
+  std::byte* flag = nullptr;  // a FailureFlag in its memory, if the kernel can fail
+  double* seconds = nullptr;  // if set, the launch waits, and gives the device's own timing
+};
+
+// A module's kernels for one device, ready to run.
+class Kernels {
+ public:
+  virtual ~Kernels() = default;
+
+  // Gives kStopped if the watch ends a long kernel early.
+  virtual Status launch(Launch& launch) const = 0;
+};
+
+// Of all that a process has copied between the host and a device.
+struct Traffic {
+  size_t uploads = 0, uploaded_bytes = 0, downloads = 0, downloaded_bytes = 0;
+};
+
+// All that the core asks of the hardware that runs kernels. It is safe to use from any thread, and
+// lives as long as the process.
+//
+// A device does what it is given in order, but perhaps later. So memory can be freed, and used
+// again, as soon as its last use has been launched. As a clock, it first waits for that work.
+//
+// Its addresses take arithmetic within a block, but only the CPU's can be read or written.
 class Device : public Clock {
  public:
+  Device(const char* kind, size_t index) : kind_(kind), index_(index) {}
+
+  const char* kind() const { return kind_; }
+  size_t index() const { return index_; }
+  std::string name() const;
+
   // Aligned to kAlignment; null if there is no such memory.
   virtual std::byte* allocate(size_t bytes) noexcept = 0;
   virtual void free(std::byte* data, size_t bytes) noexcept = 0;
   // Lets the system reclaim what it can of a range whose contents no longer matter.
-  virtual void discard(std::byte* data, size_t bytes) noexcept = 0;
+  virtual void discard(std::byte* /*data*/, size_t /*bytes*/) noexcept {}
+  // What to add to the message that an allocation has failed.
+  virtual std::string shortage() { return {}; }
 
+  virtual void clear(std::byte* data, size_t bytes) = 0;
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
-  // On failure, fills `detail[0..1]`. Gives kStopped if the watch ends a long kernel early.
-  virtual Status launch(KernelEntry kernel, const int64_t* args, int threads, Watch& watch,
-                        int64_t* detail) = 0;
+  // Both have finished with the host's memory when they return.
+  virtual void upload(std::byte* to, const std::byte* host, size_t bytes) = 0;
+  virtual void download(std::byte* host, const std::byte* from, size_t bytes) = 0;
+  virtual Traffic traffic() { return {}; }
+
+  // Throws a LoadError if it cannot run them. What it builds may be kept in `cache_folder`.
+  virtual std::unique_ptr<const Kernels> load(const Module& module,
+                                              const std::string& cache_folder) = 0;
   virtual void synchronize() = 0;
+
+ private:
+  const char* const kind_;
+  const size_t index_;
 };
 
-// Lives as long as the process.
 Device& cpu_device();
+
+// Within a device, or between the CPU and another.
+void copy_between(Device& target, std::byte* to, Device& source, const std::byte* from,
+                  size_t bytes);
 
 }  // namespace lissom

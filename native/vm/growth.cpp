@@ -19,6 +19,8 @@ bool deserves_room(const Storage& storage) {
 Tensor* Growth::append(Tensor& past, Tensor& added, size_t axis) const {
   make_dense(added);
   prepare(past, axis);
+  const size_t home = past.storage->device;
+  require_device(function, added, home);
   auto result = workspace.heap.make<Tensor>();
   std::vector<int64_t>& shape = result->shape = past.shape;
   const bool is_alike = added.dtype == past.dtype && added.shape.size() == shape.size();
@@ -38,20 +40,20 @@ Tensor* Growth::append(Tensor& past, Tensor& added, size_t axis) const {
   const bool is_in_place = prefix != nullptr;
   if (!prefix && *bytes > 0 && *bytes < INT64_MAX / 4 && deserves_room(*past.storage)) {
     const int64_t capacity = length + length / 2 + 1;
-    prefix = Prefix::allocate(workspace.memory, *environment.allocator, *bytes / length * capacity,
-                              axis, capacity, length);
+    prefix = Prefix::allocate(workspace.memory, home, *bytes / length * capacity, axis, capacity,
+                              length);
   }
   if (prefix) {
     share(std::move(prefix), *workspace.heap.make<Storage>(), *result);
   } else {
-    const auto storage = workspace.heap.make_storage(*bytes);
+    const auto storage = workspace.heap.make_storage(*bytes, home);
     place(function, *result, *storage, storage->data, 0);
   }
   if (*bytes == 0) return result.take();
 
   const Runs runs(result->dtype, shape, axis);
   const int64_t capacity = capacity_of(*result, axis), kept = past.shape[axis];
-  Device& device = *environment.device;
+  Device& device = environment.device(home);
   spend(is_in_place ? added.bytes : *bytes);
   if (!is_in_place) {
     runs.copy(device, result->data, capacity, past.data, capacity_of(past, axis), kept);
@@ -75,8 +77,8 @@ Tensor* Growth::with_room(Tensor& tensor, size_t axis) const {
 void Growth::make_dense(Tensor& tensor) const {
   if (!tensor.is_prefix) return;
   spend(tensor.bytes);
-  auto storage = workspace.heap.make_storage(tensor.bytes);
-  tensor.storage->prefix->copy_to(*environment.device, storage->data, tensor.dtype, tensor.shape);
+  auto storage = workspace.heap.make_storage(tensor.bytes, tensor.storage->device);
+  tensor.storage->prefix->copy_to(storage->data, tensor.dtype, tensor.shape);
   tensor.data = storage->data;
   tensor.is_prefix = false;
   workspace.heap.release(std::exchange(tensor.storage, storage.take()));

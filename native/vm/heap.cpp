@@ -41,8 +41,9 @@ void Heap::destroy(Object* object) noexcept {
       case ObjectKind::kStorage: {
         auto* storage = static_cast<Storage*>(object);
         if (std::exchange(storage->owned, false)) {
-          memory_.free(storage->data, static_cast<size_t>(storage->bytes));
+          memory_.free(storage->data, static_cast<size_t>(storage->bytes), storage->device);
         }
+        drop(std::exchange(storage->twin, nullptr));
         storage->was_result = false;
         storage->prefix.reset();
         break;

@@ -36,8 +36,11 @@ struct Storage : Object {
 
   std::byte* data = nullptr;
   int64_t bytes = 0;
-  bool owned = false;                    // an input or a constant is borrowed, and read-only
-  bool was_result = false;               // an input that an earlier call made
+  bool owned = false;       // an input or a constant is borrowed, and read-only
+  bool was_result = false;  // an input that an earlier call made
+  uint8_t device = kHost;
+  uint32_t constant = 0;                 // which one, if it is immortal
+  Storage* twin = nullptr;               // a copy on the other device, until a kernel writes here
   std::shared_ptr<const Prefix> prefix;  // whose block this is, if any
 };
 
@@ -108,10 +111,11 @@ class Heap {
   }
 
   // Uninitialised.
-  Fresh<Storage> make_storage(int64_t bytes) {
+  Fresh<Storage> make_storage(int64_t bytes, size_t device) {
     Fresh<Storage> storage = make<Storage>();
-    storage->data = memory_.allocate(static_cast<size_t>(bytes));
+    storage->data = memory_.allocate(static_cast<size_t>(bytes), device);
     storage->bytes = bytes;
+    storage->device = static_cast<uint8_t>(device);
     storage->owned = true;
     return {*this, storage.take()};
   }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 #include "vm/growth.h"
 #include "vm/messages.h"
+#include "vm/offload.h"
 #include "vm/tensors.h"
 
 namespace lissom {
@@ -22,14 +23,22 @@ constexpr DType kKeyDType = dtype_named("uint64");
 // Out of line: a recycled vector mostly has the right size already.
 [[gnu::noinline]] void resize(std::vector<int64_t>& values, size_t size) { values.resize(size); }
 
-void launch(const Environment& environment, size_t site, const int64_t* args, Watch& watch) {
-  int64_t detail[2];
-  const Status status = environment.device->launch(environment.kernels[site], args,
-                                                   environment.threads, watch, detail);
+size_t device_of(const Module& module, size_t site) {
+  return module.kernels[module.sites[site].kernel].device;
+}
+
+void launch(const Environment& environment, size_t site, const int64_t* args, Watch& watch,
+            double* seconds = nullptr) {
+  const Module& module = *environment.module;
+  Launch launch{site, module.sites[site].kernel, args, environment.threads, watch};
+  if (__builtin_expect(environment.offload && device_of(module, site) != kHost, 0)) {
+    launch.seconds = seconds;
+    return environment.offload->launch(launch);
+  }
+  const Status status = environment.kernels->launch(launch);
   if (status == kSuccess) return;
   if (watch.has_stopped()) watch.raise();
-  const Module& module = *environment.module;
-  fail<ExecutionError>(kernel_failure(module, module.sites[site], status, detail));
+  fail<ExecutionError>(kernel_failure(module, module.sites[site], status, launch.detail));
 }
 
 [[gnu::noinline]] void launch_observed(const Environment& environment, size_t site,
@@ -37,15 +46,20 @@ void launch(const Environment& environment, size_t site, const int64_t* args, Wa
   const Kernel& kernel = environment.module->kernels[environment.module->sites[site].kernel];
   const Span<const Tensor*> tensors = workspace.observed_tensors;
   const int64_t* const args = workspace.kernel_args.data();
-  const auto run = [&] {
-    launch(environment, site, args, watch);
+  const auto run = [&](double* seconds) {
+    launch(environment, site, args, watch, seconds);
     if (!watch.spend(kKernelCycles)) watch.raise();
+  };
+  const auto settle = [&] {
+    if (environment.offload) environment.offload->settle();
   };
   environment.observer->kernel({site,
                                 tensors.slice(0, kernel.inputs),
                                 tensors.slice(kernel.inputs, kernel.outputs),
-                                {args + tensors.size(), kernel.sizes},
-                                std::cref(run)});
+                                {args + tensors.size(), kernel.sizes - kernel.steps.size()},
+                                std::cref(run),
+                                environment.device(kernel.device),
+                                std::cref(settle)});
 }
 
 class Interpreter {
@@ -202,11 +216,11 @@ class Interpreter {
 
   // Memory
 
-  void op_alloc_storage(Reg target, Int bytes, DeviceId) {
+  void op_alloc_storage(Reg target, Int bytes, DeviceId device) {
     if (get(bytes) < 0) trap("cannot allocate ", get(bytes), " bytes");
     Observer* const observer = environment_.observer;
     if (observer) observer->before_allocation();
-    set(target, heap_.make_storage(get(bytes)).take());
+    set(target, heap_.make_storage(get(bytes), device.word).take());
     if (observer) observer->after_allocation(workspace_.memory.held());
   }
 
@@ -232,15 +246,28 @@ class Interpreter {
     set(target, tensor.take());
   }
 
-  void op_device_copy(Reg target, Obj source, DeviceId) {
+  Heap::Fresh<Tensor> make_tensor(DType dtype, Shape shape, int64_t bytes, DeviceId device) {
+    const auto storage = heap_.make_storage(bytes, device.word);
+    auto tensor = heap_.make<Tensor>();
+    tensor->dtype = dtype;
+    tensor->shape.assign(shape.begin(), shape.end());
+    place(*function_, *tensor, *storage, storage->data, 0);
+    return {heap_, tensor.take()};
+  }
+
+  void op_device_copy(Reg target, Obj source, DeviceId device) {
+    if (get_as<Tensor>(source).storage->device == device.word) return op_move(target, source);
+    set(target, environment_.offload->moved(*function_, get_dense(source), device.word));
+  }
+
+  void op_clone(Reg target, Obj source, DeviceId device) {
     const Tensor& original = get_dense(source);
     spend(original.bytes);
-    const auto storage = heap_.make_storage(original.bytes);
-    auto tensor = heap_.make<Tensor>();
-    tensor->dtype = original.dtype;
-    tensor->shape = original.shape;
-    place(*function_, *tensor, *storage, storage->data, 0);
-    environment_.device->copy(tensor->data, original.data, static_cast<size_t>(original.bytes));
+    if (environment_.offload && device.word == kHost) environment_.offload->settle();
+    auto tensor = make_tensor(original.dtype, original.shape, original.bytes, device);
+    copy_between(environment_.device(device.word), tensor->data,
+                 environment_.device(original.storage->device), original.data,
+                 static_cast<size_t>(original.bytes));
     set(target, tensor.take());
   }
 
@@ -260,21 +287,25 @@ class Interpreter {
     if (kernel_args_.size() < count) resize(kernel_args_, count);
     int64_t* next = kernel_args_.data();
     int64_t cycles = kKernelCycles;
+    const auto index = static_cast<size_t>(site.word);
+    Offload* const offload = environment_.offload;
+    const size_t device = offload ? device_of(module_, index) : kHost;
     for (size_t i = 0; i < inputs.size(); ++i) {
       const Tensor& input = get_dense(inputs[i]);
-      *next++ = reinterpret_cast<intptr_t>(input.data);
+      *next++ = reinterpret_cast<intptr_t>(
+          offload ? offload->input_address(*function_, input, device) : input.data);
       cycles += input.bytes;
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& output = get_as<Tensor>(outputs[i]);
       if (!output.storage->owned) trap("a kernel would write to an input or a constant");
-      *next++ = reinterpret_cast<intptr_t>(output.data);
+      *next++ = reinterpret_cast<intptr_t>(
+          offload ? offload->output_address(*function_, output, device) : output.data);
       cycles += output.bytes;
     }
     for (size_t i = 0; i < sizes.size(); ++i) *next++ = get(sizes[i]);
     *next = environment_.threads;
 
-    const auto index = static_cast<size_t>(site.word);
     if (__builtin_expect(environment_.observer != nullptr, 0)) {
       std::vector<const Tensor*>& tensors = workspace_.observed_tensors;
       tensors.clear();
@@ -290,21 +321,20 @@ class Interpreter {
 
   // Random numbers
 
-  void set_key(Reg target, uint64_t key) {
-    const auto storage = heap_.make_storage(sizeof key);
-    auto tensor = heap_.make<Tensor>();
-    tensor->dtype = kKeyDType;
-    tensor->shape.clear();
-    place(*function_, *tensor, *storage, storage->data, 0);
-    environment_.device->copy(tensor->data, reinterpret_cast<const std::byte*>(&key), sizeof key);
+  void set_key(Reg target, uint64_t key, DeviceId device) {
+    auto tensor = make_tensor(kKeyDType, {}, sizeof key, device);
+    const auto* bytes = reinterpret_cast<const std::byte*>(&key);
+    environment_.device(device.word).upload(tensor->data, bytes, sizeof key);
     set(target, tensor.take());
   }
 
-  void op_random_key(Reg target, DeviceId) { set_key(target, environment_.random->next()); }
+  void op_random_key(Reg target, DeviceId device) {
+    set_key(target, environment_.random->next(), device);
+  }
 
   // The address of the next instruction tells this one from all others.
-  void op_seeded_key(Reg target, Int seed, DeviceId) {
-    set_key(target, environment_.random->next(pc_, static_cast<uint64_t>(get(seed))));
+  void op_seeded_key(Reg target, Int seed, DeviceId device) {
+    set_key(target, environment_.random->next(pc_, static_cast<uint64_t>(get(seed))), device);
   }
 
   // Calls

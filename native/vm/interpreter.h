@@ -3,6 +3,7 @@
 #include <vector>
 
 #include "format/module.h"
+#include "vm/accelerator.h"
 #include "vm/device.h"
 #include "vm/heap.h"
 #include "vm/observer.h"
@@ -12,16 +13,22 @@
 
 namespace lissom {
 
+class Offload;
+
 // What a machine lends to each of its calls, none of which changes it.
 struct Environment {
+  Device& device(size_t number) const {
+    return number == kHost ? cpu_device() : accelerator->device();
+  }
+
   const Module* module;
   Object* const* constants;
-  const KernelEntry* kernels;  // by call site
-  Device* device;
-  Allocator* allocator;
+  const Kernels* kernels;          // the host's
+  const Accelerator* accelerator;  // if the module has one
   RandomStreams* random;
   int threads;
-  Observer* observer;  // of this call, if it has one
+  Observer* observer;          // of this call, if it has one
+  Offload* offload = nullptr;  // of this call, if there is an accelerator
 };
 
 // The memory of one call at a time. Reusing it is what makes a call cheap.

@@ -3,29 +3,23 @@
 #include <algorithm>
 
 #include "base/error.h"
+#include "opencl/catalog.h"
 #include "system/cpu_count.h"
-#include "system/cpu_features.h"
 #include "vm/boundary.h"
 #include "vm/interpreter.h"
+#include "vm/offload.h"
 #include "vm/signature.h"
 
 namespace lissom {
 namespace {
 
-void check_host(const Build& build) {
-  if (build.architecture != host_architecture()) {
-    fail<LoadError>("this executable was compiled for ", build.architecture,
-                    ", but this machine is ", host_architecture());
+Device& find_accelerator(const Build& build, size_t index) {
+  try {
+    if (build.architecture == "opencl") return opencl::device(index);
+  } catch (const Error& error) {
+    fail<LoadError>("this executable was compiled for ", build.target, ", but ", error.what());
   }
-  std::vector<std::string_view> missing;
-  for (std::string_view feature : build.features) {
-    if (!host_has_feature(feature)) missing.push_back(feature);
-  }
-  if (!missing.empty()) {
-    fail<LoadError>("this executable was compiled for ", build.target,
-                    " and needs CPU features that this machine lacks: ", join(missing),
-                    ". Compile the model again on this machine, or for a lower target");
-  }
+  fail<LoadError>("this executable needs an unknown kind of device, ", build.architecture);
 }
 
 void check_constants(const Module& module) {
@@ -39,9 +33,10 @@ void check_constants(const Module& module) {
 // The thread's workspace for the length of a call. A nested call finds none, and makes its own.
 class WorkspaceLease {
  public:
-  WorkspaceLease(Allocator& allocator, size_t memory_limit)
+  WorkspaceLease(Allocator& allocator, const Accelerator* accelerator, size_t memory_limit)
       : workspace_(idle_ ? std::move(idle_) : std::make_unique<Workspace>()) {
-    workspace_->memory.begin(allocator, memory_limit);
+    workspace_->memory.begin(allocator, accelerator ? &accelerator->allocator() : nullptr,
+                             memory_limit);
   }
   ~WorkspaceLease() {
     workspace_->stack.reset();
@@ -58,27 +53,24 @@ class WorkspaceLease {
 
 }  // namespace
 
-Machine::Machine(std::shared_ptr<const Module> module, Device& device,
-                 const MachineOptions& options)
+Machine::Machine(std::shared_ptr<const Module> module, const MachineOptions& options)
     : module_(std::move(module)),
-      device_(device),
       options_(options),
-      allocator_(make_allocator(options.allocator, device)),
+      allocator_(make_allocator(options.allocator, cpu_device())),
       threads_(options.threads ? std::clamp(*options.threads, 1, allowed_cpus()) : usable_cpus()),
       random_(options.seed),
+      kernels_(cpu_device().load(*module_, options.cache_folder)),
       constant_objects_(module_->constants.size()) {
-  const Build& build = module_->build();
-  check_host(build);
   check_constants(*module_);
-  code_ = Mapping::of_code(build.code);
-  for (const CallSite& site : module_->sites) {
-    std::byte* entry = code_.data() + build.offsets[site.kernel];
-    kernels_.push_back(reinterpret_cast<KernelEntry>(entry));
+  if (module_->device_build) {
+    accelerator_.emplace(*module_, find_accelerator(*module_->device_build, options.accelerator),
+                         options.accelerator_allocator, options.cache_folder);
   }
   for (size_t index = 0; index < constant_objects_.size(); ++index) {
     const Constant& constant = module_->constants[index];
     auto& [storage, tensor] = constant_objects_[index];
     storage.immortal = tensor.immortal = true;
+    storage.constant = static_cast<uint32_t>(index);
     borrow({constant.data, constant.dtype, constant.shape}, storage, tensor);
     constants_.push_back(&tensor);
   }
@@ -91,14 +83,15 @@ Results Machine::call(const Function& function, Span<Parameter> parameters,
                       const Arguments& arguments, Span<Parameter> results, Observer* observer,
                       Body body) const {
   if (!function.is_public) fail<InputError>("function '", function.name, "' is private");
-  const Environment environment{module_.get(),    constants_.data(), kernels_.data(), &device_,
-                                allocator_.get(), &random_,          threads_,        observer};
+  const Accelerator* const accelerator = accelerator_ ? &*accelerator_ : nullptr;
+  const Environment environment{module_.get(), constants_.data(), kernels_.get(), accelerator,
+                                &random_,      threads_,          observer};
   Watch watch(options_.timeout, cancellations_, options_.check_interrupt);
   // A call that ran away may have taken far more than any other will, so the pool does not keep it.
   try {
     check_arguments(*module_, parameters, arguments);
-    const WorkspaceLease lease(*allocator_, options_.memory_limit.value_or(SIZE_MAX));
-    stage_arguments(*module_, arguments, lease.get());
+    const WorkspaceLease lease(*allocator_, accelerator, options_.memory_limit.value_or(SIZE_MAX));
+    stage_arguments(environment, arguments, lease.get());
     body(environment, lease.get(), watch);
     return take_results(environment, function, results, lease.get());
   } catch (const std::bad_alloc&) {
@@ -115,9 +108,17 @@ Results Machine::call(const Function& function, Span<Parameter> parameters,
 
 Results Machine::invoke(const Function& function, const Arguments& arguments,
                         Observer* observer) const {
-  const auto run = [&](const Environment& environment, Workspace& workspace, Watch& watch) {
-    interpret(environment, function, workspace, watch);
-    device_.synchronize();
+  const auto run = [&](Environment environment, Workspace& workspace, Watch& watch) {
+    if (!accelerator_) return interpret(environment, function, workspace, watch);
+    Offload offload(environment, workspace, watch);
+    environment.offload = &offload;
+    try {
+      interpret(environment, function, workspace, watch);
+    } catch (const Error&) {
+      offload.settle();  // a failure there came first
+      throw;
+    }
+    offload.settle();
   };
   return call(function, function.params, arguments, function.results, observer, run);
 }
@@ -125,11 +126,34 @@ Results Machine::invoke(const Function& function, const Arguments& arguments,
 Results Machine::snapshot(const Function& function, Span<Parameter> parameters,
                           const Arguments& arguments) const {
   // Inputs that come straight back as results are copied.
-  return call(function, parameters, arguments, parameters, nullptr, [](auto&...) {});
+  Results copies = call(function, parameters, arguments, parameters, nullptr, [](auto&...) {});
+  for (Result& copy : copies.leaves) {
+    if (accelerator_ && !copy.prefix && &copy.device() == &cpu_device()) {
+      copy.mirror.emplace(uploaded(copy.data, copy.bytes));
+    }
+  }
+  return copies;
+}
+
+std::deque<Buffer> Machine::mirror(Arguments& arguments) const {
+  std::deque<Buffer> mirrors;
+  for (Argument& leaf : arguments.leaves) {
+    if (!accelerator_ || leaf.prefix || leaf.mirror || leaf.device != &cpu_device()) continue;
+    const auto bytes = static_cast<size_t>(*dense_bytes(leaf.dtype, leaf.shape));
+    leaf.mirror = &mirrors.emplace_back(uploaded(leaf.data, bytes));
+  }
+  return mirrors;
+}
+
+Buffer Machine::uploaded(const std::byte* data, size_t bytes) const {
+  Buffer buffer(accelerator_->allocator().shared_from_this(), bytes);
+  buffer.device().upload(buffer.data(), data, bytes);
+  return buffer;
 }
 
 void Machine::trim() const noexcept {
   allocator_->trim();
+  if (accelerator_) accelerator_->allocator().trim();
   trim_native_heap();
 }
 

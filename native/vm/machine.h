@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "format/module.h"
+#include "vm/accelerator.h"
 #include "vm/allocator.h"
 #include "vm/device.h"
 #include "vm/heap.h"
@@ -17,20 +18,25 @@
 namespace lissom {
 
 struct MachineOptions {
-  AllocatorKind allocator = AllocatorKind::kPooled;
+  AllocatorKind allocator = AllocatorKind::kPooled;  // the host's
   // By default, as many as affinity and quota allow. Never more than there are CPUs to run them.
   std::optional<int> threads;
   std::optional<double> timeout;       // seconds for each call
   std::optional<size_t> memory_limit;  // bytes for each call
   std::optional<uint64_t> seed;        // by default, from the system's entropy
   InterruptCheck check_interrupt = nullptr;
+
+  // For a module that has an accelerator.
+  size_t accelerator = 0;  // its index among the devices of its kind
+  AllocatorKind accelerator_allocator = AllocatorKind::kPooled;
+  std::string cache_folder{};  // for what its driver builds; empty for none
 };
 
-// A module made ready to run on a device. Any number of threads may call it at once.
+// A module made ready to run on its devices. Any number of threads may call it at once.
 class Machine {
  public:
-  // Throws a LoadError if this CPU cannot run the module's kernels, or constants are missing.
-  Machine(std::shared_ptr<const Module> module, Device& device, const MachineOptions& options);
+  // Throws a LoadError if a device cannot run the module's kernels, or constants are missing.
+  Machine(std::shared_ptr<const Module> module, const MachineOptions& options);
   Machine(const Machine&) = delete;
   ~Machine();
 
@@ -42,14 +48,20 @@ class Machine {
   Results snapshot(const Function& function, Span<Parameter> parameters,
                    const Arguments& arguments) const;
 
+  // Uploads the arguments ahead of the calls that take them. The result has to outlive those.
+  std::deque<Buffer> mirror(Arguments& arguments) const;
+
   // Ends the calls that are running now. Safe in a signal handler.
   void cancel() noexcept { cancellations_.fetch_add(1, std::memory_order_relaxed); }
   // Gives unused memory back to the system.
   void trim() const noexcept;
 
   const Module& module() const { return *module_; }
-  Device& device() const { return device_; }
-  MemoryStats memory_stats() const { return allocator_->stats(); }
+  // Null if the module has none.
+  Device* accelerator() const { return accelerator_ ? &accelerator_->device() : nullptr; }
+  Allocator& allocator(size_t device) const {
+    return device == kHost ? *allocator_ : accelerator_.value().allocator();
+  }
   int threads() const { return threads_; }
 
  private:
@@ -62,14 +74,15 @@ class Machine {
   Results call(const Function& function, Span<Parameter> parameters, const Arguments& arguments,
                Span<Parameter> results, Observer* observer, Body body) const;
 
+  Buffer uploaded(const std::byte* data, size_t bytes) const;
+
   const std::shared_ptr<const Module> module_;
-  Device& device_;
   const MachineOptions options_;
   const std::shared_ptr<Allocator> allocator_;
   const int threads_;
   mutable RandomStreams random_;
-  Mapping code_;
-  std::vector<KernelEntry> kernels_;  // by call site
+  const std::unique_ptr<const Kernels> kernels_;
+  std::optional<Accelerator> accelerator_;
   std::vector<ConstantObjects> constant_objects_;
   std::vector<Object*> constants_;
   std::atomic<uint64_t> cancellations_{0};

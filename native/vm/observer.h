@@ -13,7 +13,11 @@ struct KernelCall {
   Span<const Tensor*> inputs, outputs;
   Span<int64_t> sizes;
   // Throws if the kernel fails. A kernel never writes what it reads, so it may run again.
-  const std::function<void()>& launch;
+  // On an accelerator it returns at once, unless it is to add the device's timing to `*seconds`.
+  const std::function<void(double* seconds)>& launch;
+  Device& device;
+  // Waits for what has been launched, and throws if that has failed.
+  const std::function<void()>& settle;
 };
 
 class Observer {
@@ -24,6 +28,9 @@ class Observer {
   virtual void kernel(const KernelCall& call) = 0;
   virtual void before_allocation() {}
   virtual void after_allocation(size_t /*bytes_held_by_the_call*/) {}
+  // Around a copy between devices.
+  virtual void before_copy() {}
+  virtual void after_copy(int64_t /*bytes*/) {}
 };
 
 }  // namespace lissom

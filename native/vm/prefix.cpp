@@ -40,15 +40,14 @@ struct Prefix::Block {
   CallMemory* payer = nullptr;  // while one call alone can reach the block
 };
 
-std::shared_ptr<const Prefix> Prefix::allocate(CallMemory& memory, Allocator& allocator,
-                                               int64_t bytes, size_t axis, int64_t capacity,
-                                               int64_t length) {
+std::shared_ptr<const Prefix> Prefix::allocate(CallMemory& memory, size_t device, int64_t bytes,
+                                               size_t axis, int64_t capacity, int64_t length) {
   auto block = std::make_shared<Block>();
-  block->allocator = allocator.shared_from_this();
+  block->allocator = memory.allocator(device).shared_from_this();
   block->bytes = static_cast<size_t>(bytes);
   block->axis = axis;
   block->capacity = capacity;
-  block->data = memory.allocate(block->bytes);
+  block->data = memory.allocate(block->bytes, device);
   block->payer = &memory;
   return std::make_shared<Prefix>(std::move(block), length);
 }
@@ -73,8 +72,8 @@ void Prefix::leave_call() const {
   if (block_->payer) block_->payer = nullptr;
 }
 
-void Prefix::copy_to(Device& device, std::byte* to, DType dtype, Shape shape) const {
-  Runs(dtype, shape, axis()).copy(device, to, length_, data(), capacity(), length_);
+void Prefix::copy_to(std::byte* to, DType dtype, Shape shape) const {
+  Runs(dtype, shape, axis()).copy(allocator()->device(), to, length_, data(), capacity(), length_);
 }
 
 std::byte* Prefix::data() const { return block_->data; }

@@ -30,17 +30,16 @@ class Prefix {
 
  public:
   // Of a new block, which counts against the call's memory until it is freed or leaves the call.
-  static std::shared_ptr<const Prefix> allocate(CallMemory& memory, Allocator& allocator,
-                                                int64_t bytes, size_t axis, int64_t capacity,
-                                                int64_t length);
+  static std::shared_ptr<const Prefix> allocate(CallMemory& memory, size_t device, int64_t bytes,
+                                                size_t axis, int64_t capacity, int64_t length);
 
   // Null if there is no room, or if a longer prefix is alive.
   std::shared_ptr<const Prefix> grow(int64_t length) const;
 
   void leave_call() const;
 
-  // Writes the tensor that this is, of that dtype and shape, densely.
-  void copy_to(Device& device, std::byte* to, DType dtype, Shape shape) const;
+  // Writes the tensor that this is, of that dtype and shape, densely, on its device.
+  void copy_to(std::byte* to, DType dtype, Shape shape) const;
 
   std::byte* data() const;
   int64_t block_bytes() const;

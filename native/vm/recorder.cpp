@@ -25,15 +25,20 @@ Recorder::Recorder(const Module& module, Clock& clock, Sink sink)
 
 void Recorder::kernel(const KernelCall& call) {
   const double start = now();
-  call.launch();
-  const double end = now();
+  double seconds = 0;
+  call.launch(&seconds);
+  const double end = &call.device == &cpu_device() ? now() : start + seconds;
   int64_t bytes = call.outputs.empty() ? 0 : call.outputs[0]->bytes;  // the rest are workspaces
   for (const Tensor* input : call.inputs) bytes += input->bytes;
   log(static_cast<double>(call.site), start, end, static_cast<double>(bytes), call.sizes);
 }
 
 void Recorder::after_allocation(size_t bytes_held) {
-  log(kAllocation, allocation_start_, now(), static_cast<double>(bytes_held), {});
+  log(kAllocation, start_, now(), static_cast<double>(bytes_held), {});
+}
+
+void Recorder::after_copy(int64_t bytes) {
+  log(kCopy, start_, now(), static_cast<double>(bytes), {});
 }
 
 double Recorder::finish() {

@@ -9,21 +9,24 @@
 
 namespace lissom {
 
-// Logs when each kernel and allocation of one call ran, in a buffer of fixed size.
+// Logs when each kernel, allocation and copy of one call ran, in a buffer of fixed size.
 //
-// An event is a row of numbers: the call site (kAllocation for an allocation), its start and end in
+// An event is a row of numbers: the call site (or kAllocation, or kCopy), its start and end in
 // seconds, the bytes of its tensors (or that the call then holds), and the kernel's sizes. The
-// clock stands still while the sink takes a full buffer.
+// clock stands still while the sink takes a full buffer. A kernel on an accelerator is waited for,
+// and lasts as long as that device says.
 class Recorder final : public Observer {
  public:
-  static constexpr double kAllocation = -1;
+  static constexpr double kAllocation = -1, kCopy = -2;
   using Sink = std::function<void(Span<double> events, size_t row_length)>;
 
   Recorder(const Module& module, Clock& clock, Sink sink);
 
   void kernel(const KernelCall& call) override;
-  void before_allocation() override { allocation_start_ = now(); }
+  void before_allocation() override { start_ = now(); }
   void after_allocation(size_t bytes_held) override;
+  void before_copy() override { start_ = now(); }
+  void after_copy(int64_t bytes) override;
 
   // Gives the sink the last events, and returns the seconds since construction.
   double finish();
@@ -37,7 +40,7 @@ class Recorder final : public Observer {
   const Sink sink_;
   const size_t row_length_;
   std::vector<double> events_;
-  double origin_ = 0, allocation_start_ = 0;
+  double origin_ = 0, start_ = 0;
 };
 
 // The seconds that reading `clock` adds to an interval.

@@ -31,6 +31,17 @@ inline void place(const Function& function, Tensor& tensor, Storage& storage, st
   tensor.bytes = *bytes;
 }
 
+inline void require_device(const Function& function, const Tensor& tensor, size_t device) {
+  if (tensor.storage->device == device) return;
+  trap(function, "a tensor is on device", size_t{tensor.storage->device}, ", not on device",
+       device);
+}
+
+// How bytecode names one of a machine's devices.
+inline uint8_t number_of(const Device& device) {
+  return &device == &cpu_device() ? kHost : kAccelerator;
+}
+
 // Makes a tensor that has its dtype and shape that prefix, by way of a new `storage`.
 inline void share(std::shared_ptr<const Prefix> prefix, Storage& storage, Tensor& tensor) {
   tensor.data = storage.data = prefix->data();
@@ -38,6 +49,7 @@ inline void share(std::shared_ptr<const Prefix> prefix, Storage& storage, Tensor
   tensor.is_prefix = true;
   tensor.storage = retain(&storage);
   storage.bytes = prefix->block_bytes();
+  storage.device = number_of(prefix->allocator()->device());
   storage.prefix = std::move(prefix);
 }
 
@@ -49,6 +61,7 @@ int64_t widen(const std::byte* element, bool is_signed) {
 
 // An element of an integer or bool tensor, by flat index.
 inline int64_t read_integer(const Function& function, const Tensor& tensor, int64_t index) {
+  require_device(function, tensor, kHost);
   const DTypeInfo& dtype = info(tensor.dtype);
   int64_t offset;
   if (__builtin_mul_overflow(index, dtype.bytes, &offset) || offset < 0 || offset >= tensor.bytes) {

@@ -17,18 +17,21 @@ struct Argument {
   Shape shape;
   bool was_result = false;
   std::shared_ptr<const Prefix> prefix = nullptr;  // if so, `data` is not dense
+  const Device* device = &cpu_device();            // or the machine's accelerator
+  const Buffer* mirror = nullptr;                  // a copy that is on an accelerator already
 };
 
 // May outlive the machine that made it. It shares its memory with nothing, unless it is a prefix.
 struct Result {
-  // Before `data` is read or written: a prefix moves to memory of its own.
-  void make_dense(Device& device) {
-    if (!prefix) return;
-    data = buffer.emplace(prefix->allocator(), prefix->allocator()->allocate(bytes), bytes).data();
-    std::exchange(prefix, nullptr)->copy_to(device, data, dtype, shape);
-  }
+  // A copy, in memory of its own.
+  static Result on(Device& device, const std::byte* host, DType dtype, Shape shape);
+  Result copied_to(Device& device);
 
-  Argument as_argument() const { return {data, dtype, shape, true, prefix}; }
+  // Before `data` is read or written: a prefix moves to memory of its own.
+  void make_dense();
+
+  Device& device() const { return prefix ? prefix->allocator()->device() : buffer->device(); }
+  Argument as_argument() const;
 
   std::optional<Buffer> buffer;
   std::byte* data;  // within the buffer
@@ -36,6 +39,7 @@ struct Result {
   DType dtype;
   std::vector<int64_t> shape;
   std::shared_ptr<const Prefix> prefix = nullptr;
+  std::optional<Buffer> mirror = std::nullopt;  // of a stored input, which never changes
 };
 
 struct ValueNode {

@@ -16,13 +16,14 @@ from lissom.errors import (
 )
 from lissom.language.annotations import bool_, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from lissom.language.decorators import data, function
-from lissom.runtime.device import Device, cpu
+from lissom.runtime.device import Device, cpu, opencl
 from lissom.runtime.evaluator import time_evaluator
 from lissom.runtime.executable import Executable
 from lissom.runtime.files import load, load_module, save
 from lissom.runtime.library import Library
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.timing import BenchmarkResult
+from lissom.runtime.transfer import to_device
 from lissom.runtime.vm import VirtualMachine
 
 __version__ = "0.1.0"
@@ -64,12 +65,14 @@ __all__ = [
     "load",
     "load_module",
     "onnx_backend",
+    "opencl",
     "ops",
     "prelude",
     "rpc",
     "save",
     "suite",
     "time_evaluator",
+    "to_device",
     "tune",
     "u8",
     "u16",

@@ -15,7 +15,8 @@ import onnx
 
 from lissom.compiler import pipeline
 from lissom.compiler.codegen import backend
-from lissom.compiler.codegen.target import Target, find_target, find_targets
+from lissom.compiler.codegen.platform import Platform, find_platform
+from lissom.compiler.emit.gpu_kernels import GpuKernel
 from lissom.compiler.emit.kernels import KernelTable, Scheduler, Version, by_rules
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.text import module_text
@@ -29,6 +30,7 @@ from lissom.frontend.text import import_text_file
 from lissom.frontend.torch import files as torch_files
 from lissom.language.decorators import Function
 from lissom.runtime.assembler import assemble
+from lissom.runtime.device import Device
 from lissom.runtime.executable import Executable
 from lissom.runtime.paths import PathLike
 
@@ -44,10 +46,11 @@ Model: TypeAlias = (
 )
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
-_KERNEL_VIEWS: Mapping[str, Callable[[str, Version], str]] = {
+_KERNEL_VIEWS: Mapping[str, Callable[[str, Version | GpuKernel], str]] = {
     "schedule": lambda name, k: "\n".join([f"# {name}", *map(str, k.schedule.trace), ""]),
     "loops": lambda name, k: procedure_text(name, k.procedure),
-    "llvm": lambda name, k: f"; {name}\n{k.job.ir}\n",
+    "llvm": lambda name, k: f"; {name}\n{k.job.ir}\n" if isinstance(k, Version) else "",
+    "opencl": lambda _name, k: k.source.text if isinstance(k, GpuKernel) else "",
 }
 IR_STAGES = (*pipeline.GRAPH_STAGES, *_KERNEL_VIEWS)
 
@@ -56,7 +59,7 @@ def compile(  # noqa: A001
     model: Model,
     target: str | Sequence[str] = "host",
     *,
-    target_host: str | None = None,
+    target_host: str | Sequence[str] | None = None,
     params: Mapping[str, npt.ArrayLike] | None = None,
     shapes: Shapes | None = None,
     precision: str = "f32",
@@ -69,9 +72,10 @@ def compile(  # noqa: A001
         model: an `.onnx`, `.pt2` or `.lir` file, `hf://owner/repo/path.onnx`, an
             `onnx.ModelProto`, a `torch.export.ExportedProgram`, a `@lissom.function`, or a list of
             functions, of which the first is also `main`.
-        target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `aarch64` or `riscv64`, with any
-            features as in `aarch64+dotprod`. A list gives one file that picks the best at load.
-        target_host: the CPU beside a GPU target. Every target is a CPU, so this must be None.
+        target: `host`, `x86-64-v2`, `x86-64-v3`, `x86-64-v4`, `aarch64`, `riscv64` or `opencl`,
+            with any features as in `aarch64+dotprod`. A list of CPUs gives one file that picks the
+            best at load.
+        target_host: the CPU beside a GPU target. By default, this machine's.
         params: inputs to fix as constants, by name.
         shapes: input shapes to fix or rename, such as `{"x": ("batch", 3, 224, 224)}`.
         precision: `f32`, or `bf16`, `int8` or `int4` for the model's float32 matmuls and
@@ -79,16 +83,12 @@ def compile(  # noqa: A001
         tuning: a file from `tune`. A `TuningWarning` tells of records that do not apply.
         fuse: False gives each of the model's nodes its own kernels, for debugging.
     """
-    if target_host is not None:
-        raise CompileError(
-            f"target_host={target_host!r} needs a GPU target, and {target!r} is none"
-        )
-    cpus = find_targets(target)
-    pipeline.numerics_for(precision, cpus)  # before a long import
-    with _advice(tuning, cpus) as (scheduler, decide):
+    platform = find_platform(target, target_host)
+    pipeline.numerics_for(precision, platform)  # before a long import
+    with _advice(tuning, platform) as (scheduler, decide):
         module = import_any(model, params, shapes)
         program = pipeline.compile_module(
-            module, cpus, scheduler, precision=precision, fusion=fuse, decide=decide
+            module, platform, scheduler, precision=precision, fusion=fuse, decide=decide
         )
     return assemble(program)
 
@@ -106,6 +106,7 @@ def tune(
     shapes: Shapes | None = None,
     precision: str = "f32",
     function: str = "main",
+    device: Device | str | None = None,
     threads: int | None = None,
     seed: int = 0,
     progress: bool = True,
@@ -123,6 +124,7 @@ def tune(
         remote: where to measure: a server's address, an `rpc.Config`, or a dict of its fields.
             With a pool, all devices of the key are used.
         function: the one to time.
+        device: which OpenCL device to measure on, such as `opencl:1`. It implies that target.
         threads: as for the `VirtualMachine` that is to run the model.
         seed: for the search's draws.
         progress: whether to show the tasks on standard error.
@@ -136,23 +138,21 @@ def tune(
         raise Error(f"one target is tuned at a time, not {target!r}: they can share a file")
     if not isinstance(seed, Integral):
         raise Error(f"seed must be an integer, not {seed!r}")
-    pipeline.numerics_for(precision, [])  # before a long import
+    pipeline.numerics_for(precision, Platform(()))  # before a long import
     options = tuner.Options(
-        listed(inputs), target, remote, function, threads, int(seed), progress, precision
+        listed(inputs), target, remote, function, threads, int(seed), progress, precision, device
     )
     return tuner.tune(import_any(model, params, shapes), path, budget, options)
 
 
 @contextlib.contextmanager
-def _advice(
-    tuning: PathLike | None, targets: Sequence[Target]
-) -> Iterator[tuple[Scheduler, Decider]]:
+def _advice(tuning: PathLike | None, platform: Platform) -> Iterator[tuple[Scheduler, Decider]]:
     if tuning is None:
         yield by_rules, by_guess
         return
     from lissom.tuning.applying import Tuned
 
-    tuned = Tuned(tuning, targets)
+    tuned = Tuned(tuning, platform.targets)
     yield tuned.schedule, tuned.decide
     if note := tuned.note():
         warnings.warn(note, TuningWarning, stacklevel=4)
@@ -169,21 +169,24 @@ def show_ir(
     weights: bool = True,
 ) -> str:
     if stage in pipeline.GRAPH_STAGES:
-        decide = by_guess
+        decide, platform = by_guess, find_platform(target)
         if tuning is not None:
             from lissom.tuning.applying import Tuned
 
-            decide = Tuned(tuning, [find_target(target)]).decide
-        numerics = pipeline.numerics_for(precision, [find_target(target)])
+            decide = Tuned(tuning, platform.targets).decide
+        numerics = pipeline.numerics_for(precision, platform)
         module = import_any(model, None, shapes)
-        module = pipeline.run_passes(module, stage, numerics=numerics, decide=decide)
+        module = pipeline.run_passes(
+            module, stage, numerics=numerics, decide=decide, gpu=platform.gpu
+        )
         return module_text(module, weights=weights)
     if stage not in _KERNEL_VIEWS:
         raise CompileError(f"unknown stage {stage!r}: choose from {', '.join(IR_STAGES)}")
-    return "\n".join(
-        _KERNEL_VIEWS[stage](*item)
-        for item in _kernels(model, target, shapes, precision, tuning).items()
-    )
+    kernels = _kernels(model, target, shapes, precision, tuning)
+    texts = [*filter(None, (_KERNEL_VIEWS[stage](*item) for item in kernels.items()))]
+    if kernels and not texts:
+        raise CompileError(f"with the target {target}, no kernel has the stage {stage!r}")
+    return "\n".join(texts)
 
 
 def show_assembly(
@@ -198,20 +201,21 @@ def show_assembly(
     kernels = _kernels(model, target, shapes, precision, tuning)
     if kernel not in kernels:
         raise CompileError(f"no kernel is named {kernel!r}: choose from {', '.join(kernels)}")
-    return backend.assembly(kernels[kernel].job)
+    found = kernels[kernel]
+    return found.source.text if isinstance(found, GpuKernel) else backend.assembly(found.job)
 
 
 def _kernels(
     model: Model, target: str, shapes: Shapes | None, precision: str, tuning: PathLike | None
-) -> dict[str, Version]:
-    targets = [find_target(target)]
-    with _advice(tuning, targets) as (scheduler, decide):
-        numerics = pipeline.numerics_for(precision, targets)
+) -> dict[str, Version | GpuKernel]:
+    platform = find_platform(target)
+    with _advice(tuning, platform) as (scheduler, decide):
+        numerics = pipeline.numerics_for(precision, platform)
         fused = pipeline.run_passes(
-            import_any(model, None, shapes), numerics=numerics, decide=decide
+            import_any(model, None, shapes), numerics=numerics, decide=decide, gpu=platform.gpu
         )
-        kernels = pipeline.prepare_kernels(fused, KernelTable(targets, scheduler))
-        return {kernel.name: kernel.versions[0] for kernel in kernels}
+        kernels = pipeline.prepare_kernels(fused, KernelTable(platform, scheduler))
+        return {x.name: x if isinstance(x, GpuKernel) else x.versions[0] for x in kernels}
 
 
 def import_any(

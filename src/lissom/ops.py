@@ -10,7 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy import (
@@ -99,6 +99,7 @@ from numpy import (
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from lissom.language.annotations import ElementType
+from lissom.runtime.device import Device
 
 __all__ = [
     "abs",
@@ -158,6 +159,7 @@ __all__ = [
     "multiply",
     "negative",
     "not_equal",
+    "on_device",
     "ones",
     "ones_like",
     "outer",
@@ -200,6 +202,7 @@ __all__ = [
 ]
 
 _Array: TypeAlias = NDArray[Any]
+_T = TypeVar("_T")
 _DType: TypeAlias = DTypeLike | ElementType | None
 _Shape: TypeAlias = int | Sequence[int]
 
@@ -319,3 +322,8 @@ def top_k(a: ArrayLike, k: int, axis: int = -1) -> tuple[_Array, _Array]:
     order = length - 1 - np.flip(argsort(np.flip(values, axis), axis), axis)
     indices = np.take(order, np.arange(k), axis)
     return np.take_along_axis(values, indices, axis), indices
+
+
+def on_device(x: _T, device: Device | str) -> _T:
+    """`x`, a tensor or a tuple of them. Its expression is computed on `"cpu"` or `"opencl"`."""
+    return x

@@ -71,8 +71,9 @@ def test_inspect_shows_every_stage_and_the_assembly(cli) -> None:
     from lissom import api
 
     for stage in api.IR_STAGES:
-        outcome = cli(f"inspect net.onnx --ir {stage}")
+        outcome = cli(f"inspect net.onnx --ir {stage}" + " --target opencl" * (stage == "opencl"))
         assert (outcome.status, bool(outcome.out.strip())) == (0, True), stage
+    assert "no kernel has the stage" in cli("inspect net.onnx --ir opencl").err
     kernel = json.loads(cli("inspect net.onnx --json").out)["kernels"][0]
     assert "ret" in cli(f"inspect net.onnx --asm {kernel}").out
 

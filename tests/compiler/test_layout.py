@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.target import find_targets
+from lissom.compiler.codegen.platform import find_platform
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.ops import Transpose
@@ -48,6 +48,6 @@ def test_strided_elements_move_as_whole_vectors(name, dtype, any_width):
         sizes = [{"a": a, "b": b}.get(n, n) for n in shape]
         x = np.arange(np.prod(sizes)).astype(dtype).reshape(sizes)
         assert_same(run(x), interpret(module, [x]))
-    table = KernelTable(find_targets(any_width))
+    table = KernelTable(find_platform(any_width))
     [kernel] = pipeline.prepare_kernels(pipeline.run_passes(module), table)
     assert not re.search(r"insertelement <\d+ x \w+> %", kernel.versions[0].job.ir)

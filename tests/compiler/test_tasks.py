@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from lissom.compiler import pipeline, sym
-from lissom.compiler.codegen.target import find_targets
+from lissom.compiler.codegen.platform import find_platform
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.loop.stage import THREADS
 from lissom.compiler.loop.statements import Let
@@ -65,7 +65,7 @@ def task_lengths(step, sizes):
 def test_there_is_work_for_64_threads(name, target):
     body, shape, n = KERNELS[name]
     fused = pipeline.run_passes(trace(body, tensor_type(*shape)))
-    [kernel] = pipeline.prepare_kernels(fused, KernelTable(find_targets(target)))
+    [kernel] = pipeline.prepare_kernels(fused, KernelTable(find_platform(target)))
     sizes = dict.fromkeys(kernel.versions[0].procedure.sizes, n) | {THREADS: 64}
     lengths = task_lengths(kernel.versions[0].procedure.steps[-1], sizes)
     assert len(lengths) >= 64
@@ -76,6 +76,6 @@ def test_there_is_work_for_64_threads(name, target):
 
 def test_two_threads_read_the_weights_but_once():
     fused = pipeline.run_passes(trace(dense(768), tensor_type("n", 768)))
-    [kernel] = pipeline.prepare_kernels(fused, KernelTable(find_targets("x86-64-v3")))
+    [kernel] = pipeline.prepare_kernels(fused, KernelTable(find_platform("x86-64-v3")))
     sizes = dict.fromkeys(kernel.versions[0].procedure.sizes, 128) | {THREADS: 2}
     assert len(task_lengths(kernel.versions[0].procedure.steps[-1], sizes)) == 768 // 16

@@ -38,6 +38,7 @@ OPERANDS = {
     "seeded_key": "rnd",
     "append": "roox",
     "with_room": "rox",
+    "clone": "rod",
 }
 MNEMONICS = list(OPERANDS)
 LEAVING = {"tail_call", "return", "tail_call_closure", "jump", "branch", "fail"}
@@ -134,9 +135,13 @@ class File:
 
     def kernels_and_builds(self):
         kernels = self.many(self.kernel)
-        code_sizes = self.many(lambda: self.build(len(kernels)))
-        need(code_sizes and sum(code_sizes) <= len(self.code))
-        return kernels
+        homes = [device for _, device in kernels]
+        code_sizes = self.many(lambda: self.build(homes.count(0)))
+        others = self.many(lambda: self.build(homes.count(1)))
+        self.devices = 1 + len(others)
+        need(code_sizes and sum(code_sizes + others) <= len(self.code))
+        need(max(homes, default=0) < self.devices <= 2)
+        return [arity for arity, _ in kernels]
 
     def build(self, kernels):
         self.name(), self.name(), self.many(self.name)
@@ -149,7 +154,14 @@ class File:
         self.name()
         arity = [self.number(2**24) for _ in range(3)]
         self.many(self.name)
-        return arity
+        if device := self.number(2):
+            need(len(self.many(self.step)) <= arity[2])
+        return arity, device
+
+    def step(self):
+        self.name()
+        need(self.number(2**24) > 0)
+        self.number(2**24)
 
     def site(self):
         arity = self.kernels[self.number(len(self.kernels))]
@@ -228,7 +240,7 @@ class File:
             "t": range(len(ITEM_BYTES)),
             "f": range(len(self.functions)),
             "s": range(len(self.sites)),
-            "d": range(1),
+            "d": range(self.devices),
         }
         for mnemonic, operands in instructions.values():
             for kind, words in zip(OPERANDS[mnemonic].lower(), operands, strict=True):

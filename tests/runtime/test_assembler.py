@@ -183,6 +183,7 @@ def test_an_executable_describes_itself():
         {
             "instruction": 4,
             "kernel": "gather",
+            "device": 0,
             "inputs": ["c0", "r0"],
             "outputs": ["r1"],
             "sizes": ["10", "i0"],

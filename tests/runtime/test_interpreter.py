@@ -97,7 +97,7 @@ def test_views_share_storage_at_their_offsets():
         op("kernel", SITE["add"], [R[0], R[1]], [R[3]], [3]),
         op("alloc_tensor", R[4], R[2], 68, F32, [2, 1]),
         op("view", R[5], R[0], 4000, [0, 7]),
-        op("device_copy", R[6], R[1], 0),
+        op("clone", R[6], R[1], 0),
         op("release", [R[1], R[2], R[3]]),
         op("return", [R[4], R[5], R[6]], []),
     ]

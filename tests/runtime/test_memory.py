@@ -192,7 +192,7 @@ def test_ten_million_iterations_run_in_constant_memory():
 def list_folder():
     """Builds a list of new tensors, then sums it while its head is still held."""
     loop = [
-        op("device_copy", R[1], Const(0), 0),
+        op("clone", R[1], Const(0), 0),
         op("construct", R[0], 1, [R[1], R[0]]),
         op("sub", N[0], N[0], 1),
         op("branch", N[0], Label(0), Label(4)),

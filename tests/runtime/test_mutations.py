@@ -51,6 +51,7 @@ def every_instruction_but_kernel():
         op("alloc_tensor", R[3], R[3], 16, F32, [N[0]]),
         op("view", R[3], R[2], 0, [N[0]]),
         op("device_copy", R[3], R[3], 0),
+        op("clone", R[3], R[3], 0),
         op("append", R[4], R[3], R[3], 0),
         op("append", R[4], R[4], R[3], 0),
         op("with_room", R[4], R[4], 0),

@@ -74,6 +74,7 @@ OTHER_VALUES = {
     "targets": [s.CompileTarget(abi="linux-android")],
     "precision": "bf16",
     "device_kind": "cuda",
+    "device_index": 1,
     "threads": 3,
     "allocator": "naive",
     "cold": True,

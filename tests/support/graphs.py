@@ -4,7 +4,7 @@ import numpy as np
 
 import lissom
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.target import find_targets
+from lissom.compiler.codegen.platform import find_platform
 from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
@@ -35,7 +35,7 @@ def trace(body, *types):
 
 
 def executable(module, target="host", scheduler=by_rules):
-    return assemble(pipeline.compile_module(module, find_targets(target), scheduler))
+    return assemble(pipeline.compile_module(module, find_platform(target), scheduler))
 
 
 def compiled(module, target="host", scheduler=by_rules):

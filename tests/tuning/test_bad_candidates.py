@@ -8,7 +8,7 @@ import pytest
 
 import lissom
 from lissom.compiler.codegen import backend
-from lissom.compiler.codegen.target import find_target
+from lissom.compiler.codegen.platform import find_platform
 from lissom.tuning import builders, lineup, station
 from lissom.tuning.trial_program import trial_image
 from support.onnx_models import imported, parse
@@ -34,7 +34,7 @@ def image_of(schedule, start, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(backend, "machine_code", patched)
-        return trial_image(schedule, find_target("host"))
+        return trial_image(schedule, find_platform("host"))
 
 
 def test_bad_candidates_are_recorded_and_never_chosen(path, slow_defaults, monkeypatch):
@@ -66,7 +66,7 @@ def test_a_winner_that_changes_the_models_output_is_dropped(path, slow_defaults,
         }""",
         w=normal(96, 80),
     )
-    [kernel] = lineup.Workshop(imported(other), find_target("host"), "main").kernels({})
+    [kernel] = lineup.Workshop(imported(other), find_platform("host"), "main").kernels({})
     real = lineup.replay
     monkeypatch.setattr(lineup, "replay", lambda _, trace: real(kernel.definition, trace))
     report = lissom.tune(dense_model(), path, trials=3, inputs={"n": 64}, progress=False)

@@ -6,6 +6,7 @@ import sqlite3
 import pytest
 
 import lissom
+from lissom.compiler.codegen.platform import Platform
 from lissom.compiler.codegen.target import find_target
 from lissom.runtime.cpus import describe_host
 from lissom.tuning.lineup import Workshop
@@ -34,7 +35,7 @@ CREATE TABLE verdicts (
 def won(path):
     """A file of the first format, in which the plain loop nest has won."""
     host = find_target("host")
-    [kernel] = Workshop(imported(dense_model()), host, "main").kernels({})
+    [kernel] = Workshop(imported(dense_model()), Platform([host]), "main").kernels({})
     baseline = baseline_of(kernel.definition, host.name)
     subject = kernel.fingerprint, host.name, describe_host()["processor"], baseline
     with contextlib.closing(sqlite3.connect(path)) as database:

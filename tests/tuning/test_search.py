@@ -1,6 +1,7 @@
 import math
 import statistics
 
+from lissom.compiler.codegen.platform import Platform
 from lissom.compiler.codegen.target import find_target
 from lissom.compiler.loop.schedule import Kind
 from lissom.profiling.paired import Ratio
@@ -16,7 +17,7 @@ TARGET = find_target("x86-64-v3")
 
 
 def search(model, **options):
-    [kernel] = Workshop(imported(dense_model()), TARGET, "main").kernels({})
+    [kernel] = Workshop(imported(dense_model()), Platform([TARGET]), "main").kernels({})
     sizes = dict.fromkeys(kernel.definition.sizes, 200)
     return Search(kernel.definition, sizes, TARGET.machine, 2, model, **options)
 

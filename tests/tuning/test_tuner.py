@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.compiler.codegen.target import find_target
+from lissom.compiler.codegen.platform import find_platform
 from lissom.compiler.passes import winograd
 from lissom.tuning import race
 from lissom.tuning.budget import Budget
@@ -152,7 +152,7 @@ def test_sizes_that_differ_in_their_options_are_different_subjects():
         }""",
         k=normal(256, 256, 3, 3),
     )
-    large, small = Workshop(imported(model), find_target("host"), "main").choices.values()
+    large, small = Workshop(imported(model), find_platform("host"), "main").choices.values()
     assert large[0].options != small[0].options
 
 

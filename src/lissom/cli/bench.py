@@ -42,6 +42,7 @@ def bench_model(
     shapes: options.Shapes = None,
     precision: options.Precision = None,
     tuning: options.Tuning = None,
+    device: options.Device = None,
     remote: options.Remote = None,
     pool: options.Pool = None,
     key: options.Key = None,
@@ -58,7 +59,7 @@ def bench_model(
     if sources and not model.is_onnx:
         raise lissom.Error(f"--against needs an ONNX model, which '{location}' is not")
 
-    with open_place(config) as place:
+    with open_place(config, device) as place:
         executable = place.aim(model).runnable()
         declared = signature(executable, function)
         vm = place.machine(executable, threads)
@@ -74,7 +75,7 @@ def bench_model(
             }
             standings = race(engines, nested, reference=engines.get(REFERENCE), rounds=rounds)
         else:
-            timer = partial(vm.benchmark, lissom.cpu(), nested, func_name=function, end_to_end=True)
+            timer = partial(vm.benchmark, None, nested, func_name=function, end_to_end=True)
             standings = {LISSOM: run_alone(timer, rounds)}
     if as_json:
         terminal.print_json(

@@ -28,6 +28,7 @@ def compile_model(
     precision: options.Precision = None,
     tuning: options.Tuning = None,
     fuse: options.Fuse = True,
+    device: options.Device = None,
     remote: options.Remote = None,
     pool: options.Pool = None,
     key: options.Key = None,
@@ -39,9 +40,9 @@ def compile_model(
     output = output or Path(source.stem + EXECUTABLE_SUFFIX)
     model.check_output(output)
     config = parse_place(remote, pool, key)
-    if config and targets:
+    if config and targets and targets != ["opencl"]:
         raise lissom.Error("give --target, or a device to ask for its target, but not both")
-    with open_place(config) as place:
+    with open_place(config, device) as place:
         model = place.aim(model)
 
     start = time.perf_counter()

@@ -12,6 +12,7 @@ import lissom
 from lissom.cli import suite, terminal
 from lissom.cli.bench import bench_model
 from lissom.cli.compile import compile_model
+from lissom.cli.devices import list_devices
 from lissom.cli.inspect import inspect_model
 from lissom.cli.profile import profile_model
 from lissom.cli.run import run_model
@@ -32,6 +33,7 @@ app.command("bench")(bench_model)
 app.command("profile")(profile_model)
 app.command("verify")(verify_model)
 app.command("tune")(tune_model)
+app.command("devices")(list_devices)
 app.command("serve")(serve)
 app.add_typer(suite.app, name="suite")
 

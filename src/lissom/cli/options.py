@@ -17,9 +17,7 @@ Model = Annotated[
 ]
 Targets = Annotated[
     list[str] | None,
-    Option(
-        "--target", metavar="TARGET", help="A CPU to compile for (default: the one it runs on)."
-    ),
+    Option("--target", metavar="TARGET", help="A CPU, or opencl (default: the device it runs on)."),
 ]
 Shapes = Annotated[
     list[str] | None,
@@ -47,6 +45,10 @@ Dims = Annotated[
 ]
 Threads = Annotated[
     int | None, Option("--threads", min=1, metavar="N", help="Default: every available core.")
+]
+Device = Annotated[
+    str | None,
+    Option("--device", metavar="DEVICE", help="cpu, opencl or opencl:N (default: by the target)."),
 ]
 Function = Annotated[str, Option("--function", metavar="NAME", help="The function of the model.")]
 Constants = Annotated[

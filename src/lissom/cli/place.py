@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import lissom
 from lissom.cli import terminal
 from lissom.cli.model import ModelArgument
+from lissom.runtime.device import OPENCL, parse_device
+from lissom.runtime.gpus import find_device, list_devices
 
 if TYPE_CHECKING:
     from lissom.rpc import Config, RemoteProfiler, RemoteVirtualMachine, Session
@@ -30,38 +32,54 @@ def parse_place(remote: str | None, pool: str | None, key: str | None) -> Config
 
 
 @contextmanager
-def open_place(config: Config | None) -> Iterator[Place]:
+def open_place(config: Config | None, device_name: str | None = None) -> Iterator[Place]:
     """Holds the device until the `with` statement ends."""
+    device = None if device_name is None else parse_device(device_name)
     if config is None:
-        yield Place(None)
+        yield Place(None, device)
         return
     if config.key is not None:
         terminal.note(f"asking the pool for a device with the key {config.key!r}")
     with config.session() as session:
         terminal.note(f"on {session.address}: {session.info['processor']}, {session.target}")
-        yield Place(session)
+        yield Place(session, device)
 
 
 @dataclass(frozen=True)
 class Place:
     session: Session | None
+    device: lissom.Device | None
+
+    def devices(self) -> dict[str, Any]:
+        return list_devices() if self.session is None else self.session._listing
 
     def aim(self, model: ModelArgument) -> ModelArgument:
-        """`model`, to be compiled for this place unless it is compiled or has its targets."""
-        if self.session is None or model.targets or model.is_compiled:
+        """`model`, to be compiled for this place, as far as its targets leave that open."""
+        if model.is_compiled:
             return model
-        if not self.session.target:
-            raise lissom.Error(f"there is no target for the processor at {self.session.address}")
-        return replace(model, targets=[self.session.target + self.session.info["offers"]])
+        is_on_gpu = self.device is not None and self.device.kind == OPENCL
+        targets = list(model.targets or [OPENCL] * is_on_gpu)
+        if OPENCL in targets and (is_on_gpu or self.session):
+            gpu = self.device if self.device and is_on_gpu else lissom.Device(OPENCL)
+            own = find_device(self.devices(), gpu)["target"]
+            if self.session or gpu.index:  # else it is what the plain name means
+                targets[targets.index(OPENCL)] = own
+        if self.session and all(name.startswith(OPENCL) for name in targets):
+            if not self.session.target:
+                raise lissom.Error(
+                    f"there is no target for the processor at {self.session.address}"
+                )
+            targets.append(self.session.target + self.session.info["offers"])
+        return replace(model, targets=targets or None)
 
     def machine(self, exe: lissom.Executable, threads: int | None) -> Machine:
         if self.session is None:
-            return lissom.VirtualMachine(exe, threads=threads)
+            return lissom.VirtualMachine(exe, self.device, threads=threads)
         terminal.note("loading the model on the device")
-        return self.session.load(exe, threads=threads)
+        return self.session.load(exe, self.device, threads=threads)
 
     def profiler(self, exe: lissom.Executable, threads: int | None) -> Profiler:
         if self.session is None:
-            return lissom.VirtualMachineProfiler(exe, threads=threads)
+            return lissom.VirtualMachineProfiler(exe, self.device, threads=threads)
         terminal.note("loading the model on the device")
-        return self.session.load_profiler(exe, threads=threads)
+        return self.session.load_profiler(exe, self.device, threads=threads)

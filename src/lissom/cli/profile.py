@@ -45,6 +45,7 @@ def profile_model(
     shapes: options.Shapes = None,
     precision: options.Precision = None,
     tuning: options.Tuning = None,
+    device: options.Device = None,
     remote: options.Remote = None,
     pool: options.Pool = None,
     key: options.Key = None,
@@ -60,7 +61,7 @@ def profile_model(
     if output:
         model.check_output(output, also_read=request.files)
 
-    with open_place(parse_place(remote, pool, key)) as place:
+    with open_place(parse_place(remote, pool, key), device) as place:
         executable = place.aim(model).runnable()
         declared = signature(executable, function)
         vm = place.profiler(executable, threads)

@@ -39,6 +39,7 @@ def run_model(
     shapes: options.Shapes = None,
     precision: options.Precision = None,
     tuning: options.Tuning = None,
+    device: options.Device = None,
     remote: options.Remote = None,
     pool: options.Pool = None,
     key: options.Key = None,
@@ -52,7 +53,7 @@ def run_model(
     if output and dump and output.resolve() == dump.resolve():
         raise lissom.Error("--output and --dump need different files")
 
-    with open_place(parse_place(remote, pool, key)) as place:
+    with open_place(parse_place(remote, pool, key), device) as place:
         executable = place.aim(model).runnable()
         declared = signature(executable, function)
         check_outputs(declared)

@@ -51,6 +51,7 @@ def verify_model(
     shapes: options.Shapes = None,
     precision: options.Precision = None,
     tuning: options.Tuning = None,
+    device: options.Device = None,
     remote: options.Remote = None,
     pool: options.Pool = None,
     key: options.Key = None,
@@ -71,7 +72,7 @@ def verify_model(
     engines = _engines(against, is_onnx=original.is_onnx)
     request = InputRequest.read(archive, singles, dims)
 
-    with open_place(parse_place(remote, pool, key)) as place:
+    with open_place(parse_place(remote, pool, key), device) as place:
         model = place.aim(model)
         executable = model.runnable()
         load = cache(partial(place.machine, threads=threads))

@@ -10,7 +10,7 @@ from typing import TypeAlias
 import onnx
 
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.target import find_targets
+from lissom.compiler.codegen.platform import find_platform
 from lissom.errors import CompileError
 from lissom.frontend import hub
 from lissom.frontend.onnx import import_model
@@ -57,7 +57,7 @@ class Source:
                 raise CompileError(
                     f"the model's data file '{file}' has changed since it was loaded"
                 )
-        return assemble(pipeline.compile_module(module, find_targets("host")))
+        return assemble(pipeline.compile_module(module, find_platform("host")))
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -2,13 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from lissom.compiler.codegen.target import Target
+from lissom.compiler.codegen.opencl.target import GpuTarget
+from lissom.compiler.codegen.platform import Platform
 from lissom.compiler.codegen.workers import Workers
 from lissom.compiler.emit.bytecode import Emitter
-from lissom.compiler.emit.kernels import KernelTable, PreparedKernel, Scheduler, by_rules, join_code
+from lissom.compiler.emit.gpu_kernels import GpuKernel, join_sources
+from lissom.compiler.emit.kernels import (
+    AnyKernel,
+    KernelTable,
+    Scheduler,
+    by_rules,
+    join_code,
+    obstacles,
+)
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.rewrite import rewrite
@@ -24,6 +33,7 @@ from lissom.compiler.passes.integers import integer_rules
 from lissom.compiler.passes.layout import LAYOUT
 from lissom.compiler.passes.numerics import EXACT, Numerics
 from lissom.compiler.passes.pack import pack_rules
+from lissom.compiler.passes.place import place
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.shared_heads import SHARED_HEADS
 from lissom.compiler.passes.simplify import SIMPLIFY
@@ -41,13 +51,20 @@ def _quantized(module: Module, numerics: Numerics = EXACT) -> Module:
 
 
 def _pack(
-    module: Module, numerics: Numerics = EXACT, decide: Decider = by_guess, *, fusion: bool = True
+    module: Module,
+    numerics: Numerics = EXACT,
+    decide: Decider = by_guess,
+    *,
+    fusion: bool = True,
+    is_for_gpu: bool = False,
 ) -> Module:
-    # Winograd's transforms would magnify a coarser rounding.
-    algorithms = winograd_rules(decide) if numerics.precision == "f32" else ()
+    # Winograd's transforms would magnify a coarser rounding, and count on a CPU's large cache.
+    algorithms = winograd_rules(decide) if numerics.precision == "f32" and not is_for_gpu else ()
     tables = table_rules(module) if numerics.weight_bits else ()
-    rules = (*SIMPLIFY, *FOLD_ALL, *SHAPE_ARITHMETIC, *algorithms, *tables, *pack_rules(numerics))
-    packed = rewrite(module, rules)
+    packing = pack_rules(numerics, has_caches=not is_for_gpu)
+    packed = rewrite(
+        module, (*SIMPLIFY, *FOLD_ALL, *SHAPE_ARITHMETIC, *algorithms, *tables, *packing)
+    )
     return store_once(packed) if fusion else packed
 
 
@@ -60,22 +77,27 @@ GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
     "hoist": hoist_checks,
     "append": append_in_place,
     "fuse": fuse,
+    "place": place,
 }
 
 
 def run_passes(
     module: Module,
-    until: str = "fuse",
+    until: str = "place",
     *,
     numerics: Numerics = EXACT,
     fusion: bool = True,
     decide: Decider = by_guess,
+    gpu: GpuTarget | None = None,
 ) -> Module:
     stages = GRAPH_STAGES | {
         "quantized": partial(_quantized, numerics=numerics),
-        "pack": partial(_pack, numerics=numerics, decide=decide, fusion=fusion),
+        "pack": partial(
+            _pack, numerics=numerics, decide=decide, fusion=fusion, is_for_gpu=bool(gpu)
+        ),
         "append": append_in_place if fusion else lambda module: module,
         "fuse": partial(fuse, across_labels=fusion),
+        "place": partial(place, obstacle=obstacles(gpu) if gpu else None),
     }
     for name, stage in stages.items():
         module = stage(module)
@@ -85,11 +107,11 @@ def run_passes(
     return module
 
 
-def numerics_for(precision: str, targets: Sequence[Target]) -> Numerics:
-    return Numerics.of(precision, (target.architecture for target in targets))
+def numerics_for(precision: str, platform: Platform) -> Numerics:
+    return Numerics.of(precision, (target.architecture for target in platform.cpus))
 
 
-def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[PreparedKernel]:
+def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[AnyKernel]:
     """Each distinct kernel, as soon as it is ready for LLVM."""
     seen = set()
     for function in fused.functions:
@@ -101,7 +123,7 @@ def prepare_kernels(fused: Module, table: KernelTable) -> Iterator[PreparedKerne
 
 def compile_module(
     module: Module,
-    targets: Sequence[Target],
+    platform: Platform,
     scheduler: Scheduler = by_rules,
     *,
     precision: str = "f32",
@@ -109,20 +131,26 @@ def compile_module(
     decide: Decider = by_guess,
 ) -> Program:
     fused = run_passes(
-        module, numerics=numerics_for(precision, targets), fusion=fusion, decide=decide
+        module,
+        numerics=numerics_for(precision, platform),
+        fusion=fusion,
+        decide=decide,
+        gpu=platform.gpu,
     )
-    return compile_variants({"": (fused, KernelTable(targets, scheduler))})
+    return compile_variants({"": (fused, KernelTable(platform, scheduler))})
 
 
 def compile_variants(variants: Mapping[str, tuple[Module, KernelTable]]) -> Program:
     """Fused forms of one module, for the same targets, by a prefix for their functions' names."""
     with Workers() as workers:
-        built = {
-            kernel: [workers.submit(version.job) for version in kernel.versions]
-            for variant in variants.values()
-            for kernel in prepare_kernels(*variant)
-        }
-        emitter = Emitter(built)
+        built, sources = {}, {}
+        for kernel in (x for variant in variants.values() for x in prepare_kernels(*variant)):
+            if isinstance(kernel, GpuKernel):
+                sources[kernel] = kernel.source
+            elif kernel not in built:
+                built[kernel] = [workers.submit(version.job) for version in kernel.versions]
+        kernels: list[AnyKernel] = [*built, *sources]
+        emitter = Emitter(kernels)
         for prefix, (fused, table) in variants.items():
             emitter.add(fused, table, prefix)
         builds = tuple(
@@ -132,14 +160,16 @@ def compile_variants(variants: Mapping[str, tuple[Module, KernelTable]]) -> Prog
                 ),
                 (futures[number].result() for futures in built.values()),
             )
-            for number, target in enumerate(table.targets)
+            for number, target in enumerate(table.platform.cpus)
         )
+    gpu = table.platform.gpu
     return Program(
         tuple(emitter.functions),
         tuple(emitter.constants),
-        tuple(kernel.entry for kernel in built),
+        tuple(kernel.entry for kernel in kernels),
         tuple(emitter.sites),
         builds,
         fused.layouts,
         fused.classes,
+        join_sources(gpu, [*sources]) if gpu else None,
     )

@@ -18,7 +18,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom import _core
-from lissom.errors import ExecutionError, TimeLimitError
+from lissom.errors import ExecutionError, LoadError, TimeLimitError
 from lissom.profiling.intermediates import as_array
 from lissom.profiling.race import relative_error
 from lissom.runtime.executable import Executable
@@ -28,6 +28,8 @@ from lissom.runtime.timing import timing_options
 from lissom.runtime.vm import VirtualMachine
 
 GUARD_BYTES = 4096
+BUILD_SECONDS = 20
+"""For a driver, which may build a kernel as late as its first launch."""
 _POISON = 0xFF
 """A NaN in each floating-point type."""
 TOLERANCES = {"float64": 1e-10, "float32": 1e-4, "float16": 1e-2, "bfloat16": 2e-2}
@@ -85,6 +87,10 @@ class Stand:
             x.nbytes for x, is_weight in zip(tensors, use.constants, strict=True) if is_weight
         )
         copies = max(min(use.weight_bytes, _MAX_RING_BYTES) // own, 1) if own else 1
+        self._devices = vm.devices
+        if is_on_gpu := len(self._devices) > 1:
+            copies = 1  # each timing uploads the rings
+        self._grace = BUILD_SECONDS * is_on_gpu
         rings = map(_ring, tensors, [copies if is_weight else 1 for is_weight in use.constants])
         self._control = np.array([0, 0, use.calls, result.nbytes, *sizes], np.int64)
         poison = np.full(result.nbytes + 2 * GUARD_BYTES, _POISON, np.uint8)
@@ -99,8 +105,8 @@ class Stand:
 
         The nearer the ratio is to `to_beat`, the longer it is measured.
         """
-        vm = self._load(image, limit := time_limit(self.seconds))
         try:
+            vm = self._load(image, limit := time_limit(self.seconds) + self._grace)
             if problem := self._problem(vm["check"](*self._arguments).numpy()):
                 return Status.WRONG, None, problem
             ratios = [self._ratio(vm, to_beat)]
@@ -108,6 +114,8 @@ class Stand:
             while len(ratios) < _COPIES and statistics.median_high(ratios) < to_beat:
                 ratios.append(self._ratio(self._load(image, limit), to_beat))
             return Status.OK, statistics.median_high(ratios), ""
+        except LoadError as error:
+            return Status.UNBUILT, None, str(error)
         except TimeLimitError as error:
             return Status.TIMEOUT, None, str(error)
         except ExecutionError as error:
@@ -118,7 +126,8 @@ class Stand:
         with memoryview(image) as view:
             view[:] = contents.data
         exe = Executable(_core.Module.from_image(image))
-        return VirtualMachine(exe, threads=self._threads, timeout=timeout)
+        exe._caches_builds = False
+        return VirtualMachine(exe, self._devices, threads=self._threads, timeout=timeout)
 
     def _problem(self, guarded: Array) -> str | None:
         if (guarded[:GUARD_BYTES] != _POISON).any() or (guarded[-GUARD_BYTES:] != _POISON).any():

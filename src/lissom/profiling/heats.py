@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lissom.profiling.sites import read_sites
-from lissom.profiling.tally import ALLOCATION, Tally
+from lissom.profiling.tally import Tally
 from lissom.runtime.executable import Executable
 from lissom.runtime.function import Positional
 from lissom.runtime.inputs import Array
@@ -59,7 +59,7 @@ def heat(
         rows.append(np.zeros(len(sites)))
         for tally in tallies:
             for site, totals in tally.settle().totals.items():
-                if site != ALLOCATION:
+                if site >= 0:
                     rows[-1][site] += totals.seconds / runs
                     calls[site], sizes[site] = totals.calls, totals.sizes
     return Heat(np.array(rows), calls, sizes)

@@ -17,7 +17,7 @@ from lissom.profiling.rows import make_report
 from lissom.profiling.sites import Site, read_sites
 from lissom.profiling.tally import Tally, work
 from lissom.runtime.archives import write_archive
-from lissom.runtime.device import CPU, Device
+from lissom.runtime.device import Device
 from lissom.runtime.executable import Executable
 from lissom.runtime.function import Named, Positional, VMFunction
 from lissom.runtime.paths import PathLike
@@ -37,7 +37,7 @@ class _WatchedFunction(VMFunction):
     def __init__(
         self, function: VMFunction, run: Callable[[VMFunction, Positional, Named], Any]
     ) -> None:
-        super().__init__(function.name, function._params, function._entry)
+        super().__init__(function.name, function._params, function._entry, function._devices)
         self._run = run
 
     def _call(self, args: Positional, kwargs: Named) -> Any:
@@ -53,7 +53,7 @@ class VirtualMachineProfiler(VirtualMachine):
     def __init__(
         self,
         exe: Executable,
-        device: Device | Sequence[Device] = CPU,
+        device: Device | Sequence[Device] | None = None,
         memory_cfg: str | Mapping[Device, str] | None = None,
         **options: Any,
     ) -> None:
@@ -196,4 +196,5 @@ class VirtualMachineProfiler(VirtualMachine):
         return result
 
     def _report(self, tally: Tally, *, per_run: bool, notes: Sequence[str] = ()) -> Report:
-        return make_report(tally, self._exe.target, self.threads, per_run=per_run, notes=notes)
+        place = self._exe.target, self.threads, self._devices
+        return make_report(tally, *place, per_run=per_run, notes=notes)

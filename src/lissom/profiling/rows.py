@@ -5,28 +5,45 @@ from collections.abc import Sequence
 from typing import Any
 
 from lissom import _core
+from lissom.profiling.device_limits import measure_limits
 from lissom.profiling.report import Report
 from lissom.profiling.sites import Site
-from lissom.profiling.tally import ALLOCATION, Tally, Totals
-from lissom.runtime.device import CPU
+from lissom.profiling.tally import ALLOCATION, COPY, Tally, Totals
+from lissom.runtime.device import CPU, Device, describe_opencl
+
+_EVENTS = {ALLOCATION: ("allocation", "allocation"), COPY: ("device copy", "copy")}
 
 
 def make_report(
-    tally: Tally, target: str, threads: int, *, per_run: bool, notes: Sequence[str] = ()
+    tally: Tally,
+    target: str,
+    threads: int,
+    devices: Sequence[Device],
+    *,
+    per_run: bool,
+    notes: Sequence[str] = (),
 ) -> Report:
     """With `per_run`, counts and times are those of an average run, and otherwise of all."""
     runs = max(tally.runs, 1) if per_run else 1
-    order = sorted(tally.totals, key=lambda site: site == ALLOCATION)
-    rows = [
-        _row(site, None if site == ALLOCATION else tally.sites[site], tally.totals[site], runs)
-        for site in order
-    ]
+    order = sorted(tally.totals, key=lambda site: site in _EVENTS)
+    rows = []
+    for index in order:
+        site = None if index in _EVENTS else tally.sites[index]
+        name, kind = (site.kernel, "kernel") if site else _EVENTS[index]
+        device = devices[site.device if site else -(index == COPY)]
+        rows.append(_row(name, kind, device, site, tally.totals[index], runs))
+        rows[-1]["site"] = index if site else None
     rest = max(tally.seconds - sum(totals.seconds for totals in tally.totals.values()), 0)
     if rest or per_run:
-        overhead = _row(None, None, Totals(tally.runs, rest), runs)
-        rows.append(overhead | {"name": "VM overhead", "kind": "overhead"})
+        rows.append(_row("VM overhead", "overhead", CPU, None, Totals(tally.runs, rest), runs))
         rows[-1]["min_seconds"] = rows[-1]["max_seconds"] = None
-    flops, bandwidth = _limits(threads)
+    flops, bandwidth = _limits(threads, main := devices[-1])
+    if main != CPU:
+        note = (
+            f"The limits are those of {main}, {describe_opencl(main.index)['name']}. Its events "
+            "time its kernels. The profiler waits for each, so the overhead holds that latency."
+        )
+        notes = [*notes, note]
     position = {site: number for number, site in enumerate(order)}
     return Report(
         rows,
@@ -42,16 +59,18 @@ def make_report(
     )
 
 
-def _row(index: int | None, site: Site | None, totals: Totals, runs: int) -> dict[str, Any]:
+def _row(
+    name: str, kind: str, device: Device, site: Site | None, totals: Totals, runs: int
+) -> dict[str, Any]:
     def each(count: int) -> float:
         return count // runs if count % runs == 0 else count / runs
 
     inputs, outputs = site.types(totals.sizes) if site else ([], [])
     return {
-        "name": site.kernel if site else "allocation",
-        "kind": "kernel" if site else "allocation",
-        "site": index if site else None,
-        "device": str(CPU),
+        "name": name,
+        "kind": kind,
+        "site": None,
+        "device": str(device),
         "calls": each(totals.calls),
         "seconds": totals.seconds / runs,
         "min_seconds": totals.least,
@@ -67,5 +86,5 @@ def _row(index: int | None, site: Site | None, totals: Totals, runs: int) -> dic
 
 
 @functools.cache
-def _limits(threads: int) -> tuple[float, float]:
-    return _core.measure_limits(threads)
+def _limits(threads: int, device: Device) -> tuple[float, float]:
+    return _core.measure_limits(threads) if device == CPU else measure_limits(device)

@@ -34,6 +34,7 @@ class Site:
 
     kernel: str
     nodes: tuple[str, ...]
+    device: int
     inputs: Sequence[str] = ()
     outputs: Sequence[str] = ()
     shapes: Sequence[Sequence[Formula]] = ()
@@ -61,7 +62,7 @@ def read_sites(module: _core.Module) -> list[Site]:
     for kernel, nodes, text in module.sites():
         try:
             details = {k: v for k, v in json.loads(text).items() if k in Site.__annotations__}
-            sites.append(Site(kernels[kernel][0], nodes, **details))
+            sites.append(Site(kernels[kernel][0], nodes, kernels[kernel][-1], **details))
         except (ValueError, AttributeError, TypeError):
             raise LoadError(f"the details of a call site are damaged: {text!r:.60}") from None
     return sites

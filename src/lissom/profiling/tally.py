@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lissom import _core
 from lissom.profiling.sites import Site, evaluate
 
-ALLOCATION = -1
+ALLOCATION, COPY = -1, -2
 """In the place of a call site."""
 MAX_TIMELINE = 20_000
 _SITE, _START, _END, _BYTES, _SIZES = range(5)
@@ -103,6 +103,8 @@ class Tally:
         if site == ALLOCATION:
             self.peak_bytes = max(self.peak_bytes, int(rows[:, _BYTES].max()))
             return totals
+        if site == COPY:
+            return dataclasses.replace(totals, bytes=int(rows[:, _BYTES].sum()))
         sizes = rows[:, _SIZES:]
         firsts = [0, *np.flatnonzero((sizes[1:] != sizes[:-1]).any(axis=1)) + 1]
         for first, end in zip(firsts, [*firsts[1:], len(rows)], strict=True):

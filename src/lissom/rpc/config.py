@@ -90,4 +90,5 @@ def run_module_via_rpc(
     if not isinstance(args, Mapping):
         raise Error(f"args must be a dict of inputs by name, not {type(args).__name__}")
     with as_config(config).session() as session:
-        return continuation(session.load(exe), session.cpu(), session.to_device(args))
+        vm = session.load(exe)
+        return continuation(vm, vm.devices[-1], session.to_device(args))

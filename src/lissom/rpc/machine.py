@@ -13,7 +13,7 @@ from lissom.errors import Error, InputError
 from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
 from lissom.profiling.report import Report
 from lissom.runtime.archives import write_archive
-from lissom.runtime.device import CPU, Device
+from lissom.runtime.device import Device, parse_device
 from lissom.runtime.evaluator import TimedElsewhere
 from lissom.runtime.executable import Executable
 from lissom.runtime.inputs import Array
@@ -36,10 +36,18 @@ class RemoteVirtualMachine:
     """
 
     def __init__(
-        self, session: Session, exe: Executable, handle: int, threads: int, *, keep_on_device: bool
+        self,
+        session: Session,
+        exe: Executable,
+        handle: int,
+        threads: int,
+        devices: Sequence[str],
+        *,
+        keep_on_device: bool,
     ) -> None:
         self._session, self._exe, self._handle, self._keep = session, exe, handle, keep_on_device
         self.threads = threads
+        self.devices = [session._remote(parse_device(name)) for name in devices]
         weakref.finalize(self, session._connection.tell, "release", handle)
 
     def run(self, /, *args: object, **kwargs: object) -> Any:
@@ -72,7 +80,7 @@ class RemoteVirtualMachine:
 
     def benchmark(
         self,
-        device: Device = CPU,
+        device: Device | None = None,
         /,
         *args: object,
         func_name: str = "main",
@@ -83,10 +91,11 @@ class RemoteVirtualMachine:
         **kwargs: object,
     ) -> BenchmarkResult:
         """Even `end_to_end` leaves the network out."""
-        self._session._local_name(device)
         counts = plain_numbers({"repeat": repeat, "number": number, "min_repeat_ms": min_repeat_ms})
         options = {"func_name": func_name, "end_to_end": bool(end_to_end), **counts}
-        return BenchmarkResult(*self._ask("benchmark", args, kwargs | options))
+        return BenchmarkResult(
+            *self._ask("benchmark", self._name_of(device), args, kwargs | options)
+        )
 
     def profile(
         self,
@@ -105,8 +114,8 @@ class RemoteVirtualMachine:
     def cancel(self) -> None:
         self._session._connection.tell("cancel", self._handle)
 
-    def memory_stats(self) -> dict[str, int]:
-        return dict(self._method("memory_stats"))
+    def memory_stats(self, device: Device | None = None) -> dict[str, int]:
+        return dict(self._ask("memory_stats", self._name_of(device)))
 
     def trim(self) -> None:
         self._method("trim")
@@ -120,6 +129,9 @@ class RemoteVirtualMachine:
         """The named values of a run in their order, each with its site. A long one is cut short."""
         found = self._ask("history", func_name, inputs, names)
         return [(site, name, tensor.numpy()) for site, name, tensor in found]
+
+    def _name_of(self, device: Device | None) -> str | None:
+        return None if device is None else self._session._name_of(device)
 
     def _method(self, name: str, /, *args: object, **kwargs: object) -> Any:
         return self._ask("method", name, args, kwargs, keep=self._keep)
@@ -151,10 +163,10 @@ class _RemoteFunction(TimedElsewhere):
         return self._vm.invoke(self.name, *args, **kwargs)
 
     def _evaluator(
-        self, device: Device, settings: Mapping[str, object]
+        self, device: Device | None, settings: Mapping[str, object]
     ) -> Callable[..., BenchmarkResult]:
-        self._vm._session._local_name(device)
-        ask = partial(self._vm._ask, "time", self.name, plain_numbers(settings))
+        clock = self._vm._name_of(device)
+        ask = partial(self._vm._ask, "time", self.name, clock, plain_numbers(settings))
         return lambda *args, **kwargs: BenchmarkResult(*ask(args, kwargs))
 
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,20 +22,23 @@ from lissom.rpc import values
 from lissom.rpc.errors import RemoteError
 from lissom.rpc.messages import Message
 from lissom.rpc.store import Store, Stored, Upload
-from lissom.runtime.device import CPU
+from lissom.runtime.device import Device, parse_device
 from lissom.runtime.evaluator import time_evaluator
 from lissom.runtime.function import Named, Positional
+from lissom.runtime.gpus import list_devices
 from lissom.runtime.inputs import Array
 from lissom.runtime.tensor import Tensor
+from lissom.runtime.transfer import to_device
 from lissom.runtime.vm import VirtualMachine
 
 _RUNS = ("invoke", "invoke_stateful", "run_individual", "debug_get_output", "_values")
 _METHODS = (
     *_RUNS,
-    *("set_input", "set_one_input", "get_outputs", "memory_stats", "trim", "reset", "get_report"),
+    *("set_input", "set_one_input", "get_outputs", "trim", "reset", "get_report"),
 )
 """Those of a VM that a client may call as they are. None takes a path."""
 
+_OPTIONS = {"device", "memory_cfg", "threads", "timeout", "memory_limit", "seed"}
 _MAX_HISTORY_BYTES = 256 << 20
 _BYTES_A_RECORD = 1024
 
@@ -71,12 +74,14 @@ class Operations:
         self._handles = itertools.count(1)
         self._table: dict[str, Callable[..., object]] = {
             "echo": lambda value: value,
+            "devices": list_devices,
             "find": self._find,
             "begin_upload": lambda digest, size: self._hold(store.begin(digest, size)),
             "write": _write,
             "finish_upload": lambda upload: self._hold(upload.finish()),
             "machine": self._machine,
             "method": _method,
+            "memory_stats": lambda machine, name: machine.vm.memory_stats(_device(name)),
             "benchmark": _benchmark,
             "time": _time,
             "profile": _profile,
@@ -105,7 +110,7 @@ class Operations:
                 raise RemoteError(f"the server has no operation {name!r:.60}")
         operation = self._table[name]
         arguments = values.decode(header["value"], request.buffers, self._object)
-        handle_of = self._keep if header["keep"] else lambda _value: None
+        handle_of = partial(self._keep, header["keep"]) if header["keep"] else lambda _value: None
         cancellations = _cancellations(subject)
 
         def work() -> Message:
@@ -129,12 +134,15 @@ class Operations:
             raise RemoteError(f"the session has no object {handle!r:.60}")
         return self._objects[handle]
 
-    def _keep(self, value: object) -> values.Node | None:
+    def _keep(self, place: str | bool, value: object) -> values.Node | None:
+        """`place` names a device, or is True for wherever the value is."""
         if isinstance(value, values.Unusable):
             raise InputError(f"a value to keep on the device {value.problem}")
         if not isinstance(value, Tensor | np.ndarray):
             return None
-        return ["handle", self._hold(value), value.dtype.name, value.shape]
+        kept = to_device(value, parse_device(place)) if isinstance(place, str) else value
+        device = kept.device if isinstance(kept, Tensor) else "cpu"
+        return ["handle", self._hold(kept), kept.dtype.name, kept.shape, str(device)]
 
     def _find(self, digest: str) -> int | None:
         stored = self._store.find(digest)
@@ -142,10 +150,14 @@ class Operations:
 
     def _machine(self, stored: Stored, is_profiler: bool, options: dict[str, Any]) -> object:
         cls = VirtualMachineProfiler if is_profiler else VirtualMachine
-        if unknown := options.keys() - {"memory_cfg", "threads", "timeout", "memory_limit", "seed"}:
+        if unknown := options.keys() - _OPTIONS:
             raise Error(f"a VirtualMachine has no option {min(unknown)!r}")
+        if options.get("device") is not None:
+            options["device"] = [*map(parse_device, options["device"])]
+        if isinstance(kinds := options.get("memory_cfg"), dict):
+            options["memory_cfg"] = {parse_device(name): kind for name, kind in kinds.items()}
         vm = cls(stored.executable, **options)
-        return self._hold(_Machine(stored, options, vm)), vm.threads
+        return self._hold(_Machine(stored, options, vm)), vm.threads, [*map(str, vm.devices)]
 
     def _stand(
         self, machine: _Machine, function: str, inputs: Positional, use: Named, default: Array
@@ -173,15 +185,26 @@ def _method(machine: _Machine, name: str, args: Positional, kwargs: Named) -> ob
     return result.json() if isinstance(result, Report) else result
 
 
-def _benchmark(machine: _Machine, args: Positional, kwargs: dict[str, Any]) -> _Timing:
-    result = machine.vm.benchmark(CPU, *args, **kwargs)
+def _device(name: str | None) -> Device | None:
+    return None if name is None else parse_device(name)
+
+
+def _benchmark(
+    machine: _Machine, clock: str | None, args: Positional, kwargs: dict[str, Any]
+) -> _Timing:
+    result = machine.vm.benchmark(_device(clock), *args, **kwargs)
     return result.results, result.number
 
 
 def _time(
-    machine: _Machine, function: str, settings: dict[str, Any], args: Positional, kwargs: Named
+    machine: _Machine,
+    function: str,
+    clock: str | None,
+    settings: dict[str, Any],
+    args: Positional,
+    kwargs: Named,
 ) -> _Timing:
-    result = time_evaluator(machine.vm[function], CPU, **settings)(*args, **kwargs)
+    result = time_evaluator(machine.vm[function], _device(clock), **settings)(*args, **kwargs)
     return result.results, result.number
 
 

@@ -6,7 +6,7 @@ import hashlib
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -19,10 +19,10 @@ from lissom.rpc.machine import RemoteProfiler, RemoteVirtualMachine, plain_numbe
 from lissom.rpc.messages import Message
 from lissom.rpc.tensors import ReceivedTensor, RemoteDevice, RemoteTensor
 from lissom.runtime import files
-from lissom.runtime.device import CPU, Device, cpu
+from lissom.runtime.device import OPENCL, Device, cpu, parse_device
 from lissom.runtime.executable import Executable
+from lissom.runtime.gpus import find_device
 from lissom.runtime.paths import PathLike
-from lissom.runtime.vm import is_pooled
 
 _PART_BYTES = 4 << 20
 
@@ -82,7 +82,16 @@ class Session:
 
     def cpu(self, index: int = 0) -> Device:
         """The device's processors."""
-        return RemoteDevice(cpu(index).kind, index, self.address)
+        return self._remote(cpu(index))
+
+    def opencl(self, index: int = 0) -> Device:
+        """One of its OpenCL devices."""
+        self.describe(Device(OPENCL, index))
+        return self._remote(Device(OPENCL, index))
+
+    def describe(self, device: Device) -> dict[str, Any]:
+        """What `lissom devices --json` says of one, with the `target` to compile for."""
+        return dict(find_device(self._listing, parse_device(self._name_of(device))))
 
     def load(
         self,
@@ -118,9 +127,9 @@ class Session:
         exe, made = self._load(exe, device, memory_cfg, True, options)
         return RemoteProfiler(self, exe, *made, keep_on_device=keep_on_device)
 
-    def to_device(self, value: object) -> Any:
+    def to_device(self, value: object, device: Device | None = None) -> Any:
         """`value`, with each array or tensor in it sent to the device as a `RemoteTensor`."""
-        return self._ask("echo", value, keep=True)
+        return self._ask("echo", value, keep=True if device is None else self._name_of(device))
 
     def close(self) -> None:
         if self._close.alive:
@@ -137,10 +146,22 @@ class Session:
         state = self.target if self._connection.is_open else "closed"
         return f"<lissom.rpc.Session with {self.address}: {state}>"
 
-    def _local_name(self, device: object) -> Device:
-        if device not in (CPU, self.cpu()):
-            raise Error(f"expected this session's device, {self.cpu()}, not {device}")
-        return CPU
+    @cached_property
+    def _listing(self) -> dict[str, Any]:
+        """Only on demand, since it loads the drivers."""
+        return dict(self._ask("devices"))
+
+    def _remote(self, device: Device) -> Device:
+        return RemoteDevice(device.kind, device.index, self.address)
+
+    def _name_of(self, device: object) -> str:
+        """A local device stands for its like there."""
+        if (
+            not isinstance(device, Device)
+            or getattr(device, "address", self.address) != self.address
+        ):
+            raise Error(f"expected this session's device, such as {self.cpu()}, not {device}")
+        return str(Device(device.kind, device.index))
 
     def _load(
         self,
@@ -149,15 +170,17 @@ class Session:
         memory_cfg: str | Mapping[Device, str] | None,
         is_profiler: bool,
         options: Mapping[str, object],
-    ) -> tuple[Executable, tuple[int, int]]:
+    ) -> tuple[Executable, tuple[int, int, list[str]]]:
         if not isinstance(exe, Executable):
             exe = files.load(exe)
-        for each in device if isinstance(device, list | tuple) else [device or CPU]:
-            self._local_name(each)
-        if isinstance(memory_cfg, Mapping):
-            memory_cfg = {self._local_name(key): kind for key, kind in memory_cfg.items()}
+        listed = device if isinstance(device, list | tuple) else [device]
         settings = plain_numbers(options) | {
-            "memory_cfg": "pooled" if is_pooled(memory_cfg) else "naive"
+            "device": None if device is None else [*map(self._name_of, listed)],
+            "memory_cfg": (
+                {self._name_of(key): kind for key, kind in memory_cfg.items()}
+                if isinstance(memory_cfg, Mapping)
+                else memory_cfg
+            ),
         }
         stored = self._upload(exe)
         try:
@@ -193,7 +216,7 @@ class Session:
         operation: str,
         *arguments: object,
         handle: int | None = None,
-        keep: bool = False,
+        keep: bool | str = False,
         classes: Sequence[type] = (),
     ) -> Any:
         nodes, buffers = values.encode(arguments, self._handle_of)

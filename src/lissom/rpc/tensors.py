@@ -10,7 +10,7 @@ import numpy as np
 
 from lissom import _core
 from lissom.runtime import dtypes
-from lissom.runtime.device import Device
+from lissom.runtime.device import CPU, Device, parse_device
 from lissom.runtime.inputs import Array
 from lissom.runtime.tensor import Tensor
 
@@ -40,6 +40,10 @@ class ReceivedTensor(Tensor):
     def dtype(self) -> np.dtype[Any]:
         return self._array.dtype
 
+    @property
+    def device(self) -> Device:
+        return CPU
+
     def numpy(self) -> Array:
         return self._array.view()
 
@@ -50,9 +54,12 @@ class RemoteTensor(Tensor):
     It lasts until it is dropped or the session ends.
     """
 
-    __slots__ = ("__weakref__", "_dtype", "_handle", "_session", "_shape")
+    __slots__ = ("__weakref__", "_device", "_dtype", "_handle", "_session", "_shape")
 
-    def __init__(self, session: Session, handle: int, dtype: str, shape: list[int]) -> None:
+    def __init__(
+        self, session: Session, handle: int, dtype: str, shape: list[int], device: str
+    ) -> None:
+        self._device = session._remote(parse_device(device))
         self._session, self._handle, self._shape = session, handle, tuple(shape)
         self._dtype = dtypes.from_code(_core.DTYPES.index(dtype))
         weakref.finalize(self, session._connection.tell, "release", handle)
@@ -67,7 +74,7 @@ class RemoteTensor(Tensor):
 
     @property
     def device(self) -> Device:
-        return self._session.cpu()
+        return self._device
 
     def numpy(self) -> Array:
         """Fetches a copy."""

@@ -11,6 +11,7 @@ import numpy as np
 from lissom import _core
 from lissom.errors import CompileError, LoadError
 from lissom.runtime import container, dtypes
+from lissom.runtime.device import HOST
 from lissom.runtime.encoding import Pool, encode
 from lissom.runtime.executable import Executable
 from lissom.runtime.program import (
@@ -24,6 +25,7 @@ from lissom.runtime.program import (
     LayoutKind,
     Parameter,
     Program,
+    Step,
     StringLayout,
     TensorLayout,
     TupleLayout,
@@ -44,13 +46,17 @@ def assemble(program: Program) -> Executable:
     weights = [_block(constant) for constant in program.constants]
     sections = _Tables(program).sections() | {
         "placement": container.placement(dict(enumerate(weights)), {}, None),
-        "code": b"".join(build.code for build in program.builds),
+        "code": b"".join(build.code for build in (*program.builds, *_device_builds(program))),
     }
     image = container.write("executable", sections, weights)
     try:
         return Executable(_core.Module.from_image(image), program.classes)
     except LoadError as error:
         raise CompileError(f"the compiled program is malformed: {error}") from None
+
+
+def _device_builds(program: Program) -> list[Build]:
+    return [program.device_build] if program.device_build else []
 
 
 def _block(constant: Constant) -> container.Block:
@@ -92,7 +98,9 @@ class _Tables:
         program = self._program
         tables = {
             "constants": _list(self._constant, program.constants),
-            "kernels": _list(self._kernel, program.kernels) + _list(self._build, program.builds),
+            "kernels": _list(self._kernel, program.kernels)
+            + _list(self._build, program.builds)
+            + _list(self._build, _device_builds(program)),
             "sites": _list(self._site, program.sites),
             "functions": _list(self._function, program.functions),
             "layouts": _list(self._layout, [*program.layouts, *self._tensor_layouts.values()]),
@@ -127,7 +135,12 @@ class _Tables:
             self._string(kernel.name)
             + _integers(kernel.inputs, kernel.outputs, kernel.sizes)
             + _list(self._string, kernel.failures)
+            + _integers(kernel.device)
+            + (b"" if kernel.device == HOST else _list(self._step, kernel.steps))
         )
+
+    def _step(self, step: Step) -> bytes:
+        return self._string(step.entry) + _integers(step.items, step.local_bytes)
 
     def _site(self, site: CallSite) -> bytes:
         details = json.dumps(dict(site.details), sort_keys=True, separators=(",", ":"))

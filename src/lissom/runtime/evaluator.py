@@ -20,13 +20,13 @@ class TimedElsewhere(ABC):
 
     @abstractmethod
     def _evaluator(
-        self, device: Device, settings: Mapping[str, object]
+        self, device: Device | None, settings: Mapping[str, object]
     ) -> Callable[..., BenchmarkResult]: ...
 
 
 def time_evaluator(
     func: Callable[..., object] | LibraryKernel,
-    device: Device = CPU,
+    device: Device | None = None,
     number: int = 10,
     repeat: int = 1,
     min_repeat_ms: float = 0,
@@ -44,6 +44,8 @@ def time_evaluator(
     when `main` first reaches it.
 
     Args:
+        device: Whose timer is read: by default, that of the device on which `func` works. Python
+            callables are timed by the host, since a call returns when its device has finished.
         min_repeat_ms: A shorter repeat is run again with more calls, and later repeats keep that
             number.
         cooldown_interval_ms: A pause after every `repeats_to_cooldown` repeats.
@@ -67,14 +69,15 @@ def time_evaluator(
         if f_preproc is not None:
             raise Error("f_preproc cannot run on another machine")
         return func._evaluator(device, settings)
-    require_available(device)
+    if device is not None:
+        require_available(device)
 
     def evaluate(*args: object, **kwargs: object) -> BenchmarkResult:
         prepare = None if f_preproc is None else partial(f_preproc, *args)
         if isinstance(func, LibraryKernel):
-            return _time_kernel(func, args, kwargs, options, prepare)
+            return _time_kernel(func, device, args, kwargs, options, prepare)
         if isinstance(func, VMFunction):
-            return BenchmarkResult(*func._time(args, kwargs, options, prepare))
+            return BenchmarkResult(*func._time(args, kwargs, options, prepare, device))
         return BenchmarkResult(*_core.time_callable(func, args, kwargs, options, prepare, None))
 
     return evaluate
@@ -82,6 +85,7 @@ def time_evaluator(
 
 def _time_kernel(
     kernel: LibraryKernel,
+    device: Device | None,
     args: Positional,
     kwargs: Named,
     options: _core.TimingOptions,
@@ -101,7 +105,8 @@ def _time_kernel(
         if launch.site in sites and not results:
             results.append(BenchmarkResult(*launch.time(options, prepare)))
 
-    VirtualMachine(Executable(module))["main"]._entry.observe(args, kwargs, time_first)
+    vm = VirtualMachine(Executable(module), None if device == CPU else device)
+    vm["main"]._entry.observe(args, kwargs, time_first)
     if not results:
         raise Error(f"'main' does not reach {kernel!r} with these inputs")
     return results[0]

@@ -10,7 +10,7 @@ from numbers import Integral
 from lissom import _core
 from lissom.errors import Error, InputError, LoadError
 from lissom.runtime import parts
-from lissom.runtime.device import CPU
+from lissom.runtime.device import CPU, HOST
 from lissom.runtime.library import Library
 from lissom.runtime.paths import PathLike, read_mapped, write_atomically
 
@@ -25,6 +25,8 @@ class Executable:
     def __init__(self, module: _core.Module, classes: tuple[type, ...] = ()) -> None:
         self._module = module
         self._classes = classes
+        self._caches_builds = True
+        """Whether what a driver builds of it is worth keeping."""
         self._functions = module.functions()
         self._public_functions = {
             name: index for index, (name, public, _, _) in enumerate(self._functions) if public
@@ -32,13 +34,13 @@ class Executable:
 
     @property
     def target(self) -> str:
-        """The name of the target whose kernels this machine would run."""
+        """The name of the target whose kernels this machine would run: the GPU's, if any."""
         return self._module.target()
 
     @property
     def targets(self) -> list[str]:
         """The names of all targets that it was compiled for."""
-        return list(self._module.targets())
+        return [*(name for name, _, _ in self._module.devices()[1:]), *self._module.targets()]
 
     @property
     def globals(self) -> list[str]:
@@ -67,16 +69,20 @@ class Executable:
         sizes = [size for *_, size, _, _ in module.constants()]
         late = [size for *_, size, is_late, _ in module.constants() if is_late]
         instructions = sum(map(module.instruction_count, range(len(self._functions))))
+        devices = module.devices()
+        host, architecture, features = devices[HOST]
+        code_bytes = sum(len(module.code(device)) for device in range(len(devices)))
+        beside = f"{self.target}, beside " * (host != self.target)
         rows = {
-            "target": f"{self.target} ({module.architecture()})",
-            "features": " ".join(module.features()) or "none",
+            "target": f"{beside}{host} ({architecture})",
+            "features": " ".join(features) or "none",
             "functions": f"{len(self._functions)} ({instructions:,} instructions)",
-            "kernels": f"{len(module.kernels())} ({_size_text(len(module.code()))} of code)",
+            "kernels": f"{len(module.kernels())} ({_size_text(code_bytes)} of code)",
             "call sites": f"{len(module.sites())}",
             "constants": f"{len(sizes)} ({_size_text(sum(sizes))})",
             "file size": _size_text(len(memoryview(module))),
         }
-        if others := [name for name in self.targets if name != self.target]:
+        if others := [name for name in self.targets if name not in (self.target, host)]:
             rows["also for"] = ", ".join(others)
         if late:
             state = "not loaded" if module.late_image() is None else "loaded"
@@ -99,13 +105,24 @@ class Executable:
         uses = Counter(kernel for kernel, _, _ in self._module.sites())
         return _lines(
             f"{name}: inputs {inputs}, outputs {outputs}, sizes {sizes}, call sites {uses[index]}"
-            for index, (name, _, inputs, outputs, sizes, _) in enumerate(self._module.kernels())
+            + f", on device{device}" * self._has_accelerator
+            for index, (name, _, inputs, outputs, sizes, device) in enumerate(
+                self._module.kernels()
+            )
         )
 
     @property
     def virtual_devices(self) -> str:
         """A line for each device that the bytecode names."""
-        return _lines([f"device0: {CPU}, {self.target}"])
+        (host, _, _), *others = self._module.devices()
+        if not others:
+            return _lines([f"device0: {CPU}, {host}"])
+        homes = Counter(device for *_, device in self._module.kernels())
+        names = [f"{CPU}, {host}", *(f"{kind}, {target}" for target, kind, _ in others)]
+        return _lines(
+            f"device{n}: {name}, {homes[n]} kernel{'s' * (homes[n] != 1)}"
+            for n, name in enumerate(names)
+        )
 
     @property
     def graph_json(self) -> str:
@@ -176,6 +193,10 @@ class Executable:
     def _image(self) -> memoryview:
         """The bytes of the `.lsm` file."""
         return memoryview(parts.with_loaded_constants_inside(self._module))
+
+    @property
+    def _has_accelerator(self) -> bool:
+        return len(self._module.devices()) > 1
 
     @property
     def _lacks_constants(self) -> bool:

@@ -5,10 +5,20 @@ from numbers import Integral
 from typing import Any, TypeAlias
 
 from lissom import _core
-from lissom.errors import InputError
+from lissom.errors import Error, InputError
+from lissom.runtime.device import Device, require_available
 
 Positional: TypeAlias = tuple[object, ...]
 Named: TypeAlias = dict[str, object]
+
+
+def virtual_device(bound: Sequence[Device], device: Device | None) -> int:
+    """The number of one of a VM's devices. None is the one that does the work."""
+    if device is None:
+        return len(bound) - 1
+    if require_available(device) not in bound:
+        raise Error(f"the VM runs on {' and '.join(map(str, bound))}, not on {device}")
+    return bound.index(device)
 
 
 class VMFunction:
@@ -18,12 +28,15 @@ class VMFunction:
     the dict.
     """
 
-    __slots__ = ("_entry", "_params", "_stored", "name")
+    __slots__ = ("_devices", "_entry", "_params", "_stored", "name")
 
-    def __init__(self, name: str, params: Sequence[str], entry: _core.Entry) -> None:
+    def __init__(
+        self, name: str, params: Sequence[str], entry: _core.Entry, devices: Sequence[Device]
+    ) -> None:
         self.name = name
         self._params = params
         self._entry = entry
+        self._devices = devices
         self._stored: Named = {}
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
@@ -54,8 +67,10 @@ class VMFunction:
         kwargs: Named,
         options: _core.TimingOptions,
         prepare: Callable[[], object] | None,
+        clock: Device | None = None,
     ) -> tuple[tuple[float, ...], int]:
-        return self._entry.time(args, self._named(args, kwargs), options, prepare)
+        named, number = self._named(args, kwargs), virtual_device(self._devices, clock)
+        return self._entry.time(args, named, options, prepare, number)
 
     def _store(self, args: Positional, kwargs: Named) -> Named:
         inputs = dict(zip(self._params, self._entry.snapshot(args, kwargs), strict=True))

@@ -21,6 +21,7 @@ def graph_json(module: _core.Module) -> str:
         return {
             "instruction": instruction,
             "kernel": kernels[kernel][0],
+            "device": kernels[kernel][-1],
             **dict(zip(("inputs", "outputs", "sizes"), operands, strict=True)),
             "nodes": nodes,
             "details": _parse_details(details),

@@ -10,7 +10,10 @@ from lissom.runtime.paths import PathLike, write_atomically
 
 @dataclass(frozen=True, repr=False)
 class LibraryKernel:
-    """A kernel, with how many tensors and sizes it takes, and its code up to the next kernel's."""
+    """A kernel, with how many tensors and sizes it takes, and its code up to the next kernel's.
+
+    For OpenCL, that code is its source.
+    """
 
     name: str
     inputs: int
@@ -34,14 +37,17 @@ class Library(Mapping[str, LibraryKernel]):
 
     def __init__(self, module: _core.Module, executable: _core.Module | None = None) -> None:
         self._module = module
-        code, entries = module.code(), module.kernels()
-        starts = sorted({offset for _, offset, *_ in entries})
-        ends = dict(zip(starts, [*starts[1:], len(code)], strict=False))
+        entries = module.kernels()
+        codes = [module.code(device) for device in range(len(module.devices()))]
+        ends = {}
+        for device, code in enumerate(codes):
+            starts = sorted({offset for _, offset, *_, home in entries if home == device})
+            ends[device] = dict(zip(starts, [*starts[1:], len(code)], strict=False))
         self._kernels = {
             name: LibraryKernel(
-                name, inputs, outputs, sizes, code[offset : ends[offset]], executable
+                name, inputs, outputs, sizes, codes[home][start : ends[home][start]], executable
             )
-            for name, offset, inputs, outputs, sizes, _ in entries
+            for name, start, inputs, outputs, sizes, home in entries
         }
 
     def export_library(self, path: PathLike) -> None:

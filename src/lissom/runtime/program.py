@@ -7,6 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from lissom.runtime.device import HOST
+
 
 @dataclass(frozen=True, slots=True)
 class Reg:
@@ -162,6 +164,15 @@ class Constant:
 
 
 @dataclass(frozen=True, slots=True)
+class Step:
+    """One launch on an accelerator: a function of its code, and what a work-group needs."""
+
+    entry: str
+    items: int
+    local_bytes: int
+
+
+@dataclass(frozen=True, slots=True)
 class Kernel:
     """A native function, with its count of each kind of argument.
 
@@ -174,18 +185,21 @@ class Kernel:
     outputs: int
     sizes: int
     failures: tuple[str, ...]
+    device: int = HOST
+    steps: tuple[Step, ...] = ()
+    """On an accelerator. The last sizes count their work-groups."""
 
 
 @dataclass(frozen=True, slots=True)
 class Build:
-    """All kernels for one target. It needs the CPU's `features`, by LLVM's names."""
+    """One device's kernels for one target. A CPU's `features` go by LLVM's names."""
 
     target: str
     architecture: str
     features: tuple[str, ...]
     code: bytes
     offsets: tuple[int, ...]
-    """Where each kernel starts in `code`."""
+    """Where each of those kernels starts in `code`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -211,3 +225,5 @@ class Program:
     builds: tuple[Build, ...]
     layouts: tuple[Layout, ...] = ()
     classes: tuple[type, ...] = ()
+    device_build: Build | None = None
+    """The accelerator's, if there is one."""

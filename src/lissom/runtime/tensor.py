@@ -9,7 +9,12 @@ from lissom.errors import Error
 from lissom.runtime import dtypes
 from lissom.runtime.device import CPU, Device
 
-_DLPACK_CPU = 1
+_DLPACK_KINDS = {"cpu": 1, "opencl": 4}
+_DLPACK_CPU = (1, 0)
+
+
+class _NotSharedError(Error, BufferError, ValueError):
+    """Also what DLPack and NumPy expect where a copy is needed, but not allowed."""
 
 
 class Tensor:
@@ -31,22 +36,27 @@ class Tensor:
 
     @property
     def device(self) -> Device:
-        return CPU
+        return Device(*self._result.device)
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """An array over the tensor's memory, so a write shows in both.
 
         Nothing is copied, except that a cache with room to grow first moves to dense memory.
+        A tensor on a GPU gives a new copy each time.
         """
         result: Any = self._result  # NumPy's stubs know only the standard library's buffers
+        if not result.is_on_host:
+            result = result.downloaded()
         return np.ndarray(result.shape, dtypes.from_code(result.dtype), result)
 
     def __array__(
         self, dtype: np.dtype[Any] | None = None, copy: bool | None = None
     ) -> np.ndarray[Any, Any]:
+        self._allow_copy(copy is not False)
         return np.asarray(self.numpy(), dtype, copy=copy)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
+        self._allow_copy(copy is not False and options.get("dl_device") == _DLPACK_CPU)
         array = self.numpy()
         if dtypes.to_code(array.dtype) != dtypes.BFLOAT16:
             return array.__dlpack__(copy=copy, **options)
@@ -54,7 +64,7 @@ class Tensor:
         return _core.uint16_as_bfloat16(bits).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_CPU, 0
+        return _DLPACK_KINDS[self.device.kind], self.device.index
 
     def __bool__(self) -> bool:
         return bool(self._only_element())
@@ -76,6 +86,10 @@ class Tensor:
     def __reduce__(self) -> NoReturn:
         raise Error("a Tensor cannot be pickled or copied: use its numpy()")
 
+    def _allow_copy(self, is_allowed: bool) -> None:
+        if not is_allowed and self.device.kind != CPU.kind:
+            raise _NotSharedError(f"a Tensor on {self.device} cannot be shared: use its numpy()")
+
     def _only_element(self) -> Any:
         array = self.numpy()
         if array.size != 1:
@@ -84,4 +98,5 @@ class Tensor:
 
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
-        return f"Tensor({values}, shape={self.shape}, dtype={self.dtype.name})"
+        place = f", device={self.device}" * (self.device != CPU)
+        return f"Tensor({values}, shape={self.shape}, dtype={self.dtype.name}{place})"

@@ -1,18 +1,20 @@
 """The virtual machine: runs the functions of an executable."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Integral, Real
 from typing import Any
 
 from lissom import _core
-from lissom.errors import Error, InputError
+from lissom.errors import Error, InputError, LoadError
 from lissom.runtime import records
-from lissom.runtime.device import CPU, Device, require_available
+from lissom.runtime.device import CPU, OPENCL, Device, require_available
 from lissom.runtime.executable import Executable, no_such_function
-from lissom.runtime.function import VMFunction
+from lissom.runtime.function import VMFunction, virtual_device
 from lissom.runtime.inputs import convert_input
+from lissom.runtime.paths import cache_folder
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.timing import BenchmarkResult, timing_options
 
@@ -25,7 +27,8 @@ class VirtualMachine:
 
     Args:
         exe: What `lissom.compile` or `lissom.load` gave.
-        device: A device or a list of them.
+        device: A device or a list of them, to which the CPU is added. By default, the first of each
+            kind that the executable was compiled for.
         memory_cfg: "pooled" (the default) keeps memory between calls, and "naive" does not. A dict
             chooses by device.
         threads: The most threads that one call uses, never more than there are CPUs. By default,
@@ -36,14 +39,14 @@ class VirtualMachine:
             they start from the system's entropy.
 
     Raises:
-        LoadError: This machine's CPU cannot run the executable's kernels, or its late-bound
-            constants have not been loaded.
+        LoadError: A device cannot run the executable's kernels, or its late-bound constants have
+            not been loaded.
     """
 
     def __init__(
         self,
         exe: Executable,
-        device: Device | Sequence[Device] = CPU,
+        device: Device | Sequence[Device] | None = None,
         memory_cfg: str | Mapping[Device, str] | None = None,
         *,
         threads: int | None = None,
@@ -56,21 +59,26 @@ class VirtualMachine:
                 "a VirtualMachine takes an Executable, from lissom.compile or lissom.load, "
                 f"not {type(exe).__name__}"
             )
-        for each in device if isinstance(device, list | tuple) else [device]:
-            require_available(each)
+        self._devices = devices = _bind_devices(exe, device)
+        pooled = _pooled_by_device(memory_cfg, devices)
         options = _core.MachineOptions(
-            pooled=is_pooled(memory_cfg),
+            pooled=pooled[0],
             threads=_positive_integer("threads", threads, _MAX_THREADS),
             timeout=_seconds(timeout),
             memory_limit=_positive_integer("memory_limit", memory_limit, _MAX_BYTES),
             seed=_seed(seed),
+            accelerator=devices[-1].index,
+            accelerator_pooled=pooled[-1],
+            cache_folder=os.fsencode(cache_folder() if exe._caches_builds else ""),
         )
         class_for = partial(records.class_for, {records.key_of(cls): cls for cls in exe._classes})
         self._machine = _core.Machine(
             exe._module, options, Tensor, convert_input, records.key_of, class_for
         )
         self._functions = {
-            name: VMFunction(name, exe.get_function_params(name), _core.Entry(self._machine, index))
+            name: VMFunction(
+                name, exe.get_function_params(name), _core.Entry(self._machine, index), devices
+            )
             for name, index in exe._public_functions.items()
         }
         self._outputs: list[Any] | None = None
@@ -79,6 +87,11 @@ class VirtualMachine:
     def threads(self) -> int:
         """The most threads that one call uses."""
         return self._machine.threads()
+
+    @property
+    def devices(self) -> list[Device]:
+        """The real devices that the executable's `virtual_devices` stand for."""
+        return list(self._devices)
 
     def run(self, /, *args: object, **kwargs: object) -> Any:
         """Calls `main`. See `invoke`."""
@@ -138,7 +151,7 @@ class VirtualMachine:
 
     def benchmark(
         self,
-        device: Device = CPU,
+        device: Device | None = None,
         /,
         *args: object,
         func_name: str = "main",
@@ -150,31 +163,34 @@ class VirtualMachine:
     ) -> BenchmarkResult:
         """Times a function, as `lissom.time_evaluator` does, on the given or the stored inputs.
 
-        With `end_to_end`, each call also converts its inputs and hands its results to Python. An
-        input that is named like an option can be given by position, or in a dict.
+        The timer is the `device`'s, and the inputs are there already. With `end_to_end`, the host
+        times calls that also convert and upload the inputs, download the results and hand them to
+        Python. An input that is named like an option can be given by position, or in a dict.
         """
-        require_available(device)
+        clock = virtual_device(self._devices, device)
         function, options = self._function(func_name), timing_options(number, repeat, min_repeat_ms)
         inputs = function._inputs(args, kwargs)
         if end_to_end:
             return BenchmarkResult(
-                *_core.time_callable(function._entry.call, inputs, {}, options, None, None)
+                *_core.time_callable(function._entry.round_trip, inputs, {}, options, None, None)
             )
-        return BenchmarkResult(*function._entry.time(*inputs, options, None))
+        return BenchmarkResult(*function._entry.time(*inputs, options, None, clock))
 
     def cancel(self) -> None:
         """Ends the calls that are running now, with a `CancelledError`. Later ones run as usual."""
         self._machine.cancel()
 
-    def memory_stats(self) -> dict[str, int]:
-        """The allocator's counters. Weights and the threads' scratch blocks are not among them.
+    def memory_stats(self, device: Device | None = None) -> dict[str, int]:
+        """The counters of a device's allocator: by default, of the one that does the work.
 
         `in_use_bytes` is held by running calls, stored inputs and live results, `peak_bytes` is the
         most that ever was, and `reserved_bytes` adds what is kept for reuse. Of all `allocations`,
         `device_allocations` could not be served from that reserve. `object_allocations` counts
-        the times that the VM's own objects and stacks could not be reused either.
+        the times that the VM's own objects and stacks could not be reused either. Weights and the
+        threads' scratch blocks are not counted. A GPU adds all that the process has copied to and
+        from it: `uploads`, `uploaded_bytes`, `downloads` and `downloaded_bytes`.
         """
-        return self._machine.memory_stats()
+        return self._machine.memory_stats(virtual_device(self._devices, device))
 
     def trim(self) -> None:
         """Gives the memory that is kept for reuse back to the system."""
@@ -187,14 +203,34 @@ class VirtualMachine:
             raise no_such_function(func_name, self._functions) from None
 
 
-def is_pooled(memory_cfg: str | Mapping[Device, str] | None) -> bool:
-    if isinstance(memory_cfg, Mapping):
-        for device in memory_cfg:
+def _bind_devices(exe: Executable, given: Device | Sequence[Device] | None) -> list[Device]:
+    """By virtual device."""
+    if given is None:
+        return [CPU, Device(OPENCL)] if exe._has_accelerator else [CPU]
+    listed = [*map(require_available, given if isinstance(given, list | tuple) else [given])]
+    others = [device for device in dict.fromkeys(listed) if device != CPU]
+    if len(others) > 1:
+        raise Error(f"a VM uses one device beside the CPU, not {' and '.join(map(str, others))}")
+    if exe._has_accelerator and not others:
+        raise LoadError(f"this executable was compiled for {exe.target}: give it lissom.opencl(0)")
+    if others and not exe._has_accelerator and CPU not in listed:
+        raise LoadError(
+            f"this executable was compiled for {exe.target}, and cannot run on {others[0]}: "
+            f"compile it with target={OPENCL!r}"
+        )
+    return [CPU, *others] if exe._has_accelerator else [CPU]
+
+
+def _pooled_by_device(
+    memory_cfg: str | Mapping[Device, str] | None, devices: Sequence[Device]
+) -> list[bool]:
+    kinds = memory_cfg if isinstance(memory_cfg, Mapping) else dict.fromkeys(devices, memory_cfg)
+    for device, kind in kinds.items():
+        if device not in devices:
             require_available(device)
-        memory_cfg = memory_cfg.get(CPU)
-    if memory_cfg not in (None, "pooled", "naive"):
-        raise Error(f"memory_cfg must be 'pooled' or 'naive', not {memory_cfg!r}")
-    return memory_cfg != "naive"
+        if kind not in (None, "pooled", "naive"):
+            raise Error(f"memory_cfg must be 'pooled' or 'naive', not {kind!r}")
+    return [kinds.get(device) != "naive" for device in devices]
 
 
 def _positive_integer(name: str, value: object, most: int) -> int | None:

@@ -17,16 +17,27 @@ from lissom.suite.definitions import ABIS, CPU_NAMES, CompileTarget, ModuleGener
 from lissom.suite.results import ModuleResult
 from lissom.suite.sources import Source, local_path
 
+_ARCHITECTURES = {"cpu": CPU_NAMES, "opencl": ("host", "opencl")}
+
 
 def unsupported(targets: Sequence[CompileTarget]) -> str | None:
     for target in targets:
-        if target.backend != "cpu":
+        if target.backend not in _ARCHITECTURES:
             return f"Lissom has no back end for {target.backend}"
         if target.abi not in ABIS:
             return f"Lissom compiles for {' and '.join(ABIS)}, not for {target.abi}"
-        if target.architecture.partition("+")[0] not in CPU_NAMES:
+        if target.architecture.partition("+")[0] not in _ARCHITECTURES[target.backend]:
             return f"Lissom has no target {target.architecture}"
     return None
+
+
+def _target_names(targets: Sequence[CompileTarget], host: str) -> list[str]:
+    cpu, _, gpu = host.partition(",")
+    own = {("cpu", "host"): cpu} | {
+        ("opencl", x): gpu or "opencl" for x in _ARCHITECTURES["opencl"]
+    }
+    names = [own.get((x.backend, x.architecture), x.architecture) for x in targets]
+    return names if any(x.backend == "cpu" for x in targets) else [*names, cpu]
 
 
 def compile_module(
@@ -37,10 +48,10 @@ def compile_module(
     file: Path,
     timeout: float,
 ) -> ModuleResult:
-    """`host` is the target that takes the place of that name."""
+    """`host` is the target that takes the place of that name, with any GPU's after a comma."""
     settings, peak = config.compile_config, 0
     options = {
-        "target": [host if x.architecture == "host" else x.architecture for x in settings.targets],
+        "target": _target_names(settings.targets, host),
         "shapes": dict(config.imported_model.shapes),
         "precision": settings.precision,
         "tuning": settings.tuning and local_path(settings.tuning, folder),

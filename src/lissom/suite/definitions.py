@@ -122,7 +122,7 @@ class ImportedModel(_Composite):
 
 @dataclass(frozen=True, kw_only=True)
 class CompileTarget(Form):
-    """With the `cpu` back end, an `architecture` is a target of `lissom.compile`."""
+    """With the `cpu` or `opencl` back end, an `architecture` is a target of `lissom.compile`."""
 
     backend: Backend = "cpu"
     architecture: str = "host"
@@ -131,6 +131,8 @@ class CompileTarget(Form):
     def _finish(self) -> None:
         for name in ("architecture", "abi"):
             self._set(name, getattr(self, name).lower())
+        if self.backend == "cpu" and self.architecture.partition("+")[0] == "opencl":
+            self._set("backend", "opencl")
         refuse_typo("architecture", self.architecture.partition("+")[0], CPU_NAMES)
         refuse_typo("abi", self.abi, ABIS)
 
@@ -174,6 +176,7 @@ class ModuleExecutionConfig(_Named):
     id: str = "default"
     _: KW_ONLY
     device_kind: Backend = "cpu"
+    device_index: int = 0
     threads: int | None = None
     allocator: Literal["pooled", "naive"] = "pooled"
     cold: bool = False
@@ -184,6 +187,7 @@ class ModuleExecutionConfig(_Named):
     def _finish(self) -> None:
         super()._finish()
         _at_least(1, threads=self.threads)
+        _at_least(0, device_index=self.device_index)
         for name, value in self.environment.items():
             if not name or "=" in name or "\0" in name + value:
                 raise Error(f"an environment cannot hold {name!r} with the value {value!r}")

@@ -42,6 +42,7 @@ class Order:
     """Then the outputs are wanted too, and the facts that do not change from turn to turn."""
     precision: str = "f32"
     """For a peer."""
+    device: lissom.Device | None = None
 
 
 def read_calls(file: Path) -> list[Inputs]:
@@ -89,10 +90,10 @@ def _share_of_limit(rows: Sequence[Mapping[str, Any]]) -> float | None:
 
 def _of_lissom(order: Order, calls: list[Inputs]) -> dict[str, Any]:
     exe = lissom.load(order.model)
-    vm = lissom.VirtualMachine(exe, memory_cfg=order.allocator, threads=order.threads)
+    vm = lissom.VirtualMachine(exe, order.device, order.allocator, threads=order.threads)
     found = take_turn(lissom_in_sequence(vm, order.function, calls), calls, order.seconds)
     if order.is_first:
-        profiler = lissom.VirtualMachineProfiler(exe, threads=order.threads)
+        profiler = lissom.VirtualMachineProfiler(exe, order.device, threads=order.threads)
         found |= first_facts(vm, profiler, order.function, calls)
     return found | {"threads": vm.threads}
 

@@ -16,6 +16,8 @@ from lissom.errors import Error
 from lissom.rpc import Config, Pool, RemoteError, Session, SessionCrashError, SessionTimeError
 from lissom.rpc.config import as_config
 from lissom.runtime.cpus import LEVELS, describe_host
+from lissom.runtime.device import Device as Processor
+from lissom.runtime.gpus import find_device, list_devices
 from lissom.suite.children import call_in_child
 from lissom.suite.compiling import unsupported
 from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment
@@ -51,6 +53,16 @@ class Place(ABC):
         """The one that serves that device name."""
 
     @abstractmethod
+    def _listing(self, name: str) -> Mapping[str, Any]:
+        """What `list_devices` gives there."""
+
+    def gpu(self, config: E2EModelRunConfig) -> Mapping[str, Any] | None:
+        """The entry of the OpenCL device that a run asks for. Raises an Error if it is absent."""
+        if (wanted := processor_of(config)).kind == "cpu":
+            return None
+        return find_device(self._listing(config.target_device_spec.name), wanted)
+
+    @abstractmethod
     def measure(
         self, config: E2EModelRunConfig, order: Order, timeout: float
     ) -> dict[str, Any]: ...
@@ -79,16 +91,31 @@ class Place(ABC):
             return f"only --device-name can say that this is a {spec.architecture}"
         if is_suited is False:
             return f"it needs a CPU with {spec.architecture}"
-        if execution.device_kind != "cpu":
-            return f"it needs a {execution.device_kind} device"
+        kind = execution.device_kind
+        if kind not in ("cpu", "opencl"):
+            return f"it needs a {kind} device"
         if config.tool != "lissom":
-            return None
+            return None if kind == "cpu" else "peers run only on the CPU"
         targets = config.module_generation_config.compile_config.targets
         if reason := unsupported(targets):
             return reason
-        if not any(_has_cpu(hardware, x.architecture) for x in targets):
-            return f"it needs a CPU with {' or '.join(x.architecture for x in targets)}"
+        cpus = [x.architecture for x in targets if x.backend == "cpu"]
+        if (kind == "opencl") != (len(cpus) < len(targets)):
+            return f"its compile config is not for its device_kind, {kind}"
+        if cpus and not any(_has_cpu(hardware, name) for name in cpus):
+            return f"it needs a CPU with {' or '.join(cpus)}"
+        try:
+            self.gpu(config)
+        except UnreachableError:
+            raise
+        except Error as error:
+            return str(error)
         return None
+
+
+def processor_of(config: E2EModelRunConfig) -> Processor:
+    execution = config.module_execution_config
+    return Processor(execution.device_kind, execution.device_index)
 
 
 def _has_cpu(hardware: Hardware, architecture: str) -> bool | None:
@@ -111,6 +138,9 @@ class _Here(Place):
     def device(self, name: str) -> Device:
         return self._device
 
+    def _listing(self, name: str) -> Mapping[str, Any]:
+        return list_devices()
+
     def measure(self, config: E2EModelRunConfig, order: Order, timeout: float) -> dict[str, Any]:
         start, environment = time.monotonic(), config.module_execution_config.environment
         found: dict[str, Any] = call_in_child(
@@ -125,6 +155,7 @@ class _Elsewhere(Place):
     def __init__(self, remote: Config | Pool) -> None:
         self._remote = remote
         self._devices: dict[str, Device | None] = {}
+        self._listings: dict[str, Mapping[str, Any]] = {}
 
     def device(self, name: str) -> Device | None:
         if name not in self._devices:
@@ -139,6 +170,12 @@ class _Elsewhere(Place):
                     )
             self._devices[name] = device
         return self._devices[name]
+
+    def _listing(self, name: str) -> Mapping[str, Any]:
+        if name not in self._listings:
+            with _session(self._config(name)) as session:
+                self._listings[name] = session._listing
+        return self._listings[name]
 
     def lanes(
         self, configs: Sequence[E2EModelRunConfig]
@@ -186,7 +223,7 @@ def _session(where: Config) -> Iterator[Session]:
 def _remote_turn(where: Config, order: Order) -> dict[str, Any]:
     calls = read_calls(order.calls)
     with _session(where) as session:
-        vm = session.load(order.model, memory_cfg=order.allocator, threads=order.threads)
+        vm = session.load(order.model, order.device, order.allocator, threads=order.threads)
         found: dict[str, Any] = vm._ask("turn", order.function, calls, order.seconds)
         if order.is_first:
             found |= first_facts(vm, vm, order.function, calls)
@@ -194,7 +231,9 @@ def _remote_turn(where: Config, order: Order) -> dict[str, Any]:
 
 
 def hardware_of(info: Mapping[str, Any]) -> Hardware:
-    return Hardware(**{field.name: info[field.name] for field in dataclasses.fields(Hardware)})
+    return Hardware(
+        **{x.name: info[x.name] for x in dataclasses.fields(Hardware) if x.name in info}
+    )
 
 
 @contextlib.contextmanager

@@ -27,6 +27,8 @@ class Hardware(Form):
     cpus: int
     version: str
     """Of the Lissom that ran there."""
+    accelerator: str | None = None
+    """The name of the OpenCL device that a run used."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -28,7 +28,7 @@ from lissom.suite.definitions import E2EModelRunConfig, case_of
 from lissom.suite.journal import Journal
 from lissom.suite.local_turn import Order
 from lissom.suite.noise import WITNESSES, is_settled
-from lissom.suite.places import Place, Remote, UnreachableError, open_place
+from lissom.suite.places import Place, Remote, UnreachableError, open_place, processor_of
 from lissom.suite.preparation import Prepared, Preparer
 from lissom.suite.results import Results, RunResult, Turn
 from lissom.suite.selection import Suite
@@ -165,10 +165,16 @@ class _Runner:
         device = self._place.device(name)
         assert device is not None
         targets = [x.architecture for x in module.compile_config.targets]
-        is_theirs = "host" in targets and not self._place.is_local
-        key = f"{module.id}:{device.hardware.target}{device.offers}" if is_theirs else module.id
+        key, gpu, is_local = module.id, self._place.gpu(config), self._place.is_local
+        own = "host" if is_local else f"{device.hardware.target}{device.offers}"
+        if gpu and (not is_local or config.module_execution_config.device_index):
+            key += f":{own},{gpu['target']}"
+        elif "host" in targets and not is_local:
+            key += f":{own}"
         fresh = dataclasses.replace(
-            fresh, hardware=device.hardware, module=key if config.tool == "lissom" else None
+            fresh,
+            hardware=dataclasses.replace(device.hardware, accelerator=gpu["name"] if gpu else None),
+            module=key if config.tool == "lissom" else None,
         )
         if fresh.module:
             self._preparer.adopt(fresh.module)
@@ -218,6 +224,7 @@ class _Runner:
             seconds=None if execution.cold else self._turn_seconds,
             is_first=not run.turns,
             precision=config.module_generation_config.compile_config.precision,
+            device=processor_of(config),
         )
         alone = self._machine.alone() if self._place.is_local else contextlib.nullcontext()
         with alone, self._recording_failure(config):

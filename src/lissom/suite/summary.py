@@ -22,7 +22,8 @@ def summarise(results: Results, *, is_markdown: bool = False) -> str:
 
 
 def hardware_text(hardware: Hardware) -> str:
-    return f"{hardware.processor} ({hardware.target}, {hardware.cpus} CPUs)"
+    gpu = f"OpenCL on {hardware.accelerator}, beside " if hardware.accelerator else ""
+    return f"{gpu}{hardware.processor} ({hardware.target}, {hardware.cpus} CPUs)"
 
 
 def _parts(results: Results) -> Iterator[str | Table]:

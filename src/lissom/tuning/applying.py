@@ -7,7 +7,8 @@ import json
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lissom.compiler.codegen.target import Target
+from lissom.compiler.codegen.opencl.target import GpuTarget
+from lissom.compiler.codegen.platform import AnyTarget
 from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
@@ -43,7 +44,7 @@ def usable(definition: Definition, trace: str) -> Schedule | None:
 class Tuned:
     """Only what won a last race is applied. The rest of the file gives `note` something to say."""
 
-    def __init__(self, path: PathLike, targets: Sequence[Target]) -> None:
+    def __init__(self, path: PathLike, targets: Sequence[AnyTarget]) -> None:
         self._path, self._targets = path, targets
         self._processor = describe_host()["processor"]
         try:
@@ -76,7 +77,7 @@ class Tuned:
             self._skipped[choice.subject] = _STALE
         return default
 
-    def schedule(self, definition: Definition, target: Target) -> Schedule:
+    def schedule(self, definition: Definition, target: AnyTarget) -> Schedule:
         kernel = fingerprint(definition)
         if kernel in self._subjects and (
             trace := self._winner(kernel, target, baseline_of(definition, target.name))
@@ -94,7 +95,7 @@ class Tuned:
             return f"'{self._path}' holds no records"
         return f"skipped kernels of '{self._path}': {'; '.join(counts)}" if counts else None
 
-    def _winner(self, kernel: str, target: Target, baseline: str) -> str | None:
+    def _winner(self, kernel: str, target: AnyTarget, baseline: str) -> str | None:
         known = self._subjects.get(kernel, [])
         if self._skipped.get(kernel) == _UNKNOWN:
             del self._skipped[kernel]
@@ -110,8 +111,10 @@ class Tuned:
             self._skipped[kernel] = f"tuned for {known[-1].target} on {known[-1].processor}"
         return None
 
-    def _is_for(self, subject: Subject, target: Target) -> bool:
+    def _is_for(self, subject: Subject, target: AnyTarget) -> bool:
         """A target that is given by name may be meant for any processor."""
-        return subject.target == target.name and (
-            not target.is_host or subject.processor == self._processor
-        )
+        if isinstance(target, GpuTarget):
+            own = target.processor
+        else:
+            own = self._processor if target.is_host else None
+        return subject.target == target.name and own in (None, subject.processor)

@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from lissom import _core
-from lissom.compiler.codegen.target import Target
+from lissom.compiler.codegen.platform import Platform
 from lissom.compiler.loop.schedule import Schedule
 from lissom.errors import Error
 from lissom.tuning.budget import Budget
@@ -34,8 +34,8 @@ class Built:
 
 
 class Builders:
-    def __init__(self, target: Target, budget: Budget) -> None:
-        self._target, self._budget = target, budget
+    def __init__(self, platform: Platform, budget: Budget) -> None:
+        self._platform, self._budget = platform, budget
         self.count = min(_core.usable_cpus(), _MAX_CHILDREN)
         self._threads = ThreadPoolExecutor(self.count, "lissom-build")
         self._children = [_Child() for _ in range(self.count)]
@@ -61,7 +61,7 @@ class Builders:
             return Built(None, "the budget is spent")
         child = self._idle.get()
         try:
-            return child.build(schedule, self._target, seconds)
+            return child.build(schedule, self._platform, seconds)
         finally:
             self._idle.put(child)
 
@@ -71,12 +71,12 @@ class _Child:
         self._is_wanted = True
         self._start()
 
-    def build(self, schedule: Schedule, target: Target, seconds: float) -> Built:
+    def build(self, schedule: Schedule, platform: Platform, seconds: float) -> Built:
         requests, replies = self._process.stdin, self._process.stdout
         assert requests is not None
         assert replies is not None
         try:
-            pickle.dump((schedule.definition, schedule.trace, target, seconds), requests)
+            pickle.dump((schedule.definition, schedule.trace, platform, seconds), requests)
             requests.flush()
             built: Built = pickle.load(replies)
         except (OSError, EOFError, pickle.UnpicklingError):
@@ -118,11 +118,11 @@ class _Child:
 def serve() -> None:
     with contextlib.suppress(EOFError):
         while True:
-            definition, trace, target, seconds = pickle.load(sys.stdin.buffer)
+            definition, trace, platform, seconds = pickle.load(sys.stdin.buffer)
             # With no handler, the signal ends the process even inside LLVM.
             signal.setitimer(signal.ITIMER_REAL, seconds if seconds < math.inf else 0)
             try:
-                built = Built(trial_image(Schedule.plain(definition).apply(trace), target))
+                built = Built(trial_image(Schedule.plain(definition).apply(trace), platform))
             except Exception as error:
                 built = Built(None, f"{type(error).__name__}: {error}")
             signal.setitimer(signal.ITIMER_REAL, 0)

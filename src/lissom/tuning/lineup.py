@@ -12,15 +12,18 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.target import Target
-from lissom.compiler.emit.kernels import KernelTable, PreparedKernel, by_rules, prepare_kernel
+from lissom.compiler.codegen.platform import AnyTarget, Platform
+from lissom.compiler.emit.kernels import AnyKernel, KernelTable, by_rules, prepare_for
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module, Node
+from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.passes.choices import Choice, by_guess
 from lissom.compiler.schedule.define import KernelSource
+from lissom.compiler.schedule.gpu import stage_for_gpu
 from lissom.compiler.schedule.stored import fingerprint
 from lissom.runtime.assembler import assemble
+from lissom.runtime.device import ACCELERATOR, HOST
 from lissom.runtime.executable import Executable
 from lissom.runtime.program import Program
 from lissom.tuning.applying import replay
@@ -44,6 +47,8 @@ class Kernel:
     name: str
     fingerprint: str
     definition: Definition
+    is_tunable: bool
+    """It has stages, and runs on the device that is being tuned."""
 
 
 @dataclass(frozen=True)
@@ -67,16 +72,18 @@ class Workshop:
     """Keeps the graphs and kernels that it has made, since most plans share most of them."""
 
     def __init__(
-        self, module: Module, target: Target, function: str, precision: str = "f32"
+        self, module: Module, platform: Platform, function: str, precision: str = "f32"
     ) -> None:
-        self.target, self._function = target, function
-        numerics = pipeline.numerics_for(precision, [target])
-        self._run_passes = functools.partial(pipeline.run_passes, module, numerics=numerics)
+        self.platform, self.target, self._function = platform, platform.targets[0], function
+        numerics = pipeline.numerics_for(precision, platform)
+        self._run_passes = functools.partial(
+            pipeline.run_passes, module, numerics=numerics, gpu=platform.gpu
+        )
         self.choices: dict[str, list[Choice]] = {}
         """By subject."""
         self._fused = {frozenset[tuple[str, str]](): self._run_passes(decide=self._list)}
-        self._kernels: dict[KernelSource, Kernel] = {}
-        self._prepared: dict[tuple[KernelSource, str | None], PreparedKernel] = {}
+        self._kernels: dict[tuple[KernelSource, int], Kernel] = {}
+        self._prepared: dict[tuple[KernelSource, int, str | None], AnyKernel] = {}
 
     def lineup(self, plans: Sequence[Plan]) -> Lineup:
         variants = {
@@ -97,20 +104,30 @@ class Workshop:
             pass
         return [self._kernel_of(node) for node in _fused_nodes(self._graph(plan))]
 
-    def prepare(self, source: KernelSource, name: str, plan: Plan) -> PreparedKernel:
-        if source not in self._kernels:
-            definition = source.define()
-            name = f"{name}_{len(self._kernels)}"
-            self._kernels[source] = Kernel(name, fingerprint(definition), definition)
-        kernel = self._kernels[source]
-        trace = plan.traces.get(kernel.fingerprint)
-        if (source, trace) not in self._prepared:
-            tuned = replay(kernel.definition, trace) if trace else None
-            self._prepared[source, trace] = prepare_kernel(
-                f"{kernel.name}.{len(self._prepared)}",
-                {self.target: tuned or by_rules(kernel.definition, self.target)},
+    def prepare(self, source: KernelSource, device: int, name: str, plan: Plan) -> AnyKernel:
+        if (source, device) not in self._kernels:
+            self._kernels[source, device] = self._kernel(
+                source, device, f"{name}_{len(self._kernels)}"
             )
-        return self._prepared[source, trace]
+        kernel = self._kernels[source, device]
+        trace = plan.traces.get(kernel.fingerprint)
+
+        def schedule(definition: Definition, target: AnyTarget) -> Schedule:
+            return (replay(definition, trace) if trace else None) or by_rules(definition, target)
+
+        if (key := (source, device, trace)) not in self._prepared:
+            name = f"{kernel.name}.{len(self._prepared)}"
+            self._prepared[key] = prepare_for(
+                self.platform, device, name, source.define(), schedule
+            )
+        return self._prepared[key]
+
+    def _kernel(self, source: KernelSource, device: int, name: str) -> Kernel:
+        definition = stage_for_gpu(source.define()) if device == ACCELERATOR else source.define()
+        if device == HOST and self.platform.gpu:
+            # No trace is for it, though the GPU may have its like.
+            return Kernel(name, f"cpu {fingerprint(definition)}", definition, is_tunable=False)
+        return Kernel(name, fingerprint(definition), definition, bool(definition.stages))
 
     def _list(self, choice: Choice) -> str:
         self.choices.setdefault(choice.subject, []).append(choice)
@@ -134,7 +151,8 @@ class Workshop:
         return sites
 
     def _kernel_of(self, node: Node) -> Kernel:
-        return self._kernels[KernelSource.of(node)[0]]
+        assert isinstance(node.op, Fused)
+        return self._kernels[KernelSource.of(node)[0], node.op.device]
 
 
 def _fused_nodes(fused: Module) -> list[Node]:
@@ -143,8 +161,8 @@ def _fused_nodes(fused: Module) -> list[Node]:
 
 class _Table(KernelTable):
     def __init__(self, workshop: Workshop, plan: Plan) -> None:
-        super().__init__([workshop.target])
+        super().__init__(workshop.platform)
         self._workshop, self._plan = workshop, plan
 
-    def prepare(self, source: KernelSource, name: str) -> PreparedKernel:
-        return self._workshop.prepare(source, name, self._plan)
+    def prepare(self, source: KernelSource, device: int, name: str) -> AnyKernel:
+        return self._workshop.prepare(source, device, name, self._plan)

@@ -14,10 +14,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lissom.compiler.codegen.opencl.target import is_gpu_target, parse_gpu_target
 from lissom.compiler.codegen.target import find_target
+from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.loop.schedule import Primitive
 from lissom.compiler.loop.stage import Definition
-from lissom.compiler.schedule.rules import default_schedule
 from lissom.compiler.schedule.stored import trace_to_json
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
@@ -71,7 +72,9 @@ def trace_text(trace: Iterable[Primitive]) -> str:
 
 def baseline_of(definition: Definition, target: str) -> str:
     """By the target's name, so that it is the same on the device and on a workstation."""
-    default = default_schedule(definition, find_target(target).machine)
+    default = by_rules(
+        definition, (parse_gpu_target if is_gpu_target(target) else find_target)(target)
+    )
     return hashlib.sha256(trace_text(default.trace).encode()).hexdigest()[:16]
 
 

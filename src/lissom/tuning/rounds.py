@@ -81,10 +81,13 @@ class Rounds:
         stations = [self._ground.station]
         if devices.is_shared:
             stations[0].close()
-            stations = [Station(devices, stations[0].threads) for _ in range(devices.count())]
+            stations = [
+                Station(devices, stations[0].threads, stations[0].device)
+                for _ in range(devices.count())
+            ]
         self._workers = len(stations)
         # A thread may be left in the pool's queue. It ends when its turn comes.
-        with contextlib.closing(Builders(self._ground.workshop.target, self._budget)) as builders:
+        with contextlib.closing(Builders(self._ground.workshop.platform, self._budget)) as builders:
             threads = [
                 threading.Thread(target=self._work, args=(x, builders, devices), daemon=True)
                 for x in stations

@@ -9,10 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
 from lissom.compiler.loop.stage import Definition
+from lissom.compiler.schedule.gpu import Gpu
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.sym import Symbol
 from lissom.tuning.cost_model import CostModel
 from lissom.tuning.features import Describer, Description
+from lissom.tuning.gpu_space import GpuSpace
 from lissom.tuning.space import Candidate, Space
 
 __all__ = ["Candidate", "Search"]
@@ -37,7 +39,7 @@ class Search:
         self,
         definition: Definition,
         sizes: Mapping[Symbol, int] | Sequence[Mapping[Symbol, int]],
-        machine: Machine,
+        machine: Machine | Gpu,
         threads: int,
         model: CostModel | None,
         *,
@@ -46,8 +48,13 @@ class Search:
     ) -> None:
         samples = [sizes] if isinstance(sizes, Mapping) else sizes
         typical = max(samples, key=lambda each: math.prod(each.values()))
-        self._space = Space(definition, typical, machine, rules=start == "default")
-        self._describer = Describer(definition, typical, machine, threads)
+        self._space: Space | GpuSpace
+        self._describer: Describer | GpuSpace
+        if isinstance(machine, Gpu):
+            self._space = self._describer = GpuSpace(definition, machine)
+        else:
+            self._space = Space(definition, typical, machine, rules=start == "default")
+            self._describer = Describer(definition, typical, machine, threads)
         self._model, self._rng = model, random.Random(seed)
         self._seen: set[Description] = set()
         self._best: list[tuple[float, Candidate]] = []

@@ -15,12 +15,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lissom.errors import Error, TimeLimitError
-from lissom.profiling.duel import KernelUse, Status, time_limit
+from lissom.profiling.duel import BUILD_SECONDS, KernelUse, Status, time_limit
 from lissom.profiling.heats import Heat
 from lissom.rpc.errors import RemoteError, SessionCrashError
 from lissom.rpc.machine import RemoteVirtualMachine
 from lissom.rpc.session import Session
-from lissom.runtime.device import CPU
+from lissom.runtime.device import CPU, Device
 from lissom.runtime.function import Positional
 from lissom.tuning.devices import Devices
 from lissom.tuning.lineup import Lineup
@@ -46,8 +46,8 @@ class Station:
     Not safe for threads, but for `close`.
     """
 
-    def __init__(self, devices: Devices, threads: int | None) -> None:
-        self._devices, self.threads = devices, threads
+    def __init__(self, devices: Devices, threads: int | None, device: Device = CPU) -> None:
+        self._devices, self.threads, self.device = devices, threads, device
         self._stack = contextlib.ExitStack()
         self._session: Session | None = None
         self._loaded: tuple[Lineup, RemoteVirtualMachine] | None = None
@@ -59,6 +59,14 @@ class Station:
             self._session = self._stack.enter_context(self._devices.config.session())
             self.opened_at = time.monotonic()
         return self._session
+
+    def processor(self) -> str:
+        session = self.connect()
+        return str(
+            session.info["processor"]
+            if self.device == CPU
+            else session.describe(self.device)["name"]
+        )
 
     def close(self) -> None:
         self._session, self._loaded, self._stands = None, None, {}
@@ -80,14 +88,17 @@ class Station:
         if self._loaded is None or self._loaded[0] is not lineup:
             self.forget_stands()
             self._loaded = None
-            self._loaded = lineup, self.connect().load(lineup.executable, threads=self.threads)
+            self._loaded = (
+                lineup,
+                self.connect().load(lineup.executable, self.device, threads=self.threads),
+            )
             self.threads = self._loaded[1].threads
         return self._loaded[1]
 
     def run(self, lineup: Lineup, plan: int, inputs: Positional, usual: float = math.inf) -> Any:
         """It may take far longer than the `usual` seconds, but not for ever."""
         vm = self.machine(lineup)
-        with self._limited(_GRACE_SECONDS + time_limit(usual)):
+        with self._limited(self._grace(len(lineup.executable.primitive_ops)) + time_limit(usual)):
             return vm.invoke(lineup.functions[plan], *inputs)
 
     def heat(self, lineup: Lineup, inputs: Positional, rounds: int, seconds: float) -> Heat:
@@ -100,7 +111,7 @@ class Station:
         vm, held = self.machine(lineup), self.connect().to_device(inputs)
         return lambda plan: (
             vm.benchmark(
-                CPU, *held, func_name=lineup.functions[plan], repeat=1, number=1, min_repeat_ms=ms
+                None, *held, func_name=lineup.functions[plan], repeat=1, number=1, min_repeat_ms=ms
             ).median
         )
 
@@ -124,7 +135,7 @@ class Station:
         handle, default_seconds = stand
         try:
             with self._limited(
-                min(_GRACE_SECONDS + 6 * time_limit(default_seconds), most)
+                min(self._grace(1) + 6 * time_limit(default_seconds), most)
             ) as session:
                 status, ratio, detail = session._ask("duel", _array(image), to_beat, handle=handle)
         except SessionCrashError as error:
@@ -133,6 +144,9 @@ class Station:
         except TimeLimitError as error:
             return Outcome(Status.TIMEOUT, detail=str(error))
         return Outcome(Status(status), ratio, detail)
+
+    def _grace(self, kernels: int) -> float:
+        return _GRACE_SECONDS + (self.device != CPU) * kernels * BUILD_SECONDS
 
     @contextlib.contextmanager
     def _limited(self, seconds: float) -> Iterator[Session]:

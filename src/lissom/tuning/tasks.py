@@ -107,12 +107,12 @@ class Task:
 
 
 def extract_tasks(ground: Ground, lineup: Lineup, heats: Sequence[Heat]) -> list[Task]:
-    """The heaviest first. A kernel with no stages has no schedule."""
+    """The heaviest first."""
     total = typical_seconds(heats, lineup.sites[0])
     tasks = [
         Task(ground, sites, _probes(ground, lineup, heats, sites))
         for sites in by_kernel(lineup.sites[0]).values()
-        if sites[0].kernel.definition.stages and typical_seconds(heats, sites) > _NEGLIGIBLE * total
+        if sites[0].kernel.is_tunable and typical_seconds(heats, sites) > _NEGLIGIBLE * total
     ]
     return sorted(tasks, key=lambda task: -task.seconds)
 

@@ -6,34 +6,44 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.codegen import backend
-from lissom.compiler.codegen.target import Target
+from lissom.compiler.codegen.platform import Platform
 from lissom.compiler.emit.code import Code, Integer
-from lissom.compiler.emit.kernels import PreparedKernel, join_code, prepare_kernel
+from lissom.compiler.emit.gpu_kernels import GpuKernel, join_sources
+from lissom.compiler.emit.kernels import AnyKernel, KernelCall, join_code, prepare_kernel
 from lissom.compiler.loop.schedule import Schedule
 from lissom.profiling.duel import GUARD_BYTES, Control
 from lissom.runtime.assembler import assemble
 from lissom.runtime.program import CallSite, Function, Parameter, Program, Reg
 
 _BYTE = np.dtype(np.uint8)
-_CPU = 0
 
 
-def trial_image(schedule: Schedule, target: Target) -> bytes:
-    kernel = prepare_kernel("trial", {target: schedule})
-    build = join_code(target, [backend.machine_code(kernel.versions[0].job)])
+def trial_image(schedule: Schedule, platform: Platform) -> bytes:
+    """For the platform's GPU, or else for its one CPU."""
+    [cpu], gpu = platform.cpus, platform.gpu
+    kernel: AnyKernel
+    if gpu:
+        kernel = GpuKernel.prepare("trial", schedule.definition, schedule, gpu)
+        build, device_build = join_code(cpu, []), join_sources(gpu, [kernel])
+    else:
+        kernel = prepare_kernel("trial", {cpu: schedule})
+        build, device_build = join_code(cpu, [backend.machine_code(kernel.versions[0].job)]), None
     functions = (_Writer(kernel).check(), _Writer(kernel).time())
-    program = Program(functions, (), (kernel.entry,), (CallSite(0, (), {}),), (build,))
-    return bytes(assemble(program)._image)
+    tables = (), (kernel.entry,), (CallSite(0, (), {}),), (build,)
+    return bytes(assemble(Program(functions, *tables, device_build=device_build))._image)
 
 
 class _Writer:
-    def __init__(self, kernel: PreparedKernel) -> None:
+    def __init__(self, kernel: AnyKernel) -> None:
+        self._device = kernel.entry.device
         self._code = code = Code()
         self._control, self._poison = code.register(), code.register()
         self._rings = [code.register() for _ in kernel.definition.inputs]
+        for ring in self._rings:
+            code.add("device_copy", ring, ring, self._device)
         for number, symbol in enumerate(kernel.definition.sizes):
             code.bind(symbol, self._read(Control.SIZES + number))
-        self._sizes = code.sizes(kernel.definition.sizes)
+        self._sizes = code.sizes(KernelCall(kernel, kernel.definition.sizes).arguments)
         self._workspaces = [
             self._allocate(code.size(sym.product(buffer.shape) * buffer.dtype.itemsize))
             for buffer in kernel.workspaces
@@ -41,7 +51,7 @@ class _Writer:
 
     def check(self) -> Function:
         code = self._code
-        guarded = code.new("device_copy", self._poison, _CPU)
+        guarded = code.new("clone", self._poison, self._device)
         result = code.new("view", guarded, GUARD_BYTES, (self._read(Control.RESULT_BYTES),))
         self._launch(self._rings, result)
         code.add("return", (guarded,), ())
@@ -78,7 +88,7 @@ class _Writer:
         return self._code.integer("read_int", self._control, int(position))
 
     def _allocate(self, nbytes: Integer) -> Reg:
-        storage = self._code.new("alloc_storage", nbytes, _CPU)
+        storage = self._code.new("alloc_storage", nbytes, self._device)
         return self._code.new("alloc_tensor", storage, 0, _BYTE, (nbytes,))
 
     def _function(self, name: str, results: tuple[Parameter, ...]) -> Function:

@@ -10,10 +10,12 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
-from lissom.compiler.codegen.target import Target, find_target
+from lissom.compiler.codegen.opencl.target import is_gpu_target
+from lissom.compiler.codegen.platform import Platform, find_platform
 from lissom.compiler.graph.ir import Module
 from lissom.errors import Error
 from lissom.profiling.heats import Heat
+from lissom.runtime.device import CPU, OPENCL, Device, parse_device
 from lissom.runtime.paths import PathLike
 from lissom.runtime.signature import signature
 from lissom.tuning.algorithms import choose_algorithms
@@ -45,6 +47,7 @@ class Options:
     seed: int = 0
     progress: bool = False
     precision: str = "f32"
+    device: Device | str | None = None
     start: Literal["default", "plain"] = "default"
     is_guided: bool = True
     """This and `start` are for the benchmarks of the search itself."""
@@ -54,14 +57,27 @@ def tune(module: Module, path: PathLike, budget: Budget, options: Options) -> Tu
     names = [function.name for function in module.functions if function.public]
     if options.function not in names:
         raise Error(f"the model has no function {options.function!r}; it has {', '.join(names)}")
-    find_target(options.target)
+    find_platform(options.target)
+    device = _device(options)
     with contextlib.ExitStack() as stack:
         model = CostModel() if options.is_guided else None
         records = stack.enter_context(contextlib.closing(Records(path, create=True)))
         display = stack.enter_context(contextlib.closing(Display(is_on=options.progress)))
         devices = stack.enter_context(open_devices(options.remote))
-        station = stack.enter_context(contextlib.closing(Station(devices, options.threads)))
+        station = stack.enter_context(contextlib.closing(Station(devices, options.threads, device)))
         return _Run(module, budget, options, model, records, display, devices, station).finish()
+
+
+def _device(options: Options) -> Device:
+    given, is_for_gpu = options.device, is_gpu_target(options.target)
+    if given is None:
+        return Device(OPENCL) if is_for_gpu else CPU
+    if not isinstance(given, Device | str):
+        raise Error(f"expected a device such as lissom.opencl(0), not {given!r}")
+    device = parse_device(given) if isinstance(given, str) else Device(given.kind, given.index)
+    if options.target != "host" and is_for_gpu != (device.kind == OPENCL):
+        raise Error(f"the target {options.target} does not run on {device}")
+    return device
 
 
 @dataclass
@@ -95,7 +111,7 @@ class _Run:
         # Algorithms were the first trials, and the race's clock is the one that is reported.
         latencies = [untuned] * (self.budget.trials_done + 1 - len(latencies)) + latencies
         return TuningReport(
-            target=self._target.name,
+            target=self._platform.targets[0].name,
             threads=self.station.threads or 1,
             before=result.before,
             after=result.after,
@@ -110,13 +126,20 @@ class _Run:
         )
 
     @cached_property
-    def _target(self) -> Target:
-        if self.devices.is_local or self.options.target != "host":
-            return find_target(self.options.target)
+    def _platform(self) -> Platform:
+        target, device = self.options.target, self.station.device
+        if device == CPU:
+            return find_platform(self._own_cpu() if target == "host" else target)
+        own = self.station.connect().describe(device)["target"]
+        return find_platform(own if target in ("host", OPENCL) else target, self._own_cpu())
+
+    def _own_cpu(self) -> str:
+        if self.devices.is_local:
+            return "host"
         session = self.station.connect()
         if not session.target:
             raise Error(f"there is no target for the processor at {session.address}")
-        return find_target(session.target + session.info["offers"])
+        return str(session.target + session.info["offers"])
 
     def _prepare(self) -> tuple[Ground, Lineup]:
         station = self.station
@@ -126,12 +149,11 @@ class _Run:
             )
             with self.budget.paused():
                 station.connect()
-        processor = station.connect().info["processor"]
-        self.display.say(
-            f"compiling and profiling the model for {self._target.name}, on {processor}"
-        )
+        processor = station.processor()
+        target = self._platform.targets[0].name
+        self.display.say(f"compiling and profiling the model for {target}, on {processor}")
         workshop = Workshop(
-            self.module, self._target, self.options.function, self.options.precision
+            self.module, self._platform, self.options.function, self.options.precision
         )
         lineup = workshop.lineup([Plan()])
         declared, samples = signature(lineup.executable, lineup.functions[0]), []
@@ -175,7 +197,7 @@ class _Run:
     def _make_search(self, task: Task) -> Search:
         definition, options = task.kernel.definition, self.options
         sizes = [dict(zip(definition.sizes, probe.sizes, strict=True)) for probe in task.probes]
-        threads, machine = self.station.threads or 1, self._target.machine
+        threads, machine = self.station.threads or 1, self._platform.targets[0].machine
         # A resumed search should not begin by drawing what it has tried.
         seed = hash((options.seed, task.statuses.total()))
         return Search(

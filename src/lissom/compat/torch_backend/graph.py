@@ -15,7 +15,7 @@ import torch
 from lissom.compat.torch_backend.views import split_off_views
 from lissom.compat.torch_backend.weights import fingerprint
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.target import find_targets
+from lissom.compiler.codegen.platform import find_platform
 from lissom.compiler.graph.structure import RandomKey
 from lissom.errors import CompileError
 from lissom.frontend.failures import blamed_on
@@ -148,7 +148,7 @@ class CompiledGraph:
         nodes = (node for function in module.functions for node in function.body.walk())
         is_random = any(isinstance(node.op, RandomKey) for node in nodes)
         return _Variant(
-            assemble(pipeline.compile_module(module, find_targets("host"))), weights, is_random
+            assemble(pipeline.compile_module(module, find_platform("host"))), weights, is_random
         )
 
 

@@ -13,7 +13,7 @@ from lissom.compiler.codegen.target import Target
 from lissom.compiler.codegen.values import Values
 from lissom.compiler.codegen.writer import UNLIKELY, Register, Writer, constant, lane_numbers
 from lissom.compiler.loop.scalar import I32, I64, Buffer, Scalar
-from lissom.compiler.loop.schedule import Kind
+from lissom.compiler.loop.schedule import Kind, ScheduleError
 from lissom.compiler.loop.stage import THREADS
 from lissom.compiler.loop.statements import (
     Allocate,
@@ -40,6 +40,8 @@ _MAX_STACK_BUFFER_BYTES = 1024
 
 def kernel_module(procedure: Procedure, target: Target, failures: list[str]) -> str:
     """`failures` has the message for each status from 1 on, and gains those that it lacks."""
+    if any(step.items > 1 for step in procedure.steps):
+        raise ScheduleError("a CPU has no work-groups to spread a loop over")
     declarations: dict[str, None] = {}
     functions = [_entry(procedure, Writer(declarations))]
     for number, step in enumerate(procedure.steps):

@@ -93,7 +93,9 @@ def find_target(name: str) -> Target:
         return _host()
     level, *additions = name.split("+")
     if level not in TARGETS:
-        raise CompileError(f"unknown target {name!r}: choose from host, {', '.join(TARGETS)}")
+        raise CompileError(
+            f"unknown target {name!r}: choose from host, {', '.join(TARGETS)}, opencl"
+        )
     if not additions:
         return TARGETS[level]
     allowed = ADDITIONS.get(level, ())

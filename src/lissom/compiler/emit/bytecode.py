@@ -9,7 +9,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.emit.code import Code, Integer
 from lissom.compiler.emit.details import site_details
-from lissom.compiler.emit.kernels import KernelTable, PreparedKernel
+from lissom.compiler.emit.kernels import AnyKernel, KernelTable
 from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
 from lissom.compiler.emit.memory_plan import Arena
 from lissom.compiler.emit.tables import lookup_tables
@@ -26,6 +26,7 @@ from lissom.compiler.graph.control import (
     Scan,
     Unpack,
 )
+from lissom.compiler.graph.devices import DeviceCopy
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.structure import (
     Constant,
@@ -41,16 +42,16 @@ from lissom.compiler.graph.types import IntType, TensorType, concrete
 from lissom.compiler.ops import Append, Reshape
 from lissom.compiler.sym import Symbol
 from lissom.runtime import program
+from lissom.runtime.device import HOST
 from lissom.runtime.program import CallSite, Const, IntReg, Operand, Parameter, Reg
 
-_CPU = 0
 _Object = Reg | Const
 
 
 class Emitter:
     """Emits functions, and gathers the constants and call sites that they refer to."""
 
-    def __init__(self, kernels: Iterable[PreparedKernel]) -> None:
+    def __init__(self, kernels: Iterable[AnyKernel]) -> None:
         self.kernel_index = {kernel: n for n, kernel in enumerate(kernels)}
         self.functions: list[program.Function] = []
         self.sites: list[CallSite] = []
@@ -94,6 +95,11 @@ def _declared(
         int_results=len(body.results) - len(results),
         public=function.public,
     )
+
+
+def _device_of(result: Value) -> int:
+    assert isinstance(result.op, Fused)
+    return result.op.device
 
 
 def _only_objects(values: Sequence[Value]) -> list[Value]:
@@ -201,10 +207,12 @@ class _FunctionEmitter:
             case WithRoom():
                 self._objects[node.output] = code.new("with_room", *inputs, op.axis)
                 self._bind(node.outputs, ())
+            case DeviceCopy():
+                self._objects[node.output] = code.new("device_copy", *inputs, op.device)
             case RandomKey(seed=None):
-                self._objects[node.output] = code.new("random_key", _CPU)
+                self._objects[node.output] = code.new("random_key", HOST)
             case RandomKey(seed=int(seed)):
-                self._objects[node.output] = code.new("seeded_key", seed, _CPU)
+                self._objects[node.output] = code.new("seeded_key", seed, HOST)
             case ReadSize():
                 code.bind(op.symbol, code.integer("read_int", inputs[0], op.position))
             case Require():
@@ -243,27 +251,28 @@ class _FunctionEmitter:
 
     def _kernel(self, node: Node, plan: BlockPlan, destination: Reg | None) -> None:
         call, sites, result = self._kernels.call(node), self._emitter.sites, node.output
-        outputs = [destination or self._allocate(result.tensor, result, plan)]
+        device = _device_of(result)
+        outputs = [destination or self._allocate(result.tensor, device, result, plan)]
         for number, nbytes in enumerate(call.workspace_bytes):
             workspace = TensorType(np.dtype(np.uint8), (nbytes,))
-            outputs.append(self._allocate(workspace, (node, number), plan))
+            outputs.append(self._allocate(workspace, device, (node, number), plan))
         self._objects[result] = outputs[0]
-        inputs, sizes = self._read(node.inputs), self._code.sizes(call.sizes)
+        inputs, sizes = self._read(node.inputs), self._code.sizes(call.arguments)
         self._code.add("kernel", len(sites), inputs, tuple(outputs), sizes)
         kernel = self._emitter.kernel_index[call.kernel]
         sites.append(CallSite(kernel, node.origins, site_details(node, call)))
 
     def _allocate(
-        self, tensor: TensorType, key: Hashable = None, plan: BlockPlan | None = None
+        self, tensor: TensorType, device: int, key: Hashable = None, plan: BlockPlan | None = None
     ) -> Reg:
         code, arena = self._code, plan.arenas.get(key) if plan else None
         shape = code.sizes(tensor.shape)
         if arena is None:
-            storage = code.new("alloc_storage", code.size(tensor.nbytes), _CPU)
+            storage = code.new("alloc_storage", code.size(tensor.nbytes), device)
             code.add("alloc_tensor", storage, storage, 0, tensor.dtype, shape)
             return storage
         if arena not in self._storages:
-            self._storages[arena] = code.new("alloc_storage", code.size(arena.nbytes), _CPU)
+            self._storages[arena] = code.new("alloc_storage", code.size(arena.nbytes), device)
         offset = code.size(arena.offsets[key])
         return code.new("alloc_tensor", self._storages[arena], offset, tensor.dtype, shape)
 
@@ -294,7 +303,10 @@ class _FunctionEmitter:
         code, [body], carried = self._code, node.blocks, len(node.inputs)
         states, _ = self._define(body.params)
         self._assign(states, self._read(node.inputs))
-        stacks = [self._allocate(value.tensor) for value in node.outputs[carried:]]
+        stacks = [
+            self._allocate(stack.tensor, _device_of(row))
+            for stack, row in zip(node.outputs[carried:], body.results[carried:], strict=True)
+        ]
         self._objects.update(zip(node.outputs, (*states, *stacks), strict=True))
         count, done = code.size(op.count), code.integer("move_int", 0)
         test, start, end = code.label(), code.label(), code.label()

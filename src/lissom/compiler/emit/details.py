@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from lissom.compiler import sym
 from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.graph.control import Fused
+from lissom.compiler.graph.devices import DeviceCopy
 from lissom.compiler.graph.ir import Node, Value
 from lissom.compiler.graph.op import Op, symbols_in
 from lissom.compiler.graph.structure import Constant
@@ -73,6 +74,8 @@ def _result_labels(value: Value) -> _Labels:
 
 def _input_labels(value: Value) -> _Labels:
     """What a loop, a branch or a call gives can only be seen where a kernel reads it."""
+    if isinstance(value.op, DeviceCopy):
+        [value] = value.inputs
     source = value
     while isinstance(source.op, Reshape):
         [source] = source.inputs

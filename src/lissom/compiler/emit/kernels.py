@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -10,8 +11,13 @@ from lissom.compiler import sym
 from lissom.compiler.codegen.backend import Job
 from lissom.compiler.codegen.kernel import ENTRY, kernel_module
 from lissom.compiler.codegen.link import Code
+from lissom.compiler.codegen.opencl.kernel import obstacle
+from lissom.compiler.codegen.opencl.target import GpuTarget
+from lissom.compiler.codegen.platform import AnyTarget, Platform
 from lissom.compiler.codegen.relocations import ALIGNMENTS
 from lissom.compiler.codegen.target import Target
+from lissom.compiler.emit.gpu_kernels import GpuKernel
+from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Node
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.loop.lower import lower
@@ -20,11 +26,13 @@ from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import Procedure
 from lissom.compiler.schedule.define import KernelSource
+from lissom.compiler.schedule.gpu import gpu_schedule, stage_for_gpu
 from lissom.compiler.schedule.rules import default_schedule
-from lissom.compiler.sym import Dim, Symbol
+from lissom.compiler.sym import Dim, Shape, Symbol
+from lissom.runtime.device import HOST
 from lissom.runtime.program import Build, Kernel
 
-Scheduler = Callable[[Definition, Target], Schedule]
+Scheduler = Callable[[Definition, AnyTarget], Schedule]
 
 _NAME_PARTS = 4
 
@@ -61,12 +69,20 @@ class PreparedKernel:
         return Kernel(self.name, len(inputs), 1 + len(self.workspaces), len(sizes), self.failures)
 
 
+AnyKernel = PreparedKernel | GpuKernel
+
+
 @dataclass(frozen=True)
 class KernelCall:
     """One use of a kernel, in the graph's symbols."""
 
-    kernel: PreparedKernel
+    kernel: AnyKernel
     sizes: tuple[Symbol, ...]
+
+    @property
+    def arguments(self) -> Shape:
+        groups = self.kernel.groups if isinstance(self.kernel, GpuKernel) else ()
+        return (*self.sizes, *map(self._in_graph, groups))
 
     @property
     def workspace_bytes(self) -> list[Dim]:
@@ -77,7 +93,9 @@ class KernelCall:
         return sym.substitute(dim, dict(zip(self.kernel.definition.sizes, self.sizes, strict=True)))
 
 
-def by_rules(definition: Definition, target: Target) -> Schedule:
+def by_rules(definition: Definition, target: AnyTarget) -> Schedule:
+    if isinstance(target, GpuTarget):
+        return gpu_schedule(definition, target.machine)
     return default_schedule(definition, target.machine)
 
 
@@ -93,23 +111,39 @@ def _version(
 
 
 class KernelTable:
-    def __init__(self, targets: Sequence[Target], scheduler: Scheduler = by_rules) -> None:
-        self.targets, self._scheduler = targets, scheduler
-        self._kernels: dict[KernelSource, PreparedKernel] = {}
+    def __init__(self, platform: Platform, scheduler: Scheduler = by_rules) -> None:
+        self.platform, self._scheduler = platform, scheduler
+        self._kernels: dict[tuple[KernelSource, int], AnyKernel] = {}
         self._calls: dict[Node, KernelCall] = {}
 
     def call(self, fused: Node) -> KernelCall:
         if fused not in self._calls:
+            assert isinstance(fused.op, Fused)
             source, sizes = KernelSource.of(fused)
-            if source not in self._kernels:
-                self._kernels[source] = self.prepare(source, _name(fused))
-            self._calls[fused] = KernelCall(self._kernels[source], sizes)
+            if (key := (source, fused.op.device)) not in self._kernels:
+                self._kernels[key] = self.prepare(*key, _name(fused))
+            self._calls[fused] = KernelCall(self._kernels[key], sizes)
         return self._calls[fused]
 
-    def prepare(self, source: KernelSource, name: str) -> PreparedKernel:
-        definition = source.define()
-        schedules = {target: self._scheduler(definition, target) for target in self.targets}
-        return prepare_kernel(f"{name}_{len(self._kernels)}", schedules)
+    def prepare(self, source: KernelSource, device: int, name: str) -> AnyKernel:
+        name = f"{name}_{len(self._kernels)}"
+        return prepare_for(self.platform, device, name, source.define(), self._scheduler)
+
+
+def prepare_for(
+    platform: Platform, device: int, name: str, definition: Definition, scheduler: Scheduler
+) -> AnyKernel:
+    if device == HOST:
+        return prepare_kernel(name, {cpu: scheduler(definition, cpu) for cpu in platform.cpus})
+    assert platform.gpu is not None
+    schedule = scheduler(stage_for_gpu(definition), platform.gpu)
+    return GpuKernel.prepare(name, definition, schedule, platform.gpu)
+
+
+def obstacles(gpu: GpuTarget) -> Callable[[Node], str | None]:
+    """Gives the reason, if any, why a fused node cannot run there."""
+    judge = functools.cache(lambda source: obstacle(source.define(), gpu))
+    return lambda fused: judge(KernelSource.of(fused)[0])
 
 
 def prepare_kernel(name: str, schedules: Mapping[Target, Schedule]) -> PreparedKernel:

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.emit.memory_plan import Arena, Temporary, plan_arena
 from lissom.compiler.graph.control import Fused, If
+from lissom.compiler.graph.devices import DeviceCopy
 from lissom.compiler.graph.ir import Block, Value
 from lissom.compiler.graph.structure import ReadSize, WithRoom
 from lissom.compiler.ops import Append, Reshape
@@ -34,20 +35,19 @@ def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
             last_read[value] = last_read[owner[value]] = step
     escaping = _escaping(block)
 
-    segments: list[list[Temporary]] = [[]]
+    segments: dict[tuple[int, int], list[Temporary]] = defaultdict(list)
+    start = 0
     for step, node in enumerate(block.nodes):
         # No temporary's size depends on the room that a tensor has.
         if node.op.binds and not isinstance(node.op, WithRoom):
-            segments.append([])
+            start = step
         if isinstance(node.op, Fused):
-            result = node.output
+            result, segment = node.output, segments[start, node.op.device]
             if result not in escaping:
-                segments[-1].append(
-                    Temporary(result, result.tensor.nbytes, step, last_read[result])
-                )
+                segment.append(Temporary(result, result.tensor.nbytes, step, last_read[result]))
             for number, nbytes in enumerate(kernels.call(node).workspace_bytes):
-                segments[-1].append(Temporary((node, number), nbytes, step, step))
-    arenas = {key: arena for arena in map(plan_arena, segments) for key in arena.offsets}
+                segment.append(Temporary((node, number), nbytes, step, step))
+    arenas = {key: arena for arena in map(plan_arena, segments.values()) for key in arena.offsets}
     dying, results = defaultdict(list), set(block.results)
     for value, step in last_read.items():
         if value not in results:
@@ -64,6 +64,6 @@ def _escaping(block: Block) -> set[Value]:
         elif isinstance(node.op, Reshape):
             if node.output in escaping:
                 escaping.update(node.inputs)
-        elif not isinstance(node.op, Fused | ReadSize | Append):
+        elif not isinstance(node.op, Fused | ReadSize | Append | DeviceCopy):
             escaping.update(node.reads())
     return escaping

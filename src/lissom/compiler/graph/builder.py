@@ -27,6 +27,11 @@ class Builder:
         self._nodes: list[Node] = []
         self._known: ChainMap[tuple[Op, tuple[Value, ...]], Node] = ChainMap()
 
+    def mark(self) -> Callable[[], list[Node]]:
+        """Gives a function that lists the nodes that have been added since."""
+        count = len(self._nodes)
+        return lambda: self._nodes[count:]
+
     def nested(self) -> Builder:
         """A builder for a block of the next node."""
         inner = Builder(self._rules, self.origins)

@@ -108,7 +108,9 @@ class Unpack(Opaque):
 
 @dataclass(frozen=True)
 class Fused(Opaque):
-    """Its block of `TensorOp`s, which captures no values, as one kernel."""
+    """Its block of `TensorOp`s, which captures no values, as one kernel on that device."""
+
+    device: int = 0
 
 
 @dataclass(frozen=True)

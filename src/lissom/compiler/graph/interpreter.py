@@ -21,6 +21,7 @@ from lissom.compiler.graph.control import (
     Scan,
     Unpack,
 )
+from lissom.compiler.graph.devices import Placing
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import Op, PureOp, map_dims
 from lissom.compiler.graph.random_streams import RandomStreams
@@ -161,7 +162,7 @@ class _Frame:
             case ReadTag():
                 self._sizes[op.symbol] = inputs[0].tag
                 return []
-            case WithRoom():
+            case WithRoom() | Placing():
                 return inputs
             case MakeInt():
                 return [self._known(op.value)]

@@ -8,6 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop.cost import cycles
+from lissom.compiler.loop.groups import item_of
 from lissom.compiler.loop.place import (
     IN_REGISTERS,
     MAX_FIXED_EXTENT,
@@ -22,10 +23,11 @@ from lissom.compiler.loop.place import (
 )
 from lissom.compiler.loop.prefetch import fetches, reading_ahead, warming
 from lissom.compiler.loop.regions import Cursor, Region, Span, interior, required_regions, whole
-from lissom.compiler.loop.scalar import Buffer
+from lissom.compiler.loop.scalar import Buffer, loads
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
 from lissom.compiler.loop.statements import (
     Allocate,
+    Barrier,
     Body,
     If,
     Let,
@@ -57,8 +59,14 @@ def _dense(buffer: Buffer, corner: Shape, shape: Shape) -> Storage:
     return Storage(Buffer(buffer.name, buffer.dtype, (sym.product(shape),)), corner, shape)
 
 
+def _alternating(storage: Storage, iteration: Dim) -> Storage:
+    [size] = storage.buffer.shape
+    both = dataclasses.replace(storage.buffer, shape=(2 * size,))
+    return dataclasses.replace(storage, buffer=both, start=sym.mod(iteration, 2) * size)
+
+
 def _store(place: Place) -> Body:
-    return (Store(*place.target(), place.value()),)
+    return place.once((Store(*place.target(), place.value()),))
 
 
 class _Lowering:
@@ -75,12 +83,14 @@ class _Lowering:
             cursor = cursor.enter(loop, 0 if extent == 1 else symbol)
             if extent != 1:
                 tasks[symbol] = extent
+        item = item_of(self._schedule, nest)
         body = self._inside(
-            Place(cursor, storage),
+            Place(cursor, storage, item=item),
             loops[-1] if loops else None,
             lambda place: self._stage(place, nest.loops[len(loops) :]),
         )
-        return Parallel(tuple(tasks), tuple(tasks.values()), cycles(self._schedule, nest), body)
+        cost = cycles(self._schedule, nest)
+        return Parallel(tuple(tasks), tuple(tasks.values()), cost, body, item)
 
     def _stage(self, place: Place, loops: Sequence[str]) -> Body:
         nest = place.cursor.nest
@@ -88,10 +98,8 @@ class _Lowering:
             testing = dataclasses.replace(place, untested=sym.factors(nest.stage.condition))
             return self._inside(testing, None, lambda at: self._loops(at, loops, _store))
         spatial = [loop for loop in loops if not nest.reduces(loop)]
-        last_rolled = max(
-            (loops.index(loop) for loop in spatial if nest.kind(loop) not in IN_REGISTERS),
-            default=-1,
-        )
+        rolled = (loop for loop in spatial if nest.kind(loop) not in (*IN_REGISTERS, Kind.ITEM))
+        last_rolled = max(map(loops.index, rolled), default=-1)
         reduced = [n for n, loop in enumerate(loops) if nest.reduces(loop)]
         # The tile starts at a reduced loop with no rolled spatial loop inside it, if there is one.
         tile = min((n for n in reduced if n > last_rolled), default=last_rolled + 1)
@@ -100,7 +108,7 @@ class _Lowering:
             return self._loops(place, loops[:tile], lambda at: self._tile(at, loops[tile:], False))
 
         def clear(at: Place) -> Body:
-            return (Store(*at.target(), identity_of(nest.stage)),)
+            return at.once((Store(*at.target(), identity_of(nest.stage)),))
 
         def in_blocks(at: Place) -> Body:
             cleared = bare_loops(at, [loop for loop in loops[first:] if loop in spatial], clear)
@@ -110,11 +118,20 @@ class _Lowering:
         return self._loops(place, loops[:first], in_blocks)
 
     def _tile(self, place: Place, loops: Sequence[str], resumes: bool) -> Body:
-        tile = RegisterTile(place.cursor.nest, loops)
+        nest = place.cursor.nest
+        tile = RegisterTile(nest, loops)
+        cut = loops.index(nest.subtotal) + 1 if nest.subtotal in loops else 0
+
+        def terms(at: Place) -> Body:
+            if not cut:
+                return self._loops(at, loops, tile.update)
+            part = RegisterTile(nest, loops[cut:], "subtotal")
+            body = part.clear() + self._loops(at, loops[cut:], part.update) + tile.absorb(part)
+            return (Allocate(part.registers, Scope.REGISTERS, body),)
 
         def tested(conditions: Shape) -> Body:
             testing = dataclasses.replace(place, untested=conditions)
-            return self._inside(testing, None, lambda at: self._loops(at, loops, tile.update))
+            return self._inside(testing, None, lambda at: self._loops(at, loops[:cut], terms))
 
         conditions = sym.factors(tile.stage.condition)
         inside, others = interior(place.cursor, conditions)
@@ -122,17 +139,19 @@ class _Lowering:
             updates = tested(others if inside else conditions)
         else:
             updates = (If(inside, tested(others), tested(conditions)),)
-        finish = bare_loops(place, tile.spatial, functools.partial(tile.finish, resumes=resumes))
+        finish = tile.finish(place, resumes)
         return (Allocate(tile.registers, Scope.REGISTERS, tile.clear() + updates + finish),)
 
     def _loops(self, place: Place, loops: Sequence[str], inner: Inner) -> Body:
         if not loops:
             return inner(place)
-        return one_loop(
+        body = one_loop(
             place,
             loops[0],
             lambda at: self._inside(at, loops[0], lambda p: self._loops(p, loops[1:], inner)),
         )
+        alternate = any(nest.alternates for nest in self._guests(place, loops[0]))
+        return body + (Barrier(),) * (alternate and place.is_shared)  # the loop may start again
 
     def _inside(self, place: Place, loop: str | None, inner: Inner) -> Body:
         """The start of `loop`'s body, or of a stage: branches, producers, prefetches."""
@@ -161,26 +180,42 @@ class _Lowering:
         hints += warming(place, loop, self._schedule.definition.inputs)
         return hints + self._with_producers(place, loop, inner)
 
-    def _with_producers(self, place: Place, loop: str, inner: Inner) -> Body:
+    def _guests(self, place: Place, loop: str) -> list[Nest]:
         here = (place.cursor.nest.stage.name, loop)
-        nests = [
-            nest
-            for nest in self._schedule.nests.values()
-            if nest.site and (nest.site.host, nest.site.loop) == here
-        ]
-        if not nests:
+        nests = self._schedule.nests.values()
+        return [nest for nest in nests if nest.site and (nest.site.host, nest.site.loop) == here]
+
+    def _with_producers(self, place: Place, loop: str, inner: Inner) -> Body:
+        if not (nests := self._guests(place, loop)):
             return inner(place)
         regions = required_regions(self._schedule, place.cursor, loop)
         owned = {n.stage.buffer: self._task_storage(n, regions[n.stage]) for n in nests}
+        for buffer in (nest.stage.buffer for nest in nests if nest.alternates):
+            owned[buffer] = _alternating(owned[buffer], place.cursor.entered[loop])
         storage = {**place.storage, **owned}
         body: Body = ()
+        wait: Body = (Barrier(),) * place.is_shared
+        unfinished: set[Buffer] = set()
         for nest in nests:
-            start = Place(Cursor(nest, regions[nest.stage], place.cursor), storage)
+            if not unfinished.isdisjoint(self._reads(nest)):
+                body, unfinished = body + wait, set()
+            cursor = Cursor(nest, regions[nest.stage], place.cursor)
+            start = dataclasses.replace(place, cursor=cursor, storage=storage, untested=())
             body += self._inside(start, None, functools.partial(self._stage, loops=nest.loops))
-        body += inner(dataclasses.replace(place, storage=storage))
+            unfinished.add(nest.stage.buffer)
+        body += wait + inner(dataclasses.replace(place, storage=storage))
+        is_repeated = place.cursor.nest.kind(loop) is not Kind.PARALLEL
+        if is_repeated and not all(nest.alternates for nest in nests):
+            body += wait  # before the next iteration writes over them
         for item in reversed(owned.values()):
-            body = (Allocate(item.buffer, Scope.TASK, body),)
+            body = (Allocate(item.buffer, Scope.GROUP if place.is_shared else Scope.TASK, body),)
         return body
+
+    def _reads(self, nest: Nest) -> set[Buffer]:
+        """With those of the stages that are computed inside it."""
+        nests = self._schedule.nests.values()
+        guests = (x for x in nests if x.site and x.site.host == nest.stage.name)
+        return {load.buffer for load in loads(nest.stage.value)}.union(*map(self._reads, guests))
 
     def _task_storage(self, nest: Nest, region: Region) -> Storage:
         spans = [region[axis.name] for axis in nest.stage.axes]

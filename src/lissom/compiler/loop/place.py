@@ -8,11 +8,11 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.loop import scalar
+from lissom.compiler.loop import groups, scalar
 from lissom.compiler.loop.regions import Cursor, Span
 from lissom.compiler.loop.scalar import Buffer, Scalar
-from lissom.compiler.loop.schedule import Kind, Nest, Specialize, Split
-from lissom.compiler.loop.statements import Body, For, If, Let
+from lissom.compiler.loop.schedule import Kind, Nest, ScheduleError, Specialize, Split
+from lissom.compiler.loop.statements import ONLY_ITEM, Body, For, If, Let
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 MAX_FIXED_EXTENT = 1 << 20
@@ -27,9 +27,11 @@ class Storage:
     buffer: Buffer
     corner: Shape
     shape: Shape
+    start: Dim = 0
 
     def address(self, index: Shape) -> Dim:
-        return sym.flatten([i - c for i, c in zip(index, self.corner, strict=True)], self.shape)
+        inside = [i - c for i, c in zip(index, self.corner, strict=True)]
+        return self.start + sym.flatten(inside, self.shape)
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,18 @@ class Place:
     cursor: Cursor
     storage: Mapping[Buffer, Storage]
     untested: Shape = ()
+    item: Symbol = ONLY_ITEM
+    is_apart: bool = False
+    """Whether it is inside a spread loop, where the items of a group go their own ways."""
+
+    @property
+    def is_shared(self) -> bool:
+        """Whether several items run this code together."""
+        return self.item != ONLY_ITEM and not self.is_apart
+
+    def once(self, body: Body) -> Body:
+        """For one item alone, where no loop has told them apart."""
+        return groups.only_if(sym.at_least(0, self.item), body) if self.is_shared else body
 
     def at(self, cursor: Cursor) -> Place:
         return dataclasses.replace(self, cursor=cursor)
@@ -73,6 +87,8 @@ def loop_symbol(nest: Nest, loop: str, extent: Dim) -> Symbol:
 def one_loop(place: Place, loop: str, inner: Inner) -> Body:
     cursor = place.cursor
     nest, extent = cursor.nest, cursor.extent(loop)
+    if nest.kind(loop) is Kind.ITEM:
+        return _item_loop(place, loop, inner)
     if extent == 1:
         return inner(place.at(cursor.enter(loop, 0)))
     symbol, kind = loop_symbol(nest, loop, extent), nest.kind(loop)
@@ -81,6 +97,18 @@ def one_loop(place: Place, loop: str, inner: Inner) -> Body:
     if kind is Kind.UNROLLED and not isinstance(extent, int) and not indexes_registers:
         kind = Kind.SERIAL
     return (For(symbol, extent, body, kind, int(nest.limit(loop)) if kind in IN_REGISTERS else 0),)
+
+
+def _item_loop(place: Place, loop: str, inner: Inner) -> Body:
+    cursor = place.cursor
+    nest, extent = cursor.nest, cursor.extent(loop)
+    if place.is_apart and not any(x in cursor.entered for x in groups.spread_loops(nest)):
+        raise ScheduleError(f"{nest.stage.name} is spread, inside a loop that is spread too")
+    symbol, at = loop_symbol(nest, loop, extent), groups.position(nest, loop, place.item)
+    entered = cursor.enter(loop, 0 if extent == 1 else symbol)
+    body = inner(dataclasses.replace(place, cursor=entered, is_apart=True))
+    named = body if extent == 1 else (Let(symbol, at, body),)
+    return groups.only_if(sym.at_least(extent - 1, at), named)
 
 
 def named_part(place: Place, split: Split, inner: Inner) -> Body:

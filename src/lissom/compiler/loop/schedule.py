@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from lissom.compiler.loop.stage import Definition, Stage
 from lissom.errors import CompileError
 
 MAX_UNROLL = 64
+MAX_ITEMS = 8192
 
 
 class ScheduleError(CompileError):
@@ -31,6 +33,7 @@ class Kind(enum.Enum):
     UNROLLED = "unrolled"
     INTERLEAVED = "interleaved"
     VECTOR = "vector"
+    ITEM = "item"
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Nest:
     prefetch: Prefetch | None = None
     read_ahead: ReadAhead | None = None
     warmed_at: str | None = None
+    subtotal: str | None = None
+    alternates: bool = False
 
     def kind(self, loop: str) -> Kind:
         return self.kinds.get(loop, Kind.SERIAL)
@@ -182,7 +187,10 @@ class Reorder(Primitive):
 
 @dataclass(frozen=True)
 class Parallelize(Primitive):
-    """Makes each iteration of the outermost `loops`, taken together, a task for the threads."""
+    """Makes each iteration of the outermost `loops`, taken together, a task for the threads.
+
+    On a GPU, a task is a work-group.
+    """
 
     loops: tuple[str, ...]
 
@@ -198,6 +206,38 @@ class Parallelize(Primitive):
             between = site and site.host == self.stage and site.loop in self.loops[:-1]
             self.check(not between, f"{other.stage.name} is computed between these loops")
         return self.mark(nest, Kind.PARALLEL, *self.loops)
+
+
+@dataclass(frozen=True)
+class Spread(Primitive):
+    """Gives each iteration of the adjacent `loops` to one item of a work-group.
+
+    What is computed inside them is an item's own. What is computed outside them is the group's, and
+    lies in local memory. The items along a reduced loop combine their results in a tree.
+    """
+
+    loops: tuple[str, ...]
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        self.check(bool(self.loops) and Kind.ITEM not in nest.kinds.values(), "no loops are left")
+        marked = self.mark(nest, Kind.ITEM, *self.loops)
+        at = nest.loops.index(self.loops[0])
+        self.check(nest.loops[at : at + len(self.loops)] == self.loops, "not adjacent loops")
+        self.check(math.prod(map(nest.limit, self.loops)) <= MAX_ITEMS, "the loops may be too long")
+        ways = [int(nest.limit(loop)) for loop in self.loops if nest.reduces(loop)]
+        self.check(len(ways) <= 1 and all(n.bit_count() == 1 for n in ways), "no tree fits them")
+        return marked
+
+
+@dataclass(frozen=True)
+class Subtotal(Primitive):
+    """Sums each iteration of the reduced `loop` from zero, in registers of its own."""
+
+    loop: str
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        self.check(self.loop in nest.loops and nest.reduces(self.loop), "not a reduced loop")
+        return dataclasses.replace(nest, subtotal=self.loop)
 
 
 @dataclass(frozen=True)
@@ -304,6 +344,20 @@ class ComputeAt(Primitive):
             "a consumer runs outside the loop",
         )
         return dataclasses.replace(nest, site=self)
+
+
+@dataclass(frozen=True)
+class Alternate(Primitive):
+    """Gives a stage two buffers, which the iterations of its host's loop take in turn.
+
+    The items of a group can then start on the next while others still read the last.
+    """
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        site = nest.site
+        is_in_loop = site is not None and schedule.nests[site.host].kind(site.loop) is Kind.SERIAL
+        self.check(is_in_loop, "not computed in a serial loop")
+        return dataclasses.replace(nest, alternates=True)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,8 @@ from lissom.compiler.loop.scalar import Buffer, Scalar
 from lissom.compiler.loop.schedule import Kind
 from lissom.compiler.sym import Dim, Shape, Symbol
 
+ONLY_ITEM = Symbol("item", 0, 0)
+
 
 @dataclass(frozen=True)
 class For:
@@ -30,6 +32,12 @@ class Parallel:
     extents: Shape
     cycles: Dim
     body: Body
+    item: Symbol = ONLY_ITEM
+    """On a GPU, each of a task's items runs the body. This is its number."""
+
+    @property
+    def items(self) -> int:
+        return int(self.item.bounds[1]) + 1
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,8 @@ class Scope(enum.Enum):
     """Indexed by constants once loops are unrolled."""
     TASK = "task"
     """Private to a task. Its rows are padded, so a short vector may be stored whole."""
+    GROUP = "local"
+    """Shared by the items of a work-group."""
 
 
 @dataclass(frozen=True)
@@ -83,7 +93,12 @@ class Fetch:
     """So soon that it belongs in the first level of cache."""
 
 
-Statement: TypeAlias = For | Let | If | While | Allocate | Store | Fetch
+@dataclass(frozen=True)
+class Barrier:
+    """Waits for all items of the work-group, and for what they have written to its memory."""
+
+
+Statement: TypeAlias = For | Let | If | While | Allocate | Store | Fetch | Barrier
 Body: TypeAlias = tuple[Statement, ...]
 
 

@@ -9,6 +9,7 @@ from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar, dtype_name
 from lissom.compiler.loop.statements import (
     Allocate,
+    Barrier,
     Body,
     Fetch,
     For,
@@ -31,7 +32,9 @@ def procedure_text(name: str, procedure: Procedure) -> str:
     for step in procedure.steps:
         names = ", ".join(map(str, step.symbols)) or "_"
         lines.append(f"{_INDENT}for {names} in parallel({', '.join(map(str, step.extents))}):")
-        lines.extend(_lines(step.body, _INDENT * 2))
+        if step.items > 1:
+            lines.append(f"{_INDENT * 2}for {step.item} in work_items({step.items}):")
+        lines.extend(_lines(step.body, _INDENT * (2 + (step.items > 1))))
     return "\n".join(lines) + "\n"
 
 
@@ -66,6 +69,8 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
             case Store():
                 value = _expression(statement.value)
                 yield f"{indent}{statement.buffer.name}[{statement.index}] = {value}"
+            case Barrier():
+                yield f"{indent}barrier()"
             case Fetch():
                 yield f"{indent}prefetch({statement.buffer.name}[{statement.index}])"
 

@@ -3,22 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from lissom.compiler import sym
-from lissom.compiler.loop import scalar
-from lissom.compiler.loop.place import Place, loop_symbol
+from lissom.compiler.loop import groups, scalar
+from lissom.compiler.loop.place import Place, bare_loops, loop_symbol
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
-from lissom.compiler.loop.schedule import Kind, Nest
+from lissom.compiler.loop.schedule import Kind, Nest, ScheduleError
 from lissom.compiler.loop.stage import Stage
 from lissom.compiler.loop.statements import Body, For, Store
 from lissom.compiler.sym import Dim
 
 
 class RegisterTile:
-    """One register for each point of the spatial `loops`, and for each partial result."""
+    """One register for each point of the spatial `loops`, and for each partial result.
 
-    def __init__(self, nest: Nest, loops: Sequence[str]) -> None:
+    Loops that are spread take none, since each item has its own.
+    """
+
+    def __init__(self, nest: Nest, loops: Sequence[str], name: str = "tile") -> None:
         assert nest.stage.reducer is not None
         self.stage, self._nest, self._reducer = nest.stage, nest, nest.stage.reducer
         self.spatial = [loop for loop in loops if not nest.reduces(loop)]
@@ -27,14 +30,27 @@ class RegisterTile:
             for loop in loops
             if nest.reduces(loop) and nest.kind(loop) in (Kind.INTERLEAVED, Kind.VECTOR)
         ]
-        slots = [loop for loop in loops if loop in (*self.spatial, *self._partial)]
+        spread = groups.spread_loops(nest)
+        self._way = next(filter(nest.reduces, spread), None)
+        slots = [x for x in loops if x in (*self.spatial, *self._partial) and x not in spread]
         self._limits = {loop: int(nest.limit(loop)) for loop in slots}
         size = sym.product(self._limits.values())
-        self.registers = Buffer(f"{self.stage.name}_tile", self.stage.buffer.dtype, (size,))
+        self.registers = Buffer(f"{self.stage.name}_{name}", self.stage.buffer.dtype, (size,))
 
     def clear(self) -> Body:
+        return self._set_each(lambda _slot: identity_of(self.stage))
+
+    def absorb(self, subtotal: RegisterTile) -> Body:
+        if subtotal._limits != self._limits:
+            raise ScheduleError(f"a subtotal of {self.stage.name} does not cover its whole tile")
+        buffers = (self.registers, subtotal.registers)
+        return self._set_each(
+            lambda slot: scalar.call(self._reducer, *(scalar.load(x, (slot,)) for x in buffers))
+        )
+
+    def _set_each(self, value: Callable[[Dim], Scalar]) -> Body:
         symbols = {loop: loop_symbol(self._nest, loop, n) for loop, n in self._limits.items()}
-        body: Body = (Store(self.registers, self._slot(symbols), identity_of(self.stage)),)
+        body: Body = (Store(self.registers, self._slot(symbols), value(self._slot(symbols))),)
         for loop, limit in reversed(self._limits.items()):
             body = (For(symbols[loop], limit, body, self._nest.kind(loop), limit),)
         return body
@@ -55,12 +71,29 @@ class RegisterTile:
         return scalar.call(self._reducer, so_far, term)
 
     def finish(self, place: Place, resumes: bool) -> Body:
-        """Stores one result. If the tile `resumes`, earlier blocks have left their part there."""
-        buffer, index = place.target()
-        value = self._combined(place.cursor.entered, self._partial)
-        if resumes:
-            value = scalar.call(self._reducer, scalar.load(buffer, (index,)), value)
-        return (Store(buffer, index, value),)
+        """Stores the results. If the tile `resumes`, earlier blocks have left their part there."""
+
+        def store(at: Place, value: Scalar | None = None) -> Body:
+            buffer, index = at.target()
+            value = value or self._combined(at.cursor.entered, self._partial)
+            if resumes:
+                value = scalar.call(self._reducer, scalar.load(buffer, (index,)), value)
+            stored = (Store(buffer, index, value),)
+            return stored if self._way and not self.spatial else at.once(stored)
+
+        if self._way is None:
+            return bare_loops(place, self.spatial, store)
+        if place.is_apart or resumes or not set(self._limits).isdisjoint(self.spatial):
+            raise ScheduleError(
+                f"the items of {self.stage.name} cannot meet at the end of its tile"
+            )
+        return groups.tree_sum(
+            self._nest,
+            self._way,
+            place.item,
+            self._combined({}, self._partial),
+            lambda total: bare_loops(place, self.spatial, functools.partial(store, value=total)),
+        )
 
     def _slot(self, entered: Mapping[str, Dim]) -> Dim:
         return sym.flatten([entered[loop] for loop in self._limits], [*self._limits.values()])

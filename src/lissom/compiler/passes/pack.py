@@ -49,21 +49,24 @@ _WIDE_IMAGE = 24
 _MAX_EPILOGUE_STEPS = 8
 
 
-def pack_rules(numerics: Numerics) -> tuple[Rule, ...]:
+def pack_rules(numerics: Numerics, *, has_caches: bool = True) -> tuple[Rule, ...]:
     return (
-        (MatMul, functools.partial(_matmul, numerics)),
+        (MatMul, functools.partial(_matmul, numerics, has_caches)),
         (Conv, functools.partial(_conv, numerics)),
         (Pool, _pool),
     )
 
 
-def _matmul(numerics: Numerics, builder: Builder, op: MatMul, a: Value, b: Value) -> Value:
+def _matmul(
+    numerics: Numerics, has_caches: bool, builder: Builder, op: MatMul, a: Value, b: Value
+) -> Value:
     if reads_matrix_once(a, b):
         return builder.emit(Reshape(op.infer(a.tensor, b.tensor).shape), _by_vector(builder, a, b))
     shortest, longest = sym.bounds(b.shape[-2])
     is_exact = op.exact or longest < _SHALLOW
     encode = _encoder(EXACT if is_exact else numerics, builder, b, shortest >= BLOCK)
-    return packed_matmul(builder, a, b, encode, merges_rows=not _takes_rows_from_window(a, b))
+    keeps_rows = has_caches and _takes_rows_from_window(a, b)
+    return packed_matmul(builder, a, b, encode, merges_rows=not keeps_rows)
 
 
 def _encoder(numerics: Numerics, builder: Builder, weights: Value, fills_blocks: bool) -> Encoder:

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeAlias
 
+import lissom.compiler.graph.devices
 import lissom.compiler.ops  # noqa: F401  (defining an operator is what registers it)
 from lissom.compiler.graph.control import Opaque
 from lissom.compiler.graph.ir import Block, Node, Value

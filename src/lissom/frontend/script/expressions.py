@@ -7,11 +7,11 @@ import inspect
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
-from lissom import prelude
+from lissom import ops, prelude
 from lissom.compiler import sym
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
-from lissom.frontend.script import arrays, passing, records
+from lissom.frontend.script import arrays, passing, pinning, records
 from lissom.frontend.script.builtins import BUILTINS
 from lissom.frontend.script.comprehensions import Comprehension
 from lissom.frontend.script.control import split
@@ -42,6 +42,13 @@ from lissom.frontend.script.values import (
 )
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.sizes import named, with_short_sizes
+from lissom.runtime.device import OPENCL, Device, cpu, opencl
+
+_DEVICES: Mapping[object, Callable[..., Device]] = {
+    cpu: lambda index=0: Device("cpu", index),
+    opencl: lambda index=0: Device(OPENCL, index),
+}
+"""The machine that compiles need not have them."""
 
 
 def evaluate(frame: Frame, node: ast.expr, variables: Variables) -> Value:
@@ -300,6 +307,7 @@ class _Evaluator:
             callee = None if receiver else self._attribute(owner, name)
         else:
             callee = self.value(node.func)
+        traced = self._program.tracer.builder.mark()
         args = self._items(node.args)
         if any(keyword.arg is None for keyword in node.keywords):
             raise CompileError("`**` arguments are not in the language")
@@ -312,6 +320,10 @@ class _Evaluator:
         if definition := self._program.registry.data(callee):
             return records.construct(self._program, definition, args, kwargs)
         if callable(callee) and isinstance(callee, Hashable):
+            if callee is ops.on_device:
+                return _apply(called, pinning.pin, [tracer, traced(), *args], kwargs)
+            if callee in _DEVICES:
+                return _apply(called, _DEVICES[callee], args, kwargs)
             if callee in BUILTINS:
                 return _apply(called, BUILTINS[callee], [self._frame, *args], kwargs)
             if callee in arrays.FUNCTIONS:

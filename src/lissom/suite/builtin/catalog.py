@@ -109,6 +109,9 @@ def _on_this_machine() -> Iterator[d.E2EModelRunConfig]:
     yield from _runs("dynamic", [_TREES], ["lissom", "pytorch"])
     yield from _runs("zoo", ZOO, _ALL_TOOLS)
     yield from _runs("classic", _CLASSIC, _ALL_TOOLS)
+    opencl = d.CompileConfig("opencl", targets=[d.CompileTarget(backend="opencl")])
+    on_gpu = d.ModuleExecutionConfig("opencl", device_kind="opencl")
+    yield from _runs("opencl", CASES, execution=on_gpu, config=opencl, remark=", OpenCL")
     yield from _runs("operators", _OPERATORS, ["lissom", "onnxruntime"])
 
     eight_threads = d.ModuleExecutionConfig("8 threads", threads=8)

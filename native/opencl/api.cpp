@@ -1,0 +1,70 @@
+#include "opencl/api.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <atomic>
+#include <cstdlib>
+
+#include "base/error.h"
+
+namespace lissom::opencl {
+namespace {
+
+constexpr const char* kLibraryVariable = "LISSOM_OPENCL_LIBRARY";
+
+std::atomic<bool> inherited{false};
+
+void* open_library() {
+  const char* chosen = std::getenv(kLibraryVariable);
+  const char* name = chosen && *chosen ? chosen : "libOpenCL.so.1";
+  if (void* library = dlopen(name, RTLD_NOW | RTLD_LOCAL)) return library;
+  fail<Error>("there is no OpenCL driver (", dlerror(),
+              "): install your GPU's, or name its library in ", kLibraryVariable);
+}
+
+Api load() {
+  void* const library = open_library();
+  Api functions;
+#define X(result, name, ...)                                                               \
+  functions.name = reinterpret_cast<decltype(functions.name)>(dlsym(library, "cl" #name)); \
+  if (!functions.name) fail<Error>("the OpenCL library lacks cl" #name ": version 1.2 is needed");
+  LISSOM_OPENCL_FUNCTIONS(X)
+#undef X
+  pthread_atfork(nullptr, nullptr, [] { inherited = true; });
+  return functions;
+}
+
+}  // namespace
+
+const Api& api() {
+  if (inherited) {
+    fail<Error>("OpenCL cannot be used after fork(), since the parent had loaded it: ",
+                "start the process in another way, such as multiprocessing's 'spawn'");
+  }
+  static const Api functions = load();
+  return functions;
+}
+
+bool is_inherited() noexcept { return inherited; }
+
+std::string code_text(Code code) {
+  constexpr std::pair<Code, const char*> kMeanings[] = {
+      {-2, "the device is not available"},
+      {-3, "the driver has no compiler"},
+      {kNoMemoryForObject, "the device is out of memory"},
+      {kOutOfResources, "the device is out of memory or of other resources"},
+      {kOutOfHostMemory, "the host is out of memory"},
+      {-11, "the build failed"},
+      {-14, "an earlier command failed"},
+      {-46, "there is no such kernel"},
+      {-54, "the work-group is too large"},
+      {-63, "there are too many work-items"},
+  };
+  for (const auto& [known, meaning] : kMeanings) {
+    if (known == code) return concat(meaning, " (OpenCL error ", code, ")");
+  }
+  return concat("OpenCL error ", code);
+}
+
+}  // namespace lissom::opencl

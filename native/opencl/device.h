@@ -1,0 +1,73 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+
+#include "opencl/catalog.h"
+
+namespace lissom::opencl {
+
+// One context and one in-order queue, which all the machines of a process share.
+//
+// OpenCL has buffers where the VM has addresses. So each buffer gets a range of made-up addresses,
+// which no CPU can read, and arenas, views and allocators work as they do on the host.
+class OpenclDevice final : public Device {
+ public:
+  struct Place {
+    Memory buffer;
+    size_t offset;
+  };
+
+  OpenclDevice(size_t index, const DeviceInfo& info);
+
+  std::byte* allocate(size_t bytes) noexcept override;
+  void free(std::byte* data, size_t bytes) noexcept override;
+  std::string shortage() override;
+
+  void clear(std::byte* data, size_t bytes) override;
+  void copy(std::byte* to, const std::byte* from, size_t bytes) override;
+  void upload(std::byte* to, const std::byte* host, size_t bytes) override;
+  void download(std::byte* host, const std::byte* from, size_t bytes) override;
+  Traffic traffic() override;
+
+  std::unique_ptr<const Kernels> load(const Module& module,
+                                      const std::string& cache_folder) override;
+  void synchronize() override;
+  double now() override;
+
+  const DeviceInfo& info() const { return info_; }
+  Context context() const { return context_; }
+  Place locate(const std::byte* address);
+
+  // Adds to `*seconds`, if that is wanted, how long the kernel ran.
+  void run(KernelId kernel, size_t groups, size_t items, double* seconds);
+
+  // Throws an ExecutionError unless `code` is success.
+  void check(Code code, const char* action) const;
+
+ private:
+  // Commands whose end is awaited together, with the host memory that they still read.
+  struct Batch {
+    size_t commands = 0;
+    std::vector<std::vector<std::byte>> staged;
+    OwnedEvent end;
+  };
+
+  void count_command(std::vector<std::byte> staged = {});
+  void wait_for(const OwnedEvent& event) const;
+  OwnedEvent mark() const;
+
+  const DeviceInfo& info_;
+  Context context_;
+  Queue queue_;
+  uint64_t origin_ = 0;  // of the clock, in the device's nanoseconds
+
+  std::mutex mutex_;  // for all that follows
+  std::map<uintptr_t, OwnedMemory> buffers_;
+  uintptr_t next_address_;
+  uint64_t held_bytes_ = 0;
+  Traffic traffic_;
+  Batch open_, closed_;
+};
+
+}  // namespace lissom::opencl

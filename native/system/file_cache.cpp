@@ -1,0 +1,74 @@
+#include "system/file_cache.h"
+
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+#include "base/error.h"
+#include "format/crc32c.h"
+#include "system/mapping.h"
+
+namespace lissom {
+namespace {
+
+uint32_t checksum(std::string_view text) {
+  return crc32c_portable({reinterpret_cast<const std::byte*>(text.data()), text.size()});
+}
+
+std::string contents_for(const std::string& key, std::string_view value) {
+  return concat(key, value, "\n", key.size(), " ", checksum(value));
+}
+
+// Entries become executable code, so no one else may write them.
+void make_folders(const std::string& path) {
+  for (size_t end = path.find('/', 1); end != path.npos; end = path.find('/', end + 1)) {
+    mkdir(path.substr(0, end).c_str(), S_IRWXU);
+  }
+}
+
+}  // namespace
+
+CacheEntry::CacheEntry(std::string folder, std::string key)
+    : folder_(std::move(folder)),
+      key_(std::move(key)),
+      path_(concat(folder_, "/", checksum(key_), "-", key_.size())) {}
+
+std::string CacheEntry::read() const {
+  try {
+    const Mapping file = Mapping::of_file(path_);
+    const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
+    const size_t end = text.rfind('\n');
+    if (end == text.npos || end < key_.size()) return {};
+    const std::string_view value = text.substr(key_.size(), end - key_.size());
+    return text == contents_for(key_, value) ? std::string(value) : "";
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+void CacheEntry::write(const std::string& value) const {
+  if (value.empty()) return;
+  const std::string contents = contents_for(key_, value);
+  make_folders(path_);
+  std::string draft = folder_ + "/.draft-XXXXXX";
+  const int file = mkstemp(draft.data());
+  if (file < 0) return;
+  const bool is_whole =
+      ::write(file, contents.data(), contents.size()) == static_cast<ssize_t>(contents.size());
+  if (close(file) != 0 || !is_whole || std::rename(draft.c_str(), path_.c_str()) != 0) {
+    unlink(draft.c_str());
+  }
+}
+
+std::string usual_cache_folder() {
+  constexpr std::pair<const char*, const char*> kPlaces[] = {
+      {"LISSOM_CACHE", ""}, {"XDG_CACHE_HOME", "/lissom"}, {"HOME", "/.cache/lissom"}};
+  for (const auto& [variable, below] : kPlaces) {
+    if (const char* root = std::getenv(variable); root && *root) return concat(root, below);
+  }
+  return {};
+}
+
+}  // namespace lissom

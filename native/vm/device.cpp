@@ -1,0 +1,22 @@
+#include "vm/device.h"
+
+#include <chrono>
+#include <thread>
+
+#include "base/text.h"
+
+namespace lissom {
+
+void Clock::sleep(double seconds) {
+  std::this_thread::sleep_for(std::chrono::duration<double>(seconds));
+}
+
+std::string Device::name() const { return concat(kind_, "(", index_, ")"); }
+
+void copy_between(Device& target, std::byte* to, Device& source, const std::byte* from,
+                  size_t bytes) {
+  if (&target == &source) return target.copy(to, from, bytes);
+  &source == &cpu_device() ? target.upload(to, from, bytes) : source.download(to, from, bytes);
+}
+
+}  // namespace lissom

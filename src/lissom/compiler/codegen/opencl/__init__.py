@@ -1,0 +1,1 @@
+"""Spells loop IR in OpenCL C. All decisions about speed have been made before."""

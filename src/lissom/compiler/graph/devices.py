@@ -1,0 +1,35 @@
+"""The operators that say where tensors are. None changes an element."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from lissom.compiler.graph.op import Op
+from lissom.compiler.graph.types import TensorType, Type
+from lissom.runtime.device import ACCELERATOR, HOST
+
+
+@dataclass(frozen=True)
+class Placing(Op):
+    device: int
+    """A virtual device: 0 is the CPU, and 1 the one beside it."""
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        self.expect(len(inputs) == 1 and isinstance(inputs[0], TensorType), "takes one tensor")
+        self.expect(self.device in (HOST, ACCELERATOR), f"there is no device {self.device}")
+        return inputs
+
+
+@dataclass(frozen=True)
+class DeviceCopy(Placing):
+    """The tensor on a device. It costs nothing if the tensor turns out to be there."""
+
+
+@dataclass(frozen=True)
+class Pin(Placing):
+    """Ends an expression that must be computed on a device: all back to its `PinnedInput`s."""
+
+
+@dataclass(frozen=True)
+class PinnedInput(Placing):
+    """Where a value from elsewhere enters a pinned expression."""

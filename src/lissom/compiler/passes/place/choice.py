@@ -1,0 +1,110 @@
+"""Decides where each kernel runs.
+
+Kernels go to the accelerator, unless it cannot run them or the user says otherwise. Bookkeeping
+that ends on the CPU, as a size, a condition or a sequential kernel's indices, goes where it causes
+the least copying.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterator
+from typing import TypeAlias
+
+from lissom.compiler import sym
+from lissom.compiler.graph.control import Fused
+from lissom.compiler.graph.devices import Pin, PinnedInput
+from lissom.compiler.graph.ir import Node, Value
+from lissom.compiler.graph.op import Access
+from lissom.compiler.graph.structure import RandomKey, ReadSize
+from lissom.compiler.loop.narrow import is_float
+from lissom.compiler.passes.fuse.uses import access
+from lissom.compiler.passes.place.cut import Net, source_side
+from lissom.compiler.passes.place.flows import VIEWS, WORKERS, Flows
+from lissom.errors import CompileError
+from lissom.runtime.device import ACCELERATOR, HOST
+
+Obstacle: TypeAlias = Callable[[Node], str | None]
+"""Why the accelerator cannot run a kernel, if it cannot."""
+
+_COPY_BYTES = 1 << 16
+"""Starting a copy takes as long as moving this much."""
+_TYPICAL_SIZE = 64
+
+
+def choose_devices(flows: Flows, obstacle: Obstacle | None) -> dict[Node, int]:
+    """For every node that makes or reads tensors on a known device."""
+    fixed = dict(_pinned(flows, obstacle))
+    for node in flows.nodes:
+        is_barred = isinstance(node.op, Fused) and obstacle is not None and obstacle(node)
+        if is_barred or isinstance(node.op, ReadSize | RandomKey):
+            fixed[node] = HOST
+    workers = [node for node in flows.nodes if isinstance(node.op, WORKERS)]
+    devices = dict.fromkeys(workers, ACCELERATOR if obstacle else HOST) | fixed
+    if obstacle and (free := _bookkeeping(flows, fixed)):
+        stay = source_side(_nets(flows, devices, free), ACCELERATOR, HOST)
+        devices |= {node: HOST for node in free if node not in stay}
+    return devices
+
+
+def _pinned(flows: Flows, obstacle: Obstacle | None) -> Iterator[tuple[Node, int]]:
+    for pin in flows.nodes:
+        if not isinstance(pin.op, Pin):
+            continue
+        device, where = pin.op.device, f" ({pin.origins[0]})" if pin.origins else ""
+        if device != HOST and obstacle is None:
+            raise CompileError(
+                f"an expression{where} is pinned to OpenCL: compile with target='opencl'"
+            )
+        yield pin, device
+        for node in _expression(pin):
+            is_kernel = isinstance(node.op, Fused)
+            if device != HOST and obstacle and is_kernel and (reason := obstacle(node)):
+                raise CompileError(f"an expression{where} cannot run on OpenCL: {reason}")
+            yield node, device
+
+
+def _expression(pin: Node) -> list[Node]:
+    seen, pending = dict[Node, None](), list(pin.inputs)
+    while pending:
+        node = pending.pop().node
+        is_inside = node and isinstance(node.op, WORKERS | VIEWS)
+        if node and is_inside and node not in seen and not isinstance(node.op, PinnedInput):
+            seen[node] = None
+            pending += node.inputs
+    return [node for node in seen if isinstance(node.op, WORKERS)]
+
+
+def _bookkeeping(flows: Flows, fixed: dict[Node, int]) -> dict[Node, None]:
+    found, pending = dict[Node, None](), [node for node in fixed if fixed[node] == HOST]
+    while pending:
+        for value in pending.pop().inputs:
+            for maker in flows.makers[flows.of(value)]:
+                if maker and maker not in fixed and maker not in found and _is_light(maker):
+                    found[maker] = None
+                    pending.append(maker)
+    return found
+
+
+def _is_light(node: Node) -> bool:
+    """Whether it makes integers or a single number, and has no product or window."""
+    if not isinstance(node.op, Fused):
+        return False
+    is_heavy = any(access(x) in (Access.CONTRACTION, Access.WINDOW) for x in node.blocks[0].nodes)
+    return not is_heavy and (node.output.tensor.size == 1 or not is_float(node.output.dtype))
+
+
+def _nets(flows: Flows, devices: dict[Node, int], free: dict[Node, None]) -> Iterator[Net]:
+    def end(node: Node | None) -> Hashable:
+        """Inputs, and what is in records, usually start on the CPU."""
+        return node if node in free else devices.get(node, HOST) if node else HOST
+
+    touched = (flows.of(x) for node in free for x in (*node.inputs, *node.outputs))
+    for flow in dict.fromkeys(touched):
+        if makers := flows.makers[flow]:
+            yield Net([*map(end, makers), *map(end, flows.readers[flow])], _cost(flow))
+
+
+def _cost(value: Value) -> int:
+    nbytes = value.tensor.nbytes
+    typical = sym.evaluate(nbytes, dict.fromkeys(sym.symbols(nbytes), _TYPICAL_SIZE))
+    return _COPY_BYTES + max(typical, 0)

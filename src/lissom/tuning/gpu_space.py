@@ -1,0 +1,52 @@
+"""The schedules that the search may try on a GPU: its rules, with other tiles and groups."""
+
+from __future__ import annotations
+
+import math
+import random
+from collections.abc import Sequence
+
+from lissom.compiler.loop.schedule import Schedule, Split
+from lissom.compiler.loop.stage import Definition
+from lissom.compiler.schedule.gpu import Gpu, gpu_schedule
+from lissom.tuning.features import Description
+from lissom.tuning.genes import Chooser, Gene
+from lissom.tuning.space import Candidate
+
+_SPLITS = 64
+
+
+class GpuSpace:
+    def __init__(self, definition: Definition, gpu: Gpu) -> None:
+        self._definition, self._gpu = definition, gpu
+        defaults: dict[str, Gene] = {}
+
+        def usual(name: str, default: int, _options: Sequence[int]) -> int:
+            defaults[name] = default
+            return default
+
+        self.start = Candidate(gpu_schedule(definition, gpu, usual), defaults)
+
+    def sample(self, rng: random.Random) -> Candidate:
+        return self._grow(Chooser(rng, {}))
+
+    def mutate(self, parent: Candidate, rng: random.Random) -> Candidate:
+        genes = parent.genes or {}
+        changed = rng.choices(sorted(genes), k=rng.choice([1, 1, 2])) if genes else []
+        return self._grow(Chooser(rng, genes, changed))
+
+    def cross(self, a: Candidate, b: Candidate, rng: random.Random) -> Candidate:
+        taken = {name: gene for name, gene in (b.genes or {}).items() if rng.random() < 0.5}
+        return self._grow(Chooser(rng, {**(a.genes or {}), **taken}))
+
+    def describe(self, schedule: Schedule) -> Description:
+        """Devices differ too much for a guess, so the cost model learns all from the trials."""
+        factors = [math.log2(step.factor) for step in schedule.trace if isinstance(step, Split)]
+        return Description(tuple([*factors, *[0.0] * _SPLITS][:_SPLITS]), cycles=1)
+
+    def _grow(self, chooser: Chooser) -> Candidate:
+        def choose(name: str, default: int, options: Sequence[int]) -> int:
+            near = [x for x in options if default <= 2 * x <= 4 * default]
+            return chooser.choose(name, [*options, *near, *near])
+
+        return Candidate(gpu_schedule(self._definition, self._gpu, choose), chooser.genes)
