@@ -10,7 +10,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: test slow conformance cross fuzz sanitize lint format demo bench smoke
+.PHONY: test slow conformance cross opencl fuzz sanitize lint format demo bench smoke
 
 # A file's tests stay in one process, so that they share the models that they compile.
 test slow: $(VENV)/installed-test
@@ -24,6 +24,11 @@ conformance: $(VENV)/installed-test
 cross: $(VENV)/installed-test
 	LISSOM_TEST_EVERY=$(or $(EVERY),1) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
 		--quiet tests/cross -k test_operator $(ARGS)
+
+# Every operator case, and some random graphs, on the first OpenCL device. EVERY is as above.
+opencl: $(VENV)/installed-test
+	LISSOM_TEST_EVERY=$(or $(EVERY),1) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
+		--quiet tests/opencl/test_operators.py $(ARGS)
 
 # Random ONNX graphs, from a first seed up to a last one.
 fuzz: $(VENV)/installed-test

@@ -1,6 +1,7 @@
 """Compares compiled random ONNX graphs with the interpreter and ONNX Runtime.
 
-`make fuzz ARGS="0 10000"` tries that range of seeds, and prints each failure, shrunk.
+`make fuzz ARGS="0 10000"` tries that range of seeds, and prints each failure, shrunk. Any
+further arguments are the targets, as in `ARGS="0 100 opencl"`.
 """
 
 import contextlib
@@ -87,10 +88,10 @@ def _shrunk(graph, values, outputs, target, error):
     return error
 
 
-def main(start, stop):
+def main(start, stop, targets):
     failures = 0
     for seed in range(start, stop):
-        target = ("host", "host", "x86-64-v3", "x86-64-v2")[seed % 4]
+        target = targets[seed % len(targets)]
         try:
             check(seed, target)
         except Exception:
@@ -102,4 +103,4 @@ def main(start, stop):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]), sys.argv[3:] or ["host", "host", "x86-64-v3", "x86-64-v2"])

@@ -4,20 +4,10 @@ import pytest
 
 import lissom
 from operators.cases import CASES
-from support.onnx_models import assert_same, engine_of, interpreter
+from operators.cases.case import check
+from support.onnx_models import engine_of, interpreter
 
 each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-
-
-def check(case, model, engine, error):
-    # Failures come first, so the runs also show that the engine works after one.
-    for run, pattern in case.failures:
-        with pytest.raises(error, match=pattern):
-            engine(case.feed(model, run))
-    oracle = case.oracle(model)
-    for run in case.runs:
-        feed = case.feed(model, run)
-        assert_same(engine(feed), oracle(feed), case.tolerance, f"with {run}")
 
 
 @each_case

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 import numpy as np
 import onnx
 import onnx.reference
+import pytest
 
-from support.onnx_models import Engine, onnx_runtime, parse
+from support.onnx_models import Engine, assert_same, onnx_runtime, parse
 
 Values = Callable[[np.random.Generator, tuple[int, ...], np.dtype], np.ndarray]
 Run = Mapping[str, object]
@@ -112,6 +113,17 @@ class Case:
         if array.ndim < 2 or array.dtype.kind != "f":
             return array
         return array / array.dtype.type(max(array.size // array.shape[0], array.shape[0]) ** 0.25)
+
+
+def check(case, model, engine, error):
+    # Failures come first, so the runs also show that the engine works after one.
+    for run, pattern in case.failures:
+        with pytest.raises(error, match=pattern):
+            engine(case.feed(model, run))
+    oracle = case.oracle(model)
+    for run in case.runs:
+        feed = case.feed(model, run)
+        assert_same(engine(feed), oracle(feed), case.tolerance, f"with {run}")
 
 
 def specified(name, text, *more, opset=29, **options):

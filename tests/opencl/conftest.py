@@ -1,0 +1,8 @@
+import pytest
+
+from support.opencl import need_opencl
+
+
+@pytest.fixture(scope="session", autouse=True)
+def gpu():
+    return need_opencl()

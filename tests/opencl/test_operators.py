@@ -1,0 +1,33 @@
+"""The operator table and the fuzzer. A driver builds slowly, so `make test` takes a sample."""
+
+import os
+
+import pytest
+
+import lissom
+from fuzz.run import check as check_random_graph
+from operators.cases import CASES
+from operators.cases.case import check
+from support.onnx_models import assert_same, engine_of, interpreter
+from support.products import INTEGER_PRODUCTS
+
+EVERY = int(os.environ.get("LISSOM_TEST_EVERY", "48"))
+
+
+@pytest.mark.parametrize("case", CASES[::EVERY], ids=lambda case: case.name)
+def test_operator(case):
+    model = case.model()
+    check(case, model, engine_of(lissom.compile(model, "opencl")), lissom.ExecutionError)
+
+
+@pytest.mark.parametrize("seed", range(0, 192, EVERY))
+def test_random_onnx_graph(seed):
+    check_random_graph(seed, "opencl")
+
+
+@pytest.mark.parametrize("products", INTEGER_PRODUCTS[:: min(EVERY, 4)])
+def test_integer_products_give_the_bits_of_the_interpreter(products):
+    model, feeds = products()
+    engine = engine_of(lissom.compile(model, "opencl"))
+    for feed in feeds:
+        assert_same(engine(feed), interpreter(model)(feed))
