@@ -28,7 +28,7 @@ inline constexpr Code kNoMemoryForObject = -4, kOutOfResources = -5, kOutOfHostM
 inline constexpr Flags kCpuType = 1 << 1, kGpuType = 1 << 2, kAcceleratorType = 1 << 3;
 inline constexpr Flags kReadAndWrite = 1 << 0, kProfiling = 1 << 1, kExactDivision = 1 << 7;
 
-inline constexpr Query kPlatformVersion = 0x0901, kPlatformName = 0x0902;
+inline constexpr Query kPlatformName = 0x0902;
 inline constexpr Query kDeviceType = 0x1000, kComputeUnits = 0x1002, kMaxGroupItems = 0x1004,
                        kMaxItemsByAxis = 0x1005, kMaxBlockBytes = 0x1010, kSingleFloats = 0x101B,
                        kMemoryBytes = 0x101F, kLocalBytes = 0x1023, kDeviceName = 0x102B,
@@ -68,6 +68,8 @@ inline constexpr Query kStartTime = 0x1282, kEndTime = 0x1283;
   X(Code, EnqueueWriteBuffer, Queue, Memory, uint32_t, size_t, size_t, const void*, LISSOM_EVENTS) \
   X(Code, EnqueueReadBuffer, Queue, Memory, uint32_t, size_t, size_t, void*, LISSOM_EVENTS)        \
   X(Code, EnqueueCopyBuffer, Queue, Memory, Memory, size_t, size_t, size_t, LISSOM_EVENTS)         \
+  X(Code, EnqueueCopyBufferRect, Queue, Memory, Memory, const size_t*, const size_t*,              \
+    const size_t*, size_t, size_t, size_t, size_t, LISSOM_EVENTS)                                  \
   X(Code, EnqueueFillBuffer, Queue, Memory, const void*, size_t, size_t, size_t, LISSOM_EVENTS)    \
   X(Code, EnqueueMarkerWithWaitList, Queue, LISSOM_EVENTS)                                         \
   X(Code, WaitForEvents, uint32_t, const Event*)                                                   \

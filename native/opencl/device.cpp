@@ -102,6 +102,28 @@ void OpenclDevice::copy(std::byte* to, const std::byte* from, size_t bytes) {
   count_command();
 }
 
+void OpenclDevice::copy_rows(std::byte* to, size_t to_pitch, const std::byte* from,
+                             size_t from_pitch, size_t bytes, size_t count) {
+  if (count == 1) return copy(to, from, bytes);
+  const auto rectangle = [&](Place target, size_t target_pitch, Place source, size_t source_pitch) {
+    const size_t start[] = {source.offset, 0, 0}, end[] = {target.offset, 0, 0};
+    const size_t region[] = {bytes, count, 1};
+    check(api().EnqueueCopyBufferRect(queue_, source.buffer, target.buffer, start, end, region,
+                                      source_pitch, 0, target_pitch, 0, 0, nullptr, nullptr),
+          "copy a tensor");
+    count_command();
+  };
+  const Place target = locate(to), source = locate(from);
+  if (target.buffer != source.buffer) return rectangle(target, to_pitch, source, from_pitch);
+  // Within one buffer, OpenCL takes only one pitch.
+  Code code;
+  const OwnedMemory between(
+      api().CreateBuffer(context_, kReadAndWrite, bytes * count, nullptr, &code));
+  check(code, "copy a tensor");
+  rectangle({between.get(), 0}, bytes, source, from_pitch);
+  rectangle(target, to_pitch, {between.get(), 0}, bytes);
+}
+
 void OpenclDevice::upload(std::byte* to, const std::byte* host, size_t bytes) {
   if (bytes == 0) return;
   const auto [buffer, offset] = locate(to);
@@ -153,6 +175,7 @@ void OpenclDevice::synchronize() { check(api().Finish(queue_), "finish its work"
 double OpenclDevice::now() {
   const OwnedEvent reached = mark();
   wait_for(reached);
+  if (origin_ == 0) return cpu_device().now();
   return seconds_between(origin_, nanoseconds(reached, kEndTime));
 }
 

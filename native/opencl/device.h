@@ -26,6 +26,8 @@ class OpenclDevice final : public Device {
 
   void clear(std::byte* data, size_t bytes) override;
   void copy(std::byte* to, const std::byte* from, size_t bytes) override;
+  void copy_rows(std::byte* to, size_t to_pitch, const std::byte* from, size_t from_pitch,
+                 size_t bytes, size_t count) override;
   void upload(std::byte* to, const std::byte* host, size_t bytes) override;
   void download(std::byte* host, const std::byte* from, size_t bytes) override;
   Traffic traffic() override;
@@ -60,7 +62,7 @@ class OpenclDevice final : public Device {
   const DeviceInfo& info_;
   Context context_;
   Queue queue_;
-  uint64_t origin_ = 0;  // of the clock, in the device's nanoseconds
+  uint64_t origin_ = 0;  // of the clock, in the device's nanoseconds; 0 if its markers have no time
 
   std::mutex mutex_;  // for all that follows
   std::map<uintptr_t, OwnedMemory> buffers_;

@@ -13,6 +13,12 @@ void Clock::sleep(double seconds) {
 
 std::string Device::name() const { return concat(kind_, "(", index_, ")"); }
 
+void Device::copy_rows(std::byte* to, size_t to_pitch, const std::byte* from, size_t from_pitch,
+                       size_t bytes, size_t count) {
+  for (size_t row = 0; row < count; ++row)
+    copy(to + row * to_pitch, from + row * from_pitch, bytes);
+}
+
 void copy_between(Device& target, std::byte* to, Device& source, const std::byte* from,
                   size_t bytes) {
   if (&target == &source) return target.copy(to, from, bytes);

@@ -70,6 +70,9 @@ class Device : public Clock {
 
   virtual void clear(std::byte* data, size_t bytes) = 0;
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
+  // `count` rows of `bytes`, whose starts lie a pitch apart.
+  virtual void copy_rows(std::byte* to, size_t to_pitch, const std::byte* from, size_t from_pitch,
+                         size_t bytes, size_t count);
   // Both have finished with the host's memory when they return.
   virtual void upload(std::byte* to, const std::byte* host, size_t bytes) = 0;
   virtual void download(std::byte* host, const std::byte* from, size_t bytes) = 0;

@@ -7,6 +7,8 @@ namespace {
 
 // A launch or a copy takes the driver about this long.
 constexpr int64_t kCommandCycles = 1 << 16;
+// So that a long loop does not run on after a failure. Few models have as many kernels.
+constexpr int kMaxUnchecked = 4096;
 
 }  // namespace
 
@@ -81,17 +83,23 @@ void Offload::launch(Launch& launch) {
       accelerator.device().clear(flag_->data(), sizeof(FailureFlag));
     }
     launch.flag = flag_->data();
-    may_have_failed_ = true;
   }
   accelerator.kernels().launch(launch);
+  if ((launch.flag || unchecked_ > 0) && ++unchecked_ == kMaxUnchecked) settle();
 }
 
 void Offload::settle() {
   Device& device = environment_.accelerator->device();
-  if (!std::exchange(may_have_failed_, false)) return device.synchronize();
-  FailureFlag flag;
-  device.download(reinterpret_cast<std::byte*>(&flag), flag_->data(), sizeof flag);
-  if (flag.status == kSuccess) return;
+  FailureFlag flag{};
+  if (std::exchange(unchecked_, 0) == 0) {
+    device.synchronize();
+  } else {
+    device.download(reinterpret_cast<std::byte*>(&flag), flag_->data(), sizeof flag);
+  }
+  if (flag.status == kSuccess) {
+    if (!watch_.look()) watch_.raise();
+    return;
+  }
   const Module& module = *environment_.module;
   const CallSite& site = module.sites.at(static_cast<size_t>(flag.site));
   fail<ExecutionError>(kernel_failure(module, site, flag.status, flag.detail));

@@ -24,7 +24,7 @@ class Offload {
 
   void launch(Launch& launch);
 
-  // Waits for the device, and throws if one of its kernels has failed.
+  // Waits for the device, and throws if one of its kernels has failed, or the call has to stop.
   void settle();
 
  private:
@@ -35,7 +35,7 @@ class Offload {
   Workspace& workspace_;
   Watch& watch_;
   std::optional<Buffer> flag_;
-  bool may_have_failed_ = false;
+  int unchecked_ = 0;  // launches since the first that may have failed, with that one
 };
 
 }  // namespace lissom

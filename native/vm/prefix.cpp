@@ -20,10 +20,10 @@ Runs::Runs(DType dtype, Shape shape, size_t axis) : step_bytes(info(dtype).bytes
 
 void Runs::copy(Device& device, std::byte* to, int64_t to_capacity, const std::byte* from,
                 int64_t from_capacity, int64_t steps) const {
-  for (int64_t run = 0; steps > 0 && run < count; ++run) {
-    device.copy(to + run * to_capacity * step_bytes, from + run * from_capacity * step_bytes,
-                static_cast<size_t>(steps * step_bytes));
-  }
+  if (steps == 0) return;
+  const auto bytes = [&](int64_t length) { return static_cast<size_t>(length * step_bytes); };
+  device.copy_rows(to, bytes(to_capacity), from, bytes(from_capacity), bytes(steps),
+                   static_cast<size_t>(count));
 }
 
 struct Prefix::Block {

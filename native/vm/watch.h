@@ -21,13 +21,14 @@ class Watch {
 
   // False if the call has to stop, and `raise` then gives the reason.
   [[nodiscard]] bool spend(int64_t cycles) noexcept { return (credit_ -= cycles) > 0 || look(); }
+  // The same, after a wait of unknown length.
+  [[nodiscard, gnu::cold]] bool look() noexcept;
   bool has_stopped() const { return reason_ != nullptr; }
   [[noreturn]] void raise() const { std::rethrow_exception(reason_); }
 
  private:
   static constexpr int64_t kCyclesBetweenLooks = 1 << 16;
 
-  [[gnu::cold]] bool look() noexcept;
   void throw_if_due();
 
   int64_t credit_ = kCyclesBetweenLooks;

@@ -87,6 +87,23 @@ def test_a_pin_covers_its_whole_expression_and_no_more():
     np.testing.assert_allclose(lissom.VirtualMachine(lissom.compile(net)).run(x), net(x), 1e-5)
 
 
+def test_a_pin_covers_what_was_also_computed_outside_it_and_the_branches_inside_it():
+    @lissom.function
+    def look_up(ids, k):
+        rows = WEIGHTS[ids]
+        if k > 0:
+            rows = ops.sin(rows)
+        return rows
+
+    @lissom.function
+    def net(ids: i64["n"], x: f32["n", 8], k: int):
+        free = x @ WEIGHTS
+        return free, ops.on_device(x @ WEIGHTS + 1, "cpu"), ops.on_device(look_up(ids, k), "cpu")
+
+    on_cpu, on_gpu, _ = placed(net)
+    assert (on_cpu, on_gpu) == (["matmul_add", "gather", "sin"], ["matmul"])
+
+
 def test_pins_nest_and_overrule_the_usual_choice(tmp_path):
     (tmp_path / "net.lir").write_text(
         "from lissom import f32, ops\n"

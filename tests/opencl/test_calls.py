@@ -43,6 +43,19 @@ def lookup(table: f32["n", 8], ids: i64["m"], limit: int):
 
 
 @lissom.function
+def lookup_then_loop(table: f32["n", 8], i: i64[1], count: int):
+    x = table[i]
+    for _ in range(count):
+        x = x * 0.5
+    return x
+
+
+@lissom.function
+def square(x: f32["n", "n"]):
+    return x @ x
+
+
+@lissom.function
 def grow(cache: f32[2, "past"], new: f32[2, 1]):
     longer = ops.concatenate([cache, new], 1)
     return longer, ops.sum(longer, 1)
@@ -55,7 +68,9 @@ def ranked(x: f32["n", 8], name: str):
 
 @pytest.fixture(scope="module")
 def exe():
-    return lissom.compile([layer, repeat, from_weights, lookup, grow, ranked], "opencl")
+    return lissom.compile(
+        [layer, repeat, from_weights, lookup, lookup_then_loop, square, grow, ranked], "opencl"
+    )
 
 
 @pytest.fixture
@@ -145,6 +160,8 @@ def test_an_index_out_of_range_is_the_first_error_and_leaves_the_vm_usable(vm):
     for table, limit in ((X, 1), (X, 0), (X[:0], 1)):
         with pytest.raises(lissom.ExecutionError, match=f"index -6 is out .* size {len(table)}"):
             vm["lookup"](table, [-6], limit)
+    with pytest.raises(lissom.ExecutionError, match="index 9 is out"):
+        vm["lookup_then_loop"](X, [9], 10**12)
     close(vm["lookup"](X, [-5, 4], 1), X[[0, 4]])
     assert vm.memory_stats()["in_use_bytes"] == 0
 
@@ -163,6 +180,14 @@ def test_a_cache_grows_on_the_device_and_no_holder_sees_it_change(vm, gpu):
         close(cache, new[:, :length])
 
 
+def test_a_large_cache_grows_from_its_neighbour_in_one_buffer(vm, gpu):
+    whole = np.arange(2 * 5003, dtype=np.float32).reshape(2, -1)
+    cache = whole[:, :5000]
+    for step in range(5000, 5003):
+        cache, _ = vm["grow"](cache, whole[:, step : step + 1])
+    close(cache, whole)
+
+
 def test_threads_share_a_vm_and_keep_their_own_errors(vm):
     def work(number):
         for _ in range(20):
@@ -179,6 +204,9 @@ def test_threads_share_a_vm_and_keep_their_own_errors(vm):
 def test_limits_end_a_call(exe):
     with pytest.raises(lissom.TimeLimitError):
         lissom.VirtualMachine(exe, timeout=0.2)["repeat"](X, X, 10**12)
+    large = lissom.to_device(np.zeros((1500, 1500), np.float32), lissom.opencl(0))
+    with pytest.raises(lissom.TimeLimitError):  # while it only waits for the device
+        lissom.VirtualMachine(exe, timeout=1e-3)["square"](large)
     with pytest.raises(lissom.MemoryLimitError):
         lissom.VirtualMachine(exe, memory_limit=1 << 16).run(np.zeros((4096, 8), np.float32))
     vm, done = lissom.VirtualMachine(exe), threading.Event()

@@ -33,7 +33,7 @@ def test_no_such_device(gpu):
 
 
 def test_a_device_and_an_executable_that_do_not_match(program, gpu):
-    with pytest.raises(lissom.LoadError, match=r"compiled for opencl: give it lissom.opencl\(0\)"):
+    with pytest.raises(lissom.LoadError, match=r"compiled for opencl, and needs .* opencl\(0\)"):
         lissom.VirtualMachine(assemble(program), lissom.cpu())
     on_cpu = lissom.compile(MODEL)
     with pytest.raises(lissom.LoadError, match="compile it with target='opencl'"):

@@ -207,7 +207,7 @@ def test_cancel_also_ends_a_call_that_has_arrived_but_not_begun(tmp_path):
 
     upload = ask("begin_upload", None, hashlib.sha256(image).hexdigest(), len(image))
     ask("write", upload, np.frombuffer(image, np.uint8))
-    vm, _ = ask("machine", ask("finish_upload", upload), False, {"timeout": 10})
+    vm, *_ = ask("machine", ask("finish_upload", upload), False, {"timeout": 10})
     waiting = prepare("method", vm, "invoke", ("endless",), {})
     prepare("cancel", vm)
     with pytest.raises(lissom.CancelledError):

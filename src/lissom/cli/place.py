@@ -59,6 +59,8 @@ class Place:
             return model
         is_on_gpu = self.device is not None and self.device.kind == OPENCL
         targets = list(model.targets or [OPENCL] * is_on_gpu)
+        if self.device and is_on_gpu != any(name.startswith(OPENCL) for name in targets):
+            raise lissom.Error(f"--target {' and '.join(targets)} does not run on {self.device}")
         if OPENCL in targets and (is_on_gpu or self.session):
             gpu = self.device if self.device and is_on_gpu else lissom.Device(OPENCL)
             own = find_device(self.devices(), gpu)["target"]

@@ -55,7 +55,7 @@ def measure_limits(device: Device) -> tuple[float, float]:
         vm.benchmark(device, zeros, func_name=name, repeat=3, number=2).min for name in groups
     )
     operations = groups["multiply"] * items * _CHAINS * _STEPS * 16 * 2
-    return operations / multiplying, zeros.size / streaming
+    return operations / max(multiplying, 1e-9), zeros.size / max(streaming, 1e-9)
 
 
 def _program(items: int, groups: dict[str, int]) -> Program:

@@ -212,7 +212,9 @@ def _bind_devices(exe: Executable, given: Device | Sequence[Device] | None) -> l
     if len(others) > 1:
         raise Error(f"a VM uses one device beside the CPU, not {' and '.join(map(str, others))}")
     if exe._has_accelerator and not others:
-        raise LoadError(f"this executable was compiled for {exe.target}: give it lissom.opencl(0)")
+        raise LoadError(
+            f"this executable was compiled for {exe.target}, and needs a device such as opencl(0)"
+        )
     if others and not exe._has_accelerator and CPU not in listed:
         raise LoadError(
             f"this executable was compiled for {exe.target}, and cannot run on {others[0]}: "

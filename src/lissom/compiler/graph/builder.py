@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any, TypeAlias
 
 import numpy as np
 import numpy.typing as npt
 
+from lissom.compiler.graph.devices import Pin, PinnedInput
 from lissom.compiler.graph.ir import Block, Node, Value
-from lissom.compiler.graph.op import Op
+from lissom.compiler.graph.op import Op, PureOp
 from lissom.compiler.graph.structure import Constant, Data, RandomKey, Require
 from lissom.compiler.graph.types import Array
 from lissom.compiler.sym import Dim
@@ -26,16 +28,25 @@ class Builder:
         self._rules = rules
         self._nodes: list[Node] = []
         self._known: ChainMap[tuple[Op, tuple[Value, ...]], Node] = ChainMap()
+        self._pinned: tuple[PinnedInput, set[Value]] | None = None
 
-    def mark(self) -> Callable[[], list[Node]]:
-        """Gives a function that lists the nodes that have been added since."""
-        count = len(self._nodes)
-        return lambda: self._nodes[count:]
+    @contextmanager
+    def pinning(self, device: int) -> Iterator[None]:
+        """The tensor operators that are added meanwhile read others through a `PinnedInput`.
+
+        So they share no node with the rest, and no pass moves work across that edge.
+        """
+        outer, self._pinned = self._pinned, (PinnedInput(device), set())
+        try:
+            yield
+        finally:
+            self._pinned = outer
 
     def nested(self) -> Builder:
         """A builder for a block of the next node."""
         inner = Builder(self._rules, self.origins)
         inner._known = self._known.new_child()
+        inner._pinned = self._pinned
         return inner
 
     def emit(self, op: Op, *inputs: Value) -> Value:
@@ -46,6 +57,21 @@ class Builder:
     def emit_node(
         self, op: Op, inputs: Sequence[Value] = (), blocks: Sequence[Block] = ()
     ) -> tuple[Value, ...]:
+        if self._pinned is None or not isinstance(op, PureOp | Pin):
+            return self._add(op, inputs, blocks)
+        entrance, inside = self._pinned
+        # What is made from nothing, such as a constant, is the same on every device.
+        inputs = [
+            x
+            if x in inside or (isinstance(x.op, Constant | PureOp) and not x.inputs)
+            else self._add(entrance, [x], ())[0]
+            for x in inputs
+        ]
+        inside.update(inputs)
+        inside.update(outputs := self._add(op, inputs, blocks))
+        return outputs
+
+    def _add(self, op: Op, inputs: Sequence[Value], blocks: Sequence[Block]) -> tuple[Value, ...]:
         key = (op, tuple(inputs))
         if not blocks and key in self._known:
             return self._known[key].outputs

@@ -27,9 +27,9 @@ class DeviceCopy(Placing):
 
 @dataclass(frozen=True)
 class Pin(Placing):
-    """Ends an expression that must be computed on a device: all back to its `PinnedInput`s."""
+    """Ends an expression that must be computed on a device, and brings its result there."""
 
 
 @dataclass(frozen=True)
 class PinnedInput(Placing):
-    """Where a value from elsewhere enters a pinned expression."""
+    """Where a value from elsewhere enters such an expression."""

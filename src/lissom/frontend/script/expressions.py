@@ -6,6 +6,7 @@ import ast
 import inspect
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from functools import partial
 
 from lissom import ops, prelude
 from lissom.compiler import sym
@@ -307,7 +308,10 @@ class _Evaluator:
             callee = None if receiver else self._attribute(owner, name)
         else:
             callee = self.value(node.func)
-        traced = self._program.tracer.builder.mark()
+        if callee is ops.on_device:
+            later = [partial(self.value, arg) for arg in node.args]
+            by_name = {str(word.arg): partial(self.value, word.value) for word in node.keywords}
+            return _apply("on_device", pinning.pin, [self._program.tracer, *later], by_name)
         args = self._items(node.args)
         if any(keyword.arg is None for keyword in node.keywords):
             raise CompileError("`**` arguments are not in the language")
@@ -320,8 +324,6 @@ class _Evaluator:
         if definition := self._program.registry.data(callee):
             return records.construct(self._program, definition, args, kwargs)
         if callable(callee) and isinstance(callee, Hashable):
-            if callee is ops.on_device:
-                return _apply(called, pinning.pin, [tracer, traced(), *args], kwargs)
             if callee in _DEVICES:
                 return _apply(called, _DEVICES[callee], args, kwargs)
             if callee in BUILTINS:

@@ -2,42 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable
 
-from lissom.compiler.graph import ir
-from lissom.compiler.graph.devices import Pin, PinnedInput
-from lissom.compiler.graph.op import PureOp
-from lissom.compiler.graph.structure import Constant
+from lissom.compiler.graph.devices import Pin
 from lissom.errors import CompileError, Error
 from lissom.frontend.script.values import Value, as_tensor, describe, is_numeric
-from lissom.frontend.tensors import Tensor, Tracer
+from lissom.frontend.tensors import Tracer
 from lissom.runtime.device import ACCELERATOR, CPU, HOST, OPENCL, Device, parse_device
 
 
-def pin(tracer: Tracer, traced: Sequence[ir.Node], /, x: Value, device: Value) -> Value:
-    """`traced` are the nodes that the expression added. They are built again, inside the marks."""
-    builder, number = tracer.builder, _virtual_device(device)
-    inside: dict[ir.Value, ir.Value] = {}
-
-    def pinned(value: ir.Value) -> ir.Value:
-        if value in inside or isinstance(value.op, Constant):
-            return inside.get(value, value)
-        return builder.emit(PinnedInput(number), value)
+def pin(tracer: Tracer, /, x: Callable[[], Value], device: Callable[[], Value]) -> Value:
+    """The arguments have not been traced yet."""
+    number = _virtual_device(device())
 
     def result(item: Value) -> Value:
         if isinstance(item, tuple):
             return type(item)(map(result, item))
         if not is_numeric(item):
             raise CompileError(f"on_device takes a tensor or a tuple of them, not {describe(item)}")
-        return Tensor(tracer, builder.emit(Pin(number), pinned(as_tensor(tracer, item).value)))
+        return as_tensor(tracer, item).apply(Pin(number))
 
-    origins = builder.origins
-    for node in traced:
-        if isinstance(node.op, PureOp):
-            builder.origins = node.origins
-            inside[node.output] = builder.emit(node.op, *map(pinned, node.inputs))
-    builder.origins = origins
-    return result(x)
+    with tracer.builder.pinning(number):
+        return result(x())
 
 
 def _virtual_device(device: Value) -> int:

@@ -7,7 +7,7 @@ the least copying.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeAlias
 
 from lissom.compiler import sym
@@ -47,31 +47,34 @@ def choose_devices(flows: Flows, obstacle: Obstacle | None) -> dict[Node, int]:
 
 
 def _pinned(flows: Flows, obstacle: Obstacle | None) -> Iterator[tuple[Node, int]]:
-    for pin in flows.nodes:
-        if not isinstance(pin.op, Pin):
-            continue
-        device, where = pin.op.device, f" ({pin.origins[0]})" if pin.origins else ""
-        if device != HOST and obstacle is None:
-            raise CompileError(
-                f"an expression{where} is pinned to OpenCL: compile with target='opencl'"
-            )
-        yield pin, device
-        for node in _expression(pin):
-            is_kernel = isinstance(node.op, Fused)
-            if device != HOST and obstacle and is_kernel and (reason := obstacle(node)):
+    for node, device in _inside_pins(flows.nodes).items():
+        if device != HOST:
+            where = f" ({node.origins[0]})" if node.origins else ""
+            if obstacle is None:
+                raise CompileError(
+                    f"an expression{where} is pinned to OpenCL: compile with target='opencl'"
+                )
+            if isinstance(node.op, Fused) and (reason := obstacle(node)):
                 raise CompileError(f"an expression{where} cannot run on OpenCL: {reason}")
+        if isinstance(node.op, WORKERS | Pin):
             yield node, device
 
 
-def _expression(pin: Node) -> list[Node]:
-    seen, pending = dict[Node, None](), list(pin.inputs)
-    while pending:
-        node = pending.pop().node
-        is_inside = node and isinstance(node.op, WORKERS | VIEWS)
-        if node and is_inside and node not in seen and not isinstance(node.op, PinnedInput):
-            seen[node] = None
-            pending += node.inputs
-    return [node for node in seen if isinstance(node.op, WORKERS)]
+def _inside_pins(nodes: Sequence[Node]) -> dict[Node, int]:
+    """What follows a `PinnedInput`, and what leads to that or to a `Pin` without one between."""
+    inside: dict[Node, int] = {}
+    for node in nodes:
+        if isinstance(node.op, Pin | PinnedInput):
+            inside[node] = node.op.device
+        elif isinstance(node.op, WORKERS | VIEWS):
+            sources = (x.node for x in node.inputs if x.node and not isinstance(x.op, Pin))
+            inside |= {node: inside[source] for source in sources if source in inside}
+    for node in reversed(nodes):
+        if node in inside and not isinstance(node.op, PinnedInput):
+            for x in node.inputs:
+                if x.node and isinstance(x.op, WORKERS | VIEWS):
+                    inside.setdefault(x.node, inside[node])
+    return inside
 
 
 def _bookkeeping(flows: Flows, fixed: dict[Node, int]) -> dict[Node, None]:
