@@ -142,3 +142,26 @@ def test_a_quantised_table_is_not_expanded(table):
     exe, feed = lissom.compile(model), {"k": np.array([3999, 0, 17])}
     assert len(exe.save()[0]) < 4000 * 256 * 5 / 8
     assert_same(engine_of(exe)(feed), onnx_runtime(model)(feed))
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
+@pytest.mark.parametrize("scale", np.float32([0.5, 0.1032229, 1.9999999, 1e-25]))
+def test_codes_round_to_even_and_saturate(dtype, scale, target):
+    limits = np.iinfo(dtype)
+    ties = (np.arange(-70_000, 70_000, dtype=np.float32) + 0.5) * scale
+    odd = np.float32([np.nan, np.inf, -np.inf, -0.0, 1e-45, 2**23 + 1, -(2**24), 3e38])
+    x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties), odd])
+    zeros = {f"z{i}": np.array(z, dtype) for i, z in enumerate([limits.min, 0, 37, limits.max])}
+    nodes = "".join(
+        f"q{z} = QuantizeLinear(x, s, {z})  k{z} = QuantizeLinear(copy, s, {z})"
+        f"  d{z} = DequantizeLinear(k{z}, s, {z})  "
+        for z in zeros
+    )
+    outputs = ", ".join(f"q{z}, d{z}" for z in zeros)
+    model = parse(f"(float[n] x, float[n] copy) => ({outputs}) {{ {nodes} }}", s=scale, **zeros)
+    with np.errstate(over="ignore"):
+        steps, expected = np.rint(x / scale), []
+    for zero in zeros.values():
+        code = np.nan_to_num(np.clip(steps + int(zero), limits.min, limits.max))
+        expected += [code.astype(dtype), (code - int(zero)) * scale]
+    assert_same(engine_of(lissom.compile(model, target))({"x": x, "copy": x}), expected, 0)

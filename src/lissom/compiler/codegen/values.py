@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lissom.compiler import sym
-from lissom.compiler.codegen import arithmetic
+from lissom.compiler.codegen import arithmetic, codes
 from lissom.compiler.codegen.indices import Indices
 from lissom.compiler.codegen.math import EXPANSIONS
 from lissom.compiler.codegen.memory import Lanes, Memory
@@ -42,6 +42,8 @@ class Values:
                 return self._memory.load(node.buffer, node.index[0], lanes)
             case scalar.Call(fn=scalar.Fn.JOIN) if word := self._memory.load_word(node.args):
                 return word
+            case scalar.Call() if code := codes.shorter(node, "fma" in self._writer.features):
+                return self._value(code, lanes)
             case scalar.Call():
                 args = [self._value(arg, lanes) for arg in node.args]
                 if node.fn in EXPANSIONS:
