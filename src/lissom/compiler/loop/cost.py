@@ -22,6 +22,7 @@ _INSTRUCTIONS = {
     Fn.POW: 100,
 }
 _INSTRUCTIONS_PER_CYCLE = 3
+_WEIGHTS_PER_CYCLE = 8
 
 
 def instructions(value: Scalar) -> int:
@@ -66,8 +67,17 @@ def cycles(schedule: Schedule, root: Nest) -> Dim:
     for nest in (root, *inside):
         lanes = max([1, *(int(nest.limit(x)) for x in nest.loops if nest.kind(x) is Kind.VECTOR)])
         work = points(nest.stage) * (instructions(nest.stage.value) + 1)
-        result += sym.floordiv(work, lanes * _INSTRUCTIONS_PER_CYCLE)
+        result += sym.floordiv(work, lanes * _INSTRUCTIONS_PER_CYCLE) + _streaming(nest.stage)
     return result
+
+
+def _streaming(stage: Stage) -> Dim:
+    """With few rows, a product of narrow types waits for its weights longer than it multiplies."""
+    if stage.term is None:
+        return 0
+    columns = stage.axes[-1]
+    weights = sym.product(axis.extent for axis in (columns, *stage.reduced)) * stage.term.products
+    return sym.floordiv(weights, _WEIGHTS_PER_CYCLE)
 
 
 def _places_read(stage: Stage, load: scalar.Load) -> Dim:

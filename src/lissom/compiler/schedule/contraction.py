@@ -63,7 +63,7 @@ def schedule_contraction(
     packing = stage_of(definition, product.panels.buffer)
     *batch, rows, columns = host.axes
     tile = choose_tile(rows.extent, columns.extent, machine, product.stage)
-    rows_stream = computes_rows or (not packing and _has_small_weights(product, machine))
+    rows_stream = computes_rows or (not packing and _weights_stay(product, machine))
     if computes_rows:
         most = _ATTENTION_BLOCK_ROWS
     else:
@@ -126,12 +126,13 @@ def _row_producers(
         yield ComputeAt(stage.name, host.name, "block" if stage.buffer in packed else "tile")
 
 
-def _has_small_weights(product: Contraction, machine: Machine) -> bool:
+def _weights_stay(product: Contraction, machine: Machine) -> bool:
     """With the weights fixed in cache only rows are shared out, so larger ones need many rows."""
     rows = product.stage.axes[-2].extent
     fewest = sym.evaluate(rows, dict.fromkeys(sym.symbols(rows), 1))
     nbytes = sym.bounds(product.panels.buffer.shape[0])[1] * product.panels.dtype.itemsize
-    return nbytes <= machine.l2_bytes // (2 if fewest >= _MANY_ROWS else 8)
+    share = 2 if fewest >= _MANY_ROWS else 8 if fewest > 1 else 32
+    return nbytes <= machine.l2_bytes // share
 
 
 def _rows_in_cache(product: Contraction, machine: Machine) -> int:
