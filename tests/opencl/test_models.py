@@ -78,3 +78,11 @@ def test_an_onnx_loop_that_its_data_ends():
     for limit, most in ((8.0, 100), (1e9, 3), (0.0, 5)):
         assert_alike(vm, on_cpu, {"start": start, "limit": limit, "most": most})
     assert 3 < vm.run(start, 8.0, 100)[1].shape[0] < 100
+
+
+def test_a_model_runs_unfused():
+    with skip_without_hub():
+        model = model_path("minilm")
+    exe = lissom.compile(model, "opencl", fuse=False)
+    on_cpu = lissom.VirtualMachine(lissom.compile(model))
+    assert_alike(lissom.VirtualMachine(exe), on_cpu, text_inputs([19, 4]))

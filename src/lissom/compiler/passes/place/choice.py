@@ -68,7 +68,8 @@ def _inside_pins(nodes: Sequence[Node]) -> dict[Node, int]:
             inside[node] = node.op.device
         elif isinstance(node.op, WORKERS | VIEWS):
             sources = (x.node for x in node.inputs if x.node and not isinstance(x.op, Pin))
-            inside |= {node: inside[source] for source in sources if source in inside}
+            if source := next((x for x in sources if x in inside), None):
+                inside[node] = inside[source]
     for node in reversed(nodes):
         if node in inside and not isinstance(node.op, PinnedInput):
             for x in node.inputs:
