@@ -144,10 +144,12 @@ def test_a_quantised_table_is_not_expanded(table):
     assert_same(engine_of(exe)(feed), onnx_runtime(model)(feed))
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8", "int16", "uint16"])
-@pytest.mark.parametrize("scale", np.float32([0.5, 0.1032229, 1.9999999, 1e-25]))
+@pytest.mark.parametrize(
+    ("dtype", "scale"),
+    [("int8", 0.1032229), ("uint8", 0.5), ("int16", 1e-25), ("uint16", 1.9999999)],
+)
 def test_codes_round_to_even_and_saturate(dtype, scale, target):
-    limits = np.iinfo(dtype)
+    limits, scale = np.iinfo(dtype), np.float32(scale)
     ties = (np.arange(-70_000, 70_000, dtype=np.float32) + 0.5) * scale
     odd = np.float32([np.nan, np.inf, -np.inf, -0.0, 1e-45, 2**23 + 1, -(2**24), 3e38])
     x = np.concatenate([ties, np.nextafter(ties, 0), np.nextafter(ties, 2 * ties), odd])

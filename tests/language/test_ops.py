@@ -216,8 +216,9 @@ def test_compiled_selection_agrees_with_numpy(case):
 
 def test_every_function_has_a_case_and_an_implementation():
     called = {name for case in CASES for name in compile(case, "", "eval").co_names}
-    assert set(ops.__all__) <= called
-    assert all(getattr(ops, name) in arrays.FUNCTIONS for name in ops.__all__)
+    functions = set(ops.__all__) - {"on_device"}  # a form of the language, tested with placement
+    assert functions <= called
+    assert all(getattr(ops, name) in arrays.FUNCTIONS for name in functions)
 
 
 @pytest.mark.parametrize(

@@ -80,6 +80,7 @@ def test_an_onnx_loop_that_its_data_ends():
     assert 3 < vm.run(start, 8.0, 100)[1].shape[0] < 100
 
 
+@pytest.mark.slow
 def test_a_model_runs_unfused():
     with skip_without_hub():
         model = model_path("minilm")

@@ -26,6 +26,7 @@ def test_any_choice_of_tiles_on_a_small_device(case):
     assert exe.target == "opencl+group32+local4"
 
 
+@pytest.mark.slow
 def test_a_simulator_finds_no_race_no_stray_access_and_no_split_barrier(tmp_path):
     """PoCL runs a group's items one after another, which hides what Oclgrind looks for."""
     if not (found := list(Path("/usr/lib").glob("**/oclgrind/liboclgrind-rt-icd.so"))):

@@ -46,6 +46,7 @@ def where(request, server):
     return "" if request.param == "here" else f"--remote {server.address}"
 
 
+@pytest.mark.slow
 def test_the_commands_take_the_device(cli, where):
     listed = json.loads(cli(f"devices --json {where}"))
     assert [x["device"] for x in listed[:2]] == ["cpu(0)", "opencl(0)"]
@@ -102,6 +103,7 @@ def test_the_tuner_finds_better_tiles_and_compile_applies_them(tmp_path, monkeyp
         lissom.compile(dense_model(), tuning=path)
 
 
+@pytest.mark.slow
 def test_a_suite_runs_each_module_on_its_kind_of_device(cli, where, tmp_path):
     (tmp_path / "suite.toml").write_text(
         """
