@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -134,7 +134,7 @@ class StageBuilder:
 
     def compute(self, name: str, shape: Shape, element: Element) -> Operand:
         axes = _axes("i", shape)
-        return self._temporary(name, axes, element(_symbols(axes)))
+        return self._temporary(name, axes, element(own_index(axes)))
 
     def reduce(
         self,
@@ -147,7 +147,7 @@ class StageBuilder:
     ) -> Operand:
         """At each index of `shape`, `term(index, offsets)` combined over `extents`."""
         axes, reduced = _axes("i", shape), _axes("r", extents)
-        point = (_symbols(axes), _symbols(reduced))
+        point = (own_index(axes), own_index(reduced))
         return self._temporary(name, axes, term(*point), reducer, reduced, condition(*point))
 
     def multiply(
@@ -160,7 +160,7 @@ class StageBuilder:
 
     def materialize(self, name: str, operand: Operand, dense_axes: int = 1) -> Operand:
         """`operand`, computed once unless it is in memory with its last `dense_axes` contiguous."""
-        index = _symbols(_axes("i", operand.shape))
+        index = own_index(_axes("i", operand.shape))
         element = operand[index]
         if isinstance(element, Load):
             inner = index[-dense_axes:]
@@ -183,8 +183,8 @@ class StageBuilder:
     ) -> None:
         """Stores, for each index, a value at a flat position of the kernel's output."""
         axes = _axes("i", order.shape)
-        position, value = element(order.index(_symbols(axes)))
-        inside = order.is_inside(_symbols(axes))
+        position, value = element(order.index(own_index(axes)))
+        inside = order.is_inside(own_index(axes))
         self.stages.append(
             Stage(self._unique("out"), output, axes, (position,), value, condition=inside)
         )
@@ -201,7 +201,7 @@ class StageBuilder:
         name = self._unique(name)
         buffer = Buffer(name, value.dtype, tuple(axis.extent for axis in axes))
         self.stages.append(
-            Stage(name, buffer, axes, _symbols(axes), value, reducer, reduced, condition)
+            Stage(name, buffer, axes, own_index(axes), value, reducer, reduced, condition)
         )
         return Operand(buffer.dtype, buffer.shape, lambda index: load(buffer, index))
 
@@ -214,5 +214,6 @@ def _axes(prefix: str, shape: Shape) -> tuple[Axis, ...]:
     return tuple(Axis(f"{prefix}{number}", extent) for number, extent in enumerate(shape))
 
 
-def _symbols(axes: tuple[Axis, ...]) -> Shape:
+def own_index(axes: Sequence[Axis]) -> Shape:
+    """The index of the point that a stage with these axes is at."""
     return tuple(0 if axis.extent == 1 else axis.symbol for axis in axes)

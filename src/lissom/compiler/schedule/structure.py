@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Call, Fn, Load
-from lissom.compiler.loop.stage import PANEL, Definition, Stage
+from lissom.compiler.loop.stage import PANEL, Definition, Stage, own_index
 from lissom.compiler.loop.strides import far_loads
 
 
@@ -59,7 +59,7 @@ def finished_reduction(definition: Definition, stage: Stage) -> Stage | None:
 
 
 def _finished_reductions(definition: Definition, stage: Stage) -> Iterator[Stage]:
-    own = tuple(0 if axis.extent == 1 else axis.symbol for axis in stage.axes)
+    own = own_index(stage.axes)
     for load in scalar.loads(stage.value):
         producer = stage_of(definition, load.buffer)
         if (

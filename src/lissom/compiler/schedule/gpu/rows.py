@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import loads
 from lissom.compiler.loop.schedule import ComputeAt, Parallelize, Primitive
-from lissom.compiler.loop.stage import Stage
+from lissom.compiler.loop.stage import Stage, own_index
 from lissom.compiler.schedule.gpu.items import long_terms, outer_loops, spread_points, spread_terms
 from lissom.compiler.schedule.gpu.plan import Plan, covering, typical
-from lissom.compiler.schedule.gpu.staging import own_index
 
 TERMS_AN_ITEM = 8
 _UNKNOWN_WAYS = 32

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Guard, Literal, Load, Scalar
-from lissom.compiler.loop.stage import Axis, Definition, Stage
+from lissom.compiler.loop.stage import Axis, Definition, Stage, own_index
 from lissom.compiler.schedule.gpu.plan import typical
 from lissom.compiler.sym import Dim, Shape, Symbol
 
@@ -31,10 +31,6 @@ def stage_for_gpu(definition: Definition) -> Definition:
         else:
             stages.append(dataclasses.replace(stage, term=None))
     return _with_epilogues(dataclasses.replace(definition, stages=tuple(stages)))
-
-
-def own_index(axes: Sequence[Axis]) -> Shape:
-    return tuple(0 if axis.extent == 1 else axis.symbol for axis in axes)
 
 
 def _without_copies(definition: Definition) -> list[Stage]:
