@@ -13,14 +13,13 @@ from dataclasses import dataclass, field
 
 from lissom.compiler import pipeline
 from lissom.compiler.codegen.platform import AnyTarget, Platform
-from lissom.compiler.emit.kernels import AnyKernel, KernelTable, by_rules, prepare_for
+from lissom.compiler.emit.kernels import AnyKernel, KernelTable, by_rules, prepare_for, stage_for
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module, Node
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.passes.choices import Choice, by_guess
 from lissom.compiler.schedule.define import KernelSource
-from lissom.compiler.schedule.gpu import stage_for_gpu
 from lissom.compiler.schedule.stored import fingerprint
 from lissom.runtime.assembler import assemble
 from lissom.runtime.device import ACCELERATOR, HOST
@@ -123,7 +122,7 @@ class Workshop:
         return self._prepared[key]
 
     def _kernel(self, source: KernelSource, device: int, name: str) -> Kernel:
-        definition = stage_for_gpu(source.define()) if device == ACCELERATOR else source.define()
+        definition = stage_for(device, source.define())
         if device == HOST and self.platform.gpu:
             # No trace is for it, though the GPU may have its like.
             return Kernel(name, f"cpu {fingerprint(definition)}", definition, is_tunable=False)

@@ -20,9 +20,12 @@ from lissom.compiler.codegen.writer import (
     type_text,
 )
 from lissom.compiler.loop.scalar import BOOL, I64, U32, Buffer, DType, Load, Scalar
-from lissom.compiler.loop.statements import Scope
+from lissom.compiler.loop.statements import LINE_BYTES, STREAM_STEP_BYTES, Reach, Scope
 from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Dim, Expr, Symbol
+
+_PAGE_BYTES = 4096
+"""As prefetchers see it, whatever the size of the pages that are mapped."""
 
 
 @dataclass(frozen=True)
@@ -144,10 +147,24 @@ class Memory:
             value = writer.select(lanes.mask, value, self._load(buffer, index, lanes))
         writer.line(f"store {value}, {pointer}, {align}")
 
-    def prefetch(self, buffer: Buffer, index: Dim, is_near: bool) -> None:
+    def prefetch(self, buffer: Buffer, index: Dim, reach: Reach) -> None:
         pointer = self._address(buffer, self._indices.simplify(index))
-        read, locality, data = "i32 0", f"i32 {3 if is_near else 2}", "i32 1"
-        self._writer.intrinsic("void", "prefetch.p0", pointer, read, locality, data)
+        read, locality, data = "i32 0", f"i32 {2 if reach is Reach.FAR else 3}", "i32 1"
+        for target in self._lines_ahead(pointer) if reach is Reach.STREAM else [pointer]:
+            self._writer.intrinsic("void", "prefetch.p0", target, read, locality, data)
+
+    def _lines_ahead(self, pointer: str) -> list[str]:
+        """One in each of the next few pages, each of which is so read slowly and in order.
+
+        A CPU's own prefetcher follows a page at a time, so this sets several of them to work.
+        """
+        writer, pages = self._writer, STREAM_STEP_BYTES // LINE_BYTES
+        address = Register(writer.name(f"ptrtoint {pointer} to i64"), I64)
+        within = writer.binary("and", address, constant(_PAGE_BYTES - 1))
+        slowed = writer.binary("udiv", within, constant(pages))
+        base = writer.name(f"getelementptr i8, {pointer}, {writer.binary('sub', slowed, within)}")
+        distances = ((pages - n) * _PAGE_BYTES + n * _PAGE_BYTES // pages for n in range(pages))
+        return [f"ptr {writer.name(f'getelementptr i8, ptr {base}, i64 {x}')}" for x in distances]
 
     def _progression(self, index: Dim, lanes: Lanes) -> tuple[Dim | None, Dim]:
         """The step from lane to lane, if there is one, and the first lane's index."""

@@ -26,6 +26,7 @@ from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import Procedure
 from lissom.compiler.schedule.define import KernelSource
+from lissom.compiler.schedule.few_rows import with_few_rows_form
 from lissom.compiler.schedule.gpu import gpu_schedule, stage_for_gpu
 from lissom.compiler.schedule.rules import default_schedule
 from lissom.compiler.sym import Dim, Shape, Symbol
@@ -133,11 +134,16 @@ class KernelTable:
 def prepare_for(
     platform: Platform, device: int, name: str, definition: Definition, scheduler: Scheduler
 ) -> AnyKernel:
+    staged = stage_for(device, definition)
     if device == HOST:
-        return prepare_kernel(name, {cpu: scheduler(definition, cpu) for cpu in platform.cpus})
+        return prepare_kernel(name, {cpu: scheduler(staged, cpu) for cpu in platform.cpus})
     assert platform.gpu is not None
-    schedule = scheduler(stage_for_gpu(definition), platform.gpu)
-    return GpuKernel.prepare(name, definition, schedule, platform.gpu)
+    return GpuKernel.prepare(name, definition, scheduler(staged, platform.gpu), platform.gpu)
+
+
+def stage_for(device: int, definition: Definition) -> Definition:
+    """The stages that the device's schedules are for."""
+    return with_few_rows_form(definition) if device == HOST else stage_for_gpu(definition)
 
 
 def obstacles(gpu: GpuTarget) -> Callable[[Node], str | None]:

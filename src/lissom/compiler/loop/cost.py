@@ -35,7 +35,7 @@ def instructions(value: Scalar) -> int:
 
 
 def points(stage: Stage) -> Dim:
-    return sym.product(axis.extent for axis in (*stage.axes, *stage.reduced))
+    return stage.when * sym.product(axis.extent for axis in (*stage.axes, *stage.reduced))
 
 
 def operations(definition: Definition) -> Dim:
@@ -84,7 +84,7 @@ def _places_read(stage: Stage, load: scalar.Load) -> Dim:
     axes, used = (*stage.axes, *stage.reduced), sym.symbols(*load.index)
     if any(isinstance(x, scalar.Bind) and x.symbol in used for x in scalar.walk(stage.value)):
         return points(stage)
-    return sym.product(axis.extent for axis in axes if axis.symbol in used)
+    return stage.when * sym.product(axis.extent for axis in axes if axis.symbol in used)
 
 
 def bytes_moved(definition: Definition) -> Dim:

@@ -21,7 +21,7 @@ from lissom.compiler.loop.place import (
     named_part,
     one_loop,
 )
-from lissom.compiler.loop.prefetch import fetches, reading_ahead, warming
+from lissom.compiler.loop.prefetch import fetches, warming
 from lissom.compiler.loop.regions import Cursor, Region, Span, interior, required_regions, whole
 from lissom.compiler.loop.scalar import Buffer, loads
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
@@ -36,6 +36,7 @@ from lissom.compiler.loop.statements import (
     Scope,
     Store,
 )
+from lissom.compiler.loop.streams import reading_ahead
 from lissom.compiler.loop.tile import RegisterTile, identity_of
 from lissom.compiler.sym import Dim, Shape, Symbol
 
@@ -45,8 +46,9 @@ def lower(schedule: Schedule) -> Procedure:
     storage = {b: Storage(b, (0,), b.shape) for b in (*definition.inputs, definition.output)}
     roots = [nest for nest in schedule.nests.values() if nest.site is None]
     workspaces = []
-    for buffer in (nest.stage.buffer for nest in roots if nest.stage.buffer not in storage):
-        storage[buffer] = _dense(buffer, (0,) * len(buffer.shape), buffer.shape)
+    for stage in (nest.stage for nest in roots if nest.stage.buffer not in storage):
+        buffer = stage.buffer
+        storage[buffer] = _dense(buffer, (0,) * len(buffer.shape), buffer.shape, stage.when)
         workspaces.append(storage[buffer].buffer)
     lowering = _Lowering(schedule)
     steps = tuple(lowering.root(nest, storage) for nest in roots) + definition.routine
@@ -55,8 +57,8 @@ def lower(schedule: Schedule) -> Procedure:
     )
 
 
-def _dense(buffer: Buffer, corner: Shape, shape: Shape) -> Storage:
-    return Storage(Buffer(buffer.name, buffer.dtype, (sym.product(shape),)), corner, shape)
+def _dense(buffer: Buffer, corner: Shape, shape: Shape, when: Dim = 1) -> Storage:
+    return Storage(Buffer(buffer.name, buffer.dtype, (when * sym.product(shape),)), corner, shape)
 
 
 def _alternating(storage: Storage, iteration: Dim) -> Storage:
@@ -76,7 +78,8 @@ class _Lowering:
     def root(self, nest: Nest, storage: Mapping[Buffer, Storage]) -> Parallel:
         cursor = Cursor(nest, whole(nest.stage))
         loops = [loop for loop in nest.loops if nest.kind(loop) is Kind.PARALLEL]
-        tasks: dict[Symbol, Dim] = {}
+        when = nest.stage.when
+        tasks: dict[Symbol, Dim] = {} if when == 1 else {loop_symbol(nest, "when", when): when}
         for loop in loops:
             extent = cursor.extent(loop)
             symbol = loop_symbol(nest, loop, extent)
@@ -176,7 +179,7 @@ class _Lowering:
                 return (If(sym.substitute(condition, cursor.point()), body),)
         if loop is None:
             return inner(place)
-        hints = fetches(place, loop) + reading_ahead(place, loop)
+        hints = fetches(place, loop) + reading_ahead(cursor, loop)
         hints += warming(place, loop, self._schedule.definition.inputs)
         return hints + self._with_producers(place, loop, inner)
 

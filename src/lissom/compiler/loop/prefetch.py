@@ -1,4 +1,4 @@
-"""The addresses that `Prefetch`, `ReadAhead` and `Warm` ask for."""
+"""The addresses that `Prefetch` and `Warm` ask for."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from lissom.compiler.loop import scalar
 from lissom.compiler.loop.place import Place, bare_loops
 from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Kind
-from lissom.compiler.loop.stage import PANEL, Stage
-from lissom.compiler.loop.statements import Body, Fetch
-from lissom.compiler.sym import Dim, Symbol
+from lissom.compiler.loop.stage import PANEL
+from lissom.compiler.loop.statements import Body, Fetch, Reach
+from lissom.compiler.sym import Symbol
 
 
 def fetches(place: Place, loop: str) -> Body:
@@ -41,52 +41,8 @@ def fetches(place: Place, loop: str) -> Body:
         start = {**point, **{axis.symbol: 0 for axis in stage.reduced}}
         start[columns.symbol] += column
         address = sym.substitute(sym.substitute(stream.index[0], start), {ahead: ahead + 1})
-        hints.append(Fetch(stream.buffer, address + progress))
+        hints.append(Fetch(stream.buffer, address + progress, Reach.FAR))
     return tuple(hints)
-
-
-def reading_ahead(place: Place, loop: str) -> Body:
-    nest, wish = place.cursor.nest, place.cursor.nest.read_ahead
-    if wish is None or [loop] != [x for x in nest.loops if nest.kind(x) is Kind.SERIAL][-1:]:
-        return ()
-    stage = nest.stage
-    reads = [load for load in scalar.loads(stage.value) if load.buffer.name == wish.buffer]
-    used = sym.symbols(*(load.index[0] for load in reads))
-    axes = [axis for axis in (*stage.axes, *stage.reduced) if axis.symbol in used]
-    if not used.isdisjoint(
-        x.symbol for x in scalar.walk(stage.value) if isinstance(x, scalar.Bind)
-    ):
-        return ()
-
-    width = sym.bounds(place.cursor.remaining()[stage.axes[-1].name].extent)[1]
-
-    def hints(at: Place) -> Body:
-        buffer, point = reads[0].buffer, at.cursor.point()
-        paced = (_paced(load.index[0], stage, width) for load in reads)
-        places = dict.fromkeys(sym.substitute(address, point) for address in paced)
-        beyond = wish.distance // buffer.dtype.itemsize
-        return tuple(Fetch(buffer, index + beyond, is_near=True) for index in places)
-
-    moving = {leaf for axis in axes for leaf in nest.leaves(axis.name)}
-    inner = nest.loops[nest.loops.index(loop) + 1 :]
-    return bare_loops(
-        place, [x for x in inner if x in moving and nest.kind(x) is not Kind.VECTOR], hints
-    )
-
-
-def _paced(address: Dim, stage: Stage, width: float) -> Dim:
-    """Where tiles of that `width` cross a panel in turn, each fetches its share of the next one.
-
-    Otherwise the first would wait for memory, and memory for the others.
-    """
-    if stage.term is None or width >= PANEL:
-        return address
-    column = stage.axes[-1].symbol
-    start = sym.substitute(address, {axis.symbol: 0 for axis in stage.reduced})
-    panel = sym.substitute(start, {column: PANEL}) - sym.substitute(start, {column: 0})
-    lane = sym.mod(column, PANEL)
-    progress = sym.floordiv(lane * panel + int(width) * (address - start), PANEL)
-    return start - lane + panel + progress
 
 
 def warming(place: Place, loop: str, inputs: Collection[Buffer]) -> Body:
@@ -107,7 +63,7 @@ def warming(place: Place, loop: str, inputs: Collection[Buffer]) -> Body:
     def hints(at: Place) -> Body:
         point = at.cursor.point()
         reads = ((buffer, sym.substitute(index, point)) for buffer, index in streams)
-        return tuple(Fetch(*item, is_near=True) for item in dict.fromkeys([at.target(), *reads]))
+        return tuple(Fetch(*item, Reach.NEAR) for item in dict.fromkeys([at.target(), *reads]))
 
     inner = nest.loops[nest.loops.index(loop) + 1 :]
     return bare_loops(place, [x for x in inner if nest.kind(x) is not Kind.VECTOR], hints)

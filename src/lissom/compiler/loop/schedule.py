@@ -405,14 +405,12 @@ class Warm(Primitive):
 
 @dataclass(frozen=True)
 class ReadAhead(Primitive):
-    """Starts each pass of the innermost rolled loop by fetching what lies `distance` bytes beyond
-    the elements of `buffer` that the pass reads.
+    """Fetches the pages that lie ahead, while a product or a copy reads `buffer` as a dense stream.
 
-    The hardware falls behind on a stream that takes much decoding, or is read out of order.
+    Left to itself, the hardware asks for too few lines at a time to keep the memory busy.
     """
 
     buffer: str
-    distance: int
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
         read = {load.buffer.name for load in loads(nest.stage.value)}

@@ -74,6 +74,10 @@ class Stage:
     reduced: tuple[Axis, ...] = ()
     condition: Dim = 1
     term: Term | None = None
+    when: Dim = 1
+    """The sizes at which it is computed at all, in a kernel that has several forms."""
+    is_step: bool = False
+    """Whether it is meant to be complete before its readers start."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -72,7 +72,7 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
             case Barrier():
                 yield f"{indent}barrier()"
             case Fetch():
-                yield f"{indent}prefetch({statement.buffer.name}[{statement.index}])"
+                yield f"{indent}{statement.reach.value}({statement.buffer.name}[{statement.index}])"
 
 
 def _expression(root: Scalar | Dim) -> str:

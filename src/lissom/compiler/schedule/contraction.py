@@ -45,7 +45,6 @@ _MANY_ROWS = 192
 _BLOCK_ROWS = (132, 264)
 """Shorter blocks read the weights too often, even if the rows then come from L3."""
 _ASSUMED_DEPTH = 512
-_READ_AHEAD_BYTES = 2048
 
 
 def schedule_contraction(
@@ -96,10 +95,10 @@ def schedule_contraction(
     elif computes_rows:
         yield from _row_producers(definition, host, product, tile, machine)
     elif packing:
-        yield from schedule_inner(packing, machine)
+        yield from _pack(definition, packing, machine)
         yield ComputeAt(packing.name, name, "panel")
-    elif product.stage.term and product.stage.term.lines != 1:
-        yield ReadAhead(product.stage.name, product.panels.buffer.name, _READ_AHEAD_BYTES)
+    elif (product.stage.term or Term()).lines != 1 or product.stage.condition != 1:
+        yield ReadAhead(product.stage.name, product.panels.buffer.name)
     elif not rows_stream and sym.bounds(rows.extent)[1] > tile.rows:
         # With one tile of rows the weights are a plain stream, which the hardware follows better.
         yield Prefetch(product.stage.name, product.panels.buffer.name, ahead="panel", spread="tile")
@@ -117,13 +116,17 @@ def _row_producers(
             own = choose_tile(tile.rows, stage.axes[-1].extent, machine, stage)
             yield from register_tile(stage, own)
         elif stage.buffer in packed:
-            yield from schedule_inner(stage, machine)
-            source = next((x.buffer for x in loads(stage.value)), None)
-            if source in definition.inputs and source and axis_across(stage, machine):
-                yield ReadAhead(stage.name, source.name, 2 * _READ_AHEAD_BYTES)
+            yield from _pack(definition, stage, machine)
         else:
             yield from schedule_side_by_side(stage, tile.rows, machine)
         yield ComputeAt(stage.name, host.name, "block" if stage.buffer in packed else "tile")
+
+
+def _pack(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
+    yield from schedule_inner(stage, machine)
+    source = next((x.buffer for x in loads(stage.value)), None)
+    if source in definition.inputs and source and axis_across(stage, machine):
+        yield ReadAhead(stage.name, source.name)
 
 
 def _weights_stay(product: Contraction, machine: Machine) -> bool:

@@ -1,0 +1,110 @@
+"""Gives attention a second form, for a few rows of queries and many keys, as in decoding.
+
+Heads and rows are then too few to occupy the threads, and all the time goes to reading the keys and
+values. So this form takes steps, and shares out the keys: the scores, their softmax, a product for
+each chunk of the values, and the sum of those. Sizes alone choose the form, never the threads.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.scalar import Buffer, Fn, Load, Scalar
+from lissom.compiler.loop.stage import Axis, Definition, Stage, own_index
+from lissom.compiler.schedule.structure import as_contraction, direct_reduction, upstream
+from lissom.compiler.sym import Dim
+
+_FEW_ROWS = 16
+_CHUNK_TERMS = 128
+_LEAST_CHUNKS = 2
+
+
+def with_few_rows_form(definition: Definition) -> Definition:
+    """Any other kernel stays as it is."""
+    product = _last_of_two_products(definition)
+    suits = _suits(product) if product else 0
+    if product is None or suits == 0:
+        return definition
+    usual = [dataclasses.replace(stage, when=1 - suits) for stage in definition.stages]
+    stepwise = _renamed([*_in_steps(definition.stages, product)], definition.output)
+    stages = [*usual, *(dataclasses.replace(stage, when=suits) for stage in stepwise)]
+    return dataclasses.replace(definition, stages=tuple(x for x in stages if x.when != 0))
+
+
+def _last_of_two_products(definition: Definition) -> Stage | None:
+    product = direct_reduction(definition, definition.stages[-1]) if definition.stages else None
+    if product is None or not as_contraction(product) or len(product.reduced) != 1:
+        return None
+    return product if any(map(as_contraction, upstream(definition, product))) else None
+
+
+def _suits(product: Stage) -> Dim:
+    rows, terms = product.axes[-2].extent, product.reduced[0].extent
+    if sym.proves_nonnegative(4 * rows - terms):
+        return 0  # The keys are the queries' own, as in an encoder.
+    return sym.at_least(_FEW_ROWS, rows) * sym.at_least(terms, _LEAST_CHUNKS * _CHUNK_TERMS)
+
+
+def _in_steps(stages: Sequence[Stage], last: Stage) -> Iterator[Stage]:
+    """Each product is a step of its own, and so is what computes its rows."""
+    lefts = {x.left.buffer for x in map(as_contraction, stages) if x}
+    for stage in stages:
+        if stage is last:
+            yield from _in_chunks(stage)
+        elif as_contraction(stage):
+            yield from _finished(stage)
+        else:
+            yield dataclasses.replace(stage, is_step=stage.buffer in lefts)
+
+
+def _finished(product: Stage) -> tuple[Stage, Stage]:
+    """A product's tiles need a stage to store them."""
+    name = f"{product.name}_tiles"
+    tiles = dataclasses.replace(product.buffer, name=name)
+    stored = scalar.load(tiles, product.position)
+    return (
+        dataclasses.replace(product, name=name, buffer=tiles),
+        Stage(product.name, product.buffer, product.axes, product.position, stored, is_step=True),
+    )
+
+
+def _in_chunks(product: Stage) -> Iterator[Stage]:
+    [depth], (*batch, rows, columns) = product.reduced, product.axes
+    chunk = Axis("piece", sym.ceildiv(depth.extent, _CHUNK_TERMS))
+    within = Axis(depth.name, _CHUNK_TERMS)
+    term = chunk.symbol * _CHUNK_TERMS + within.symbol
+    axes = (*batch, chunk, rows, columns)
+    name = f"{product.name}_parts"
+    parts = Buffer(name, product.buffer.dtype, tuple(axis.extent for axis in axes))
+    value = scalar.map_dims(product.value, lambda dim: sym.substitute(dim, {depth.symbol: term}))
+    exists = sym.at_least(depth.extent - 1, term)
+    yield from _finished(
+        Stage(name, parts, axes, own_index(axes), value, Fn.ADD, (within,), exists, product.term)
+    )
+    part = scalar.load(parts, own_index(axes))
+    yield dataclasses.replace(product, value=part, reduced=(chunk,), term=None)
+
+
+def _renamed(stages: Sequence[Stage], output: Buffer) -> Iterator[Stage]:
+    """So that they can stand beside the stages of the usual form."""
+    buffers: Mapping[Buffer, Buffer] = {
+        stage.buffer: dataclasses.replace(stage.buffer, name=f"few_{stage.name}")
+        for stage in stages
+        if stage.buffer is not output
+    }
+
+    def moved(node: Scalar) -> Scalar:
+        if isinstance(node, Load) and node.buffer in buffers:
+            return scalar.load(buffers[node.buffer], node.index)
+        return node
+
+    for stage in stages:
+        yield dataclasses.replace(
+            stage,
+            name=f"few_{stage.name}",
+            buffer=buffers.get(stage.buffer, output),
+            value=scalar.transform(stage.value, moved),
+        )
