@@ -15,7 +15,6 @@ constexpr int kChains = 12;  // enough to keep two multiply-add units busy, in 1
 constexpr int64_t kSteps = 1 << 15;
 constexpr int64_t kBlockBytes = 1 << 20;
 constexpr int64_t kBlocks = 256;  // more than a last-level cache holds
-constexpr int kStreams = 4;       // one alone leaves the memory system idle in part
 
 using Floats4 = float __attribute__((vector_size(16)));
 using Floats8 = float __attribute__((vector_size(32)));
@@ -45,23 +44,27 @@ struct Probes {
     return kSuccess;
   }
 
+  template <int kStreams>
   [[gnu::always_inline]] static inline Status read(const int64_t* closure, int64_t begin,
                                                    int64_t end, int64_t* detail) {
     const auto* data = reinterpret_cast<const Vector*>(closure[0] + begin * kBlockBytes);
     const int64_t length = (end - begin) * kBlockBytes / sizeof(Vector) / kStreams;
     Vector totals[kStreams] = {};
     for (int64_t at = 0; at < length; ++at) {
-#pragma GCC unroll 4
+#pragma GCC unroll 8
       for (int i = 0; i < kStreams; ++i) totals[i] += data[i * length + at];
     }
-    keep(totals[0] + totals[1] + totals[2] + totals[3], detail);
+    for (int i = 1; i < kStreams; ++i) totals[0] += totals[i];
+    keep(totals[0], detail);
     return kSuccess;
   }
 };
 
 struct Tasks {
   int lanes;
-  Task multiply, read;
+  Task multiply;
+  // One stream leaves the memory system idle in part, and the best number differs by CPU.
+  Task reads[2];
 };
 
 #define LISSOM_TASKS(name, lanes, attribute)                                                  \
@@ -69,11 +72,12 @@ struct Tasks {
                                    int64_t* detail) {                                         \
     return Probes<Floats##lanes>::multiply(closure, begin, end, detail);                      \
   }                                                                                           \
+  template <int kStreams>                                                                     \
   attribute Status read_##name(const int64_t* closure, int64_t begin, int64_t end, void*,     \
                                int64_t* detail) {                                             \
-    return Probes<Floats##lanes>::read(closure, begin, end, detail);                          \
+    return Probes<Floats##lanes>::read<kStreams>(closure, begin, end, detail);                \
   }                                                                                           \
-  constexpr Tasks name{lanes, multiply_##name, read_##name};
+  constexpr Tasks name{lanes, multiply_##name, {read_##name<4>, read_##name<8>}};
 
 LISSOM_TASKS(kBaseline, 4, )
 #if defined(__x86_64__)
@@ -112,7 +116,8 @@ Limits measure_limits(int threads) {
   const Mapping memory = Mapping::anonymous(kBlocks * kBlockBytes);
   std::memset(memory.data(), 0, memory.size());  // or all pages would be the one page of zeros
   const auto address = reinterpret_cast<intptr_t>(memory.data());
-  const double seconds = least_seconds(tasks.read, address, kBlocks, threads, 6);
+  const auto timed = [&](Task read) { return least_seconds(read, address, kBlocks, threads, 5); };
+  const double seconds = std::min(timed(tasks.reads[0]), timed(tasks.reads[1]));
   return {flops, static_cast<double>(memory.size()) / seconds};
 }
 

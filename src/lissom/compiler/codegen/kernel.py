@@ -221,7 +221,7 @@ class _Step:
                     value = self._values.statement(statement.value, lanes)
                     self._memory.store(statement.buffer, statement.index, value, lanes)
                 case Fetch():
-                    self._memory.prefetch(statement.buffer, statement.index, statement.reach)
+                    self._memory.prefetch(statement)
 
     def _value(self, value: Scalar | Dim, lanes: Lanes) -> Register:
         if isinstance(value, Scalar):

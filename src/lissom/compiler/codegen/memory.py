@@ -20,7 +20,7 @@ from lissom.compiler.codegen.writer import (
     type_text,
 )
 from lissom.compiler.loop.scalar import BOOL, I64, U32, Buffer, DType, Load, Scalar
-from lissom.compiler.loop.statements import LINE_BYTES, STREAM_STEP_BYTES, Reach, Scope
+from lissom.compiler.loop.statements import Fetch, Scope
 from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Dim, Expr, Symbol
 
@@ -147,18 +147,18 @@ class Memory:
             value = writer.select(lanes.mask, value, self._load(buffer, index, lanes))
         writer.line(f"store {value}, {pointer}, {align}")
 
-    def prefetch(self, buffer: Buffer, index: Dim, reach: Reach) -> None:
-        pointer = self._address(buffer, self._indices.simplify(index))
-        read, locality, data = "i32 0", f"i32 {2 if reach is Reach.FAR else 3}", "i32 1"
-        for target in self._lines_ahead(pointer) if reach is Reach.STREAM else [pointer]:
+    def prefetch(self, hint: Fetch) -> None:
+        pointer = self._address(hint.buffer, self._indices.simplify(hint.index))
+        read, locality, data = "i32 0", f"i32 {3 if hint.is_near else 2}", "i32 1"
+        for target in self._lines_ahead(pointer, hint.pages) if hint.pages else [pointer]:
             self._writer.intrinsic("void", "prefetch.p0", target, read, locality, data)
 
-    def _lines_ahead(self, pointer: str) -> list[str]:
-        """One in each of the next few pages, each of which is so read slowly and in order.
+    def _lines_ahead(self, pointer: str, pages: int) -> list[str]:
+        """One in each of the next `pages`, so that each page is fetched slowly and in order.
 
-        A CPU's own prefetcher follows a page at a time, so this sets several of them to work.
+        A CPU's own prefetcher follows a page at a time, and this sets it to work on several.
         """
-        writer, pages = self._writer, STREAM_STEP_BYTES // LINE_BYTES
+        writer = self._writer
         address = Register(writer.name(f"ptrtoint {pointer} to i64"), I64)
         within = writer.binary("and", address, constant(_PAGE_BYTES - 1))
         slowed = writer.binary("udiv", within, constant(pages))

@@ -10,7 +10,7 @@ from lissom.compiler.loop.place import Place, bare_loops
 from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Kind
 from lissom.compiler.loop.stage import PANEL
-from lissom.compiler.loop.statements import Body, Fetch, Reach
+from lissom.compiler.loop.statements import Body, Fetch
 from lissom.compiler.sym import Symbol
 
 
@@ -31,7 +31,7 @@ def fetches(place: Place, loop: str) -> Body:
     extents = [axis.extent for axis in stage.reduced]
     done = sym.flatten([point[axis.symbol] for axis in stage.reduced], extents)
     done += host.entered[wish.spread] * sym.product(extents)
-    # What is read but once is a plain stream, and hints only get in the hardware's way.
+    # What is read but once is a plain stream, which is left to `ReadAhead`.
     passes = host.extent(wish.spread)
     progress = done * sym.ceildiv(PANEL, passes) * (1 if wish.own else sym.at_least(passes, 2))
     columns = stage.axes[-1]
@@ -41,7 +41,7 @@ def fetches(place: Place, loop: str) -> Body:
         start = {**point, **{axis.symbol: 0 for axis in stage.reduced}}
         start[columns.symbol] += column
         address = sym.substitute(sym.substitute(stream.index[0], start), {ahead: ahead + 1})
-        hints.append(Fetch(stream.buffer, address + progress, Reach.FAR))
+        hints.append(Fetch(stream.buffer, address + progress))
     return tuple(hints)
 
 
@@ -63,7 +63,7 @@ def warming(place: Place, loop: str, inputs: Collection[Buffer]) -> Body:
     def hints(at: Place) -> Body:
         point = at.cursor.point()
         reads = ((buffer, sym.substitute(index, point)) for buffer, index in streams)
-        return tuple(Fetch(*item, Reach.NEAR) for item in dict.fromkeys([at.target(), *reads]))
+        return tuple(Fetch(*item, is_near=True) for item in dict.fromkeys([at.target(), *reads]))
 
     inner = nest.loops[nest.loops.index(loop) + 1 :]
     return bare_loops(place, [x for x in inner if nest.kind(x) is not Kind.VECTOR], hints)

@@ -12,7 +12,6 @@ from lissom.compiler.sym import Dim, Shape, Symbol
 
 ONLY_ITEM = Symbol("item", 0, 0)
 LINE_BYTES = 64
-STREAM_STEP_BYTES = 4 * LINE_BYTES
 
 
 @dataclass(frozen=True)
@@ -85,21 +84,17 @@ class Store:
     value: Scalar
 
 
-class Reach(enum.Enum):
-    FAR = "prefetch"
-    NEAR = "warm"
-    """So soon that it belongs in the first level of cache."""
-    STREAM = "read_ahead"
-    """And so will all that follows it. A stream needs a hint for each `STREAM_STEP_BYTES`."""
-
-
 @dataclass(frozen=True)
 class Fetch:
     """A hint that an element, which need not exist, will be read soon."""
 
     buffer: Buffer
     index: Dim
-    reach: Reach
+    is_near: bool = False
+    """So soon that it belongs in the first level of cache."""
+    pages: int = 0
+    """If any, the element is a place in a stream, and one line is fetched from each of that many
+    pages after it. The stream then needs a hint for each `pages` lines."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""How far a stage has come through a dense run of memory, which is what `ReadAhead` follows."""
+"""How far a stage has come through dense runs of memory, which is what `ReadAhead` follows."""
 
 from __future__ import annotations
 
@@ -10,90 +10,87 @@ from lissom.compiler.loop.regions import Cursor
 from lissom.compiler.loop.scalar import Load
 from lissom.compiler.loop.schedule import Kind
 from lissom.compiler.loop.stage import PANEL, Axis, Stage
-from lissom.compiler.loop.statements import LINE_BYTES, STREAM_STEP_BYTES, Body, Fetch, Reach
-from lissom.compiler.sym import Dim, Symbol
+from lissom.compiler.loop.statements import LINE_BYTES, Body, Fetch
+from lissom.compiler.sym import Dim, Shape, Symbol
 
+_PAGES_ALONE, _PAGES_TOGETHER = 4, 2
+"""In flight for each stream. More would read too far beyond the end of a thread's share."""
 _BUSY_ROWS = 6
 """A tile of so many waits for arithmetic and not for memory, so it takes cheaper hints."""
 _BUSY_LEAD_BYTES = 2048
 
 
-class _Progress(NamedTuple):
-    position: Dim
+class _Streams(NamedTuple):
+    positions: Shape
     step: int
-    """Elements for each pass."""
+    """Elements of each, for a pass of the loop."""
 
 
 def reading_ahead(cursor: Cursor, loop: str) -> Body:
-    nest, wish = cursor.nest, cursor.nest.read_ahead
+    nest, wish, stage = cursor.nest, cursor.nest.read_ahead, cursor.nest.stage
     rolled = [x for x in nest.loops if nest.kind(x) is Kind.SERIAL and nest.limit(x) > 1]
-    if wish is None or [loop] != rolled[-1:]:
+    if wish is None or [loop] != rolled[-1:] or len(stage.axes) < 2:
         return ()
-    stage = nest.stage
     read = next(load for load in scalar.loads(stage.value) if load.buffer.name == wish.buffer)
     from_data = {x.symbol for x in scalar.walk(stage.value) if isinstance(x, scalar.Bind)}
-    if not from_data.isdisjoint(sym.symbols(*read.index)):
+    is_busy = stage.term is not None and _most(cursor, stage.axes[-2]) >= _BUSY_ROWS
+    if (is_busy and nest.prefetch) or not from_data.isdisjoint(sym.symbols(*read.index)):
         return ()
-    progress = _through_panels(cursor, loop, read) if stage.term else _through_copy(cursor, read)
-    if progress is None:
-        return ()
-    position, step = progress
-    reach, spacing = Reach.STREAM, STREAM_STEP_BYTES
-    if stage.term and _most(cursor, stage.axes[-2]) >= _BUSY_ROWS:
-        reach, spacing = Reach.NEAR, LINE_BYTES
-        position += _BUSY_LEAD_BYTES // read.dtype.itemsize
-    count = -(-step * read.dtype.itemsize // spacing)
-    return tuple(Fetch(read.buffer, position + n * step // count, reach) for n in range(count))
+    streams = _of_panels(cursor, loop, read) if stage.term else _of_copy(cursor, read)
+    return _hints(read, streams, is_busy) if streams else ()
 
 
-def _through_panels(cursor: Cursor, loop: str, read: Load) -> _Progress | None:
-    """A tile that is not as wide as the lines reads out of order, so it fetches for later tiles.
+def _hints(read: Load, streams: _Streams, is_busy: bool) -> Body:
+    pages = 0 if is_busy else _PAGES_ALONE if len(streams.positions) == 1 else _PAGES_TOGETHER
+    lead = _BUSY_LEAD_BYTES // read.dtype.itemsize if is_busy else 0
+    count = -(-streams.step * read.dtype.itemsize // (max(pages, 1) * LINE_BYTES))
+    return tuple(
+        Fetch(read.buffer, position + lead + n * streams.step // count, is_near=True, pages=pages)
+        for position in streams.positions
+        for n in range(count)
+    )
 
-    Narrow ones cross a panel in turn, and each fetches its share of the next. Otherwise the first
-    would wait for memory, and memory for the others.
-    """
+
+def _of_panels(cursor: Cursor, loop: str, read: Load) -> _Streams | None:
     stage, point, [address] = cursor.nest.stage, cursor.point(), read.index
     columns, counter = stage.axes[-1], cursor.entered[loop]
-    if not stage.reduced or not isinstance(counter, Symbol):
-        return None
-    step = _stride(sym.substitute(address, point), counter)
+    step = _stride(sym.substitute(address, point), counter) if isinstance(counter, Symbol) else None
     line = columns.extent if _stride(address, columns.symbol) == 1 else PANEL
     if not step or not isinstance(line, int):
         return None
     width = int(_most(cursor, columns))
-    if width != line:
-        outermost = next(axis for axis in stage.reduced if axis.extent != 1)
-        run = outermost.extent * (_stride(address, outermost.symbol) or 0)
-        start = sym.substitute(address, {axis.symbol: 0 for axis in stage.reduced})
-        lane = sym.mod(columns.symbol, line)
-        done = sym.floordiv(lane * run + width * (address - start), line)
-        address = start - lane + run * max(width // line, 1) + done
-    return _Progress(sym.substitute(address, point), step * width // line)
+    if width < line:
+        address, step = _paced(address, stage, width, line), step * width // line
+    starts = ({columns.symbol: point[columns.symbol] + n} for n in range(0, width, line))
+    return _Streams(tuple(sym.substitute(address, point | start) for start in starts), step)
 
 
-def _through_copy(cursor: Cursor, read: Load) -> _Progress | None:
+def _paced(address: Dim, stage: Stage, width: int, line: int) -> Dim:
+    """Where tiles of that `width` cross a panel in turn, each fetches its share of the next one.
+
+    Otherwise the first would wait for memory, and memory for the others.
+    """
+    start = sym.substitute(address, {axis.symbol: 0 for axis in stage.reduced})
+    outermost = next((axis for axis in stage.reduced if axis.extent != 1), stage.reduced[0])
+    panel = outermost.extent * (_stride(address, outermost.symbol) or 0)
+    lane = sym.mod(stage.axes[-1].symbol, line)
+    return start - lane + panel + sym.floordiv(lane * panel + width * (address - start), line)
+
+
+def _of_copy(cursor: Cursor, read: Load) -> _Streams | None:
     """The stage fills its last two axes, in any order, from as many neighbouring elements."""
-    nest, stage = cursor.nest, cursor.nest.stage
-    size = _dense_block(stage, read)
-    loops = [x for axis in stage.axes[-2:] for x in nest.leaves(axis.name)]
-    rolled = [x for x in nest.loops if x in loops and x in cursor.entered]
-    extents = [cursor.extent(x) for x in rolled]
-    passes = sym.product(extents)
-    if size is None or not isinstance(passes, int):
-        return None
-    corner = cursor.point() | {axis.symbol: 0 for axis in stage.axes[-2:]}
-    done = sym.flatten([cursor.entered[x] for x in rolled], extents)
-    step = size // passes
-    return _Progress(sym.substitute(read.index[0], corner) + done * step, step)
-
-
-def _dense_block(stage: Stage, read: Load) -> int | None:
-    if len(stage.axes) < 2:
-        return None
-    a, b = stage.axes[-2:]
+    nest, (a, b) = cursor.nest, cursor.nest.stage.axes[-2:]
     strides = tuple(_stride(read.index[0], axis.symbol) for axis in (a, b))
-    size = a.extent * b.extent
-    return size if isinstance(size, int) and strides in ((b.extent, 1), (1, a.extent)) else None
+    leaves = (*nest.leaves(a.name), *nest.leaves(b.name))
+    rolled = [x for x in nest.loops if x in leaves and x in cursor.entered]
+    extents = [cursor.extent(x) for x in rolled]
+    size, passes = a.extent * b.extent, sym.product(extents)
+    is_dense = strides in ((b.extent, 1), (1, a.extent))
+    if not (is_dense and isinstance(size, int) and isinstance(passes, int) and passes):
+        return None
+    corner = sym.substitute(read.index[0], cursor.point() | {a.symbol: 0, b.symbol: 0})
+    done = sym.flatten([cursor.entered[x] for x in rolled], extents)
+    return _Streams((corner + done * (size // passes),), size // passes)
 
 
 def _most(cursor: Cursor, axis: Axis) -> float:

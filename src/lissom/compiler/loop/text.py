@@ -72,7 +72,8 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
             case Barrier():
                 yield f"{indent}barrier()"
             case Fetch():
-                yield f"{indent}{statement.reach.value}({statement.buffer.name}[{statement.index}])"
+                pages = f", pages={statement.pages}" if statement.pages else ""
+                yield f"{indent}prefetch({statement.buffer.name}[{statement.index}]{pages})"
 
 
 def _expression(root: Scalar | Dim) -> str:

@@ -97,11 +97,18 @@ def schedule_contraction(
     elif packing:
         yield from _pack(definition, packing, machine)
         yield ComputeAt(packing.name, name, "panel")
-    elif (product.stage.term or Term()).lines != 1 or product.stage.condition != 1:
-        yield ReadAhead(product.stage.name, product.panels.buffer.name)
-    elif not rows_stream and sym.bounds(rows.extent)[1] > tile.rows:
-        # With one tile of rows the weights are a plain stream, which the hardware follows better.
-        yield Prefetch(product.stage.name, product.panels.buffer.name, ahead="panel", spread="tile")
+    else:
+        yield from _fetch_panels(product, tile, rows_stream)
+
+
+def _fetch_panels(product: Contraction, tile: Tile, stay: bool) -> Iterator[Primitive]:
+    stage, panels = product.stage, product.panels.buffer.name
+    is_plain = (stage.term or Term()).lines == 1 and stage.condition == 1
+    if is_plain and stay:
+        return
+    if is_plain and sym.bounds(stage.axes[-2].extent)[1] > tile.rows:
+        yield Prefetch(stage.name, panels, ahead="panel", spread="tile")
+    yield ReadAhead(stage.name, panels)
 
 
 def _row_producers(
