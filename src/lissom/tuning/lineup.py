@@ -22,7 +22,7 @@ from lissom.compiler.passes.choices import Choice, by_guess
 from lissom.compiler.schedule.define import KernelSource
 from lissom.compiler.schedule.stored import fingerprint
 from lissom.runtime.assembler import assemble
-from lissom.runtime.device import ACCELERATOR, HOST
+from lissom.runtime.device import HOST
 from lissom.runtime.executable import Executable
 from lissom.runtime.program import Program
 from lissom.tuning.applying import replay

@@ -36,7 +36,8 @@ def reading_ahead(cursor: Cursor, loop: str) -> Body:
     is_busy = stage.term is not None and _most(cursor, stage.axes[-2]) >= _BUSY_ROWS
     if (is_busy and nest.prefetch) or not from_data.isdisjoint(sym.symbols(*read.index)):
         return ()
-    streams = _of_panels(cursor, loop, read) if stage.term else _of_copy(cursor, read)
+    find = _of_panels if stage.term else _of_sums if stage.reduced else _of_copy
+    streams = find(cursor, loop, read)
     return _hints(read, streams, is_busy) if streams else ()
 
 
@@ -53,8 +54,7 @@ def _hints(read: Load, streams: _Streams, is_busy: bool) -> Body:
 
 def _of_panels(cursor: Cursor, loop: str, read: Load) -> _Streams | None:
     stage, point, [address] = cursor.nest.stage, cursor.point(), read.index
-    columns, counter = stage.axes[-1], cursor.entered[loop]
-    step = _stride(sym.substitute(address, point), counter) if isinstance(counter, Symbol) else None
+    columns, step = stage.axes[-1], _step(cursor, loop, read)
     line = columns.extent if _stride(address, columns.symbol) == 1 else PANEL
     if not step or not isinstance(line, int):
         return None
@@ -77,7 +77,15 @@ def _paced(address: Dim, stage: Stage, width: int, line: int) -> Dim:
     return start - lane + panel + sym.floordiv(lane * panel + width * (address - start), line)
 
 
-def _of_copy(cursor: Cursor, read: Load) -> _Streams | None:
+def _of_sums(cursor: Cursor, loop: str, read: Load) -> _Streams | None:
+    """Each pass sums a run that follows the last one's."""
+    step = _step(cursor, loop, read)
+    if not step or step != sym.product(axis.extent for axis in cursor.nest.stage.reduced):
+        return None
+    return _Streams((sym.substitute(read.index[0], cursor.point()),), step)
+
+
+def _of_copy(cursor: Cursor, _loop: str, read: Load) -> _Streams | None:
     """The stage fills its last two axes, in any order, from as many neighbouring elements."""
     nest, (a, b) = cursor.nest, cursor.nest.stage.axes[-2:]
     strides = tuple(_stride(read.index[0], axis.symbol) for axis in (a, b))
@@ -91,6 +99,11 @@ def _of_copy(cursor: Cursor, read: Load) -> _Streams | None:
     corner = sym.substitute(read.index[0], cursor.point() | {a.symbol: 0, b.symbol: 0})
     done = sym.flatten([cursor.entered[x] for x in rolled], extents)
     return _Streams((corner + done * (size // passes),), size // passes)
+
+
+def _step(cursor: Cursor, loop: str, read: Load) -> int | None:
+    counter, address = cursor.entered[loop], sym.substitute(read.index[0], cursor.point())
+    return _stride(address, counter) if isinstance(counter, Symbol) else None
 
 
 def _most(cursor: Cursor, axis: Axis) -> float:

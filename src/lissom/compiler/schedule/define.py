@@ -130,7 +130,7 @@ class _Inliner:
             assert isinstance(anchor.op, TensorOp)
             order = anchor.op.traversal(anchor.output.shape)
             self._kernel.write(output, order, functools.partial(self._result, anchor))
-        stages = _needed(
+        stages = needed_stages(
             [coalesce(stage, output, self._inputs) for stage in self._kernel.stages], output
         )
         return Definition(self._inputs, output, sizes, stages)
@@ -195,7 +195,7 @@ def _values_to_keep(block: Block) -> set[Value]:
     return kept
 
 
-def _needed(stages: Sequence[Stage], output: Buffer) -> tuple[Stage, ...]:
+def needed_stages(stages: Sequence[Stage], output: Buffer) -> tuple[Stage, ...]:
     read = {output}
     for stage in reversed(stages):
         if stage.buffer in read:

@@ -13,8 +13,17 @@ from collections.abc import Iterator, Mapping, Sequence
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Fn, Load, Scalar
-from lissom.compiler.loop.stage import Axis, Definition, Stage, own_index
-from lissom.compiler.schedule.structure import as_contraction, direct_reduction, upstream
+from lissom.compiler.loop.stage import PANEL, Axis, Definition, Stage, Term, own_index
+from lissom.compiler.schedule.define import needed_stages
+from lissom.compiler.schedule.dots import lies_along_depth
+from lissom.compiler.schedule.inline import inlining, value_at
+from lissom.compiler.schedule.structure import (
+    Contraction,
+    as_contraction,
+    direct_reduction,
+    stage_of,
+    upstream,
+)
 from lissom.compiler.sym import Dim
 
 _FEW_ROWS = 16
@@ -29,7 +38,8 @@ def with_few_rows_form(definition: Definition) -> Definition:
     if product is None or suits == 0:
         return definition
     usual = [dataclasses.replace(stage, when=1 - suits) for stage in definition.stages]
-    stepwise = _renamed([*_in_steps(definition.stages, product)], definition.output)
+    steps = needed_stages([*_in_steps(definition, product)], definition.output)
+    stepwise = _renamed(steps, definition.output)
     stages = [*usual, *(dataclasses.replace(stage, when=suits) for stage in stepwise)]
     return dataclasses.replace(definition, stages=tuple(x for x in stages if x.when != 0))
 
@@ -48,16 +58,42 @@ def _suits(product: Stage) -> Dim:
     return sym.at_least(_FEW_ROWS, rows) * sym.at_least(terms, _LEAST_CHUNKS * _CHUNK_TERMS)
 
 
-def _in_steps(stages: Sequence[Stage], last: Stage) -> Iterator[Stage]:
+def _in_steps(definition: Definition, last: Stage) -> Iterator[Stage]:
     """Each product is a step of its own, and so is what computes its rows."""
-    lefts = {x.left.buffer for x in map(as_contraction, stages) if x}
-    for stage in stages:
+    lefts = {x.left.buffer for x in map(as_contraction, definition.stages) if x}
+    for stage in definition.stages:
         if stage is last:
             yield from _in_chunks(stage)
-        elif as_contraction(stage):
-            yield from _finished(stage)
+        elif product := as_contraction(stage):
+            yield from _unpacked(definition, product) or _finished(stage)
         else:
             yield dataclasses.replace(stage, is_step=stage.buffer in lefts)
+
+
+def _unpacked(definition: Definition, product: Contraction) -> list[Stage]:
+    """The product as it reads the columns where they are, if that suits."""
+    stage, packing = product.stage, stage_of(definition, product.panels.buffer)
+    if packing is None or stage.term != Term():
+        return []
+    *others, padded = stage.axes
+    columns = Axis(padded.name, _columns_in_use(definition, stage))
+    axes = (*others, columns)
+    value = value_at(inlining(stage, [packing]).value, [padded], own_index([columns]))
+    direct = Stage(stage.name, stage.buffer, axes, own_index(axes), value, Fn.ADD, stage.reduced)
+    return [dataclasses.replace(direct, is_step=True)] if lies_along_depth(direct) else []
+
+
+def _columns_in_use(definition: Definition, product: Stage) -> Dim:
+    """Without those that only fill the last panel."""
+    ends = {
+        {x.symbol: x.extent for x in (*reader.axes, *reader.reduced)}.get(load.index[-1])
+        for reader in definition.consumers(product)
+        for load in scalar.loads(reader.value)
+        if load.buffer is product.buffer
+    }
+    end = ends.pop() if len(ends) == 1 else None
+    padded = product.axes[-1].extent
+    return end if end is not None and sym.round_up(end, PANEL) == padded else padded
 
 
 def _finished(product: Stage) -> tuple[Stage, Stage]:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Guard, Literal, Load, Scalar
 from lissom.compiler.loop.stage import Axis, Definition, Stage, own_index
 from lissom.compiler.schedule.gpu.plan import typical
-from lissom.compiler.sym import Dim, Shape, Symbol
+from lissom.compiler.schedule.inline import inlining, value_at
 
 MAX_TILE = 128
 MAX_DEPTH = 16
@@ -38,28 +37,11 @@ def _without_copies(definition: Definition) -> list[Stage]:
     stages: list[Stage] = []
     copies: list[Stage] = []
     for stage in definition.stages:
-        stage = _inlining(stage, copies)
+        stage = inlining(stage, copies)
         only_moves = all(isinstance(x, Load | Guard | Literal) for x in scalar.walk(stage.value))
         is_copy = only_moves and not stage.reducer and stage.buffer is not definition.output
         (copies if is_copy else stages).append(stage)
     return stages
-
-
-def _inlining(stage: Stage, producers: Sequence[Stage]) -> Stage:
-    by_buffer = {producer.buffer: producer for producer in producers}
-
-    def inline(node: Scalar) -> Scalar:
-        if not isinstance(node, Load) or node.buffer not in by_buffer:
-            return node
-        producer = by_buffer[node.buffer]
-        return _at(producer.value, producer.axes, node.index)
-
-    return dataclasses.replace(stage, value=scalar.transform(stage.value, inline))
-
-
-def _at(value: Scalar, axes: Sequence[Axis], index: Shape) -> Scalar:
-    point: dict[Symbol, Dim] = {axis.symbol: i for axis, i in zip(axes, index, strict=True)}
-    return scalar.map_dims(value, lambda dim: sym.substitute(dim, point))
 
 
 def _with_one_reduced_axis(stage: Stage) -> Stage:
@@ -69,7 +51,7 @@ def _with_one_reduced_axis(stage: Stage) -> Stage:
     if len(extents) < 2 or stage.condition != 1 or not is_long:
         return stage
     depth = Axis("r", sym.product(extents))
-    value = _at(stage.value, stage.reduced, sym.unflatten(own_index([depth])[0], extents))
+    value = value_at(stage.value, stage.reduced, sym.unflatten(own_index([depth])[0], extents))
     return dataclasses.replace(stage, value=value, reduced=(depth,))
 
 
@@ -91,7 +73,7 @@ def _staged_product(stage: Stage) -> list[Stage]:
 
     def operand(value: Scalar, pair: tuple[Axis, Axis]) -> Scalar:
         inside = sym.product(sym.at_least(limits[axis] - 1, axis.symbol) for axis in pair)
-        value = _at(value, own, own_index(padded))
+        value = value_at(value, own, own_index(padded))
         value = scalar.guard(inside, value, scalar.literal(0, value.dtype))
         operands.append(_temporary(f"{stage.name}_operand{len(operands)}", (*batch, *pair), value))
         return scalar.load(operands[-1].buffer, operands[-1].position)
@@ -132,6 +114,6 @@ def _with_epilogues(definition: Definition) -> Definition:
         is_operand = any(stage.term for stage in definition.consumers(host))
         is_busy = others or host.reducer or is_operand or host in taken
         if not is_busy and reads == {own_index(host.axes)}:
-            stages[host.name] = _inlining(host, [stages.pop(copy.name)])
+            stages[host.name] = inlining(host, [stages.pop(copy.name)])
             taken.add(host)
     return dataclasses.replace(definition, stages=tuple(stages.values()))

@@ -1,0 +1,29 @@
+"""Puts a producer's formula in the place of the loads from it."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+from lissom.compiler import sym
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.scalar import Load, Scalar
+from lissom.compiler.loop.stage import Axis, Stage
+from lissom.compiler.sym import Dim, Shape, Symbol
+
+
+def inlining(stage: Stage, producers: Sequence[Stage]) -> Stage:
+    by_buffer = {producer.buffer: producer for producer in producers}
+
+    def inline(node: Scalar) -> Scalar:
+        if not isinstance(node, Load) or node.buffer not in by_buffer:
+            return node
+        producer = by_buffer[node.buffer]
+        return value_at(producer.value, producer.axes, node.index)
+
+    return dataclasses.replace(stage, value=scalar.transform(stage.value, inline))
+
+
+def value_at(value: Scalar, axes: Sequence[Axis], index: Shape) -> Scalar:
+    point: dict[Symbol, Dim] = {axis.symbol: i for axis, i in zip(axes, index, strict=True)}
+    return scalar.map_dims(value, lambda dim: sym.substitute(dim, point))
