@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
+from lissom.compiler.loop.groups import only_if
 from lissom.compiler.loop.regions import Cursor
 from lissom.compiler.loop.scalar import Load
 from lissom.compiler.loop.schedule import Kind
@@ -15,8 +16,9 @@ from lissom.compiler.sym import Dim, Shape, Symbol
 
 _PAGES_ALONE, _PAGES_TOGETHER = 4, 2
 """In flight for each stream. More would read too far beyond the end of a thread's share."""
+_ENOUGH_STREAMS = 8
+"""The hardware follows so many at the memory's full speed."""
 _BUSY_ROWS = 6
-"""A tile of so many waits for arithmetic and not for memory, so it takes cheaper hints."""
 _BUSY_LEAD_BYTES = 2048
 
 
@@ -33,12 +35,26 @@ def reading_ahead(cursor: Cursor, loop: str) -> Body:
         return ()
     read = next(load for load in scalar.loads(stage.value) if load.buffer.name == wish.buffer)
     from_data = {x.symbol for x in scalar.walk(stage.value) if isinstance(x, scalar.Bind)}
-    is_busy = stage.term is not None and _most(cursor, stage.axes[-2]) >= _BUSY_ROWS
-    if (is_busy and nest.prefetch) or not from_data.isdisjoint(sym.symbols(*read.index)):
+    if not from_data.isdisjoint(sym.symbols(*read.index)):
         return ()
     find = _of_panels if stage.term else _of_sums if stage.reduced else _of_copy
     streams = find(cursor, loop, read)
-    return _hints(read, streams, is_busy) if streams else ()
+    if streams is None or len(streams.positions) >= _ENOUGH_STREAMS:
+        return ()
+    hints = _hints(read, streams, _is_busy(cursor))
+    if nest.prefetch is None:
+        return hints
+    # `Prefetch` serves the panels that several tiles read.
+    is_only_tile = sym.at_least(_BUSY_ROWS - 1, stage.axes[-2].extent)
+    return () if _is_busy(cursor) else only_if(is_only_tile, hints)
+
+
+def _is_busy(cursor: Cursor) -> bool:
+    """Whether a tile waits for arithmetic and not for memory, and so takes cheaper hints."""
+    stage = cursor.nest.stage
+    if stage.term is None:
+        return False
+    return stage.term.lines == 0 or _most(cursor, stage.axes[-2]) >= _BUSY_ROWS
 
 
 def _hints(read: Load, streams: _Streams, is_busy: bool) -> Body:
