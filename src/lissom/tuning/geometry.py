@@ -92,11 +92,12 @@ class Geometry:
 class Surveyor:
     def __init__(self, definition: Definition, sizes: Mapping[Symbol, int]) -> None:
         self._definition, self._sizes = definition, sizes
-        self.facts = {stage: self._facts(stage) for stage in definition.stages}
+        running = (stage for stage in definition.stages if sym.evaluate(stage.when, sizes))
+        self.facts = {stage: self._facts(stage) for stage in running}
 
     def survey(self, schedule: Schedule) -> dict[Stage, Geometry]:
         found: dict[Stage, Geometry] = {}
-        for stage in reversed(self._definition.stages):
+        for stage in reversed(self.facts):
             nest = schedule.nests[stage.name]
             levels = [Level(1, self.facts[stage].extents)]
             if nest.site:

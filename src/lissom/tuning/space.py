@@ -9,6 +9,7 @@ import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
+from lissom.compiler import sym
 from lissom.compiler.loop.place import IN_REGISTERS
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.loop.schedule import Kind, Nest, Primitive, Schedule, ScheduleError
@@ -45,6 +46,8 @@ class Space:
         self._rules = rules
         default = default_schedule(definition, machine)
         self.start = Candidate(default if rules else Schedule.plain(definition))
+        self._idle = {x.name for x in definition.stages if sym.evaluate(x.when, sizes) == 0}
+        self._idle_steps = self._steps_of_idle_stages(default)
         self._tileable = {stage for stage in definition.stages if can_tile(definition, stage)}
         self._longest_sums = {
             name: 2 * max(_longest_sum(nest), 2 * CHUNK_TERMS)
@@ -73,6 +76,8 @@ class Space:
     def _grow(self, chooser: Chooser) -> Candidate | None:
         def steps(stage: Stage) -> Iterable[Primitive]:
             definition, machine, name = self._definition, self._machine, stage.name
+            if name in self._idle:
+                return root_steps(definition, stage, machine)
             ways = ["rule"] * self._rules + ["tiling"] * 3 * (stage in self._tileable)
             way = chooser.choose(f"{name}.way", ways or ["plain"])
             if way == "tiling":
@@ -96,7 +101,12 @@ class Space:
         """A check at the tuned sizes would not show that a sum rounds badly at larger ones."""
         nests = candidate.schedule.nests.items()
         is_exact = all(_longest_sum(nest) <= self._longest_sums[name] for name, nest in nests)
-        return candidate if is_exact else None
+        spares_idle = self._steps_of_idle_stages(candidate.schedule) == self._idle_steps
+        return candidate if is_exact and spares_idle else None
+
+    def _steps_of_idle_stages(self, schedule: Schedule) -> list[Primitive]:
+        """A form of the kernel that is for other sizes is not timed, so it keeps its default."""
+        return [step for step in schedule.trace if step.stage in self._idle]
 
 
 def _longest_sum(nest: Nest) -> float:

@@ -111,6 +111,8 @@ class Fused(Opaque):
     """Its block of `TensorOp`s, which captures no values, as one kernel on that device."""
 
     device: int = 0
+    cold: bool = False
+    """Whether its weights come from memory at each call, and not from a cache."""
 
 
 @dataclass(frozen=True)

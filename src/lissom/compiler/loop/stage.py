@@ -90,6 +90,8 @@ class Definition:
     stages: tuple[Stage, ...]
     routine: tuple[Parallel, ...] = ()
     """The loops of a kernel that no stages can describe."""
+    is_cold: bool = False
+    """Whether its weights come from memory at each call."""
 
     def consumers(self, stage: Stage) -> list[Stage]:
         return self._readers.get(stage.buffer, [])

@@ -97,18 +97,22 @@ def schedule_contraction(
     elif packing:
         yield from _pack(definition, packing, machine)
         yield ComputeAt(packing.name, name, "panel")
-    else:
-        yield from _fetch_panels(product, tile, rows_stream)
+    elif not (rows_stream and _is_plain(product.stage)):
+        yield from _fetch_panels(definition, product, tile)
 
 
-def _fetch_panels(product: Contraction, tile: Tile, stay: bool) -> Iterator[Primitive]:
+def _fetch_panels(definition: Definition, product: Contraction, tile: Tile) -> Iterator[Primitive]:
     stage, panels = product.stage, product.panels.buffer.name
-    is_plain = (stage.term or Term()).lines == 1 and stage.condition == 1
-    if is_plain and stay:
-        return
-    if is_plain and sym.bounds(stage.axes[-2].extent)[1] > tile.rows:
+    if not _is_plain(stage) or definition.is_cold:
+        # Plain weights that are in a cache would only be slowed by the hints.
+        yield ReadAhead(stage.name, panels)
+    if _is_plain(stage) and sym.bounds(stage.axes[-2].extent)[1] > tile.rows:
         yield Prefetch(stage.name, panels, ahead="panel", spread="tile")
-    yield ReadAhead(stage.name, panels)
+
+
+def _is_plain(product: Stage) -> bool:
+    """Neither weights that need decoding, nor a chunk of attention's values."""
+    return (product.term or Term()).lines == 1 and product.condition == 1
 
 
 def _row_producers(

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import scalar_of
+from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access, Op, SequentialOp, TensorOp, map_dims, symbols_in
 from lissom.compiler.graph.types import TensorType
@@ -37,10 +38,12 @@ class KernelSource:
     params: tuple[TensorType, ...]
     steps: tuple[_Step, ...]
     sizes: tuple[Symbol, ...]
+    is_cold: bool
 
     @classmethod
     def of(cls, fused: Node) -> tuple[KernelSource, tuple[Symbol, ...]]:
         """The source, and the graph's symbols that its `sizes` stand for."""
+        assert isinstance(fused.op, Fused)
         [block] = fused.blocks
         params = tuple(value.tensor for value in block.params)
         arguments = tuple(symbols_in((params, tuple(node.op for node in block.nodes))))
@@ -55,7 +58,7 @@ class KernelSource:
             fails = isinstance(node.op, TensorOp) and node.op.may_fail(*types) and node.origins
             blamed = fused.origins.index(node.origins[0]) if fails else None
             steps.append(_Step(node.op, tuple(numbers[value] for value in node.inputs), blamed))
-        source = cls(params, tuple(steps), arguments)
+        source = cls(params, tuple(steps), arguments, fused.op.cold)
         return map_dims(source, lambda dim: sym.substitute(dim, renamed)), arguments
 
     def define(self) -> Definition:
@@ -66,7 +69,8 @@ class KernelSource:
             blamed[node] = step.blamed
             values.append(node.output)
         block = Block(tuple(values[: len(self.params)]), tuple(blamed), (values[-1],))
-        return _Inliner(block, blamed).definition(self.sizes)
+        definition = _Inliner(block, blamed).definition(self.sizes)
+        return dataclasses.replace(definition, is_cold=self.is_cold)
 
 
 def _numeric_bound(symbol: Symbol) -> int | None:

@@ -26,7 +26,7 @@ def fingerprint(definition: Definition) -> str:
         for stage in definition.stages
     ]
     loops = procedure_text("kernel", lower(Schedule.plain(definition)))
-    return hashlib.sha256(f"{bounds}\n{stages}\n{loops}".encode()).hexdigest()
+    return hashlib.sha256(f"{bounds}\n{stages}\n{definition.is_cold}\n{loops}".encode()).hexdigest()
 
 
 def trace_to_json(trace: Iterable[Primitive]) -> list[Any]:

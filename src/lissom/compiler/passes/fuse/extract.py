@@ -10,6 +10,7 @@ from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.rewrite import map_bodies, prune, replace
 from lissom.compiler.ops import Reshape
+from lissom.compiler.passes.fuse.cold import cold_products
 from lissom.compiler.passes.fuse.groups import find_groups
 from lissom.compiler.passes.fuse.uses import access
 
@@ -20,10 +21,14 @@ def fuse(module: Module, *, across_labels: bool = True) -> Module:
     Each row of a scan is the result of a kernel of its own, which can write it in place.
     Without `across_labels`, so is each value that the model has a name for.
     """
-    return map_bodies(module, lambda body: prune(_fuse_block(body, {}, 0, across_labels)))
+    return map_bodies(
+        module, lambda body: prune(_fuse_block(body, {}, 0, across_labels, cold_products(body)))
+    )
 
 
-def _fuse_block(block: Block, new: dict[Value, Value], rows: int, across_labels: bool) -> Block:
+def _fuse_block(
+    block: Block, new: dict[Value, Value], rows: int, across_labels: bool, cold: Set[Node]
+) -> Block:
     named = (x for node in block.nodes for x in node.outputs if x.labels and not across_labels)
     kernels = find_groups(block, named)
     working = {name for node in block.nodes if _computes(node) for name in node.origins}
@@ -31,13 +36,14 @@ def _fuse_block(block: Block, new: dict[Value, Value], rows: int, across_labels:
     nodes: list[Node] = []
     for node in block.nodes:
         if node in kernels:
-            nodes.append(_kernel(list(reversed(kernels[node].members)), new, working))
+            members = list(reversed(kernels[node].members))
+            nodes.append(_kernel(members, new, working, cold=not cold.isdisjoint(members)))
         elif not isinstance(node.op, TensorOp) or _is_view(node, new):
             inner_rows = len(node.op.rows) if isinstance(node.op, Scan) else 0
             blocks = node.blocks
             if not isinstance(node.op, Fused):
                 blocks = tuple(
-                    _fuse_block(inner, new, inner_rows, across_labels) for inner in blocks
+                    _fuse_block(inner, new, inner_rows, across_labels, cold) for inner in blocks
                 )
             nodes.append(Node(node.op, [new[v] for v in node.inputs], blocks, node.origins))
         else:
@@ -63,7 +69,9 @@ def _computes(node: Node) -> bool:
     return access(node) not in (Access.VIEW, None)
 
 
-def _kernel(members: Sequence[Node], new: dict[Value, Value], working: Set[str]) -> Node:
+def _kernel(
+    members: Sequence[Node], new: dict[Value, Value], working: Set[str], *, cold: bool = False
+) -> Node:
     """A model's node that is `working` is not credited to kernels that merely view its result."""
     credited = [m for m in members if _computes(m) or working.isdisjoint(m.origins)] or members
     inner: dict[Value, Value] = {}
@@ -83,4 +91,5 @@ def _kernel(members: Sequence[Node], new: dict[Value, Value], working: Set[str])
         replace(inner, member, nodes[-1].outputs)
     body = Block(tuple(params.values()), tuple(nodes), (nodes[-1].output,))
     origins = dict.fromkeys(origin for member in credited for origin in member.origins)
-    return Node(Fused((nodes[-1].output.type,)), [new[v] for v in params], [body], list(origins))
+    op = Fused((nodes[-1].output.type,), cold=cold)
+    return Node(op, [new[v] for v in params], [body], list(origins))
