@@ -6,16 +6,14 @@ import math
 import numpy as np
 import pytest
 
-from lissom.compiler import pipeline, sym
-from lissom.compiler.codegen.platform import find_platform
-from lissom.compiler.emit.kernels import KernelTable
+from lissom.compiler import sym
 from lissom.compiler.loop.stage import THREADS
 from lissom.compiler.loop.statements import Let
 from lissom.compiler.ops import Conv, Window
 from lissom.frontend.tensors import norms, shaping
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.tensor import constant
-from support.graphs import tensor_type, trace
+from support.graphs import only_kernel, tensor_type, trace
 
 
 def zeros(x, *shape):
@@ -64,8 +62,7 @@ def task_lengths(step, sizes):
 @pytest.mark.parametrize("name", KERNELS)
 def test_there_is_work_for_64_threads(name, target):
     body, shape, n = KERNELS[name]
-    fused = pipeline.run_passes(trace(body, tensor_type(*shape)))
-    [kernel] = pipeline.prepare_kernels(fused, KernelTable(find_platform(target)))
+    kernel = only_kernel(trace(body, tensor_type(*shape)), target)
     sizes = dict.fromkeys(kernel.versions[0].procedure.sizes, n) | {THREADS: 64}
     lengths = task_lengths(kernel.versions[0].procedure.steps[-1], sizes)
     assert len(lengths) >= 64
@@ -75,7 +72,6 @@ def test_there_is_work_for_64_threads(name, target):
 
 
 def test_two_threads_read_the_weights_but_once():
-    fused = pipeline.run_passes(trace(dense(768), tensor_type("n", 768)))
-    [kernel] = pipeline.prepare_kernels(fused, KernelTable(find_platform("x86-64-v3")))
+    kernel = only_kernel(trace(dense(768), tensor_type("n", 768)), "x86-64-v3")
     sizes = dict.fromkeys(kernel.versions[0].procedure.sizes, 128) | {THREADS: 2}
     assert len(task_lengths(kernel.versions[0].procedure.steps[-1], sizes)) == 768 // 16

@@ -5,7 +5,7 @@ import numpy as np
 import lissom
 from lissom.compiler import pipeline
 from lissom.compiler.codegen.platform import find_platform
-from lissom.compiler.emit.kernels import by_rules
+from lissom.compiler.emit.kernels import KernelTable, by_rules
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Function, Module, Value
@@ -59,6 +59,17 @@ def random_inputs(module, rng, **sizes):
 def assert_matches_interpreter(module, run, tolerance=1e-4, **sizes):
     arrays = random_inputs(module, np.random.default_rng(0), **sizes)
     assert_same(run(*arrays), interpret(module, arrays), tolerance, f"with {sizes}")
+
+
+def prepared_kernels(module, target="host", precision="f32"):
+    platform = find_platform(target)
+    fused = pipeline.run_passes(module, numerics=pipeline.numerics_for(precision, platform))
+    return list(pipeline.prepare_kernels(fused, KernelTable(platform)))
+
+
+def only_kernel(module, target="host"):
+    [kernel] = prepared_kernels(module, target)
+    return kernel
 
 
 def kernels_of(module):

@@ -5,13 +5,15 @@ import random
 import pytest
 
 import lissom
+from lissom.compiler.codegen.platform import find_platform
 from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.schedule.stored import trace_to_json
 from lissom.tuning.applying import replay
+from lissom.tuning.features import Describer
 from lissom.tuning.records import trace_text
 from lissom.tuning.space import Space
-from support.graphs import executable
+from support.graphs import executable, only_kernel
 from support.onnx_models import assert_same, imported, onnx_runtime, parse
 from support.tuning import normal
 
@@ -44,13 +46,19 @@ MODELS = {
         None,
     ),
     "softmax": ("(float[5, n] x) => (y) { y = Softmax(x) }", None),
+    "attention": (
+        """(float[2, 3, 16] q, float[2, n, 16] k) => (y) {
+            t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, k)
+        }""",
+        None,
+    ),
     "transpose": ("(float[n, 3, 37] x) => (y) { t = Transpose(x) y = Neg(t) }", None),
 }
 
 
-def drawing(rng, drawn):
+def drawing(rng, drawn, size=24):
     def scheduler(definition, target):
-        space = Space(definition, dict.fromkeys(definition.sizes, 24), target.machine, rules=True)
+        space = Space(definition, dict.fromkeys(definition.sizes, size), target.machine, rules=True)
         for _ in range(50):
             candidate = space.sample(rng) if rng.random() < 0.8 else space.start
             for _ in range(rng.choice([0, 1, 3])):
@@ -67,14 +75,14 @@ def drawing(rng, drawn):
     return scheduler
 
 
-def check(name, seed):
+def check(name, seed, tuned=24):
     text, weights = MODELS[name]
     model = parse(text, opset=17, **({"w": normal(*weights) / 8} if weights else {}))
     drawn, reference = [], onnx_runtime(model)
-    exe = executable(imported(model), scheduler=drawing(random.Random(seed), drawn))
+    exe = executable(imported(model), scheduler=drawing(random.Random(seed), drawn, tuned))
     assert drawn
     vm = lissom.VirtualMachine(exe, threads=2)
-    for n in (1, 2, 13, 24, 67):
+    for n in (1, 2, 13, tuned, tuned + 43):
         feed = {
             x.name: normal(*(dim.dim_value or n for dim in x.type.tensor_type.shape.dim))
             for x in model.graph.input
@@ -86,3 +94,22 @@ def check(name, seed):
 @pytest.mark.parametrize("name", MODELS)
 def test_drawn_schedules_are_right_at_every_size(name, seed):
     check(name, seed)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_drawn_schedules_of_the_form_for_few_rows(seed):
+    check("attention", seed, tuned=300)
+
+
+@pytest.mark.parametrize("keys", [24, 300])
+def test_the_form_for_other_sizes_keeps_its_default(keys):
+    default = only_kernel(imported(parse(MODELS["attention"][0]))).versions[0].schedule
+    definition, machine = default.definition, find_platform("host").cpus[0].machine
+    space = Space(definition, dict.fromkeys(definition.sizes, keys), machine, rules=True)
+    describer = Describer(definition, dict.fromkeys(definition.sizes, keys), machine, 2)
+    rng, changed = random.Random(0), set()
+    for _ in range(40):
+        for candidate in filter(None, (space.sample(rng), space.mutate(space.start, rng))):
+            assert describer.describe(candidate.schedule).cycles > 0
+            changed |= {step.stage for step in {*candidate.schedule.trace} ^ {*default.trace}}
+    assert {name.startswith("few_") for name in changed} == {keys == 300}

@@ -47,7 +47,7 @@ class Space:
         default = default_schedule(definition, machine)
         self.start = Candidate(default if rules else Schedule.plain(definition))
         self._idle = {x.name for x in definition.stages if sym.evaluate(x.when, sizes) == 0}
-        self._idle_steps = self._steps_of_idle_stages(default)
+        """The stages of a form for other sizes, which is not timed and so keeps its default."""
         self._tileable = {stage for stage in definition.stages if can_tile(definition, stage)}
         self._longest_sums = {
             name: 2 * max(_longest_sum(nest), 2 * CHUNK_TERMS)
@@ -63,9 +63,17 @@ class Space:
             changed = rng.choices(sorted(parent.genes), k=rng.choice([1, 1, 2, 3]))
             return self._grow(Chooser(rng, parent.genes, changed))
         with contextlib.suppress(ScheduleError):
-            trace = mutated(parent.schedule, rng)
-            return self._accepted(Candidate(Schedule.plain(self._definition).apply(trace)))
+            return self._accepted(Candidate(self._mutated(parent.schedule, rng)))
         return None
+
+    def _mutated(self, schedule: Schedule, rng: random.Random) -> Schedule:
+        idle = [step for step in schedule.trace if step.stage in self._idle]
+        others = tuple(step for step in schedule.trace if step.stage not in self._idle)
+        changed = mutated(dataclasses.replace(schedule, trace=others), rng)
+        idle_leads = bool(idle) and schedule.trace[0] is idle[0]
+        return Schedule.plain(self._definition).apply(
+            idle + changed if idle_leads else changed + idle
+        )
 
     def cross(self, a: Candidate, b: Candidate, rng: random.Random) -> Candidate | None:
         if not (a.genes and b.genes):
@@ -101,12 +109,7 @@ class Space:
         """A check at the tuned sizes would not show that a sum rounds badly at larger ones."""
         nests = candidate.schedule.nests.items()
         is_exact = all(_longest_sum(nest) <= self._longest_sums[name] for name, nest in nests)
-        spares_idle = self._steps_of_idle_stages(candidate.schedule) == self._idle_steps
-        return candidate if is_exact and spares_idle else None
-
-    def _steps_of_idle_stages(self, schedule: Schedule) -> list[Primitive]:
-        """A form of the kernel that is for other sizes is not timed, so it keeps its default."""
-        return [step for step in schedule.trace if step.stage in self._idle]
+        return candidate if is_exact else None
 
 
 def _longest_sum(nest: Nest) -> float:

@@ -97,22 +97,13 @@ def schedule_contraction(
     elif packing:
         yield from _pack(definition, packing, machine)
         yield ComputeAt(packing.name, name, "panel")
-    elif not (rows_stream and _is_plain(product.stage)):
-        yield from _fetch_panels(definition, product, tile)
-
-
-def _fetch_panels(definition: Definition, product: Contraction, tile: Tile) -> Iterator[Primitive]:
-    stage, panels = product.stage, product.panels.buffer.name
-    if not _is_plain(stage) or definition.is_cold:
-        # Plain weights that are in a cache would only be slowed by the hints.
-        yield ReadAhead(stage.name, panels)
-    if _is_plain(stage) and sym.bounds(stage.axes[-2].extent)[1] > tile.rows:
-        yield Prefetch(stage.name, panels, ahead="panel", spread="tile")
-
-
-def _is_plain(product: Stage) -> bool:
-    """Neither weights that need decoding, nor a chunk of attention's values."""
-    return (product.term or Term()).lines == 1 and product.condition == 1
+    elif host.is_step or (product.stage.term or Term()).lines != 1:
+        yield ReadAhead(product.stage.name, product.panels.buffer.name)
+    elif not rows_stream:
+        if sym.bounds(rows.extent)[1] > tile.rows:
+            yield Prefetch(product.stage.name, product.panels.buffer.name, "panel", "tile")
+        if definition.is_cold:  # from a cache, plain weights come faster without the hints
+            yield ReadAhead(product.stage.name, product.panels.buffer.name)
 
 
 def _row_producers(

@@ -28,7 +28,7 @@ from lissom.compiler.sym import Dim
 
 _FEW_ROWS = 16
 _CHUNK_TERMS = 128
-_LEAST_CHUNKS = 2
+_LEAST_TERMS = 2 * _CHUNK_TERMS
 
 
 def with_few_rows_form(definition: Definition) -> Definition:
@@ -53,9 +53,9 @@ def _last_of_two_products(definition: Definition) -> Stage | None:
 
 def _suits(product: Stage) -> Dim:
     rows, terms = product.axes[-2].extent, product.reduced[0].extent
-    if sym.proves_nonnegative(4 * rows - terms):
-        return 0  # The keys are the queries' own, as in an encoder.
-    return sym.at_least(_FEW_ROWS, rows) * sym.at_least(terms, _LEAST_CHUNKS * _CHUNK_TERMS)
+    if sym.proves_nonnegative((_LEAST_TERMS // _FEW_ROWS - 1) * rows - terms):
+        return 0  # Few rows mean few keys, as in an encoder.
+    return sym.at_least(_FEW_ROWS, rows) * sym.at_least(terms, _LEAST_TERMS)
 
 
 def _in_steps(definition: Definition, last: Stage) -> Iterator[Stage]:
@@ -86,7 +86,9 @@ def _unpacked(definition: Definition, product: Contraction) -> list[Stage]:
 def _columns_in_use(definition: Definition, product: Stage) -> Dim:
     """Without those that only fill the last panel."""
     ends = {
-        {x.symbol: x.extent for x in (*reader.axes, *reader.reduced)}.get(load.index[-1])
+        next(
+            (x.extent for x in (*reader.axes, *reader.reduced) if x.symbol == load.index[-1]), None
+        )
         for reader in definition.consumers(product)
         for load in scalar.loads(reader.value)
         if load.buffer is product.buffer

@@ -1,0 +1,113 @@
+"""Which streams are fetched ahead, and that the hints leave no gaps in them."""
+
+import itertools
+from collections import defaultdict
+
+import numpy as np
+import pytest
+
+from lissom.compiler import pipeline, sym
+from lissom.compiler.graph.control import Fused
+from lissom.compiler.loop.schedule import Kind
+from lissom.compiler.loop.stage import THREADS
+from lissom.compiler.loop.statements import LINE_BYTES, Allocate, Fetch, For, If, Let
+from lissom.frontend.tensors import norms, shaping
+from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.tensor import constant
+from support.graphs import only_kernel, prepared_kernels, tensor_type, trace
+from support.onnx_models import imported, parse
+
+TARGETS = ["x86-64-v3", "x86-64-v4+avx512vnni"]
+
+
+def dense(depth, columns):
+    def body(x):
+        return matmul(x, constant(x.tracer, np.ones((depth, columns), np.float32), x.dtype))
+
+    return trace(body, tensor_type("m", depth))
+
+
+def hints(body, values):
+    """Each hint for a stream that is run, with its place in bytes."""
+    for statement in body:
+        match statement:
+            case Fetch(pages=pages) if pages:
+                place = sym.evaluate(statement.index, values) * statement.buffer.dtype.itemsize
+                yield statement, place
+            case For(kind=Kind.SERIAL):
+                for number in range(sym.evaluate(statement.extent, values)):
+                    yield from hints(statement.body, values | {statement.symbol: number})
+            case Let():
+                value = sym.evaluate(statement.value, values)
+                yield from hints(statement.body, values | {statement.symbol: value})
+            case If():
+                holds = sym.evaluate(statement.condition, values)
+                yield from hints(statement.then if holds else statement.otherwise, values)
+            case Allocate():
+                yield from hints(statement.body, values)
+
+
+def streams(kernel, *sizes):
+    """For each buffer that has hints: their places in order, and the spacing that they need."""
+    values = dict(zip(kernel.definition.sizes, sizes, strict=True)) | {THREADS: 2}
+    places, spacings = defaultdict(list), {}
+    for step in kernel.versions[0].procedure.steps:
+        for task in itertools.product(*(range(sym.evaluate(n, values)) for n in step.extents)):
+            for hint, place in hints(
+                step.body, values | dict(zip(step.symbols, task, strict=True))
+            ):
+                places[hint.buffer].append(place)
+                spacings[hint.buffer] = hint.pages * LINE_BYTES
+    return [
+        (np.sort(found), spacings[buffer], sym.evaluate(buffer.shape[0], values) * 4)
+        for buffer, found in places.items()
+    ]
+
+
+def assert_followed(places, spacing, nbytes):
+    assert np.diff(places).max() <= spacing
+    assert places[-1] - places[0] == pytest.approx(nbytes, rel=0.01)
+
+
+def product_kernel(module, target, precision):
+    kernels = prepared_kernels(module, target, precision)
+    return next(kernel for kernel in kernels if kernel.name.startswith("matmul"))
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("precision", ["int8", "int4"])
+def test_quantised_weights_are_followed_for_one_row(precision, target):
+    [stream] = streams(product_kernel(dense(576, 1536), target, precision), 1)
+    assert_followed(*stream)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_keys_and_values_are_followed(target):
+    def attention(queries, keys, values):
+        return matmul(norms.softmax(matmul(queries, shaping.move_axis(keys, 1, 2)), 2), values)
+
+    module = trace(attention, *(tensor_type(3, length, 64) for length in (3, "n", "n")))
+    keys, values = streams(only_kernel(module, target), 1024)
+    assert_followed(*keys)
+    assert_followed(*values)
+
+
+def test_plain_weights_are_followed_only_from_memory_and_for_few_rows():
+    small, large = (only_kernel(dense(256, n), TARGETS[1]) for n in (2048, 33_280))
+    assert streams(small, 1) == []
+    assert streams(large, 7) == []
+    [stream] = streams(large, 1)
+    assert_followed(*stream)
+
+
+def test_the_weights_of_a_loop_stay_in_the_cache_of_a_large_model():
+    model = parse(
+        """(float[n, 1, 64] x) => (y) { h = RNN<hidden_size = 64>(x, w, r) y = MatMul(h, wide) }""",
+        w=np.ones((1, 64, 64), np.float32),
+        r=np.ones((1, 64, 64), np.float32),
+        wide=np.ones((64, 140_000), np.float32),
+    )
+    body = pipeline.run_passes(imported(model))["main"].body
+    cold = [node for node in body.walk() if isinstance(node.op, Fused) and node.op.cold]
+    assert len(cold) == 2
+    assert all(node in body.nodes for node in cold)
