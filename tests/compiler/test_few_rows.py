@@ -21,7 +21,7 @@ from support.graphs import (
 from support.onnx_models import assert_same, onnx_runtime, parse
 
 # Around the limits of the form, of a tile of rows, and of a chunk of keys.
-SIZES = [(1, 255), (1, 256), (3, 257), (8, 384), (9, 511), (16, 1000), (17, 300), (0, 300), (2, 1)]
+SIZES = [(1, 191), (1, 192), (3, 385), (8, 640), (9, 767), (16, 1153), (17, 1300), (0, 300), (2, 1)]
 
 
 def scores(queries, keys):

@@ -98,10 +98,10 @@ def test_drawn_schedules_are_right_at_every_size(name, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 def test_drawn_schedules_of_the_form_for_few_rows(seed):
-    check("attention", seed, tuned=300)
+    check("attention", seed, tuned=350)
 
 
-@pytest.mark.parametrize("keys", [24, 300])
+@pytest.mark.parametrize("keys", [24, 350])
 def test_the_form_for_other_sizes_keeps_its_default(keys):
     default = only_kernel(imported(parse(MODELS["attention"][0]))).versions[0].schedule
     definition, machine = default.definition, find_platform("host").cpus[0].machine
@@ -112,4 +112,4 @@ def test_the_form_for_other_sizes_keeps_its_default(keys):
         for candidate in filter(None, (space.sample(rng), space.mutate(space.start, rng))):
             assert describer.describe(candidate.schedule).cycles > 0
             changed |= {step.stage for step in {*candidate.schedule.trace} ^ {*default.trace}}
-    assert {name.startswith("few_") for name in changed} == {keys == 300}
+    assert {name.startswith("few_") for name in changed} == {keys == 350}

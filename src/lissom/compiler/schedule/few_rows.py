@@ -28,7 +28,8 @@ from lissom.compiler.sym import Dim
 
 _FEW_ROWS = 16
 _CHUNK_TERMS = 128
-_LEAST_TERMS = 2 * _CHUNK_TERMS
+_TERMS_A_ROW = 64
+"""With fewer, the steps cost more than they save. An encoder never has so many."""
 
 
 def with_few_rows_form(definition: Definition) -> Definition:
@@ -53,9 +54,8 @@ def _last_of_two_products(definition: Definition) -> Stage | None:
 
 def _suits(product: Stage) -> Dim:
     rows, terms = product.axes[-2].extent, product.reduced[0].extent
-    if sym.proves_nonnegative((_LEAST_TERMS // _FEW_ROWS - 1) * rows - terms):
-        return 0  # Few rows mean few keys, as in an encoder.
-    return sym.at_least(_FEW_ROWS, rows) * sym.at_least(terms, _LEAST_TERMS)
+    is_long = sym.at_least(terms, _CHUNK_TERMS + _TERMS_A_ROW * rows)
+    return sym.at_least(_FEW_ROWS, rows) * is_long
 
 
 def _in_steps(definition: Definition, last: Stage) -> Iterator[Stage]:
