@@ -14,11 +14,12 @@ from support.graphs import (
     compiled,
     executable,
     only_kernel,
+    prepared_kernels,
     random_inputs,
     tensor_type,
     trace,
 )
-from support.onnx_models import assert_same, onnx_runtime, parse
+from support.onnx_models import assert_same, imported, onnx_runtime, parse
 
 # Around the limits of the form, of a tile of rows, and of a chunk of keys.
 SIZES = [(1, 191), (1, 192), (3, 385), (8, 640), (9, 767), (16, 1153), (17, 1300), (0, 300), (2, 1)]
@@ -64,7 +65,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_results(kind):
     module = trace(*KINDS[kind])
-    assert any(stage.is_step for stage in only_kernel(module).definition.stages)
+    assert any(stage.is_phase for stage in only_kernel(module).definition.stages)
     run = compiled(module)
     for m, n in SIZES:
         assert_matches_interpreter(module, run, m=m, n=n)
@@ -100,13 +101,42 @@ def test_known_sizes_get_that_form_alone():
     module = trace(attention, *heads(64, rows=3, keys=512))
     stages = only_kernel(module).definition.stages
     assert {stage.when for stage in stages} == {1}
-    assert any(stage.is_step for stage in stages)
+    assert any(stage.is_phase for stage in stages)
     assert_matches_interpreter(module, compiled(module))
+
+
+def test_a_known_single_row_takes_it_over_a_growing_cache():
+    model = parse(
+        """(float[1, 4, 1, 32] q, float[1, 4, 1, 32] k, float[1, 4, 1, 32] v,
+            float[1, 4, n, 32] past_k, float[1, 4, n, 32] past_v) => (y, all_k, all_v) {
+            all_k = Concat<axis = 2>(past_k, k) all_v = Concat<axis = 2>(past_v, v)
+            t = Transpose<perm = [0, 1, 3, 2]>(all_k) s = MatMul(q, t)
+            p = Softmax(s) y = MatMul(p, all_v)
+        }"""
+    )
+    module = imported(model)
+    [kernel] = prepared_kernels(module)
+    assert any(stage.is_phase for stage in kernel.definition.stages)
+    run, reference = compiled(module), onnx_runtime(model)
+    for n in (0, 190, 191, 700):
+        arrays = random_inputs(module, np.random.default_rng(0), n=n)
+        feed = dict(zip((x.name for x in model.graph.input), arrays, strict=True))
+        assert_same(run(*arrays), reference(feed), 1e-4, f"after {n}")
+
+
+@pytest.mark.parametrize(
+    ("batch", "own_batch", "m", "takes_it"),
+    [(8, 1, 16, True), (9, 1, 16, False), (500, 500, 8, True), (500, 500, 9, False)],
+)
+def test_scores_take_little_memory_beside_the_inputs(batch, own_batch, m, takes_it):
+    types = [tensor_type(batch, 2, m, 64), *[tensor_type(own_batch, 2, "n", 64)] * 2]
+    stages = only_kernel(trace(attention, *types)).definition.stages
+    assert any(stage.is_phase for stage in stages) == takes_it
 
 
 def test_an_encoder_gets_no_second_form():
     stages = only_kernel(trace(attention, *heads(64, rows="n"))).definition.stages
-    assert not any(stage.is_step for stage in stages)
+    assert not any(stage.is_phase for stage in stages)
 
 
 def test_the_bits_do_not_depend_on_the_threads():

@@ -9,11 +9,12 @@ from dataclasses import astuple, dataclass
 from lissom.compiler.loop.place import IN_REGISTERS
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.loop.statements import LINE_BYTES
 from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.structure import as_contraction
 from lissom.compiler.sym import Symbol
-from lissom.tuning.geometry import LINE_BYTES, Access, Facts, Geometry, Loop, Surveyor
+from lissom.tuning.geometry import Access, Facts, Geometry, Loop, Surveyor
 
 _STAGES = 3
 """Described one by one, the heaviest first. The others count only in the totals."""

@@ -18,12 +18,11 @@ from lissom.compiler.loop.cost import instructions
 from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.loop.statements import LINE_BYTES
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 Spans: TypeAlias = Mapping[str, float]
 """How much of each of a stage's axes."""
-
-LINE_BYTES = 64
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ class Space:
         default = default_schedule(definition, machine)
         self.start = Candidate(default if rules else Schedule.plain(definition))
         self._idle = {x.name for x in definition.stages if sym.evaluate(x.when, sizes) == 0}
-        """The stages of a form for other sizes, which is not timed and so keeps its default."""
+        """The stages of a form for other sizes, which keeps its default."""
         self._tileable = {stage for stage in definition.stages if can_tile(definition, stage)}
         self._longest_sums = {
             name: 2 * max(_longest_sum(nest), 2 * CHUNK_TERMS)

@@ -31,7 +31,7 @@ def fetches(place: Place, loop: str) -> Body:
     extents = [axis.extent for axis in stage.reduced]
     done = sym.flatten([point[axis.symbol] for axis in stage.reduced], extents)
     done += host.entered[wish.spread] * sym.product(extents)
-    # What is read but once is a plain stream, which is left to `ReadAhead`.
+    # What is read but once is a plain stream, for which these hints are too far ahead.
     passes = host.extent(wish.spread)
     progress = done * sym.ceildiv(PANEL, passes) * (1 if wish.own else sym.at_least(passes, 2))
     columns = stage.axes[-1]

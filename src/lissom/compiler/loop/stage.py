@@ -76,7 +76,7 @@ class Stage:
     term: Term | None = None
     when: Dim = 1
     """The sizes at which it is computed at all, in a kernel that has several forms."""
-    is_step: bool = False
+    is_phase: bool = False
     """Whether it is meant to be complete before its readers start."""
 
 

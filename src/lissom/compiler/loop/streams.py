@@ -44,9 +44,9 @@ def reading_ahead(cursor: Cursor, loop: str) -> Body:
     hints = _hints(read, streams, _is_busy(cursor))
     if nest.prefetch is None:
         return hints
-    # `Prefetch` serves the panels that several tiles read.
-    is_only_tile = sym.at_least(_BUSY_ROWS - 1, stage.axes[-2].extent)
-    return () if _is_busy(cursor) else only_if(is_only_tile, hints)
+    # With more rows in all, `Prefetch` serves the panels.
+    has_few_rows = sym.at_least(_BUSY_ROWS - 1, stage.axes[-2].extent)
+    return () if _is_busy(cursor) else only_if(has_few_rows, hints)
 
 
 def _is_busy(cursor: Cursor) -> bool:

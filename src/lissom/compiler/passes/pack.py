@@ -60,7 +60,9 @@ def pack_rules(numerics: Numerics, *, has_caches: bool = True) -> tuple[Rule, ..
 def _matmul(
     numerics: Numerics, has_caches: bool, builder: Builder, op: MatMul, a: Value, b: Value
 ) -> Value:
-    if reads_matrix_once(a, b):
+    # Attention over a cache becomes one kernel, which has its own form for a single row.
+    is_decoding = has_caches and b.shape[-1] != 1 and _is_cache(b, _MAX_EPILOGUE_STEPS)
+    if reads_matrix_once(a, b) and not is_decoding:
         return builder.emit(Reshape(op.infer(a.tensor, b.tensor).shape), _by_vector(builder, a, b))
     shortest, longest = sym.bounds(b.shape[-2])
     is_exact = op.exact or longest < _SHALLOW

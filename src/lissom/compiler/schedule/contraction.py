@@ -97,7 +97,7 @@ def schedule_contraction(
     elif packing:
         yield from _pack(definition, packing, machine)
         yield ComputeAt(packing.name, name, "panel")
-    elif host.is_step or (product.stage.term or Term()).lines != 1:
+    elif host.is_phase or (product.stage.term or Term()).lines != 1:
         yield ReadAhead(product.stage.name, product.panels.buffer.name)
     elif not rows_stream:
         if sym.bounds(rows.extent)[1] > tile.rows:

@@ -1,8 +1,8 @@
 """Gives attention a second form, for a few rows of queries and many keys, as in decoding.
 
 Heads and rows are then too few to occupy the threads, and all the time goes to reading the keys and
-values. So this form takes steps, and shares out the keys: the scores, their softmax, a product for
-each chunk of the values, and the sum of those. Sizes alone choose the form, never the threads.
+values. So this form goes in phases, and shares out the keys: the scores, their softmax, a product
+for each chunk of the values, and the sum of those. Sizes alone choose the form, never the threads.
 """
 
 from __future__ import annotations
@@ -14,8 +14,8 @@ from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Fn, Load, Scalar
 from lissom.compiler.loop.stage import PANEL, Axis, Definition, Stage, Term, own_index
+from lissom.compiler.schedule.along_depth import lies_along_depth
 from lissom.compiler.schedule.define import needed_stages
-from lissom.compiler.schedule.dots import lies_along_depth
 from lissom.compiler.schedule.inline import inlining, value_at
 from lissom.compiler.schedule.structure import (
     Contraction,
@@ -29,7 +29,9 @@ from lissom.compiler.sym import Dim
 _FEW_ROWS = 16
 _CHUNK_TERMS = 128
 _TERMS_A_ROW = 64
-"""With fewer, the steps cost more than they save. An encoder never has so many."""
+"""With fewer, the phases cost more than they save. An encoder never has so many."""
+_SCORES_A_KEY = 256
+_VALUES_A_SCORE = 8
 
 
 def with_few_rows_form(definition: Definition) -> Definition:
@@ -39,27 +41,35 @@ def with_few_rows_form(definition: Definition) -> Definition:
     if product is None or suits == 0:
         return definition
     usual = [dataclasses.replace(stage, when=1 - suits) for stage in definition.stages]
-    steps = needed_stages([*_in_steps(definition, product)], definition.output)
-    stepwise = _renamed(steps, definition.output)
-    stages = [*usual, *(dataclasses.replace(stage, when=suits) for stage in stepwise)]
-    return dataclasses.replace(definition, stages=tuple(x for x in stages if x.when != 0))
+    phases = needed_stages([*_in_phases(definition, product.stage)], definition.output)
+    own = (dataclasses.replace(stage, when=suits) for stage in _renamed(phases, definition.output))
+    return dataclasses.replace(definition, stages=tuple(x for x in (*usual, *own) if x.when != 0))
 
 
-def _last_of_two_products(definition: Definition) -> Stage | None:
-    product = direct_reduction(definition, definition.stages[-1]) if definition.stages else None
-    if product is None or not as_contraction(product) or len(product.reduced) != 1:
+def _last_of_two_products(definition: Definition) -> Contraction | None:
+    stage = direct_reduction(definition, definition.stages[-1]) if definition.stages else None
+    if stage is None or len(stage.reduced) != 1:
         return None
-    return product if any(map(as_contraction, upstream(definition, product))) else None
+    return as_contraction(stage) if any(map(as_contraction, upstream(definition, stage))) else None
 
 
-def _suits(product: Stage) -> Dim:
-    rows, terms = product.axes[-2].extent, product.reduced[0].extent
+def _suits(product: Contraction) -> Dim:
+    rows, terms = product.stage.axes[-2].extent, product.stage.reduced[0].extent
     is_long = sym.at_least(terms, _CHUNK_TERMS + _TERMS_A_ROW * rows)
-    return sym.at_least(_FEW_ROWS, rows) * is_long
+    return sym.at_least(_FEW_ROWS, rows) * is_long * _scores_fit(product)
 
 
-def _in_steps(definition: Definition, last: Stage) -> Iterator[Stage]:
-    """Each product is a step of its own, and so is what computes its rows."""
+def _scores_fit(product: Contraction) -> Dim:
+    """All are in memory at once, so they must be few, or few beside the values."""
+    *batch, rows, columns = product.stage.axes
+    own = [axis for axis in batch if axis.symbol in sym.symbols(*product.panels.index)]
+    scores = sym.product(axis.extent for axis in (*batch, rows))
+    values = sym.product(axis.extent for axis in (*own, columns))
+    return sym.at_least(sym.maximum(_SCORES_A_KEY, sym.floordiv(values, _VALUES_A_SCORE)), scores)
+
+
+def _in_phases(definition: Definition, last: Stage) -> Iterator[Stage]:
+    """Each product is a phase of its own, and so is what computes its rows."""
     lefts = {x.left.buffer for x in map(as_contraction, definition.stages) if x}
     for stage in definition.stages:
         if stage is last:
@@ -67,7 +77,7 @@ def _in_steps(definition: Definition, last: Stage) -> Iterator[Stage]:
         elif product := as_contraction(stage):
             yield from _unpacked(definition, product) or _finished(stage)
         else:
-            yield dataclasses.replace(stage, is_step=stage.buffer in lefts)
+            yield dataclasses.replace(stage, is_phase=stage.buffer in lefts)
 
 
 def _unpacked(definition: Definition, product: Contraction) -> list[Stage]:
@@ -80,7 +90,7 @@ def _unpacked(definition: Definition, product: Contraction) -> list[Stage]:
     axes = (*others, columns)
     value = value_at(inlining(stage, [packing]).value, [padded], own_index([columns]))
     direct = Stage(stage.name, stage.buffer, axes, own_index(axes), value, Fn.ADD, stage.reduced)
-    return [dataclasses.replace(direct, is_step=True)] if lies_along_depth(direct) else []
+    return [dataclasses.replace(direct, is_phase=True)] if lies_along_depth(direct) else []
 
 
 def _columns_in_use(definition: Definition, product: Stage) -> Dim:
@@ -105,7 +115,7 @@ def _finished(product: Stage) -> tuple[Stage, Stage]:
     stored = scalar.load(tiles, product.position)
     return (
         dataclasses.replace(product, name=name, buffer=tiles),
-        Stage(product.name, product.buffer, product.axes, product.position, stored, is_step=True),
+        Stage(product.name, product.buffer, product.axes, product.position, stored, is_phase=True),
     )
 
 

@@ -50,7 +50,7 @@ def schedule_rows(definition: Definition, stage: Stage, machine: Machine) -> Ite
         rows = next((axis.name for axis in reversed(outer) if axis.extent != 1), None)
         if rows is not None:
             short = _SHORT_ROW // max(last.extent, 1) if isinstance(last.extent, int) else 1
-            together = _ROWS_TOGETHER if producers and not stage.is_step else 1
+            together = _ROWS_TOGETHER if producers and not stage.is_phase else 1
             yield Split(name, rows, "task", "row", max(short, together))
             tasks[tasks.index(rows) :] = ["task"]
         yield from _along_rows(stage, machine)

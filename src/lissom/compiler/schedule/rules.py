@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Iterator
 
 from lissom.compiler.loop.schedule import Primitive, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.schedule.along_depth import lies_along_depth, schedule_along_depth
 from lissom.compiler.schedule.contraction import schedule_contraction
-from lissom.compiler.schedule.dots import lies_along_depth, schedule_dots
 from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.schedule.rows import schedule_rows
 from lissom.compiler.schedule.structure import as_contraction, direct_reduction, transformed_product
@@ -32,8 +32,8 @@ def schedule_roots(
 
 def root_steps(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
     """Schedules `stage`, and the producers that are to be computed inside it."""
-    if stage.is_step and lies_along_depth(stage):
-        return schedule_dots(definition, stage, machine)
+    if stage.is_phase and lies_along_depth(stage):
+        return schedule_along_depth(definition, stage, machine)
     reduction = direct_reduction(definition, stage)
     if reduction is None:
         if product := transformed_product(definition, stage):

@@ -46,8 +46,8 @@ def as_contraction(stage: Stage) -> Contraction | None:
 
 
 def stage_of(definition: Definition, buffer: Buffer) -> Stage | None:
-    """None for what is complete beforehand: an input, or an earlier step."""
-    return next((x for x in definition.stages if x.buffer is buffer and not x.is_step), None)
+    """None for what is complete beforehand: an input, or an earlier phase."""
+    return next((x for x in definition.stages if x.buffer is buffer and not x.is_phase), None)
 
 
 def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
@@ -101,11 +101,11 @@ def transformed_product(definition: Definition, stage: Stage) -> Contraction | N
 
 
 def upstream(definition: Definition, stage: Stage) -> list[Stage]:
-    """The stages of its own step on which `stage` depends, consumers first."""
+    """The stages of its own phase on which `stage` depends, consumers first."""
     read = {load.buffer for load in scalar.loads(stage.value)}
     found = []
     for other in reversed(definition.stages):
-        if other.buffer in read and not other.is_step:
+        if other.buffer in read and not other.is_phase:
             found.append(other)
             read.update(load.buffer for load in scalar.loads(other.value))
     return found
@@ -118,7 +118,7 @@ def exclusive_producers(definition: Definition, stage: Stage) -> list[Stage]:
     found = []
     for other in reversed(definition.stages):
         serves = other.buffer in needed and other.buffer not in needed_elsewhere
-        if serves := serves and not other.is_step:
+        if serves := serves and not other.is_phase:
             found.append(other)
         read = (load.buffer for load in scalar.loads(other.value))
         (needed if serves or other is stage else needed_elsewhere).update(read)

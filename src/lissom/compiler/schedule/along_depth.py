@@ -36,7 +36,9 @@ def lies_along_depth(stage: Stage) -> bool:
     return stage.condition == 1 and depth.extent in _DEPTHS and far_loads(stage, depth) == 0
 
 
-def schedule_dots(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
+def schedule_along_depth(
+    definition: Definition, stage: Stage, machine: Machine
+) -> Iterator[Primitive]:
     name, (*batch, rows, columns), [depth] = stage.name, stage.axes, stage.reduced
     yield Split(name, rows.name, "tile", "row", _TILE_ROWS)
     yield Split(name, columns.name, "task", "column", _TASK_COLUMNS)
