@@ -1,5 +1,6 @@
 """Which streams are fetched ahead, and that the hints leave no gaps in them."""
 
+import dataclasses
 import itertools
 from collections import defaultdict
 
@@ -7,6 +8,7 @@ import numpy as np
 import pytest
 
 from lissom.compiler import pipeline, sym
+from lissom.compiler.codegen import target as targets
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.loop.schedule import Kind
 from lissom.compiler.loop.stage import THREADS
@@ -20,6 +22,14 @@ from support.onnx_models import imported, parse
 TARGETS = ["x86-64-v3", "x86-64-v4+avx512vnni"]
 
 
+@pytest.fixture(params=[False, True], ids=["in line", "by pages"])
+def by_pages(request, monkeypatch):
+    for name, level in targets.TARGETS.items():
+        machine = dataclasses.replace(level.machine, prefetches_by_page=request.param)
+        monkeypatch.setitem(targets.TARGETS, name, dataclasses.replace(level, machine=machine))
+    return request.param
+
+
 def dense(depth, columns):
     def body(x):
         return matmul(x, constant(x.tracer, np.ones((depth, columns), np.float32), x.dtype))
@@ -28,10 +38,10 @@ def dense(depth, columns):
 
 
 def hints(body, values):
-    """Each hint for a stream that is run, with its place in bytes."""
+    """Each near hint that is run, with its place in bytes."""
     for statement in body:
         match statement:
-            case Fetch(pages=pages) if pages:
+            case Fetch(is_near=True):
                 place = sym.evaluate(statement.index, values) * statement.buffer.dtype.itemsize
                 yield statement, place
             case For(kind=Kind.SERIAL):
@@ -48,24 +58,26 @@ def hints(body, values):
 
 
 def streams(kernel, *sizes):
-    """For each buffer that has hints: their places in order, and the spacing that they need."""
+    """For each input that has hints: their places in order, their pages, and its size."""
     values = dict(zip(kernel.definition.sizes, sizes, strict=True)) | {THREADS: 2}
-    places, spacings = defaultdict(list), {}
+    places, pages = defaultdict(list), {}
     for step in kernel.versions[0].procedure.steps:
         for task in itertools.product(*(range(sym.evaluate(n, values)) for n in step.extents)):
             for hint, place in hints(
                 step.body, values | dict(zip(step.symbols, task, strict=True))
             ):
                 places[hint.buffer].append(place)
-                spacings[hint.buffer] = hint.pages * LINE_BYTES
+                pages[hint.buffer] = hint.pages
     return [
-        (np.sort(found), spacings[buffer], sym.evaluate(buffer.shape[0], values) * 4)
+        (np.sort(found), pages[buffer], sym.evaluate(buffer.shape[0], values) * 4)
         for buffer, found in places.items()
+        if buffer in kernel.definition.inputs
     ]
 
 
-def assert_followed(places, spacing, nbytes):
-    assert np.diff(places).max() <= spacing
+def assert_followed(by_pages, places, pages, nbytes):
+    assert bool(pages) == by_pages
+    assert np.diff(places).max() <= max(pages, 1) * LINE_BYTES
     assert places[-1] - places[0] == pytest.approx(nbytes, rel=0.01)
 
 
@@ -76,28 +88,40 @@ def product_kernel(module, target, precision):
 
 @pytest.mark.parametrize("target", TARGETS)
 @pytest.mark.parametrize("precision", ["int8", "int4"])
-def test_quantised_weights_are_followed_for_one_row(precision, target):
+def test_quantised_weights_are_followed_for_one_row(precision, target, by_pages):
     [stream] = streams(product_kernel(dense(576, 1536), target, precision), 1)
-    assert_followed(*stream)
+    assert_followed(by_pages, *stream)
 
 
 @pytest.mark.parametrize("target", TARGETS)
-def test_keys_and_values_are_followed(target):
+def test_keys_and_values_are_followed(target, by_pages):
     def attention(queries, keys, values):
         return matmul(norms.softmax(matmul(queries, shaping.move_axis(keys, 1, 2)), 2), values)
 
     module = trace(attention, *(tensor_type(3, length, 64) for length in (3, "n", "n")))
     keys, values = streams(only_kernel(module, target), 1024)
-    assert_followed(*keys)
-    assert_followed(*values)
+    assert_followed(by_pages, *keys)
+    assert_followed(by_pages, *values)
 
 
-def test_plain_weights_are_followed_only_from_memory_and_for_few_rows():
+@pytest.mark.parametrize("by_pages", [True], indirect=True)
+def test_plain_weights_are_followed_only_from_memory_and_for_few_rows(by_pages):
     small, large = (only_kernel(dense(256, n), TARGETS[1]) for n in (2048, 33_280))
     assert streams(small, 1) == []
     assert streams(large, 7) == []
     [stream] = streams(large, 1)
-    assert_followed(*stream)
+    assert_followed(by_pages, *stream)
+
+
+def test_four_panels_are_left_to_a_prefetcher_that_crosses_pages():
+    assert streams(only_kernel(dense(256, 33_280), TARGETS[1]), 1) == []
+
+
+@pytest.mark.parametrize("vendor", ["GenuineIntel", "AuthenticAMD", "unknown"])
+def test_only_an_intel_host_fetches_by_pages(vendor, monkeypatch):
+    monkeypatch.setattr(targets, "cpu_fact", {"vendor_id": vendor}.get)
+    host = targets._host.__wrapped__()
+    assert host.machine.prefetches_by_page == (vendor == "GenuineIntel")
 
 
 def test_the_weights_of_a_loop_stay_in_the_cache_of_a_large_model():

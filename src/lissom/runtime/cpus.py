@@ -70,17 +70,18 @@ def describe_host() -> dict[str, Any]:
         "target": host_target(),
         "offers": host_offers(),
         "architecture": _core.HOST_ARCHITECTURE,
-        "processor": _processor(),
+        # Linux's names for it on x86-64, AArch64 and RISC-V.
+        "processor": cpu_fact("model name", "CPU part", "uarch"),
         "cpus": _core.usable_cpus(),
         "version": importlib.import_module("lissom").__version__,
     }
 
 
-def _processor() -> str:
-    """The first of the names that Linux gives on x86-64, AArch64 and RISC-V."""
+def cpu_fact(*keys: str) -> str:
+    """The first line of /proc/cpuinfo that has one of those keys."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text(errors="replace").splitlines():
             key, _, value = line.partition(":")
-            if key.strip() in ("model name", "CPU part", "uarch"):
+            if key.strip() in keys:
                 return value.strip()
     return "unknown"

@@ -15,7 +15,7 @@ from lissom.compiler.codegen.dots import INSTRUCTIONS
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.schedule.machine import Machine
 from lissom.errors import CompileError
-from lissom.runtime.cpus import ADDITIONS, LEVELS, OPTIONAL, host_offers, host_target
+from lissom.runtime.cpus import ADDITIONS, LEVELS, OPTIONAL, cpu_fact, host_offers, host_target
 
 _VECTORS_OF_RISCV = Machine(16, 32, l2_bytes=256 << 10)
 """The least that the V extension has. The same code runs on longer vectors."""
@@ -123,7 +123,11 @@ def _host() -> Target:
     if name is None:
         raise CompileError(f"this {platform.machine()} CPU is none of {', '.join(TARGETS)}")
     best = find_target(name + host_offers())
-    machine = dataclasses.replace(best.machine, l2_bytes=_l2_bytes() or best.machine.l2_bytes)
+    machine = dataclasses.replace(
+        best.machine,
+        l2_bytes=_l2_bytes() or best.machine.l2_bytes,
+        prefetches_by_page=cpu_fact("vendor_id") == "GenuineIntel",
+    )
     return dataclasses.replace(best, machine=machine, tuning=llvm.get_host_cpu_name(), is_host=True)
 
 

@@ -405,12 +405,14 @@ class Warm(Primitive):
 
 @dataclass(frozen=True)
 class ReadAhead(Primitive):
-    """Fetches the pages that lie ahead, while a product or a copy reads `buffer` as a dense stream.
+    """Fetches what lies ahead, while a product or a copy reads `buffer` as a dense stream.
 
     Left to itself, the hardware asks for too few lines at a time to keep the memory busy.
     """
 
     buffer: str
+    by_pages: bool = False
+    """From several pages at a time. That slows down a CPU whose prefetcher crosses pages."""
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
         read = {load.buffer.name for load in loads(nest.stage.value)}

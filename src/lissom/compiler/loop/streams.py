@@ -16,10 +16,10 @@ from lissom.compiler.sym import Dim, Shape, Symbol
 
 _PAGES_ALONE, _PAGES_TOGETHER = 4, 2
 """In flight for each stream. More would read too far beyond the end of a thread's share."""
-_ENOUGH_STREAMS = 8
+_ENOUGH_STREAMS, _ENOUGH_STREAMS_ACROSS_PAGES = 8, 3
 """The hardware follows so many at the memory's full speed."""
 _BUSY_ROWS = 6
-_BUSY_LEAD_BYTES = 2048
+_LEAD_BYTES, _BUSY_LEAD_BYTES = 4096, 2048
 
 
 class _Streams(NamedTuple):
@@ -39,10 +39,10 @@ def reading_ahead(cursor: Cursor, loop: str) -> Body:
         return ()
     find = _of_panels if stage.term else _of_sums if stage.reduced else _of_copy
     streams = find(cursor, loop, read)
-    if streams is None or len(streams.positions) >= _ENOUGH_STREAMS:
+    if streams is None:
         return ()
-    hints = _hints(read, streams, _is_busy(cursor))
-    if nest.prefetch is None:
+    hints = _hints(read, streams, _is_busy(cursor), wish.by_pages)
+    if nest.prefetch is None or not hints:
         return hints
     # With more rows in all, `Prefetch` serves the panels.
     has_few_rows = sym.at_least(_BUSY_ROWS - 1, stage.axes[-2].extent)
@@ -57,9 +57,14 @@ def _is_busy(cursor: Cursor) -> bool:
     return stage.term.lines == 0 or _most(cursor, stage.axes[-2]) >= _BUSY_ROWS
 
 
-def _hints(read: Load, streams: _Streams, is_busy: bool) -> Body:
-    pages = 0 if is_busy else _PAGES_ALONE if len(streams.positions) == 1 else _PAGES_TOGETHER
-    lead = _BUSY_LEAD_BYTES // read.dtype.itemsize if is_busy else 0
+def _hints(read: Load, streams: _Streams, is_busy: bool, by_pages: bool) -> Body:
+    enough = _ENOUGH_STREAMS if by_pages or is_busy else _ENOUGH_STREAMS_ACROSS_PAGES
+    if len(streams.positions) >= enough:
+        return ()
+    if by_pages and not is_busy:
+        pages, lead = _PAGES_ALONE if len(streams.positions) == 1 else _PAGES_TOGETHER, 0
+    else:
+        pages, lead = 0, (_BUSY_LEAD_BYTES if is_busy else _LEAD_BYTES) // read.dtype.itemsize
     count = -(-streams.step * read.dtype.itemsize // (max(pages, 1) * LINE_BYTES))
     return tuple(
         Fetch(read.buffer, position + lead + n * streams.step // count, is_near=True, pages=pages)

@@ -51,4 +51,4 @@ def schedule_along_depth(
     yield Parallelize(name, (*(axis.name for axis in batch), "task"))
     streams = (x for x in loads(stage.value) if x.buffer in definition.inputs)
     if stream := next((x for x in streams if columns.symbol in sym.symbols(*x.index)), None):
-        yield ReadAhead(name, stream.buffer.name)
+        yield ReadAhead(name, stream.buffer.name, machine.prefetches_by_page)

@@ -90,6 +90,9 @@ def schedule_contraction(
 
     yield from register_tile(product.stage, tile)
     yield ComputeAt(product.stage.name, name, middle[-1])
+    read_ahead = ReadAhead(
+        product.stage.name, product.panels.buffer.name, machine.prefetches_by_page
+    )
     if left and window:
         yield from schedule_window(left, window, machine, ComputeAt(left.name, name, "block"))
     elif computes_rows:
@@ -98,12 +101,12 @@ def schedule_contraction(
         yield from _pack(definition, packing, machine)
         yield ComputeAt(packing.name, name, "panel")
     elif host.is_phase or (product.stage.term or Term()).lines != 1:
-        yield ReadAhead(product.stage.name, product.panels.buffer.name)
+        yield read_ahead
     elif not rows_stream:
         if sym.bounds(rows.extent)[1] > tile.rows:
             yield Prefetch(product.stage.name, product.panels.buffer.name, "panel", "tile")
         if definition.is_cold:  # from a cache, plain weights come faster without the hints
-            yield ReadAhead(product.stage.name, product.panels.buffer.name)
+            yield read_ahead
 
 
 def _row_producers(
@@ -128,7 +131,7 @@ def _pack(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Pr
     yield from schedule_inner(stage, machine)
     source = next((x.buffer for x in loads(stage.value)), None)
     if source in definition.inputs and source and axis_across(stage, machine):
-        yield ReadAhead(stage.name, source.name)
+        yield ReadAhead(stage.name, source.name, machine.prefetches_by_page)
 
 
 def _weights_stay(product: Contraction, machine: Machine) -> bool:

@@ -14,6 +14,8 @@ class Machine:
     l2_bytes: int
     dots: frozenset[Fn] = frozenset()
     """Those that take one instruction."""
+    prefetches_by_page: bool = False
+    """Its own prefetcher stops at the end of each page, as Intel's does."""
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types get no more lanes than f32, with which they usually share a kernel."""
