@@ -40,6 +40,8 @@ class Order:
     """To spend on timing. None times the first pass alone."""
     is_first: bool
     """Then the outputs are wanted too, and the facts that do not change from turn to turn."""
+    is_profiled: bool
+    """The first few are."""
     precision: str = "f32"
     """For a peer."""
     device: lissom.Device | None = None
@@ -60,9 +62,9 @@ def measure(order: Order) -> dict[str, Any]:
     return _of_lissom(order, calls) if order.tool == "lissom" else _of_peer(order, calls)
 
 
-def first_facts(vm: Any, profiler: Any, function: str, calls: list[Inputs]) -> dict[str, Any]:
+def untimed_facts(vm: Any, profiler: Any, order: Order, calls: list[Inputs]) -> dict[str, Any]:
     """Of a local or a remote VM."""
-    activation_bytes = vm.memory_stats()["peak_bytes"]
+    function, activation_bytes = order.function, vm.memory_stats()["peak_bytes"]
 
     def results(inputs: Inputs) -> list[Any]:
         return [*result] if isinstance(result := vm.invoke(function, inputs), tuple) else [result]
@@ -72,7 +74,7 @@ def first_facts(vm: Any, profiler: Any, function: str, calls: list[Inputs]) -> d
     last = engine.kept | calls[-1]
     outputs.append(arrays_in(engine(last)))
     engine.kept.clear()  # so that the last call can again grow its caches in place
-    facts = {"outputs": outputs, "activation_bytes": activation_bytes}
+    facts = {"outputs": outputs, "activation_bytes": activation_bytes} if order.is_first else {}
     if len(calls) == 1 or carried:
         facts["share_of_limit"] = _share_of_limit(profiler.profile(last, func_name=function).calls)
     return facts
@@ -92,9 +94,9 @@ def _of_lissom(order: Order, calls: list[Inputs]) -> dict[str, Any]:
     exe = lissom.load(order.model)
     vm = lissom.VirtualMachine(exe, order.device, order.allocator, threads=order.threads)
     found = take_turn(lissom_in_sequence(vm, order.function, calls), calls, order.seconds)
-    if order.is_first:
+    if order.is_profiled:
         profiler = lissom.VirtualMachineProfiler(exe, order.device, threads=order.threads)
-        found |= first_facts(vm, profiler, order.function, calls)
+        found |= untimed_facts(vm, profiler, order, calls)
     return found | {"threads": vm.threads}
 
 

@@ -21,7 +21,7 @@ from lissom.runtime.gpus import find_device, list_devices
 from lissom.suite.children import call_in_child
 from lissom.suite.compiling import unsupported
 from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment
-from lissom.suite.local_turn import Order, first_facts, read_calls
+from lissom.suite.local_turn import Order, read_calls, untimed_facts
 from lissom.suite.results import Hardware
 from lissom.suite.selection import filter_and_group_run_configs, host_text
 
@@ -225,8 +225,8 @@ def _remote_turn(where: Config, order: Order) -> dict[str, Any]:
     with _session(where) as session:
         vm = session.load(order.model, order.device, order.allocator, threads=order.threads)
         found: dict[str, Any] = vm._ask("turn", order.function, calls, order.seconds)
-        if order.is_first:
-            found |= first_facts(vm, vm, order.function, calls)
+        if order.is_profiled:
+            found |= untimed_facts(vm, vm, order, calls)
         return found | {"threads": vm.threads}
 
 

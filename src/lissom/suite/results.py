@@ -54,6 +54,7 @@ class Turn(Form):
     """Of the CPU time that the machine wanted, the part that its hypervisor gave to others."""
     peak_bytes: int
     first_result_seconds: float | None = None
+    share_of_limit: float | None = None
 
     def _finish(self) -> None:
         if min([*(self.samples or [0]), self.fastest_seconds]) <= 0:
@@ -76,7 +77,6 @@ class RunResult(Form):
     reference: str | None = None
     error: float | None = None
     activation_bytes: int | None = None
-    share_of_limit: float | None = None
     turns: Sequence[Turn] = ()
 
     @property
@@ -97,6 +97,12 @@ class RunResult(Form):
     def first_result_seconds(self) -> float | None:
         times = [turn.first_result_seconds for turn in self.turns if turn.first_result_seconds]
         return statistics.median(times) if times else None
+
+    @property
+    def share_of_limit(self) -> float | None:
+        """The median, since the machine's speed can change between a profile and its limits."""
+        shares = [turn.share_of_limit for turn in self.turns if turn.share_of_limit is not None]
+        return statistics.median(shares) if shares else None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -40,6 +40,7 @@ _TURN_SECONDS, _ROUND_SECONDS = 0.15, 1.0
 """The least that each spends on timing. A small suite, too, has to outlast a slow spell."""
 _PATIENCE = 3
 """A run whose turns disagree takes up to so many times the rounds asked for."""
+_PROFILED_TURNS = 5
 _PEER_TOLERANCE = 1e-2
 """A peer need only be computing the same model."""
 
@@ -223,6 +224,7 @@ class _Runner:
             allocator=execution.allocator,
             seconds=None if execution.cold else self._turn_seconds,
             is_first=not run.turns,
+            is_profiled=len(run.turns) < _PROFILED_TURNS,
             precision=config.module_generation_config.compile_config.precision,
             device=processor_of(config),
         )
@@ -232,9 +234,7 @@ class _Runner:
             turn = Turn(
                 **{x.name: found[x.name] for x in dataclasses.fields(Turn) if x.name in found}
             )
-            facts = {
-                x: found[x] for x in ("threads", "activation_bytes", "share_of_limit") if x in found
-            }
+            facts = {x: found[x] for x in ("threads", "activation_bytes") if x in found}
             run = dataclasses.replace(run, turns=[*run.turns, turn], **facts)
             if order.is_first and prepared.reference:
                 run = _judged(run, config, found["outputs"], prepared)
