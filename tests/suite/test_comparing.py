@@ -23,6 +23,7 @@ def measured(seconds, *, delays=(0,) * 10, **fields):
         "tool": "lissom",
         "device": "host",
         "status": "ok",
+        "share_of_limit": 0.5,
         "turns": turns,
     } | fields
 
@@ -136,7 +137,7 @@ def test_a_speed_up_is_over_a_peer_on_the_same_case(save, cli):
         "b's peer": measured(2, case="b", tool="onnxruntime"),
     }
     rows = [line.split() for line in cli(f"show {save(runs)}")[1].splitlines()]
-    assert ["net", "1100.00", "2200.00", "2.00", "unchecked"] in rows
+    assert ["net", "1100.00", "2200.00", "2.00", "50%", "unchecked"] in rows
     assert ["net", "55000.00"] in rows
 
 

@@ -55,7 +55,8 @@ def test_an_export_runs_where_it_can_and_all_is_recorded(file, cli):
         assert each.peak_bytes > 10e6
         assert each.first_result_seconds > each.seconds > 0
     least, most = sorted(turn.share_of_limit for turn in ours.turns)
-    assert 0 < least <= ours.share_of_limit <= most <= 1
+    assert 0 < least <= most <= 1
+    assert ours.share_of_limit == (least + most) / 2
     assert theirs.share_of_limit is None
     assert ours.hardware == results.hardware
     module = results.modules[ours.module]

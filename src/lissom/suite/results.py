@@ -6,7 +6,7 @@ import json
 import os
 import statistics
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Literal
 
@@ -77,6 +77,8 @@ class RunResult(Form):
     reference: str | None = None
     error: float | None = None
     activation_bytes: int | None = None
+    share_of_limit: float | None = None
+    """The turns' median, since a machine's speed can change between a profile and its limits."""
     turns: Sequence[Turn] = ()
 
     @property
@@ -98,11 +100,11 @@ class RunResult(Form):
         times = [turn.first_result_seconds for turn in self.turns if turn.first_result_seconds]
         return statistics.median(times) if times else None
 
-    @property
-    def share_of_limit(self) -> float | None:
-        """The median, since the machine's speed can change between a profile and its limits."""
-        shares = [turn.share_of_limit for turn in self.turns if turn.share_of_limit is not None]
-        return statistics.median(shares) if shares else None
+    def _with_turn(self, turn: Turn) -> RunResult:
+        turns = [*self.turns, turn]
+        shares = [x.share_of_limit for x in turns if x.share_of_limit is not None]
+        share = statistics.median(shares) if shares else self.share_of_limit
+        return replace(self, turns=turns, share_of_limit=share)
 
 
 @dataclass(frozen=True, kw_only=True)

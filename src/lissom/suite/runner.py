@@ -235,7 +235,7 @@ class _Runner:
                 **{x.name: found[x.name] for x in dataclasses.fields(Turn) if x.name in found}
             )
             facts = {x: found[x] for x in ("threads", "activation_bytes") if x in found}
-            run = dataclasses.replace(run, turns=[*run.turns, turn], **facts)
+            run = dataclasses.replace(run._with_turn(turn), **facts)
             if order.is_first and prepared.reference:
                 run = _judged(run, config, found["outputs"], prepared)
             if run.status == "wrong":
