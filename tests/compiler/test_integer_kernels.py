@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom import api
+from lissom import _core, api
 from lissom.profiling.race import relative_error
 from support.graphs import kernels_of
 from support.onnx_models import assert_same, engine_of, imported, interpreter, onnx_runtime, parse
@@ -14,12 +14,22 @@ from support.products import INTEGER_PRODUCTS, edges
 RNG = np.random.default_rng(0)
 
 
-@pytest.mark.parametrize("products", INTEGER_PRODUCTS)
-def test_extreme_values_give_the_bits_of_the_interpreter(products, any_width):
+def assert_exact(products, target):
     model, feeds = products()
-    engine = engine_of(lissom.compile(model, any_width))
+    engine = engine_of(lissom.compile(model, target))
     for feed in feeds:
         assert_same(engine(feed), interpreter(model)(feed))
+
+
+@pytest.mark.parametrize("products", INTEGER_PRODUCTS)
+def test_extreme_values_give_the_bits_of_the_interpreter(products, any_width):
+    assert_exact(products, any_width)
+
+
+@pytest.mark.skipif(not _core.host_has_feature("avxvnni"), reason="qemu lacks AVX-VNNI too")
+@pytest.mark.parametrize("products", INTEGER_PRODUCTS)
+def test_extreme_values_with_avx_vnni(products):
+    assert_exact(products, "x86-64-v3+avxvnni")
 
 
 @pytest.mark.parametrize(

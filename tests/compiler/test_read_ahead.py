@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import random
 from collections import defaultdict
 
 import numpy as np
@@ -10,12 +11,13 @@ import pytest
 from lissom.compiler import pipeline, sym
 from lissom.compiler.codegen import target as targets
 from lissom.compiler.graph.control import Fused
-from lissom.compiler.loop.schedule import Kind
+from lissom.compiler.loop.schedule import Kind, ReadAhead
 from lissom.compiler.loop.stage import THREADS
 from lissom.compiler.loop.statements import LINE_BYTES, Allocate, Fetch, For, If, Let
 from lissom.frontend.tensors import norms, shaping
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.tensor import constant
+from lissom.tuning.mutations import mutated
 from support.graphs import only_kernel, prepared_kernels, tensor_type, trace
 from support.onnx_models import imported, parse
 
@@ -122,6 +124,12 @@ def test_only_an_intel_host_fetches_by_pages(vendor, monkeypatch):
     monkeypatch.setattr(targets, "cpu_fact", {"vendor_id": vendor}.get)
     host = targets._host.__wrapped__()
     assert host.machine.prefetches_by_page == (vendor == "GenuineIntel")
+
+
+def test_the_tuner_tries_both_ways():
+    schedule = product_kernel(dense(64, 64), TARGETS[1], "int8").versions[0].schedule
+    steps = (step for seed in range(300) for step in mutated(schedule, random.Random(seed)))
+    assert {step.by_pages for step in steps if isinstance(step, ReadAhead)} == {False, True}
 
 
 def test_the_weights_of_a_loop_stay_in_the_cache_of_a_large_model():

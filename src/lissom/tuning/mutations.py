@@ -32,6 +32,9 @@ def mutated(schedule: Schedule, rng: random.Random) -> _Trace:
     at = rng.randrange(len(schedule.trace))
     trace = list(schedule.trace)
     step = trace[at]
+    if isinstance(step, ReadAhead) and rng.random() < 0.5:  # a named target hides its vendor
+        trace[at] = dataclasses.replace(step, by_pages=not step.by_pages)
+        return trace
     if isinstance(step, _OPTIONAL):
         del trace[at]
         return trace
