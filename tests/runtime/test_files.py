@@ -154,7 +154,9 @@ def test_an_older_cpu_refuses_by_name(path):
     lissom.save(assemble(replace(lookup(TABLE), builds=(demanding,))), path)
     script = "import lissom, sys; lissom.VirtualMachine(lissom.load(sys.argv[1]))"
     command = ["qemu-x86_64", "-cpu", "Nehalem", sys.executable, "-c", script, path]
-    finished = subprocess.run(command, capture_output=True, text=True, check=False)
+    # An inherited value would make NumPy's BLAS use instructions that the emulated CPU lacks.
+    env = os.environ | {"OPENBLAS_CORETYPE": "Nehalem"}
+    finished = subprocess.run(command, env=env, capture_output=True, text=True, check=False)
     assert finished.returncode == 1
     assert "this machine lacks: avx2, fma." in finished.stderr
 
