@@ -36,6 +36,7 @@ def test_tune_reports_and_other_commands_take_its_file(cli):
     assert "note: skipped kernels of 'tuning.db': 1 of another model" in err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGKILL])
 def test_a_stopped_tuner_leaves_its_trials_and_no_process(cli, number):
     command = [sys.executable, "-m", "lissom", "tune", "dense.onnx", "--dim", "n=50"]

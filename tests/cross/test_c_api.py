@@ -41,6 +41,7 @@ def lookup():
     return lissom.compile(parse(text, table=np.arange(8, dtype=np.float32).reshape(4, 2)))
 
 
+@pytest.mark.slow
 def test_a_c_program_links_two_models_and_uses_every_function(tmp_path):
     exe = lookup()
     exe.export_c(tmp_path / "my lookup", "lookup")

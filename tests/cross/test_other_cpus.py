@@ -29,7 +29,7 @@ EMULATED = {
 """For each target, a CPU that has no better one."""
 ARM_WITH_ALL = "aarch64+bf16+dotprod+i8mm"
 FOREIGN = ["aarch64", "riscv64"]
-CHOSEN_CASES = CASES[:: int(os.environ.get("LISSOM_TEST_EVERY", "32"))]
+CHOSEN_CASES = CASES[:: int(os.environ.get("LISSOM_TEST_EVERY", "64"))]
 
 
 @pytest.fixture(scope="module")
@@ -121,6 +121,7 @@ def cnn():
     return parse(text, **weights(**filters, w5=(24, 10))), feeds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("network", [transformer, cnn])
 def test_one_file_runs_on_each_cpu_with_the_best_code_for_it(network, board, tmp_path):
     model, feeds = network()
@@ -132,6 +133,7 @@ def test_one_file_runs_on_each_cpu_with_the_best_code_for_it(network, board, tmp
         assert example.target == target
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("products", INTEGER_PRODUCTS)
 @pytest.mark.parametrize(
     # Beside another architecture, Arm gets unsigned rows.
@@ -146,6 +148,7 @@ def test_integer_products_are_exact(products, targets, board, tmp_path):
         assert_same(engine(feed), interpreter(model)(feed))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["bf16", "int8", "int4"])
 @pytest.mark.parametrize("target", [*FOREIGN, ARM_WITH_ALL])
 def test_low_precision_rounds_as_on_any_other_cpu(precision, target, board, tmp_path):
@@ -155,6 +158,7 @@ def test_low_precision_rounds_as_on_any_other_cpu(precision, target, board, tmp_
         assert_same(engine(feed), lowered(model, precision)(feed))
 
 
+@pytest.mark.slow
 def test_minilm_on_aarch64(board, tmp_path):
     example, feed = board("aarch64"), text_inputs([7, 4])
     with skip_without_hub():

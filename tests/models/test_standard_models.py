@@ -9,7 +9,6 @@ import lissom
 from lissom.profiling.race import relative_error
 from lissom.suite.builtin.feeds import (
     CASES,
-    Case,
     image_inputs,
     sequence_inputs,
     text_inputs,
@@ -22,20 +21,28 @@ MAX_ERROR = 1e-4
 SPREAD_OF_LENGTHS = [*range(1, 19), 31, 32, 33, 47, 63, 64, 65, 127, 129, 255, 257, 383, 511, 512]
 
 
-@pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
-def test_standard_case(compiled, target: str, case: Case) -> None:
-    assert compiled(case.model, target).error(case.make_inputs()) <= MAX_ERROR
+def with_model(model: str, *values, name: str | None = None):
+    """A test's parameters, slow if PyTorch has to export the model first."""
+    marks = [pytest.mark.slow] if model in {"bert", "resnet", "mobilenet"} else []
+    return pytest.param(model, *values, marks=marks, id=name)
+
+
+@pytest.mark.parametrize(
+    ("model", "make_inputs"), [with_model(x.model, x.make_inputs, name=x.name) for x in CASES]
+)
+def test_standard_case(compiled, target: str, model: str, make_inputs) -> None:
+    assert compiled(model, target).error(make_inputs()) <= MAX_ERROR
 
 
 @pytest.mark.parametrize(
     ("model", "make_inputs", "size"),
     [
-        ("bert", text_inputs, [1]),
-        ("bert", text_inputs, [19, 4, 11]),
-        ("resnet", image_inputs, 2),
-        ("mobilenet", image_inputs, 3),
-        ("lstm", sequence_inputs, 1),
-        ("lstm", sequence_inputs, 100),
+        with_model("bert", text_inputs, [1]),
+        with_model("bert", text_inputs, [19, 4, 11]),
+        with_model("resnet", image_inputs, 2),
+        with_model("mobilenet", image_inputs, 3),
+        with_model("lstm", sequence_inputs, 1),
+        with_model("lstm", sequence_inputs, 100),
     ],
 )
 def test_the_same_executable_at_another_size(
@@ -60,7 +67,7 @@ def test_minilm_on_padded_batches(compiled, target: str, batch: int) -> None:
     assert compiled("minilm", target).error(text_inputs(lengths)) <= MAX_ERROR
 
 
-@pytest.mark.parametrize("model", ["minilm", "bert"])
+@pytest.mark.parametrize("model", [with_model("minilm"), with_model("bert")])
 def test_masks_that_hide_everything_or_the_start(compiled, target: str, model: str) -> None:
     inputs = text_inputs([70, 70, 70])
     inputs["attention_mask"][1] = 0

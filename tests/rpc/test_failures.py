@@ -96,6 +96,7 @@ def test_a_dropped_session_is_closed(server):
     wait_until(lambda: not server.sessions())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fate", [signal.SIGKILL, signal.SIGSTOP], ids=["killed", "frozen"])
 def test_the_session_of_a_client_that_vanishes_ends(server, tmp_path, fate):
     with endless_client(server, tmp_path) as client:
@@ -105,6 +106,7 @@ def test_the_session_of_a_client_that_vanishes_ends(server, tmp_path, fate):
         assert_usable(server)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "fate", [signal.SIGKILL, signal.SIGTERM, signal.SIGSTOP], ids=lambda x: x.name
 )

@@ -26,6 +26,8 @@ from lissom.rpc import Pool, RemoteError, SessionTimeError, waiting
 from lissom.rpc import cluster as agreement
 from support.pools import KEY, Cluster, scheduler_address, wait_until
 
+pytestmark = pytest.mark.slow
+
 PATIENCE = 60
 X = np.arange(4, dtype=np.float32)
 

@@ -48,6 +48,7 @@ def begin(session, announced, sent):
     return upload
 
 
+@pytest.mark.slow
 def test_an_upload_that_fills_a_slow_link_is_not_taken_for_a_lost_server(tmp_path):
     with (
         Server(tmp_path) as server,
@@ -145,6 +146,7 @@ def test_another_architecture_is_refused(session):
         session.load(exe)
 
 
+@pytest.mark.slow
 @pytest.mark.unsanitized
 def test_a_large_upload_needs_little_memory_anywhere(tmp_path):
     lissom.save(table_of(3, 300), tmp_path / "large.lsm")

@@ -115,6 +115,7 @@ def test_caches_pass_from_call_to_call_and_errors_count_from_the_reference(file)
     assert [x.status for x in run(s.load_suite(file)).runs.values()] == ["wrong"] * 2
 
 
+@pytest.mark.slow
 def test_one_failure_does_not_stop_the_rest(file, cli):
     folder = file.parent
     onnx.save(parse("(float[4] x) => (y) { y = RandomUniformLike(x) }"), folder / "random.onnx")
@@ -154,6 +155,7 @@ def test_one_failure_does_not_stop_the_rest(file, cli):
     )
 
 
+@pytest.mark.slow
 def test_a_killed_run_resumes_without_compiling_again(file, cli):
     def turns():
         results = Path("results.json").exists() and s.load_results("results.json")
@@ -192,6 +194,7 @@ def interrupt(monkeypatch, suite, after, **options):
     return s.load_results("results.json")
 
 
+@pytest.mark.slow
 def test_a_resumed_run_drops_the_turns_of_files_that_have_changed(file, monkeypatch):
     np.save(file.parent / "x.npy", normal(7, 96))
     peer = s.load_suite(file).run_configs[1]
@@ -263,6 +266,7 @@ def test_a_compilations_memory_counts_its_workers():
     assert 200e6 < max(seen) < 300e6
 
 
+@pytest.mark.slow
 def test_a_server_runs_lissom_alone_and_its_loss_costs_no_turn(file, tmp_path, monkeypatch):
     suite, take = s.load_suite(file).select(["quick"]), runner._Runner._turn
     with Server(tmp_path) as server, monkeypatch.context() as patch:
@@ -279,6 +283,7 @@ def test_a_server_runs_lissom_alone_and_its_loss_costs_no_turn(file, tmp_path, m
     assert ours.module.endswith(f":{ours.hardware.target}{host_offers()}")
 
 
+@pytest.mark.slow
 def test_a_suite_runs_across_a_pool_that_loses_a_device(file, tmp_path, monkeypatch):
     suite = s.load_suite(file).select(device_names=["bench", "pixel"])
     first, _, phone = suite.run_configs

@@ -37,6 +37,7 @@ def image_of(schedule, start, monkeypatch):
         return trial_image(schedule, find_platform("host"))
 
 
+@pytest.mark.slow
 def test_bad_candidates_are_recorded_and_never_chosen(path, slow_defaults, monkeypatch):
     real, faults, lock = builders._Child.build, iter([*CODE, "unbuilt"]), threading.Lock()
 

@@ -1,9 +1,12 @@
+import pytest
+
 import lissom
 from lissom.tuning.station import Station
 from support.pools import KEY, Cluster
 from support.tuning import assert_dense_is_right, dense_model, normal, query
 
 
+@pytest.mark.slow
 def test_a_device_is_killed_midway_and_its_trials_go_to_the_other(
     path, tmp_path, slow_defaults, monkeypatch
 ):

@@ -56,6 +56,7 @@ def test_the_default_is_the_first_trial_and_a_second_run_goes_on(path):
     assert query(path, "SELECT count(DISTINCT trace) FROM trials") == [(6,)]
 
 
+@pytest.mark.slow
 def test_a_lucky_trial_does_not_survive_the_last_race(path):
     tune(path, trials=1)
     query(path, "UPDATE trials SET trace = '[]', ratio = 0.1")
@@ -66,6 +67,7 @@ def test_a_lucky_trial_does_not_survive_the_last_race(path):
     assert compile_quietly(dense_model(), path)._image == lissom.compile(dense_model())._image
 
 
+@pytest.mark.slow
 def test_an_earlier_winner_stays_when_a_run_finds_nothing(path, slow_defaults):
     tune(path)
     verdicts = query(path, "SELECT trace FROM verdicts")
@@ -73,6 +75,7 @@ def test_an_earlier_winner_stays_when_a_run_finds_nothing(path, slow_defaults):
     assert query(path, "SELECT trace FROM verdicts") == verdicts != [(None,)]
 
 
+@pytest.mark.slow
 def test_two_tuners_share_a_file(path):
     with ThreadPoolExecutor() as threads:
         reports = list(threads.map(lambda seed: tune(path, trials=5, seed=seed), (1, 2)))
@@ -81,6 +84,7 @@ def test_two_tuners_share_a_file(path):
     assert_dense_is_right(compile_quietly(dense_model(), path))
 
 
+@pytest.mark.slow
 def test_a_remote_device_is_tuned_for_its_own_target(path, tmp_path, slow_defaults):
     with Server(tmp_path) as server, server.connect() as session:
         report = tune(path, remote={"address": server.address, "token": server.token}, threads=1)
@@ -88,6 +92,7 @@ def test_a_remote_device_is_tuned_for_its_own_target(path, tmp_path, slow_defaul
     assert_dense_is_right(compile_quietly(dense_model(), path, target=session.target))
 
 
+@pytest.mark.slow
 def test_a_better_algorithm_is_found_and_applied(path, monkeypatch):
     """The default is made one that takes far more work: tiles that hold a single output."""
     model = parse(
@@ -114,6 +119,7 @@ def iterate(x: lissom.f32[40, 48], steps: int) -> lissom.f32[40, 48]:
     return x
 
 
+@pytest.mark.slow
 def test_a_program_with_a_loop_is_tuned(path, slow_defaults):
     x = normal(40, 48)
     assert tune(path, iterate, inputs=(x, 3)).speedup > 1
@@ -126,6 +132,7 @@ def other(x: lissom.f32[64, 48]) -> lissom.f32[64, 48]:
     return lissom.ops.sigmoid(lissom.ops.tanh(x @ WEIGHTS) @ WEIGHTS + x)
 
 
+@pytest.mark.slow
 def test_each_function_keeps_its_winners(path, slow_defaults):
     tune(path, [iterate, other], inputs=(normal(40, 48), 3), trials=3)
     first = query(path, "SELECT kernel, trace FROM verdicts WHERE trace NOT NULL")
@@ -136,6 +143,7 @@ def test_each_function_keeps_its_winners(path, slow_defaults):
     assert first[0] in both
 
 
+@pytest.mark.slow
 def test_the_end_of_the_seconds_cuts_a_round_short_and_blames_no_candidate(path, monkeypatch):
     monkeypatch.setattr(Budget, "elapsed", property(lambda budget: 100 * budget.trials_done))
     monkeypatch.setattr(race, "_MOST_SECONDS", 0.1)
