@@ -64,18 +64,22 @@ def measure(order: Order) -> dict[str, Any]:
 
 def untimed_facts(vm: Any, profiler: Any, order: Order, calls: list[Inputs]) -> dict[str, Any]:
     """Of a local or a remote VM."""
+    carried = carried_inputs(calls)
+    has_typical_call = len(calls) == 1 or bool(carried)
+    if not (order.is_first or has_typical_call):
+        return {}
     function, activation_bytes = order.function, vm.memory_stats()["peak_bytes"]
 
     def results(inputs: Inputs) -> list[Any]:
         return [*result] if isinstance(result := vm.invoke(function, inputs), tuple) else [result]
 
-    engine = Carrying(results, carried := carried_inputs(calls))
+    engine = Carrying(results, carried)
     outputs = [arrays_in(engine(inputs)) for inputs in calls[:-1]]
     last = engine.kept | calls[-1]
     outputs.append(arrays_in(engine(last)))
     engine.kept.clear()  # so that the last call can again grow its caches in place
     facts = {"outputs": outputs, "activation_bytes": activation_bytes} if order.is_first else {}
-    if len(calls) == 1 or carried:
+    if has_typical_call:
         facts["share_of_limit"] = _share_of_limit(profiler.profile(last, func_name=function).calls)
     return facts
 
