@@ -1,0 +1,157 @@
+"""Every file that release 1254bec saved opens, whole. Its README says what each must give."""
+
+import dataclasses
+import json
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import lissom
+from lissom import suite
+from support.c_programs import ROOT, Example, build_with_cmake
+from support.opencl import need_opencl
+from support.tuning import query
+
+SAVED = Path(__file__).parent / "1254bec"
+INPUTS = dict(np.load(SAVED / "inputs.npz"))
+OUTPUTS = dict(np.load(SAVED / "outputs.npz"))
+RUN_ID = "b569ec701ac4a71c653245e8"
+TRIALS = """SELECT kernel, target, processor, baseline, setting, trace, status, ratio, detail,
+    genes, seconds, made FROM trials ORDER BY id"""
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A copy, since opening a file may migrate it."""
+    return shutil.copytree(SAVED, tmp_path / "saved")
+
+
+def assert_outputs(results, tolerance=1e-5):
+    for result, expected in zip(results, OUTPUTS.values(), strict=True):
+        bound = tolerance * np.abs(expected).max()
+        np.testing.assert_allclose(np.asarray(result), expected, rtol=0, atol=bound)
+
+
+def assert_is_the_net(exe, tolerance=1e-5):
+    assert exe.get_function_params("main") == list(INPUTS)
+    assert_outputs(lissom.VirtualMachine(exe).run(**INPUTS), tolerance)
+
+
+def assert_holds(loaded, stored):
+    """Every value of a JSON document is in the object that was read from it."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(
+                loaded[key] if isinstance(loaded, Mapping) else getattr(loaded, key), value
+            )
+    elif isinstance(stored, list):
+        for item, value in zip(loaded, stored, strict=True):
+            assert_holds(item, value)
+    else:
+        assert loaded == (pytest.approx(stored) if isinstance(stored, float) else stored)
+
+
+def content_of(name):
+    document = json.loads((SAVED / name).read_text())
+    return {key: value for key, value in document.items() if key not in ("format", "version")}
+
+
+@pytest.mark.parametrize("name", ["net.onnx", "net.lir"])
+def test_a_model_compiles(folder, name):
+    assert_is_the_net(lissom.compile(folder / name))
+
+
+def test_an_executable_runs_and_can_be_saved_again(folder):
+    exe = lissom.load(folder / "net.lsm")
+    assert_is_the_net(exe)
+    lissom.save(exe, folder / "again.lsm")
+    again = lissom.load(folder / "again.lsm")
+    assert sorted(again.targets) == ["aarch64", "x86-64-v2", "x86-64-v3"]
+    assert "Softmax:q" in again.graph_json
+    assert_is_the_net(again)
+
+
+@pytest.mark.slow
+def test_an_executable_runs_on_aarch64_through_the_c_api(folder, tmp_path):
+    build_with_cmake(ROOT / "examples/c", tmp_path / "build", "aarch64")
+    example = Example(["qemu-aarch64", "-cpu", "cortex-a53", tmp_path / "build/run_model"])
+    file = folder / "net.lsm"
+    assert_outputs(example.engine(lissom.load(file), file)(INPUTS))
+
+
+def test_bytecode_and_kernels_join(folder):
+    kernels = lissom.load_module(folder / "net.lsk")
+    assert_is_the_net(lissom.Executable.load_exec((folder / "net.code").read_bytes(), kernels))
+
+
+def test_late_bound_constants_join_their_executable(folder):
+    exe = lissom.load(folder / "late.lsm")
+    exe.load_late_bound_consts(folder / "late.lsw")
+    assert_is_the_net(exe)
+
+
+def test_an_opencl_executable_runs(folder):
+    exe = lissom.load(folder / "opencl.lsm")
+    need_opencl()
+    assert_is_the_net(exe)
+
+
+def test_an_int8_executable_runs(folder):
+    assert_is_the_net(lissom.load(folder / "int8.lsm"), 0.05)
+
+
+@pytest.mark.parametrize(
+    ("name", "read"), [("loop.lir", lissom.compile), ("loop.lsm", lissom.load)]
+)
+def test_a_loop_runs(folder, name, read):
+    result = lissom.VirtualMachine(read(folder / name)).run(np.ones(3, np.float32), 2)
+    np.testing.assert_allclose(result.numpy(), np.full(3, np.tanh(1) + 1), rtol=1e-6)
+
+
+def test_compile_reads_a_tuning_file(folder):
+    path = folder / "tuning.db"
+    trials = query(path, TRIALS)
+    assert len(trials) == 12
+    # The default won the race, so the records show only in what another target is told.
+    with pytest.warns(lissom.TuningWarning, match="tuned for x86-64-v3 on AMD EPYC"):
+        assert_is_the_net(lissom.compile(folder / "net.onnx", "x86-64-v2", tuning=path))
+    assert query(path, TRIALS) == trials
+
+
+@pytest.mark.slow
+def test_tune_adds_to_a_tuning_file(folder):
+    path = folder / "tuning.db"
+    trials = query(path, TRIALS)
+    options = {"target": "x86-64-v3", "inputs": INPUTS, "threads": 2, "progress": False}
+    lissom.tune(folder / "net.onnx", path, trials=2, **options)
+    after = query(path, TRIALS)
+    assert after[: len(trials)] == trials
+    assert len(after) > len(trials)
+    assert_is_the_net(lissom.compile(folder / "net.onnx", "x86-64-v3", tuning=path))
+
+
+def test_a_profile_has_its_rows():
+    report = lissom.Report.from_json((SAVED / "profile.json").read_text())
+    assert_holds(report, content_of("profile.json"))
+    assert "conv_max_0" in report.table()
+
+
+@pytest.mark.parametrize("name", ["suite.toml", "export.json"])
+def test_a_suite_has_its_run(folder, name):
+    [run] = suite.load_suite(folder / name).run_configs
+    assert run.id == RUN_ID  # which is how its saved results are found
+    [stored] = json.loads((SAVED / "export.json").read_text())["host"]["modules"]
+    assert_holds(run.module_generation_config.compile_config, stored["compile_config"])
+    assert_holds(run.module_generation_config.imported_model, stored["imported_model"])
+    assert run.input_data.source == "inputs.npz"
+
+
+def test_results_have_their_run_and_serve_as_a_base(folder):
+    results = suite.load_results(folder / "results.json")
+    assert_holds(results, content_of("results.json"))
+    wrong = dataclasses.replace(results.runs[RUN_ID], status="wrong")
+    later = dataclasses.replace(results, runs={RUN_ID: wrong})
+    assert suite.compare_results(folder / "results.json", later).has_regression
