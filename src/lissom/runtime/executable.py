@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterable
-from functools import cached_property
 from numbers import Integral
 
 from lissom import _core
 from lissom.errors import Error, InputError, LoadError
-from lissom.runtime import parts
+from lissom.runtime import parts, pickling
 from lissom.runtime.device import CPU, HOST
 from lissom.runtime.library import Library
 from lissom.runtime.paths import PathLike, read_mapped, write_atomically
@@ -19,12 +18,14 @@ class Executable:
     """Bytecode, native kernels and weights, from `lissom.compile` or `lissom.load`.
 
     Only where its constants lie can change, and a VM keeps the executable as it found it.
+    It can be pickled, with the late-bound constants that it has loaded.
     Members with a leading underscore serve the rest of `lissom.runtime`, and may change.
     """
 
     def __init__(self, module: _core.Module, classes: tuple[type, ...] = ()) -> None:
         self._module = module
         self._classes = classes
+        self._library: Library | None = None
         self._caches_builds = True
         """Whether what a driver builds of it is worth keeping."""
         self._functions = module.functions()
@@ -131,10 +132,13 @@ class Executable:
 
         return graph_json(self._module)
 
-    @cached_property
+    @property
     def lib(self) -> Library:
         """The kernels."""
-        return Library(parts.library_of(self._module), self._module)
+        # In Python 3.11, `cached_property` holds a lock, which a forked child could inherit.
+        if self._library is None:
+            self._library = Library(parts.library_of(self._module), self._module)
+        return self._library
 
     def save(self) -> tuple[bytes, Library]:
         """The executable in two parts, for `load_exec`: all but its kernels, and those."""
@@ -186,6 +190,15 @@ class Executable:
 
         write_project(folder, name, self._whole_image("export_c"))
 
+    def __reduce__(self) -> tuple[type[Executable], tuple[_core.Module, tuple[type, ...]]]:
+        return Executable, (self._module, pickling.importable(self._classes))
+
+    def __copy__(self) -> Executable:
+        return Executable(self._module, self._classes)
+
+    def __deepcopy__(self, memo: object) -> Executable:
+        return self.__copy__()  # a module never changes, so copies can share it
+
     def __repr__(self) -> str:
         return f"<lissom.Executable for {self.target}: {', '.join(self.globals)}>"
 
@@ -210,7 +223,7 @@ class Executable:
 
     def _change_module(self, module: _core.Module) -> None:
         self._module = module
-        vars(self).pop("lib", None)  # it refers to the old one
+        self._library = None  # it refers to the old one
 
     def _function_index(self, name: str) -> int:
         if not isinstance(name, str) or name not in self._public_functions:

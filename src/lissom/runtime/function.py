@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 from lissom import _core
 from lissom.errors import Error, InputError
@@ -19,6 +19,14 @@ def virtual_device(bound: Sequence[Device], device: Device | None) -> int:
     if require_available(device) not in bound:
         raise Error(f"the VM runs on {' and '.join(map(str, bound))}, not on {device}")
     return bound.index(device)
+
+
+def refuse_pickling() -> NoReturn:
+    """A copy of a VM would lose its stored inputs, or repeat its random numbers."""
+    raise Error(
+        "a VirtualMachine and its functions cannot be pickled or copied: send the Executable, or "
+        "the path of its file, and make a VirtualMachine in each worker"
+    )
 
 
 class VMFunction:
@@ -44,6 +52,9 @@ class VMFunction:
 
     def __repr__(self) -> str:
         return f"<lissom function {self.name!r}>"
+
+    def __reduce__(self) -> NoReturn:
+        refuse_pickling()
 
     def _call(self, args: Positional, kwargs: Named) -> Any:
         return self._entry.call(args, self._named(args, kwargs))

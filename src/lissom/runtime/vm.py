@@ -5,14 +5,14 @@ import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, NoReturn
 
 from lissom import _core
 from lissom.errors import Error, InputError, LoadError
 from lissom.runtime import records
 from lissom.runtime.device import CPU, OPENCL, Device, require_available
 from lissom.runtime.executable import Executable, no_such_function
-from lissom.runtime.function import VMFunction, virtual_device
+from lissom.runtime.function import VMFunction, refuse_pickling, virtual_device
 from lissom.runtime.inputs import convert_input
 from lissom.runtime.paths import cache_folder
 from lissom.runtime.tensor import Tensor
@@ -195,6 +195,9 @@ class VirtualMachine:
     def trim(self) -> None:
         """Gives the memory that is kept for reuse back to the system."""
         self._machine.trim()
+
+    def __reduce__(self) -> NoReturn:
+        refuse_pickling()
 
     def _function(self, func_name: str) -> VMFunction:
         try:

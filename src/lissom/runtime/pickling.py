@@ -1,0 +1,40 @@
+"""Pickles the native core's modules as the bytes of their files."""
+
+import copyreg
+import pickle
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+
+from lissom import _core
+
+
+def importable(classes: Iterable[type]) -> tuple[type, ...]:
+    """Those that pickle can find by name. One that was defined in a function is left out."""
+    found = []
+    for cls in classes:
+        with suppress(pickle.PicklingError, AttributeError):
+            pickle.dumps(cls)
+            found.append(cls)
+    return tuple(found)
+
+
+def _reduce(module: _core.Module) -> tuple[Callable[..., _core.Module], tuple[bytes, bytes | None]]:
+    late = module.late_image()
+    return _restore, (bytes(module), None if late is None else bytes(late))
+
+
+def _restore(image: bytes, late: bytes | None) -> _core.Module:
+    if image.startswith(_core.MAGICS["library"]):
+        return _core.Module.from_library(_image_of(image))
+    module = _core.Module.from_image(_image_of(image))
+    return module if late is None else module.with_late_constants(_image_of(late))
+
+
+def _image_of(contents: bytes) -> _core.Image:
+    image = _core.Image.of_size(len(contents))
+    with memoryview(image) as view:
+        view[:] = contents
+    return image
+
+
+copyreg.pickle(_core.Module, _reduce)
