@@ -1,13 +1,16 @@
 import hashlib
 import threading
+import time
 from collections.abc import Iterator
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import unquote
 
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import constants
+from huggingface_hub import constants, hf_hub_download
 from onnx import helper, numpy_helper
 
 import lissom
@@ -22,7 +25,7 @@ class MockHub(HTTPServer):
     def __init__(self) -> None:
         super().__init__(("127.0.0.1", 0), MockHubHandler)
         self.revisions: dict[str, dict[str, bytes]] = {"main": {}}
-        self.forced_status: int | None = None
+        self.failures: list[int] = []
         self.user_agents: list[str] = []
 
     def stop(self) -> None:
@@ -45,15 +48,15 @@ class MockHubHandler(BaseHTTPRequestHandler):
 
     def answer(self) -> bytes:
         self.server.user_agents.append(self.headers["User-Agent"])
-        if self.server.forced_status:
-            return self.reply(self.server.forced_status, {})
+        if self.server.failures:
+            return self.reply(self.server.failures.pop(), {})
         repository, _, rest = self.path.partition("/resolve/")
         wanted, _, path = rest.partition("/")
-        if repository != "/acme/net":
+        if repository not in ("/acme/net", "/datasets/acme/samples"):
             code = "GatedRepo" if repository == "/acme/gated" else "RepoNotFound"
             return self.reply(401, {"X-Error-Code": code})
         for revision, files in self.server.revisions.items():
-            if wanted in (revision, commit_of(revision)):
+            if unquote(wanted) in (revision, commit_of(revision)):
                 if path not in files:
                     return self.reply(404, {"X-Error-Code": "EntryNotFound"})
                 etag = hashlib.sha256(files[path]).hexdigest()
@@ -88,6 +91,8 @@ def hub(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[MockHub]:
     }
     for name, value in settings.items():
         monkeypatch.setattr(constants, name, value)
+    no_pauses = SimpleNamespace(**vars(time) | {"sleep": lambda _: None})
+    monkeypatch.setattr("huggingface_hub.utils._http.time", no_pauses)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
     yield server
     server.stop()
@@ -97,7 +102,8 @@ def model_with_data_at(location: str) -> bytes:
     tensor = numpy_helper.from_array(WEIGHTS, "weights")
     onnx.external_data_helper.set_external_data(tensor, location)
     tensor.ClearField("raw_data")
-    graph = helper.make_graph([helper.make_node("Constant", [], ["y"], value=tensor)], "g", [], [])
+    node = helper.make_node("Constant", [], ["y"], value=tensor)
+    graph = helper.make_graph([node], "g", [], [helper.make_empty_tensor_value_info("y")])
     return helper.make_model(graph).SerializeToString()
 
 
@@ -110,20 +116,60 @@ def test_a_local_path_passes_through(source: str | Path) -> None:
     assert resolve(source) == Path("models/net.onnx")
 
 
-def test_fetches_the_revision_that_is_named(hub: MockHub) -> None:
-    hub.revisions = {"main": {"onnx/net.onnx": b"new"}, "v1": {"onnx/net.onnx": b"old"}}
-    assert resolve("hf://acme/net/onnx/net.onnx").read_bytes() == b"new"
-    assert resolve("hf://acme/net@v1/onnx/net.onnx").read_bytes() == b"old"
+@pytest.mark.parametrize(
+    ("address", "revision"),
+    [
+        ("acme/net", "main"),
+        ("models/acme/net", "main"),
+        ("datasets/acme/samples", "main"),
+        ("acme/net@v1", "v1"),
+        ("acme/net@refs/pr/1", "refs/pr/1"),
+        ("acme/net@refs%2Fpr%2F1", "refs/pr/1"),
+        (f"acme/net@{commit_of('v1')}", "v1"),
+    ],
+)
+def test_fetches_the_revision_that_is_named(hub: MockHub, address: str, revision: str) -> None:
+    hub.revisions = {name: {"onnx/net.onnx": name.encode()} for name in ("main", "v1", "refs/pr/1")}
+    assert resolve(f"hf://{address}/onnx/net.onnx").read_text() == revision
 
 
-def test_external_data_loads_from_beside_the_model_also_offline(hub: MockHub) -> None:
+@pytest.fixture
+def with_data(hub: MockHub) -> str:
     hub.revisions["main"] = {
         "onnx/net.onnx": model_with_data_at("net.data"),
         "onnx/net.data": WEIGHTS.tobytes(),
     }
-    np.testing.assert_array_equal(weights_of(resolve("hf://acme/net/onnx/net.onnx")), WEIGHTS)
+    return "hf://acme/net/onnx/net.onnx"
+
+
+@pytest.mark.parametrize("fetched_by", ["Lissom", "another program"])
+def test_external_data_comes_from_the_shared_cache(
+    hub: MockHub, with_data: str, fetched_by: str, tmp_path: Path
+) -> None:
+    if fetched_by == "Lissom":
+        resolve(with_data)
+    else:
+        for name in hub.revisions["main"]:
+            hf_hub_download("acme/net", name)
     hub.stop()
-    np.testing.assert_array_equal(weights_of(resolve("hf://acme/net/onnx/net.onnx")), WEIGHTS)
+    result = lissom.VirtualMachine(lissom.compile(with_data)).run()
+    np.testing.assert_array_equal(result.numpy(), WEIGHTS)
+    assert not (tmp_path / "assets").exists()
+    assert resolve(with_data, for_peers=True) == resolve(with_data)
+
+
+def test_peers_get_plain_files_also_offline(hub: MockHub, with_data: str) -> None:
+    np.testing.assert_array_equal(weights_of(resolve(with_data, for_peers=True)), WEIGHTS)
+    hub.stop()
+    np.testing.assert_array_equal(weights_of(resolve(with_data, for_peers=True)), WEIGHTS)
+
+
+def test_a_cached_commit_needs_no_request(hub: MockHub, with_data: str) -> None:
+    pinned = with_data.replace("net/", f"net@{commit_of('main')}/", 1)
+    fetched = resolve(pinned)
+    hub.user_agents.clear()
+    assert resolve(pinned) == fetched
+    assert not hub.user_agents
 
 
 def test_external_data_outside_the_folder_is_refused(hub: MockHub) -> None:
@@ -141,11 +187,14 @@ def test_only_the_cache_serves_when_the_hub_is_gone(hub: MockHub) -> None:
         resolve("hf://acme/net/unseen.onnx")
 
 
-def test_a_failing_hub_is_asked_only_once(hub: MockHub) -> None:
-    hub.forced_status = 503
-    with pytest.raises(HubUnreachableError, match="503"):
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_passing_failure_is_retried_and_a_lasting_one_named(hub: MockHub, status: int) -> None:
+    hub.revisions["main"] = {"net.onnx": b"net"}
+    hub.failures = [status] * 100
+    with pytest.raises(HubUnreachableError, match=str(status)):
         resolve("hf://acme/net/net.onnx")
-    assert len(hub.user_agents) == 1
+    hub.failures = [status] * 2
+    assert resolve("hf://acme/net/net.onnx").read_bytes() == b"net"
 
 
 def test_offline_mode_sends_nothing(hub: MockHub, monkeypatch: pytest.MonkeyPatch) -> None:
@@ -165,12 +214,12 @@ def test_telemetry_is_off_only_during_the_download(hub: MockHub) -> None:
 @pytest.mark.parametrize(
     ("url", "message"),
     [
-        ("hf://", "names no file"),
+        ("hf://", "Invalid.* Write hf://owner/repo/model.onnx"),
+        ("hf://buckets/acme/net/net.onnx", "names no file"),
         ("hf://acme/net", "names no file"),
-        ("hf://acme/net/onnx/", "names no file"),
-        ("hf://acme/net@/net.onnx", "names no file"),
+        ("hf://acme/net@/net.onnx", "(?i)revision.* Write"),
         ("hf://acme/net/../net.onnx", "names no file"),
-        ("hf://acme/two words/net.onnx", "not a valid name"),
+        ("hf://acme/two words/net.onnx", "Invalid.*two words"),
         ("hf://acme/other/net.onnx", "no repository 'acme/other'"),
         ("hf://acme/gated/net.onnx", "'acme/gated' is gated"),
         ("hf://acme/net@v9/net.onnx", "no revision 'v9'"),

@@ -54,7 +54,9 @@ def bench_model(
     config = parse_place(remote, pool, key)
     if config and against:
         raise lissom.Error("--against races engines on this machine, and cannot on another")
-    sources = {peer: model.source(needed_by="--against") for peer in parse_peers(against)}
+    sources = {
+        peer: model.source(needed_by="--against", for_peers=True) for peer in parse_peers(against)
+    }
 
     if sources and not model.is_onnx:
         raise lissom.Error(f"--against needs an ONNX model, which '{location}' is not")

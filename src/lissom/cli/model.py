@@ -44,12 +44,12 @@ class ModelArgument:
     def is_onnx(self) -> bool:
         return not self.is_compiled and self.path.suffix.lower() not in (".lir", ".pt2")
 
-    def source(self, needed_by: str) -> Path:
+    def source(self, needed_by: str, *, for_peers: bool = False) -> Path:
         if self.is_compiled:
             raise lissom.Error(
                 f"{needed_by} needs the source model, but '{self.location}' is already compiled"
             )
-        return self.path
+        return hub.resolve(self.location, for_peers=True) if for_peers else self.path
 
     def executable(self) -> lissom.Executable:
         if not self.is_compiled:

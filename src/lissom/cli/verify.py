@@ -68,7 +68,7 @@ def verify_model(
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise lissom.Error(f"--tolerance must be a number of at least 0, not {tolerance}")
     original = ModelArgument(reference or location)
-    source = original.source(needed_by="--reference")
+    source = original.source(needed_by="--reference", for_peers=True)
     engines = _engines(against, is_onnx=original.is_onnx)
     request = InputRequest.read(archive, singles, dims)
 

@@ -1,57 +1,76 @@
-"""Turns a model's location, a path or `hf://owner/repo[@revision]/file`, into a local file."""
+"""Turns a model's location, a path or an `hf://` address, into a local file.
+
+`huggingface_hub` parses the address, retries and caches. This module adds a model's external data.
+"""
+
+from __future__ import annotations
 
 import os
 import posixpath
-import re
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
-from typing import Any
-from urllib.parse import unquote
+from typing import TYPE_CHECKING, Any
 
 from lissom.errors import CompileError
 
+if TYPE_CHECKING:
+    from huggingface_hub import HfUri
+
 SCHEME = "hf://"
-_URL = re.compile(
-    rf"{SCHEME}(?P<repository>[^/@]+/[^/@]+)(?:@(?P<revision>[^/]+))?/(?P<path>.*[^/])"
-)
-_PROBE_TIMEOUT_SECONDS = 15
 
 
 class HubUnreachableError(CompileError):
     """The hub gave no answer, and its local cache lacks the file."""
 
 
-@dataclass(frozen=True)
-class _HubFile:
-    repository: str
-    revision: str
-    path: str
+def resolve(source: str | os.PathLike[str], *, for_peers: bool = False) -> Path:
+    """The local file for `source`. A model from the hub has its external data beside it.
 
-    def __str__(self) -> str:
-        return f"'{self.path}' of '{self.repository}'"
-
-
-def resolve(source: str | os.PathLike[str]) -> Path:
-    """The local file for `source`. A model from the hub has its external data beside it."""
+    The hub's cache is made of symbolic links, which Lissom follows, but ONNX Runtime may refuse for
+    external data. With `for_peers`, such a model is therefore copied into a folder of plain files.
+    """
     if not (isinstance(source, str) and source.startswith(SCHEME)):
         return Path(source)
+    from huggingface_hub import cached_assets_path
+
     file = _parse(source)
-    with _without_telemetry():
-        local = _download(file)
-        data_paths = external_data_paths(local) if file.path.endswith(".onnx") else []
-        return _download_with_data(file, local, data_paths) if data_paths else local
+    cached = _download(file)
+    locations = external_data_paths(cached) if cached.suffix == ".onnx" else []
+    # The data must be of the model's commit, even if the branch has moved since.
+    commit = cached.parents[file.path_in_repo.count("/")].name  # snapshots/<commit>/<path>
+    model = replace(file, revision=commit)
+    data = [_beside(model, location) for location in locations]
+    if data and for_peers:
+        folder = cached_assets_path("lissom", model.id, commit)
+        with suppress(HubUnreachableError):  # the cache may still serve Lissom itself
+            for part in data:
+                _download(part, folder)
+            return _download(model, folder)
+    for part in data:
+        _download(part)
+    return cached
 
 
-def _parse(url: str) -> _HubFile:
-    match = _URL.fullmatch(url)
-    if match is None or not _stays_inside(match["path"]):
-        raise CompileError(
-            f"'{url}' names no file on the hub: "
-            f"write {SCHEME}owner/repo/model.onnx or {SCHEME}owner/repo@revision/model.onnx"
-        )
-    return _HubFile(match["repository"], unquote(match["revision"] or "main"), match["path"])
+def _parse(address: str) -> HfUri:
+    from huggingface_hub import errors, parse_hf_uri
+
+    advice = f"Write {SCHEME}owner/repo/model.onnx or {SCHEME}owner/repo@revision/model.onnx"
+    try:
+        file = parse_hf_uri(address)
+    except errors.HfUriError as error:
+        raise CompileError(f"{_first_line(error)} {advice}") from None
+    if not (file.is_repo and file.path_in_repo and _stays_inside(file.path_in_repo)):
+        raise CompileError(f"'{address}' names no file in a repository. {advice}")
+    return file
+
+
+def _beside(model: HfUri, location: str) -> HfUri:
+    if not _stays_inside(location):
+        raise CompileError(f"{_name(model)} refers to data outside its folder: '{location}'")
+    path = posixpath.join(posixpath.dirname(model.path_in_repo), location)
+    return replace(model, path_in_repo=posixpath.normpath(path))
 
 
 def _stays_inside(path: str) -> bool:
@@ -70,91 +89,68 @@ def _without_telemetry() -> Iterator[None]:
         constants.HF_HUB_DISABLE_TELEMETRY = before
 
 
-def _download(file: _HubFile, folder: Path | None = None) -> Path:
+def _download(file: HfUri, folder: Path | None = None) -> Path:
     """Fetches one file into `folder`, or else into the hub's cache."""
-    import huggingface_hub
-
-    def fetch(*, offline: bool) -> Path:
-        return Path(
-            huggingface_hub.hf_hub_download(
-                file.repository,
-                file.path,
-                revision=file.revision,
-                local_dir=folder,
-                local_files_only=offline,
-            )
-        )
+    from huggingface_hub import hf_hub_download
 
     try:
-        # With no network a download retries for half a minute, so ask once before starting it.
-        url = huggingface_hub.hf_hub_url(file.repository, file.path, revision=file.revision)
-        huggingface_hub.get_hf_file_metadata(url, timeout=_PROBE_TIMEOUT_SECONDS)
-        return fetch(offline=False)
+        with _without_telemetry():
+            path = hf_hub_download(
+                file.id,
+                file.path_in_repo,
+                repo_type=file.type,
+                revision=file.revision,
+                local_dir=folder,
+            )
     except Exception as error:  # the client also lets its HTTP library's exceptions through
-        failure = _explain(file, error)
-        if isinstance(failure, HubUnreachableError):
-            try:
-                return fetch(offline=True)
-            except huggingface_hub.errors.LocalEntryNotFoundError:
-                pass
-        raise failure from error
+        raise _explain(file, error) from error
+    return Path(path)
 
 
-def _explain(file: _HubFile, error: Exception) -> CompileError:
+def _explain(file: HfUri, error: BaseException) -> CompileError:
     from huggingface_hub import errors
 
     match error:
-        case errors.HFValidationError():
-            return CompileError(f"'{file.repository}' is not a valid name for a hub repository")
+        case errors.LocalEntryNotFoundError(__cause__=BaseException() as cause):
+            return _explain(file, cause)
         case errors.GatedRepoError():
             return CompileError(
-                f"the repository '{file.repository}' is gated: "
+                f"the repository '{file.id}' is gated: "
                 "accept its terms on the hub, and set HF_TOKEN"
             )
         case errors.RepositoryNotFoundError():
             return CompileError(
-                f"the hub has no repository '{file.repository}' (for a private one, set HF_TOKEN)"
+                f"the hub has no repository '{file.id}' (for a private one, set HF_TOKEN)"
             )
         case errors.RevisionNotFoundError():
-            return CompileError(
-                f"the repository '{file.repository}' has no revision '{file.revision}'"
-            )
+            return CompileError(f"the repository '{file.id}' has no revision '{file.revision}'")
         case errors.RemoteEntryNotFoundError():
-            return CompileError(f"the repository '{file.repository}' has no file '{file.path}'")
+            return CompileError(f"the repository '{file.id}' has no file '{file.path_in_repo}'")
         case errors.HfHubHTTPError():
             status = error.response.status_code
             if status == 404:  # from a mirror that does not say which part is missing
-                return CompileError(f"the hub has no {file}")
+                return CompileError(f"the hub has no {_name(file)}")
             if status < 500 and status not in (408, 429):
-                return CompileError(f"the hub refused {file} with HTTP status {status}")
+                return CompileError(f"the hub refused {_name(file)} with HTTP status {status}")
             reason = f"HTTP status {status}"
         case errors.OfflineModeIsEnabled():
             reason = "HF_HUB_OFFLINE is set"
         case OSError(errno=int()):  # a full disk, say; network failures are not `OSError`s
-            return CompileError(f"cannot store {file}: {error}")
+            return CompileError(f"cannot store {_name(file)}: {error}")
         case _:
-            reason = str(error).partition("\n")[0] or type(error).__name__
+            reason = _first_line(error)
     return HubUnreachableError(
-        f"the Hugging Face hub is out of reach ({reason}), and {file} is not in its local cache"
+        f"the Hugging Face hub is out of reach ({reason}), "
+        f"and {_name(file)} is not in its local cache"
     )
 
 
-def _download_with_data(file: _HubFile, cached: Path, data_paths: list[str]) -> Path:
-    """Gathers a model and its external data, all of one commit, in a folder of plain files.
+def _name(file: HfUri) -> str:
+    return f"'{file.path_in_repo}' of '{file.id}'"
 
-    The hub's cache is made of symbolic links, which ONNX loaders refuse for external data.
-    """
-    import huggingface_hub
 
-    if escaping := [path for path in data_paths if not _stays_inside(path)]:
-        raise CompileError(f"{file} refers to data outside its folder: '{escaping[0]}'")
-    commit = cached.parents[file.path.count("/")].name  # snapshots/<commit>/<path>
-    folder = huggingface_hub.cached_assets_path("lissom", file.repository, commit)
-    pinned = replace(file, revision=commit)
-    for data_path in data_paths:
-        path = posixpath.normpath(posixpath.join(posixpath.dirname(file.path), data_path))
-        _download(replace(pinned, path=path), folder)
-    return _download(pinned, folder)
+def _first_line(error: BaseException) -> str:
+    return str(error).partition("\n")[0] or type(error).__name__
 
 
 def external_data_paths(model_file: Path) -> list[str]:

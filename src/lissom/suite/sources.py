@@ -47,7 +47,7 @@ def fetch(model: Model, folder: Path) -> Source:
         file = Path(home) if (home := location.rpartition(":")[0]).endswith(".py") else None
     else:
         file = (
-            hub.resolve(location)
+            hub.resolve(location, for_peers=True)
             if location.startswith(hub.SCHEME)
             else local_path(location, folder)
         )
