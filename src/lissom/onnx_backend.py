@@ -10,6 +10,7 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
+from lissom.compat.options import check_keywords
 from lissom.compat.runner import Runner
 from lissom.compat.source import Origin, Source
 from lissom.errors import Error, InputError
@@ -24,23 +25,30 @@ __all__ = [
     "supports_device",
 ]
 
+_TEST_RUNNER_KEYWORDS = ("atol", "rtol")
+"""ONNX's test runner passes its own tolerances on."""
+
 
 class BackendRep(base.BackendRep):
     """A prepared model. Safe to run from many threads at once."""
 
-    def __init__(self, model: Origin) -> None:
-        self._runner = Runner(Source(model))
-        self._outputs: Any = base.namedtupledict("Outputs", self._runner.output_names)
+    def __init__(self, runner: Runner) -> None:
+        self._runner = runner
+        self._outputs: Any = base.namedtupledict("Outputs", runner.output_names)
+
+    def __reduce__(self) -> tuple[type[BackendRep], tuple[Runner]]:
+        return BackendRep, (self._runner,)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """The outputs, by position or name. `inputs` is a list, a dict by name, or one array."""
+        check_keywords("a prepared model's run", kwargs)
         results = self._runner.run(_by_name(inputs, self._runner.inputs.required))
         outputs: tuple[Any, ...] = self._outputs(*results)
         return outputs
 
 
 class Backend(base.Backend):
-    """Options that it does not know are ignored, since ONNX's test runner passes its own."""
+    """`prepare`, `run_model` and `run_node` take `precision`, as `lissom.compile` does."""
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
@@ -55,7 +63,9 @@ class Backend(base.Backend):
     def prepare(cls, model: Origin, device: str = "CPU", **kwargs: Any) -> BackendRep:
         if not cls.supports_device(device):
             raise Error(f"the device {device!r} is not supported, only 'CPU'")
-        return BackendRep(model)
+        precision = kwargs.pop("precision", "f32")
+        check_keywords("the ONNX backend", kwargs, _TEST_RUNNER_KEYWORDS)
+        return BackendRep(Runner(Source(model, precision=precision)))
 
     @classmethod
     def run_node(
@@ -76,11 +86,12 @@ class Backend(base.Backend):
             [_describe(name, value) for name, value in feed.items()],
             [helper.make_empty_tensor_value_info(name) for name in node.output if name],
         )
-        version = kwargs.get("opset_version", onnx.defs.onnx_opset_version())
+        version = kwargs.pop("opset_version", onnx.defs.onnx_opset_version())
         if not isinstance(version, int):
             raise Error(f"opset_version must be an integer, not {version!r}")
         opsets = [helper.make_opsetid(*entry) for entry in {node.domain: 1, "": version}.items()]
-        return cls.prepare(helper.make_model(graph, opset_imports=opsets), device).run(feed)
+        model = helper.make_model(graph, opset_imports=opsets)
+        return cls.prepare(model, device, **kwargs).run(feed)
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, object]:

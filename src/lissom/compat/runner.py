@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import threading
+import pickle
 from collections import OrderedDict
 from collections.abc import Iterable, Mapping
 
 import onnx
 
+from lissom import forks
 from lissom.compat.feeds import Fed, Inputs
 from lissom.compat.source import Source
 from lissom.compat.variant import Needs, Variant
-from lissom.errors import ExecutionError, InputError
+from lissom.errors import ExecutionError, InputError, LoadError
 from lissom.frontend.onnx.ordering import subgraphs
 from lissom.frontend.tensors import ShapeError
 from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.runtime.executable import Executable
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
 
@@ -27,19 +29,27 @@ MAX_VARIANTS = 8
 class Runner:
     """Safe to call from many threads. A compilation holds up no call that has its executable."""
 
-    def __init__(self, source: Source, threads: int | None = None) -> None:
+    def __init__(
+        self, source: Source, threads: int | None = None, compiled: bytes | None = None
+    ) -> None:
+        """`compiled` is the general executable of another `Runner` of this source, pickled."""
         model = source.model
         self.inputs = Inputs(model)
         self.output_names = [info.name for info in model.graph.output]
-        self._source, self._threads = source, threads
+        self.source, self._threads = source, threads
         self._declared = Variant.declared(self.inputs)
         self._required = set(self.inputs.required)
         bodies = [model.graph.node, *(function.node for function in model.functions)]
         self._squeezes = any(map(_squeezes_all, bodies))
         self._needs = Needs()
         self._variants: OrderedDict[Variant, VirtualMachine] = OrderedDict()
-        self._cache_lock, self._compile_lock = threading.Lock(), threading.Lock()
-        self._general = self._compile_general()
+        self._cache_lock, self._compile_lock = forks.Lock(), forks.Lock()
+        self._executable = _runnable_here(compiled) or self._compile_general()
+        self._general = self._executable and VirtualMachine(self._executable, threads=threads)
+
+    def __reduce__(self) -> tuple[type[Runner], tuple[Source, int | None, bytes]]:
+        """Variants are left behind, and compiled again where they are needed."""
+        return Runner, (self.source, self._threads, pickle.dumps(self._executable))
 
     def run(self, feed: Mapping[str, object]) -> list[Fed]:
         if self._general is not None and feed.keys() == self._required:
@@ -56,10 +66,10 @@ class Runner:
                 return _call(self._machine(values, ones=ones), values)
         return _call(self._machine(values, all_shapes=True), values)
 
-    def _compile_general(self) -> VirtualMachine | None:
+    def _compile_general(self) -> Executable | None:
         """The executable for the declared shapes, unless the model needs to see a feed first."""
         try:
-            exe = self._source.compile(self._source.model, {}, {})
+            return self.source.compile(self.source.model, {}, {})
         except OpenStructureError:
             return None
         except ShapeError:
@@ -70,7 +80,6 @@ class Runner:
             if is_plain and all(shapes) and len(set(names)) == len(names):
                 raise
             return None
-        return VirtualMachine(exe, threads=self._threads)
 
     def _machine(
         self, values: Mapping[str, Fed], *, ones: bool = False, all_shapes: bool = False
@@ -82,7 +91,7 @@ class Runner:
 
         if (machine := self._cached(variant())) is not None:
             return machine
-        with self._compile_lock:
+        with self._compile_lock():
             before = self._needs
             try:
                 while (machine := self._cached(wanted := variant())) is None:
@@ -95,15 +104,15 @@ class Runner:
 
     def _compile_or_learn(self, variant: Variant) -> None:
         try:
-            model = variant.applied_to(self._source.model)
-            exe = self._source.compile(model, variant.params(), dict(variant.ranks))
+            model = variant.applied_to(self.source.model)
+            exe = self.source.compile(model, variant.params(), dict(variant.ranks))
         except OpenStructureError as error:
             if (needs := self._needs.after(error)) == self._needs:
                 raise
             self._needs = needs
             return
         machine = VirtualMachine(exe, threads=self._threads)
-        with self._cache_lock:
+        with self._cache_lock():
             self._variants[variant] = machine
             if len(self._variants) > MAX_VARIANTS:
                 self._variants.popitem(last=False)
@@ -111,10 +120,18 @@ class Runner:
     def _cached(self, variant: Variant) -> VirtualMachine | None:
         if self._general is not None and variant == self._declared:
             return self._general
-        with self._cache_lock:
+        with self._cache_lock():
             if variant in self._variants:
                 self._variants.move_to_end(variant)
             return self._variants.get(variant)
+
+
+def _runnable_here(pickled: bytes | None) -> Executable | None:
+    """None if it comes from a machine whose kernels this CPU cannot run."""
+    with contextlib.suppress(LoadError):
+        exe: Executable | None = pickle.loads(pickled) if pickled else None
+        return exe if exe and VirtualMachine(exe) else None
+    return None
 
 
 def _call(machine: VirtualMachine, feed: Mapping[str, object]) -> list[Fed]:

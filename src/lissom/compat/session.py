@@ -2,32 +2,38 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 from collections.abc import Mapping, Sequence
-from numbers import Integral
 from typing import Any
 
 import onnx
 
+from lissom.compat import probes
 from lissom.compat.metadata import ModelMetadata, NodeArg, inferred_outputs
+from lissom.compat.options import check_keywords, threads_of
 from lissom.compat.runner import Runner
 from lissom.compat.source import Origin, Source
 from lissom.errors import CancelledError, Error, InputError
+from lissom.forks import cached_property
 from lissom.frontend.onnx.value_types import ValueType
 
 _CPU = "CPUExecutionProvider"
+_OPTIMIZER_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
+"""ONNX Runtime's keywords, which steer only its own optimizer, providers and threads."""
 
 
 class InferenceSession:
     """Compiles an ONNX model for this machine, and runs it. Safe to call from many threads at once.
 
+    It can be pickled, with its compiled code.
+
     Args:
         path_or_bytes: The model's path, or its file's content.
-        sess_options: An `onnxruntime.SessionOptions`, of which `intra_op_num_threads` is read.
+        sess_options: An `onnxruntime.SessionOptions`. Its threads, weights and sizes are used.
         providers: Names, or pairs of a name and options. The model runs on the CPU, and any other
             provider gives a warning.
-        provider_options: Ignored, as are ONNX Runtime's other keywords.
+        provider_options: Ignored, since none of the CPU's changes a result.
+        precision: As for `lissom.compile`.
     """
 
     def __init__(
@@ -36,14 +42,15 @@ class InferenceSession:
         sess_options: object = None,
         providers: Sequence[str | tuple[str, Mapping[str, object]]] | None = None,
         provider_options: Sequence[Mapping[str, object]] | None = None,
+        *,
+        precision: str = "f32",
         **kwargs: object,
     ) -> None:
-        threads = _threads(sess_options)
+        check_keywords("InferenceSession", kwargs, _OPTIMIZER_KEYWORDS)
+        threads = threads_of(sess_options)
         if others := [name for name in _provider_names(providers) if name != _CPU]:
             warnings.warn(f"Lissom runs the model on the CPU, not with {others}", stacklevel=2)
-        source = Source(path_or_bytes)
-        self._model = source.model
-        self._runner = Runner(source, threads)
+        self._runner = Runner(Source(path_or_bytes, sess_options, precision), threads)
         self._positions = {name: index for index, name in enumerate(self._runner.output_names)}
 
     def run(
@@ -68,8 +75,8 @@ class InferenceSession:
                 raise InputError(f"the model has no output {name!r}: it gives {[*self._positions]}")
         if not isinstance(input_feed, Mapping):
             raise InputError(f"input_feed must be a dict by name, not {type(input_feed).__name__}")
-        if getattr(run_options, "terminate", False):
-            raise CancelledError("the run options have terminate set")
+        if run_options is not None:
+            input_feed = self._with_run_options(input_feed, run_options)
         results = self._runner.run(input_feed)
         return (
             [results[self._positions[name]] for name in output_names] if output_names else results
@@ -89,23 +96,29 @@ class InferenceSession:
         return [NodeArg.of(info.name, ValueType.of(info.type)) for info in self._outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata.of(self._model)
+        return ModelMetadata.of(self._runner.source.model)
 
     def get_providers(self) -> list[str]:
         return [_CPU]
 
-    @functools.cached_property
+    def _with_run_options(self, feed: Mapping[str, object], options: Any) -> Mapping[str, object]:
+        """`feed`, and the weights of the active adapters."""
+        if not hasattr(options, "terminate"):
+            raise InputError(f"run_options must be an onnxruntime.RunOptions, not {options!r:.60}")
+        if options.terminate:
+            raise CancelledError("the run options have terminate set")
+        if not probes.has_adapter(options):
+            return feed
+        types = self._runner.inputs.types
+        dtypes = {name: x.tensor.elem_type for name, x in types.items() if x.is_tensor}
+        weights = probes.adapter_weights(options, dtypes)
+        if both := [name for name in weights if feed.get(name) is not None]:
+            raise InputError(f"both the feed and an active adapter give the input {both[0]!r}")
+        return {**feed, **weights}
+
+    @cached_property
     def _outputs(self) -> list[onnx.ValueInfoProto]:
-        return inferred_outputs(self._model, self._runner.inputs.overridable)
-
-
-def _threads(options: object) -> int | None:
-    if options is None:
-        return None
-    count = getattr(options, "intra_op_num_threads", None)
-    if not isinstance(count, Integral):
-        raise Error(f"sess_options must be an onnxruntime.SessionOptions, not {options!r:.60}")
-    return int(count) if int(count) > 0 else None
+        return inferred_outputs(self._runner.source.model, self._runner.inputs.overridable)
 
 
 def _provider_names(providers: object) -> list[object]:

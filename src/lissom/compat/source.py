@@ -9,11 +9,13 @@ from typing import TypeAlias
 
 import onnx
 
+from lissom.compat.options import apply_options
 from lissom.compiler import pipeline
 from lissom.compiler.codegen.platform import find_platform
 from lissom.errors import CompileError
 from lissom.frontend import hub
 from lissom.frontend.onnx import import_model
+from lissom.frontend.onnx.external import Stamp
 from lissom.frontend.onnx.files import parse_model, read_model
 from lissom.frontend.onnx.library import Library
 from lissom.frontend.onnx.limits import check_limits
@@ -26,9 +28,10 @@ Origin: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
 class Source:
     """It owns its protobuf, so the caller's file or object may change or go."""
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: Origin, options: object = None, precision: str = "f32") -> None:
+        pipeline.numerics_for(precision, find_platform("host"))  # before a long import
+        self._precision = precision
         self._folder: Path | None = None
-        self._stamps: dict[Path, tuple[int, int] | None] = {}
         if isinstance(origin, onnx.ModelProto):
             check_limits(origin.graph, Library(origin))
             self.model = copy_of(origin)
@@ -37,12 +40,15 @@ class Source:
         elif isinstance(origin, str | os.PathLike):
             path = hub.resolve(origin)
             self.model, self._folder = read_model(path), path.absolute().parent
-            files = [self._folder / name for name in hub.data_locations(self.model)]
-            self._stamps = {file: _stamp(file) for file in files}
         else:
             raise CompileError(
                 f"a model is a path, bytes or an onnx.ModelProto, not {type(origin).__name__}"
             )
+        apply_options(options, self.model)
+        self._stamps: dict[Path, Stamp | None] = {}
+        if self._folder is not None:
+            files = [self._folder / name for name in hub.data_locations(self.model)]
+            self._stamps = {file: _stamp(file) for file in files}
 
     def compile(
         self,
@@ -55,9 +61,11 @@ class Source:
         for file, stamp in self._stamps.items():
             if _stamp(file) != stamp:
                 raise CompileError(
-                    f"the model's data file '{file}' has changed since it was loaded"
+                    f"the model's data file '{file}' has changed since it was loaded: "
+                    "load the model again"
                 )
-        return assemble(pipeline.compile_module(module, find_platform("host")))
+        platform = find_platform("host")
+        return assemble(pipeline.compile_module(module, platform, precision=self._precision))
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
@@ -66,9 +74,8 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
     return copy
 
 
-def _stamp(file: Path) -> tuple[int, int] | None:
+def _stamp(file: Path) -> Stamp | None:
     try:
-        status = file.stat()
+        return Stamp.of(file.stat())
     except (OSError, ValueError):
         return None  # the importer says what is wrong with it
-    return status.st_size, status.st_mtime_ns

@@ -11,6 +11,7 @@ import pytest
 import lissom
 from lissom.errors import CompileError
 from lissom.frontend.onnx import import_model
+from lissom.frontend.onnx.weights import WeightReader
 from support.onnx_models import assert_same, interpreter, parse
 
 WEIGHTS = np.arange(1000, dtype=np.float32)
@@ -113,6 +114,26 @@ def test_large_external_weights_are_only_read_while_the_executable_is_written(tm
     (tmp_path / "w.data").write_bytes(bytes(w.nbytes + 9))
     with pytest.raises(CompileError, match="changed while it was read"):
         engine({"x": x})
+
+
+def test_a_weight_that_was_read_outlives_its_file(tmp_path):
+    w, path = np.arange(1 << 16, dtype=np.float32), tmp_path / "m.onnx"
+    model = parse("() => (y) { y = Identity(w) }", w=w)
+    onnx.save(model, path, save_as_external_data=True, location="w.data")
+    read = WeightReader(tmp_path).read(model.graph.initializer[0])
+    (tmp_path / "w.data").write_bytes(bytes(w.nbytes))
+    np.testing.assert_array_equal(read, w)
+
+
+def test_one_model_does_not_mix_two_versions_of_a_file(tmp_path):
+    model = parse("() => (y) { y = Add(a, b) }", a=WEIGHTS, b=WEIGHTS)
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.data")
+    reader, (first, second) = WeightReader(tmp_path), model.graph.initializer
+    reader.read(first)
+    (tmp_path / "new").write_bytes(bytes(2 * WEIGHTS.nbytes))
+    (tmp_path / "new").replace(tmp_path / "w.data")
+    with pytest.raises(CompileError, match="changed while it was read"):
+        reader.read(second)
 
 
 def test_external_data_behind_the_links_of_a_hub_cache(tmp_path):

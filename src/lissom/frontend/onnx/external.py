@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
@@ -17,6 +17,19 @@ from lissom.errors import CompileError
 from lissom.frontend.impostors import HEAD_BYTES, impostor, is_web_text
 
 
+class Stamp(NamedTuple):
+    """It changes with a file's content. No program can set the time of the last change back."""
+
+    inode: int
+    size: int
+    modified: int
+    changed: int
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Stamp:
+        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+
+
 @dataclass(frozen=True)
 class Extent:
     """A tensor's bytes in a file, which are known to be there."""
@@ -24,36 +37,33 @@ class Extent:
     path: Path
     offset: int
     nbytes: int
-    stamp: tuple[int, int]
+    stamp: Stamp
 
     @classmethod
-    def of(cls, tensor: TensorProto, nbytes: int, folder: Path | None) -> Extent:
+    def of(
+        cls, tensor: TensorProto, nbytes: int, folder: Path | None, stamps: dict[Path, Stamp]
+    ) -> Extent:
+        """`stamps` keeps each file's first, so that no model mixes two versions of a file."""
         fields = {entry.key: entry.value for entry in tensor.external_data}
         path = _locate(fields.get("location", ""), folder)
         offset, length = int(fields.get("offset") or 0), int(fields.get("length") or 0)
         if offset < 0 or length not in (0, nbytes):
             raise ValueError(f"it is said to have {length} bytes at offset {offset}")
         with _opened(path) as file:
-            head, (size, time) = file.read(HEAD_BYTES), _stamp(file)
+            head, stamp = file.read(HEAD_BYTES), stamps.setdefault(path, _stamp(file))
         # Weights may start with the few bytes that mark an archive, but not with a whole phrase.
-        if size < offset + nbytes or is_web_text(head):
-            what = (
-                impostor(head) or f"is cut short: it has {size} bytes of {offset + nbytes} or more"
-            )
-            raise CompileError(f"the model's data file '{path}' {what}")
-        return cls(path.absolute(), offset, nbytes, (size, time))
+        if stamp.size < offset + nbytes or is_web_text(head):
+            cut = f"is cut short: it has {stamp.size} bytes of {offset + nbytes} or more"
+            raise CompileError(f"the model's data file '{path}' {impostor(head) or cut}")
+        return cls(path.absolute(), offset, nbytes, stamp)
 
-    def read(self, *, mapped: bool) -> Array:
-        """The bytes. Of those that are `mapped`, only the ones that are used are read."""
+    def read(self) -> Array:
+        """A copy of the bytes. A mapping would change with the file, and die if that is cut."""
         with _opened(self.path) as file:
+            data = np.fromfile(file, np.uint8, self.nbytes, offset=self.offset)
             if _stamp(file) != self.stamp:
                 raise CompileError(f"the model's data file '{self.path}' changed while it was read")
-            # Not every file system can map.
-            with contextlib.suppress(OSError):
-                if mapped:
-                    return np.asarray(np.memmap(file, np.uint8, "r", self.offset, self.nbytes))
-            file.seek(self.offset)
-            return np.fromfile(file, np.uint8, self.nbytes)
+        return data
 
 
 def _locate(location: str, folder: Path | None) -> Path:
@@ -81,6 +91,5 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         raise CompileError(f"the model's data file '{path}' cannot be read: {error}") from error
 
 
-def _stamp(file: BinaryIO) -> tuple[int, int]:
-    status = os.fstat(file.fileno())
-    return status.st_size, status.st_mtime_ns
+def _stamp(file: BinaryIO) -> Stamp:
+    return Stamp.of(os.fstat(file.fileno()))

@@ -14,7 +14,7 @@ from lissom.compiler.graph.types import STORED_DTYPES, Array, TensorType
 from lissom.compiler.loop.narrow import bit_width
 from lissom.compiler.loop.scalar import BOOL, DType
 from lissom.errors import CompileError
-from lissom.frontend.onnx.external import Extent
+from lissom.frontend.onnx.external import Extent, Stamp
 
 _DTYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in STORED_DTYPES
@@ -35,6 +35,7 @@ class WeightReader:
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
+        self._stamps: dict[Path, Stamp] = {}
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
         return self.data(tensor).read()
@@ -50,13 +51,14 @@ class WeightReader:
         try:
             if tensor.data_location != TensorProto.EXTERNAL:
                 return Data.of(_normalised(numpy_helper.to_array(tensor)))
-            extent = Extent.of(tensor, -(-math.prod(shape) * bit_width(dtype) // 8), self._folder)
+            nbytes = -(-math.prod(shape) * bit_width(dtype) // 8)
+            extent = Extent.of(tensor, nbytes, self._folder, self._stamps)
         except ValueError as error:
             raise CompileError(f"the data does not fit {dtype}{list(shape)}: {error}") from error
         is_large = extent.nbytes > SMALL_BYTES
 
         def read() -> Array:
-            return _decoded(extent.read(mapped=is_large), code, shape)
+            return _decoded(extent.read(), code, shape)
 
         return Data(TensorType(dtype, shape), read, extent) if is_large else Data.of(read())
 
