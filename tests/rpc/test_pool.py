@@ -323,7 +323,7 @@ def test_bad_requests_are_refused(pool):
         ("tcp://127.0.0.1:port", {}, "a pool's address is"),
         ("tls://127.0.0.1:{port}", {}, "needs a certificate"),
         ("tcp://127.0.0.1:{port}", {"security": "ca.pem"}, "must be a distributed.Security"),
-        (None, {"tls": True}, "a local pool has no TLS"),
+        (None, {"tls": True}, "a local pool makes its own"),
     ],
 )
 def test_bad_pools_are_refused(cluster, address, options, message):
@@ -353,7 +353,6 @@ def test_an_absent_or_silent_scheduler_is_an_error(impatient, listens, cause):
     ("address", "message"),
     [
         ("tcp://127.0.0.1", "cannot join the pool at"),
-        ("tcp://0.0.0.0", "refusing to join"),
         ("tls://0.0.0.0", "could not reach 127.0.0.1"),
     ],
 )
@@ -364,7 +363,7 @@ def test_a_device_that_cannot_join_says_why(tmp_path, address, message):
     )
     with socket.socket() as place:
         place.bind(("127.0.0.1", 0))
-        options = ["--port", "0", "--store", tmp_path, "--key", KEY]
+        options = ["--port", "0", "--store", tmp_path, "--key", KEY, "--insecure"]
         options += ["--pool", f"{address}:{place.getsockname()[1]}"]
         with started(sys.executable, "-c", program, "serve", *options) as process:
             errors = process.communicate(timeout=PATIENCE)[1]
@@ -465,15 +464,16 @@ def test_the_documented_tls_cluster_works_and_admits_no_stranger(tmp_path, monke
     blocks = dict(re.findall(r"On ([a-z ]+):\n\n```sh\n(.*?)```", page, re.DOTALL))
     ours, theirs = (write_certificates(tmp_path / name) for name in ("ours", "theirs"))
     watcher, log = Watcher(tmp_path), tmp_path / "scheduler.txt"
-    scratch = dict.fromkeys(["LISSOM_CACHE", "DASK_TEMPORARY_DIRECTORY"], str(tmp_path))
+    scratch = dict.fromkeys(["LISSOM_CACHE", "HOME"], str(tmp_path))
 
     def on(machine, port, **options):
         """Its commands, with only the hosts, the ports and the programs' places changed."""
         command = re.sub(r"\w+\.lab", "localhost", blocks[machine])
         command = command.replace("8786", port).replace("9091", "0")
-        program, _, arguments = command.partition(" ")
+        exports = "".join(re.findall(r"^export .*\n", command, re.MULTILINE))
+        program, _, arguments = command.removeprefix(exports).partition(" ")
         module = "" if program == "python" else f"-m {program}"
-        script = f'{blocks["every machine"]}exec "{sys.executable}" {module} {arguments}'
+        script = f'{blocks["every machine"]}{exports}exec "{sys.executable}" {module} {arguments}'
         variables = os.environ | watcher.environment | scratch
         return started("sh", "-c", script, cwd=ours, env=variables, **options)
 

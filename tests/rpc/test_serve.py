@@ -3,6 +3,7 @@
 import datetime as dt
 import ipaddress
 import re
+import socket
 
 import psutil
 import pytest
@@ -40,13 +41,13 @@ def refusal(capsys, tmp_path):
 def make_certificate(stem, host="127.0.0.1"):
     """A self-signed one, and its key."""
     key, now = ec.generate_private_key(ec.SECP256R1()), dt.datetime.now(dt.UTC)
+    is_name = host[0].isalpha()
+    holder = x509.DNSName(host) if is_name else x509.IPAddress(ipaddress.ip_address(host))
     name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, stem.name)])
     day = dt.timedelta(days=1)
     certificate = (
         x509.CertificateBuilder(name, name, key.public_key(), 1, now - day, now + day)
-        .add_extension(
-            x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(host))]), False
-        )
+        .add_extension(x509.SubjectAlternativeName([holder]), False)
         .sign(key, hashes.SHA256())
     )
     pem, files = serialization.Encoding.PEM, (stem.with_suffix(".pem"), stem.with_suffix(".key"))
@@ -113,9 +114,55 @@ def test_a_certificate_for_another_host_is_not_trusted(tmp_path):
         server.connect(tls=certificate)
 
 
+@pytest.fixture
+def system_names(monkeypatch):
+    """Stands for a resolver, such as mDNS, that only the system's own lookup reaches."""
+    lookup, names = socket.getaddrinfo, {"board.localhost": ["::1", "127.0.0.2"]}
+
+    def getaddrinfo(host, *arguments, **options):
+        if host not in names:
+            raise socket.gaierror(socket.EAI_NONAME, "Name or service not known")
+        return [x for ip in names[host] for x in lookup(ip, *arguments, **options)]
+
+    monkeypatch.setattr(socket, "getaddrinfo", getaddrinfo)
+    return names
+
+
+def test_names_resolve_as_the_system_resolves_them(system_names, tmp_path):
+    certificate, key = make_certificate(tmp_path / "a", "board.localhost")
+    system_names["other.localhost"] = ["127.0.0.2"]
+    tls = certificate.read_bytes(), key.read_bytes()
+    settings = server_module.Settings("token", "other.localhost", 0, tls, folder=tmp_path)
+    server = server_module.Server(settings)
+    try:
+
+        def connect(host):
+            return lissom.rpc.connect(f"{host}:{server.port}", token="token", tls=certificate)
+
+        with connect("board.localhost") as session:  # nothing listens at its first address
+            assert session.target == host_target()
+        with pytest.raises(RemoteError, match="a certificate for this name"):
+            connect("other.localhost")
+        with pytest.raises(RemoteError, match=r"cannot find the host 'absent\.localhost'"):
+            connect("absent.localhost")
+    finally:
+        server.stop()
+
+
+def test_a_pool_without_tls_needs_an_explicit_wish_on_loopback_too(refusal):
+    for address in ("tcp://127.0.0.1:1", "localhost:1"):
+        assert "refusing to join" in refusal("--pool", address, "--key", "board")
+
+
+def test_uploads_are_private_in_a_folder_that_others_can_read(server):
+    server.store.chmod(0o755)
+    assert_usable(server)
+    assert {file.stat().st_mode & 0o077 for file in server.store.iterdir()} == {0}
+
+
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1"])
 def test_another_address_needs_tls_or_an_explicit_wish(refusal, monkeypatch, tmp_path, host):
-    def never_bind(_server):
+    def never_bind(*_):
         raise lissom.Error("it would listen")
 
     monkeypatch.setattr(server_module.Server, "_bind", never_bind)

@@ -123,7 +123,7 @@ def test_an_upload_that_is_broken_off_leaves_nothing(server):
     with server.connect() as session:
         begin(session, image, image[:1000])
         assert list(server.store.glob("*.partial"))
-        session._connection._call.cancel()
+        session._connection._stream.cancel()
     wait_until(lambda: not list(server.store.glob("*.partial")))
     assert_usable(server)
 

@@ -95,7 +95,7 @@ class Cluster:
 
     def start_device(self, index):
         """Also after `devices[index].kill()`. It has joined when this returns."""
-        options = ["--pool", self.address, "--key", self._keys[index]]
+        options = ["--pool", self.address, "--key", self._keys[index], "--insecure"]
         folder = self._folder / f"device-{index}"
         device = self.devices[index] = Server(folder, *options, environment=self._environment)
         device.wait_for("joined the pool")

@@ -36,7 +36,10 @@ def serve(
         Path | None, Option("--tls-key", metavar="FILE", help="Its private key, in PEM.")
     ] = None,
     insecure: Annotated[
-        bool, Option("--insecure", help="Allow a host other than loopback without TLS.")
+        bool,
+        Option(
+            "--insecure", help="Allow a tcp:// pool, or a host other than loopback without TLS."
+        ),
     ] = False,
     folder: Annotated[
         Path | None, Option("--store", metavar="FOLDER", help="For uploads. Default: in the cache.")
@@ -54,7 +57,8 @@ def serve(
     ] = 3600,
 ) -> None:
     """Let other machines run models here. The token is that of LISSOM_TOKEN, or else a new one."""
-    from lissom.rpc import transport
+    from lissom.rpc import cluster, transport
+    from lissom.rpc.credentials import Credentials
     from lissom.rpc.member import Member
     from lissom.rpc.server import Server, Settings
 
@@ -66,12 +70,17 @@ def serve(
         raise lissom.Error("--tls-cert and --tls-key go together")
     transport.checked_seconds("--session-timeout", seconds)
     given = os.environ.get(transport.TOKEN_VARIABLE)
+    local = None if pool is None else Credentials.fetch(cluster.checked_scheduler(pool))
+    tls = None
+    if certificate and private_key:
+        tls = transport.read_pem(certificate), transport.read_pem(private_key)
     settings = Settings(
         given or secrets.token_hex(24),
         host.strip("[]"),
         port,
-        (certificate, private_key) if certificate and private_key else None,
-        insecure,
+        tls=tls,
+        lease_tls=local.for_grpc() if local else None,
+        insecure=insecure,
         max_upload_bytes=max_upload * _MEGABYTE,
         max_stored_bytes=max_stored * _MEGABYTE,
         max_sessions=max_sessions,
@@ -84,7 +93,7 @@ def serve(
         assert task is not None
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        member = None if pool is None or key is None else Member(server, pool, key, name)
+        member = None if pool is None or key is None else Member(server, pool, key, name, local)
         if not given:
             terminal.print_text(f"{transport.TOKEN_VARIABLE}={settings.token}")
         address = transport.join_address(settings.host, server.port)

@@ -87,7 +87,7 @@ def checked_scheduler(address: object) -> str:
 
 
 def host_of(scheduler: str) -> str:
-    return scheduler.partition("://")[2].rpartition(":")[0].strip("[]")
+    return transport.split_address(scheduler.partition("://")[2])[0]
 
 
 def checked_security(scheduler: str, role: str, security: Any = None) -> Any:
@@ -104,7 +104,8 @@ def checked_security(scheduler: str, role: str, security: Any = None) -> Any:
         if context is None:
             raise Error(
                 f"{scheduler} needs a certificate: set ca-file, {role}.cert and {role}.key "
-                "under distributed.comm.tls in Dask's configuration"
+                "under distributed.comm.tls in Dask's configuration. A local pool admits only its "
+                "own user, while it is open"
             )
     elif security.require_encryption:
         raise Error(f"Dask is set to require encryption, but {scheduler} is no tls:// address")

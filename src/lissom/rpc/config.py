@@ -37,6 +37,8 @@ class Config:
     def __post_init__(self) -> None:
         if (self.address is None) == (self.key is None) or (self.address and self.pool):
             raise Error("give either the address of a server, or a pool and the key of a device")
+        if self.tls and isinstance(self.pool, Pool) and self.tls != self.pool._tls:
+            raise Error("this Pool connects to its devices with its own `tls`: give it to Pool()")
 
     @contextlib.contextmanager
     def session(self) -> Iterator[Session]:
@@ -59,7 +61,8 @@ class Config:
         """For many sessions: the pool stays open for as long as `stack` does."""
         if self.key is None or isinstance(self.pool, Pool):
             return self
-        return dataclasses.replace(self, pool=stack.enter_context(Pool(self.pool, tls=self.tls)))
+        pool = stack.enter_context(Pool(self.pool, tls=self.tls))
+        return dataclasses.replace(self, pool=pool, tls=None)
 
 
 def as_config(config: Config | str | Mapping[str, Any]) -> Config:

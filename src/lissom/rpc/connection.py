@@ -11,8 +11,11 @@ from typing import Any
 
 from lissom.errors import Error
 from lissom.rpc import messages, transport
+from lissom.rpc.credentials import Credentials
 from lissom.rpc.errors import RemoteError, SessionCrashError, SessionTimeError, rebuild
+from lissom.rpc.forks import Owner
 from lissom.rpc.messages import Message
+from lissom.rpc.streams import Call, StreamError, open_stream
 from lissom.runtime.paths import PathLike
 
 _PATIENCE_SECONDS = 5
@@ -37,9 +40,9 @@ class _Chunks(io.RawIOBase):
 
 class Connection:
     def __init__(
-        self, address: str, token: str, tls: bool | PathLike, seconds: float | None
+        self, address: str, token: str, tls: bool | PathLike | Credentials, seconds: float | None
     ) -> None:
-        self._grpc, self._address = transport.import_grpc(), address
+        self._address, self._owner = address, Owner()
         self._outgoing: queue.SimpleQueue[Sequence[memoryview] | None] = queue.SimpleQueue()
         self._numbers = itertools.count(_GREETING + 1)
         self._lock = threading.RLock()  # a finaliser may close the session at any point
@@ -48,17 +51,13 @@ class Connection:
         self._end: Error | None = None
         self._was_greeted, self._has_tls = False, bool(tls)
 
-        metadata: list[tuple[str, str | bytes]] = [(transport.TOKEN_KEY, os.fsencode(token))]
-        metadata += [(transport.SECONDS_KEY, repr(seconds))] if seconds else []
-        self._channel = self._open_channel(tls)
-        method = self._channel.stream_stream(f"/{transport.SERVICE}/{transport.METHOD}")
-        self._call = method(self._chunks(), metadata=metadata)
+        self._stream = open_stream(self._call(token, tls, seconds), self._chunks())
         self._receiver = threading.Thread(target=self._receive, name="lissom-rpc", daemon=True)
         self._receiver.start()
         try:
             self.greeting = greeting.result(_GREETING_SECONDS).header
         except BaseException as error:
-            self._call.cancel()
+            self._stream.cancel()
             self.close()
             if isinstance(error, TimeoutError):
                 raise RemoteError(f"the server at {address} does not answer") from None
@@ -66,10 +65,11 @@ class Connection:
 
     @property
     def is_open(self) -> bool:
-        return self._end is None
+        return self._end is None and self._owner.is_current
 
     def ask(self, message: Message) -> Message:
         """Raises the error that the reply holds, or the one that ended the session."""
+        self._owner.check(f"the session with {self._address}")
         number = next(self._numbers)
         reply: Future[Message] = Future()
         pieces = Message({**message.header, "number": number}, message.buffers).pieces()
@@ -84,32 +84,36 @@ class Connection:
 
     def tell(self, operation: str, handle: int) -> None:
         """Wants no reply. Safe in a finaliser."""
-        if self._end is None:
+        if self.is_open:
             self._outgoing.put(Message({"operation": operation, "handle": handle}).pieces())
 
     def close(self) -> None:
         """Waits until the server has let go of the session, so that the device is free."""
+        if not self._owner.is_current:
+            return
         self._finish(RemoteError(f"the session with {self._address} is closed"))
         if threading.current_thread() is not self._receiver:
             self._receiver.join(_PATIENCE_SECONDS)
-        self._call.cancel()
+        self._stream.cancel()
 
-    def _open_channel(self, tls: bool | PathLike) -> Any:
-        options = [
+    def _call(self, token: str, tls: bool | PathLike | Credentials, seconds: float | None) -> Call:
+        metadata: list[tuple[str, str | bytes]] = [(transport.TOKEN_KEY, os.fsencode(token))]
+        metadata += [(transport.SECONDS_KEY, repr(seconds))] if seconds else []
+        name = tls.HOST if isinstance(tls, Credentials) else self._address
+        options: list[tuple[str, int | str]] = [
             *transport.keepalive(_PATIENCE_SECONDS),
             ("grpc.enable_http_proxy", 0),
             ("grpc.enable_retries", 0),
             # Or a server that has just come back would still count as down.
             ("grpc.use_local_subchannel_pool", 1),
             ("grpc.min_reconnect_backoff_ms", 1000 * _PATIENCE_SECONDS),
-            ("grpc.service_config_disable_resolution", 1),
+            ("grpc.default_authority", name),  # what the server's certificate must hold
         ]
-        target = f"dns:///{self._address}"
-        if not tls:
-            return self._grpc.insecure_channel(target, options)
-        authority = None if tls is True else transport.read_pem(tls)
-        credentials = self._grpc.ssl_channel_credentials(authority)
-        return self._grpc.secure_channel(target, credentials, options)
+        if isinstance(tls, Credentials):
+            trusted: bool | bytes = tls.certificate.encode()
+        else:
+            trusted = transport.read_pem(tls) if tls and tls is not True else bool(tls)
+        return Call(transport.channel_target(self._address), options, metadata, trusted)
 
     def _chunks(self) -> Iterator[bytes]:
         while (pieces := self._outgoing.get()) is not None:
@@ -119,16 +123,16 @@ class Connection:
     def _receive(self) -> None:
         end: Error = RemoteError(f"the server at {self._address} ended the session")
         try:
-            stream = io.BufferedReader(_Chunks(self._call))
+            stream = io.BufferedReader(_Chunks(self._stream.incoming()))
             while self._deliver(messages.read(stream)):
                 self._was_greeted = True
-        except self._grpc.RpcError as error:
-            end = self._explain(error.code().name, error.details())
+        except StreamError as error:
+            end = self._explain(*error.args)
         except Error as error:
             end = error
         finally:
             self._finish(end)
-            self._channel.close()
+            self._stream.close()
 
     def _deliver(self, message: Message | None) -> bool:
         if message is None:

@@ -1,6 +1,6 @@
 """The failures of a connection. A remote call that fails raises what a local one would."""
 
-import importlib
+import importlib.util
 from typing import Any
 
 from lissom import errors
@@ -40,6 +40,16 @@ def import_extra(module: str, extra: str) -> Any:
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        raise errors.Error(
-            f"this needs the package {module!r}: install Lissom with its extra {extra!r}"
-        ) from error
+        raise _missing(module, extra) from error
+
+
+def require_extra(module: str, extra: str) -> None:
+    """As `import_extra`, but it imports nothing."""
+    if importlib.util.find_spec(module) is None:
+        raise _missing(module, extra)
+
+
+def _missing(module: str, extra: str) -> errors.Error:
+    return errors.Error(
+        f"this needs the package {module!r}: install Lissom with its extra {extra!r}"
+    )

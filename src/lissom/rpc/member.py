@@ -7,43 +7,46 @@ from typing import Any
 
 from lissom.errors import Error
 from lissom.rpc import cluster, transport
-from lissom.rpc.errors import RemoteError, import_extra
+from lissom.rpc.credentials import Credentials
+from lissom.rpc.errors import RemoteError
 from lissom.rpc.server import Server
 from lissom.runtime.cpus import describe_host
 
 _REJOIN_SECONDS = 1
 _GATHER_SECONDS = 1.5
-_SETTINGS = {
-    # A worker's own housekeeping must not show in the device's timings.
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "1s",
-    "distributed.admin.system-monitor.interval": "10s",
-    # Its HTTP port cannot be turned off, and asks for no certificate.
-    "distributed.worker.http.routes": [],
-}
 
 
 class Member:
     """It changes Dask's settings and logging, so it needs a process to itself."""
 
-    def __init__(self, server: Server, scheduler: str, key: str, name: str | None = None) -> None:
-        """Clients reach the server by `name`, or else at the worker's own address."""
+    def __init__(
+        self,
+        server: Server,
+        scheduler: str,
+        key: str,
+        name: str | None = None,
+        credentials: Credentials | None = None,
+    ) -> None:
+        """Clients reach the server by `name`, or else at the worker's own address.
+
+        A local pool's `credentials` take the place of those in Dask's configuration.
+        """
         self._server, self._name = server, name
         self._scheduler, self._key = cluster.checked_scheduler(scheduler), cluster.checked_key(key)
-        hosts = (server.settings.host, cluster.host_of(self._scheduler))
-        is_protected = self._scheduler.startswith("tls://") or server.settings.insecure
-        if not (is_protected or all(map(transport.is_loopback, hosts))):
+        if not (self._scheduler.startswith("tls://") or server.settings.insecure):
             raise Error(
-                f"refusing to join {self._scheduler} without TLS, since whoever reaches a Dask "
-                "worker can run code on it: give a tls:// address, or --insecure"
+                f"refusing to join {self._scheduler} without TLS, since whoever reaches the pool "
+                "can run code here, and on loopback that is every user of this machine: "
+                "give a tls:// address, or --insecure"
             )
+        hosts = (server.settings.host, cluster.host_of(self._scheduler))
         if not name and transport.is_loopback(hosts[0]) and not transport.is_loopback(hosts[1]):
             raise Error(
                 f"the pool's clients could not reach {hosts[0]}, which is loopback: give --host "
                 "this machine's own address, or --advertise the name of a tunnel to it"
             )
-        self._security = cluster.checked_security(self._scheduler, "worker")
-        import_extra("dask", "pool").config.set(_SETTINGS)
+        security = credentials.for_dask() if credentials else None
+        self._security = cluster.checked_security(self._scheduler, "worker", security)
         cluster.silence_dask()
 
     async def run(self, report: Callable[[str], None], delay: float = _GATHER_SECONDS) -> None:
@@ -52,6 +55,9 @@ class Member:
         It grants nothing for `delay` seconds after joining, so that those who wait already have all
         queued here, and the first in rank is served rather than the first to notice.
         """
+        from lissom.rpc import nodes
+
+        nodes.configure()
         has_joined = False
         while True:
             worker = self._make_worker(delay)
@@ -74,8 +80,9 @@ class Member:
 
     def _make_worker(self, delay: float) -> Any:
         from lissom.rpc.lessor import Lessor
+        from lissom.rpc.nodes import Worker
 
-        return cluster.import_dask().Worker(
+        return Worker(
             self._scheduler,
             host=self._server.settings.host,
             security=self._security,
@@ -84,7 +91,6 @@ class Member:
             memory_limit=0,
             death_timeout=cluster.PATIENCE_SECONDS,
             dashboard=False,
-            dashboard_address="127.0.0.1:0",
             plugins=(Lessor(self._server.admission, self._describe, delay),),
             startup_information={cluster.DEVICE: self._describe},
             metrics={cluster.HOLDER: self._holder},
@@ -92,7 +98,7 @@ class Member:
 
     def _describe(self, worker: Any) -> dict[str, str]:
         host = self._name or cluster.host_of(worker.address)
-        address = transport.join_address(host, self._server.port)
+        address = transport.join_address(host, self._server.lease_port)
         return {"key": self._key, "address": address, "target": describe_host()["target"]}
 
     def _holder(self, _worker: Any) -> str:

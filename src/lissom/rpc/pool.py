@@ -13,6 +13,7 @@ from typing import Any, Self
 from lissom.errors import Error
 from lissom.rpc import cluster, transport
 from lissom.rpc.admission import digest_of
+from lissom.rpc.credentials import Credentials
 from lissom.rpc.errors import RemoteError
 from lissom.rpc.local_pool import LocalPool
 from lissom.rpc.scheduler_link import SchedulerLink
@@ -29,7 +30,7 @@ class Pool:
 
     Args:
         scheduler: Its address. Without one, a pool starts on loopback, with this machine as a
-            device of the key "local".
+            device of the key "local". It admits only the processes of this user.
         tls: As for `connect`, for the devices.
         security: A `distributed.Security` for the scheduler. By default, Dask's configuration.
 
@@ -44,14 +45,19 @@ class Pool:
         tls: bool | PathLike | None = None,
         security: Any = None,
     ) -> None:
-        distributed = cluster.import_dask()
+        cluster.import_dask()
         with contextlib.ExitStack() as stack:
             if scheduler is None:
                 if tls or security is not None:
-                    raise Error("a local pool has no TLS: give the address of a scheduler")
+                    raise Error(
+                        "a local pool makes its own TLS credentials: "
+                        "to use others, give the address of a scheduler"
+                    )
                 scheduler = stack.enter_context(contextlib.closing(LocalPool())).address
-                tls, security = False, distributed.Security(require_encryption=False)
-            self.address, self._tls = cluster.checked_scheduler(scheduler), tls
+            self.address = cluster.checked_scheduler(scheduler)
+            local = Credentials.fetch(self.address)
+            self._tls = local or tls
+            security = local.for_dask() if local and security is None else security
             self._link = SchedulerLink(self.address, security)
             stack.callback(self._link.close)
             self._room = WaitingRoom(self._link)

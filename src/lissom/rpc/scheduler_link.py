@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from lissom.errors import Error
 from lissom.rpc import cluster
 from lissom.rpc.errors import RemoteError
+from lissom.rpc.forks import Owner
 
 T = TypeVar("T")
 
@@ -22,7 +23,7 @@ class SchedulerLink:
     """Dask's blocking client waits for ever on a silent peer, so this drives the other kind."""
 
     def __init__(self, address: str, security: Any) -> None:
-        self.address = address
+        self.address, self._owner = address, Owner()
         self._security = cluster.checked_security(address, "client", security)
         cluster.silence_dask(keep=_is_the_callers)
         self._client: Any = None
@@ -36,12 +37,15 @@ class SchedulerLink:
     def run(self, work: Coroutine[Any, Any, T]) -> T:
         """From any thread but the link's own."""
         closed = RemoteError(f"the pool at {self.address} is closed")
-        with self._lock:
-            if not self._is_open:
-                work.close()
-                raise closed
-            call = asyncio.run_coroutine_threadsafe(work, self._loop)
-            self._calls.add(call)
+        with contextlib.ExitStack() as unless_started:
+            unless_started.callback(work.close)
+            self._owner.check(f"the connection to the pool at {self.address}")
+            with self._lock:
+                if not self._is_open:
+                    raise closed
+                call = asyncio.run_coroutine_threadsafe(work, self._loop)
+                self._calls.add(call)
+            unless_started.pop_all()
         try:
             return call.result()
         except concurrent.futures.CancelledError:
@@ -69,6 +73,8 @@ class SchedulerLink:
             raise RemoteError(f"{failure} the pool at {self.address}: {cause}") from None
 
     def close(self) -> None:
+        if not self._owner.is_current:
+            return
         with self._lock:
             self._is_open, calls = False, list(self._calls)
         for call in calls:

@@ -35,8 +35,10 @@ class Settings:
     token: str = field(repr=False)
     host: str = "127.0.0.1"
     port: int = transport.DEFAULT_PORT
-    tls: tuple[Path, Path] | None = None
-    """A certificate chain and its key."""
+    tls: tuple[bytes, bytes] | None = field(default=None, repr=False)
+    """A certificate chain and its key, in PEM."""
+    lease_tls: tuple[bytes, bytes] | None = field(default=None, repr=False)
+    """Those of a local pool, whose clients then get a port of their own."""
     insecure: bool = False
     folder: Path = field(default_factory=lambda: Path(cache_folder(), "uploads"))
     max_upload_bytes: int = 4_000_000_000
@@ -63,7 +65,8 @@ class Server:
             [self._grpc.method_handlers_generic_handler(transport.SERVICE, handlers)],
             options=[*transport.keepalive(_PATIENCE_SECONDS), ("grpc.so_reuseport", 0)],
         )
-        self.port = self._bind()
+        self.port = self._bind(settings.port, settings.tls)
+        self.lease_port = self._bind(0, settings.lease_tls) if settings.lease_tls else self.port
         self._server.start()
 
     def stop(self) -> None:
@@ -71,21 +74,24 @@ class Server:
         self._server.stop(None).wait()
         self._threads.shutdown()
 
-    def _bind(self) -> int:
-        tls, address = (
-            self.settings.tls,
-            transport.join_address(self.settings.host, self.settings.port),
-        )
-        try:
-            if tls is None:
-                return int(self._server.add_insecure_port(address))
-            chain, key = map(transport.read_pem, tls)
-            credentials = self._grpc.ssl_server_credentials([(key, chain)])
-            return int(self._server.add_secure_port(address, credentials))
-        except RuntimeError:
+    def _bind(self, port: int, tls: tuple[bytes, bytes] | None) -> int:
+        """Listens on each of the host's addresses that can be had, and needs at least one."""
+        bound = 0
+        for ip in transport.resolve(self.settings.host):
+            address = transport.join_address(ip, bound or port)
+            with contextlib.suppress(RuntimeError):
+                if tls is None:
+                    bound = self._server.add_insecure_port(address)
+                else:
+                    chain, key = tls
+                    credentials = self._grpc.ssl_server_credentials([(key, chain)])
+                    bound = self._server.add_secure_port(address, credentials)
+        if not bound:
+            address = transport.join_address(self.settings.host, port)
             causes = "the port is taken, or the host is not this machine's"
             causes += ", or the key is not the certificate's" if tls else ""
-            raise Error(f"cannot listen on {address}: {causes}") from None
+            raise Error(f"cannot listen on {address}: {causes}")
+        return bound
 
     def _session(self, requests: Iterator[bytes], context: Any) -> Iterator[bytes]:
         metadata = dict(context.invocation_metadata())

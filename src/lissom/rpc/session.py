@@ -14,6 +14,7 @@ import numpy as np
 from lissom.errors import Error, InputError
 from lissom.rpc import transport, values
 from lissom.rpc.connection import Connection
+from lissom.rpc.credentials import Credentials
 from lissom.rpc.errors import RemoteError
 from lissom.rpc.machine import RemoteProfiler, RemoteVirtualMachine, plain_numbers
 from lissom.rpc.messages import Message
@@ -31,7 +32,7 @@ def connect(
     address: str,
     *,
     token: str | None = None,
-    tls: bool | PathLike | None = None,
+    tls: bool | PathLike | Credentials | None = None,
     session_timeout: float | None = None,
 ) -> Session:
     """Opens a session with a `lissom serve`.
@@ -55,7 +56,7 @@ def connect(
         )
     if tls is None:
         tls = os.environ.get(transport.AUTHORITY_VARIABLE) or False
-    if not isinstance(tls, bool | str | os.PathLike):
+    if not isinstance(tls, bool | str | os.PathLike | Credentials):
         raise Error(f"tls must be True, False or the path of a certificate, not {tls!r:.60}")
     seconds = transport.checked_seconds("session_timeout", session_timeout)
     return Session(address, Connection(address, token, tls, seconds))

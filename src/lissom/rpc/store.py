@@ -69,7 +69,9 @@ class Store:
             )
         with _exclusively(self.folder):
             self._make_room(size)
-            file = (self.folder / (os.urandom(32).hex() + _PARTIAL)).open("xb", buffering=0)
+            partial = self.folder / (os.urandom(32).hex() + _PARTIAL)
+            partial.touch(0o600, exist_ok=False)  # other users may be able to list the folder
+            file = partial.open("wb", buffering=0)
             fcntl.flock(file, fcntl.LOCK_SH)
             upload = Upload(file, destination, size)
             file.truncate(size)  # so that it counts in full from the start

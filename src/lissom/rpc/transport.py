@@ -3,16 +3,19 @@
 There is one method, a stream of bytes each way that lasts as long as a session.
 """
 
+import functools
 import ipaddress
 import math
 import os
 import socket
+import sys
 from numbers import Real
 from pathlib import Path
 from typing import Any
 
 from lissom.errors import Error
-from lissom.rpc.errors import import_extra
+from lissom.rpc.errors import RemoteError, import_extra
+from lissom.rpc.forks import Owner
 from lissom.rpc.messages import CHUNK_BYTES
 from lissom.runtime.paths import PathLike
 
@@ -22,7 +25,24 @@ TOKEN_VARIABLE, AUTHORITY_VARIABLE = "LISSOM_TOKEN", "LISSOM_TLS_CA"
 DEFAULT_PORT = 9091
 
 
+@functools.cache
+def claim_grpc() -> Owner | None:
+    """Turns off gRPC's fork handlers, and gives the one process that may then use gRPC.
+
+    If a channel is busy at a fork, those handlers can crash the child and cut the parent's
+    connection. The result is None if the program uses gRPC itself, or asks for the handlers.
+    """
+    if "grpc" in sys.modules or os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0") != "0":
+        return None
+    return Owner()
+
+
 def import_grpc() -> Any:
+    if (owner := claim_grpc()) and not owner.is_current:
+        raise RemoteError(
+            "this process cannot serve or tune, since it was forked from one that had used gRPC: "
+            "start it with multiprocessing's 'spawn' or 'forkserver' method"
+        )
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")  # its failures arrive as exceptions anyway
     return import_extra("grpc", "rpc")
 
@@ -55,12 +75,38 @@ def checked_address(address: object) -> str:
     raise Error(f"an address is HOST:PORT, as in board:{DEFAULT_PORT}, not {address!r:.60}")
 
 
-def is_loopback(host: str) -> bool:
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    return host.strip("[]"), int(port)
+
+
+def resolve(host: str) -> list[str]:
+    """The host's IP addresses, as the system finds them.
+
+    gRPC is given only these. Its own resolver, c-ares, ignores nsswitch.conf, and so cannot find a
+    name such as `board.local`.
+    """
     try:
-        found = socket.getaddrinfo(host, None)
+        found = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)
     except (OSError, UnicodeError) as error:
-        raise Error(f"cannot find the host {host!r}: {error}") from None
-    return all(ipaddress.ip_address(entry[4][0]).is_loopback for entry in found)
+        raise RemoteError(f"cannot find the host {host!r}: {error}") from None
+    addresses = []
+    for *_, place in found:
+        scope = place[-1] if len(place) == 4 else 0  # the interface of a link-local IPv6 address
+        addresses.append(f"{place[0]}%{scope}" if scope else f"{place[0]}")
+    return list(dict.fromkeys(addresses))
+
+
+def channel_target(address: str) -> str:
+    """A gRPC target that lists the host's addresses, which are tried in order."""
+    host, port = split_address(address)
+    # A list holds one family, so IPv4 addresses are mapped. gRPC unmaps them where IPv6 is off.
+    mapped = [ip if ":" in ip else f"::ffff:{ip}" for ip in resolve(host)]
+    return "ipv6:" + ",".join(join_address(ip.replace("%", "%25"), port) for ip in mapped)
+
+
+def is_loopback(host: str) -> bool:
+    return all(ipaddress.ip_address(ip).is_loopback for ip in resolve(host))
 
 
 def checked_seconds(name: str, seconds: object) -> float | None:

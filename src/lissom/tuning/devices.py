@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from lissom.rpc.config import Config, as_config
-from lissom.rpc.errors import import_extra
+from lissom.rpc.errors import require_extra
 from lissom.rpc.pool import Pool
 from lissom.rpc.server import Server, Settings
 from lissom.rpc.store import Store
@@ -37,7 +37,7 @@ class Devices:
 
 @contextlib.contextmanager
 def open_devices(remote: Remote) -> Iterator[Devices]:
-    import_extra("grpc", "tune")
+    require_extra("grpc", "tune")
     with contextlib.ExitStack() as stack:
         if remote is None:
             yield Devices(stack.enter_context(_private_server()), is_local=True)
