@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING
 
+from lissom import forks  # noqa: F401 (it must watch for forks before the compiler is imported)
 from lissom.errors import (
     CancelledError,
     CompileError,

@@ -14,8 +14,8 @@ import numpy.typing as npt
 import onnx
 
 from lissom.compiler import pipeline
-from lissom.compiler.codegen import backend
 from lissom.compiler.codegen.platform import Platform, find_platform
+from lissom.compiler.codegen.workers import Workers
 from lissom.compiler.emit.gpu_kernels import GpuKernel
 from lissom.compiler.emit.kernels import KernelTable, Scheduler, Version, by_rules
 from lissom.compiler.graph.ir import Module
@@ -202,7 +202,10 @@ def show_assembly(
     if kernel not in kernels:
         raise CompileError(f"no kernel is named {kernel!r}: choose from {', '.join(kernels)}")
     found = kernels[kernel]
-    return found.source.text if isinstance(found, GpuKernel) else backend.assembly(found.job)
+    if isinstance(found, GpuKernel):
+        return found.source.text
+    with Workers() as workers:
+        return workers.assembly(found.job)
 
 
 def _kernels(

@@ -30,7 +30,7 @@ class Lock:
 
 
 def barrier() -> threading.RLock:
-    """A lasting lock that every fork waits for. Its holder must be quick, and import nothing."""
+    """A lasting lock that every fork waits for. Its holder must be quick, and take no other."""
     lock = threading.RLock()
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
@@ -72,5 +72,7 @@ def _recover_in_child() -> None:
     _abandon_imports()
 
 
+BLAS_LOCK = barrier()
+"""Held around NumPy's matrix products. If a fork meets one, OpenBLAS hangs both threads."""
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_recover_in_child)

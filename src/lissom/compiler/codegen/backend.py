@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import pickle
-import signal
-import sys
 from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any
 
-from llvmlite import binding as llvm
-
+from lissom import forks
 from lissom.compiler.codegen.link import Code, link
+
+_llvm_lock = forks.barrier()
+"""A fork waits until LLVM is idle, so that the child inherits none of its locks."""
+with _llvm_lock:  # the import already calls LLVM
+    from llvmlite import binding as llvm
 
 
 @dataclass(frozen=True)
@@ -30,14 +32,23 @@ def llvm_version() -> str:
     return ".".join(map(str, llvm.llvm_version_info))
 
 
+def host_cpu_name() -> str:
+    with _llvm_lock:
+        return str(llvm.get_host_cpu_name())
+
+
 def machine_code(job: Job) -> Code:
-    machine, module = _optimized(job)
-    return link(machine.emit_object(module), job.entry)
+    with _llvm_lock:
+        return link(_machine_for(job).emit_object(_optimized(job)), job.entry)
 
 
 def assembly(job: Job) -> str:
-    machine, module = _optimized(job)
-    return str(machine.emit_assembly(module))
+    with _llvm_lock:
+        return str(_machine_for(job).emit_assembly(_optimized(job)))
+
+
+def _machine_for(job: Job) -> Any:
+    return _target_machine(job.triple, job.cpu, job.features)
 
 
 @functools.cache
@@ -52,8 +63,8 @@ def _target_machine(triple: str, cpu: str, features: str) -> Any:
     )
 
 
-def _optimized(job: Job) -> tuple[Any, Any]:
-    machine = _target_machine(job.triple, job.cpu, job.features)
+def _optimized(job: Job) -> Any:
+    machine = _machine_for(job)
     # A context of its own keeps one kernel's constants and names from outliving it.
     header = f'target triple = "{job.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     module = llvm.parse_assembly(header + job.ir, llvm.create_context())
@@ -64,12 +75,11 @@ def _optimized(job: Job) -> tuple[Any, Any]:
     options.loop_unrolling = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
-    return machine, module
+    return module
 
 
-def serve() -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles it, and closes the pipe.
-    with contextlib.suppress(EOFError):
+def serve(descriptor: int) -> None:
+    with contextlib.suppress(EOFError), Connection(descriptor) as parent:
         while True:
-            pickle.dump(machine_code(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
-            sys.stdout.buffer.flush()
+            function, job = parent.recv()
+            parent.send(globals()[function](job))

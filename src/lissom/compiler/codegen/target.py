@@ -9,8 +9,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from llvmlite import binding as llvm
-
+from lissom.compiler.codegen.backend import host_cpu_name
 from lissom.compiler.codegen.dots import INSTRUCTIONS
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.schedule.machine import Machine
@@ -128,7 +127,7 @@ def _host() -> Target:
         l2_bytes=_l2_bytes() or best.machine.l2_bytes,
         prefetches_by_page=cpu_fact("vendor_id") == "GenuineIntel",
     )
-    return dataclasses.replace(best, machine=machine, tuning=llvm.get_host_cpu_name(), is_host=True)
+    return dataclasses.replace(best, machine=machine, tuning=host_cpu_name(), is_host=True)
 
 
 def _l2_bytes() -> int | None:

@@ -37,6 +37,7 @@ from lissom.compiler.graph.structure import (
 from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.sym import Symbol
 from lissom.errors import ExecutionError
+from lissom.forks import BLAS_LOCK
 
 T = TypeVar("T")
 Watch: TypeAlias = Callable[[str, Array], None]
@@ -77,7 +78,7 @@ def interpret(
 
 def evaluate(op: PureOp, arrays: Sequence[Array]) -> Array:
     """`op` by its NumPy reference. Overflow and NaN are results here, not warnings."""
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), BLAS_LOCK:
         return np.asarray(op.evaluate(*arrays))
 
 

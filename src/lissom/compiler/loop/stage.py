@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, TypeAlias
@@ -22,6 +21,7 @@ from lissom.compiler.loop.scalar import (
     loads,
 )
 from lissom.compiler.sym import Dim, Shape, Symbol
+from lissom.forks import cached_property
 
 if TYPE_CHECKING:
     from lissom.compiler.loop.statements import Parallel
@@ -96,7 +96,7 @@ class Definition:
     def consumers(self, stage: Stage) -> list[Stage]:
         return self._readers.get(stage.buffer, [])
 
-    @functools.cached_property
+    @cached_property
     def _readers(self) -> dict[Buffer, list[Stage]]:
         readers: dict[Buffer, list[Stage]] = {}
         for stage in self.stages:

@@ -18,6 +18,7 @@ from lissom.compiler.ops.matmul import PackPanels, contract, unpack_panels
 from lissom.compiler.ops.toom_cook import POINTS, ToomCook
 from lissom.compiler.ops.window import Window
 from lissom.compiler.sym import Dim, Shape
+from lissom.forks import BLAS_LOCK
 
 
 @dataclass(frozen=True)
@@ -165,5 +166,6 @@ def _transformed(
 
 def _along_leading_axes(matrices: Sequence[Array], array: Array) -> Array:
     for axis, matrix in enumerate(matrices):
-        array = np.moveaxis(np.tensordot(matrix, array, (1, axis)), 0, axis)
+        with BLAS_LOCK:
+            array = np.moveaxis(np.tensordot(matrix, array, (1, axis)), 0, axis)
     return array

@@ -9,10 +9,11 @@ index apart and putting it together again cancels by plain polynomial arithmetic
 from __future__ import annotations
 
 import enum
-import functools
 import math
 from collections.abc import Iterable, Mapping
 from typing import TypeAlias
+
+from lissom.forks import cached_property
 
 MAX_SIZE = 2**48
 """No axis is longer. The bound lets `min(n, INT64_MAX)`, an exporter's open end, become `n`."""
@@ -150,11 +151,11 @@ class Polynomial(Expr):
     def __reduce__(self) -> tuple[object, ...]:
         return Polynomial, (dict(self.terms),)
 
-    @functools.cached_property
+    @cached_property
     def symbols(self) -> frozenset[Symbol]:  # type: ignore[override]
         return frozenset().union(*[atom.symbols for monomial in self.terms for atom in monomial])
 
-    @functools.cached_property
+    @cached_property
     def bounds(self) -> Interval:  # type: ignore[override]
         low: float = 0
         high: float = 0
@@ -165,7 +166,7 @@ class Polynomial(Expr):
             low, high = low + interval[0], high + interval[1]
         return low, high
 
-    @functools.cached_property
+    @cached_property
     def text(self) -> str:  # type: ignore[override]
         parts = []
         for monomial, coefficient in ordered_terms(self):

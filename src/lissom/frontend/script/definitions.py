@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import ast
-import functools
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
 
+from lissom.forks import cached_property
 from lissom.frontend.script import flow
 from lissom.frontend.script.comprehensions import rewrite_comprehensions
 from lissom.frontend.script.flow import Names
@@ -55,7 +55,7 @@ class Definition:
     def location(self) -> Location:
         return Location(self.source, self.node)
 
-    @functools.cached_property
+    @cached_property
     def body(self) -> list[ast.stmt]:
         rewrite_comprehensions(self.node)
         if isinstance(self.node, ast.FunctionDef):
@@ -66,21 +66,21 @@ class Definition:
     def parameters(self) -> list[ast.arg]:
         return [*self.node.args.posonlyargs, *self.node.args.args, *self.node.args.kwonlyargs]
 
-    @functools.cached_property
+    @cached_property
     def _bindings(self) -> Counter[str]:
         assigned = (name for name, _ in flow.bindings(self.body))
         return Counter([*(parameter.arg for parameter in self.parameters), *assigned])
 
-    @functools.cached_property
+    @cached_property
     def nested(self) -> dict[ast.AST, Definition]:
         functions = (node for node in flow.walk(self.body) if isinstance(node, flow.FUNCTIONS))
         return {node: Definition(node, self.source, self.scope, self) for node in functions}
 
-    @functools.cached_property
+    @cached_property
     def _depth(self) -> int:
         return 0 if self.parent is None else self.parent._depth + 1
 
-    @functools.cached_property
+    @cached_property
     def captured_defaults(self) -> dict[str, ast.expr]:
         """The defaults that a closure holds after its variables, as they were when it was made."""
         nodes = flow.defaults(self.node).items() if self.parent else ()
@@ -102,7 +102,7 @@ class Definition:
                 return nested
         return self.variable(name)
 
-    @functools.cached_property
+    @cached_property
     def captures(self) -> tuple[str, ...]:
         """The variables of enclosing functions that it, or a function that it names, reads."""
         found: set[str] = set()
@@ -139,15 +139,15 @@ class Definition:
             return frozenset()
         return frozenset(self.variable(name) for name, _ in flow.bindings([node]))
 
-    @functools.cached_property
+    @cached_property
     def liveness(self) -> flow.Liveness:
         return flow.Liveness(self.body, self._reads, self.writes)
 
-    @functools.cached_property
+    @cached_property
     def branches(self) -> bool:
         return flow.contains(self.body, ast.If, ast.IfExp, ast.Match)
 
-    @functools.cached_property
+    @cached_property
     def can_inline(self) -> bool:
         """Inlined code has no join functions: the paths through it each get their own copy."""
         tails = sum(
