@@ -12,6 +12,8 @@ from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan
 from torch.export import Dim
 from torch.export._patches import register_lstm_while_loop_decomposition
+from torch.testing._internal.two_tensor import TwoTensor
+from torch.utils._pytree import tree_leaves
 
 import lissom
 from lissom.cli.main import main
@@ -212,6 +214,90 @@ def test_all_that_is_unsupported_is_listed_at_once():
             "only mode='nearest': 1 node"
         ),
     ]
+
+
+def test_weights_without_plain_memory_are_read_rightly_or_refused():
+    class Model(torch.nn.Module):
+        def __init__(self, buffer, constant):
+            super().__init__()
+            self.register_buffer("buffer", buffer)
+            self.constant = constant
+
+        def forward(self, x):
+            return (x * self.buffer + self.constant).real
+
+    x, z = torch.randn(3), torch.randn(3, dtype=torch.complex64)
+    for pair in [
+        (z.conj().imag, torch._neg_view(x)),
+        (z.conj(), z),
+        (torch._neg_view(z), z.conj()),
+    ]:
+        assert_like_eager(vm_for(exported(Model(*pair), x)), Model(*pair), x)
+    for pair in [(TwoTensor(x, x), x), (x, TwoTensor(x, x))]:
+        with pytest.raises(lissom.CompileError, match=r"plain memory.*TwoTensor"):
+            lissom.compile(exported(Model(*pair), x))
+    with pytest.raises(lissom.CompileError, match=r"params\['input'\].*plain memory"):
+        lissom.compile(exported(torch.nn.ReLU(), x), params={"input": TwoTensor(x, x)})
+
+
+def test_squeeze_refuses_a_dynamic_size_of_1_where_the_rank_matters():
+    x, dynamic = torch.ones(3, 1), [{0: Dim("n")}]
+    vm = vm_for(exported(lambda x: x.squeeze(), x, dynamic=dynamic))
+    assert vm.run(torch.ones(5, 1)).shape == (5,)
+    with pytest.raises(lissom.Error, match="axis 0 has size 1"):
+        vm.run(torch.ones(1, 1))
+    vm = vm_for(exported(lambda x: x.squeeze().view(-1, 1), x, dynamic=dynamic))
+    assert vm.run(torch.ones(1, 1)).shape == (1, 1)
+
+
+def test_a_size_of_1_is_refused_only_where_it_would_make_a_write_shared():
+    def model(a, b):
+        seen, unseen = (a + 1).T, (b + 1).T
+        copies = seen.contiguous(), unseen.flatten()
+        for copy in copies:
+            copy[0] += 1
+        return seen, *copies
+
+    dynamic = [{0: Dim("rows")}, {0: Dim("others")}]
+    vm = vm_for(exported(model, torch.ones(2, 3), torch.ones(4, 3), dynamic=dynamic))
+    assert_like_eager(vm, model, torch.randn(5, 3), torch.randn(1, 3))
+    with pytest.raises(lissom.Error, match=r"exported for \w+ != 1"):
+        vm.run(torch.randn(1, 3), torch.randn(5, 3))
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_scalars_beside_narrow_floats_are_rounded_as_in_eager_mode(dtype):
+    def model(x, big):
+        kept = x * big, x / big, x * 0.3337, x // 0.3337, x.div(0.3337, rounding_mode="trunc")
+        rounded = big * x, x + 0.3337, 0.3337 - x, x % 0.3337, x.fmod(0.3337)
+        return kept, rounded, x.float().mul(1.0001).to(dtype).float()
+
+    given = (torch.randn(64) * 0.2).to(dtype), torch.tensor(123456.0)
+    results = as_torch(vm_for(exported(model, *given)).run(*given))
+    torch.testing.assert_close(results, tree_leaves(model(*given)), rtol=0, atol=0)
+
+
+def test_a_long_float16_loss_does_not_overflow():
+    def model(x, labels):
+        return torch.nn.functional.cross_entropy(x, labels)
+
+    x, labels = (torch.randn(3000, 4) * 100).half(), torch.randint(4, [3000])
+    results = as_torch(vm_for(exported(model, x, labels)).run(x, labels))
+    assert_same(results, model(x.float(), labels).half())
+
+
+@pytest.mark.parametrize("channels_last", [False, True])
+def test_nearest_pixels_are_those_of_the_kernel_that_pytorch_would_choose(channels_last):
+    def model(x):
+        return torch.nn.functional.interpolate(x, scale_factor=(1.004, 2.2))
+
+    def image(height):
+        x = torch.randn(2, height, 4, 5).movedim(-1, 1)
+        return x if channels_last else x.contiguous()
+
+    vm = vm_for(exported(model, image(9), dynamic=[{2: Dim.AUTO}]))
+    for height in (7, 120, 121, 300):
+        assert_like_eager(vm, model, image(height))
 
 
 def test_mistaken_models():

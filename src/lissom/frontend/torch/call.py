@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 
-from lissom.compiler.loop.narrow import wide_dtype
+from lissom.compiler.loop.narrow import is_float, wide_dtype
 from lissom.compiler.loop.scalar import BOOL, DType
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors import Tensor, Tracer
@@ -67,6 +67,16 @@ class Call:
         if isinstance(value, Tensor) or dtype == BOOL:
             value = self.tensor(value, dtype)
         return self.tensor(value, _working_type(dtype))
+
+    def rounded(self, value: Operand) -> Tensor:
+        """As `operand`, for the kernels of PyTorch that round a number like a tensor."""
+        return self.operand(self.tensor(value))
+
+    def factor(self, value: Operand) -> Tensor:
+        """As `operand`, for a multiplier or a divisor: a single element is not rounded."""
+        if isinstance(value, Tensor) and value.type.size == 1 and is_float(self.dtype):
+            return value.astype(_working_type(self.dtype))
+        return self.operand(value)
 
 
 def _working_type(dtype: DType) -> DType:

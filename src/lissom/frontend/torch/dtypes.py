@@ -27,6 +27,16 @@ def torch_type(dtype: DType) -> torch.dtype:
     return getattr(torch, dtype.name)
 
 
+def require_plain(tensor: torch.Tensor) -> None:
+    """Refuses a subclass that computes in its own way, whose memory need not hold its elements."""
+    is_subclass = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
+    if tensor.is_nested or (is_subclass and not isinstance(tensor, torch._subclasses.FakeTensor)):
+        raise CompileError(
+            f"tensors without plain memory, such as a {type(tensor).__name__}, are not "
+            "supported: convert weights and inputs to ordinary tensors first"
+        )
+
+
 def as_array(tensor: torch.Tensor) -> Array:
     """The elements, without a copy if they are on the CPU."""
     dtype = element_type(tensor.dtype)
@@ -34,7 +44,10 @@ def as_array(tensor: torch.Tensor) -> Array:
         raise CompileError("it has no data: export the model with its weights loaded")
     if tensor.layout != torch.strided:
         raise CompileError(f"tensors of the layout {tensor.layout} are not supported")
+    require_plain(tensor)
     tensor = tensor.detach().cpu().resolve_neg()
+    if tensor._is_zerotensor():
+        tensor = tensor.clone()
     # `numpy()` would forbid resizing the user's tensor from then on.
     if dtype in NARROW:
         tensor = tensor.view(torch.int16 if dtype.itemsize == 2 else torch.int8)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from typing import Any
 
 import torch
@@ -9,7 +10,16 @@ import torch
 from lissom.frontend.torch.operators import CONVERTERS
 from lissom.frontend.torch.registry import operator_name
 
-_MAY_GIVE_THEIR_INPUT = ("dropout", "einsum", "type_as", "_unsafe_view")
+_MAY_GIVE_THEIR_INPUT = (
+    "_unsafe_view",
+    "atleast_",
+    "broadcast_tensors",
+    "dropout",
+    "einsum",
+    "meshgrid",
+    "sum_to_size",
+    "type_as",
+)
 """Parts of the names of operators that do so although their schemas deny it."""
 
 
@@ -45,8 +55,15 @@ def _is_fresh(node: torch.fx.Node) -> bool:
     target = node.target
     if isinstance(target, torch._ops.OpOverload) and operator_name(target) not in CONVERTERS:
         return bool(target._schema.is_mutable)
-    return (
-        isinstance(target, torch._ops.OpOverload)
-        and all(result.alias_info is None for result in target._schema.returns)
-        and not any(part in target.name() for part in _MAY_GIVE_THEIR_INPUT)
+    return isinstance(target, torch._ops.OpOverload) and not may_alias_input(node)
+
+
+def may_alias_input(node: torch.fx.Node) -> bool:
+    """Whether the node's result may share memory with its first argument."""
+    target = node.target
+    if target is operator.getitem:
+        return may_alias_input(node.args[0])
+    return isinstance(target, torch._ops.OpOverload) and (
+        any(result.alias_info is not None for result in target._schema.returns)
+        or any(part in target.name() for part in _MAY_GIVE_THEIR_INPUT)
     )

@@ -82,6 +82,10 @@ class Inputs:
         size = self.sizes.get(symbol)
         return size.name if isinstance(size, Symbol) else self.dimension_names.get(symbol, symbol)
 
+    def size(self, traced: int | torch.SymInt) -> Dim:
+        """The value of a size that follows from those of the inputs."""
+        return traced if isinstance(traced, int) else self._evaluate(traced.node.expr)
+
     def look_up(self, node: ast.expr) -> Scalar | None:
         return self.sizes.get(node.id) if isinstance(node, ast.Name) else None
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy.typing as npt
+import torch
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind, OutputKind
 
@@ -15,6 +16,7 @@ from lissom.errors import CompileError
 from lissom.frontend.failures import blamed_on
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.torch import assumptions, naming
+from lissom.frontend.torch.dtypes import require_plain
 from lissom.frontend.torch.graphs import convert_graph
 from lissom.frontend.torch.inputs import INPUT_TYPES, Inputs
 from lissom.frontend.torch.rewriting import convertible
@@ -38,6 +40,7 @@ def import_program(
         names, ranges = naming.flat_names(paths), program.range_constraints
         guards = program._guards_code
         dimension_names = naming.dimension_names(_user_examples(program))
+        _refuse_subclasses(program)
         program, later_guards = convertible(program)
         _refuse_writes(program)
 
@@ -85,6 +88,12 @@ def _with_weights(program: ExportedProgram, leaves: Sequence[Any]) -> list[Any]:
         next(given) if spec.kind is InputKind.USER_INPUT else weights.get(spec.target)
         for spec in program.graph_signature.input_specs
     ]
+
+
+def _refuse_subclasses(program: ExportedProgram) -> None:
+    results = [node.meta.get("val") for node in program.graph.output_node().all_input_nodes]
+    for example in filter(torch.is_tensor, [*_user_examples(program), *results]):
+        require_plain(example)
 
 
 def _refuse_writes(program: ExportedProgram) -> None:

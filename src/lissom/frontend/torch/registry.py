@@ -8,6 +8,8 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
+from lissom.frontend.torch.call import Call
+
 Converter: TypeAlias = Callable[..., Any]
 """Takes a `Call`, and then the arguments of the operator's schema in order, defaults included.
 
@@ -61,11 +63,13 @@ def converts_directly(functions: Mapping[str, Converter]) -> None:
         converts(names)(converter(function))
 
 
-def converts_promoted(functions: Mapping[str, Converter]) -> None:
+def converts_promoted(
+    functions: Mapping[str, Converter], promote: Converter = Call.operand
+) -> None:
     """Registers functions of arguments that are all promoted to the result's dtype, or None."""
 
     def converter(function: Converter) -> Converter:
-        return lambda call, *given: function(*(x if x is None else call.operand(x) for x in given))
+        return lambda call, *given: function(*(x if x is None else promote(call, x) for x in given))
 
     for names, function in functions.items():
         converts(names)(converter(function))

@@ -8,16 +8,26 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
+import sympy
 import torch
 from torch.export import ExportedProgram, _patches
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.utils._pytree import tree_map_only
 
 from lissom.errors import CompileError
 from lissom.frontend.torch import formulas
+from lissom.frontend.torch.aliasing import sizes_that_decide_aliasing
 from lissom.frontend.torch.graphs import calls, find_converter
 from lissom.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, operator_name
 
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
+_UNWIDENED = (
+    "binary_cross_entropy_with_logits",
+    "nll_loss2d_forward",
+    "nll_loss_forward",
+    "softshrink",
+)
+"""PyTorch's decompositions of these round to 16 bits after each step, so that sums overflow."""
 
 
 @functools.cache
@@ -25,7 +35,25 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """Those of PyTorch, less the operators that are better converted whole."""
     table = torch.export.default_decompositions().decomp_table
     whole = CONVERTERS.keys() | COMPLEX_CONVERTERS.keys()
-    return {op: rule for op, rule in table.items() if operator_name(op) not in whole}
+    return {
+        op: functools.partial(_in_float32, rule) if operator_name(op) in _UNWIDENED else rule
+        for op, rule in table.items()
+        if operator_name(op) not in whole
+    }
+
+
+def _in_float32(rule: Callable[..., Any], x: torch.Tensor, *others: Any, **options: Any) -> Any:
+    dtypes = {y.dtype for y in (x, *others) if torch.is_tensor(y) and y.is_floating_point()}
+    if dtypes not in ({torch.float16}, {torch.bfloat16}):
+        return rule(x, *others, **options)
+
+    def floats_as(dtype: torch.dtype, values: Any) -> Any:
+        return tree_map_only(
+            torch.Tensor, lambda y: y.to(dtype) if y.is_floating_point() else y, values
+        )
+
+    given = floats_as(torch.float32, (x, *others))
+    return floats_as(x.dtype, rule(*given, **options))
 
 
 def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
@@ -56,12 +84,15 @@ def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
             f"{', '.join(sorted(names))}: not supported here, as PyTorch failed to rewrite the "
             f"program in simpler operators: {type(error).__name__}: {reason}"
         ) from error
-    return rewritten, [] if environment is None else [*_guards(environment)]
+    return rewritten, [] if environment is None else [*_guards(environment, program)]
 
 
-def _guards(environment: Any) -> Iterator[str]:
-    for guard in environment.guards:
-        condition = environment.replace(guard.expr)
+def _guards(environment: Any, program: ExportedProgram) -> Iterator[str]:
+    conditions = [environment.replace(guard.expr) for guard in environment.guards]
+    sizes = dict.fromkeys(sizes_that_decide_aliasing(program.graph_module))
+    # Unevaluated, as SymPy holds a size to be at least 2.
+    conditions += [sympy.Ne(environment.replace(size), 1, evaluate=False) for size in sizes]
+    for condition in conditions:
         if condition.free_symbols and not free_unbacked_symbols(condition):
             yield formulas.as_python(condition)
 

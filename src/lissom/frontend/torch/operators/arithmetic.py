@@ -65,7 +65,6 @@ converts_promoted(
         "abs": abs,
         "acos": trigonometry.acos,
         "acosh": trigonometry.acosh,
-        "add.Tensor add.Scalar": lambda a, b, alpha: a + scaled(b, alpha),
         "angle": lambda x: where(x < 0, math.pi, where(is_nan(x), x, 0)),
         "asin": trigonometry.asin,
         "asinh": trigonometry.asinh,
@@ -83,40 +82,43 @@ converts_promoted(
         "clamp_min clamp_min.Tensor maximum max.other": maximum,
         "cos": _primitive(Fn.COS),
         "cosh": trigonometry.cosh,
-        "div.Tensor div.Scalar": operator.truediv,
         "erf": _primitive(Fn.ERF),
         "erfc": _complementary_erf,
         "exp": arithmetic.exp,
         "exp2": lambda x: arithmetic.power(x.scalar(2), x),
         "expm1": arithmetic.expm1,
         "floor": functools.partial(_rounded, Fn.FLOOR),
-        "floor_divide floor_divide.Scalar": arithmetic.floor_divide,
         "fmax": functools.partial(_ignoring_nan, maximum),
         "fmin": functools.partial(_ignoring_nan, minimum),
-        "fmod.Tensor fmod.Scalar": arithmetic.fmod,
         "hypot": arithmetic.hypot,
         "log": arithmetic.log,
         "log10": lambda x: arithmetic.logarithm(x, 10),
         "log1p": arithmetic.log1p,
         "log2": lambda x: arithmetic.logarithm(x, 2),
-        "mul.Tensor mul.Scalar": operator.mul,
         "neg": operator.neg,
-        "pow.Tensor_Scalar": _power,
-        "pow.Tensor_Tensor pow.Scalar": arithmetic.power,
         "reciprocal": lambda x: 1 / x,
-        "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": arithmetic.remainder,
         "round": functools.partial(_rounded, Fn.ROUND),
         "rsqrt": lambda x: 1 / arithmetic.sqrt(x),
-        "rsub.Tensor rsub.Scalar": lambda a, b, alpha: b - scaled(a, alpha),
         "sign": lambda x: where(x > 0, x.scalar(1), 0) - where(x < 0, x.scalar(1), 0),
         "sin": _primitive(Fn.SIN),
         "sinh": trigonometry.sinh,
         "sqrt": arithmetic.sqrt,
         "square": lambda x: x * x,
-        "sub.Tensor sub.Scalar": lambda a, b, alpha: a - scaled(b, alpha),
         "tan": trigonometry.tan,
         "trunc": _truncated,
     }
+)
+converts_promoted(
+    {
+        "add.Tensor add.Scalar": lambda a, b, alpha: a + scaled(b, alpha),
+        "fmod.Tensor fmod.Scalar": arithmetic.fmod,
+        "pow.Tensor_Scalar": _power,
+        "pow.Tensor_Tensor pow.Scalar": arithmetic.power,
+        "remainder.Tensor remainder.Scalar remainder.Scalar_Tensor": arithmetic.remainder,
+        "rsub.Tensor rsub.Scalar": lambda a, b, alpha: b - scaled(a, alpha),
+        "sub.Tensor sub.Scalar": lambda a, b, alpha: a - scaled(b, alpha),
+    },
+    Call.rounded,
 )
 converts_directly(
     {
@@ -134,12 +136,20 @@ converts_directly(
 )
 
 
-@converts("div.Tensor_mode div.Scalar_mode")
-def _divide(call: Call, a: Operand, b: Operand, mode: str | None) -> Tensor:
-    a, b = call.operand(a), call.operand(b)
+@converts("mul.Tensor mul.Scalar")
+def _multiply(call: Call, a: Operand, b: Operand) -> Tensor:
+    return call.rounded(a) * call.factor(b)
+
+
+@converts("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode true_divide.Tensor")
+def _divide(call: Call, a: Operand, b: Operand, mode: str | None = None) -> Tensor:
+    a, b = call.rounded(a), call.factor(b)
     if mode == "floor":
         return arithmetic.floor_divide(a, b)
-    return a / b if mode is None else _truncated(a / b)
+    return a / b if mode is None else _truncated(a / b if b.type.size == 1 else call.rounded(a / b))
+
+
+converts("floor_divide floor_divide.Scalar")(functools.partial(_divide, mode="floor"))
 
 
 @converts("round.decimals")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from lissom.compiler import sym
@@ -11,14 +11,16 @@ from lissom.compiler.loop.scalar import F32, F64
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.tensors import Tensor, resampling, sampling
-from lissom.frontend.tensors.arithmetic import equal, maximum, where
+from lissom.frontend.tensors.arithmetic import maximum, where
 from lissom.frontend.tensors.resampling import Filter, Stretch, floor, real_size
 from lissom.frontend.tensors.sizes import checked_size
 from lissom.frontend.torch.call import Call
+from lissom.frontend.torch.operators.strides import at_traced_sizes
 from lissom.frontend.torch.registry import converts
 from lissom.frontend.torch.scalars import Scalar
 
-_Method: TypeAlias = Callable[[Call, Tensor, int, Stretch], Tensor]
+_Stretches: TypeAlias = Mapping[int, Stretch]
+_Method: TypeAlias = Callable[[Call, Tensor, int, _Stretches], Tensor]
 """Resizes one axis."""
 
 
@@ -33,7 +35,7 @@ def _resize(
         for axis, factor in enumerate(factors, 2)
     }
     for axis in resampling.cheapest_order(stretches):
-        x = method(call, x, axis, stretches[axis])
+        x = method(call, x, axis, stretches)
     return x
 
 
@@ -56,11 +58,25 @@ def _stretch(call: Call, length: Dim, size: Dim | None, scale: Scalar | None) ->
     return Stretch(length, size, call.tensor(scale, F64), call.tensor(1, F64))
 
 
-def _unless_same_size(at: Tensor, axis: Stretch) -> Tensor:
-    return where(equal(axis.real(axis.size), axis.real(axis.length)), axis.steps(), at)
+def _unless_resized_by(factor: int, axis: Stretch, applies: Dim = 1) -> Stretch:
+    """Some of PyTorch's kernels ignore the scale where the size changes by a whole `factor`."""
+    is_whole = axis.real(applies * sym.equal(axis.size, axis.length * factor)) > 0
+    new, old = where(is_whole, factor, axis.new), where(is_whole, 1, axis.old)
+    return Stretch(axis.length, axis.size, new, old)
 
 
-def _nearest(offset: float, call: Call, x: Tensor, axis: int, stretch: Stretch) -> Tensor:
+def _takes_channels_last_kernel(call: Call, channels: Dim, sizes: Sequence[Dim]) -> Dim:
+    """As `_use_channels_last_kernel_2d` and `_3d` decide in PyTorch's UpSampleKernel.cpp."""
+    is_last = len(sizes) > 1 and at_traced_sizes(call.example()).movedim(1, -1).is_contiguous()
+    is_small = sym.at_least(128, sym.total(sizes)) if len(sizes) == 2 else 0
+    return sym.either(is_small, int(is_last) * sym.at_least(channels, 4))
+
+
+def _nearest(offset: float, call: Call, x: Tensor, axis: int, stretches: _Stretches) -> Tensor:
+    stretch, sizes = stretches[axis], [other.size for other in stretches.values()]
+    if offset == 0:
+        applies = _takes_channels_last_kernel(call, x.shape[1], sizes)
+        stretch = _unless_resized_by(1, _unless_resized_by(2, stretch, applies), applies)
     # PyTorch's rounding to float32 decides which neighbour is taken.
     step = (stretch.old / stretch.new).astype(F32)
     at = floor((stretch.steps() + offset).astype(F32) * step).astype(F64)
@@ -74,20 +90,21 @@ def _filtered(
     call: Call,
     x: Tensor,
     axis: int,
-    stretch: Stretch,
+    stretches: _Stretches,
 ) -> Tensor:
     if x.dtype.kind in "biu":
         raise CompileError(f"interpolation of {x.dtype} is not supported, only mode='nearest'")
-    x = call.operand(x)
+    x, stretch = call.operand(x), stretches[axis]
     if corners:
         new, old = (stretch.real(size - 1) for size in (stretch.size, stretch.length))
         stretch = Stretch(stretch.length, stretch.size, maximum(new, 1), where(new > 0, old, 0))
     if antialias:
+        stretch = _unless_resized_by(1, stretch)
         at = resampling.half_pixel(stretch)
         return resampling.interpolate(x, axis, at, kernel.antialiased(stretch), inside_only=True)
-    at = resampling.asymmetric(stretch) if corners else resampling.half_pixel(stretch)
     if kernel is resampling.LINEAR:
-        at = _unless_same_size(at, stretch)
+        stretch = _unless_resized_by(1, stretch)
+    at = resampling.asymmetric(stretch) if corners else resampling.half_pixel(stretch)
     return resampling.interpolate(x, axis, at, kernel, inside_only=False)
 
 

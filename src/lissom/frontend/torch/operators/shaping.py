@@ -12,7 +12,9 @@ from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.shaping import broadcast_to, move_axis, reshape, transpose, view
 from lissom.frontend.tensors.sizes import checked_size
 from lissom.frontend.torch.call import Call
-from lissom.frontend.torch.registry import converts, converts_directly
+from lissom.frontend.torch.registry import converts, converts_directly, operator_name
+
+_IGNORING_RANK = ("item", "max", "mean", "min", "reshape", "sum", "view")
 
 
 def _swap(x: Tensor, first: int = 0, second: int = -1) -> Tensor:
@@ -92,10 +94,18 @@ converts_directly(
 
 @converts("squeeze squeeze.dim squeeze.dims")
 def _squeeze(call: Call, x: Tensor, axes: int | Sequence[int] | None = None) -> Tensor:
-    """The rank is that of the traced program, in which a dynamic size is never 1."""
+    """The rank is that of the traced program, so a dynamic size of 1 is refused if it matters."""
     named = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
     traced = call.example().shape
-    return shaping.squeeze(x, [axis for axis in named if x.rank and str(traced[axis]) == "1"])
+    removed = [axis for axis in named if x.rank and str(traced[axis]) == "1"]
+    if x.rank and any(operator_name(user.target) not in _IGNORING_RANK for user in call.node.users):
+        for axis in (axis for axis in named if axis not in removed):
+            message = (
+                f"axis {axis} has size 1, but the program was exported with that axis kept: "
+                "squeeze only axes of a fixed size, or export the program for this size"
+            )
+            x.tracer.require(1 - sym.equal(x.shape[axis], 1), message)
+    return shaping.squeeze(x, removed)
 
 
 @converts("cat concat concatenate")
