@@ -9,7 +9,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional as nn
 from torch.testing import assert_close
+from torch.testing._internal.two_tensor import TwoTensor
 
 from lissom.compat.torch_backend import graph
 
@@ -58,7 +60,6 @@ def test_one_build_serves_all_sizes_and_holds_the_weights(builds):
         assert_close(fast(x), model(x))
     [exe] = builds
     assert len(exe.get_function_params("main")) == 2  # The tensor, and its number of rows.
-    assert torch._C._is_cow_tensor(model.layer.weight)
 
 
 def test_graph_breaks_and_numbers(builds):
@@ -101,14 +102,35 @@ def test_weights_that_others_can_write_to(tmp_path):
     model.load_state_dict(torch.load(tmp_path / "weights", mmap=True), assign=True)
     foreign = np.ones(3, np.float32)
     model.shift = torch.from_numpy(foreign)
-    model.layer.bias = torch.nn.Parameter(torch.ones(3))
-    lent = model.layer.bias.detach().numpy()
+    lent, exported = model.layer.bias.detach().numpy(), np.from_dlpack(model.layer.weight.detach())
     fast = compiled(model)
     assert_close(fast(x), fast(x))
-    assert torch._C._is_cow_tensor(model.layer.weight)
-    for memory in (foreign, lent, model.layer.weight.data[0]):
+    for memory in (foreign, lent, exported[0]):
         memory[0] += 5
         assert_close(fast(x), model(x))
+    assert model.layer.bias[0] == lent[0]
+
+
+def test_weights_can_be_swapped():
+    model, x = Model(), torch.rand(8, 4)
+    # Only for a backend that it knows by name does PyTorch drop its own weak references.
+    fast = torch.compile(model, backend="lissom")
+    fast(x)
+    torch.utils.swap_tensors(model.layer.weight, Model().layer.weight)
+    assert_close(fast(x), model(x))
+
+
+def test_subclasses_and_lazily_negated_views():
+    model, x = Model(), torch.rand(8, 4)
+    fast = compiled(model)
+    for given in (x, torch._neg_view(x), torch.complex(x, x).conj().imag):
+        assert_close(fast(given), model(given))
+    model.shift = torch._neg_view(model.shift)
+    assert_close(fast(x), model(x))
+    model.shift = TwoTensor(torch.randn(3), torch.randn(3))
+    pair = TwoTensor(x, -x)
+    got, expected = fast(pair), model(pair)
+    assert_close((got.a, got.b), (expected.a, expected.b))
 
 
 def test_weights_made_in_inference_mode():
@@ -159,6 +181,54 @@ def test_results_have_the_strides_and_aliases_of_eager_mode(dynamic):
     part.zero_()
     column.zero_()
     assert whole[1, 0] == x[3, 1] == 0
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_results_keep_the_layout_that_eager_kernels_give(dynamic):
+    def model(x):
+        spaced = torch.empty_strided(x.shape[2:], (3 * x.shape[3], 2)).copy_(x[0, 0])
+        return spaced, (x + 1).triu_(), nn.logsigmoid(x), nn.channel_shuffle(x, 2)
+
+    x = torch.rand(2, 4, 3, 5).contiguous(memory_format=torch.channels_last)
+    assert_close(compiled(model, dynamic=dynamic)(x), model(x), check_stride=True)
+
+
+def test_as_strided_reads_an_input_with_gaps_but_not_the_gaps():
+    x = torch.rand(4, 6)[:, :3]
+    within, beyond = (lambda x: x.as_strided([3], [7]) * 2), (lambda x: x.as_strided([3], [2]) * 2)
+    assert_close(compiled(within)(x), within(x))
+    with pytest.warns(UserWarning, match="between a tensor's elements"):
+        assert_close(compiled(beyond)(x), beyond(x))
+
+
+def test_results_can_grow():
+    y = compiled(lambda x: x * 2)(torch.ones(3))
+    assert y.resize_(100)[:3].tolist() == [2, 2, 2]
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_idle_dropout_and_interpolation_are_those_of_eager_mode(mode):
+    def model(x):
+        nn.dropout(x, 0.5, training=False).add_(1)
+        return [nn.interpolate(x, None, (1.1, 2.1), kind) for kind in ("nearest", "bilinear")]
+
+    kernels = dict(torch.ops.aten.dropout.default.py_kernels)
+    with mode():
+        x = torch.rand(1, 2, 5, 6)
+        y = x.clone()
+        assert_close((compiled(model)(x), x), (model(y), y))
+    assert torch.ops.aten.dropout.default.py_kernels == kernels
+
+
+def test_a_write_to_a_float64_scalar_is_kept():
+    def model(total, x):
+        total.add_(1)
+        return x + 1
+
+    total = torch.zeros((), dtype=torch.float64)
+    with pytest.warns(UserWarning, match="float64 input of rank 0"):
+        compiled(model)(total, torch.ones(2))
+    assert total == 1
 
 
 @pytest.mark.parametrize("norm_first", [False, True])

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import gc
+import os
 import threading
 import warnings
 import weakref
-from collections import Counter
-from collections.abc import Callable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from lissom.compat.torch_backend.views import split_off_views
+from lissom.compat.torch_backend.results import Result
+from lissom.compat.torch_backend.views import base_of, split_off_views
 from lissom.compat.torch_backend.weights import fingerprint
 from lissom.compiler import pipeline
 from lissom.compiler.codegen.platform import find_platform
@@ -20,13 +23,10 @@ from lissom.compiler.graph.structure import RandomKey
 from lissom.errors import CompileError
 from lissom.frontend.failures import blamed_on
 from lissom.frontend.tensors import Tracer
-from lissom.frontend.tensors.shaping import transpose
-from lissom.frontend.torch.dtypes import as_array, from_array
+from lissom.frontend.torch.dtypes import as_array
 from lissom.frontend.torch.graphs import convert_graph
 from lissom.frontend.torch.inputs import Inputs
-from lissom.frontend.torch.operators.strides import memory_order
 from lissom.frontend.torch.program import as_module
-from lissom.frontend.torch.scalars import as_tensor
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
 from lissom.runtime.vm import VirtualMachine
@@ -37,18 +37,31 @@ _MAX_VARIANTS = 128
 """Instances of one class share their graph, as do the layers of a model compiled layer by layer."""
 
 
+class _Weight:
+    """A tensor as it was compiled in.
+
+    A weak reference to the tensor itself would make `torch.utils.swap_tensors` fail.
+    """
+
+    def __init__(self, tensor: torch.Tensor) -> None:
+        self._id, self._storage = id(tensor), weakref.ref(tensor.untyped_storage())
+        self._key = fingerprint([tensor])
+
+    def has_changed(self, given: torch.Tensor) -> bool:
+        """`given` takes its place in this call, but may belong to another instance."""
+        if self._storage() is None:
+            return True
+        return id(given) == self._id and fingerprint([given]) != self._key
+
+
 @dataclass
 class _Variant:
     executable: Executable
-    weights: dict[int, tuple[weakref.ref[Any], tuple[int, int]]]
-    """By position among the arguments: the tensor that was compiled in, and its fingerprint."""
+    weights: dict[int, _Weight]
+    """By position among the arguments."""
     is_random: bool
     machine: VirtualMachine | None = None
     threads: int = 0
-
-    def changed(self) -> list[int]:
-        tensors = {position: tensor() for position, (tensor, _) in self.weights.items()}
-        return [n for n, x in tensors.items() if x is None or fingerprint(x) != self.weights[n][1]]
 
     def run(self, arguments: Sequence[Any]) -> Sequence[Any]:
         machine, threads = self.machine, torch.get_num_threads()
@@ -76,30 +89,33 @@ class CompiledGraph:
             node.name: node.meta.get("val", example)
             for node, example in zip(placeholders, examples, strict=True)
         }
-        self._results = [node.meta["val"] for node in self._computation.graph.output_node().args[0]]
-        self._readers = [*map(_reader, self._results)]
+        temporaries = _temporaries(module)
+        self._results = [
+            Result(node.meta["val"], node.name in temporaries)
+            for node in self._computation.graph.output_node().args[0]
+        ]
         self._weights = _weight_positions([*self._examples.values()])
         self._variants: dict[object, _Variant] = {}
         self._changes: Counter[int] = Counter()
         self._is_left_to_pytorch = not self._results
-        self._lock = threading.Lock()
+        self._locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
+        """By process, as a forked child would wait forever for a lock that another thread held."""
 
     def __call__(self, arguments: list[Any]) -> Any:
         variant = self._variant(arguments)
         if variant is None:
             return self._module.forward(*arguments)
-        results = [
-            read(x.numpy()) for read, x in zip(self._readers, variant.run(arguments), strict=True)
-        ]
+        outputs = (x.numpy() for x in variant.run(arguments))
+        results = [result.read(outputs) for result in self._results]
         return results if self._ending is None else self._ending.forward(*arguments, results)
 
     def _variant(self, arguments: Sequence[Any]) -> _Variant | None:
-        with self._lock:
+        with self._locks[os.getpid()]:
             if self._is_left_to_pytorch:
                 return None
             if (known := self._variants.get(self._key(arguments))) is not None:
                 return known
-            self._drop_stale_variants()
+            self._drop_stale_variants(arguments)
             if (key := self._key(arguments)) not in self._variants:
                 try:
                     self._variants[key] = self._compile(arguments)
@@ -111,11 +127,15 @@ class CompiledGraph:
             return self._variants.get(key)
 
     def _key(self, arguments: Sequence[Any]) -> object:
-        return tuple([fingerprint(arguments[position]) for position in self._weights])
+        return fingerprint([arguments[position] for position in self._weights])
 
-    def _drop_stale_variants(self) -> None:
+    def _drop_stale_variants(self, arguments: Sequence[Any]) -> None:
+        # The garbage of earlier compilations keeps replaced weights alive. Collecting is slow, so
+        # it is only done each time that the number of variants has doubled.
+        if len(self._variants).bit_count() == 1:
+            gc.collect()
         for key, variant in list(self._variants.items()):
-            if changed := variant.changed():
+            if changed := [n for n, x in variant.weights.items() if x.has_changed(arguments[n])]:
                 self._changes.update(changed)
                 del self._variants[key]
         steady = [position for position in self._weights if self._changes[position] <= _MAX_CHANGES]
@@ -126,10 +146,11 @@ class CompiledGraph:
             self._variants.clear()
 
     def _compile(self, arguments: Sequence[Any]) -> _Variant:
-        tensors = [x for x in (*arguments, *self._results) if torch.is_tensor(x)]
+        examples = [result.example for result in self._results]
+        tensors = [x for x in (*arguments, *examples) if torch.is_tensor(x)]
         if elsewhere := {str(x.device) for x in tensors if not x.is_cpu}:
             raise CompileError(f"tensors on {', '.join(sorted(elsewhere))} are not supported")
-        weights = {n: (weakref.ref(arguments[n]), fingerprint(arguments[n])) for n in self._weights}
+        weights = {n: _Weight(arguments[n]) for n in self._weights}
         open_ones = {
             name: x for n, (name, x) in enumerate(self._examples.items()) if n not in weights
         }
@@ -138,13 +159,12 @@ class CompiledGraph:
             bound = inputs.bind(open_ones, {}, {})
             values = [bound.get(name, x) for name, x in zip(self._examples, arguments, strict=True)]
             results = convert_graph(inputs.tracer, self._computation, values)
-            # Later code may rely on the strides that PyTorch would have given a result.
-            results = [as_tensor(inputs.tracer, result) for result in results]
-            stored = {
-                f"output{n}": transpose(x, memory_order(example)) if torch.is_tensor(example) else x
-                for n, (x, example) in enumerate(zip(results, self._results, strict=True))
-            }
-            module = as_module(inputs, stored)
+            outputs = [
+                output
+                for result, value in zip(self._results, results, strict=True)
+                for output in result.outputs(inputs, value)
+            ]
+            module = as_module(inputs, {f"output{n}": x for n, x in enumerate(outputs)})
         nodes = (node for function in module.functions for node in function.body.walk())
         is_random = any(isinstance(node.op, RandomKey) for node in nodes)
         return _Variant(
@@ -168,11 +188,11 @@ def _weight_positions(examples: Sequence[Any]) -> list[int]:
     ]
 
 
-def _reader(example: Any) -> Callable[[Any], Any]:
-    """From a result's array to what PyTorch expects."""
-    if not torch.is_tensor(example):
-        return lambda array: array.item()
-    order = memory_order(example)
-    if order == sorted(order):
-        return from_array
-    return lambda array: from_array(array.transpose([*map(order.index, range(len(order)))]))
+def _temporaries(module: torch.fx.GraphModule) -> set[str]:
+    """The names of the results that are new values of inputs, and nothing else."""
+    count = torch._guards.TracingContext.get().fw_metadata.num_mutated_inp_runtime_indices
+    names = [
+        base_of(node).name if isinstance(node, torch.fx.Node) else ""
+        for node in module.graph.output_node().args[0]
+    ]
+    return {*names[:count]} - {*names[count:]}

@@ -42,6 +42,11 @@ def split_off_views(module: GraphModule) -> tuple[GraphModule, GraphModule | Non
     return GraphModule(module, main), GraphModule(module, ending)
 
 
+def base_of(node: Node) -> Node:
+    """The node whose memory `node` shares."""
+    return base_of(node.args[0]) if _is_view(node) else node
+
+
 def _is_view(node: Node) -> bool:
     if node.target is operator.getitem:
         return _is_view(node.args[0])

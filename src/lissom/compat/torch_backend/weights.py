@@ -1,77 +1,90 @@
 """Tells whether a tensor still holds what was compiled in, mostly without reading it.
 
-A tensor's version counter misses writes through `.data`, and inference mode keeps none. So its
-memory is marked copy-on-write, with no second owner. That costs nothing, and PyTorch removes the
-mark from whatever it is about to write to. Memory that others can write to is read at every call.
+PyTorch does not see writes through a NumPy array, a DLPack export or a raw pointer, but the page
+tables do. So the whole pages of a large storage are only read again after a write to one of them.
+All other memory is read at every call.
 """
 
 from __future__ import annotations
 
-import contextlib
+import ctypes
+import functools
+import mmap
+import os
 import threading
 import weakref
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Callable, Hashable, Iterable
 
-import numpy as np
 import torch
 
 from lissom import _core
+from lissom.compat.torch_backend.pages import PageTracker
+
+_MIN_TRACKED_BYTES = 8 * mmap.PAGESIZE
+"""Less is read in the time that it takes to ask the kernel."""
 
 
-@dataclass
+def fingerprint(tensors: Iterable[torch.Tensor]) -> Hashable:
+    """It changes with the elements. PyTorch's own guards see to the dtypes, sizes and strides."""
+    watcher = _watcher()
+    with watcher.lock:
+        return tuple(
+            [(watcher.checksums(x.untyped_storage()), x.storage_offset()) for x in tensors]
+        )
+
+
+def _memory(start: int, end: int) -> memoryview:
+    """The view does not keep the memory alive."""
+    return memoryview((ctypes.c_char * (end - start)).from_address(start))
+
+
 class _Watch:
-    checksum: int = 0
-    is_marked: bool = False
-    former_memory: torch.UntypedStorage | None = None
-    """Kept for any array that still points into it."""
+    """The memory of one storage, for as long as it stays in one place."""
+
+    def __init__(self, start: int, size: int) -> None:
+        self.place, end = (start, size), start + size
+        self.pages = range(0)
+        self.edges = [_memory(start, end)]
+        if size >= _MIN_TRACKED_BYTES:
+            self.pages = range(start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE)
+            self.edges = [_memory(start, self.pages.start), _memory(self.pages.stop, end)]
+        self.checksum = 0
+        """That of `pages`. The `edges` around them may share their pages with other data."""
+        self.is_trackable = True
+        self.have_changed: Callable[[], bool] | None = None
+        """Whether `pages` may differ from what `checksum` saw, if the kernel can tell."""
 
 
-_watches: weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch] = weakref.WeakKeyDictionary()
-_lock = threading.Lock()
+class _Watcher:
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self._watches = weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch]()
+        try:
+            self._tracker: PageTracker | None = PageTracker()
+        except OSError:
+            self._tracker = None
+
+    def checksums(self, storage: torch.UntypedStorage) -> tuple[int, ...]:
+        watch, place = self._watches.get(storage), (storage.data_ptr(), storage.nbytes())
+        if watch is None or watch.place != place:
+            watch = self._watches[storage] = _Watch(*place)
+            # A GPU's writes to pinned memory bypass the page tables.
+            watch.is_trackable = not storage.is_pinned()
+        if watch.pages and (watch.have_changed is None or watch.have_changed()):
+            have_changed = self._protect(watch)
+            watch.checksum = _core.crc32c(_memory(watch.pages.start, watch.pages.stop))
+            watch.have_changed, watch.is_trackable = have_changed, have_changed is not None
+        return watch.checksum, *map(_core.crc32c, watch.edges)
+
+    def _protect(self, watch: _Watch) -> Callable[[], bool] | None:
+        if self._tracker is None or not watch.is_trackable:
+            return None
+        # Protecting the pages hides earlier writes from every storage that shares them.
+        for other in self._watches.values():
+            if other.pages.start < watch.pages.stop and watch.pages.start < other.pages.stop:
+                other.have_changed = None
+        return self._tracker.protect(watch.pages)
 
 
-def fingerprint(tensor: torch.Tensor) -> tuple[int, int]:
-    """It changes with the elements. PyTorch's own guards see to the dtype, sizes and strides."""
-    storage = tensor.untyped_storage()
-    with _lock:
-        watch = _watches.get(storage)
-        if watch is None:
-            watch = _watches[storage] = _Watch(former_memory=_moved_out_of_file(storage))
-        if not (watch.is_marked and torch._C._is_cow_tensor(tensor)):
-            content = np.from_dlpack(torch.empty(0, dtype=torch.uint8, device="cpu").set_(storage))
-            watch.checksum = _core.crc32c(content.data)
-            del content
-            watch.is_marked = _mark(tensor)
-        return watch.checksum, tensor.storage_offset()
-
-
-def _mark(tensor: torch.Tensor) -> bool:
-    storage = tensor.untyped_storage()
-    # `numpy()` forbids resizing, and its array counts as a user, beside `tensor` and `storage`.
-    if not storage.resizable() and torch._C._storage_Use_Count(storage._cdata) > 2:
-        return False
-    try:
-        torch._lazy_clone(tensor.detach())
-    except RuntimeError:  # The memory is not PyTorch's own.
-        return False
-    return True
-
-
-def _moved_out_of_file(storage: torch.UntypedStorage) -> torch.UntypedStorage | None:
-    """Checkpoints are loaded as private mappings of their files, which cannot be marked."""
-    if storage.resizable() or not _is_privately_mapped(storage.data_ptr()):
-        return None
-    other = storage.clone()
-    storage._swap_data_ptr_(other)
-    return other
-
-
-def _is_privately_mapped(address: int) -> bool:
-    with contextlib.suppress(OSError), Path("/proc/self/maps").open("rb") as mappings:
-        for line in mappings:
-            span, access, _, _, inode, *_ = line.split()
-            start, end = (int(limit, 16) for limit in span.split(b"-"))
-            if start <= address < end:
-                return access.endswith(b"p") and int(inode) != 0
-    return False
+_watcher = functools.cache(_Watcher)
+os.register_at_fork(after_in_child=_watcher.cache_clear)
