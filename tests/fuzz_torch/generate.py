@@ -169,6 +169,7 @@ class _Draft:
                 f"SIZES = {self.sizes}",
                 f"DYNAMIC = {self.dynamic}",
                 f"EXACT = {[n for n, name in enumerate(results) if self._is_exact(name)]}",
+                f"INFERENCE_MODE = {self.way == 'compile' and self.rng.random() < 0.4}",
                 *self.weights,
                 "def inputs(a, b):",
                 "    return [",

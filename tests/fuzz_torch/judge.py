@@ -147,7 +147,8 @@ def check(text, backend=compile_graph):
     calls = (
         _through_compile(module, backend) if module.WAY == "compile" else _through_export(module)
     )
-    with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+    mode = torch.inference_mode if module.INFERENCE_MODE else torch.no_grad
+    with mode(), warnings.catch_warnings(action="ignore"):
         # Otherwise a graph that fell back on PyTorch would pass.
         warnings.filterwarnings("error", ".*Lissom")
         for sizes, seen in calls:

@@ -6,6 +6,7 @@ It defines `program`, `inputs` (a function of the sizes) and these settings:
 - `SIZES`: the arguments of `inputs` for each call. The first call is the one that is traced.
 - `DYNAMIC`: for each input, the axes that are traced as dynamic.
 - `EXACT`: the positions of the results that involve no arithmetic, and must equal eager mode's.
+- `INFERENCE_MODE`: whether it runs under `torch.inference_mode`, or else `torch.no_grad`.
 """
 
 import math

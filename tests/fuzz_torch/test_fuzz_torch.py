@@ -28,7 +28,7 @@ def test_program_that_once_failed(path):
 )
 def test_the_judge_notices(fault, message):
     text = """
-WAY, SIZES, DYNAMIC, EXACT = "compile", [()], [[]], []
+WAY, SIZES, DYNAMIC, EXACT, INFERENCE_MODE = "compile", [()], [[]], [], False
 def inputs():
     return [data([3, 4], torch.float32, "normal", "reversed", 0)]
 def program(x):

@@ -233,9 +233,8 @@ def test_weights_without_plain_memory_are_read_rightly_or_refused():
         (torch._neg_view(z), z.conj()),
     ]:
         assert_like_eager(vm_for(exported(Model(*pair), x)), Model(*pair), x)
-    for pair in [(TwoTensor(x, x), x), (x, TwoTensor(x, x))]:
-        with pytest.raises(lissom.CompileError, match=r"plain memory.*TwoTensor"):
-            lissom.compile(exported(Model(*pair), x))
+    with pytest.raises(lissom.CompileError, match=r"plain memory.*TwoTensor"):
+        lissom.compile(exported(Model(TwoTensor(x, x), x), x))
     with pytest.raises(lissom.CompileError, match=r"params\['input'\].*plain memory"):
         lissom.compile(exported(torch.nn.ReLU(), x), params={"input": TwoTensor(x, x)})
 

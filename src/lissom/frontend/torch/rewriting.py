@@ -8,7 +8,6 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import sympy
 import torch
 from torch.export import ExportedProgram, _patches
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
@@ -88,13 +87,12 @@ def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
 
 
 def _guards(environment: Any, program: ExportedProgram) -> Iterator[str]:
-    conditions = [environment.replace(guard.expr) for guard in environment.guards]
-    sizes = dict.fromkeys(sizes_that_decide_aliasing(program.graph_module))
-    # Unevaluated, as SymPy holds a size to be at least 2.
-    conditions += [sympy.Ne(environment.replace(size), 1, evaluate=False) for size in sizes]
-    for condition in conditions:
-        if condition.free_symbols and not free_unbacked_symbols(condition):
-            yield formulas.as_python(condition)
+    templates = {guard.expr: "{}" for guard in environment.guards}
+    templates |= dict.fromkeys(sizes_that_decide_aliasing(program.graph_module), "({}) != 1")
+    for expression, template in templates.items():
+        expression = environment.replace(expression)
+        if expression.free_symbols and not free_unbacked_symbols(expression):
+            yield template.format(formulas.as_python(expression))
 
 
 def _needs_rewriting(node: torch.fx.Node) -> bool:

@@ -85,8 +85,8 @@ def _as_strided(
     call: Call, x: Tensor, sizes: Sequence[Dim], strides: Sequence[Dim], offset: Dim | None
 ) -> Tensor:
     if not is_dense(call.example()):
-        places = _places_among_gaps(call.example(), sizes, strides, offset)
-        return take(view(x, [x.type.size]), constant(call.tracer, places), 0)
+        elements = _places_among_gaps(call.example(), sizes, strides, offset)
+        return take(view(x, [x.type.size]), constant(call.tracer, elements), 0)
     order = memory_order(call.example())
     offset = 0 if offset is None else offset
     if (tuple(sizes), offset) == (x.shape, 0) and all(
@@ -109,7 +109,7 @@ def _places_among_gaps(
         raise CompileError(_NOT_DENSE)
     length = max(compute_required_storage_length(*layout) for layout in (own, other))
     memory = torch.full([length], -1, device="cpu")
-    as_array(memory.as_strided(*own)).flat = np.arange(example.numel())
+    as_array(memory.as_strided(*own)).flat[:] = np.arange(example.numel())
     places = as_array(memory.as_strided(*other).contiguous())
     if (places < 0).any():
         raise CompileError("reading the memory between a tensor's elements is not supported")
