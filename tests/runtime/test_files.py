@@ -196,9 +196,11 @@ def test_a_failed_save_leaves_the_old_file_and_nothing_else(path, monkeypatch):
 def test_saving_honours_the_umask_and_symbolic_links(path):
     link = path.with_name("link.lsm")
     link.symlink_to(path)
+    exe = lissom.load(path)
+    path.unlink()
     previous = os.umask(0o027)
     try:
-        lissom.save(lissom.load(path), link)
+        lissom.save(exe, link)
     finally:
         os.umask(previous)
     assert link.is_symlink()

@@ -7,6 +7,7 @@ import numpy as np
 
 from lissom import _core
 from lissom.errors import Error
+from lissom.runtime.imports import IMPORT_LOCK
 
 _CODES = {name: code for code, name in enumerate(_core.DTYPES)}
 BFLOAT16 = _CODES["bfloat16"]
@@ -17,12 +18,14 @@ def from_code(code: int) -> np.dtype[Any]:
     name = _core.DTYPES[code]
     if hasattr(np, name):
         return np.dtype(name)
-    import ml_dtypes  # slow to import, and few models need it
+    with IMPORT_LOCK:
+        import ml_dtypes  # slow to import, and few models need it
 
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return dtype
 
 
+@cache
 def is_foreign(dtype: np.dtype[Any]) -> bool:
     """Whether it is one of those that ml_dtypes adds to NumPy."""
     return dtype.name in _CODES and not hasattr(np, dtype.name)

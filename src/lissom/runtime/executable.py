@@ -10,6 +10,7 @@ from lissom import _core
 from lissom.errors import Error, InputError, LoadError
 from lissom.runtime import parts, pickling
 from lissom.runtime.device import CPU, HOST
+from lissom.runtime.imports import IMPORT_LOCK
 from lissom.runtime.library import Library
 from lissom.runtime.paths import PathLike, read_mapped, write_atomically
 
@@ -128,7 +129,8 @@ class Executable:
     @property
     def graph_json(self) -> str:
         """Each function's signature and kernel calls, with their operands, shapes and nodes."""
-        from lissom.runtime.graph_json import graph_json  # slower to import than a model to load
+        with IMPORT_LOCK:  # slower to import than a model to load
+            from lissom.runtime.graph_json import graph_json
 
         return graph_json(self._module)
 
@@ -174,7 +176,7 @@ class Executable:
         self._change_module(module)
 
     def load_late_bound_consts(self, path: PathLike) -> None:
-        """Maps the file that `move_late_bound_consts` wrote. Saving includes its constants again.
+        """Loads the file that `move_late_bound_consts` wrote. Saving includes its constants again.
 
         Raises:
             LoadError: The file is missing, is damaged, or belongs to another executable.
@@ -186,7 +188,8 @@ class Executable:
 
         The library is called `name`, and `<name>_load` gives the executable. See docs/c.md.
         """
-        from lissom.runtime.c_project import write_project
+        with IMPORT_LOCK:
+            from lissom.runtime.c_project import write_project
 
         write_project(folder, name, self._whole_image("export_c"))
 

@@ -1,12 +1,12 @@
-"""Mapping a file and replacing one, with errors that name it."""
+"""Loading a file and replacing one, with errors that name it."""
 
 import os
 from collections.abc import Callable
-from contextlib import suppress
 from typing import TypeAlias, TypeVar
 
 from lissom import _core
 from lissom.errors import Error, LoadError
+from lissom.runtime.imports import IMPORT_LOCK
 
 PathLike: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
@@ -26,10 +26,13 @@ def read_mapped(path: PathLike, read: Callable[[_core.Image], T]) -> T:
 
 
 def write_atomically(path: PathLike, contents: memoryview) -> None:
-    """A reader sees the old file or the new one, and one that has the old one mapped keeps it."""
+    """A reader sees the old file or the new one, and one that has the old one loaded keeps it."""
+    with IMPORT_LOCK:  # a process that only loads should not pay for importing pathlib
+        from lissom.runtime.drafts import replace_file
+
     name = _file_name(path, Error)
     try:
-        _replace(name, contents)
+        replace_file(name, contents)
     except OSError as error:
         raise Error(f"cannot save {name!r}: {error.strerror}") from error
 
@@ -42,24 +45,3 @@ def _file_name(path: PathLike, error_type: type[Error]) -> str:
     if not name or "\0" in name:
         raise error_type(f"{name!r:.60} is not a valid path")
     return name
-
-
-def _replace(name: str, contents: memoryview) -> None:
-    from pathlib import Path  # a process that only loads should not pay for importing it
-
-    path = Path(os.path.realpath(name))
-    # A rename would put a regular file in the place of a device such as /dev/null.
-    if path.exists() and not path.is_file():
-        raise OSError(0, "it exists and is not a regular file")
-    temporary = path.with_name(f".lissom-{os.urandom(8).hex()}.tmp")
-    try:
-        with temporary.open("xb", buffering=0) as file:
-            # Unbuffered and whole, so that the page cache can hold the file in huge pages.
-            while contents:
-                contents = contents[file.write(contents) :]
-            os.fsync(file.fileno())
-        temporary.replace(path)
-    except BaseException:
-        with suppress(OSError):
-            temporary.unlink()
-        raise
