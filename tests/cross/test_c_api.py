@@ -73,6 +73,36 @@ def test_an_export_replaces_only_an_earlier_one(tmp_path):
         assert [file.read_text() for file in folder.iterdir()] == ["mine"]
 
 
+def contents_of(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("name", ["CMakeLists.txt", "model.c", "model.lsm", "lissom/vm/heap.h"])
+def test_an_export_keeps_what_the_user_has_changed_or_linked(tmp_path, name):
+    exe, file = lookup(), tmp_path / "ours" / name
+    exe.export_c(tmp_path / "ours")
+    exported = file.read_bytes()
+    file.write_bytes(exported + b"mine")
+    before = contents_of(tmp_path)
+    with pytest.raises(lissom.Error, match=f"refusing to overwrite .*{name}"):
+        exe.export_c(tmp_path / "ours")
+    assert contents_of(tmp_path) == before
+
+    file.write_bytes(exported)
+    file.symlink_to(file.rename(tmp_path / "elsewhere"))
+    with pytest.raises(lissom.Error, match=f"refusing to overwrite .*{name}"):
+        exe.export_c(tmp_path / "ours")
+
+
+def test_another_model_replaces_an_export_and_leaves_other_files(tmp_path):
+    lookup().export_c(tmp_path)
+    for name in ("main.c", "lissom/notes.txt"):
+        (tmp_path / name).write_text("mine")
+    lissom.compile(pair).export_c(tmp_path)
+    assert lissom.load(tmp_path / "model.lsm").get_function_params("main") == ["both"]
+    assert list(contents_of(tmp_path).values()).count(b"mine") == 2
+
+
 def test_what_cannot_be_exported_is_explained(tmp_path):
     exe = lookup()
     for name in ("my-model", "lissom", "9", None):

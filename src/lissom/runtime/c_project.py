@@ -2,12 +2,12 @@
 
 import os
 import re
-import shutil
 from pathlib import Path
 
 from lissom import _core
 from lissom.errors import Error
-from lissom.runtime.paths import PathLike, write_atomically
+from lissom.runtime.generated_files import write_generated
+from lissom.runtime.paths import PathLike
 
 _SOURCES = Path(_core.__file__).with_name("native")
 _RUNTIME = "lissom"
@@ -78,25 +78,17 @@ def write_project(folder: PathLike, name: str, image: memoryview) -> None:
         f"{name}.h": _HEADER.format(**fields),
         f"{name}.c": _SOURCE.format(**fields, size=len(image), alignment=_core.ALIGNMENT),
     }
+    files = {file: memoryview(text.encode()) for file, text in texts.items()}
     try:
-        _refuse_to_overwrite(root, texts, [f"{name}.lsm", _RUNTIME])
-        root.mkdir(parents=True, exist_ok=True)
-        for file, text in texts.items():
-            write_atomically(root / file, memoryview(text.encode()))
-        write_atomically(root / f"{name}.lsm", image)
-        binding = shutil.ignore_patterns("python")
-        shutil.copytree(_SOURCES, root / _RUNTIME, ignore=binding, dirs_exist_ok=True)
+        files |= {f"{name}.lsm": image, **_runtime_sources()}
+        write_generated(root / f".{name}.exported.sha256", files)
     except OSError as error:
         raise Error(f"cannot export to '{root}': {error.strerror or error}") from error
 
 
-def _refuse_to_overwrite(root: Path, texts: dict[str, str], others: list[str]) -> None:
-    """Only an earlier export of the same name is replaced."""
-    found = [file for file in (*texts, *others) if (root / file).exists()]
-    for file in found:
-        if file in texts:
-            is_ours = (root / file).read_bytes().startswith(texts[file].split("\n")[0].encode())
-        else:
-            is_ours = "CMakeLists.txt" in found
-        if not is_ours:
-            raise Error(f"refusing to overwrite '{root / file}': export to a folder of its own")
+def _runtime_sources() -> dict[str, memoryview]:
+    return {
+        f"{_RUNTIME}/{path.relative_to(_SOURCES)}": memoryview(path.read_bytes())
+        for path in sorted(_SOURCES.rglob("*"))
+        if path.is_file()
+    }
