@@ -105,11 +105,9 @@ const char* name_at(const std::vector<std::string>& names, size_t index) {
   return index < names.size() ? names[index].c_str() : nullptr;
 }
 
-DLTensor view(const Result& result) { return c::describe(result.data, result.dtype, result.shape); }
-
 struct SharedOutput {
   DLManagedTensor managed;
-  std::shared_ptr<const Result> result;
+  std::shared_ptr<const c::Output> output;
 };
 
 }  // namespace
@@ -191,13 +189,13 @@ lissom_status lissom_invoke(lissom_call* call) {
 }
 
 lissom_status lissom_get_output(const lissom_call* call, size_t index, DLTensor* tensor) {
-  return guarded([&] { *GIVEN(tensor) = view(*GIVEN(call)->output(index)); });
+  return guarded([&] { *GIVEN(tensor) = GIVEN(call)->output(index)->view(); });
 }
 
 lissom_status lissom_share_output(const lissom_call* call, size_t index, DLManagedTensor** tensor) {
   return create(tensor, [&] {
-    const std::shared_ptr<const Result>& result = GIVEN(call)->output(index);
-    auto* shared = new SharedOutput{{view(*result), nullptr, nullptr}, result};
+    const std::shared_ptr<const c::Output>& output = GIVEN(call)->output(index);
+    auto* shared = new SharedOutput{{output->view(), nullptr, nullptr}, output};
     shared->managed.manager_ctx = shared;
     shared->managed.deleter = [](DLManagedTensor* self) {
       delete static_cast<SharedOutput*>(self->manager_ctx);

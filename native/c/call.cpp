@@ -26,10 +26,11 @@ Call::Call(std::shared_ptr<const Machine> machine, std::string_view function)
       inputs_(function_.params.size()) {
   for (const Parameter& parameter : function_.params) {
     input_names_.emplace_back(parameter.name);
-    std::vector<int64_t>& shape = declared_shapes_.emplace_back();
+    std::vector<int64_t> shape;
     for (const Dimension& dimension : tensor_layout(parameter, "input").shape) {
       shape.push_back(dimension.kind == Dimension::Kind::kFixed ? dimension.size : -1);
     }
+    declared_shapes_.emplace_back(std::move(shape));
   }
   for (const Parameter& result : function_.results) {
     tensor_layout(result, "output");
@@ -40,7 +41,7 @@ Call::Call(std::shared_ptr<const Machine> machine, std::string_view function)
 DLTensor Call::input_type(std::string_view name) const {
   const size_t index = input_index(name);
   const DType dtype = tensor_layout(function_.params[index], "input").dtype;
-  return describe(nullptr, dtype, declared_shapes_[index]);
+  return declared_shapes_[index].describe(nullptr, dtype);
 }
 
 void Call::set_input(std::string_view name, const DLTensor& tensor) {
@@ -58,18 +59,18 @@ void Call::invoke() {
     arguments.roots.push_back(arguments.add_leaf(layout, inputs_[index]->read()));
   }
   Results results = machine_->invoke(function_, arguments);
-  std::vector<std::shared_ptr<const Result>> outputs;
+  std::vector<std::shared_ptr<const Output>> outputs;
   for (size_t root : results.roots) {
     Result& result = results.leaves[results.nodes[root].index];
     result.make_dense();
     const bool is_here = &result.device() == &cpu_device();
-    outputs.push_back(std::make_shared<const Result>(is_here ? std::move(result)
+    outputs.push_back(std::make_shared<const Output>(is_here ? std::move(result)
                                                              : result.copied_to(cpu_device())));
   }
   outputs_ = std::move(outputs);
 }
 
-const std::shared_ptr<const Result>& Call::output(size_t index) const {
+const std::shared_ptr<const Output>& Call::output(size_t index) const {
   if (!outputs_) fail<Error>("there are no outputs: lissom_invoke has not run, or it failed");
   if (index >= outputs_->size()) {
     fail<Error>("there is no output ", index, ": '", function_.name, "' has ", outputs_->size());

@@ -20,7 +20,7 @@ class Call {
 
   void set_input(std::string_view name, const DLTensor& tensor);
   void invoke();
-  const std::shared_ptr<const Result>& output(size_t index) const;
+  const std::shared_ptr<const Output>& output(size_t index) const;
 
  private:
   size_t input_index(std::string_view name) const;
@@ -29,9 +29,9 @@ class Call {
   const std::shared_ptr<const Machine> machine_;
   const Function& function_;
   std::vector<std::string> input_names_, output_names_;
-  std::vector<std::vector<int64_t>> declared_shapes_;
+  std::vector<DenseShape> declared_shapes_;
   std::vector<std::optional<Input>> inputs_;
-  std::optional<std::vector<std::shared_ptr<const Result>>> outputs_;
+  std::optional<std::vector<std::shared_ptr<const Output>>> outputs_;
 };
 
 }  // namespace lissom::c

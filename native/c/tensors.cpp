@@ -44,13 +44,24 @@ std::string name_of(DLDataType given) {
 
 }  // namespace
 
-DLTensor describe(const std::byte* data, DType dtype, Shape shape) {
+DenseShape::DenseShape(std::vector<int64_t> sizes)
+    : sizes_(std::move(sizes)), strides_(sizes_.size()) {
+  int64_t stride = 1;
+  for (size_t axis = sizes_.size(); axis-- > 0;) {
+    strides_[axis] = stride;
+    const int64_t size = sizes_[axis] == 0 ? 1 : sizes_[axis];
+    if (stride < 0 || size < 0 || __builtin_mul_overflow(stride, size, &stride)) stride = -1;
+  }
+}
+
+DLTensor DenseShape::describe(const std::byte* data, DType dtype) const {
   DLTensor tensor{};
   tensor.data = const_cast<std::byte*>(data);
   tensor.device = {kDLCPU, 0};
-  tensor.ndim = static_cast<int32_t>(shape.size());
+  tensor.ndim = static_cast<int32_t>(sizes_.size());
   tensor.dtype = to_dlpack(dtype);
-  tensor.shape = const_cast<int64_t*>(shape.data());
+  tensor.shape = const_cast<int64_t*>(sizes_.data());
+  tensor.strides = const_cast<int64_t*>(strides_.data());
   return tensor;
 }
 

@@ -9,8 +9,29 @@
 
 namespace lissom::c {
 
-// A view of `shape`, which must outlive it.
-DLTensor describe(const std::byte* data, DType dtype, Shape shape);
+// The sizes and the row-major strides that a DLTensor points to. DLPack 1.2 forbids null strides.
+class DenseShape {
+ public:
+  // A size of -1 may vary, and makes the strides that depend on it -1 too.
+  explicit DenseShape(std::vector<int64_t> sizes);
+
+  // This object must outlive the result.
+  DLTensor describe(const std::byte* data, DType dtype) const;
+
+ private:
+  std::vector<int64_t> sizes_, strides_;
+};
+
+// A dense result on the CPU.
+struct Output {
+  explicit Output(Result dense)
+      : result(std::move(dense)), shape({result.shape.begin(), result.shape.end()}) {}
+
+  DLTensor view() const { return shape.describe(result.data, result.dtype); }
+
+  const Result result;
+  const DenseShape shape;
+};
 
 // A caller's tensor, whose elements are read anew for each run.
 class Input {

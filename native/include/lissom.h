@@ -33,13 +33,13 @@ LISSOM_API const char* lissom_last_error(void);
 
 typedef struct lissom_executable lissom_executable;
 
-/* Maps a .lsm file, and checks every byte of it. */
+/* Loads a .lsm file, and checks every byte of it. Later writes to the file change nothing. */
 LISSOM_API lissom_status lissom_load(const char* path, lissom_executable** executable);
 /* Bytes at a multiple of 64 are used in place, and must outlive all that is made from them. Others
  * are copied. */
 LISSOM_API lissom_status lissom_load_memory(const void* data, size_t size,
                                             lissom_executable** executable);
-/* Maps a file of late-bound constants. No other thread may be using the executable. */
+/* Loads a file of late-bound constants. No other thread may be using the executable. */
 LISSOM_API lissom_status lissom_load_constants(lissom_executable* executable, const char* path);
 /* The target whose kernels this machine would run. */
 LISSOM_API const char* lissom_target(const lissom_executable* executable);
@@ -78,7 +78,7 @@ LISSOM_API size_t lissom_output_count(const lissom_call* call);
 /* NULL for an index out of range. */
 LISSOM_API const char* lissom_input_name(const lissom_call* call, size_t index);
 LISSOM_API const char* lissom_output_name(const lissom_call* call, size_t index);
-/* Describes an input as a tensor with no data, and -1 for each size that may vary. */
+/* Describes an input as a tensor with no data, and -1 for each size or stride that may vary. */
 LISSOM_API lissom_status lissom_input_type(const lissom_call* call, const char* name,
                                            DLTensor* type);
 

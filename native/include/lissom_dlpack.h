@@ -31,7 +31,7 @@ typedef struct {
   int32_t ndim;
   DLDataType dtype;
   int64_t* shape;
-  int64_t* strides; /* in elements, or NULL for dense and row-major */
+  int64_t* strides; /* in elements. An input may have NULL, for dense and row-major */
   uint64_t byte_offset;
 } DLTensor;
 

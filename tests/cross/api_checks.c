@@ -53,6 +53,7 @@ static void check_signature(lissom_vm* vm) {
   DLTensor type;
   OK(lissom_input_type(call, "x", &type));
   CHECK(type.ndim == 2 && type.shape[0] == -1 && type.shape[1] == 2 && type.dtype.bits == 32);
+  CHECK(type.strides[0] == 2 && type.strides[1] == 1);
   FAILS(lissom_invoke(call), LISSOM_INPUT_ERROR, "input 'rows' is not set");
   FAILS(lissom_get_output(call, 0, &type), LISSOM_ERROR, "no outputs");
   lissom_call_free(call);
@@ -68,6 +69,7 @@ static void check_inputs(lissom_vm* vm) {
   DLTensor y;
   FAILS(lissom_get_output(call, 1, &y), LISSOM_ERROR, "no output 1");
   OK(lissom_get_output(call, 0, &y));
+  CHECK(y.strides[0] == 2 && y.strides[1] == 1);
   OK(lissom_set_input(call, "x", &y));
   OK(lissom_invoke(call));
   CHECK(!memcmp(output(call), (float[]){14, 26, 42, 54}, sizeof x));
