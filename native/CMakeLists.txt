@@ -26,12 +26,17 @@ add_library(lissom_core OBJECT
   opencl/catalog.cpp
   opencl/device.cpp
   opencl/kernels.cpp
+  system/affinity.cpp
   system/cpu_count.cpp
   system/cpu_features.cpp
   system/file_cache.cpp
   system/fork_safe_mutex.cpp
   system/limits.cpp
   system/mapping.cpp
+  system/pages.cpp
+  system/read_lease.cpp
+  system/shared_file.cpp
+  system/signals.cpp
   system/thread_pool.cpp
   vm/accelerator.cpp
   vm/allocator.cpp

@@ -6,7 +6,6 @@
 #include "base/kernel_abi.h"
 #include "base/memory.h"
 #include "format/crc32c.h"
-#include "system/mapping.h"
 
 namespace lissom {
 namespace {
@@ -61,10 +60,8 @@ void check_version(const char* what, uint32_t found, uint32_t supported) {
                   newer ? "upgrade Lissom or compile the model again" : "compile the model again");
 }
 
-// The process then holds only the weights that it uses, such as a few rows of a large table.
-void let_go(Bytes block) { discard_pages(const_cast<std::byte*>(block.data()), block.size()); }
-
-Header checked_header(Bytes image, FileKind kind, bool is_mapped_file) {
+Header checked_header(const Mapping& mapping, FileKind kind) {
+  const Bytes image = mapping.bytes();
   check_magic(image, kind);
   if (image.size() < sizeof(Header)) fail<LoadError>("it is cut short, within its header");
   const auto header = load_unaligned<Header>(image.data());
@@ -79,18 +76,20 @@ Header checked_header(Bytes image, FileKind kind, bool is_mapped_file) {
   }
   constexpr size_t kFirstChecked = offsetof(Header, format_version);
   const Bytes checked = image.slice(kFirstChecked, image.size() - kFirstChecked);
-  if (crc32c(checked, is_mapped_file ? let_go : nullptr) != header.checksum) {
+  // The process then holds only the weights that it uses, such as a few rows of a large table.
+  if (crc32c(checked, [&](Bytes block) { mapping.release(block); }) != header.checksum) {
     fail<LoadError>("it is damaged: its checksum does not match its contents");
   }
-  if (is_mapped_file) let_go(image);  // reading one block maps parts of its neighbours again
+  mapping.release(image);  // reading one block maps parts of its neighbours again
   check_version("kernel calling convention", header.kernel_abi_version, kKernelAbiVersion);
   return header;
 }
 
 }  // namespace
 
-Container::Container(Bytes image, FileKind file_kind, bool is_mapped_file) {
-  const Header header = checked_header(image, file_kind, is_mapped_file);
+Container::Container(const Mapping& mapping, FileKind file_kind) {
+  const Bytes image = mapping.bytes();
+  const Header header = checked_header(mapping, file_kind);
   fingerprint_ = {header.file_bytes, header.checksum};
   size_t end = sizeof(Header) + kSectionCount * sizeof(SectionEntry);
   if (header.section_count != kSectionCount || image.size() < end) {

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/span.h"
+#include "system/mapping.h"
 
 namespace lissom {
 
@@ -57,7 +58,7 @@ struct Fingerprint {
 class Container {
  public:
   // Throws a LoadError unless `image` is a whole, undamaged file of this kind and version.
-  Container(Bytes image, FileKind kind, bool is_mapped_file = false);
+  Container(const Mapping& image, FileKind kind);
 
   Bytes operator[](Section section) const { return sections_[static_cast<size_t>(section)]; }
   Fingerprint fingerprint() const { return fingerprint_; }

@@ -110,7 +110,7 @@ struct Blocks {
   Bytes bytes;
   Extend extend;
   uint32_t* crcs;
-  void (*done_with)(Bytes);
+  const std::function<void(Bytes)>& done_with;
 };
 
 Status checksum_blocks(const int64_t* closure, int64_t begin, int64_t end, void*, int64_t*) {
@@ -125,7 +125,7 @@ Status checksum_blocks(const int64_t* closure, int64_t begin, int64_t end, void*
 
 }  // namespace
 
-uint32_t crc32c(Bytes bytes, void (*done_with)(Bytes)) {
+uint32_t crc32c(Bytes bytes, const std::function<void(Bytes)>& done_with) {
   const Extend extend = fastest_extend();
   std::vector<uint32_t> crcs(bytes.size() / kBlockBytes);
   const size_t covered = crcs.size() * kBlockBytes;

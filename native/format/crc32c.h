@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "base/span.h"
 
@@ -8,7 +9,7 @@ namespace lissom {
 
 // CRC-32C (Castagnoli) at memory speed: with the CPU's instruction if it has one, on the pool's
 // threads if the input is large. Each block of a large input is then passed to `done_with`.
-uint32_t crc32c(Bytes bytes, void (*done_with)(Bytes) = nullptr);
+uint32_t crc32c(Bytes bytes, const std::function<void(Bytes)>& done_with = nullptr);
 
 // The same value from tables alone, as a CPU without the instruction computes it.
 uint32_t crc32c_portable(Bytes bytes);

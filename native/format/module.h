@@ -92,6 +92,12 @@ struct Module {
 
   std::optional<Build> device_build;  // the accelerator's
 
+  // Throws a LoadError if the bytes of its files have been lost. See SharedFile.
+  void check_intact() const {
+    image->check_intact();
+    if (late_image) late_image->check_intact();
+  }
+
   const Build& build() const { return builds[chosen]; }
   const Build& build_for(size_t device) const { return device == kHost ? build() : *device_build; }
   size_t device_count() const { return device_build ? 2 : 1; }

@@ -118,7 +118,7 @@ void locate_constants(Module& module, bool late, Bytes weights) {
                       constant.offset, " of its weights");
     }
     constant.data = weights.data() + constant.offset;
-    if (constant.is_table) constant.data = image.sparse_alias(constant.data);
+    if (constant.is_table) constant.data = image.sparse_alias({constant.data, constant.bytes});
   }
 }
 
@@ -280,7 +280,7 @@ std::shared_ptr<Module> read_kernels(const Container& container,
 }  // namespace
 
 std::shared_ptr<const Module> read_module(std::shared_ptr<const Mapping> image) {
-  const Container container(image->bytes(), FileKind::kExecutable, image->is_file());
+  const Container container(*image, FileKind::kExecutable);
   const std::shared_ptr<Module> result = read_kernels(container, std::move(image));
   Module& module = *result;
   const auto table = [&](Section section) { return Table(container, section, module); };
@@ -300,14 +300,14 @@ std::shared_ptr<const Module> read_module(std::shared_ptr<const Mapping> image) 
 }
 
 std::shared_ptr<const Module> read_library(std::shared_ptr<const Mapping> image) {
-  const Container container(image->bytes(), FileKind::kLibrary);
+  const Container container(*image, FileKind::kLibrary);
   return read_kernels(container, std::move(image));
 }
 
 std::shared_ptr<const Module> bind_late_constants(const Module& module,
                                                   std::shared_ptr<const Mapping> image) {
   if (module.late_file.bytes == 0) fail<LoadError>("the executable has no late-bound constants");
-  const Container container(image->bytes(), FileKind::kConstants, image->is_file());
+  const Container container(*image, FileKind::kConstants);
   const Fingerprint found = container.fingerprint();
   if (found.bytes != module.late_file.bytes || found.checksum != module.late_file.checksum) {
     fail<LoadError>("it holds the constants of another executable");

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstdlib>
+#include <optional>
 
 #include "base/error.h"
 
@@ -13,7 +14,17 @@ namespace {
 
 constexpr const char* kLibraryVariable = "LISSOM_OPENCL_LIBRARY";
 
-std::atomic<bool> inherited{false};
+// Loading counts from its start: a child that was forked during it would wait for it forever.
+std::atomic<int> loading_threads{0};
+std::atomic<bool> is_loaded{false}, inherited{false};
+
+[[maybe_unused]] const int driver_fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { inherited = is_loaded || loading_threads > 0; });
+
+struct Loading {
+  Loading() { ++loading_threads; }
+  ~Loading() { --loading_threads; }
+};
 
 void* open_library() {
   const char* chosen = std::getenv(kLibraryVariable);
@@ -31,7 +42,7 @@ Api load() {
   if (!functions.name) fail<Error>("the OpenCL library lacks cl" #name ": version 1.2 is needed");
   LISSOM_OPENCL_FUNCTIONS(X)
 #undef X
-  pthread_atfork(nullptr, nullptr, [] { inherited = true; });
+  is_loaded = true;
   return functions;
 }
 
@@ -42,6 +53,8 @@ const Api& api() {
     fail<Error>("OpenCL cannot be used after fork(), since the parent had loaded it: ",
                 "start the process in another way, such as multiprocessing's 'spawn'");
   }
+  std::optional<Loading> loading;
+  if (!is_loaded) loading.emplace();
   static const Api functions = load();
   return functions;
 }

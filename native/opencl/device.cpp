@@ -106,12 +106,19 @@ void OpenclDevice::copy_rows(std::byte* to, size_t to_pitch, const std::byte* fr
                              size_t from_pitch, size_t bytes, size_t count) {
   if (count == 1) return copy(to, from, bytes);
   const auto rectangle = [&](Place target, size_t target_pitch, Place source, size_t source_pitch) {
-    const size_t start[] = {source.offset, 0, 0}, end[] = {target.offset, 0, 0};
-    const size_t region[] = {bytes, count, 1};
-    check(api().EnqueueCopyBufferRect(queue_, source.buffer, target.buffer, start, end, region,
-                                      source_pitch, 0, target_pitch, 0, 0, nullptr, nullptr),
-          "copy a tensor");
-    count_command();
+    // A driver may take a buffer for rows of one pitch, and refuse a rectangle that leaves them. So
+    // an offset becomes a column and a row, and a rectangle is cut where a row ends.
+    for (size_t done = 0, width; done < bytes; done += width) {
+      const size_t first_read = source.offset + done, first_written = target.offset + done;
+      const size_t start[] = {first_read % source_pitch, first_read / source_pitch, 0};
+      const size_t end[] = {first_written % target_pitch, first_written / target_pitch, 0};
+      width = std::min({bytes - done, source_pitch - start[0], target_pitch - end[0]});
+      const size_t region[] = {width, count, 1};
+      check(api().EnqueueCopyBufferRect(queue_, source.buffer, target.buffer, start, end, region,
+                                        source_pitch, 0, target_pitch, 0, 0, nullptr, nullptr),
+            "copy a tensor");
+      count_command();
+    }
   };
   const Place target = locate(to), source = locate(from);
   if (target.buffer != source.buffer) return rectangle(target, to_pitch, source, from_pitch);

@@ -20,6 +20,8 @@ class OpenclDevice final : public Device {
 
   OpenclDevice(size_t index, const DeviceInfo& info);
 
+  void check_usable() const override { api(); }
+
   std::byte* allocate(size_t bytes) noexcept override;
   void free(std::byte* data, size_t bytes) noexcept override;
   std::string shortage() override;

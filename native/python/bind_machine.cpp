@@ -39,7 +39,7 @@ struct SharedMachine {
 // Python runs signal handlers on its main thread alone, so no other needs to wait for the GIL.
 void run_signal_handlers() {
   if (syscall(SYS_gettid) != getpid()) return;
-  const nb::gil_scoped_acquire locked;
+  const InPython callback{};
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 

@@ -20,9 +20,14 @@ struct Image {
   bool writable;
 };
 
-Bytes image_bytes(const Image& image) { return image.mapping->bytes(); }
+Bytes intact_bytes(const Mapping& mapping) {
+  mapping.check_intact();
+  return mapping.bytes();
+}
+
+Bytes image_bytes(const Image& image) { return intact_bytes(*image.mapping); }
 bool image_is_writable(const Image& image) { return image.writable; }
-Bytes module_bytes(const LoadedModule& self) { return self.module->image->bytes(); }
+Bytes module_bytes(const LoadedModule& self) { return intact_bytes(*self.module->image); }
 
 nb::object dimension_entry(const Dimension& dimension) {
   if (dimension.kind == Dimension::Kind::kFixed) return nb::int_(dimension.size);
@@ -109,7 +114,7 @@ void check_code(nb::handle code) {
   BufferView view;
   if (!view.acquire(code, PyBUF_SIMPLE)) throw nb::python_error();
   const WithoutGil unlocked;
-  [[maybe_unused]] const Container container(view.bytes(), FileKind::kCode);
+  [[maybe_unused]] const Container container(Mapping::of_memory(view.bytes()), FileKind::kCode);
 }
 
 template <class Read>
@@ -125,7 +130,7 @@ LoadedModule with_late_constants(const LoadedModule& self, Image& image) {
 
 void release_pages(const LoadedModule& self) {
   const Mapping& image = *self.module->image;
-  if (image.is_file()) discard_pages(image.data(), image.size());
+  image.release(image.bytes());
 }
 
 nb::object late_image(const LoadedModule& self) {

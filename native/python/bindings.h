@@ -5,6 +5,7 @@
 
 #include <string_view>
 
+#include "base/error.h"
 #include "base/span.h"
 
 namespace lissom::python {
@@ -59,11 +60,14 @@ nb::type_slots buffer_slots() {
   const getbufferproc get_buffer = [](PyObject* self, Py_buffer* view, int flags) {
     T& owner = *nb::inst_ptr<T>(self);
     Bytes bytes;
+    view->obj = nullptr;
     try {
       bytes = Get(owner);
+    } catch (const LoadError& error) {
+      PyErr_SetString(error_class("LoadError").ptr(), error.what());
+      return -1;
     } catch (const std::exception& error) {
       PyErr_SetString(PyExc_MemoryError, error.what());
-      view->obj = nullptr;
       return -1;
     }
     return PyBuffer_FillInfo(view, self, const_cast<std::byte*>(bytes.data()),

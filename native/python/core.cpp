@@ -15,6 +15,7 @@
 #include "python/timers.h"
 #include "system/cpu_count.h"
 #include "system/cpu_features.h"
+#include "system/float_mode.h"
 #include "system/limits.h"
 
 namespace lissom::python {
@@ -105,6 +106,8 @@ void bind_host(nb::module_& core) {
     return nb::make_tuple(limits.flops, limits.bytes_per_second);
   });
   core.def("opencl_devices", [] { return to_tuple(opencl::catalog(), device_entry); });
+  core.attr("DEFAULT_FLOAT_MODE") = kDefaultFloatMode;
+  core.def("exchange_float_mode", exchange_float_mode);
   core.def("usable_cpus", usable_cpus);
   core.def("cgroup_cpu_quota", cgroup_cpu_quota);
 }

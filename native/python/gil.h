@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "python/bindings.h"
+#include "system/float_mode.h"
 
 namespace lissom::python {
 
@@ -29,6 +30,12 @@ class WithoutGil {
 
  private:
   PyThreadState* const state_;
+};
+
+// For a callback from native code. Python runs in the floating-point mode that it was left in.
+class InPython {
+  const CallersFloatMode mode_;
+  const nb::gil_scoped_acquire locked_;
 };
 
 template <class... Objects>

@@ -94,7 +94,11 @@ std::optional<Argument> LeafReader::python_scalar(nb::handle value, DType dtype)
   if (kind == DTypeKind::kFloat && PyFloat_CheckExact(value.ptr())) {
     const double number = PyFloat_AS_DOUBLE(value.ptr());
     if (bytes == sizeof(double)) return scalar(number);
-    if (bytes == sizeof(float)) return scalar(static_cast<float>(number));
+    if (bytes == sizeof(float)) {
+      const DefaultFloatMode ieee_mode;
+      const volatile double wide = number;  // or the compiler may round it before the mode is set
+      return scalar(static_cast<float>(wide));
+    }
   }
   if (kind == DTypeKind::kSigned && PyLong_CheckExact(value.ptr())) {
     int overflow;

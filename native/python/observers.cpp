@@ -20,6 +20,7 @@ class HeldLaunch {
   void run() {
     const KernelCall& kernel = call();
     const WithoutGil unlocked;
+    const DefaultFloatMode ieee_mode;
     kernel.launch(nullptr);
     kernel.settle();
     has_run_ = true;
@@ -27,6 +28,7 @@ class HeldLaunch {
 
   nb::tuple time(const TimingOptions& options, nb::handle prepare) {
     const KernelCall& kernel = call();
+    const DefaultFloatMode ieee_mode;
     nb::tuple timing =
         time_native([&] { kernel.launch(nullptr); }, options, prepare, kernel.device);
     kernel.settle();
@@ -58,14 +60,14 @@ class HeldLaunch {
 
 Recorder::Sink python_sink(nb::handle sink) {
   return [sink](Span<double> events, size_t row_length) {
-    const nb::gil_scoped_acquire locked;
+    const InPython callback{};
     call_python(sink, nb::bytes(events.data(), events.size() * sizeof(double)),
                 nb::int_(row_length));
   };
 }
 
 void HookObserver::kernel(const KernelCall& call) {
-  const nb::gil_scoped_acquire locked;
+  const InPython callback{};
   const nb::object object = nb::cast(HeldLaunch(call));
   // A traceback can keep the object alive.
   const std::unique_ptr<HeldLaunch, void (*)(HeldLaunch*)> launch(

@@ -1,12 +1,12 @@
 #include "system/cpu_count.h"
 
-#include <sched.h>
-
 #include <algorithm>
 #include <climits>
 #include <cstdio>
 #include <cstdlib>
 #include <thread>
+
+#include "system/affinity.h"
 
 namespace lissom {
 namespace {
@@ -54,8 +54,7 @@ std::optional<int> quota_along(const std::string& mount, std::string path) {
 }  // namespace
 
 int allowed_cpus() {
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return CPU_COUNT(&allowed);
+  if (const auto allowed = allowed_cpu_set()) return CPU_COUNT(&*allowed);
   return static_cast<int>(std::max(1u, std::thread::hardware_concurrency()));
 }
 

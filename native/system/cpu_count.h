@@ -6,7 +6,7 @@
 
 namespace lissom {
 
-// The CPUs in the calling thread's affinity mask.
+// How many CPUs `allowed_cpu_set` gives.
 int allowed_cpus();
 
 // The tightest quota on the process's cgroup or its ancestors (v1 or v2), rounded up to whole CPUs.

@@ -10,6 +10,7 @@
 #include <iterator>
 #else
 #include <sys/auxv.h>
+#include <unistd.h>
 #endif
 
 namespace lissom {
@@ -116,6 +117,9 @@ bool host_has_feature(std::string_view name) {
   return false;
 }
 
+// Detects at start-up: a child that was forked during the detection would wait for it forever.
+[[maybe_unused]] static const bool early_detection = host_has_feature("sse2");
+
 #elif defined(__aarch64__)
 
 std::string_view host_architecture() { return "aarch64"; }
@@ -137,12 +141,37 @@ bool host_has_feature(std::string_view name) {
 
 #elif defined(__riscv) && __riscv_xlen == 64
 
+namespace {
+
+// Version 0.7.1 of the vector extension has other encodings, and vendors' kernels report it as `v`.
+bool has_ratified_vectors() {
+  // These come from <asm/hwprobe.h>, which older toolchains lack.
+  constexpr long kHwprobeSyscall = 258;
+  constexpr int64_t kExtensionsKey = 4;
+  constexpr uint64_t kVectorBit = 1 << 2;
+  struct {
+    int64_t key;
+    uint64_t value;
+  } probe{kExtensionsKey, 0};
+  if (syscall(kHwprobeSyscall, &probe, 1L, 0L, nullptr, 0L) == 0 && probe.key == kExtensionsKey) {
+    return probe.value & kVectorBit;
+  }
+  // Before Linux 6.4, ask the CPU. This is `vsetvli length, zero, e8, m1, ta, ma`, whose last two
+  // flags are reserved in 0.7.1, which therefore gives a length of 0.
+  uint64_t length;
+  __asm__ volatile(".insn i 0x57, 7, %0, zero, 0xc0" : "=r"(length));
+  return length != 0;
+}
+
+}  // namespace
+
 std::string_view host_architecture() { return "riscv64"; }
 
 // Linux gives a bit for each extension that is named by one letter.
 bool host_has_feature(std::string_view name) {
   const bool is_letter = name.size() == 1 && name[0] >= 'a' && name[0] <= 'z';
-  return is_letter && (getauxval(AT_HWCAP) >> (name[0] - 'a') & 1);
+  if (!is_letter || !(getauxval(AT_HWCAP) >> (name[0] - 'a') & 1)) return false;
+  return name != "v" || has_ratified_vectors();
 }
 
 #else

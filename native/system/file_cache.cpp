@@ -1,9 +1,9 @@
 #include "system/file_cache.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include <cstdio>
 #include <cstdlib>
 
 #include "base/error.h"
@@ -30,14 +30,12 @@ void make_folders(const std::string& path) {
 
 }  // namespace
 
-CacheEntry::CacheEntry(std::string folder, std::string key)
-    : folder_(std::move(folder)),
-      key_(std::move(key)),
-      path_(concat(folder_, "/", checksum(key_), "-", key_.size())) {}
+CacheEntry::CacheEntry(const std::string& folder, std::string key)
+    : key_(std::move(key)), path_(concat(folder, "/", checksum(key_), "-", key_.size())) {}
 
 std::string CacheEntry::read() const {
   try {
-    const Mapping file = Mapping::of_file(path_);
+    const Mapping file = Mapping::copy_of_file(path_);
     const std::string_view text(reinterpret_cast<const char*>(file.data()), file.size());
     const size_t end = text.rfind('\n');
     if (end == text.npos || end < key_.size()) return {};
@@ -52,14 +50,13 @@ void CacheEntry::write(const std::string& value) const {
   if (value.empty()) return;
   const std::string contents = contents_for(key_, value);
   make_folders(path_);
-  std::string draft = folder_ + "/.draft-XXXXXX";
-  const int file = mkstemp(draft.data());
+  // An entry checks itself, so it needs no draft, which a killed process would leave behind.
+  unlink(path_.c_str());
+  const int file = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (file < 0) return;
   const bool is_whole =
       ::write(file, contents.data(), contents.size()) == static_cast<ssize_t>(contents.size());
-  if (close(file) != 0 || !is_whole || std::rename(draft.c_str(), path_.c_str()) != 0) {
-    unlink(draft.c_str());
-  }
+  if (close(file) != 0 || !is_whole) unlink(path_.c_str());
 }
 
 std::string usual_cache_folder() {

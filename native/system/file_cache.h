@@ -8,14 +8,14 @@ namespace lissom {
 // It holds its whole key, so no hash is trusted.
 class CacheEntry {
  public:
-  CacheEntry(std::string folder, std::string key);
+  CacheEntry(const std::string& folder, std::string key);
 
   // Empty on a miss.
   std::string read() const;
   void write(const std::string& value) const;
 
  private:
-  const std::string folder_, key_, path_;
+  const std::string key_, path_;
 };
 
 // LISSOM_CACHE, or else the user's. Empty if there is neither.

@@ -33,6 +33,9 @@ Registry& registry() {
   return *instance;
 }
 
+// Made at start-up: a child that was forked during its first use would wait for it forever.
+[[maybe_unused]] const Registry& early_registry = registry();
+
 }  // namespace
 
 ForkSafeMutex::ForkSafeMutex() {

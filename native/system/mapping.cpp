@@ -1,48 +1,27 @@
 #include "system/mapping.h"
 
 #include <fcntl.h>
-#include <malloc.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cerrno>
-#include <cstdint>
 #include <system_error>
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "system/cpu_count.h"
+#include "system/pages.h"
+#include "system/thread_pool.h"
 
 namespace lissom {
 namespace {
 
-size_t page_size() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
+// Copying a smaller file costs less than protecting it.
+constexpr size_t kLeastSharedBytes = size_t{128} << 10;
 
-std::string last_error() { return std::generic_category().message(errno); }
-
-size_t gap_to_multiple(const std::byte* address, size_t step) {
-  const auto value = reinterpret_cast<uintptr_t>(address);
-  return round_up(value, step) - value;
-}
-
-std::byte* map_aligned(size_t bytes, int protection) {
-  if (bytes > PTRDIFF_MAX) return nullptr;
-  bytes = round_up(bytes, page_size());
-  const size_t slack = bytes >= kHugePage ? kHugePage : 0;
-  void* address = mmap(nullptr, bytes + slack, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (address == MAP_FAILED) return nullptr;
-  auto* start = static_cast<std::byte*>(address);
-  if (slack == 0) return start;
-  const size_t head = gap_to_multiple(start, kHugePage);
-  unmap_pages(start, head);
-  unmap_pages(start + head + bytes, slack - head);
-  return start + head;
-}
-
-// Only advice: without it everything still works, with more TLB misses.
-void prefer_huge_pages(std::byte* data, size_t bytes) {
-  if (bytes >= kHugePage) madvise(data, bytes, MADV_HUGEPAGE);
-}
+std::string error_text(int code) { return std::generic_category().message(code); }
 
 struct OpenFile {
   int descriptor;
@@ -51,47 +30,77 @@ struct OpenFile {
   }
 };
 
-// Linux maps a file's whole huge page at the first touch, whatever the advice, unless that page
-// would straddle two page tables. Null if there is no room, which only costs memory.
-std::byte* map_misaligned(int descriptor, size_t bytes) {
-  constexpr size_t kShift = kHugePage / 2;
-  std::byte* room = map_aligned(kShift + bytes, PROT_NONE);
-  if (!room) return nullptr;
-  unmap_pages(room, kShift);
-  if (mmap(room + kShift, bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, descriptor, 0) != MAP_FAILED) {
-    return room + kShift;
+OpenFile open_to_read(const std::string& path) {
+  if (path.find('\0') != std::string::npos) fail<LoadError>("the path contains a null byte");
+  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
+  if (descriptor < 0) fail<LoadError>(error_text(errno));
+  return {descriptor};
+}
+
+size_t regular_size(const OpenFile& file) {
+  struct stat status {};
+  if (fstat(file.descriptor, &status) != 0) fail<LoadError>(error_text(errno));
+  if (S_ISDIR(status.st_mode)) fail<LoadError>("it is a directory, not a file");
+  if (!S_ISREG(status.st_mode)) fail<LoadError>("it is not a regular file");
+  return static_cast<size_t>(status.st_size);
+}
+
+struct FileCopy {
+  int descriptor;
+  std::byte* data;
+  size_t size;
+};
+
+// An iteration is a huge page. A failure's detail is errno, or 0 at an early end of the file.
+Status read_blocks(const int64_t* closure, int64_t begin, int64_t end, void*, int64_t* detail) {
+  const auto& copy = *reinterpret_cast<const FileCopy*>(closure);
+  const size_t last = std::min(end * kHugePage, copy.size);
+  for (size_t next = begin * kHugePage; next < last;) {
+    const ssize_t count = pread(copy.descriptor, copy.data + next, last - next, next);
+    if (count > 0) {
+      next += count;
+    } else if (count == 0 || errno != EINTR) {
+      detail[0] = count == 0 ? 0 : errno;
+      return 1;
+    }
   }
-  unmap_pages(room + kShift, bytes);
-  return nullptr;
+  return kSuccess;
+}
+
+Mapping read_whole(const OpenFile& file, size_t size) {
+  Mapping mapping;
+  try {
+    mapping = Mapping::anonymous(size);
+  } catch (const Error& error) {
+    fail<LoadError>(error.what());
+  }
+  const FileCopy copy{file.descriptor, mapping.data(), size};
+  const auto blocks = static_cast<int64_t>(round_up(size, kHugePage) / kHugePage);
+  const Loop loop{read_blocks, reinterpret_cast<const int64_t*>(&copy), blocks,
+                  static_cast<int64_t>(size), 0};
+  int64_t detail[2] = {};
+  if (ThreadPool::shared().run(loop, blocks > 1 ? usable_cpus() : 1, detail) != kSuccess) {
+    fail<LoadError>(detail[0] ? error_text(static_cast<int>(detail[0]))
+                              : "it was cut short while it was being read");
+  }
+  mapping.make_read_only();
+  return mapping;
+}
+
+// Under systemd's MemoryDenyWriteExecute, pages cannot become executable, but a file can be mapped
+// so from the start. This replaces the pages at `code` with such a file of the same bytes.
+bool remap_as_executable_file(std::byte* code, size_t size) {
+  const OpenFile file{memfd_create("lissom-kernels", MFD_CLOEXEC)};
+  return file.descriptor >= 0 && write(file.descriptor, code, size) == static_cast<ssize_t>(size) &&
+         mmap(code, size, PROT_READ | PROT_EXEC, MAP_PRIVATE | MAP_FIXED, file.descriptor, 0) ==
+             code;
 }
 
 }  // namespace
 
-std::byte* map_pages(size_t bytes) noexcept {
-  std::byte* data = map_aligned(bytes, PROT_READ | PROT_WRITE);
-  if (data) prefer_huge_pages(data, bytes);
-  return data;
-}
-
-void unmap_pages(std::byte* data, size_t bytes) noexcept {
-  if (bytes > 0) munmap(data, bytes);
-}
-
-void discard_pages(std::byte* data, size_t bytes) noexcept {
-  const size_t page = page_size();
-  const size_t head = gap_to_multiple(data, page);
-  if (bytes >= head + page) madvise(data + head, (bytes - head) / page * page, MADV_DONTNEED);
-}
-
-void trim_native_heap() noexcept {
-#if defined(__GLIBC__)
-  malloc_trim(0);
-#endif
-}
-
 Mapping::~Mapping() {
   if (!is_borrowed_) unmap_pages(data_, size_);
-  if (alias_) unmap_pages(alias_, size_);
 }
 
 Mapping Mapping::anonymous(size_t bytes) {
@@ -103,61 +112,54 @@ Mapping Mapping::anonymous(size_t bytes) {
   return mapping;
 }
 
-Mapping Mapping::of_file(const std::string& path) {
-  if (path.find('\0') != std::string::npos) fail<LoadError>("the path contains a null byte");
-  // Without O_NONBLOCK, opening a named pipe would wait for a writer.
-  const OpenFile file{open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-  struct stat status {};
-  if (file.descriptor < 0 || fstat(file.descriptor, &status) != 0) fail<LoadError>(last_error());
-  if (S_ISDIR(status.st_mode)) fail<LoadError>("it is a directory, not a file");
-  if (!S_ISREG(status.st_mode)) fail<LoadError>("it is not a regular file");
-
+Mapping Mapping::borrowed(Bytes bytes) {
   Mapping mapping;
-  const auto bytes = static_cast<size_t>(status.st_size);
-  if (bytes == 0) return mapping;
-  // A file gets huge pages only where its offsets and its addresses are aligned alike.
-  mapping.data_ = map_aligned(bytes, PROT_NONE);
-  if (!mapping.data_) fail<LoadError>("no room to map its ", bytes, " bytes");
-  mapping.size_ = bytes;
-  if (mmap(mapping.data_, bytes, PROT_READ, MAP_PRIVATE | MAP_FIXED, file.descriptor, 0) ==
-      MAP_FAILED) {
-    fail<LoadError>("it cannot be mapped: ", last_error());
-  }
-  mapping.is_file_ = true;
-  prefer_huge_pages(mapping.data_, bytes);
-  if (bytes >= kHugePage) mapping.alias_ = map_misaligned(file.descriptor, bytes);
+  mapping.data_ = const_cast<std::byte*>(bytes.data());
+  mapping.size_ = bytes.size();
+  mapping.is_borrowed_ = true;
   return mapping;
 }
 
+Mapping Mapping::of_file(const std::string& path) {
+  const OpenFile file = open_to_read(path);
+  const size_t size = regular_size(file);
+  auto shared = size >= kLeastSharedBytes ? SharedFile::map(file.descriptor) : nullptr;
+  if (!shared) return read_whole(file, size);
+  Mapping mapping = borrowed(shared->bytes());
+  mapping.file_ = std::move(shared);
+  return mapping;
+}
+
+Mapping Mapping::copy_of_file(const std::string& path) {
+  const OpenFile file = open_to_read(path);
+  return read_whole(file, regular_size(file));
+}
+
 Mapping Mapping::of_memory(Bytes bytes) {
-  Mapping mapping;
-  if (gap_to_multiple(bytes.data(), kAlignment) == 0) {
-    mapping.data_ = const_cast<std::byte*>(bytes.data());
-    mapping.size_ = bytes.size();
-    mapping.is_borrowed_ = true;
-  } else if (!bytes.empty()) {
-    mapping = anonymous(bytes.size());
-    std::memcpy(mapping.data_, bytes.data(), bytes.size());
-    mapping.make_read_only();
-  }
+  if (gap_to_multiple(bytes.data(), kAlignment) == 0) return borrowed(bytes);
+  Mapping mapping = anonymous(bytes.size());
+  std::copy(bytes.begin(), bytes.end(), mapping.data_);
+  mapping.make_read_only();
   return mapping;
 }
 
 Mapping Mapping::of_code(Bytes code) {
   Mapping mapping = anonymous(code.size());
   if (code.empty()) return mapping;
-  std::memcpy(mapping.data_, code.data(), code.size());
-  mapping.protect(PROT_READ | PROT_EXEC);
+  std::copy(code.begin(), code.end(), mapping.data_);
+  if (mprotect(mapping.data_, code.size(), PROT_READ | PROT_EXEC) != 0 &&
+      !remap_as_executable_file(mapping.data_, code.size())) {
+    fail<LoadError>("the system lets neither mprotect nor memfd_create make the kernels ",
+                    "executable: ", error_text(errno));
+  }
   auto* first = reinterpret_cast<char*>(mapping.data_);
   __builtin___clear_cache(first, first + code.size());
   return mapping;
 }
 
-void Mapping::make_read_only() { protect(PROT_READ); }
-
-void Mapping::protect(int protection) {
-  if (size_ > 0 && mprotect(data_, size_, protection) != 0) {
-    fail<LoadError>("cannot change the protection of mapped memory: ", last_error());
+void Mapping::make_read_only() {
+  if (size_ > 0 && mprotect(data_, size_, PROT_READ) != 0) {
+    fail<LoadError>("cannot change the protection of mapped memory: ", error_text(errno));
   }
 }
 

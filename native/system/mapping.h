@@ -1,24 +1,14 @@
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <utility>
 
 #include "base/span.h"
+#include "system/shared_file.h"
 
 namespace lissom {
-
-// Zeroed, writable pages, or null. From kHugePage up they are aligned for huge pages, and ask for
-// them.
-std::byte* map_pages(size_t bytes) noexcept;
-void unmap_pages(std::byte* data, size_t bytes) noexcept;
-
-// Gives the whole pages of a range back to the system. They read as zero afterwards, or as their
-// file.
-void discard_pages(std::byte* data, size_t bytes) noexcept;
-
-// Gives what `malloc` holds but does not use back to the system.
-void trim_native_heap() noexcept;
 
 // Owns a range of pages.
 class Mapping {
@@ -28,17 +18,19 @@ class Mapping {
   Mapping& operator=(Mapping&& other) noexcept {
     std::swap(data_, other.data_);
     std::swap(size_, other.size_);
-    std::swap(is_file_, other.is_file_);
     std::swap(is_borrowed_, other.is_borrowed_);
-    std::swap(alias_, other.alias_);
+    std::swap(file_, other.file_);
     return *this;
   }
   ~Mapping();
 
   // Zeroed and writable.
   static Mapping anonymous(size_t bytes);
-  // Read-only, and shared with every process that maps the same file.
+  // A file's bytes as they are now, whatever is written to it later. They are shared with other
+  // processes where that is safe, and copied otherwise.
   static Mapping of_file(const std::string& path);
+  // The same, always copied.
+  static Mapping copy_of_file(const std::string& path);
   // Bytes that outlive it and never change. They are copied only if they are not aligned.
   static Mapping of_memory(Bytes bytes);
   // A copy of `code` that is executable and no longer writable.
@@ -46,23 +38,28 @@ class Mapping {
 
   void make_read_only();
 
-  // The same bytes, at an address where touching one brings few of its neighbours into the process.
-  const std::byte* sparse_alias(const std::byte* data) const {
-    return alias_ ? alias_ + (data - data_) : data;
+  // As in SharedFile. They have no effect on other memory.
+  const std::byte* sparse_alias(Bytes part) const {
+    return file_ ? file_->sparse_alias(part) : part.data();
+  }
+  void release(Bytes part) const {
+    if (file_) file_->release(part);
+  }
+  void check_intact() const {
+    if (file_) file_->check_intact();
   }
 
   std::byte* data() const { return data_; }
   size_t size() const { return size_; }
-  bool is_file() const { return is_file_; }
   Bytes bytes() const { return {data_, size_}; }
 
  private:
-  void protect(int protection);
+  static Mapping borrowed(Bytes bytes);
 
   std::byte* data_ = nullptr;
   size_t size_ = 0;
-  bool is_file_ = false, is_borrowed_ = false;
-  std::byte* alias_ = nullptr;
+  bool is_borrowed_ = false;
+  std::unique_ptr<SharedFile> file_;
 };
 
 }  // namespace lissom

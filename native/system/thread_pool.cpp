@@ -7,14 +7,16 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <cfenv>
 #include <chrono>
-#include <csignal>
 #include <optional>
+#include <utility>
 
 #include "base/memory.h"
+#include "system/affinity.h"
 #include "system/cpu_count.h"
-#include "system/mapping.h"
+#include "system/float_mode.h"
+#include "system/pages.h"
+#include "system/signals.h"
 
 namespace lissom {
 namespace {
@@ -90,6 +92,11 @@ enum class Offer : uint32_t { kNone, kOpen, kAccepted, kQuit };
 
 std::atomic<ThreadPool*> shared_pool{nullptr};
 
+// A child has none of the workers, so it abandons the pool. Nor is the pool destroyed at exit, when
+// other threads may still be using it.
+[[maybe_unused]] const int pool_fork_handler =
+    pthread_atfork(nullptr, nullptr, [] { shared_pool.store(nullptr); });
+
 }  // namespace
 
 // Packed, so that a seat's first cache line holds it.
@@ -141,10 +148,10 @@ struct ThreadPool::Seat {
   void avoid(int callers_cpu) {
     if (callers_cpu < 0 || callers_cpu == avoided_cpu) return;
     avoided_cpu = callers_cpu;
-    cpu_set_t allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return;
-    CPU_CLR(callers_cpu, &allowed);
-    if (CPU_COUNT(&allowed) > 0) pthread_setaffinity_np(thread, sizeof allowed, &allowed);
+    std::optional<cpu_set_t> allowed = allowed_cpu_set();
+    if (!allowed) return;
+    CPU_CLR(callers_cpu, &*allowed);
+    if (CPU_COUNT(&*allowed) > 0) pthread_setaffinity_np(thread, sizeof *allowed, &*allowed);
   }
 
   // An empty result means that the range is used up.
@@ -174,10 +181,6 @@ ThreadPool::~ThreadPool() {
 
 ThreadPool& ThreadPool::shared() {
   if (ThreadPool* pool = shared_pool.load(kAcquire)) return *pool;
-  // A child has none of the workers, so it abandons the pool. Nor is the pool destroyed at exit,
-  // when other threads may still be using it.
-  [[maybe_unused]] static const int registered =
-      pthread_atfork(nullptr, nullptr, [] { shared_pool.store(nullptr); });
   auto created = std::make_unique<ThreadPool>(allowed_cpus());
   ThreadPool* existing = nullptr;
   if (!shared_pool.compare_exchange_strong(existing, created.get())) return *existing;
@@ -220,11 +223,7 @@ int ThreadPool::start_workers(int threads) {
   pthread_attr_t attributes;
   pthread_attr_init(&attributes);
   pthread_attr_setstacksize(&attributes, kWorkerStackBytes);
-  // Workers inherit this mask, which leaves signals to the application's threads.
-  sigset_t blocked, previous;
-  sigfillset(&blocked);
-  for (int fault : {SIGSEGV, SIGBUS, SIGFPE, SIGILL}) sigdelset(&blocked, fault);
-  pthread_sigmask(SIG_SETMASK, &blocked, &previous);
+  const BlockedSignals blocked;
 
   const auto worker_main = [](void* argument) -> void* {
     auto& seat = *static_cast<Seat*>(argument);
@@ -238,7 +237,6 @@ int ThreadPool::start_workers(int threads) {
     seat.avoid(sched_getcpu());
   }
 
-  pthread_sigmask(SIG_SETMASK, &previous, nullptr);
   pthread_attr_destroy(&attributes);
   return started_;
 }
@@ -280,7 +278,7 @@ void ThreadPool::finish(int threads) {
 
 void ThreadPool::serve(Seat& seat) {
   pthread_setname_np(pthread_self(), "lissom-worker");
-  std::fesetenv(FE_DFL_ENV);  // whatever mode the thread that happened to start this one was in
+  set_float_mode(kDefaultFloatMode);  // a thread inherits the mode of the one that starts it
   const auto index = static_cast<int>(&seat - seats_.get());
   while (true) {
     seat.wait_for_offer();

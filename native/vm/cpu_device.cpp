@@ -6,6 +6,7 @@
 #include "base/memory.h"
 #include "system/cpu_features.h"
 #include "system/mapping.h"
+#include "system/pages.h"
 #include "system/thread_pool.h"
 #include "vm/device.h"
 
@@ -134,5 +135,8 @@ Device& cpu_device() {
   static Device* const device = new CpuDevice;  // results may be freed after static destructors
   return *device;
 }
+
+// Made at start-up: a child that was forked during its first use would wait for it forever.
+[[maybe_unused]] static const Device& early_cpu_device = cpu_device();
 
 }  // namespace lissom

@@ -60,6 +60,9 @@ class Device : public Clock {
   size_t index() const { return index_; }
   std::string name() const;
 
+  // Throws in a forked child that cannot use the device, before it waits for any inherited lock.
+  virtual void check_usable() const {}
+
   // Aligned to kAlignment; null if there is no such memory.
   virtual std::byte* allocate(size_t bytes) noexcept = 0;
   virtual void free(std::byte* data, size_t bytes) noexcept = 0;

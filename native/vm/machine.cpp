@@ -5,6 +5,8 @@
 #include "base/error.h"
 #include "opencl/catalog.h"
 #include "system/cpu_count.h"
+#include "system/float_mode.h"
+#include "system/pages.h"
 #include "vm/boundary.h"
 #include "vm/interpreter.h"
 #include "vm/offload.h"
@@ -20,6 +22,11 @@ Device& find_accelerator(const Build& build, size_t index) {
     fail<LoadError>("this executable was compiled for ", build.target, ", but ", error.what());
   }
   fail<LoadError>("this executable needs an unknown kind of device, ", build.architecture);
+}
+
+std::shared_ptr<const Module> intact(std::shared_ptr<const Module> module) {
+  module->check_intact();
+  return module;
 }
 
 void check_constants(const Module& module) {
@@ -54,7 +61,7 @@ class WorkspaceLease {
 }  // namespace
 
 Machine::Machine(std::shared_ptr<const Module> module, const MachineOptions& options)
-    : module_(std::move(module)),
+    : module_(intact(std::move(module))),
       options_(options),
       allocator_(make_allocator(options.allocator, cpu_device())),
       threads_(options.threads ? std::clamp(*options.threads, 1, allowed_cpus()) : usable_cpus()),
@@ -82,10 +89,13 @@ template <class Body>
 Results Machine::call(const Function& function, Span<Parameter> parameters,
                       const Arguments& arguments, Span<Parameter> results, Observer* observer,
                       Body body) const {
+  module_->check_intact();
+  if (accelerator_) accelerator_->device().check_usable();
   if (!function.is_public) fail<InputError>("function '", function.name, "' is private");
   const Accelerator* const accelerator = accelerator_ ? &*accelerator_ : nullptr;
   const Environment environment{module_.get(), constants_.data(), kernels_.get(), accelerator,
                                 &random_,      threads_,          observer};
+  const DefaultFloatMode ieee_mode;  // as the workers have
   Watch watch(options_.timeout, cancellations_, options_.check_interrupt);
   // A call that ran away may have taken far more than any other will, so the pool does not keep it.
   try {
@@ -93,7 +103,9 @@ Results Machine::call(const Function& function, Span<Parameter> parameters,
     const WorkspaceLease lease(*allocator_, accelerator, options_.memory_limit.value_or(SIZE_MAX));
     stage_arguments(environment, arguments, lease.get());
     body(environment, lease.get(), watch);
-    return take_results(environment, function, results, lease.get());
+    Results outcome = take_results(environment, function, results, lease.get());
+    module_->check_intact();  // the process may have been stopped during the call
+    return outcome;
   } catch (const std::bad_alloc&) {
     trim();
     fail<ExecutionError>("out of memory in '", function.name, "'");

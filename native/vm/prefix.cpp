@@ -10,6 +10,9 @@ ForkSafeMutex& list_mutex() {
   return *mutex;
 }
 
+// Made at start-up: a child that was forked during its first use would wait for it forever.
+[[maybe_unused]] const ForkSafeMutex& early_list_mutex = list_mutex();
+
 }  // namespace
 
 Runs::Runs(DType dtype, Shape shape, size_t axis) : step_bytes(info(dtype).bytes) {

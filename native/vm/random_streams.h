@@ -12,7 +12,8 @@ namespace lissom {
 // any number of threads may draw at once. compiler/graph/random_streams.py gives the same keys.
 class RandomStreams {
  public:
-  // Without a seed, the machine's own stream starts from the system's entropy.
+  // Without a seed, the machine's own stream starts from the system's entropy, and does so again in
+  // each forked child.
   explicit RandomStreams(std::optional<uint64_t> seed);
 
   // From the machine's own stream.
@@ -21,8 +22,11 @@ class RandomStreams {
   uint64_t next(const void* owner, uint64_t seed);
 
  private:
-  const uint64_t seed_;
-  ForkSafeMutex mutex_;
+  uint64_t draw(const void* owner, uint64_t seed);
+
+  const bool has_given_seed_;
+  ForkSafeMutex mutex_;  // for all that follows
+  uint64_t seed_, seeded_at_depth_;
   std::unordered_map<const void*, uint64_t> draws_;  // by owner, which is null for the machine
 };
 

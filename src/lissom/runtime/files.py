@@ -8,10 +8,10 @@ from lissom.runtime.paths import PathLike, read_mapped, write_atomically
 
 
 def load(path: PathLike) -> Executable:
-    """Maps a `.lsm` file and checks every byte of it.
+    """Loads a `.lsm` file and checks every byte of it.
 
-    The file holds native code: trust it as you would a shared library. While it is in use, replace
-    it with `save` or a rename, and never write into it.
+    The file holds native code: trust it as you would a shared library. Later writes to the file do
+    not change the executable.
 
     Raises:
         LoadError: The file is missing, is no executable, is damaged or is of another version.
@@ -23,7 +23,8 @@ def save(exe: Executable, path: PathLike) -> None:
     """Writes an executable to a `.lsm` file, atomically.
 
     A reader sees the old file or the new one, and a process that has the old one loaded keeps it.
-    Late-bound constants are left out, unless they have been loaded back.
+    The file keeps its permissions. Late-bound constants are left out, unless they have been loaded
+    back.
     """
     if not isinstance(exe, Executable):
         raise Error(f"save takes an Executable and then a path, not {type(exe).__name__}")
