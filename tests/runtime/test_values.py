@@ -1,5 +1,6 @@
 """What a call accepts and gives back."""
 
+import ctypes
 import gc
 import sys
 from collections import UserDict
@@ -72,6 +73,23 @@ def test_positional_values_fill_the_parameters_not_named():
     assert values(vm.invoke("main", 1, 3, b=2, unused="ignored")) == [1, 2, 3]
     assert values(vm["main"]({"c": 3, "b": 2, "a": 1})) == [1, 2, 3]
     assert values(vm.run(UserDict(a=1, b=2), c=3)) == [1, 2, 3]
+
+
+def test_masked_elements_are_refused_at_any_depth():
+    row, vm = np.ma.array([1, 2], F32, mask=[False, True]), machine(identity(F32, 1, 2))
+    for given in (row[None], [row], [[1, np.ma.masked]], ([row[0], row[1:].reshape(())],)):
+        with pytest.raises(lissom.InputError, match="input 'x' has masked elements"):
+            vm.run(given)
+    assert vm.run(np.ma.array([[1, 2]], F32, mask=False)).numpy().tolist() == [[1, 2]]
+
+
+@pytest.mark.parametrize("dtype", [F32, ml_dtypes.bfloat16])
+def test_a_dlpack_export_has_strides(dtype):
+    capsule = machine(identity(dtype, 2, 3)).run(np.ones((2, 3), dtype)).__dlpack__()
+    prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    strides = ctypes.POINTER(ctypes.c_int64).from_address(tensor + 32)  # in a DLTensor
+    assert strides[:2] == [3, 1]
 
 
 def test_any_string_can_name_an_input():

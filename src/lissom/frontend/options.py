@@ -12,7 +12,8 @@ from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.narrow import wide_dtype
 from lissom.compiler.loop.scalar import F32, F64, DType
 from lissom.compiler.sym import MAX_SIZE
-from lissom.errors import CompileError
+from lissom.errors import CompileError, InputError
+from lissom.runtime.inputs import as_array
 
 Size: TypeAlias = int | str | None
 """A number, a name that stands for one size wherever it occurs, or None for any size."""
@@ -60,14 +61,12 @@ def fitted(shape: tuple[Size, ...], declared: tuple[Size, ...] | None) -> tuple[
 def converted(value: object, dtype: DType) -> Array:
     """A copy of `value` in `dtype`. Only float64 may be rounded."""
     try:
-        array = np.asarray(value)
-    except (TypeError, ValueError) as error:
-        raise CompileError(f"the value is not an array: {error}") from error
+        array = as_array(value)
+    except InputError as error:
+        raise CompileError(f"the value {error}") from None
     if array.dtype == dtype:
         return array.copy(order="C")
     array = array.astype(wide_dtype(array.dtype), copy=False)
-    if array.dtype.kind not in "biuf":
-        raise CompileError(f"the input takes {dtype}, not {array.dtype}")
     with np.errstate(all="ignore"):
         result = array.astype(dtype, order="C")
         if (array.dtype, dtype) == (F64, F32):

@@ -1,5 +1,6 @@
 """Conversion of the inputs that the native core cannot use as they are."""
 
+import sys
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -7,11 +8,13 @@ import numpy as np
 from lissom import _core
 from lissom.errors import InputError
 from lissom.runtime import dtypes
+from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.tensor import Tensor
 
 Array: TypeAlias = np.ndarray[Any, Any]
 
 _DLPACK_ERRORS = (BufferError, RuntimeError, TypeError, ValueError)
+_NUMBERS = {bool, int, float}
 
 
 def convert_input(value: object, dtype_code: int) -> Array:
@@ -38,14 +41,18 @@ def convert_input(value: object, dtype_code: int) -> Array:
 
 
 def as_array(value: object) -> Array:
+    """The numbers that `value` stands for, which are not always those in its memory."""
     if isinstance(value, Tensor):
         return value.numpy()
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
         return _from_dlpack(value)
     try:
-        array = np.asarray(value)
+        items = value if isinstance(value, list | tuple) else np.asanyarray(value)
+        array = None if _has_masked_elements(items) else np.asarray(items)
     except (RuntimeError, TypeError, ValueError) as error:
         raise InputError(f"is not an array of numbers: {error}") from error
+    if array is None:
+        raise InputError("has masked elements, which have no value: pass its filled(...)")
     if array.dtype.kind not in "biuf" and not dtypes.is_foreign(array.dtype):
         if isinstance(value, np.ndarray):
             raise InputError(f"has dtype {array.dtype}, which no model takes")
@@ -56,7 +63,33 @@ def as_array(value: object) -> Array:
     return array
 
 
+def _has_masked_elements(value: object) -> bool:
+    if isinstance(value, list | tuple):
+        return not _NUMBERS.issuperset(map(type, value)) and any(map(_has_masked_elements, value))
+    is_subclass = type(value) is not np.ndarray and isinstance(value, np.ndarray)
+    return is_subclass and bool(np.any(getattr(value, "mask", False)))
+
+
 def _from_dlpack(value: Any) -> Array:
+    # Whoever holds one of PyTorch's tensors has loaded it.
+    torch_tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
+    if torch_tensor is None or not isinstance(value, torch_tensor):
+        return _exported(value)
+    # PyTorch exports a tensor's memory, whatever the tensor makes of it.
+    if type(value).__torch_dispatch__ is not torch_tensor.__torch_dispatch__:
+        raise InputError(
+            f"is a {type(value).__name__}, whose values are not plain memory: "
+            "convert it to a torch.Tensor"
+        )
+    if value.is_neg():
+        value = value.resolve_neg()
+    array = _exported(value)
+    if array.size and value.data_ptr() == value.storage_offset() * array.itemsize:
+        raise InputError("is a torch.Tensor without memory: pass one that holds its values")
+    return array
+
+
+def _exported(value: Any) -> Array:
     try:
         return np.from_dlpack(value)
     except _DLPACK_ERRORS as error:
@@ -81,7 +114,7 @@ def _is_float(dtype: np.dtype[Any]) -> bool:
 
 def _cast(array: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
     name = array.dtype.name
-    with np.errstate(all="ignore"):
+    with np.errstate(all="ignore"), default_float_mode():
         array = _native(array)
         converted = array.astype(dtype, order="C")
         if may_round:

@@ -94,8 +94,9 @@ def test_an_initializer_listed_as_an_input_is_a_weight_that_params_can_replace()
         ({"params": {"k": [[0.5]]}}, "takes int32, which would change these float64 values"),
         ({"params": {"k": [[2**31]]}}, "would change these int64 values"),
         ({"params": {"k": np.array([[2**32 - 1]], np.uint32)}}, "would change these uint32"),
-        ({"params": {"k": [["one"]]}}, "takes int32, not <U3"),
+        ({"params": {"k": [["one"]]}}, "must be an array, a real number"),
         ({"params": {"k": [[1], [2, 3]]}}, "not an array"),
+        ({"params": {"k": np.ma.masked}}, "has masked elements"),
         ({"params": {"k": [[1]]}, "shapes": {"k": (2, 1)}}, "axis 0 is fixed at 2"),
     ],
 )
