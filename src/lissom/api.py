@@ -32,6 +32,7 @@ from lissom.language.decorators import Function
 from lissom.runtime.assembler import assemble
 from lissom.runtime.device import Device
 from lissom.runtime.executable import Executable
+from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.paths import PathLike
 
 if TYPE_CHECKING:
@@ -221,6 +222,7 @@ def _kernels(
         return {x.name: x if isinstance(x, GpuKernel) else x.versions[0] for x in kernels}
 
 
+@default_float_mode()  # the frontends fold constants too
 def import_any(
     model: Model, params: Mapping[str, npt.ArrayLike] | None, shapes: Shapes | None
 ) -> Module:

@@ -40,6 +40,7 @@ from lissom.compiler.passes.simplify import SIMPLIFY
 from lissom.compiler.passes.stored_once import store_once
 from lissom.compiler.passes.tables import table_rules
 from lissom.compiler.passes.winograd import winograd_rules
+from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.program import Program
 
 _CLEAN_UP = (*SIMPLIFY, *FOLD, *SHAPE_ARITHMETIC)
@@ -81,6 +82,7 @@ GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
 }
 
 
+@default_float_mode()
 def run_passes(
     module: Module,
     until: str = "place",
@@ -140,6 +142,7 @@ def compile_module(
     return compile_variants({"": (fused, KernelTable(platform, scheduler))})
 
 
+@default_float_mode()
 def compile_variants(variants: Mapping[str, tuple[Module, KernelTable]]) -> Program:
     """Fused forms of one module, for the same targets, by a prefix for their functions' names."""
     with Workers() as workers:

@@ -14,6 +14,7 @@ from lissom.runtime import container, dtypes
 from lissom.runtime.device import HOST
 from lissom.runtime.encoding import Pool, encode
 from lissom.runtime.executable import Executable
+from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.program import (
     Build,
     CallSite,
@@ -38,6 +39,7 @@ T = TypeVar("T")
 _ANY_SIZE, _FIXED_SIZE, _NAMED_SIZE = range(3)
 
 
+@default_float_mode()  # large constants are only computed here
 def assemble(program: Program) -> Executable:
     """Builds the executable, which the reader then checks as it would a file.
 
