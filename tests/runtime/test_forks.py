@@ -66,7 +66,7 @@ def test_a_fork_at_any_moment_of_loads_calls_and_saves_gives_a_child_that_works(
 
 
 @pytest.mark.unsanitized
-def test_a_fork_waits_for_an_import_that_a_call_has_begun():
+def test_a_child_survives_an_import_that_another_threads_call_has_begun():
     script = """if True:
         import os, signal, sys, threading, time
         from lissom.runtime import dtypes

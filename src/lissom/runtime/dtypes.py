@@ -7,7 +7,6 @@ import numpy as np
 
 from lissom import _core
 from lissom.errors import Error
-from lissom.runtime.imports import IMPORT_LOCK
 
 _CODES = {name: code for code, name in enumerate(_core.DTYPES)}
 BFLOAT16 = _CODES["bfloat16"]
@@ -18,8 +17,7 @@ def from_code(code: int) -> np.dtype[Any]:
     name = _core.DTYPES[code]
     if hasattr(np, name):
         return np.dtype(name)
-    with IMPORT_LOCK:
-        import ml_dtypes  # slow to import, and few models need it
+    import ml_dtypes  # slow to import, and few models need it
 
     dtype: np.dtype[Any] = np.dtype(getattr(ml_dtypes, name))
     return dtype

@@ -8,9 +8,9 @@ from numbers import Integral
 
 from lissom import _core
 from lissom.errors import Error, InputError, LoadError
+from lissom.forks import cached_property
 from lissom.runtime import parts, pickling
 from lissom.runtime.device import CPU, HOST
-from lissom.runtime.imports import IMPORT_LOCK
 from lissom.runtime.library import Library
 from lissom.runtime.paths import PathLike, read_mapped, write_atomically
 
@@ -26,7 +26,6 @@ class Executable:
     def __init__(self, module: _core.Module, classes: tuple[type, ...] = ()) -> None:
         self._module = module
         self._classes = classes
-        self._library: Library | None = None
         self._caches_builds = True
         """Whether what a driver builds of it is worth keeping."""
         self._functions = module.functions()
@@ -129,18 +128,14 @@ class Executable:
     @property
     def graph_json(self) -> str:
         """Each function's signature and kernel calls, with their operands, shapes and nodes."""
-        with IMPORT_LOCK:  # slower to import than a model to load
-            from lissom.runtime.graph_json import graph_json
+        from lissom.runtime.graph_json import graph_json  # slower to import than a model to load
 
         return graph_json(self._module)
 
-    @property
+    @cached_property
     def lib(self) -> Library:
         """The kernels."""
-        # In Python 3.11, `cached_property` holds a lock, which a forked child could inherit.
-        if self._library is None:
-            self._library = Library(parts.library_of(self._module), self._module)
-        return self._library
+        return Library(parts.library_of(self._module), self._module)
 
     def save(self) -> tuple[bytes, Library]:
         """The executable in two parts, for `load_exec`: all but its kernels, and those."""
@@ -188,8 +183,7 @@ class Executable:
 
         The library is called `name`, and `<name>_load` gives the executable. See docs/c.md.
         """
-        with IMPORT_LOCK:
-            from lissom.runtime.c_project import write_project
+        from lissom.runtime.c_project import write_project
 
         write_project(folder, name, self._whole_image("export_c"))
 
@@ -226,7 +220,7 @@ class Executable:
 
     def _change_module(self, module: _core.Module) -> None:
         self._module = module
-        self._library = None  # it refers to the old one
+        vars(self).pop("lib", None)  # it refers to the old one
 
     def _function_index(self, name: str) -> int:
         if not isinstance(name, str) or name not in self._public_functions:

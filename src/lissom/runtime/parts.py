@@ -4,7 +4,6 @@ from lissom import _core
 from lissom.errors import Error, LoadError
 from lissom.runtime import container
 from lissom.runtime.container import Block
-from lissom.runtime.imports import IMPORT_LOCK
 
 _LIBRARY_SECTIONS = ("strings", "kernels", "code")
 
@@ -67,7 +66,6 @@ def _with_weights(module: _core.Module, blocks: dict[int, Block], placement: byt
 
 
 def _digest(library: _core.Module) -> bytes:
-    with IMPORT_LOCK:
-        import hashlib  # slow to import, and a process that only loads and runs never needs it
+    import hashlib  # slow to import, and a process that only loads and runs never needs it
 
     return hashlib.sha256(memoryview(library)).digest()

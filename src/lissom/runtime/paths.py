@@ -6,7 +6,6 @@ from typing import TypeAlias, TypeVar
 
 from lissom import _core
 from lissom.errors import Error, LoadError
-from lissom.runtime.imports import IMPORT_LOCK
 
 PathLike: TypeAlias = str | os.PathLike[str]
 T = TypeVar("T")
@@ -27,8 +26,8 @@ def read_mapped(path: PathLike, read: Callable[[_core.Image], T]) -> T:
 
 def write_atomically(path: PathLike, contents: memoryview) -> None:
     """A reader sees the old file or the new one, and one that has the old one loaded keeps it."""
-    with IMPORT_LOCK:  # a process that only loads should not pay for importing pathlib
-        from lissom.runtime.drafts import replace_file
+    # A process that only loads should not pay for importing pathlib.
+    from lissom.runtime.drafts import replace_file
 
     name = _file_name(path, Error)
     try:
