@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lissom.errors import CompileError
 
@@ -53,7 +53,27 @@ def _relative(bits: int, *fields: tuple[int, int, int]) -> _Apply:
 _relative32 = _relative(32, _WHOLE_WORD)
 
 
+_arm_branch = _relative(28, (2, 26, 0))
+_ARM_BRANCH = (0x14000000).to_bytes(4, "little")
+
+
+def _moved_to_veneer(site: Site) -> Site:
+    """Puts an instruction at the image's end, between a branch to there and a branch back."""
+    image = site.image
+    image += bytes(-len(image) % 16)  # so that it is not at a page's end again
+    veneer = len(image)
+    image += image[site.place : site.place + 4] + _ARM_BRANCH
+    image[site.place : site.place + 4] = _ARM_BRANCH
+    _arm_branch(replace(site, target=veneer))
+    _arm_branch(replace(site, place=veneer + 4, target=site.place + 4))
+    return replace(site, place=veneer)
+
+
 def _arm_page(site: Site) -> None:
+    # By Cortex-A53's erratum 843419, an ADRP in the last two words of a page can misdirect a later
+    # load or store. Kernels start on a page boundary wherever they are loaded.
+    if site.place & 0xFFF >= 0xFF8:
+        site = _moved_to_veneer(site)
     pages = (site.target >> 12) - (site.place >> 12)
     site.insert(_fitting(pages, 21), (0, 2, 29), (2, 19, 5))
 
@@ -93,8 +113,8 @@ RELOCATIONS: Mapping[str, Mapping[int, _Apply]] = {
         285: _arm_within_page(2),
         286: _arm_within_page(3),
         299: _arm_within_page(4),
-        282: _relative(28, (2, 26, 0)),  # JUMP26
-        283: _relative(28, (2, 26, 0)),  # CALL26
+        282: _arm_branch,  # JUMP26
+        283: _arm_branch,  # CALL26
     },
     "EM_RISCV": {
         19: _riscv_call,  # CALL_PLT

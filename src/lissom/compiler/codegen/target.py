@@ -49,7 +49,9 @@ class Target:
 
     @property
     def llvm_features(self) -> str:
-        return ",".join(f"+{name}" for name in self.features)
+        # The erratum is a wrong 64-bit multiply-add straight after a load or a store.
+        fixes = ["fix-cortex-a53-835769"] if self.architecture == "aarch64" else []
+        return ",".join(f"+{name}" for name in (*self.features, *fixes))
 
     @property
     def llvm_attributes(self) -> str:
