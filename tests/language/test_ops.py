@@ -15,8 +15,9 @@ import lissom
 from lissom import ops
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.verify import verify
+from lissom.compiler.loop.scalar import F64
 from lissom.frontend.script import arrays
-from lissom.frontend.script.values import Int, ListLiteral, as_int, as_tensor, is_numeric
+from lissom.frontend.script.values import Float, Int, ListLiteral, as_int, as_tensor, is_numeric
 from lissom.language.annotations import f32, f64, i32, i64, u8
 from support.graphs import compiled, tensor_type, trace
 from support.onnx_models import assert_same
@@ -67,6 +68,7 @@ OPERATORS = cases("""
     k << 3; k >> 1; k >> 31; k >> 40; u << u; u >> 7; k << j; k >> j; j << 63; j >> 62; s * 2 ** 62
     x < v; x >= 0; odd == odd; odd != odd; k <= j; u > -1; u < 300; u == m; b > False; k < 2.5
     k == 2147483647.0; s == 2; s < n; m >= s; s != 2 ** 70; r < n; n < 2.5; n * 0.5; m / n; m % 2.5
+    ~(s == 2); (s > 0) + 1; k ** abs(j); k < x; x == k; n / 3 * d; n / 3 * x; x < n / 3; -(n / 3)
     n ** -1; 2 ** n; m ** 3; m ** n; m & 15; m & n; m | n; m ^ 12; ~m; -m; m << n; m >> n; m >> 70
     (n > 1) & (m > 1); (n > 1) | (m > 1); (n > 1) ^ (m < 1); (n > 1) + True; 7 // 2; 2 ** -1; 1 < 2
     ((m * 1103515245 + 12345) % 2 ** 31 * 1103515245 + 12345) % 2 ** 31 * 1103515245 % 2 ** 31
@@ -90,7 +92,8 @@ FUNCTIONS = cases("""
     less_equal(k, 3); greater_equal(k, 3); logical_and(k, b); logical_or(b, 0); logical_not(odd)
     logical_xor(b, x); minimum(odd, 0); maximum(x, v); maximum(b, False); where(b, x, 0)
     where(k, 1, n); where(b, b, False); clip(x, -0.5, v); clip(k, None, 3); x.clip(max=0)
-    matmul(x, v); dot(x, v); dot(x, r); dot(x, t); v.dot(v); outer(x, v)
+    exp(d); log(abs(d)); sin(d); cos(d); tanh(d); sigmoid(d); gelu(d); erf(d); softmax(d)
+    log_softmax(d); matmul(x, v); dot(x, v); dot(x, r); dot(x, t); v.dot(v); outer(x, v)
 
     sum(x); sum(t, (0, -1)); x.sum(1, keepdims=True); sum(k, 0); sum(u); sum(b); sum(x, ())
     sum(k, dtype=i32); prod(x, 0); prod(j); sum(x[:0], 0); max(x); x.max(0); min(k, -1); max(odd)
@@ -172,7 +175,8 @@ def graph(case, inputs=INPUTS, symbolic=False):
         for name, x in zip(used, params, strict=True):
             names[name] = Int(as_int(tracer, x)) if isinstance(inputs[name], int) else x
         result = evaluate(tracer, tree, names)
-        return [as_tensor(tracer, x) for x in (result if isinstance(result, tuple) else [result])]
+        parts = result if isinstance(result, tuple) else [result]
+        return [as_tensor(tracer, x, F64 if isinstance(x, float | Float) else None) for x in parts]
 
     types = [
         tensor_type(*(f"size{d}" if symbolic else d for d in x.shape), dtype=x.dtype)
@@ -186,8 +190,7 @@ def graph(case, inputs=INPUTS, symbolic=False):
 def eager(case, inputs=INPUTS):
     with warnings.catch_warnings(action="ignore"):
         result = eval(case, {**NAMES, **inputs})
-    parts = result if isinstance(result, tuple | list) else [result]
-    return [np.float32(x) if type(x) is float else x for x in parts]
+    return list(result) if isinstance(result, tuple | list) else [result]
 
 
 def interpreted(case, inputs=INPUTS, symbolic=False):
@@ -259,7 +262,12 @@ def test_ints_agree_with_python_or_fail(symbol):
         if not isinstance(expected, int) or not -(2**63) <= expected < 2**63:
             with pytest.raises(lissom.ExecutionError):
                 run(n, m)
-        elif symbol not in ("%", "<<") or max(abs(n), abs(m), abs(expected)) <= 2**62:
+        elif (symbol, m) == ("%", EDGES[0]) or (
+            symbol == "<<" and max(abs(n), abs(expected), m) > 2**62
+        ):
+            with contextlib.suppress(lissom.ExecutionError):  # A step on the way may overflow.
+                assert run(n, m)[0] == expected, (n, m)
+        else:
             assert run(n, m)[0] == expected, (n, m)
 
 
@@ -293,7 +301,8 @@ def test_comparing_with_a_constant_never_overflows(limit):
         ("n + 2 ** 63", "does not fit in 64 bits"),
         ("9 ** 9 ** 9", "too large"),
         ("1 // 0", "division by zero"),
-        ("tanh(d)", "tanh takes f32"),
+        ("k ** -1", "negative power"),
+        ("(s > 0) + (s > 1)", "logical or"),
         ("x[3]", "index 3 is out of range"),
         ("x[0, 0, 0]", "has 2 axes, but 3 are indexed"),
         ("v[b]", "for a mask"),
@@ -324,6 +333,7 @@ def test_mistakes_are_reported(case, message):
         ("k % k", "division by zero"),
         ("u + m", "-7 does not fit in u8"),
         ("n ** m", "negative power"),
+        ("k ** j", "negative power"),
         ("zeros(m)", "cannot have the size -7"),
         ("max(v[:m])", "an empty axis"),
         ("top_k(v, 5)", "size 4 has no 5 largest"),

@@ -11,7 +11,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lissom import prelude
 from lissom.compiler.graph.types import TensorType
-from lissom.compiler.loop.scalar import F32
 from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import types
@@ -28,7 +27,7 @@ Arguments = Mapping[typing.TypeVar, Kind]
 _SIMPLE: list[tuple[object, Kind]] = [
     (int, types.INT),
     (bool, types.BOOLEAN),
-    (float, TensorType(F32, ())),
+    (float, types.FLOAT),
     (str, types.String()),
     (None, types.NONE),
     (type(None), types.NONE),

@@ -13,6 +13,7 @@ from lissom.compiler.graph.types import TensorType, is_concrete
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import arrays, passing, records, types
+from lissom.frontend.script.arrays.arguments import common_dtype
 from lissom.frontend.script.control import fail_unless
 from lissom.frontend.script.frame import Frame
 from lissom.frontend.script.iterators import (
@@ -94,9 +95,12 @@ def _reversed(frame: Frame, value: Value, /) -> Value:
 def _sum(frame: Frame, values: Value, /, start: Value = 0) -> Value:
     add = functools.partial(arrays.binary, frame.program.tracer, ast.Add())
     if is_list(values):
-        return add(start, frame.library("sum", values))
+        return frame.library("_add_list", values, start)
     if isinstance(values, Tensor | np.ndarray):
-        return add(start, arrays.METHODS["sum"](frame.program.tracer, values, axis=0))
+        # Unlike NumPy's `sum`, it adds integers in their own dtype, in which they wrap around.
+        dtype = common_dtype(start, values)
+        whole = dtype if dtype.kind != "f" else None
+        return add(start, arrays.METHODS["sum"](frame.program.tracer, values, 0, whole))
     if not has_known_items(iterate(frame.program, values)):
         return frame.library("_add_all", values, start)
     return functools.reduce(add, known_items(frame.program, values), start)
@@ -115,7 +119,7 @@ def _isinstance(frame: Frame, value: Value, classes: Value, /) -> Value:
 
 def _zero_element(frame: Frame, items: Value, /) -> Value:
     elements = [argument for variant in items.type.variants for argument in variant.arguments]
-    if not elements or isinstance(elements[0], types.Integer):
+    if not elements or isinstance(elements[0], types.Integer | types.Real):
         return 0
     [element] = elements
     fixed = isinstance(element, TensorType) and is_concrete(element.shape)

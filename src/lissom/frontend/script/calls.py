@@ -108,7 +108,8 @@ def _trace(
     for parameter, value in zip(definition.parameters, arguments, strict=True):
         variables[definition.variable(parameter.arg)] = value
     result = program.annotations.of(definition, None)
-    if instance is not None and result is not None and not types.is_generic(result):
+    is_exact = result is not None and not (types.is_generic(result) or types.has_floats(result))
+    if instance is not None and result is not None and is_exact:
         instance.expect_result(types.map_dims(result, lambda dim: substitute(dim, sizes)))
     return trace_body(Frame(program, definition, call, sizes, instance), variables)
 

@@ -25,7 +25,7 @@ from lissom.frontend.script.program import Program
 from lissom.frontend.script.source import Location, Source, SourceError
 from lissom.frontend.script.text_file import read_definitions
 from lissom.frontend.script.types import NEVER, Kind
-from lissom.frontend.script.values import Closure, Value
+from lissom.frontend.script.values import Closure, Narrowed, Value, as_tensor
 from lissom.language.annotations import ElementType
 from lissom.language.decorators import Function
 from lissom.runtime import program as layouts
@@ -129,8 +129,9 @@ class _Boundary:
                     outcome = self._call(definition, inputs, kinds)
                     several = type(outcome) is tuple and len(outcome) > 1
                     for value in outcome if several else [] if outcome is None else [outcome]:
-                        kind = lattice.stored(program, types.kind_of(value))
-                        results.append(passing.box(program, value, kind, "the result"))
+                        result = as_tensor(tracer, value) if isinstance(value, Narrowed) else value
+                        kind = lattice.stored(program, types.kind_of(result))
+                        results.append(passing.box(program, result, kind, "the result"))
                         described.append(self._layout_unless_tensor(kind))
 
             program.attempt(body)
@@ -172,6 +173,9 @@ class _Boundary:
                 location, f"the input {name!r} needs a full type, such as lissom.f32['n', 4]"
             )
         if name not in self._shapes:
+            key = f"{definition.name}.{name}"
+            if kind == types.FLOAT and key not in self._program.float64_inputs:
+                return types.Real(key)
             return kind
         shape = tuple(self._shapes[name])
         if not isinstance(kind, TensorType) or len(shape) != kind.rank:
@@ -181,7 +185,11 @@ class _Boundary:
         return self._program.annotations.read(ElementType("", kind.dtype)[shape], {}, {})
 
     def _layout_unless_tensor(self, kind: Kind) -> int | None:
-        return None if isinstance(kind, TensorType | types.Integer) else self._layout(kind)
+        return (
+            None
+            if isinstance(kind, TensorType | types.Integer | types.Real)
+            else self._layout(kind)
+        )
 
     def _layout(self, kind: Kind) -> int:
         if kind not in self._numbers:

@@ -11,14 +11,20 @@ import numpy as np
 from lissom import prelude
 from lissom.compiler import sym
 from lissom.errors import CompileError
-from lissom.frontend.script import passing, records
+from lissom.frontend.script import arrays, passing, records
 from lissom.frontend.script.comprehensions import Comprehension
 from lissom.frontend.script.control import Path, split
 from lissom.frontend.script.program import Program
-from lissom.frontend.script.values import ListLiteral, Value, as_int, as_tensor, describe, integer
+from lissom.frontend.script.values import (
+    ListLiteral,
+    Value,
+    as_int,
+    as_tensor,
+    describe,
+    integer,
+    is_narrowed,
+)
 from lissom.frontend.tensors import Tensor
-from lissom.frontend.tensors.indexing import narrow
-from lissom.frontend.tensors.shaping import view
 
 _MAX_ITEMS = 256
 
@@ -62,7 +68,7 @@ def is_list(value: Value) -> bool:
 
 def iterate(program: Program, value: Value) -> Value:
     if isinstance(value, Tensor | np.ndarray) and value.shape:
-        tensor = as_tensor(program.tracer, value)
+        tensor = value if is_narrowed(value) else as_tensor(program.tracer, value)
         return Rows((tensor, Range((0, integer(tensor.shape[0]), 1))))
     if isinstance(value, tuple) or is_list(value):
         return value
@@ -100,8 +106,7 @@ def advance(
         case Rows((tensor, positions)):
 
             def row(position: Value, rest: Value) -> Value:
-                one = narrow(tensor, 0, as_int(program.tracer, position), 1)
-                return found(view(one, tensor.shape[1:]), Rows((tensor, rest)))
+                return found(arrays.row(program.tracer, tensor, position), Rows((tensor, rest)))
 
             return advance(program, positions, row, done)
         case Zip():

@@ -19,6 +19,7 @@ from lissom.frontend.script.types import ANY, NEVER, Kind
 from lissom.frontend.script.values import UNASSIGNED, ListLiteral, default_dtype
 
 _UNASSIGNED = types.Known(UNASSIGNED)
+SCALAR = TensorType(F32, ())
 
 
 class MismatchError(CompileError):
@@ -48,7 +49,7 @@ class Joiner:
         self._context, self._prefix, self._is_visible = context, prefix, is_visible
         self._variables: dict[Hashable, Symbol] = {}
         self.promoted = False
-        """Whether an integer on the left became a tensor."""
+        """Whether a number on the left became a tensor, or an integer a float."""
         self.boxed_functions = False
 
     def join(self, a: Kind, b: Kind, names: Sequence[str] = ()) -> Kind:
@@ -70,15 +71,23 @@ class Joiner:
             nonnegative = min(sym.bounds(left.dim)[0], sym.bounds(right.dim)[0]) >= 0
             bounds = (0 if nonnegative else None, 1 if is_bool else None)
             return types.Integer(self._dim(left.dim, right.dim, bounds), is_bool)
-        if (tensors := _as_tensors(a, b)) is not None:
+        if _is_number(a) and _is_number(b):
             self.promoted |= left is not None
+            return a if a == b else types.FLOAT
+        if (tensors := _as_tensors(a, b)) is not None:
+            self.promoted |= _is_number(a)
             sizes = zip(tensors[0].shape, tensors[1].shape, strict=True)
             return tensors[0].with_shape(
                 tuple(self._dim(*pair, (0, sym.MAX_SIZE)) for pair in sizes)
             )
         self.boxed_functions |= isinstance(a, types.Function) or isinstance(b, types.Function)
         if all(isinstance(k, types.ObjectKind) or _becomes_object(k) for k in (a, b)):
-            return join_stored(self._context, stored(self._context, a), stored(self._context, b))
+            x, y = stored(self._context, a), stored(self._context, b)
+            scalars = self._context.list_of(SCALAR)
+            if scalars in (x, y) and _has_floats(b if x == scalars else a):
+                self.promoted |= x != scalars
+                return scalars
+            return join_stored(self._context, x, y)
         raise MismatchError(a, b)
 
     def _items(self, a: Sequence[Kind], b: Sequence[Kind], names: Sequence[str]) -> list[Kind]:
@@ -123,6 +132,20 @@ def _as_integer(kind: Kind) -> types.Integer | None:
     return kind if isinstance(kind, types.Integer) else None
 
 
+def _is_float(kind: Kind) -> bool:
+    is_known = isinstance(kind, types.Known) and isinstance(kind.value, float)
+    return is_known or isinstance(kind, types.Real)
+
+
+def _is_number(kind: Kind) -> bool:
+    return _is_float(kind) or _as_integer(kind) is not None
+
+
+def _has_floats(kind: Kind) -> bool:
+    """Whether it is a list literal of floats, which can still take the dtype of another list."""
+    return isinstance(kind, types.Tuple) and any(map(_is_float, kind.items))
+
+
 def _as_tensor(kind: Kind) -> tuple[TensorType, bool] | None:
     """A numeric type as a tensor's, and whether its dtype gives way to another."""
     if isinstance(kind, TensorType):
@@ -131,6 +154,8 @@ def _as_tensor(kind: Kind) -> tuple[TensorType, bool] | None:
         return kind.data.type, False
     if isinstance(kind, types.Integer):
         return TensorType(BOOL if kind.is_bool else I64, ()), True
+    if isinstance(kind, types.Real):
+        return SCALAR, True
     if isinstance(kind, types.Known) and isinstance(kind.value, int | float | np.ndarray):
         weak = not isinstance(kind.value, np.ndarray) or kind.value.dtype == F64
         return TensorType(default_dtype(kind.value), np.shape(kind.value)), weak
@@ -160,6 +185,8 @@ def stored(context: Context, kind: Kind) -> Kind:
     """The type that a value of `kind` has once it is in a record."""
     if integer := _as_integer(kind):
         return types.BOOLEAN if integer.is_bool else types.INT
+    if _is_float(kind):
+        return types.FLOAT
     if tensor := _as_tensor(kind):
         return types.without_sizes(tensor[0])
     match kind:
@@ -209,7 +236,7 @@ def join_stored(context: Context, a: Kind, b: Kind) -> Kind:
             context.decide(a, b)
         case types.Signature(), types.Undecided():
             context.decide(b, a)
-    left, right = _as_tensor(a), _as_tensor(b)
+    left, right = _as_tensor(_in_memory(a)), _as_tensor(_in_memory(b))
     if left and right and (left[0].dtype, left[0].rank) == (right[0].dtype, right[0].rank):
         sizes = zip(left[0].shape, right[0].shape, strict=True)
         return left[0].with_shape(tuple(x if x == y else ANY for x, y in sizes))
@@ -226,10 +253,12 @@ def fits(context: Context, kind: Kind, wanted: Kind) -> bool:
 
 
 def _in_memory(kind: Kind) -> Kind:
-    """In a record an `int` is a scalar tensor, so one may be read as the other."""
+    """In a record a number is a scalar tensor, so one may be read as the other."""
     match kind:
         case types.Integer():
             return TensorType(BOOL if kind.is_bool else I64, ())
+        case types.Real():
+            return TensorType(F64, ())
         case types.Tuple():
             return types.Tuple(tuple(map(_in_memory, kind.items)))
         case types.Union():

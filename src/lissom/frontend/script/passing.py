@@ -16,7 +16,7 @@ from lissom.compiler.graph import ir
 from lissom.compiler.graph.control import Construct, Unpack, Unreachable
 from lissom.compiler.graph.structure import Constant, MakeInt
 from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type
-from lissom.compiler.loop.scalar import BOOL, F64, I64
+from lissom.compiler.loop.scalar import BOOL, F32, F64, I64
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import lattice, types
@@ -26,6 +26,7 @@ from lissom.frontend.script.types import Kind
 from lissom.frontend.script.values import (
     Boxed,
     Closure,
+    Float,
     Int,
     ListLiteral,
     Value,
@@ -35,6 +36,7 @@ from lissom.frontend.script.values import (
     default_dtype,
     describe,
     integer,
+    is_narrowed,
     is_numeric,
 )
 from lissom.frontend.tensors import Tensor
@@ -57,6 +59,8 @@ def ir_types(kind: Kind) -> tuple[Type, ...]:
 def boxed_type(kind: Kind) -> Type:
     if isinstance(kind, types.Integer):
         return TensorType(BOOL if kind.is_bool else I64, ())
+    if isinstance(kind, types.Real):
+        return TensorType(F64 if kind.rounded_input is None else F32, ())
     if isinstance(kind, types.String):
         return _BYTES
     return kind if isinstance(kind, TensorType) else OBJECT
@@ -100,7 +104,7 @@ def flatten(program: Program, value: Value, kind: Kind, sizes: Sizes, what: str)
             return []
         case types.Tuple() | types.Function():
             items = value.captured if isinstance(value, Closure) else value
-            if not isinstance(items, tuple) or len(items) != len(kind.items):
+            if not _has_items(items, kind):
                 raise _mismatch(what, kind, value)
             pairs = zip(items, kind.items, strict=True)
             return [leaf for pair in pairs for leaf in flatten(program, *pair, sizes, what)]
@@ -140,6 +144,16 @@ def rebuild(program: Program, kind: Kind, leaves: Iterator[ir.Value]) -> Value:
 
 def conform(program: Program, value: Value, annotation: Kind, sizes: Sizes, what: str) -> Value:
     """`value` as its annotation describes it. A generic annotation only fixes the outline."""
+    if types.has_floats(annotation):
+        # As in Python, `float` converts nothing: a scalar tensor keeps its dtype, in a list too.
+        if annotation == types.FLOAT and _is_real_scalar(value):
+            return value
+        if isinstance(annotation, types.Tuple) and _has_items(value, annotation):
+            pairs = zip(value, annotation.items, strict=True)
+            return tuple([conform(program, *pair, sizes, what) for pair in pairs])
+        if isinstance(value, Boxed):
+            narrow = types.replace_floats(annotation, lattice.SCALAR)
+            annotation = narrow if lattice.fits(program, value.type, narrow) else annotation
     if not types.is_generic(annotation):
         leaves = flatten(program, value, annotation, sizes, what)
         return rebuild(program, annotation, iter(leaves))
@@ -149,6 +163,17 @@ def conform(program: Program, value: Value, annotation: Kind, sizes: Sizes, what
         if not is_record(value) or any(v.definition not in allowed for v in value.type.variants):
             raise _mismatch(what, annotation, value)
     return value
+
+
+def _has_items(value: Value, kind: types.Tuple | types.Function) -> bool:
+    """Iterators are tuples too, but not of their items."""
+    container = kind.container if isinstance(kind, types.Tuple) else tuple
+    return type(value) in (container, ListLiteral) and len(value) == len(kind.items)
+
+
+def _is_real_scalar(value: Value) -> bool:
+    is_scalar = is_numeric(value) and not getattr(value, "shape", ())
+    return is_scalar and default_dtype(value).kind == "f"
 
 
 def is_record(value: Value) -> bool:
@@ -172,11 +197,13 @@ def box(program: Program, value: Value, kind: Kind, what: str) -> ir.Value:
         case types.Integer(), _:
             dim = _integer(program, value, kind, what)
             return as_tensor(tracer, (boolean if kind.is_bool else integer)(dim)).value
+        case types.Real(), _ if is_numeric(value) and not getattr(value, "shape", ()):
+            return as_tensor(tracer, value, F64 if kind.rounded_input is None else F32).value
         case TensorType(), _:
             return _tensor(program, value, kind, {}, what).value
         case types.Known(None), None:
             return tracer.builder.emit(Construct(0))
-        case types.Tuple(), tuple() if len(value) == len(kind.items):
+        case types.Tuple(), _ if _has_items(value, kind):
             fields = [box(program, *pair, what) for pair in zip(value, kind.items, strict=True)]
             return tracer.builder.emit(Construct(0), *fields)
         case types.String(), str():
@@ -210,6 +237,8 @@ def unbox(program: Program, kind: Kind, value: ir.Value) -> Value:
         case types.Integer():
             dim = as_int(program.tracer, Tensor(program.tracer, value))
             return (boolean if kind.is_bool else integer)(dim)
+        case types.Real():
+            return Float(Tensor(program.tracer, value), kind.rounded_input)
         case TensorType():
             return Tensor(program.tracer, value)
         case types.Known():
@@ -242,7 +271,7 @@ def _integer(program: Program, value: Value, kind: types.Integer, what: str) -> 
 def _tensor(program: Program, value: Value, kind: TensorType, sizes: Sizes, what: str) -> Tensor:
     if not is_numeric(value) or len(getattr(value, "shape", ())) != kind.rank:
         raise _mismatch(what, kind, value)
-    weak = not isinstance(value, Tensor) and getattr(value, "dtype", F64) == F64
+    weak = is_narrowed(value) or not isinstance(value, Tensor | np.ndarray)
     dtype = default_dtype(value)
     if dtype != kind.dtype and not (weak and lattice.gives_way(dtype, kind.dtype)):
         raise _mismatch(what, kind, value)

@@ -20,11 +20,11 @@ from lissom.errors import CompileError
 from lissom.frontend.script import types
 from lissom.frontend.script.annotations import Annotations
 from lissom.frontend.script.definitions import Definition
-from lissom.frontend.script.lattice import Joiner
+from lissom.frontend.script.lattice import SCALAR, Joiner
 from lissom.frontend.script.registry import Registry
 from lissom.frontend.script.source import Location, SourceError
 from lissom.frontend.script.types import NEVER, Kind
-from lissom.frontend.script.values import Closure, Value
+from lissom.frontend.script.values import Closure, Float64Needed, Value
 from lissom.frontend.tensors import Tracer
 
 T = TypeVar("T")
@@ -50,6 +50,7 @@ class Program:
         self.annotations = Annotations(self.registry)
         self.list_of = self.annotations.list_of
         self.recursive: set[Definition] = set()
+        self.float64_inputs: set[str] = set()
         self.closure_samples: dict[Definition, types.Function] = {}
         self._signatures: dict[Definition, types.Signature] = {}
         self._seeds: dict[Hashable, Kind] = {}
@@ -74,7 +75,9 @@ class Program:
             self._start_pass()
             try:
                 result = trace()
-            except Restart:
+            except (Restart, Float64Needed) as reason:
+                if isinstance(reason, Float64Needed):
+                    self.float64_inputs.update(reason.args)
                 self._inferred = dict(self._seeds)
                 continue
             if not self._widened:
@@ -94,8 +97,9 @@ class Program:
         new = joiner.join(old, kind, names)
         if joiner.promoted:
             # A `0` has turned out to be a float, say, so lists that it went into are not of ints.
+            final = self.list_of(SCALAR)
             self._seeds[key] = types.map_leaves(
-                new, lambda leaf: NEVER if isinstance(leaf, types.ObjectKind) else leaf
+                new, lambda x: NEVER if isinstance(x, types.ObjectKind) and x != final else x
             )
             raise Restart
         self._widened |= new != old

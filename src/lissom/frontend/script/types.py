@@ -14,11 +14,21 @@ from typing import TypeAlias
 
 import numpy as np
 
+from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Dim, Symbol
 from lissom.frontend.script.definitions import DataDefinition, Definition
-from lissom.frontend.script.values import Boxed, Closure, Int, ListLiteral, Value, describe
+from lissom.frontend.script.values import (
+    Boxed,
+    Closure,
+    Float,
+    Int,
+    ListLiteral,
+    Narrowed,
+    Value,
+    describe,
+)
 from lissom.frontend.tensors import Tensor
 
 ANY = Symbol("?")
@@ -36,6 +46,19 @@ class Integer:
 
 INT = Integer(Symbol("?", None, None))
 BOOLEAN = Integer(Symbol("?", 0, 1), is_bool=True)
+
+
+@dataclass(frozen=True)
+class Real:
+    """The type of a `Float`."""
+
+    rounded_input: str | None = None
+
+    def __str__(self) -> str:
+        return "float"
+
+
+FLOAT = Real()
 
 
 def is_any(dim: Dim) -> bool:
@@ -165,12 +188,18 @@ class Variable:
 
 ObjectKind: TypeAlias = Union | Signature | Undecided | String
 Kind: TypeAlias = (
-    TensorType | Integer | Known | Folded | Tuple | Function | ObjectKind | Never | Variable
+    TensorType | Integer | Real | Known | Folded | Tuple | Function | ObjectKind | Never | Variable
 )
 
 
 def kind_of(value: Value) -> Kind:
     match value:
+        case Narrowed(rank=0):
+            # A scalar costs nothing to keep in float64.
+            number = scalar_of(value.wide.value)
+            return FLOAT if number is None else Known(number)
+        case Float():
+            return Real(value.rounded_input)
         case Tensor():
             op = value.value.op
             return Folded(op.data) if isinstance(op, Constant) else value.type
@@ -226,6 +255,25 @@ def parts(kind: Kind) -> Iterator[Kind]:
 
 def is_generic(kind: Kind) -> bool:
     return any(isinstance(part, Variable) for part in parts(kind))
+
+
+def has_floats(kind: Kind) -> bool:
+    return FLOAT in parts(kind)
+
+
+def replace_floats(kind: Kind, new: Kind) -> Kind:
+    """In tuples, and in the arguments of data types."""
+
+    def replace(leaf: Kind) -> Kind:
+        if not isinstance(leaf, Union):
+            return new if leaf == FLOAT else leaf
+        variants = (
+            Variant(variant.definition, tuple(replace_floats(x, new) for x in variant.arguments))
+            for variant in leaf.variants
+        )
+        return Union(frozenset(variants))
+
+    return map_leaves(kind, replace)
 
 
 def without_sizes(kind: Kind) -> Kind:

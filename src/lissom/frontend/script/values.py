@@ -6,6 +6,9 @@ at compile time, as itself: a Python number, a string, None, a captured array, a
 
 from __future__ import annotations
 
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypeAlias
 
@@ -28,6 +31,8 @@ if TYPE_CHECKING:
 
 Value: TypeAlias = Any
 
+_DEFAULT_FLOAT: ContextVar[DType] = ContextVar("default_float", default=F32)
+
 
 @dataclass(frozen=True)
 class Int:
@@ -40,6 +45,29 @@ class Int:
     is_bool: bool = False
     carrier: ir.Value | None = field(default=None, compare=False)
     """The IR value that it arrived in. Handing on that very value keeps a call a tail call."""
+
+
+@dataclass(frozen=True, eq=False)
+class Float:
+    """A Python `float` that is not known at compile time. Its `scalar` is a float64 of rank 0."""
+
+    scalar: Tensor
+    rounded_input: str | None = None
+    """The public input that it is, if `scalar` holds that in f32: see `Float64Needed`."""
+
+
+class Float64Needed(Exception):  # noqa: N818
+    """A `float` input is used for more than scaling f32 tensors, so tracing must start again.
+
+    Until then it is assumed to arrive as f32, which spares a kernel that would only round it.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class Narrowed(Tensor):
+    """An f32 tensor that is float64 in NumPy: see `arrays.precision`."""
+
+    wide: Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,19 +122,38 @@ def from_python(item: object) -> Value:
 
 
 def is_numeric(value: Value) -> bool:
-    return isinstance(value, Tensor | Int | int | float | np.ndarray)
+    return isinstance(value, Tensor | Int | Float | int | float | np.ndarray)
+
+
+def is_narrowed(value: Value) -> bool:
+    """Whether it is an array that NumPy has in float64, and that counts as f32 by default."""
+    return isinstance(value, Narrowed) or (
+        isinstance(value, np.ndarray) and value.dtype.newbyteorder("=") == F64
+    )
+
+
+@contextlib.contextmanager
+def wide_floats() -> Iterator[None]:
+    """Meanwhile the default dtype of floats is NumPy's."""
+    token = _DEFAULT_FLOAT.set(F64)
+    try:
+        yield
+    finally:
+        _DEFAULT_FLOAT.reset(token)
 
 
 def default_dtype(value: Value) -> DType:
     """The dtype of a numeric value by itself. A float, or an array of float64, is f32."""
+    if isinstance(value, Float | float) or is_narrowed(value):
+        return _DEFAULT_FLOAT.get()
     if isinstance(value, Tensor):
         return value.dtype
     if isinstance(value, np.ndarray):
         native: DType = value.dtype.newbyteorder("=")
-        return F32 if native == F64 else native
+        return native
     if isinstance(value, bool) or (isinstance(value, Int) and value.is_bool):
         return BOOL
-    return F32 if isinstance(value, float) else I64
+    return I64
 
 
 def as_tensor(tracer: Tracer, value: Value, dtype: DType | None = None) -> Tensor:
@@ -114,8 +161,14 @@ def as_tensor(tracer: Tracer, value: Value, dtype: DType | None = None) -> Tenso
     if not is_numeric(value):
         raise CompileError(f"expected a tensor or a number, not {describe(value)}")
     dtype = default_dtype(value) if dtype is None else dtype
+    if isinstance(value, Narrowed):
+        return Tensor(tracer, value.value) if dtype == F32 else value.wide.astype(dtype)
     if isinstance(value, Tensor):
         return value.astype(dtype)
+    if isinstance(value, Float):
+        if value.rounded_input is not None and dtype != F32:
+            raise Float64Needed(value.rounded_input)
+        return value.scalar.astype(dtype)
     if isinstance(value, Int):
         element = fit_for_kernel(tracer, value.dim)
         return emit(tracer, Sizes((element,), (), default_dtype(value))).astype(dtype)
@@ -147,11 +200,11 @@ def truth(tracer: Tracer, value: Value) -> Dim:
     """The condition, 0 or 1, that a number or a tensor of one element is not zero."""
     if isinstance(value, Int):
         return value.dim if value.is_bool else 1 - sym.equal(value.dim, 0)
-    if isinstance(value, Tensor | np.ndarray):
-        tensor = as_tensor(tracer, value)
+    if isinstance(value, Tensor | Float | np.ndarray):
+        tensor = as_tensor(tracer, value, BOOL)
         if tensor.type.size != 1:
-            raise CompileError(f"the truth of {tensor.type} is ambiguous: use .any() or .all()")
-        return read_elements(tensor.astype(BOOL))[0]
+            raise CompileError(f"the truth of {describe(value)} is ambiguous: use .any() or .all()")
+        return read_elements(tensor)[0]
     if value is None or isinstance(value, int | float | str | ListLiteral) or type(value) is tuple:
         return int(bool(value))
     raise CompileError(f"{describe(value)} is neither true nor false")
@@ -164,6 +217,8 @@ def describe(value: Value) -> str:
             return str(value.type)
         case Int():
             return "bool" if value.is_bool else "int"
+        case Float():
+            return "float"
         case Closure():
             return f"the function {value.definition.name}"
         case np.ndarray():

@@ -8,11 +8,12 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.graph.types import DTYPES
-from lissom.compiler.loop.scalar import BOOL, F32, I64, DType, dtype_name
+from lissom.compiler.loop.scalar import BOOL, I64, DType, dtype_name
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script.arrays.integers import checked
 from lissom.frontend.script.values import (
+    Float,
     Int,
     Value,
     as_int,
@@ -30,7 +31,12 @@ from lissom.language.annotations import ElementType
 
 def is_weak(value: Value) -> bool:
     """Whether it is a Python number, which takes the dtype of a tensor of its kind."""
-    return isinstance(value, int | float | Int)
+    return isinstance(value, int | float | Int | Float)
+
+
+def has_shape(value: Value) -> bool:
+    """A float may stand for a NumPy scalar, which has an array's attributes."""
+    return isinstance(value, Tensor | np.ndarray | Float | float)
 
 
 def common_dtype(*values: Value) -> DType:
@@ -39,8 +45,8 @@ def common_dtype(*values: Value) -> DType:
     weak = {default_dtype(value) for value in values if is_weak(value)}
     if floats := [dtype for dtype in strong if dtype.kind == "f"]:
         return np.result_type(*floats)
-    if F32 in weak:
-        return F32
+    if (real := default_dtype(0.0)) in weak:
+        return real
     dtype = np.result_type(BOOL, *strong)
     if dtype.kind == "f":
         names = " and ".join(dict.fromkeys(map(dtype_name, strong)))
@@ -50,8 +56,7 @@ def common_dtype(*values: Value) -> DType:
 
 def _own_dtype(value: Value) -> DType:
     if isinstance(value, tuple):
-        leaves = list(_leaves(value))
-        return common_dtype(*leaves) if leaves else F32
+        return common_dtype(*(list(leaves(value)) or [0.0]))
     if not is_numeric(value):
         raise CompileError(f"expected a tensor or a number, not {describe(value)}")
     if (dtype := default_dtype(value)) not in DTYPES:
@@ -59,10 +64,10 @@ def _own_dtype(value: Value) -> DType:
     return dtype
 
 
-def _leaves(value: Value) -> Iterator[Value]:
+def leaves(value: Value) -> Iterator[Value]:
     if isinstance(value, tuple):
         for item in value:
-            yield from _leaves(item)
+            yield from leaves(item)
     else:
         yield value
 
@@ -100,7 +105,7 @@ def promoted(tracer: Tracer, *values: Value) -> list[Tensor]:
 
 
 def index_tensor(tracer: Tracer, value: Value) -> Tensor:
-    is_empty = isinstance(value, tuple) and not list(_leaves(value))
+    is_empty = isinstance(value, tuple) and not list(leaves(value))
     indices = tensor(tracer, value, I64 if is_empty else None)
     if indices.dtype == BOOL:
         raise CompileError("a bool cannot be an index: for a mask, use lissom.ops.where")

@@ -10,7 +10,6 @@ from collections.abc import Callable
 
 from lissom import ops
 from lissom.compiler.loop.scalar import BOOL, F32, Fn
-from lissom.errors import CompileError
 from lissom.frontend.script.arrays import ufuncs
 from lissom.frontend.script.arrays.arguments import promoted, real, tensor
 from lissom.frontend.script.arrays.operators import on_tensors
@@ -21,16 +20,8 @@ from lissom.frontend.tensors.shaping import merge_trailing, move_axis, view
 from lissom.frontend.tensors.tensor import elementwise
 
 
-def single_precision(tracer: Tracer, x: Value, name: str) -> Tensor:
-    """The operand of a function that kernels only have for f32."""
-    result = real(tracer, x)
-    if result.dtype != F32:
-        raise CompileError(f"{name} takes f32, not {result.type}: convert it with astype")
-    return result
-
-
-def _transcendental(name: str, function: Callable[[Tensor], Tensor]) -> Implementation:
-    return lambda tracer, x: function(single_precision(tracer, x, name))
+def _transcendental(function: Callable[[Tensor], Tensor]) -> Implementation:
+    return lambda tracer, x: function(real(tracer, x))
 
 
 def _of_one(function: Callable[[Tensor], Tensor]) -> Implementation:
@@ -95,7 +86,7 @@ _OPERATORS: dict[object, ast.operator | ast.cmpop] = {
 }
 
 TABLE: dict[object, Implementation] = {
-    **{key: _transcendental(key.__name__, function) for key, function in _TRANSCENDENTAL.items()},
+    **{key: _transcendental(function) for key, function in _TRANSCENDENTAL.items()},
     **{key: _of_operator(op) for key, op in _OPERATORS.items()},
     ops.sqrt: lambda tracer, x, /: arithmetic.sqrt(real(tracer, x)),
     ops.relu: lambda tracer, x: activations.relu(promoted(tracer, x, 0)[0]),

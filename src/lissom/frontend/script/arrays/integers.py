@@ -63,7 +63,12 @@ def modulo(tracer: Tracer, a: Dim, b: Dim) -> Dim:
     require_divisor(tracer, b)
     if _is_shape_formula(a, b):
         return sym.mod(a, b)
-    rest = sym.mod(named(tracer, a), named(tracer, b))
+    a, b = named(tracer, a), named(tracer, b)
+    # Near the limits `b * (a // b)` overflows, unless `a` first moves toward zero by one `b`.
+    is_negative, by_negative = less(a, 0), less(b, 0)
+    step = named(tracer, is_negative + by_negative - 3 * is_negative * by_negative)
+    a = named(tracer, a + step * b)
+    rest = sym.mod(a, b)
     if isinstance(rest, int) or not (isinstance(b, int) and 0 < b <= MAX_SIZE):
         return named(tracer, rest)
     symbol = Symbol(tracer.fresh_name(), 0, b - 1)

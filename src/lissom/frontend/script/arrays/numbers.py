@@ -1,7 +1,4 @@
-"""Python's own functions of numbers: `int`, `abs`, `max`, `math.sqrt`...
-
-A float that is only known at run time is a tensor of rank 0.
-"""
+"""Python's own functions of numbers: `int`, `abs`, `max`, `math.sqrt`..."""
 
 from __future__ import annotations
 
@@ -14,21 +11,21 @@ import numpy as np
 
 from lissom import ops
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import BOOL, I64
+from lissom.compiler.loop.scalar import BOOL, F64, I64
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
-from lissom.frontend.script.arrays import elementwise, integers
+from lissom.frontend.script.arrays import elementwise, floats, integers
 from lissom.frontend.script.arrays.arguments import (
     common_dtype,
     dim_of,
     is_weak,
     promoted,
-    real,
     tensor,
 )
 from lissom.frontend.script.arrays.operators import binary, on_tensors
 from lissom.frontend.script.arrays.tables import Implementation, implements
 from lissom.frontend.script.values import (
+    Float,
     Int,
     Value,
     as_int,
@@ -49,6 +46,10 @@ def _number(value: Value, name: str) -> Value:
     return value
 
 
+def _exact(tracer: Tracer, value: Value) -> Tensor:
+    return tensor(tracer, value, F64 if isinstance(value, float | Float) else None)
+
+
 def _fold(function: Callable[..., Value], *arguments: Value) -> Value:
     try:
         return function(*arguments)
@@ -67,7 +68,7 @@ def _int(tracer: Tracer, x: Value = 0, /) -> Value:
         return _fold(int, x)
     if isinstance(x, Int):
         return Int(x.dim) if x.is_bool else x
-    scalar = tensor(tracer, _number(x, "int"))
+    scalar = _exact(tracer, _number(x, "int"))
     if scalar.dtype.kind == "f":
         fits = (scalar >= -(2.0**63)) & (scalar < 2.0**63)
         tracer.require(truth(tracer, fits), "a float is NaN, or too large for an int")
@@ -81,16 +82,16 @@ def _int(tracer: Tracer, x: Value = 0, /) -> Value:
 def _float(tracer: Tracer, x: Value = 0.0, /) -> Value:
     if isinstance(x, int | float | str):
         return _fold(float, x)
-    return real(tracer, _number(x, "float"))
+    return x if isinstance(x, Float) else Float(tensor(tracer, _number(x, "float"), F64))
 
 
 @implements(method="item")
 def _item(tracer: Tracer, a: Value, /) -> Value:
-    x = tensor(tracer, a)
+    x = _exact(tracer, a)
     tracer.require_equal(x.type.size, 1, "item() needs a tensor of one element, not of {0}")
     scalar = view(x, ())
     if x.dtype.kind == "f":
-        return scalar
+        return _float(tracer, scalar)
     return _bool(tracer, scalar) if x.dtype == BOOL else _int(tracer, scalar)
 
 
@@ -100,6 +101,8 @@ def _abs(tracer: Tracer, x: Value, /) -> Value:
         return abs(x)
     if isinstance(x, Int):
         return integer(sym.maximum(x.dim, -x.dim))
+    if isinstance(x, Float):
+        return floats.apply(tracer, abs, x)
     return elementwise.TABLE[ops.abs](tracer, x)
 
 
@@ -134,7 +137,12 @@ def _extreme(
         def better(best: Tensor, rival: Tensor) -> Tensor:
             return where(on_tensors(tracer, beats, rival, best), rival, best)
 
-        return functools.reduce(better, promoted(tracer, *values))
+        def best_of(*scalars: Tensor) -> Tensor:
+            return functools.reduce(better, scalars)
+
+        if all(map(is_weak, values)):
+            return floats.apply(tracer, best_of, *values)
+        return best_of(*promoted(tracer, *values))
 
     return choose
 
@@ -149,10 +157,26 @@ def _of_scalar(
     def call(tracer: Tracer, x: Value, /) -> Value:
         if isinstance(x, int | float):
             return _fold(function, x)
-        result = elementwise.TABLE[counterpart](tracer, _number(x, function.__name__))
-        return convert(tracer, result)
+        number = _number(x, function.__name__)
+        if convert is _int and common_dtype(number).kind != "f":
+            return _int(tracer, number)
+        scalar = tensor(tracer, number, F64 if convert is _float or is_weak(number) else None)
+        result = convert(tracer, elementwise.TABLE[counterpart](tracer, scalar))
+        _require_domain(tracer, function, x if isinstance(x, Int) else Float(scalar), result)
+        return result
 
     return call
+
+
+def _require_domain(tracer: Tracer, function: object, x: Int | Float, result: Value) -> None:
+    if function is math.exp:
+        floats.require_finite(tracer, result, x, message="math.exp() overflows")
+    elif function in (math.sqrt, math.log):
+        is_outside = binary(tracer, ast.Lt() if function is math.sqrt else ast.LtE(), x, 0)
+        tracer.require(1 - truth(tracer, is_outside), "math domain error")
+    elif function in (math.sin, math.cos) and isinstance(x, Float):
+        is_infinite = elementwise.TABLE[ops.isinf](tracer, x.scalar)
+        tracer.require(1 - truth(tracer, is_infinite), "math domain error")
 
 
 _COUNTERPARTS: dict[Callable[..., Value], tuple[object, Implementation]] = {

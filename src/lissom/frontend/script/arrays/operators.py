@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import BOOL, F32, F64, I64
+from lissom.compiler.loop.scalar import BOOL, I64
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
-from lissom.frontend.script.arrays import integers, ufuncs
+from lissom.frontend.script.arrays import floats, integers, ufuncs
 from lissom.frontend.script.arrays.arguments import (
     common_dtype,
     is_weak,
@@ -22,7 +22,9 @@ from lissom.frontend.script.arrays.arguments import (
     real_dtype,
     tensor,
 )
+from lissom.frontend.script.arrays.precision import with_float64
 from lissom.frontend.script.values import (
+    Float,
     Int,
     Value,
     as_int,
@@ -31,6 +33,7 @@ from lissom.frontend.script.values import (
     describe,
     integer,
     is_numeric,
+    truth,
 )
 from lissom.frontend.tensors import ShapeError, Tensor, Tracer
 from lissom.frontend.tensors.arithmetic import equal
@@ -93,10 +96,17 @@ def binary(tracer: Tracer, op: ast.operator | ast.cmpop, a: Value, b: Value) -> 
         return _fold(rule, a, b)
     if isinstance(rule, _Comparison):
         if _compares_in_registers(a, b):
-            return boolean(rule.on_ints(as_int(tracer, a), as_int(tracer, b)))
+            holds = boolean(rule.on_ints(as_int(tracer, a), as_int(tracer, b)))
+            # A branch on this tensor reads the register again, so it runs no kernel either.
+            return holds if is_weak(a) and is_weak(b) else tensor(tracer, holds)
+        if is_weak(a) and is_weak(b):
+            return boolean(truth(tracer, on_tensors(tracer, op, a, b)))
     elif is_weak(a) and is_weak(b):
         return _of_numbers(tracer, op, a, b)
-    return on_tensors(tracer, op, a, b)
+    if isinstance(op, ast.MatMult):
+        return on_tensors(tracer, op, a, b)
+    rounds = isinstance(op, ast.FloorDiv | ast.Mod)
+    return with_float64(on_tensors, rounds=rounds)(tracer, op, a, b)
 
 
 def on_tensors(tracer: Tracer, op: ast.operator | ast.cmpop, a: Value, b: Value) -> Tensor:
@@ -141,26 +151,23 @@ def _compares_in_registers(a: Value, b: Value) -> bool:
 
     def fits_register(x: Value) -> bool:
         if is_weak(x):
-            return not isinstance(x, float)
+            return not isinstance(x, float | Float)
         return not x.shape and x.dtype.kind in "iu" and np.can_cast(x.dtype, I64)
 
     return fits_register(a) and fits_register(b) and (is_weak(a) or is_weak(b))
 
 
 def _of_numbers(tracer: Tracer, op: ast.operator | ast.cmpop, a: Value, b: Value) -> Value:
-    """Python numbers, of which one is an int that is only known at run time."""
+    """Python numbers, of which one is only known at run time."""
     rule, dtype = _ARITHMETIC[type(op)], common_dtype(a, b)
     if isinstance(op, ast.MatMult):
         raise _undefined(rule.symbol, a, b)
     if isinstance(op, ast.Div | ast.FloorDiv | ast.Mod):
-        integers.require_divisor(tracer, b.dim if isinstance(b, Int) else int(b != 0))
-    if isinstance(op, ast.Div):
-        return (tensor(tracer, a, F64) / tensor(tracer, b, F64)).astype(F32)
-    if isinstance(op, ast.Pow) and isinstance(b, int) and b < 0:
-        integers.require_divisor(tracer, a.dim)
-        return on_tensors(tracer, op, tensor(tracer, a, F32), b)
-    if dtype == F32:
-        return on_tensors(tracer, op, a, b)
+        floats.require_divisor(tracer, b)
+    if isinstance(op, ast.Pow) and (dtype.kind == "f" or (isinstance(b, int) and b < 0)):
+        return floats.power(tracer, a, b)
+    if isinstance(op, ast.Div) or dtype.kind == "f":
+        return floats.apply(tracer, rule.on_tensors, a, b)
     left, right = (integers.checked(as_int(tracer, x)) for x in (a, b))
     if dtype == BOOL and rule.on_bools is not None:
         return boolean(rule.on_bools(left, right))
@@ -175,10 +182,13 @@ def _is_mask(dim: Dim) -> bool:
     return isinstance(dim, int) and 0 <= dim < integers.MAX and dim & (dim + 1) == 0
 
 
+@with_float64
 def unary(tracer: Tracer, op: ast.unaryop, x: Value) -> Value:
     symbol = {ast.USub: "-", ast.UAdd: "+", ast.Invert: "~"}.get(type(op))
-    if symbol is None or not is_numeric(x) or (symbol == "~" and isinstance(x, float)):
+    if symbol is None or not is_numeric(x) or (symbol == "~" and isinstance(x, float | Float)):
         raise _undefined(symbol or "this operator", x)
+    if isinstance(x, Float):
+        return x if symbol == "+" else floats.apply(tracer, operator.neg, x)
     if not is_weak(x):
         value = tensor(tracer, x)
         if symbol == "+":

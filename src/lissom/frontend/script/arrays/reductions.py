@@ -8,7 +8,7 @@ import numpy as np
 
 from lissom import ops
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import BOOL, F32, F64, Fn
+from lissom.compiler.loop.scalar import BOOL, F64, Fn
 from lissom.errors import CompileError
 from lissom.frontend.script.arrays.arguments import (
     along,
@@ -18,9 +18,9 @@ from lissom.frontend.script.arrays.arguments import (
     flag,
     optional_dtype,
     real,
+    real_dtype,
     tensor,
 )
-from lissom.frontend.script.arrays.elementwise import single_precision
 from lissom.frontend.script.arrays.tables import Implementation, implements
 from lissom.frontend.script.arrays.ufuncs import counted
 from lissom.frontend.script.values import Value, describe
@@ -102,7 +102,7 @@ def _statistic(
 ) -> Tensor:
     if x.dtype.kind == "f":
         return _reduced(x, axis, keepdims, function)
-    return _reduced(x.astype(F64), axis, keepdims, function).astype(F32)
+    return _reduced(x.astype(F64), axis, keepdims, function).astype(real_dtype(x))
 
 
 @implements(ops.mean, method="mean")
@@ -132,12 +132,12 @@ def _deviation(
 
 @implements(ops.softmax)
 def _softmax(tracer: Tracer, x: Value, axis: Value = -1) -> Tensor:
-    return norms.softmax(single_precision(tracer, x, "softmax"), fixed(axis, "the axis"))
+    return norms.softmax(real(tracer, x), fixed(axis, "the axis"))
 
 
 @implements(ops.log_softmax)
 def _log_softmax(tracer: Tracer, x: Value, axis: Value = -1) -> Tensor:
-    return norms.log_softmax(single_precision(tracer, x, "log_softmax"), fixed(axis, "the axis"))
+    return norms.log_softmax(real(tracer, x), fixed(axis, "the axis"))
 
 
 @implements(ops.layer_norm)

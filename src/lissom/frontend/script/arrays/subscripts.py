@@ -4,23 +4,29 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-import numpy as np
-
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64
 from lissom.compiler.sym import MAX_SIZE, Dim
 from lissom.errors import CompileError
-from lissom.frontend.script.arrays.arguments import index_tensor, tensor
+from lissom.frontend.script.arrays.arguments import has_shape, index_tensor, tensor
+from lissom.frontend.script.arrays.precision import with_float64
 from lissom.frontend.script.values import ListLiteral, Value, as_int, describe, is_numeric
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
-from lissom.frontend.tensors.indexing import slice_axis, take, take_coordinates
-from lissom.frontend.tensors.shaping import broadcast_to, stack, transpose, unsqueeze
+from lissom.frontend.tensors.indexing import narrow, slice_axis, take, take_coordinates
+from lissom.frontend.tensors.shaping import broadcast_to, stack, transpose, unsqueeze, view
 from lissom.frontend.tensors.sizes import tamed
 
 
+@with_float64
+def row(tracer: Tracer, x: Value, position: Value) -> Tensor:
+    """`x[position]`, for a position that is known to be in range."""
+    return view(narrow(tensor(tracer, x), 0, as_int(tracer, position), 1), x.shape[1:])
+
+
+@with_float64
 def subscript(tracer: Tracer, x: Value, key: Value) -> Tensor:
-    if not isinstance(x, Tensor | np.ndarray):
+    if not has_shape(x):
         raise CompileError(f"{describe(x)} cannot be indexed")
     result = tensor(tracer, x)
     given = key if isinstance(key, tuple) and not isinstance(key, ListLiteral) else (key,)

@@ -6,15 +6,21 @@ from collections.abc import Callable
 
 import numpy as np
 
-from lissom.compiler.loop.scalar import BOOL, F64, I64, Fn
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import BOOL, F32, F64, I64, Fn
+from lissom.compiler.ops import Sizes
 from lissom.errors import CompileError
 from lissom.frontend.script.arrays.arguments import common_dtype, is_weak, promoted, tensor
-from lissom.frontend.script.values import Value
+from lissom.frontend.script.values import Int, Value, truth
 from lissom.frontend.tensors import Tensor, Tracer, arithmetic
 from lissom.frontend.tensors.arithmetic import clip, equal, where
 from lissom.frontend.tensors.indexing import take
 from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.reductions import reduce
 from lissom.frontend.tensors.tensor import constant, elementwise
+
+_MAX_EXACT_INTEGER = 2**53
+"""A float64 holds every integer up to this one."""
 
 
 def counted(x: Tensor) -> Tensor:
@@ -23,6 +29,10 @@ def counted(x: Tensor) -> Tensor:
 
 
 def add(a: Tensor, b: Tensor) -> Tensor:
+    if a.dtype == BOOL and isinstance(a.value.op, Sizes) and isinstance(b.value.op, Sizes):
+        raise CompileError(
+            "+ of NumPy's bools is their logical or: write | for that, or int(a) + int(b) to count"
+        )
     return a | b if a.dtype == BOOL else a + b
 
 
@@ -61,6 +71,10 @@ def remainder(a: Tensor, b: Tensor) -> Tensor:
 
 
 def power(a: Tensor, b: Tensor) -> Tensor:
+    if b.dtype.kind == "i":
+        is_negative = reduce(Fn.MAX, b < 0, range(b.rank))
+        message = "integers cannot be raised to a negative power: convert them with astype"
+        b.tracer.require(1 - truth(b.tracer, is_negative), message)
     return arithmetic.power(counted(a), counted(b))
 
 
@@ -121,10 +135,36 @@ def compare(
 ) -> Tensor:
     """Unlike arithmetic, a comparison is exact even if one side does not fit the other's dtype."""
     dtype, own = common_dtype(a, b), [common_dtype(x) for x in (a, b) if not is_weak(x)]
-    if dtype.kind == "f" and all(other.kind != "f" for other in own):
-        return relation(tensor(tracer, a, F64), tensor(tracer, b, F64))
+    if dtype.kind == "f":
+        dtype = dtype if dtype in own else F64
+        zero = constant(tracer, 0, dtype)
+        if _would_round(a, b):
+            return relation(_difference(tensor(tracer, a), tensor(tracer, b, dtype)), zero)
+        if _would_round(b, a):
+            return relation(zero, _difference(tensor(tracer, b), tensor(tracer, a, dtype)))
+        return relation(tensor(tracer, a, dtype), tensor(tracer, b, dtype))
     if dtype.kind in "iu" and dtype.itemsize < I64.itemsize and len(own) == 1:
         limits, number = np.iinfo(dtype), a if is_weak(a) else b
         if not (isinstance(number, int) and limits.min <= number <= limits.max):
             return relation(tensor(tracer, a, I64), tensor(tracer, b, I64))
     return relation(*map(counted, promoted(tracer, a, b)))
+
+
+def _would_round(whole: Value, real: Value) -> bool:
+    """Whether the float's dtype would round an integer that Python or NumPy compares exactly."""
+    if is_weak(whole) or is_weak(real):
+        is_large = (
+            isinstance(whole, Int) and max(map(abs, sym.bounds(whole.dim))) > _MAX_EXACT_INTEGER
+        )
+        return is_large and is_weak(real)
+    dtype = common_dtype(whole)
+    return dtype.kind in "iu" and common_dtype(real) == F32 and not np.can_cast(dtype, F32)
+
+
+def _difference(whole: Tensor, real: Tensor) -> Tensor:
+    """A float with the sign of the exact `whole - real`."""
+    rounded = whole.astype(real.dtype)
+    ties, too_large = equal(rounded, real), real >= float(np.iinfo(whole.dtype).max + 1)
+    other = where(ties & ~too_large, real, 0).astype(whole.dtype)
+    sign = where(too_large | (whole < other), -1, (whole > other).astype(real.dtype))
+    return where(ties, sign, rounded - real)

@@ -1,0 +1,58 @@
+"""Keeps a model in f32 where NumPy would widen it to float64, without changing a decision.
+
+NumPy makes float64 of integers, Python floats and captured float64 arrays, as in `ids / 3`. Such a
+formula is traced twice, and gives a `Narrowed` tensor. The float64 version serves whatever a
+rounding error would change outright, such as a floor, a comparison or a conversion to integers.
+Otherwise nothing reads it, and it is pruned.
+"""
+
+from __future__ import annotations
+
+import functools
+
+import numpy as np
+
+from lissom.compiler.loop.scalar import F32, F64, DType
+from lissom.frontend.script.arrays.arguments import leaves
+from lissom.frontend.script.arrays.tables import Implementation
+from lissom.frontend.script.values import Narrowed, Value, is_narrowed, wide_floats
+from lissom.frontend.tensors import Tensor, Tracer
+
+
+def with_float64(implementation: Implementation, *, rounds: bool = False) -> Implementation:
+    """A function that `rounds` is discontinuous, so even its f32 result comes from float64."""
+
+    @functools.wraps(implementation)
+    def call(tracer: Tracer, /, *args: Value, **kwargs: Value) -> Value:
+        trace = functools.partial(implementation, tracer, *args, **kwargs)
+        operands = list(leaves((*args, *kwargs.values())))
+        if any(map(_has_own_float_dtype, operands)):
+            return trace()
+        if not any(map(is_narrowed, operands)) and not _holds(result := trace(), F32):
+            return result
+        with wide_floats():
+            wide = trace()
+        if not _holds(wide, F32) and not _holds(wide, F64):
+            return wide
+        return _combine(trace(), wide, rounds)
+
+    return call
+
+
+def _has_own_float_dtype(value: Value) -> bool:
+    is_array = isinstance(value, Tensor | np.ndarray)
+    return is_array and value.dtype.kind == "f" and not is_narrowed(value)
+
+
+def _holds(result: Value, dtype: DType) -> bool:
+    return any(isinstance(x, Tensor) and x.dtype == dtype for x in leaves(result))
+
+
+def _combine(narrow: Value, wide: Value, rounds: bool) -> Value:
+    if isinstance(narrow, tuple):
+        return type(narrow)(_combine(*pair, rounds) for pair in zip(narrow, wide, strict=True))
+    if not _holds(narrow, F32):
+        return wide
+    if not _holds(wide, F64):
+        return narrow  # The program asked for f32.
+    return Narrowed(wide.tracer, (wide.astype(F32) if rounds else narrow).value, wide)
