@@ -35,6 +35,9 @@ T = TypeVar("T")
 class Nil:
     """The empty list."""
 
+    def __bool__(self) -> bool:
+        return False
+
 
 @data
 class Cons(Generic[T]):

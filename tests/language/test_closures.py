@@ -140,3 +140,30 @@ def test_a_tail_call_through_a_closure_takes_no_stack():
         return (n, steps) if n == 0 else again(n - 1)
 
     assert plain(vm_for(count).run(2_500_000, 0)) == (0, 5_000_000)
+
+
+def test_closures_from_a_loop_that_have_values_of_their_own():
+    @lissom.function
+    def scaler(factor):
+        return lambda x: x * factor
+
+    @lissom.function
+    def main(n: int):
+        by_default = [lambda x, i=i: x * i for i in range(3)]
+        by_call = [scaler(i) for i in range(n)]
+        at_once = [(lambda: i * n)() for i in range(n)]
+        return by_default[1](n), by_call[2](n), at_once
+
+    assert_like_python(main, (4,))
+
+
+OFFSET = 1
+
+
+def shifted(n: int):
+    return [i + OFFSET for i in range(n)]
+
+
+def test_a_global_in_a_comprehension_is_not_looked_up_where_the_function_is_decorated():
+    OFFSET = 100  # noqa: F841, N806
+    assert_like_python(lissom.function(shifted), (2,))

@@ -335,3 +335,29 @@ def test_a_starred_name_takes_the_rest():
                 return [a, b, len(none)], middle
 
     assert_like_python(main, (5,))
+
+
+def test_numpy_reads_a_range_as_its_items():
+    @lissom.function
+    def main(x: f32[4]):
+        first, second = (v * 2 for v in x[:2])
+        return max(range(5)), ops.array(range(4)), x[range(2)], ops.sum(range(6)), first - second
+
+    assert_like_python(main, (X,))
+
+
+def test_pythons_sum_adds_in_the_dtype_of_its_items():
+    @lissom.function
+    def main(codes: lissom.u8["n"], rows: list[lissom.bool_[2]]):
+        return sum(codes), codes.sum(), sum(codes > 0), sum(rows)
+
+    with np.errstate(over="ignore"):
+        assert_like_python(main, (np.uint8([200, 100]), [np.array([True, False])] * 3))
+
+
+def test_comparing_a_scalar_with_an_int_gives_numpys_bool():
+    @lissom.function
+    def main(token: i64[()]):
+        return 1 if ~(token == 2) & (token < 5) else 0
+
+    assert_like_python(main, *[(np.int64(token),) for token in (1, 2, 7)])

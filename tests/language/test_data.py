@@ -182,3 +182,29 @@ def test_a_million_cells_are_built_folded_and_freed():
     vm = vm_for(main)
     assert plain(vm.run(1_000_000)) == ([500_000] * 2, 1_000_000)
     assert vm.memory_stats()["in_use_bytes"] == 0
+
+
+def test_a_capture_outlives_its_failed_guard_but_not_its_failed_pattern():
+    @lissom.function
+    def main(n: int):
+        a = b = 100
+        match n, n % 2:
+            case (a, 1) if a > 5:
+                return -1, -1
+            case (b, 7):
+                pass
+            case (_, 0) | (3, _):
+                b = b + a
+            case _:
+                pass
+        return a, b
+
+    assert_like_python(main, *[(n,) for n in range(8)])
+
+
+def test_an_empty_linked_list_is_false():
+    @lissom.function
+    def main(n: int):
+        return 1 if (Cons(n, Nil()) if n else Nil()) else 0
+
+    assert_like_python(main, (0,), (1,))

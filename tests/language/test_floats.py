@@ -21,7 +21,7 @@ def test_quotients_products_and_roundings_of_ints():
     def main(n: int, k: float):
         half = n / 2
         rounded = math.ceil(half), math.floor(n * k), round(half), int(n * 0.53), math.trunc(-half)
-        return rounded, half, float(n), n * k + 0.1, n // k, n % k, abs(-k), max(n, k), round(n)
+        return rounded, half, float(n), n * k + 0.1, n // k, n % k, abs(-k), max(n, k), round(k)
 
     assert_like_python(main, (100, 0.53), (100_000_001, 0.29), (-7, 1e-3), (2**53 - 1, -3.5))
 

@@ -4,6 +4,7 @@ import re
 import runpy
 import textwrap
 
+import numpy as np
 import pytest
 
 import lissom
@@ -55,6 +56,21 @@ MISTAKES = {
     "f = lambda: n\nn = 2  # here\nreturn f()": "'n' is assigned while 'f'",
     "f = (lambda: n) if n else (lambda: -n)\nn = 2  # here\nreturn f()": "while 'f'",
     "fs = (1, [lambda: n])\nn = 2  # here\nreturn fs[1][0]()": "while 'fs'",
+    "fs = [lambda: i * n for i in range(3)]  # here": "last value of 'i'",
+    "fs = [lambda: v for v in xs]  # here\nreturn fs[0]()": "last value of 'v'",
+    "fs = []\nfor i in range(n):  # here\n    fs = fs + [lambda: i]\nreturn fs[0]()": "while 'fs'",
+    "for f in (lambda: n, lambda: -n):\n    n = f()  # here\nreturn n": "while the loop",
+    "f = lambda: n\nmatch 1:\n    case n:  # here\n        return f()": "while 'f'",
+    "for v in (i * n for i in range(3)):  # here\n    n = v": "its generator reads",
+    "def twice(g):\n    return sum(g) + sum(g)\nreturn twice(v for v in x)  # here": "iterator",
+    "both = (reversed(xs), 1)  # here": "iterator cannot be kept",
+    "match x.sum() > 0:\n    case True:  # here\n        pass": r"convert it with bool\(\)",
+    "match x.argmax() > 0:\n    case False:  # here\n        pass": "NumPy bool",
+    "return (m := n)  # here": "NamedExpr",
+    "def f():\n    nonlocal n  # here\n    n = 1\nf()": "Nonlocal",
+    "return n is n  # here": "only compares with None",
+    "return max(range(n))  # here": "write a loop",
+    "y: tuple[int, int, int] = range(n)  # here": "must be",
     "return lissom.prelude.Some(n) is None  # here": "never None",
     "pairs = zip(xs, xs)  # here": "iterator cannot be kept",
     "match tree:  # here\n    case Leaf(_):\n        pass": r"no case matches Node\(_, _\)",
@@ -104,6 +120,17 @@ def test_plain_python_functions_are_refused():
         lissom.compile(main)
     with pytest.raises(lissom.CompileError, match="not function"):
         lissom.compile(helper)
+
+
+def test_a_masked_array_is_refused():
+    weights = np.ma.array([1, 2], mask=[False, True])
+
+    @lissom.function
+    def main():
+        return weights.sum()
+
+    with pytest.raises(lissom.CompileError, match="MaskedArray has operators of its own"):
+        lissom.compile(main)
 
 
 def test_a_function_without_source():

@@ -1,11 +1,13 @@
 """Random well-typed programs give one answer: compiled, interpreted, and as plain Python.
 
-Their floats are small whole numbers, so that no rounding can change which branch is taken.
+Their tensors hold small whole numbers, so that no rounding can change which branch is taken.
+Python's own floats must agree to the last bit.
 """
 
 import dataclasses
 import functools
 import itertools
+import math
 import os
 import random
 import re
@@ -45,6 +47,7 @@ ROWS = np.array([[1, 0, -1], [2, -1, 0], [0, 1, 1]], np.float32)
 ANNOTATIONS = {
     "int": "int",
     "bool": "bool",
+    "float": "float",
     "vector": "lissom.f32[3]",
     "tokens": 'lissom.i64["{}"]',
     "pair": "tuple[int, lissom.f32[3]]",
@@ -70,6 +73,8 @@ FORMS = {
         "int(<tokens>.sum()) % 13",
         "int(<vector>[<int> % 3])",
         "int(<vector>.argmax())",
+        "int(<float> * 100) % 23",
+        "math.ceil(<float>) - round(<float>)",
         "<pair>[0]",
         "<function>(<int>)",
         "prelude.length(<list>)",
@@ -78,8 +83,22 @@ FORMS = {
         "prelude.foldl(lambda s, e: <int s e>, <int>, <list>)",
         "prelude.foldr(lambda e, s: <int s e>, <int>, <list>)",
     ],
+    "float": [
+        "<digit> / 10",
+        "<int> / 7",
+        "(<float> + <float>) % 9.1",
+        "(<float> * <float> - 0.3) % -7.3",
+        "<float> / (abs(<float>) + 1)",
+        "<float> // 0.7 % 5",
+        "math.sqrt(abs(<float>))",
+        "min(<float>, <float>)",
+        "float(<vector>[0]) / 3",
+        "<float> if <bool> else <float>",
+    ],
     "bool": [
         "<int> > 2",
+        "<float> < <float>",
+        "<float> * 10 >= <int>",
         "<int> < <int>",
         "<int> % 2 == 0",
         "<int> <= <int> != <int>",
@@ -95,6 +114,7 @@ FORMS = {
         "ops.clip(<vector> * <int>, -9, 9)",
         "ops.clip(<vector> @ ROWS, -9, 9)",
         "ops.where(<vector> > 0, <vector>, -1)",
+        "ops.clip(ops.floor(<vector> * <float>), -9, 9)",
         "<vector>[::-1]",
         "<vector> if <bool> else <vector>",
         "ROWS[1]",
@@ -263,7 +283,7 @@ class Generator:
         chosen = self.rng.sample(special, self.rng.randint(0, 2))
         lines = []
         for position, pattern in enumerate(chosen + general):
-            pattern, bound = self.pattern(pattern)
+            pattern, bound = self.pattern(pattern, scope)
             inner = scope.adding(bound)
             # An arm without a guard could leave a later one unreachable.
             if position < len(chosen) and (bound or self.rng.random() < 0.5):
@@ -271,11 +291,14 @@ class Generator:
             lines += self.suite(f"case {pattern}:", inner, depth and depth - 1)
         return [f"match {self.expression(kind, scope, 1)}:", *("    " + line for line in lines)]
 
-    def pattern(self, form):
+    def pattern(self, form, scope):
+        """It may capture into variables that exist, which then change even if the guard fails."""
         bound = {}
 
         def bind(match):
-            bound[name := self.name(match[1])] = match[1]
+            old = [x for x, kind in scope.variables.items() if kind == match[1] and x not in bound]
+            name = self.rng.choice([*old, self.name(match[1])])
+            bound[name] = match[1]
             return name
 
         return re.sub(r"\{(\w+)\}", bind, form), bound
@@ -325,8 +348,8 @@ class Generator:
 
     def program(self):
         helpers = [self.recursion(), self.helper(), self.helper()]
-        params = {"n": "int", "m": "int", "x": "vector", "given": "tokens"}
-        result = ("int", "int", "vector", "tokens")
+        params = {"n": "int", "m": "int", "x": "vector", "given": "tokens", "k": "float"}
+        result = ("int", "int", "vector", "tokens", "float")
         main = self.function("main", params, result, self.body(Scope(result, params), 2))
         return "\n".join([HEADER, *helpers, main])
 
@@ -371,9 +394,15 @@ PYTHON_PRELUDE = types.SimpleNamespace(
 
 def define(path, library):
     names = {"lissom": lissom, "np": np, "ops": ops, "Callable": Callable, "prelude": library}
+    names["math"] = math
     names |= {name: getattr(library, name) for name in ("Cons", "Nil", "Some", "Nothing")}
     exec(compile(path.read_text(), path, "exec"), names)
     return names["main"]
+
+
+def arrays_for(module, inputs):
+    params = module["main"].body.params
+    return [np.asarray(x, param.dtype) for x, param in zip(inputs, params, strict=True)]
 
 
 @pytest.mark.parametrize("seed", range(PROGRAMS))
@@ -386,7 +415,97 @@ def test_a_random_program_has_one_meaning(seed, tmp_path):
     for length in range(8):
         n, m = map(int, rng.integers(-9, 10, 2))
         inputs = [n, m, rng.integers(-3, 4, 3).astype(np.float32), rng.integers(0, 9, length)]
+        inputs.append(rng.uniform(-3, 3))
         expected, note = python(*inputs), f"of {path} for {inputs}"
         assert_same([np.asarray(x) for x in vm.run(*inputs)], expected, 0, f"compiled {note}")
-        results = interpret(module, [np.asarray(x) for x in inputs])
+        results = interpret(module, arrays_for(module, inputs))
         assert_same([np.asarray(x) for x in results], expected, 0, f"interpreted {note}")
+
+
+SHARING_PROGRAM = """
+@lissom.data
+class Box:
+    first: lissom.f32[4]
+    second: lissom.f32[4]
+
+TABLE = np.arange(8, dtype=np.float32).reshape(2, 4)
+
+@lissom.function
+def bump(v, times):
+    for _ in range(times):
+        v += 1
+    return v
+
+@lissom.function
+def main(x: lissom.f32[4], n: int):
+    a, b, c, i, j = x * 2, x + 1, x - 3, n + 1, 2
+    p, xs, ys, f, g = (x * 3, x * 4), [x * 5], [x * 6], lambda: x * 7, lambda: x * 8
+{}
+    return {}
+"""
+
+# <a> is a variable that holds an array, <xs> one with a list, and so on. <array> is an expression.
+SHARING_FORMS = {
+    "a": ["a", "b", "c"],
+    "i": ["i", "j"],
+    "xs": ["xs", "ys"],
+    "f": ["f", "g"],
+    "array": [
+        *["<a>", "<a> + <i>", "<a> - <a>", "<a>.copy()"] * 2,
+        *["<a>[::-1]", "<a>.reshape(2, 2).ravel()", "<a>[[0, 2, 1, 3]]", "p[0]", "p[1]", "<f>()"],
+        *["<xs>[-1]", "Box(<a>, <array>).second", "bump(<array>, n)", "TABLE[1]"],
+        *["(<array> if n > 1 else <array>)", "(<array>) + bump(<a>, 1)"],
+    ],
+    "statement": [
+        *["<a> = <array>", "<a> += <array>", "<a> *= 2", "<a>, <a> = <array>, <array>"] * 2,
+        *["<i> += 1", "p = <array>, <array>", "<a>, <a> = p", "<xs> = <xs>", "<xs> += [<array>]"],
+        *["<xs> = <xs> + [<array>]", "<xs> = [v for v in <xs>]", "<f> = lambda: <a>"],
+        *["<f> = lambda: x * <i>", "<f> = [lambda: x * v for v in range(2)][0]"],
+    ],
+    "head": [
+        *["if n > 1:", "if <i> % 2:", "for <i> in range(n):", "for _ in range(2):"],
+        *["for <a> in (<array>, <array>):", "for <a> in ops.stack([<a>, <a>]):"],
+        "for <a> in [v for v in <xs>]:",
+    ],
+}
+SHARING_RESULTS = ["a", "b", "c", "i", "p[0]", "p[1]", "sum(xs)", "sum(ys)", "f()", "g()"]
+
+
+def sharing_program(seed):
+    """Its arrays, lists and closures share memory and variables at random."""
+    rng = random.Random(seed)
+
+    def fill(kind):
+        return re.sub(r"<(\w+)>", lambda match: fill(match[1]), rng.choice(SHARING_FORMS[kind]))
+
+    def block(depth, count):
+        for _ in range(count):
+            if depth and rng.random() < 0.3:
+                yield fill("head")
+                yield from ("    " + line for line in block(depth - 1, rng.randint(1, 2)))
+            else:
+                yield fill("statement")
+
+    body = textwrap.indent("\n".join(block(2, rng.randint(2, 5))), "    ")
+    return SHARING_PROGRAM.format(body, ", ".join(rng.sample(SHARING_RESULTS, 4)))
+
+
+def test_a_program_that_shares_memory_means_what_it_does_in_python_or_is_refused(tmp_path):
+    compiled = 0
+    for seed in range(3 * PROGRAMS):
+        path = tmp_path / f"program{seed}.py"
+        path.write_text(sharing_program(seed))
+        main = define(path, prelude)
+        try:
+            module = import_functions([main], {}, {})
+        except lissom.CompileError as error:
+            refusals = "changes the value of|which captured it|would see the last value"
+            assert re.search(refusals, str(error)), error  # noqa: PT017
+            continue
+        compiled += 1
+        for n in (0, 1, 3):
+            x = np.float32([1, 2, 3, 5])
+            results = [np.asarray(y) for y in interpret(module, [x.copy(), np.array(n)])]
+            assert_same(results, main(x, n), 0, f"of {path} for {n}")
+            assert x.tolist() == [1, 2, 3, 5]
+    assert compiled >= PROGRAMS

@@ -205,7 +205,7 @@ def _trace_closure(
 def box_closure(program: Program, closure: Closure, signature: types.Signature) -> ir.Value:
     function = _generalized(program, types.kind_of(closure))
     assert isinstance(function, types.Function)
-    program.boxed_closures.append(function)
+    program.note_boxed(function, signature)
     if (key := (function, signature)) not in program.traced:
         name = program.new_name(key, closure.definition.name)
         with program.new_function() as tracer, program.at(closure.definition.location):

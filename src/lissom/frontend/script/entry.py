@@ -11,7 +11,6 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 import numpy.typing as npt
 
-from lissom import prelude
 from lissom.compiler.graph import ir
 from lissom.compiler.graph.control import Unpack
 from lissom.compiler.graph.op import symbols_in
@@ -20,6 +19,7 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import calls, control, lattice, passing, records, types
+from lissom.frontend.script.aliasing.check import refuse_visible_updates
 from lissom.frontend.script.definitions import Definition
 from lissom.frontend.script.program import Program
 from lissom.frontend.script.source import Location, Source, SourceError
@@ -104,6 +104,8 @@ def _trace(
 
     with _deep_recursion():
         module = program.until_stable(one_pass)
+        closures = list(dict.fromkeys(kind.definition for kind, _ in program.boxed_closures))
+        refuse_visible_updates(definitions, program.observations, closures)
     classes = tuple(definition.python for definition in program.registry.tags if definition.python)
     return dataclasses.replace(module, classes=classes)
 
@@ -208,8 +210,7 @@ class _Boundary:
                 return layouts.TupleLayout(tuple(map(self._layout, kind.items)))
             case types.Union():
                 variants = records.variants(program, kind)
-                is_list = all(v.definition.python in (prelude.Cons, prelude.Nil) for v in variants)
-                return layouts.DataLayout(tuple(map(self._variant, variants)), is_list)
+                return layouts.DataLayout(tuple(map(self._variant, variants)), kind.is_list)
             case types.Signature() | types.Undecided():
                 raise CompileError("a function cannot be an input or a result of an executable")
         tensor = passing.boxed_type(kind)

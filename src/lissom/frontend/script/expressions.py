@@ -14,6 +14,7 @@ from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import arrays, passing, pinning, records
 from lissom.frontend.script.builtins import BUILTINS
+from lissom.frontend.script.captures import refuse_shared_variables
 from lissom.frontend.script.comprehensions import Comprehension
 from lissom.frontend.script.control import split
 from lissom.frontend.script.definitions import Definition
@@ -24,6 +25,7 @@ from lissom.frontend.script.iterators import (
     is_sequence,
     iterate,
     known_items,
+    spelled_out,
     unpacked,
 )
 from lissom.frontend.script.text_file import Alias, Namespace
@@ -54,6 +56,11 @@ _DEVICES: Mapping[object, Callable[..., Device]] = {
 
 def evaluate(frame: Frame, node: ast.expr, variables: Variables) -> Value:
     return _Evaluator(frame, variables).value(node)
+
+
+def iterable(frame: Frame, node: ast.expr, variables: Variables) -> Value:
+    """Like `evaluate`, for a value that is iterated over once, so that it may be an iterator."""
+    return _Evaluator(frame, variables).iterable(node)
 
 
 def condition(frame: Frame, node: ast.expr, variables: Variables) -> Dim:
@@ -126,10 +133,25 @@ def operate(frame: Frame, op: ast.operator | ast.cmpop, a: Value, b: Value) -> V
 class _Evaluator:
     def __init__(self, frame: Frame, variables: Variables) -> None:
         self._frame, self._program, self._variables = frame, frame.program, variables
+        self._observations = frame.program.observations
+        self._consumed: set[ast.expr] = set()
+
+    def iterable(self, node: ast.expr) -> Value:
+        self._consumed.add(node)
+        return self.value(node)
+
+    def _require_consumed(self, iterator: ast.expr) -> None:
+        """Python runs over an iterator only once, whereas here it would start again."""
+        if iterator not in self._consumed:
+            raise CompileError(
+                "an iterator cannot be kept, passed on or returned: loop over it, or make a list "
+                "of it, as in [x for x in ...]"
+            )
 
     def value(self, node: ast.expr) -> Value:
         with self._frame.at(node):
             value = self._value(node)
+            self._observations.value(node, value)
             if isinstance(value, Int) and sym.is_unwieldy(value.dim):
                 # Otherwise each step of a long computation would double the cost of its proofs.
                 return (boolean if value.is_bool else integer)(
@@ -167,9 +189,13 @@ class _Evaluator:
             case ast.Lambda():
                 return closure(self._frame, self._frame.definition.nested[node], self._variables)
             case ast.Attribute():
-                return self._attribute(self.value(node.value), node.attr)
+                return self._attribute(self.value(node.value), node)
             case ast.Subscript():
-                return self._subscript(self.value(node.value), self.value(node.slice))
+                owner, key = self.value(node.value), self.value(node.slice)
+                key = spelled_out(self._program, key)
+                result = self._subscript(owner, key)
+                self._observations.subscript(node, owner, key, result)
+                return result
             case ast.Slice():
                 parts = (node.lower, node.upper, node.step)
                 return slice(*(part and self.value(part) for part in parts))
@@ -211,30 +237,40 @@ class _Evaluator:
         return split(self._program, self._truth(first), then, otherwise)
 
     def _compare(self, left: Value, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Value:
-        right = self.value(others[0])
+        is_searched = isinstance(ops[0], ast.In | ast.NotIn) and len(ops) == 1
+        right = (self.iterable if is_searched else self.value)(others[0])
         result = operate(self._frame, ops[0], left, right)
         if len(ops) == 1:
             return result
         paths = (lambda: self._compare(right, ops[1:], others[1:]), lambda: False)
         return split(self._program, self._truth(result), *paths)
 
-    def _items(self, nodes: Sequence[ast.expr]) -> list[Value]:
+    def _items(self, nodes: Sequence[ast.expr], *, consumed: bool = False) -> list[Value]:
         items = []
         for node in nodes:
             if isinstance(node, ast.Starred):
-                items += known_items(self._program, self.value(node.value))
+                items += known_items(self._program, self.iterable(node.value))
             else:
-                items.append(self.value(node))
+                items.append(self.iterable(node) if consumed else self.value(node))
         return items
 
     def _spread(self, node: ast.expr) -> Value:
-        value = self.value(node)
+        value = self.iterable(node)
         return value if is_list(value) else ListLiteral(known_items(self._program, value))
 
     def _comprehension(self, node: Comprehension) -> Value:
+        if node.is_generator:
+            self._require_consumed(node)
+        elements = self._elements(node)
+        refuse_shared_variables(
+            self._program, self._frame.definition.nested[node.element], elements
+        )
+        return elements
+
+    def _elements(self, node: Comprehension) -> Value:
         """A list literal if its length is known and small, else a `List` that a loop builds."""
         program, call = self._program, self._frame.call
-        items = iterate(program, self.value(node.items))
+        items = iterate(program, self.iterable(node.items))
         keep, element = self.value(node.keep), self.value(node.element)
         if has_known_items(items):
             rows = [
@@ -264,7 +300,9 @@ class _Evaluator:
             return evaluate(self._frame.changed(definition=constant), found.expression, {})
         return records.captured(self._program, found)
 
-    def _attribute(self, owner: Value, name: str) -> Value:
+    def _attribute(self, owner: Value, node: ast.Attribute) -> Value:
+        name = node.attr
+        self._observations.attribute(node, owner)
         if passing.is_record(owner):
             return records.field(self._program, owner, name)
         if is_numeric(owner):
@@ -305,35 +343,49 @@ class _Evaluator:
         if isinstance(node.func, ast.Attribute):
             owner, name = self.value(node.func.value), node.func.attr
             receiver = [owner] if is_numeric(owner) and name in arrays.METHODS else []
-            callee = None if receiver else self._attribute(owner, name)
+            callee = name if receiver else self._attribute(owner, node.func)
         else:
             callee = self.value(node.func)
         if callee is ops.on_device:
+            self._observations.call(node, callee, [])
             later = [partial(self.value, arg) for arg in node.args]
             by_name = {str(word.arg): partial(self.value, word.value) for word in node.keywords}
             return _apply("on_device", pinning.pin, [self._program.tracer, *later], by_name)
-        args = self._items(node.args)
+        if any(callee is function for function in (zip, enumerate, reversed)):
+            self._require_consumed(node)
+        data = self._program.registry.data(callee)
+        is_users = isinstance(callee, Closure) and not callee.definition.source.is_library
+        args = self._items(node.args, consumed=not (is_users or data or isinstance(callee, Boxed)))
         if any(keyword.arg is None for keyword in node.keywords):
             raise CompileError("`**` arguments are not in the language")
         kwargs = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
-        tracer, called = self._program.tracer, ast.unparse(node.func)
+        called = ast.unparse(node.func)
+        if isinstance(callee, Hashable):
+            self._observations.call(node, data or callee, [*receiver, *args])
         if receiver:
-            return _apply(called, arrays.METHODS[name], [tracer, *receiver, *args], kwargs)
+            return self._numpy(called, arrays.METHODS[name], [*receiver, *args], kwargs)
         if isinstance(callee, Closure | Boxed):
             return self._frame.call(self._program, callee, args, kwargs)
-        if definition := self._program.registry.data(callee):
-            return records.construct(self._program, definition, args, kwargs)
+        if data:
+            return records.construct(self._program, data, args, kwargs)
         if callable(callee) and isinstance(callee, Hashable):
             if callee in _DEVICES:
                 return _apply(called, _DEVICES[callee], args, kwargs)
             if callee in BUILTINS:
                 return _apply(called, BUILTINS[callee], [self._frame, *args], kwargs)
             if callee in arrays.FUNCTIONS:
-                return _apply(called, arrays.FUNCTIONS[callee], [tracer, *args], kwargs)
+                return self._numpy(called, arrays.FUNCTIONS[callee], args, kwargs)
             raise CompileError(
                 f"{called} cannot be compiled: use lissom.ops, or give it @lissom.function"
             )
         raise CompileError(f"{describe(callee)} cannot be called")
+
+    def _numpy(
+        self, name: str, function: Callable[..., Value], args: list[Value], kwargs: dict[str, Value]
+    ) -> Value:
+        spell = partial(spelled_out, self._program)
+        keywords = {keyword: spell(value) for keyword, value in kwargs.items()}
+        return _apply(name, function, [self._program.tracer, *map(spell, args)], keywords)
 
 
 def _apply(

@@ -42,6 +42,10 @@ def contains(nodes: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:
     return any(isinstance(node, kinds) for node in walk(nodes))
 
 
+def has_star(nodes: Iterable[ast.AST]) -> bool:
+    return any(isinstance(node, ast.Starred | ast.MatchStar) for node in nodes)
+
+
 def arms(statement: ast.If | ast.Match) -> list[list[ast.stmt]]:
     if isinstance(statement, ast.If):
         return [statement.body, statement.orelse]
@@ -79,7 +83,7 @@ class _Exits:
 
 
 class Liveness:
-    """What may still be read after each statement, before a loop's test and its body."""
+    """What may still be read after each statement, and before a loop's test, body or a guard."""
 
     def __init__(
         self,
@@ -91,6 +95,7 @@ class Liveness:
         self.after: dict[ast.stmt, Names] = {}
         self.at_top: dict[ast.stmt, Names] = {}
         self.in_body: dict[ast.stmt, Names] = {}
+        self.in_case: dict[ast.match_case, Names] = {}
         self._block(body, frozenset(), _Exits())
 
     def _block(self, statements: Sequence[ast.stmt], live: Names, exits: _Exits) -> Names:
@@ -111,12 +116,14 @@ class Liveness:
                 taken = (self._block(arm, live, exits) for arm in arms(statement))
                 return self._reads(statement.test).union(*taken)
             case ast.Match():
-                needed = self._reads(statement.subject)
-                for case in statement.cases:
+                needed: Names = frozenset()
+                for case in reversed(statement.cases):
                     inside = self._block(case.body, live, exits)
-                    inside |= self._reads(case.guard) if case.guard else frozenset()
+                    if case.guard:
+                        inside |= self._reads(case.guard) | needed
+                    self.in_case[case] = inside
                     needed |= self._reads(case.pattern) | (inside - self._writes(case.pattern))
-                return needed
+                return needed | self._reads(statement.subject)
             case ast.While() | ast.For():
                 return self._loop(statement, live, exits)
         return (live - self._writes(statement)) | self._reads(statement)

@@ -12,7 +12,6 @@ from lissom import prelude
 from lissom.compiler import sym
 from lissom.errors import CompileError
 from lissom.frontend.script import arrays, passing, records
-from lissom.frontend.script.comprehensions import Comprehension
 from lissom.frontend.script.control import Path, split
 from lissom.frontend.script.program import Program
 from lissom.frontend.script.values import (
@@ -61,9 +60,7 @@ def unpacked(targets: Sequence[ast.AST], items: Sequence[Value]) -> list[Value] 
 
 
 def is_list(value: Value) -> bool:
-    return passing.is_record(value) and all(
-        variant.definition.python in (prelude.Cons, prelude.Nil) for variant in value.type.variants
-    )
+    return passing.is_record(value) and value.type.is_list
 
 
 def iterate(program: Program, value: Value) -> Value:
@@ -78,14 +75,6 @@ def iterate(program: Program, value: Value) -> Value:
 def is_unrolled(iterator: Value) -> bool:
     """The items of a tuple may differ in type, so each gets its own copy of a loop's body."""
     return is_sequence(iterator) or (isinstance(iterator, Zip) and any(map(is_unrolled, iterator)))
-
-
-def is_used_up(node: ast.expr, value: Value) -> bool:
-    """Whether Python could run over it only once, whereas here it would start again."""
-    if isinstance(node, Comprehension):
-        return node.is_generator
-    is_reversed = isinstance(node, ast.Call) and ast.unparse(node.func) == "reversed"
-    return is_reversed or isinstance(value, Zip)
 
 
 def advance(
@@ -150,6 +139,15 @@ def _known_length(iterator: Value) -> float | None:
 def has_known_items(iterator: Value) -> bool:
     length = _known_length(iterator)
     return is_sequence(iterator) or (length is not None and length <= _MAX_ITEMS)
+
+
+def spelled_out(program: Program, value: Value) -> Value:
+    """`value` with a list of their items in the place of iterators, as NumPy reads them."""
+    if isinstance(value, Range | Rows | Zip):
+        return ListLiteral(known_items(program, value))
+    if is_sequence(value):
+        return type(value)([spelled_out(program, item) for item in value])
+    return value
 
 
 def known_items(program: Program, value: Value) -> list[Value]:

@@ -16,12 +16,14 @@ from lissom import prelude
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import passing, records, types
+from lissom.frontend.script.captures import refuse_stale_closures
 from lissom.frontend.script.control import split
 from lissom.frontend.script.expressions import condition, evaluate, is_none, operate
 from lissom.frontend.script.frame import Frame, Variables
 from lissom.frontend.script.iterators import is_list, is_sequence, unpacked
 from lissom.frontend.script.values import (
     Boxed,
+    Int,
     Value,
     default_dtype,
     describe,
@@ -51,7 +53,7 @@ def trace_match(
 
     attempts = itertools.count()
 
-    def try_case(number: int, facts: _Facts) -> Value:
+    def try_case(number: int, current: Variables, facts: _Facts) -> Value:
         if next(attempts) > _MAX_ATTEMPTS:
             with frame.at(statement.subject):
                 raise CompileError("the cases overlap in too many ways: split this match in two")
@@ -62,17 +64,20 @@ def trace_match(
         case = statement.cases[number]
 
         def failed(learnt: _Facts) -> Value:
-            return try_case(number + 1, learnt)
+            return try_case(number + 1, current, learnt)
 
         def matched(bound: Variables, learnt: _Facts) -> Value:
+            with frame.at(case.pattern):
+                live = frame.definition.liveness.in_case[case]
+                refuse_stale_closures(frame, case.pattern, bound, live)
             holds = 1 if case.guard is None else condition(frame, case.guard, bound)
-            return split(
-                frame.program, holds, lambda: body(case.body, bound), lambda: failed(learnt), names
-            )
+            # As in Python, the pattern's captures stay assigned if the guard fails.
+            paths = (lambda: body(case.body, bound), lambda: try_case(number + 1, bound, learnt))
+            return split(frame.program, holds, *paths, names)
 
-        return matcher.test(case.pattern, subject, variables, facts, matched, failed)
+        return matcher.test(case.pattern, subject, current, facts, matched, failed)
 
-    return try_case(0, {})
+    return try_case(0, variables, {})
 
 
 @dataclass(frozen=True)
@@ -156,6 +161,10 @@ class _Matcher:
             return int(pattern.value is None and is_none(value)), True, {}
         if not is_numeric(value) or default_dtype(value).kind != "b":
             raise CompileError(f"{describe(value)} is not a bool")
+        if not isinstance(value, bool | Int):
+            raise CompileError(
+                f"in Python, a NumPy bool never matches {pattern.value}: convert it with bool()"
+            )
         return truth(tracer, value), pattern.value, {}
 
     def _branch(

@@ -18,6 +18,7 @@ from lissom.compiler.graph import ir
 from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import types
+from lissom.frontend.script.aliasing.observations import Observations
 from lissom.frontend.script.annotations import Annotations
 from lissom.frontend.script.definitions import Definition
 from lissom.frontend.script.lattice import SCALAR, Joiner
@@ -52,6 +53,8 @@ class Program:
         self.recursive: set[Definition] = set()
         self.float64_inputs: set[str] = set()
         self.closure_samples: dict[Definition, types.Function] = {}
+        self.boxed_closures: dict[tuple[types.Function, types.Signature], None] = {}
+        """Those of all passes, because a loop may box one after the code that it matters to."""
         self._signatures: dict[Definition, types.Signature] = {}
         self._seeds: dict[Hashable, Kind] = {}
         self._inferred: dict[Hashable, Kind] = {}
@@ -65,7 +68,7 @@ class Program:
         """The IR function for each instance, join or closure that this pass has met."""
         self.active: list[tuple[Definition, Kind | None]] = []
         """The functions being traced, each with its parameters' types unless it is inlined."""
-        self.boxed_closures: list[types.Function] = []
+        self.observations = Observations()
         self.inlined: Counter[Definition] = Counter()
         self._errors: list[SourceError] = []
         self._widened = False
@@ -116,6 +119,11 @@ class Program:
         if len(kinds) < len(stated):
             return types.Undecided(frozenset([definition]))
         return types.Signature(tuple(kinds[:-1]), kinds[-1])
+
+    def note_boxed(self, function: types.Function, signature: types.Signature) -> None:
+        key = (function, signature)
+        self._widened |= key not in self.boxed_closures
+        self.boxed_closures[key] = None
 
     def decide(self, closures: types.Undecided, signature: types.Signature) -> NoReturn:
         self._signatures.update(dict.fromkeys(closures.definitions, signature))

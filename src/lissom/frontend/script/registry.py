@@ -10,7 +10,8 @@ import functools
 import importlib.resources
 import inspect
 from collections import ChainMap
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from types import CodeType
 
 from lissom.errors import CompileError
 from lissom.frontend.script.definitions import DataDefinition, Definition
@@ -28,6 +29,14 @@ def _prelude() -> Mapping[str, object]:
     text = importlib.resources.files("lissom").joinpath("prelude.lir").read_text("utf-8")
     source = Source("prelude.lir", text.splitlines(keepends=True), is_library=True)
     return read_definitions(source, parse(source), {ZERO_ELEMENT.name: ZERO_ELEMENT})
+
+
+def _global_names(code: CodeType) -> Iterator[str]:
+    """Those of its nested functions and comprehensions too."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _global_names(constant)
 
 
 class Registry:
@@ -84,7 +93,8 @@ class Registry:
             with contextlib.suppress(ValueError):  # Not assigned yet.
                 cells[name] = cell.cell_contents
         # Names that only annotations mention have no cell, so they come from the defining scope.
-        mentioned = {name: v for name, v in function._scope.items() if name not in code.co_names}
+        used = set(_global_names(code))
+        mentioned = {name: v for name, v in function._scope.items() if name not in used}
         parameters = inspect.signature(python, follow_wrapped=False).parameters.values()
         return Definition(
             node,

@@ -9,12 +9,13 @@ from collections.abc import Sequence
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import flow, passing
-from lissom.frontend.script.captures import refuse_stale_closures
+from lissom.frontend.script.captures import refuse_stale_closures, refuse_stale_generators
 from lissom.frontend.script.control import fail_unless, split
-from lissom.frontend.script.expressions import assign, closure, condition, evaluate, operate
+from lissom.frontend.script.expressions import assign, closure, condition, evaluate, iterable
 from lissom.frontend.script.frame import Frame, Next, Variables, pick
-from lissom.frontend.script.iterators import Zip, advance, is_unrolled, is_used_up, iterate
+from lissom.frontend.script.iterators import Zip, advance, is_unrolled, iterate
 from lissom.frontend.script.patterns import trace_match
+from lissom.frontend.script.updates import updated
 from lissom.frontend.script.values import Value, as_int
 from lissom.frontend.tensors.tracer import escape
 
@@ -50,15 +51,12 @@ def _structured(frame: Frame, statement: ast.stmt, variables: Variables) -> Vari
     definition, program = frame.definition, frame.program
     match statement:
         case ast.Assign():
-            value = evaluate(frame, statement.value, variables)
-            if is_used_up(statement.value, value):
-                raise CompileError("an iterator cannot be kept in a variable: loop over it instead")
+            unpacks = [isinstance(x, ast.Tuple | ast.List) for x in statement.targets] == [True]
+            value = (iterable if unpacks else evaluate)(frame, statement.value, variables)
             for target in statement.targets:
                 variables = assign(frame, target, value, variables)
-        case ast.AugAssign(ast.Name(name) as target):
-            read = ast.copy_location(ast.Name(name, ast.Load()), target)
-            old, change = (evaluate(frame, node, variables) for node in (read, statement.value))
-            variables = assign(frame, target, operate(frame, statement.op, old, change), variables)
+        case ast.AugAssign(ast.Name() as target):
+            variables = assign(frame, target, updated(frame, statement, variables), variables)
         case ast.AugAssign():
             return assign(frame, statement.target, None, variables)
         case ast.AnnAssign(target, annotation, ast.expr() as given):
@@ -155,7 +153,8 @@ def _jumping(frame: Frame, statement: ast.stmt, variables: Variables, then: Next
         case ast.While():
             return _while(frame, statement, variables, shared if _breaks(statement) else then)
         case ast.For():
-            iterator = iterate(frame.program, evaluate(frame, statement.iter, variables))
+            iterator = iterate(frame.program, iterable(frame, statement.iter, variables))
+            refuse_stale_generators(frame, statement)
             several_exits = _breaks(statement) or isinstance(iterator, Zip)
             return _for(frame, statement, iterator, variables, shared if several_exits else then)
     raise CompileError(f"this {type(statement).__name__} statement is not in the language here")

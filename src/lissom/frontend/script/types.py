@@ -14,6 +14,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from lissom import prelude
 from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import TensorType
@@ -133,6 +134,10 @@ class Union:
     """A record of one of some data types. Tracing narrows it to those that can occur."""
 
     variants: frozenset[Variant]
+
+    @property
+    def is_list(self) -> bool:
+        return all(v.definition.python in (prelude.Cons, prelude.Nil) for v in self.variants)
 
     def __str__(self) -> str:
         return " | ".join(sorted(map(str, self.variants)))

@@ -113,7 +113,11 @@ def from_python(item: object) -> Value:
     if isinstance(item, np.float64 | np.bool_ | np.str_):
         return item.item()
     if isinstance(item, np.generic):
-        return np.asarray(item)  # Unlike a Python number, it has a say in promotion.
+        # Unlike a Python number, it has a say in promotion. Unlike an array, it never changes.
+        return np.broadcast_to(item, ())
+    is_subclass = isinstance(item, np.ndarray) and type(item) is not np.ndarray
+    if is_subclass and isinstance(item, np.ma.MaskedArray | np.matrix):
+        raise CompileError(f"a {type(item).__name__} has operators of its own: use a plain array")
     if isinstance(item, list):
         return ListLiteral(map(from_python, item))
     if isinstance(item, tuple):

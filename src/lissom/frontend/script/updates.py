@@ -1,0 +1,50 @@
+"""`x += y` and its relatives. `aliasing` checks that rebinding `x` is as good as changing it."""
+
+from __future__ import annotations
+
+import ast
+
+import numpy as np
+
+from lissom.compiler.loop.scalar import F32, F64, dtype_name
+from lissom.errors import CompileError
+from lissom.frontend.script.aliasing.observations import Category, category
+from lissom.frontend.script.expressions import evaluate, iterable, operate
+from lissom.frontend.script.frame import Frame, Variables
+from lissom.frontend.script.values import Value, default_dtype, describe, is_narrowed
+from lissom.frontend.tensors import Tensor
+from lissom.frontend.tensors.shaping import view
+
+
+def updated(frame: Frame, statement: ast.AugAssign, variables: Variables) -> Value:
+    """The new value of the statement's target."""
+    old = evaluate(frame, statement.target, variables)
+    new = operate(frame, statement.op, old, iterable(frame, statement.value, variables))
+    observations, kind = frame.program.observations, category(old)
+    if kind in (Category.VECTOR, Category.MATRIX):
+        new = _as_stored_in(old, new, statement)
+    if kind not in (Category.IMMUTABLE, Category.CONTAINER):
+        # Whether a scalar is an array, which keeps its type, is only found out later.
+        retypes = kind is Category.SCALAR and (new.dtype, new.shape) != (default_dtype(old), ())
+        observations.in_place[statement] = observations.in_place.get(statement, False) or retypes
+    observations.value(statement, new)
+    return new
+
+
+def _as_stored_in(old: Tensor | np.ndarray, new: Tensor, statement: ast.AugAssign) -> Tensor:
+    """NumPy writes the result into the array, which keeps its dtype and shape."""
+    dtype, name = default_dtype(old), ast.unparse(statement.target)
+    if (dtype, new.dtype) == (F32, F64) and is_narrowed(old):
+        dtype = F64
+    # An f32 array may be float64 in NumPy, so whether NumPy would round the result is unknown.
+    fits = np.can_cast(new.dtype, dtype, "same_kind") and (dtype, new.dtype) != (F32, F64)
+    if not fits or new.rank != len(old.shape):
+        rewrite = ast.unparse(ast.BinOp(statement.target, statement.op, statement.value))
+        raise CompileError(
+            f"{name!r} is {describe(old)}, and cannot take {describe(new)} in place: write "
+            f"`{name} = {rewrite}`, or convert the operand to {dtype_name(dtype)}"
+        )
+    for axis, (size, wanted) in enumerate(zip(new.shape, old.shape, strict=True)):
+        message = f"the result has {{0}} on axis {axis}, but must fit in {name!r}, which has {{1}}"
+        new.tracer.require_equal(size, wanted, message)
+    return (new if new.shape == old.shape else view(new, old.shape)).astype(dtype)
