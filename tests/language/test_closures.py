@@ -151,7 +151,7 @@ def test_closures_from_a_loop_that_have_values_of_their_own():
     def main(n: int):
         by_default = [lambda x, i=i: x * i for i in range(3)]
         by_call = [scaler(i) for i in range(n)]
-        at_once = [(lambda: i * n)() for i in range(n)]
+        at_once = [(lambda: i * n)() for i in range(n)]  # noqa: PLC3002
         return by_default[1](n), by_call[2](n), at_once
 
     assert_like_python(main, (4,))

@@ -251,14 +251,14 @@ def test_an_int_never_wraps_into_a_narrow_tensor():
 
 
 def test_a_captured_numpy_scalar_keeps_its_dtype():
-    factor, count = np.int32(100), np.int64(2)
+    factor, count, yes = np.int32(100), np.int64(2), np.True_
 
     @lissom.function
     def scale(x: lissom.i8["n"]):
         y = ops.zeros(count, lissom.i32)
         for _ in range(count):
             y = y + x[:count] * factor
-        return y
+        return y if yes else -y, yes + yes
 
     assert_like_python(scale, (np.int8([5, 100, 1]),))
 

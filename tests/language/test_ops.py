@@ -93,6 +93,7 @@ FUNCTIONS = cases("""
     logical_xor(b, x); minimum(odd, 0); maximum(x, v); maximum(b, False); where(b, x, 0)
     where(k, 1, n); where(b, b, False); clip(x, -0.5, v); clip(k, None, 3); x.clip(max=0)
     exp(d); log(abs(d)); sin(d); cos(d); tanh(d); sigmoid(d); gelu(d); erf(d); softmax(d)
+    dot(u, n); outer(u, 2); stack([u[2], n]); array([u[2], 300]); isinf(n * 1e300)
     log_softmax(d); matmul(x, v); dot(x, v); dot(x, r); dot(x, t); v.dot(v); outer(x, v)
 
     sum(x); sum(t, (0, -1)); x.sum(1, keepdims=True); sum(k, 0); sum(u); sum(b); sum(x, ())

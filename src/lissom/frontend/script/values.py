@@ -110,7 +110,7 @@ def boolean(condition: Dim) -> bool | Int:
 
 def from_python(item: object) -> Value:
     """A captured Python object as a value."""
-    if isinstance(item, np.float64 | np.bool_ | np.str_):
+    if isinstance(item, np.float64 | np.str_):
         return item.item()
     if isinstance(item, np.generic):
         # Unlike a Python number, it has a say in promotion. Unlike an array, it never changes.

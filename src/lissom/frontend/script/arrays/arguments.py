@@ -34,6 +34,10 @@ def is_weak(value: Value) -> bool:
     return isinstance(value, int | float | Int | Float)
 
 
+def is_whole(value: Value) -> bool:
+    return is_weak(value) and default_dtype(value) == I64
+
+
 def has_shape(value: Value) -> bool:
     """A float may stand for a NumPy scalar, which has an array's attributes."""
     return isinstance(value, Tensor | np.ndarray | Float | float)
@@ -56,7 +60,9 @@ def common_dtype(*values: Value) -> DType:
 
 def _own_dtype(value: Value) -> DType:
     if isinstance(value, tuple):
-        return common_dtype(*(list(leaves(value)) or [0.0]))
+        # NumPy makes arrays of the numbers in a list, so they have a say in promotion.
+        items = [np.zeros((), I64) if is_whole(x) else x for x in leaves(value)]
+        return common_dtype(*(items or [0.0]))
     if not is_numeric(value):
         raise CompileError(f"expected a tensor or a number, not {describe(value)}")
     if (dtype := default_dtype(value)) not in DTYPES:
@@ -101,6 +107,12 @@ def real(tracer: Tracer, value: Value) -> Tensor:
 
 def promoted(tracer: Tracer, *values: Value) -> list[Tensor]:
     dtype = common_dtype(*values)
+    return [tensor(tracer, value, dtype) for value in values]
+
+
+def promoted_arrays(tracer: Tracer, *values: Value) -> list[Tensor]:
+    """For NumPy's functions that make an array of each operand first, even of a number."""
+    dtype = common_dtype(values)
     return [tensor(tracer, value, dtype) for value in values]
 
 

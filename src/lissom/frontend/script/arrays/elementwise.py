@@ -11,7 +11,7 @@ from collections.abc import Callable
 from lissom import ops
 from lissom.compiler.loop.scalar import BOOL, F32, Fn
 from lissom.frontend.script.arrays import ufuncs
-from lissom.frontend.script.arrays.arguments import promoted, real, tensor
+from lissom.frontend.script.arrays.arguments import promoted, promoted_arrays, real, tensor
 from lissom.frontend.script.arrays.operators import on_tensors
 from lissom.frontend.script.arrays.tables import Implementation, implements
 from lissom.frontend.script.values import Value
@@ -136,7 +136,7 @@ def _clip_method(tracer: Tracer, a: Value, /, min: Value = None, max: Value = No
 
 @implements(ops.dot, method="dot")
 def _dot(tracer: Tracer, a: Value, b: Value) -> Tensor:
-    left, right = promoted(tracer, a, b)
+    left, right = promoted_arrays(tracer, a, b)
     if left.rank == 0 or right.rank == 0:
         return ufuncs.multiply(left, right)
     if right.rank <= 2:
@@ -148,5 +148,5 @@ def _dot(tracer: Tracer, a: Value, b: Value) -> Tensor:
 
 @implements(ops.outer)
 def _outer(tracer: Tracer, a: Value, b: Value) -> Tensor:
-    left, right = promoted(tracer, a, b)
+    left, right = promoted_arrays(tracer, a, b)
     return ufuncs.multiply(view(left, (left.type.size, 1)), view(right, (1, right.type.size)))

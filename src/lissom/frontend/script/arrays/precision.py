@@ -15,7 +15,7 @@ import numpy as np
 from lissom.compiler.loop.scalar import F32, F64, DType
 from lissom.frontend.script.arrays.arguments import leaves
 from lissom.frontend.script.arrays.tables import Implementation
-from lissom.frontend.script.values import Narrowed, Value, is_narrowed, wide_floats
+from lissom.frontend.script.values import Float, Narrowed, Value, is_narrowed, wide_floats
 from lissom.frontend.tensors import Tensor, Tracer
 
 
@@ -28,7 +28,8 @@ def with_float64(implementation: Implementation, *, rounds: bool = False) -> Imp
         operands = list(leaves((*args, *kwargs.values())))
         if any(map(_has_own_float_dtype, operands)):
             return trace()
-        if not any(map(is_narrowed, operands)) and not _holds(result := trace(), F32):
+        has_floats = any(isinstance(x, float | Float) or is_narrowed(x) for x in operands)
+        if not has_floats and not _holds(result := trace(), F32):
             return result
         with wide_floats():
             wide = trace()

@@ -18,7 +18,7 @@ from lissom.frontend.script.arrays.arguments import (
     dims_of,
     fixed,
     index_tensor,
-    promoted,
+    promoted_arrays,
     tensor,
 )
 from lissom.frontend.script.arrays.tables import Implementation, implements
@@ -108,7 +108,7 @@ def _flip(tracer: Tracer, m: Value, axis: Value = None) -> Tensor:
 def _pieces(tracer: Tracer, arrays: Value) -> list[Tensor]:
     if not isinstance(arrays, tuple) or not arrays:
         raise CompileError(f"expected tensors written out as in [a, b], not {describe(arrays)}")
-    return promoted(tracer, *arrays)
+    return promoted_arrays(tracer, *arrays)
 
 
 @implements(ops.concatenate)
