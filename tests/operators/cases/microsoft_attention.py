@@ -143,6 +143,17 @@ CASES = [
         [({"b": 1, "n": 2, "start": [start]}, "out of range") for start in (39, -1)],
         values=dict.fromkeys(("places", "start"), between(0, 30)),
     ),
+    Case(
+        "RotaryEmbedding-with-wide-tables",
+        f"""(float[2, n, 48] x, int64[2, n] places, {ANGLES}, float[40, w] any) => (y, z) {{
+            y = com.microsoft.RotaryEmbedding<num_heads=3, rotary_embedding_dim=6>(
+                x, places, COS, SIN)
+            z = com.microsoft.RotaryEmbedding<num_heads=3, rotary_embedding_dim=4, interleaved=1>(
+                x, places, any, any) }}""",
+        rows("n w", (1, 2), (9, 8)),
+        [({"n": 1, "w": 3}, "4 features are to turn, but 6 have angles")],
+        values={"places": between(0, 39)},
+    ),
     group_query(
         "growing",
         runs=[*GROWING, step(5, 0, 4, 2)],
@@ -166,6 +177,9 @@ CASES = [
         more=", weights",
     ),
     group_query("with-scores", ", qk_output=1, local_window_size=4", more=", scores"),
+    without_cache_outputs(
+        "of-a-padded-prompt", ", local_window_size=2", "", "", [step(8, 0, 7, 2)]
+    ),
     group_query("in-place", runs=IN_PLACE),
     without_cache_outputs(
         "of-counted-rows",

@@ -77,6 +77,26 @@ CASES = [
         }.items()
         for last in (0, 1)
     ),
+    *(
+        unary(
+            f"QLinearAveragePool-rounding-up-{name}",
+            f"""QLinearAveragePool<ceil_mode=1, kernel_shape=[3, 2], strides=[2, 2], {attributes}>
+                (a, s, z, t, yz)""",
+            "2, 3, n, 5",
+            grid(n=[4, 7]),
+        )
+        for name, attributes in {
+            "with-padding": "count_include_pad=1, pads=[1, 0, 1, 0]",
+            "valid": 'auto_pad="VALID"',
+        }.items()
+    ),
+    case(
+        "QGemm-with-a-scale-or-a-zero-point",
+        """(byte[n, 6] a, byte[6, 4] W) => (real, y) {
+            real = QGemm(a, s, z, W, t, w, , ys)
+            y = QGemm(a, s, z, W, t, w, , , yz) }""",
+        ROWS[1:3],
+    ),
     case(
         "QGemm",
         """(byte[n, 6] a, byte[4, 6] W, float[4] S, byte[4] Z, int32[4] C) => (y, real) {

@@ -143,6 +143,12 @@ def _rotary_embedding(node: Node) -> Tensor:
         whole = sym.floordiv(x.shape[2], sym.maximum(width, 1))
         heads = split_heads(x, count if count or partial else whole)
     message = "{0} features are to turn, but {1} have angles"
+    if partial > 0 and width != partial:
+        # ONNX Runtime also takes tables as wide as a head, and reads them as if they were narrow.
+        fits = sym.either(sym.equal(width, partial), sym.equal(width, heads.shape[3]))
+        node.tracer.require(fits * sym.at_least(width, partial), message, partial, width)
+        cosines, sines = (_leading(table, partial // 2) for table in (cosines, sines))
+        width = 2 * cosines.shape[1]
     node.tracer.require_equal(partial or heads.shape[3], width, message)
     if places.rank < 2:
         places = unsqueeze(emit(node.tracer, Iota(heads.shape[2])) + node.scalar(1), [0])
@@ -151,6 +157,12 @@ def _rotary_embedding(node: Node) -> Tensor:
     angles = [unsqueeze(look_up(table, places), [2]) for table in (cosines, sines)]
     turned = rotate(move_axis(heads, 1, 2), *angles, interleaved=node.flag("interleaved"))
     return view(turned, x.shape) if x.rank == 3 else move_axis(turned, 2, 1)
+
+
+def _leading(table: Tensor, columns: int) -> Tensor:
+    """The first elements of `table`, in as many rows of that length."""
+    rows, flat = table.shape[0], view(table, [table.type.size])
+    return view(narrow(flat, 0, 0, rows * columns), [rows, columns])
 
 
 def _attend(

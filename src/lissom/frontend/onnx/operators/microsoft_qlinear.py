@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import dataclasses
+import math
 import operator
 from collections.abc import Callable
 
@@ -10,6 +12,7 @@ from lissom.errors import CompileError
 from lissom.frontend.onnx.microsoft import Kind, converts_microsoft
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators.quantization import by_column, code_product, decoded
+from lissom.frontend.onnx.operators.windows import pads_to_same, window_of
 from lissom.frontend.onnx.registry import convert_as
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.activations import leaky_relu, sigmoid
@@ -17,6 +20,7 @@ from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.norms import softmax
 from lissom.frontend.tensors.quantization import decode, encode
 from lissom.frontend.tensors.shaping import aligned, concat, merge_trailing, move_axis, view
+from lissom.frontend.tensors.windows import average_pool, sum_pool
 
 
 def _parameters(name: str) -> str:
@@ -73,19 +77,19 @@ def _softmax(node: Node) -> Tensor:
     return _result(node, y, 3)
 
 
-def _pool(op_type: str) -> Callable[[Node], Tensor]:
-    def convert(node: Node) -> Tensor:
-        channels = -1 if node.flag("channels_last") else 1
-        [y] = convert_as(op_type, node, [move_axis(_real(node), channels, 1)])
-        return _result(node, move_axis(y, 1, channels), 3)
-
-    return convert
+def _pooled(node: Node, pool: Callable[[Node], Tensor]) -> Tensor:
+    """`pool` gets the node with a real, channels-first input."""
+    channels = -1 if node.flag("channels_last") else 1
+    y = pool(dataclasses.replace(node, operands=[move_axis(_real(node), channels, 1)]))
+    return _result(node, move_axis(y, 1, channels), 3)
 
 
-converts_microsoft("QLinearGlobalAveragePool", _UNARY, "Y:byte", {"channels_last": 0})(
-    _pool("GlobalAveragePool")
-)
-converts_microsoft(
+@converts_microsoft("QLinearGlobalAveragePool", _UNARY, "Y:byte", {"channels_last": 0})
+def _global_average_pool(node: Node) -> Tensor:
+    return _pooled(node, lambda real: convert_as("GlobalAveragePool", real, real.inputs)[0])
+
+
+@converts_microsoft(
     "QLinearAveragePool",
     _UNARY,
     "Y:byte",
@@ -94,7 +98,18 @@ converts_microsoft(
         **dict.fromkeys(("ceil_mode", "channels_last", "count_include_pad"), 0),
         **dict.fromkeys(("kernel_shape", "pads", "strides"), Kind.INTS),
     },
-)(_pool("AveragePool"))
+)
+def _average_pool(node: Node) -> Tensor:
+    """Unlike in AveragePool, `ceil_mode` applies to VALID, and its overhang is padding."""
+
+    def pool(real: Node) -> Tensor:
+        x, window = real.input(), window_of(real)
+        ceil_mode = node.flag("ceil_mode") and not pads_to_same(node)
+        if node.flag("count_include_pad"):
+            return sum_pool(x, window, ceil_mode=ceil_mode) / math.prod(window.taps)
+        return average_pool(x, window, ceil_mode=ceil_mode)
+
+    return _pooled(node, pool)
 
 
 @converts_microsoft(
@@ -125,6 +140,7 @@ def _gemm(node: Node) -> Tensor:
     if (addend := node.optional(6)) is not None:
         sums = sums + aligned(addend, sums.shape)
     y = decode(sums, node.scalar(1) * by_column(node.input(4), sums) * node.number("alpha"))
-    if (node.optional(7) is None) != (node.optional(8) is None):
-        raise CompileError("'y_scale' and 'y_zero_point' must be given together")
-    return y if node.optional(7) is None else _result(node, y, 7)
+    if node.optional(7) is not None:
+        y = y / node.scalar(7)
+    # As in ONNX Runtime, it is the zero point alone that asks for codes.
+    return y if node.optional(8) is None else encode(y, node.scalar(8), node.input(0).dtype)

@@ -37,7 +37,7 @@ def _conv(node: Node) -> Tensor:
     x, weights = node.input(0), node.input(1)
     if weights.rank != x.rank:
         raise ShapeError(f"the input {x.type} and the weights {weights.type} differ in rank")
-    window = _window(node, windows.filter_taps(weights))
+    window = window_of(node, windows.filter_taps(weights))
     return windows.conv(x, weights, node.optional(2), window, node.integer("group"))
 
 
@@ -52,7 +52,7 @@ def _deform_conv(node: Node) -> Tensor:
         node.input(2),
         bias=node.optional(3),
         mask=node.optional(4),
-        window=_window(node, windows.filter_taps(weights)),
+        window=window_of(node, windows.filter_taps(weights)),
         groups=node.integer("group"),
         offset_groups=node.integer("offset_group"),
     )
@@ -93,7 +93,7 @@ def _wanted_sizes(node: Node, window: Window) -> Sequence[Dim] | None:
 
 @converts("MaxPool")
 def _max_pool(node: Node) -> list[Tensor]:
-    x, window = node.input(), _window(node)
+    x, window = node.input(), window_of(node)
     maxima = windows.max_pool(x, window, ceil_mode=_rounds_up(node))
     if not node.wants(1):
         return [maxima]
@@ -133,7 +133,7 @@ def _col2im(node: Node) -> Tensor:
 def _average_pool(node: Node) -> Tensor:
     return windows.average_pool(
         node.input(),
-        _window(node),
+        window_of(node),
         ceil_mode=_rounds_up(node),
         count_padding=node.flag("count_include_pad"),
     )
@@ -151,7 +151,7 @@ def _global_max_pool(node: Node) -> Tensor:
 
 @converts("LpPool")
 def _lp_pool(node: Node) -> Tensor:
-    window, ceil_mode = _window(node), _rounds_up(node)
+    window, ceil_mode = window_of(node), _rounds_up(node)
     return _lp_norm(node, lambda x: windows.sum_pool(x, window, ceil_mode=ceil_mode))
 
 
@@ -199,9 +199,13 @@ def _stated_window(node: Node, taps: Sequence[int], count: int | None = None) ->
     )
 
 
-def _window(node: Node, taps: Sequence[int] = ()) -> Window:
+def pads_to_same(node: Node) -> bool:
+    return _padding(node) not in (_Padding.NOTSET, _Padding.VALID)
+
+
+def window_of(node: Node, taps: Sequence[int] = ()) -> Window:
     window, padding = _stated_window(node, taps), _padding(node)
-    if padding in (_Padding.NOTSET, _Padding.VALID):
+    if not pads_to_same(node):
         return window
     spatial = node.input().shape[2:]
     return windows.padded_to_same(window, spatial, extra_first=padding is _Padding.SAME_LOWER)
