@@ -197,8 +197,17 @@ def test_as_strided_reads_an_input_with_gaps_but_not_the_gaps():
     x = torch.rand(4, 6)[:, :3]
     within, beyond = (lambda x: x.as_strided([3], [7]) * 2), (lambda x: x.as_strided([3], [2]) * 2)
     assert_close(compiled(within)(x), within(x))
-    with pytest.warns(UserWarning, match="between a tensor's elements"):
+    with pytest.warns(UserWarning, match="between or beyond"):
         assert_close(compiled(beyond)(x), beyond(x))
+
+
+def test_as_strided_counts_its_offset_from_the_start_of_the_storage():
+    def model(x):
+        return x.as_strided([2], [1], 1) * 2
+
+    fast = compiled(model)
+    for x in torch.rand(2, 4):
+        assert_close(fast(x), model(x))
 
 
 def test_results_can_grow():

@@ -95,6 +95,7 @@ class CompiledGraph:
             for node in self._computation.graph.output_node().args[0]
         ]
         self._weights = _weight_positions([*self._examples.values()])
+        self._offsets = _assumed_offsets(module)
         self._variants: dict[object, _Variant] = {}
         self._changes: Counter[int] = Counter()
         self._is_left_to_pytorch = not self._results
@@ -102,8 +103,8 @@ class CompiledGraph:
         """By process, as a forked child would wait forever for a lock that another thread held."""
 
     def __call__(self, arguments: list[Any]) -> Any:
-        variant = self._variant(arguments)
-        if variant is None:
+        has_moved = any(arguments[n].storage_offset() != at for n, at in self._offsets.items())
+        if has_moved or (variant := self._variant(arguments)) is None:
             return self._module.forward(*arguments)
         outputs = (x.numpy() for x in variant.run(arguments))
         results = [result.read(outputs) for result in self._results]
@@ -191,8 +192,16 @@ def _weight_positions(examples: Sequence[Any]) -> list[int]:
 def _temporaries(module: torch.fx.GraphModule) -> set[str]:
     """The names of the results that are new values of inputs, and nothing else."""
     count = torch._guards.TracingContext.get().fw_metadata.num_mutated_inp_runtime_indices
-    names = [
-        base_of(node).name if isinstance(node, torch.fx.Node) else ""
-        for node in module.graph.output_node().args[0]
-    ]
-    return {*names[:count]} - {*names[count:]}
+    results = module.graph.output_node().args[0]
+    nodes = [(n, node) for n, node in enumerate(results) if isinstance(node, torch.fx.Node)]
+    kept = {base_of(node) for n, node in nodes if n >= count or base_of(node) is not node}
+    return {node.name for _, node in nodes if node not in kept}
+
+
+def _assumed_offsets(module: torch.fx.GraphModule) -> dict[int, int]:
+    """Those of the inputs that `as_strided` addresses. PyTorch has no guard for them."""
+    nodes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
+    bases = {base_of(node) for node in nodes if len(node.args) > 3}
+    placeholders = enumerate(module.graph.find_nodes(op="placeholder"))
+    offsets = {n: node.meta["val"].storage_offset() for n, node in placeholders if node in bases}
+    return {n: offset for n, offset in offsets.items() if isinstance(offset, int)}

@@ -26,7 +26,7 @@ class Result:
         self._is_tensor = torch.is_tensor(example)
         self._order = memory_order(example) if self._is_tensor else []
         self._inverse = [*map(self._order.index, range(len(self._order)))]
-        self._has_gaps = self._is_tensor and not is_dense(example)
+        self._has_gaps = self._is_tensor and not is_temporary and not is_dense(example)
 
     def outputs(self, inputs: Inputs, value: Any) -> list[Any]:
         """What the executable must return for it: the elements, and the layout if it has gaps."""

@@ -26,6 +26,7 @@ from lissom.frontend.torch.registry import converts
 
 _TYPICAL_SIZE = 1009
 _NOT_DENSE = "the layout of a slice or a broadcast tensor is not supported"
+_OUTSIDE = "reading memory between or beyond a tensor's elements is not supported"
 
 
 def memory_order(example: torch.Tensor) -> list[int]:
@@ -93,6 +94,9 @@ def _as_strided(
         size == 1 or a == b for size, a, b in zip(sizes, strides, _strides(x, order), strict=True)
     ):
         return x
+    last = offset + sym.total((n - 1) * step for n, step in zip(sizes, strides, strict=True))
+    if sym.at_least(last, x.type.size) == 1 and 0 not in sizes:
+        raise CompileError(_OUTSIDE)
     places = call.full(sizes, offset, I64)
     for axis, stride in enumerate(strides):
         places = places + positions(places, axis) * call.tensor(stride, I64)
@@ -112,7 +116,7 @@ def _places_among_gaps(
     as_array(memory.as_strided(*own)).flat[:] = np.arange(example.numel())
     places = as_array(memory.as_strided(*other).contiguous())
     if (places < 0).any():
-        raise CompileError("reading the memory between a tensor's elements is not supported")
+        raise CompileError(_OUTSIDE)
     return places
 
 
