@@ -187,7 +187,8 @@ def test_results_have_the_strides_and_aliases_of_eager_mode(dynamic):
 def test_results_keep_the_layout_that_eager_kernels_give(dynamic):
     def model(x):
         spaced = torch.empty_strided(x.shape[2:], (3 * x.shape[3], 2)).copy_(x[0, 0])
-        return spaced, (x + 1).triu_(), nn.logsigmoid(x), nn.channel_shuffle(x, 2)
+        out = torch.add(x, 1, out=x.new_empty(x.shape))
+        return spaced, out, (x + 1).triu_(), nn.logsigmoid(x), nn.channel_shuffle(x, 2)
 
     x = torch.rand(2, 4, 3, 5).contiguous(memory_format=torch.channels_last)
     assert_close(compiled(model, dynamic=dynamic)(x), model(x), check_stride=True)

@@ -209,4 +209,5 @@ ARITHMETIC_WRITES = """
     {x}[{s}] += 1
     {x}[{s}] *= {c}
     F.silu({x}, inplace=True)
+    torch.mul({y}.expand_as({x}), 0.5, out={x})
 """

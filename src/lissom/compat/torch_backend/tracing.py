@@ -13,6 +13,7 @@ from torch._decomp.decompositions import upsample_compute_output_size
 from torch._dispatch.python import no_python_dispatcher
 from torch._prims_common import is_contiguous_or_false
 from torch._subclasses.functional_tensor import FunctionalTensor
+from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -93,6 +94,8 @@ class _EagerStrides(TorchDispatchMode):  # type: ignore[misc]
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, x = kwargs or {}, args[0] if args else None
+        if isinstance(out := kwargs.get("out"), FunctionalTensor):
+            return _write_out(out, op, args, kwargs)
         if not (isinstance(op, torch._ops.OpOverload) and isinstance(x, FunctionalTensor)):
             return op(*args, **kwargs)
         if _writes_elements(op) and not is_contiguous_or_false(x):
@@ -109,6 +112,14 @@ class _EagerStrides(TorchDispatchMode):  # type: ignore[misc]
 def _writes_elements(op: Any) -> bool:
     is_in_place = torch.Tag.inplace in op.tags and torch.Tag.inplace_view not in op.tags
     return is_in_place and op is not aten.copy_.default
+
+
+def _write_out(out: torch.Tensor, op: Any, args: Any, kwargs: Any) -> Any:
+    """`out` keeps its strides, unless it must be resized."""
+    result = op(*args, **kwargs | {"out": out.clone()})
+    if torch.is_tensor(result) and statically_known_true(sym_eq(result.shape, out.shape)):
+        return out.copy_(result)
+    return op(*args, **kwargs)
 
 
 def _as_in_eager_mode(result: torch.Tensor, op: Any, args: Any, kwargs: Any) -> torch.Tensor:
