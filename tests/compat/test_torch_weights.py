@@ -101,11 +101,11 @@ def test_a_forked_child_watches_its_own_memory():
     assert_noticed(x, lambda: array.put(SIZE // 2, 1))
 
 
-def test_only_the_edges_of_an_unchanged_weight_are_read(has_tracker, monkeypatch, tmp_path):
+def test_an_unchanged_weight_needs_no_checksum(has_tracker, monkeypatch, tmp_path):
     torch.save(torch.ones(SIZE, dtype=torch.uint8), tmp_path / "weight")
     both = torch.ones(SIZE, dtype=torch.uint8), torch.load(tmp_path / "weight", mmap=True)
     before = [*map(fingerprint, both)]
     sizes, checksum = [], _core.crc32c
     monkeypatch.setattr(_core, "crc32c", lambda data: sizes.append(len(data)) or checksum(data))
     assert [*map(fingerprint, both)] == before
-    assert sum(sizes) < 4 * mmap.PAGESIZE if has_tracker else sum(sizes) == 2 * SIZE
+    assert sizes == ([] if has_tracker else [SIZE, SIZE])

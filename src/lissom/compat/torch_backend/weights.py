@@ -28,9 +28,7 @@ def fingerprint(tensors: Iterable[torch.Tensor]) -> Hashable:
     """It changes with the elements. PyTorch's own guards see to the dtypes, sizes and strides."""
     watcher = _watcher()
     with watcher.lock:
-        return tuple(
-            [(watcher.checksums(x.untyped_storage()), x.storage_offset()) for x in tensors]
-        )
+        return tuple([(watcher.checksum(x.untyped_storage()), x.storage_offset()) for x in tensors])
 
 
 def _memory(start: int, end: int) -> memoryview:
@@ -41,18 +39,26 @@ def _memory(start: int, end: int) -> memoryview:
 class _Watch:
     """The memory of one storage, for as long as it stays in one place."""
 
-    def __init__(self, start: int, size: int) -> None:
-        self.place, end = (start, size), start + size
-        self.pages = range(0)
-        self.edges = [_memory(start, end)]
-        if size >= _MIN_TRACKED_BYTES:
+    def __init__(self, storage: torch.UntypedStorage) -> None:
+        self.start, self.size = storage.data_ptr(), storage.nbytes()
+        start, end = self.start, self.start + self.size
+        self.pages, self.edges = range(0), [_memory(start, end)]
+        """The `edges` around the whole `pages` may share their own pages with other data."""
+        if self.size >= _MIN_TRACKED_BYTES:
             self.pages = range(start + -start % mmap.PAGESIZE, end - end % mmap.PAGESIZE)
             self.edges = [_memory(start, self.pages.start), _memory(self.pages.stop, end)]
+        # A GPU's writes to pinned memory bypass the page tables.
+        self.is_trackable = not storage.is_pinned()
+        self.have_pages_changed: Callable[[], bool] | None = None
+        self.edge_copies: list[bytes] = []
         self.checksum = 0
-        """That of `pages`. The `edges` around them may share their pages with other data."""
-        self.is_trackable = True
-        self.have_changed: Callable[[], bool] | None = None
-        """Whether `pages` may differ from what `checksum` saw, if the kernel can tell."""
+
+    def is_current(self) -> bool:
+        """Whether `checksum` is known to hold."""
+        if self.pages and (self.have_pages_changed is None or self.have_pages_changed()):
+            return False
+        # The lengths are equal, and `startswith` is far quicker than a memoryview's `==`.
+        return bool(self.edge_copies) and all(map(bytes.startswith, self.edge_copies, self.edges))
 
 
 class _Watcher:
@@ -64,25 +70,26 @@ class _Watcher:
         except OSError:
             self._tracker = None
 
-    def checksums(self, storage: torch.UntypedStorage) -> tuple[int, ...]:
-        watch, place = self._watches.get(storage), (storage.data_ptr(), storage.nbytes())
-        if watch is None or watch.place != place:
-            watch = self._watches[storage] = _Watch(*place)
-            # A GPU's writes to pinned memory bypass the page tables.
-            watch.is_trackable = not storage.is_pinned()
-        if watch.pages and (watch.have_changed is None or watch.have_changed()):
-            have_changed = self._protect(watch)
-            watch.checksum = _core.crc32c(_memory(watch.pages.start, watch.pages.stop))
-            watch.have_changed, watch.is_trackable = have_changed, have_changed is not None
-        return watch.checksum, *map(_core.crc32c, watch.edges)
+    def checksum(self, storage: torch.UntypedStorage) -> int:
+        watch = self._watches.get(storage)
+        if watch is None or watch.start != storage.data_ptr() or watch.size != storage.nbytes():
+            watch = self._watches[storage] = _Watch(storage)
+        if not watch.is_current():
+            watch.edge_copies = []  # An interruption must not leave the old checksum current.
+            watch.have_pages_changed = self._protect(watch)
+            watch.is_trackable = watch.have_pages_changed is not None
+            copies = [*map(bytes, watch.edges)]
+            watch.checksum = _core.crc32c(_memory(watch.start, watch.start + watch.size))
+            watch.edge_copies = copies
+        return watch.checksum
 
     def _protect(self, watch: _Watch) -> Callable[[], bool] | None:
-        if self._tracker is None or not watch.is_trackable:
+        if self._tracker is None or not (watch.pages and watch.is_trackable):
             return None
         # Protecting the pages hides earlier writes from every storage that shares them.
         for other in self._watches.values():
             if other.pages.start < watch.pages.stop and watch.pages.start < other.pages.stop:
-                other.have_changed = None
+                other.have_pages_changed = None
         return self._tracker.protect(watch.pages)
 
 
