@@ -1,13 +1,20 @@
-"""Keeps narrow dtypes from converters: an operator computes wide, and its results are rounded."""
+"""Keeps narrow dtypes from converters: an operator computes wide, and its results are rounded.
+
+A float16 or bfloat16 result also keeps its float32 numbers for the next operator, as in ONNX
+Runtime. So it is only rounded where it leaves the graph, or where the model casts to that dtype.
+"""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from lissom.compiler.loop.narrow import NARROW, wide_dtype
+from lissom.compiler.graph.op import Op
+from lissom.compiler.loop.narrow import BF16, F16, NARROW, wide_dtype
 from lissom.compiler.loop.scalar import DType
+from lissom.compiler.ops import Reshape
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import Tensor
 
@@ -16,11 +23,39 @@ MOVERS = frozenset(
         *("Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements"),
         *("GatherND", "Identity", "Pad", "Reshape", "ReverseSequence", "Shape", "Size", "Slice"),
         *("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"),
+    }
+)
+"""The standard operators that only pass elements on, which is cheaper while they are narrow."""
+CONTAINERS = frozenset(
+    {
         *("If", "Loop", "Scan", "Optional", "OptionalGetElement", "OptionalHasElement"),
         *("SequenceConstruct", "SequenceInsert", "SequenceMap", "SplitToSequence"),
     }
 )
-"""The standard operators that only pass elements on, which is cheaper while they are narrow."""
+"""Those that hand tensors to a subgraph or a container, whose declared dtype they must have."""
+
+
+@dataclass(frozen=True, eq=False)
+class Rounded(Tensor):
+    """A 16-bit result. Whatever converts it to another dtype starts from `unrounded`."""
+
+    unrounded: Tensor
+
+    def astype(self, dtype: DType) -> Tensor:
+        return self if dtype == self.dtype else self.unrounded.astype(dtype)
+
+    def apply(self, op: Op, *others: Tensor) -> Tensor:
+        if isinstance(op, Reshape):
+            return rounded(self.unrounded.apply(op), self.dtype)
+        return super().apply(op, *others)
+
+
+def rounded(x: Tensor, dtype: DType) -> Tensor:
+    """An operator's result `x` in the `dtype` that the model gives it."""
+    result = x.astype(dtype)
+    if dtype in (F16, BF16) and x.dtype == wide_dtype(dtype):
+        return Rounded(x.tracer, result.value, x)
+    return result
 
 
 def computed_wide(converter: Callable[[Node], Any], node: Node) -> Any:
@@ -35,12 +70,23 @@ def computed_wide(converter: Callable[[Node], Any], node: Node) -> Any:
     operands = [narrow[n].widened() if n in narrow else x for n, x in enumerate(node.operands)]
     results = converter(dataclasses.replace(node, operands=operands))
     results = results if isinstance(results, Sequence) else [results]
-    return [_rounded(x, _output_dtype(node, index)) for index, x in enumerate(results)]
+    return [_as_declared(x, _output_dtype(node, index)) for index, x in enumerate(results)]
 
 
-def _rounded(x: object, dtype: DType | None) -> object:
+def moved(converter: Callable[[Node], Any], node: Node) -> Any:
+    """The results of a mover, which is wide only to pass unrounded numbers on to other nodes.
+
+    One whose result leaves the graph stays narrow, so that a float16 cache still grows in place.
+    """
+    is_inner = node.scope.leaving.isdisjoint(node.output_names)
+    if is_inner and any(isinstance(x, Rounded) for x in node.operands):
+        return computed_wide(converter, node)
+    return converter(node)
+
+
+def _as_declared(x: object, dtype: DType | None) -> object:
     if isinstance(x, Tensor) and dtype is not None and x.dtype == wide_dtype(dtype):
-        return x.astype(dtype)
+        return rounded(x, dtype)
     return x
 
 

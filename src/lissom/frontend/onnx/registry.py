@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lissom.frontend.onnx.node import Node
-from lissom.frontend.onnx.precision import MOVERS, computed_wide
+from lissom.frontend.onnx.precision import CONTAINERS, MOVERS, computed_wide, moved
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.items import Item, only_tensors
 
@@ -25,14 +25,14 @@ def converts(
     """Registers the converter of an operator, for all its versions.
 
     Unless it asks for `narrow` operands, or only moves them, it gets them widened, and the results
-    that the schema gives their dtype are rounded to it.
+    that the schema gives their dtype are `rounded` to it.
     """
-    narrow = narrow or (not domain and op_type in MOVERS)
+    narrow = narrow or (not domain and op_type in CONTAINERS)
+    adapter = moved if not domain and op_type in MOVERS else computed_wide
 
     def register(converter: Converter) -> Converter:
         assert (domain, op_type) not in CONVERTERS, op_type
-        wide = functools.partial(computed_wide, converter)
-        CONVERTERS[domain, op_type] = converter if narrow else wide
+        CONVERTERS[domain, op_type] = converter if narrow else functools.partial(adapter, converter)
         return converter
 
     return register

@@ -19,6 +19,7 @@ from lissom.frontend.onnx.limits import MAX_NESTING, TOO_DEEP
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators import CONVERTERS
 from lissom.frontend.onnx.ordering import describe, first_output, in_running_order, initializers
+from lissom.frontend.onnx.precision import Rounded
 from lissom.frontend.onnx.schema import Schema, declared_type
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.tensors import Tensor, Tracer
@@ -51,12 +52,16 @@ class Scope:
     depth: int = 0
     copies: int = 1
     """How many times these nodes are converted, for the ranks that values may have."""
+    leaving: frozenset[str] = frozenset()
+    """The names of the values that are outputs of the enclosing graph."""
 
     def run_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Item | Data]) -> list[Item]:
         """The outputs of `graph`, which sees this scope's names unless it shadows them."""
         names = self.names.new_child({**initializers(graph), **inputs})
-        inner = dataclasses.replace(self, names=names, depth=self.depth + 1)
-        return inner._run(graph.node, [output.name for output in graph.output])
+        outputs = [output.name for output in graph.output]
+        depth, leaving = self.depth + 1, frozenset(outputs)
+        inner = dataclasses.replace(self, names=names, depth=depth, leaving=leaving)
+        return inner._run(graph.node, outputs)
 
     def _run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Item]:
         # A graph that is passed to a function can nest deeper than the model's text does.
@@ -98,7 +103,7 @@ class Scope:
         inputs = [self._look_up(name, "input") for name in node.input]
         attributes = self._attributes(node)
         if (function := self.library.function(node)) is not None:
-            return self._inline(function, inputs, attributes, origin)
+            return self._inline(function, node, inputs, attributes, origin)
         schema = operator_schema(node, self.opsets)
         if schema is None:
             raise CompileError("the operator is not supported")
@@ -129,7 +134,8 @@ class Scope:
 
             return for_each_rank(self.tracer, boxes[0], with_rank)
         if schema.key not in CONVERTERS:
-            return self._inline(_body(schema, node, inputs, attributes), inputs, attributes, origin)
+            body = _body(schema, node, inputs, attributes)
+            return self._inline(body, node, inputs, attributes, origin)
         results = CONVERTERS[schema.key](Node(self, schema, inputs, attributes, node.output))
         return [results] if isinstance(results, Item) else results
 
@@ -147,6 +153,7 @@ class Scope:
     def _inline(
         self,
         function: onnx.FunctionProto,
+        call: onnx.NodeProto,
         inputs: Sequence[Item | None],
         attributes: Mapping[str, onnx.AttributeProto],
         origin: str,
@@ -155,6 +162,7 @@ class Scope:
             raise CompileError(f"the function has {len(function.input)} inputs, not {len(inputs)}")
         names: dict[str, _Binding] = dict.fromkeys(function.input)
         names.update(zip(function.input, inputs, strict=False))
+        outputs = zip(function.output, call.output, strict=False)
         callee = dataclasses.replace(
             self,
             opsets=self.library.opsets_of(function),
@@ -162,6 +170,7 @@ class Scope:
             arguments={**{a.name: a for a in function.attribute_proto}, **attributes},
             path=f"{origin}/",
             depth=self.depth + 1,
+            leaving=frozenset(inner for inner, outer in outputs if outer in self.leaving),
         )
         return callee._run(function.node, function.output)
 
@@ -174,7 +183,8 @@ class Scope:
             x = results[index]
             if isinstance(x, Tensor):
                 x = with_short_sizes(x)
-                x.value.label(self.path + name)
+                is_unrounded = isinstance(x, Rounded) and name not in self.leaving
+                (x.widened() if is_unrounded else x).value.label(self.path + name)
             self.names[name] = x
 
     def _look_up(self, name: str, role: str) -> Item | None:

@@ -10,6 +10,7 @@ from collections.abc import Callable
 from lissom.compiler.loop.narrow import finite_range, is_float
 from lissom.compiler.loop.scalar import BOOL, Fn
 from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.precision import rounded
 from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.tensors import Tensor, arithmetic, trigonometry
 from lissom.frontend.tensors.creation import full
@@ -105,7 +106,7 @@ def _is_inf(node: Node) -> Tensor:
 def _clip(node: Node) -> Tensor:
     x, dtype = node.input().widened(), node.input().dtype
     if node.version < 11:
-        return arithmetic.clip(x, node.number("min"), node.number("max")).astype(dtype)
+        return rounded(arithmetic.clip(x, node.number("min"), node.number("max")), dtype)
     limits = zip((1, 2), (arithmetic.maximum, arithmetic.minimum), finite_range(dtype), strict=True)
     for index, limit, default in limits:
         if node.optional(index) is not None:
@@ -113,4 +114,4 @@ def _clip(node: Node) -> Tensor:
         elif is_float(dtype):
             # The default bounds are finite, so they change infinities.
             x = limit(x, default)
-    return x.astype(dtype)
+    return rounded(x, dtype)

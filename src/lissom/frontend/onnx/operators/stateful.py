@@ -7,6 +7,7 @@ from lissom.compiler.loop.narrow import wide_dtype
 from lissom.errors import CompileError
 from lissom.frontend.onnx.microsoft import converts_microsoft, refuse_attributes
 from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.precision import rounded
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.activations import sigmoid, softplus
@@ -109,7 +110,7 @@ def _recurrence(node: Node, queries: Tensor, keys: Tensor, values: Tensor) -> li
     )
     result = merge_heads(result) * score_scale(queries.astype(wide), node.number("scale") or None)
     kept = values.dtype if past is None else past.dtype
-    return [result.astype(values.dtype), *(x.astype(kept) for x in states)]
+    return [rounded(result, values.dtype), *(x.astype(kept) for x in states)]
 
 
 def _convolved_channels_first(node: Node) -> list[Tensor]:
