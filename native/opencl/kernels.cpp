@@ -33,8 +33,9 @@ class Builder {
         id_(device.info().id),
         source_(reinterpret_cast<const char*>(source.data()), source.size()),
         // Without warnings, which some drivers print.
-        options_(device.info().divides_exactly ? "-w -cl-fp32-correctly-rounded-divide-sqrt"
-                                               : "-w") {}
+        options_(device.info().divides_exactly
+                     ? "-w -cl-fp32-correctly-rounded-divide-sqrt -DDIVIDES_EXACTLY"
+                     : "-w") {}
 
   OwnedProgram build(const std::string& cache_folder) const {
     if (cache_folder.empty()) return from_source();

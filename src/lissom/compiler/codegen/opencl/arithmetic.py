@@ -33,6 +33,39 @@ _OF_FLOATS = {
     Fn.MAX_NUMBER: "{1} > {0} ? {1} : {0}",
 }
 """The others are spelled as for integers, or else are built in under their own names."""
+_ROUNDED_EXACTLY = {Fn.DIV: "exact_divide", Fn.SQRT: "exact_sqrt"}
+
+EXACT_ROUNDING = """\
+#ifdef DIVIDES_EXACTLY
+static inline float exact_divide(float a, float b) { return a / b; }
+static inline float exact_sqrt(float x) { return sqrt(x); }
+#else
+static inline float exact_divide(float a, float b) {
+  float guess = a / b;
+  int top, bottom;
+  float x = frexp(fabs(a), &top), y = frexp(fabs(b), &bottom);
+  float q = x / y;
+  q += fma(-q, y, x) / y;
+  float rest = fma(-q, y, x), other = as_float(as_int(q) + (rest < 0 ? -1 : 1));
+  q = fabs(fma(-other, y, x)) < fabs(rest) ? other : q;
+  bool is_ordinary = isfinite(a) && isfinite(b) && a != 0 && b != 0;
+  return is_ordinary ? copysign(ldexp(q, top - bottom), a * b) : guess;
+}
+static inline float exact_sqrt(float x) {
+  float scale = x < 0x1p-60f ? 0x1p-48f : 1.0f;
+  float y = x < 0x1p-60f ? x * 0x1p96f : x, root = sqrt(y);
+  if (!(isfinite(root) && root > 0)) return root;
+  root += fma(-root, root, y) / (2 * root);
+  float below = as_float(as_int(root) - 1), above = as_float(as_int(root) + 1);
+  return scale * (fma(-below, root, y) <= 0 ? below : fma(-above, root, y) > 0 ? above : root);
+}
+#endif
+"""
+"""OpenCL lets an f32 quotient or root be 3 units off, which a floor or a cast can turn into 1.
+
+The runtime defines `DIVIDES_EXACTLY` where it has asked the driver for exact rounding. Elsewhere a
+Newton step comes within one unit, and exact remainders then choose between two neighbours.
+"""
 
 
 def type_name(dtype: DType) -> str:
@@ -70,6 +103,8 @@ def call_text(fn: Fn, result: DType, dtype: DType, *args: str) -> str:
         raise CompileError(f"arithmetic in {dtype} is not supported: cast it first")
     if fn in _COMPARISONS:
         return f"{args[0]} {_COMPARISONS[fn]} {args[1]}"
+    if dtype == F32 and fn in _ROUNDED_EXACTLY:
+        return f"{_ROUNDED_EXACTLY[fn]}({', '.join(args)})"
     if dtype.kind == "f":
         built_in = f"{fn.name.lower()}({', '.join(args)})"
         return (_OF_FLOATS.get(fn) or _WRAPPING.get(fn) or built_in).format(*args)

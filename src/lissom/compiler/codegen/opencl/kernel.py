@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.codegen.expansions import expanded, interior
-from lissom.compiler.codegen.opencl.arithmetic import type_name
+from lissom.compiler.codegen.opencl.arithmetic import EXACT_ROUNDING, type_name
 from lissom.compiler.codegen.opencl.indices import Indices, index_type
 from lissom.compiler.codegen.opencl.target import GpuTarget
 from lissom.compiler.codegen.opencl.values import ALIGNMENT, Values
@@ -31,7 +31,8 @@ from lissom.compiler.loop.statements import (
 )
 from lissom.runtime.program import Step
 
-PRELUDE = """\
+PRELUDE = (
+    """\
 #ifdef cl_khr_fp64
 #pragma OPENCL EXTENSION cl_khr_fp64 : enable
 #endif
@@ -42,7 +43,10 @@ static inline void report(global int* flag, int status, int site, long first, lo
   ((global long*)flag)[1] = first;
   ((global long*)flag)[2] = second;
 }
+
 """
+    + EXACT_ROUNDING
+)
 
 _ARGUMENT_BYTES = 1024
 """What every device takes."""
