@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from lissom.compiler.loop.scalar import Fn
+from lissom.frontend.tensors.activations import gelu
 from lissom.frontend.tensors.tensor import elementwise
 from support.graphs import compiled, tensor_type, trace
 
@@ -52,6 +53,21 @@ def test_saturation_is_exact(fn, any_width):
     run = compiled(trace(lambda x: elementwise(fn, x), tensor_type("n")), any_width)
     [y] = run(np.array([10, -10, 1e30, -np.inf], np.float32))
     assert y.tolist() == [1, -1, 1, -1]
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_one_plus_erf_does_not_cancel(any_width):
+    def sums(x):
+        return [elementwise(Fn.ERF, x) + 1, 1 + elementwise(Fn.ERF, x / 2), gelu(x)]
+
+    x = np.concatenate([SPECIAL, np.linspace(-12, 12, 50_001, dtype=np.float32)])
+    plain, halved, activation = compiled(trace(sums, tensor_type("n")), any_width)(x)
+    erfc, wide = np.vectorize(math.erfc), x.astype(np.float64)
+    np.testing.assert_allclose(plain, erfc(-wide), rtol=3e-7, atol=8e-8)
+    np.testing.assert_allclose(halved, erfc(-wide / 2), rtol=3e-7, atol=8e-8)
+    np.testing.assert_allclose(plain[x < -3], erfc(-wide[x < -3]), rtol=0, atol=4e-8)
+    assert not activation[np.isfinite(x) & (x < -6)].any()
+    np.testing.assert_array_equal(activation[x > 6], x[x > 6])
 
 
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")

@@ -6,6 +6,7 @@ from lissom.compiler import sym
 from lissom.compiler.codegen import arithmetic, codes
 from lissom.compiler.codegen.indices import Indices
 from lissom.compiler.codegen.math import EXPANSIONS
+from lissom.compiler.codegen.math.single import one_plus_erf
 from lissom.compiler.codegen.memory import Lanes, Memory
 from lissom.compiler.codegen.writer import Register, Writer, constant, lane_numbers
 from lissom.compiler.loop import scalar
@@ -44,6 +45,8 @@ class Values:
                 return word
             case scalar.Call() if code := codes.shorter(node, "fma" in self._writer.features):
                 return self._value(code, lanes)
+            case scalar.Call() if accurate := one_plus_erf(node):
+                return self._value(accurate, lanes)
             case scalar.Call():
                 args = [self._value(arg, lanes) for arg in node.args]
                 if node.fn in EXPANSIONS:

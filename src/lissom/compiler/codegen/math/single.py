@@ -46,6 +46,19 @@ _ERF = (
     (1.0, 0.502076826, 0.114109465, 0.0149692916, 0.00116254513, 3.80917381e-05),
     4.3,
 )
+# log2(erfc(x)) / x for 0 <= x <= 4.2, weighted by erfc. Beyond that, erfc is below 3e-9.
+_LOG_ERFC = (
+    -1.6279174,
+    -0.918278563,
+    -0.149178137,
+    0.0298527524,
+    -0.00266190084,
+    -0.00030953219,
+    7.61057767e-05,
+)
+_ERFC_REACH = 4.2
+# 2^r for |r| <= 1/2.
+_EXP2 = (1.0, 0.693146978, 0.24022242, 0.0555073376, 0.00967152065, 0.001326475)
 _LN2_HIGH = 355 / 512
 """So short that its product with an exponent is exact."""
 _TURNS_PER_RADIAN = turns_per_radian(7 * 28)
@@ -86,6 +99,36 @@ def erf(x: Scalar) -> Scalar:
     return _saturating(x, *_ERF)
 
 
+def one_plus_erf(node: Call) -> Scalar | None:
+    """For the sum `1 + erf(x)` of a GELU, which would cancel for negative `x`. It is `erfc(-x)`."""
+    match node:
+        case Call(fn=Fn.ADD, args=[Call(fn=Fn.ERF, args=[x]), Literal(value=1)]):
+            pass
+        case Call(fn=Fn.ADD, args=[Literal(value=1), Call(fn=Fn.ERF, args=[x])]):
+            pass
+        case _:
+            return None
+    if x.dtype != F32:
+        return None
+    x, factor = _split_factor(x)
+    size = call(Fn.ABS, x)
+    slope = polynomial(size, [c * factor**n for n, c in enumerate(_LOG_ERFC, 1)])
+    rounder = 1.5 * 2**23 + 127
+    biased = muladd(size, slope, rounder)
+    r = muladd(size, slope, call(Fn.SUB, rounder, biased))
+    tail = polynomial(r, _EXP2) * bitcast(bitcast(biased, I32) << 23, F32)
+    tail = where(size > _ERFC_REACH / factor, 0.0, tail)
+    return where(x > 0, call(Fn.SUB, 2.0, tail), tail)
+
+
+def _split_factor(x: Scalar) -> tuple[Scalar, float]:
+    """`x` as a value times a modest constant, which a polynomial's coefficients can absorb."""
+    match x:
+        case Call(fn=Fn.MUL | Fn.DIV as fn, args=[value, Literal(value=c)]) if 1 / 16 <= c <= 16:
+            return value, c if fn is Fn.MUL else 1 / c
+    return x, 1.0
+
+
 def _saturating(x: Scalar, top: Sequence[float], bottom: Sequence[float], reach: float) -> Scalar:
     x = clamp(_without_division(x), -reach, reach)
     square = x * x
@@ -93,7 +136,7 @@ def _saturating(x: Scalar, top: Sequence[float], bottom: Sequence[float], reach:
 
 
 def _without_division(x: Scalar) -> Scalar:
-    """GELU divides by a constant. One more rounding is lost in the approximation's own error."""
+    """A soft cap divides by a constant. One more rounding is lost in the approximation's error."""
     match x:
         case Call(fn=Fn.DIV, args=[top, Literal(value=bottom)]) if 1 <= bottom <= 2**20:
             return top * (1 / bottom)
