@@ -1,8 +1,8 @@
 """Any schedule that the primitives accept computes the same thing."""
 
-import contextlib
 import os
 import random
+from collections import Counter
 
 import pytest
 
@@ -21,6 +21,7 @@ from lissom.compiler.loop.schedule import (
     Unroll,
     Vectorize,
 )
+from lissom.compiler.loop.subtotals import bounds_rounding
 from lissom.compiler.loop.text import procedure_text
 from lissom.compiler.ops import Conv, Window
 from lissom.compiler.schedule.define import KernelSource
@@ -30,6 +31,7 @@ from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.norms import softmax
 from support.graphs import assert_matches_interpreter, compiled, tensor_type, trace
 
+SEEDS = range(int(os.environ.get("LISSOM_TEST_GRAPHS", "12")))
 WINDOW = Window((3, 2), (1, 2), (1, 1), (1, 0), (1, 1))
 WORKLOADS = {
     "matmul": (lambda a, b: matmul(a, b) + 1, tensor_type("m", "k"), tensor_type("k", 21)),
@@ -68,35 +70,68 @@ def random_steps(rng, schedule, name):
     yield Parallelize(name, loops()[: rng.randrange(3)])
 
 
-def random_schedule(rng, definition):
+def random_schedule(rng, definition, refused=None):
+    """`refused` gains the steps that did not apply."""
     current = Schedule.plain(definition)
     for stage in reversed(definition.stages):
         for step in random_steps(rng, lambda: current, stage.name):  # noqa: B023
-            with contextlib.suppress(ScheduleError):
+            try:
                 current = current.apply([step])
+            except ScheduleError:
+                if refused is not None:
+                    refused.append(step)
     return current
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("LISSOM_TEST_GRAPHS", "12"))))
+def definitions_of(workload):
+    nodes = pipeline.run_passes(trace(*WORKLOADS[workload]))["main"].body.nodes
+    return [KernelSource.of(node)[0].define() for node in nodes if isinstance(node.op, Fused)]
+
+
+@pytest.mark.parametrize("seed", SEEDS)
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_random_schedules(workload, seed):
     module, rng = trace(*WORKLOADS[workload]), random.Random(seed)
     run = compiled(module, scheduler=lambda definition, _: random_schedule(rng, definition))
-    for m, k in ((1, 1), (7, 19), (16, 8)):
+    for m, k in ((1, 1), (7, 19), (16, 8), (2, 2100)):
         assert_matches_interpreter(module, run, m=m, k=k)
+
+
+def test_enough_random_steps_apply():
+    """Otherwise the test above would pass on plain loops. It draws these same schedules."""
+    applied, refused = [], []
+    for workload in WORKLOADS:
+        definitions = definitions_of(workload)
+        for rng in map(random.Random, SEEDS):
+            for definition in definitions:
+                applied += random_schedule(rng, definition, refused).trace
+    counts, refusals = Counter(map(type, applied)), Counter(map(type, refused))
+    for kind in (Align, ComputeAt, Parallelize, Reorder, Specialize, Split, Unroll, Vectorize):
+        assert counts[kind] >= 2 * len(SEEDS), f"{kind.__name__}: {refusals[kind]} were refused"
+    assert len(applied) > 0.4 * (len(applied) + len(refused))
 
 
 @pytest.fixture(scope="module")
 def definition():
-    nodes = pipeline.run_passes(trace(*WORKLOADS["matmul"]))["main"].body.nodes
-    [fused] = [node for node in nodes if isinstance(node.op, Fused)]
-    return KernelSource.of(fused)[0].define()
+    [only] = definitions_of("matmul")
+    return only
 
 
 def test_a_trace_replays(definition):
     schedule = default_schedule(definition, Machine(32, 16, 512 << 10))
     replayed = Schedule.plain(definition).apply(schedule.trace)
     assert procedure_text("k", lower(replayed)) == procedure_text("k", lower(schedule))
+
+
+@pytest.mark.parametrize("workload", WORKLOADS)
+def test_default_schedules_bound_the_rounding_of_sums(workload):
+    for definition in definitions_of(workload):
+        assert bounds_rounding(default_schedule(definition, Machine(32, 16, 512 << 10)))
+
+
+def test_many_blocks_around_a_tile_do_not_bound_it(definition):
+    steps = [Split("product", "r0", "block", "term", 8), Reorder("product", ("i0", "i1", "term"))]
+    assert not bounds_rounding(Schedule.plain(definition).apply(steps))
 
 
 @pytest.mark.parametrize(

@@ -28,6 +28,23 @@ def is_transformed(module):
     return any("winograd_conv" in kernel for kernel in kernels_of(module))
 
 
+def assert_outliers_stay_in_reach(module, run, x):
+    """Each output is right on its own scale, or on that of a clean image if it is smaller."""
+    rng = np.random.default_rng(1)
+    scale = np.abs(interpret(module, [x])[0]).max(initial=0)
+    for outlier in (np.nan, np.inf, 3e3, 1e9, 1e30) if x.size else ():
+        spoilt = x.copy()
+        for whole_pixel in (False, True):
+            place = tuple(map(rng.integers, x.shape))
+            spoilt[place[:-1] if whole_pixel else place] = outlier
+        [expected], [actual] = interpret(module, [spoilt]), run(spoilt)
+        finite = np.isfinite(expected)
+        np.testing.assert_array_equal(np.isfinite(actual), finite, f"with {outlier}")
+        sizes = np.where(finite, expected, 0).max(-1, keepdims=True) + scale
+        errors = np.abs(np.where(finite, actual, 0) - np.where(finite, expected, 0))
+        assert (errors <= 1e-4 * sizes).all(), f"with {outlier}"
+
+
 @pytest.mark.parametrize(
     ("tile", "arguments"),
     [
@@ -46,12 +63,12 @@ def test_every_kind_of_tile_gives_the_direct_result(tile, arguments, any_width, 
     module = layer(*arguments)
     assert len(kernels_of(module)) == 1
     assert is_transformed(module)
-    run, packed = compiled(module, any_width), pipeline.run_passes(module, "pack")
+    run = compiled(module, any_width)
     for n, d, h, w in ((1, 1, 3, 1), (2, 3, 8, 12), (1, 2, 23, 30), (0, 1, 5, 5)):
         arrays = random_inputs(module, np.random.default_rng(0), n=n, d=d, h=h, w=w)
         expected = interpret(module, arrays)
         assert_same(run(*arrays), expected, 1e-4, f"at {n, d, h, w}")
-        assert_same(interpret(packed, arrays), expected, 1e-4)
+        assert_outliers_stay_in_reach(module, run, *arrays)
 
 
 @pytest.mark.parametrize(
@@ -76,14 +93,58 @@ def test_dilated_tiles_interleave_and_padding_may_be_wide(
         arrays = random_inputs(module, np.random.default_rng(0), n=n, h=h, w=w)
         expected = interpret(module, arrays)
         assert_same(run(*arrays), expected, 1e-4, f"at {n, h, w}")
-        assert_same(interpret(packed, arrays), expected, 1e-4)
+        assert_outliers_stay_in_reach(module, run, *arrays)
 
 
 def test_large_weights_are_shared_out_by_columns(any_width):
     module = layer((3, 3), (1, 1), (1, 1), 200, 136, sizes=(30, 13))
     assert is_transformed(module)
     arrays = random_inputs(module, np.random.default_rng(0), n=2)
-    assert_same(compiled(module, any_width)(*arrays), interpret(module, arrays), 1e-4)
+    run = compiled(module, any_width)
+    assert_same(run(*arrays), interpret(module, arrays), 1e-4)
+    assert_outliers_stay_in_reach(module, run, *arrays)
+
+
+def convolution(weights, sizes):
+    window = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
+    module = trace(
+        lambda x: x.apply(Conv(window), constant(x.tracer, weights, x.dtype)),
+        tensor_type(1, *sizes, weights.shape[-2]),
+    )
+    assert is_transformed(module)
+    return module, compiled(module)
+
+
+def test_outputs_that_read_only_zeros_are_zero():
+    module, run = convolution(np.random.default_rng(0).random((3, 3, 64, 64)), (22, 19))
+    x = np.zeros((1, 22, 19, 64), np.float32)
+    x[0, 6, 9, 3] = x[0, 21, 18, 0] = 0.7
+    np.testing.assert_array_equal(run(x)[0] != 0, interpret(module, [x])[0] != 0)
+
+
+def test_a_large_channel_with_small_weights_hides_no_outlier():
+    rng = np.random.default_rng(0)
+    weights, x = rng.standard_normal((3, 3, 64, 64)), rng.random((1, 22, 19, 64), np.float32)
+    weights[:, :, 0] /= 1e6
+    x[..., 0] *= 1e6
+    x[0, 6, 9, 3] = 1e6
+    module, run = convolution(weights, (22, 19))
+    outside = np.ones((22, 19), bool)
+    outside[5:8, 8:11] = False
+    [actual], [expected] = run(x), interpret(module, [x])
+    np.testing.assert_allclose(actual[0, outside], expected[0, outside], atol=1e-3)
+
+
+def test_an_ordinary_image_is_not_computed_directly():
+    """The two algorithms round differently, so the bits show which one ran, in edge tiles too."""
+    rng = np.random.default_rng(0)
+    _, run = convolution(rng.standard_normal((3, 3, 64, 64)), (22, 17))
+    x = np.maximum(rng.standard_normal((1, 22, 17, 64), np.float32), 0)
+    spoilt = x.copy()
+    spoilt[0, ::4, ::4, 0] = np.nan  # in every tile, and out of reach of these outputs
+    [transformed], [direct] = run(x), run(spoilt)
+    assert (transformed != direct)[0, 2::4].any(-1).all()
+    np.testing.assert_allclose(transformed[0, 2::4], direct[0, 2::4], atol=1e-3)
 
 
 def test_it_is_chosen_only_where_it_pays():

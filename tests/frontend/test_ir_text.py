@@ -30,11 +30,11 @@ from operators.cases import CASES
 from support.graphs import compiled, executable, tensor_type, trace
 from support.onnx_models import imported
 
-HEADER = "lissom_ir(version=1)\n"
+HEADER = "lissom_ir(version=2)\n"
 LONG_SUM = " + ".join(f"n // {divisor}" for divisor in range(1, 70))
 
 EVERY_STRUCTURE = """\
-lissom_ir(version=1)
+lissom_ir(version=2)
 
 n = symbol()
 s0 = symbol('?0', high=1)
@@ -301,8 +301,8 @@ def test_the_header_tells_ir_from_source():
     assert is_ir(ast.parse("# a comment\nlissom_ir(version=99)"))
     assert not is_ir(ast.parse(""))
     assert not is_ir(ast.parse("def main(x): return x"))
-    with pytest.raises(CompileError, match=r"model.lir:1: .* version 2 .* up to version 1"):
-        read("lissom_ir(version=2, other=True)\nanything")
+    with pytest.raises(CompileError, match=r"model.lir:1: .* version 3 .* up to version 2"):
+        read("lissom_ir(version=3, other=True)\nanything")
 
 
 @pytest.mark.parametrize(

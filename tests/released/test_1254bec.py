@@ -12,6 +12,7 @@ import pytest
 import lissom
 from lissom import suite
 from support.c_programs import ROOT, Example, build_with_cmake
+from support.onnx_models import assert_same, onnx_runtime, parse
 from support.opencl import need_opencl
 from support.tuning import query
 
@@ -155,3 +156,14 @@ def test_results_have_their_run_and_serve_as_a_base(folder):
     wrong = dataclasses.replace(results.runs[RUN_ID], status="wrong")
     later = dataclasses.replace(results, runs={RUN_ID: wrong})
     assert suite.compare_results(folder / "results.json", later).has_regression
+
+
+@pytest.mark.parametrize("stage", ["pack", "place"])
+def test_text_with_the_first_form_of_winograd(stage):
+    weights = np.cos(np.arange(135)).reshape(5, 3, 3, 3).astype(np.float32)
+    text = "(float[1, 3, h, w] x) => (y) { a = Conv<pads = [1, 1, 1, 1]>(x, w) y = Relu(a) }"
+    x = np.random.default_rng(0).standard_normal((1, 3, 13, 9), np.float32)
+    x[0, 1, 5, 4] = 1e9
+    vm = lissom.VirtualMachine(lissom.compile(SAVED / f"winograd_{stage}.lir"))
+    expected = onnx_runtime(parse(text, w=weights))({"x": x})
+    assert_same([vm.run(x).numpy()], expected, 1e-3)

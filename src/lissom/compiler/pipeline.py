@@ -23,6 +23,7 @@ from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.rewrite import rewrite
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.passes.append import append_in_place
+from lissom.compiler.passes.centering import centering_rules
 from lissom.compiler.passes.choices import Decider, by_guess
 from lissom.compiler.passes.coded_weights import coded_weight_rules
 from lissom.compiler.passes.codes import has_codes
@@ -44,6 +45,10 @@ from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.program import Program
 
 _CLEAN_UP = (*SIMPLIFY, *FOLD, *SHAPE_ARITHMETIC)
+
+
+def _simplify(module: Module, *, has_f64: bool = True) -> Module:
+    return rewrite(module, (*_CLEAN_UP, *centering_rules(has_f64=has_f64)))
 
 
 def _quantized(module: Module, numerics: Numerics = EXACT) -> Module:
@@ -71,7 +76,7 @@ def _pack(
 
 GRAPH_STAGES: dict[str, Callable[[Module], Module]] = {
     "import": lambda module: module,
-    "simplify": lambda module: rewrite(module, _CLEAN_UP),
+    "simplify": _simplify,
     "layout": lambda module: rewrite(module, (*_CLEAN_UP, *LAYOUT, *SHARED_HEADS)),
     "quantized": _quantized,
     "pack": _pack,
@@ -93,6 +98,8 @@ def run_passes(
     gpu: GpuTarget | None = None,
 ) -> Module:
     stages = GRAPH_STAGES | {
+        # Where a GPU has f64 at all, it is often many times slower than f32.
+        "simplify": partial(_simplify, has_f64=not gpu),
         "quantized": partial(_quantized, numerics=numerics),
         "pack": partial(
             _pack, numerics=numerics, decide=decide, fusion=fusion, is_for_gpu=bool(gpu)

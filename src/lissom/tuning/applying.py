@@ -13,6 +13,7 @@ from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
+from lissom.compiler.loop.subtotals import bounds_rounding
 from lissom.compiler.passes.choices import Choice, by_guess
 from lissom.compiler.schedule.stored import fingerprint, trace_from_json
 from lissom.errors import CompileError, Error
@@ -33,8 +34,8 @@ def replay(definition: Definition, trace: str) -> Schedule | None:
 
 
 def usable(definition: Definition, trace: str) -> Schedule | None:
-    """As `replay`, and None too if it does not lower."""
-    if schedule := replay(definition, trace):
+    """As `replay`, and None too if it does not lower, or lets a long sum round badly."""
+    if (schedule := replay(definition, trace)) and bounds_rounding(schedule):
         with contextlib.suppress(CompileError):
             lower(schedule)
             return schedule

@@ -4,18 +4,15 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
-import math
 import random
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from lissom.compiler import sym
-from lissom.compiler.loop.place import IN_REGISTERS
-from lissom.compiler.loop.scalar import Fn
-from lissom.compiler.loop.schedule import Kind, Nest, Primitive, Schedule, ScheduleError
+from lissom.compiler.loop.schedule import Primitive, Schedule, ScheduleError
 from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.loop.subtotals import bounds_rounding
 from lissom.compiler.schedule.machine import Machine
-from lissom.compiler.schedule.rows import CHUNK_TERMS
 from lissom.compiler.schedule.rules import default_schedule, root_steps, schedule_roots
 from lissom.compiler.sym import Symbol
 from lissom.tuning.genes import Chooser, Genes
@@ -49,10 +46,6 @@ class Space:
         self._idle = {x.name for x in definition.stages if sym.evaluate(x.when, sizes) == 0}
         """The stages of a form for other sizes, which keeps its default."""
         self._tileable = {stage for stage in definition.stages if can_tile(definition, stage)}
-        self._longest_sums = {
-            name: 2 * max(_longest_sum(nest), 2 * CHUNK_TERMS)
-            for name, nest in default.nests.items()
-        }
 
     def sample(self, rng: random.Random) -> Candidate | None:
         """None where the draw was not legal, here and below."""
@@ -63,7 +56,7 @@ class Space:
             changed = rng.choices(sorted(parent.genes), k=rng.choice([1, 1, 2, 3]))
             return self._grow(Chooser(rng, parent.genes, changed))
         with contextlib.suppress(ScheduleError):
-            return self._accepted(Candidate(self._mutated(parent.schedule, rng)))
+            return _accepted(Candidate(self._mutated(parent.schedule, rng)))
         return None
 
     def _mutated(self, schedule: Schedule, rng: random.Random) -> Schedule:
@@ -102,25 +95,10 @@ class Space:
             return root_steps(definition, stage, other)
 
         with contextlib.suppress(ScheduleError):
-            return self._accepted(Candidate(schedule_roots(self._definition, steps), chooser.genes))
+            return _accepted(Candidate(schedule_roots(self._definition, steps), chooser.genes))
         return None
 
-    def _accepted(self, candidate: Candidate) -> Candidate | None:
-        """A check at the tuned sizes would not show that a sum rounds badly at larger ones."""
-        nests = candidate.schedule.nests.items()
-        is_exact = all(_longest_sum(nest) <= self._longest_sums[name] for name, nest in nests)
-        return candidate if is_exact else None
 
-
-def _longest_sum(nest: Nest) -> float:
-    """The most roundings between a term and the result: within a tile, then from tile to tile."""
-    if nest.stage.reducer is not Fn.ADD or nest.stage.buffer.dtype.kind != "f":
-        return 0
-    counts = [1.0, 1.0]
-    for loop in nest.loops:
-        if not nest.reduces(loop):
-            if nest.kind(loop) not in IN_REGISTERS:
-                counts = [math.prod(counts), 1.0]
-        elif nest.kind(loop) in (Kind.SERIAL, Kind.UNROLLED):
-            counts[1] *= nest.limit(loop)
-    return sum(counts)
+def _accepted(candidate: Candidate) -> Candidate | None:
+    """A check at the tuned sizes would not show that a sum rounds badly at larger ones."""
+    return candidate if bounds_rounding(candidate.schedule) else None

@@ -26,7 +26,7 @@ from lissom.compiler.loop.schedule import (
 from lissom.compiler.loop.stage import Axis, Definition, Stage, Term
 from lissom.compiler.loop.strides import far_loads
 from lissom.compiler.schedule.machine import Machine
-from lissom.compiler.schedule.rows import CHUNK_TERMS, schedule_inner
+from lissom.compiler.schedule.rows import schedule_inner
 from lissom.compiler.schedule.structure import (
     as_contraction,
     exclusive_producers,
@@ -38,7 +38,7 @@ from lissom.tuning.genes import Chooser, T
 _TILES_IN_A_BLOCK = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 44, 64, 128, 256, 1024)
 _UNROLLED_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
 _VECTORS = (1, 2, 3, 4, 5, 6, 7, 8)
-_STRETCHES = (4, 8, 16, 32, 64, 128, 256, 512, CHUNK_TERMS)
+_STRETCHES = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
 _SHORT = 7
 _BULKY_ROWS = 8
 

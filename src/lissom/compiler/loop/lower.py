@@ -10,7 +10,6 @@ from lissom.compiler import sym
 from lissom.compiler.loop.cost import cycles
 from lissom.compiler.loop.groups import item_of
 from lissom.compiler.loop.place import (
-    IN_REGISTERS,
     MAX_FIXED_EXTENT,
     Inner,
     Place,
@@ -23,7 +22,7 @@ from lissom.compiler.loop.place import (
 )
 from lissom.compiler.loop.prefetch import fetches, warming
 from lissom.compiler.loop.regions import Cursor, Region, Span, interior, required_regions, whole
-from lissom.compiler.loop.scalar import Buffer, loads
+from lissom.compiler.loop.scalar import Buffer, dims, loads, walk
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
 from lissom.compiler.loop.statements import (
     Allocate,
@@ -37,11 +36,13 @@ from lissom.compiler.loop.statements import (
     Store,
 )
 from lissom.compiler.loop.streams import reading_ahead
-from lissom.compiler.loop.tile import RegisterTile, identity_of
+from lissom.compiler.loop.subtotals import with_subtotals
+from lissom.compiler.loop.tile import RegisterTile, identity_of, tile_start
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 
-def lower(schedule: Schedule) -> Procedure:
+def lower(schedule: Schedule, *, subtotals: bool = True) -> Procedure:
+    """Without `subtotals` the loops only describe the kernel, since long sums would round badly."""
     definition = schedule.definition
     storage = {b: Storage(b, (0,), b.shape) for b in (*definition.inputs, definition.output)}
     roots = [nest for nest in schedule.nests.values() if nest.site is None]
@@ -50,7 +51,7 @@ def lower(schedule: Schedule) -> Procedure:
         buffer = stage.buffer
         storage[buffer] = _dense(buffer, (0,) * len(buffer.shape), buffer.shape, stage.when)
         workspaces.append(storage[buffer].buffer)
-    lowering = _Lowering(schedule)
+    lowering = _Lowering(schedule, subtotals)
     steps = tuple(lowering.root(nest, storage) for nest in roots) + definition.routine
     return Procedure(
         definition.inputs, definition.output, tuple(workspaces), definition.sizes, steps
@@ -71,9 +72,20 @@ def _store(place: Place) -> Body:
     return place.once((Store(*place.target(), place.value()),))
 
 
+def _if_needed(place: Place, body: Body) -> Body:
+    """Skips the part of a stage that starts at `place`, if one test shows that it is not needed."""
+    stage, region = place.cursor.nest.stage, place.cursor.region
+    if stage.needed is None:
+        return body
+    tested = sym.symbols(*(dim for node in walk(stage.needed) for dim in dims(node)))
+    if any(axis.symbol in tested and region[axis.name].extent != 1 for axis in stage.axes):
+        return body
+    return (If(place.located(stage.needed), body),)
+
+
 class _Lowering:
-    def __init__(self, schedule: Schedule) -> None:
-        self._schedule = schedule
+    def __init__(self, schedule: Schedule, subtotals: bool) -> None:
+        self._schedule, self._subtotals = schedule, subtotals
 
     def root(self, nest: Nest, storage: Mapping[Buffer, Storage]) -> Parallel:
         cursor = Cursor(nest, whole(nest.stage))
@@ -101,12 +113,8 @@ class _Lowering:
             testing = dataclasses.replace(place, untested=sym.factors(nest.stage.condition))
             return self._inside(testing, None, lambda at: self._loops(at, loops, _store))
         spatial = [loop for loop in loops if not nest.reduces(loop)]
-        rolled = (loop for loop in spatial if nest.kind(loop) not in (*IN_REGISTERS, Kind.ITEM))
-        last_rolled = max(map(loops.index, rolled), default=-1)
-        reduced = [n for n, loop in enumerate(loops) if nest.reduces(loop)]
-        # The tile starts at a reduced loop with no rolled spatial loop inside it, if there is one.
-        tile = min((n for n in reduced if n > last_rolled), default=last_rolled + 1)
-        first = min(reduced, default=tile)
+        tile = tile_start(nest, loops)
+        first = min((n for n, loop in enumerate(loops) if nest.reduces(loop)), default=tile)
         if first == tile:
             return self._loops(place, loops[:tile], lambda at: self._tile(at, loops[tile:], False))
 
@@ -121,20 +129,11 @@ class _Lowering:
         return self._loops(place, loops[:first], in_blocks)
 
     def _tile(self, place: Place, loops: Sequence[str], resumes: bool) -> Body:
-        nest = place.cursor.nest
-        tile = RegisterTile(nest, loops)
-        cut = loops.index(nest.subtotal) + 1 if nest.subtotal in loops else 0
-
-        def terms(at: Place) -> Body:
-            if not cut:
-                return self._loops(at, loops, tile.update)
-            part = RegisterTile(nest, loops[cut:], "subtotal")
-            body = part.clear() + self._loops(at, loops[cut:], part.update) + tile.absorb(part)
-            return (Allocate(part.registers, Scope.REGISTERS, body),)
+        tile = RegisterTile(place.cursor.nest, loops)
 
         def tested(conditions: Shape) -> Body:
             testing = dataclasses.replace(place, untested=conditions)
-            return self._inside(testing, None, lambda at: self._loops(at, loops[:cut], terms))
+            return self._inside(testing, None, lambda at: self._loops(at, loops, tile.update))
 
         conditions = sym.factors(tile.stage.condition)
         inside, others = interior(place.cursor, conditions)
@@ -142,6 +141,8 @@ class _Lowering:
             updates = tested(others if inside else conditions)
         else:
             updates = (If(inside, tested(others), tested(conditions)),)
+        if self._subtotals:
+            updates = with_subtotals(tile, place, loops, updates)
         finish = tile.finish(place, resumes)
         return (Allocate(tile.registers, Scope.REGISTERS, tile.clear() + updates + finish),)
 
@@ -204,7 +205,8 @@ class _Lowering:
                 body, unfinished = body + wait, set()
             cursor = Cursor(nest, regions[nest.stage], place.cursor)
             start = dataclasses.replace(place, cursor=cursor, storage=storage, untested=())
-            body += self._inside(start, None, functools.partial(self._stage, loops=nest.loops))
+            stage = self._inside(start, None, functools.partial(self._stage, loops=nest.loops))
+            body += _if_needed(start, stage)
             unfinished.add(nest.stage.buffer)
         body += wait + inner(dataclasses.replace(place, storage=storage))
         is_repeated = place.cursor.nest.kind(loop) is not Kind.PARALLEL

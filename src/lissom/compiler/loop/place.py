@@ -58,6 +58,10 @@ class Place:
         return dataclasses.replace(self, cursor=cursor)
 
     def value(self) -> Scalar:
+        return self.located(self.cursor.nest.stage.value)
+
+    def located(self, formula: Scalar) -> Scalar:
+        """A formula of the stage, at the cursor's point and with flat addresses."""
         point = self.cursor.point()
 
         def flatten(node: Scalar) -> Scalar:
@@ -66,7 +70,7 @@ class Place:
             storage = self.storage[node.buffer]
             return scalar.load(storage.buffer, (storage.address(node.index),))
 
-        value = scalar.map_dims(self.cursor.nest.stage.value, lambda d: sym.substitute(d, point))
+        value = scalar.map_dims(formula, lambda d: sym.substitute(d, point))
         return scalar.transform(value, flatten)
 
     def target(self) -> tuple[Buffer, Dim]:

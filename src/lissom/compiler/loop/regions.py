@@ -149,7 +149,7 @@ def required_regions(schedule: Schedule, cursor: Cursor, loop: str) -> dict[Stag
             reads = [
                 _read_spans(consumer, regions[consumer], load)
                 for consumer in schedule.definition.consumers(stage)
-                for load in scalar.loads(consumer.value)
+                for load in consumer.loads
                 if load.buffer is stage.buffer
             ]
             region = dict(whole(stage))

@@ -50,7 +50,6 @@ class Nest:
     prefetch: Prefetch | None = None
     read_ahead: ReadAhead | None = None
     warmed_at: str | None = None
-    subtotal: str | None = None
     alternates: bool = False
 
     def kind(self, loop: str) -> Kind:
@@ -227,17 +226,6 @@ class Spread(Primitive):
         ways = [int(nest.limit(loop)) for loop in self.loops if nest.reduces(loop)]
         self.check(len(ways) <= 1 and all(n.bit_count() == 1 for n in ways), "no tree fits them")
         return marked
-
-
-@dataclass(frozen=True)
-class Subtotal(Primitive):
-    """Sums each iteration of the reduced `loop` from zero, in registers of its own."""
-
-    loop: str
-
-    def change(self, nest: Nest, schedule: Schedule) -> Nest:
-        self.check(self.loop in nest.loops and nest.reduces(self.loop), "not a reduced loop")
-        return dataclasses.replace(nest, subtotal=self.loop)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import (
@@ -78,6 +78,12 @@ class Stage:
     """The sizes at which it is computed at all, in a kernel that has several forms."""
     is_phase: bool = False
     """Whether it is meant to be complete before its readers start."""
+    needed: Scalar | None = None
+    """A bool from data, for each point. Where it is false, the element may be left undefined."""
+
+    @property
+    def loads(self) -> list[Load]:
+        return loads(self.value) + (loads(self.needed) if self.needed else [])
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +106,7 @@ class Definition:
     def _readers(self) -> dict[Buffer, list[Stage]]:
         readers: dict[Buffer, list[Stage]] = {}
         for stage in self.stages:
-            for buffer in dict.fromkeys(read.buffer for read in loads(stage.value)):
+            for buffer in dict.fromkeys(read.buffer for read in stage.loads):
                 readers.setdefault(buffer, []).append(stage)
         return readers
 
@@ -161,8 +167,12 @@ class StageBuilder:
     ) -> Operand:
         """A sum whose terms read rows, alike for all columns, and panels, alike for all rows."""
         result = self.reduce("product", shape, Fn.ADD, extents, product)
-        self.stages[-1] = dataclasses.replace(self.stages[-1], term=term)
+        self.revise_last(term=term)
         return result
+
+    def revise_last(self, **fields: Any) -> None:
+        """Sets those fields of the newest stage."""
+        self.stages[-1] = dataclasses.replace(self.stages[-1], **fields)
 
     def materialize(self, name: str, operand: Operand, dense_axes: int = 1) -> Operand:
         """`operand`, computed once unless it is in memory with its last `dense_axes` contiguous."""

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop import groups, scalar
-from lissom.compiler.loop.place import Place, bare_loops, loop_symbol
+from lissom.compiler.loop.place import IN_REGISTERS, Place, bare_loops, loop_symbol
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
 from lissom.compiler.loop.schedule import Kind, Nest, ScheduleError
 from lissom.compiler.loop.stage import Stage
@@ -21,7 +21,7 @@ class RegisterTile:
     Loops that are spread take none, since each item has its own.
     """
 
-    def __init__(self, nest: Nest, loops: Sequence[str], name: str = "tile") -> None:
+    def __init__(self, nest: Nest, loops: Sequence[str]) -> None:
         assert nest.stage.reducer is not None
         self.stage, self._nest, self._reducer = nest.stage, nest, nest.stage.reducer
         self.spatial = [loop for loop in loops if not nest.reduces(loop)]
@@ -35,22 +35,19 @@ class RegisterTile:
         slots = [x for x in loops if x in (*self.spatial, *self._partial) and x not in spread]
         self._limits = {loop: int(nest.limit(loop)) for loop in slots}
         size = sym.product(self._limits.values())
-        self.registers = Buffer(f"{self.stage.name}_{name}", self.stage.buffer.dtype, (size,))
+        self.registers = Buffer(f"{self.stage.name}_tile", self.stage.buffer.dtype, (size,))
+
+    @property
+    def lanes(self) -> int:
+        return next((n for x, n in self._limits.items() if self._nest.kind(x) is Kind.VECTOR), 1)
 
     def clear(self) -> Body:
-        return self._set_each(lambda _slot: identity_of(self.stage))
+        return self.fill(self.registers, lambda _slot: identity_of(self.stage))
 
-    def absorb(self, subtotal: RegisterTile) -> Body:
-        if subtotal._limits != self._limits:
-            raise ScheduleError(f"a subtotal of {self.stage.name} does not cover its whole tile")
-        buffers = (self.registers, subtotal.registers)
-        return self._set_each(
-            lambda slot: scalar.call(self._reducer, *(scalar.load(x, (slot,)) for x in buffers))
-        )
-
-    def _set_each(self, value: Callable[[Dim], Scalar]) -> Body:
+    def fill(self, buffer: Buffer, value: Callable[[Dim], Scalar]) -> Body:
+        """Sets each slot of the registers, or of a `buffer` of their size."""
         symbols = {loop: loop_symbol(self._nest, loop, n) for loop, n in self._limits.items()}
-        body: Body = (Store(self.registers, self._slot(symbols), value(self._slot(symbols))),)
+        body: Body = (Store(buffer, self._slot(symbols), value(self._slot(symbols))),)
         for loop, limit in reversed(self._limits.items()):
             body = (For(symbols[loop], limit, body, self._nest.kind(loop), limit),)
         return body
@@ -109,6 +106,16 @@ class RegisterTile:
             return scalar.Across(body.dtype, self._reducer, lane, limit, body)
         parts = [self._combined({**entered, loop: number}, rest) for number in range(limit)]
         return functools.reduce(functools.partial(scalar.call, self._reducer), parts)
+
+
+def tile_start(nest: Nest, loops: Sequence[str]) -> int:
+    """The position of the first reduced loop that has no rolled spatial loop inside it."""
+    unrolled = (*IN_REGISTERS, Kind.ITEM)
+    rolled = (
+        n for n, x in enumerate(loops) if not nest.reduces(x) and nest.kind(x) not in unrolled
+    )
+    inside = max(rolled, default=-1) + 1
+    return next((n for n in range(inside, len(loops)) if nest.reduces(loops[n])), inside)
 
 
 def identity_of(stage: Stage) -> Scalar:

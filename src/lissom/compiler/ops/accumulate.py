@@ -11,9 +11,9 @@ from lissom.compiler import sym
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType
 from lissom.compiler.loop.routine import Cells, Routine
-from lissom.compiler.loop.scalar import Fn, Scalar, call, where
+from lissom.compiler.loop.scalar import Fn, Scalar, call, cast, where
 from lissom.compiler.loop.stage import Operand
-from lissom.compiler.ops.reduce import REDUCERS
+from lissom.compiler.ops.reduce import REDUCERS, accumulator
 from lissom.compiler.sym import Dim
 
 _TASK_COLUMNS = 256
@@ -23,7 +23,7 @@ _TASK_COLUMNS = 256
 class Accumulate(SequentialOp):
     """Combines each element with all before it along `axis`, strictly in order.
 
-    A sum `of_logs` takes and gives logarithms.
+    Floats are summed in f64. A sum `of_logs` takes and gives logarithms.
     """
 
     reducer: Fn
@@ -38,30 +38,34 @@ class Accumulate(SequentialOp):
 
     def evaluate(self, x: Array) -> Array:
         combine = np.logaddexp if self.of_logs else REDUCERS[self.reducer]
-        result: Array = combine.accumulate(x, self.axis, x.dtype)
-        return result
+        result: Array = combine.accumulate(x, self.axis, accumulator(self.reducer, x.dtype))
+        return result.astype(x.dtype)
 
     def write(self, routine: Routine, result: Cells, x: Operand) -> None:
         before, (length, *after) = x.shape[: self.axis], x.shape[self.axis :]
         width, cycles = sym.product(after), 100 if self.of_logs else 3
+        dtype = accumulator(self.reducer, x.dtype)
         if width == 1:
             with routine.tasks(before, cycles * length) as row:
-                total = routine.variable("total", x[(*row, 0, *[0] * len(after))])
-                result[(*row, 0, *[0] * len(after))] = total.value
+                first = (*row, 0, *[0] * len(after))
+                total = routine.variable("total", cast(x[first], dtype))
+                result[first] = x[first]
                 with routine.loop(length - 1) as done:
                     index = (*row, done + 1, *[0] * len(after))
-                    total.set(self._combine(total.value, x[index]))
-                    result[index] = total.value
+                    total.set(self._combine(total.value, cast(x[index], dtype)))
+                    result[index] = cast(total.value, x.dtype)
             return
         tasks = (*before, sym.ceildiv(width, _TASK_COLUMNS))
         cycles_each = sym.ceildiv(cycles * length * sym.minimum(width, _TASK_COLUMNS), 8)
         with routine.tasks(tasks, cycles_each) as task:
             start = task[-1] * _TASK_COLUMNS
+            totals = routine.scratch("totals", dtype, _TASK_COLUMNS)
 
             def advance(step: Dim, offset: Dim) -> None:
-                column = sym.unflatten(start + offset, after)
-                index, last = ((*task[:-1], i, *column) for i in (step, step - 1))
-                result[index] = x[index] if step == 0 else self._combine(result[last], x[index])
+                index = (*task[:-1], step, *sym.unflatten(start + offset, after))
+                value = cast(x[index], dtype)
+                totals[offset] = value if step == 0 else self._combine(totals[offset], value)
+                result[index] = cast(totals[offset], x.dtype)
 
             columns = sym.minimum(width - start, _TASK_COLUMNS)
             routine.in_vectors(columns, lambda offset: advance(0, offset))

@@ -10,10 +10,23 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.op import Access, Op, PureOp, TensorOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.scalar import BOOL, F32, U32, DType, Load, Scalar, guard, join, literal
+from lissom.compiler.loop.scalar import (
+    BOOL,
+    F32,
+    U32,
+    DType,
+    Fn,
+    Load,
+    Scalar,
+    guard,
+    join,
+    literal,
+)
 from lissom.compiler.loop.stage import PANEL, Element, Operand, StageBuilder
+from lissom.compiler.loop.subtotals import MAX_TERMS
 from lissom.compiler.ops.encodings import BLOCK, PLAIN, Encoding, Factors
 from lissom.compiler.ops.join import Pad
+from lissom.compiler.ops.reduce import accumulator
 from lissom.compiler.sym import Dim, Shape
 
 _NARROW_MATRIX = 128
@@ -39,7 +52,9 @@ class MatMul(PureOp):
         return a.with_shape((*batch, a.shape[-2], b.shape[-1]))
 
     def evaluate(self, a: Array, b: Array) -> Array:
-        return a @ b
+        dtype = accumulator(Fn.ADD, a.dtype) if a.shape[-1] > MAX_TERMS else a.dtype
+        result: Array = np.matmul(a, b, dtype=dtype)
+        return result.astype(a.dtype, copy=False)
 
 
 @dataclass(frozen=True)

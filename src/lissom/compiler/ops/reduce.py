@@ -9,7 +9,7 @@ import numpy as np
 
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.types import Array, TensorType
-from lissom.compiler.loop.scalar import BOOL, Fn, Scalar, identity
+from lissom.compiler.loop.scalar import BOOL, F64, DType, Fn, Scalar, identity
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.ops.window import Window
 from lissom.compiler.sym import Shape
@@ -21,6 +21,11 @@ REDUCERS: dict[Fn, np.ufunc] = {
     Fn.MAX: np.maximum,
     Fn.MAX_NUMBER: np.fmax,
 }
+
+
+def accumulator(reducer: Fn, dtype: DType) -> DType:
+    """The dtype in which to combine any number of elements one after another."""
+    return F64 if reducer is Fn.ADD and dtype.kind == "f" else dtype
 
 
 @dataclass(frozen=True)
@@ -41,9 +46,9 @@ class Reduce(TensorOp):
 
     def evaluate(self, x: Array) -> Array:
         start = identity(self.reducer, x.dtype).value
-        reducer = REDUCERS[self.reducer]
-        result: Array = reducer.reduce(x, self.axes, x.dtype, keepdims=True, initial=start)
-        return result
+        reducer, dtype = REDUCERS[self.reducer], accumulator(self.reducer, x.dtype)
+        result: Array = reducer.reduce(x, self.axes, dtype, keepdims=True, initial=start)
+        return result.astype(x.dtype)
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
         def term(index: Shape, offsets: Shape) -> Scalar:
@@ -72,7 +77,8 @@ class Pool(TensorOp):
 
     def evaluate(self, x: Array) -> Array:
         taps = self.window.shifted(x, identity(self.reducer, x.dtype).value)
-        return functools.reduce(REDUCERS[self.reducer], (view for _, view in taps))
+        views = (view.astype(accumulator(self.reducer, x.dtype), copy=False) for _, view in taps)
+        return functools.reduce(REDUCERS[self.reducer], views).astype(x.dtype)
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
         return self.window.combine(kernel, "pool", self.reducer, x, lambda element, *_: element)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,11 +11,23 @@ from lissom.compiler import sym
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
 from lissom.compiler.loop.routine import Cells, Routine
-from lissom.compiler.loop.scalar import BOOL, I64, Check, Fn, call, index_value
+from lissom.compiler.loop.scalar import (
+    BOOL,
+    I64,
+    Check,
+    Fn,
+    Scalar,
+    call,
+    dims,
+    index_value,
+    literal,
+    walk,
+)
 from lissom.compiler.loop.stage import Operand
+from lissom.compiler.loop.subtotals import MAX_TERMS, rounded_away
 from lissom.compiler.ops.gather import checked_index, checked_indices
-from lissom.compiler.ops.reduce import REDUCERS
-from lissom.compiler.sym import Dim
+from lissom.compiler.ops.reduce import REDUCERS, accumulator
+from lissom.compiler.sym import Dim, Shape
 from lissom.errors import ExecutionError
 
 _TASK_COLUMNS = 256
@@ -48,9 +61,9 @@ class Scatter(SequentialOp):
         return x
 
     def evaluate(self, x: Array, indices: Array, updates: Array) -> Array:
-        result = x.copy()
-        if not result.size:
-            return result
+        if not x.size:
+            return x
+        result = x.astype(accumulator(self.reducer, x.dtype) if self.reducer else x.dtype, "C")
         grid: list[Array] = list(np.indices(indices.shape, sparse=True))
         grid[self.axis] = checked_indices(indices, x.shape[self.axis]) % x.shape[self.axis]
         targets = np.ravel_multi_index(np.broadcast_arrays(*grid), x.shape).ravel()
@@ -58,32 +71,109 @@ class Scatter(SequentialOp):
             result.ravel()[targets] = updates.ravel()
         else:
             REDUCERS[self.reducer].at(result.ravel(), targets, updates.ravel())
-        return result
+        return result.astype(x.dtype, copy=False)
 
     def write(
         self, routine: Routine, result: Cells, x: Operand, indices: Operand, updates: Operand
     ) -> None:
         routine.copy(x, result)
-
-        def update(*index: Dim) -> None:
-            at = routine.index(checked_index(indices[index], x.shape[self.axis]))
-            target = (*index[: self.axis], at, *index[self.axis + 1 :])
-            new = updates[index]
-            result[target] = call(self.reducer, result[target], new) if self.reducer else new
-
         # Updates that differ on another axis never meet, so they can be tasks and lanes.
         before, (count, *after) = indices.shape[: self.axis], indices.shape[self.axis :]
-        if not after:
-            with routine.tasks(before, 2 * count) as outer, routine.loop(count) as step:
-                update(*outer, step)
-            return
-        *middle, width = after
+        *middle, width = after or [1]
         tasks = (*before, *middle, sym.ceildiv(width, _TASK_COLUMNS))
-        cycles = count * sym.minimum(width, _TASK_COLUMNS)
-        with routine.tasks(tasks, cycles) as task, routine.loop(count) as step:
-            row, start = (*task[: self.axis], step, *task[self.axis : -1]), task[-1] * _TASK_COLUMNS
-            columns = sym.minimum(width - start, _TASK_COLUMNS)
-            routine.in_vectors(columns, lambda column: update(*row, start + column))
+        with routine.tasks(tasks, count * sym.minimum(width + 1, _TASK_COLUMNS)) as task:
+            part = _ScatterTask(routine, self.axis, task, result, indices, updates)
+            if self.reducer is Fn.ADD and x.dtype.kind == "f" and sym.bounds(count)[1] > MAX_TERMS:
+                is_crowded = part.is_crowded()
+                with routine.only_if(is_crowded):
+                    part.add_compensated()
+                with routine.only_if(call(Fn.NOT, is_crowded)):
+                    part.combine(Fn.ADD)
+            else:
+                part.combine(self.reducer)
+
+
+class _ScatterTask:
+    """The updates along a scatter's axis, for a run of neighbouring columns on the last axis."""
+
+    def __init__(
+        self,
+        routine: Routine,
+        axis: int,
+        task: Shape,
+        result: Cells,
+        indices: Operand,
+        updates: Operand,
+    ) -> None:
+        self._routine, self._axis, self._task = routine, axis, task
+        self._result, self._indices, self._updates = result, indices, updates
+        self._count, *after = indices.shape[axis:]
+        width = after[-1] if after else 1
+        self._start = 0 if width == 1 else task[-1] * _TASK_COLUMNS
+        self._columns = sym.minimum(width - self._start, _TASK_COLUMNS)
+        self._most_columns = sym.minimum(width, _TASK_COLUMNS)
+
+    def combine(self, reducer: Fn | None) -> None:
+        def apply(target: Shape, _column: Dim, new: Scalar) -> None:
+            self._result[target] = call(reducer, self._result[target], new) if reducer else new
+
+        self._for_each_update(apply)
+
+    def add_compensated(self) -> None:
+        """Kahan's summation: what an addition rounds away joins that element's next update."""
+        result, axis, dtype = self._result, self._axis, self._result.buffer.dtype
+        rests = self._routine.scratch("rests", dtype, result.shape[axis], self._most_columns)
+        terms = self._routine.scratch("terms", dtype, _TASK_COLUMNS)
+
+        def clear(target: Shape, column: Dim, _new: Scalar) -> None:
+            rests[target[axis], column] = literal(0, dtype)
+
+        def add(target: Shape, column: Dim, new: Scalar) -> None:
+            terms[column] = new + rests[target[axis], column]
+            rests[target[axis], column] = rounded_away(result[target], terms[column])
+            result[target] += terms[column]
+
+        self._for_each_update(clear)
+        self._for_each_update(add)
+
+    def is_crowded(self) -> Scalar:
+        """Whether an element may get so many updates that a plain sum would round badly."""
+        routine, is_long = self._routine, index_value(self._count) > MAX_TERMS
+        column = sym.index_symbol("column", self._columns)
+        place = self._indices[self._index(0, column)]
+        used = sym.symbols(*(dim for node in walk(place) for dim in dims(node)))
+        if self._columns != 1 and column not in used:
+            # All columns go to one row, so counting costs much less than compensating.
+            hits = routine.scratch("hits", I64, self._result.shape[self._axis])
+            most = routine.variable("most", 0)
+            with routine.only_if(is_long):
+                with routine.loop(self._count) as step:
+                    hits[self._row(step, 0)] = literal(0, I64)
+                with routine.loop(self._count) as step:
+                    row = self._row(step, 0)
+                    hits[row] += 1
+                    most.set(call(Fn.MAX, most.value, hits[row]))
+            return most.value > MAX_TERMS
+        return is_long
+
+    def _for_each_update(self, apply: Callable[[Shape, Dim, Scalar], None]) -> None:
+        """`apply` takes the target's index in the result, the task's column, and the update."""
+
+        def visit(column: Dim) -> None:
+            index, row = self._index(step, column), self._row(step, column)
+            target = (*index[: self._axis], row, *index[self._axis + 1 :])
+            apply(target, column, self._updates[index])
+
+        with self._routine.loop(self._count) as step:
+            visit(0) if self._columns == 1 else self._routine.in_vectors(self._columns, visit)
+
+    def _index(self, step: Dim, column: Dim) -> Shape:
+        task, axis = self._task, self._axis
+        return (*task[:axis], step, *task[axis:-1], self._start + column)[: len(self._result.shape)]
+
+    def _row(self, step: Dim, column: Dim) -> Dim:
+        index = self._indices[self._index(step, column)]
+        return self._routine.index(checked_index(index, self._result.shape[self._axis]))
 
 
 @dataclass(frozen=True)

@@ -2,31 +2,54 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from lissom.compiler import sym
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.scalar import F32, I32, Scalar, bitcast, cast, guard, index_value
-from lissom.compiler.loop.stage import Element, Operand, StageBuilder, Traversal
-from lissom.compiler.ops.matmul import PackPanels, contract, unpack_panels
+from lissom.compiler.loop.scalar import (
+    F32,
+    I32,
+    Fn,
+    Scalar,
+    bitcast,
+    call,
+    cast,
+    guard,
+    index_value,
+    literal,
+    where,
+)
+from lissom.compiler.loop.stage import Element, Operand, StageBuilder, Traversal, own_index
+from lissom.compiler.ops.conv import Conv
+from lissom.compiler.ops.matmul import PackPanels, contract
 from lissom.compiler.ops.toom_cook import POINTS, ToomCook
 from lissom.compiler.ops.window import Window
 from lissom.compiler.sym import Dim, Shape
 from lissom.forks import BLAS_LOCK
+
+_MAX_ENERGY_RATIO = 256
+"""The transforms' error grows with a tile's magnitude. This keeps it near 5e-5 of any output's."""
+_LEAST_GAIN = 2.0**-20
+_TINY = float(np.finfo(F32).tiny)
 
 
 @dataclass(frozen=True)
 class WinogradConv(TensorOp):
     """A channels-last `Conv` of float32 with no strides or groups.
 
-    `tile` outputs along each axis, a dilation apart, are computed together. The weights are those
-    of `transformed_weights`, through `PackPanels`. The input has no empty spatial axis.
+    `tile` outputs along each axis, a dilation apart, are computed together. The inputs are the
+    image, which has no empty spatial axis, the `transformed_weights` through `PackPanels`, the
+    `Conv`'s own weights, and their `channel_gains`.
+
+    The transforms mix all pixels of a tile. So a tile in which some are NaN, infinite or far larger
+    than others is computed directly, which keeps them from outputs that they are not connected to.
     """
 
     window: Window
@@ -38,7 +61,9 @@ class WinogradConv(TensorOp):
     def axes(self) -> list[ToomCook]:
         return list(map(ToomCook, self.tile, self.window.taps))
 
-    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+    def infer(
+        self, x: TensorType, panels: TensorType, weights: TensorType, gains: TensorType
+    ) -> TensorType:
         window = self.window
         self.expect(
             x.dtype == F32
@@ -50,41 +75,20 @@ class WinogradConv(TensorOp):
         )
         matrices = x.with_shape((*(axis.size for axis in self.axes), x.shape[-1], self.columns))
         self.expect(PackPanels().infer(matrices) == panels, f"{panels} is not a packed {matrices}")
-        return x.with_shape((x.shape[0], *window.positions(x.shape), self.columns))
+        self.expect(
+            weights == x.with_shape((*window.taps, x.shape[-1], self.columns))
+            and gains == x.with_shape(x.shape[-1:]),
+            f"{weights} and {gains} are not the weights and gains for {x}",
+        )
+        return Conv(window).infer(x, weights)
 
     def transformed_weights(self, weights: Array) -> Array:
         """`[*taps, inputs, outputs]` as a matrix for each point of a transformed tile."""
         matrices = [axis.filter_matrix() for axis in self.axes]
-        return _along_leading_axes(matrices, weights.astype(np.float64)).astype(F32)
+        return along_leading_axes(matrices, weights.astype(np.float64)).astype(F32)
 
-    def evaluate(self, x: Array, panels: Array) -> Array:
-        shape = concrete(self.infer(TensorType(F32, x.shape), TensorType(F32, panels.shape)).shape)
-        padded, result = self.window.padding().evaluate(x), np.empty(shape, F32)
-        dilations = self.window.dilations
-        for phase in np.ndindex(*map(min, dilations, shape[1:-1])):
-            every = (slice(None), *map(slice, phase, [None] * len(phase), dilations))
-            result[every] = self._undilated(padded[every], panels, result[every].shape[1:-1])
-        return result
-
-    def _undilated(self, padded: Array, panels: Array, sizes: Sequence[int]) -> Array:
-        rank, channels = len(self.tile), padded.shape[-1]
-        spare = [
-            (0, axis.outputs + -n % axis.outputs) for n, axis in zip(sizes, self.axes, strict=True)
-        ]
-        padded = np.pad(padded, [(0, 0), *spare, (0, 0)])
-        spatial = tuple(range(1, rank + 1))
-        patches = sliding_window_view(padded, [axis.size for axis in self.axes], spatial)
-        patches = patches[(slice(None), *(slice(None, None, step) for step in self.tile))]
-        patches = np.moveaxis(patches, range(-rank, 0), range(rank))
-        counts = patches.shape[rank:-1]
-        inputs = _along_leading_axes([axis.input_matrix() for axis in self.axes], patches)
-        rows = inputs.reshape(*inputs.shape[:rank], math.prod(counts), channels)
-        products = rows @ unpack_panels(panels, self.columns)
-        tiles = _along_leading_axes([axis.output_matrix() for axis in self.axes], products)
-        tiles = tiles.reshape(*self.tile, *counts, self.columns)
-        woven = tiles.transpose(rank, *(n for a in range(rank) for n in (rank + 1 + a, a)), -1)
-        whole = woven.reshape(counts[0], *np.multiply(counts[1:], self.tile), self.columns)
-        return whole[(slice(None), *map(slice, sizes))]
+    def evaluate(self, x: Array, panels: Array, weights: Array, gains: Array) -> Array:
+        return Conv(self.window).evaluate(x, weights)
 
     def traversal(self, shape: Shape) -> Traversal:
         """`[tiles, *within a tile, columns]`. A last tile may overhang."""
@@ -99,22 +103,15 @@ class WinogradConv(TensorOp):
 
         return Traversal((sym.product(counts), *self.tile, shape[-1]), index, is_inside)
 
-    def define(self, kernel: StageBuilder, x: Operand, panels: Operand) -> Element:
-        counts = self._tile_counts((x.shape[0], *self.window.positions(x.shape), self.columns))
-        image, rank = kernel.materialize("image", x), len(self.tile)
-
-        def patch(index: Shape) -> Scalar:
-            """With no branch, a transform's rows share their loads."""
-            batch, *padded = self._position(counts, index[-2], index[:-2])
-            source = [at - before for at, before in zip(padded, self.window.before, strict=True)]
-            pairs = list(zip(source, x.shape[1:-1], strict=True))
-            inside = sym.product(sym.at_least(at, 0) * sym.at_least(n - 1, at) for at, n in pairs)
-            nearest = (sym.maximum(sym.minimum(at, size - 1), 0) for at, size in pairs)
-            bits = bitcast(image[(batch, *nearest, index[-1])], I32)
-            return bitcast(bits & -cast(index_value(inside), I32), F32)
-
-        shape = (*(axis.size for axis in self.axes), sym.product(counts), x.shape[-1])
-        rows = Operand(F32, shape, patch)
+    def define(
+        self, kernel: StageBuilder, x: Operand, panels: Operand, weights: Operand, gains: Operand
+    ) -> Element:
+        result = (x.shape[0], *self.window.positions(x.shape), self.columns)
+        counts, rank = self._tile_counts(result), len(self.tile)
+        image = kernel.materialize("image", x)
+        is_uneven = self._uneven_tiles(kernel, image, gains, result)
+        rows = patches = self._patches(image, counts)
+        shape = patches.shape
         for number, axis in enumerate(self.axes):
             rows = _transformed(rows, number, axis.size, axis.transformed_inputs)
             if axis.size > 1 or number == rank - 1:
@@ -126,6 +123,8 @@ class WinogradConv(TensorOp):
             if axis.size > 1 and number < rank - 1:
                 tiles = kernel.compute("tiles", tiles.shape, tiles.element)
 
+        direct = self._direct(kernel, patches, weights, is_uneven)
+
         def element(index: Shape) -> Scalar:
             corner, within = [index[0]], []
             for at, step, apart in zip(index[1:-1], self.tile, self.window.dilations, strict=True):
@@ -133,9 +132,81 @@ class WinogradConv(TensorOp):
                 place = sym.floordiv(at, apart)
                 corner += [sym.floordiv(place, step), sym.mod(at, apart)]
                 within.append(sym.mod(place, step))
-            return tiles[(*within, sym.flatten(corner, counts), index[-1])]
+            point = (*within, sym.flatten(corner, counts), index[-1])
+            return where(is_uneven[point[-2:-1]], direct[point], tiles[point])
 
         return element
+
+    def _patches(self, image: Operand, counts: Shape) -> Operand:
+        """`[*pixels that a tile reads, tiles, channels]`, with zeros in the padding."""
+
+        def element(index: Shape) -> Scalar:
+            # With no branch, a transform's rows share their loads.
+            batch, *padded = self._position(counts, index[-2], index[:-2])
+            source = [at - before for at, before in zip(padded, self.window.before, strict=True)]
+            pairs = list(zip(source, image.shape[1:-1], strict=True))
+            inside = sym.product(sym.at_least(at, 0) * sym.at_least(n - 1, at) for at, n in pairs)
+            nearest = (sym.maximum(sym.minimum(at, size - 1), 0) for at, size in pairs)
+            return _masked(image[(batch, *nearest, index[-1])], inside)
+
+        shape = (*(axis.size for axis in self.axes), sym.product(counts), image.shape[-1])
+        return Operand(F32, shape, functools.cache(element))
+
+    def _uneven_tiles(
+        self, kernel: StageBuilder, image: Operand, gains: Operand, result: Shape
+    ) -> Operand:
+        """For each tile, whether the energy under one output's filter is far below the average.
+
+        A pixel's energy is the sum of its weighted squares. One that is not finite also counts.
+        """
+
+        def square(pixel: Shape, channel: Shape) -> Scalar:
+            weighted = image[(*pixel[:-1], *channel)] * gains[channel]
+            return weighted * weighted
+
+        pixels = kernel.reduce("energy", (*image.shape[:-1], 1), Fn.ADD, image.shape[-1:], square)
+        kernel.revise_last(is_phase=True)
+        counts = self._tile_counts(result)
+        windows = self._patches(pixels, counts)
+        for number, axis in enumerate(self.axes):
+            windows = _window_sums(windows, number, axis)
+
+        def least(tile: Dim, within: Shape = ()) -> Scalar:
+            """Outputs that overhang the result count as infinite."""
+            number = len(within)
+            if number == len(self.tile):
+                return windows[(*within, tile, 0)]
+            candidates = []
+            for at in range(self.tile[number]):
+                position = self._position(counts, tile, (at,) * len(self.tile))[1 + number]
+                overhangs = sym.at_least(position, result[1 + number])
+                value = least(tile, (*within, at))
+                penalty = _masked(literal(math.inf, F32), overhangs)
+                candidates.append(value if overhangs == 0 else value + penalty)
+            return -functools.reduce(
+                functools.partial(call, Fn.MAX_NUMBER), (-x for x in candidates)
+            )
+
+        def is_uneven(index: Shape) -> Scalar:
+            outputs = [windows[(*within, *index, 0)] for within in np.ndindex(self.tile)]
+            excess = _sum(outputs) * (1 / (_MAX_ENERGY_RATIO * len(outputs))) - least(index[0])
+            return call(Fn.NOT, excess <= 0)
+
+        return kernel.compute("uneven", (sym.product(counts),), is_uneven)
+
+    def _direct(
+        self, kernel: StageBuilder, patches: Operand, weights: Operand, is_uneven: Operand
+    ) -> Operand:
+        """`[*within a tile, tiles, columns]` by the plain sum of products, where that is needed."""
+
+        def term(index: Shape, offsets: Shape) -> Scalar:
+            pixel = map(operator.add, index[:-2], offsets[:-1])
+            return patches[(*pixel, index[-2], offsets[-1])] * weights[(*offsets, index[-1])]
+
+        shape = (*self.tile, patches.shape[-2], self.columns)
+        direct = kernel.reduce("direct", shape, Fn.ADD, weights.shape[:-1], term)
+        kernel.revise_last(needed=is_uneven[own_index(kernel.stages[-1].axes[-2:-1])])
+        return direct
 
     def _tile_counts(self, result: Shape) -> Shape:
         """The batch, and for each axis its stretches and the tiles that interleave in one."""
@@ -147,6 +218,34 @@ class WinogradConv(TensorOp):
         batch, *corner = sym.unflatten(tile, counts)
         axes = zip(corner[::2], corner[1::2], self.tile, self.window.dilations, within, strict=True)
         return (batch, *((n * step + at) * apart + phase for n, phase, step, apart, at in axes))
+
+
+def channel_gains(weights: Array) -> Array:
+    """For `[*taps, inputs, outputs]`, each input's largest weight over the largest of all."""
+    peaks = np.abs(weights).max((*range(weights.ndim - 2), -1), initial=_TINY)
+    # A channel with no weight still spreads an overflow in the transform, so it counts a little.
+    gains: Array = np.maximum(peaks / peaks.max(initial=_TINY), _LEAST_GAIN)
+    return gains
+
+
+def _masked(value: Scalar, condition: Dim) -> Scalar:
+    """`value` where `condition` holds and else 0, with no branch."""
+    return bitcast(bitcast(value, I32) & -cast(index_value(condition), I32), F32)
+
+
+def _sum(terms: Sequence[Scalar]) -> Scalar:
+    """In pairs, so that the additions do not wait for each other."""
+    half = len(terms) // 2
+    return _sum(terms[:half]) + _sum(terms[half:]) if half else terms[0]
+
+
+def _window_sums(x: Operand, axis: int, filtering: ToomCook) -> Operand:
+    def element(index: Shape) -> Scalar:
+        taps = range(filtering.taps)
+        return _sum([x[(*index[:axis], index[axis] + n, *index[axis + 1 :])] for n in taps])
+
+    shape = (*x.shape[:axis], filtering.outputs, *x.shape[axis + 1 :])
+    return Operand(x.dtype, shape, functools.cache(element))
 
 
 def _transformed(
@@ -164,7 +263,7 @@ def _transformed(
     return Operand(x.dtype, (*x.shape[:axis], size, *x.shape[axis + 1 :]), element)
 
 
-def _along_leading_axes(matrices: Sequence[Array], array: Array) -> Array:
+def along_leading_axes(matrices: Sequence[Array], array: Array) -> Array:
     for axis, matrix in enumerate(matrices):
         with BLAS_LOCK:
             array = np.moveaxis(np.tensordot(matrix, array, (1, axis)), 0, axis)

@@ -20,6 +20,7 @@ from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.ops import Conv, PackPanels, WinogradConv
 from lissom.compiler.ops.toom_cook import POINTS
 from lissom.compiler.ops.window import Window
+from lissom.compiler.ops.winograd import channel_gains
 from lissom.compiler.passes.choices import Choice, Decider
 
 _TYPICAL_LENGTH = 256
@@ -72,7 +73,14 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
         (WinogradConv, tile, data),
         data.depth + 1,
     )
-    return builder.emit(winograd, x, builder.emit(PackPanels(), builder.emit(Constant(matrices))))
+    panels = builder.emit(PackPanels(), builder.emit(Constant(matrices)))
+    return builder.emit(winograd, x, panels, weights, builder.emit(Constant(gains_of(data))))
+
+
+def gains_of(weights: Data) -> Data:
+    type_ = weights.type.with_shape(weights.type.shape[-2:-1])
+    key = (channel_gains, weights)
+    return Data(type_, lambda: channel_gains(weights.read()), key, weights.depth + 1)
 
 
 def _name(tile: _Tile) -> str:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 
 from lissom.compiler import sym
 from lissom.compiler.loop.cost import instructions
-from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.loop.schedule import (
     ComputeAt,
     Parallelize,
@@ -30,8 +29,6 @@ _PARTIAL_SUMS = 4
 _CHEAP = 8
 _LONG_CHAIN = 12
 _MAX_DOUBLED = 60
-CHUNK_TERMS = 1024
-"""For each accumulator."""
 
 
 def schedule_rows(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
@@ -60,31 +57,16 @@ def schedule_rows(definition: Definition, stage: Stage, machine: Machine) -> Ite
         yield from _vectorize(stage, "part", machine)
     yield Parallelize(name, tuple(tasks))
     for producer in producers if tasks else ():
-        yield from schedule_inner(producer, machine, long_rows=True)
+        yield from schedule_inner(producer, machine)
         yield ComputeAt(producer.name, name, tasks[-1])
 
 
-def sum_in_chunks(stage: Stage, terms: int) -> Generator[Primitive, None, list[str]]:
-    """Restarts a long sum after `terms` terms, before its total swamps them in rounding.
-
-    Gives the reduced loops that are left for a chunk.
-    """
-    long = [axis.name for axis in stage.reduced if axis.extent != 1]
-    rounds = stage.reducer is Fn.ADD and stage.buffer.dtype.kind == "f"
-    count = sym.bounds(sym.product(axis.extent for axis in stage.reduced))[1]
-    if not rounds or count <= terms or not stage.axes:
-        return long or [axis.name for axis in stage.reduced]
-    yield Split(stage.name, long[-1], "chunk", "term", terms)
-    yield Reorder(stage.name, (*(axis.name for axis in stage.axes), "term"))
-    return ["term"]
-
-
-def schedule_inner(stage: Stage, machine: Machine, long_rows: bool = False) -> Iterator[Primitive]:
+def schedule_inner(stage: Stage, machine: Machine) -> Iterator[Primitive]:
     """The vectors of a stage that is computed inside another."""
     if across := axis_across(stage, machine):
         yield from schedule_across(stage, across, machine)
     else:
-        yield from _along_rows(stage, machine, long_rows)
+        yield from _along_rows(stage, machine)
 
 
 def schedule_side_by_side(stage: Stage, rows: int, machine: Machine) -> Iterator[Primitive]:
@@ -102,7 +84,7 @@ def schedule_side_by_side(stage: Stage, rows: int, machine: Machine) -> Iterator
     yield Vectorize(name, "lane")
 
 
-def _along_rows(stage: Stage, machine: Machine, long_rows: bool = False) -> Iterator[Primitive]:
+def _along_rows(stage: Stage, machine: Machine) -> Iterator[Primitive]:
     if not stage.reduced:
         if stage.axes and stage.axes[-1].extent != 1:
             yield from _vectorize(stage, stage.axes[-1].name, machine)
@@ -112,10 +94,7 @@ def _along_rows(stage: Stage, machine: Machine, long_rows: bool = False) -> Iter
     if along is None or along.symbol in sym.symbols(stage.condition):
         return
     copies = _PARTIAL_SUMS if instructions(stage.value) <= _CHEAP else 1
-    loop = along.name
-    if long_rows:
-        *_, loop = yield from sum_in_chunks(stage, CHUNK_TERMS * copies * lanes)
-    yield Split(name, loop, "block", "within", copies * lanes)
+    yield Split(name, along.name, "block", "within", copies * lanes)
     yield Split(name, "within", "copy", "lane", lanes)
     yield Reorder(name, ("block", "copy", "lane"))
     yield Specialize(name, "within")

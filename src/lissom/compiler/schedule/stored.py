@@ -25,7 +25,7 @@ def fingerprint(definition: Definition) -> str:
         (stage.name, [f"{axis.name}<{axis.extent}" for axis in (*stage.axes, *stage.reduced)])
         for stage in definition.stages
     ]
-    loops = procedure_text("kernel", lower(Schedule.plain(definition)))
+    loops = procedure_text("kernel", lower(Schedule.plain(definition), subtotals=False))
     return hashlib.sha256(f"{bounds}\n{stages}\n{definition.is_cold}\n{loops}".encode()).hexdigest()
 
 

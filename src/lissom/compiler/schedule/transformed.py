@@ -28,6 +28,7 @@ from lissom.compiler.schedule.structure import Contraction, stage_of, upstream
 
 _CHANNELS_AT_ONCE = 64
 _GROUP_COLUMNS = 32
+_DIRECT_VECTORS = 2
 _SMALL_WEIGHT_BYTES = 5 << 19
 """A task can afford to read these from L3 for each of its few rows of register tiles."""
 
@@ -54,8 +55,11 @@ def schedule_transformed(
     yield Parallelize(name, ("block",) if is_small else ("block", "group"))
     producers = upstream(definition, host)
     for stage in producers[: producers.index(product.stage)]:
-        yield from _inner_transform(stage, machine)
+        yield from (_direct if stage.needed else _inner_transform)(stage, machine)
         yield ComputeAt(stage.name, name, "row")
+    for stage in producers:
+        if stage.buffer.dtype == scalar.BOOL and stage.axes[0].extent == tiles.extent:
+            yield ComputeAt(stage.name, name, "block" if is_small else "group")
 
     yield from register_tile(product.stage, tile)
     yield ComputeAt(product.stage.name, name, "group")
@@ -71,6 +75,19 @@ def schedule_transformed(
         if stage.axes[-2:] == rows.axes[-2:] and _chosen_by_guards(stage, stage.axes[:-2]):
             yield from _inner_transform(stage, machine)
             yield ComputeAt(stage.name, rows.name, "part")
+
+
+def _direct(stage: Stage, machine: Machine) -> Iterator[Primitive]:
+    """A small register tile for the few tiles that cannot be transformed: one line of outputs."""
+    name, (*points, _, columns) = stage.name, stage.axes
+    line = max(reversed(points), key=lambda axis: sym.bounds(axis.extent)[1]).name
+    lanes = machine.lanes(stage.buffer.dtype)
+    yield Split(name, columns.name, "panel", "column", _DIRECT_VECTORS * lanes)
+    yield Split(name, "column", "vector", "lane", lanes)
+    yield Reorder(name, (*(axis.name for axis in stage.reduced), line, "vector", "lane"))
+    yield Unroll(name, line)
+    yield Unroll(name, "vector")
+    yield Vectorize(name, "lane")
 
 
 def _inner_transform(stage: Stage, machine: Machine) -> Iterator[Primitive]:

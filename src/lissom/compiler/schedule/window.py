@@ -17,7 +17,6 @@ from lissom.compiler.loop.schedule import (
 )
 from lissom.compiler.loop.stage import Stage
 from lissom.compiler.schedule.machine import Machine
-from lissom.compiler.schedule.rows import CHUNK_TERMS, sum_in_chunks
 from lissom.compiler.sym import Dim
 
 _MAX_UNROLLED_TAPS = 7
@@ -63,7 +62,8 @@ def schedule_window(
     yield site or Parallelize(name, tuple(tasks))
 
     name = reduction.name
-    taps = yield from sum_in_chunks(reduction, CHUNK_TERMS)
+    long = [axis for axis in reduction.reduced if axis.extent != 1]
+    taps = [axis.name for axis in long or reduction.reduced]
     yield Split(name, channels.name, "group", "channel", vectors * lanes)
     yield Split(name, "channel", "vector", "lane", lanes)
     tile = ["vector", "lane"]

@@ -18,7 +18,6 @@ from lissom.frontend.ir_text.attributes import AttributeReader
 from lissom.frontend.ir_text.operators import (
     Operators,
     apply_operator,
-    find_operators,
     read_operator,
 )
 from lissom.frontend.ir_text.sizes import SizeReader, checked
@@ -37,10 +36,10 @@ _SIGNATURE: dict[str, Any] = {
 class Context:
     """What the functions of a file share."""
 
+    operators: Operators
     symbols: dict[str, Symbol] = field(default_factory=dict)
     data: dict[str, Data] = field(default_factory=dict)
     layouts: tuple[Layout, ...] = ()
-    operators: Operators = field(default_factory=find_operators)
     sources: dict[Node | Function, ast.stmt] = field(default_factory=dict)
 
 

@@ -12,6 +12,8 @@ from lissom.errors import CompileError
 from lissom.frontend.ir_text import constants, syntax
 from lissom.frontend.ir_text.attributes import AttributeReader, field_hints
 from lissom.frontend.ir_text.functions import Context, FunctionReader
+from lissom.frontend.ir_text.migration import migrated, older_operators
+from lissom.frontend.ir_text.operators import find_operators
 from lissom.frontend.ir_text.promises import broken_promises
 from lissom.frontend.ir_text.sizes import SizeReader
 from lissom.frontend.ir_text.syntax import LineError, blamed_on, unexpected
@@ -30,8 +32,7 @@ def read_module(tree: ast.Module, filename: str) -> Module:
         raise CompileError(f"{filename}:1: exact IR starts with `{HEADER}(version={VERSION})`")
     try:
         with blamed_on(header):
-            _check_version(header)
-            return _read(header, tree.body[1:])
+            return migrated(_read(header, _version(header), tree.body[1:]))
     except LineError as error:
         raise CompileError(f"{filename}:{error.line}: {error}") from None
 
@@ -43,7 +44,7 @@ def _header(tree: ast.Module) -> ast.Call | None:
     return None
 
 
-def _check_version(header: ast.Call) -> None:
+def _version(header: ast.Call) -> int:
     """The version comes first, since a newer header may have other arguments."""
     stated = [syntax.integer(x.value) for x in header.keywords if x.arg == "version"]
     version = stated[0] if stated else None
@@ -55,10 +56,11 @@ def _check_version(header: ast.Call) -> None:
         )
     if version is None or version < 1 or len(header.args) + len(header.keywords) > 1:
         raise unexpected(header, f"`{HEADER}(version={VERSION})`")
+    return version
 
 
-def _read(header: ast.Call, statements: Sequence[ast.stmt]) -> Module:
-    context = Context()
+def _read(header: ast.Call, version: int, statements: Sequence[ast.stmt]) -> Module:
+    context = Context({**find_operators(), **older_operators(version)})
     definitions = [x for x in statements if isinstance(x, ast.FunctionDef)]
     _declare([x for x in statements if not isinstance(x, ast.FunctionDef)], context)
     functions: dict[str, Function] = {}

@@ -39,7 +39,8 @@ def find_operators() -> Operators:
 
 def _leaves(kinds: Sequence[type[Op]]) -> Iterator[type[Op]]:
     for kind in kinds:
-        yield from _leaves(kind.__subclasses__()) if kind.__subclasses__() else [kind]
+        if not kind.__name__.startswith("_"):
+            yield from _leaves(kind.__subclasses__()) if kind.__subclasses__() else [kind]
 
 
 def read_operator(

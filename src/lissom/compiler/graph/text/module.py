@@ -10,7 +10,7 @@ from lissom.compiler.graph.text.names import Namespace, implied_input_name, unre
 from lissom.compiler.graph.text.sizes import SymbolTable
 
 HEADER = "lissom_ir"
-VERSION = 1
+VERSION = 2
 
 _INDENT = "    "
 

@@ -28,4 +28,4 @@ def cold_products(body: Block) -> set[Node]:
 
 def _weights(node: Node) -> Iterator[Data]:
     if access(node) is Access.CONTRACTION:
-        yield from (x.op.data for x in node.inputs if isinstance(x.op, Constant))
+        yield from (x.op.data for x in node.inputs[:2] if isinstance(x.op, Constant))

@@ -7,7 +7,7 @@ finished tile passes through local memory too, so that the epilogue reads and wr
 
 from __future__ import annotations
 
-from collections.abc import Generator, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from lissom.compiler import sym
@@ -26,7 +26,6 @@ from lissom.compiler.loop.schedule import (
 )
 from lissom.compiler.loop.stage import Stage
 from lissom.compiler.loop.strides import strides
-from lissom.compiler.schedule.gpu.items import chunks
 from lissom.compiler.schedule.gpu.plan import Plan, covering
 from lissom.compiler.schedule.gpu.staging import MAX_DEPTH, MAX_TILE
 
@@ -66,11 +65,11 @@ def schedule_contraction(plan: Plan, host: Stage, product: Stage) -> Iterator[Pr
     yield Parallelize(name, (*(axis.name for axis in batch), "block", "panel"))
     yield Spread(name, ("row_item", "column_item"))
 
-    loop = yield from _register_tile(product, tiles)
+    yield from _register_tile(product, tiles)
     yield ComputeAt(product.name, name, "panel")
     for operand in operands:
         yield from _copy(operand, product, tiles)
-        yield ComputeAt(operand.name, product.name, loop)
+        yield ComputeAt(operand.name, product.name, "slab")
         yield Alternate(operand.name)
 
 
@@ -110,8 +109,8 @@ def _fitted(plan: Plan, tiles: _Tiles, product: Stage, operands: list[Stage]) ->
     return _fitted(plan, smaller, product, operands)
 
 
-def _register_tile(product: Stage, tiles: _Tiles) -> Generator[Primitive, None, str]:
-    """Gives the loop in each iteration of which the operands are copied."""
+def _register_tile(product: Stage, tiles: _Tiles) -> Iterator[Primitive]:
+    """The operands are copied in each iteration of `slab`."""
     name, (rows, columns), [depth] = product.name, product.axes[-2:], product.reduced
     yield Align(name, rows.name, tiles.rows)
     yield Align(name, columns.name, tiles.columns)
@@ -120,16 +119,13 @@ def _register_tile(product: Stage, tiles: _Tiles) -> Generator[Primitive, None, 
     yield Split(name, columns.name, "panel", "columns", tiles.columns)
     yield Split(name, "columns", "column_item", "lane", tiles.item_columns)
     yield Split(name, depth.name, "slab", "step", tiles.depth)
-    slabs, chunk = yield from chunks(product, ["slab"], 1, tiles.depth)
     items = ("row_item", "column_item")
-    yield Reorder(name, ("block", "panel", *slabs, *items, "step", "row", "lane"))
+    yield Reorder(name, ("block", "panel", "slab", *items, "step", "row", "lane"))
     yield Spread(name, items)
-    yield from chunk
     if product.term and product.term.lines <= 1:
         yield Unroll(name, "step")
     yield Unroll(name, "row")
     yield Vectorize(name, "lane") if tiles.item_columns > 1 else Unroll(name, "lane")
-    return slabs[-1]
 
 
 def _is_left(operand: Stage, product: Stage) -> bool:

@@ -7,12 +7,10 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import Fn
-from lissom.compiler.loop.schedule import Primitive, Reorder, Split, Spread, Subtotal
+from lissom.compiler.loop.schedule import Primitive, Reorder, Split, Spread
 from lissom.compiler.loop.stage import Axis, Stage
 from lissom.compiler.loop.strides import far_loads, strides
 from lissom.compiler.schedule.gpu.plan import covering
-from lissom.compiler.schedule.rows import CHUNK_TERMS
 
 Tile: TypeAlias = Mapping[str, int]
 """For some axes, how many items lie along each. Neighbouring items differ in the last."""
@@ -52,11 +50,9 @@ def _split(stage: Stage, tile: Tile) -> Generator[Primitive, None, tuple[str, ..
 def spread_points(stage: Stage, tile: Tile) -> Generator[Primitive, None, tuple[str, ...]]:
     """An item takes a point, with all its terms. Gives the spread loops."""
     items = yield from _split(stage, tile)
-    terms, chunk = yield from chunks(stage, [axis.name for axis in stage.reduced], 1)
-    yield Reorder(stage.name, (*items, *terms))
+    yield Reorder(stage.name, (*items, *(axis.name for axis in stage.reduced)))
     if items:
         yield Spread(stage.name, items)
-    yield from chunk
     return items
 
 
@@ -68,27 +64,10 @@ def spread_terms(stage: Stage, tile: Tile, ways: int, *, along_terms: bool) -> I
     [depth] = long_terms(stage)
     points = yield from _split(stage, tile)
     yield Split(stage.name, depth.name, "pass", "way", ways)
-    terms, chunk = yield from chunks(stage, ["pass"], ways)
     items = (*points, "way") if along_terms else ("way", *points)
-    yield Reorder(stage.name, (*terms, *items))
+    yield Reorder(stage.name, ("pass", *items))
     yield Spread(stage.name, items)
-    yield from chunk
 
 
 def long_terms(stage: Stage) -> list[Axis]:
     return [axis for axis in stage.reduced if axis.extent != 1]
-
-
-def chunks(
-    stage: Stage, loops: list[str], shared_by: int, step: int = 1
-) -> Generator[Primitive, None, tuple[list[str], list[Primitive]]]:
-    """Restarts a long sum, as on a CPU. An iteration of the last loop adds `step` terms an item.
-
-    Gives the reduced loops, and what is to be said about them once they are in order.
-    """
-    count = sym.bounds(sym.product(axis.extent for axis in stage.reduced))[1] / shared_by
-    rounds = stage.reducer is Fn.ADD and stage.buffer.dtype.kind == "f"
-    if not rounds or count <= CHUNK_TERMS * (4 if stage.term else 1):
-        return loops, []
-    yield Split(stage.name, loops[-1], "chunk", "term", CHUNK_TERMS // step)
-    return [*loops[:-1], "chunk", "term"], [Subtotal(stage.name, "chunk")]

@@ -1,0 +1,104 @@
+"""Brings modules in older versions of the text form up to date.
+
+In version 1, `winograd_conv` took only the image and the transformed weights.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.compiler.graph.builder import Builder
+from lissom.compiler.graph.control import Fused
+from lissom.compiler.graph.ir import Block, Module, Node, Value
+from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.graph.rewrite import map_bodies, replace
+from lissom.compiler.graph.structure import Constant, Data
+from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.loop.scalar import F32
+from lissom.compiler.ops import Window, WinogradConv
+from lissom.compiler.ops.matmul import unpack_panels
+from lissom.compiler.ops.winograd import along_leading_axes
+from lissom.compiler.passes.fold import deferred
+from lissom.compiler.passes.winograd import gains_of
+from lissom.errors import CompileError
+from lissom.frontend.ir_text.operators import Operators
+
+
+@dataclass(frozen=True)
+class _FirstWinogradConv(TensorOp):
+    window: Window
+    tile: tuple[int, ...]
+    columns: int
+    access = Access.CONTRACTION
+
+    @property
+    def current(self) -> WinogradConv:
+        return WinogradConv(self.window, self.tile, self.columns)
+
+    def weights_type(self, x: TensorType) -> TensorType:
+        return x.with_shape((*self.window.taps, x.shape[-1], self.columns))
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        return self.current.infer(x, panels, self.weights_type(x), x.with_shape(x.shape[-1:]))
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        raise AssertionError("`migrated` replaces it before any pass")
+
+
+def older_operators(version: int) -> Operators:
+    """Those whose names meant something else in that version. `migrated` replaces them."""
+    return {"winograd_conv": (_FirstWinogradConv, {})} if version == 1 else {}
+
+
+def migrated(module: Module) -> Module:
+    def change(body: Block) -> Block:
+        is_old = any(isinstance(node.op, _FirstWinogradConv) for node in body.walk())
+        return _replay(body, Builder(), {}, {}) if is_old else body
+
+    return map_bodies(module, change)
+
+
+def _replay(
+    block: Block, builder: Builder, new: dict[Value, Value], added: dict[Node, list[Value]]
+) -> Block:
+    """`added` has the parameters that a fused block gains for each of its convolutions."""
+    new.update((param, param) for param in block.params)
+    for node in block.nodes:
+        builder.origins = node.origins
+        op, inputs = node.op, [new[x] for x in node.inputs]
+        gained: dict[Node, list[Value]] = {}
+        if isinstance(op, _FirstWinogradConv):
+            inputs += added.get(node) or _direct_operands(builder, node, inputs[1])
+            op = op.current
+        elif isinstance(op, Fused):
+            arguments = dict(zip(node.blocks[0].params, inputs, strict=True))
+            for inner in node.blocks[0].nodes:
+                if isinstance(inner.op, _FirstWinogradConv):
+                    panels = inner.inputs[1]
+                    operands = _direct_operands(builder, inner, arguments.get(panels, panels))
+                    gained[inner] = [Value(x.type) for x in operands]
+                    inputs += operands
+        blocks = [
+            _replay(inner, Builder() if isinstance(op, Fused) else builder.nested(), new, gained)
+            for inner in node.blocks
+        ]
+        replace(new, node, builder.emit_node(op, inputs, blocks))
+    params = [*block.params, *(x for values in added.values() for x in values)]
+    return builder.finish(params, [new[x] for x in block.results])
+
+
+def _direct_operands(builder: Builder, node: Node, panels: Value) -> list[Value]:
+    """The convolution's own weights, found by undoing their transform, and their gains."""
+    op, source = node.op, deferred(panels)
+    assert isinstance(op, _FirstWinogradConv)
+    if source is None:
+        raise CompileError("the weights of winograd_conv must be constants")
+
+    def recover() -> Array:
+        inverses = [np.linalg.pinv(axis.filter_matrix()) for axis in op.current.axes]
+        return along_leading_axes(inverses, unpack_panels(source.read(), op.columns)).astype(F32)
+
+    weights = Data(op.weights_type(node.inputs[0].tensor), recover, (op, source), source.depth + 1)
+    return [builder.emit(Constant(data)) for data in (weights, gains_of(weights))]
