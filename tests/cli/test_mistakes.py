@@ -85,3 +85,18 @@ def test_wrong_usage_has_its_own_status(cli, command_line: str) -> None:
     outcome = cli(command_line)
     assert outcome.status == 2
     assert "Usage: lissom" in outcome.err
+
+
+def test_the_default_output_replaces_an_earlier_build_and_nothing_else(cli) -> None:
+    assert [cli("compile net.onnx").status for _ in range(2)] == [0, 0]
+    Path("net.lsm").unlink()
+    Path("net.lsm").write_text("a microscope's image")
+    assert "not a compiled model" in only_error(cli("compile net.onnx"))
+    assert Path("net.lsm").read_text() == "a microscope's image"
+    assert cli("compile net.onnx -o net.lsm").status == 0
+
+
+def test_external_data_is_kept_whatever_its_suffix(cli) -> None:
+    model = onnx.load("net.onnx")
+    onnx.save(model, "net.onnx", save_as_external_data=True, location="w.lsm", size_threshold=0)
+    assert "which this command reads" in only_error(cli("compile net.onnx -o w.lsm"))

@@ -7,7 +7,7 @@ import sys
 import psutil
 import pytest
 
-from support.pools import wait_until
+from support.pools import is_alive, wait_until
 from support.servers import Server
 
 PRELUDE = """
@@ -160,10 +160,3 @@ sys.stdin.read()
         process.kill()
         wait_until(lambda: not any(map(is_alive, others)))
         assert is_alive(psutil.Process(child))
-
-
-def is_alive(process):
-    try:
-        return process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False

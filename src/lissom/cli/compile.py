@@ -10,6 +10,7 @@ import lissom
 from lissom.cli import options, terminal
 from lissom.cli.model import EXECUTABLE_SUFFIX, ModelArgument
 from lissom.cli.place import open_place, parse_place
+from lissom.runtime.files import starts_like_executable
 
 
 def compile_model(
@@ -37,7 +38,7 @@ def compile_model(
     """Compile a model, for all its input sizes, into one file."""
     model = ModelArgument(location, targets, shapes, precision, fuse=fuse, tuning=tuning)
     source = model.source(needed_by="compile")
-    output = output or Path(source.stem + EXECUTABLE_SUFFIX)
+    output = output or _default_output(source)
     model.check_output(output)
     config = parse_place(remote, pool, key)
     if config and targets and targets != ["opencl"]:
@@ -54,3 +55,14 @@ def compile_model(
         terminal.print_json({"output": str(output), "bytes": size, "seconds": seconds})
     else:
         terminal.print_text(f"wrote {output} ({size / 1e6:.1f} MB) in {seconds:.1f} s")
+
+
+def _default_output(source: Path) -> Path:
+    """It may replace an earlier build, but no other file, since the user has not named it."""
+    output = Path(source.stem + EXECUTABLE_SUFFIX)
+    if output.is_file() and output.stat().st_size and not starts_like_executable(output):
+        raise lissom.Error(
+            f"refusing to overwrite '{output}', which is not a compiled model: "
+            "name the output with -o"
+        )
+    return output

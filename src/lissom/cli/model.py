@@ -120,7 +120,7 @@ class ModelArgument:
             raise lissom.Error(f"cannot write '{output}': it is not a regular file")
         read = [self.path, *also_read, *filter(None, [self.constants, self.tuning])]
         # Listing external data parses the whole model, which a routine rebuild should be spared.
-        if output.suffix != EXECUTABLE_SUFFIX and not self.is_compiled and self.path.is_file():
+        if not starts_like_executable(output) and not self.is_compiled and self.path.is_file():
             read += [self.path.parent / data for data in hub.external_data_paths(self.path)]
         if any(file.exists() and output.samefile(file) for file in read):
             raise lissom.Error(f"refusing to overwrite '{output}', which this command reads")

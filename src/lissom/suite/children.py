@@ -13,12 +13,14 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from pathlib import Path
 from typing import Any
 
 from lissom.errors import Error
 
-_SERVE = f"import sys; sys.path[:] = sys.argv[2:]; from {__name__} import serve; serve(sys.argv[1])"
+_SERVE = (
+    f"import sys; sys.path[:] = sys.argv[4:]; from {__name__} import serve; "
+    "serve(*map(int, sys.argv[1:4]))"
+)
 _WATCH_SECONDS = 0.1
 _SET_PARENT_DEATH_SIGNAL = 1
 
@@ -31,29 +33,37 @@ def call_in_child(
     watch: Callable[[int], None] | None = None,
 ) -> Any:
     """`function` is `module.name`. `watch` is given the process's id again and again."""
-    with tempfile.TemporaryDirectory(prefix="lissom-") as folder:
-        request, reply, log = (Path(folder, name) for name in ("request", "reply", "log"))
-        request.write_bytes(pickle.dumps((function, arguments)))
-        with log.open("wb") as output:
-            process = subprocess.Popen(
-                [sys.executable, "-P", "-c", _SERVE, folder, *sys.path],
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-                env={**os.environ, **(environment or {})},
-                start_new_session=True,  # or Ctrl-C would look like a failure of the work
-            )
+    with contextlib.ExitStack() as stack:
+        # They have no names, so nothing is left of them however this process ends.
+        request, reply, log = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(3))
+        pickle.dump((function, arguments), request)
+        request.seek(0)
+        descriptors = [request.fileno(), reply.fileno()]
+        numbers = map(str, [os.getpid(), *descriptors])
+        process = subprocess.Popen(
+            [sys.executable, "-P", "-c", _SERVE, *numbers, *sys.path],
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            pass_fds=descriptors,
+            env={**os.environ, **(environment or {})},
+            start_new_session=True,  # or Ctrl-C would look like a failure of the work
+        )
         try:
             _wait(process, timeout, watch)
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
             process.wait()
-        if not reply.exists():
-            status, words = process.returncode, log.read_text(errors="replace").splitlines()[-1:]
+        reply.seek(0)
+        try:
+            is_value, value = pickle.load(reply)
+        except (EOFError, pickle.UnpicklingError):  # it ended before it had written all
+            log.seek(0)
+            words = log.read().decode(errors="replace").splitlines()[-1:]
+            status = process.returncode
             how = signal.strsignal(-status) if status < 0 else f"status {status}"
-            raise Error(": ".join([f"its process ended with {how}", *words]))
-        is_value, value = pickle.loads(reply.read_bytes())
+            raise Error(": ".join([f"its process ended with {how}", *words])) from None
     if not is_value:
         raise Error(value)
     return value
@@ -74,19 +84,22 @@ def _wait(
         os.close(handle)
 
 
-def serve(folder: str) -> None:
+def serve(parent: int, request: int, reply: int) -> None:
     import ctypes
     import pkgutil
 
     # After a kill of the parent, it would go on and disturb the run that resumes.
     ctypes.CDLL(None).prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
+    if os.getppid() != parent:  # it was killed while this process started
+        return
     try:
-        function, arguments = pickle.loads(Path(folder, "request").read_bytes())
+        with os.fdopen(request, "rb") as file:
+            function, arguments = pickle.load(file)
         outcome = True, pkgutil.resolve_name(function)(*arguments)
     except Exception as error:
         outcome = False, describe(error)
-    Path(folder, "partial").write_bytes(pickle.dumps(outcome))
-    Path(folder, "partial").rename(Path(folder, "reply"))
+    with os.fdopen(reply, "wb") as output:
+        pickle.dump(outcome, output)
 
 
 def describe(error: Exception) -> str:

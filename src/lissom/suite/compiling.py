@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
 import time
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,9 +11,11 @@ from typing import Any
 
 import lissom
 from lissom.profiling.turn import peak_memory
+from lissom.runtime.paths import cache_folder
 from lissom.suite.children import call_in_child
 from lissom.suite.definitions import ABIS, CPU_NAMES, CompileTarget, ModuleGenerationConfig
 from lissom.suite.results import ModuleResult
+from lissom.suite.scratch import scratch_folder
 from lissom.suite.sources import Source, local_path
 
 _ARCHITECTURES = {"cpu": CPU_NAMES, "opencl": ("host", "opencl")}
@@ -61,12 +62,12 @@ def compile_module(
         nonlocal peak
         peak = max(peak, tree_memory(process))
 
-    with tempfile.TemporaryDirectory(prefix="lissom-") as cache:
+    with scratch_folder(Path(cache_folder(), "suite")) as cache:
         start = time.monotonic()
         kernels, own_peak, notes = call_in_child(
             f"{__name__}.compile_here",
             *(source, options, file),
-            environment={"LISSOM_CACHE": cache},
+            environment={"LISSOM_CACHE": str(cache)},
             timeout=timeout,
             watch=watch,
         )

@@ -6,10 +6,11 @@ import contextlib
 import dataclasses
 import datetime as dt
 import hashlib
+import itertools
 import platform
-import shutil
+import stat
 import threading
-from collections.abc import Container
+from collections.abc import Callable, Container, Iterator
 from importlib import metadata
 from pathlib import Path
 
@@ -17,34 +18,49 @@ import lissom
 from lissom import _core
 from lissom.errors import Error
 from lissom.runtime.cpus import describe_host
-from lissom.runtime.paths import cache_folder
+from lissom.runtime.paths import cache_folder, write_atomically
 from lissom.suite.places import hardware_of
 from lissom.suite.results import ModuleResult, Results, RunResult, load_results, save_results
+from lissom.suite.scratch import claimed_folder, clear
 
 _PACKAGES = ("numpy", "llvmlite", "onnx", "onnxruntime", "openvino", "torch")
 
 
-class Journal:
-    """It takes up an unfinished file of the same build and machine. Safe for threads."""
+@contextlib.contextmanager
+def open_journal(path: Path, say: Callable[[str], None]) -> Iterator[Journal]:
+    """One run at a time writes a file."""
+    if not path.parent.is_dir():
+        raise Error(f"cannot write '{path}': there is no folder '{path.parent}'")
+    resolved = path.resolve()
+    folder = Path(cache_folder(), "suite", hashlib.sha256(bytes(resolved)).hexdigest()[:16])
+    with contextlib.ExitStack() as stack:
+        try:
+            stack.enter_context(claimed_folder(folder, kept_for=resolved))
+        except BlockingIOError:
+            raise Error(f"another run is writing '{path}': wait, or name another file") from None
+        yield Journal(path, folder, say)
 
-    def __init__(self, path: Path) -> None:
-        if not path.parent.is_dir():
-            raise Error(f"cannot write '{path}': there is no folder '{path.parent}'")
+
+class Journal:
+    """It takes up an unfinished file of the same build and machine. Safe for threads.
+
+    Before it drops any measurement that the file holds, it keeps a numbered copy of the file.
+    """
+
+    def __init__(self, path: Path, folder: Path, say: Callable[[str], None]) -> None:
         now = dt.datetime.now(dt.UTC).isoformat(timespec="seconds")
         self._head = Results(
             started=now, versions=_versions(), hardware=hardware_of(describe_host())
         )
-        self._path, self._lock = path, threading.Lock()
-        self.folder = Path(
-            cache_folder(), "suite", hashlib.sha256(bytes(path.resolve())).hexdigest()[:16]
-        )
+        self._path, self._say, self._lock = path, say, threading.Lock()
+        self.folder = folder
         """For compiled modules and inputs, until the run is complete."""
-        self.earlier = self._unfinished()
+        self._uncopied = found = self._existing()
+        self.earlier = found if found and self._can_resume(found) else None
         if self.earlier:
             self._head = dataclasses.replace(self._head, started=self.earlier.started)
         else:
-            shutil.rmtree(self.folder, ignore_errors=True)
-        self.folder.mkdir(parents=True, exist_ok=True)
+            clear(folder)
         self.modules: dict[str, ModuleResult] = {}
         self.runs: dict[str, RunResult] = {}
 
@@ -61,20 +77,46 @@ class Journal:
         with self._lock:
             parts = {"modules": dict(self.modules), "runs": dict(self.runs)}
             results = dataclasses.replace(self._head, is_complete=is_complete, **parts)  # type: ignore[arg-type]
+            if self._uncopied and not (self.earlier and _retains(results, self._uncopied)):
+                self._say(f"the earlier results are kept in {_keep_copy(self._path)}")
+                self._uncopied = None
             save_results(results, self._path)
-        if is_complete:
-            shutil.rmtree(self.folder, ignore_errors=True)
         return results
 
-    def _unfinished(self) -> Results | None:
+    def _existing(self) -> Results | None:
         if not self._path.exists() or (self._path.is_file() and not self._path.stat().st_size):
             return None
         try:
-            old = load_results(self._path)
+            return load_results(self._path)
         except Error as error:
             raise Error(f"refusing to overwrite {error}") from None
+
+    def _can_resume(self, old: Results) -> bool:
         is_same = (old.versions, old.hardware) == (self._head.versions, self._head.hardware)
-        return old if is_same and not old.is_complete else None
+        return is_same and not old.is_complete
+
+
+def _retains(new: Results, old: Results) -> bool:
+    """Whether `new` has all the measurements of `old`."""
+    turns = {key: list(run.turns) for key, run in new.runs.items()}
+    return all(
+        turns.get(key, [])[: len(run.turns)] == list(run.turns) for key, run in old.runs.items()
+    ) and all(new.modules.get(key) == x for key, x in old.modules.items() if x.status == "ok")
+
+
+def _keep_copy(path: Path) -> Path:
+    """Under the first free name of `results.1.json`, `results.2.json`..."""
+    for number in itertools.count(1):
+        copy = path.with_stem(f"{path.stem}.{number}")
+        try:
+            copy.touch(stat.S_IMODE(path.stat().st_mode), exist_ok=False)
+            break
+        except FileExistsError:
+            continue
+        except OSError as error:
+            raise Error(f"cannot keep '{path}' as '{copy}': {error.strerror}") from None
+    write_atomically(copy, memoryview(path.read_bytes()))
+    return copy
 
 
 def _versions() -> dict[str, str]:

@@ -25,7 +25,7 @@ from lissom.profiling.race import relative_error
 from lissom.rpc import RemoteError
 from lissom.runtime.paths import PathLike
 from lissom.suite.definitions import E2EModelRunConfig, case_of
-from lissom.suite.journal import Journal
+from lissom.suite.journal import Journal, open_journal
 from lissom.suite.local_turn import Order
 from lissom.suite.noise import WITNESSES, is_settled
 from lissom.suite.places import Place, Remote, UnreachableError, open_place, processor_of
@@ -56,7 +56,8 @@ def run_suite(
 ) -> Results:
     """Measures all of `suite`, and keeps the results in `output`. An unfinished file is resumed.
 
-    What fails is recorded, and listed in the results' `failures`.
+    Results in `output` that this run does not carry on are kept in a numbered copy, such as
+    `results.1.json`. What fails is recorded, and listed in the results' `failures`.
 
     Args:
         remote: a server's address, an `rpc.Config` or a dict of its fields, or an `rpc.Pool`, in
@@ -81,8 +82,7 @@ def run_suite(
         if progress:
             print(printable(message), file=sys.stderr, flush=True)
 
-    journal = Journal(Path(os.fsdecode(output)))
-    with open_place(remote) as place:
+    with open_journal(Path(os.fsdecode(output)), say) as journal, open_place(remote) as place:
         return _Runner(suite, journal, place, float(timeout), say).run(rounds)
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from lissom.runtime.paths import cache_folder
+from lissom.suite.scratch import lock_file
 
 
 class SharedMachine:
@@ -34,12 +35,10 @@ class SharedMachine:
     def _locked(self, name: str) -> Iterator[None]:
         with (self._folder / name).open("ab") as file:
             try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                lock_file(file, fcntl.LOCK_NB)
             except BlockingIOError:
                 if not self._has_waited:
                     self._say("taking turns with another suite that runs on this machine")
                 self._has_waited = True
-                fcntl.flock(file, fcntl.LOCK_EX)
-            except OSError:
-                pass  # a file system without locks: the suite runs as if it were alone
+                lock_file(file)
             yield

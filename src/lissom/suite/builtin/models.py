@@ -1,7 +1,6 @@
 """The built-in ONNX models, fetched or exported once into the user's cache."""
 
 import shutil
-import tempfile
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
@@ -15,6 +14,7 @@ from lissom.suite.builtin import networks, programs
 from lissom.suite.builtin.light import LIGHT_MODELS, make_light
 from lissom.suite.builtin.operators import PROBES
 from lissom.suite.children import call_in_child
+from lissom.suite.scratch import scratch_folder
 
 BERT_SIZES = {"tiny": (2, 128), "mini": (4, 256), "medium": (8, 512), "base": (12, 768)}
 """Layers and hidden size."""
@@ -33,10 +33,9 @@ def model_path(name: str) -> Path:
     """The ONNX file of one of `MODELS`, made on first use. Its folder holds that model alone."""
     folder = Path(cache_folder(), "benchmark-models", name)
     if not folder.exists():
-        folder.parent.mkdir(parents=True, exist_ok=True)
-        # The folder appears whole or not at all, so an interrupted export leaves nothing behind.
-        with tempfile.TemporaryDirectory(dir=folder.parent, prefix=".") as scratch:
-            staged = Path(scratch) / name
+        # The folder appears whole or not at all.
+        with scratch_folder(folder.parent) as scratch:
+            staged = scratch / name
             staged.mkdir()
             MODELS[name](staged / _MODEL_FILE)
             try:
