@@ -8,9 +8,11 @@ import pytest
 import lissom
 from lissom.compiler.codegen.platform import Platform
 from lissom.compiler.codegen.target import find_target
+from lissom.compiler.emit.kernels import by_rules
 from lissom.runtime.cpus import describe_host
+from lissom.tuning.applying import Tuned
 from lissom.tuning.lineup import Workshop
-from lissom.tuning.records import baseline_of
+from lissom.tuning.records import Records, Subject, Verdict, baseline_of, setting_text, trace_text
 from support.onnx_models import imported, parse
 from support.tuning import assert_dense_is_right, dense_model, query
 
@@ -96,16 +98,50 @@ def test_a_named_target_takes_any_processors_records_even_in_a_list(won):
     assert_dense_is_right(tuned)
 
 
+@pytest.mark.parametrize(
+    ("races", "threads", "applied", "is_disputed"),
+    [
+        ([(1, 8, "a"), (2, 8, None)], None, "a", True),
+        ([(2, 8, "a"), (2, 64, None)], 2, "a", True),
+        ([(2, 8, "a"), (1, 8, "b")], None, "a", True),
+        ([(2, 8, "a"), (1, 8, "b")], 1, "b", False),
+        ([(2, 8, "a"), (2, 64, "b")], None, "b", True),
+        ([(2, 8, "a"), (2, 64, "b"), (2, 8, "a")], None, "a", True),
+        ([(1, 8, "a"), (2, 8, None)], 2, None, False),
+        ([(1, 8, "a"), (2, 64, "a")], 4, "a", False),
+        ([(1, 8, "a"), (1, 8, None)], None, None, False),
+    ],
+)
+def test_each_setting_has_a_verdict_of_its_own(path, races, threads, applied, is_disputed):
+    """A race is its threads, its size and its winner."""
+    host = find_target("host")
+    [kernel] = Workshop(imported(dense_model()), Platform([host]), "main").kernels({})
+    default = by_rules(kernel.definition, host).trace
+    traces = {"a": "[]", "b": trace_text(default[:1])}
+    baseline = baseline_of(kernel.definition, host.name)
+    subject = Subject(kernel.fingerprint, host.name, describe_host()["processor"], baseline)
+    with contextlib.closing(Records(path, create=True)) as records:
+        for count, size, name in races:
+            records.set_verdicts(
+                [Verdict(subject, setting_text(count, [[size]]), traces.get(name))]
+            )
+        assert len(records.verdicts()) == len({race[:2] for race in races})
+    tuned = Tuned(lissom.Tuning(path, threads=threads) if threads else path, [host])
+    chosen = trace_text(tuned.schedule(kernel.definition, host).trace)
+    assert chosen == traces.get(applied, trace_text(default))
+    assert ("other threads or sizes" in (tuned.note() or "")) == is_disputed
+
+
 def test_other_files_are_refused_and_left_alone(won, tmp_path):
     model = parse("(float[4] x) => (y) { y = Neg(x) }")
     text, foreign = tmp_path / "notes.txt", tmp_path / "foreign.db"
     text.write_text("not a database, but long enough to be taken for the header of one" * 4)
     query(foreign, "CREATE TABLE trials (x)")
-    query(won, "PRAGMA user_version = 2")
+    query(won, "PRAGMA user_version = 3")
     for file, message in (
         (text, "not a database"),
         (foreign, "not written by"),
-        (won, "version 2"),
+        (won, "version 3"),
     ):
         before = file.read_bytes()
         with pytest.raises(lissom.CompileError, match=message):

@@ -70,9 +70,24 @@ def test_a_lucky_trial_does_not_survive_the_last_race(path):
 @pytest.mark.slow
 def test_an_earlier_winner_stays_when_a_run_finds_nothing(path, slow_defaults):
     tune(path)
-    verdicts = query(path, "SELECT trace FROM verdicts")
+    [first] = query(path, "SELECT setting, trace FROM verdicts")
     assert tune(path, trials=0, inputs={"n": 100}).speedup > 1
-    assert query(path, "SELECT trace FROM verdicts") == verdicts != [(None,)]
+    kept, added = query(path, "SELECT setting, trace FROM verdicts ORDER BY rowid")
+    assert (kept, added[1]) == (first, first[1])
+    assert json.loads(added[0])["sizes"] == [[100]]
+    assert first[1] is not None
+
+
+@pytest.mark.slow
+def test_a_loss_with_other_threads_leaves_a_winner_in_place(path, slow_defaults, monkeypatch):
+    tune(path, threads=1)
+    winner = compile_quietly(dense_model(), path)._image
+    monkeypatch.setattr(race, "_WORTHWHILE", 0)
+    assert tune(path, trials=0, threads=2).speedup == 1
+    with pytest.warns(lissom.TuningWarning, match="other threads or sizes"):
+        assert lissom.compile(dense_model(), tuning=path)._image == winner
+    one, two = (compile_quietly(dense_model(), lissom.Tuning(path, threads=n)) for n in (1, 2))
+    assert one._image == winner != two._image == lissom.compile(dense_model())._image
 
 
 @pytest.mark.slow

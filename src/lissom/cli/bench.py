@@ -49,7 +49,9 @@ def bench_model(
     as_json: options.Json = False,
 ) -> None:
     """Time a model, alone or against other engines."""
-    model = ModelArgument(location, targets, shapes, precision, constants, tuning=tuning)
+    model = ModelArgument(
+        location, targets, shapes, precision, constants, tuning=tuning, threads=threads
+    )
     request = InputRequest.read(archive, singles, dims)
     config = parse_place(remote, pool, key)
     if config and against:

@@ -28,6 +28,10 @@ def compile_model(
     shapes: options.Shapes = None,
     precision: options.Precision = None,
     tuning: options.Tuning = None,
+    threads: Annotated[
+        int | None,
+        Option("--threads", min=1, metavar="N", help="Follow --tuning's verdicts for N threads."),
+    ] = None,
     fuse: options.Fuse = True,
     device: options.Device = None,
     remote: options.Remote = None,
@@ -36,7 +40,11 @@ def compile_model(
     as_json: options.Json = False,
 ) -> None:
     """Compile a model, for all its input sizes, into one file."""
-    model = ModelArgument(location, targets, shapes, precision, fuse=fuse, tuning=tuning)
+    if threads and not tuning:
+        raise lissom.Error("--threads needs --tuning: a compiled model runs with any number")
+    model = ModelArgument(
+        location, targets, shapes, precision, fuse=fuse, tuning=tuning, threads=threads
+    )
     source = model.source(needed_by="compile")
     output = output or _default_output(source)
     model.check_output(output)

@@ -11,6 +11,7 @@ from lissom.cli import terminal
 from lissom.cli.options import parse_shapes
 from lissom.frontend import hub
 from lissom.runtime.files import starts_like_executable
+from lissom.runtime.paths import PathLike
 
 EXECUTABLE_SUFFIX = ".lsm"
 _HOST = "host"
@@ -27,6 +28,8 @@ class ModelArgument:
     constants: Path | None = None
     fuse: bool = True
     tuning: Path | None = None
+    threads: int | None = None
+    """That the model is to run with, which picks among the verdicts in `tuning`."""
 
     @cached_property
     def path(self) -> Path:
@@ -133,12 +136,15 @@ class ModelArgument:
 
     def _compile(self) -> lissom.Executable:
         source, shapes = self.path, parse_shapes(self.shapes)
+        tuning: PathLike | None = self.tuning
+        if self.tuning and self.threads:
+            tuning = lissom.Tuning(self.tuning, threads=self.threads)
         terminal.note(f"compiling {self.location}")
         return lissom.compile(
             source,
             self.targets or _HOST,
             shapes=shapes,
             precision=self.precision or "f32",
-            tuning=self.tuning,
+            tuning=tuning,
             fuse=self.fuse,
         )

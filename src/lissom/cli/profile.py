@@ -56,7 +56,9 @@ def profile_model(
     kinds = list(dict.fromkeys(filter(None, map(str.strip, counters.lower().split(",")))))
     if unknown := [kind for kind in kinds if kind not in _COLLECTORS]:
         raise lissom.Error(f"--counters takes {' and '.join(_COLLECTORS)}, not {unknown[0]!r}")
-    model = ModelArgument(location, targets, shapes, precision, constants, fuse, tuning=tuning)
+    model = ModelArgument(
+        location, targets, shapes, precision, constants, fuse, tuning=tuning, threads=threads
+    )
     request = InputRequest.read(archive, singles, dims)
     if output:
         model.check_output(output, also_read=request.files)

@@ -46,7 +46,9 @@ def run_model(
     as_json: options.Json = False,
 ) -> None:
     """Run a model once. Inputs that are not given are made up."""
-    model = ModelArgument(location, targets, shapes, precision, constants, fuse, tuning=tuning)
+    model = ModelArgument(
+        location, targets, shapes, precision, constants, fuse, tuning=tuning, threads=threads
+    )
     request = InputRequest.read(archive, singles, dims)
     for path in filter(None, (output, dump)):
         model.check_output(path, also_read=request.files)

@@ -62,7 +62,9 @@ def verify_model(
     from lissom.verification import references
     from lissom.verification.verdict import Verifier, precision_of
 
-    model = ModelArgument(location, targets, shapes, precision, constants, tuning=tuning)
+    model = ModelArgument(
+        location, targets, shapes, precision, constants, tuning=tuning, threads=threads
+    )
     if reference is None and model.is_compiled:
         raise lissom.Error(f"'{location}' is compiled: give its source with --reference")
     if tolerance is not None and not 0 <= tolerance < math.inf:

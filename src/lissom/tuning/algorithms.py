@@ -24,15 +24,21 @@ _WORTHWHILE = 0.95
 _ROUNDS, _SECONDS = 9, 0.7
 
 
+def choice_settings(ground: Ground, untuned: Lineup, heats: Sequence[Heat]) -> dict[str, str]:
+    """The threads and sizes of each choice that the samples reach, by subject."""
+    settings = {}
+    for subject, choices in ground.workshop.choices.items():
+        sites = _sites(ground, subject, untuned)[0]
+        is_called = any(heat.calls[x.number] for x in sites for heat in heats)
+        if is_called or not all(choice.nodes for choice in choices):
+            settings[subject] = ground.setting({y.sizes[x.number] for x in sites for y in heats})
+    return settings
+
+
 def choose_algorithms(ground: Ground, untuned: Lineup, heats: Sequence[Heat]) -> dict[str, str]:
     """Those that beat their defaults, by subject. Earlier runs' trials count."""
-    budget, choices = ground.budget, ground.workshop.choices
-    settings = {
-        subject: ground.setting(
-            {heat.sizes[x.number] for x in _sites(ground, subject, untuned)[0] for heat in heats}
-        )
-        for subject in choices
-    }
+    budget, settings = ground.budget, choice_settings(ground, untuned, heats)
+    choices = {subject: ground.workshop.choices[subject] for subject in settings}
 
     def tried(subject: str) -> dict[str, float | None]:
         trials = ground.records.trials(ground.subject_of_choice(subject), settings[subject])

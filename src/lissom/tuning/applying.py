@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import json
+import os
 from collections import defaultdict
 from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass
+from numbers import Integral
 
 from lissom.compiler.codegen.opencl.target import GpuTarget
 from lissom.compiler.codegen.platform import AnyTarget
@@ -19,11 +22,34 @@ from lissom.compiler.schedule.stored import fingerprint, trace_from_json
 from lissom.errors import CompileError, Error
 from lissom.runtime.cpus import describe_host
 from lissom.runtime.paths import PathLike
-from lissom.tuning.records import Records, Subject, baseline_of
+from lissom.tuning.records import Records, Subject, Verdict, baseline_of
 
 _UNKNOWN = "of another model, or of another version of Lissom"
 _STALE = "stale, since the compiler has changed: tune again"
 _UNRACED = "from a tuner that was stopped before its last race: tune again, even for 0 trials"
+_DISPUTED = (
+    "at other threads or sizes, where the verdict differs: give the threads with `lissom.Tuning` "
+    "or --threads, and tune all sizes in one run"
+)
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """For `compile(tuning=)`: a tuning file, and the threads that the model is to run with.
+
+    A kernel that has verdicts for so many threads then follows only those.
+    """
+
+    path: PathLike
+    _: KW_ONLY
+    threads: int
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.threads, Integral) or self.threads < 1:
+            raise Error(f"threads must be a positive integer, not {self.threads!r:.60}")
+
+    def __fspath__(self) -> str:
+        return os.fsdecode(self.path)
 
 
 def replay(definition: Definition, trace: str) -> Schedule | None:
@@ -46,25 +72,22 @@ class Tuned:
     """Only what won a last race is applied. The rest of the file gives `note` something to say."""
 
     def __init__(self, path: PathLike, targets: Sequence[AnyTarget]) -> None:
-        self._path, self._targets = path, targets
+        self._threads = path.threads if isinstance(path, Tuning) else None
+        self._path, self._targets = path.path if isinstance(path, Tuning) else path, targets
         self._processor = describe_host()["processor"]
         try:
             with contextlib.closing(Records(path, create=False)) as records:
-                self._verdicts = verdicts = records.verdicts()
-                tried = records.subjects()
-                self._faulty = {
-                    x
-                    for x, trace in verdicts.items()
-                    if trace in records.faulty(x.kernel, x.target)
-                }
+                verdicts, tried = records.verdicts(), records.subjects()
+                self._faulty = set(filter(records.is_faulty, verdicts))
         except Error as error:
             raise CompileError(str(error)) from None
         self._subjects: dict[str, list[Subject]] = defaultdict(list)
-        for subject in (*tried, *verdicts):
+        for subject in (*tried, *(x.subject for x in verdicts)):
             self._subjects[subject.kernel].append(subject)
-        self._skipped = dict.fromkeys(
-            (x.kernel for x, trace in verdicts.items() if trace), _UNKNOWN
-        )
+        self._verdicts: dict[str, list[Verdict]] = defaultdict(list)
+        for verdict in verdicts:
+            self._verdicts[verdict.subject.kernel].append(verdict)
+        self._skipped = dict.fromkeys((x.subject.kernel for x in verdicts if x.trace), _UNKNOWN)
 
     def decide(self, choice: Choice) -> str:
         default = by_guess(choice)
@@ -102,15 +125,30 @@ class Tuned:
             del self._skipped[kernel]
         own = [x for x in known if self._is_for(x, target)]
         fresh = [x for x in own if x.baseline == baseline]
-        if raced := [x for x in fresh if x in self._verdicts]:
-            if raced[-1] not in self._faulty:
-                return self._verdicts[raced[-1]]
-            self._skipped[kernel] = "whose winner has failed a trial since"
-        elif own:
+        if raced := [x for x in self._verdicts[kernel] if x.subject in fresh]:
+            return self._choose(kernel, raced)
+        if own:
             self._skipped[kernel] = _UNRACED if fresh else _STALE
         elif known and not any(self._is_for(x, other) for x in known for other in self._targets):
             self._skipped[kernel] = f"tuned for {known[-1].target} on {known[-1].processor}"
         return None
+
+    def _choose(self, kernel: str, raced: Sequence[Verdict]) -> str | None:
+        """A kernel has one schedule for all threads and sizes. A loss in one setting is no veto.
+
+        The winner for the most threads is preferred, since it also runs well on fewer, whereas one
+        for a single thread may not be parallel at all. Among equals, it is the latest.
+        """
+        raced = [x for x in raced if x.threads == self._threads] or raced
+        # For a named target, the latest race of a setting speaks for all processors.
+        latest = {x.setting: x for x in raced}
+        raced = [x for x in raced if latest[x.setting] is x]
+        if failed := self._faulty.intersection(raced):
+            self._skipped[kernel] = "whose winner has failed a trial since"
+        elif len({x.trace for x in raced}) > 1:
+            self._skipped[kernel] = _DISPUTED
+        winners = [x for x in reversed(raced) if x.trace and x not in failed]
+        return max(winners, key=lambda x: x.threads).trace if winners else None
 
     def _is_for(self, subject: Subject, target: AnyTarget) -> bool:
         """A target that is given by name may be meant for any processor."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -13,7 +12,7 @@ from lissom.runtime.function import Positional
 from lissom.runtime.inputs import Array
 from lissom.tuning.budget import Budget
 from lissom.tuning.lineup import Kernel, Lineup, Site, Workshop
-from lissom.tuning.records import Records, Subject, baseline_of
+from lissom.tuning.records import Records, Subject, baseline_of, setting_text
 from lissom.tuning.station import Station
 
 
@@ -38,7 +37,7 @@ class Ground:
         return Subject(subject, self.workshop.target.name, self.processor, default)
 
     def setting(self, sizes: Iterable[Sequence[int]]) -> str:
-        return json.dumps({"threads": self.station.threads, "sizes": sorted(map(list, sizes))})
+        return setting_text(self.station.threads, sizes)
 
     def heats(self, lineup: Lineup, rounds: int, seconds: float) -> list[Heat]:
         """One for each sample."""

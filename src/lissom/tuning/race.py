@@ -22,9 +22,9 @@ from lissom.runtime.inputs import Array
 from lissom.tuning.agreement import Referee
 from lissom.tuning.applying import usable
 from lissom.tuning.ground import Ground, paired_ratios, seconds_of
-from lissom.tuning.lineup import Lineup, Plan
-from lissom.tuning.records import Subject, Trial
-from lissom.tuning.tasks import Task, by_kernel
+from lissom.tuning.lineup import Kernel, Lineup, Plan
+from lissom.tuning.records import Subject, Trial, Verdict
+from lissom.tuning.tasks import Task, by_kernel, kernel_settings
 
 _FEWEST_ROUNDS = 10
 _SHARE_OF_SEARCH, _LEAST_SECONDS, _MOST_SECONDS = 0.04, 0.5, 12
@@ -51,15 +51,20 @@ class Result:
 
 
 class Race:
-    def __init__(self, ground: Ground) -> None:
-        self._ground, self._notes = ground, list[str]()
+    def __init__(self, ground: Ground, settings: Mapping[str, str]) -> None:
+        """`settings` has the threads and sizes of each kernel and choice that is reached."""
+        self._ground, self._settings, self._notes = ground, dict(settings), list[str]()
+        self._winners = [
+            x for x in ground.records.verdicts() if x.trace and not ground.records.is_faulty(x)
+        ]
+        self._raced: set[str] = set()
         share = _SHARE_OF_SEARCH * ground.budget.elapsed
         self._seconds = min(max(share, _LEAST_SECONDS), _MOST_SECONDS)
 
     def run(self, algorithms: Mapping[str, str], tasks: Sequence[Task]) -> Result:
         """Writes the verdicts."""
         ground, holder = self._ground, self._title_holder()
-        challenger = self._heats(algorithms, tasks, holder)
+        challenger = self._heats(algorithms, tasks)
         plans, lineup = self._sound(Plan(), [challenger, *[holder] * (holder != challenger)])
         times = ground.station.persist(lambda: self._final(lineup))
         ratios = [_ratio(each, times[0], _MODEL_RISK) for each in times]
@@ -77,38 +82,60 @@ class Race:
         after = before * medians[place] if place else before
         heats = ground.heats(lineup, _LAYER_ROUNDS, _LAYER_SECONDS)
         result = Result(plans[place], before, after, lineup, place, heats, self._notes)
-        self._write(result, [holder.algorithms, algorithms])
+        self._write(result.plan, [holder.algorithms, algorithms])
         return result
 
     def _title_holder(self) -> Plan:
-        """What the file says of this model so far."""
-        ground, verdicts = self._ground, self._ground.records.verdicts()
+        """What has won before with these threads and sizes."""
+        ground, workshop = self._ground, self._ground.workshop
+        winners = {(x.subject, x.setting): x.trace for x in self._winners}
 
-        def verdict(subject: Subject) -> str | None:
-            trace = verdicts.get(subject)
-            is_faulty = trace and trace in ground.records.faulty(subject.kernel, subject.target)
-            return None if is_faulty else trace
+        def winner(subject: Subject) -> str | None:
+            return winners.get((subject, self._settings[subject.kernel]))
 
         algorithms = {
             subject: option
-            for subject, (first, *_) in ground.workshop.choices.items()
+            for subject, (first, *_) in workshop.choices.items()
             for option in first.options[1:]
-            if verdict(ground.subject_of_choice(subject)) == json.dumps(option)
+            if subject in self._settings
+            and winner(ground.subject_of_choice(subject)) == json.dumps(option)
         }
-        judged = {subject.kernel for subject in verdicts}
-        kernels = {x for x in ground.workshop.kernels(algorithms) if x.fingerprint in judged}
+        kernels = self._kernels_with_winners(algorithms)
+        if algorithms and any(x.fingerprint not in self._settings for x in kernels):
+            lineup = workshop.lineup([Plan(algorithms)])
+            found = kernel_settings(ground, lineup, ground.heats(lineup, 1, 0))
+            self._settings = found | self._settings
         traces = {
             x.fingerprint: trace
             for x in kernels
-            if (trace := verdict(ground.subject(x))) and usable(x.definition, trace)
+            if x.fingerprint in self._settings
+            and (trace := winner(ground.subject(x)))
+            and usable(x.definition, trace)
         }
+        self._raced |= {*algorithms, *traces}
         return Plan(algorithms, traces)
 
-    def _heats(self, algorithms: Mapping[str, str], tasks: Sequence[Task], holder: Plan) -> Plan:
-        """The n-th finalists of all kernels run in one plan."""
+    def _kernels_with_winners(self, algorithms: Mapping[str, str]) -> set[Kernel]:
+        won = {x.subject.kernel for x in self._winners}
+        return {x for x in self._ground.workshop.kernels(algorithms) if x.fingerprint in won}
+
+    def _finalists(
+        self, algorithms: Mapping[str, str], tasks: Sequence[Task]
+    ) -> dict[str, list[str]]:
+        """By kernel: its best trials, and what has won before with any threads and sizes."""
         finalists = {task.kernel.fingerprint: task.finalists() for task in tasks}
-        for key, trace in holder.traces.items():
-            finalists[key] = list(dict.fromkeys([*finalists.get(key, []), trace]))
+        for kernel in self._kernels_with_winners(algorithms):
+            if (key := kernel.fingerprint) in self._settings:
+                subject = self._ground.subject(kernel)
+                won = [x.trace for x in self._winners if x.subject == subject]
+                sound = [x for x in won if x and usable(kernel.definition, x)]
+                finalists[key] = list(dict.fromkeys([*finalists.get(key, []), *sound]))
+        self._raced |= {key for key, traces in finalists.items() if traces}
+        return finalists
+
+    def _heats(self, algorithms: Mapping[str, str], tasks: Sequence[Task]) -> Plan:
+        """The n-th finalists of all kernels run in one plan."""
+        finalists = self._finalists(algorithms, tasks)
         plans = [
             Plan(algorithms, {key: each[n] for key, each in finalists.items() if n < len(each)})
             for n in range(max(map(len, finalists.values()), default=0))
@@ -174,25 +201,27 @@ class Race:
                     rounds[-1][plan, sample] = timer(plan)
         return [list(by_sample) for by_sample in np.stack(rounds, axis=-1)]
 
-    def _write(self, result: Result, graphs: Sequence[Mapping[str, str]]) -> None:
-        """What the samples never reach, as in another function, keeps its verdict."""
-        ground, winner = self._ground, result.plan
-        sites = [site for each in result.lineup.sites for site in each]
-        called = [x for x in sites if any(heat.calls[x.number] for heat in result.heats)]
-        idle = by_kernel(sites).keys() - by_kernel(called).keys()
-        tried = {subject.kernel for subject in ground.records.subjects()} - idle
-        kernels = {x for algorithms in ({}, *graphs) for x in ground.workshop.kernels(algorithms)}
-        verdicts = {
+    def _write(self, winner: Plan, graphs: Sequence[Mapping[str, str]]) -> None:
+        """Only what was measured with these threads and sizes gets a verdict."""
+        ground, records = self._ground, self._ground.records
+        known = self._settings.keys() & {x.kernel for x in records.subjects()} | self._raced
+        traces = {
             ground.subject(x): winner.traces.get(x.fingerprint)
-            for x in kernels
-            if x.fingerprint in tried
+            for algorithms in ({}, *graphs)
+            for x in ground.workshop.kernels(algorithms)
+            if x.fingerprint in known
         }
-        reached = {node for site in called for node in site.node.origins}
-        for subject, choices in ground.workshop.choices.items():
-            if subject in tried and any(reached & {*x.nodes} or not x.nodes for x in choices):
-                option = winner.algorithms.get(subject)
-                verdicts[ground.subject_of_choice(subject)] = json.dumps(option) if option else None
-        ground.records.set_verdicts(verdicts)
+        for subject in ground.workshop.choices.keys() & known:
+            option = winner.algorithms.get(subject)
+            traces[ground.subject_of_choice(subject)] = json.dumps(option) if option else None
+        verdicts = [Verdict(x, self._settings[x.kernel], trace) for x, trace in traces.items()]
+        records.set_verdicts(
+            [
+                x
+                for x in verdicts
+                if x.subject.kernel in self._raced or records.trials(x.subject, x.setting)
+            ]
+        )
 
 
 def _ratio(ours: Sequence[Array], theirs: Sequence[Array], risk: float) -> Ratio | None:

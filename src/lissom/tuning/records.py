@@ -9,7 +9,7 @@ import json
 import os
 import sqlite3
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,26 +22,9 @@ from lissom.compiler.loop.stage import Definition
 from lissom.compiler.schedule.stored import trace_to_json
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
+from lissom.tuning import schema
 
-FORMAT_VERSION = 1
-_APPLICATION_ID = int.from_bytes(b"LsmT")
 _PATIENCE_SECONDS = 60
-_TABLES = (
-    """CREATE TABLE trials (
-        id INTEGER PRIMARY KEY,
-        kernel TEXT NOT NULL, target TEXT NOT NULL, processor TEXT NOT NULL, baseline TEXT NOT NULL,
-        setting TEXT NOT NULL, trace TEXT NOT NULL, status TEXT NOT NULL, ratio REAL,
-        detail TEXT NOT NULL, genes TEXT, seconds REAL NOT NULL,
-        made TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP
-    ) STRICT""",
-    "CREATE INDEX trials_by_kernel ON trials (kernel, target)",
-    """CREATE TABLE verdicts (
-        kernel TEXT NOT NULL, target TEXT NOT NULL, processor TEXT NOT NULL, baseline TEXT NOT NULL,
-        trace TEXT,
-        made TEXT NOT NULL DEFAULT CURRENT_TIMESTAMP,
-        PRIMARY KEY (kernel, target, processor)
-    ) STRICT""",
-)
 
 
 @dataclass(frozen=True)
@@ -66,6 +49,27 @@ class Trial:
     """What it took of the budget."""
 
 
+@dataclass(frozen=True)
+class Verdict:
+    subject: Subject
+    setting: str
+    """The threads and sizes of the race, from `setting_text`."""
+    trace: str | None
+    """None says that the default won."""
+
+    @property
+    def threads(self) -> int:
+        """0 if they are not known, as for some verdicts of the first format."""
+        with contextlib.suppress(ValueError, TypeError, KeyError):
+            return int(json.loads(self.setting)["threads"])
+        return 0
+
+
+def setting_text(threads: int | None, sizes: Iterable[Sequence[int]]) -> str:
+    """`sizes` are a kernel's own, for each sample."""
+    return json.dumps({"threads": threads, "sizes": sorted(map(list, sizes))})
+
+
 def trace_text(trace: Iterable[Primitive]) -> str:
     return json.dumps(trace_to_json(trace), separators=(",", ":"))
 
@@ -79,7 +83,10 @@ def baseline_of(definition: Definition, target: str) -> str:
 
 
 class Records:
-    """Each write is a transaction of its own, so any number of threads and tuners may share it."""
+    """Each write is a transaction of its own, so any number of threads and tuners may share it.
+
+    Without `create` it is only for reading, and leaves a file of an older format as it is.
+    """
 
     def __init__(self, path: PathLike, *, create: bool) -> None:
         try:
@@ -98,7 +105,7 @@ class Records:
                 uri, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
         try:
-            self._check(create)
+            self._open(create)
         except BaseException:
             self._database.close()
             raise
@@ -140,38 +147,53 @@ class Records:
         rows = self._query("SELECT DISTINCT kernel, target, processor, baseline FROM trials")
         return [Subject(*row) for row in rows]
 
-    def verdicts(self) -> dict[Subject, str | None]:
-        """The oldest first. None says that the default won."""
+    def verdicts(self) -> list[Verdict]:
+        """The oldest first."""
         rows = self._query(
-            "SELECT kernel, target, processor, baseline, trace FROM verdicts ORDER BY rowid"
+            "SELECT kernel, target, processor, baseline, setting, trace FROM verdicts "
+            "ORDER BY rowid"
         )
-        return {Subject(*subject): trace for *subject, trace in rows}
+        return [Verdict(Subject(*subject), setting, trace) for *subject, setting, trace in rows]
 
-    def set_verdicts(self, verdicts: dict[Subject, str | None]) -> None:
+    def is_faulty(self, verdict: Verdict) -> bool:
+        return verdict.trace in self.faulty(verdict.subject.kernel, verdict.subject.target)
+
+    def set_verdicts(self, verdicts: Iterable[Verdict]) -> None:
+        """Each replaces only the one for the same kernel, target, processor and setting."""
         with self._guarded(), self._database:
             self._database.execute("BEGIN IMMEDIATE")
             self._database.executemany(
-                "REPLACE INTO verdicts (kernel, target, processor, baseline, trace) "
-                "VALUES (?, ?, ?, ?, ?)",
-                [(*dataclasses.astuple(subject), trace) for subject, trace in verdicts.items()],
+                "REPLACE INTO verdicts (kernel, target, processor, baseline, setting, trace) "
+                "VALUES (?, ?, ?, ?, ?, ?)",
+                [(*dataclasses.astuple(x.subject), x.setting, x.trace) for x in verdicts],
             )
 
-    def _check(self, create: bool) -> None:
-        with self._guarded(), self._database as database:
-            database.execute("BEGIN IMMEDIATE" if create else "BEGIN")
-            (application,) = database.execute("PRAGMA application_id").fetchone()
-            (version,) = database.execute("PRAGMA user_version").fetchone()
-            if create and not application and not self._path.stat().st_size:
-                for statement in _TABLES:
-                    database.execute(statement)
-                database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
-            elif application != _APPLICATION_ID:
-                raise self._error("it was not written by `lissom tune`")
-            elif version != FORMAT_VERSION:
-                raise self._error(
-                    f"its format has version {version}, and this Lissom reads {FORMAT_VERSION}"
-                )
+    def _open(self, create: bool) -> None:
+        with self._guarded():
+            if not create and self._version() == 1:
+                with contextlib.closing(self._database) as file:
+                    self._database = sqlite3.connect(
+                        ":memory:", isolation_level=None, check_same_thread=False
+                    )
+                    file.backup(self._database)
+            with self._database as database:
+                database.execute("BEGIN IMMEDIATE" if create else "BEGIN")
+                if create and not self._path.stat().st_size:
+                    schema.create(database)
+                elif self._version() == 1:
+                    schema.migrate_from_1(database)
+
+    def _version(self) -> int:
+        (application,) = self._database.execute("PRAGMA application_id").fetchone()
+        (version,) = self._database.execute("PRAGMA user_version").fetchone()
+        if application != schema.APPLICATION_ID:
+            raise self._error("it was not written by `lissom tune`")
+        if not 1 <= version <= schema.FORMAT_VERSION:
+            raise self._error(
+                f"its format has version {version}, "
+                f"and this Lissom reads up to {schema.FORMAT_VERSION}"
+            )
+        return int(version)
 
     def _query(self, statement: str, *values: object) -> list[Any]:
         with self._guarded():

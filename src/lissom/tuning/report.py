@@ -28,7 +28,7 @@ class TuningReport:
 
     Attributes:
         before: The untuned model's latency in the last race.
-        after: That of the model as the tuning file now compiles it.
+        after: That of the model with this run's verdicts.
         trials: How many this run made.
         seconds: How long it searched.
         race_seconds: How long its last race took.

@@ -117,6 +117,15 @@ def extract_tasks(ground: Ground, lineup: Lineup, heats: Sequence[Heat]) -> list
     return sorted(tasks, key=lambda task: -task.seconds)
 
 
+def kernel_settings(ground: Ground, lineup: Lineup, heats: Sequence[Heat]) -> dict[str, str]:
+    """The threads and sizes of each kernel that the samples reach, by fingerprint."""
+    return {
+        key: ground.setting(probe.sizes for probe in probes)
+        for key, sites in by_kernel(lineup.sites[0]).items()
+        if (probes := _probes(ground, lineup, heats, sites))
+    }
+
+
 def by_kernel(sites: Iterable[Site]) -> dict[str, list[Site]]:
     groups = defaultdict(list)
     for site in sites:

@@ -18,7 +18,7 @@ from lissom.profiling.heats import Heat
 from lissom.runtime.device import CPU, OPENCL, Device, parse_device
 from lissom.runtime.paths import PathLike
 from lissom.runtime.signature import signature
-from lissom.tuning.algorithms import choose_algorithms
+from lissom.tuning.algorithms import choice_settings, choose_algorithms
 from lissom.tuning.budget import Budget
 from lissom.tuning.cost_model import CostModel
 from lissom.tuning.devices import Devices, Remote, open_devices
@@ -32,7 +32,7 @@ from lissom.tuning.rounds import Rounds
 from lissom.tuning.samples import Example, make_sample, other_sizes
 from lissom.tuning.search import Search
 from lissom.tuning.station import Station
-from lissom.tuning.tasks import Task, extract_tasks
+from lissom.tuning.tasks import Task, extract_tasks, kernel_settings
 
 _PROFILE_ROUNDS, _PROFILE_SECONDS = 3, 0.2
 
@@ -96,17 +96,19 @@ class _Run:
         ground, lineup = self._prepare()
         heats = ground.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
         untuned = typical_seconds(heats, lineup.sites[0])
+        settings = choice_settings(ground, lineup, heats) | kernel_settings(ground, lineup, heats)
         if any(len(first.options) > 1 for first, *_ in ground.workshop.choices.values()):
             self.display.say("trying other algorithms")
         if algorithms := choose_algorithms(ground, lineup, heats):
             lineup = ground.workshop.lineup([Plan(algorithms)])
             heats = ground.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
+            settings |= kernel_settings(ground, lineup, heats)
         tasks = extract_tasks(ground, lineup, heats)
         latencies = self._search(ground, lineup, heats, tasks)
         seconds = self.budget.elapsed
 
         self.display.say("the last race")
-        result = Race(ground).run(algorithms, tasks)
+        result = Race(ground, settings).run(algorithms, tasks)
         layers = _layers(result)
         # Algorithms were the first trials, and the race's clock is the one that is reported.
         latencies = [untuned] * (self.budget.trials_done + 1 - len(latencies)) + latencies
