@@ -44,8 +44,8 @@ class Runner:
         self._needs = Needs()
         self._variants: OrderedDict[Variant, VirtualMachine] = OrderedDict()
         self._cache_lock, self._compile_lock = forks.Lock(), forks.Lock()
-        self._executable = _runnable_here(compiled) or self._compile_general()
-        self._general = self._executable and VirtualMachine(self._executable, threads=threads)
+        self._executable = exe = _runnable_here(compiled) or self._compile_general()
+        self._general = None if exe is None else VirtualMachine(exe, threads=threads)
 
     def __reduce__(self) -> tuple[type[Runner], tuple[Source, int | None, bytes]]:
         """Variants are left behind, and compiled again where they are needed."""

@@ -152,11 +152,11 @@ class Polynomial(Expr):
         return Polynomial, (dict(self.terms),)
 
     @cached_property
-    def symbols(self) -> frozenset[Symbol]:  # type: ignore[override]
+    def symbols(self) -> frozenset[Symbol]:
         return frozenset().union(*[atom.symbols for monomial in self.terms for atom in monomial])
 
     @cached_property
-    def bounds(self) -> Interval:  # type: ignore[override]
+    def bounds(self) -> Interval:
         low: float = 0
         high: float = 0
         for monomial, coefficient in self.terms.items():
@@ -167,7 +167,7 @@ class Polynomial(Expr):
         return low, high
 
     @cached_property
-    def text(self) -> str:  # type: ignore[override]
+    def text(self) -> str:
         parts = []
         for monomial, coefficient in ordered_terms(self):
             names = [atom.text for atom in monomial]
