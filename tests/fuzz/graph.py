@@ -14,7 +14,7 @@ from onnx import helper, numpy_helper
 from support.onnx_models import onnx_runtime
 
 FEEDS = 3
-_MAX_ELEMENTS = 60_000
+MAX_ELEMENTS = 300_000
 _MAX_MAGNITUDE = 300
 _GRAIN = 256
 """Sums and products of modest multiples of 1/256 are exact in any order."""
@@ -142,7 +142,7 @@ def _value(name, arrays, exact):
         raise RejectedError
     for array in arrays:
         is_float = array.dtype.kind == "f"
-        if array.size > _MAX_ELEMENTS or (is_float and not (abs(array) < _MAX_MAGNITUDE).all()):
+        if array.size > MAX_ELEMENTS or (is_float and not (abs(array) < _MAX_MAGNITUDE).all()):
             raise RejectedError
         exact = exact and not (is_float and (array * _GRAIN % 1).any())
     return Value(name, tuple(arrays), exact)

@@ -1,51 +1,79 @@
-"""Compares compiled random ONNX graphs with the interpreter and ONNX Runtime.
+"""Compiles random ONNX graphs, and judges them against ONNX Runtime and float64.
 
-`make fuzz ARGS="0 10000"` tries that range of seeds, and prints each failure, shrunk. Any
-further arguments are the targets, as in `ARGS="0 100 opencl"`.
+`make fuzz ARGS="0 10000"` tries that range of seeds. Any further arguments are the targets, as in
+`ARGS="0 100 opencl"`. Each failure is shrunk, printed and saved in `build/fuzz`. Once it is fixed,
+move its two files to `tests/fuzz/failures`, under a name that says what went wrong.
 """
 
 import contextlib
 import random
 import sys
 import traceback
+from pathlib import Path
 
 import numpy as np
 import onnx
+from onnx import TensorProto
 
-import lissom
+from fuzz.dtypes import HALVES, cast_feed, narrowed
+from fuzz.feeds import harsh_feed
 from fuzz.graph import FEEDS, Graph, RejectedError
+from fuzz.judge import Case, judge
 from fuzz.steps import WIDTHS, Steps
-from lissom.profiling.engines import lissom_engine
-from support.onnx_models import assert_same, interpreter
 
 _STEPS = [name for name in vars(Steps) if not name.startswith("_")]
 _STEPS += ["binary", "binary", "transpose", "reduce", "dense", "convolve", "convolve"]
+_SUMS = ["reduce", "reduce", "gram", "dense", "softmax", "normalize", "center", "accumulate"]
 _DTYPES = [np.float32] * 10 + [np.float64, np.int32, np.int64]
-_TOLERANCE = 3e-4
+_LONG_AXES = [1025, 3000, 20_000, 70_000]
+_SAVED = Path("build/fuzz")
 
 
 def random_graph(seed):
     """The graph, and its values in order."""
     rng = random.Random(seed)
-    graph = Graph(rng, rng.choice([13, 17, 18, 21, 23]))
-    values = _inputs(graph)
-    steps, wanted = Steps(graph, values), len(values) + rng.randint(2, 9)
+    graph = Graph(rng, rng.choice([13, 17, 18, 21, 23, 23]))
+    draw_shape, favourites = rng.choice(
+        [*[(_small_shape, [])] * 4, (_long_shape, _SUMS * 4), (_image_shape, ["filter"] * 30)]
+    )
+    values = _inputs(graph, *draw_shape(rng))
+    steps, wanted = Steps(graph, values), len(values) + rng.randint(2, 5 if favourites else 9)
     while len(values) < wanted:
         x = values[-1] if rng.random() < 0.8 else rng.choice(values)
         with contextlib.suppress(RejectedError):
-            values.append(getattr(steps, rng.choice(_STEPS))(x))
+            values.append(getattr(steps, rng.choice(_STEPS + favourites))(x))
     return graph, values
 
 
-def _inputs(graph):
-    rng = graph.rng
-    rank, dtype = rng.choice([0, 1, 2, 2, 3, 3, 3, 4, 4, 4]), rng.choice(_DTYPES)
+def _small_shape(rng):
+    """The declared shape, and the sizes of its symbols in each feed."""
+    rank = rng.choice([0, 1, 2, 2, 3, 3, 3, 4, 4, 4])
     sizes = [*WIDTHS[: 9 if rank > 3 else None], 1, *[0] * (rng.random() < 0.5)]
-    symbols = {name: rng.choices(sizes, k=FEEDS) for name in "abc"}
+    shape = [rng.choice(rng.choice([sizes, sizes, "aabc"])) for _ in range(rank)]
+    return shape, {name: rng.choices(sizes, k=FEEDS) for name in "abc"}
+
+
+def _long_shape(rng):
+    shape = [rng.choice(["a", rng.choice(_LONG_AXES)]), rng.choice([1, 2, 3, 4])]
+    shape += [1] * rng.randrange(2)
+    rng.shuffle(shape)
+    return shape, {"a": rng.choices([*_LONG_AXES, 9], k=FEEDS)}
+
+
+def _image_shape(rng):
+    """With enough channels for Winograd's algorithm."""
+    sizes = [5, 8, 9, 13, 18]
+    spatial = [rng.choice([name, rng.choice(sizes)]) for name in "ab"[: rng.choice([1, 2, 2])]]
+    shape = [rng.choice([1, 2]), rng.choice([32, 48, 67]), *spatial]
+    return shape, {name: rng.choices(sizes, k=FEEDS) for name in "ab"}
+
+
+def _inputs(graph, shape, symbols):
+    rng = graph.rng
     # A symbol that is sometimes 1 and sometimes another's size broadcasts at run time.
     symbols["d"] = [rng.choice([1, size]) for size in symbols["a"]]
-    shape = [rng.choice(rng.choice([sizes, sizes, "aabc"])) for _ in range(rank)]
     declared = [shape, [rng.choice([n, n, 1, "d" if n == "a" else n]) for n in shape]]
+    dtype = rng.choice(_DTYPES)
     return [
         graph.input(
             dims, [[symbols.get(n, [n] * FEEDS)[k] for n in dims] for k in range(FEEDS)], dtype
@@ -54,49 +82,56 @@ def _inputs(graph):
     ]
 
 
-def compare(graph, outputs, target):
+def _case(graph, outputs, half, seed):
     model = graph.model(outputs)
-    interpreted = interpreter(model)
-    compiled = lissom_engine(lissom.VirtualMachine(lissom.compile(model, target)))
-    for number in range(FEEDS):
-        feed = {x.name: x.arrays[number] for x in graph.inputs}
-        note = f"for shapes {[array.shape for array in feed.values()]}"
-        expected = interpreted(feed)
-        peer = [value.arrays[number] for value in outputs]
-        assert_same(expected, peer, _TOLERANCE, f"interpreted, against ONNX Runtime, {note}")
-        assert_same(compiled(feed), expected, _TOLERANCE, f"compiled, {note}")
+    model = (half and narrowed(model, half)) or model
+    plain = [cast_feed({x.name: x.arrays[n] for x in graph.inputs}, model) for n in range(FEEDS)]
+    rng = np.random.default_rng(seed)
+    return Case(model, plain, [harsh_feed(rng, feed) for feed in plain])
+
+
+def failure(seed, target):
+    """None, or the case and error of the earliest value that fails, if one does by itself."""
+    graph, values = random_graph(seed)
+    rng = graph.rng
+    outputs = list(dict.fromkeys([values[-1], *rng.sample(values, rng.randrange(3))]))
+    # Most operators take bfloat16 only from opset 22 on.
+    halves = HALVES if graph.opset >= 22 else (TensorProto.FLOAT16, None)
+    half, feed_seed = rng.choice([None, *halves]), rng.randrange(2**32)
+
+    def tried(outputs):
+        case = _case(graph, outputs, half, feed_seed)
+        try:
+            judge(case, target)
+        except Exception as error:
+            error.add_note(_outline(case.model))
+            return case, error
+        return None
+
+    if whole := tried(outputs):
+        return next(filter(None, (tried([value]) for value in values)), whole)
+    return None
+
+
+def _outline(model):
+    return "\n".join(line[:300] for line in onnx.printer.to_text(model).splitlines())
 
 
 def check(seed, target):
-    graph, values = random_graph(seed)
-    outputs = list(dict.fromkeys([values[-1], *graph.rng.sample(values, graph.rng.randrange(3))]))
-    try:
-        compare(graph, outputs, target)
-    except Exception as error:
-        raise _shrunk(graph, values, outputs, target, error) from None
-
-
-def _shrunk(graph, values, outputs, target, error):
-    """The failure of the earliest value that fails by itself, if there is one."""
-    for value in values:
-        try:
-            compare(graph, [value], target)
-        except Exception as earlier:
-            outputs, error = [value], earlier
-            break
-    error.add_note(onnx.printer.to_text(graph.model(outputs)))
-    return error
+    if failed := failure(seed, target):
+        raise failed[1]
 
 
 def main(start, stop, targets):
     failures = 0
     for seed in range(start, stop):
         target = targets[seed % len(targets)]
-        try:
-            check(seed, target)
-        except Exception:
+        if failed := failure(seed, target):
             failures += 1
-            print(f"seed {seed}, {target}: {traceback.format_exc(-3)}", flush=True)
+            case, error = failed
+            case.save(_SAVED / str(seed))
+            report = "".join(traceback.format_exception(error, limit=-2))
+            print(f"seed {seed}, {target}: {report}", flush=True)
         if (seed + 1) % 100 == 0:
             print(f"up to seed {seed}: {failures} failed", file=sys.stderr)
     sys.exit(failures > 0)

@@ -5,7 +5,7 @@ import math
 import numpy as np
 from onnx import TensorProto, helper
 
-from fuzz.graph import Graph, RejectedError, Value
+from fuzz.graph import MAX_ELEMENTS, Graph, RejectedError, Value
 
 WIDTHS = [1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 32, 33]
 """Around the vector widths."""
@@ -91,6 +91,11 @@ class Steps:
         kinds = ["FLOAT", "FLOAT", "DOUBLE", "INT32", "INT64", "BOOL"]
         kinds += [] if x.dtype.kind == "f" else ["UINT8", "INT8"]
         return self._node("Cast", x, to=getattr(TensorProto, self._pick(kinds)))
+
+    def round_trip(self, x):
+        need(x.exact and x.dtype == np.float32)
+        half = self._node("Cast", x, to=self._pick([TensorProto.FLOAT16, TensorProto.DOUBLE]))
+        return self._node("Cast", half, to=TensorProto.FLOAT)
 
     def transpose(self, x):
         need(x.rank > 1)
@@ -224,20 +229,46 @@ class Steps:
         need(x.rank and not x.has_empty)
         if x.rank > 2 and self._rng.random() < 0.5:
             scale, bias = (self._weights(x, x.fixed(1)) for _ in range(2))
-            return self._node("InstanceNormalization", x, scale, bias, epsilon=0.5)
+            return self._node("InstanceNormalization", x, scale, bias, epsilon=self._epsilon(x))
         scale, bias = (self._weights(x, x.fixed(-1)) for _ in range(2))
-        return self._node("LayerNormalization", x, scale, bias, epsilon=0.5)
+        return self._node("LayerNormalization", x, scale, bias, epsilon=self._epsilon(x))
+
+    def center(self, x):
+        """A norm as exporters write it out."""
+        need(x.dtype.kind == "f" and not x.has_empty)
+        axes = [self._axis(x)]
+        deviations = self._node("Sub", x, self._with_axes("ReduceMean", x, axes, 18))
+        squares = self._node("Pow", deviations, self._constant(2, x.dtype))
+        variance = self._with_axes("ReduceMean", squares, axes, 18)
+        epsilon = self._constant(self._epsilon(x), x.dtype)
+        return self._node(
+            "Div", deviations, self._node("Sqrt", self._node("Add", variance, epsilon))
+        )
+
+    def _epsilon(self, x):
+        """A small one would magnify the rounding of a row that is only nearly flat."""
+        return self._pick([0.5, 2.0**-20]) if x.exact else 0.5
+
+    def gram(self, x):
+        """A product whose depth is the rows of `x`."""
+        need(x.rank > 1 and x.dtype.kind == "f")
+        need(all(a.size * a.shape[-1] <= MAX_ELEMENTS * a.shape[-2] for a in x.arrays))
+        need(max(x.sizes(-1)) < 100)
+        shrunk = self._node("Mul", x, self._constant(1 / 32, x.dtype))
+        swap = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
+        return self._node("MatMul", self._node("Transpose", shrunk, perm=swap), shrunk)
 
     def dense(self, x):
         need(x.rank)
         depth, columns = x.fixed(-1), self._pick([*WIDTHS, 70])
+        need(depth * columns <= MAX_ELEMENTS)
         if x.rank == 2 and self._rng.random() < 0.5:
             weights, bias = self._weights(x, columns, depth), self._weights(x, columns)
             return self._node("Gemm", x, weights, bias, transB=1, alpha=0.5)
         return self._node("MatMul", x, self._weights(x, *self._pick([(depth, columns), (depth,)])))
 
     def attention(self, x):
-        need(x.rank > 1)
+        need(x.rank > 1 and max(x.sizes(-2)) < 1000)
         y = self._pick([y for y in self._values if (y.dtype, _sizes(y)) == (x.dtype, _sizes(x))])
         swap = [*range(x.rank - 2), x.rank - 1, x.rank - 2]
         scores = self._node("MatMul", x, self._node("Transpose", y, perm=swap))
@@ -259,6 +290,7 @@ class Steps:
 
     def convolve(self, x):
         window, channels = self._window(x), x.fixed(1)
+        need(channels < 1000)
         groups = self._pick([1, 1, 1, channels, 2 - channels % 2])
         outputs = 1 if groups == channels > 1 else self._pick([1, 3, 8, 16, 20])
         bias = self._pick([None, self._weights(x, groups * outputs)])
@@ -267,6 +299,15 @@ class Steps:
             return self._node("ConvTranspose", x, weights, bias, group=groups, **window)
         weights = self._weights(x, groups * outputs, channels // groups, *window["kernel_shape"])
         return self._node("Conv", x, weights, bias, group=groups, **window)
+
+    def filter(self, x):
+        """A convolution of the kind that Winograd's algorithm serves."""
+        need(x.rank in (3, 4) and not x.has_empty and x.fixed(1) < 1000)
+        taps = [self._pick([3, 3, 3, 5])] * (x.rank - 2)
+        before = [self._pick([n // 2, n // 2, n - 1]) for n in taps]
+        pads = [*before, *(n - 1 - first for n, first in zip(taps, before, strict=True))]
+        weights = self._weights(x, self._pick([32, 48, 70]), x.fixed(1), *taps)
+        return self._node("Conv", x, weights, pads=pads)
 
     def pool(self, x):
         window = self._window(x)
@@ -287,8 +328,10 @@ def _sizes(x):
 
 
 def _broadcast(x, y):
-    return all(
-        a == b or 1 in (a, b)
-        for p, q in zip(x.arrays, y.arrays, strict=True)
-        for a, b in zip(p.shape[::-1], q.shape[::-1], strict=False)
-    )
+    try:
+        shapes = [
+            np.broadcast_shapes(p.shape, q.shape) for p, q in zip(x.arrays, y.arrays, strict=True)
+        ]
+    except ValueError:
+        return False
+    return max(map(math.prod, shapes)) <= MAX_ELEMENTS
