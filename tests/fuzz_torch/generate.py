@@ -89,6 +89,9 @@ class _Draft:
     def _is_exact(self, name):
         return not any(_storage(scope[name]) in self.rounded for scope in self.scopes)
 
+    def _is_finite(self, name):
+        return all(scope[name].isfinite().all() for scope in self.scopes)
+
     def _field(self, letter, x):
         rng, rank = self.rng, max(x.ndim, 1)
         return {
@@ -114,6 +117,8 @@ class _Draft:
             raise RejectedError
         if ("@" in template or "attention" in template) and max(x.shape, default=0) > 100:
             raise RejectedError
+        if "interpolate" in template and group is steps.REDUCTIONS and not self._is_finite(main):
+            raise RejectedError  # Eager mode spreads a NaN to where it has no weight.
         if group in _WRITES:
             is_input = any(self._shares_memory(main, given) for given in ("x0", "x1"))
             is_truncated = not (is_exact or x.is_floating_point())

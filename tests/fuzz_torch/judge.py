@@ -1,5 +1,6 @@
 """Runs a program through Lissom, and compares all that a caller can see with eager mode."""
 
+import contextlib
 import itertools
 import warnings
 
@@ -28,12 +29,18 @@ class _InFloat64(TorchFunctionMode):
             return torch.float64 if isinstance(x, torch.dtype) and x.is_floating_point else x
 
         kwargs = {name: widened(x) for name, x in (kwargs or {}).items()}
-        if function is torch.Tensor.to:
-            # Programs only cast to another dtype, or name the tensor's own, which is then float64.
-            kwargs["copy"] = args[1] != args[0].dtype
-        if function is torch.empty_strided:
-            kwargs["dtype"] = torch.float64
+        if function is torch.Tensor.to and len(args) > 1:
+            kwargs["copy"] = True  # Programs write a cast that does nothing as `to(dtype=...)`.
         return function(*map(widened, args), **kwargs)
+
+
+@contextlib.contextmanager
+def _float64_by_default():
+    torch.set_default_dtype(torch.float64)
+    try:
+        yield
+    finally:
+        torch.set_default_dtype(torch.float32)
 
 
 def _nudged(x):
@@ -45,7 +52,7 @@ def _nudged(x):
 def _reference(text, sizes, convert):
     module = load(text, convert)
     inputs = module.inputs(*sizes)
-    with _InFloat64():
+    with _float64_by_default(), _InFloat64():
         return [*module.program(*inputs), *inputs]
 
 

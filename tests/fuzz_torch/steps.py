@@ -34,7 +34,7 @@ VIEWS = """
     {x}.contiguous(memory_format=torch.channels_last)
     {x}.detach()
     {x}.type_as({x})
-    {x}.to({x}.dtype)
+    {x}.to(dtype={x}.dtype)
     {x}.sum_to_size({x}.shape)
     torch.atleast_2d({x})
     torch.einsum("...ij->...ji", {x})

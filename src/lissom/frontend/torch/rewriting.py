@@ -34,11 +34,17 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
     """Those of PyTorch, less the operators that are better converted whole."""
     table = torch.export.default_decompositions().decomp_table
     whole = CONVERTERS.keys() | COMPLEX_CONVERTERS.keys()
-    return {
-        op: functools.partial(_in_float32, rule) if operator_name(op) in _UNWIDENED else rule
-        for op, rule in table.items()
-        if operator_name(op) not in whole
-    }
+    rules = {op: rule for op, rule in table.items() if operator_name(op) not in whole}
+    corrections = dict.fromkeys(_UNWIDENED, _in_float32) | {"huber_loss": _in_first_dtype}
+    for op, rule in rules.items():
+        if correction := corrections.get(operator_name(op)):
+            rules[op] = functools.partial(correction, rule)
+    return rules
+
+
+def _in_first_dtype(rule: Callable[..., Any], x: torch.Tensor, *others: Any, **options: Any) -> Any:
+    """The kernel does not promote its result, as the decomposition would."""
+    return rule(x, *others, **options).to(x.dtype)
 
 
 def _in_float32(rule: Callable[..., Any], x: torch.Tensor, *others: Any, **options: Any) -> Any:
