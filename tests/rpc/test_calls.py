@@ -93,6 +93,7 @@ VALUES = {
         *(FOUR.astype(">f4"), FOUR.astype(np.float64) / 3, FOUR.astype(np.longdouble), range(3)),
         *([0.1, float("inf"), 2], [], np.array([2**24 + 1]), np.ones((2, 2)), FOUR.astype("c8")),
         *(np.array(["a"]), "text", None, b"bytes", {1, 2}, Ellipsis, [[1], [1, 2]]),
+        *(np.ma.array(FOUR, mask=[1, 0, 0, 0]), np.ma.array(FOUR), [np.ma.masked, 1.0]),
     ],
     "integer": [3, True, np.int8(-1), 2**63 - 1, 2**63, 2**80, 1.0, 1.5],
     "string": ["", "naïve \0 \U0001f600", "\ud800", 3],

@@ -16,6 +16,7 @@ from lissom.cli.main import main
 from lissom.rpc import RemoteError
 from lissom.rpc import server as server_module
 from lissom.rpc.connection import Connection
+from lissom.rpc.transport import channel_target
 from lissom.runtime.cpus import host_target
 from rpc.samples import ONES, assert_usable, trouble
 from support.servers import Server
@@ -117,7 +118,7 @@ def test_a_certificate_for_another_host_is_not_trusted(tmp_path):
 @pytest.fixture
 def system_names(monkeypatch):
     """Stands for a resolver, such as mDNS, that only the system's own lookup reaches."""
-    lookup, names = socket.getaddrinfo, {"board.localhost": ["::1", "127.0.0.2"]}
+    lookup, names = socket.getaddrinfo, {"board.localhost": ["127.0.0.3", "127.0.0.2"]}
 
     def getaddrinfo(host, *arguments, **options):
         if host not in names:
@@ -147,6 +148,11 @@ def test_names_resolve_as_the_system_resolves_them(system_names, tmp_path):
             connect("absent.localhost")
     finally:
         server.stop()
+
+
+def test_a_name_for_both_loopbacks_tries_the_servers_default_first(system_names):
+    system_names["localhost"] = ["::1", "127.0.0.1"]
+    assert channel_target("localhost:9091") == "ipv6:[::ffff:127.0.0.1]:9091,[::1]:9091"
 
 
 def test_a_pool_without_tls_needs_an_explicit_wish_on_loopback_too(refusal):

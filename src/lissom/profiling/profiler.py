@@ -2,12 +2,12 @@
 
 import dataclasses
 import functools
-import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lissom import _core
 from lissom.errors import Error, InputError
+from lissom.forks import Lock
 from lissom.profiling import intermediates
 from lissom.profiling.collectors import MetricCollector
 from lissom.profiling.intermediates import Array
@@ -63,19 +63,19 @@ class VirtualMachineProfiler(VirtualMachine):
             name: _WatchedFunction(function, self._run_and_count)
             for name, function in self._functions.items()
         }
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self.reset()
 
     def reset(self) -> None:
         """Forgets the runs so far."""
-        with self._lock:
+        with self._lock():
             self._tally = Tally(self._sites)
             self._last: tuple[VMFunction, Positional] | None = None
 
     def get_report(self) -> Report:
         """The totals of all calls of functions since the last `reset`."""
         tally = Tally(self._sites)
-        with self._lock:
+        with self._lock():
             tally.add(self._tally)
         return self._report(tally, per_run=False)
 
@@ -191,7 +191,7 @@ class VirtualMachineProfiler(VirtualMachine):
         inputs = function._entry.snapshot(args, kwargs)
         self._last = function, inputs
         result, tally = self._record(function, inputs)
-        with self._lock:
+        with self._lock():
             self._tally.add(tally.settle())
         return result
 

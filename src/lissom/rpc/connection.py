@@ -13,8 +13,8 @@ from lissom.errors import Error
 from lissom.rpc import messages, transport
 from lissom.rpc.credentials import Credentials
 from lissom.rpc.errors import RemoteError, SessionCrashError, SessionTimeError, rebuild
-from lissom.rpc.forks import Owner
 from lissom.rpc.messages import Message
+from lissom.rpc.owner import Owner
 from lissom.rpc.streams import Call, StreamError, open_stream
 from lissom.runtime.paths import PathLike
 

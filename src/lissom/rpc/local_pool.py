@@ -15,7 +15,7 @@ from lissom.errors import Error
 from lissom.rpc import cluster
 from lissom.rpc.credentials import Credentials
 from lissom.rpc.errors import RemoteError
-from lissom.rpc.forks import Owner
+from lissom.rpc.owner import Owner
 
 KEY = "local"
 

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from lissom.errors import Error
 from lissom.rpc import cluster
 from lissom.rpc.errors import RemoteError
-from lissom.rpc.forks import Owner
+from lissom.rpc.owner import Owner
 
 T = TypeVar("T")
 

@@ -6,12 +6,13 @@ import hashlib
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
 from lissom.errors import Error, InputError
+from lissom.forks import cached_property
 from lissom.rpc import transport, values
 from lissom.rpc.connection import Connection
 from lissom.rpc.credentials import Credentials

@@ -15,8 +15,8 @@ from typing import Any
 
 from lissom.errors import Error
 from lissom.rpc.errors import RemoteError, import_extra
-from lissom.rpc.forks import Owner
 from lissom.rpc.messages import CHUNK_BYTES
+from lissom.rpc.owner import Owner
 from lissom.runtime.paths import PathLike
 
 SERVICE, METHOD = "lissom.v1.Device", "Session"
@@ -100,8 +100,11 @@ def resolve(host: str) -> list[str]:
 def channel_target(address: str) -> str:
     """A gRPC target that lists the host's addresses, which are tried in order."""
     host, port = split_address(address)
+    ips = resolve(host)
+    # `localhost` is also ::1, where another user could listen beside a server on 127.0.0.1.
+    ips.sort(key=lambda ip: ip == "::1")
     # A list holds one family, so IPv4 addresses are mapped. gRPC unmaps them where IPv6 is off.
-    mapped = [ip if ":" in ip else f"::ffff:{ip}" for ip in resolve(host)]
+    mapped = [ip if ":" in ip else f"::ffff:{ip}" for ip in ips]
     return "ipv6:" + ",".join(join_address(ip.replace("%", "%25"), port) for ip in mapped)
 
 

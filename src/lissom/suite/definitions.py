@@ -7,11 +7,11 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from functools import cached_property
 from pathlib import PurePosixPath
 from typing import Literal, Self, TypeAlias
 
 from lissom.errors import Error
+from lissom.forks import cached_property
 from lissom.runtime.cpus import LEVELS
 from lissom.suite.forms import Form, FrozenMap, plain, refuse_typo
 from lissom.suite.input_types import canonical_type
