@@ -276,6 +276,24 @@ def test_scalars_beside_narrow_floats_are_rounded_as_in_eager_mode(dtype):
     torch.testing.assert_close(results, tree_leaves(model(*given)), rtol=0, atol=0)
 
 
+def test_every_norm_of_equal_values_is_0():
+    def model(x):
+        nn, tiny = torch.nn.functional, {"eps": 1e-12}
+        return (
+            nn.layer_norm(x, x.shape[-1:], **tiny),
+            nn.group_norm(x, 3, **tiny),
+            nn.instance_norm(x, **tiny),
+            nn.batch_norm(x, None, None, training=True, **tiny),
+            x.var(2),
+            x.std(),
+            torch.std_mean(x, [0, 2])[0],
+        )
+
+    vm = vm_for(exported(model, torch.ones(5, 3, 77)))
+    for value in torch.randn(8) * 1000:
+        assert not any(y.any() for y in as_torch(vm.run(value.repeat(5, 3, 77))))
+
+
 def test_a_long_float16_loss_does_not_overflow():
     def model(x, labels):
         return torch.nn.functional.cross_entropy(x, labels)

@@ -131,13 +131,16 @@ class CompiledGraph:
         return fingerprint([arguments[position] for position in self._weights])
 
     def _drop_stale_variants(self, arguments: Sequence[Any]) -> None:
+        def changed(variant: _Variant) -> list[int]:
+            return [n for n, x in variant.weights.items() if x.has_changed(arguments[n])]
+
         # The garbage of earlier compilations keeps replaced weights alive. Collecting is slow, so
         # it is only done each time that the number of variants has doubled.
-        if len(self._variants).bit_count() == 1:
+        if len(self._variants).bit_count() == 1 and not any(map(changed, self._variants.values())):
             gc.collect()
         for key, variant in list(self._variants.items()):
-            if changed := [n for n, x in variant.weights.items() if x.has_changed(arguments[n])]:
-                self._changes.update(changed)
+            if positions := changed(variant):
+                self._changes.update(positions)
                 del self._variants[key]
         steady = [position for position in self._weights if self._changes[position] <= _MAX_CHANGES]
         if len(self._variants) >= _MAX_VARIANTS:

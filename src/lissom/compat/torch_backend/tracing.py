@@ -22,7 +22,7 @@ from lissom.frontend.torch.operators.strides import at_traced_sizes, memory_orde
 
 aten = torch.ops.aten
 _KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
-_MISLAID = {
+_TRACED_WITH_OTHER_STRIDES = {
     aten._native_batch_norm_legit,
     aten._native_batch_norm_legit_no_training,
     aten.channel_shuffle,
@@ -41,7 +41,7 @@ _MISLAID = {
     aten.replication_pad3d,
     aten.xlogy,
 }
-"""PyTorch may trace their results with other strides than its kernels give them."""
+"""Their meta functions or decompositions order the axes unlike their CPU kernels."""
 
 
 @contextlib.contextmanager
@@ -102,7 +102,7 @@ class _EagerStrides(TorchDispatchMode):  # type: ignore[misc]
             # Otherwise `x.triu_()` would become `x = x.triu()`, which is contiguous.
             return x.copy_(op(x.clone(), *args[1:], **kwargs))
         result = op(*args, **kwargs)
-        if op.overloadpacket not in _MISLAID or op._schema.is_mutable:
+        if op.overloadpacket not in _TRACED_WITH_OTHER_STRIDES or op._schema.is_mutable:
             return result
         if isinstance(result, tuple):
             return _as_in_eager_mode(result[0], op, args, kwargs), *result[1:]
