@@ -137,6 +137,9 @@ def _distances(exact, dtype, actual):
         return np.where(actual == exact, 0, np.inf)
     with np.errstate(all="ignore"):
         actual, rounded = (x.astype(dtype).astype(np.float64) for x in (actual, exact))
+        largest = float(ml_dtypes.finfo(dtype).max)
+        is_near_overflow = np.isfinite(rounded) & (np.abs(exact) > largest / 2)
+        actual = np.where(is_near_overflow, actual.clip(-largest, largest), actual)
         sizes = np.abs(exact[np.isfinite(exact) & (exact != 0)])
         typical = max(np.median(sizes) if sizes.size else 1, _least_size(dtype))
         errors = np.abs(actual - exact) / (np.abs(exact) + typical)

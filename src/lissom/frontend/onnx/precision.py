@@ -76,10 +76,10 @@ def computed_wide(converter: Callable[[Node], Any], node: Node) -> Any:
 def moved(converter: Callable[[Node], Any], node: Node) -> Any:
     """The results of a mover, which is wide only to pass unrounded numbers on to other nodes.
 
-    One whose result leaves the graph stays narrow, so that a float16 cache still grows in place.
+    A Concat whose result leaves the graph stays narrow, so that a cache still grows in place.
     """
-    is_inner = node.scope.leaving.isdisjoint(node.output_names)
-    if is_inner and any(isinstance(x, Rounded) for x in node.operands):
+    is_cache = node.schema.key == ("", "Concat") and node.output_names[0] in node.scope.leaving
+    if not is_cache and any(isinstance(x, Rounded) for x in node.operands):
         return computed_wide(converter, node)
     return converter(node)
 
