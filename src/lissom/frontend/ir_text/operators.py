@@ -39,8 +39,10 @@ def find_operators() -> Operators:
 
 def _leaves(kinds: Sequence[type[Op]]) -> Iterator[type[Op]]:
     for kind in kinds:
-        if not kind.__name__.startswith("_"):
-            yield from _leaves(kind.__subclasses__()) if kind.__subclasses__() else [kind]
+        if kind.__subclasses__():
+            yield from _leaves(kind.__subclasses__())
+        elif not kind.__name__.startswith("_"):
+            yield kind
 
 
 def read_operator(
