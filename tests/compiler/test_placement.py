@@ -75,6 +75,16 @@ def test_what_the_device_cannot_do_stays_on_the_cpu():
     assert lissom.compile([ordered], "opencl+fp64?").target == "opencl"
 
 
+def test_only_the_arithmetic_of_python_floats_leaves_a_device_without_float64():
+    @lissom.function
+    def net(x: f32["n"], k: float):
+        return ops.tanh(x) * (k / len(x)) + x * (k * 2)
+
+    on_cpu, on_gpu, _ = placed(net)
+    assert not [name for name in on_cpu if "tanh" in name]
+    assert len(on_gpu) == 1
+
+
 def test_a_pin_covers_its_whole_expression_and_no_more():
     @lissom.function
     def net(x: f32["n", 8]):

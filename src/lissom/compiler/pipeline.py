@@ -105,7 +105,7 @@ def run_passes(
             _pack, numerics=numerics, decide=decide, fusion=fusion, is_for_gpu=bool(gpu)
         ),
         "append": append_in_place if fusion else lambda module: module,
-        "fuse": partial(fuse, across_labels=fusion),
+        "fuse": partial(fuse, across_labels=fusion, has_f64=not gpu or gpu.has_doubles),
         "place": partial(place, obstacle=obstacles(gpu) if gpu else None),
     }
     for name, stage in stages.items():

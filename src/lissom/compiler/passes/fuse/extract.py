@@ -2,35 +2,49 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 
 from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.graph.control import Fused, Scan
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.rewrite import map_bodies, prune, replace
-from lissom.compiler.ops import Reshape
+from lissom.compiler.loop.scalar import F64
+from lissom.compiler.ops import Cast, Reshape, Sizes
 from lissom.compiler.passes.fuse.cold import cold_products
 from lissom.compiler.passes.fuse.groups import find_groups
 from lissom.compiler.passes.fuse.uses import access
 
 
-def fuse(module: Module, *, across_labels: bool = True) -> Module:
+def fuse(module: Module, *, across_labels: bool = True, has_f64: bool = True) -> Module:
     """Afterwards every tensor operator is inside a `Fused` node, but for reshapes that are views.
 
     Each row of a scan is the result of a kernel of its own, which can write it in place.
     Without `across_labels`, so is each value that the model has a name for.
+    Without `has_f64`, float64 scalars get kernels of their own, so that only they need the CPU.
     """
+
+    def kept(block: Block) -> Iterator[Value]:
+        for node in block.nodes:
+            yield from (x for x in node.outputs if x.labels and not across_labels)
+            if not has_f64 and isinstance(node.op, Cast) and node.output.tensor.size == 1:
+                ends = (*node.inputs, node.output)
+                if any(x.dtype == F64 for x in ends):
+                    yield from (x for x in ends if x.dtype != F64 and not isinstance(x.op, Sizes))
+
     return map_bodies(
-        module, lambda body: prune(_fuse_block(body, {}, 0, across_labels, cold_products(body)))
+        module, lambda body: prune(_fuse_block(body, {}, 0, kept, cold_products(body)))
     )
 
 
 def _fuse_block(
-    block: Block, new: dict[Value, Value], rows: int, across_labels: bool, cold: Set[Node]
+    block: Block,
+    new: dict[Value, Value],
+    rows: int,
+    kept: Callable[[Block], Iterator[Value]],
+    cold: Set[Node],
 ) -> Block:
-    named = (x for node in block.nodes for x in node.outputs if x.labels and not across_labels)
-    kernels = find_groups(block, named)
+    kernels = find_groups(block, kept(block))
     working = {name for node in block.nodes if _computes(node) for name in node.origins}
     new.update((param, param) for param in block.params)
     nodes: list[Node] = []
@@ -42,9 +56,7 @@ def _fuse_block(
             inner_rows = len(node.op.rows) if isinstance(node.op, Scan) else 0
             blocks = node.blocks
             if not isinstance(node.op, Fused):
-                blocks = tuple(
-                    _fuse_block(inner, new, inner_rows, across_labels, cold) for inner in blocks
-                )
+                blocks = tuple(_fuse_block(inner, new, inner_rows, kept, cold) for inner in blocks)
             nodes.append(Node(node.op, [new[v] for v in node.inputs], blocks, node.origins))
         else:
             continue
