@@ -19,7 +19,7 @@ _MAX_MAGNITUDE = 300
 _GRAIN = 256
 """Sums and products of modest multiples of 1/256 are exact in any order."""
 _ROUNDING = {
-    "AveragePool", "Div", "Elu", "Erf", "Exp", "Gelu", "GlobalAveragePool", "HardSigmoid",
+    "AveragePool", "Conv", "ConvTranspose", "Div", "Elu", "Erf", "Exp", "Gelu", "HardSigmoid",
     "HardSwish", "InstanceNormalization", "LayerNormalization", "Log", "LogSoftmax", "Mean", "Pow",
     "ReduceL2", "ReduceLogSumExp", "ReduceMean", "Resize", "Sigmoid", "Sin", "Softmax", "Softplus",
     "Softsign", "Sqrt", "Tanh",

@@ -136,10 +136,14 @@ def _distances(exact, dtype, actual):
     if not is_float(dtype):
         return np.where(actual == exact, 0, np.inf)
     with np.errstate(all="ignore"):
-        actual, rounded = (x.astype(dtype).astype(np.float64) for x in (actual, exact))
+        actual = actual.astype(dtype).astype(np.float64)
+        # A last bit decides whether a number overflows, and Clip's default bounds follow the dtype.
         largest = float(ml_dtypes.finfo(dtype).max)
-        is_near_overflow = np.isfinite(rounded) & (np.abs(exact) > largest / 2)
-        actual = np.where(is_near_overflow, actual.clip(-largest, largest), actual)
+        is_extreme = np.isfinite(exact) & (np.abs(exact) > largest / 2)
+        actual, exact = (
+            np.where(is_extreme, x.clip(-largest, largest), x) for x in (actual, exact)
+        )
+        rounded = exact.astype(dtype).astype(np.float64)
         sizes = np.abs(exact[np.isfinite(exact) & (exact != 0)])
         typical = max(np.median(sizes) if sizes.size else 1, _least_size(dtype))
         errors = np.abs(actual - exact) / (np.abs(exact) + typical)
