@@ -1,7 +1,6 @@
 """A session's gRPC call, made in this process or, where a fork could break that, in a helper."""
 
 import contextlib
-import multiprocessing.connection
 import os
 import subprocess
 import sys
@@ -67,8 +66,10 @@ class RelayedStream:
     """A `DirectStream` in a helper process. None marks the end of the chunks in each direction."""
 
     def __init__(self, call: Call, outgoing: Iterator[bytes]) -> None:
+        from multiprocessing.connection import Pipe  # few programs need it, and it is slow to load
+
         require_extra("grpc", "rpc")
-        self._pipe, theirs = multiprocessing.connection.Pipe()
+        self._pipe, theirs = Pipe()
         with theirs:
             self._helper = subprocess.Popen(
                 [sys.executable, "-P", "-c", _HELPER, str(theirs.fileno()), *sys.path],
@@ -105,7 +106,9 @@ class RelayedStream:
 
 def relay(descriptor: int) -> None:
     """The helper's side. It ends with the call, or with its parent."""
-    pipe, parent = multiprocessing.connection.Connection(descriptor), os.getppid()
+    from multiprocessing.connection import Connection
+
+    pipe, parent = Connection(descriptor), os.getppid()
 
     def outgoing() -> Iterator[bytes]:
         with contextlib.suppress(EOFError, OSError):
