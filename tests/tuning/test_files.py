@@ -3,9 +3,11 @@
 import contextlib
 import sqlite3
 
+import onnx
 import pytest
 
 import lissom
+from lissom.cli.main import main
 from lissom.compiler.codegen.platform import Platform
 from lissom.compiler.codegen.target import find_target
 from lissom.compiler.emit.kernels import by_rules
@@ -130,6 +132,19 @@ def test_each_setting_has_a_verdict_of_its_own(path, races, threads, applied, is
     chosen = trace_text(tuned.schedule(kernel.definition, host).trace)
     assert chosen == traces.get(applied, trace_text(default))
     assert ("other threads or sizes" in (tuned.note() or "")) == is_disputed
+
+
+def test_the_command_follows_the_verdicts_for_its_threads(won, monkeypatch):
+    with contextlib.closing(Records(won, create=True)) as records:
+        [winner] = records.verdicts()
+        records.set_verdicts([Verdict(winner.subject, setting_text(2, [[8]]), None)])
+    monkeypatch.chdir(won.parent)
+    onnx.save(dense_model(), "dense.onnx")
+    untuned = lissom.compile("dense.onnx")._image
+    for threads, is_tuned in ((2, False), (3, True)):
+        with pytest.raises(SystemExit, match="0"):
+            main(["compile", "dense.onnx", "--tuning", won.name, "--threads", str(threads)])
+        assert (lissom.load("dense.lsm")._image != untuned) == is_tuned
 
 
 def test_other_files_are_refused_and_left_alone(won, tmp_path):
