@@ -113,6 +113,8 @@ class _Draft:
         x, name = self._value(main), f"v{len(self.values) - 2}"
         operands = [main, *[other] * ("{y}" in template)]
         is_exact = all(map(self._is_exact, operands))
+        if group in _ROUNDING and not (x.numel() or x.is_floating_point()):
+            raise RejectedError  # Eager mode checks no dtype if there is nothing to compute.
         if group is steps.DISCONTINUOUS and not is_exact:
             raise RejectedError
         if ("@" in template or "attention" in template) and max(x.shape, default=0) > 100:

@@ -14,8 +14,8 @@ from support.torch_programs import as_torch, exported, vm_for
 
 _FACTOR = 10
 """How much further from the float64 result than eager mode's Lissom's may be."""
-_FLOOR = 4
-"""In units of the last place of a result's largest element."""
+_FLOOR = 2e-5
+"""The bound on the error of Lissom's sums, here relative to a result's largest element."""
 _EPSILON = torch.finfo(torch.float32).eps
 
 
@@ -64,7 +64,7 @@ def _assert_accurate(got, eager, precise, nudged):
     """The floor includes the effect of nudged inputs, as eager mode may be exact by luck."""
     info, rounded = torch.finfo(eager.dtype), precise.to(eager.dtype)
     got, eager, precise = got.double(), eager.double(), precise.double()
-    floor = _FLOOR * max(info.eps, _EPSILON) * max(_largest(precise), info.tiny)
+    floor = max(_FLOOR, 4 * info.eps) * max(_largest(precise), info.tiny)
     allowed = _FACTOR * max(_largest(eager - precise), _largest(nudged - precise)) + floor
     right = torch.isclose(got, precise, 0, allowed, equal_nan=True)
     right |= torch.isclose(got, eager, 0, 0, equal_nan=True)

@@ -8,14 +8,14 @@ import threading
 import warnings
 import weakref
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
 from lissom.compat.torch_backend.results import Result
-from lissom.compat.torch_backend.views import base_of, split_off_views
+from lissom.compat.torch_backend.views import base_of, split_off_views, take_views_of_inputs
 from lissom.compat.torch_backend.weights import fingerprint
 from lissom.compiler import pipeline
 from lissom.compiler.codegen.platform import find_platform
@@ -83,13 +83,15 @@ class CompiledGraph:
 
     def __init__(self, module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
         self._module = module
+        written = _written_inputs(len(examples))
+        take_views_of_inputs(module, written)
         self._computation, self._ending = split_off_views(module)
         placeholders = module.graph.find_nodes(op="placeholder")
         self._examples = {
             node.name: node.meta.get("val", example)
             for node, example in zip(placeholders, examples, strict=True)
         }
-        temporaries = _temporaries(module)
+        temporaries = _temporaries(module, written)
         self._results = [
             Result(node.meta["val"], node.name in temporaries)
             for node in self._computation.graph.output_node().args[0]
@@ -192,12 +194,23 @@ def _weight_positions(examples: Sequence[Any]) -> list[int]:
     ]
 
 
-def _temporaries(module: torch.fx.GraphModule) -> set[str]:
+def _written_inputs(count: int) -> dict[int, int]:
+    """For each result that AOTAutograd copies into one of the `count` inputs, that input."""
+    facts = torch._guards.TracingContext.get().fw_metadata
+    if len(facts.input_info) != count:  # A subclass has been taken apart into several inputs.
+        return {}
+    return {
+        position: index
+        for position, index in enumerate(facts.mutated_inp_runtime_indices)
+        if not facts.input_info[index].mutates_metadata
+    }
+
+
+def _temporaries(module: torch.fx.GraphModule, written: Container[int]) -> set[str]:
     """The names of the results that are new values of inputs, and nothing else."""
-    count = torch._guards.TracingContext.get().fw_metadata.num_mutated_inp_runtime_indices
     results = module.graph.output_node().args[0]
     nodes = [(n, node) for n, node in enumerate(results) if isinstance(node, torch.fx.Node)]
-    kept = {base_of(node) for n, node in nodes if n >= count or base_of(node) is not node}
+    kept = {base_of(node) for n, node in nodes if n not in written or base_of(node) is not node}
     return {node.name for _, node in nodes if node not in kept}
 
 

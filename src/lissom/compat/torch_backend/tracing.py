@@ -80,7 +80,10 @@ def _dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
 
 def _upsample(op: Any, x: torch.Tensor, sizes: Any, *options: Any) -> torch.Tensor:
     *corners, scales = options
-    return op(x, upsample_compute_output_size(x.shape, sizes, scales), *corners, *scales or ())
+    sizes = upsample_compute_output_size(x.shape, sizes, scales)
+    if statically_known_true(x.shape[0] == 0):  # The meta functions fail on an empty batch.
+        return x.new_empty([*x.shape[:2], *sizes])
+    return op(x, sizes, *corners, *scales or ())
 
 
 class _EagerStrides(TorchDispatchMode):  # type: ignore[misc]

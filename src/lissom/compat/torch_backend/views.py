@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -40,6 +41,30 @@ def split_off_views(module: GraphModule) -> tuple[GraphModule, GraphModule | Non
     main.graph_copy(graph, originals)
     main.output([originals[node] for node in computed])
     return GraphModule(module, main), GraphModule(module, ending)
+
+
+def take_views_of_inputs(module: GraphModule, written: Mapping[int, int]) -> None:
+    """Makes each result that is a view of an input's new value a view of the input itself.
+
+    `written` gives the input for the position of each new value among the results. AOTAutograd
+    rebuilds such views from their strides and offsets, which must therefore be the input's own.
+    """
+    graph = module.graph
+    output, placeholders = graph.output_node(), graph.find_nodes(op="placeholder")
+    results = output.args[0]
+    inputs = {results[position]: placeholders[index] for position, index in written.items()}
+
+    def rebased(node: Node) -> Node:
+        if node in inputs or not _is_view(node):
+            return inputs.get(node, node)
+        source = node.args[0]
+        if (base := rebased(source)) is source:
+            return node
+        with graph.inserting_before(output):
+            return graph.node_copy(node, lambda x: base if x is source else x)
+
+    output.args = ([x if n in written else map_arg(x, rebased) for n, x in enumerate(results)],)
+    module.recompile()
 
 
 def base_of(node: Node) -> Node:
