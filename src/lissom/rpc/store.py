@@ -155,6 +155,10 @@ class Upload:
             raise RemoteError(f"the upload was cut off: it has {count:,} of {self._size:,} bytes")
         if self._digest.hexdigest() != self._destination.stem:
             raise RemoteError("the upload is damaged: its digest does not match its contents")
+        # Loading has to copy a file that is still open for writing.
+        with self._file:
+            self._file = Path(self._file.name).open("rb")  # noqa: SIM115
+            fcntl.flock(self._file, fcntl.LOCK_SH)
         try:
             stored = Stored.read(self._file)
         except LoadError as error:
