@@ -52,8 +52,8 @@ void check_magic(Bytes image, FileKind kind) {
   fail<LoadError>("it is not ", expected.description);
 }
 
-void check_version(const char* what, uint32_t found, uint32_t supported) {
-  if (found == supported) return;
+void check_version(const char* what, uint32_t found, uint32_t oldest, uint32_t supported) {
+  if (oldest <= found && found <= supported) return;
   const bool newer = found > supported;
   fail<LoadError>("it comes from ", newer ? "a newer" : "an older", " version of Lissom (", what,
                   " version ", found, ", where this one reads ", supported, "): ",
@@ -66,7 +66,7 @@ Header checked_header(const Mapping& mapping, FileKind kind) {
   if (image.size() < sizeof(Header)) fail<LoadError>("it is cut short, within its header");
   const auto header = load_unaligned<Header>(image.data());
   // Another version may define everything after this field differently.
-  check_version("format", header.format_version, kFormatVersion);
+  check_version("format", header.format_version, kOldestFormatVersion, kFormatVersion);
   if (image.size() < header.file_bytes) {
     fail<LoadError>("it is cut short: it has ", image.size(), " of ", header.file_bytes, " bytes");
   }
@@ -81,7 +81,8 @@ Header checked_header(const Mapping& mapping, FileKind kind) {
     fail<LoadError>("it is damaged: its checksum does not match its contents");
   }
   mapping.release(image);  // reading one block maps parts of its neighbours again
-  check_version("kernel calling convention", header.kernel_abi_version, kKernelAbiVersion);
+  check_version("kernel calling convention", header.kernel_abi_version, kKernelAbiVersion,
+                kKernelAbiVersion);
   return header;
 }
 

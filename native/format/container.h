@@ -13,7 +13,7 @@ namespace lissom {
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the format is read in place");
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2, kOldestFormatVersion = 1;
 
 // A whole executable, or one of the parts that it can be split into. A position in kFileKinds.
 enum class FileKind { kExecutable, kCode, kLibrary, kConstants };

@@ -84,7 +84,8 @@ struct Module {
   std::vector<CallSite> sites;
   std::vector<Layout> layouts;
   std::vector<Function> functions;
-  size_t symbols = 0;  // how many names its dimensions have
+  std::vector<std::string_view> fixed_names;  // of weights, and of inputs that were compiled in
+  size_t symbols = 0;                         // how many names its dimensions have
 
   std::vector<Build> builds;
   size_t chosen =

@@ -61,8 +61,10 @@ class Table {
     return items;
   }
 
+  bool is_finished() const { return rest_.empty(); }
+
   void finish() const {
-    if (!rest_.empty()) reject(rest_.size(), " bytes follow its last entry");
+    if (!is_finished()) reject(rest_.size(), " bytes follow its last entry");
   }
 
  private:
@@ -294,7 +296,11 @@ std::shared_ptr<const Module> read_module(std::shared_ptr<const Mapping> image) 
   });
   module.layouts = table(Section::kLayouts).last_list(read_layout);
   number_symbols(module);
-  module.functions = table(Section::kFunctions).last_list(read_function);
+  Table functions = table(Section::kFunctions);
+  module.functions = functions.list(read_function);
+  if (!functions.is_finished()) {
+    module.fixed_names = functions.last_list([](Table& entry) { return entry.string(); });
+  }
   verify(module);
   return result;
 }

@@ -1,5 +1,7 @@
 #include "python/arguments.h"
 
+#include <nanobind/stl/string_view.h>
+
 #include <algorithm>
 
 #include "base/error.h"
@@ -23,8 +25,9 @@ std::string inputs(const std::vector<std::string>& names) {
 
 }  // namespace
 
-ArgumentBinder::ArgumentBinder(const Function& function, const Converters& converters)
-    : function_(function), converters_(converters) {
+ArgumentBinder::ArgumentBinder(const Module& module, const Function& function,
+                               const Converters& converters)
+    : module_(module), function_(function), converters_(converters) {
   for (const Parameter& parameter : function.params) names_.push_back(interned(parameter.name));
 }
 
@@ -58,7 +61,20 @@ std::vector<nb::object> ArgumentBinder::match(const nb::tuple& positional,
     values[index] = nb::borrow(positional[used++]);
   }
   if (used != positional.size()) reject(positional.size(), named);
+  if (used + named.size() > count) refuse_fixed_names(named);
   return values;
+}
+
+void ArgumentBinder::refuse_fixed_names(const nb::dict& named) const {
+  const auto& fixed = module_.fixed_names;
+  for (const nb::handle item : named.items()) {
+    const nb::object key = item[0];
+    std::string_view name;
+    if (item[1].is_none() || !nb::try_cast(key, name)) continue;
+    if (std::find(fixed.begin(), fixed.end(), name) == fixed.end()) continue;
+    fail<InputError>(quoted(key), " is not an input: its value was fixed when the model was ",
+                     "compiled. Leave it out, or compile again with params=");
+  }
 }
 
 // Asking an abstract class is slow, so the usual inputs are ruled out first.

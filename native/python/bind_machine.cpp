@@ -50,7 +50,7 @@ class Entry {
       : machine_(shared.machine),
         converters_(shared.converters),
         function_(machine_.module().functions.at(function)),
-        binder_(function_, converters_) {}
+        binder_(machine_.module(), function_, converters_) {}
 
   nb::object call(const nb::tuple& positional, const nb::dict& named) const {
     Flattener inputs(converters_);

@@ -150,7 +150,10 @@ def test_known_fault(case, options):
     model = case.model()
 
     def run(feed):
-        results = lissom.VirtualMachine(lissom.compile(model, **options(feed))).run(**feed)
+        exe = lissom.compile(model, **options(feed))
+        results = lissom.VirtualMachine(exe).run(
+            {x: feed[x] for x in exe.get_function_params("main")}
+        )
         return [x.numpy() for x in (results if isinstance(results, tuple) else [results])]
 
     for sizes, pattern in case.failures:

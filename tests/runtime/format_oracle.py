@@ -71,7 +71,7 @@ def is_valid(image):
 
 def section_ranges(image):
     need(len(image) >= 272 and image[:8] == b"\x89LSM\r\n\x1a\n")
-    need(struct.unpack_from("<IQII", image, 12) == (1, len(image), 1, 10))
+    need(struct.unpack_from("<IQII", image, 12) in [(n, len(image), 1, 10) for n in (1, 2)])
     ranges, end = [], 272
     for index in range(10):
         kind, offset, size = struct.unpack_from("<3Q", image, 32 + 24 * index)
@@ -92,7 +92,7 @@ class File:
             "kernels": self.kernels_and_builds,
             "sites": lambda: self.many(self.site),
             "layouts": lambda: self.many(self.layout),
-            "functions": lambda: self.many(self.function),
+            "functions": self.functions_and_fixed_names,
         }
         for (name, read), self.rest in zip(readers.items(), tables, strict=True):
             setattr(self, name, read())
@@ -116,6 +116,11 @@ class File:
 
     def name(self):
         return self.strings[self.number(len(self.strings))]
+
+    def functions_and_fixed_names(self):
+        functions = self.many(self.function)
+        self.fixed_names = self.many(self.name) if self.rest else []
+        return functions
 
     def constant(self):
         self.name()

@@ -59,12 +59,12 @@ class Runner:
                 return _call(self._general, feed)
         values = self.inputs.values(feed)
         if not self._squeezes:
-            return _call(self._machine(values), values)
+            return _call_variant(self._machine(values), values)
         # Such a Squeeze is compiled to keep every symbolic axis, and fails the run if one is 1.
         for ones in (False, True):
             with contextlib.suppress(InputError, ExecutionError):
-                return _call(self._machine(values, ones=ones), values)
-        return _call(self._machine(values, all_shapes=True), values)
+                return _call_variant(self._machine(values, ones=ones), values)
+        return _call_variant(self._machine(values, all_shapes=True), values)
 
     def _compile_general(self) -> Executable | None:
         """The executable for the declared shapes, unless the model needs to see a feed first."""
@@ -135,9 +135,13 @@ def _runnable_here(pickled: bytes | None) -> Executable | None:
 
 
 def _call(machine: VirtualMachine, feed: Mapping[str, object]) -> list[Fed]:
-    # The VM ignores the inputs that were fixed.
     result = machine.run(**feed)
     return [_plain(x) for x in (result if isinstance(result, tuple) else [result])]
+
+
+def _call_variant(machine: VirtualMachine, values: Mapping[str, Fed]) -> list[Fed]:
+    """Leaves out the inputs whose values the variant was compiled with."""
+    return _call(machine, {k: x for k, x in values.items() if machine.get_input_index(k) >= 0})
 
 
 def _plain(result: Tensor | list[Tensor] | None) -> Fed:

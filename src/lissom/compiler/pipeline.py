@@ -182,4 +182,5 @@ def compile_variants(variants: Mapping[str, tuple[Module, KernelTable]]) -> Prog
         fused.layouts,
         fused.classes,
         join_sources(gpu, [*sources]) if gpu else None,
+        fused.fixed_names,
     )

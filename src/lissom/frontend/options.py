@@ -58,12 +58,17 @@ def fitted(shape: tuple[Size, ...], declared: tuple[Size, ...] | None) -> tuple[
     return shape
 
 
-def converted(value: object, dtype: DType) -> Array:
-    """A copy of `value` in `dtype`. Only float64 may be rounded."""
+def plain_array(value: object) -> Array:
+    """`value` as a call would read it, so a masked array or a wrapper tensor is refused."""
     try:
-        array = as_array(value)
+        return as_array(value)
     except InputError as error:
         raise CompileError(f"the value {error}") from None
+
+
+def converted(value: object, dtype: DType) -> Array:
+    """A copy of `value` in `dtype`. Only float64 may be rounded."""
+    array = plain_array(value)
     if array.dtype == dtype:
         return array.copy(order="C")
     array = array.astype(wide_dtype(array.dtype), copy=False)

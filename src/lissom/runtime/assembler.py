@@ -104,7 +104,8 @@ class _Tables:
             + _list(self._build, program.builds)
             + _list(self._build, _device_builds(program)),
             "sites": _list(self._site, program.sites),
-            "functions": _list(self._function, program.functions),
+            "functions": _list(self._function, program.functions)
+            + (_list(self._string, program.fixed_names) if program.fixed_names else b""),
             "layouts": _list(self._layout, [*program.layouts, *self._tensor_layouts.values()]),
         }
         texts = [text.encode(errors="replace") for text in self._strings.values()]

@@ -227,3 +227,5 @@ class Program:
     classes: tuple[type, ...] = ()
     device_build: Build | None = None
     """The accelerator's, if there is one."""
+    fixed_names: tuple[str, ...] = ()
+    """Of weights, and of inputs that were compiled in. A call may not give them values."""

@@ -101,8 +101,8 @@ class VirtualMachine:
         """Calls a function, and gives its result, a tuple of several, or None.
 
         Positional values fill, in order, the parameters that were not named. A single dict also
-        names inputs. Names that the function lacks are ignored once it has all it needs. With no
-        arguments, the stored inputs are used.
+        names inputs. Names that the function lacks are ignored once it has all it needs, but those
+        of weights and fixed inputs are refused. With no arguments, the stored inputs are used.
 
         Raises:
             InputError: An input is missing, or has the wrong structure, rank, dtype or size.

@@ -19,7 +19,7 @@ from multiprocessing.connection import Connection, Pipe
 from types import TracebackType
 from typing import Any, Self, TypeAlias
 
-from lissom import forks
+from lissom import _core, forks
 from lissom.compiler.codegen import backend, cache
 from lissom.compiler.codegen.backend import Job
 from lissom.compiler.codegen.link import Code
@@ -62,7 +62,7 @@ class Workers:
         self._threads: list[threading.Thread] = []
         self._children: list[subprocess.Popen[bytes]] = []
         self._is_closed = False
-        self._limit = min(len(os.sched_getaffinity(0)), _MAX_THREADS)
+        self._limit = min(_core.usable_cpus(), _MAX_THREADS)
 
     def __enter__(self) -> Self:
         return self

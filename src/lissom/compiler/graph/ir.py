@@ -139,6 +139,8 @@ class Module:
     """How callers see the strings, tuples and data types that public functions take and give."""
     classes: tuple[type, ...] = ()
     """The user's own classes for those data types, if the program came from Python."""
+    fixed_names: tuple[str, ...] = ()
+    """The model's names for its weights, and for the inputs that have become constants."""
 
     def __getitem__(self, name: str) -> Function:
         return {function.name: function for function in self.functions}[name]

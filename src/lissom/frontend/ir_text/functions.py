@@ -40,6 +40,7 @@ class Context:
     symbols: dict[str, Symbol] = field(default_factory=dict)
     data: dict[str, Data] = field(default_factory=dict)
     layouts: tuple[Layout, ...] = ()
+    fixed_names: tuple[str, ...] = ()
     sources: dict[Node | Function, ast.stmt] = field(default_factory=dict)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Sequence
+from typing import Any
 
 from lissom.compiler.graph.ir import Function, Module
 from lissom.compiler.graph.text import HEADER, VERSION
@@ -70,7 +71,7 @@ def _read(header: ast.Call, version: int, statements: Sequence[ast.stmt]) -> Mod
         syntax.define(functions, function.name, function, definition)
     if not any(function.public for function in functions.values()):
         raise LineError(header, "the file has no public function")
-    module = Module(tuple(functions.values()), context.layouts)
+    module = Module(tuple(functions.values()), context.layouts, fixed_names=context.fixed_names)
     try:
         verify(module)
     except InvalidGraphError as error:
@@ -83,7 +84,7 @@ def _read(header: ast.Call, version: int, statements: Sequence[ast.stmt]) -> Mod
 
 def _declare(statements: Sequence[ast.stmt], context: Context) -> None:
     sizes = SizeReader(context.symbols)
-    tables: dict[str, tuple[Layout, ...]] = {}
+    tables: dict[str, tuple[Any, ...]] = {}
     for statement in statements:
         with blamed_on(statement):
             match statement:
@@ -91,13 +92,17 @@ def _declare(statements: Sequence[ast.stmt], context: Context) -> None:
                     syntax.define(context.symbols, name, sizes.declaration(name, call), call)
                 case ast.Assign([ast.Name(name)], ast.Call(ast.Name("data")) as call):
                     syntax.define(context.data, name, constants.read_definition(call), call)
-                case ast.Assign([ast.Name("layouts" as name)], value):
+                case ast.Assign([ast.Name("layouts" | "fixed_names" as name)], value):
                     table = AttributeReader(sizes, {}).named(name, value, field_hints(Module)[name])
-                    _check_references(table, syntax.items(value))
+                    if name == "layouts":
+                        _check_references(table, syntax.items(value))
                     syntax.define(tables, name, table, statement)
                 case _:
-                    raise unexpected(statement, "a function, a symbol, data or the layouts")
+                    raise unexpected(
+                        statement, "a function, a symbol, data, layouts or fixed_names"
+                    )
     context.layouts = tables.get("layouts", ())
+    context.fixed_names = tables.get("fixed_names", ())
 
 
 def _check_references(layouts: Sequence[Layout], sources: Sequence[ast.expr]) -> None:

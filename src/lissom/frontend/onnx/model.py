@@ -15,6 +15,7 @@ from lissom.frontend.failures import blamed_on, is_lack, refusal
 from lissom.frontend.onnx.files import read_model
 from lissom.frontend.onnx.library import Library
 from lissom.frontend.onnx.limits import check_limits
+from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.scope import Scope
 from lissom.frontend.onnx.signature import Fixes, bind_inputs
 from lissom.frontend.onnx.survey import survey
@@ -70,7 +71,8 @@ def _convert(
     body = prune(tracer.builder.finish(boundary.params, boundary.results))
     names = tuple(str(output.name) for output in graph.output)
     main = Function("main", body, names, layouts=boundary.indices)
-    return Module((main, *tracer.functions), tuple(boundary.layouts))
+    fixed = tuple(sorted({*initializers(graph), *fixes.params} - {x.name for x in body.params}))
+    return Module((main, *tracer.functions), tuple(boundary.layouts), fixed_names=fixed)
 
 
 def _refusal(missing: Mapping[str, int], lacks: Mapping[str, int]) -> CompileError:

@@ -8,7 +8,6 @@ import dataclasses
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 
-import numpy as np
 import numpy.typing as npt
 
 from lissom.compiler.graph import ir
@@ -18,6 +17,7 @@ from lissom.compiler.graph.rewrite import prune
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
+from lissom.frontend.options import plain_array
 from lissom.frontend.script import calls, control, lattice, passing, records, types
 from lissom.frontend.script.aliasing.check import refuse_visible_updates
 from lissom.frontend.script.definitions import Definition
@@ -107,7 +107,7 @@ def _trace(
         closures = list(dict.fromkeys(kind.definition for kind, _ in program.boxed_closures))
         refuse_visible_updates(definitions, program.observations, closures)
     classes = tuple(definition.python for definition in program.registry.tags if definition.python)
-    return dataclasses.replace(module, classes=classes)
+    return dataclasses.replace(module, classes=classes, fixed_names=tuple(sorted(params)))
 
 
 class _Boundary:
@@ -227,7 +227,7 @@ class _Boundary:
 
 
 def _fixed_value(item: object) -> object:
-    return np.asarray(item) if hasattr(item, "__array__") else item
+    return plain_array(item) if hasattr(item, "__array__") else item
 
 
 def _dimension(dim: Dim) -> int | str | None:

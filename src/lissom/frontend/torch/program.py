@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -61,7 +62,13 @@ def import_program(
             x for x, kind in zip(results, kinds, strict=True) if kind is OutputKind.USER_OUTPUT
         ]
         named = dict(zip(result_names, given, strict=True))
-        return as_module(inputs, {k: x for k, x in named.items() if not isinstance(x, str | None)})
+        module = as_module(
+            inputs, {k: x for k, x in named.items() if not isinstance(x, str | None)}
+        )
+        absent = (name for name, x in examples.items() if x is None)
+        fixed = {*program.state_dict, *program.constants, *params, *absent}
+        fixed -= {x.name for x in inputs.parameters}
+        return dataclasses.replace(module, fixed_names=tuple(sorted(fixed)))
 
 
 def as_module(inputs: Inputs, results: Mapping[str, Any]) -> Module:

@@ -36,6 +36,7 @@ def module_text(
         [f"{HEADER}(version={VERSION})"],
         symbols.declarations,
         ["layouts = [", *layouts, "]"] if layouts else [],
+        [f"fixed_names = {attributes.text(module.fixed_names)}"] if module.fixed_names else [],
         *functions,
         constants.definitions(weights),
     ]
