@@ -27,6 +27,7 @@ def after_square(nodes, functions=""):
         "y = Cast<to = 1>(s)",
         "y = Cast<to = 7>(s)",
         "y = Identity(s)",
+        "t = Clip(s) y = Sqrt(t)",
     ],
 )
 def test_as_in_onnx_runtime(nodes):

@@ -112,6 +112,7 @@ def _clip(node: Node) -> Tensor:
         if node.optional(index) is not None:
             x = limit(x, node.scalar(index).widened())
         elif is_float(dtype):
-            # The default bounds are finite, so they change infinities.
-            x = limit(x, default)
+            # The default bounds are finite, so they change infinities, but no unrounded number.
+            bounded = limit(x, default)
+            x = bounded if dtype == x.dtype else arithmetic.where(abs(x) < math.inf, x, bounded)
     return rounded(x, dtype)
