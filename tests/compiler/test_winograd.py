@@ -76,14 +76,12 @@ def test_every_kind_of_tile_gives_the_direct_result(tile, arguments, any_width, 
     [
         ((4, 2), ((3, 3), (6, 2), (6, 2), 19, 40), (6, 2), None),
         ((4,), ((3,), (10,), (0,), 33, 20), (5,), None),
-        ((2, 4), ((3, 3), (1, 0), (0, 3), 16, 16), (3, 1), (11, 9)),
-        ((3, 5), ((2, 2), (1, 1), (1, 3), 20, 24), (1, 1), (7, 1)),
+        ((2, 4), ((3, 3), (1, 0), (0, 2), 16, 16), (3, 1), (11, 9)),
+        ((3, 5), ((2, 2), (1, 1), (1, 1), 20, 24), (1, 1), (7, 1)),
     ],
     ids=str,
 )
-def test_dilated_tiles_interleave_and_padding_may_be_wide(
-    tile, arguments, dilations, sizes, target, monkeypatch
-):
+def test_dilated_tiles_interleave(tile, arguments, dilations, sizes, target, monkeypatch):
     monkeypatch.setattr(winograd, "_ranked_tiles", lambda *_: [tile])
     module = layer(*arguments, sizes=sizes, dilations=dilations)
     packed = pipeline.run_passes(module, "pack", decide=lambda choice: choice.options[-1])
@@ -135,6 +133,17 @@ def test_a_large_channel_with_small_weights_hides_no_outlier():
     np.testing.assert_allclose(actual[0, outside], expected[0, outside], atol=1e-3)
 
 
+def test_a_tap_of_zero_connects_nothing():
+    """As in a masked convolution. All outputs of the corner tile have this pixel under a tap."""
+    rng = np.random.default_rng(0)
+    weights, x = rng.standard_normal((3, 3, 64, 64)), rng.random((1, 21, 21, 64), np.float32)
+    weights[1, 1] = 0
+    x[0, 20, 20] = 1e9
+    module, run = convolution(weights, (21, 21))
+    [actual], [expected] = run(x), interpret(module, [x])
+    np.testing.assert_allclose(actual[0, 20, 20], expected[0, 20, 20], atol=1e-3)
+
+
 def test_an_ordinary_image_is_not_computed_directly():
     """The two algorithms round differently, so the bits show which one ran, in edge tiles too."""
     rng = np.random.default_rng(0)
@@ -158,3 +167,5 @@ def test_it_is_chosen_only_where_it_pays():
     sparse = layer((3, 3), (36, 36), (36, 36), 64, 64, sizes=(33, 33), dilations=(36, 36))
     assert not is_transformed(sparse), "a tile would hold one output"
     assert not is_transformed(layer((3, 3), (2, 2), (2, 2), 64, 64)), "an empty input has a result"
+    wide = layer((3, 3), (3, 3), (1, 1), 64, 64, sizes=(30, 30))
+    assert not is_transformed(wide), "some outputs read only padding"

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -23,7 +21,6 @@ from lissom.compiler.loop.scalar import (
     cast,
     guard,
     index_value,
-    literal,
     where,
 )
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder, Traversal, own_index
@@ -34,8 +31,8 @@ from lissom.compiler.ops.window import Window
 from lissom.compiler.sym import Dim, Shape
 from lissom.forks import BLAS_LOCK
 
-_MAX_ENERGY_RATIO = 256
-"""The transforms' error grows with a tile's magnitude. This keeps it near 5e-5 of any output's."""
+_MAX_ENERGY_RATIO = 1024
+"""The transforms' error grows with a tile's magnitude. This keeps it near 6e-5 of any output's."""
 _LEAST_GAIN = 2.0**-20
 _TINY = float(np.finfo(F32).tiny)
 
@@ -106,10 +103,9 @@ class WinogradConv(TensorOp):
     def define(
         self, kernel: StageBuilder, x: Operand, panels: Operand, weights: Operand, gains: Operand
     ) -> Element:
-        result = (x.shape[0], *self.window.positions(x.shape), self.columns)
-        counts, rank = self._tile_counts(result), len(self.tile)
-        image = kernel.materialize("image", x)
-        is_uneven = self._uneven_tiles(kernel, image, gains, result)
+        counts = self._tile_counts((x.shape[0], *self.window.positions(x.shape), self.columns))
+        image, rank = kernel.materialize("image", x), len(self.tile)
+        is_uneven = self._uneven_tiles(kernel, image, gains, counts)
         rows = patches = self._patches(image, counts)
         shape = patches.shape
         for number, axis in enumerate(self.axes):
@@ -137,59 +133,50 @@ class WinogradConv(TensorOp):
 
         return element
 
+    def _nearest_pixel(
+        self, image: Shape, counts: Shape, tile: Dim, within: Shape
+    ) -> tuple[Shape, Dim]:
+        """The index of a tile's pixel, clamped to the image, and whether it lay inside."""
+        batch, *padded = self._position(counts, tile, within)
+        source = [at - before for at, before in zip(padded, self.window.before, strict=True)]
+        pairs = list(zip(source, image[1:-1], strict=True))
+        inside = sym.product(sym.at_least(at, 0) * sym.at_least(n - 1, at) for at, n in pairs)
+        return (batch, *(sym.maximum(sym.minimum(at, size - 1), 0) for at, size in pairs)), inside
+
     def _patches(self, image: Operand, counts: Shape) -> Operand:
         """`[*pixels that a tile reads, tiles, channels]`, with zeros in the padding."""
 
         def element(index: Shape) -> Scalar:
             # With no branch, a transform's rows share their loads.
-            batch, *padded = self._position(counts, index[-2], index[:-2])
-            source = [at - before for at, before in zip(padded, self.window.before, strict=True)]
-            pairs = list(zip(source, image.shape[1:-1], strict=True))
-            inside = sym.product(sym.at_least(at, 0) * sym.at_least(n - 1, at) for at, n in pairs)
-            nearest = (sym.maximum(sym.minimum(at, size - 1), 0) for at, size in pairs)
-            return _masked(image[(batch, *nearest, index[-1])], inside)
+            pixel, inside = self._nearest_pixel(image.shape, counts, index[-2], index[:-2])
+            bits = bitcast(image[(*pixel, index[-1])], I32)
+            return bitcast(bits & -cast(index_value(inside), I32), F32)
 
         shape = (*(axis.size for axis in self.axes), sym.product(counts), image.shape[-1])
-        return Operand(F32, shape, functools.cache(element))
+        return Operand(F32, shape, element)
 
     def _uneven_tiles(
-        self, kernel: StageBuilder, image: Operand, gains: Operand, result: Shape
+        self, kernel: StageBuilder, image: Operand, gains: Operand, counts: Shape
     ) -> Operand:
-        """For each tile, whether the energy under one output's filter is far below the average.
+        """For each tile, whether a pixel's energy is far below their mean, or is not finite.
 
-        A pixel's energy is the sum of its weighted squares. One that is not finite also counts.
+        A pixel's energy is the sum of its weighted squares.
         """
 
         def square(pixel: Shape, channel: Shape) -> Scalar:
             weighted = image[(*pixel[:-1], *channel)] * gains[channel]
             return weighted * weighted
 
-        pixels = kernel.reduce("energy", (*image.shape[:-1], 1), Fn.ADD, image.shape[-1:], square)
+        energy = kernel.reduce("energy", (*image.shape[:-1], 1), Fn.ADD, image.shape[-1:], square)
         kernel.revise_last(is_phase=True)
-        counts = self._tile_counts(result)
-        windows = self._patches(pixels, counts)
-        for number, axis in enumerate(self.axes):
-            windows = _window_sums(windows, number, axis)
 
-        def least(tile: Dim, within: Shape = ()) -> Scalar:
-            """Outputs that overhang the result count as infinite."""
-            number = len(within)
-            if number == len(self.tile):
-                return windows[(*within, tile, 0)]
-            candidates = []
-            for at in range(self.tile[number]):
-                position = self._position(counts, tile, (at,) * len(self.tile))[1 + number]
-                overhangs = sym.at_least(position, result[1 + number])
-                value = least(tile, (*within, at))
-                penalty = _masked(literal(math.inf, F32), overhangs)
-                candidates.append(value if overhangs == 0 else value + penalty)
-            return -functools.reduce(
-                functools.partial(call, Fn.MAX_NUMBER), (-x for x in candidates)
-            )
-
-        def is_uneven(index: Shape) -> Scalar:
-            outputs = [windows[(*within, *index, 0)] for within in np.ndindex(self.tile)]
-            excess = _sum(outputs) * (1 / (_MAX_ENERGY_RATIO * len(outputs))) - least(index[0])
+        def is_uneven(tile: Shape) -> Scalar:
+            patch = np.ndindex(*(axis.size for axis in self.axes))
+            pixels = [self._nearest_pixel(image.shape, counts, tile[0], at)[0] for at in patch]
+            energies = [energy[(*pixel, 0)] for pixel in pixels]
+            # Floats that are not negative are ordered as their bits, which are quicker to compare.
+            least = bitcast(_in_pairs(Fn.MIN, [bitcast(x, I32) for x in energies]), F32)
+            excess = _in_pairs(Fn.ADD, energies) * (1 / (_MAX_ENERGY_RATIO * len(pixels))) - least
             return call(Fn.NOT, excess <= 0)
 
         return kernel.compute("uneven", (sym.product(counts),), is_uneven)
@@ -228,24 +215,10 @@ def channel_gains(weights: Array) -> Array:
     return gains
 
 
-def _masked(value: Scalar, condition: Dim) -> Scalar:
-    """`value` where `condition` holds and else 0, with no branch."""
-    return bitcast(bitcast(value, I32) & -cast(index_value(condition), I32), F32)
-
-
-def _sum(terms: Sequence[Scalar]) -> Scalar:
-    """In pairs, so that the additions do not wait for each other."""
+def _in_pairs(fn: Fn, terms: Sequence[Scalar]) -> Scalar:
+    """`terms` combined in a tree, whose operations do not wait for each other."""
     half = len(terms) // 2
-    return _sum(terms[:half]) + _sum(terms[half:]) if half else terms[0]
-
-
-def _window_sums(x: Operand, axis: int, filtering: ToomCook) -> Operand:
-    def element(index: Shape) -> Scalar:
-        taps = range(filtering.taps)
-        return _sum([x[(*index[:axis], index[axis] + n, *index[axis + 1 :])] for n in taps])
-
-    shape = (*x.shape[:axis], filtering.outputs, *x.shape[axis + 1 :])
-    return Operand(x.dtype, shape, functools.cache(element))
+    return call(fn, _in_pairs(fn, terms[:half]), _in_pairs(fn, terms[half:])) if half else terms[0]
 
 
 def _transformed(

@@ -49,7 +49,11 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
     # Otherwise an empty input could have a result.
     pairs = zip(x.shape[1:-1], positions := window.positions(x.shape), strict=True)
     is_filled = all(1 in (sym.at_least(size, 1), sym.at_least(size, n)) for size, n in pairs)
-    if not isinstance(source, Constant) or not is_plain or not is_filled:
+    # An output that reads only padding would get the rounding errors of its tile.
+    reaches = ((n - 1) * step for n, step in zip(window.taps, window.dilations, strict=True))
+    sides = zip(reaches, window.before, window.after, strict=True)
+    reads_pixels = all(sym.at_least(reach, sym.maximum(*pads)) == 1 for reach, *pads in sides)
+    if not isinstance(source, Constant) or not (is_plain and is_filled and reads_pixels):
         return None
     *taps, inputs, outputs = concrete(weights.shape)
     ranked = _ranked_tiles(window, [*map(_typical, positions)], inputs, outputs)
