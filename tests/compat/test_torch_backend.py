@@ -278,3 +278,16 @@ def test_manual_seed_repeats_random_numbers():
     torch.manual_seed(1)
     assert torch.equal(fast(x), first)
     assert not torch.equal(first, second)
+
+
+def test_constants_are_folded_without_flushing_denormals():
+    def scaled(x):
+        return x * (torch.full((2,), 1e-20) * 1e-20 * 1e30)
+
+    expected = scaled(torch.ones(2))
+    torch.set_flush_denormal(True)
+    try:
+        result = compiled(scaled)(torch.ones(2))
+    finally:
+        torch.set_flush_denormal(False)
+    assert_close(result, expected, atol=0, rtol=1e-4)

@@ -29,6 +29,7 @@ from lissom.frontend.torch.inputs import Inputs
 from lissom.frontend.torch.program import as_module
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
+from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.vm import VirtualMachine
 
 _MAX_CHANGES = 2
@@ -151,6 +152,7 @@ class CompiledGraph:
             self._weights = steady
             self._variants.clear()
 
+    @default_float_mode()  # the frontend folds constants
     def _compile(self, arguments: Sequence[Any]) -> _Variant:
         examples = [result.example for result in self._results]
         tensors = [x for x in (*arguments, *examples) if torch.is_tensor(x)]
