@@ -10,7 +10,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: test slow conformance cross opencl fuzz sanitize lint format demo bench smoke
+.PHONY: test slow conformance cross opencl fuzz fuzz-torch sanitize lint format demo bench smoke
 
 # A file's tests stay in one process, so that they share the models that they compile.
 test slow: $(VENV)/installed-test
@@ -33,6 +33,10 @@ opencl: $(VENV)/installed-test
 # Random ONNX graphs, from a first seed up to a last one.
 fuzz: $(VENV)/installed-test
 	PYTHONPATH=tests $(BIN)/python -m fuzz.run $(or $(ARGS),0 1000)
+
+# Random PyTorch programs with views and in-place writes, likewise.
+fuzz-torch: $(VENV)/installed-test
+	PYTHONPATH=tests $(BIN)/python -m fuzz_torch.run $(or $(ARGS),0 1000)
 
 # The runtime's tests on a native core built with ASan and UBSan, and on one built with TSan.
 sanitize: $(VENV)/installed-test

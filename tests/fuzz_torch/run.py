@@ -1,8 +1,8 @@
 """Compares random PyTorch programs, with views and in-place writes, with eager mode.
 
-`PYTHONPATH=tests python -m fuzz_torch.run 0 1000` tries that range of seeds, and prints each
-failure with its program. Once the fault is fixed, that text goes into a file in `failures`,
-where the tests run it. Given such files in the place of seeds, this command runs them.
+`make fuzz-torch ARGS="0 1000"` tries that range of seeds, and prints each failure with its
+program. Once the fault is fixed, that text goes into a file in `failures`, where the tests
+run it. Given such files in the place of seeds, this command runs them.
 """
 
 import collections
