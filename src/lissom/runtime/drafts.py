@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-_DRAFT_NAME = re.compile(r"\.lissom-[0-9a-f]{16}\.tmp")
+_DRAFT_NAME = re.compile(r"\.lissom-[0-9a-f]{16}\.draft")
 _ACL = "system.posix_acl_access"
 _NO_ACL = (errno.ENODATA, errno.EOPNOTSUPP)
 
@@ -30,7 +30,7 @@ def replace_file(name: str, contents: memoryview) -> None:
     if old and not stat.S_ISREG(old.st_mode):
         raise OSError(0, "it exists and is not a regular file")
     _remove_abandoned_drafts(path.parent)
-    draft = path.with_name(f".lissom-{os.urandom(8).hex()}.tmp")
+    draft = path.with_name(f".lissom-{os.urandom(8).hex()}.draft")
     with _new_draft(draft, old.st_mode & 0o600 if old else 0o666) as descriptor:
         # Unbuffered and whole, so that the page cache can hold the file in huge pages.
         while contents:
