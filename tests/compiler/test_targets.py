@@ -110,6 +110,21 @@ def test_the_inner_loop_is_multiply_adds_without_spills(level, register, accumul
     assert not re.search(rf"%{register}\d+.*%rsp|%rsp.*%{register}", loop)
 
 
+@pytest.mark.parametrize(("size", "inputs", "outputs"), [(14, 128, 160), (27, 32, 128)])
+def test_the_fallback_of_winograd_takes_no_registers_from_its_product(size, inputs, outputs):
+    model = parse(
+        f"(float[1, {inputs}, {size}, {size}] x) => (y) "
+        "{ c = Conv<pads = [1, 1, 1, 1]>(x, w, b) y = Relu(c) }",
+        w=np.ones((outputs, inputs, 3, 3), np.float32),
+        b=np.ones(outputs, np.float32),
+    )
+    assembly = api.show_assembly(model, "winogradconv_add_max_0", "x86-64-v4")
+    blocks = re.split(r"\n\.LBB\w+:", assembly)
+    loop = re.split(r"\tj\w+\t", max(blocks, key=lambda block: block.count("vfmadd231")))[0]
+    assert "prefetch" in loop
+    assert not re.search(r"%zmm\d+.*%rsp|%rsp.*%zmm", loop)
+
+
 @pytest.mark.parametrize("rows", ["n", 48])
 def test_the_inner_loop_on_aarch64_is_vector_multiply_adds_without_spills(rows):
     shapes = {"x": (rows, 64)}

@@ -249,6 +249,7 @@ class _Step:
             holds,
             lambda: self._body(statement.then, lanes),
             lambda: self._body(statement.otherwise, lanes),
+            is_rare=statement.is_rare,
         )
 
     def _while(self, loop: While) -> None:

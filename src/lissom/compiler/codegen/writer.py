@@ -174,10 +174,14 @@ class Writer:
         condition: Register,
         then: Callable[[], Register | None],
         otherwise: Callable[[], Register | None] = lambda: None,
+        *,
+        is_rare: bool = False,
     ) -> Register | None:
         """Runs one of two pieces of code. If both give a value, of one type, so does this."""
         labels, end = (self.fresh("then"), self.fresh("else")), self.fresh("end")
-        self.line(f"br {condition}, label %{labels[0]}, label %{labels[1]}")
+        self.line(
+            f"br {condition}, label %{labels[0]}, label %{labels[1]}" + ", !prof !0" * is_rare
+        )
         arrivals = []
         for label, write in zip(labels, (then, otherwise), strict=True):
             self._start(label)

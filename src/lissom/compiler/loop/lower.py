@@ -80,7 +80,7 @@ def _if_needed(place: Place, body: Body) -> Body:
     tested = sym.symbols(*(dim for node in walk(stage.needed) for dim in dims(node)))
     if any(axis.symbol in tested and region[axis.name].extent != 1 for axis in stage.axes):
         return body
-    return (If(place.located(stage.needed), body),)
+    return (If(place.located(stage.needed), body, is_rare=True),)
 
 
 class _Lowering:

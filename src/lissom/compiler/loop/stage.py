@@ -79,7 +79,7 @@ class Stage:
     is_phase: bool = False
     """Whether it is meant to be complete before its readers start."""
     needed: Scalar | None = None
-    """A bool from data, for each point. Where it is false, the element may be left undefined."""
+    """A bool from data, seldom true. Where it is false, the element may be left undefined."""
 
     @property
     def loads(self) -> list[Load]:

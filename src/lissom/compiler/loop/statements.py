@@ -53,6 +53,8 @@ class If:
     condition: Dim | Scalar
     then: Body
     otherwise: Body = ()
+    is_rare: bool = False
+    """Tells the register allocator to favour the code around `then`, however deep its loops are."""
 
 
 @dataclass(frozen=True)

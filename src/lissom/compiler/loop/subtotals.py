@@ -87,8 +87,8 @@ def _in_chunks(body: Body, lengths: Mapping[str, Dim], is_long: Dim, restart: Bo
                 return For(chunk, count, (between, For(step, steps, (named,))))
             case For() | Let() | Allocate():
                 return dataclasses.replace(statement, body=tuple(map(visit, statement.body)))
-            case If(condition, then, otherwise):
-                return If(condition, tuple(map(visit, then)), tuple(map(visit, otherwise)))
+            case If(condition, then, otherwise, is_rare):
+                return If(condition, tuple(map(visit, then)), tuple(map(visit, otherwise)), is_rare)
         return statement
 
     return tuple(map(visit, body))
