@@ -10,7 +10,7 @@ import onnx.parser
 import lissom
 from lissom import api
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from lissom.profiling.race import relative_error
 from lissom.runtime.assembler import assemble
 from lissom.runtime.device import describe_opencl

@@ -15,10 +15,10 @@ import lissom
 from benchmarks.workloads import WORKLOADS, Workload, matmul
 from lissom import api
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
-from lissom.compiler.schedule.stored import trace_from_json
+from lissom.compiler.loop.stored import trace_from_json
 from lissom.profiling.engines import Inputs, lissom_engine
 from lissom.profiling.race import relative_error
 from lissom.runtime.assembler import assemble

@@ -25,7 +25,7 @@ def target(request):
 @pytest.fixture(params=[*USUAL, "x86-64-v2", WIDE])
 def any_width(request, monkeypatch):
     """A target for each vector width. AVX-512's schedules run as pairs of AVX2 vectors."""
-    from lissom.compiler.codegen.target import TARGETS
+    from lissom.compiler.backends.cpu.target import TARGETS
 
     wide = dataclasses.replace(TARGETS["x86-64-v3"], machine=TARGETS["x86-64-v4"].machine)
     monkeypatch.setitem(TARGETS, WIDE, wide)

@@ -14,8 +14,8 @@ import numpy.typing as npt
 import onnx
 
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import Platform, find_platform
-from lissom.compiler.codegen.workers import Workers
+from lissom.compiler.backends.llvm.workers import Workers
+from lissom.compiler.backends.platform import Platform, find_platform
 from lissom.compiler.emit.gpu_kernels import GpuKernel
 from lissom.compiler.emit.kernels import KernelTable, Scheduler, Version, by_rules
 from lissom.compiler.graph.ir import Module

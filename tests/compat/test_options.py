@@ -14,7 +14,7 @@ from onnx import external_data_helper, helper, numpy_helper
 
 import lissom
 from lissom.compat import source
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from support.onnx_models import assert_same, parse
 
 AFFINE = "(float[n, 4] x) => (float[n, 4] y) { p = Mul(x, w) y = Add(p, b) }"

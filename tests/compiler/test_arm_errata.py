@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.compiler.codegen.link import link
+from lissom.compiler.backends.llvm.link import link
 from support.c_programs import need_tools
 
 RELEASED = Path(__file__).parents[1] / "released/1254bec"

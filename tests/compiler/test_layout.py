@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.ops import Transpose

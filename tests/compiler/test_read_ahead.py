@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from lissom.compiler import pipeline, sym
-from lissom.compiler.codegen import target as targets
+from lissom.compiler.backends.cpu import target as targets
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.loop.schedule import Kind, ReadAhead
 from lissom.compiler.loop.stage import THREADS

@@ -7,7 +7,10 @@ from collections import Counter
 import pytest
 
 from lissom.compiler import pipeline
+from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.cpu.schedule.rules import default_schedule
 from lissom.compiler.graph.control import Fused
+from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import (
     Align,
@@ -24,9 +27,6 @@ from lissom.compiler.loop.schedule import (
 from lissom.compiler.loop.subtotals import bounds_rounding
 from lissom.compiler.loop.text import procedure_text
 from lissom.compiler.ops import Conv, Window
-from lissom.compiler.schedule.define import KernelSource
-from lissom.compiler.schedule.machine import Machine
-from lissom.compiler.schedule.rules import default_schedule
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.norms import softmax
 from support.graphs import assert_matches_interpreter, compiled, tensor_type, trace

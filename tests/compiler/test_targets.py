@@ -11,9 +11,9 @@ import pytest
 
 import lissom
 from lissom import api
-from lissom.compiler.codegen import backend, workers
+from lissom.compiler.backends.cpu.schedule.rules import default_schedule
+from lissom.compiler.backends.llvm import driver, workers
 from lissom.compiler.loop.schedule import Schedule
-from lissom.compiler.schedule.rules import default_schedule
 from lissom.frontend.tensors import norms
 from support.graphs import assert_matches_interpreter, compiled, tensor_type, trace
 from support.onnx_models import parse
@@ -35,8 +35,8 @@ def run(exe):
 def builds(tmp_path, monkeypatch):
     """The jobs that reach LLVM, starting from an empty cache."""
     monkeypatch.setenv("LISSOM_CACHE", str(tmp_path))
-    jobs, build = [], backend.machine_code
-    monkeypatch.setattr(backend, "machine_code", lambda job: jobs.append(job) or build(job))
+    jobs, build = [], driver.machine_code
+    monkeypatch.setattr(driver, "machine_code", lambda job: jobs.append(job) or build(job))
     return jobs
 
 

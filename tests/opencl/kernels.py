@@ -7,9 +7,9 @@ import numpy as np
 
 import lissom
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.gpu import gpu_schedule
+from lissom.compiler.backends.platform import find_platform
 from lissom.compiler.emit.kernels import by_rules
-from lissom.compiler.schedule.gpu import gpu_schedule
 from lissom.runtime.assembler import assemble
 from operators.cases.case import Case, between, check, grid, rows
 from support.onnx_models import engine_of, imported

@@ -7,7 +7,7 @@ import pytest
 
 import lissom
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from lissom.runtime.assembler import assemble
 from support.onnx_models import imported, parse
 

@@ -8,8 +8,8 @@ import pytest
 import lissom
 from lissom import suite
 from lissom.cli.main import main
+from lissom.compiler.backends.gpu import gpu_schedule
 from lissom.compiler.emit import kernels
-from lissom.compiler.schedule.gpu import gpu_schedule
 from lissom.runtime.device import describe_opencl
 from support.c_programs import ROOT, Example, build_with_cmake
 from support.onnx_models import assert_same, onnx_runtime

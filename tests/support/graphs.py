@@ -4,7 +4,7 @@ import numpy as np
 
 import lissom
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from lissom.compiler.emit.kernels import KernelTable, by_rules
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret

@@ -7,8 +7,8 @@ import threading
 import pytest
 
 import lissom
-from lissom.compiler.codegen import backend
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.llvm import driver
+from lissom.compiler.backends.platform import find_platform
 from lissom.tuning import builders, lineup, station
 from lissom.tuning.trial_program import trial_image
 from support.onnx_models import imported, parse
@@ -24,7 +24,7 @@ CODE = {
 
 
 def image_of(schedule, start, monkeypatch):
-    real = backend.machine_code
+    real = driver.machine_code
 
     def patched(job):
         code = real(job)
@@ -33,7 +33,7 @@ def image_of(schedule, start, monkeypatch):
         return dataclasses.replace(code, image=bytes(image))
 
     with monkeypatch.context() as patch:
-        patch.setattr(backend, "machine_code", patched)
+        patch.setattr(driver, "machine_code", patched)
         return trial_image(schedule, find_platform("host"))
 
 

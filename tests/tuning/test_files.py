@@ -8,8 +8,8 @@ import pytest
 
 import lissom
 from lissom.cli.main import main
-from lissom.compiler.codegen.platform import Platform
-from lissom.compiler.codegen.target import find_target
+from lissom.compiler.backends.cpu.target import find_target
+from lissom.compiler.backends.platform import Platform
 from lissom.compiler.emit.kernels import by_rules
 from lissom.runtime.cpus import describe_host
 from lissom.tuning.applying import Tuned

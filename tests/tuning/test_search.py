@@ -1,8 +1,8 @@
 import math
 import statistics
 
-from lissom.compiler.codegen.platform import Platform
-from lissom.compiler.codegen.target import find_target
+from lissom.compiler.backends.cpu.target import find_target
+from lissom.compiler.backends.platform import Platform
 from lissom.compiler.loop.schedule import Kind
 from lissom.profiling.paired import Ratio
 from lissom.tuning.allocation import Allocator

@@ -5,10 +5,10 @@ import random
 import pytest
 
 import lissom
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.loop.lower import lower
-from lissom.compiler.schedule.stored import trace_to_json
+from lissom.compiler.loop.stored import trace_to_json
 from lissom.tuning.applying import replay
 from lissom.tuning.features import Describer
 from lissom.tuning.records import trace_text

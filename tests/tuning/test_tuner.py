@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from lissom.compiler.passes import winograd
 from lissom.tuning import race
 from lissom.tuning.budget import Budget

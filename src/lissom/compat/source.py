@@ -11,7 +11,7 @@ import onnx
 
 from lissom.compat.options import apply_options
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from lissom.errors import CompileError
 from lissom.frontend import hub
 from lissom.frontend.onnx import import_model

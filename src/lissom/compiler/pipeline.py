@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
-from lissom.compiler.codegen.opencl.target import GpuTarget
-from lissom.compiler.codegen.platform import Platform
-from lissom.compiler.codegen.workers import Workers
+from lissom.compiler.backends.llvm.workers import Workers
+from lissom.compiler.backends.opencl.target import GpuTarget
+from lissom.compiler.backends.platform import Platform
 from lissom.compiler.emit.bytecode import Emitter
 from lissom.compiler.emit.gpu_kernels import GpuKernel, join_sources
 from lissom.compiler.emit.kernels import (

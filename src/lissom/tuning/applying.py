@@ -10,15 +10,15 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 
-from lissom.compiler.codegen.opencl.target import GpuTarget
-from lissom.compiler.codegen.platform import AnyTarget
+from lissom.compiler.backends.opencl.target import GpuTarget
+from lissom.compiler.backends.platform import AnyTarget
 from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
+from lissom.compiler.loop.stored import fingerprint, trace_from_json
 from lissom.compiler.loop.subtotals import bounds_rounding
 from lissom.compiler.passes.choices import Choice, by_guess
-from lissom.compiler.schedule.stored import fingerprint, trace_from_json
 from lissom.errors import CompileError, Error
 from lissom.runtime.cpus import describe_host
 from lissom.runtime.paths import PathLike

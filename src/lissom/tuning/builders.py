@@ -14,7 +14,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 
 from lissom import _core
-from lissom.compiler.codegen.platform import Platform
+from lissom.compiler.backends.platform import Platform
 from lissom.compiler.loop.schedule import Schedule
 from lissom.errors import Error
 from lissom.tuning.budget import Budget

@@ -6,13 +6,13 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 
+from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.patterns import as_contraction
 from lissom.compiler.loop.place import IN_REGISTERS
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.loop.statements import LINE_BYTES
 from lissom.compiler.loop.strides import SHORT_STRIDE
-from lissom.compiler.schedule.machine import Machine
-from lissom.compiler.schedule.structure import as_contraction
 from lissom.compiler.sym import Symbol
 from lissom.tuning.geometry import Access, Facts, Geometry, Loop, Surveyor
 

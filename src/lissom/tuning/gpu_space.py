@@ -6,9 +6,9 @@ import math
 import random
 from collections.abc import Sequence
 
+from lissom.compiler.backends.gpu import Gpu, gpu_schedule
 from lissom.compiler.loop.schedule import Schedule, Split
 from lissom.compiler.loop.stage import Definition
-from lissom.compiler.schedule.gpu import Gpu, gpu_schedule
 from lissom.tuning.features import Description
 from lissom.tuning.genes import Chooser, Gene
 from lissom.tuning.space import Candidate

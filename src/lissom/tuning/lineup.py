@@ -12,15 +12,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import AnyTarget, Platform
+from lissom.compiler.backends.platform import AnyTarget, Platform
 from lissom.compiler.emit.kernels import AnyKernel, KernelTable, by_rules, prepare_for, stage_for
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module, Node
+from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
+from lissom.compiler.loop.stored import fingerprint
 from lissom.compiler.passes.choices import Choice, by_guess
-from lissom.compiler.schedule.define import KernelSource
-from lissom.compiler.schedule.stored import fingerprint
 from lissom.runtime.assembler import assemble
 from lissom.runtime.device import HOST
 from lissom.runtime.executable import Executable

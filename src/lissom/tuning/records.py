@@ -14,12 +14,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lissom.compiler.codegen.opencl.target import is_gpu_target, parse_gpu_target
-from lissom.compiler.codegen.target import find_target
+from lissom.compiler.backends.cpu.target import find_target
+from lissom.compiler.backends.opencl.target import is_gpu_target, parse_gpu_target
 from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.loop.schedule import Primitive
 from lissom.compiler.loop.stage import Definition
-from lissom.compiler.schedule.stored import trace_to_json
+from lissom.compiler.loop.stored import trace_to_json
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
 from lissom.tuning import schema

@@ -8,9 +8,9 @@ import random
 from collections.abc import Callable, Mapping, Sequence
 from typing import Literal, TypeAlias
 
+from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.gpu import Gpu
 from lissom.compiler.loop.stage import Definition
-from lissom.compiler.schedule.gpu import Gpu
-from lissom.compiler.schedule.machine import Machine
 from lissom.compiler.sym import Symbol
 from lissom.tuning.cost_model import CostModel
 from lissom.tuning.features import Describer, Description

@@ -9,11 +9,11 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from lissom.compiler import sym
+from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.cpu.schedule.rules import default_schedule, root_steps, schedule_roots
 from lissom.compiler.loop.schedule import Primitive, Schedule, ScheduleError
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.loop.subtotals import bounds_rounding
-from lissom.compiler.schedule.machine import Machine
-from lissom.compiler.schedule.rules import default_schedule, root_steps, schedule_roots
 from lissom.compiler.sym import Symbol
 from lissom.tuning.genes import Chooser, Genes
 from lissom.tuning.mutations import mutated

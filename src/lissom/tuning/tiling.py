@@ -10,6 +10,13 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 
 from lissom.compiler import sym
+from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.cpu.schedule.rows import schedule_inner
+from lissom.compiler.backends.patterns import (
+    as_contraction,
+    exclusive_producers,
+    finished_reduction,
+)
 from lissom.compiler.loop.schedule import (
     Align,
     ComputeAt,
@@ -25,13 +32,6 @@ from lissom.compiler.loop.schedule import (
 )
 from lissom.compiler.loop.stage import Axis, Definition, Stage, Term
 from lissom.compiler.loop.strides import far_loads
-from lissom.compiler.schedule.machine import Machine
-from lissom.compiler.schedule.rows import schedule_inner
-from lissom.compiler.schedule.structure import (
-    as_contraction,
-    exclusive_producers,
-    finished_reduction,
-)
 from lissom.compiler.sym import Symbol
 from lissom.tuning.genes import Chooser, T
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.codegen import backend
-from lissom.compiler.codegen.platform import Platform
+from lissom.compiler.backends.llvm import driver
+from lissom.compiler.backends.platform import Platform
 from lissom.compiler.emit.code import Code, Integer
 from lissom.compiler.emit.gpu_kernels import GpuKernel, join_sources
 from lissom.compiler.emit.kernels import AnyKernel, KernelCall, join_code, prepare_kernel
@@ -27,7 +27,7 @@ def trial_image(schedule: Schedule, platform: Platform) -> bytes:
         build, device_build = join_code(cpu, []), join_sources(gpu, [kernel])
     else:
         kernel = prepare_kernel("trial", {cpu: schedule})
-        build, device_build = join_code(cpu, [backend.machine_code(kernel.versions[0].job)]), None
+        build, device_build = join_code(cpu, [driver.machine_code(kernel.versions[0].job)]), None
     functions = (_Writer(kernel).check(), _Writer(kernel).time())
     tables = (), (kernel.entry,), (CallSite(0, (), {}),), (build,)
     return bytes(assemble(Program(functions, *tables, device_build=device_build))._image)

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
-from lissom.compiler.codegen.opencl.target import is_gpu_target
-from lissom.compiler.codegen.platform import Platform, find_platform
+from lissom.compiler.backends.opencl.target import is_gpu_target
+from lissom.compiler.backends.platform import Platform, find_platform
 from lissom.compiler.graph.ir import Module
 from lissom.errors import Error
 from lissom.profiling.heats import Heat

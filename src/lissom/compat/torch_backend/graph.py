@@ -18,7 +18,7 @@ from lissom.compat.torch_backend.results import Result
 from lissom.compat.torch_backend.views import base_of, split_off_views, take_views_of_inputs
 from lissom.compat.torch_backend.weights import fingerprint
 from lissom.compiler import pipeline
-from lissom.compiler.codegen.platform import find_platform
+from lissom.compiler.backends.platform import find_platform
 from lissom.compiler.graph.structure import RandomKey
 from lissom.errors import CompileError
 from lissom.frontend.failures import blamed_on

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lissom.compiler import sym
-from lissom.compiler.codegen.opencl.kernel import PRELUDE, Source, kernel_source, uses_doubles
-from lissom.compiler.codegen.opencl.target import GpuTarget
+from lissom.compiler.backends.opencl.kernel import PRELUDE, Source, kernel_source, uses_doubles
+from lissom.compiler.backends.opencl.target import GpuTarget
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.scalar import Buffer
 from lissom.compiler.loop.schedule import Schedule

@@ -8,27 +8,27 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from lissom.compiler import sym
-from lissom.compiler.codegen.backend import Job
-from lissom.compiler.codegen.kernel import ENTRY, kernel_module
-from lissom.compiler.codegen.link import Code
-from lissom.compiler.codegen.opencl.kernel import obstacle
-from lissom.compiler.codegen.opencl.target import GpuTarget
-from lissom.compiler.codegen.platform import AnyTarget, Platform
-from lissom.compiler.codegen.relocations import ALIGNMENTS
-from lissom.compiler.codegen.target import Target
+from lissom.compiler.backends.cpu.codegen import ENTRY, kernel_module
+from lissom.compiler.backends.cpu.schedule.few_rows import with_few_rows_form
+from lissom.compiler.backends.cpu.schedule.rules import default_schedule
+from lissom.compiler.backends.cpu.target import Target
+from lissom.compiler.backends.gpu import gpu_schedule, stage_for_gpu
+from lissom.compiler.backends.llvm.driver import Job
+from lissom.compiler.backends.llvm.link import Code
+from lissom.compiler.backends.llvm.relocations import ALIGNMENTS
+from lissom.compiler.backends.opencl.kernel import obstacle
+from lissom.compiler.backends.opencl.target import GpuTarget
+from lissom.compiler.backends.platform import AnyTarget, Platform
 from lissom.compiler.emit.gpu_kernels import GpuKernel
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Node
 from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.scalar import Buffer, Call, walk
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import Procedure
-from lissom.compiler.schedule.define import KernelSource
-from lissom.compiler.schedule.few_rows import with_few_rows_form
-from lissom.compiler.schedule.gpu import gpu_schedule, stage_for_gpu
-from lissom.compiler.schedule.rules import default_schedule
 from lissom.compiler.sym import Dim, Shape, Symbol
 from lissom.runtime.device import HOST
 from lissom.runtime.program import Build, Kernel

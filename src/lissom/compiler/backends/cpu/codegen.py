@@ -1,0 +1,319 @@
+"""A procedure as an LLVM module, in the calling convention of docs/bytecode.md."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+
+from lissom.compiler import sym
+from lissom.compiler.backends.cpu.target import Target
+from lissom.compiler.backends.llvm.indices import Indices
+from lissom.compiler.backends.llvm.memory import Lanes, Memory, stored_dtype
+from lissom.compiler.backends.llvm.shuffles import picked, transposed
+from lissom.compiler.backends.llvm.values import Values
+from lissom.compiler.backends.llvm.writer import UNLIKELY, Register, Writer, constant, lane_numbers
+from lissom.compiler.loop.scalar import I32, I64, Buffer, Scalar
+from lissom.compiler.loop.schedule import Kind, ScheduleError
+from lissom.compiler.loop.stage import THREADS
+from lissom.compiler.loop.statements import (
+    Allocate,
+    Body,
+    Fetch,
+    For,
+    If,
+    Let,
+    Parallel,
+    Procedure,
+    Scope,
+    Store,
+    While,
+)
+from lissom.compiler.sym import Dim, Symbol
+
+ENTRY = "kernel"
+_ALIGNMENT = 64
+_TINY_CYCLES = 2000
+"""Too few for threads, and few enough that going through the pool would show."""
+_MAX_STACK_BUFFER_BYTES = 1024
+"""LLVM can keep a buffer on the stack in registers. Larger ones go in the thread's scratch."""
+
+
+def kernel_module(procedure: Procedure, target: Target, failures: list[str]) -> str:
+    """`failures` has the message for each status from 1 on, and gains those that it lacks."""
+    if any(step.items > 1 for step in procedure.steps):
+        raise ScheduleError("a CPU has no work-groups to spread a loop over")
+    declarations: dict[str, None] = {}
+    functions = [_entry(procedure, Writer(declarations))]
+    for number, step in enumerate(procedure.steps):
+        functions.append(_task(procedure, number, Writer(declarations)))
+        writer = Writer(declarations, target.features)
+        functions.append(_Step(procedure, step, writer, failures).text(number))
+    attributes = f"attributes #0 = {{ nounwind {target.llvm_attributes} }}"
+    return "\n".join([*functions, *declarations, attributes, UNLIKELY])
+
+
+def _buffers(procedure: Procedure) -> tuple[Buffer, ...]:
+    return (*procedure.inputs, procedure.output, *procedure.workspaces)
+
+
+def _sizes(procedure: Procedure) -> tuple[Symbol, ...]:
+    return (*procedure.sizes, THREADS)
+
+
+def _argument(writer: Writer, type_: str, position: int) -> str:
+    slot = writer.name(f"getelementptr i64, ptr %args, i64 {position}")
+    return writer.name(f"load {type_}, ptr {slot}")
+
+
+def _read_sizes(procedure: Procedure, writer: Writer) -> Indices:
+    indices = Indices(writer)
+    for position, size in enumerate(_sizes(procedure), len(_buffers(procedure))):
+        indices.define(size, Register(_argument(writer, "i64", position), I64))
+    return indices
+
+
+def _entry(procedure: Procedure, writer: Writer) -> str:
+    indices = _read_sizes(procedure, writer)
+    empty = writer.binary("icmp eq", indices.value(procedure.output.shape[0]), constant(0))
+    writer.return_if(empty, lambda: constant(0, I32))
+    for number, step in enumerate(procedure.steps):
+        count, scratch = sym.product(step.extents), sym.total(_scratch(step.body).values())
+        if scratch == 0 and sym.bounds(step.cycles)[1] <= _TINY_CYCLES:
+            detail = writer.name("getelementptr ptr, ptr %context, i64 1")
+            tasks = f"i64 0, {indices.value(count)}"
+            call = f"call i32 @task{number}(ptr %args, {tasks}, ptr null, ptr {detail})"
+        else:
+            counts = ", ".join(str(indices.value(n)) for n in (count, step.cycles, scratch))
+            parallel_for = writer.name("load ptr, ptr %context")
+            call = f"call i32 {parallel_for}(ptr %context, ptr @task{number}, ptr %args, {counts})"
+        _pass_on_failure(writer, Register(writer.name(call), I32))
+    writer.line("ret i32 0")
+    return writer.text(f"define i32 @{ENTRY}(ptr %args, ptr %context) #0")
+
+
+def _pass_on_failure(writer: Writer, status: Register) -> None:
+    writer.return_if(writer.binary("icmp ne", status, constant(0, I32)), lambda: status)
+
+
+def _task(procedure: Procedure, number: int, writer: Writer) -> str:
+    """Unpacks the arguments for the step, in whose parameters LLVM can see that none overlap."""
+    indices = _read_sizes(procedure, writer)
+    pointers = [_argument(writer, "ptr", n) for n in range(len(_buffers(procedure)))]
+    offset: Dim = 0
+    for size in _scratch(procedure.steps[number].body).values():
+        pointers.append(writer.name(f"getelementptr i8, ptr %scratch, {indices.value(offset)}"))
+        offset += size
+    arguments = [
+        *(f"ptr {pointer}" for pointer in pointers),
+        *(str(indices.value(size)) for size in _sizes(procedure)),
+        "i64 %begin, i64 %end, ptr %detail",
+    ]
+    status = writer.name(f"call i32 @step{number}({', '.join(arguments)})")
+    writer.line(f"ret i32 {status}")
+    params = "ptr %args, i64 %begin, i64 %end, ptr %scratch, ptr %detail"
+    return writer.text(f"define internal i32 @task{number}({params}) #0")
+
+
+def _allocations(body: Body) -> Iterator[Allocate]:
+    for statement in body:
+        if isinstance(statement, Allocate):
+            yield statement
+        if isinstance(statement, Allocate | For | Let | While):
+            yield from _allocations(statement.body)
+        elif isinstance(statement, If):
+            yield from _allocations(statement.then + statement.otherwise)
+
+
+def _stack_elements(allocation: Allocate) -> int | None:
+    [count] = allocation.buffer.shape
+    if isinstance(count, int) and (
+        allocation.scope is Scope.REGISTERS
+        or count * allocation.buffer.dtype.itemsize <= _MAX_STACK_BUFFER_BYTES
+    ):
+        return count
+    return None
+
+
+def _scratch(body: Body) -> dict[str, Dim]:
+    """Bytes of scratch by buffer name, which the branches of a specialised loop share."""
+    sizes: dict[str, Dim] = {}
+    for allocation in _allocations(body):
+        if _stack_elements(allocation) is None:
+            buffer = allocation.buffer
+            size = sym.round_up(buffer.shape[0] * buffer.dtype.itemsize, _ALIGNMENT)
+            sizes[buffer.name] = sym.maximum(sizes.get(buffer.name, 0), size)
+    return sizes
+
+
+class _Step:
+    """The function that runs the tasks from `%begin` up to `%end` of one parallel step."""
+
+    def __init__(
+        self, procedure: Procedure, step: Parallel, writer: Writer, failures: list[str]
+    ) -> None:
+        self._procedure, self._step, self._writer = procedure, step, writer
+        self._indices = Indices(writer)
+        self._memory = Memory(writer, self._indices)
+        self._values = Values(writer, self._indices, self._memory, failures)
+
+    def text(self, number: int) -> str:
+        params = []
+        for buffer in _buffers(self._procedure):
+            self._memory.place(buffer, f"%{buffer.name}.data")
+            params.append(f"ptr noalias %{buffer.name}.data")
+        params += [
+            f"ptr noalias align {_ALIGNMENT} %{name}.data" for name in _scratch(self._step.body)
+        ]
+        for size in _sizes(self._procedure):
+            self._indices.define(size, Register(f"%{size.name}", I64))
+            params.append(f"i64 %{size.name}")
+        params.append("i64 %begin, i64 %end, ptr noalias %detail")
+        self._tasks()
+        self._writer.line("ret i32 0")
+        return self._writer.text(
+            f"define internal i32 @step{number}({', '.join(params)}) noinline #0"
+        )
+
+    def _tasks(self) -> None:
+        """Counts like an odometer, so that only the first task's number takes divisions."""
+        writer, step = self._writer, self._step
+        extents = [self._indices.value(extent) for extent in step.extents]
+        counters = [writer.alloca(I64, 1) for _ in extents]
+        rest = Register("%begin", I64)
+        idle = writer.binary("icmp sge", rest, Register("%end", I64))
+        writer.return_if(idle, lambda: constant(0, I32))  # An extent may be 0.
+        for counter, extent in zip(reversed(counters), reversed(extents), strict=True):
+            writer.line(f"store {writer.binary('urem', rest, extent)}, ptr {counter}")
+            rest = writer.binary("udiv", rest, extent)
+
+        def task(_number: Register) -> None:
+            values = [Register(writer.name(f"load i64, ptr {c}"), I64) for c in counters]
+            for symbol, value in zip(step.symbols, values, strict=True):
+                self._indices.define(symbol, value)
+            self._body(step.body, Lanes())
+            carry = constant(1)
+            for counter, value, extent in reversed(
+                list(zip(counters, values, extents, strict=True))
+            ):
+                value = writer.binary("add", value, carry)
+                wraps = writer.binary("icmp eq", value, extent)
+                writer.line(f"store {writer.select(wraps, constant(0), value)}, ptr {counter}")
+                carry = writer.convert("zext", wraps, I64)
+
+        writer.loop(Register("%begin", I64), Register("%end", I64), task)
+
+    def _body(self, body: Body, lanes: Lanes) -> None:
+        for statement in body:
+            match statement:
+                case For():
+                    self._for(statement)
+                case Let():
+                    with self._indices.bind(statement.symbol, self._value(statement.value, lanes)):
+                        self._body(statement.body, lanes)
+                case If():
+                    self._if(statement, lanes)
+                case While():
+                    self._while(statement)
+                case Allocate():
+                    self._allocate(statement)
+                    self._body(statement.body, lanes)
+                case Store():
+                    value = self._values.statement(statement.value, lanes)
+                    self._memory.store(statement.buffer, statement.index, value, lanes)
+                case Fetch():
+                    self._memory.prefetch(statement)
+
+    def _value(self, value: Scalar | Dim, lanes: Lanes) -> Register:
+        if isinstance(value, Scalar):
+            return self._values.statement(value, lanes)
+        return self._indices.value(self._indices.simplify(value))
+
+    def _allocate(self, allocation: Allocate) -> None:
+        buffer, count = allocation.buffer, _stack_elements(allocation)
+        if count is None:
+            pointer = f"%{buffer.name}.data"
+        else:
+            pointer = self._writer.alloca(stored_dtype(buffer.dtype), count)
+        self._memory.place(buffer, pointer, allocation.scope)
+
+    def _if(self, statement: If, lanes: Lanes) -> None:
+        if isinstance(statement.condition, Scalar):
+            holds = self._value(statement.condition, lanes)
+        elif isinstance(condition := self._indices.simplify(statement.condition), int):
+            self._body(statement.then if condition else statement.otherwise, lanes)
+            return
+        else:
+            holds = self._indices.condition(condition)
+        assert holds.width == 1, "a branch's condition differs by lane"
+        self._writer.branch(
+            holds,
+            lambda: self._body(statement.then, lanes),
+            lambda: self._body(statement.otherwise, lanes),
+            is_rare=statement.is_rare,
+        )
+
+    def _while(self, loop: While) -> None:
+        self._writer.loop_while(
+            lambda: self._value(loop.condition, Lanes()), lambda: self._body(loop.body, Lanes())
+        )
+
+    def _for(self, loop: For) -> None:
+        extent = self._indices.simplify(loop.extent)
+        if loop.kind is Kind.VECTOR:
+            self._vector(loop, extent)
+        elif loop.kind is Kind.SERIAL:
+            self._writer.loop(
+                constant(0), self._indices.value(extent), functools.partial(self._iteration, loop)
+            )
+        elif extent != loop.limit or not self._store_across(loop):
+            for number in range(loop.limit):
+                with self._indices.fix(loop.symbol, number):
+                    self._if(If(sym.at_least(extent, number + 1), loop.body), Lanes())
+
+    def _store_across(self, loop: For) -> bool:
+        """Writes an unrolled loop whose vectors would be scattered, if shuffles can prevent that.
+
+        That is where the copies' elements, not the lanes', are neighbours in the result.
+        """
+        match loop.body:
+            case [For(kind=Kind.VECTOR, body=[Store() as store]) as vector] if loop.limit > 1:
+                width, index = vector.limit, self._indices.simplify(store.index)
+            case _:
+                return False
+        stride, _ = sym.linear(index, vector.symbol) or (None, 0)
+        is_across = stride is not None and (sym.linear(index, loop.symbol) or (0,))[0] == 1
+        if not is_across or vector.extent != width or loop.limit not in (width, stride):
+            return False
+        assert stride is not None
+        lanes, copies = Lanes(vector.symbol, width), []
+        with self._indices.bind(vector.symbol, lane_numbers(range(width), I64)):
+            for number in range(loop.limit):
+                with self._indices.fix(loop.symbol, number):
+                    copies.append(self._writer.splat(self._value(store.value, lanes), width))
+            if loop.limit == width:
+                lines, step = transposed(self._writer, copies), stride
+            else:
+                places = [divmod(at, loop.limit)[::-1] for at in range(loop.limit * width)]
+                runs = [places[at : at + width] for at in range(0, len(places), width)]
+                lines, step = [picked(self._writer, copies, run) for run in runs], width
+            start = sym.substitute(index, {loop.symbol: 0, vector.symbol: 0}) + vector.symbol
+            for number, line in enumerate(lines):
+                self._memory.store(store.buffer, start + step * number, line, lanes)
+        return True
+
+    def _iteration(self, loop: For, counter: Register) -> None:
+        with self._indices.bind(loop.symbol, counter):
+            self._body(loop.body, Lanes())
+
+    def _vector(self, loop: For, extent: Dim) -> None:
+        if extent == 1:
+            self._iteration(loop, constant(0))
+            return
+        if isinstance(extent, int) and extent > 1:
+            lanes = Lanes(loop.symbol, extent)
+        else:
+            count = self._writer.convert("trunc", self._indices.value(extent), I32)
+            mask = self._writer.binary("icmp slt", lane_numbers(range(loop.limit)), count)
+            lanes = Lanes(loop.symbol, loop.limit, mask)
+        with self._indices.bind(loop.symbol, lane_numbers(range(lanes.width), I64)):
+            self._body(loop.body, lanes)

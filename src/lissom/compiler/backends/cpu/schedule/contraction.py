@@ -1,0 +1,156 @@
+"""The one schedule for matmul, batched matmul, convolution and attention.
+
+A register tile of some rows by some vectors runs through the whole reduction: each step
+broadcasts one element for each row, and multiplies it by a line of the packed panels. The host
+stage, the epilogue, finishes the tile while it is still in registers or the nearest cache.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lissom.compiler import sym
+from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.cpu.schedule.across import axis_across
+from lissom.compiler.backends.cpu.schedule.register_tiles import Tile, choose_tile, register_tile
+from lissom.compiler.backends.cpu.schedule.rows import (
+    schedule_inner,
+    schedule_side_by_side,
+    vector_width,
+)
+from lissom.compiler.backends.cpu.schedule.window import schedule_window
+from lissom.compiler.backends.patterns import (
+    Contraction,
+    as_contraction,
+    stage_of,
+    upstream,
+    window_of,
+)
+from lissom.compiler.loop.cost import instructions
+from lissom.compiler.loop.scalar import loads
+from lissom.compiler.loop.schedule import (
+    ComputeAt,
+    Parallelize,
+    Prefetch,
+    Primitive,
+    ReadAhead,
+    Reorder,
+    Specialize,
+    Split,
+    Unroll,
+    Vectorize,
+    Warm,
+)
+from lissom.compiler.loop.stage import Definition, Stage, Term
+
+_CHEAP_EPILOGUE = 10
+_ATTENTION_BLOCK_ROWS = 192
+_MANY_ROWS = 192
+_BLOCK_ROWS = (132, 264)
+"""Shorter blocks read the weights too often, even if the rows then come from L3."""
+_ASSUMED_DEPTH = 512
+
+
+def schedule_contraction(
+    definition: Definition, host: Stage, product: Contraction, machine: Machine
+) -> Iterator[Primitive]:
+    """One operand stays in cache while the other streams past it.
+
+    Usually a block of rows stays, and a task is that block by one panel. Small weights stay
+    instead, so that the result is written in order, and so do the keys and values of attention.
+    Rows that come from a depthwise convolution are computed for each block.
+    """
+    left = stage_of(definition, product.left.buffer)
+    window = left and window_of(definition, left)
+    computes_rows = left is not None and any(s.reduced for s in (left, *upstream(definition, left)))
+    packing = stage_of(definition, product.panels.buffer)
+    *batch, rows, columns = host.axes
+    tile = choose_tile(rows.extent, columns.extent, machine, product.stage)
+    rows_stream = computes_rows or (not packing and _weights_stay(product, machine))
+    if computes_rows:
+        most = _ATTENTION_BLOCK_ROWS
+    else:
+        most = tile.rows if rows_stream else _rows_in_cache(product, machine)
+    name = host.name
+    is_doubled = vector_width(host, machine) > machine.lanes(host.buffer.dtype)
+    lanes = tile.lanes * (2 if is_doubled and tile.vectors % 2 == 0 else 1)
+
+    yield Split(name, rows.name, "tiles", "row", tile.rows)
+    yield Split(name, "tiles", "block", "tile", max(most // tile.rows, 1), even=True)
+    yield Split(name, columns.name, "panel", "column", tile.columns)
+    yield Split(name, "column", "vector", "lane", lanes)
+    middle = ("tile", "panel") if rows_stream else ("panel", "tile")
+    yield Reorder(name, ("block", *middle, "row", "vector", "lane"))
+    yield Specialize(name, "column")
+    if instructions(host.value) <= _CHEAP_EPILOGUE:
+        yield Specialize(name, "row")
+        yield Unroll(name, "row")
+    yield Unroll(name, "vector")
+    yield Vectorize(name, "lane")
+    tasks = (*(axis.name for axis in batch), "block", *(() if rows_stream else ("panel",)))
+    yield Parallelize(name, tasks)
+    if window or not computes_rows:
+        yield Warm(name, middle[-1])
+
+    yield from register_tile(product.stage, tile)
+    yield ComputeAt(product.stage.name, name, middle[-1])
+    read_ahead = ReadAhead(
+        product.stage.name, product.panels.buffer.name, machine.prefetches_by_page
+    )
+    if left and window:
+        yield from schedule_window(left, window, machine, ComputeAt(left.name, name, "block"))
+    elif computes_rows:
+        yield from _row_producers(definition, host, product, tile, machine)
+    elif packing:
+        yield from _pack(definition, packing, machine)
+        yield ComputeAt(packing.name, name, "panel")
+    elif host.is_phase or (product.stage.term or Term()).lines != 1:
+        yield read_ahead
+    elif not rows_stream:
+        if sym.bounds(rows.extent)[1] > tile.rows:
+            yield Prefetch(product.stage.name, product.panels.buffer.name, "panel", "tile")
+        if definition.is_cold:  # from a cache, plain weights come faster without the hints
+            yield read_ahead
+
+
+def _row_producers(
+    definition: Definition, host: Stage, product: Contraction, tile: Tile, machine: Machine
+) -> Iterator[Primitive]:
+    """Attention: a tile's rows of scores exist only for that tile, and a block packs once."""
+    stages = upstream(definition, product.stage)
+    contractions = [product, *filter(None, map(as_contraction, stages))]
+    packed = {contraction.panels.buffer for contraction in contractions}
+    for stage in stages:
+        if as_contraction(stage):
+            own = choose_tile(tile.rows, stage.axes[-1].extent, machine, stage)
+            yield from register_tile(stage, own)
+        elif stage.buffer in packed:
+            yield from _pack(definition, stage, machine)
+        else:
+            yield from schedule_side_by_side(stage, tile.rows, machine)
+        yield ComputeAt(stage.name, host.name, "block" if stage.buffer in packed else "tile")
+
+
+def _pack(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
+    yield from schedule_inner(stage, machine)
+    source = next((x.buffer for x in loads(stage.value)), None)
+    if source in definition.inputs and source and axis_across(stage, machine):
+        yield ReadAhead(stage.name, source.name, machine.prefetches_by_page)
+
+
+def _weights_stay(product: Contraction, machine: Machine) -> bool:
+    """With the weights fixed in cache only rows are shared out, so larger ones need many rows."""
+    rows = product.stage.axes[-2].extent
+    fewest = sym.evaluate(rows, dict.fromkeys(sym.symbols(rows), 1))
+    nbytes = sym.bounds(product.panels.buffer.shape[0])[1] * product.panels.dtype.itemsize
+    share = 2 if fewest >= _MANY_ROWS else 8 if fewest > 1 else 32
+    return nbytes <= machine.l2_bytes // share
+
+
+def _rows_in_cache(product: Contraction, machine: Machine) -> int:
+    """How many rows of the left operand stay in L2 while the panels stream past them."""
+    depth = product.stage.reduced[-1].extent
+    depth *= (product.stage.term or Term()).products
+    row_bytes = (depth if isinstance(depth, int) else _ASSUMED_DEPTH) * product.left.dtype.itemsize
+    least, most = _BLOCK_ROWS
+    return min(max(machine.l2_bytes // 2 // max(row_bytes, 1), least), most)

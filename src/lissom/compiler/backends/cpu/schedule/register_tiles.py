@@ -1,0 +1,96 @@
+"""The innermost loops of a contraction: some rows by some vectors of accumulators."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from lissom.compiler import sym
+from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.loop.schedule import (
+    Align,
+    Primitive,
+    Reorder,
+    Specialize,
+    Split,
+    Unroll,
+    Vectorize,
+)
+from lissom.compiler.loop.stage import PANEL, Stage, Term
+from lissom.compiler.sym import Dim
+
+_MAX_ROWS = 8
+"""Each row takes a general register for its address."""
+_EASY_ROWS = 6
+"""More rows, at a stride of a power of two, crowd the panels out of their set of L1."""
+_BUSY_ACCUMULATORS = 8
+"""Fewer leave the multiply-add units waiting for their own results."""
+_SPILLING_ROWS = 6
+"""Where one vector of columns alone fills the registers, these still share its decoding."""
+_DEPTH_UNROLL = 2
+
+
+@dataclass(frozen=True)
+class Tile:
+    rows: int
+    vectors: int
+    lanes: int
+
+    @property
+    def columns(self) -> int:
+        return self.vectors * self.lanes
+
+
+def register_tile(stage: Stage, tile: Tile) -> Iterator[Primitive]:
+    name, (rows, columns) = stage.name, stage.axes[-2:]
+    depth = [axis.name for axis in stage.reduced]
+    yield Align(name, columns.name, tile.lanes if isinstance(columns.extent, int) else PANEL)
+    yield Split(name, rows.name, "tile", "row", tile.rows)
+    yield Split(name, columns.name, "panel", "column", tile.columns)
+    yield Split(name, "column", "vector", "lane", tile.lanes)
+    unrolled = ["row", "vector"]
+    lines = (stage.term or Term()).lines
+    if lines == 0:
+        unrolled.append(depth[-1])
+    elif lines == 1 and sym.mod(stage.reduced[-1].extent, _DEPTH_UNROLL) == 0:
+        yield Split(name, depth.pop(), "steps", "step", _DEPTH_UNROLL)
+        depth += ["steps", "step"]
+        unrolled.append("step")
+    yield Reorder(name, ("panel", "tile", *depth, "row", "vector", "lane"))
+    yield Specialize(name, "row", every=True)
+    yield Specialize(name, "column")
+    yield from (Unroll(name, loop) for loop in unrolled)
+    yield Vectorize(name, "lane")
+
+
+def choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> Tile:
+    lanes = min(machine.lanes(stage.buffer.dtype), PANEL)
+    most_rows = int(min(max(sym.bounds(rows)[1], 1), _MAX_ROWS))
+    term, tiles = stage.term or Term(), []
+    # Without the instruction, each side is taken apart into two registers.
+    parts = 2 if term.dot and term.dot not in machine.dots else 1
+    for vectors in range(1, _BUSY_ACCUMULATORS + 1):
+        # Beside the accumulators: one line of the panels and one broadcast, unless a single row
+        # lets the multiply-add read the panels itself.
+        free = machine.vector_registers - parts * (vectors * term.registers + 1)
+        height = min(most_rows, max(free // vectors, _SPILLING_ROWS if vectors == 1 else 1))
+        if vectors > 1 and term.lines > 1:
+            break  # Its terms are chains of their own, which LLVM interleaves until it spills.
+        if isinstance(columns, int) or vectors == 2 or PANEL % (vectors * lanes) == 0:
+            tiles.append(Tile(height, vectors, lanes))
+    return min(tiles, key=lambda tile: _relative_time(tile, rows, columns))
+
+
+def _relative_time(tile: Tile, rows: Dim, columns: Dim) -> float:
+    """Issue slots for one step of the reduction over all tiles, the short ones included."""
+    height = rows if isinstance(rows, int) else tile.rows * 1000
+    width = -(-columns // tile.lanes) if isinstance(columns, int) else tile.vectors
+    time = 0.0
+    for r, row_tiles in ((tile.rows, height // tile.rows), (height % tile.rows, 1)):
+        for v, column_tiles in ((tile.vectors, width // tile.vectors), (width % tile.vectors, 1)):
+            if r and v:
+                # Loads rarely limit a tile, but those from the panels come from further away.
+                slots = max(r * v, r + v, _BUSY_ACCUMULATORS) + 0.1 * r + 0.4 * v
+                slots += 0.3 * max(r - _EASY_ROWS, 0)
+                time += slots * row_tiles * column_tiles
+    return time / max(height * width, 1)

@@ -1,0 +1,119 @@
+"""Recasts a kernel's stages, as they were made for caches, for work-groups and local memory."""
+
+from __future__ import annotations
+
+import dataclasses
+
+from lissom.compiler import sym
+from lissom.compiler.backends.gpu.plan import typical
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.inline import inlining, value_at
+from lissom.compiler.loop.scalar import Buffer, Guard, Literal, Load, Scalar
+from lissom.compiler.loop.stage import Axis, Definition, Stage, own_index
+
+MAX_TILE = 128
+MAX_DEPTH = 16
+"""Products are defined up to whole multiples of these, so that no tile has an edge."""
+
+_FEW_ROWS = 4
+"""Too few to repay a copy of the columns."""
+_SHORT_SUM = 64
+
+
+def stage_for_gpu(definition: Definition) -> Definition:
+    """Afterwards a stage that has a `term` is a product of operands that have their own stages."""
+    stages: list[Stage] = []
+    for stage in _without_copies(definition):
+        stage = _with_one_reduced_axis(stage)
+        if stage.term and sym.bounds(stage.axes[-2].extent)[1] > _FEW_ROWS:
+            stages += _staged_product(stage)
+        else:
+            stages.append(dataclasses.replace(stage, term=None))
+    return _with_epilogues(dataclasses.replace(definition, stages=tuple(stages)))
+
+
+def _without_copies(definition: Definition) -> list[Stage]:
+    """Padding and packing cost a pass over memory. Tiles can as well read from the source."""
+    stages: list[Stage] = []
+    copies: list[Stage] = []
+    for stage in definition.stages:
+        stage = inlining(stage, copies)
+        only_moves = all(isinstance(x, Load | Guard | Literal) for x in scalar.walk(stage.value))
+        is_copy = only_moves and not stage.reducer and stage.buffer is not definition.output
+        (copies if is_copy else stages).append(stage)
+    return stages
+
+
+def _with_one_reduced_axis(stage: Stage) -> Stage:
+    """So that items can share a long sum out evenly, whatever its shape."""
+    extents = [axis.extent for axis in stage.reduced]
+    is_long = stage.term or typical(sym.product(extents)) >= _SHORT_SUM
+    if len(extents) < 2 or stage.condition != 1 or not is_long:
+        return stage
+    depth = Axis("r", sym.product(extents))
+    value = value_at(stage.value, stage.reduced, sym.unflatten(own_index([depth])[0], extents))
+    return dataclasses.replace(stage, value=value, reduced=(depth,))
+
+
+def _staged_product(stage: Stage) -> list[Stage]:
+    """The operands, their padded product, and a copy of that in the stage's own buffer.
+
+    An operand is any largest part of a term that is alike for all columns, or for all rows. So
+    encoded weights are decoded once for a tile. Zeros fill the padding, and add nothing.
+    """
+    *batch, rows, columns = stage.axes
+    own = (rows, columns, *stage.reduced)
+    padded = wide_rows, wide_columns, depth = [
+        Axis(axis.name, sym.round_up(axis.extent, multiple))
+        for axis, multiple in zip(own, (MAX_TILE, MAX_TILE, MAX_DEPTH), strict=True)
+    ]
+    limits = {wide: axis.extent for wide, axis in zip(padded, own, strict=True)}
+    operands: list[Stage] = []
+    rebuilt: dict[Scalar, Scalar] = {}
+
+    def operand(value: Scalar, pair: tuple[Axis, Axis]) -> Scalar:
+        inside = sym.product(sym.at_least(limits[axis] - 1, axis.symbol) for axis in pair)
+        value = value_at(value, own, own_index(padded))
+        value = scalar.guard(inside, value, scalar.literal(0, value.dtype))
+        operands.append(_temporary(f"{stage.name}_operand{len(operands)}", (*batch, *pair), value))
+        return scalar.load(operands[-1].buffer, operands[-1].position)
+
+    def term(node: Scalar) -> Scalar:
+        if isinstance(node, Literal):
+            return node
+        if node not in rebuilt:
+            used = sym.symbols(*(dim for inner in scalar.walk(node) for dim in scalar.dims(inner)))
+            if columns.symbol not in used:
+                rebuilt[node] = operand(node, (wide_rows, depth))
+            elif rows.symbol not in used:
+                rebuilt[node] = operand(node, (depth, wide_columns))
+            else:
+                assert isinstance(node, scalar.Call), "an operand depends on both rows and columns"
+                rebuilt[node] = dataclasses.replace(node, args=tuple(map(term, node.args)))
+        return rebuilt[node]
+
+    tiles = _temporary(f"{stage.name}_tiles", (*batch, wide_rows, wide_columns), term(stage.value))
+    tiles = dataclasses.replace(tiles, reducer=stage.reducer, reduced=(depth,), term=stage.term)
+    value = scalar.load(tiles.buffer, stage.position)
+    return [*operands, tiles, Stage(stage.name, stage.buffer, stage.axes, stage.position, value)]
+
+
+def _temporary(name: str, axes: tuple[Axis, ...], value: Scalar) -> Stage:
+    buffer = Buffer(name, value.dtype, tuple(axis.extent for axis in axes))
+    return Stage(name, buffer, axes, own_index(axes), value)
+
+
+def _with_epilogues(definition: Definition) -> Definition:
+    """A product's copy gives way to a stage that takes its elements one for one."""
+    stages = {stage.name: stage for stage in definition.stages}
+    taken = set()
+    for product in (stage for stage in definition.stages if stage.term):
+        [copy] = definition.consumers(product)
+        host, *others = definition.consumers(copy)
+        reads = {x.index for x in scalar.loads(host.value) if x.buffer is copy.buffer}
+        is_operand = any(stage.term for stage in definition.consumers(host))
+        is_busy = others or host.reducer or is_operand or host in taken
+        if not is_busy and reads == {own_index(host.axes)}:
+            stages[host.name] = inlining(host, [stages.pop(copy.name)])
+            taken.add(host)
+    return dataclasses.replace(definition, stages=tuple(stages.values()))

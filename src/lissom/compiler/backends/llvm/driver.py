@@ -1,0 +1,85 @@
+"""Runs LLVM on a kernel's IR, in this process or for a parent process."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from typing import Any
+
+from lissom import forks
+from lissom.compiler.backends.llvm.link import Code, link
+
+_llvm_lock = forks.barrier()
+"""A fork waits until LLVM is idle, so that the child inherits none of its locks."""
+with _llvm_lock:  # the import already calls LLVM
+    from llvmlite import binding as llvm
+
+
+@dataclass(frozen=True)
+class Job:
+    """With this package's and LLVM's versions, everything that a kernel's code depends on."""
+
+    ir: str
+    entry: str
+    triple: str
+    cpu: str
+    features: str
+
+
+def llvm_version() -> str:
+    return ".".join(map(str, llvm.llvm_version_info))
+
+
+def host_cpu_name() -> str:
+    with _llvm_lock:
+        return str(llvm.get_host_cpu_name())
+
+
+def machine_code(job: Job) -> Code:
+    with _llvm_lock:
+        return link(_machine_for(job).emit_object(_optimized(job)), job.entry)
+
+
+def assembly(job: Job) -> str:
+    with _llvm_lock:
+        return str(_machine_for(job).emit_assembly(_optimized(job)))
+
+
+def _machine_for(job: Job) -> Any:
+    return _target_machine(job.triple, job.cpu, job.features)
+
+
+@functools.cache
+def _target_machine(triple: str, cpu: str, features: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    target = llvm.Target.from_triple(triple)
+    # Under RISC-V's other conventions, a kernel would not preserve its caller's floats.
+    abi = "lp64d" if triple.startswith("riscv64") else ""
+    return target.create_target_machine(
+        cpu=cpu, features=features, opt=3, reloc="pic", codemodel="small", abiname=abi
+    )
+
+
+def _optimized(job: Job) -> Any:
+    machine = _machine_for(job)
+    # A context of its own keeps one kernel's constants and names from outliving it.
+    header = f'target triple = "{job.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    module = llvm.parse_assembly(header + job.ir, llvm.create_context())
+    module.verify()
+    # The schedule has already placed every vector and unrolled what it wants.
+    options = llvm.create_pipeline_tuning_options(speed_level=2)
+    options.loop_vectorization = options.slp_vectorization = False
+    options.loop_unrolling = options.loop_interleaving = False
+    builder = llvm.create_pass_builder(machine, options)
+    builder.getModulePassManager().run(module, builder)
+    return module
+
+
+def serve(descriptor: int) -> None:
+    with contextlib.suppress(EOFError), Connection(descriptor) as parent:
+        while True:
+            function, job = parent.recv()
+            parent.send(globals()[function](job))

@@ -1,0 +1,197 @@
+"""Loads and stores in LLVM IR: scalar, contiguous, strided or gathered, whole or masked."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.backends.llvm.indices import Indices
+from lissom.compiler.backends.llvm.shuffles import picked
+from lissom.compiler.backends.llvm.writer import (
+    Register,
+    Writer,
+    constant,
+    element_type,
+    type_suffix,
+    type_text,
+)
+from lissom.compiler.loop.scalar import BOOL, I64, U32, Buffer, DType, Load, Scalar
+from lissom.compiler.loop.statements import Fetch, Scope
+from lissom.compiler.loop.strides import SHORT_STRIDE
+from lissom.compiler.sym import Dim, Expr, Symbol
+
+_PAGE_BYTES = 4096
+"""As prefetchers see it, whatever the size of the pages that are mapped."""
+
+
+@dataclass(frozen=True)
+class Lanes:
+    """The vector loop being written. Only the lanes in `mask`, if given, may touch memory."""
+
+    symbol: Symbol | None = None
+    width: int = 1
+    mask: Register | None = None
+
+    def masked(self, mask: Register | None) -> Lanes:
+        return dataclasses.replace(self, mask=mask)
+
+
+def stored_dtype(dtype: DType) -> DType:
+    return np.dtype(np.uint8) if dtype == BOOL else dtype
+
+
+class Memory:
+    def __init__(self, writer: Writer, indices: Indices) -> None:
+        self._writer, self._indices = writer, indices
+        self._pointers: dict[Buffer, str] = {}
+        self._scopes: dict[Buffer, Scope | None] = {}
+
+    def place(self, buffer: Buffer, pointer: str, scope: Scope | None = None) -> None:
+        self._pointers[buffer], self._scopes[buffer] = pointer, scope
+
+    def load(self, buffer: Buffer, index: Dim, lanes: Lanes) -> Register:
+        value = self._load(buffer, self._indices.simplify(index), lanes)
+        if buffer.dtype == BOOL:
+            return self._writer.binary("icmp ne", value, constant(0, value.dtype))
+        return value
+
+    def load_word(self, parts: Sequence[Scalar]) -> Register | None:
+        """The parts joined, if they are neighbours in memory and the same in all lanes."""
+        loads = [x for x in parts if isinstance(x, Load)]
+        if len(loads) < len(parts) or any(x.buffer is not loads[0].buffer for x in loads):
+            return None
+        starts = {self._indices.simplify(x.index[0] - n) for n, x in enumerate(loads)}
+        if len(starts) > 1 or self._indices.varies(start := starts.pop()):
+            return None
+        pointer = self._address(loads[0].buffer, start)
+        return Register(self._writer.name(f"load i32, {pointer}, align 1"), U32)
+
+    def _load(self, buffer: Buffer, index: Dim, lanes: Lanes) -> Register:
+        writer, dtype, width = self._writer, stored_dtype(buffer.dtype), lanes.width
+        vector, align = type_text(dtype, width), f"align {dtype.itemsize}"
+        if not self._indices.varies(index):
+            pointer = self._address(buffer, index)
+            return Register(writer.name(f"load {element_type(dtype)}, {pointer}, {align}"), dtype)
+        stride, start = self._progression(index, lanes)
+        suffix, zeros = type_suffix(dtype, width), f"{vector} zeroinitializer"
+        if isinstance(stride, Expr) and sym.bounds(stride) == (0, 1):
+            # A broadcast that only the sizes decide: either way it needs no gather.
+            assert lanes.symbol is not None
+            following = start + lanes.symbol
+            result = writer.branch(
+                self._indices.condition(stride),
+                lambda: self._load(buffer, following, lanes),
+                lambda: writer.splat(self._load(buffer, start, lanes), width),
+            )
+            assert result is not None
+            return result
+        if stride == 1 and (lanes.mask is None or self._scopes[buffer] is Scope.REGISTERS):
+            name = writer.name(f"load {vector}, {self._address(buffer, start)}, {align}")
+        elif stride == 1:
+            pointer = self._address(buffer, start)
+            name = writer.intrinsic(vector, f"masked.load.{suffix}.p0", pointer, lanes.mask, zeros)
+        elif isinstance(stride, int) and abs(stride) <= SHORT_STRIDE and lanes.mask is None:
+            return self._load_span(buffer, start, stride, lanes)
+        elif stride is not None and lanes.mask is None:
+            name = "poison"
+            for lane in range(width):
+                element = self._load(buffer, start + stride * lane, lanes)
+                name = writer.name(f"insertelement {vector} {name}, {element}, i32 {lane}")
+        else:
+            arguments = (self._addresses(buffer, index), self._mask(lanes), zeros)
+            name = writer.intrinsic(vector, f"masked.gather.{suffix}.v{width}p0", *arguments)
+        return Register(name, dtype, width)
+
+    def _load_span(self, buffer: Buffer, start: Dim, stride: int, lanes: Lanes) -> Register:
+        """Loads all that lies between the first element and the last, and picks from that."""
+        assert lanes.symbol is not None
+        width, span = lanes.width, abs(stride) * (lanes.width - 1) + 1
+        lowest = min(stride * (width - 1), 0)
+        offsets = [min(offset, span - width) for offset in range(0, span, width)]
+        parts = [self._load(buffer, start + lowest + at + lanes.symbol, lanes) for at in offsets]
+        places = [stride * lane - lowest for lane in range(width)]
+        return picked(self._writer, parts, [(p // width, p - offsets[p // width]) for p in places])
+
+    def store(self, buffer: Buffer, index: Dim, value: Register, lanes: Lanes) -> None:
+        writer, index, scope = self._writer, self._indices.simplify(index), self._scopes[buffer]
+        if buffer.dtype == BOOL:
+            value = writer.convert("zext", value, stored_dtype(BOOL))
+        align = f"align {value.dtype.itemsize}"
+        if not self._indices.varies(index):
+            # Only a vector that the simplifier knew to have one lane stores to one place.
+            value = writer.extract(value, constant(0))
+            writer.line(f"store {value}, {self._address(buffer, index)}, {align}")
+            return
+        value, suffix = writer.splat(value, lanes.width), type_suffix(value.dtype, lanes.width)
+        stride, start = self._progression(index, lanes)
+        if stride is not None and stride != 1 and lanes.mask is None:
+            for lane in range(lanes.width):
+                element = writer.extract(value, constant(lane))
+                writer.line(
+                    f"store {element}, {self._address(buffer, start + stride * lane)}, {align}"
+                )
+            return
+        if stride != 1:
+            arguments = (value, self._addresses(buffer, index), self._mask(lanes))
+            writer.intrinsic("void", f"masked.scatter.{suffix}.v{lanes.width}p0", *arguments)
+            return
+        pointer = self._address(buffer, start)
+        if lanes.mask is not None and scope is None:
+            writer.intrinsic("void", f"masked.store.{suffix}.p0", value, pointer, lanes.mask)
+            return
+        if lanes.mask is not None and scope is Scope.REGISTERS:
+            value = writer.select(lanes.mask, value, self._load(buffer, index, lanes))
+        writer.line(f"store {value}, {pointer}, {align}")
+
+    def prefetch(self, hint: Fetch) -> None:
+        pointer = self._address(hint.buffer, self._indices.simplify(hint.index))
+        read, locality, data = "i32 0", f"i32 {3 if hint.is_near else 2}", "i32 1"
+        for target in self._lines_ahead(pointer, hint.pages) if hint.pages else [pointer]:
+            self._writer.intrinsic("void", "prefetch.p0", target, read, locality, data)
+
+    def _lines_ahead(self, pointer: str, pages: int) -> list[str]:
+        """One in each of the next `pages`, so that each page is fetched slowly and in order.
+
+        A CPU's own prefetcher follows a page at a time, and this sets it to work on several.
+        """
+        writer = self._writer
+        address = Register(writer.name(f"ptrtoint {pointer} to i64"), I64)
+        within = writer.binary("and", address, constant(_PAGE_BYTES - 1))
+        slowed = writer.binary("udiv", within, constant(pages))
+        base = writer.name(f"getelementptr i8, {pointer}, {writer.binary('sub', slowed, within)}")
+        distances = ((pages - n) * _PAGE_BYTES + n * _PAGE_BYTES // pages for n in range(pages))
+        return [f"ptr {writer.name(f'getelementptr i8, ptr {base}, i64 {x}')}" for x in distances]
+
+    def _progression(self, index: Dim, lanes: Lanes) -> tuple[Dim | None, Dim]:
+        """The step from lane to lane, if there is one, and the first lane's index."""
+        assert lanes.symbol is not None
+        parts = sym.linear(index, lanes.symbol)
+        if parts is None or any(map(self._indices.varies, parts)):
+            return None, index
+        return parts
+
+    def _address(self, buffer: Buffer, index: Dim) -> str:
+        """One step for each loop, so that LLVM hoists the outer ones and shares the inner ones."""
+        writer, element = self._writer, element_type(stored_dtype(buffer.dtype))
+        pointer = self._pointers[buffer]
+        for part in self._indices.by_depth(index):
+            key = (pointer, part)
+            if key not in writer.known:
+                step = f"getelementptr {element}, ptr {pointer}, {self._indices.value(part)}"
+                writer.known[key] = Register(writer.name(step), I64)
+            pointer = writer.known[key].name
+        return f"ptr {pointer}"
+
+    def _addresses(self, buffer: Buffer, index: Dim) -> str:
+        offsets, element = self._indices.value(index), element_type(stored_dtype(buffer.dtype))
+        name = self._writer.name(
+            f"getelementptr {element}, ptr {self._pointers[buffer]}, {offsets}"
+        )
+        return f"<{offsets.width} x ptr> {name}"
+
+    def _mask(self, lanes: Lanes) -> Register:
+        return lanes.mask or self._writer.splat(constant(True, BOOL), lanes.width)

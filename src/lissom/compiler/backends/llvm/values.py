@@ -1,0 +1,158 @@
+"""Scalar expressions in LLVM IR, for one element or for the lanes of a vector."""
+
+from __future__ import annotations
+
+from lissom.compiler import sym
+from lissom.compiler.backends.llvm import arithmetic, codes
+from lissom.compiler.backends.llvm.indices import Indices
+from lissom.compiler.backends.llvm.math import EXPANSIONS
+from lissom.compiler.backends.llvm.math.single import one_plus_erf
+from lissom.compiler.backends.llvm.memory import Lanes, Memory
+from lissom.compiler.backends.llvm.writer import Register, Writer, constant, lane_numbers
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.scalar import BOOL, I32, I64, Scalar
+
+
+class Values:
+    def __init__(
+        self, writer: Writer, indices: Indices, memory: Memory, failures: list[str]
+    ) -> None:
+        self._writer, self._indices, self._memory = writer, indices, memory
+        self._failures = failures
+        self._statement = 0
+
+    def statement(self, node: Scalar, lanes: Lanes) -> Register:
+        """The value for a new statement, before which memory may have changed."""
+        self._statement += 1
+        return self._value(node, lanes)
+
+    def _value(self, node: Scalar, lanes: Lanes) -> Register:
+        key = (self._statement, node)
+        if key not in self._writer.known:
+            value = self._compute(node, lanes)
+            self._writer.known[key] = value
+        return self._writer.known[key]
+
+    def _compute(self, node: Scalar, lanes: Lanes) -> Register:
+        match node:
+            case scalar.Literal():
+                return constant(node.value, node.dtype)
+            case scalar.Index():
+                return self._indices.value(self._indices.simplify(node.dim))
+            case scalar.Load():
+                return self._memory.load(node.buffer, node.index[0], lanes)
+            case scalar.Call(fn=scalar.Fn.JOIN) if word := self._memory.load_word(node.args):
+                return word
+            case scalar.Call() if code := codes.shorter(node, "fma" in self._writer.features):
+                return self._value(code, lanes)
+            case scalar.Call() if accurate := one_plus_erf(node):
+                return self._value(accurate, lanes)
+            case scalar.Call():
+                args = [self._value(arg, lanes) for arg in node.args]
+                if node.fn in EXPANSIONS:
+                    return self._value(EXPANSIONS[node.fn](*node.args), lanes)
+                return arithmetic.apply(self._writer, node.fn, node.dtype, *args)
+            case scalar.Guard():
+                return self._guard(node, lanes)
+            case scalar.Bind():
+                with self._indices.bind(node.symbol, self._value(node.value, lanes)):
+                    return self._value(node.body, lanes)
+            case scalar.Check():
+                self._check(node, lanes)
+                return self._value(node.value, lanes)
+            case scalar.Across():
+                return self._across(node)
+        raise AssertionError(node)
+
+    def _guard(self, node: scalar.Guard, lanes: Lanes) -> Register:
+        writer, condition = self._writer, self._indices.simplify(node.condition)
+        if isinstance(condition, int):
+            return self._value(node.then if condition else node.otherwise, lanes)
+        if not self._indices.varies(condition):
+            # A value that is the same in all lanes stays scalar, as it may be an index.
+            width = lanes.width if self._varies(node) else 1
+            result = writer.branch(
+                self._indices.condition(condition),
+                lambda: writer.splat(self._value(node.then, lanes), width),
+                lambda: writer.splat(self._value(node.otherwise, lanes), width),
+            )
+            assert result is not None
+            return result
+        holds = self._indices.condition(condition)
+
+        def mixed() -> Register:
+            fails = writer.binary("xor", holds, constant(True, BOOL))
+            then = self._in_lanes(node.then, lanes, holds)
+            return writer.select(holds, then, self._in_lanes(node.otherwise, lanes, fails))
+
+        # Masked accesses are slow, so the usual case gets its own code, unless that would nest.
+        if any(isinstance(inner, scalar.Guard) for inner in scalar.walk(node.then)):
+            return mixed()
+        result = writer.branch(
+            self._reduce("and", holds),
+            lambda: writer.splat(self._value(node.then, lanes), lanes.width),
+            mixed,
+        )
+        assert result is not None
+        return result
+
+    def _varies(self, node: Scalar) -> bool:
+        nodes = list(scalar.walk(node))
+        bound_inside = {inner.symbol for inner in nodes if isinstance(inner, scalar.Bind)}
+        used = sym.symbols(
+            *(self._indices.simplify(d) for inner in nodes for d in scalar.dims(inner))
+        )
+        return any(map(self._indices.varies, used - bound_inside))
+
+    def _in_lanes(self, node: Scalar, lanes: Lanes, wanted: Register) -> Register:
+        """`node` in the `wanted` lanes. With none of them, not even a scalar load is safe."""
+        writer = self._writer
+        if isinstance(node, scalar.Literal):
+            return self._value(node, lanes)
+        mask = wanted if lanes.mask is None else writer.binary("and", wanted, lanes.mask)
+        result = writer.branch(
+            self._reduce("or", mask),
+            lambda: writer.splat(self._value(node, lanes.masked(mask)), lanes.width),
+            lambda: writer.splat(constant(0, node.dtype), lanes.width),
+        )
+        assert result is not None
+        return result
+
+    def _reduce(self, operation: str, mask: Register) -> Register:
+        if mask.width == 1:
+            return mask
+        name = self._writer.intrinsic("i1", f"vector.reduce.{operation}.v{mask.width}i1", mask)
+        return Register(name, BOOL)
+
+    def _check(self, node: scalar.Check, lanes: Lanes) -> None:
+        writer = self._writer
+        failed = writer.binary("xor", self._value(node.condition, lanes), constant(True, BOOL))
+        if lanes.mask is not None and failed.width > 1:
+            failed = writer.binary("and", failed, lanes.mask)
+        details = [self._value(detail, lanes) for detail in node.details]
+        if node.message not in self._failures:
+            self._failures.append(node.message)
+
+        def report() -> Register:
+            lane = constant(0, I32)
+            if failed.width > 1:
+                name = f"experimental.cttz.elts.i32.v{failed.width}i1"
+                lane = Register(writer.intrinsic("i32", name, failed, "i1 true"), I32)
+            for number, detail in enumerate(details):
+                slot = writer.name(f"getelementptr i64, ptr %detail, i64 {number}")
+                writer.line(f"store {writer.extract(detail, lane)}, ptr {slot}")
+            return constant(self._failures.index(node.message) + 1, I32)
+
+        writer.return_if(self._reduce("or", failed), report)
+
+    def _across(self, node: scalar.Across) -> Register:
+        writer = self._writer
+        with self._indices.bind(node.lane, lane_numbers(range(node.width), I64)):
+            value = self._value(node.body, Lanes(node.lane, node.width))
+        if node.dtype == BOOL and node.fn is scalar.Fn.OR:
+            return self._reduce("or", value)
+        while value.width > 1:
+            half = value.width // 2
+            halves = (writer.shuffle(value, range(start, start + half)) for start in (0, half))
+            value = arithmetic.apply(writer, node.fn, node.dtype, *halves)
+        return value

@@ -1,0 +1,70 @@
+"""Rewrites what a C-like language lacks, such as some functions and masks, in its own terms."""
+
+from __future__ import annotations
+
+from lissom.compiler import sym
+from lissom.compiler.backends import narrow_casts
+from lissom.compiler.backends.llvm.math.exact import integer_power
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.narrow import NARROW, code_dtype
+from lissom.compiler.loop.scalar import F32, I32, U32, Call, Fn, Guard, Scalar, bitcast, call, cast
+from lissom.compiler.sym import Apply, Dim, Operator, Symbol
+
+
+def expanded(value: Scalar) -> Scalar:
+    return scalar.transform(value, _expand)
+
+
+def interior(value: Scalar, lane: Symbol) -> tuple[Dim, Scalar]:
+    """When the guards around `value` hold in every lane, and what it is then."""
+    inside: Dim = 1
+    while isinstance(value, Guard):
+        tests = [_in_every_lane(factor, lane) for factor in sym.factors(value.condition)]
+        if None in tests:
+            break
+        inside, value = inside * sym.product(x for x in tests if x is not None), value.then
+    return inside, value
+
+
+def _in_every_lane(condition: Dim, lane: Symbol) -> Dim | None:
+    if lane not in sym.symbols(condition):
+        return condition
+    if not isinstance(condition, Apply) or condition.operator is not Operator.NONNEGATIVE:
+        return None
+    ends = sym.extremes(condition.args[0], {lane})
+    return None if ends is None else sym.at_least(ends[0], 0)
+
+
+def _expand(node: Scalar) -> Scalar:
+    if not isinstance(node, Call):
+        return node
+    x = node.args[0]
+    match node.fn:
+        case Fn.CAST | Fn.TO_BF16 if x.dtype in NARROW or node.dtype in NARROW:
+            # Only the new part may need this again, so the argument is kept out of the walk.
+            stand_in = Scalar(x.dtype)
+            result = expanded(narrow_casts.convert(stand_in, node.dtype))
+            return scalar.transform(result, lambda inner: x if inner is stand_in else inner)
+        case Fn.SIGMOID:
+            return call(Fn.DIV, 1.0, call(Fn.EXP, -x) + 1)
+        case Fn.POW if x.dtype.kind != "f":
+            return integer_power(*node.args)
+        case Fn.JOIN:
+            word, *others = (cast(bitcast(part, code_dtype(x.dtype)), U32) for part in node.args)
+            for number, part in enumerate(others, 1):
+                word |= part << 8 * x.dtype.itemsize * number
+            return word
+        case Fn.DOT_BF16 | Fn.DOT_U8 | Fn.DOT_I8:
+            row, column, total = node.args
+            parts = _parts(node.fn, row, node.fn is Fn.DOT_I8), _parts(node.fn, column, True)
+            for a, b in zip(*parts, strict=True):
+                total = call(Fn.MULADD, a, b, total)
+            return total
+    return node
+
+
+def _parts(fn: Fn, word: Scalar, is_signed: bool) -> list[Scalar]:
+    if fn is Fn.DOT_BF16:
+        return [bitcast(word << 16, F32), bitcast(word & 0xFFFF0000, F32)]
+    raised = [word << shift for shift in (24, 16, 8, 0)]
+    return [bitcast(x, I32) >> 24 if is_signed else bitcast(x >> 24, I32) for x in raised]

@@ -1,0 +1,207 @@
+"""Turns a fused block into stages, by inlining each operator into its users."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+
+from lissom.compiler import sym
+from lissom.compiler.graph.builder import scalar_of
+from lissom.compiler.graph.control import Fused
+from lissom.compiler.graph.ir import Block, Node, Value
+from lissom.compiler.graph.op import Access, Op, SequentialOp, TensorOp, map_dims, symbols_in
+from lissom.compiler.graph.types import TensorType
+from lissom.compiler.kernels.coalesce import coalesce
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.scalar import Buffer, Scalar
+from lissom.compiler.loop.stage import Definition, Element, Operand, Stage, StageBuilder, Traversal
+from lissom.compiler.ops import Concat, Rearrangement
+from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor
+from lissom.compiler.sym import Dim, Shape, Symbol
+
+
+@dataclass(frozen=True)
+class _Step:
+    op: Op
+    inputs: tuple[int, ...]
+    blamed: int | None
+    """Which of the call site's nodes a failure names."""
+
+
+@dataclass(frozen=True)
+class KernelSource:
+    """A fused block with its names taken out, so that equal kernels compare equal."""
+
+    params: tuple[TensorType, ...]
+    steps: tuple[_Step, ...]
+    sizes: tuple[Symbol, ...]
+    is_cold: bool
+
+    @classmethod
+    def of(cls, fused: Node) -> tuple[KernelSource, tuple[Symbol, ...]]:
+        """The source, and the graph's symbols that its `sizes` stand for."""
+        assert isinstance(fused.op, Fused)
+        [block] = fused.blocks
+        params = tuple(value.tensor for value in block.params)
+        arguments = tuple(symbols_in((params, tuple(node.op for node in block.nodes))))
+        renamed = {
+            old: Symbol(f"n{n}", old.low, _numeric_bound(old)) for n, old in enumerate(arguments)
+        }
+        values = (*block.params, *(node.output for node in block.nodes))
+        numbers = {value: number for number, value in enumerate(values)}
+        steps = []
+        for node in block.nodes:
+            types = [value.tensor for value in node.inputs]
+            fails = isinstance(node.op, TensorOp) and node.op.may_fail(*types) and node.origins
+            blamed = fused.origins.index(node.origins[0]) if fails else None
+            steps.append(_Step(node.op, tuple(numbers[value] for value in node.inputs), blamed))
+        source = cls(params, tuple(steps), arguments, fused.op.cold)
+        return map_dims(source, lambda dim: sym.substitute(dim, renamed)), arguments
+
+    def define(self) -> Definition:
+        values = [Value(param) for param in self.params]
+        blamed: dict[Node, int | None] = {}
+        for step in self.steps:
+            node = Node(step.op, [values[number] for number in step.inputs])
+            blamed[node] = step.blamed
+            values.append(node.output)
+        block = Block(tuple(values[: len(self.params)]), tuple(blamed), (values[-1],))
+        definition = _Inliner(block, blamed).definition(self.sizes)
+        return dataclasses.replace(definition, is_cold=self.is_cold)
+
+
+def _numeric_bound(symbol: Symbol) -> int | None:
+    high = symbol.bounds[1]
+    return high if isinstance(high, int) else None
+
+
+class _Inliner:
+    def __init__(self, block: Block, blamed: Mapping[Node, int | None]) -> None:
+        self._block, self._blamed = block, blamed
+        self._kernel = StageBuilder()
+        self._operands: dict[Value, Operand] = {}
+        self._sources: dict[tuple[Node, Shape], Shape] = {}
+        self._inputs = tuple(
+            Buffer(f"x{number}", value.dtype, (value.tensor.size,))
+            for number, value in enumerate(block.params)
+        )
+        for value, buffer in zip(block.params, self._inputs, strict=True):
+            self._bind(value, functools.partial(_load_flat, buffer, value.shape))
+        kept = _values_to_keep(block)
+        for node in block.nodes:
+            if access(node) in (Access.PIECEWISE, Access.SEQUENTIAL):
+                continue
+            self._bind(node.output, _blaming(self._element(node), blamed[node]))
+            if node.output in kept:
+                operand = self._operands[node.output]
+                self._operands[node.output] = self._kernel.materialize(node.op.name, operand)
+
+    def _bind(self, value: Value, element: Element) -> None:
+        self._operands[value] = Operand(value.dtype, value.shape, functools.cache(element))
+
+    def _element(self, node: Node) -> Element:
+        if not isinstance(node.op, TensorOp):
+            number = scalar_of(node.output)
+            assert number is not None
+            return lambda _index: scalar.Literal(node.output.dtype, number)
+        inputs = [self._operands[value] for value in node.inputs]
+        element = node.op.define(self._kernel, *inputs)
+        if not isinstance(node.op, Rearrangement):
+            return element
+        # In an epilogue the source index is known, so nothing rests on simplifying it back.
+        sources = self._sources
+        return lambda i: inputs[0][sources[node, i]] if (node, i) in sources else element(i)
+
+    def definition(self, sizes: tuple[Symbol, ...]) -> Definition:
+        root = self._block.nodes[-1]
+        output = Buffer("y", root.output.dtype, (root.output.tensor.size,))
+        if isinstance(root.op, SequentialOp):
+            routine = Routine(functools.partial(_blame, self._blamed[root]))
+            operands = (self._operands[value] for value in root.inputs)
+            root.op.write(routine, Cells(routine, output, root.output.shape), *operands)
+            return Definition(self._inputs, output, sizes, (), tuple(routine.steps))
+        if isinstance(root.op, Concat):
+            corners = root.op.corners([value.shape for value in root.inputs])
+            for value, corner in zip(root.inputs, corners, strict=True):
+                self._kernel.write(
+                    output, Traversal(value.shape), functools.partial(self._piece, value, corner)
+                )
+        else:
+            anchor = next(filter(is_anchor, reversed(self._block.nodes)), root)
+            assert isinstance(anchor.op, TensorOp)
+            order = anchor.op.traversal(anchor.output.shape)
+            self._kernel.write(output, order, functools.partial(self._result, anchor))
+        stages = needed_stages(
+            [coalesce(stage, output, self._inputs) for stage in self._kernel.stages], output
+        )
+        return Definition(self._inputs, output, sizes, stages)
+
+    def _piece(self, value: Value, corner: Shape, index: Shape) -> tuple[Dim, Scalar]:
+        position = [i + start for i, start in zip(index, corner, strict=True)]
+        return sym.flatten(position, self._block.results[0].shape), self._operands[value][index]
+
+    def _result(self, anchor: Node, index: Shape) -> tuple[Dim, Scalar]:
+        """The element of the result that comes from `anchor`'s element at `index`."""
+        indices = {anchor.output: index}
+        for node in self._block.nodes:
+            reached = [value for value in node.inputs if value in indices]
+            if reached:
+                indices[node.output] = source = indices[reached[0]]
+                if isinstance(node.op, Rearrangement):
+                    indices[node.output] = node.op.destination(source, reached[0].shape)
+                    self._sources[node, indices[node.output]] = source
+        [result] = self._block.results
+        return sym.flatten(indices[result], result.shape), self._operands[result][indices[result]]
+
+
+def _load_flat(buffer: Buffer, shape: Shape, index: Shape) -> Scalar:
+    return scalar.load(buffer, (sym.flatten(index, shape),))
+
+
+def _blaming(element: Element, node_number: int | None) -> Element:
+    return element if node_number is None else lambda index: _blame(node_number, element(index))
+
+
+def _blame(node_number: int | None, value: Scalar) -> Scalar:
+    def name_the_node(node: Scalar) -> Scalar:
+        if isinstance(node, scalar.Check) and "{node:" not in node.message:
+            return dataclasses.replace(
+                node, message=f"{node.message} (node {{node:{node_number}}})"
+            )
+        return node
+
+    return value if node_number is None else scalar.transform(value, name_the_node)
+
+
+def _values_to_keep(block: Block) -> set[Value]:
+    """The computed values that get a stage, because inlining would compute them repeatedly."""
+    computed: set[Value] = set()
+    for node in block.nodes:
+        if access(node) not in (Access.VIEW, None) or not computed.isdisjoint(node.inputs):
+            computed.add(node.output)
+    users = Uses(block).users
+    kept: set[Value] = set()
+    stage_of: dict[Node, set[Hashable]] = {}
+    for node in reversed(block.nodes):
+        value = node.output
+        stages = set().union(*(stage_of[user] for user in users[value])) or {None}
+        stretched = any(
+            access(user) is Access.POINTWISE and user.output.shape != value.shape
+            for user in users[value]
+        )
+        if value in computed and (stretched or len(stages) > 1):
+            kept.add(value)
+        own_loops = value in kept or is_anchor(node) or access(node) is Access.REDUCTION
+        stage_of[node] = {node} if own_loops else stages
+    return kept
+
+
+def needed_stages(stages: Sequence[Stage], output: Buffer) -> tuple[Stage, ...]:
+    read = {output}
+    for stage in reversed(stages):
+        if stage.buffer in read:
+            read.update(load.buffer for load in scalar.loads(stage.value))
+    return tuple(stage for stage in stages if stage.buffer in read)
