@@ -8,9 +8,8 @@ import numpy as np
 import onnx.parser
 
 import lissom
-from lissom import api
-from lissom.compiler import pipeline
-from lissom.compiler.backends.platform import find_platform
+from lissom.compiler.options import CompileOptions
+from lissom.driver import compile_model
 from lissom.profiling.race import relative_error
 from lissom.runtime.assembler import assemble
 from lissom.runtime.device import describe_opencl
@@ -40,12 +39,11 @@ def _contenders(m: int, k: int, n: int, target: str) -> list[lissom.Executable]:
         f'<ir_version: 10, opset_import: ["": 21]> '
         f"main (float[{m}, {k}] a, float[{k}, {n}] b) => (c) {{ c = MatMul(a, b) }}"
     )
-    platform = find_platform(target)
-    tiled = pipeline.compile_module(api.import_any(model, None, None), platform)
+    options = CompileOptions(target)
+    tiled = compile_model(model, options).program()
     [kernel], [main], build = tiled.kernels, tiled.functions, tiled.device_build
     assert build is not None
-    assert platform.gpu is not None
-    items = platform.gpu.machine.group_items
+    items = options.platform.main.targets[0].machine.group_items
     step = dataclasses.replace(kernel.steps[0], items=items, local_bytes=0)
     source = _PLAIN.format(entry=step.entry, m=m, k=k, n=n).encode()
     # The kernel may take its inputs in either order.

@@ -14,11 +14,11 @@ from typing import Any
 import lissom
 from benchmarks.workloads import WORKLOADS, Workload, matmul
 from lissom import api
-from lissom.compiler import pipeline
-from lissom.compiler.backends.platform import find_platform
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.stored import trace_from_json
+from lissom.compiler.options import CompileOptions
+from lissom.driver import compile_model
 from lissom.profiling.engines import Inputs, lissom_engine
 from lissom.profiling.race import relative_error
 from lissom.runtime.assembler import assemble
@@ -27,7 +27,7 @@ from lissom.suite.builtin.models import model_path
 from lissom.suite.tables import Table
 from lissom.tuning import tuner
 from lissom.tuning.budget import Budget
-from lissom.tuning.records import Records, Trial
+from lissom.tuning_file.records import Records, Trial
 
 _COPIES, _PAIRS_A_COPY, _TURN_MS = 5, 12, 20
 _PLAIN_SIZE, _PLAIN_TRIALS = 1024, 500
@@ -112,11 +112,10 @@ def _from_plain(options: argparse.Namespace) -> _Rows:
 
 
 def _compiled(workload: Workload, trace: str) -> lissom.Executable:
-    def schedule(kernel: Definition, _target: object) -> Schedule:
+    def schedule(_backend: object, kernel: Definition, _target: object) -> Schedule:
         return Schedule.plain(kernel).apply(trace_from_json(json.loads(trace)))
 
-    module = api.import_any(workload.model(), None, None)
-    return assemble(pipeline.compile_module(module, find_platform("host"), schedule))
+    return assemble(compile_model(workload.model(), CompileOptions()).program(schedule))
 
 
 def _against_random(options: argparse.Namespace) -> _Rows:
@@ -145,7 +144,7 @@ def _search(
     )
     with _tuning_file(options, f"{workload.name} {seed} {is_guided}") as path:
         tuner.tune(
-            api.import_any(workload.model(), None, None), path, Budget(None, trials), settings
+            compile_model(workload.model(), CompileOptions()), path, Budget(None, trials), settings
         )
         with contextlib.closing(Records(path, create=False)) as records:
             return max((list(records.trials(x).values()) for x in records.subjects()), key=len)

@@ -25,8 +25,10 @@ def target(request):
 @pytest.fixture(params=[*USUAL, "x86-64-v2", WIDE])
 def any_width(request, monkeypatch):
     """A target for each vector width. AVX-512's schedules run as pairs of AVX2 vectors."""
+    from lissom.compiler.backends.cpu.backend import CpuBackend
     from lissom.compiler.backends.cpu.target import TARGETS
 
     wide = dataclasses.replace(TARGETS["x86-64-v3"], machine=TARGETS["x86-64-v4"].machine)
     monkeypatch.setitem(TARGETS, WIDE, wide)
+    monkeypatch.setattr(CpuBackend, "target_names", (*CpuBackend.target_names, WIDE))
     return request.param

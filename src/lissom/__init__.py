@@ -89,14 +89,14 @@ if TYPE_CHECKING:
     from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
     from lissom.profiling.profiler import VirtualMachineProfiler
     from lissom.profiling.report import Report
-    from lissom.tuning.applying import Tuning
     from lissom.tuning.report import TuningReport
+    from lissom.tuning_file.applying import Tuning
 else:
     # The compiler brings in ONNX and LLVM, which a process that only runs models never needs.
     _HOMES = {
         "compile": "api",
         "tune": "api",
-        "Tuning": "tuning.applying",
+        "Tuning": "tuning_file.applying",
         "TuningReport": "tuning.report",
         "InferenceSession": "compat.session",
         "HardwareCounters": "profiling.collectors",

@@ -9,6 +9,10 @@ class CompileError(Error):
     """A model cannot be imported or compiled."""
 
 
+class UnsupportedError(CompileError):
+    """A valid model needs an operator, a mode or a dtype that Lissom lacks."""
+
+
 class InputError(Error):
     """The arguments of a call do not fit the function."""
 

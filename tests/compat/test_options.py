@@ -1,5 +1,6 @@
 """What a session is given is used as ONNX Runtime uses it, or refused."""
 
+import functools
 import multiprocessing
 import operator
 import os
@@ -14,7 +15,7 @@ from onnx import external_data_helper, helper, numpy_helper
 
 import lissom
 from lissom.compat import source
-from lissom.compiler.backends.platform import find_platform
+from lissom.compiler.options import CompileOptions
 from support.onnx_models import assert_same, parse
 
 AFFINE = "(float[n, 4] x) => (float[n, 4] y) { p = Mul(x, w) y = Add(p, b) }"
@@ -216,7 +217,7 @@ def test_a_copy_compiles_only_variants(monkeypatch):
 
 def test_a_session_from_another_kind_of_cpu_is_compiled_again(monkeypatch):
     with monkeypatch.context() as foreign:
-        foreign.setattr(source, "find_platform", lambda _: find_platform("riscv64"))
+        foreign.setattr(source, "CompileOptions", functools.partial(CompileOptions, "riscv64"))
         foreign.setattr("lissom.compat.runner.VirtualMachine", lambda *_, **__: None)
         pickled = pickle.dumps(lissom.InferenceSession(parse(AFFINE, w=W, b=B)))
     assert_same(pickle.loads(pickled).run(None, FEED), [FEED["x"] * W + B])

@@ -13,7 +13,7 @@ from torch.nn import functional as nn
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
-from lissom.compat.torch_backend import graph
+from lissom import driver
 
 # Otherwise a graph that fell back on PyTorch would pass.
 pytestmark = pytest.mark.filterwarnings("error:.*Lissom")
@@ -39,13 +39,13 @@ class Model(torch.nn.Module):
 @pytest.fixture(autouse=True)
 def builds(monkeypatch):
     """The executables that have been compiled."""
-    found, assemble = [], graph.assemble
+    found, assemble = [], driver.assemble
 
     def record(program):
         found.append(assemble(program))
         return found[-1]
 
-    monkeypatch.setattr(graph, "assemble", record)
+    monkeypatch.setattr(driver, "assemble", record)
     torch.compiler.reset()
     torch.manual_seed(0)
     with torch.no_grad():

@@ -157,7 +157,7 @@ def at(kernel, m, n):
 
 def test_three_heads_give_work_to_sixteen_threads(kernel):
     sizes = at(kernel, 3, 1000)
-    steps = sorted(kernel.versions[0].procedure.steps, key=lambda x: sym.evaluate(x.cycles, sizes))
+    steps = sorted(kernel.procedure.steps, key=lambda x: sym.evaluate(x.cycles, sizes))
     assert all(sym.evaluate(sym.product(step.extents), sizes) >= 16 for step in steps[-2:])
 
 

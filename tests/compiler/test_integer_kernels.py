@@ -5,10 +5,18 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom import _core, api
+from lissom import _core
 from lissom.profiling.race import relative_error
 from support.graphs import kernels_of
-from support.onnx_models import assert_same, engine_of, imported, interpreter, onnx_runtime, parse
+from support.onnx_models import (
+    assert_same,
+    compilation,
+    engine_of,
+    imported,
+    interpreter,
+    onnx_runtime,
+    parse,
+)
 from support.products import INTEGER_PRODUCTS, edges
 
 RNG = np.random.default_rng(0)
@@ -47,7 +55,7 @@ def test_a_target_uses_its_dot_product(target, precision, instruction):
     weights = RNG.standard_normal((64, 64), np.float32)
     model = parse("(float[12, 64] x) => (y) { y = MatMul(x, w) }", w=weights)
     names = lissom.compile(model, target, precision=precision).primitive_ops
-    code = "".join(api.show_assembly(model, x, target, precision=precision) for x in names)
+    code = "".join(compilation(model, target, precision=precision).assembly(x) for x in names)
     assert instruction in code
     assert "maddubsw" not in code, "it saturates"
 

@@ -5,14 +5,11 @@ import re
 import numpy as np
 import pytest
 
-from lissom.compiler import pipeline
-from lissom.compiler.backends.platform import find_platform
-from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.ops import Transpose
 from lissom.frontend.tensors import indexing, reductions, shaping
 from support.graphs import compiled, tensor_type, trace
-from support.onnx_models import assert_same, imported, parse
+from support.onnx_models import assert_same, compilation, parse
 
 
 @pytest.mark.parametrize(
@@ -21,7 +18,7 @@ from support.onnx_models import assert_same, imported, parse
 def test_only_the_ends_are_transposed(middle):
     text = f"(float[n, 4, h, w] x) => (y) {{ a = Conv(x, k)  b = {middle}  y = Conv(b, k) }}"
     model = parse(text, k=np.ones((4, 4, 1, 1), np.float32), scales=[1.0, 1, 2, 2])
-    body = pipeline.run_passes(imported(model), until="layout")["main"].body
+    body = compilation(model).graph(until="layout")["main"].body
     assert sum(isinstance(node.op, Transpose) for node in body.walk()) == 2
 
 
@@ -48,6 +45,5 @@ def test_strided_elements_move_as_whole_vectors(name, dtype, any_width):
         sizes = [{"a": a, "b": b}.get(n, n) for n in shape]
         x = np.arange(np.prod(sizes)).astype(dtype).reshape(sizes)
         assert_same(run(x), interpret(module, [x]))
-    table = KernelTable(find_platform(any_width))
-    [kernel] = pipeline.prepare_kernels(pipeline.run_passes(module), table)
-    assert not re.search(r"insertelement <\d+ x \w+> %", kernel.versions[0].job.ir)
+    [kernel] = compilation(module, any_width).kernels()
+    assert not re.search(r"insertelement <\d+ x \w+> %", kernel.text)

@@ -9,9 +9,14 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom import api, f32, f64, i64, ops
+from lissom import f32, f64, i64, ops
+from lissom.compiler.graph.devices import Pin
+from lissom.compiler.ops import Conv, Window, WinogradConv
 from lissom.compiler.passes.place.cut import Net, source_side
-from support.onnx_models import parse
+from lissom.frontend.tensors.tensor import constant
+from lissom.runtime.device import ACCELERATOR, HOST
+from support.graphs import tensor_type, trace
+from support.onnx_models import compilation, parse
 from support.opencl import in_new_process, kernels_by_device
 
 GPU = "opencl+group256"
@@ -131,7 +136,7 @@ def test_pins_nest_and_overrule_the_usual_choice(tmp_path):
         (
             "ops.on_device(x + 1, 'opencl')",
             "host",
-            "pinned to OpenCL: compile with target='opencl'",
+            "pinned to a GPU: compile for one, as with target='opencl'",
         ),
         ("ops.on_device(ops.sort(x), 'opencl')", GPU, "its algorithm is sequential"),
         ("ops.on_device(x, 'cuda')", GPU, "there is no device 'cuda'"),
@@ -147,15 +152,28 @@ def test_a_pin_that_cannot_hold(tmp_path, expression, target, message):
         lissom.compile(tmp_path / "net.lir", target)
 
 
+@pytest.mark.parametrize(("device", "count"), [(HOST, 1), (ACCELERATOR, 0)])
+def test_weights_are_packed_for_the_device_that_reads_them(device, count):
+    conv = Conv(Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1)))
+
+    def pinned(x):
+        weights = constant(x.tracer, np.ones((3, 3, 64, 64), np.float32))
+        with x.tracer.builder.pinning(device):
+            return x.apply(conv, weights).apply(Pin(device))
+
+    packed = compilation(trace(pinned, tensor_type(1, 32, 32, 64)), GPU).graph("pack")
+    assert sum(isinstance(x.op, WinogradConv) for x in packed["main"].body.nodes) == count
+
+
 MODEL = parse("(float[n] x) => (y) { t = Tanh(x) c = CumSum(t, axis) y = Exp(c) }", axis=0)
 
 
 def test_placed_ir_reads_back_for_either_target(tmp_path):
-    (tmp_path / "net.lir").write_text(text := api.show_ir(MODEL, "place", GPU))
+    (tmp_path / "net.lir").write_text(text := compilation(MODEL, GPU).ir("place"))
     assert text.count("device_copy(") == 3
     for target in (GPU, "host"):
         assert placed(tmp_path / "net.lir", target) == placed(MODEL, target)
-    assert api.show_ir(MODEL, "opencl", GPU).count("kernel __attribute__") == 2
+    assert compilation(MODEL, GPU).ir("opencl").count("kernel __attribute__") == 2
 
 
 @pytest.mark.parametrize(

@@ -5,9 +5,8 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom import api
 from lissom.profiling.race import relative_error
-from support.onnx_models import assert_same, engine_of, lowered, onnx_runtime, parse
+from support.onnx_models import assert_same, compilation, engine_of, lowered, onnx_runtime, parse
 from support.products import float_products
 
 ERRORS = {"bf16": 6e-3, "int8": 1.5e-2, "int4": 0.13}
@@ -126,7 +125,7 @@ def test_no_rows_give_no_rows(precision):
 @each_precision
 def test_the_text_form_holds_every_encoding(precision, tmp_path):
     model, feeds = float_products()
-    (tmp_path / "packed.lir").write_text(api.show_ir(model, "pack", precision=precision))
+    (tmp_path / "packed.lir").write_text(compilation(model, precision=precision).ir("pack"))
     engine = engine_of(lissom.compile(tmp_path / "packed.lir"))
     assert_same(engine(feeds[-1]), lowered(model, precision)(feeds[-1]))
 

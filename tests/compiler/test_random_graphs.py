@@ -15,6 +15,7 @@ from lissom.frontend.tensors import activations, arithmetic, indexing, norms, re
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.tensor import constant
 from support.graphs import assert_matches_interpreter, compiled, tensor_type, trace
+from support.onnx_models import compilation
 
 SIZES = [1, 2, 3, 8, 16, 17, 40, "a", "b"]
 GRAPHS = int(os.environ.get("LISSOM_TEST_GRAPHS", "12"))
@@ -137,7 +138,7 @@ def random_graph(seed):
 @pytest.mark.parametrize("number", range(GRAPHS))
 def test_compiled(number, any_width):
     module = random_graph(f"{any_width} {number}")
-    print(module_text(pipeline.run_passes(module)))
+    print(module_text(compilation(module).graph()))
     run = compiled(module, any_width)
     for a, b in ((1, 1), (7, 19), (16, 2), (0, 3)):
         assert_matches_interpreter(module, run, 3e-4, a=a, b=b)
@@ -147,5 +148,5 @@ def test_compiled(number, any_width):
 def test_every_pass(number):
     module = random_graph(number)
     for stage in pipeline.GRAPH_STAGES:
-        changed = pipeline.run_passes(module, stage)
+        changed = compilation(module).graph(stage)
         assert_matches_interpreter(module, lambda *xs, m=changed: interpret(m, xs), a=5, b=9)

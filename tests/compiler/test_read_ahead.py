@@ -8,8 +8,9 @@ from collections import defaultdict
 import numpy as np
 import pytest
 
-from lissom.compiler import pipeline, sym
+from lissom.compiler import sym
 from lissom.compiler.backends.cpu import target as targets
+from lissom.compiler.backends.cpu.search.mutations import mutated
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.loop.schedule import Kind, ReadAhead
 from lissom.compiler.loop.stage import THREADS
@@ -17,9 +18,8 @@ from lissom.compiler.loop.statements import LINE_BYTES, Allocate, Fetch, For, If
 from lissom.frontend.tensors import norms, shaping
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.tensor import constant
-from lissom.tuning.mutations import mutated
 from support.graphs import only_kernel, prepared_kernels, tensor_type, trace
-from support.onnx_models import imported, parse
+from support.onnx_models import compilation, parse
 
 TARGETS = ["x86-64-v3", "x86-64-v4+avx512vnni"]
 
@@ -63,7 +63,7 @@ def streams(kernel, *sizes):
     """For each input that has hints: their places in order, their pages, and its size."""
     values = dict(zip(kernel.definition.sizes, sizes, strict=True)) | {THREADS: 2}
     places, pages = defaultdict(list), {}
-    for step in kernel.versions[0].procedure.steps:
+    for step in kernel.procedure.steps:
         for task in itertools.product(*(range(sym.evaluate(n, values)) for n in step.extents)):
             for hint, place in hints(
                 step.body, values | dict(zip(step.symbols, task, strict=True))
@@ -127,7 +127,7 @@ def test_only_an_intel_host_fetches_by_pages(vendor, monkeypatch):
 
 
 def test_the_tuner_tries_both_ways():
-    schedule = product_kernel(dense(64, 64), TARGETS[1], "int8").versions[0].schedule
+    schedule = product_kernel(dense(64, 64), TARGETS[1], "int8").schedule
     steps = (step for seed in range(300) for step in mutated(schedule, random.Random(seed)))
     assert {step.by_pages for step in steps if isinstance(step, ReadAhead)} == {False, True}
 
@@ -139,7 +139,7 @@ def test_the_weights_of_a_loop_stay_in_the_cache_of_a_large_model():
         r=np.ones((1, 64, 64), np.float32),
         wide=np.ones((64, 140_000), np.float32),
     )
-    body = pipeline.run_passes(imported(model))["main"].body
+    body = compilation(model).graph()["main"].body
     cold = [node for node in body.walk() if isinstance(node.op, Fused) and node.op.cold]
     assert len(cold) == 2
     assert all(node in body.nodes for node in cold)

@@ -6,7 +6,6 @@ from collections import Counter
 
 import pytest
 
-from lissom.compiler import pipeline
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
 from lissom.compiler.graph.control import Fused
@@ -30,6 +29,7 @@ from lissom.compiler.ops import Conv, Window
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.norms import softmax
 from support.graphs import assert_matches_interpreter, compiled, tensor_type, trace
+from support.onnx_models import compilation
 
 SEEDS = range(int(os.environ.get("LISSOM_TEST_GRAPHS", "12")))
 WINDOW = Window((3, 2), (1, 2), (1, 1), (1, 0), (1, 1))
@@ -84,7 +84,7 @@ def random_schedule(rng, definition, refused=None):
 
 
 def definitions_of(workload):
-    nodes = pipeline.run_passes(trace(*WORKLOADS[workload]))["main"].body.nodes
+    nodes = compilation(trace(*WORKLOADS[workload])).graph()["main"].body.nodes
     return [KernelSource.of(node)[0].define() for node in nodes if isinstance(node.op, Fused)]
 
 
@@ -92,7 +92,7 @@ def definitions_of(workload):
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_random_schedules(workload, seed):
     module, rng = trace(*WORKLOADS[workload]), random.Random(seed)
-    run = compiled(module, scheduler=lambda definition, _: random_schedule(rng, definition))
+    run = compiled(module, scheduler=lambda _, definition, __: random_schedule(rng, definition))
     for m, k in ((1, 1), (7, 19), (16, 8), (2, 2100)):
         assert_matches_interpreter(module, run, m=m, k=k)
 

@@ -10,13 +10,12 @@ import onnx
 import pytest
 
 import lissom
-from lissom import api
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
 from lissom.compiler.backends.llvm import driver, workers
 from lissom.compiler.loop.schedule import Schedule
 from lissom.frontend.tensors import norms
 from support.graphs import assert_matches_interpreter, compiled, tensor_type, trace
-from support.onnx_models import parse
+from support.onnx_models import compilation, parse
 
 needs_qemu = pytest.mark.skipif(not shutil.which("qemu-x86_64"), reason="qemu-user is missing")
 X = np.ones((7, 64), np.float32)
@@ -104,7 +103,7 @@ def test_the_same_model_gives_the_same_bytes(tmp_path, monkeypatch):
 )
 def test_the_inner_loop_is_multiply_adds_without_spills(level, register, accumulators):
     [kernel] = lissom.compile(dense(), level).primitive_ops
-    blocks = re.split(r"\n\.LBB\w+:", api.show_assembly(dense(), kernel, level))
+    blocks = re.split(r"\n\.LBB\w+:", compilation(dense(), level).assembly(kernel))
     loop = re.split(r"\tj\w+\t", max(blocks, key=lambda block: block.count("vfmadd")))[0]
     assert len(set(re.findall(rf"vfmadd231ps\t.*(%{register}\d+)\n", loop))) >= accumulators
     assert not re.search(rf"%{register}\d+.*%rsp|%rsp.*%{register}", loop)
@@ -118,7 +117,7 @@ def test_the_fallback_of_winograd_takes_no_registers_from_its_product(size, inpu
         w=np.ones((outputs, inputs, 3, 3), np.float32),
         b=np.ones(outputs, np.float32),
     )
-    assembly = api.show_assembly(model, "winogradconv_add_max_0", "x86-64-v4")
+    assembly = compilation(model, "x86-64-v4").assembly("winogradconv_add_max_0")
     blocks = re.split(r"\n\.LBB\w+:", assembly)
     loop = re.split(r"\tj\w+\t", max(blocks, key=lambda block: block.count("vfmadd231")))[0]
     assert "prefetch" in loop
@@ -129,7 +128,7 @@ def test_the_fallback_of_winograd_takes_no_registers_from_its_product(size, inpu
 def test_the_inner_loop_on_aarch64_is_vector_multiply_adds_without_spills(rows):
     shapes = {"x": (rows, 64)}
     [kernel] = lissom.compile(dense(), "aarch64", shapes=shapes).primitive_ops
-    assembly = api.show_assembly(dense(), kernel, "aarch64", shapes=shapes)
+    assembly = compilation(dense(), "aarch64", shapes=shapes).assembly(kernel)
     blocks = re.split(r"\n\.LBB\w+:", assembly)
     loop = re.split(r"\tb\.\w+\t", max(blocks, key=lambda block: block.count("fmla")))[0]
     assert len(set(re.findall(r"fmla\t(v\d+)\.4s", loop))) >= 24
@@ -147,7 +146,7 @@ def test_several_targets_share_the_weights_and_the_best_one_runs():
 
 
 def test_targets_whose_schedules_need_other_workspaces_share_one_bytecode():
-    def scheduler(definition, target):
+    def scheduler(backend, definition, target):
         machine = target.machine
         is_narrow = machine.vector_bytes == 16
         return Schedule.plain(definition) if is_narrow else default_schedule(definition, machine)

@@ -63,8 +63,8 @@ def task_lengths(step, sizes):
 def test_there_is_work_for_64_threads(name, target):
     body, shape, n = KERNELS[name]
     kernel = only_kernel(trace(body, tensor_type(*shape)), target)
-    sizes = dict.fromkeys(kernel.versions[0].procedure.sizes, n) | {THREADS: 64}
-    lengths = task_lengths(kernel.versions[0].procedure.steps[-1], sizes)
+    sizes = dict.fromkeys(kernel.procedure.sizes, n) | {THREADS: 64}
+    lengths = task_lengths(kernel.procedure.steps[-1], sizes)
     assert len(lengths) >= 64
     assert max(lengths) - min(lengths) <= 1
     busiest = max(math.ceil(sum(lengths) / 64), *lengths)
@@ -73,5 +73,5 @@ def test_there_is_work_for_64_threads(name, target):
 
 def test_two_threads_read_the_weights_but_once():
     kernel = only_kernel(trace(dense(768), tensor_type("n", 768)), "x86-64-v3")
-    sizes = dict.fromkeys(kernel.versions[0].procedure.sizes, 128) | {THREADS: 2}
-    assert len(task_lengths(kernel.versions[0].procedure.steps[-1], sizes)) == 768 // 16
+    sizes = dict.fromkeys(kernel.procedure.sizes, 128) | {THREADS: 2}
+    assert len(task_lengths(kernel.procedure.steps[-1], sizes)) == 768 // 16

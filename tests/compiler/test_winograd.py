@@ -1,14 +1,13 @@
 import numpy as np
 import pytest
 
-from lissom.compiler import pipeline
+from lissom.compiler.backends.cpu import winograd
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.ops import Conv, Window
-from lissom.compiler.passes import winograd
 from lissom.frontend.tensors import activations
 from lissom.frontend.tensors.tensor import constant
 from support.graphs import compiled, kernels_of, random_inputs, tensor_type, trace
-from support.onnx_models import assert_same
+from support.onnx_models import assert_same, compilation
 
 
 def layer(taps, before, after, inputs, outputs, sizes=None, strides=None, dilations=None):
@@ -84,7 +83,7 @@ def test_every_kind_of_tile_gives_the_direct_result(tile, arguments, any_width, 
 def test_dilated_tiles_interleave(tile, arguments, dilations, sizes, target, monkeypatch):
     monkeypatch.setattr(winograd, "_ranked_tiles", lambda *_: [tile])
     module = layer(*arguments, sizes=sizes, dilations=dilations)
-    packed = pipeline.run_passes(module, "pack", decide=lambda choice: choice.options[-1])
+    packed = compilation(module).graph("pack", decide=lambda choice: choice.options[-1])
     assert is_transformed(packed)
     run = compiled(packed, target)
     for n, h, w in ((1, 1, 1), (2, 7, 12), (1, 25, 41), (0, 5, 5)):

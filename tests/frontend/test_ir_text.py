@@ -21,6 +21,8 @@ from lissom.compiler.graph.structure import Constant, Data, MakeInt
 from lissom.compiler.graph.text import module_text
 from lissom.compiler.graph.types import DTYPES
 from lissom.compiler.ops import Pad
+from lissom.compiler.options import CompileOptions
+from lissom.compiler.passes.choices import by_guess
 from lissom.compiler.sym import Apply, Operator, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.ir_text import is_ir, read_module
@@ -28,7 +30,7 @@ from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.tensor import constant
 from operators.cases import CASES
 from support.graphs import compiled, executable, tensor_type, trace
-from support.onnx_models import imported
+from support.onnx_models import compilation, imported
 
 HEADER = "lissom_ir(version=2)\n"
 LONG_SUM = " + ".join(f"n // {divisor}" for divisor in range(1, 70))
@@ -147,7 +149,7 @@ def round_trip(module):
 
 def stages(module):
     for stage in pipeline.GRAPH_STAGES.values():
-        module = stage(module)
+        module = stage(module, CompileOptions(), by_guess)
         yield module
 
 
@@ -451,6 +453,6 @@ def test_damage_is_explained_or_gives_valid_ir(seed):
         except CompileError as error:
             causes.append(str(error))
         else:
-            round_trip(pipeline.run_passes(parsed))
+            round_trip(compilation(parsed).graph())
     assert causes
     assert all(re.match(r"model.lir:\d+: \S", cause) for cause in causes)

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom import api
 from lissom.compiler.pipeline import GRAPH_STAGES
+from support.onnx_models import compilation
 from support.programs import plain
 
 PROGRAM = '''\
@@ -67,7 +67,7 @@ def test_a_program_however_it_was_saved(tmp_path, encode):
 @pytest.mark.parametrize("stage", GRAPH_STAGES)
 def test_a_program_prints_and_parses_back(tmp_path, stage):
     (tmp_path / "program.lir").write_text(PROGRAM)
-    (tmp_path / "printed.lir").write_text(api.show_ir(tmp_path / "program.lir", stage))
+    (tmp_path / "printed.lir").write_text(compilation(tmp_path / "program.lir").ir(stage))
     exe = lissom.compile(tmp_path / "printed.lir")
     check(exe)
     assert exe.bytecode == lissom.compile(tmp_path / "program.lir").bytecode

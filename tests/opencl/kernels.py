@@ -6,13 +6,11 @@ import sys
 import numpy as np
 
 import lissom
-from lissom.compiler import pipeline
+from lissom.compiler.backends.backend import by_rules
 from lissom.compiler.backends.gpu import gpu_schedule
-from lissom.compiler.backends.platform import find_platform
-from lissom.compiler.emit.kernels import by_rules
 from lissom.runtime.assembler import assemble
 from operators.cases.case import Case, between, check, grid, rows
-from support.onnx_models import engine_of, imported
+from support.onnx_models import compilation, engine_of
 
 RULES = [
     Case(
@@ -72,14 +70,14 @@ RULES = [
 def at_random(seed):
     """A scheduler that makes every choice that a tuner could."""
     rng = random.Random(seed)
-    return lambda definition, target: gpu_schedule(
+    return lambda _backend, definition, target: gpu_schedule(
         definition, target.machine, lambda _name, _default, options: rng.choice(options)
     )
 
 
 def check_rule(case, target="opencl", scheduler=by_rules):
     model = case.model()
-    exe = assemble(pipeline.compile_module(imported(model), find_platform(target), scheduler))
+    exe = assemble(compilation(model, target).program(scheduler))
     with np.errstate(all="ignore"):
         check(case, model, engine_of(exe), lissom.ExecutionError)
     return exe

@@ -6,10 +6,8 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.compiler import pipeline
-from lissom.compiler.backends.platform import find_platform
 from lissom.runtime.assembler import assemble
-from support.onnx_models import imported, parse
+from support.onnx_models import compilation, parse
 
 MODEL = parse("(float[n] a, float[n] b) => (q, r) { q = Div(a, b) r = Sqrt(a) }")
 SLOPPY = b"""\
@@ -32,7 +30,7 @@ def sloppy(source):
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize("driver", [lambda source: source, sloppy], ids=["real", "sloppy"])
 def test_quotients_and_roots_have_the_bits_of_ieee(driver):
-    program = pipeline.compile_module(imported(MODEL), find_platform("opencl"))
+    program = compilation(MODEL, "opencl").program()
     build = dataclasses.replace(program.device_build, code=driver(program.device_build.code))
     vm = lissom.VirtualMachine(assemble(dataclasses.replace(program, device_build=build)))
 

@@ -5,12 +5,10 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.compiler import pipeline
-from lissom.compiler.backends.platform import find_platform
 from lissom.runtime.assembler import assemble
 from lissom.runtime.device import describe_opencl
 from lissom.runtime.program import Instruction
-from support.onnx_models import imported, parse
+from support.onnx_models import compilation, parse
 
 MODEL = parse("(float[1] x, int64[1] size) => (y) { y = Expand(x, size) }")
 ONE = np.ones(1, np.float32)
@@ -18,7 +16,7 @@ ONE = np.ones(1, np.float32)
 
 @pytest.fixture(scope="module")
 def program():
-    return pipeline.compile_module(imported(MODEL), find_platform("opencl"))
+    return compilation(MODEL, "opencl").program()
 
 
 def with_source(program, change):

@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom import api
 from opencl import kernels
 from opencl.kernels import RULES, at_random, check_rule
-from support.onnx_models import assert_same, engine_of, lowered, parse
+from support.onnx_models import assert_same, compilation, engine_of, lowered, parse
 from support.opencl import in_new_process
 from support.products import float_products
 
@@ -44,7 +43,7 @@ def test_a_simulator_finds_no_race_no_stray_access_and_no_split_barrier(tmp_path
 
 
 def test_a_product_is_tiled_in_local_memory_and_a_norm_sums_in_a_tree():
-    product, norm = (api.show_ir(RULES[n].model(), "loops", "opencl") for n in (0, 3))
+    product, norm = (compilation(RULES[n].model(), "opencl").ir("loops") for n in (0, 3))
     assert (product.count("@ local"), product.count("@ registers")) == (3, 1)
     assert "_parts[item] = (" in norm
     assert norm.count(" in parallel(") == 1

@@ -2,11 +2,11 @@
 
 import pytest
 
-from lissom.compiler import pipeline, sym
+from lissom.compiler import sym
 from lissom.compiler.graph.types import TensorType
 from lissom.errors import CompileError
 from support.graphs import kernels_of
-from support.onnx_models import imported, parse
+from support.onnx_models import compilation, imported, parse
 
 INPUTS = """(float[b, n, 64] x, float[b, n, 32] narrow, float[b, 4, n, 16] heads,
     float[b, 2, n, 16] shared, float[64, 192] w, float[16] g, float[64, 1, 3] taps,
@@ -42,7 +42,7 @@ def lengths_in(shape):
 def test_attention_is_one_kernel_that_stores_no_scores(call):
     [kernel] = [names for names in kernels_of(imported(model(call))) if "exp" in names]
     assert kernel.count("packed_mat_mul") == 2
-    nodes = pipeline.run_passes(imported(model(call)))["main"].body.nodes
+    nodes = compilation(model(call)).graph()["main"].body.nodes
     stored = [x.type for node in nodes for x in node.outputs if isinstance(x.type, TensorType)]
     assert max(lengths_in(type_.shape) for type_ in stored) == 1
 

@@ -3,9 +3,7 @@
 import numpy as np
 
 import lissom
-from lissom.compiler import pipeline
-from lissom.compiler.backends.platform import find_platform
-from lissom.compiler.emit.kernels import KernelTable, by_rules
+from lissom.compiler.backends.backend import by_rules
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Function, Module, Value
@@ -13,7 +11,7 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Symbol
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.runtime.assembler import assemble
-from support.onnx_models import assert_same
+from support.onnx_models import assert_same, compilation
 
 
 def tensor_type(*shape, dtype=np.float32):
@@ -35,7 +33,7 @@ def trace(body, *types):
 
 
 def executable(module, target="host", scheduler=by_rules):
-    return assemble(pipeline.compile_module(module, find_platform(target), scheduler))
+    return assemble(compilation(module, target).program(scheduler))
 
 
 def compiled(module, target="host", scheduler=by_rules):
@@ -62,9 +60,7 @@ def assert_matches_interpreter(module, run, tolerance=1e-4, **sizes):
 
 
 def prepared_kernels(module, target="host", precision="f32"):
-    platform = find_platform(target)
-    fused = pipeline.run_passes(module, numerics=pipeline.numerics_for(precision, platform))
-    return list(pipeline.prepare_kernels(fused, KernelTable(platform)))
+    return compilation(module, target, precision=precision).kernels()
 
 
 def only_kernel(module, target="host"):
@@ -74,7 +70,7 @@ def only_kernel(module, target="host"):
 
 def kernels_of(module):
     """The names of the operators in each kernel call, in order."""
-    nodes = pipeline.run_passes(module)["main"].body.walk()
+    nodes = compilation(module).graph()["main"].body.walk()
     return [
         [n.op.name for n in node.blocks[0].nodes] for node in nodes if isinstance(node.op, Fused)
     ]

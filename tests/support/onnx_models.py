@@ -9,12 +9,12 @@ import onnx.parser
 from onnx import numpy_helper
 
 import lissom
-from lissom.compiler import pipeline
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.loop.narrow import wide_dtype
-from lissom.compiler.passes.numerics import Numerics
+from lissom.compiler.options import CompileOptions
+from lissom.driver import Compilation, compile_model
 from lissom.frontend.onnx import import_model
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
@@ -49,6 +49,14 @@ def parse(text: str, opset: int = 21, **constants: object) -> onnx.ModelProto:
     return model
 
 
+def compilation(model, target="host", **options):
+    """Of graph IR, or of anything that `lissom.compile` takes."""
+    options = CompileOptions(target, **options)
+    return (
+        Compilation(model, options) if isinstance(model, Module) else compile_model(model, options)
+    )
+
+
 def imported(model, **options) -> Module:
     module = import_model(model, **options)
     verify(module)
@@ -62,7 +70,7 @@ def interpreter(model, **options) -> Engine:
 
 def lowered(model, precision: str) -> Engine:
     """The interpreter, once products have their packed form in that precision."""
-    module = pipeline.run_passes(imported(model), "pack", numerics=Numerics(precision))
+    module = compilation(model, precision=precision).graph("pack")
     return lambda feed: interpret(module, [feed[x.name] for x in module["main"].body.params])
 
 

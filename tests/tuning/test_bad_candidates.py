@@ -11,7 +11,7 @@ from lissom.compiler.backends.llvm import driver
 from lissom.compiler.backends.platform import find_platform
 from lissom.tuning import builders, lineup, station
 from lissom.tuning.trial_program import trial_image
-from support.onnx_models import imported, parse
+from support.onnx_models import compilation, parse
 from support.tuning import assert_dense_is_right, dense_model, normal, query
 
 pytestmark = pytest.mark.skipif(platform.machine() != "x86_64", reason="it holds x86-64 code")
@@ -67,7 +67,7 @@ def test_a_winner_that_changes_the_models_output_is_dropped(path, slow_defaults,
         }""",
         w=normal(96, 80),
     )
-    [kernel] = lineup.Workshop(imported(other), find_platform("host"), "main").kernels({})
+    [kernel] = lineup.Workshop(compilation(other), "main").kernels({})
     real = lineup.replay
     monkeypatch.setattr(lineup, "replay", lambda _, trace: real(kernel.definition, trace))
     report = lissom.tune(dense_model(), path, trials=3, inputs={"n": 64}, progress=False)

@@ -8,14 +8,21 @@ import pytest
 
 import lissom
 from lissom.cli.main import main
+from lissom.compiler.backends.cpu.backend import CpuBackend
 from lissom.compiler.backends.cpu.target import find_target
 from lissom.compiler.backends.platform import Platform
-from lissom.compiler.emit.kernels import by_rules
 from lissom.runtime.cpus import describe_host
-from lissom.tuning.applying import Tuned
 from lissom.tuning.lineup import Workshop
-from lissom.tuning.records import Records, Subject, Verdict, baseline_of, setting_text, trace_text
-from support.onnx_models import imported, parse
+from lissom.tuning_file.applying import Tuned
+from lissom.tuning_file.records import (
+    Records,
+    Subject,
+    Verdict,
+    baseline_of,
+    setting_text,
+    trace_text,
+)
+from support.onnx_models import compilation, parse
 from support.tuning import assert_dense_is_right, dense_model, query
 
 VERSION_1 = """
@@ -39,8 +46,8 @@ CREATE TABLE verdicts (
 def won(path):
     """A file of the first format, in which the plain loop nest has won."""
     host = find_target("host")
-    [kernel] = Workshop(imported(dense_model()), Platform([host]), "main").kernels({})
-    baseline = baseline_of(kernel.definition, host.name)
+    [kernel] = Workshop(compilation(dense_model()), "main").kernels({})
+    baseline = baseline_of(CpuBackend((host,)), kernel.definition, host.name)
     subject = kernel.fingerprint, host.name, describe_host()["processor"], baseline
     with contextlib.closing(sqlite3.connect(path)) as database:
         database.executescript(VERSION_1)
@@ -117,10 +124,10 @@ def test_a_named_target_takes_any_processors_records_even_in_a_list(won):
 def test_each_setting_has_a_verdict_of_its_own(path, races, threads, applied, is_disputed):
     """A race is its threads, its size and its winner."""
     host = find_target("host")
-    [kernel] = Workshop(imported(dense_model()), Platform([host]), "main").kernels({})
-    default = by_rules(kernel.definition, host).trace
+    [kernel] = Workshop(compilation(dense_model()), "main").kernels({})
+    default = CpuBackend((host,)).schedule(kernel.definition, host).trace
     traces = {"a": "[]", "b": trace_text(default[:1])}
-    baseline = baseline_of(kernel.definition, host.name)
+    baseline = baseline_of(CpuBackend((host,)), kernel.definition, host.name)
     subject = Subject(kernel.fingerprint, host.name, describe_host()["processor"], baseline)
     with contextlib.closing(Records(path, create=True)) as records:
         for count, size, name in races:
@@ -128,8 +135,10 @@ def test_each_setting_has_a_verdict_of_its_own(path, races, threads, applied, is
                 [Verdict(subject, setting_text(count, [[size]]), traces.get(name))]
             )
         assert len(records.verdicts()) == len({race[:2] for race in races})
-    tuned = Tuned(lissom.Tuning(path, threads=threads) if threads else path, [host])
-    chosen = trace_text(tuned.schedule(kernel.definition, host).trace)
+    tuned = Tuned(
+        lissom.Tuning(path, threads=threads) if threads else path, Platform(CpuBackend((host,)))
+    )
+    chosen = trace_text(tuned.schedule(CpuBackend((host,)), kernel.definition, host).trace)
     assert chosen == traces.get(applied, trace_text(default))
     assert ("other threads or sizes" in (tuned.note() or "")) == is_disputed
 

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from lissom.tuning.records import Records
+from lissom.tuning_file.records import Records
 from support.tuning import query
 
 RELEASED = Path(__file__).parents[1] / "released/1254bec/tuning.db"
@@ -26,7 +26,7 @@ flags = sys.getdlopenflags()
 sys.setdlopenflags(os.RTLD_LAZY)  # Python's module names functions that an old library lacks
 import sqlite3
 sys.setdlopenflags(flags)
-from lissom.tuning.records import Records, Trial, Verdict
+from lissom.tuning_file.records import Records, Trial, Verdict
 
 assert sqlite3.sqlite_version_info < (3, 37)
 old, new = sys.argv[1:]

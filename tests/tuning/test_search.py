@@ -2,28 +2,29 @@ import math
 import statistics
 
 from lissom.compiler.backends.cpu.target import find_target
-from lissom.compiler.backends.platform import Platform
 from lissom.compiler.loop.schedule import Kind
 from lissom.profiling.paired import Ratio
 from lissom.tuning.allocation import Allocator
 from lissom.tuning.cost_model import CostModel
 from lissom.tuning.lineup import Workshop
-from lissom.tuning.records import trace_text
 from lissom.tuning.search import Search
-from support.onnx_models import imported
+from lissom.tuning_file.records import trace_text
+from support.onnx_models import compilation
 from support.tuning import dense_model
 
 TARGET = find_target("x86-64-v3")
 
 
-def search(model, **options):
-    [kernel] = Workshop(imported(dense_model()), Platform([TARGET]), "main").kernels({})
+def search(model, *, from_default=True):
+    workshop = Workshop(compilation(dense_model(), TARGET.name), "main")
+    [kernel] = workshop.kernels({})
     sizes = dict.fromkeys(kernel.definition.sizes, 200)
-    return Search(kernel.definition, sizes, TARGET.machine, 2, model, **options)
+    space = workshop.backend.search_space(kernel.definition, sizes, 2, from_default=from_default)
+    return Search(space, model)
 
 
 def test_the_start_comes_first_and_nothing_comes_twice():
-    plain = search(CostModel(), start="plain")
+    plain = search(CostModel(), from_default=False)
     traces = [trace_text(x.schedule.trace) for _ in range(3) for x in plain.propose(6)]
     assert traces[0] == "[]"
     assert len(set(traces)) == 18
@@ -36,7 +37,7 @@ def test_the_model_learns_what_its_guess_cannot_know():
         lanes = math.prod(nest.limit(x) for x in nest.loops if nest.kind(x) is Kind.VECTOR)
         return 1 + abs(math.log2(lanes / 4)) + (not nest.prefetch) / 2
 
-    guided, rounds = search(CostModel(), start="plain"), []
+    guided, rounds = search(CostModel(), from_default=False), []
     for _ in range(8):
         candidates = guided.propose(8)
         rounds.append([*map(time_on_an_odd_machine, candidates)])

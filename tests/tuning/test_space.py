@@ -5,14 +5,13 @@ import random
 import pytest
 
 import lissom
+from lissom.compiler.backends.cpu.search.features import Describer
+from lissom.compiler.backends.cpu.search.space import CpuSpace
 from lissom.compiler.backends.platform import find_platform
-from lissom.compiler.emit.kernels import by_rules
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.stored import trace_to_json
-from lissom.tuning.applying import replay
-from lissom.tuning.features import Describer
-from lissom.tuning.records import trace_text
-from lissom.tuning.space import Space
+from lissom.tuning_file.applying import replay
+from lissom.tuning_file.records import trace_text
 from support.graphs import executable, only_kernel
 from support.onnx_models import assert_same, imported, onnx_runtime, parse
 from support.tuning import normal
@@ -57,8 +56,10 @@ MODELS = {
 
 
 def drawing(rng, drawn, size=24):
-    def scheduler(definition, target):
-        space = Space(definition, dict.fromkeys(definition.sizes, size), target.machine, rules=True)
+    def scheduler(backend, definition, target):
+        space = CpuSpace(
+            definition, dict.fromkeys(definition.sizes, size), target.machine, 2, rules=True
+        )
         for _ in range(50):
             candidate = space.sample(rng) if rng.random() < 0.8 else space.start
             for _ in range(rng.choice([0, 1, 3])):
@@ -70,7 +71,7 @@ def drawing(rng, drawn, size=24):
                     continue
                 drawn.append(trace_to_json(candidate.schedule.trace))
                 return replay(definition, trace_text(candidate.schedule.trace))
-        return by_rules(definition, target)
+        return backend.schedule(definition, target)
 
     return scheduler
 
@@ -103,9 +104,9 @@ def test_drawn_schedules_of_the_form_for_few_rows(seed):
 
 @pytest.mark.parametrize("keys", [24, 350])
 def test_the_form_for_other_sizes_keeps_its_default(keys):
-    default = only_kernel(imported(parse(MODELS["attention"][0]))).versions[0].schedule
-    definition, machine = default.definition, find_platform("host").cpus[0].machine
-    space = Space(definition, dict.fromkeys(definition.sizes, keys), machine, rules=True)
+    default = only_kernel(imported(parse(MODELS["attention"][0]))).schedule
+    definition, machine = default.definition, find_platform("host").host.targets[0].machine
+    space = CpuSpace(definition, dict.fromkeys(definition.sizes, keys), machine, 2, rules=True)
     describer = Describer(definition, dict.fromkeys(definition.sizes, keys), machine, 2)
     rng, changed = random.Random(0), set()
     for _ in range(40):

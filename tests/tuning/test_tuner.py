@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.compiler.backends.platform import find_platform
-from lissom.compiler.passes import winograd
+from lissom.compiler.backends.cpu import winograd
 from lissom.tuning import race
 from lissom.tuning.budget import Budget
 from lissom.tuning.lineup import Workshop
-from support.onnx_models import assert_same, imported, onnx_runtime, parse
+from support.onnx_models import assert_same, compilation, onnx_runtime, parse
 from support.servers import Server
 from support.tuning import assert_dense_is_right, dense_model, normal, query, trial_count
 
@@ -175,7 +174,7 @@ def test_sizes_that_differ_in_their_options_are_different_subjects():
         }""",
         k=normal(256, 256, 3, 3),
     )
-    large, small = Workshop(imported(model), find_platform("host"), "main").choices.values()
+    large, small = Workshop(compilation(model), "main").choices.values()
     assert large[0].options != small[0].options
 
 

@@ -1,10 +1,13 @@
 """The MODEL argument: a source to compile, or an executable to load."""
 
+from __future__ import annotations
+
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import lissom
 from lissom.cli import terminal
@@ -12,6 +15,9 @@ from lissom.cli.options import parse_shapes
 from lissom.frontend import hub
 from lissom.runtime.files import starts_like_executable
 from lissom.runtime.paths import PathLike
+
+if TYPE_CHECKING:
+    from lissom.driver import Compilation
 
 EXECUTABLE_SUFFIX = ".lsm"
 _HOST = "host"
@@ -45,7 +51,11 @@ class ModelArgument:
 
     @property
     def is_onnx(self) -> bool:
-        return not self.is_compiled and self.path.suffix.lower() not in (".lir", ".pt2")
+        if self.is_compiled:
+            return False
+        from lissom.frontend import readers
+
+        return readers.reader_of_file(self.path) is readers.ONNX
 
     def source(self, needed_by: str, *, for_peers: bool = False) -> Path:
         if self.is_compiled:
@@ -58,7 +68,8 @@ class ModelArgument:
         if not self.is_compiled:
             if self.constants:
                 raise lissom.Error(f"--constants needs a .lsm file, not '{self.location}'")
-            return self._compile()
+            terminal.note(f"compiling {self.location}")
+            return self.compilation("compile").executable()
         options = {
             "--target": self.targets,
             "--shape": self.shapes,
@@ -84,34 +95,18 @@ class ModelArgument:
 
     def ir(self, stage: str) -> str:
         """Large constants are left out on a terminal. In a file they let the IR compile."""
-        source, shapes = self.source(needed_by="--ir"), parse_shapes(self.shapes)
-        from lissom import api
+        self.source(needed_by="--ir")
+        from lissom.driver import ir_stages
 
-        if stage not in api.IR_STAGES:
-            stages = ", ".join(api.IR_STAGES)
+        if stage not in ir_stages():
+            stages = ", ".join(ir_stages())
             raise lissom.Error(f"there is no stage named {stage!r}; choose from {stages}")
-        return api.show_ir(
-            source,
-            stage,
-            self.only_target("--ir"),
-            shapes=shapes,
-            precision=self.precision or "f32",
-            tuning=self.tuning,
-            weights=not sys.stdout.isatty(),
-        )
+        self.only_target("--ir")
+        return self.compilation("--ir").ir(stage, weights=not sys.stdout.isatty())
 
     def assembly(self, kernel: str) -> str:
-        source, shapes = self.source(needed_by="--asm"), parse_shapes(self.shapes)
-        from lissom import api
-
-        return api.show_assembly(
-            source,
-            kernel,
-            self.only_target("--asm"),
-            shapes=shapes,
-            precision=self.precision or "f32",
-            tuning=self.tuning,
-        )
+        self.only_target("--asm")
+        return self.compilation("--asm").assembly(kernel)
 
     def check_output(self, output: Path, also_read: Sequence[Path] = ()) -> None:
         """Refuses, before any long work, an output with no place or one that the command reads."""
@@ -134,17 +129,18 @@ class ModelArgument:
             raise lissom.Error(f"{needed_by} is for one target: give one --target")
         return first
 
-    def _compile(self) -> lissom.Executable:
-        source, shapes = self.path, parse_shapes(self.shapes)
+    def compilation(self, needed_by: str) -> Compilation:
+        from lissom.compiler.options import CompileOptions
+        from lissom.driver import compile_model
+
         tuning: PathLike | None = self.tuning
         if self.tuning and self.threads:
             tuning = lissom.Tuning(self.tuning, threads=self.threads)
-        terminal.note(f"compiling {self.location}")
-        return lissom.compile(
-            source,
+        options = CompileOptions(
             self.targets or _HOST,
-            shapes=shapes,
+            shapes=parse_shapes(self.shapes),
             precision=self.precision or "f32",
             tuning=tuning,
             fuse=self.fuse,
         )
+        return compile_model(self.source(needed_by), options)

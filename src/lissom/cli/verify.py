@@ -58,7 +58,7 @@ def verify_model(
     as_json: options.Json = False,
 ) -> None:
     """Run a model beside a reference, and name the first node that diverges or turns NaN."""
-    from lissom import api
+    from lissom.frontend.readers import read_model
     from lissom.verification import references
     from lissom.verification.verdict import Verifier, precision_of
 
@@ -79,7 +79,7 @@ def verify_model(
         executable = model.runnable()
         load = cache(partial(place.machine, threads=threads))
         inputs, _ = request.run(load(executable), signature(executable, function), function)
-        module = api.import_any(source, None, options.parse_shapes(shapes))
+        module = read_model(source, None, options.parse_shapes(shapes))
         unfused = (
             None
             if model.is_compiled

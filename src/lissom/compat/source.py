@@ -10,8 +10,8 @@ from typing import TypeAlias
 import onnx
 
 from lissom.compat.options import apply_options
-from lissom.compiler import pipeline
-from lissom.compiler.backends.platform import find_platform
+from lissom.compiler.options import CompileOptions
+from lissom.driver import compile_model
 from lissom.errors import CompileError
 from lissom.frontend import hub
 from lissom.frontend.onnx import import_model
@@ -19,7 +19,7 @@ from lissom.frontend.onnx.external import Stamp
 from lissom.frontend.onnx.files import parse_model, read_model
 from lissom.frontend.onnx.library import Library
 from lissom.frontend.onnx.limits import check_limits
-from lissom.runtime.assembler import assemble
+from lissom.frontend.readers import ModelSource
 from lissom.runtime.executable import Executable
 
 Origin: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
@@ -29,8 +29,9 @@ class Source:
     """It owns its protobuf, so the caller's file or object may change or go."""
 
     def __init__(self, origin: Origin, options: object = None, precision: str = "f32") -> None:
-        pipeline.numerics_for(precision, find_platform("host"))  # before a long import
-        self._precision = precision
+        self._precision = CompileOptions(
+            precision=precision
+        ).precision  # checked before a long import
         self._folder: Path | None = None
         if isinstance(origin, onnx.ModelProto):
             check_limits(origin.graph, Library(origin))
@@ -57,15 +58,21 @@ class Source:
         ranks: Mapping[str, Collection[int]],
     ) -> Executable:
         """`model` is this source's, or an edited copy."""
-        module = import_model(model, params=params, ranks=ranks, folder=self._folder)
+        source = ModelSource(
+            lambda fixed, _shapes: import_model(
+                model, params=fixed, ranks=ranks, folder=self._folder
+            )
+        )
+        compilation = compile_model(
+            source, CompileOptions(params=params, precision=self._precision)
+        )
         for file, stamp in self._stamps.items():
             if _stamp(file) != stamp:
                 raise CompileError(
                     f"the model's data file '{file}' has changed since it was loaded: "
                     "load the model again"
                 )
-        platform = find_platform("host")
-        return assemble(pipeline.compile_module(module, platform, precision=self._precision))
+        return compilation.executable()
 
 
 def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:

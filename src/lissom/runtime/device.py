@@ -22,6 +22,11 @@ class Device:
     kind: str
     index: int = 0
 
+    @property
+    def is_host(self) -> bool:
+        """Whether it is the CPU, which also runs the bytecode."""
+        return self.kind == "cpu"
+
     def __str__(self) -> str:
         return f"{self.kind}({self.index})"
 
@@ -37,6 +42,11 @@ def cpu(index: int = 0) -> Device:
 def opencl(index: int = 0) -> Device:
     """One of this machine's OpenCL devices, as `lissom devices` lists them. GPUs come first."""
     return require_available(Device(OPENCL, index))
+
+
+def default_device(target: str) -> Device:
+    """The first device of the kind that runs code for `target`. It need not exist here."""
+    return Device(OPENCL) if target.partition("+")[0] == OPENCL else CPU
 
 
 def parse_device(name: str) -> Device:

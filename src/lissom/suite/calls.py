@@ -13,8 +13,8 @@ import numpy as np
 import onnx
 
 import lissom
-from lissom import api
 from lissom.errors import Error
+from lissom.frontend.readers import read_model
 from lissom.profiling.archives import read_archive, read_array
 from lissom.profiling.engines import REFERENCE, Inputs, in_sequence, peer_engine
 from lissom.profiling.inputs import complete_inputs
@@ -119,7 +119,7 @@ def _expected(
         eager = next((x for x in listed if x.__name__ == function), listed[0])
         engine = in_sequence(lambda inputs: arrays_in(eager(**inputs)), calls)
         return "python", list(map(engine, calls))
-    module = api.import_any(source.model(), None, dict(imported.shapes))
+    module = read_model(source.model(), None, dict(imported.shapes))
     if any(
         x is not None for each in module.functions if each.name == function for x in each.layouts
     ):

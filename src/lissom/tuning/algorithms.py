@@ -16,7 +16,7 @@ from lissom.profiling.heats import Heat
 from lissom.tuning.agreement import Referee
 from lissom.tuning.ground import Ground, paired_ratios, seconds_of
 from lissom.tuning.lineup import Lineup, Plan, Site
-from lissom.tuning.records import Trial
+from lissom.tuning_file.records import Trial
 
 _ALTERNATIVES = 4
 _SHARE_OF_BUDGET = 0.25

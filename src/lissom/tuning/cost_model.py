@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lissom.compiler.backends.search import Description
 from lissom.rpc.errors import import_extra
-from lissom.tuning.features import Description
 
 _FEWEST_TRIALS = 6
 _TREES = 60

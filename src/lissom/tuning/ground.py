@@ -12,8 +12,8 @@ from lissom.runtime.function import Positional
 from lissom.runtime.inputs import Array
 from lissom.tuning.budget import Budget
 from lissom.tuning.lineup import Kernel, Lineup, Site, Workshop
-from lissom.tuning.records import Records, Subject, baseline_of, setting_text
 from lissom.tuning.station import Station
+from lissom.tuning_file.records import Records, Subject, baseline_of, setting_text
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Ground:
 
     def subject(self, kernel: Kernel) -> Subject:
         target = self.workshop.target.name
-        baseline = baseline_of(kernel.definition, target)
+        baseline = baseline_of(self.workshop.backend, kernel.definition, target)
         return Subject(kernel.fingerprint, target, self.processor, baseline)
 
     def subject_of_choice(self, subject: str) -> Subject:

@@ -6,14 +6,13 @@ more than a good schedule gains, just for where their pages lie.
 
 from __future__ import annotations
 
-import functools
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from lissom.compiler import pipeline
-from lissom.compiler.backends.platform import AnyTarget, Platform
-from lissom.compiler.emit.kernels import AnyKernel, KernelTable, by_rules, prepare_for, stage_for
+from lissom.compiler.backends.backend import AnyBackend, GeneratedKernel, Target
+from lissom.compiler.emit.kernels import KernelTable, fused_nodes, generate_kernel
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module, Node
 from lissom.compiler.kernels.source import KernelSource
@@ -21,11 +20,11 @@ from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.stored import fingerprint
 from lissom.compiler.passes.choices import Choice, by_guess
+from lissom.driver import Compilation
 from lissom.runtime.assembler import assemble
-from lissom.runtime.device import HOST
 from lissom.runtime.executable import Executable
 from lissom.runtime.program import Program
-from lissom.tuning.applying import replay
+from lissom.tuning_file.applying import replay
 
 
 @dataclass(frozen=True)
@@ -70,25 +69,22 @@ class Lineup:
 class Workshop:
     """Keeps the graphs and kernels that it has made, since most plans share most of them."""
 
-    def __init__(
-        self, module: Module, platform: Platform, function: str, precision: str = "f32"
-    ) -> None:
-        self.platform, self.target, self._function = platform, platform.targets[0], function
-        numerics = pipeline.numerics_for(precision, platform)
-        self._run_passes = functools.partial(
-            pipeline.run_passes, module, numerics=numerics, gpu=platform.gpu
-        )
+    def __init__(self, compilation: Compilation, function: str) -> None:
+        self.platform, self._function = compilation.options.platform, function
+        self.backend = self.platform.main
+        self.target: Target = self.backend.targets[0]
+        self._run_passes = compilation.graph
         self.choices: dict[str, list[Choice]] = {}
         """By subject."""
         self._fused = {frozenset[tuple[str, str]](): self._run_passes(decide=self._list)}
         self._kernels: dict[tuple[KernelSource, int], Kernel] = {}
-        self._prepared: dict[tuple[KernelSource, int, str | None], AnyKernel] = {}
+        self._prepared: dict[tuple[KernelSource, int, str | None], GeneratedKernel] = {}
 
     def lineup(self, plans: Sequence[Plan]) -> Lineup:
         variants = {
             f"{n}:": (self._graph(plan), _Table(self, plan)) for n, plan in enumerate(plans)
         }
-        program = pipeline.compile_variants(variants)
+        program = pipeline.emit_program(variants)
         return Lineup(
             assemble(program),
             [prefix + self._function for prefix in variants],
@@ -99,11 +95,11 @@ class Workshop:
     def kernels(self, algorithms: Mapping[str, str]) -> list[Kernel]:
         """Those that the model has with these algorithms."""
         plan = Plan(algorithms)
-        for _ in pipeline.prepare_kernels(self._graph(plan), _Table(self, plan)):
+        for _ in _Table(self, plan).kernels_of(self._graph(plan)):
             pass
-        return [self._kernel_of(node) for node in _fused_nodes(self._graph(plan))]
+        return [self._kernel_of(node) for node in fused_nodes(self._graph(plan))]
 
-    def prepare(self, source: KernelSource, device: int, name: str, plan: Plan) -> AnyKernel:
+    def generate(self, source: KernelSource, device: int, name: str, plan: Plan) -> GeneratedKernel:
         if (source, device) not in self._kernels:
             self._kernels[source, device] = self._kernel(
                 source, device, f"{name}_{len(self._kernels)}"
@@ -111,19 +107,22 @@ class Workshop:
         kernel = self._kernels[source, device]
         trace = plan.traces.get(kernel.fingerprint)
 
-        def schedule(definition: Definition, target: AnyTarget) -> Schedule:
-            return (replay(definition, trace) if trace else None) or by_rules(definition, target)
+        def schedule(backend: AnyBackend, definition: Definition, target: Target) -> Schedule:
+            return (replay(definition, trace) if trace else None) or backend.schedule(
+                definition, target
+            )
 
         if (key := (source, device, trace)) not in self._prepared:
             name = f"{kernel.name}.{len(self._prepared)}"
-            self._prepared[key] = prepare_for(
-                self.platform, device, name, source.define(), schedule
+            self._prepared[key] = generate_kernel(
+                self.platform.backends[device], source, name, schedule
             )
         return self._prepared[key]
 
     def _kernel(self, source: KernelSource, device: int, name: str) -> Kernel:
-        definition = stage_for(device, source.define())
-        if device == HOST and self.platform.gpu:
+        backend = self.platform.backends[device]
+        definition = backend.prepare(backend.define(source))
+        if backend is not self.backend:
             # No trace is for it, though the GPU may have its like.
             return Kernel(name, f"cpu {fingerprint(definition)}", definition, is_tunable=False)
         return Kernel(name, fingerprint(definition), definition, bool(definition.stages))
@@ -144,7 +143,7 @@ class Workshop:
         """The emitter numbers call sites in the order of a walk."""
         sites: list[list[Site]] = []
         for fused in graphs:
-            numbered = enumerate(_fused_nodes(fused), sum(map(len, sites)))
+            numbered = enumerate(fused_nodes(fused), sum(map(len, sites)))
             sites.append([Site(n, self._kernel_of(node), node) for n, node in numbered])
         assert [x.node.origins for each in sites for x in each] == [x.nodes for x in program.sites]
         return sites
@@ -154,14 +153,10 @@ class Workshop:
         return self._kernels[KernelSource.of(node)[0], node.op.device]
 
 
-def _fused_nodes(fused: Module) -> list[Node]:
-    return [x for each in fused.functions for x in each.body.walk() if isinstance(x.op, Fused)]
-
-
 class _Table(KernelTable):
     def __init__(self, workshop: Workshop, plan: Plan) -> None:
         super().__init__(workshop.platform)
         self._workshop, self._plan = workshop, plan
 
-    def prepare(self, source: KernelSource, device: int, name: str) -> AnyKernel:
-        return self._workshop.prepare(source, device, name, self._plan)
+    def generate(self, source: KernelSource, device: int, name: str) -> GeneratedKernel:
+        return self._workshop.generate(source, device, name, self._plan)

@@ -20,11 +20,11 @@ from lissom.profiling.heats import Heat
 from lissom.profiling.paired import Ratio
 from lissom.runtime.inputs import Array
 from lissom.tuning.agreement import Referee
-from lissom.tuning.applying import usable
 from lissom.tuning.ground import Ground, paired_ratios, seconds_of
 from lissom.tuning.lineup import Kernel, Lineup, Plan
-from lissom.tuning.records import Subject, Trial, Verdict
 from lissom.tuning.tasks import Task, by_kernel, kernel_settings
+from lissom.tuning_file.applying import usable
+from lissom.tuning_file.records import Subject, Trial, Verdict
 
 _FEWEST_ROUNDS = 10
 _SHARE_OF_SEARCH, _LEAST_SECONDS, _MOST_SECONDS = 0.04, 0.5, 12

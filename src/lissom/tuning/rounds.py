@@ -13,6 +13,7 @@ from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
+from lissom.compiler.backends.search import Candidate
 from lissom.errors import Error
 from lissom.profiling.duel import Status
 from lissom.rpc.errors import RemoteError
@@ -21,7 +22,7 @@ from lissom.tuning.builders import Builders, Built
 from lissom.tuning.devices import Devices
 from lissom.tuning.ground import Ground
 from lissom.tuning.lineup import Lineup
-from lissom.tuning.search import Candidate, Search
+from lissom.tuning.search import Search
 from lissom.tuning.station import Outcome, Station
 from lissom.tuning.tasks import Task
 

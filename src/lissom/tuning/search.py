@@ -5,19 +5,11 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Callable, Mapping, Sequence
-from typing import Literal, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
-from lissom.compiler.backends.cpu.machine import Machine
-from lissom.compiler.backends.gpu import Gpu
-from lissom.compiler.loop.stage import Definition
-from lissom.compiler.sym import Symbol
+from lissom.compiler.backends.search import Candidate, Description, SearchSpace
 from lissom.tuning.cost_model import CostModel
-from lissom.tuning.features import Describer, Description
-from lissom.tuning.gpu_space import GpuSpace
-from lissom.tuning.space import Candidate, Space
-
-__all__ = ["Candidate", "Search"]
 
 _Population: TypeAlias = dict[Description, Candidate]
 """Schedules with one description are as good as the same."""
@@ -35,26 +27,8 @@ _EXPLORED = 0.15
 class Search:
     """Without a `model`, it draws at random from the same space."""
 
-    def __init__(
-        self,
-        definition: Definition,
-        sizes: Mapping[Symbol, int] | Sequence[Mapping[Symbol, int]],
-        machine: Machine | Gpu,
-        threads: int,
-        model: CostModel | None,
-        *,
-        start: Literal["default", "plain"] = "default",
-        seed: int = 0,
-    ) -> None:
-        samples = [sizes] if isinstance(sizes, Mapping) else sizes
-        typical = max(samples, key=lambda each: math.prod(each.values()))
-        self._space: Space | GpuSpace
-        self._describer: Describer | GpuSpace
-        if isinstance(machine, Gpu):
-            self._space = self._describer = GpuSpace(definition, machine)
-        else:
-            self._space = Space(definition, typical, machine, rules=start == "default")
-            self._describer = Describer(definition, typical, machine, threads)
+    def __init__(self, space: SearchSpace, model: CostModel | None, seed: int = 0) -> None:
+        self._space = space
         self._model, self._rng = model, random.Random(seed)
         self._seen: set[Description] = set()
         self._best: list[tuple[float, Candidate]] = []
@@ -62,7 +36,7 @@ class Search:
 
     def tell(self, candidate: Candidate, ratio: float | None) -> None:
         """`ratio` is its time over any fixed schedule's, or None if it failed."""
-        description = self._describer.describe(candidate.schedule)
+        description = self._space.describe(candidate.schedule)
         self._seen.add(description)
         if self._model:
             self._model.learn(self, description, ratio)
@@ -110,7 +84,7 @@ class Search:
         found: _Population = {}
         for _ in range(count * _DRAWS):
             if len(found) < count and (candidate := make()):
-                description = self._describer.describe(candidate.schedule)
+                description = self._space.describe(candidate.schedule)
                 if description not in self._seen:
                     found.setdefault(description, candidate)
         return found

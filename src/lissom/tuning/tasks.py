@@ -9,19 +9,18 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from lissom.compiler.emit.kernels import by_rules
+from lissom.compiler.backends.search import Candidate, Genes
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant
 from lissom.compiler.ops import Reshape
 from lissom.profiling.duel import KernelUse, Status
 from lissom.profiling.heats import Heat
 from lissom.runtime.function import Positional
-from lissom.tuning.applying import replay, usable
-from lissom.tuning.genes import Genes
 from lissom.tuning.ground import Ground, typical_seconds
 from lissom.tuning.lineup import Lineup, Site
-from lissom.tuning.records import Trial, trace_text
-from lissom.tuning.search import Candidate, Search
+from lissom.tuning.search import Search
+from lissom.tuning_file.applying import replay, usable
+from lissom.tuning_file.records import Trial, trace_text
 
 _FINALISTS = 5
 _NEGLIGIBLE = 0.002
@@ -47,7 +46,9 @@ class Task:
         self.nodes = [node for site in sites for node in site.node.origins]
         self.seconds = sum(probe.seconds for probe in probes) / len(ground.samples)
         self.subject = ground.subject(self.kernel)
-        self.default = by_rules(self.kernel.definition, ground.workshop.target)
+        self.default = ground.workshop.backend.schedule(
+            self.kernel.definition, ground.workshop.target
+        )
         self._default_trace = trace_text(self.default.trace)
         self._setting = ground.setting(probe.sizes for probe in probes)
         self._trials: dict[int, Trial] = {}

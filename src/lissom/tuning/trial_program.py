@@ -5,36 +5,35 @@ from __future__ import annotations
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.backends.llvm import driver
+from lissom.compiler.backends.backend import GeneratedKernel
 from lissom.compiler.backends.platform import Platform
 from lissom.compiler.emit.code import Code, Integer
-from lissom.compiler.emit.gpu_kernels import GpuKernel, join_sources
-from lissom.compiler.emit.kernels import AnyKernel, KernelCall, join_code, prepare_kernel
+from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.loop.schedule import Schedule
 from lissom.profiling.duel import GUARD_BYTES, Control
 from lissom.runtime.assembler import assemble
-from lissom.runtime.program import CallSite, Function, Parameter, Program, Reg
+from lissom.runtime.program import Build, CallSite, Function, Parameter, Program, Reg
 
 _BYTE = np.dtype(np.uint8)
 
 
 def trial_image(schedule: Schedule, platform: Platform) -> bytes:
-    """For the platform's GPU, or else for its one CPU."""
-    [cpu], gpu = platform.cpus, platform.gpu
-    kernel: AnyKernel
-    if gpu:
-        kernel = GpuKernel.prepare("trial", schedule.definition, schedule, gpu)
-        build, device_build = join_code(cpu, []), join_sources(gpu, [kernel])
-    else:
-        kernel = prepare_kernel("trial", {cpu: schedule})
-        build, device_build = join_code(cpu, [driver.machine_code(kernel.versions[0].job)]), None
+    """For the platform's main device, which has one target."""
+    kernel = platform.main.generate("trial", schedule.definition, [schedule])
+    builds: list[Build] = []
+    for backend in platform.backends:
+        with backend.linker(is_trial=True) as linker:
+            if backend is platform.main:
+                linker.add(kernel)
+            builds += linker.builds()
     functions = (_Writer(kernel).check(), _Writer(kernel).time())
-    tables = (), (kernel.entry,), (CallSite(0, (), {}),), (build,)
+    tables = (), (kernel.entry,), (CallSite(0, (), {}),), (builds[0],)
+    device_build = builds[1] if platform.accelerator else None
     return bytes(assemble(Program(functions, *tables, device_build=device_build))._image)
 
 
 class _Writer:
-    def __init__(self, kernel: AnyKernel) -> None:
+    def __init__(self, kernel: GeneratedKernel) -> None:
         self._device = kernel.entry.device
         self._code = code = Code()
         self._control, self._poison = code.register(), code.register()

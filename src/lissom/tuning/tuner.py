@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import math
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Literal
 
-from lissom.compiler.backends.opencl.target import is_gpu_target
-from lissom.compiler.backends.platform import Platform, find_platform
-from lissom.compiler.graph.ir import Module
+from lissom.compiler.backends.platform import Platform
+from lissom.compiler.options import CompileOptions
+from lissom.driver import Compilation
 from lissom.errors import Error
 from lissom.profiling.heats import Heat
 from lissom.runtime.device import CPU, OPENCL, Device, parse_device
@@ -26,13 +27,13 @@ from lissom.tuning.ground import Ground, typical_seconds
 from lissom.tuning.lineup import Lineup, Plan, Site, Workshop
 from lissom.tuning.live import Display
 from lissom.tuning.race import Race, Result
-from lissom.tuning.records import Records
 from lissom.tuning.report import TuningReport
 from lissom.tuning.rounds import Rounds
 from lissom.tuning.samples import Example, make_sample, other_sizes
 from lissom.tuning.search import Search
 from lissom.tuning.station import Station
 from lissom.tuning.tasks import Task, extract_tasks, kernel_settings
+from lissom.tuning_file.records import Records
 
 _PROFILE_ROUNDS, _PROFILE_SECONDS = 3, 0.2
 
@@ -40,36 +41,37 @@ _PROFILE_ROUNDS, _PROFILE_SECONDS = 3, 0.2
 @dataclass(frozen=True)
 class Options:
     examples: Sequence[Example]
-    target: str = "host"
     remote: Remote = None
     function: str = "main"
     threads: int | None = None
     seed: int = 0
     progress: bool = False
-    precision: str = "f32"
     device: Device | str | None = None
     start: Literal["default", "plain"] = "default"
     is_guided: bool = True
     """This and `start` are for the benchmarks of the search itself."""
 
 
-def tune(module: Module, path: PathLike, budget: Budget, options: Options) -> TuningReport:
-    names = [function.name for function in module.functions if function.public]
+def tune(
+    compilation: Compilation, path: PathLike, budget: Budget, options: Options
+) -> TuningReport:
+    names = [function.name for function in compilation.module.functions if function.public]
     if options.function not in names:
         raise Error(f"the model has no function {options.function!r}; it has {', '.join(names)}")
-    find_platform(options.target)
-    device = _device(options)
+    device = _device(compilation.options, options.device)
     with contextlib.ExitStack() as stack:
         model = CostModel() if options.is_guided else None
         records = stack.enter_context(contextlib.closing(Records(path, create=True)))
         display = stack.enter_context(contextlib.closing(Display(is_on=options.progress)))
         devices = stack.enter_context(open_devices(options.remote))
         station = stack.enter_context(contextlib.closing(Station(devices, options.threads, device)))
-        return _Run(module, budget, options, model, records, display, devices, station).finish()
+        return _Run(
+            compilation, budget, options, model, records, display, devices, station
+        ).finish()
 
 
-def _device(options: Options) -> Device:
-    given, is_for_gpu = options.device, is_gpu_target(options.target)
+def _device(options: CompileOptions, given: Device | str | None) -> Device:
+    is_for_gpu = options.platform.accelerator is not None
     if given is None:
         return Device(OPENCL) if is_for_gpu else CPU
     if not isinstance(given, Device | str):
@@ -82,7 +84,7 @@ def _device(options: Options) -> Device:
 
 @dataclass
 class _Run:
-    module: Module
+    compilation: Compilation
     budget: Budget
     options: Options
     model: CostModel | None
@@ -113,7 +115,7 @@ class _Run:
         # Algorithms were the first trials, and the race's clock is the one that is reported.
         latencies = [untuned] * (self.budget.trials_done + 1 - len(latencies)) + latencies
         return TuningReport(
-            target=self._platform.targets[0].name,
+            target=self._platform.main.targets[0].name,
             threads=self.station.threads or 1,
             before=result.before,
             after=result.after,
@@ -127,13 +129,24 @@ class _Run:
             notes=[*self.notes, *result.notes],
         )
 
-    @cached_property
+    @property
     def _platform(self) -> Platform:
-        target, device = self.options.target, self.station.device
+        return self._aimed.platform
+
+    @cached_property
+    def _aimed(self) -> CompileOptions:
+        options, device = self.compilation.options, self.station.device
+        target = options.target
         if device == CPU:
-            return find_platform(self._own_cpu() if target == "host" else target)
+            return dataclasses.replace(
+                options, target=self._own_cpu() if target == "host" else target
+            )
         own = self.station.connect().describe(device)["target"]
-        return find_platform(own if target in ("host", OPENCL) else target, self._own_cpu())
+        return dataclasses.replace(
+            options,
+            target=own if target in ("host", OPENCL) else target,
+            target_host=self._own_cpu(),
+        )
 
     def _own_cpu(self) -> str:
         if self.devices.is_local:
@@ -152,10 +165,10 @@ class _Run:
             with self.budget.paused():
                 station.connect()
         processor = station.processor()
-        target = self._platform.targets[0].name
+        target = self._platform.main.targets[0].name
         self.display.say(f"compiling and profiling the model for {target}, on {processor}")
         workshop = Workshop(
-            self.module, self._platform, self.options.function, self.options.precision
+            dataclasses.replace(self.compilation, options=self._aimed), self.options.function
         )
         lineup = workshop.lineup([Plan()])
         declared, samples = signature(lineup.executable, lineup.functions[0]), []
@@ -199,12 +212,12 @@ class _Run:
     def _make_search(self, task: Task) -> Search:
         definition, options = task.kernel.definition, self.options
         sizes = [dict(zip(definition.sizes, probe.sizes, strict=True)) for probe in task.probes]
-        threads, machine = self.station.threads or 1, self._platform.targets[0].machine
-        # A resumed search should not begin by drawing what it has tried.
-        seed = hash((options.seed, task.statuses.total()))
-        return Search(
-            definition, sizes, machine, threads, self.model, start=options.start, seed=seed
+        largest = max(sizes, key=lambda each: math.prod(each.values()))
+        space = self._platform.main.search_space(
+            definition, largest, self.station.threads or 1, from_default=options.start == "default"
         )
+        # A resumed search should not begin by drawing what it has tried.
+        return Search(space, self.model, seed=hash((options.seed, task.statuses.total())))
 
 
 def _describe(task: Task, tuned: Mapping[str, str]) -> dict[str, object]:

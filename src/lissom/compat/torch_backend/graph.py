@@ -17,19 +17,19 @@ import torch
 from lissom.compat.torch_backend.results import Result
 from lissom.compat.torch_backend.views import base_of, split_off_views, take_views_of_inputs
 from lissom.compat.torch_backend.weights import fingerprint
-from lissom.compiler import pipeline
-from lissom.compiler.backends.platform import find_platform
+from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.structure import RandomKey
+from lissom.compiler.options import CompileOptions
+from lissom.driver import compile_model
 from lissom.errors import CompileError
 from lissom.frontend.failures import blamed_on
+from lissom.frontend.readers import ModelSource
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.torch.dtypes import as_array
 from lissom.frontend.torch.graphs import convert_graph
 from lissom.frontend.torch.inputs import Inputs
 from lissom.frontend.torch.program import as_module
-from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
-from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.vm import VirtualMachine
 
 _MAX_CHANGES = 2
@@ -152,15 +152,21 @@ class CompiledGraph:
             self._weights = steady
             self._variants.clear()
 
-    @default_float_mode()  # the frontend folds constants
     def _compile(self, arguments: Sequence[Any]) -> _Variant:
         examples = [result.example for result in self._results]
         tensors = [x for x in (*arguments, *examples) if torch.is_tensor(x)]
         if elsewhere := {str(x.device) for x in tensors if not x.is_cpu}:
             raise CompileError(f"tensors on {', '.join(sorted(elsewhere))} are not supported")
         weights = {n: _Weight(arguments[n]) for n in self._weights}
+        source = ModelSource(lambda _params, _shapes: self._convert(arguments))
+        compilation = compile_model(source, CompileOptions())
+        nodes = (node for function in compilation.module.functions for node in function.body.walk())
+        is_random = any(isinstance(node.op, RandomKey) for node in nodes)
+        return _Variant(compilation.executable(), weights, is_random)
+
+    def _convert(self, arguments: Sequence[Any]) -> Module:
         open_ones = {
-            name: x for n, (name, x) in enumerate(self._examples.items()) if n not in weights
+            name: x for n, (name, x) in enumerate(self._examples.items()) if n not in self._weights
         }
         with blamed_on(None):
             inputs = Inputs(Tracer())
@@ -172,12 +178,7 @@ class CompiledGraph:
                 for result, value in zip(self._results, results, strict=True)
                 for output in result.outputs(inputs, value)
             ]
-            module = as_module(inputs, {f"output{n}": x for n, x in enumerate(outputs)})
-        nodes = (node for function in module.functions for node in function.body.walk())
-        is_random = any(isinstance(node.op, RandomKey) for node in nodes)
-        return _Variant(
-            assemble(pipeline.compile_module(module, find_platform("host"))), weights, is_random
-        )
+            return as_module(inputs, {f"output{n}": x for n, x in enumerate(outputs)})
 
 
 def _weight_positions(examples: Sequence[Any]) -> list[int]:

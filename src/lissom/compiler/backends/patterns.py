@@ -1,13 +1,14 @@
-"""Recognises the shapes of computation that the schedule rules know."""
+"""What all schedule rules share: the patterns of stages that they recognise, and their order."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Call, Fn, Load
+from lissom.compiler.loop.schedule import Primitive, Schedule
 from lissom.compiler.loop.stage import PANEL, Definition, Stage, own_index
 from lissom.compiler.loop.strides import far_loads
 
@@ -123,3 +124,14 @@ def exclusive_producers(definition: Definition, stage: Stage) -> list[Stage]:
         read = (load.buffer for load in scalar.loads(other.value))
         (needed if serves or other is stage else needed_elsewhere).update(read)
     return found
+
+
+def schedule_roots(
+    definition: Definition, steps: Callable[[Stage], Iterable[Primitive]]
+) -> Schedule:
+    """Asks for the steps of each stage, last first, that no later one has taken in."""
+    schedule = Schedule.plain(definition)
+    for stage in reversed(definition.stages):
+        if all(step.stage != stage.name for step in schedule.trace):
+            schedule = schedule.apply(steps(stage))
+    return schedule

@@ -7,9 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 import numpy as np
 
 from lissom.compiler import sym
+from lissom.compiler.backends.backend import GeneratedKernel
 from lissom.compiler.emit.code import Code, Integer
 from lissom.compiler.emit.details import site_details
-from lissom.compiler.emit.kernels import AnyKernel, KernelTable
+from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
 from lissom.compiler.emit.memory_plan import Arena
 from lissom.compiler.emit.tables import lookup_tables
@@ -51,7 +52,7 @@ _Object = Reg | Const
 class Emitter:
     """Emits functions, and gathers the constants and call sites that they refer to."""
 
-    def __init__(self, kernels: Iterable[AnyKernel]) -> None:
+    def __init__(self, kernels: Iterable[GeneratedKernel]) -> None:
         self.kernel_index = {kernel: n for n, kernel in enumerate(kernels)}
         self.functions: list[program.Function] = []
         self.sites: list[CallSite] = []

@@ -25,7 +25,7 @@ class Builder:
     def __init__(self, rules: Sequence[Rule] = (), origins: tuple[str, ...] = ()) -> None:
         self.origins = origins
         """The model's nodes on whose behalf nodes are being added."""
-        self._rules = rules
+        self.rules = rules
         self._nodes: list[Node] = []
         self._known: ChainMap[tuple[Op, tuple[Value, ...]], Node] = ChainMap()
         self._pinned: tuple[PinnedInput, set[Value]] | None = None
@@ -44,7 +44,7 @@ class Builder:
 
     def nested(self) -> Builder:
         """A builder for a block of the next node."""
-        inner = Builder(self._rules, self.origins)
+        inner = Builder(self.rules, self.origins)
         inner._known = self._known.new_child()
         inner._pinned = self._pinned
         return inner
@@ -76,7 +76,7 @@ class Builder:
         if not blocks and key in self._known:
             return self._known[key].outputs
         node = Node(op, inputs, blocks, self.origins)
-        for pattern, rule in self._rules:
+        for pattern, rule in self.rules:
             if isinstance(op, pattern) and (better := rule(self, op, *inputs)) is not None:
                 assert better.type == node.output.type, (rule, better.type, node.output.type)
                 return (better,)

@@ -17,21 +17,24 @@ def map_bodies(module: Module, change: Callable[[Block], Block]) -> Module:
     return dataclasses.replace(module, functions=functions)
 
 
-def rewrite(module: Module, rules: Sequence[Rule]) -> Module:
-    """Applies `rules` to every node and to what they build, and drops what is then unused."""
-    return map_bodies(module, lambda body: prune(_replay(body, Builder(rules), {})))
+def rewrite(module: Module, rules: Sequence[Rule] | Callable[[Node], Sequence[Rule]]) -> Module:
+    """Applies `rules` to every node and to what they build, and drops what is then unused.
 
+    A function in their place gives the rules for each node of `module`.
+    """
+    new: dict[Value, Value] = {}
 
-def _replay(block: Block, builder: Builder, new: dict[Value, Value]) -> Block:
-    new.update((param, param) for param in block.params)
-    for node in block.nodes:
-        builder.origins = node.origins
-        blocks = node.blocks
-        if not isinstance(node.op, Fused):
-            blocks = tuple(_replay(inner, builder.nested(), new) for inner in blocks)
-        outputs = builder.emit_node(node.op, [new[value] for value in node.inputs], blocks)
-        replace(new, node, outputs)
-    return builder.finish(block.params, [new[value] for value in block.results])
+    def replay(block: Block, builder: Builder) -> Block:
+        new.update((param, param) for param in block.params)
+        for node in block.nodes:
+            builder.origins, blocks = node.origins, node.blocks
+            builder.rules = rules(node) if callable(rules) else rules
+            if not isinstance(node.op, Fused):
+                blocks = tuple(replay(inner, builder.nested()) for inner in blocks)
+            replace(new, node, builder.emit_node(node.op, [new[x] for x in node.inputs], blocks))
+        return builder.finish(block.params, [new[value] for value in block.results])
+
+    return map_bodies(module, lambda body: prune(replay(body, Builder())))
 
 
 def replace(new: dict[Value, Value], node: Node, outputs: Sequence[Value]) -> None:

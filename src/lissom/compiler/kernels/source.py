@@ -61,7 +61,7 @@ class KernelSource:
         source = cls(params, tuple(steps), arguments, fused.op.cold)
         return map_dims(source, lambda dim: sym.substitute(dim, renamed)), arguments
 
-    def define(self) -> Definition:
+    def define(self, *, stores_copies: bool = True) -> Definition:
         values = [Value(param) for param in self.params]
         blamed: dict[Node, int | None] = {}
         for step in self.steps:
@@ -69,7 +69,7 @@ class KernelSource:
             blamed[node] = step.blamed
             values.append(node.output)
         block = Block(tuple(values[: len(self.params)]), tuple(blamed), (values[-1],))
-        definition = _Inliner(block, blamed).definition(self.sizes)
+        definition = _Inliner(block, blamed, StageBuilder(stores_copies)).definition(self.sizes)
         return dataclasses.replace(definition, is_cold=self.is_cold)
 
 
@@ -79,9 +79,10 @@ def _numeric_bound(symbol: Symbol) -> int | None:
 
 
 class _Inliner:
-    def __init__(self, block: Block, blamed: Mapping[Node, int | None]) -> None:
-        self._block, self._blamed = block, blamed
-        self._kernel = StageBuilder()
+    def __init__(
+        self, block: Block, blamed: Mapping[Node, int | None], kernel: StageBuilder
+    ) -> None:
+        self._block, self._blamed, self._kernel = block, blamed, kernel
         self._operands: dict[Value, Operand] = {}
         self._sources: dict[tuple[Node, Shape], Shape] = {}
         self._inputs = tuple(

@@ -15,10 +15,13 @@ from lissom.compiler.loop.scalar import (
     Check,
     DType,
     Fn,
+    Guard,
+    Literal,
     Load,
     Scalar,
     load,
     loads,
+    walk,
 )
 from lissom.compiler.sym import Dim, Shape, Symbol
 from lissom.forks import cached_property
@@ -141,6 +144,8 @@ class Traversal:
 class StageBuilder:
     """Collects the stages that operators ask for as they describe their computation."""
 
+    stores_copies: bool = True
+    """Whether padded or rearranged operands get a buffer, from which vectors are cheap to load."""
     stages: list[Stage] = field(default_factory=list)
     _lookups: int = 0
 
@@ -178,6 +183,10 @@ class StageBuilder:
         """`operand`, computed once unless it is in memory with its last `dense_axes` contiguous."""
         index = own_index(_axes("i", operand.shape))
         element = operand[index]
+        if not self.stores_copies and all(
+            isinstance(x, Load | Guard | Literal) for x in walk(element)
+        ):
+            return operand
         if isinstance(element, Load):
             inner = index[-dense_axes:]
             address = sym.flatten(element.index, element.buffer.shape)

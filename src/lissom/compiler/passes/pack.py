@@ -49,25 +49,26 @@ _WIDE_IMAGE = 24
 _MAX_EPILOGUE_STEPS = 8
 
 
-def pack_rules(numerics: Numerics, *, has_caches: bool = True) -> tuple[Rule, ...]:
+def pack_rules(numerics: Numerics, *, fuses_rows: bool = False) -> tuple[Rule, ...]:
+    """`fuses_rows` is for a back end that gains from fusing a product with what makes its rows."""
     return (
-        (MatMul, functools.partial(_matmul, numerics, has_caches)),
+        (MatMul, functools.partial(_matmul, numerics, fuses_rows)),
         (Conv, functools.partial(_conv, numerics)),
         (Pool, _pool),
     )
 
 
 def _matmul(
-    numerics: Numerics, has_caches: bool, builder: Builder, op: MatMul, a: Value, b: Value
+    numerics: Numerics, fuses_rows: bool, builder: Builder, op: MatMul, a: Value, b: Value
 ) -> Value:
     # Attention over a cache becomes one kernel, which has its own form for a single row.
-    is_decoding = has_caches and b.shape[-1] != 1 and _is_cache(b, _MAX_EPILOGUE_STEPS)
+    is_decoding = fuses_rows and b.shape[-1] != 1 and _is_cache(b, _MAX_EPILOGUE_STEPS)
     if reads_matrix_once(a, b) and not is_decoding:
         return builder.emit(Reshape(op.infer(a.tensor, b.tensor).shape), _by_vector(builder, a, b))
     shortest, longest = sym.bounds(b.shape[-2])
     is_exact = op.exact or longest < _SHALLOW
     encode = _encoder(EXACT if is_exact else numerics, builder, b, shortest >= BLOCK)
-    keeps_rows = has_caches and _takes_rows_from_window(a, b)
+    keeps_rows = fuses_rows and _takes_rows_from_window(a, b)
     return packed_matmul(builder, a, b, encode, merges_rows=not keeps_rows)
 
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lissom.compiler.backends.cpu.winograd import gains_of
 from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Block, Module, Node, Value
@@ -21,7 +22,6 @@ from lissom.compiler.ops import Window, WinogradConv
 from lissom.compiler.ops.matmul import unpack_panels
 from lissom.compiler.ops.winograd import along_leading_axes
 from lissom.compiler.passes.fold import deferred
-from lissom.compiler.passes.winograd import gains_of
 from lissom.errors import CompileError
 from lissom.frontend.ir_text.operators import Operators
 

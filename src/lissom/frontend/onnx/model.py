@@ -22,10 +22,8 @@ from lissom.frontend.onnx.survey import survey
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.tensors.boundary import Boundary
-from lissom.runtime.float_mode import default_float_mode
 
 
-@default_float_mode()
 def import_model(
     model: Path | onnx.ModelProto,
     *,

@@ -14,7 +14,6 @@ from typing import Any
 from lissom.errors import CompileError
 from lissom.frontend.impostors import HEAD_BYTES, impostor
 
-SUFFIX = ".pt2"
 _ZIP = b"PK"
 
 

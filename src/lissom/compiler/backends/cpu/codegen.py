@@ -6,7 +6,7 @@ import functools
 from collections.abc import Iterator
 
 from lissom.compiler import sym
-from lissom.compiler.backends.cpu.target import Target
+from lissom.compiler.backends.cpu.target import CpuTarget
 from lissom.compiler.backends.llvm.indices import Indices
 from lissom.compiler.backends.llvm.memory import Lanes, Memory, stored_dtype
 from lissom.compiler.backends.llvm.shuffles import picked, transposed
@@ -38,7 +38,7 @@ _MAX_STACK_BUFFER_BYTES = 1024
 """LLVM can keep a buffer on the stack in registers. Larger ones go in the thread's scratch."""
 
 
-def kernel_module(procedure: Procedure, target: Target, failures: list[str]) -> str:
+def kernel_module(procedure: Procedure, target: CpuTarget, failures: list[str]) -> str:
     """`failures` has the message for each status from 1 on, and gains those that it lacks."""
     if any(step.items > 1 for step in procedure.steps):
         raise ScheduleError("a CPU has no work-groups to spread a loop over")

@@ -14,14 +14,22 @@ from lissom.compiler.backends.llvm.dots import INSTRUCTIONS
 from lissom.compiler.backends.llvm.driver import host_cpu_name
 from lissom.compiler.loop.scalar import Fn
 from lissom.errors import CompileError
-from lissom.runtime.cpus import ADDITIONS, LEVELS, OPTIONAL, cpu_fact, host_offers, host_target
+from lissom.runtime.cpus import (
+    ADDITIONS,
+    LEVELS,
+    OPTIONAL,
+    cpu_fact,
+    describe_host,
+    host_offers,
+    host_target,
+)
 
 _VECTORS_OF_RISCV = Machine(16, 32, l2_bytes=256 << 10)
 """The least that the V extension has. The same code runs on longer vectors."""
 
 
 @dataclass(frozen=True)
-class Target:
+class CpuTarget:
     name: str
     architecture: str
     cpu: str
@@ -30,15 +38,16 @@ class Target:
     machine: Machine
     tuning: str = "generic"
     """The processor whose instruction timings LLVM should assume."""
-    is_host: bool = False
+    processor: str | None = None
+    """The name of this machine's CPU, if the target is `host`."""
     offers: tuple[str, ...] = ()
     """More features, which a file only needs if one of its kernels gains from them."""
 
-    def for_functions(self, functions: Collection[Fn]) -> Target:
+    def for_functions(self, functions: Collection[Fn]) -> CpuTarget:
         """The target for a kernel that calls those."""
         return self.with_features(x.feature for x in INSTRUCTIONS if x.fn in functions)
 
-    def with_features(self, wanted: Iterable[str]) -> Target:
+    def with_features(self, wanted: Iterable[str]) -> CpuTarget:
         added = sorted(set(wanted).intersection(self.offers).difference(self.features))
         name = "+".join([self.name, *added])
         return dataclasses.replace(self, name=name, features=(*self.features, *added))
@@ -64,7 +73,7 @@ class Target:
 
 
 TARGETS = {
-    name: Target(name, LEVELS[name].architecture, cpu, LEVELS[name].features, machine)
+    name: CpuTarget(name, LEVELS[name].architecture, cpu, LEVELS[name].features, machine)
     for name, cpu, machine in (
         ("x86-64-v2", "x86-64-v2", Machine(16, 16, l2_bytes=256 << 10)),
         ("x86-64-v3", "x86-64-v3", Machine(32, 16, l2_bytes=512 << 10)),
@@ -76,27 +85,20 @@ TARGETS = {
 }
 
 
-def find_targets(names: str | Sequence[str]) -> tuple[Target, ...]:
+def find_targets(names: Sequence[str]) -> tuple[CpuTarget, ...]:
     """The best first, since the loader takes the first that the CPU can run."""
-    names = [names] if isinstance(names, str) else names
-    if not isinstance(names, list | tuple) or not all(isinstance(name, str) for name in names):
-        raise CompileError(f"target must be a name or a list of names, not {names!r}")
-    if not names:
-        raise CompileError("the list of targets is empty")
     # Where `host` is also named by its level, it is the better tuned of the two.
     found = map(find_target, sorted(names, key=lambda name: name == "host"))
     unique = {target.name: target for target in found}.values()
     return tuple(sorted(unique, key=lambda t: (t.architecture, -len(t.features), t.name)))
 
 
-def find_target(name: str) -> Target:
+def find_target(name: str) -> CpuTarget:
     if name == "host":
         return _host()
     level, *additions = name.split("+")
     if level not in TARGETS:
-        raise CompileError(
-            f"unknown target {name!r}: choose from host, {', '.join(TARGETS)}, opencl"
-        )
+        raise CompileError(f"unknown target {name!r}: choose from host, {', '.join(TARGETS)}")
     if not additions:
         return TARGETS[level]
     allowed = ADDITIONS.get(level, ())
@@ -118,7 +120,7 @@ def find_target(name: str) -> Target:
 
 
 @functools.cache
-def _host() -> Target:
+def _host() -> CpuTarget:
     """The best level that this CPU has, tuned for it. The file runs on any CPU of that level."""
     name = host_target()
     if name is None:
@@ -129,7 +131,9 @@ def _host() -> Target:
         l2_bytes=_l2_bytes() or best.machine.l2_bytes,
         prefetches_by_page=cpu_fact("vendor_id") == "GenuineIntel",
     )
-    return dataclasses.replace(best, machine=machine, tuning=host_cpu_name(), is_host=True)
+    return dataclasses.replace(
+        best, machine=machine, tuning=host_cpu_name(), processor=describe_host()["processor"]
+    )
 
 
 def _l2_bytes() -> int | None:

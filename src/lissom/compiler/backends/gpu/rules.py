@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lissom.compiler import sym
-from lissom.compiler.backends.cpu.schedule.rules import schedule_roots
 from lissom.compiler.backends.gpu.contraction import schedule_contraction
 from lissom.compiler.backends.gpu.items import (
     LINE_ITEMS,
@@ -17,7 +16,7 @@ from lissom.compiler.backends.gpu.items import (
 )
 from lissom.compiler.backends.gpu.plan import Choose, Gpu, Plan, covering, typical
 from lissom.compiler.backends.gpu.rows import TERMS_AN_ITEM, row_producers, schedule_rows
-from lissom.compiler.backends.patterns import finished_reduction, stage_of
+from lissom.compiler.backends.patterns import finished_reduction, schedule_roots, stage_of
 from lissom.compiler.loop.scalar import loads
 from lissom.compiler.loop.schedule import ComputeAt, Parallelize, Primitive, Schedule
 from lissom.compiler.loop.stage import Definition, Stage

@@ -1,4 +1,4 @@
-"""Recasts a kernel's stages, as they were made for caches, for work-groups and local memory."""
+"""Gives the operands of products their own stages, which a work-group copies to local memory."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from lissom.compiler import sym
 from lissom.compiler.backends.gpu.plan import typical
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.inline import inlining, value_at
-from lissom.compiler.loop.scalar import Buffer, Guard, Literal, Load, Scalar
+from lissom.compiler.loop.scalar import Buffer, Literal, Scalar
 from lissom.compiler.loop.stage import Axis, Definition, Stage, own_index
 
 MAX_TILE = 128
@@ -23,25 +23,13 @@ _SHORT_SUM = 64
 def stage_for_gpu(definition: Definition) -> Definition:
     """Afterwards a stage that has a `term` is a product of operands that have their own stages."""
     stages: list[Stage] = []
-    for stage in _without_copies(definition):
+    for stage in definition.stages:
         stage = _with_one_reduced_axis(stage)
         if stage.term and sym.bounds(stage.axes[-2].extent)[1] > _FEW_ROWS:
             stages += _staged_product(stage)
         else:
             stages.append(dataclasses.replace(stage, term=None))
     return _with_epilogues(dataclasses.replace(definition, stages=tuple(stages)))
-
-
-def _without_copies(definition: Definition) -> list[Stage]:
-    """Padding and packing cost a pass over memory. Tiles can as well read from the source."""
-    stages: list[Stage] = []
-    copies: list[Stage] = []
-    for stage in definition.stages:
-        stage = inlining(stage, copies)
-        only_moves = all(isinstance(x, Load | Guard | Literal) for x in scalar.walk(stage.value))
-        is_copy = only_moves and not stage.reducer and stage.buffer is not definition.output
-        (copies if is_copy else stages).append(stage)
-    return stages
 
 
 def _with_one_reduced_axis(stage: Stage) -> Stage:

@@ -10,7 +10,7 @@ from lissom.compiler import sym
 from lissom.compiler.backends.opencl.arithmetic import EXACT_ROUNDING, type_name
 from lissom.compiler.backends.opencl.expansions import expanded, interior
 from lissom.compiler.backends.opencl.indices import Indices, index_type
-from lissom.compiler.backends.opencl.target import GpuTarget
+from lissom.compiler.backends.opencl.target import OpenclTarget
 from lissom.compiler.backends.opencl.values import ALIGNMENT, Values
 from lissom.compiler.backends.opencl.writer import Writer
 from lissom.compiler.loop import scalar
@@ -66,7 +66,7 @@ def uses_doubles(definition: Definition) -> bool:
     return any(x.dtype == F64 for x in buffers) or any(node.dtype == F64 for node in nodes)
 
 
-def obstacle(definition: Definition, target: GpuTarget) -> str | None:
+def obstacle(definition: Definition, target: OpenclTarget) -> str | None:
     """Why the device cannot run a kernel, if it cannot."""
     if definition.routine:
         return "its algorithm is sequential"
@@ -79,7 +79,7 @@ def obstacle(definition: Definition, target: GpuTarget) -> str | None:
     return None
 
 
-def kernel_source(name: str, procedure: Procedure, target: GpuTarget) -> Source:
+def kernel_source(name: str, procedure: Procedure, target: OpenclTarget) -> Source:
     failures: list[str] = []
     steps = [_Step(procedure, step, failures) for step in procedure.steps]
     entries = tuple(

@@ -17,7 +17,7 @@ _LEAST_LOCAL_KB = 4
 
 
 @dataclass(frozen=True)
-class GpuTarget:
+class OpenclTarget:
     machine: Gpu
     has_doubles: bool
     """A file only needs them if a kernel uses them."""
@@ -33,18 +33,14 @@ class GpuTarget:
         return OPENCL + limits
 
 
-def is_gpu_target(name: object) -> bool:
-    return isinstance(name, str) and name.partition("+")[0] == OPENCL
-
-
-def find_gpu_target(name: str) -> GpuTarget:
+def find_target(name: str) -> OpenclTarget:
     """Plain `opencl` takes the limits of this machine's first device, if it has one."""
     for own in list_devices()["devices"][1:2] if name == OPENCL else ():
-        return dataclasses.replace(parse_gpu_target(own["target"]), processor=own["name"])
-    return parse_gpu_target(name)
+        return dataclasses.replace(parse_target(own["target"]), processor=own["name"])
+    return parse_target(name)
 
 
-def parse_gpu_target(name: str) -> GpuTarget:
+def parse_target(name: str) -> OpenclTarget:
     _, *features = name.split("+")
     limits, has_doubles = {"group": USUAL_GROUP, "local": USUAL_LOCAL_KB}, False
     for feature in features:
@@ -62,4 +58,4 @@ def parse_gpu_target(name: str) -> GpuTarget:
     # A tree of sums takes local memory for each item.
     items = min(limits["group"], limits["local"] * 32)
     gpu = Gpu(1 << (items.bit_length() - 1), limits["local"] << 10)
-    return GpuTarget(gpu, has_doubles)
+    return OpenclTarget(gpu, has_doubles)

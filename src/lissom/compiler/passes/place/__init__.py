@@ -9,11 +9,11 @@ from __future__ import annotations
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.devices import Placing
 from lissom.compiler.graph.ir import Module
-from lissom.compiler.passes.place.choice import Obstacle, choose_devices
+from lissom.compiler.passes.place.choice import Obstacle, choose_devices, nodes_left_to_host
 from lissom.compiler.passes.place.copies import insert_copies
 from lissom.compiler.passes.place.flows import Flows
 
-__all__ = ["Obstacle", "place"]
+__all__ = ["Obstacle", "nodes_left_to_host", "place"]
 
 
 def place(module: Module, obstacle: Obstacle | None = None) -> Module:

@@ -13,10 +13,11 @@ from typing import TypeAlias
 from lissom.compiler import sym
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.devices import Pin, PinnedInput
-from lissom.compiler.graph.ir import Node, Value
-from lissom.compiler.graph.op import Access
+from lissom.compiler.graph.ir import Module, Node, Value
+from lissom.compiler.graph.op import Access, PureOp
 from lissom.compiler.graph.structure import RandomKey, ReadSize
 from lissom.compiler.loop.narrow import is_float
+from lissom.compiler.loop.scalar import F64
 from lissom.compiler.passes.fuse.uses import access
 from lissom.compiler.passes.place.cut import Net, source_side
 from lissom.compiler.passes.place.flows import VIEWS, WORKERS, Flows
@@ -26,9 +27,21 @@ from lissom.runtime.device import ACCELERATOR, HOST
 Obstacle: TypeAlias = Callable[[Node], str | None]
 """Why the accelerator cannot run a kernel, if it cannot."""
 
+_INSIDE_PINS = PureOp | WORKERS | VIEWS
 _COPY_BYTES = 1 << 16
 """Starting a copy takes as long as moving this much."""
 _TYPICAL_SIZE = 64
+
+
+def nodes_left_to_host(module: Module, *, has_f64: bool) -> set[Node]:
+    """Before fusion, the nodes that are certain not to run on the accelerator.
+
+    Their weights can then be packed for the device that reads them.
+    """
+    nodes = [node for function in module.functions for node in function.body.walk()]
+    pinned = {node for node, device in _inside_pins(nodes).items() if device == HOST}
+    operators = (node for node in nodes if isinstance(node.op, PureOp))
+    return pinned | {node for node in operators if not has_f64 and node.output.dtype == F64}
 
 
 def choose_devices(flows: Flows, obstacle: Obstacle | None) -> dict[Node, int]:
@@ -52,10 +65,11 @@ def _pinned(flows: Flows, obstacle: Obstacle | None) -> Iterator[tuple[Node, int
             where = f" ({node.origins[0]})" if node.origins else ""
             if obstacle is None:
                 raise CompileError(
-                    f"an expression{where} is pinned to OpenCL: compile with target='opencl'"
+                    f"an expression{where} is pinned to a GPU: "
+                    "compile for one, as with target='opencl'"
                 )
             if isinstance(node.op, Fused) and (reason := obstacle(node)):
-                raise CompileError(f"an expression{where} cannot run on OpenCL: {reason}")
+                raise CompileError(f"an expression{where} cannot run on the GPU: {reason}")
         if isinstance(node.op, WORKERS | Pin):
             yield node, device
 
@@ -66,14 +80,14 @@ def _inside_pins(nodes: Sequence[Node]) -> dict[Node, int]:
     for node in nodes:
         if isinstance(node.op, Pin | PinnedInput):
             inside[node] = node.op.device
-        elif isinstance(node.op, WORKERS | VIEWS):
+        elif isinstance(node.op, _INSIDE_PINS):
             sources = (x.node for x in node.inputs if x.node and not isinstance(x.op, Pin))
             if source := next((x for x in sources if x in inside), None):
                 inside[node] = inside[source]
     for node in reversed(nodes):
         if node in inside and not isinstance(node.op, PinnedInput):
             for x in node.inputs:
-                if x.node and isinstance(x.op, WORKERS | VIEWS):
+                if x.node and isinstance(x.op, _INSIDE_PINS):
                     inside.setdefault(x.node, inside[node])
     return inside
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterator
 
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.along_depth import lies_along_depth, schedule_along_depth
@@ -10,24 +10,18 @@ from lissom.compiler.backends.cpu.schedule.contraction import schedule_contracti
 from lissom.compiler.backends.cpu.schedule.rows import schedule_rows
 from lissom.compiler.backends.cpu.schedule.transformed import schedule_transformed
 from lissom.compiler.backends.cpu.schedule.window import schedule_window
-from lissom.compiler.backends.patterns import as_contraction, direct_reduction, transformed_product
+from lissom.compiler.backends.patterns import (
+    as_contraction,
+    direct_reduction,
+    schedule_roots,
+    transformed_product,
+)
 from lissom.compiler.loop.schedule import Primitive, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
 
 
 def default_schedule(definition: Definition, machine: Machine) -> Schedule:
     return schedule_roots(definition, lambda stage: root_steps(definition, stage, machine))
-
-
-def schedule_roots(
-    definition: Definition, steps: Callable[[Stage], Iterable[Primitive]]
-) -> Schedule:
-    """Asks for the steps of each stage, last first, that no later one has taken in."""
-    schedule = Schedule.plain(definition)
-    for stage in reversed(definition.stages):
-        if all(step.stage != stage.name for step in schedule.trace):
-            schedule = schedule.apply(steps(stage))
-    return schedule
 
 
 def root_steps(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:

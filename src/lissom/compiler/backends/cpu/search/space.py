@@ -6,41 +6,42 @@ import contextlib
 import dataclasses
 import random
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
-from lissom.compiler.backends.cpu.schedule.rules import default_schedule, root_steps, schedule_roots
+from lissom.compiler.backends.cpu.schedule.rules import default_schedule, root_steps
+from lissom.compiler.backends.cpu.search.features import Describer
+from lissom.compiler.backends.cpu.search.mutations import mutated
+from lissom.compiler.backends.cpu.search.tiling import Tiling, can_tile
+from lissom.compiler.backends.patterns import schedule_roots
+from lissom.compiler.backends.search import Candidate, Chooser, Description
 from lissom.compiler.loop.schedule import Primitive, Schedule, ScheduleError
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.loop.subtotals import bounds_rounding
 from lissom.compiler.sym import Symbol
-from lissom.tuning.genes import Chooser, Genes
-from lissom.tuning.mutations import mutated
-from lissom.tuning.tiling import Tiling, can_tile
 
 _CACHE_SCALES = (0.125, 0.25, 0.5, 1, 1, 1, 2, 4, 16)
 _REGISTER_SCALES = (0.625, 0.8125, 1, 1, 1)
 
 
-@dataclass(frozen=True)
-class Candidate:
-    schedule: Schedule
-    genes: Genes | None = None
-    """The decisions that gave it, unless its trace was changed afterwards."""
-
-
-class Space:
+class CpuSpace:
     """Each root stage is tiled, or follows its default rule for a somewhat different machine.
 
     Without `rules`, the start is the plain loop nest, and only tilings are drawn.
     """
 
     def __init__(
-        self, definition: Definition, sizes: Mapping[Symbol, int], machine: Machine, *, rules: bool
+        self,
+        definition: Definition,
+        sizes: Mapping[Symbol, int],
+        machine: Machine,
+        threads: int,
+        *,
+        rules: bool,
     ) -> None:
         self._definition, self._sizes, self._machine = definition, sizes, machine
         self._rules = rules
+        self._describer = Describer(definition, sizes, machine, threads)
         default = default_schedule(definition, machine)
         self.start = Candidate(default if rules else Schedule.plain(definition))
         self._idle = {x.name for x in definition.stages if sym.evaluate(x.when, sizes) == 0}
@@ -48,7 +49,6 @@ class Space:
         self._tileable = {stage for stage in definition.stages if can_tile(definition, stage)}
 
     def sample(self, rng: random.Random) -> Candidate | None:
-        """None where the draw was not legal, here and below."""
         return self._grow(Chooser(rng, {}))
 
     def mutate(self, parent: Candidate, rng: random.Random) -> Candidate | None:
@@ -73,6 +73,9 @@ class Space:
             return self.mutate(a, rng)
         taken = {name: gene for name, gene in b.genes.items() if rng.random() < 0.5}
         return self._grow(Chooser(rng, {**a.genes, **taken}))
+
+    def describe(self, schedule: Schedule) -> Description:
+        return self._describer.describe(schedule)
 
     def _grow(self, chooser: Chooser) -> Candidate | None:
         def steps(stage: Stage) -> Iterable[Primitive]:

@@ -7,11 +7,9 @@ import random
 from collections.abc import Sequence
 
 from lissom.compiler.backends.gpu import Gpu, gpu_schedule
+from lissom.compiler.backends.search import Candidate, Chooser, Description, Gene
 from lissom.compiler.loop.schedule import Schedule, Split
 from lissom.compiler.loop.stage import Definition
-from lissom.tuning.features import Description
-from lissom.tuning.genes import Chooser, Gene
-from lissom.tuning.space import Candidate
 
 _SPLITS = 64
 

@@ -14,15 +14,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from lissom.compiler.backends.cpu.target import find_target
-from lissom.compiler.backends.opencl.target import is_gpu_target, parse_gpu_target
-from lissom.compiler.emit.kernels import by_rules
+from lissom.compiler.backends.backend import AnyBackend
 from lissom.compiler.loop.schedule import Primitive
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.stored import trace_to_json
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
-from lissom.tuning import schema
+from lissom.tuning_file import schema
 
 _PATIENCE_SECONDS = 60
 
@@ -74,11 +72,9 @@ def trace_text(trace: Iterable[Primitive]) -> str:
     return json.dumps(trace_to_json(trace), separators=(",", ":"))
 
 
-def baseline_of(definition: Definition, target: str) -> str:
+def baseline_of(backend: AnyBackend, definition: Definition, target: str) -> str:
     """By the target's name, so that it is the same on the device and on a workstation."""
-    default = by_rules(
-        definition, (parse_gpu_target if is_gpu_target(target) else find_target)(target)
-    )
+    default = backend.schedule(definition, backend.parse_target(target))
     return hashlib.sha256(trace_text(default.trace).encode()).hexdigest()[:16]
 
 

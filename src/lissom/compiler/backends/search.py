@@ -1,14 +1,45 @@
-"""The decisions that lead to a schedule, by name, so that they can be varied one at a time."""
+"""What a back end offers the tuner: a space of schedules, each made by named decisions (genes)."""
 
 from __future__ import annotations
 
 import random
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias, TypeVar
+from dataclasses import dataclass
+from typing import Protocol, TypeAlias, TypeVar
+
+from lissom.compiler.loop.schedule import Schedule
 
 Gene: TypeAlias = int | float | str | bool
 Genes: TypeAlias = Mapping[str, Gene]
 T = TypeVar("T", bound=Gene)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    schedule: Schedule
+    genes: Genes | None = None
+    """The decisions that gave it, unless its trace was changed afterwards."""
+
+
+@dataclass(frozen=True)
+class Description:
+    features: tuple[float, ...]
+    cycles: float
+    """A rough guess, whose errors the cost model learns."""
+
+
+class SearchSpace(Protocol):
+    """Its methods give None where a draw was not legal."""
+
+    start: Candidate
+
+    def sample(self, rng: random.Random) -> Candidate | None: ...
+
+    def mutate(self, parent: Candidate, rng: random.Random) -> Candidate | None: ...
+
+    def cross(self, a: Candidate, b: Candidate, rng: random.Random) -> Candidate | None: ...
+
+    def describe(self, schedule: Schedule) -> Description: ...
 
 
 class Chooser:

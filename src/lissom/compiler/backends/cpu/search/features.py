@@ -7,14 +7,15 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 
 from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.cpu.search.geometry import Access, Facts, Geometry, Loop, Surveyor
 from lissom.compiler.backends.patterns import as_contraction
+from lissom.compiler.backends.search import Description
 from lissom.compiler.loop.place import IN_REGISTERS
 from lissom.compiler.loop.schedule import Kind, Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.loop.statements import LINE_BYTES
 from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Symbol
-from lissom.tuning.geometry import Access, Facts, Geometry, Loop, Surveyor
 
 _STAGES = 3
 """Described one by one, the heaviest first. The others count only in the totals."""
@@ -51,13 +52,6 @@ class _StageFeatures:
     prefetches: float
     warms: float
     branches: float
-
-
-@dataclass(frozen=True)
-class Description:
-    features: tuple[float, ...]
-    cycles: float
-    """A rough guess, whose errors the cost model learns."""
 
 
 class Describer:

@@ -17,6 +17,7 @@ from lissom.compiler.backends.patterns import (
     exclusive_producers,
     finished_reduction,
 )
+from lissom.compiler.backends.search import Chooser, T
 from lissom.compiler.loop.schedule import (
     Align,
     ComputeAt,
@@ -33,7 +34,6 @@ from lissom.compiler.loop.schedule import (
 from lissom.compiler.loop.stage import Axis, Definition, Stage, Term
 from lissom.compiler.loop.strides import far_loads
 from lissom.compiler.sym import Symbol
-from lissom.tuning.genes import Chooser, T
 
 _TILES_IN_A_BLOCK = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 44, 64, 128, 256, 1024)
 _UNROLLED_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)

@@ -10,9 +10,8 @@ from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 
-from lissom.compiler.backends.opencl.target import GpuTarget
-from lissom.compiler.backends.platform import AnyTarget
-from lissom.compiler.emit.kernels import by_rules
+from lissom.compiler.backends.backend import AnyBackend, Target
+from lissom.compiler.backends.platform import Platform
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
@@ -20,9 +19,8 @@ from lissom.compiler.loop.stored import fingerprint, trace_from_json
 from lissom.compiler.loop.subtotals import bounds_rounding
 from lissom.compiler.passes.choices import Choice, by_guess
 from lissom.errors import CompileError, Error
-from lissom.runtime.cpus import describe_host
 from lissom.runtime.paths import PathLike
-from lissom.tuning.records import Records, Subject, Verdict, baseline_of
+from lissom.tuning_file.records import Records, Subject, Verdict, baseline_of
 
 _UNKNOWN = "of another model, or of another version of Lissom"
 _STALE = "stale, since the compiler has changed: tune again"
@@ -71,10 +69,9 @@ def usable(definition: Definition, trace: str) -> Schedule | None:
 class Tuned:
     """Only what won a last race is applied. The rest of the file gives `note` something to say."""
 
-    def __init__(self, path: PathLike, targets: Sequence[AnyTarget]) -> None:
+    def __init__(self, path: PathLike, platform: Platform) -> None:
         self._threads = path.threads if isinstance(path, Tuning) else None
-        self._path, self._targets = path.path if isinstance(path, Tuning) else path, targets
-        self._processor = describe_host()["processor"]
+        self._path, self._platform = path.path if isinstance(path, Tuning) else path, platform
         try:
             with contextlib.closing(Records(path, create=False)) as records:
                 verdicts, tried = records.verdicts(), records.subjects()
@@ -91,7 +88,9 @@ class Tuned:
 
     def decide(self, choice: Choice) -> str:
         default = by_guess(choice)
-        names = {self._winner(choice.subject, target, default) for target in self._targets}
+        names = {
+            self._winner(choice.subject, target, default) for target in self._platform.main.targets
+        }
         options = {json.dumps(option): option for option in choice.options}
         if len(names) > 1:
             self._skipped[choice.subject] = "not the same for all targets, which share weights"
@@ -101,15 +100,15 @@ class Tuned:
             self._skipped[choice.subject] = _STALE
         return default
 
-    def schedule(self, definition: Definition, target: AnyTarget) -> Schedule:
+    def schedule(self, backend: AnyBackend, definition: Definition, target: Target) -> Schedule:
         kernel = fingerprint(definition)
         if kernel in self._subjects and (
-            trace := self._winner(kernel, target, baseline_of(definition, target.name))
+            trace := self._winner(kernel, target, baseline_of(backend, definition, target.name))
         ):
             if schedule := usable(definition, trace):
                 return schedule
             self._skipped[kernel] = _STALE
-        return by_rules(definition, target)
+        return backend.schedule(definition, target)
 
     def note(self) -> str | None:
         """After the compilation."""
@@ -119,17 +118,18 @@ class Tuned:
             return f"'{self._path}' holds no records"
         return f"skipped kernels of '{self._path}': {'; '.join(counts)}" if counts else None
 
-    def _winner(self, kernel: str, target: AnyTarget, baseline: str) -> str | None:
+    def _winner(self, kernel: str, target: Target, baseline: str) -> str | None:
         known = self._subjects.get(kernel, [])
         if self._skipped.get(kernel) == _UNKNOWN:
             del self._skipped[kernel]
-        own = [x for x in known if self._is_for(x, target)]
+        own = [x for x in known if _is_for(x, target)]
+        targets = [x for backend in self._platform.backends for x in backend.targets]
         fresh = [x for x in own if x.baseline == baseline]
         if raced := [x for x in self._verdicts[kernel] if x.subject in fresh]:
             return self._choose(kernel, raced)
         if own:
             self._skipped[kernel] = _UNRACED if fresh else _STALE
-        elif known and not any(self._is_for(x, other) for x in known for other in self._targets):
+        elif known and not any(_is_for(x, other) for x in known for other in targets):
             self._skipped[kernel] = f"tuned for {known[-1].target} on {known[-1].processor}"
         return None
 
@@ -150,10 +150,7 @@ class Tuned:
         winners = [x for x in reversed(raced) if x.trace and x not in failed]
         return max(winners, key=lambda x: x.threads).trace if winners else None
 
-    def _is_for(self, subject: Subject, target: AnyTarget) -> bool:
-        """A target that is given by name may be meant for any processor."""
-        if isinstance(target, GpuTarget):
-            own = target.processor
-        else:
-            own = self._processor if target.is_host else None
-        return subject.target == target.name and own in (None, subject.processor)
+
+def _is_for(subject: Subject, target: Target) -> bool:
+    """A target that is given by name may be meant for any processor."""
+    return subject.target == target.name and target.processor in (None, subject.processor)

@@ -1,0 +1,166 @@
+"""The back end for CPUs: one version of each kernel for each target, through LLVM."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import Future
+from dataclasses import dataclass, field
+from typing import Self
+
+from lissom.compiler.backends.backend import Backend, GeneratedKernel
+from lissom.compiler.backends.cpu.codegen import ENTRY, kernel_module
+from lissom.compiler.backends.cpu.schedule.few_rows import with_few_rows_form
+from lissom.compiler.backends.cpu.schedule.rules import default_schedule
+from lissom.compiler.backends.cpu.search.space import CpuSpace
+from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
+from lissom.compiler.backends.cpu.winograd import winograd_rules
+from lissom.compiler.backends.llvm import driver
+from lissom.compiler.backends.llvm.link import Code
+from lissom.compiler.backends.llvm.relocations import ALIGNMENTS
+from lissom.compiler.backends.llvm.workers import Workers
+from lissom.compiler.graph.builder import Rule
+from lissom.compiler.loop.lower import lower
+from lissom.compiler.loop.scalar import I8, U8, Call, DType, walk
+from lissom.compiler.loop.schedule import Schedule
+from lissom.compiler.loop.stage import Definition
+from lissom.compiler.loop.statements import Procedure
+from lissom.compiler.passes.choices import Decider
+from lissom.compiler.passes.numerics import Numerics
+from lissom.compiler.passes.pack import pack_rules
+from lissom.compiler.sym import Symbol
+from lissom.runtime.device import HOST
+from lissom.runtime.program import Build, Kernel
+
+
+@dataclass(frozen=True, eq=False)
+class CpuKernel(GeneratedKernel):
+    """Its versions take the same arguments and fail alike, so that one bytecode calls them all."""
+
+    jobs: tuple[driver.Job, ...]
+    """For each target."""
+    features: tuple[tuple[str, ...], ...]
+    """For each target, the CPU features that its version needs."""
+
+
+class CpuBackend(Backend[CpuTarget, CpuKernel]):
+    target_names = ("host", *TARGETS)
+    device = HOST
+    code_stage = "llvm"
+    has_fast_f64 = True
+
+    @classmethod
+    def for_targets(cls, names: Sequence[str]) -> Self:
+        return cls(find_targets(names))
+
+    @classmethod
+    def parse_target(cls, name: str) -> CpuTarget:
+        return find_target(name)
+
+    @property
+    def integer_rows(self) -> DType:
+        # Arm's dot product wants both sides signed, and x86's wants one unsigned.
+        return I8 if all(x.architecture == "aarch64" for x in self.targets) else U8
+
+    def packing_rules(self, numerics: Numerics, decide: Decider) -> Sequence[Rule]:
+        # Winograd's transforms would magnify the rounding errors of a lower precision.
+        algorithms = winograd_rules(decide) if numerics.precision == "f32" else ()
+        return (*algorithms, *pack_rules(numerics, fuses_rows=True))
+
+    def prepare(self, definition: Definition) -> Definition:
+        return with_few_rows_form(definition)
+
+    def schedule(self, prepared: Definition, target: CpuTarget) -> Schedule:
+        return default_schedule(prepared, target.machine)
+
+    def search_space(
+        self, prepared: Definition, sizes: Mapping[Symbol, int], threads: int, *, from_default: bool
+    ) -> CpuSpace:
+        return CpuSpace(prepared, sizes, self.targets[0].machine, threads, rules=from_default)
+
+    def generate(
+        self, name: str, definition: Definition, schedules: Sequence[Schedule]
+    ) -> CpuKernel:
+        prepared = schedules[0].definition
+        procedures = _with_same_workspaces([lower(schedule) for schedule in schedules])
+        nodes = (node for stage in prepared.stages for node in walk(stage.value))
+        functions = {node.fn for node in nodes if isinstance(node, Call)}
+        targets = [target.for_functions(functions) for target in self.targets]
+        failures: list[str] = []
+        jobs = tuple(
+            driver.Job(
+                kernel_module(procedure, x, failures), ENTRY, x.triple, x.cpu, x.llvm_features
+            )
+            for procedure, x in zip(procedures, targets, strict=True)
+        )
+        counts = len(prepared.inputs), 1 + len(procedures[0].workspaces), len(prepared.sizes)
+        return CpuKernel(
+            Kernel(name, *counts, tuple(failures)),
+            prepared,
+            schedules[0],
+            procedures[0],
+            text=f"; {name}\n{jobs[0].ir}\n",
+            launch_sizes=(),
+            jobs=jobs,
+            features=tuple(target.features for target in targets),
+        )
+
+    @contextlib.contextmanager
+    def linker(self, *, is_trial: bool = False) -> Iterator[_Linker]:
+        with Workers() as workers:
+            yield _Linker(self.targets, _compile_now if is_trial else workers.submit)
+
+    def assembly(self, kernel: CpuKernel) -> str:
+        with Workers() as workers:
+            return workers.assembly(kernel.jobs[0])
+
+
+def _with_same_workspaces(procedures: Sequence[Procedure]) -> list[Procedure]:
+    """Each also takes, and ignores, the workspaces that only the others need."""
+    needed = {buffer.name: buffer for each in procedures for buffer in each.workspaces}
+
+    def padded(procedure: Procedure) -> Procedure:
+        own = {buffer.name: buffer for buffer in procedure.workspaces}
+        workspaces = tuple(
+            own.get(name) or dataclasses.replace(buffer, name=f"{name}.unused")
+            for name, buffer in needed.items()
+        )
+        return dataclasses.replace(procedure, workspaces=workspaces)
+
+    return list(map(padded, procedures))
+
+
+def _compile_now(job: driver.Job) -> Future[Code]:
+    future: Future[Code] = Future()
+    future.set_result(driver.machine_code(job))
+    return future
+
+
+@dataclass
+class _Linker:
+    targets: Sequence[CpuTarget]
+    submit: Callable[[driver.Job], Future[Code]]
+    code: dict[CpuKernel, list[Future[Code]]] = field(default_factory=dict)
+
+    def add(self, kernel: CpuKernel) -> None:
+        self.code[kernel] = [self.submit(job) for job in kernel.jobs]
+
+    def builds(self) -> tuple[Build, ...]:
+        return tuple(
+            _join(
+                target.with_features(x for kernel in self.code for x in kernel.features[number]),
+                (versions[number].result() for versions in self.code.values()),
+            )
+            for number, target in enumerate(self.targets)
+        )
+
+
+def _join(target: CpuTarget, kernels: Iterable[Code]) -> Build:
+    image = bytearray()
+    offsets = []
+    for code in kernels:
+        image += bytes(-len(image) % ALIGNMENTS[target.architecture])
+        offsets.append(len(image) + code.entry)
+        image += code.image
+    return Build(target.name, target.architecture, target.features, bytes(image), tuple(offsets))

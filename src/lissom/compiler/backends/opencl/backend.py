@@ -1,0 +1,97 @@
+"""The back end for OpenCL devices. A file holds OpenCL C, which the device's driver compiles."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+from lissom.compiler import sym
+from lissom.compiler.backends.backend import Backend, GeneratedKernel
+from lissom.compiler.backends.gpu import gpu_schedule, stage_for_gpu
+from lissom.compiler.backends.gpu.search_space import GpuSpace
+from lissom.compiler.backends.opencl.kernel import PRELUDE, kernel_source, obstacle, uses_doubles
+from lissom.compiler.backends.opencl.target import OpenclTarget, find_target, parse_target
+from lissom.compiler.kernels.source import KernelSource
+from lissom.compiler.loop.lower import lower
+from lissom.compiler.loop.schedule import Schedule
+from lissom.compiler.loop.stage import Definition
+from lissom.runtime.device import ACCELERATOR, OPENCL
+from lissom.runtime.gpus import DOUBLES
+from lissom.runtime.program import Build, Kernel
+
+
+class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
+    target_names = (OPENCL,)
+    device = ACCELERATOR
+    code_stage = OPENCL
+
+    @classmethod
+    def for_targets(cls, names: Sequence[str]) -> Self:
+        return cls(tuple(map(find_target, names)))
+
+    @classmethod
+    def parse_target(cls, name: str) -> OpenclTarget:
+        return parse_target(name)
+
+    @property
+    def has_f64(self) -> bool:
+        return self.targets[0].has_doubles
+
+    def obstacle(self, source: KernelSource) -> str | None:
+        return obstacle(self.define(source), self.targets[0])
+
+    def define(self, source: KernelSource) -> Definition:
+        # Padding and packing would cost a pass over memory. Tiles can as well read the source.
+        return source.define(stores_copies=False)
+
+    def prepare(self, definition: Definition) -> Definition:
+        return stage_for_gpu(definition)
+
+    def schedule(self, prepared: Definition, target: OpenclTarget) -> Schedule:
+        return gpu_schedule(prepared, target.machine)
+
+    def search_space(
+        self,
+        prepared: Definition,
+        sizes: Mapping[sym.Symbol, int],
+        threads: int,
+        *,
+        from_default: bool,
+    ) -> GpuSpace:
+        return GpuSpace(prepared, self.targets[0].machine)
+
+    def generate(
+        self, name: str, definition: Definition, schedules: Sequence[Schedule]
+    ) -> GeneratedKernel:
+        [schedule] = schedules
+        procedure = lower(schedule)
+        source = kernel_source(name, procedure, self.targets[0])
+        has_result = sym.at_least(definition.output.shape[0], 1)
+        groups = tuple(sym.product(step.extents) * has_result for step in procedure.steps)
+        sizes = len(definition.sizes) + len(groups)
+        counts = len(definition.inputs), 1 + len(procedure.workspaces), sizes
+        entry = Kernel(name, *counts, source.failures, ACCELERATOR, source.steps)
+        return GeneratedKernel(entry, definition, schedule, procedure, source.text, groups)
+
+    def linker(self, *, is_trial: bool = False) -> contextlib.nullcontext[_Linker]:
+        return contextlib.nullcontext(_Linker(self.targets[0]))
+
+
+@dataclass
+class _Linker:
+    target: OpenclTarget
+    kernels: list[GeneratedKernel] = field(default_factory=list)
+
+    def add(self, kernel: GeneratedKernel) -> None:
+        self.kernels.append(kernel)
+
+    def builds(self) -> tuple[Build, ...]:
+        kernels = self.kernels
+        texts = [PRELUDE, *(f"\n// {x.name}{x.text}" for x in kernels)] if kernels else []
+        features = (DOUBLES,) * any(uses_doubles(kernel.definition) for kernel in kernels)
+        offsets = tuple(itertools.accumulate(map(len, texts[:-1])))
+        name = "+".join([self.target.name, *features])
+        return (Build(name, OPENCL, features, "".join(texts).encode("ascii"), offsets),)

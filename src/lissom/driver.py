@@ -1,0 +1,90 @@
+"""The one way into the compiler, for `compile`, sessions, `torch.compile`, `tune` and `inspect`."""
+
+from __future__ import annotations
+
+import warnings
+from dataclasses import dataclass
+
+from lissom.compiler import pipeline
+from lissom.compiler.backends.backend import GeneratedKernel, Scheduler, by_rules
+from lissom.compiler.backends.platform import BACKENDS
+from lissom.compiler.emit.kernels import KernelTable
+from lissom.compiler.graph.ir import Module
+from lissom.compiler.graph.text import module_text
+from lissom.compiler.loop.text import procedure_text
+from lissom.compiler.options import CompileOptions
+from lissom.compiler.passes.choices import Decider, by_guess
+from lissom.errors import CompileError, TuningWarning
+from lissom.frontend.readers import read_model
+from lissom.runtime.assembler import assemble
+from lissom.runtime.executable import Executable
+from lissom.runtime.program import Program
+from lissom.tuning_file.applying import Tuned
+
+
+def compile_model(model: object, options: CompileOptions) -> Compilation:
+    """Reads `model`. The result runs the compiler as far as its caller asks."""
+    tuned = None if options.tuning is None else Tuned(options.tuning, options.platform)
+    return Compilation(read_model(model, options.params, options.shapes), options, tuned)
+
+
+def ir_stages() -> list[str]:
+    code_stages = dict.fromkeys(backend.code_stage for backend in BACKENDS)
+    return [*pipeline.GRAPH_STAGES, "schedule", "loops", *code_stages]
+
+
+@dataclass(frozen=True)
+class Compilation:
+    module: Module
+    """The graph IR as the reader gave it."""
+    options: CompileOptions
+    tuned: Tuned | None = None
+
+    def graph(self, until: str = "place", decide: Decider | None = None) -> Module:
+        """The graph IR after a stage. `decide` chooses algorithms in the place of a tuning file."""
+        decide = decide or (self.tuned.decide if self.tuned else by_guess)
+        return pipeline.run_passes(self.module, self.options, until, decide)
+
+    def kernels(self) -> list[GeneratedKernel]:
+        kernels = list(self._kernel_table().kernels_of(self.graph()))
+        self._warn_of_skipped_records()
+        return kernels
+
+    def program(self, scheduler: Scheduler | None = None) -> Program:
+        """`scheduler` takes the place of the rules and of a tuning file."""
+        return pipeline.emit_program({"": (self.graph(), self._kernel_table(scheduler))})
+
+    def executable(self) -> Executable:
+        program = self.program()
+        self._warn_of_skipped_records()
+        return assemble(program)
+
+    def ir(self, stage: str, *, weights: bool = True) -> str:
+        """The text of one of `ir_stages()`."""
+        if stage in pipeline.GRAPH_STAGES:
+            return module_text(self.graph(stage), weights=weights)
+        kernels, backends = self.kernels(), self.options.platform.backends
+        if stage == "schedule":
+            texts = ["\n".join([f"# {x.name}", *map(str, x.schedule.trace), ""]) for x in kernels]
+        elif stage == "loops":
+            texts = [procedure_text(x.name, x.procedure) for x in kernels]
+        else:
+            texts = [x.text for x in kernels if backends[x.entry.device].code_stage == stage]
+        if kernels and not texts:
+            target = self.options.platform.main.targets[0].name
+            raise CompileError(f"with the target {target}, no kernel has the stage {stage!r}")
+        return "\n".join(texts)
+
+    def assembly(self, name: str) -> str:
+        kernels = {kernel.name: kernel for kernel in self.kernels()}
+        if (kernel := kernels.get(name)) is None:
+            raise CompileError(f"no kernel is named {name!r}: choose from {', '.join(kernels)}")
+        return self.options.platform.backends[kernel.entry.device].assembly(kernel)
+
+    def _kernel_table(self, scheduler: Scheduler | None = None) -> KernelTable:
+        scheduler = scheduler or (self.tuned.schedule if self.tuned else by_rules)
+        return KernelTable(self.options.platform, scheduler)
+
+    def _warn_of_skipped_records(self) -> None:
+        if self.tuned and (note := self.tuned.note()):
+            warnings.warn(note, TuningWarning, stacklevel=4)  # the caller of `lissom.compile`

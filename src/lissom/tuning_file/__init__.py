@@ -1,0 +1,1 @@
+"""The tuning file, which the tuner writes and the compiler reads."""
