@@ -12,8 +12,8 @@ from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
 from lissom.profiling.race import relative_error
 from lissom.runtime.assembler import assemble
-from lissom.runtime.device import describe_opencl
-from lissom.runtime.gpus import opencl_target
+from lissom.runtime.device import describe_accelerator
+from lissom.runtime.opencl import best_target
 from lissom.runtime.program import Instruction, Reg
 from lissom.suite.tables import Table
 
@@ -64,7 +64,7 @@ def _contenders(m: int, k: int, n: int, target: str) -> list[lissom.Executable]:
 
 def _row(m: int, k: int, n: int, device: lissom.Device) -> list[str]:
     a, b = (np.random.default_rng(0).standard_normal(x, np.float32) for x in ((m, k), (k, n)))
-    target = opencl_target(describe_opencl(device.index))
+    target = best_target(describe_accelerator(device))
     machines = [lissom.VirtualMachine(exe, device) for exe in _contenders(m, k, n, target)]
     error = max(relative_error([vm.run(a, b).numpy()], [a @ b]) for vm in machines)
     rounds = [
@@ -80,7 +80,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("index", nargs="?", type=int, default=0, help="of the OpenCL device")
     device = lissom.opencl(parser.parse_args().index)
-    info = describe_opencl(device.index)
+    info = describe_accelerator(device)
     print(f"{info['name']}, {info['platform']} {info['driver']}\n")
     header = ["matrices", "tiled, GFLOP/s", "plain, GFLOP/s", "speed-up", "error"]
     print(Table(header, [_row(*sizes, device) for sizes in _SIZES]).markdown())

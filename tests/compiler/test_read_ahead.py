@@ -121,7 +121,7 @@ def test_four_panels_are_left_to_a_prefetcher_that_crosses_pages():
 
 @pytest.mark.parametrize("vendor", ["GenuineIntel", "AuthenticAMD", "unknown"])
 def test_only_an_intel_host_fetches_by_pages(vendor, monkeypatch):
-    monkeypatch.setattr(targets, "cpu_fact", {"vendor_id": vendor}.get)
+    monkeypatch.setattr(targets, "read_cpuinfo", {"vendor_id": vendor}.get)
     host = targets._host.__wrapped__()
     assert host.machine.prefetches_by_page == (vendor == "GenuineIntel")
 

@@ -88,4 +88,4 @@ if __name__ == "__main__":
         check_rule(each)
         for number in range(int(sys.argv[1])):
             check_rule(each, scheduler=at_random(number))
-    print(lissom.runtime.device.describe_opencl(0)["name"])
+    print(lissom.runtime.device.describe_accelerator(lissom.opencl())["name"])

@@ -6,7 +6,7 @@ import pytest
 
 import lissom
 from lissom.runtime.assembler import assemble
-from lissom.runtime.device import describe_opencl
+from lissom.runtime.device import describe_accelerator
 from lissom.runtime.program import Instruction
 from support.onnx_models import compilation, parse
 
@@ -63,7 +63,7 @@ def test_kernels_beyond_the_limits_of_the_device(program, need, message):
 
 
 def test_a_full_device(program):
-    vm, info = lissom.VirtualMachine(assemble(program)), describe_opencl(0)
+    vm, info = lissom.VirtualMachine(assemble(program)), describe_accelerator(lissom.opencl())
     with pytest.raises(
         lissom.ExecutionError,
         match=rf"out of memory.* opencl\(0\), which has {info['memory_bytes']}",

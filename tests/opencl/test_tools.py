@@ -10,7 +10,7 @@ from lissom import suite
 from lissom.cli.main import main
 from lissom.compiler.backends.gpu import gpu_schedule
 from lissom.compiler.emit import kernels
-from lissom.runtime.device import describe_opencl
+from lissom.runtime.device import describe_accelerator
 from support.c_programs import ROOT, Example, build_with_cmake
 from support.onnx_models import assert_same, onnx_runtime
 from support.servers import Server
@@ -118,7 +118,10 @@ def test_a_suite_runs_each_module_on_its_kind_of_device(cli, where, tmp_path):
     )
     assert "OpenCL on" in cli(f"suite run suite.toml --rounds 1 -o results.json {where}")
     first, absent, other = suite.load_results("results.json").runs.values()
-    assert (first.status, first.hardware.accelerator) == ("ok", describe_opencl(0)["name"])
+    assert (first.status, first.hardware.accelerator) == (
+        "ok",
+        describe_accelerator(lissom.opencl())["name"],
+    )
     assert first.error < 1e-4
     assert (absent.status, other.status) == ("skipped", "skipped")
     assert "no device opencl(7)" in absent.detail

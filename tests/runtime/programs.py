@@ -15,10 +15,10 @@ from lissom import _core
 from lissom.runtime.assembler import assemble
 from lissom.runtime.program import (
     Build,
+    BytecodeFunction,
     CallSite,
     Const,
     Constant,
-    Function,
     Instruction,
     IntReg,
     Kernel,
@@ -75,7 +75,7 @@ def param(name, dtype=F32, *shape):
 
 def function(name, params, code, results=1, **options):
     outputs = tuple(param(f"out{index}") for index in range(results))
-    return Function(name, tuple(params), outputs, tuple(code), **options)
+    return BytecodeFunction(name, tuple(params), outputs, tuple(code), **options)
 
 
 def constant(array, name=""):

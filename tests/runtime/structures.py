@@ -5,8 +5,8 @@ from dataclasses import make_dataclass
 import lissom
 from lissom.runtime.assembler import assemble
 from lissom.runtime.program import (
+    BytecodeFunction,
     DataLayout,
-    Function,
     Parameter,
     StringLayout,
     TensorLayout,
@@ -53,7 +53,7 @@ def executable(*functions, constants=()):
 
 def echo_function(name, index):
     params, results = (Parameter("x", layout=index),), (Parameter("out", layout=index),)
-    return Function(name, params, results, (op("return", [R[0]], []),))
+    return BytecodeFunction(name, params, results, (op("return", [R[0]], []),))
 
 
 def echo(name, **options):

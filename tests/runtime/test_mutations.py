@@ -13,7 +13,7 @@ import pytest
 import lissom
 from lissom import _core
 from lissom.runtime.assembler import assemble
-from lissom.runtime.program import Const, Function, Label, Parameter
+from lissom.runtime.program import BytecodeFunction, Const, Label, Parameter
 from lissom.runtime.signature import signature
 from runtime import format_oracle
 from runtime.programs import (
@@ -76,7 +76,7 @@ def every_instruction_but_kernel():
     tree = (Parameter("tree", layout=layout("tree")),)
     relay = [op("tail_call_closure", R[0], [], [2])]
     return (
-        Function("main", tree, tree, tuple(main)),
+        BytecodeFunction("main", tree, tree, tuple(main)),
         function("loop", [param("x")], loop, int_params=1, int_results=1, public=False),
         function("relay", [param("f")], relay, int_results=1, public=False),
     )

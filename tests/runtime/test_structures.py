@@ -12,9 +12,9 @@ import lissom
 from lissom.runtime import records
 from lissom.runtime.assembler import assemble
 from lissom.runtime.program import (
+    BytecodeFunction,
     Const,
     DataLayout,
-    Function,
     Label,
     Parameter,
     TensorLayout,
@@ -238,7 +238,7 @@ def test_results_use_the_own_class_then_the_latest_then_a_made_up_one(tmp_path):
 )
 def test_a_result_that_breaks_its_layout_is_an_error(name, made, expected):
     result = Parameter("out", layout=layout(name))
-    main = Function("main", (), (result,), (made, op("return", [R[0]], [])))
+    main = BytecodeFunction("main", (), (result,), (made, op("return", [R[0]], [])))
     constants = [constant(ONES), constant(np.array([255], np.uint8))]
     vm = lissom.VirtualMachine(executable(main, constants=constants))
     with pytest.raises(lissom.ExecutionError) as caught:

@@ -184,7 +184,7 @@ def test_a_dtype_is_converted_exactly_when_no_value_changes(source, target):
         with np.errstate(all="ignore"):
             given = np.array([sample]).astype(source)
             # ml_dtypes casts wrongly or not at all between some of its own types.
-            plain = given.astype(np.float64) if dtypes.is_foreign(source) else given
+            plain = given.astype(np.float64) if dtypes.is_extension(source) else given
             converted = given if source == target else plain.astype(target)
         before, after = given.item(), converted.item()  # Python compares ints and floats exactly
         exact = before == after or (np.isnan(before) and np.isnan(after))

@@ -13,7 +13,7 @@ import pytest
 
 import lissom
 from lissom import suite as s
-from lissom.runtime.cpus import host_offers
+from lissom.runtime.cpus import optional_host_features
 from lissom.suite import places, runner
 from lissom.suite.builtin.feeds import normal
 from lissom.suite.children import call_in_child
@@ -280,7 +280,7 @@ def test_a_server_runs_lissom_alone_and_its_loss_costs_no_turn(file, tmp_path, m
     ours, theirs = results.runs.values()
     assert (ours.status, ours.error < 1e-5, theirs.status) == ("ok", True, "skipped")
     assert (len(ours.turns), ours.turns[0]) == (2, first)
-    assert ours.module.endswith(f":{ours.hardware.target}{host_offers()}")
+    assert ours.module.endswith(f":{ours.hardware.target}{optional_host_features()}")
 
 
 @pytest.mark.slow

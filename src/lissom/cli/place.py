@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 import lissom
 from lissom.cli import terminal
 from lissom.cli.model import ModelArgument
-from lissom.runtime.device import OPENCL, parse_device
-from lissom.runtime.gpus import find_device, list_devices
+from lissom.runtime.device import parse_device
+from lissom.runtime.discovery import find_device, list_devices
+from lissom.runtime.opencl import OPENCL
 
 if TYPE_CHECKING:
     from lissom.rpc import Config, RemoteProfiler, RemoteVirtualMachine, Session

@@ -4,11 +4,12 @@ import numpy as np
 
 from lissom import _core
 from lissom.runtime.assembler import assemble
-from lissom.runtime.device import ACCELERATOR, OPENCL, Device, describe_opencl
+from lissom.runtime.device import ACCELERATOR, Device, describe_accelerator
+from lissom.runtime.opencl import OPENCL
 from lissom.runtime.program import (
     Build,
+    BytecodeFunction,
     CallSite,
-    Function,
     Instruction,
     Kernel,
     Parameter,
@@ -43,7 +44,7 @@ kernel void stream(ARGUMENTS) {{
 
 def measure_limits(device: Device) -> tuple[float, float]:
     """FLOP/s in f32, and bytes a second from the device's main memory."""
-    info = describe_opencl(device.index)
+    info = describe_accelerator(device)
     items = min(info["group_items"], _MAX_ITEMS)
     zeros = np.zeros(min(_READ_BYTES, info["block_bytes"] // 2), np.uint8)
     groups = {
@@ -61,7 +62,7 @@ def measure_limits(device: Device) -> tuple[float, float]:
 def _program(items: int, groups: dict[str, int]) -> Program:
     x, y, byte = Reg(0), Reg(1), np.dtype(np.uint8)
 
-    def function(site: int, name: str) -> Function:
+    def function(site: int, name: str) -> BytecodeFunction:
         code = (
             Instruction("device_copy", (x, x, ACCELERATOR)),
             Instruction("alloc_storage", (y, 4, ACCELERATOR)),
@@ -69,7 +70,7 @@ def _program(items: int, groups: dict[str, int]) -> Program:
             Instruction("kernel", (site, (x,), (y,), (groups[name],))),
             Instruction("return", ((), ())),
         )
-        return Function(name, (Parameter("x", byte, (None,)),), (), code)
+        return BytecodeFunction(name, (Parameter("x", byte, (None,)),), (), code)
 
     source = _SOURCE.format(chains=_CHAINS, steps=_STEPS).encode()
     return Program(

@@ -9,7 +9,7 @@ from lissom.profiling.device_limits import measure_limits
 from lissom.profiling.report import Report
 from lissom.profiling.sites import Site
 from lissom.profiling.tally import ALLOCATION, COPY, Tally, Totals
-from lissom.runtime.device import CPU, Device, describe_opencl
+from lissom.runtime.device import CPU, Device, describe_accelerator
 
 _EVENTS = {ALLOCATION: ("allocation", "allocation"), COPY: ("device copy", "copy")}
 
@@ -40,7 +40,7 @@ def make_report(
     flops, bandwidth = _limits(threads, main := devices[-1])
     if main != CPU:
         note = (
-            f"The limits are those of {main}, {describe_opencl(main.index)['name']}. Its events "
+            f"The limits are those of {main}, {describe_accelerator(main)['name']}. Its events "
             "time its kernels. The profiler waits for each, so the overhead holds that latency."
         )
         notes = [*notes, note]

@@ -14,7 +14,7 @@ from lissom.profiling.collectors import HardwareCounters, MetricCollector, Syste
 from lissom.profiling.report import Report
 from lissom.runtime.archives import write_archive
 from lissom.runtime.device import Device, parse_device
-from lissom.runtime.evaluator import TimedElsewhere
+from lissom.runtime.evaluator import RemoteCallable
 from lissom.runtime.executable import Executable
 from lissom.runtime.inputs import Array
 from lissom.runtime.paths import PathLike
@@ -155,7 +155,7 @@ def _hardware_events(collector: MetricCollector) -> list[str] | None:
     return None
 
 
-class _RemoteFunction(TimedElsewhere):
+class _RemoteFunction(RemoteCallable):
     def __init__(self, vm: RemoteVirtualMachine, name: str) -> None:
         self._vm, self.name = vm, name
 

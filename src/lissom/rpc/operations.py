@@ -23,9 +23,9 @@ from lissom.rpc.errors import RemoteError
 from lissom.rpc.messages import Message
 from lissom.rpc.store import Store, Stored, Upload
 from lissom.runtime.device import Device, parse_device
+from lissom.runtime.discovery import list_devices
 from lissom.runtime.evaluator import time_evaluator
 from lissom.runtime.function import Named, Positional
-from lissom.runtime.gpus import list_devices
 from lissom.runtime.inputs import Array
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.transfer import to_device

@@ -21,9 +21,10 @@ from lissom.rpc.machine import RemoteProfiler, RemoteVirtualMachine, plain_numbe
 from lissom.rpc.messages import Message
 from lissom.rpc.tensors import ReceivedTensor, RemoteDevice, RemoteTensor
 from lissom.runtime import files
-from lissom.runtime.device import OPENCL, Device, cpu, parse_device
+from lissom.runtime.device import Device, cpu, parse_device
+from lissom.runtime.discovery import find_device
 from lissom.runtime.executable import Executable
-from lissom.runtime.gpus import find_device
+from lissom.runtime.opencl import OPENCL
 from lissom.runtime.paths import PathLike
 
 _PART_BYTES = 4 << 20

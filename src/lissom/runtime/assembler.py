@@ -17,10 +17,10 @@ from lissom.runtime.executable import Executable
 from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.program import (
     Build,
+    BytecodeFunction,
     CallSite,
     Constant,
     DataLayout,
-    Function,
     Kernel,
     Layout,
     LayoutKind,
@@ -195,7 +195,7 @@ class _Tables:
         index = self._tensor_layouts.index(TensorLayout(parameter.dtype, parameter.shape))
         return self._string(parameter.name) + _integers(len(self._program.layouts) + index)
 
-    def _function(self, function: Function) -> bytes:
+    def _function(self, function: BytecodeFunction) -> bytes:
         encoded = encode(function, self._strings, self._literals)
         return (
             self._string(function.name)

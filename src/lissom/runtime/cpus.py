@@ -33,7 +33,7 @@ LEVELS = {
 }
 """Those of one architecture ascend."""
 
-ADDITIONS = {
+EXTENSIONS = {
     "x86-64-v3": ("avxvnni",),
     "x86-64-v4": ("avx512bf16", "avx512vnni"),
     "aarch64": ("bf16", "dotprod", "fullfp16", "i8mm"),
@@ -53,14 +53,14 @@ def host_target() -> str | None:
         if level.architecture == _core.HOST_ARCHITECTURE and all(
             map(_core.host_has_feature, level.features)
         ):
-            useful = (x for x in ADDITIONS.get(name, ()) if x in _WORTH_ASKING_FOR)
+            useful = (x for x in EXTENSIONS.get(name, ()) if x in _WORTH_ASKING_FOR)
             return "+".join([name, *filter(_core.host_has_feature, useful)])
     return None
 
 
-def host_offers() -> str:
+def optional_host_features() -> str:
     """What to append to `host_target()` so that kernels may use all that this machine has."""
-    additions = ADDITIONS.get((host_target() or "").partition("+")[0], ())
+    additions = EXTENSIONS.get((host_target() or "").partition("+")[0], ())
     others = (name for name in additions if name not in _WORTH_ASKING_FOR)
     return "".join(f"+{name}{OPTIONAL}" for name in filter(_core.host_has_feature, others))
 
@@ -68,16 +68,16 @@ def host_offers() -> str:
 def describe_host() -> dict[str, Any]:
     return {
         "target": host_target(),
-        "offers": host_offers(),
+        "offers": optional_host_features(),
         "architecture": _core.HOST_ARCHITECTURE,
         # Linux's names for it on x86-64, AArch64 and RISC-V.
-        "processor": cpu_fact("model name", "CPU part", "uarch"),
+        "processor": read_cpuinfo("model name", "CPU part", "uarch"),
         "cpus": _core.usable_cpus(),
         "version": importlib.import_module("lissom").__version__,
     }
 
 
-def cpu_fact(*keys: str) -> str:
+def read_cpuinfo(*keys: str) -> str:
     """The first line of /proc/cpuinfo that has one of those keys."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text(errors="replace").splitlines():

@@ -1,23 +1,28 @@
-"""Where tensors live and kernels run."""
+"""Devices: where tensors live and kernels run."""
 
 import re
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
-from lissom import _core
 from lissom.errors import Error
+from lissom.runtime.drivers import DRIVERS
+from lissom.runtime.opencl import OPENCL
 
-OPENCL = "opencl"
 HOST, ACCELERATOR = 0, 1
 """The virtual devices that bytecode names. A VM binds them to real ones."""
 
-_NAME = re.compile(r"(cpu|opencl)(?::(\d{1,9})|\((\d{1,9})\))?", re.ASCII)
+_NAME = re.compile(r"(\w+)(?::(\d{1,9})|\((\d{1,9})\))?", re.ASCII)
 
 
 @dataclass(frozen=True, slots=True)
 class Device:
-    """A device, by kind and index. Get one from `lissom.cpu()` or `lissom.opencl()`."""
+    """A device. Get one from `lissom.cpu()` or `lissom.opencl()`.
+
+    Attributes:
+        kind: "cpu" or "opencl".
+        index: Its position among the devices of that kind.
+    """
 
     kind: str
     index: int = 0
@@ -25,7 +30,7 @@ class Device:
     @property
     def is_host(self) -> bool:
         """Whether it is the CPU, which also runs the bytecode."""
-        return self.kind == "cpu"
+        return self.kind == CPU.kind
 
     def __str__(self) -> str:
         return f"{self.kind}({self.index})"
@@ -35,41 +40,66 @@ CPU = Device("cpu")
 
 
 def cpu(index: int = 0) -> Device:
-    """The processors of this machine, which count as one device."""
-    return require_available(Device("cpu", index))
+    """The processors of this machine, which count as one device.
+
+    Raises:
+        Error: `index` is not 0.
+    """
+    return require_available(Device(CPU.kind, index))
 
 
 def opencl(index: int = 0) -> Device:
-    """One of this machine's OpenCL devices, as `lissom devices` lists them. GPUs come first."""
+    """One of this machine's OpenCL devices.
+
+    Args:
+        index: Its position in the list that `lissom devices` prints. GPUs come first.
+
+    Raises:
+        Error: There is no OpenCL driver, or no such device.
+    """
     return require_available(Device(OPENCL, index))
+
+
+CONSTRUCTORS = {cpu: CPU.kind, opencl: OPENCL}
+"""The public functions that give a device, with the kind that each gives."""
+
+
+def device_kinds() -> list[str]:
+    return [CPU.kind, *DRIVERS]
 
 
 def default_device(target: str) -> Device:
     """The first device of the kind that runs code for `target`. It need not exist here."""
-    return Device(OPENCL) if target.partition("+")[0] == OPENCL else CPU
+    name = target.partition("+")[0]
+    return Device(name) if name in DRIVERS else CPU
 
 
 def parse_device(name: str) -> Device:
-    """From `cpu`, `opencl`, `opencl:1` or `opencl(1)`. It need not exist here."""
-    if not (match := _NAME.fullmatch(name.strip().lower())):
-        raise Error(f"there is no device {name!r:.60}: choose cpu, opencl or opencl:INDEX")
+    """Parses `KIND`, `KIND:INDEX` or `KIND(INDEX)`. The device need not exist here."""
+    match = _NAME.fullmatch(name.strip().lower())
+    if not match or match[1] not in device_kinds():
+        *choices, last = *device_kinds(), *(f"{kind}:INDEX" for kind in DRIVERS)
+        raise Error(f"there is no device {name!r:.60}: choose {', '.join(choices)} or {last}")
     return Device(match[1], int(match[2] or match[3] or 0))
 
 
 def require_available(device: object) -> Device:
+    """Gives `device` if it exists on this machine, and raises an Error if not."""
     if not isinstance(device, Device):
         raise Error(f"expected a device such as lissom.cpu(), not {device!r}")
-    if type(device) is Device and device.kind == OPENCL:
-        describe_opencl(device.index)
-        return Device(OPENCL, int(device.index))
+    if type(device) is Device and device.kind in device_kinds() and not device.is_host:
+        describe_accelerator(device)
+        return Device(device.kind, int(device.index))
     if device != CPU:
         raise Error(f"there is no device {device}: this machine's CPU is {CPU}")
     return device
 
 
-def describe_opencl(index: object) -> dict[str, Any]:
-    found = _core.opencl_devices()
+def describe_accelerator(device: Device) -> dict[str, Any]:
+    """The properties that its driver reports, such as `name` and `compute_units`."""
+    kind, index = device.kind, device.index
+    found = DRIVERS[kind].devices()
     if not isinstance(index, Integral) or not 0 <= int(index) < len(found):
-        names = ", ".join(f"{Device(OPENCL, n)}, {each['name']}" for n, each in enumerate(found))
-        raise Error(f"there is no device {OPENCL}({index!r}): the drivers offer {names or 'none'}")
+        names = ", ".join(f"{Device(kind, n)}, {each['name']}" for n, each in enumerate(found))
+        raise Error(f"there is no device {kind}({index!r}): the drivers offer {names or 'none'}")
     return found[int(index)]

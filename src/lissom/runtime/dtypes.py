@@ -24,7 +24,7 @@ def from_code(code: int) -> np.dtype[Any]:
 
 
 @cache
-def is_foreign(dtype: np.dtype[Any]) -> bool:
+def is_extension(dtype: np.dtype[Any]) -> bool:
     """Whether it is one of those that ml_dtypes adds to NumPy."""
     return dtype.name in _CODES and not hasattr(np, dtype.name)
 

@@ -11,7 +11,7 @@ import numpy as np
 from lissom import _core
 from lissom.errors import CompileError
 from lissom.runtime import dtypes
-from lissom.runtime.program import Const, Function, Instruction, IntReg, Label, Operand, Reg
+from lissom.runtime.program import BytecodeFunction, Const, Instruction, IntReg, Label, Operand, Reg
 
 _INSTRUCTIONS = {
     mnemonic: (opcode, operands) for opcode, (mnemonic, operands) in enumerate(_core.INSTRUCTIONS)
@@ -40,13 +40,13 @@ class EncodedFunction:
     int_registers: int
 
 
-def encode(function: Function, strings: Pool[str], literals: Pool[int]) -> EncodedFunction:
+def encode(function: BytecodeFunction, strings: Pool[str], literals: Pool[int]) -> EncodedFunction:
     """Encodes a function, adding to the pools. What the words refer to is left to the verifier."""
     return _Encoder(function, strings, literals).run()
 
 
 class _Encoder:
-    def __init__(self, function: Function, strings: Pool[str], literals: Pool[int]) -> None:
+    def __init__(self, function: BytecodeFunction, strings: Pool[str], literals: Pool[int]) -> None:
         self._function = function
         self._strings = strings
         self._literals = literals

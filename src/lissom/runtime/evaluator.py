@@ -15,7 +15,7 @@ from lissom.runtime.timing import BenchmarkResult, timing_options
 from lissom.runtime.vm import VirtualMachine
 
 
-class TimedElsewhere(ABC):
+class RemoteCallable(ABC):
     """A function on another machine, where the timing loop must run too."""
 
     @abstractmethod
@@ -65,7 +65,7 @@ def time_evaluator(
         "cache_flush_bytes": cache_flush_bytes,
     }
     options = timing_options(**settings)
-    if isinstance(func, TimedElsewhere):
+    if isinstance(func, RemoteCallable):
         if f_preproc is not None:
             raise Error("f_preproc cannot run on another machine")
         return func._evaluator(device, settings)

@@ -106,7 +106,7 @@ class Executable:
         uses = Counter(kernel for kernel, _, _ in self._module.sites())
         return _lines(
             f"{name}: inputs {inputs}, outputs {outputs}, sizes {sizes}, call sites {uses[index]}"
-            + f", on device{device}" * self._has_accelerator
+            + f", on device{device}" * (self._accelerator_kind is not None)
             for index, (name, _, inputs, outputs, sizes, device) in enumerate(
                 self._module.kernels()
             )
@@ -205,8 +205,9 @@ class Executable:
         return memoryview(parts.with_loaded_constants_inside(self._module))
 
     @property
-    def _has_accelerator(self) -> bool:
-        return len(self._module.devices()) > 1
+    def _accelerator_kind(self) -> str | None:
+        """The `Device.kind` that it needs beside the CPU, if any."""
+        return next((kind for _, kind, _ in self._module.devices()[1:]), None)
 
     @property
     def _lacks_constants(self) -> bool:

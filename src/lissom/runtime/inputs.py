@@ -37,7 +37,7 @@ def convert_input(value: object, dtype_code: int) -> Array:
         array = _cast(array, dtype, may_round)
     if not (array.flags.c_contiguous and array.flags.aligned):
         array = array.copy(order="C")
-    return array.view(f"u{dtype.itemsize}") if dtypes.is_foreign(dtype) else array
+    return array.view(f"u{dtype.itemsize}") if dtypes.is_extension(dtype) else array
 
 
 def as_array(value: object) -> Array:
@@ -53,7 +53,7 @@ def as_array(value: object) -> Array:
         raise InputError(f"is not an array of numbers: {error}") from error
     if array is None:
         raise InputError("has masked elements, which have no value: pass its filled(...)")
-    if array.dtype.kind not in "biuf" and not dtypes.is_foreign(array.dtype):
+    if array.dtype.kind not in "biuf" and not dtypes.is_extension(array.dtype):
         if isinstance(value, np.ndarray):
             raise InputError(f"has dtype {array.dtype}, which no model takes")
         raise InputError(
@@ -109,7 +109,7 @@ def _exact_integers(value: object, floats: Array, dtype: np.dtype[Any]) -> Array
 
 
 def _is_float(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind == "f" or (dtypes.is_foreign(dtype) and "float" in dtype.name)
+    return dtype.kind == "f" or (dtypes.is_extension(dtype) and "float" in dtype.name)
 
 
 def _cast(array: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
@@ -130,7 +130,7 @@ def _cast(array: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
 
 def _native(array: Array) -> Array:
     """The same numbers in a dtype of NumPy's: ml_dtypes cannot cast between all of its own."""
-    if not dtypes.is_foreign(array.dtype):
+    if not dtypes.is_extension(array.dtype):
         return array
     return array.astype(np.float32 if _is_float(array.dtype) else np.int8)
 

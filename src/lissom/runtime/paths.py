@@ -27,7 +27,7 @@ def read_mapped(path: PathLike, read: Callable[[_core.Image], T]) -> T:
 def write_atomically(path: PathLike, contents: memoryview) -> None:
     """A reader sees the old file or the new one, and one that has the old one loaded keeps it."""
     # A process that only loads should not pay for importing pathlib.
-    from lissom.runtime.drafts import replace_file
+    from lissom.runtime.atomic_replace import replace_file
 
     name = _file_name(path, Error)
     try:

@@ -33,7 +33,7 @@ class Const:
 
 @dataclass(frozen=True, slots=True)
 class Label:
-    """A jump target: the instruction `Function.code[index]`."""
+    """A jump target: the instruction `BytecodeFunction.code[index]`."""
 
     index: int
 
@@ -132,7 +132,7 @@ class Parameter:
 
 
 @dataclass(frozen=True, slots=True)
-class Function:
+class BytecodeFunction:
     """Bytecode whose `params` arrive in `Reg(0)`.. and whose `int_params` in `IntReg(0)`..
 
     Only a public function can be invoked from outside, and only there are `params` checked.
@@ -218,7 +218,7 @@ class Program:
     `classes` are the user's own data classes, of which results are built. They are not saved.
     """
 
-    functions: tuple[Function, ...]
+    functions: tuple[BytecodeFunction, ...]
     constants: tuple[Constant, ...]
     kernels: tuple[Kernel, ...]
     sites: tuple[CallSite, ...]

@@ -10,7 +10,7 @@ from typing import Any, NoReturn
 from lissom import _core
 from lissom.errors import Error, InputError, LoadError
 from lissom.runtime import records
-from lissom.runtime.device import CPU, OPENCL, Device, require_available
+from lissom.runtime.device import CPU, Device, require_available
 from lissom.runtime.executable import Executable, no_such_function
 from lissom.runtime.function import VMFunction, refuse_pickling, virtual_device
 from lissom.runtime.inputs import convert_input
@@ -207,23 +207,26 @@ class VirtualMachine:
 
 
 def _bind_devices(exe: Executable, given: Device | Sequence[Device] | None) -> list[Device]:
-    """By virtual device."""
+    """The real device for each of the executable's virtual devices."""
+    kind = exe._accelerator_kind
     if given is None:
-        return [CPU, Device(OPENCL)] if exe._has_accelerator else [CPU]
+        return [CPU] if kind is None else [CPU, Device(kind)]
     listed = [*map(require_available, given if isinstance(given, list | tuple) else [given])]
     others = [device for device in dict.fromkeys(listed) if device != CPU]
     if len(others) > 1:
         raise Error(f"a VM uses one device beside the CPU, not {' and '.join(map(str, others))}")
-    if exe._has_accelerator and not others:
+    if kind is None and (CPU in listed or not others):
+        return [CPU]
+    if not others:
         raise LoadError(
-            f"this executable was compiled for {exe.target}, and needs a device such as opencl(0)"
+            f"this executable was compiled for {exe.target}, and needs a device such as {kind}(0)"
         )
-    if others and not exe._has_accelerator and CPU not in listed:
+    if others[0].kind != kind:
         raise LoadError(
             f"this executable was compiled for {exe.target}, and cannot run on {others[0]}: "
-            f"compile it with target={OPENCL!r}"
+            f"compile it with target={others[0].kind!r}"
         )
-    return [CPU, *others] if exe._has_accelerator else [CPU]
+    return [CPU, *others]
 
 
 def _pooled_by_device(

@@ -17,7 +17,7 @@ from lissom.rpc import Config, Pool, RemoteError, Session, SessionCrashError, Se
 from lissom.rpc.config import as_config
 from lissom.runtime.cpus import LEVELS, describe_host
 from lissom.runtime.device import Device as Processor
-from lissom.runtime.gpus import find_device, list_devices
+from lissom.runtime.discovery import find_device, list_devices
 from lissom.suite.children import call_in_child
 from lissom.suite.compiling import unsupported
 from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment

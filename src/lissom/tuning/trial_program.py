@@ -12,7 +12,7 @@ from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.loop.schedule import Schedule
 from lissom.profiling.duel import GUARD_BYTES, Control
 from lissom.runtime.assembler import assemble
-from lissom.runtime.program import Build, CallSite, Function, Parameter, Program, Reg
+from lissom.runtime.program import Build, BytecodeFunction, CallSite, Parameter, Program, Reg
 
 _BYTE = np.dtype(np.uint8)
 
@@ -48,7 +48,7 @@ class _Writer:
             for buffer in kernel.workspaces
         ]
 
-    def check(self) -> Function:
+    def check(self) -> BytecodeFunction:
         code = self._code
         guarded = code.new("clone", self._poison, self._device)
         result = code.new("view", guarded, GUARD_BYTES, (self._read(Control.RESULT_BYTES),))
@@ -56,7 +56,7 @@ class _Writer:
         code.add("return", (guarded,), ())
         return self._function("check", (Parameter("guarded", _BYTE, (None,)),))
 
-    def time(self) -> Function:
+    def time(self) -> BytecodeFunction:
         code = self._code
         result = self._allocate(self._read(Control.RESULT_BYTES))
         launch, reuse = self._read(Control.FIRST), self._read(Control.REUSE)
@@ -90,10 +90,10 @@ class _Writer:
         storage = self._code.new("alloc_storage", nbytes, self._device)
         return self._code.new("alloc_tensor", storage, 0, _BYTE, (nbytes,))
 
-    def _function(self, name: str, results: tuple[Parameter, ...]) -> Function:
+    def _function(self, name: str, results: tuple[Parameter, ...]) -> BytecodeFunction:
         params = (
             Parameter("control", np.dtype(np.int64), (None,)),
             Parameter("poison", _BYTE, (None,)),
             *(Parameter(f"ring{n}", _BYTE, (None, None)) for n in range(len(self._rings))),
         )
-        return Function(name, params, results, self._code.finish())
+        return BytecodeFunction(name, params, results, self._code.finish())

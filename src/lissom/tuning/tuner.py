@@ -16,7 +16,7 @@ from lissom.compiler.options import CompileOptions
 from lissom.driver import Compilation
 from lissom.errors import Error
 from lissom.profiling.heats import Heat
-from lissom.runtime.device import CPU, OPENCL, Device, parse_device
+from lissom.runtime.device import CPU, Device, default_device, parse_device
 from lissom.runtime.paths import PathLike
 from lissom.runtime.signature import signature
 from lissom.tuning.algorithms import choice_settings, choose_algorithms
@@ -71,13 +71,14 @@ def tune(
 
 
 def _device(options: CompileOptions, given: Device | str | None) -> Device:
-    is_for_gpu = options.platform.accelerator is not None
+    accelerator = options.platform.accelerator
+    default = default_device(accelerator.targets[0].name) if accelerator else CPU
     if given is None:
-        return Device(OPENCL) if is_for_gpu else CPU
+        return default
     if not isinstance(given, Device | str):
         raise Error(f"expected a device such as lissom.opencl(0), not {given!r}")
     device = parse_device(given) if isinstance(given, str) else Device(given.kind, given.index)
-    if options.target != "host" and is_for_gpu != (device.kind == OPENCL):
+    if options.target != "host" and device.kind != default.kind:
         raise Error(f"the target {options.target} does not run on {device}")
     return device
 
@@ -144,7 +145,7 @@ class _Run:
         own = self.station.connect().describe(device)["target"]
         return dataclasses.replace(
             options,
-            target=own if target in ("host", OPENCL) else target,
+            target=own if target in ("host", device.kind) else target,
             target_host=self._own_cpu(),
         )
 

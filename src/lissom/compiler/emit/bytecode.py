@@ -54,7 +54,7 @@ class Emitter:
 
     def __init__(self, kernels: Iterable[GeneratedKernel]) -> None:
         self.kernel_index = {kernel: n for n, kernel in enumerate(kernels)}
-        self.functions: list[program.Function] = []
+        self.functions: list[program.BytecodeFunction] = []
         self.sites: list[CallSite] = []
         self.constants: list[program.Constant] = []
         self._constant_index: dict[Data, Const] = {}
@@ -80,14 +80,14 @@ class Emitter:
 
 def _declared(
     function: ir.Function, name: str, code: tuple[program.Instruction, ...]
-) -> program.Function:
+) -> program.BytecodeFunction:
     body = function.body
     inputs, results = (_only_objects(values) for values in (body.params, body.results))
     result_names = function.result_names or [f"output{n}" for n in range(len(results))]
     names = [*(value.name for value in inputs), *result_names]
     layouts = function.layouts or [None] * len(names)
     signature = tuple(map(_parameter, names, (*inputs, *results), layouts))
-    return program.Function(
+    return program.BytecodeFunction(
         name,
         signature[: len(inputs)],
         signature[len(inputs) :],

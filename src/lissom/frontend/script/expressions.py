@@ -45,11 +45,10 @@ from lissom.frontend.script.values import (
 )
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.sizes import named, with_short_sizes
-from lissom.runtime.device import OPENCL, Device, cpu, opencl
+from lissom.runtime.device import CONSTRUCTORS, Device
 
 _DEVICES: Mapping[object, Callable[..., Device]] = {
-    cpu: lambda index=0: Device("cpu", index),
-    opencl: lambda index=0: Device(OPENCL, index),
+    constructor: partial(Device, kind) for constructor, kind in CONSTRUCTORS.items()
 }
 """The machine that compiles need not have them."""
 

@@ -8,7 +8,7 @@ from lissom.compiler.graph.devices import Pin
 from lissom.errors import CompileError, Error
 from lissom.frontend.script.values import Value, as_tensor, describe, is_numeric
 from lissom.frontend.tensors import Tracer
-from lissom.runtime.device import ACCELERATOR, CPU, HOST, OPENCL, Device, parse_device
+from lissom.runtime.device import ACCELERATOR, CPU, HOST, Device, device_kinds, parse_device
 
 
 def pin(tracer: Tracer, /, x: Callable[[], Value], device: Callable[[], Value]) -> Value:
@@ -31,13 +31,14 @@ def _virtual_device(device: Value) -> int:
         device = parse_device(device) if isinstance(device, str) else device
     except Error as error:
         raise CompileError(str(error)) from None
+    _, *accelerators = kinds = [*map(repr, device_kinds())]
     if not isinstance(device, Device):
         raise CompileError(
-            f"on_device takes a device, or 'cpu' or 'opencl', not {describe(device)}"
+            f"on_device takes a device, or {' or '.join(kinds)}, not {describe(device)}"
         )
-    if device not in (CPU, Device(OPENCL)):
+    if device not in map(Device, device_kinds()):
         raise CompileError(
-            f"an expression cannot be pinned to {device}: choose 'cpu' or 'opencl', and give the "
-            "VirtualMachine the device that is to stand for 'opencl'"
+            f"an expression cannot be pinned to {device}: choose {' or '.join(kinds)}, and give "
+            f"the VirtualMachine the device that is to stand for {' or '.join(accelerators)}"
         )
     return HOST if device == CPU else ACCELERATOR

@@ -15,13 +15,13 @@ from lissom.compiler.backends.llvm.driver import host_cpu_name
 from lissom.compiler.loop.scalar import Fn
 from lissom.errors import CompileError
 from lissom.runtime.cpus import (
-    ADDITIONS,
+    EXTENSIONS,
     LEVELS,
     OPTIONAL,
-    cpu_fact,
     describe_host,
-    host_offers,
     host_target,
+    optional_host_features,
+    read_cpuinfo,
 )
 
 _VECTORS_OF_RISCV = Machine(16, 32, l2_bytes=256 << 10)
@@ -101,7 +101,7 @@ def find_target(name: str) -> CpuTarget:
         raise CompileError(f"unknown target {name!r}: choose from host, {', '.join(TARGETS)}")
     if not additions:
         return TARGETS[level]
-    allowed = ADDITIONS.get(level, ())
+    allowed = EXTENSIONS.get(level, ())
     if unknown := [
         feature for feature in additions if feature.removesuffix(OPTIONAL) not in allowed
     ]:
@@ -125,11 +125,11 @@ def _host() -> CpuTarget:
     name = host_target()
     if name is None:
         raise CompileError(f"this {platform.machine()} CPU is none of {', '.join(TARGETS)}")
-    best = find_target(name + host_offers())
+    best = find_target(name + optional_host_features())
     machine = dataclasses.replace(
         best.machine,
         l2_bytes=_l2_bytes() or best.machine.l2_bytes,
-        prefetches_by_page=cpu_fact("vendor_id") == "GenuineIntel",
+        prefetches_by_page=read_cpuinfo("vendor_id") == "GenuineIntel",
     )
     return dataclasses.replace(
         best, machine=machine, tuning=host_cpu_name(), processor=describe_host()["processor"]

@@ -18,8 +18,8 @@ from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
-from lissom.runtime.device import ACCELERATOR, OPENCL
-from lissom.runtime.gpus import DOUBLES
+from lissom.runtime.device import ACCELERATOR
+from lissom.runtime.opencl import FP64, OPENCL
 from lissom.runtime.program import Build, Kernel
 
 
@@ -91,7 +91,7 @@ class _Linker:
     def builds(self) -> tuple[Build, ...]:
         kernels = self.kernels
         texts = [PRELUDE, *(f"\n// {x.name}{x.text}" for x in kernels)] if kernels else []
-        features = (DOUBLES,) * any(uses_doubles(kernel.definition) for kernel in kernels)
+        features = (FP64,) * any(uses_doubles(kernel.definition) for kernel in kernels)
         offsets = tuple(itertools.accumulate(map(len, texts[:-1])))
         name = "+".join([self.target.name, *features])
         return (Build(name, OPENCL, features, "".join(texts).encode("ascii"), offsets),)

@@ -7,10 +7,10 @@ import re
 from dataclasses import dataclass
 
 from lissom.compiler.backends.gpu import Gpu
-from lissom.errors import CompileError
+from lissom.errors import CompileError, Error
 from lissom.runtime.cpus import OPTIONAL
-from lissom.runtime.device import OPENCL
-from lissom.runtime.gpus import DOUBLES, USUAL_GROUP, USUAL_LOCAL_KB, list_devices
+from lissom.runtime.drivers import DRIVERS
+from lissom.runtime.opencl import DEFAULT_GROUP_ITEMS, DEFAULT_LOCAL_KB, FP64, OPENCL, best_target
 
 _LIMIT = re.compile(r"(group|local)([1-9]\d{0,3})", re.ASCII)
 _LEAST_LOCAL_KB = 4
@@ -27,31 +27,35 @@ class OpenclTarget:
     @property
     def name(self) -> str:
         group, local = self.machine.group_items, self.machine.local_bytes >> 10
-        limits = f"+group{group}" * (group != USUAL_GROUP) + f"+local{local}" * (
-            local != USUAL_LOCAL_KB
-        )
+        limits = f"+group{group}" * (group != DEFAULT_GROUP_ITEMS)
+        limits += f"+local{local}" * (local != DEFAULT_LOCAL_KB)
         return OPENCL + limits
 
 
 def find_target(name: str) -> OpenclTarget:
     """Plain `opencl` takes the limits of this machine's first device, if it has one."""
-    for own in list_devices()["devices"][1:2] if name == OPENCL else ():
-        return dataclasses.replace(parse_target(own["target"]), processor=own["name"])
-    return parse_target(name)
+    try:
+        devices = DRIVERS[OPENCL].devices() if name == OPENCL else ()
+    except Error:
+        devices = ()
+    if not devices:
+        return parse_target(name)
+    return dataclasses.replace(parse_target(best_target(devices[0])), processor=devices[0]["name"])
 
 
 def parse_target(name: str) -> OpenclTarget:
     _, *features = name.split("+")
-    limits, has_doubles = {"group": USUAL_GROUP, "local": USUAL_LOCAL_KB}, False
+    limits, has_doubles = {"group": DEFAULT_GROUP_ITEMS, "local": DEFAULT_LOCAL_KB}, False
     for feature in features:
-        if feature.removesuffix(OPTIONAL) == DOUBLES:
+        if feature.removesuffix(OPTIONAL) == FP64:
             has_doubles = True
         elif match := _LIMIT.fullmatch(feature):
             limits[match[1]] = int(match[2])
         else:
             raise CompileError(
-                f"target {OPENCL} has no feature {feature!r}: choose from {DOUBLES}, "
-                f"group{USUAL_GROUP} (a work-group's items) and local{USUAL_LOCAL_KB} (its KB)"
+                f"target {OPENCL} has no feature {feature!r}: choose from {FP64}, "
+                f"group{DEFAULT_GROUP_ITEMS} (a work-group's items) "
+                f"and local{DEFAULT_LOCAL_KB} (its KB)"
             )
     if limits["local"] < _LEAST_LOCAL_KB:
         raise CompileError(f"kernels need at least {_LEAST_LOCAL_KB} KB of local memory")
