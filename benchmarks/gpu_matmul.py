@@ -10,7 +10,7 @@ import onnx.parser
 import lissom
 from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
 from lissom.runtime.assembler import assemble
 from lissom.runtime.device import describe_accelerator
 from lissom.runtime.opencl import best_target

@@ -19,8 +19,8 @@ from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.stored import trace_from_json
 from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
-from lissom.profiling.engines import Inputs, lissom_engine
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
+from lissom.measure.engines import Inputs, lissom_engine
 from lissom.runtime.assembler import assemble
 from lissom.suite.builtin.feeds import CASES
 from lissom.suite.builtin.models import model_path

@@ -7,7 +7,7 @@ import onnx
 import onnx.parser
 from onnx import numpy_helper
 
-from lissom.profiling.engines import Inputs
+from lissom.measure.engines import Inputs
 from lissom.suite.builtin.feeds import normal
 
 _Shapes = dict[str, tuple[int, ...]]

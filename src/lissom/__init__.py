@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from lissom import forks  # noqa: F401 (it must watch for forks before the compiler is imported)
+from lissom._version import __version__ as __version__
 from lissom.errors import (
     CancelledError,
     CompileError,
@@ -26,8 +27,6 @@ from lissom.runtime.tensor import Tensor
 from lissom.runtime.timing import BenchmarkResult
 from lissom.runtime.transfer import to_device
 from lissom.runtime.vm import VirtualMachine
-
-__version__ = "0.1.0"
 
 __all__ = [
     "BenchmarkResult",

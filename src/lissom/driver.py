@@ -19,12 +19,12 @@ from lissom.frontend.readers import read_model
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
 from lissom.runtime.program import Program
-from lissom.tuning_file.applying import Tuned
+from lissom.tuning_file.applying import TuningLookup
 
 
 def compile_model(model: object, options: CompileOptions) -> Compilation:
     """Reads `model`. The result runs the compiler as far as its caller asks."""
-    tuned = None if options.tuning is None else Tuned(options.tuning, options.platform)
+    tuned = None if options.tuning is None else TuningLookup(options.tuning, options.platform)
     return Compilation(read_model(model, options.params, options.shapes), options, tuned)
 
 
@@ -38,7 +38,7 @@ class Compilation:
     module: Module
     """The graph IR as the reader gave it."""
     options: CompileOptions
-    tuned: Tuned | None = None
+    tuned: TuningLookup | None = None
 
     def graph(self, until: str = "place", decide: Decider | None = None) -> Module:
         """The graph IR after a stage. `decide` chooses algorithms in the place of a tuning file."""

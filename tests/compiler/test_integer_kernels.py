@@ -6,7 +6,7 @@ import pytest
 
 import lissom
 from lissom import _core
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
 from support.graphs import kernels_of
 from support.onnx_models import (
     assert_same,

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
 from support.onnx_models import assert_same, compilation, engine_of, lowered, onnx_runtime, parse
 from support.products import float_products
 

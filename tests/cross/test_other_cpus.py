@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import lissom
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
 from lissom.runtime.signature import signature
 from lissom.suite.builtin.feeds import text_inputs
 from lissom.suite.builtin.models import model_path

@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import lissom
-from lissom.profiling.engines import REFERENCE, Engine, Inputs, lissom_engine, peer_engine
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
+from lissom.measure.engines import REFERENCE, Engine, Inputs, lissom_engine, peer_engine
 from lissom.suite.builtin.models import model_path
 from support.hub import skip_without_hub
 

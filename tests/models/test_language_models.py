@@ -9,7 +9,7 @@ import transformers
 import lissom
 from examples import generate
 from lissom.frontend import hub
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
 from lissom.suite.builtin.feeds import text_inputs
 from lissom.suite.builtin.models import model_path
 from support.hub import skip_without_hub

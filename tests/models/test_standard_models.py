@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
 from lissom.suite.builtin.feeds import (
     CASES,
     image_inputs,

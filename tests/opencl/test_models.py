@@ -3,8 +3,8 @@ import pytest
 
 import lissom
 from examples import tree_lstm
-from lissom.profiling.engines import lissom_engine
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
+from lissom.measure.engines import lissom_engine
 from lissom.suite.builtin.feeds import image_inputs, text_inputs
 from lissom.suite.builtin.models import model_path
 from support.hub import skip_without_hub

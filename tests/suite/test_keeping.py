@@ -10,7 +10,6 @@ from pathlib import Path
 import psutil
 import pytest
 
-import lissom
 from lissom import suite as s
 from lissom.suite import journal
 from lissom.suite.results import ModuleResult, RunResult, Turn
@@ -61,7 +60,7 @@ def test_finished_results_are_kept_under_a_free_name():
 
 def test_another_builds_unfinished_results_are_kept(monkeypatch):
     first = write({"a": RUN})
-    monkeypatch.setattr(lissom, "__version__", "another")
+    monkeypatch.setattr(journal, "__version__", "another")
     write({"a": RUN})
     assert copies() == {"results.1.json": first}
 

@@ -14,7 +14,7 @@ import pytest
 import lissom
 from lissom import suite as s
 from lissom.runtime.cpus import optional_host_features
-from lissom.suite import places, runner
+from lissom.suite import executors, runner
 from lissom.suite.builtin.feeds import normal
 from lissom.suite.children import call_in_child
 from lissom.suite.compiling import tree_memory
@@ -221,7 +221,7 @@ def test_a_resumed_run_drops_the_turns_of_files_that_have_changed(file, monkeypa
 def test_turns_go_on_until_five_agree(file, monkeypatch, rounds, times, stolen, count):
     found = {"samples": [1], "stolen_share": stolen, "peak_bytes": 1, "outputs": []}
     turns = (found | {"fastest_seconds": seconds} for seconds in times)
-    monkeypatch.setattr(places._Here, "measure", lambda *_: next(turns))
+    monkeypatch.setattr(executors._Here, "measure", lambda *_: next(turns))
     monkeypatch.setattr(runner, "_judged", lambda run, *_: run)
     monkeypatch.chdir(file.parent)
     [result] = run(s.Suite(s.load_suite(file).run_configs[1]), rounds=rounds).runs.values()

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from lissom import suite as s
-from lissom.suite import places, runner
+from lissom.suite import executors, runner
 from lissom.suite.sharing import SharedMachine
 from support.pools import wait_until
 
@@ -43,7 +43,7 @@ def test_two_suites_on_one_machine_alternate(file, cache, monkeypatch):
             wait_until(lambda: someone_waits(cache))
         return {"samples": [1], "fastest_seconds": 1, "peak_bytes": 1, "outputs": []}
 
-    monkeypatch.setattr(places._Here, "measure", measure)
+    monkeypatch.setattr(executors._Here, "measure", measure)
     monkeypatch.setattr(runner, "_judged", lambda run, *_: run)
     suite = s.Suite(s.load_suite(file).run_configs[1], folder=file.parent)
     with ThreadPoolExecutor(2) as threads:

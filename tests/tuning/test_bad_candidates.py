@@ -9,7 +9,7 @@ import pytest
 import lissom
 from lissom.compiler.backends.llvm import driver
 from lissom.compiler.backends.platform import find_platform
-from lissom.tuning import builders, lineup, station
+from lissom.tuning import builders, runner, variants
 from lissom.tuning.trial_program import trial_image
 from support.onnx_models import compilation, parse
 from support.tuning import assert_dense_is_right, dense_model, normal, query
@@ -49,7 +49,7 @@ def test_bad_candidates_are_recorded_and_never_chosen(path, slow_defaults, monke
         return real(child, schedule, target, 1e-3 if fault else seconds)
 
     monkeypatch.setattr(builders._Child, "build", build)
-    monkeypatch.setattr(station, "_GRACE_SECONDS", 1)
+    monkeypatch.setattr(runner, "_GRACE_SECONDS", 1)
     report = lissom.tune(dense_model(), path, trials=8, inputs={"n": 64}, progress=False)
     failed = query(path, "SELECT status, trace FROM trials WHERE status != 'ok' AND ratio IS NULL")
     assert {status for status, _ in failed} == {*CODE, "unbuilt"}
@@ -67,9 +67,9 @@ def test_a_winner_that_changes_the_models_output_is_dropped(path, slow_defaults,
         }""",
         w=normal(96, 80),
     )
-    [kernel] = lineup.Workshop(compilation(other), "main").kernels({})
-    real = lineup.replay
-    monkeypatch.setattr(lineup, "replay", lambda _, trace: real(kernel.definition, trace))
+    [kernel] = variants.VariantCompiler(compilation(other), "main").kernels({})
+    real = variants.replay
+    monkeypatch.setattr(variants, "replay", lambda _, trace: real(kernel.definition, trace))
     report = lissom.tune(dense_model(), path, trials=3, inputs={"n": 64}, progress=False)
     assert report.speedup == 1
     assert "the model's output differs" in report.table()

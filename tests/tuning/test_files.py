@@ -12,8 +12,8 @@ from lissom.compiler.backends.cpu.backend import CpuBackend
 from lissom.compiler.backends.cpu.target import find_target
 from lissom.compiler.backends.platform import Platform
 from lissom.runtime.cpus import describe_host
-from lissom.tuning.lineup import Workshop
-from lissom.tuning_file.applying import Tuned
+from lissom.tuning.variants import VariantCompiler
+from lissom.tuning_file.applying import TuningLookup
 from lissom.tuning_file.records import (
     Records,
     Subject,
@@ -46,7 +46,7 @@ CREATE TABLE verdicts (
 def won(path):
     """A file of the first format, in which the plain loop nest has won."""
     host = find_target("host")
-    [kernel] = Workshop(compilation(dense_model()), "main").kernels({})
+    [kernel] = VariantCompiler(compilation(dense_model()), "main").kernels({})
     baseline = baseline_of(CpuBackend((host,)), kernel.definition, host.name)
     subject = kernel.fingerprint, host.name, describe_host()["processor"], baseline
     with contextlib.closing(sqlite3.connect(path)) as database:
@@ -124,7 +124,7 @@ def test_a_named_target_takes_any_processors_records_even_in_a_list(won):
 def test_each_setting_has_a_verdict_of_its_own(path, races, threads, applied, is_disputed):
     """A race is its threads, its size and its winner."""
     host = find_target("host")
-    [kernel] = Workshop(compilation(dense_model()), "main").kernels({})
+    [kernel] = VariantCompiler(compilation(dense_model()), "main").kernels({})
     default = CpuBackend((host,)).schedule(kernel.definition, host).trace
     traces = {"a": "[]", "b": trace_text(default[:1])}
     baseline = baseline_of(CpuBackend((host,)), kernel.definition, host.name)
@@ -135,7 +135,7 @@ def test_each_setting_has_a_verdict_of_its_own(path, races, threads, applied, is
                 [Verdict(subject, setting_text(count, [[size]]), traces.get(name))]
             )
         assert len(records.verdicts()) == len({race[:2] for race in races})
-    tuned = Tuned(
+    tuned = TuningLookup(
         lissom.Tuning(path, threads=threads) if threads else path, Platform(CpuBackend((host,)))
     )
     chosen = trace_text(tuned.schedule(CpuBackend((host,)), kernel.definition, host).trace)

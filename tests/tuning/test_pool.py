@@ -1,7 +1,7 @@
 import pytest
 
 import lissom
-from lissom.tuning.station import Station
+from lissom.tuning.runner import VariantRunner
 from support.pools import KEY, Cluster
 from support.tuning import assert_dense_is_right, dense_model, normal, query
 
@@ -10,7 +10,7 @@ from support.tuning import assert_dense_is_right, dense_model, normal, query
 def test_a_device_is_killed_midway_and_its_trials_go_to_the_other(
     path, tmp_path, slow_defaults, monkeypatch
 ):
-    addresses, duel = [], Station.duel
+    addresses, duel = [], VariantRunner.duel
     with Cluster(tmp_path) as cluster:
 
         def duel_or_die(station, *arguments):
@@ -20,7 +20,7 @@ def test_a_device_is_killed_midway_and_its_trials_go_to_the_other(
             return duel(station, *arguments)
 
         victim = cluster.devices[0]
-        monkeypatch.setattr(Station, "duel", duel_or_die)
+        monkeypatch.setattr(VariantRunner, "duel", duel_or_die)
         report = lissom.tune(
             dense_model(),
             path,

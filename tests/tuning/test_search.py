@@ -3,11 +3,11 @@ import statistics
 
 from lissom.compiler.backends.cpu.target import find_target
 from lissom.compiler.loop.schedule import Kind
-from lissom.profiling.paired import Ratio
-from lissom.tuning.allocation import Allocator
+from lissom.measure.statistics import Ratio
+from lissom.tuning.allocation import BudgetAllocator
 from lissom.tuning.cost_model import CostModel
-from lissom.tuning.lineup import Workshop
 from lissom.tuning.search import Search
+from lissom.tuning.variants import VariantCompiler
 from lissom.tuning_file.records import trace_text
 from support.onnx_models import compilation
 from support.tuning import dense_model
@@ -16,10 +16,10 @@ TARGET = find_target("x86-64-v3")
 
 
 def search(model, *, from_default=True):
-    workshop = Workshop(compilation(dense_model(), TARGET.name), "main")
-    [kernel] = workshop.kernels({})
+    compiler = VariantCompiler(compilation(dense_model(), TARGET.name), "main")
+    [kernel] = compiler.kernels({})
     sizes = dict.fromkeys(kernel.definition.sizes, 200)
-    space = workshop.backend.search_space(kernel.definition, sizes, 2, from_default=from_default)
+    space = compiler.backend.search_space(kernel.definition, sizes, 2, from_default=from_default)
     return Search(space, model)
 
 
@@ -49,7 +49,7 @@ def test_the_model_learns_what_its_guess_cannot_know():
 
 def test_rounds_go_to_heavy_kernels_and_to_those_that_gain():
     def rounds_of(gain_of_light):
-        allocator, counts = Allocator({"heavy": 4.0, "light": 1.0}), {"heavy": 0, "light": 0}
+        allocator, counts = BudgetAllocator({"heavy": 4.0, "light": 1.0}), {"heavy": 0, "light": 0}
         for _ in range(40):
             counts[key := allocator.next()] += 1
             allocator.update(key, (1 - gain_of_light) ** counts[key] if key == "light" else 1, 2.0)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from lissom.cli import terminal
 from lissom.cli.options import parse_assignments, parse_sizes
 from lissom.errors import ExecutionError, InputError
+from lissom.measure.inputs import accepted_inputs
+from lissom.measure.leaves import input_leaves, nest_inputs
 from lissom.profiling.archives import read_archive, read_array
-from lissom.profiling.inputs import accepted_inputs
-from lissom.profiling.leaves import input_leaves, nest_inputs
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import Signature
 

@@ -11,7 +11,7 @@ from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest, describe
 from lissom.cli.model import ModelArgument
 from lissom.cli.place import open_place, parse_place
-from lissom.profiling.engines import (
+from lissom.measure.engines import (
     LISSOM,
     REFERENCE,
     TITLES,
@@ -19,8 +19,8 @@ from lissom.profiling.engines import (
     parse_peers,
     peer_engine,
 )
-from lissom.profiling.leaves import nest_inputs
-from lissom.profiling.race import DEFAULT_ROUNDS, Standing, race, run_alone
+from lissom.measure.leaves import nest_inputs
+from lissom.measure.timing import DEFAULT_ROUNDS, Standing, race, run_alone
 from lissom.runtime.signature import signature
 
 

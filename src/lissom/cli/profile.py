@@ -10,7 +10,7 @@ from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest
 from lissom.cli.model import ModelArgument
 from lissom.cli.place import open_place, parse_place
-from lissom.profiling.leaves import nest_inputs
+from lissom.measure.leaves import nest_inputs
 from lissom.runtime.paths import write_atomically
 from lissom.runtime.signature import signature
 

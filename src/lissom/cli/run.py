@@ -13,7 +13,7 @@ from lissom.cli import options, terminal
 from lissom.cli.arrays import Arrays, InputRequest, describe, dtype_text
 from lissom.cli.model import ModelArgument
 from lissom.cli.place import open_place, parse_place
-from lissom.profiling.leaves import check_outputs, flatten_outputs
+from lissom.measure.leaves import check_outputs, flatten_outputs
 from lissom.runtime.archives import write_archive
 from lissom.runtime.signature import signature
 

@@ -14,11 +14,11 @@ from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest
 from lissom.cli.model import ModelArgument
 from lissom.cli.place import open_place, parse_place
-from lissom.profiling.engines import REFERENCE, TITLES
+from lissom.measure.engines import REFERENCE, TITLES
 from lissom.runtime.signature import signature
 
 if TYPE_CHECKING:
-    from lissom.verification.verdict import Culprit, Verdict
+    from lissom.verification.verifier import Culprit, Verdict
 
 _INTERPRETER = "interpreter"
 _TITLES = {REFERENCE: TITLES[REFERENCE], _INTERPRETER: "the interpreter"}
@@ -60,7 +60,7 @@ def verify_model(
     """Run a model beside a reference, and name the first node that diverges or turns NaN."""
     from lissom.frontend.readers import read_model
     from lissom.verification import references
-    from lissom.verification.verdict import Verifier, precision_of
+    from lissom.verification.verifier import Verifier, precision_of
 
     model = ModelArgument(
         location, targets, shapes, precision, constants, tuning=tuning, threads=threads

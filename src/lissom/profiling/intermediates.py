@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from lissom import _core
 from lissom.errors import InputError
-from lissom.profiling.sites import Site, evaluate
+from lissom.profiling.sites import SiteDetails, evaluate
 from lissom.runtime import dtypes
 
 Array = NDArray[Any]
@@ -22,7 +22,7 @@ def as_array(copy: tuple[int, tuple[int, ...], bytearray]) -> Array:
 
 
 def named_values(
-    site: Site, launch: _core.Launch, wanted: Collection[str] | None = None
+    site: SiteDetails, launch: _core.Launch, wanted: Collection[str] | None = None
 ) -> Iterator[tuple[str, Array]]:
     """What a kernel that has just run shows of the model's values."""
     for name, (operand, *views) in site.values.items():
@@ -39,7 +39,7 @@ def named_values(
 
 
 def catching(
-    sites: Sequence[Site], caught: dict[str, Array], name: str | None = None
+    sites: Sequence[SiteDetails], caught: dict[str, Array], name: str | None = None
 ) -> Callable[[_core.Launch], None]:
     """A hook that keeps each value, or just one value or kernel's result, as it was last."""
 
@@ -54,7 +54,7 @@ def catching(
 
 
 def following(
-    sites: Sequence[Site], wanted: Collection[str], visit: Callable[[int, str, Array], bool]
+    sites: Sequence[SiteDetails], wanted: Collection[str], visit: Callable[[int, str, Array], bool]
 ) -> Callable[[_core.Launch], None]:
     """A hook that shows `visit` each value, after its site and name, for as long as it says so."""
     goes_on = True
@@ -69,7 +69,7 @@ def following(
     return hook
 
 
-def not_caught(name: str, sites: Sequence[Site]) -> InputError:
+def not_caught(name: str, sites: Sequence[SiteDetails]) -> InputError:
     """Says why a run showed no value of that name."""
     if any(name in site.values or name == site.kernel for site in sites):
         return InputError(f"the last run did not compute {name!r}")

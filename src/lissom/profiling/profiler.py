@@ -14,7 +14,7 @@ from lissom.profiling.intermediates import Array
 from lissom.profiling.metrics import Hook, checked_collectors, collect
 from lissom.profiling.report import Report
 from lissom.profiling.rows import make_report
-from lissom.profiling.sites import Site, read_sites
+from lissom.profiling.sites import SiteDetails, read_sites
 from lissom.profiling.tally import Tally, work
 from lissom.runtime.archives import write_archive
 from lissom.runtime.device import Device
@@ -151,7 +151,7 @@ class VirtualMachineProfiler(VirtualMachine):
         write_archive(path, values)
         return list(values)
 
-    def _tensor_bytes(self, site: Site, launch: _core.Launch) -> int:
+    def _tensor_bytes(self, site: SiteDetails, launch: _core.Launch) -> int:
         """Of the inputs and the result, as a recorded run counts them."""
         kernel = self._exe.lib[site.kernel]
         tensors = [*map(launch.input, range(kernel.inputs))]

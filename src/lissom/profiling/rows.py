@@ -7,7 +7,7 @@ from typing import Any
 from lissom import _core
 from lissom.profiling.device_limits import measure_limits
 from lissom.profiling.report import Report
-from lissom.profiling.sites import Site
+from lissom.profiling.sites import SiteDetails
 from lissom.profiling.tally import ALLOCATION, COPY, Tally, Totals
 from lissom.runtime.device import CPU, Device, describe_accelerator
 
@@ -60,7 +60,7 @@ def make_report(
 
 
 def _row(
-    name: str, kind: str, device: Device, site: Site | None, totals: Totals, runs: int
+    name: str, kind: str, device: Device, site: SiteDetails | None, totals: Totals, runs: int
 ) -> dict[str, Any]:
     def each(count: int) -> float:
         return count // runs if count % runs == 0 else count / runs

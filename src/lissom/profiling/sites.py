@@ -29,7 +29,7 @@ Formula = int | str
 
 
 @dataclass(frozen=True)
-class Site:
+class SiteDetails:
     """The keys of a call site's details, which docs/file-format.md describes. Any may be absent."""
 
     kernel: str
@@ -57,12 +57,14 @@ class Site:
         return types[: len(self.inputs)], types[len(self.inputs) :]
 
 
-def read_sites(module: _core.Module) -> list[Site]:
+def read_sites(module: _core.Module) -> list[SiteDetails]:
     kernels, sites = module.kernels(), []
     for kernel, nodes, text in module.sites():
         try:
-            details = {k: v for k, v in json.loads(text).items() if k in Site.__annotations__}
-            sites.append(Site(kernels[kernel][0], nodes, kernels[kernel][-1], **details))
+            details = {
+                k: v for k, v in json.loads(text).items() if k in SiteDetails.__annotations__
+            }
+            sites.append(SiteDetails(kernels[kernel][0], nodes, kernels[kernel][-1], **details))
         except (ValueError, AttributeError, TypeError):
             raise LoadError(f"the details of a call site are damaged: {text!r:.60}") from None
     return sites

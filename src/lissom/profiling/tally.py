@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lissom import _core
-from lissom.profiling.sites import Site, evaluate
+from lissom.profiling.sites import SiteDetails, evaluate
 
 ALLOCATION, COPY = -1, -2
 """In the place of a call site."""
@@ -44,7 +44,7 @@ class Totals:
 
 @dataclass
 class Tally:
-    sites: Sequence[Site]
+    sites: Sequence[SiteDetails]
     runs: int = 0
     seconds: float = 0
     peak_bytes: int = 0
@@ -114,7 +114,7 @@ class Tally:
         return dataclasses.replace(totals, sizes=alike.sizes, sizes_vary=len(firsts) > 1)
 
 
-def work(site: Site, sizes: tuple[int, ...], tensor_bytes: int = 0) -> Totals:
+def work(site: SiteDetails, sizes: tuple[int, ...], tensor_bytes: int = 0) -> Totals:
     """The operations and bytes of one call."""
     moved = tensor_bytes if site.bytes is None else evaluate(site.bytes, sizes)
     return Totals(operations=evaluate(site.operations, sizes), bytes=moved, sizes=sizes)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lissom.profiling.engines import Engine, Inputs
+from lissom.measure.engines import Engine, Inputs
 from lissom.runtime.evaluator import time_evaluator
 
 _SAMPLES = 5

@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from lissom.errors import CancelledError, Error, InputError
+from lissom.measure.engines import Inputs, lissom_in_sequence
+from lissom.profiling.call_site_times import heat
 from lissom.profiling.collectors import HardwareCounters, SystemCounters
-from lissom.profiling.duel import KernelUse, Stand
-from lissom.profiling.engines import Inputs, lissom_in_sequence
-from lissom.profiling.heats import heat
 from lissom.profiling.intermediates import following
+from lissom.profiling.kernel_benchmark import KernelUse, Stand
 from lissom.profiling.profiler import VirtualMachineProfiler
 from lissom.profiling.report import Report
 from lissom.profiling.sites import read_sites

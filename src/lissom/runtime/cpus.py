@@ -4,12 +4,12 @@ It needs no compiler, so a device that only runs models can say what to compile 
 """
 
 import contextlib
-import importlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from lissom import _core
+from lissom._version import __version__
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,7 +73,7 @@ def describe_host() -> dict[str, Any]:
         # Linux's names for it on x86-64, AArch64 and RISC-V.
         "processor": read_cpuinfo("model name", "CPU part", "uarch"),
         "cpus": _core.usable_cpus(),
-        "version": importlib.import_module("lissom").__version__,
+        "version": __version__,
     }
 
 

@@ -15,25 +15,25 @@ import onnx
 import lissom
 from lissom.errors import Error
 from lissom.frontend.readers import read_model
+from lissom.measure.engines import REFERENCE, Inputs, in_sequence, peer_engine
+from lissom.measure.inputs import complete_inputs
+from lissom.measure.leaves import arrays_in, input_leaves, nest_inputs
 from lissom.profiling.archives import read_archive, read_array
-from lissom.profiling.engines import REFERENCE, Inputs, in_sequence, peer_engine
-from lissom.profiling.inputs import complete_inputs
-from lissom.profiling.leaves import arrays_in, input_leaves, nest_inputs
 from lissom.rpc import values
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import signature
 from lissom.suite.definitions import ImportedModel, ModelInputData
 from lissom.suite.forms import pick
 from lissom.suite.input_types import parse_type
-from lissom.suite.sources import Source, local_path, python_location, python_object
+from lissom.suite.sources import ModelSource, local_path, python_location, python_object
 from lissom.verification import references
 
 
 def prepare(
     imported: ImportedModel,
     data: ModelInputData,
-    source: Source,
-    reference: Source,
+    source: ModelSource,
+    reference: ModelSource,
     module: Path | None,
     folder: Path,
     file: Path,
@@ -88,7 +88,7 @@ def _made_up(
     return calls
 
 
-def _onnx_inputs(source: Source, imported: ImportedModel) -> list[Parameter]:
+def _onnx_inputs(source: ModelSource, imported: ImportedModel) -> list[Parameter]:
     """Read from the file, so that a peer can run a model that Lissom cannot compile."""
     graph = onnx.load(source.location, "protobuf", load_external_data=False).graph
     constants = {tensor.name for tensor in graph.initializer}
@@ -107,7 +107,7 @@ def _onnx_inputs(source: Source, imported: ImportedModel) -> list[Parameter]:
 
 
 def _expected(
-    source: Source, imported: ImportedModel, calls: list[Inputs]
+    source: ModelSource, imported: ImportedModel, calls: list[Inputs]
 ) -> tuple[str | None, list[list[Any]]]:
     function = imported.model.entry_function
     if source.kind == "onnx" and importlib.util.find_spec(REFERENCE):

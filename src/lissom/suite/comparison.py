@@ -14,7 +14,7 @@ from typing import Literal, TypeAlias
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
 from lissom.suite.forms import pick
-from lissom.suite.noise import WITNESSES, bounds
+from lissom.suite.noise import AGREEING_TURNS, bounds
 from lissom.suite.results import ModuleResult, Results, RunResult, load_results
 from lissom.suite.summary import hardware_text
 from lissom.suite.tables import Table, document, figure
@@ -223,8 +223,8 @@ def _notes(base: Results, new: Results) -> Iterator[str]:
     for side, results in (("base", base), ("new", new)):
         if not results.is_complete:
             yield f"The {side} run is unfinished."
-        if any(x.status == "ok" and len(x.turns) < WITNESSES for x in results.runs.values()):
-            yield f"The {side} run has fewer than {WITNESSES} rounds, so noise may be flagged."
+        if any(x.status == "ok" and len(x.turns) < AGREEING_TURNS for x in results.runs.values()):
+            yield f"The {side} run has fewer than {AGREEING_TURNS} rounds, so noise may be flagged."
     pairs = [
         (base.runs[key].hardware, x.hardware) for key, x in new.runs.items() if key in base.runs
     ]

@@ -16,7 +16,7 @@ from lissom.suite.children import call_in_child
 from lissom.suite.definitions import ABIS, CPU_NAMES, CompileTarget, ModuleGenerationConfig
 from lissom.suite.results import ModuleResult
 from lissom.suite.scratch import scratch_folder
-from lissom.suite.sources import Source, local_path
+from lissom.suite.sources import ModelSource, local_path
 
 _ARCHITECTURES = {"cpu": CPU_NAMES, "opencl": ("host", "opencl")}
 
@@ -43,7 +43,7 @@ def _target_names(targets: Sequence[CompileTarget], host: str) -> list[str]:
 
 def compile_module(
     config: ModuleGenerationConfig,
-    source: Source,
+    source: ModelSource,
     host: str,
     folder: Path,
     file: Path,
@@ -84,7 +84,9 @@ def compile_module(
     )
 
 
-def compile_here(source: Source, options: dict[str, Any], file: Path) -> tuple[int, int, list[str]]:
+def compile_here(
+    source: ModelSource, options: dict[str, Any], file: Path
+) -> tuple[int, int, list[str]]:
     with warnings.catch_warnings(record=True) as caught:
         exe = lissom.compile(source.model(), **options)
     lissom.save(exe, file)

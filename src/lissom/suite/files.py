@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from lissom.errors import Error
-from lissom.profiling.engines import peer_precision
+from lissom.measure.engines import peer_precision
 from lissom.runtime.paths import PathLike
 from lissom.suite import definitions as d
 from lissom.suite.exports import read_export

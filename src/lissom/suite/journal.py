@@ -14,12 +14,12 @@ from collections.abc import Callable, Container, Iterator
 from importlib import metadata
 from pathlib import Path
 
-import lissom
 from lissom import _core
+from lissom._version import __version__
 from lissom.errors import Error
 from lissom.runtime.cpus import describe_host
 from lissom.runtime.paths import cache_folder, write_atomically
-from lissom.suite.places import hardware_of
+from lissom.suite.executors import hardware_of
 from lissom.suite.results import ModuleResult, Results, RunResult, load_results, save_results
 from lissom.suite.scratch import claimed_folder, clear
 
@@ -122,9 +122,9 @@ def _keep_copy(path: Path) -> Path:
 def _versions() -> dict[str, str]:
     """`build` tells apart two commits of one version."""
     digest = hashlib.sha256()
-    for file in [*sorted(Path(lissom.__file__).parent.rglob("*.py")), Path(_core.__file__)]:
+    for file in [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(_core.__file__)]:
         digest.update(file.read_bytes())
-    versions = {"lissom": lissom.__version__, "build": digest.hexdigest()[:16]}
+    versions = {"lissom": __version__, "build": digest.hexdigest()[:16]}
     versions["python"] = platform.python_version()
     for package in _PACKAGES:
         with contextlib.suppress(metadata.PackageNotFoundError):

@@ -14,7 +14,7 @@ from typing import Any
 
 import lissom
 from lissom import _core
-from lissom.profiling.engines import (
+from lissom.measure.engines import (
     Carrying,
     Engine,
     Inputs,
@@ -23,12 +23,12 @@ from lissom.profiling.engines import (
     lissom_in_sequence,
     peer_engine,
 )
-from lissom.profiling.leaves import arrays_in
+from lissom.measure.leaves import arrays_in
 from lissom.profiling.turn import take_turn
 
 
 @dataclass(frozen=True)
-class Order:
+class TurnRequest:
     tool: str
     model: str
     """The compiled module for Lissom, or else what the peer loads."""
@@ -57,12 +57,14 @@ def read_calls(file: Path) -> list[Inputs]:
     return list(payload)
 
 
-def measure(order: Order) -> dict[str, Any]:
+def measure(order: TurnRequest) -> dict[str, Any]:
     calls = read_calls(order.calls)
     return _of_lissom(order, calls) if order.tool == "lissom" else _of_peer(order, calls)
 
 
-def untimed_facts(vm: Any, profiler: Any, order: Order, calls: list[Inputs]) -> dict[str, Any]:
+def untimed_facts(
+    vm: Any, profiler: Any, order: TurnRequest, calls: list[Inputs]
+) -> dict[str, Any]:
     """Of a local or a remote VM."""
     carried = carried_inputs(calls)
     has_typical_call = len(calls) == 1 or bool(carried)
@@ -94,7 +96,7 @@ def _share_of_limit(rows: Sequence[Mapping[str, Any]]) -> float | None:
     return float(sum(shares))
 
 
-def _of_lissom(order: Order, calls: list[Inputs]) -> dict[str, Any]:
+def _of_lissom(order: TurnRequest, calls: list[Inputs]) -> dict[str, Any]:
     exe = lissom.load(order.model)
     vm = lissom.VirtualMachine(exe, order.device, order.allocator, threads=order.threads)
     found = take_turn(lissom_in_sequence(vm, order.function, calls), calls, order.seconds)
@@ -104,7 +106,7 @@ def _of_lissom(order: Order, calls: list[Inputs]) -> dict[str, Any]:
     return found | {"threads": vm.threads}
 
 
-def _of_peer(order: Order, calls: list[Inputs]) -> dict[str, Any]:
+def _of_peer(order: TurnRequest, calls: list[Inputs]) -> dict[str, Any]:
     threads = order.threads or _core.usable_cpus()
     with contextlib.ExitStack() as stack:
         if order.tool == "pytorch":

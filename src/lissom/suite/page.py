@@ -9,7 +9,7 @@ from string import Template
 
 from lissom.profiling.formats import printable
 from lissom.suite.comparison import METRICS, Change, Comparison
-from lissom.suite.noise import bests
+from lissom.suite.noise import fastest_times
 from lissom.suite.tables import Table
 
 _WIDTH, _HEIGHT, _MARGIN = 420, 22, 8
@@ -52,7 +52,9 @@ def _turns(comparison: Comparison, change: Change) -> list[list[float]]:
     """Of the base and of the new run, in percent."""
     if change.metric != "latency":
         return []
-    sides = [bests(results.runs[change.id]) for results in (comparison.base, comparison.new)]
+    sides = [
+        fastest_times(results.runs[change.id]) for results in (comparison.base, comparison.new)
+    ]
     assert change.base is not None
     return [[100 * (x / change.base - 1) for x in side] for side in sides]
 

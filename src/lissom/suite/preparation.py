@@ -14,7 +14,7 @@ from lissom.suite.compiling import compile_module, unsupported
 from lissom.suite.definitions import E2EModelRunConfig, Model, ModuleGenerationConfig
 from lissom.suite.journal import Journal
 from lissom.suite.results import ModuleResult
-from lissom.suite.sources import Source, fetch, fingerprint_of, local_path
+from lissom.suite.sources import ModelSource, fetch, fingerprint_of, local_path
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Preparer:
         self, folder: Path, journal: Journal, timeout: float, say: Callable[[str], None]
     ) -> None:
         self._folder, self._journal, self._timeout, self._say = folder, journal, timeout, say
-        self._sources: dict[Model, Source | str] = {}
+        self._sources: dict[Model, ModelSource | str] = {}
         self._calls: dict[object, Prepared] = {}
 
     def adopt(self, key: str) -> None:
@@ -89,7 +89,7 @@ class Preparer:
         result = compile_module(config, source, host, self._folder, self._file(key), self._timeout)
         return dataclasses.replace(result, fingerprint=fingerprint)
 
-    def _with_reference(self, config: E2EModelRunConfig, source: Source, key: str) -> Prepared:
+    def _with_reference(self, config: E2EModelRunConfig, source: ModelSource, key: str) -> Prepared:
         self._say(f"computing the reference for {config.name}")
         module, compiled = config.module_generation_config, None
         if source.kind != "onnx" and config.input_data.kind not in ("python", "builtin"):
@@ -109,7 +109,7 @@ class Preparer:
         fingerprint = fingerprint_of(source.fingerprint, original.fingerprint, file)
         return Prepared(source.location, file, reference, expected, fingerprint)
 
-    def _source(self, model: Model) -> Source:
+    def _source(self, model: Model) -> ModelSource:
         if model not in self._sources:
             self._say(f"fetching {model.name}")
             try:
@@ -124,7 +124,7 @@ class Preparer:
         return self._journal.folder / f"{key}.lsm"
 
 
-def _for_peer(config: E2EModelRunConfig, source: Source) -> str:
+def _for_peer(config: E2EModelRunConfig, source: ModelSource) -> str:
     if config.tool != "pytorch":
         if source.kind != "onnx":
             raise Error(f"{config.tool} needs an ONNX model")

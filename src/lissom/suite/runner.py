@@ -20,15 +20,15 @@ from typing import Any
 import numpy as np
 
 from lissom.errors import Error
+from lissom.measure.comparison import relative_error
 from lissom.profiling.formats import printable
-from lissom.profiling.race import relative_error
 from lissom.rpc import RemoteError
 from lissom.runtime.paths import PathLike
 from lissom.suite.definitions import E2EModelRunConfig, case_of
+from lissom.suite.executors import Place, Remote, UnreachableError, open_place, processor_of
 from lissom.suite.journal import Journal, open_journal
-from lissom.suite.local_turn import Order
-from lissom.suite.noise import WITNESSES, is_settled
-from lissom.suite.places import Place, Remote, UnreachableError, open_place, processor_of
+from lissom.suite.local_turn import TurnRequest
+from lissom.suite.noise import AGREEING_TURNS, is_settled
 from lissom.suite.preparation import Prepared, Preparer
 from lissom.suite.results import Results, RunResult, Turn
 from lissom.suite.selection import Suite
@@ -117,7 +117,7 @@ class _Runner:
         for number in range(1, rounds + 1):
             due = [x for x in self._suite.run_configs if self._is_due(x, number)]
             self._round(due, number, f"round {number} of {rounds}")
-        for number in range(rounds + 1, _PATIENCE * rounds + 1) if rounds >= WITNESSES else ():
+        for number in range(rounds + 1, _PATIENCE * rounds + 1) if rounds >= AGREEING_TURNS else ():
             due = [x for x in self._suite.run_configs if self._is_unsettled(x, number)]
             self._round(due, number, f"round {number}, for turns that disagree")
         if self._lost:
@@ -218,7 +218,7 @@ class _Runner:
         if run.device in self._lost:
             return
         execution = config.module_execution_config
-        order = Order(
+        order = TurnRequest(
             *(config.tool, prepared.model, config.model.entry_function, prepared.calls),
             threads=execution.threads,
             allocator=execution.allocator,

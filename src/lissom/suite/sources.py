@@ -19,7 +19,7 @@ _PROGRAMS = {"tree-lstm": "lissom.suite.builtin.programs:tree_lstm"}
 
 
 @dataclass(frozen=True)
-class Source:
+class ModelSource:
     kind: str
     """A source type, but never `builtin`."""
     location: str
@@ -33,7 +33,7 @@ class Source:
         return python_object(self.location) if self.kind == "python" else Path(self.location)
 
 
-def fetch(model: Model, folder: Path) -> Source:
+def fetch(model: Model, folder: Path) -> ModelSource:
     kind, location, file = str(model.source_type), model.source, None
     if kind == "builtin":
         from lissom.suite.builtin.models import MODELS, model_path
@@ -60,7 +60,7 @@ def fetch(model: Model, folder: Path) -> Source:
         )
     beside = hub.external_data_paths(file) if file and kind == "onnx" else []
     data = [path for name in beside if (path := Path(location).parent / name).is_file()]
-    return Source(kind, location, checksum, fingerprint_of(checksum, *data))
+    return ModelSource(kind, location, checksum, fingerprint_of(checksum, *data))
 
 
 def fingerprint_of(*parts: Path | str | None) -> str:

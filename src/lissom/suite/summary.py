@@ -6,7 +6,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from lissom.profiling.engines import LISSOM, TITLES
+from lissom.measure.engines import LISSOM, TITLES
 from lissom.suite.results import Hardware, Results, RunResult
 from lissom.suite.tables import Table, document, figure
 

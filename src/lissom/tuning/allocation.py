@@ -27,7 +27,7 @@ class _Progress:
         return self.seconds * self.ratio * (hope + self.recent_gain)
 
 
-class Allocator:
+class BudgetAllocator:
     def __init__(self, seconds: Mapping[str, float]) -> None:
         """Of each kernel, in one run of the model."""
         self._kernels = {key: _Progress(time) for key, time in seconds.items()}

@@ -13,8 +13,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from lissom.profiling.duel import Status
 from lissom.profiling.formats import aligned, printable
+from lissom.profiling.kernel_benchmark import Status
 from lissom.tuning.budget import Budget
 from lissom.tuning.tasks import Task
 

@@ -15,16 +15,16 @@ from dataclasses import dataclass, field
 
 from lissom.compiler.backends.search import Candidate
 from lissom.errors import Error
-from lissom.profiling.duel import Status
+from lissom.profiling.kernel_benchmark import Status
 from lissom.rpc.errors import RemoteError
-from lissom.tuning.allocation import Allocator
+from lissom.tuning.allocation import BudgetAllocator
 from lissom.tuning.builders import Builders, Built
+from lissom.tuning.context import TuningContext
 from lissom.tuning.devices import Devices
-from lissom.tuning.ground import Ground
-from lissom.tuning.lineup import Lineup
+from lissom.tuning.runner import Outcome, VariantRunner
 from lissom.tuning.search import Search
-from lissom.tuning.station import Outcome, Station
 from lissom.tuning.tasks import Task
+from lissom.tuning.variants import VariantExecutable
 
 _TRIALS_A_ROUND = 8
 _BUILD_SECONDS = 8
@@ -56,17 +56,17 @@ class Rounds:
 
     def __init__(
         self,
-        ground: Ground,
-        lineup: Lineup,
+        context: TuningContext,
+        lineup: VariantExecutable,
         tasks: Sequence[Task],
         make_search: Callable[[Task], Search],
         on_trial: Callable[[], None],
         on_round: Callable[[], None],
     ) -> None:
-        self._ground, self._budget, self._lineup = ground, ground.budget, lineup
+        self._context, self._budget, self._lineup = context, context.budget, lineup
         self._make_search, self._on_trial, self._on_round = make_search, on_trial, on_round
         self._tasks = {task.kernel.fingerprint: task for task in tasks}
-        self._allocator = Allocator({key: task.seconds for key, task in self._tasks.items()})
+        self._allocator = BudgetAllocator({key: task.seconds for key, task in self._tasks.items()})
         for key, task in self._tasks.items():
             self._allocator.update(key, task.best_ratio, task.spent_seconds)
         self._defaults: dict[Task, Built] = {}
@@ -79,16 +79,18 @@ class Rounds:
     def run(self, devices: Devices) -> None:
         if self._is_over():
             return
-        stations = [self._ground.station]
+        stations = [self._context.station]
         if devices.is_shared:
             stations[0].close()
             stations = [
-                Station(devices, stations[0].threads, stations[0].device)
+                VariantRunner(devices, stations[0].threads, stations[0].device)
                 for _ in range(devices.count())
             ]
         self._workers = len(stations)
         # A thread may be left in the pool's queue. It ends when its turn comes.
-        with contextlib.closing(Builders(self._ground.workshop.platform, self._budget)) as builders:
+        with contextlib.closing(
+            Builders(self._context.compiler.platform, self._budget)
+        ) as builders:
             threads = [
                 threading.Thread(target=self._work, args=(x, builders, devices), daemon=True)
                 for x in stations
@@ -112,7 +114,7 @@ class Rounds:
             is_exhausted = self._allocator.next() is None and not self._promised
         return self._budget.share_spent >= 1 or is_exhausted or self._failure is not None
 
-    def _work(self, station: Station, builders: Builders, devices: Devices) -> None:
+    def _work(self, station: VariantRunner, builders: Builders, devices: Devices) -> None:
         failure: BaseException | None = None
         try:
             self._serve(station, builders, devices)
@@ -128,7 +130,7 @@ class Rounds:
                 self._failure = failure
             self._changed.notify_all()
 
-    def _serve(self, station: Station, builders: Builders, devices: Devices) -> None:
+    def _serve(self, station: VariantRunner, builders: Builders, devices: Devices) -> None:
         losses = 0
         while not self._is_over():
             try:
@@ -167,7 +169,7 @@ class Rounds:
             self._allocator.retire(key)
         return None
 
-    def _play(self, taken: _Round, station: Station, builders: Builders) -> None:
+    def _play(self, taken: _Round, station: VariantRunner, builders: Builders) -> None:
         task, entries, spent = taken.task, taken.entries, 0.0
         try:
             self._build(taken, builders)
@@ -213,7 +215,7 @@ class Rounds:
         for entry, _ in builds:
             entry.seconds += (time.monotonic() - start) / len(builds)
 
-    def _try(self, task: Task, entry: _Entry, station: Station) -> Outcome:
+    def _try(self, task: Task, entry: _Entry, station: VariantRunner) -> Outcome:
         default, budget = self._defaults[task], self._budget
         if default.image is None:
             raise Error(f"the tuner cannot build {task.kernel.name}: {default.problem}")

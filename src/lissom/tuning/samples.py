@@ -11,8 +11,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lissom.errors import ExecutionError, InputError
-from lissom.profiling.inputs import accepted_inputs, complete_inputs
-from lissom.profiling.leaves import input_leaves, nest_inputs
+from lissom.measure.inputs import accepted_inputs, complete_inputs
+from lissom.measure.leaves import input_leaves, nest_inputs
 from lissom.runtime.function import Positional
 from lissom.runtime.inputs import as_array
 from lissom.runtime.signature import Signature

@@ -13,12 +13,12 @@ from lissom.compiler.backends.search import Candidate, Genes
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant
 from lissom.compiler.ops import Reshape
-from lissom.profiling.duel import KernelUse, Status
-from lissom.profiling.heats import Heat
+from lissom.profiling.call_site_times import Heat
+from lissom.profiling.kernel_benchmark import KernelUse, Status
 from lissom.runtime.function import Positional
-from lissom.tuning.ground import Ground, typical_seconds
-from lissom.tuning.lineup import Lineup, Site
+from lissom.tuning.context import TuningContext, typical_seconds
 from lissom.tuning.search import Search
+from lissom.tuning.variants import VariantExecutable, VariantSite
 from lissom.tuning_file.applying import replay, usable
 from lissom.tuning_file.records import Trial, trace_text
 
@@ -41,16 +41,18 @@ class Probe:
 class Task:
     """It learns of trials from the file alone, be they its own, another tuner's or older ones."""
 
-    def __init__(self, ground: Ground, sites: Sequence[Site], probes: Sequence[Probe]) -> None:
-        self._records, self.probes, self.kernel = ground.records, probes, sites[0].kernel
+    def __init__(
+        self, context: TuningContext, sites: Sequence[VariantSite], probes: Sequence[Probe]
+    ) -> None:
+        self._records, self.probes, self.kernel = context.records, probes, sites[0].kernel
         self.nodes = [node for site in sites for node in site.node.origins]
-        self.seconds = sum(probe.seconds for probe in probes) / len(ground.samples)
-        self.subject = ground.subject(self.kernel)
-        self.default = ground.workshop.backend.schedule(
-            self.kernel.definition, ground.workshop.target
+        self.seconds = sum(probe.seconds for probe in probes) / len(context.samples)
+        self.subject = context.subject(self.kernel)
+        self.default = context.compiler.backend.schedule(
+            self.kernel.definition, context.compiler.target
         )
         self._default_trace = trace_text(self.default.trace)
-        self._setting = ground.setting(probe.sizes for probe in probes)
+        self._setting = context.setting(probe.sizes for probe in probes)
         self._trials: dict[int, Trial] = {}
         self._search: Search | None = None
         self._told = 0
@@ -107,27 +109,31 @@ class Task:
         self._trials |= self._records.trials(self.subject, self._setting, last)
 
 
-def extract_tasks(ground: Ground, lineup: Lineup, heats: Sequence[Heat]) -> list[Task]:
+def extract_tasks(
+    context: TuningContext, lineup: VariantExecutable, heats: Sequence[Heat]
+) -> list[Task]:
     """The heaviest first."""
     total = typical_seconds(heats, lineup.sites[0])
     tasks = [
-        Task(ground, sites, _probes(ground, lineup, heats, sites))
+        Task(context, sites, _probes(context, lineup, heats, sites))
         for sites in by_kernel(lineup.sites[0]).values()
         if sites[0].kernel.is_tunable and typical_seconds(heats, sites) > _NEGLIGIBLE * total
     ]
     return sorted(tasks, key=lambda task: -task.seconds)
 
 
-def kernel_settings(ground: Ground, lineup: Lineup, heats: Sequence[Heat]) -> dict[str, str]:
+def kernel_settings(
+    context: TuningContext, lineup: VariantExecutable, heats: Sequence[Heat]
+) -> dict[str, str]:
     """The threads and sizes of each kernel that the samples reach, by fingerprint."""
     return {
-        key: ground.setting(probe.sizes for probe in probes)
+        key: context.setting(probe.sizes for probe in probes)
         for key, sites in by_kernel(lineup.sites[0]).items()
-        if (probes := _probes(ground, lineup, heats, sites))
+        if (probes := _probes(context, lineup, heats, sites))
     }
 
 
-def by_kernel(sites: Iterable[Site]) -> dict[str, list[Site]]:
+def by_kernel(sites: Iterable[VariantSite]) -> dict[str, list[VariantSite]]:
     groups = defaultdict(list)
     for site in sites:
         groups[site.kernel.fingerprint].append(site)
@@ -135,10 +141,13 @@ def by_kernel(sites: Iterable[Site]) -> dict[str, list[Site]]:
 
 
 def _probes(
-    ground: Ground, lineup: Lineup, heats: Sequence[Heat], sites: Sequence[Site]
+    context: TuningContext,
+    lineup: VariantExecutable,
+    heats: Sequence[Heat],
+    sites: Sequence[VariantSite],
 ) -> list[Probe]:
     probes = []
-    for inputs, heat in zip(ground.samples, heats, strict=True):
+    for inputs, heat in zip(context.samples, heats, strict=True):
         # By sizes, and not by one site's time, so that the next run has the same setting.
         site = max(sites, key=lambda x: (heat.calls[x.number] > 0, heat.sizes[x.number]))
         if calls := int(heat.calls[site.number]):

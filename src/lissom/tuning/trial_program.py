@@ -10,7 +10,7 @@ from lissom.compiler.backends.platform import Platform
 from lissom.compiler.emit.code import Code, Integer
 from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.loop.schedule import Schedule
-from lissom.profiling.duel import GUARD_BYTES, Control
+from lissom.profiling.kernel_benchmark import GUARD_BYTES, Control
 from lissom.runtime.assembler import assemble
 from lissom.runtime.program import Build, BytecodeFunction, CallSite, Parameter, Program, Reg
 

@@ -15,24 +15,24 @@ from lissom.compiler.backends.platform import Platform
 from lissom.compiler.options import CompileOptions
 from lissom.driver import Compilation
 from lissom.errors import Error
-from lissom.profiling.heats import Heat
+from lissom.profiling.call_site_times import Heat
 from lissom.runtime.device import CPU, Device, default_device, parse_device
 from lissom.runtime.paths import PathLike
 from lissom.runtime.signature import signature
 from lissom.tuning.algorithms import choice_settings, choose_algorithms
 from lissom.tuning.budget import Budget
+from lissom.tuning.context import TuningContext, typical_seconds
 from lissom.tuning.cost_model import CostModel
 from lissom.tuning.devices import Devices, Remote, open_devices
-from lissom.tuning.ground import Ground, typical_seconds
-from lissom.tuning.lineup import Lineup, Plan, Site, Workshop
 from lissom.tuning.live import Display
-from lissom.tuning.race import Race, Result
 from lissom.tuning.report import TuningReport
 from lissom.tuning.rounds import Rounds
+from lissom.tuning.runner import VariantRunner
 from lissom.tuning.samples import Example, make_sample, other_sizes
 from lissom.tuning.search import Search
-from lissom.tuning.station import Station
 from lissom.tuning.tasks import Task, extract_tasks, kernel_settings
+from lissom.tuning.validation import Race, Result
+from lissom.tuning.variants import Variant, VariantCompiler, VariantExecutable, VariantSite
 from lissom.tuning_file.records import Records
 
 _PROFILE_ROUNDS, _PROFILE_SECONDS = 3, 0.2
@@ -64,7 +64,9 @@ def tune(
         records = stack.enter_context(contextlib.closing(Records(path, create=True)))
         display = stack.enter_context(contextlib.closing(Display(is_on=options.progress)))
         devices = stack.enter_context(open_devices(options.remote))
-        station = stack.enter_context(contextlib.closing(Station(devices, options.threads, device)))
+        station = stack.enter_context(
+            contextlib.closing(VariantRunner(devices, options.threads, device))
+        )
         return _Run(
             compilation, budget, options, model, records, display, devices, station
         ).finish()
@@ -92,26 +94,26 @@ class _Run:
     records: Records
     display: Display
     devices: Devices
-    station: Station
+    station: VariantRunner
     notes: list[str] = dataclasses.field(default_factory=list)
 
     def finish(self) -> TuningReport:
-        ground, lineup = self._prepare()
-        heats = ground.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
+        context, lineup = self._prepare()
+        heats = context.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
         untuned = typical_seconds(heats, lineup.sites[0])
-        settings = choice_settings(ground, lineup, heats) | kernel_settings(ground, lineup, heats)
-        if any(len(first.options) > 1 for first, *_ in ground.workshop.choices.values()):
+        settings = choice_settings(context, lineup, heats) | kernel_settings(context, lineup, heats)
+        if any(len(first.options) > 1 for first, *_ in context.compiler.choices.values()):
             self.display.say("trying other algorithms")
-        if algorithms := choose_algorithms(ground, lineup, heats):
-            lineup = ground.workshop.lineup([Plan(algorithms)])
-            heats = ground.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
-            settings |= kernel_settings(ground, lineup, heats)
-        tasks = extract_tasks(ground, lineup, heats)
-        latencies = self._search(ground, lineup, heats, tasks)
+        if algorithms := choose_algorithms(context, lineup, heats):
+            lineup = context.compiler.lineup([Variant(algorithms)])
+            heats = context.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
+            settings |= kernel_settings(context, lineup, heats)
+        tasks = extract_tasks(context, lineup, heats)
+        latencies = self._search(context, lineup, heats, tasks)
         seconds = self.budget.elapsed
 
         self.display.say("the last race")
-        result = Race(ground, settings).run(algorithms, tasks)
+        result = Race(context, settings).run(algorithms, tasks)
         layers = _layers(result)
         # Algorithms were the first trials, and the race's clock is the one that is reported.
         latencies = [untuned] * (self.budget.trials_done + 1 - len(latencies)) + latencies
@@ -157,7 +159,7 @@ class _Run:
             raise Error(f"there is no target for the processor at {session.address}")
         return str(session.target + session.info["offers"])
 
-    def _prepare(self) -> tuple[Ground, Lineup]:
+    def _prepare(self) -> tuple[TuningContext, VariantExecutable]:
         station = self.station
         if self.devices.is_shared:
             self.display.say(
@@ -168,10 +170,10 @@ class _Run:
         processor = station.processor()
         target = self._platform.main.targets[0].name
         self.display.say(f"compiling and profiling the model for {target}, on {processor}")
-        workshop = Workshop(
+        compiler = VariantCompiler(
             dataclasses.replace(self.compilation, options=self._aimed), self.options.function
         )
-        lineup = workshop.lineup([Plan()])
+        lineup = compiler.lineup([Variant()])
         declared, samples = signature(lineup.executable, lineup.functions[0]), []
         for example in self.options.examples:
             make = partial(make_sample, example, declared, partial(station.run, lineup, 0))
@@ -181,11 +183,17 @@ class _Run:
         for note in self.notes:
             self.display.say(note)
         others = list(other_sizes(declared, samples))
-        ground = Ground(workshop, station, self.records, self.budget, processor, samples, others)
-        return ground, lineup
+        context = TuningContext(
+            compiler, station, self.records, self.budget, processor, samples, others
+        )
+        return context, lineup
 
     def _search(
-        self, ground: Ground, lineup: Lineup, heats: Sequence[Heat], tasks: Sequence[Task]
+        self,
+        context: TuningContext,
+        lineup: VariantExecutable,
+        heats: Sequence[Heat],
+        tasks: Sequence[Task],
     ) -> list[float]:
         """The latency that the best trials promise, before the first and after each."""
         total = typical_seconds(heats, lineup.sites[0])
@@ -200,7 +208,7 @@ class _Run:
         on_trial()
         if earlier := sum(task.statuses.total() for task in tasks):
             self.display.say(f"resuming after {earlier} trials")
-        rounds = Rounds(ground, lineup, tasks, self._make_search, on_trial, on_round)
+        rounds = Rounds(context, lineup, tasks, self._make_search, on_trial, on_round)
         rounds.run(self.devices)
         if rounds.retried:
             self.notes.append(f"A device was lost, and {rounds.retried} trials were handed on.")
@@ -233,7 +241,9 @@ def _describe(task: Task, tuned: Mapping[str, str]) -> dict[str, object]:
 
 
 def _layers(result: Result) -> list[dict[str, object]]:
-    groups: dict[tuple[str, ...], dict[str, list[Site]]] = defaultdict(lambda: defaultdict(list))
+    groups: dict[tuple[str, ...], dict[str, list[VariantSite]]] = defaultdict(
+        lambda: defaultdict(list)
+    )
     for side, place in (("before", 0), ("after", result.place)):
         for site in result.lineup.sites[place]:
             groups[site.node.origins][side].append(site)

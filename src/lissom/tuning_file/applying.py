@@ -66,7 +66,7 @@ def usable(definition: Definition, trace: str) -> Schedule | None:
     return None
 
 
-class Tuned:
+class TuningLookup:
     """Only what won a last race is applied. The rest of the file gives `note` something to say."""
 
     def __init__(self, path: PathLike, platform: Platform) -> None:

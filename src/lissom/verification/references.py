@@ -11,7 +11,7 @@ from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Module
 from lissom.errors import Error, InputError
 from lissom.frontend.onnx.files import read_model
-from lissom.profiling.engines import REFERENCE, Inputs, import_peer
+from lissom.measure.engines import REFERENCE, Inputs, import_peer
 from lissom.profiling.intermediates import Array
 
 Histories: TypeAlias = dict[str, list[Array]]

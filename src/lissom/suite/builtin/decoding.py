@@ -5,7 +5,7 @@ from pydoc_data.topics import topics
 import numpy as np
 
 from lissom.frontend import hub
-from lissom.profiling.engines import REFERENCE, Inputs, peer_engine
+from lissom.measure.engines import REFERENCE, Inputs, peer_engine
 from lissom.suite.builtin.models import SMOLLM2, model_path
 from lissom.suite.builtin.zoo import SMOLLM2_CACHE
 

@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from lissom.profiling.engines import Inputs
+from lissom.measure.engines import Inputs
 from lissom.suite.builtin.networks import LSTM_INPUT_SIZE, VOCABULARY_SIZE
 
 Calls: TypeAlias = dict[str, Any] | list[dict[str, Any]]

@@ -9,7 +9,7 @@ import onnx
 from numpy.typing import NDArray
 from onnx import helper, numpy_helper
 
-from lissom.profiling.engines import Inputs
+from lissom.measure.engines import Inputs
 from lissom.suite.builtin.feeds import normal
 
 _Shape = tuple[int, ...]

@@ -9,7 +9,7 @@ import onnx.parser
 
 import lissom
 from lissom import ops
-from lissom.profiling.engines import Engine
+from lissom.measure.engines import Engine
 from lissom.suite.builtin.feeds import normal
 
 _WORD, _STATE = 300, 150

@@ -4,7 +4,7 @@ import importlib
 from pathlib import Path
 from types import SimpleNamespace
 
-from lissom.profiling.engines import REFERENCE, import_peer
+from lissom.measure.engines import REFERENCE, import_peer
 from lissom.suite.builtin.feeds import image_inputs
 
 

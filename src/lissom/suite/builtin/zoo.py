@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from lissom.profiling.engines import Inputs
+from lissom.measure.engines import Inputs
 from lissom.suite.builtin.feeds import Case, image_inputs, normal, text_inputs
 from lissom.suite.builtin.light import LIGHT_MODELS
 

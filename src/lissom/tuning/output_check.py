@@ -8,24 +8,24 @@ import time
 from functools import partial
 
 from lissom.errors import ExecutionError, InputError
-from lissom.profiling.duel import TOLERANCES
-from lissom.profiling.leaves import arrays_in
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
+from lissom.measure.leaves import arrays_in
+from lissom.profiling.kernel_benchmark import TOLERANCES
 from lissom.rpc.errors import SessionCrashError
 from lissom.runtime.function import Positional
 from lissom.runtime.inputs import Array
-from lissom.tuning.ground import Ground
-from lissom.tuning.lineup import Lineup
+from lissom.tuning.context import TuningContext
+from lissom.tuning.variants import VariantExecutable
 
 
-class Referee:
-    def __init__(self, ground: Ground, lineup: Lineup) -> None:
-        self._station, self._lineup = ground.station, lineup
-        ground.station.persist(partial(ground.station.machine, lineup))
+class OutputChecker:
+    def __init__(self, context: TuningContext, lineup: VariantExecutable) -> None:
+        self._station, self._lineup = context.station, lineup
+        context.station.persist(partial(context.station.machine, lineup))
         self._usual, start = math.inf, time.monotonic()
-        self._cases = [self._case(inputs) for inputs in ground.samples]
+        self._cases = [self._case(inputs) for inputs in context.samples]
         self._usual = time.monotonic() - start
-        for inputs in ground.other_inputs:
+        for inputs in context.other_inputs:
             with contextlib.suppress(ExecutionError, InputError):
                 self._cases.append(self._case(inputs))
 

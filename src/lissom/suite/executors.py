@@ -21,7 +21,7 @@ from lissom.runtime.discovery import find_device, list_devices
 from lissom.suite.children import call_in_child
 from lissom.suite.compiling import unsupported
 from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment
-from lissom.suite.local_turn import Order, read_calls, untimed_facts
+from lissom.suite.local_turn import TurnRequest, read_calls, untimed_facts
 from lissom.suite.results import Hardware
 from lissom.suite.selection import filter_and_group_run_configs, host_text
 
@@ -64,7 +64,7 @@ class Place(ABC):
 
     @abstractmethod
     def measure(
-        self, config: E2EModelRunConfig, order: Order, timeout: float
+        self, config: E2EModelRunConfig, order: TurnRequest, timeout: float
     ) -> dict[str, Any]: ...
 
     def lanes(
@@ -141,7 +141,9 @@ class _Here(Place):
     def _listing(self, name: str) -> Mapping[str, Any]:
         return list_devices()
 
-    def measure(self, config: E2EModelRunConfig, order: Order, timeout: float) -> dict[str, Any]:
+    def measure(
+        self, config: E2EModelRunConfig, order: TurnRequest, timeout: float
+    ) -> dict[str, Any]:
         start, environment = time.monotonic(), config.module_execution_config.environment
         found: dict[str, Any] = call_in_child(
             "lissom.suite.local_turn.measure", order, environment=environment, timeout=timeout
@@ -191,7 +193,9 @@ class _Elsewhere(Place):
             return "peers and environments need `lissom suite run` on the device itself"
         return None
 
-    def measure(self, config: E2EModelRunConfig, order: Order, timeout: float) -> dict[str, Any]:
+    def measure(
+        self, config: E2EModelRunConfig, order: TurnRequest, timeout: float
+    ) -> dict[str, Any]:
         """A lost device's turn is taken again, in a pool by another."""
         where = self._config(config.target_device_spec.name)
         where = dataclasses.replace(where, session_timeout=where.session_timeout or timeout)
@@ -220,7 +224,7 @@ def _session(where: Config) -> Iterator[Session]:
         yield session
 
 
-def _remote_turn(where: Config, order: Order) -> dict[str, Any]:
+def _remote_turn(where: Config, order: TurnRequest) -> dict[str, Any]:
     calls = read_calls(order.calls)
     with _session(where) as session:
         vm = session.load(order.model, order.device, order.allocator, threads=order.threads)

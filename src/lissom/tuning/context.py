@@ -7,19 +7,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom.profiling.heats import Heat
+from lissom.profiling.call_site_times import Heat
 from lissom.runtime.function import Positional
 from lissom.runtime.inputs import Array
 from lissom.tuning.budget import Budget
-from lissom.tuning.lineup import Kernel, Lineup, Site, Workshop
-from lissom.tuning.station import Station
+from lissom.tuning.runner import VariantRunner
+from lissom.tuning.variants import Kernel, VariantCompiler, VariantExecutable, VariantSite
 from lissom.tuning_file.records import Records, Subject, baseline_of, setting_text
 
 
 @dataclass(frozen=True)
-class Ground:
-    workshop: Workshop
-    station: Station
+class TuningContext:
+    compiler: VariantCompiler
+    station: VariantRunner
     records: Records
     budget: Budget
     processor: str
@@ -28,18 +28,18 @@ class Ground:
     """Only for checks."""
 
     def subject(self, kernel: Kernel) -> Subject:
-        target = self.workshop.target.name
-        baseline = baseline_of(self.workshop.backend, kernel.definition, target)
+        target = self.compiler.target.name
+        baseline = baseline_of(self.compiler.backend, kernel.definition, target)
         return Subject(kernel.fingerprint, target, self.processor, baseline)
 
     def subject_of_choice(self, subject: str) -> Subject:
-        default = self.workshop.choices[subject][0].options[0]
-        return Subject(subject, self.workshop.target.name, self.processor, default)
+        default = self.compiler.choices[subject][0].options[0]
+        return Subject(subject, self.compiler.target.name, self.processor, default)
 
     def setting(self, sizes: Iterable[Sequence[int]]) -> str:
         return setting_text(self.station.threads, sizes)
 
-    def heats(self, lineup: Lineup, rounds: int, seconds: float) -> list[Heat]:
+    def heats(self, lineup: VariantExecutable, rounds: int, seconds: float) -> list[Heat]:
         """One for each sample."""
         station, each = self.station, seconds / len(self.samples)
         return station.persist(
@@ -47,13 +47,13 @@ class Ground:
         )
 
 
-def seconds_of(heat: Heat, sites: Iterable[Site]) -> Array:
+def seconds_of(heat: Heat, sites: Iterable[VariantSite]) -> Array:
     """By round."""
     summed: Array = heat.seconds[:, [site.number for site in sites]].sum(axis=1)
     return summed
 
 
-def typical_seconds(heats: Sequence[Heat], sites: Sequence[Site]) -> float:
+def typical_seconds(heats: Sequence[Heat], sites: Sequence[VariantSite]) -> float:
     """In the mean over the samples."""
     return float(np.mean([np.median(seconds_of(heat, sites)) for heat in heats]))
 

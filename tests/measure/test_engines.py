@@ -9,8 +9,8 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import lissom
-from lissom.profiling.engines import parse_peers, peer_engine
-from lissom.profiling.race import relative_error
+from lissom.measure.comparison import relative_error
+from lissom.measure.engines import parse_peers, peer_engine
 
 WEIGHTS = np.random.default_rng(0).standard_normal((256, 256), np.float32)
 

@@ -19,8 +19,8 @@ import numpy as np
 
 from lissom import _core
 from lissom.errors import ExecutionError, LoadError, TimeLimitError
+from lissom.measure.comparison import relative_error
 from lissom.profiling.intermediates import as_array
-from lissom.profiling.race import relative_error
 from lissom.runtime.executable import Executable
 from lissom.runtime.function import Positional
 from lissom.runtime.inputs import Array

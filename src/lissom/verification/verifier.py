@@ -11,10 +11,10 @@ import ml_dtypes
 import numpy as np
 
 from lissom.errors import InputError
-from lissom.profiling.engines import Inputs
+from lissom.measure.comparison import relative_error
+from lissom.measure.engines import Inputs
 from lissom.profiling.intermediates import Array, following
-from lissom.profiling.race import relative_error
-from lissom.profiling.sites import Site, read_sites
+from lissom.profiling.sites import SiteDetails, read_sites
 from lissom.rpc.machine import RemoteVirtualMachine
 from lissom.runtime.executable import Executable
 from lissom.runtime.signature import signature
@@ -158,7 +158,7 @@ class Verifier:
 
     def _blame(
         self,
-        site: Site,
+        site: SiteDetails,
         value: Comparison,
         inputs: Inputs,
         expected: Histories,
@@ -188,11 +188,11 @@ class Verifier:
     def _search(
         self,
         vm: VirtualMachine | RemoteVirtualMachine,
-        sites: list[Site],
+        sites: list[SiteDetails],
         inputs: Inputs,
         expected: Histories,
         is_wrong: Callable[[Comparison], bool],
-    ) -> tuple[int, tuple[Site, Comparison] | None]:
+    ) -> tuple[int, tuple[SiteDetails, Comparison] | None]:
         """The first wrong value in running order, and how many names were right until then."""
         positions: dict[str, int] = {}
         wrong = None

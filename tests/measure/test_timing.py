@@ -5,9 +5,10 @@ import math
 import numpy as np
 import pytest
 
-from lissom.profiling import race as race_module
-from lissom.profiling.engines import Engine, Inputs
-from lissom.profiling.race import Standing, race, relative_error
+from lissom.measure import timing
+from lissom.measure.comparison import relative_error
+from lissom.measure.engines import Engine, Inputs
+from lissom.measure.timing import Standing, race
 
 INPUTS = {"x": np.array([1.0, -4.0])}
 
@@ -15,7 +16,7 @@ INPUTS = {"x": np.array([1.0, -4.0])}
 @pytest.fixture(autouse=True)
 def hurry(monkeypatch: pytest.MonkeyPatch) -> None:
     for pace in ("_PAUSE_SECONDS", "_WARM_UP_MS", "_SAMPLE_MS"):
-        monkeypatch.setattr(race_module, pace, 0)
+        monkeypatch.setattr(timing, pace, 0)
 
 
 def test_engines_take_turns_and_a_new_one_starts_each_round() -> None:

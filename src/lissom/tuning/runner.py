@@ -15,15 +15,15 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lissom.errors import Error, TimeLimitError
-from lissom.profiling.duel import BUILD_SECONDS, KernelUse, Status, time_limit
-from lissom.profiling.heats import Heat
+from lissom.profiling.call_site_times import Heat
+from lissom.profiling.kernel_benchmark import BUILD_SECONDS, KernelUse, Status, time_limit
 from lissom.rpc.errors import RemoteError, SessionCrashError
 from lissom.rpc.machine import RemoteVirtualMachine
 from lissom.rpc.session import Session
 from lissom.runtime.device import CPU, Device
 from lissom.runtime.function import Positional
 from lissom.tuning.devices import Devices
-from lissom.tuning.lineup import Lineup
+from lissom.tuning.variants import VariantExecutable
 
 T = TypeVar("T")
 
@@ -40,7 +40,7 @@ class Outcome:
     detail: str = ""
 
 
-class Station:
+class VariantRunner:
     """It connects when it has to, so after `close` or a loss, the next call may use another device.
 
     Not safe for threads, but for `close`.
@@ -50,7 +50,7 @@ class Station:
         self._devices, self.threads, self.device = devices, threads, device
         self._stack = contextlib.ExitStack()
         self._session: Session | None = None
-        self._loaded: tuple[Lineup, RemoteVirtualMachine] | None = None
+        self._loaded: tuple[VariantExecutable, RemoteVirtualMachine] | None = None
         self._stands: dict[tuple[int, int], tuple[int, float]] = {}
         self.opened_at = 0.0
 
@@ -84,7 +84,7 @@ class Station:
                 time.sleep(_PAUSE_SECONDS * (attempt - 1))
         raise AssertionError
 
-    def machine(self, lineup: Lineup) -> RemoteVirtualMachine:
+    def machine(self, lineup: VariantExecutable) -> RemoteVirtualMachine:
         if self._loaded is None or self._loaded[0] is not lineup:
             self.forget_stands()
             self._loaded = None
@@ -95,18 +95,24 @@ class Station:
             self.threads = self._loaded[1].threads
         return self._loaded[1]
 
-    def run(self, lineup: Lineup, plan: int, inputs: Positional, usual: float = math.inf) -> Any:
+    def run(
+        self, lineup: VariantExecutable, plan: int, inputs: Positional, usual: float = math.inf
+    ) -> Any:
         """It may take far longer than the `usual` seconds, but not for ever."""
         vm = self.machine(lineup)
         with self._limited(self._grace(len(lineup.executable.primitive_ops)) + time_limit(usual)):
             return vm.invoke(lineup.functions[plan], *inputs)
 
-    def heat(self, lineup: Lineup, inputs: Positional, rounds: int, seconds: float) -> Heat:
+    def heat(
+        self, lineup: VariantExecutable, inputs: Positional, rounds: int, seconds: float
+    ) -> Heat:
         vm = self.machine(lineup)
         times, calls, sizes = vm._ask("heat", lineup.functions, inputs, rounds, seconds)
         return Heat(times.numpy(), calls.numpy(), sizes)
 
-    def timer(self, lineup: Lineup, inputs: Positional, ms: float) -> Callable[[int], float]:
+    def timer(
+        self, lineup: VariantExecutable, inputs: Positional, ms: float
+    ) -> Callable[[int], float]:
         """Gives the seconds of a warm run of a plan, over at least `ms`."""
         vm, held = self.machine(lineup), self.connect().to_device(inputs)
         return lambda plan: (
@@ -116,7 +122,7 @@ class Station:
         )
 
     def stand(
-        self, lineup: Lineup, inputs: Positional, use: KernelUse, default: bytes
+        self, lineup: VariantExecutable, inputs: Positional, use: KernelUse, default: bytes
     ) -> tuple[int, float]:
         """A handle, and the seconds of the default."""
         vm, key = self.machine(lineup), (id(inputs), use.site)

@@ -4,7 +4,7 @@ import pytest
 from numpy.typing import DTypeLike
 
 import lissom
-from lissom.profiling.inputs import complete_inputs
+from lissom.measure.inputs import complete_inputs
 from lissom.runtime.program import Parameter
 
 

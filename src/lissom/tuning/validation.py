@@ -15,14 +15,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom.profiling.duel import Status
-from lissom.profiling.heats import Heat
-from lissom.profiling.paired import Ratio
+from lissom.measure.statistics import Ratio
+from lissom.profiling.call_site_times import Heat
+from lissom.profiling.kernel_benchmark import Status
 from lissom.runtime.inputs import Array
-from lissom.tuning.agreement import Referee
-from lissom.tuning.ground import Ground, paired_ratios, seconds_of
-from lissom.tuning.lineup import Kernel, Lineup, Plan
+from lissom.tuning.context import TuningContext, paired_ratios, seconds_of
+from lissom.tuning.output_check import OutputChecker
 from lissom.tuning.tasks import Task, by_kernel, kernel_settings
+from lissom.tuning.variants import Kernel, Variant, VariantExecutable
 from lissom.tuning_file.applying import usable
 from lissom.tuning_file.records import Subject, Trial, Verdict
 
@@ -40,10 +40,10 @@ _CHECK_SETTING = json.dumps({"check": "the whole model"})
 
 @dataclass(frozen=True)
 class Result:
-    plan: Plan
+    plan: Variant
     before: float
     after: float
-    lineup: Lineup
+    lineup: VariantExecutable
     place: int
     """Of `plan` in the lineup, whose first is the untuned model."""
     heats: list[Heat]
@@ -51,22 +51,22 @@ class Result:
 
 
 class Race:
-    def __init__(self, ground: Ground, settings: Mapping[str, str]) -> None:
+    def __init__(self, context: TuningContext, settings: Mapping[str, str]) -> None:
         """`settings` has the threads and sizes of each kernel and choice that is reached."""
-        self._ground, self._settings, self._notes = ground, dict(settings), list[str]()
+        self._context, self._settings, self._notes = context, dict(settings), list[str]()
         self._winners = [
-            x for x in ground.records.verdicts() if x.trace and not ground.records.is_faulty(x)
+            x for x in context.records.verdicts() if x.trace and not context.records.is_faulty(x)
         ]
         self._raced: set[str] = set()
-        share = _SHARE_OF_SEARCH * ground.budget.elapsed
+        share = _SHARE_OF_SEARCH * context.budget.elapsed
         self._seconds = min(max(share, _LEAST_SECONDS), _MOST_SECONDS)
 
     def run(self, algorithms: Mapping[str, str], tasks: Sequence[Task]) -> Result:
         """Writes the verdicts."""
-        ground, holder = self._ground, self._title_holder()
+        context, holder = self._context, self._title_holder()
         challenger = self._heats(algorithms, tasks)
-        plans, lineup = self._sound(Plan(), [challenger, *[holder] * (holder != challenger)])
-        times = ground.station.persist(lambda: self._final(lineup))
+        plans, lineup = self._sound(Variant(), [challenger, *[holder] * (holder != challenger)])
+        times = context.station.persist(lambda: self._final(lineup))
         ratios = [_ratio(each, times[0], _MODEL_RISK) for each in times]
         # What won before has been proved once, and need only stay ahead.
         winners = [
@@ -80,14 +80,14 @@ class Race:
             self._notes.append("Nothing beat the untuned model in the last race, so it stays.")
         before = float(np.median(times[0], axis=1).mean())
         after = before * medians[place] if place else before
-        heats = ground.heats(lineup, _LAYER_ROUNDS, _LAYER_SECONDS)
+        heats = context.heats(lineup, _LAYER_ROUNDS, _LAYER_SECONDS)
         result = Result(plans[place], before, after, lineup, place, heats, self._notes)
         self._write(result.plan, [holder.algorithms, algorithms])
         return result
 
-    def _title_holder(self) -> Plan:
+    def _title_holder(self) -> Variant:
         """What has won before with these threads and sizes."""
-        ground, workshop = self._ground, self._ground.workshop
+        context, compiler = self._context, self._context.compiler
         winners = {(x.subject, x.setting): x.trace for x in self._winners}
 
         def winner(subject: Subject) -> str | None:
@@ -95,29 +95,29 @@ class Race:
 
         algorithms = {
             subject: option
-            for subject, (first, *_) in workshop.choices.items()
+            for subject, (first, *_) in compiler.choices.items()
             for option in first.options[1:]
             if subject in self._settings
-            and winner(ground.subject_of_choice(subject)) == json.dumps(option)
+            and winner(context.subject_of_choice(subject)) == json.dumps(option)
         }
         kernels = self._kernels_with_winners(algorithms)
         if algorithms and any(x.fingerprint not in self._settings for x in kernels):
-            lineup = workshop.lineup([Plan(algorithms)])
-            found = kernel_settings(ground, lineup, ground.heats(lineup, 1, 0))
+            lineup = compiler.lineup([Variant(algorithms)])
+            found = kernel_settings(context, lineup, context.heats(lineup, 1, 0))
             self._settings = found | self._settings
         traces = {
             x.fingerprint: trace
             for x in kernels
             if x.fingerprint in self._settings
-            and (trace := winner(ground.subject(x)))
+            and (trace := winner(context.subject(x)))
             and usable(x.definition, trace)
         }
         self._raced |= {*algorithms, *traces}
-        return Plan(algorithms, traces)
+        return Variant(algorithms, traces)
 
     def _kernels_with_winners(self, algorithms: Mapping[str, str]) -> set[Kernel]:
         won = {x.subject.kernel for x in self._winners}
-        return {x for x in self._ground.workshop.kernels(algorithms) if x.fingerprint in won}
+        return {x for x in self._context.compiler.kernels(algorithms) if x.fingerprint in won}
 
     def _finalists(
         self, algorithms: Mapping[str, str], tasks: Sequence[Task]
@@ -126,24 +126,24 @@ class Race:
         finalists = {task.kernel.fingerprint: task.finalists() for task in tasks}
         for kernel in self._kernels_with_winners(algorithms):
             if (key := kernel.fingerprint) in self._settings:
-                subject = self._ground.subject(kernel)
+                subject = self._context.subject(kernel)
                 won = [x.trace for x in self._winners if x.subject == subject]
                 sound = [x for x in won if x and usable(kernel.definition, x)]
                 finalists[key] = list(dict.fromkeys([*finalists.get(key, []), *sound]))
         self._raced |= {key for key, traces in finalists.items() if traces}
         return finalists
 
-    def _heats(self, algorithms: Mapping[str, str], tasks: Sequence[Task]) -> Plan:
+    def _heats(self, algorithms: Mapping[str, str], tasks: Sequence[Task]) -> Variant:
         """The n-th finalists of all kernels run in one plan."""
         finalists = self._finalists(algorithms, tasks)
         plans = [
-            Plan(algorithms, {key: each[n] for key, each in finalists.items() if n < len(each)})
+            Variant(algorithms, {key: each[n] for key, each in finalists.items() if n < len(each)})
             for n in range(max(map(len, finalists.values()), default=0))
         ]
         if not plans:
-            return Plan(algorithms)
-        plans, lineup = self._sound(Plan(algorithms), plans)
-        heats = self._ground.heats(lineup, _FEWEST_ROUNDS, self._seconds * (len(plans) > 1))
+            return Variant(algorithms)
+        plans, lineup = self._sound(Variant(algorithms), plans)
+        heats = self._context.heats(lineup, _FEWEST_ROUNDS, self._seconds * (len(plans) > 1))
         defaults, *others = map(by_kernel, lineup.sites)
         winners = {}
         for key in sorted(finalists.keys() & defaults.keys()):
@@ -155,15 +155,17 @@ class Race:
                         medians[plan.traces[key]] = ratio.median
             if medians:
                 winners[key] = min(medians, key=medians.__getitem__)
-        return Plan(algorithms, winners)
+        return Variant(algorithms, winners)
 
-    def _sound(self, base: Plan, contenders: Sequence[Plan]) -> tuple[list[Plan], Lineup]:
+    def _sound(
+        self, base: Variant, contenders: Sequence[Variant]
+    ) -> tuple[list[Variant], VariantExecutable]:
         """`base`, and the contenders without what changes its outputs."""
         for attempt in itertools.count():
             plans = [base, *(plan for plan in contenders if plan and plan != base)]
-            lineup = self._ground.workshop.lineup(plans)
-            referee, contenders = Referee(self._ground, lineup), plans[1:]
-            objections = [referee.objection(n) for n in range(1, len(plans))]
+            lineup = self._context.compiler.lineup(plans)
+            checker, contenders = OutputChecker(self._context, lineup), plans[1:]
+            objections = [checker.objection(n) for n in range(1, len(plans))]
             if not any(objections):
                 break
             for note in (f"Some finalists were dropped: {x}." for x in objections if x):
@@ -174,23 +176,25 @@ class Race:
             ]
         return plans, lineup
 
-    def _without_culprits(self, plan: Plan) -> Plan | None:
+    def _without_culprits(self, plan: Variant) -> Variant | None:
         """None if no kernel is wrong by itself. One may be wrong only at times."""
-        ground, traces = self._ground, dict(plan.traces)
-        kernels = {x.fingerprint: x for x in ground.workshop.kernels(plan.algorithms)}
+        context, traces = self._context, dict(plan.traces)
+        kernels = {x.fingerprint: x for x in context.compiler.kernels(plan.algorithms)}
         keys = [key for key in traces if key in kernels]
-        alone = [Plan(plan.algorithms, {key: traces[key]}) for key in keys]
-        referee = Referee(ground, ground.workshop.lineup([Plan(plan.algorithms), *alone]))
+        alone = [Variant(plan.algorithms, {key: traces[key]}) for key in keys]
+        checker = OutputChecker(
+            context, context.compiler.lineup([Variant(plan.algorithms), *alone])
+        )
         for number, key in enumerate(keys, 1):
-            if objection := referee.objection(number):
+            if objection := checker.objection(number):
                 trial = Trial(traces.pop(key), Status.WRONG, None, objection)
-                ground.records.add(ground.subject(kernels[key]), _CHECK_SETTING, trial)
-        return Plan(plan.algorithms, traces) if traces != plan.traces else None
+                context.records.add(context.subject(kernels[key]), _CHECK_SETTING, trial)
+        return Variant(plan.algorithms, traces) if traces != plan.traces else None
 
-    def _final(self, lineup: Lineup) -> list[list[Array]]:
+    def _final(self, lineup: VariantExecutable) -> list[list[Array]]:
         """Seconds by plan, sample and round."""
-        ground, count = self._ground, len(lineup.functions)
-        timers = [ground.station.timer(lineup, inputs, _TURN_MS) for inputs in ground.samples]
+        context, count = self._context, len(lineup.functions)
+        timers = [context.station.timer(lineup, inputs, _TURN_MS) for inputs in context.samples]
         deadline = time.monotonic() + self._seconds * (count > 1)
         rounds: list[Array] = []
         rng = np.random.default_rng(0)
@@ -201,19 +205,19 @@ class Race:
                     rounds[-1][plan, sample] = timer(plan)
         return [list(by_sample) for by_sample in np.stack(rounds, axis=-1)]
 
-    def _write(self, winner: Plan, graphs: Sequence[Mapping[str, str]]) -> None:
+    def _write(self, winner: Variant, graphs: Sequence[Mapping[str, str]]) -> None:
         """Only what was measured with these threads and sizes gets a verdict."""
-        ground, records = self._ground, self._ground.records
+        context, records = self._context, self._context.records
         known = self._settings.keys() & {x.kernel for x in records.subjects()} | self._raced
         traces = {
-            ground.subject(x): winner.traces.get(x.fingerprint)
+            context.subject(x): winner.traces.get(x.fingerprint)
             for algorithms in ({}, *graphs)
-            for x in ground.workshop.kernels(algorithms)
+            for x in context.compiler.kernels(algorithms)
             if x.fingerprint in known
         }
-        for subject in ground.workshop.choices.keys() & known:
+        for subject in context.compiler.choices.keys() & known:
             option = winner.algorithms.get(subject)
-            traces[ground.subject_of_choice(subject)] = json.dumps(option) if option else None
+            traces[context.subject_of_choice(subject)] = json.dumps(option) if option else None
         verdicts = [Verdict(x, self._settings[x.kernel], trace) for x, trace in traces.items()]
         records.set_verdicts(
             [

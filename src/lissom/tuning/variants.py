@@ -28,7 +28,7 @@ from lissom.tuning_file.applying import replay
 
 
 @dataclass(frozen=True)
-class Plan:
+class Variant:
     """What differs from the defaults."""
 
     algorithms: Mapping[str, str] = field(default_factory=dict)
@@ -50,23 +50,23 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class Site:
+class VariantSite:
     number: int
     kernel: Kernel
     node: Node
 
 
 @dataclass(frozen=True)
-class Lineup:
+class VariantExecutable:
     """`functions` and `sites` follow the order of the plans."""
 
     executable: Executable
     functions: list[str]
-    sites: list[list[Site]]
+    sites: list[list[VariantSite]]
     weight_bytes: int
 
 
-class Workshop:
+class VariantCompiler:
     """Keeps the graphs and kernels that it has made, since most plans share most of them."""
 
     def __init__(self, compilation: Compilation, function: str) -> None:
@@ -80,12 +80,12 @@ class Workshop:
         self._kernels: dict[tuple[KernelSource, int], Kernel] = {}
         self._prepared: dict[tuple[KernelSource, int, str | None], GeneratedKernel] = {}
 
-    def lineup(self, plans: Sequence[Plan]) -> Lineup:
+    def lineup(self, plans: Sequence[Variant]) -> VariantExecutable:
         variants = {
             f"{n}:": (self._graph(plan), _Table(self, plan)) for n, plan in enumerate(plans)
         }
         program = pipeline.emit_program(variants)
-        return Lineup(
+        return VariantExecutable(
             assemble(program),
             [prefix + self._function for prefix in variants],
             self._sites(program, [fused for fused, _ in variants.values()]),
@@ -94,12 +94,14 @@ class Workshop:
 
     def kernels(self, algorithms: Mapping[str, str]) -> list[Kernel]:
         """Those that the model has with these algorithms."""
-        plan = Plan(algorithms)
+        plan = Variant(algorithms)
         for _ in _Table(self, plan).kernels_of(self._graph(plan)):
             pass
         return [self._kernel_of(node) for node in fused_nodes(self._graph(plan))]
 
-    def generate(self, source: KernelSource, device: int, name: str, plan: Plan) -> GeneratedKernel:
+    def generate(
+        self, source: KernelSource, device: int, name: str, plan: Variant
+    ) -> GeneratedKernel:
         if (source, device) not in self._kernels:
             self._kernels[source, device] = self._kernel(
                 source, device, f"{name}_{len(self._kernels)}"
@@ -131,7 +133,7 @@ class Workshop:
         self.choices.setdefault(choice.subject, []).append(choice)
         return by_guess(choice)
 
-    def _graph(self, plan: Plan) -> Module:
+    def _graph(self, plan: Variant) -> Module:
         key = frozenset(plan.algorithms.items())
         if key not in self._fused:
             self._fused[key] = self._run_passes(
@@ -139,12 +141,12 @@ class Workshop:
             )
         return self._fused[key]
 
-    def _sites(self, program: Program, graphs: Sequence[Module]) -> list[list[Site]]:
+    def _sites(self, program: Program, graphs: Sequence[Module]) -> list[list[VariantSite]]:
         """The emitter numbers call sites in the order of a walk."""
-        sites: list[list[Site]] = []
+        sites: list[list[VariantSite]] = []
         for fused in graphs:
             numbered = enumerate(fused_nodes(fused), sum(map(len, sites)))
-            sites.append([Site(n, self._kernel_of(node), node) for n, node in numbered])
+            sites.append([VariantSite(n, self._kernel_of(node), node) for n, node in numbered])
         assert [x.node.origins for each in sites for x in each] == [x.nodes for x in program.sites]
         return sites
 
@@ -154,9 +156,9 @@ class Workshop:
 
 
 class _Table(KernelTable):
-    def __init__(self, workshop: Workshop, plan: Plan) -> None:
-        super().__init__(workshop.platform)
-        self._workshop, self._plan = workshop, plan
+    def __init__(self, compiler: VariantCompiler, plan: Variant) -> None:
+        super().__init__(compiler.platform)
+        self._compiler, self._plan = compiler, plan
 
     def generate(self, source: KernelSource, device: int, name: str) -> GeneratedKernel:
-        return self._workshop.generate(source, device, name, self._plan)
+        return self._compiler.generate(source, device, name, self._plan)

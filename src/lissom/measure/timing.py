@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lissom.profiling.engines import Engine, Inputs
+from lissom.measure.comparison import relative_error
+from lissom.measure.engines import Engine, Inputs
 from lissom.runtime.device import cpu
 from lissom.runtime.evaluator import time_evaluator
 from lissom.runtime.timing import BenchmarkResult
@@ -65,25 +66,6 @@ def race(
 def run_alone(timer: Callable[..., BenchmarkResult], rounds: int = DEFAULT_ROUNDS) -> Standing:
     """The turns of a race, for an engine that times itself, as one on another machine does."""
     return Standing(tuple(x for _ in range(rounds) for x in _take_turn(timer)), None)
-
-
-def relative_error(outputs: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]]) -> float:
-    """The largest difference in any output, over the largest magnitude expected in that output.
-
-    Infinite when shapes differ, or when a NaN or an infinity is on one side only.
-    """
-    if [output.shape for output in outputs] != [output.shape for output in expected]:
-        return math.inf
-    return max(map(_output_error, outputs, expected), default=0.0)
-
-
-def _output_error(output: NDArray[Any], expected: NDArray[Any]) -> float:
-    output, expected = output.astype(np.float64), expected.astype(np.float64)
-    finite = np.isfinite(expected) & np.isfinite(output)
-    if not np.array_equal(output[~finite], expected[~finite], equal_nan=True):
-        return math.inf
-    difference = np.abs(output[finite] - expected[finite]).max(initial=0.0)
-    return float(difference / (np.abs(expected[finite]).max(initial=0.0) or 1.0))
 
 
 def _errors(

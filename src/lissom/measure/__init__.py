@@ -1,0 +1,1 @@
+"""Timing and checking models: the sampler, statistics and tolerances. It needs no compiler."""
