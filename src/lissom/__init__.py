@@ -15,6 +15,7 @@ from lissom.errors import (
     MemoryLimitError,
     TimeLimitError,
     TuningWarning,
+    UnsupportedError,
 )
 from lissom.language.annotations import bool_, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
 from lissom.language.decorators import data, function
@@ -50,6 +51,7 @@ __all__ = [
     "Tuning",
     "TuningReport",
     "TuningWarning",
+    "UnsupportedError",
     "VirtualMachine",
     "VirtualMachineProfiler",
     "bool_",

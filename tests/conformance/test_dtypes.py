@@ -11,6 +11,7 @@ from lissom.compiler.graph.types import STORED_DTYPES
 from lissom.compiler.loop.narrow import BF16, F16
 from lissom.frontend.onnx.operators import CONVERTERS
 from lissom.frontend.onnx.value_types import type_name
+from lissom.frontend.tensors.structure import OpenStructureError
 from support.onnx_models import assert_same, interpreter
 
 DTYPES = {
@@ -78,9 +79,8 @@ def with_structure(build, model, feed):
     while True:
         try:
             return build(model, params=params), {k: x for k, x in feed.items() if k not in params}
-        except lissom.CompileError as error:
-            advice = str(error).partition("fix the input ")[2]
-            named = {name: feed[name] for name in feed if repr(name) in advice}
+        except OpenStructureError as error:
+            named = {name: feed[name] for name in error.inputs}
             if named.keys() <= params.keys():
                 raise
             params |= named

@@ -51,7 +51,7 @@ def check(case):
 @pytest.mark.parametrize("name", CASES)
 def test_node(name):
     if message := entry(REFUSED, name):
-        with pytest.raises(lissom.Error, match=message):
+        with pytest.raises(lissom.UnsupportedError, match=message):
             check(CASES[name])
         pytest.xfail(f"refused: {message}")
     if reason := entry(UNMATCHABLE, name):

@@ -5,10 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterable, Iterator
 
-from lissom.errors import CompileError
-
-_LACK = "not supported"
-"""What the message of every refusal of a valid model says."""
+from lissom.errors import CompileError, UnsupportedError
 
 
 @contextlib.contextmanager
@@ -25,10 +22,6 @@ def blamed_on(subject: str | None) -> Iterator[None]:
         raise CompileError(f"{prefix}the import failed unexpectedly with {error!r}") from error
 
 
-def is_lack(error: Exception) -> bool:
-    return _LACK in str(error)
-
-
-def refusal(lacks: Iterable[str]) -> CompileError:
+def refusal(lacks: Iterable[str]) -> UnsupportedError:
     heading = "the model uses operators that are not supported:"
-    return CompileError("\n  ".join([heading, *sorted(lacks)]))
+    return UnsupportedError("\n  ".join([heading, *sorted(lacks)]))

@@ -4,14 +4,14 @@ import numpy as np
 import onnx
 import pytest
 
-from lissom.errors import CompileError, ExecutionError
+from lissom.errors import CompileError, ExecutionError, UnsupportedError
 from support.onnx_models import imported, interpreter, parse
 
 INPUTS = "(float[2, 3] x, float[1, 2, 4, 4] image, int64[1] k, float[n] v, bool c) => (y)"
 
 
-def refusal(model):
-    with pytest.raises(CompileError) as caught:
+def refusal(model, error=CompileError):
+    with pytest.raises(error) as caught:
         imported(model)
     assert "unexpectedly" not in str(caught.value)
     return str(caught.value)
@@ -27,7 +27,7 @@ def test_all_unsupported_operators_are_listed_before_anything_is_converted():
         F (x) => (y) { y = ImageDecoder(x) }
         <domain: "local", opset_import: ["": 21]>
         Unused (x) => (y) { y = NeverCalled(x) }""")
-    assert refusal(model).splitlines() == [
+    assert refusal(model, UnsupportedError).splitlines() == [
         "the model uses operators that are not supported:",
         "  ImageDecoder (ai.onnx, opset 20): 1 node",
         "  Spin (com.example): 2 nodes",
@@ -62,6 +62,42 @@ def test_an_unsupported_input_or_weight_hides_nothing_after_it():
         "Gelu (ai.onnx, opset 21): approximate='fast' is not supported, only ['none', 'tanh']",
         "tensors of complex64 are not supported (2 times)",
     ]
+
+
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ('a = Gelu<approximate="fast">(x)', "approximate='fast'"),
+        (
+            "a = com.microsoft.MultiHeadAttention<num_heads=1, unidirectional=1>(x, k, k)",
+            "2 queries with 5 new keys",
+        ),
+        (
+            """r = If(c) <then_branch = t() => (u) { u = Neg(x) },
+                          else_branch = e() => (w) { w = Cast<to=1>(n) }>
+               a = Gelu<approximate="fast">(r)""",
+            "approximate='fast'",
+        ),
+        (
+            """a = Loop(n, "", x) <body = b(int64 i, bool go, s) => (go, t) {
+                   one = Constant<value_ints=[1]>()  axes = Reshape(i, one)
+                   t = ReduceSum(s, axes) }>""",
+            "changes within a loop",
+        ),
+    ],
+)
+def test_a_valid_model_is_refused_as_unsupported(nodes, message):
+    inputs = "(float[1, 2, 4] x, float[1, 5, 4] k, bool c, int64 n)"
+    assert message in refusal(parse(f"{inputs} => (a) {{ {nodes} }}"), UnsupportedError)
+
+
+def test_the_words_of_a_message_do_not_make_it_unsupported():
+    model = parse("""(float[2] x) => (y) { a = Add(x, ghost)
+        b = Gelu<approximate="fast">(a)  y = Gelu<approximate="slow">(b) }""")
+    model.graph.node[0].name = "not supported"
+    with pytest.raises(CompileError, match="'ghost' is not defined") as caught:
+        imported(model)
+    assert not isinstance(caught.value, UnsupportedError)
 
 
 @pytest.mark.parametrize(
@@ -134,7 +170,7 @@ def test_a_function_that_calls_itself():
     [(6, "the oldest supported is 7"), (onnx.defs.onnx_opset_version() + 1, "knows none after")],
 )
 def test_an_opset_out_of_range(opset, message):
-    assert message in refusal(parse("(float[2] x) => (y) { y = Neg(x) }", opset))
+    assert message in refusal(parse("(float[2] x) => (y) { y = Neg(x) }", opset), UnsupportedError)
 
 
 def test_an_initializer_with_too_few_bytes():

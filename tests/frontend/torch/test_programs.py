@@ -203,7 +203,7 @@ def test_all_that_is_unsupported_is_listed_at_once():
         resized = torch.nn.functional.interpolate(pixels, (4, 4), mode="bilinear")
         return resized, torch.cond(x.sum() > 0, torch.special.bessel_j0, torch.cos, (x,))
 
-    with pytest.raises(lissom.CompileError) as refusal:
+    with pytest.raises(lissom.UnsupportedError) as refusal:
         lissom.compile(exported(model, torch.ones(2, 2)))
     assert str(refusal.value).splitlines() == [
         "the model uses operators that are not supported:",

@@ -21,7 +21,7 @@ from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.structure import RandomKey
 from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.failures import blamed_on
 from lissom.frontend.readers import ModelSource
 from lissom.frontend.tensors import Tracer
@@ -156,7 +156,7 @@ class CompiledGraph:
         examples = [result.example for result in self._results]
         tensors = [x for x in (*arguments, *examples) if torch.is_tensor(x)]
         if elsewhere := {str(x.device) for x in tensors if not x.is_cpu}:
-            raise CompileError(f"tensors on {', '.join(sorted(elsewhere))} are not supported")
+            raise UnsupportedError(f"tensors on {', '.join(sorted(elsewhere))} are not supported")
         weights = {n: _Weight(arguments[n]) for n in self._weights}
         source = ModelSource(lambda _params, _shapes: self._convert(arguments))
         compilation = compile_model(source, CompileOptions())

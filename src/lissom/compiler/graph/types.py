@@ -12,7 +12,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.narrow import NARROW
 from lissom.compiler.loop.scalar import DType, dtype_name
 from lissom.compiler.sym import Dim, Shape
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -29,7 +29,7 @@ class TensorType:
 
     def __post_init__(self) -> None:
         if self.dtype not in STORED_DTYPES:
-            raise CompileError(f"tensors of {self.dtype} are not supported")
+            raise UnsupportedError(f"tensors of {self.dtype} are not supported")
         if any(isinstance(dim, int) and dim < 0 for dim in self.shape):
             raise CompileError(f"{self} has a negative size")
 

@@ -26,7 +26,7 @@ from lissom.compiler.loop.narrow import (
 from lissom.compiler.loop.scalar import BOOL, F32, I8, U8, DType, Fn, Scalar
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.sym import Shape
-from lissom.errors import ExecutionError
+from lissom.errors import ExecutionError, UnsupportedError
 
 _DIVISION_BY_ZERO = "integer division by zero"
 _OTHER_BYTE = {U8: I8, I8: U8}
@@ -134,7 +134,8 @@ class Elementwise(TensorOp):
             f"the element types of {given} do not go together",
         )
         supported = self.fn is Fn.SELECT if dtype in NARROW else dtype.kind in signature.kinds
-        self.expect(supported, f"{dtype} is not supported")
+        if not supported:
+            raise UnsupportedError(f"{self.name}: {dtype} is not supported")
         self.expect(all(x.rank == inputs[0].rank for x in inputs), f"ranks differ in {given}")
         sizes = [set(axis) - {1} for axis in zip(*(x.shape for x in inputs), strict=True)]
         self.expect(all(len(axis) <= 1 for axis in sizes), f"{given} do not broadcast")

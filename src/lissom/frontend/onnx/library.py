@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 import onnx
 
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.operators import CONVERTERS
 from lissom.frontend.onnx.ordering import subgraphs
 from lissom.frontend.onnx.schema import Schema, find_schema
@@ -77,12 +77,12 @@ def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
     opsets = {_domain(entry.domain): entry.version for entry in imports}
     version, newest = opsets.get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
     if version < OLDEST_OPSET:
-        raise CompileError(
+        raise UnsupportedError(
             f"the model uses opset {version}, but the oldest supported is {OLDEST_OPSET}: "
             "convert it with onnx.version_converter"
         )
     if version > newest:
-        raise CompileError(
+        raise UnsupportedError(
             f"the model uses opset {version}, but the installed onnx {onnx.__version__} "
             f"knows none after {newest}"
         )

@@ -10,7 +10,7 @@ from onnx.defs import OpSchema
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64, Fn
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import Converter, converts
 from lissom.frontend.onnx.schema import define_schema
@@ -83,13 +83,13 @@ def converts_microsoft(
 def refuse_inputs(node: Node, *indices: int) -> None:
     for index in indices:
         if node.optional(index) is not None:
-            raise CompileError(f"the input '{node.schema.input_name(index)}' is not supported")
+            raise UnsupportedError(f"the input '{node.schema.input_name(index)}' is not supported")
 
 
 def refuse_attributes(node: Node, supported: Mapping[str, int]) -> None:
     for name, value in supported.items():
         if (given := node.integer(name)) != value:
-            raise CompileError(f"{name}={given} is not supported, only {value}")
+            raise UnsupportedError(f"{name}={given} is not supported, only {value}")
 
 
 def require_nonnegative(numbers: Tensor) -> None:

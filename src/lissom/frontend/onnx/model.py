@@ -10,8 +10,8 @@ import onnx
 
 from lissom.compiler.graph.ir import Function, Module
 from lissom.compiler.graph.rewrite import prune
-from lissom.errors import CompileError
-from lissom.frontend.failures import blamed_on, is_lack, refusal
+from lissom.errors import CompileError, UnsupportedError
+from lissom.frontend.failures import blamed_on, refusal
 from lissom.frontend.onnx.files import read_model
 from lissom.frontend.onnx.library import Library
 from lissom.frontend.onnx.limits import check_limits
@@ -51,9 +51,9 @@ def import_model(
             raise _refusal(missing, find_lacks())
         try:
             return _convert(graph, library, weights, fixes)
-        except CompileError as error:
+        except UnsupportedError:
             # For a single lack, the error that names its node says more.
-            if is_lack(error) and len(lacks := find_lacks()) > 1:
+            if len(lacks := find_lacks()) > 1:
                 raise _refusal(missing, lacks) from None
             raise
 

@@ -11,7 +11,7 @@ import onnx
 from lissom.compiler.graph.builder import constant_of
 from lissom.compiler.graph.types import Array
 from lissom.compiler.sym import Shape
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.schema import Schema
 from lissom.frontend.tensors import ShapeError, Tensor, Tracer
@@ -134,7 +134,7 @@ class Node:
             return next(iter(options.values()))
         text = self.attributes[name].s.decode(errors="replace")
         if text not in options:
-            raise CompileError(f"{name}='{text}' is not supported, only {list(options)}")
+            raise UnsupportedError(f"{name}='{text}' is not supported, only {list(options)}")
         return options[text]
 
     def array(self, name: str) -> Array:

@@ -11,7 +11,7 @@ from onnx import AttributeProto
 from onnx.defs import OpSchema
 
 from lissom.compiler.loop.scalar import DType
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.value_types import type_name
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.items import Item, element_of, is_sequence
@@ -112,7 +112,7 @@ class Schema:
             )
         function = onnx.FunctionProto.FromString(encoded)
         if not function.output:
-            raise CompileError("these attributes and inputs are not supported")
+            raise UnsupportedError("these attributes and inputs are not supported")
         return function
 
     def _formal(self, index: int) -> OpSchema.FormalParameter:

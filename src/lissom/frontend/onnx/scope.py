@@ -12,7 +12,7 @@ from typing import TypeAlias
 import onnx
 
 from lissom.compiler.graph.structure import Constant, Data
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.failures import blamed_on
 from lissom.frontend.onnx.library import Library, Opsets, operator_schema
 from lissom.frontend.onnx.limits import MAX_NESTING, TOO_DEEP
@@ -106,7 +106,7 @@ class Scope:
             return self._inline(function, node, inputs, attributes, origin)
         schema = operator_schema(node, self.opsets)
         if schema is None:
-            raise CompileError("the operator is not supported")
+            raise UnsupportedError("the operator is not supported")
         schema.check_operands(inputs, len(node.output))
         inputs = [
             content(self.tracer, x) if isinstance(x, Maybe) and not schema.takes_optional(n) else x
@@ -124,7 +124,7 @@ class Scope:
     ) -> Sequence[Item]:
         if boxes := list(dict.fromkeys(x for x in inputs if isinstance(x, Boxed))):
             if math.prod(map(_rank_count, boxes)) > _MAX_NODE_COPIES:
-                raise CompileError(
+                raise UnsupportedError(
                     f"over {_MAX_NODE_COPIES} combinations of ranks are not supported"
                 )
 

@@ -19,8 +19,8 @@ from lissom.compiler.graph.structure import Data
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop.scalar import F32
 from lissom.compiler.sym import Symbol
-from lissom.errors import CompileError
-from lissom.frontend.failures import blamed_on, is_lack
+from lissom.errors import CompileError, UnsupportedError
+from lissom.frontend.failures import blamed_on
 from lissom.frontend.onnx.library import Library, operator_schema, qualified_name
 from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.schema import declared_type
@@ -116,6 +116,6 @@ class _Survey(Scope):
             return result
 
     def _note(self, error: CompileError, subject: str = "") -> None:
-        if is_lack(error):
+        if isinstance(error, UnsupportedError):
             line = f"{subject}{error}"
             self.found[line] = self.found.get(line, 0) + 1

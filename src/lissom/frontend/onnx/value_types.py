@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import onnx
 
 from lissom.compiler.loop.scalar import DType
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.onnx.weights import element_type
 
 
@@ -27,7 +27,7 @@ class ValueType:
             type_ = type_.sequence_type.elem_type
         if (kind := type_.WhichOneof("value")) not in ("tensor_type", None):
             within = " within a sequence" if is_sequence else " within an optional" * is_optional
-            raise CompileError(f"values of {kind.replace('_', ' ')}{within} are not supported")
+            raise UnsupportedError(f"values of {kind.replace('_', ' ')}{within} are not supported")
         return cls(type_.tensor_type, is_sequence, is_optional)
 
     @property

@@ -13,7 +13,7 @@ from lissom.compiler.graph.structure import SMALL_BYTES, Data
 from lissom.compiler.graph.types import STORED_DTYPES, Array, TensorType
 from lissom.compiler.loop.narrow import bit_width
 from lissom.compiler.loop.scalar import BOOL, DType
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.external import Extent, Stamp
 
 _DTYPES: dict[int, DType] = {
@@ -27,7 +27,9 @@ def element_type(code: int) -> DType:
         return _DTYPES[code]
     if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
         raise CompileError(f"{code} is not an element type")
-    raise CompileError(f"tensors of {TensorProto.DataType.Name(code).lower()} are not supported")
+    raise UnsupportedError(
+        f"tensors of {TensorProto.DataType.Name(code).lower()} are not supported"
+    )
 
 
 class WeightReader:

@@ -20,7 +20,7 @@ from lissom.compiler.graph.types import DTYPES
 from lissom.compiler.loop.scalar import BOOL, F32, F64, I64, DType
 from lissom.compiler.ops import Sizes
 from lissom.compiler.sym import Dim, Expr
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.sizes import fit_for_kernel, read_elements
 from lissom.frontend.tensors.tensor import constant, emit
@@ -178,7 +178,7 @@ def as_tensor(tracer: Tracer, value: Value, dtype: DType | None = None) -> Tenso
         return emit(tracer, Sizes((element,), (), default_dtype(value))).astype(dtype)
     if isinstance(value, np.ndarray):
         if default_dtype(value) not in DTYPES:
-            raise CompileError(f"arrays of {value.dtype} are not supported")
+            raise UnsupportedError(f"arrays of {value.dtype} are not supported")
         # Converting by a folded cast keeps one constant, however often the array is used.
         native = value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
         return constant(tracer, native).astype(dtype)

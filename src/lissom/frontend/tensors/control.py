@@ -12,7 +12,7 @@ from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.control import If, ReadTag, Scan
 from lissom.compiler.graph.ir import Block, Value
 from lissom.compiler.sym import Dim, Symbol
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.tensors import joining
 from lissom.frontend.tensors.items import Boxed, Item, Outline, only_tensors, unpack
 from lissom.frontend.tensors.joining import Form
@@ -20,7 +20,7 @@ from lissom.frontend.tensors.shaping import reshape
 from lissom.frontend.tensors.sizes import read_elements
 from lissom.frontend.tensors.structure import OpenStructureError
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError, Tracer, escape
+from lissom.frontend.tensors.tracer import ShapeError, Tracer, UnsupportedShapeError, escape
 
 Branch: TypeAlias = Callable[[], Sequence[Item]]
 Step: TypeAlias = Callable[[Dim, Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
@@ -71,6 +71,8 @@ def for_each_rank(tracer: Tracer, x: Boxed, use: Callable[[Tensor], Sequence[Ite
             return use(unpack(tracer, x.box, x.element.dtype, outline))
         except (ShapeError, OpenStructureError):
             raise
+        except UnsupportedError as error:
+            raise UnsupportedShapeError(str(error)) from error
         except CompileError as error:
             # Attributes that suit another rank, say.
             raise ShapeError(str(error)) from error

@@ -12,7 +12,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.narrow import F16
 from lissom.compiler.loop.scalar import F32, I32
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors.arithmetic import equal, where
 from lissom.frontend.tensors.casts import reinterpret
 from lissom.frontend.tensors.indexing import narrow, take
@@ -163,7 +163,7 @@ def _codebook(name: str) -> Array:
     try:
         from onnx.reference.ops._gguf_codebooks import CODEBOOKS
     except ImportError as error:
-        raise CompileError("the installed onnx lacks the codebook of this format") from error
+        raise UnsupportedError("the installed onnx lacks the codebook of this format") from error
     width, levels, bits, digits = CODEBOOKS[f"{name}_grid"]
     stream = np.unpackbits(np.frombuffer(bytes.fromhex(digits), np.uint8), bitorder="little")
     return np.take(levels, stream.reshape(-1, width, bits) @ (1 << np.arange(bits)))

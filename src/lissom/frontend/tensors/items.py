@@ -16,7 +16,7 @@ from lissom.compiler.graph.op import symbols_in
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop.scalar import DType
 from lissom.compiler.sym import Dim, Symbol
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.tensors import trees
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError, Tracer
@@ -173,7 +173,7 @@ def only_tensors(items: Sequence[Item], subject: str) -> list[Tensor]:
     for item in items:
         if isinstance(item, Boxed):
             ranks = " or ".join(str(len(outline)) for outline in item.element.outlines)
-            raise CompileError(f"{subject} has rank {ranks}, which is not supported there")
+            raise UnsupportedError(f"{subject} has rank {ranks}, which is not supported there")
         if not isinstance(item, Tensor):
             raise CompileError(f"{subject} must be a tensor, not a sequence or an optional")
     return [item for item in items if isinstance(item, Tensor)]

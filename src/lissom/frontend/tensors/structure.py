@@ -10,7 +10,7 @@ from lissom.compiler.graph.ir import Node, Value
 from lissom.compiler.graph.op import symbols_in
 from lissom.compiler.graph.structure import NameSize
 from lissom.compiler.sym import Dim, Symbol
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.tensors.tracer import Tracer
 
 
@@ -35,6 +35,10 @@ class OpenStructureError(CompileError):
         self.shapes = frozenset(shapes)
 
 
+class _LoopDependentError(OpenStructureError, UnsupportedError):
+    """What must be static changes within a loop, so no input can fix it."""
+
+
 def unknown(tracer: Tracer, subject: str, *needed: Value | Dim) -> OpenStructureError:
     """Says what a user must fix to make constants of `needed`, which it calls `subject`."""
     binders = {symbol: node for node in tracer.visible_nodes() for symbol in node.op.binds}
@@ -50,7 +54,7 @@ def unknown(tracer: Tracer, subject: str, *needed: Value | Dim) -> OpenStructure
     if names := sorted(value.name for value in params):
         message = f"{start} shape of the input {_listed(names)} with shapes="
         return OpenStructureError(message, shapes=names)
-    return OpenStructureError(
+    return _LoopDependentError(
         f"{subject} must be known at compile time: one that changes within a loop is not supported"
     )
 

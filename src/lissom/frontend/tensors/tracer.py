@@ -15,11 +15,15 @@ from lissom.compiler.loop.scalar import BOOL
 from lissom.compiler.passes.fold import FOLD
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC, as_sizes
 from lissom.compiler.sym import Dim, Symbol
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 
 
 class ShapeError(CompileError):
     """An operation that cannot succeed on inputs of these shapes."""
+
+
+class UnsupportedShapeError(ShapeError, UnsupportedError):
+    """An operation that is valid for inputs of these shapes, but that Lissom cannot do on them."""
 
 
 def escape(text: str) -> str:

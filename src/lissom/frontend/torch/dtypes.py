@@ -8,7 +8,7 @@ import torch
 from lissom.compiler.graph.types import STORED_DTYPES, Array
 from lissom.compiler.loop.narrow import NARROW, NARROW_INTEGERS
 from lissom.compiler.loop.scalar import DType
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 
 _TO_NUMPY = {
     getattr(torch, dtype.name): dtype
@@ -19,7 +19,7 @@ _TO_NUMPY = {
 
 def element_type(dtype: torch.dtype) -> DType:
     if dtype not in _TO_NUMPY:
-        raise CompileError(f"tensors of {dtype} are not supported")
+        raise UnsupportedError(f"tensors of {dtype} are not supported")
     return _TO_NUMPY[dtype]
 
 
@@ -31,7 +31,7 @@ def require_plain(tensor: torch.Tensor) -> None:
     """Refuses a subclass that computes in its own way, whose memory need not hold its elements."""
     is_subclass = torch._C._dispatch_keys(tensor).has(torch._C.DispatchKey.Python)
     if tensor.is_nested or (is_subclass and not isinstance(tensor, torch._subclasses.FakeTensor)):
-        raise CompileError(
+        raise UnsupportedError(
             f"tensors without plain memory, such as a {type(tensor).__name__}, are not "
             "supported: convert weights and inputs to ordinary tensors first"
         )
@@ -43,7 +43,7 @@ def as_array(tensor: torch.Tensor) -> Array:
     if tensor.is_meta or isinstance(tensor, torch._subclasses.FakeTensor):
         raise CompileError("it has no data: export the model with its weights loaded")
     if tensor.layout != torch.strided:
-        raise CompileError(f"tensors of the layout {tensor.layout} are not supported")
+        raise UnsupportedError(f"tensors of the layout {tensor.layout} are not supported")
     require_plain(tensor)
     tensor = tensor.detach().cpu().resolve_neg()
     if tensor._is_zerotensor():

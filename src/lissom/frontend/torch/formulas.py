@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 from torch.utils._sympy.printers import PythonPrinter
 
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.torch.scalars import Scalar, function_named
 
@@ -50,7 +50,7 @@ def as_python(expression: Any) -> str:
 def evaluate(tracer: Tracer, formula: str, look_up: LookUp) -> Scalar:
     def call(name: str, *operands: Scalar) -> Scalar:
         if (function := function_named(name)) is None:
-            raise CompileError(f"the function '{name}' of sizes is not supported")
+            raise UnsupportedError(f"the function '{name}' of sizes is not supported")
         return function(tracer, *operands)
 
     def value(node: ast.expr) -> Scalar:
@@ -76,6 +76,6 @@ def evaluate(tracer: Tracer, formula: str, look_up: LookUp) -> Scalar:
                 return call("ite", value(test), value(then), value(otherwise))
             case ast.Call(ast.Name(name) | ast.Attribute(attr=name), operands, []):
                 return call(name, *map(value, operands))
-        raise CompileError(f"the size '{ast.unparse(node)}' is not supported")
+        raise UnsupportedError(f"the size '{ast.unparse(node)}' is not supported")
 
     return value(ast.parse(formula, mode="eval").body)

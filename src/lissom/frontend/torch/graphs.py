@@ -17,8 +17,8 @@ from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Symbol
-from lissom.errors import CompileError
-from lissom.frontend.failures import blamed_on, is_lack, refusal
+from lissom.errors import CompileError, UnsupportedError
+from lissom.frontend.failures import blamed_on, refusal
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.sizes import with_short_sizes
 from lissom.frontend.tensors.tensor import emit
@@ -130,10 +130,11 @@ class _Conversion:
             if converter is not None:
                 arguments = map_arg(_arguments(node), look_up)
                 return _as_inferred(converter(Call(self.tracer, node), *arguments), example)
-        except Exception as error:
-            if isinstance(error, CompileError) and is_lack(error):
-                self.lacks[f"{name}: {error}"] += 1
-            elif not self.lacks:
+        except UnsupportedError as error:
+            self.lacks[f"{name}: {error}"] += 1
+        except Exception:
+            # A placeholder for an earlier result may not suit this node.
+            if not self.lacks:
                 raise
         return self._stand_in(example)
 
@@ -157,9 +158,9 @@ def _arguments(node: torch.fx.Node) -> list[Any]:
     formals = node.target._schema.arguments
     given = {**{f.name: x for f, x in zip(formals, node.args, strict=False)}, **node.kwargs}
     if given.get("layout") not in (None, torch.strided):
-        raise CompileError(f"the layout {given['layout']} is not supported")
+        raise UnsupportedError(f"the layout {given['layout']} is not supported")
     if given.get("generator") is not None:
-        raise CompileError("a generator of its own is not supported")
+        raise UnsupportedError("a generator of its own is not supported")
     return [given.get(f.name, f.default_value) for f in formals if f.name not in _LEFT_OUT]
 
 

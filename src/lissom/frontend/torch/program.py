@@ -13,7 +13,7 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from lissom.compiler.graph.ir import Function, Module
 from lissom.compiler.graph.rewrite import prune
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.failures import blamed_on
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.torch import assumptions, naming
@@ -106,12 +106,12 @@ def _refuse_subclasses(program: ExportedProgram) -> None:
 def _refuse_writes(program: ExportedProgram) -> None:
     signature = program.graph_signature
     if signature.backward_signature is not None:
-        raise CompileError("a program with a backward pass is not supported")
+        raise UnsupportedError("a program with a backward pass is not supported")
     written = [
         f"the {_WRITES[s.kind]} '{s.target}'" for s in signature.output_specs if s.kind in _WRITES
     ]
     if written:
-        raise CompileError(
+        raise UnsupportedError(
             f"the program writes to {', '.join(written)}, but an executable keeps no state and "
             "leaves its inputs alone: call eval() before exporting, pass state in and return its "
             "new value, or use torch.compile(backend='lissom')"

@@ -13,7 +13,7 @@ from torch.export import ExportedProgram, _patches
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_map_only
 
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.torch import formulas
 from lissom.frontend.torch.aliasing import sizes_that_decide_aliasing
 from lissom.frontend.torch.graphs import calls, find_converter
@@ -85,7 +85,7 @@ def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
             operator_name(n.target) for n in calls(program.graph_module) if _needs_rewriting(n)
         }
         reason = str(error).strip().partition("\n")[0]
-        raise CompileError(
+        raise UnsupportedError(
             f"{', '.join(sorted(names))}: not supported here, as PyTorch failed to rewrite the "
             f"program in simpler operators: {type(error).__name__}: {reason}"
         ) from error

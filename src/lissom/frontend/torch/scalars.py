@@ -14,7 +14,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.narrow import is_float
 from lissom.compiler.loop.scalar import BOOL, F64, I64, DType, Fn
 from lissom.compiler.sym import Dim, Expr
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.tensors import Tensor, Tracer, arithmetic
 from lissom.frontend.tensors.shaping import reshape
 from lissom.frontend.tensors.sizes import read_elements, size_scalar
@@ -60,7 +60,7 @@ def as_tensor(tracer: Tracer, value: Tensor | Scalar, dtype: DType | None = None
     if isinstance(value, Tensor):
         return value.astype(dtype or value.dtype)
     if not isinstance(value, Scalar):
-        raise CompileError("complex numbers are not supported here, so use view_as_real")
+        raise UnsupportedError("complex numbers are not supported here, so use view_as_real")
     dtype = dtype or {bool: BOOL, int: I64, float: F64}[python_type(value)]
     if isinstance(value, int | float):
         with np.errstate(all="ignore"):
@@ -120,7 +120,7 @@ def _logic(of_truths: Callable[..., Dim], fn: Fn) -> _Function:
 def _rounding(fn: Fn | None) -> _Function:
     def function(tracer: Tracer, value: Scalar, digits: int | None = None) -> Scalar:
         if digits is not None:
-            raise CompileError("rounding a number to decimal places is not supported")
+            raise UnsupportedError("rounding a number to decimal places is not supported")
         if python_type(value) is not float:
             return as_dim(value)
         x = as_tensor(tracer, value)

@@ -10,7 +10,7 @@ from lissom.compiler.backends.llvm.writer import Register, Writer, constant, typ
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.narrow import F16, NARROW, finite_range
 from lissom.compiler.loop.scalar import BOOL, F32, I32, DType, Fn
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 
 # For floats, signed integers and unsigned integers.
 _OPCODES = {
@@ -40,7 +40,7 @@ def apply(writer: Writer, fn: Fn, dtype: DType, *args: Register) -> Register:
     """`fn` of `args`, giving a `dtype`."""
     a, kind = args[0], args[-1].dtype.kind
     if args[-1].dtype in NARROW and fn not in (Fn.SELECT, Fn.CAST, Fn.BITCAST, Fn.JOIN):
-        raise CompileError(f"arithmetic in {args[-1].dtype} is not supported: cast it first")
+        raise UnsupportedError(f"arithmetic in {args[-1].dtype} is not supported: cast it first")
     if fn in _OPCODES:
         return writer.binary(_OPCODES[fn]["fi".index(kind) if kind in "fi" else 2], *args)
     if fn in _FLOAT_INTRINSICS and kind == "f":

@@ -8,7 +8,7 @@ import numpy as np
 
 from lissom.compiler.loop.narrow import NARROW, code_dtype, finite_range
 from lissom.compiler.loop.scalar import BOOL, F32, DType, Fn
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 
 _INTEGERS = {1: "char", 2: "short", 4: "int", 8: "long"}
 _COMPARISONS = {Fn.EQUAL: "==", Fn.LESS: "<", Fn.LESS_EQUAL: "<="}
@@ -100,7 +100,7 @@ def call_text(fn: Fn, result: DType, dtype: DType, *args: str) -> str:
     if fn is Fn.CAST:
         return _cast(args[0], dtype, result)
     if dtype in NARROW:
-        raise CompileError(f"arithmetic in {dtype} is not supported: cast it first")
+        raise UnsupportedError(f"arithmetic in {dtype} is not supported: cast it first")
     if fn in _COMPARISONS:
         return f"{args[0]} {_COMPARISONS[fn]} {args[1]}"
     if dtype == F32 and fn in _ROUNDED_EXACTLY:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from lissom.compiler.loop.scalar import F32, I64
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor
@@ -28,7 +28,7 @@ def _constant(node: Node) -> Tensor:
         case ["value_floats" as name]:
             return constant(node.tracer, node.numbers(name), F32)
         case [_]:
-            raise CompileError("tensors of string are not supported")
+            raise UnsupportedError("tensors of string are not supported")
     raise CompileError(f"it needs exactly one value, not {list(node.attributes)}")
 
 

@@ -72,9 +72,9 @@ def _loop(node: Node) -> list[Item]:
         # A body that is invalid for the shapes at hand is an error only if it runs.
         del node.tracer.functions[mark:]
         rows = [info.type.tensor_type for info in graph.output[1 + len(first) :]]
-        if not all(row.elem_type for row in rows):
-            raise
         runs = starts if limit is None else starts * sym.at_least(limit, 1)
+        if runs == 1 or not all(row.elem_type for row in rows):
+            raise
         node.tracer.require(1 - runs, escape(str(error)))
         return [*first, *(_no_rows(node, row) for row in rows)]
     return [*complete(states), *stacks]

@@ -8,7 +8,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64
 from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.microsoft import (
     Kind,
     converts_microsoft,
@@ -49,6 +49,7 @@ from lissom.frontend.tensors.shaping import (
 )
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
 from lissom.frontend.tensors.tensor import emit
+from lissom.frontend.tensors.tracer import UnsupportedShapeError
 
 ATTENTION_ATTRIBUTES = {"scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
 
@@ -181,6 +182,8 @@ def _attend(
         unmatched = keys.shape[2] - earlier - length
         is_clear = sym.either(sym.at_least(1, length), sym.at_least(0, unmatched))
         message = "'unidirectional' is not supported for {0} queries with {1} new keys"
+        if is_clear == 0:
+            raise UnsupportedShapeError(message.format(length, length + unmatched))
         node.tracer.require(is_clear, message, length, length + unmatched)
         band = Band(earlier + sym.maximum(unmatched, 0), after=0)
     return attend(queries, keys, values, scale=node.number("scale") or None, masks=masks, band=band)
@@ -191,7 +194,7 @@ def _visible(mask: Tensor, batch: Dim, keys: Dim) -> Tensor:
     if mask.rank in (2, 3):
         return unsqueeze(mask > 0, [1, 2] if mask.rank == 2 else [1])
     if mask.rank != 1:
-        raise CompileError(f"a mask of rank {mask.rank} is not supported")
+        raise UnsupportedError(f"a mask of rank {mask.rank} is not supported")
     tracer, [count] = mask.tracer, mask.shape
     has_starts = sym.equal(count, 2 * batch)
     has_ends_only = sym.either(sym.equal(count, batch), sym.equal(count, 3 * batch + 2))

@@ -8,7 +8,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64, Fn
 from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, look_up, refuse_inputs
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import Tensor
@@ -162,7 +162,7 @@ def _attend(
     masks = [emit(node.tracer, Iota(keys.shape[2])) < unsqueeze(ends, [1, 2, 3])]
     if (bias := node.optional(_BIAS)) is not None:
         if node.flag("sliding_window_cache"):
-            raise CompileError("'attention_bias' with 'sliding_window_cache' is not supported")
+            raise UnsupportedError("'attention_bias' with 'sliding_window_cache' is not supported")
         masks.insert(0, bias)
     window, sink = node.integer("local_window_size"), node.optional(_SINK)
     if sink is None and node.integer("smooth_softmax") == 1:

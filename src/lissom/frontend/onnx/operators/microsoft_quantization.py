@@ -9,7 +9,7 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64, U8
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, refuse_attributes
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators.microsoft_attention import ATTENTION_ATTRIBUTES, self_attention
@@ -143,7 +143,7 @@ _CODES = {2: np.dtype(ml_dtypes.uint2), 4: np.dtype(ml_dtypes.uint4), 8: U8}
 def _matmul_n_bits(node: Node) -> Tensor:
     depth, columns, block, bits = map(node.integer, ("K", "N", "block_size", "bits"))
     if bits not in _CODES:
-        raise CompileError(f"bits={bits} is not supported, only 2, 4 and 8")
+        raise UnsupportedError(f"bits={bits} is not supported, only 2, 4 and 8")
     if not all(0 < size <= sym.MAX_SIZE for size in (depth, columns, block)) or block % 8:
         raise CompileError("'K', 'N' and 'block_size' must be positive, the last a multiple of 8")
     count = -(-depth // block)
@@ -184,7 +184,7 @@ def _gather_block_quantized(node: Node) -> Tensor:
     rows, axis = (data.axis(node.integer(name)) for name in ("gather_axis", "quantize_axis"))
     is_packed = data.dtype == U8
     if bits not in (_CODES if is_packed else (4,)):
-        raise CompileError(f"bits={bits} is not supported for {data.dtype}")
+        raise UnsupportedError(f"bits={bits} is not supported for {data.dtype}")
     if block < 16 or block & (block - 1):
         raise CompileError(f"'block_size' must be a power of two from 16 on, not {block}")
     if is_packed and (rows != 0 or axis != data.rank - 1 or axis == 0):

@@ -7,7 +7,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.scalar import F32, F64, I64, Fn
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor
@@ -99,7 +99,7 @@ def _feature_vectorizer(node: Node) -> Tensor:
 @converts("OneHotEncoder", ML)
 def _one_hot_encoder(node: Node) -> Tensor:
     if not (categories := node.integers("cats_int64s")):
-        raise CompileError("it needs 'cats_int64s': strings are not supported")
+        raise UnsupportedError("it needs 'cats_int64s': strings are not supported")
     x = unsqueeze(node.input().astype(I64), [-1])
     result = equal(x, constant(node.tracer, categories, I64))
     if not node.flag("zeros"):
@@ -132,4 +132,4 @@ def _labels(node: Node, name: str) -> Array:
         return np.array(node.numbers(f"{name}_floats"), F32)
     if node.has(f"{name}_int64s"):
         return np.array(node.integers(f"{name}_int64s"), I64)
-    raise CompileError(f"it needs numbers as {name}: strings are not supported")
+    raise UnsupportedError(f"it needs numbers as {name}: strings are not supported")

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lissom.compiler.loop.scalar import F32, F64, I64, Fn
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators.ml_features import ML, as_samples
 from lissom.frontend.onnx.registry import converts
@@ -106,7 +106,7 @@ def _shifted(node: Node, scores: Tensor, name: str) -> Tensor:
 
 def _class_labels(node: Node, name: str) -> list[int]:
     if not node.integers(name):
-        raise CompileError(f"it needs '{name}': strings are not supported")
+        raise UnsupportedError(f"it needs '{name}': strings are not supported")
     return node.integers(name)
 
 

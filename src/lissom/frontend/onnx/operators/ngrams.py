@@ -10,7 +10,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import F32, I64, Fn
 from lissom.compiler.sym import MAX_SIZE
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor
@@ -58,7 +58,7 @@ def _tf_idf_vectorizer(node: Node) -> Tensor:
 
 def _pool(node: Node) -> Iterator[_Gram]:
     if not (tokens := node.integers("pool_int64s")):
-        raise CompileError("it needs 'pool_int64s': strings are not supported")
+        raise UnsupportedError("it needs 'pool_int64s': strings are not supported")
     starts = node.integers("ngram_counts")
     for length, start in enumerate(starts, 1):
         end = starts[length] if length < len(starts) else len(tokens)

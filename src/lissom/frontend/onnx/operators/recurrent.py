@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, activations, recurrent
@@ -173,7 +173,7 @@ def _activations(node: Node, defaults: list[str], directions: int) -> list[list[
     functions: list[Activation] = []
     for name in names:
         if name.lower() not in _ACTIVATIONS:
-            raise CompileError(f"the activation '{name}' is not supported")
+            raise UnsupportedError(f"the activation '{name}' is not supported")
         function, fallbacks = _ACTIVATIONS[name.lower()]
         numbers = [next(*pair) for pair in zip(supplies, fallbacks, strict=False)]
         if None in numbers:

@@ -9,7 +9,7 @@ from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.loop.scalar import BOOL, F32, F64, Fn
 from lissom.compiler.ops import Concat
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, resampling
@@ -63,7 +63,9 @@ def _resize(node: Node) -> Tensor:
         return _resample(node, _by_sizes(node, axes))
     if _coordinates(node) is None:
         # The specification's size for it is not that of its own reference or of ONNX Runtime.
-        raise CompileError("tf_crop_and_resize is not supported with 'scales', only with 'sizes'")
+        raise UnsupportedError(
+            "tf_crop_and_resize is not supported with 'scales', only with 'sizes'"
+        )
     return _resample(node, _by_scales(x, axes, scales))
 
 
@@ -182,7 +184,7 @@ def _filter(node: Node) -> resampling.Filter | None:
         filters["cubic"] = resampling.cubic(node.number("cubic_coeff_a"))
     kernel, dtype = node.choice("mode", filters), node.input().dtype
     if kernel is not None and dtype == BOOL:
-        raise CompileError(f"interpolation of {dtype} is not supported, only mode='nearest'")
+        raise UnsupportedError(f"interpolation of {dtype} is not supported, only mode='nearest'")
     return kernel
 
 

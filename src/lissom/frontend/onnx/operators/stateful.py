@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lissom.compiler import sym
 from lissom.compiler.loop.narrow import wide_dtype
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.microsoft import converts_microsoft, refuse_attributes
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.precision import rounded
@@ -81,7 +81,7 @@ def _causal_conv(node: Node) -> list[Tensor]:
 def _microsoft_causal_conv(node: Node) -> list[Tensor]:
     refuse_attributes(node, _CONV_EXTENSIONS)
     if node.wants(2):
-        raise CompileError("the output 'state_update' is not supported")
+        raise UnsupportedError("the output 'state_update' is not supported")
     if not node.flag("channels_last"):
         return _convolved_channels_first(node)
     x, past = node.input(), node.optional(3)

@@ -10,7 +10,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.types import DTYPES
 from lissom.compiler.loop.scalar import BOOL, I64, DType, dtype_name
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.script.arrays.integers import checked
 from lissom.frontend.script.values import (
     Float,
@@ -66,7 +66,7 @@ def _own_dtype(value: Value) -> DType:
     if not is_numeric(value):
         raise CompileError(f"expected a tensor or a number, not {describe(value)}")
     if (dtype := default_dtype(value)) not in DTYPES:
-        raise CompileError(f"arrays of {dtype} are not supported")
+        raise UnsupportedError(f"arrays of {dtype} are not supported")
     return dtype
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from lissom import ops
 from lissom.compiler import sym
 from lissom.compiler.sym import MAX_SIZE, Dim
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.script.arrays.arguments import (
     along,
     axes_of,
@@ -146,7 +146,7 @@ def _pad(
     x = tensor(tracer, array)
     fill = tensor(tracer, constant_values, x.dtype)
     if not isinstance(mode, str) or mode != "constant" or fill.rank:
-        raise CompileError("pad supports only the mode 'constant', with one value")
+        raise UnsupportedError("pad supports only the mode 'constant', with one value")
     amounts = _amounts(tracer, pad_width, x.rank)
     return indexing.pad(x, [pair[0] for pair in amounts], [pair[-1] for pair in amounts], fill)
 

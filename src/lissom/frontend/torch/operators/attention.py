@@ -6,7 +6,7 @@ from typing import Any
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.activations import gelu, relu
 from lissom.frontend.tensors.attention import Band, attend, merge_heads, split_heads
@@ -80,7 +80,7 @@ def _cpu_attention(
     scale: float | None,
 ) -> list[Tensor | None]:
     if call.wants(1):
-        raise CompileError("its second result, which serves training, is not supported")
+        raise UnsupportedError("its second result, which serves training, is not supported")
     return [
         _attention(call, queries, keys, values, mask, dropout_rate, is_causal, scale, True),
         None,

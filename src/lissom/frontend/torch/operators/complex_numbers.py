@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, F64, Fn
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, fourier
 from lissom.frontend.tensors.arithmetic import exp, hypot, power
 from lissom.frontend.tensors.indexing import pad
@@ -184,7 +184,7 @@ def _short_time_transform(
     align_to_window: bool | None,
 ) -> Complex | Tensor:
     if isinstance(window, Complex) or align_to_window:
-        raise CompileError("a complex window, or align_to_window, is not supported")
+        raise UnsupportedError("a complex window, or align_to_window, is not supported")
     if window is None:
         window = call.full([length if window_length is None else window_length], 1)
     spare = length - window.shape[0]

@@ -9,7 +9,7 @@ from typing import Any
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.control import cond
 from lissom.frontend.tensors.indexing import narrow
@@ -43,7 +43,7 @@ def _autocast(
     *inputs: Any,
 ) -> Any:
     if enabled:
-        raise CompileError("autocast within a subgraph is not supported")
+        raise UnsupportedError("autocast within a subgraph is not supported")
     return body(*inputs)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom.compiler.loop.scalar import BOOL, I64, Fn
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.arithmetic import equal, maximum, minimum, where
 from lissom.frontend.tensors.creation import positions
@@ -68,7 +68,7 @@ def _grouped_product(
 ) -> Tensor:
     """Runs of rows, which stop at the `ends`, each take their own matrix. Later rows give 0."""
     if (x.rank, weights.rank) != (2, 3) or ends is None or bias is not None:
-        raise CompileError("any form but runs of rows with a matrix each is not supported")
+        raise UnsupportedError("any form but runs of rows with a matrix each is not supported")
     groups = total((positions(x, 0) >= ends.astype(I64)).astype(I64), [1])
     last = call.tensor(weights.shape[0] - 1, I64)
     product = grouped_matmul(call.operand(x), call.operand(weights), minimum(groups, last))
@@ -108,7 +108,7 @@ def _embedding_bag(
     padding: int | None = None,
 ) -> list[Tensor | None]:
     if any(map(call.wants, (1, 2, 3))):
-        raise CompileError("its later results, which serve training, are not supported")
+        raise UnsupportedError("its later results, which serve training, are not supported")
     count, bags = ids.shape[0], offsets.shape[0] - int(has_last_offset)
     starts = put(
         call.full([count + 1], 0, I64), offsets, call.full(offsets.shape, 1, I64), 0, Fn.ADD

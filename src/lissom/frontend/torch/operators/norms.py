@@ -10,7 +10,7 @@ import numpy as np
 
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, norms
 from lissom.frontend.tensors.arithmetic import equal, where
 from lissom.frontend.tensors.reductions import euclidean_norm, reduce
@@ -157,7 +157,7 @@ def _batch_norm(
     if center is None or variance is None:
         return _fresh_batch_norm(call, x, scale, bias, training, momentum, epsilon)
     if training:
-        raise CompileError(_UPDATES)
+        raise UnsupportedError(_UPDATES)
     return _stored_batch_norm(call, x, scale, bias, center, variance, momentum, epsilon)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, F64, I64, Fn
 from lissom.compiler.sym import Dim, Shape
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, random
 from lissom.frontend.tensors.arithmetic import log, minimum
 from lissom.frontend.tensors.reductions import reduce, total
@@ -100,7 +100,9 @@ def _multinomial(call: Call, weights: Tensor, count: Dim, replacement: bool) -> 
 
 def require_no_dropout(rate: float, training: bool = True) -> None:
     if training and rate != 0:
-        raise CompileError("this dropout is not supported in training mode, so call eval() first")
+        raise UnsupportedError(
+            "this dropout is not supported in training mode, so call eval() first"
+        )
 
 
 @converts("native_dropout")

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import F32, F64
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, resampling, sampling
 from lissom.frontend.tensors.arithmetic import maximum, where
 from lissom.frontend.tensors.resampling import Filter, Stretch, floor, real_size
@@ -93,7 +93,7 @@ def _filtered(
     stretches: _Stretches,
 ) -> Tensor:
     if x.dtype.kind in "biu":
-        raise CompileError(f"interpolation of {x.dtype} is not supported, only mode='nearest'")
+        raise UnsupportedError(f"interpolation of {x.dtype} is not supported, only mode='nearest'")
     x, stretch = call.operand(x), stretches[axis]
     if corners:
         new, old = (stretch.real(size - 1) for size in (stretch.size, stretch.length))

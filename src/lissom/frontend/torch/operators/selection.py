@@ -6,7 +6,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.narrow import is_float
 from lissom.compiler.loop.scalar import F64, I64, Fn
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, selection
 from lissom.frontend.tensors.arithmetic import is_nan, maximum, minimum, where
 from lissom.frontend.tensors.cumulative import running_sum
@@ -156,7 +156,7 @@ def _count(call: Call, x: Tensor, weights: Tensor | None, least: Dim) -> Tensor:
 @converts("histc")
 def _histogram(call: Call, x: Tensor, bins: int, low: float, high: float) -> Tensor:
     if low == high:
-        raise CompileError("a range that the data decides is not supported")
+        raise UnsupportedError("a range that the data decides is not supported")
     x = call.operand(view(x, [x.type.size]), x.dtype if is_float(x.dtype) else F64)
     # What lies outside goes to one more bin, which is then left out.
     places = minimum(((x - low) * bins / (high - low)).astype(I64), bins - 1)

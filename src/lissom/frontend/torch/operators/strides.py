@@ -13,7 +13,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.scalar import I64
 from lissom.compiler.sym import Dim
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.creation import positions
 from lissom.frontend.tensors.indexing import pad, take
@@ -61,7 +61,7 @@ def is_dense(example: torch.Tensor) -> bool:
 
 def _dense_order(call: Call) -> list[int]:
     if not is_dense(call.example()):
-        raise CompileError(_NOT_DENSE)
+        raise UnsupportedError(_NOT_DENSE)
     return memory_order(call.example())
 
 
@@ -96,7 +96,7 @@ def _as_strided(
         return x
     last = offset + sym.total((n - 1) * step for n, step in zip(sizes, strides, strict=True))
     if sym.at_least(last, x.type.size) == 1 and 0 not in sizes:
-        raise CompileError(_OUTSIDE)
+        raise UnsupportedError(_OUTSIDE)
     places = call.full(sizes, offset, I64)
     for axis, stride in enumerate(strides):
         places = places + positions(places, axis) * call.tensor(stride, I64)
@@ -110,13 +110,13 @@ def _places_among_gaps(
     own = example.shape, example.stride(), example.storage_offset()
     other = sizes, strides, own[2] if offset is None else offset
     if not all(isinstance(n, int) for a, b, c in (own, other) for n in (*a, *b, c)):
-        raise CompileError(_NOT_DENSE)
+        raise UnsupportedError(_NOT_DENSE)
     length = max(compute_required_storage_length(*layout) for layout in (own, other))
     memory = torch.full([length], -1, device="cpu")
     as_array(memory.as_strided(*own)).flat[:] = np.arange(example.numel())
     places = as_array(memory.as_strided(*other).contiguous())
     if (places < 0).any():
-        raise CompileError(_OUTSIDE)
+        raise UnsupportedError(_OUTSIDE)
     return places
 
 

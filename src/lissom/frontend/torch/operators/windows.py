@@ -14,7 +14,7 @@ from lissom.compiler.graph.types import concrete, is_concrete
 from lissom.compiler.loop.scalar import I64, Fn
 from lissom.compiler.ops import Iota, Window
 from lissom.compiler.sym import Dim, Shape
-from lissom.errors import CompileError
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, reductions, unpooling, windows
 from lissom.frontend.tensors.arithmetic import minimum, where
 from lissom.frontend.tensors.indexing import take, take_along_axis
@@ -40,7 +40,7 @@ def _window(
 ) -> Window:
     fixed = [_each(amounts, count) for amounts in (taps, strides, dilations)]
     if not all(map(is_concrete, fixed)):
-        raise CompileError(
+        raise UnsupportedError(
             "a window whose size or stride depends on a dynamic size is not supported"
         )
     sizes, steps, gaps = map(concrete, fixed)
