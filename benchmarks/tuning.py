@@ -15,8 +15,8 @@ import lissom
 from benchmarks.workloads import WORKLOADS, Workload, matmul
 from lissom import api
 from lissom.compiler.loop.schedule import Schedule
+from lissom.compiler.loop.serialization import trace_from_json
 from lissom.compiler.loop.stage import Definition
-from lissom.compiler.loop.stored import trace_from_json
 from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
 from lissom.measure.comparison import relative_error

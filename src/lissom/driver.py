@@ -6,14 +6,14 @@ import warnings
 from dataclasses import dataclass
 
 from lissom.compiler import pipeline
-from lissom.compiler.backends.backend import GeneratedKernel, Scheduler, by_rules
+from lissom.compiler.backends.backend import GeneratedKernel, Scheduler, default_scheduler
 from lissom.compiler.backends.platform import BACKENDS
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.text import module_text
 from lissom.compiler.loop.text import procedure_text
 from lissom.compiler.options import CompileOptions
-from lissom.compiler.passes.choices import Decider, by_guess
+from lissom.compiler.passes.choices import Decider, default_choice
 from lissom.errors import CompileError, TuningWarning
 from lissom.frontend.readers import read_model
 from lissom.runtime.assembler import assemble
@@ -42,7 +42,7 @@ class Compilation:
 
     def graph(self, until: str = "place", decide: Decider | None = None) -> Module:
         """The graph IR after a stage. `decide` chooses algorithms in the place of a tuning file."""
-        decide = decide or (self.tuned.decide if self.tuned else by_guess)
+        decide = decide or (self.tuned.decide if self.tuned else default_choice)
         return pipeline.run_passes(self.module, self.options, until, decide)
 
     def kernels(self) -> list[GeneratedKernel]:
@@ -82,7 +82,7 @@ class Compilation:
         return self.options.platform.backends[kernel.entry.device].assembly(kernel)
 
     def _kernel_table(self, scheduler: Scheduler | None = None) -> KernelTable:
-        scheduler = scheduler or (self.tuned.schedule if self.tuned else by_rules)
+        scheduler = scheduler or (self.tuned.schedule if self.tuned else default_scheduler)
         return KernelTable(self.options.platform, scheduler)
 
     def _warn_of_skipped_records(self) -> None:

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import lissom
-from lissom.compiler.backends.llvm import math
+from lissom.compiler.backends import math
 from lissom.compiler.loop.scalar import Fn
 from support.onnx_models import parse
 

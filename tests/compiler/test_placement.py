@@ -12,7 +12,7 @@ import lissom
 from lissom import f32, f64, i64, ops
 from lissom.compiler.graph.devices import Pin
 from lissom.compiler.ops import Conv, Window, WinogradConv
-from lissom.compiler.passes.place.cut import Net, source_side
+from lissom.compiler.passes.place.min_cut import Net, source_side
 from lissom.frontend.tensors.tensor import constant
 from lissom.runtime.device import ACCELERATOR, HOST
 from support.graphs import tensor_type, trace

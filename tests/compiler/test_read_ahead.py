@@ -12,9 +12,9 @@ from lissom.compiler import sym
 from lissom.compiler.backends.cpu import target as targets
 from lissom.compiler.backends.cpu.search.mutations import mutated
 from lissom.compiler.graph.control import Fused
-from lissom.compiler.loop.schedule import Kind, ReadAhead
+from lissom.compiler.loop.schedule import LoopKind, ReadAhead
 from lissom.compiler.loop.stage import THREADS
-from lissom.compiler.loop.statements import LINE_BYTES, Allocate, Fetch, For, If, Let
+from lissom.compiler.loop.statements import LINE_BYTES, Allocate, For, If, Let, PrefetchHint
 from lissom.frontend.tensors import norms, shaping
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.tensor import constant
@@ -43,10 +43,10 @@ def hints(body, values):
     """Each near hint that is run, with its place in bytes."""
     for statement in body:
         match statement:
-            case Fetch(is_near=True):
+            case PrefetchHint(is_near=True):
                 place = sym.evaluate(statement.index, values) * statement.buffer.dtype.itemsize
                 yield statement, place
-            case For(kind=Kind.SERIAL):
+            case For(kind=LoopKind.SERIAL):
                 for number in range(sym.evaluate(statement.extent, values)):
                     yield from hints(statement.body, values | {statement.symbol: number})
             case Let():

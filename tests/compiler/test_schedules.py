@@ -23,7 +23,7 @@ from lissom.compiler.loop.schedule import (
     Unroll,
     Vectorize,
 )
-from lissom.compiler.loop.subtotals import bounds_rounding
+from lissom.compiler.loop.summation import has_bounded_rounding
 from lissom.compiler.loop.text import procedure_text
 from lissom.compiler.ops import Conv, Window
 from lissom.frontend.tensors.linear import matmul
@@ -126,12 +126,12 @@ def test_a_trace_replays(definition):
 @pytest.mark.parametrize("workload", WORKLOADS)
 def test_default_schedules_bound_the_rounding_of_sums(workload):
     for definition in definitions_of(workload):
-        assert bounds_rounding(default_schedule(definition, Machine(32, 16, 512 << 10)))
+        assert has_bounded_rounding(default_schedule(definition, Machine(32, 16, 512 << 10)))
 
 
 def test_many_blocks_around_a_tile_do_not_bound_it(definition):
     steps = [Split("product", "r0", "block", "term", 8), Reorder("product", ("i0", "i1", "term"))]
-    assert not bounds_rounding(Schedule.plain(definition).apply(steps))
+    assert not has_bounded_rounding(Schedule.plain(definition).apply(steps))
 
 
 @pytest.mark.parametrize(

@@ -22,7 +22,7 @@ from lissom.compiler.graph.text import module_text
 from lissom.compiler.graph.types import DTYPES
 from lissom.compiler.ops import Pad
 from lissom.compiler.options import CompileOptions
-from lissom.compiler.passes.choices import by_guess
+from lissom.compiler.passes.choices import default_choice
 from lissom.compiler.sym import Apply, Operator, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.ir_text import is_ir, read_module
@@ -149,7 +149,7 @@ def round_trip(module):
 
 def stages(module):
     for stage in pipeline.GRAPH_STAGES.values():
-        module = stage(module, CompileOptions(), by_guess)
+        module = stage(module, CompileOptions(), default_choice)
         yield module
 
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 import lissom
-from lissom.compiler.backends.backend import by_rules
+from lissom.compiler.backends.backend import default_scheduler
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Function, Module, Value
@@ -32,11 +32,11 @@ def trace(body, *types):
     return Module((function(body, *types),))
 
 
-def executable(module, target="host", scheduler=by_rules):
+def executable(module, target="host", scheduler=default_scheduler):
     return assemble(compilation(module, target).program(scheduler))
 
 
-def compiled(module, target="host", scheduler=by_rules):
+def compiled(module, target="host", scheduler=default_scheduler):
     vm = lissom.VirtualMachine(executable(module, target, scheduler))
 
     def run(*arrays):

@@ -2,7 +2,7 @@ import math
 import statistics
 
 from lissom.compiler.backends.cpu.target import find_target
-from lissom.compiler.loop.schedule import Kind
+from lissom.compiler.loop.schedule import LoopKind
 from lissom.measure.statistics import Ratio
 from lissom.tuning.allocation import BudgetAllocator
 from lissom.tuning.cost_model import CostModel
@@ -34,7 +34,7 @@ def test_the_model_learns_what_its_guess_cannot_know():
     def time_on_an_odd_machine(candidate):
         """It likes four accumulators of half a vector, which no real one does."""
         nest = next(x for x in candidate.schedule.nests.values() if x.stage.reduced)
-        lanes = math.prod(nest.limit(x) for x in nest.loops if nest.kind(x) is Kind.VECTOR)
+        lanes = math.prod(nest.limit(x) for x in nest.loops if nest.kind(x) is LoopKind.VECTOR)
         return 1 + abs(math.log2(lanes / 4)) + (not nest.prefetch) / 2
 
     guided, rounds = search(CostModel(), from_default=False), []

@@ -5,11 +5,11 @@ import random
 import pytest
 
 import lissom
-from lissom.compiler.backends.cpu.search.features import Describer
+from lissom.compiler.backends.cpu.search.features import FeatureExtractor
 from lissom.compiler.backends.cpu.search.space import CpuSpace
 from lissom.compiler.backends.platform import find_platform
 from lissom.compiler.loop.lower import lower
-from lissom.compiler.loop.stored import trace_to_json
+from lissom.compiler.loop.serialization import trace_to_json
 from lissom.tuning_file.applying import replay
 from lissom.tuning_file.records import trace_text
 from support.graphs import executable, only_kernel
@@ -107,7 +107,7 @@ def test_the_form_for_other_sizes_keeps_its_default(keys):
     default = only_kernel(imported(parse(MODELS["attention"][0]))).schedule
     definition, machine = default.definition, find_platform("host").host.targets[0].machine
     space = CpuSpace(definition, dict.fromkeys(definition.sizes, keys), machine, 2, rules=True)
-    describer = Describer(definition, dict.fromkeys(definition.sizes, keys), machine, 2)
+    describer = FeatureExtractor(definition, dict.fromkeys(definition.sizes, keys), machine, 2)
     rng, changed = random.Random(0), set()
     for _ in range(40):
         for candidate in filter(None, (space.sample(rng), space.mutate(space.start, rng))):

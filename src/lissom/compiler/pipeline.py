@@ -16,22 +16,22 @@ from lissom.compiler.graph.verify import verify
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.options import CompileOptions
 from lissom.compiler.passes.append import append_in_place
-from lissom.compiler.passes.centering import centering_rules
-from lissom.compiler.passes.choices import Decider, by_guess
-from lissom.compiler.passes.coded_weights import coded_weight_rules
-from lissom.compiler.passes.codes import has_codes
+from lissom.compiler.passes.choices import Decider, default_choice
+from lissom.compiler.passes.exact_mean import exact_mean_rules
 from lissom.compiler.passes.fold import FOLD, FOLD_ALL
 from lissom.compiler.passes.fuse import fuse
+from lissom.compiler.passes.grouped_query import GROUPED_QUERY
 from lissom.compiler.passes.hoist_checks import hoist_checks
-from lissom.compiler.passes.integers import integer_rules
+from lissom.compiler.passes.hoist_conversions import hoist_conversions
 from lissom.compiler.passes.layout import LAYOUT
 from lissom.compiler.passes.numerics import Numerics
 from lissom.compiler.passes.place import nodes_left_to_host, place
+from lissom.compiler.passes.quantization.dequantize import has_quantized_tensors
+from lissom.compiler.passes.quantization.embeddings import embedding_rules
+from lissom.compiler.passes.quantization.integer_products import integer_product_rules
+from lissom.compiler.passes.quantization.weight_only import weight_only_rules
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
-from lissom.compiler.passes.shared_heads import SHARED_HEADS
 from lissom.compiler.passes.simplify import SIMPLIFY
-from lissom.compiler.passes.stored_once import store_once
-from lissom.compiler.passes.tables import table_rules
 from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.program import Program
 
@@ -43,7 +43,9 @@ def _rewrite_by_device(
 ) -> Module:
     """Applies to each node the rules for the back end that is expected to run it."""
     platform = options.platform
-    tables = [rules(x, Numerics(options.precision, x.integer_rows)) for x in platform.backends]
+    tables = [
+        rules(x, Numerics(options.precision, x.int8_activation_dtype)) for x in platform.backends
+    ]
     if platform.accelerator is None:
         return rewrite(module, *tables)
     on_host = nodes_left_to_host(module, has_f64=platform.accelerator.has_f64)
@@ -51,27 +53,31 @@ def _rewrite_by_device(
 
 
 def _simplify(module: Module, options: CompileOptions, _decide: Decider) -> Module:
-    centering = centering_rules(has_f64=options.platform.main.has_fast_f64)
+    centering = exact_mean_rules(has_f64=options.platform.main.has_fast_f64)
     return rewrite(module, (*_CLEAN_UP, *centering))
 
 
 def _quantized(module: Module, options: CompileOptions, _decide: Decider) -> Module:
     def rules(_backend: AnyBackend, numerics: Numerics) -> Sequence[Rule]:
-        return (*_CLEAN_UP, *integer_rules(numerics.rows), *coded_weight_rules(numerics))
+        return (
+            *_CLEAN_UP,
+            *integer_product_rules(numerics.activation_dtype),
+            *weight_only_rules(numerics),
+        )
 
-    return _rewrite_by_device(module, options, rules) if has_codes(module) else module
+    return _rewrite_by_device(module, options, rules) if has_quantized_tensors(module) else module
 
 
 def _pack(module: Module, options: CompileOptions, decide: Decider) -> Module:
     def rules(backend: AnyBackend, numerics: Numerics) -> Sequence[Rule]:
-        tables = table_rules(module) if numerics.weight_bits else ()
+        tables = embedding_rules(module) if numerics.weight_bits else ()
         # The tuner only measures the main device.
-        decider = decide if backend is options.platform.main else by_guess
+        decider = decide if backend is options.platform.main else default_choice
         packing = backend.packing_rules(numerics, decider)
         return (*SIMPLIFY, *FOLD_ALL, *SHAPE_ARITHMETIC, *tables, *packing)
 
     packed = _rewrite_by_device(module, options, rules)
-    return store_once(packed) if options.fuse else packed
+    return hoist_conversions(packed) if options.fuse else packed
 
 
 def _fuse(module: Module, options: CompileOptions, _decide: Decider) -> Module:
@@ -81,14 +87,14 @@ def _fuse(module: Module, options: CompileOptions, _decide: Decider) -> Module:
 def _place(module: Module, options: CompileOptions, _decide: Decider) -> Module:
     if (accelerator := options.platform.accelerator) is None:
         return place(module)
-    obstacle = functools.cache(accelerator.obstacle)
-    return place(module, lambda fused: obstacle(KernelSource.of(fused)[0]))
+    why_unsupported = functools.cache(accelerator.why_unsupported)
+    return place(module, lambda fused: why_unsupported(KernelSource.of(fused)[0]))
 
 
 GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
     "import": lambda module, *_: module,
     "simplify": _simplify,
-    "layout": lambda module, *_: rewrite(module, (*_CLEAN_UP, *LAYOUT, *SHARED_HEADS)),
+    "layout": lambda module, *_: rewrite(module, (*_CLEAN_UP, *LAYOUT, *GROUPED_QUERY)),
     "quantized": _quantized,
     "pack": _pack,
     "hoist": lambda module, *_: hoist_checks(module),
@@ -100,7 +106,7 @@ GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
 
 @default_float_mode()
 def run_passes(
-    module: Module, options: CompileOptions, until: str = "place", decide: Decider = by_guess
+    module: Module, options: CompileOptions, until: str = "place", decide: Decider = default_choice
 ) -> Module:
     for name, stage in GRAPH_STAGES.items():
         module = stage(module, options, decide)

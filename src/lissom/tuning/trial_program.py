@@ -7,7 +7,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.backends.backend import GeneratedKernel
 from lissom.compiler.backends.platform import Platform
-from lissom.compiler.emit.code import Code, Integer
+from lissom.compiler.emit.builder import BytecodeBuilder, Integer
 from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.loop.schedule import Schedule
 from lissom.profiling.kernel_benchmark import GUARD_BYTES, Control
@@ -35,7 +35,7 @@ def trial_image(schedule: Schedule, platform: Platform) -> bytes:
 class _Writer:
     def __init__(self, kernel: GeneratedKernel) -> None:
         self._device = kernel.entry.device
-        self._code = code = Code()
+        self._code = code = BytecodeBuilder()
         self._control, self._poison = code.register(), code.register()
         self._rings = [code.register() for _ in kernel.definition.inputs]
         for ring in self._rings:

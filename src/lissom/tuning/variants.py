@@ -17,9 +17,9 @@ from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module, Node
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.loop.schedule import Schedule
+from lissom.compiler.loop.serialization import fingerprint
 from lissom.compiler.loop.stage import Definition
-from lissom.compiler.loop.stored import fingerprint
-from lissom.compiler.passes.choices import Choice, by_guess
+from lissom.compiler.passes.choices import Choice, default_choice
 from lissom.driver import Compilation
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
@@ -131,13 +131,13 @@ class VariantCompiler:
 
     def _list(self, choice: Choice) -> str:
         self.choices.setdefault(choice.subject, []).append(choice)
-        return by_guess(choice)
+        return default_choice(choice)
 
     def _graph(self, plan: Variant) -> Module:
         key = frozenset(plan.algorithms.items())
         if key not in self._fused:
             self._fused[key] = self._run_passes(
-                decide=lambda x: plan.algorithms.get(x.subject) or by_guess(x)
+                decide=lambda x: plan.algorithms.get(x.subject) or default_choice(x)
             )
         return self._fused[key]
 

@@ -14,10 +14,10 @@ from lissom.compiler.backends.backend import AnyBackend, Target
 from lissom.compiler.backends.platform import Platform
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
+from lissom.compiler.loop.serialization import fingerprint, trace_from_json
 from lissom.compiler.loop.stage import Definition
-from lissom.compiler.loop.stored import fingerprint, trace_from_json
-from lissom.compiler.loop.subtotals import bounds_rounding
-from lissom.compiler.passes.choices import Choice, by_guess
+from lissom.compiler.loop.summation import has_bounded_rounding
+from lissom.compiler.passes.choices import Choice, default_choice
 from lissom.errors import CompileError, Error
 from lissom.runtime.paths import PathLike
 from lissom.tuning_file.records import Records, Subject, Verdict, baseline_of
@@ -59,7 +59,7 @@ def replay(definition: Definition, trace: str) -> Schedule | None:
 
 def usable(definition: Definition, trace: str) -> Schedule | None:
     """As `replay`, and None too if it does not lower, or lets a long sum round badly."""
-    if (schedule := replay(definition, trace)) and bounds_rounding(schedule):
+    if (schedule := replay(definition, trace)) and has_bounded_rounding(schedule):
         with contextlib.suppress(CompileError):
             lower(schedule)
             return schedule
@@ -87,7 +87,7 @@ class TuningLookup:
         self._skipped = dict.fromkeys((x.subject.kernel for x in verdicts if x.trace), _UNKNOWN)
 
     def decide(self, choice: Choice) -> str:
-        default = by_guess(choice)
+        default = default_choice(choice)
         names = {
             self._winner(choice.subject, target, default) for target in self._platform.main.targets
         }

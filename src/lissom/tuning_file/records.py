@@ -16,8 +16,8 @@ from typing import Any
 
 from lissom.compiler.backends.backend import AnyBackend
 from lissom.compiler.loop.schedule import Primitive
+from lissom.compiler.loop.serialization import trace_to_json
 from lissom.compiler.loop.stage import Definition
-from lissom.compiler.loop.stored import trace_to_json
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
 from lissom.tuning_file import schema

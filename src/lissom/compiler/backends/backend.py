@@ -98,7 +98,7 @@ class Backend(ABC, Generic[TargetT, KernelT]):
         return True
 
     @property
-    def integer_rows(self) -> DType:
+    def int8_activation_dtype(self) -> DType:
         """The dtype of the left operand of 8-bit products. It changes no result."""
         return U8
 
@@ -106,7 +106,7 @@ class Backend(ABC, Generic[TargetT, KernelT]):
         """The rewrites that choose each product's algorithm, and the layout of its weights."""
         return pack_rules(numerics)
 
-    def obstacle(self, source: KernelSource) -> str | None:
+    def why_unsupported(self, source: KernelSource) -> str | None:
         """Why the device cannot run a kernel, or None. The host must run them all."""
         return None
 
@@ -145,5 +145,5 @@ AnyBackend: TypeAlias = Backend[Any, Any]
 Scheduler: TypeAlias = Callable[[AnyBackend, Definition, Target], Schedule]
 
 
-def by_rules(backend: AnyBackend, prepared: Definition, target: Target) -> Schedule:
+def default_scheduler(backend: AnyBackend, prepared: Definition, target: Target) -> Schedule:
     return backend.schedule(prepared, target)

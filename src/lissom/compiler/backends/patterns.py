@@ -9,8 +9,8 @@ from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Call, Fn, Load
 from lissom.compiler.loop.schedule import Primitive, Schedule
-from lissom.compiler.loop.stage import PANEL, Definition, Stage, own_index
-from lissom.compiler.loop.strides import far_loads
+from lissom.compiler.loop.stage import PANEL, Definition, Stage, identity_index
+from lissom.compiler.loop.strides import count_gathers
 
 
 @dataclass(frozen=True)
@@ -46,24 +46,24 @@ def as_contraction(stage: Stage) -> Contraction | None:
     return None
 
 
-def stage_of(definition: Definition, buffer: Buffer) -> Stage | None:
+def producer_of(definition: Definition, buffer: Buffer) -> Stage | None:
     """None for what is complete beforehand: an input, or an earlier phase."""
-    return next((x for x in definition.stages if x.buffer is buffer and not x.is_phase), None)
+    return next((x for x in definition.stages if x.buffer is buffer and not x.compute_root), None)
 
 
-def direct_reduction(definition: Definition, stage: Stage) -> Stage | None:
+def vectorizable_reduction(definition: Definition, stage: Stage) -> Stage | None:
     """The reduction whose elements `stage` finishes in place, a vector of them at a time."""
-    return next(filter(_has_neighbours, _finished_reductions(definition, stage)), None)
+    return next(filter(_has_contiguous_results, _fused_reductions(definition, stage)), None)
 
 
-def finished_reduction(definition: Definition, stage: Stage) -> Stage | None:
-    return next(_finished_reductions(definition, stage), None)
+def fused_reduction(definition: Definition, stage: Stage) -> Stage | None:
+    return next(_fused_reductions(definition, stage), None)
 
 
-def _finished_reductions(definition: Definition, stage: Stage) -> Iterator[Stage]:
-    own = own_index(stage.axes)
+def _fused_reductions(definition: Definition, stage: Stage) -> Iterator[Stage]:
+    own = identity_index(stage.axes)
     for load in scalar.loads(stage.value):
-        producer = stage_of(definition, load.buffer)
+        producer = producer_of(definition, load.buffer)
         if (
             producer
             and producer.reducer
@@ -74,23 +74,23 @@ def _finished_reductions(definition: Definition, stage: Stage) -> Iterator[Stage
             yield producer
 
 
-def window_of(definition: Definition, stage: Stage) -> Stage | None:
+def window_reduction(definition: Definition, stage: Stage) -> Stage | None:
     """The direct reduction, unless it is a contraction."""
-    reduction = direct_reduction(definition, stage)
+    reduction = vectorizable_reduction(definition, stage)
     return None if reduction is None or as_contraction(reduction) else reduction
 
 
-def _has_neighbours(reduction: Stage) -> bool:
+def _has_contiguous_results(reduction: Stage) -> bool:
     """Whether results lie side by side: on the last axis, or on the last that is longer than 1."""
     long = [axis for axis in reduction.axes if axis.extent != 1]
     if not long or long[-1] is reduction.axes[-1]:
         return bool(long)
-    return reduction.condition == 1 and far_loads(reduction, long[-1]) == 0
+    return reduction.condition == 1 and count_gathers(reduction, long[-1]) == 0
 
 
-def transformed_product(definition: Definition, stage: Stage) -> Contraction | None:
+def winograd_product(definition: Definition, stage: Stage) -> Contraction | None:
     """The batch of products whose rows are `stage`'s first axis, and which it mixes together."""
-    for product in filter(None, map(as_contraction, upstream(definition, stage))):
+    for product in filter(None, map(as_contraction, all_producers(definition, stage))):
         axes, readers = product.stage.axes, definition.consumers(product.stage)
         reads = [
             x for y in readers for x in scalar.loads(y.value) if x.buffer is product.stage.buffer
@@ -101,12 +101,12 @@ def transformed_product(definition: Definition, stage: Stage) -> Contraction | N
     return None
 
 
-def upstream(definition: Definition, stage: Stage) -> list[Stage]:
+def all_producers(definition: Definition, stage: Stage) -> list[Stage]:
     """The stages of its own phase on which `stage` depends, consumers first."""
     read = {load.buffer for load in scalar.loads(stage.value)}
     found = []
     for other in reversed(definition.stages):
-        if other.buffer in read and not other.is_phase:
+        if other.buffer in read and not other.compute_root:
             found.append(other)
             read.update(load.buffer for load in scalar.loads(other.value))
     return found
@@ -119,7 +119,7 @@ def exclusive_producers(definition: Definition, stage: Stage) -> list[Stage]:
     found = []
     for other in reversed(definition.stages):
         serves = other.buffer in needed and other.buffer not in needed_elsewhere
-        if serves := serves and not other.is_phase:
+        if serves := serves and not other.compute_root:
             found.append(other)
         read = (load.buffer for load in scalar.loads(other.value))
         (needed if serves or other is stage else needed_elsewhere).update(read)

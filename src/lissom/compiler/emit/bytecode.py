@@ -8,12 +8,12 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.backends.backend import GeneratedKernel
-from lissom.compiler.emit.code import Code, Integer
-from lissom.compiler.emit.details import site_details
+from lissom.compiler.emit.builder import BytecodeBuilder, Integer
+from lissom.compiler.emit.call_sites import call_site_details
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
+from lissom.compiler.emit.lookup_tables import lookup_tables
 from lissom.compiler.emit.memory_plan import Arena
-from lissom.compiler.emit.tables import lookup_tables
 from lissom.compiler.graph import ir
 from lissom.compiler.graph.control import (
     Call,
@@ -129,7 +129,7 @@ class _FunctionEmitter:
         self, emitter: Emitter, kernels: KernelTable, function_index: Mapping[str, int]
     ) -> None:
         self._emitter, self._kernels, self._function_index = emitter, kernels, function_index
-        self._code = Code()
+        self._code = BytecodeBuilder()
         self._objects: dict[Value, _Object] = {}
         self._storages: dict[Arena, Reg] = {}
 
@@ -192,7 +192,7 @@ class _FunctionEmitter:
             else:
                 self._node(node)
             # An arena's tensors hold no memory of their own.
-            dead = self._read([value for value in plan.dying[step] if value not in plan.arenas])
+            dead = self._read([value for value in plan.last_uses[step] if value not in plan.arenas])
             if registers := tuple(register for register in dead if isinstance(register, Reg)):
                 self._code.add("release", registers)
 
@@ -261,7 +261,7 @@ class _FunctionEmitter:
         inputs, sizes = self._read(node.inputs), self._code.sizes(call.arguments)
         self._code.add("kernel", len(sites), inputs, tuple(outputs), sizes)
         kernel = self._emitter.kernel_index[call.kernel]
-        sites.append(CallSite(kernel, node.origins, site_details(node, call)))
+        sites.append(CallSite(kernel, node.origins, call_site_details(node, call)))
 
     def _allocate(
         self, tensor: TensorType, device: int, key: Hashable = None, plan: BlockPlan | None = None

@@ -6,7 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from lissom.compiler import sym
-from lissom.compiler.backends.backend import AnyBackend, GeneratedKernel, Scheduler, by_rules
+from lissom.compiler.backends.backend import (
+    AnyBackend,
+    GeneratedKernel,
+    Scheduler,
+    default_scheduler,
+)
 from lissom.compiler.backends.platform import Platform
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module, Node
@@ -38,7 +43,7 @@ class KernelCall:
 
 
 class KernelTable:
-    def __init__(self, platform: Platform, scheduler: Scheduler = by_rules) -> None:
+    def __init__(self, platform: Platform, scheduler: Scheduler = default_scheduler) -> None:
         self.platform, self._scheduler = platform, scheduler
         self._kernels: dict[tuple[KernelSource, int], GeneratedKernel] = {}
         self._calls: dict[Node, KernelCall] = {}

@@ -19,7 +19,7 @@ from lissom.compiler.ops import Append, Reshape
 class BlockPlan:
     arenas: dict[Hashable, Arena]
     """By temporary: a kernel's result, or `(node, number)` for one of its workspaces."""
-    dying: dict[int, list[Value]]
+    last_uses: dict[int, list[Value]]
     """By step, the block's own values that it is the last to read."""
 
 
@@ -48,11 +48,11 @@ def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
             for number, nbytes in enumerate(kernels.call(node).workspace_bytes):
                 segment.append(Temporary((node, number), nbytes, step, step))
     arenas = {key: arena for arena in map(plan_arena, segments.values()) for key in arena.offsets}
-    dying, results = defaultdict(list), set(block.results)
+    last_uses, results = defaultdict(list), set(block.results)
     for value, step in last_read.items():
         if value not in results:
-            dying[step].append(value)
-    return BlockPlan(arenas, dying)
+            last_uses[step].append(value)
+    return BlockPlan(arenas, last_uses)
 
 
 def _escaping(block: Block) -> set[Value]:

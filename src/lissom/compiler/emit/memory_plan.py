@@ -50,8 +50,8 @@ def plan_arena(temporaries: Iterable[Temporary]) -> Arena:
             slots.append(set())
         # The tightest fit, or else the least growth.
         typical = _typical(temporary.nbytes)
-        room, number = free.pop(min(bisect.bisect_left(free, (typical, 0)), len(free) - 1))
-        heapq.heappush(busy, (temporary.last, max(room, typical), number))
+        capacity, number = free.pop(min(bisect.bisect_left(free, (typical, 0)), len(free) - 1))
+        heapq.heappush(busy, (temporary.last, max(capacity, typical), number))
         slots[number].add(temporary.nbytes)
         chosen[temporary.key] = number
     starts: list[Dim] = [0]
@@ -67,10 +67,10 @@ def _largest(sizes: set[Dim]) -> Dim:
         factor = math.gcd(*sym.terms(size).values())
         unit = sym.floordiv(size, factor)
         multiples[unit] = max(multiples.get(unit, 0), factor)
-    rivals = sorted((unit * factor for unit, factor in multiples.items()), key=str)
-    if sum(map(sym.complexity, rivals)) > sym.MAX_COMPLEXITY:
-        return sym.Apply(sym.Operator.MAX, (0, *rivals))
-    return sym.maximum(0, *rivals)
+    candidates = sorted((unit * factor for unit, factor in multiples.items()), key=str)
+    if sum(map(sym.complexity, candidates)) > sym.MAX_COMPLEXITY:
+        return sym.Apply(sym.Operator.MAX, (0, *candidates))
+    return sym.maximum(0, *candidates)
 
 
 def _typical(nbytes: Dim) -> int:

@@ -10,7 +10,7 @@ from lissom.runtime.device import ACCELERATOR, HOST
 
 
 @dataclass(frozen=True)
-class Placing(Op):
+class PlacementOp(Op):
     device: int
     """A virtual device: 0 is the CPU, and 1 the one beside it."""
 
@@ -21,15 +21,15 @@ class Placing(Op):
 
 
 @dataclass(frozen=True)
-class DeviceCopy(Placing):
+class DeviceCopy(PlacementOp):
     """The tensor on a device. It costs nothing if the tensor turns out to be there."""
 
 
 @dataclass(frozen=True)
-class Pin(Placing):
+class Pin(PlacementOp):
     """Ends an expression that must be computed on a device, and brings its result there."""
 
 
 @dataclass(frozen=True)
-class PinnedInput(Placing):
+class PinnedInput(PlacementOp):
     """Where a value from elsewhere enters such an expression."""

@@ -21,7 +21,7 @@ from lissom.compiler.graph.control import (
     Scan,
     Unpack,
 )
-from lissom.compiler.graph.devices import Placing
+from lissom.compiler.graph.devices import PlacementOp
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import Op, PureOp, map_dims
 from lissom.compiler.graph.random_streams import RandomStreams
@@ -120,7 +120,7 @@ class _Frame:
     def _define(self, values: Sequence[Value], items: Sequence[Any]) -> None:
         for value, item in zip(values, items, strict=True):
             found = (getattr(item, "dtype", None), _sizes_of(item))
-            if found != (getattr(value.type, "dtype", None), self._known(value.type.dims)):
+            if found != (getattr(value.type, "dtype", None), self._concrete(value.type.dims)):
                 raise ExecutionError(f"{value} turned out as {found}")
             self._items[value] = item
             if self._watch is not None:
@@ -131,21 +131,21 @@ class _Frame:
             # A view may belong to a branch that these sizes do not take, or need a later size.
             with contextlib.suppress(KeyError, ValueError):
                 array = item
-                for view in self._known(views):
+                for view in self._concrete(views):
                     assert isinstance(view, PureOp)
                     array = evaluate(view, [array])
                 watch(name, array)
 
     def _taken(self, op: If, node: Node) -> Block:
-        return node.blocks[0 if self._known(op.condition) else 1]
+        return node.blocks[0 if self._concrete(op.condition) else 1]
 
-    def _known(self, item: T) -> T:
+    def _concrete(self, item: T) -> T:
         return map_dims(item, lambda dim: sym.evaluate(dim, self._sizes))
 
     def _node(self, node: Node, inputs: list[Any]) -> list[Any]:
         match op := node.op:
             case PureOp():
-                return [evaluate(self._known(op), inputs)]
+                return [evaluate(self._concrete(op), inputs)]
             case Constant():
                 return [op.data.read()]
             case RandomKey():
@@ -154,8 +154,8 @@ class _Frame:
                 self._sizes[op.symbol] = int(inputs[0].flat[op.position])
                 return []
             case Require():
-                if not self._known(op.condition):
-                    raise ExecutionError(op.message.format(*self._known(op.values)))
+                if not self._concrete(op.condition):
+                    raise ExecutionError(op.message.format(*self._concrete(op.values)))
                 return []
             case NameSize():
                 self._sizes[op.symbol] = sym.evaluate(op.value, self._sizes)
@@ -163,10 +163,10 @@ class _Frame:
             case ReadTag():
                 self._sizes[op.symbol] = inputs[0].tag
                 return []
-            case WithRoom() | Placing():
+            case WithRoom() | PlacementOp():
                 return inputs
             case MakeInt():
-                return [self._known(op.value)]
+                return [self._concrete(op.value)]
             case Construct():
                 return [Record(op.tag, tuple(inputs))]
             case Unpack():
@@ -188,7 +188,7 @@ class _Frame:
 
     def _scan(self, op: Scan, body: Block, states: list[Array]) -> list[Array]:
         count = sym.evaluate(op.count, self._sizes)
-        stacks = [np.empty((count, *concrete(r.shape)), r.dtype) for r in self._known(op.rows)]
+        stacks = [np.empty((count, *concrete(r.shape)), r.dtype) for r in self._concrete(op.rows)]
         for step in reversed(range(count)) if op.reverse else range(count):
             self._sizes[op.step] = step
             results = self._run(body, states)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, TypeVar, cast
 
 from lissom.compiler.graph.types import Array, TensorType, Type
-from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.stage import Element, StageBuilder, Traversal
 from lissom.compiler.sym import Dim, Expr, Shape, Symbol
 from lissom.errors import CompileError
@@ -130,7 +130,7 @@ class SequentialOp(TensorOp):
     access = Access.SEQUENTIAL
 
     @abstractmethod
-    def write(self, routine: Routine, result: Cells, *inputs: Any, **_: Any) -> None:
+    def write(self, builder: LoopBuilder, result: MutableArray, *inputs: Any, **_: Any) -> None:
         """The loops that fill `result`, which is not empty, from the inputs' `Operand`s."""
 
 

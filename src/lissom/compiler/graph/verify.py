@@ -155,7 +155,7 @@ def _match(
     patterns: Sequence[Type], types: Sequence[Type], variables: Sequence[Symbol]
 ) -> dict[Symbol, Dim] | None:
     """The values of `variables` that make `patterns` equal to `types`."""
-    if list(map(_form, patterns)) != list(map(_form, types)):
+    if list(map(_dtype_and_rank, patterns)) != list(map(_dtype_and_rank, types)):
         return None
     wanted, given = ([dim for item in items for dim in item.dims] for items in (patterns, types))
     pairs = list(zip(wanted, given, strict=True))
@@ -163,7 +163,7 @@ def _match(
     return sizes if all(sym.substitute(w, sizes) == dim for w, dim in pairs) else None
 
 
-def _form(item: Type) -> object:
+def _dtype_and_rank(item: Type) -> object:
     return (item.dtype, item.rank) if isinstance(item, TensorType) else type(item)
 
 

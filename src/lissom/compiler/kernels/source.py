@@ -15,7 +15,7 @@ from lissom.compiler.graph.op import Access, Op, SequentialOp, TensorOp, map_dim
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.kernels.coalesce import coalesce
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import Buffer, Scalar
 from lissom.compiler.loop.stage import Definition, Element, Operand, Stage, StageBuilder, Traversal
 from lissom.compiler.ops import Concat, Rearrangement
@@ -24,10 +24,10 @@ from lissom.compiler.sym import Dim, Shape, Symbol
 
 
 @dataclass(frozen=True)
-class _Step:
+class _Operation:
     op: Op
     inputs: tuple[int, ...]
-    blamed: int | None
+    origin: int | None
     """Which of the call site's nodes a failure names."""
 
 
@@ -36,7 +36,7 @@ class KernelSource:
     """A fused block with its names taken out, so that equal kernels compare equal."""
 
     params: tuple[TensorType, ...]
-    steps: tuple[_Step, ...]
+    steps: tuple[_Operation, ...]
     sizes: tuple[Symbol, ...]
     is_cold: bool
 
@@ -56,20 +56,24 @@ class KernelSource:
         for node in block.nodes:
             types = [value.tensor for value in node.inputs]
             fails = isinstance(node.op, TensorOp) and node.op.may_fail(*types) and node.origins
-            blamed = fused.origins.index(node.origins[0]) if fails else None
-            steps.append(_Step(node.op, tuple(numbers[value] for value in node.inputs), blamed))
+            origin = fused.origins.index(node.origins[0]) if fails else None
+            steps.append(
+                _Operation(node.op, tuple(numbers[value] for value in node.inputs), origin)
+            )
         source = cls(params, tuple(steps), arguments, fused.op.cold)
         return map_dims(source, lambda dim: sym.substitute(dim, renamed)), arguments
 
-    def define(self, *, stores_copies: bool = True) -> Definition:
+    def define(self, *, materializes_copies: bool = True) -> Definition:
         values = [Value(param) for param in self.params]
-        blamed: dict[Node, int | None] = {}
+        origin: dict[Node, int | None] = {}
         for step in self.steps:
             node = Node(step.op, [values[number] for number in step.inputs])
-            blamed[node] = step.blamed
+            origin[node] = step.origin
             values.append(node.output)
-        block = Block(tuple(values[: len(self.params)]), tuple(blamed), (values[-1],))
-        definition = _Inliner(block, blamed, StageBuilder(stores_copies)).definition(self.sizes)
+        block = Block(tuple(values[: len(self.params)]), tuple(origin), (values[-1],))
+        definition = _Inliner(block, origin, StageBuilder(materializes_copies)).definition(
+            self.sizes
+        )
         return dataclasses.replace(definition, is_cold=self.is_cold)
 
 
@@ -80,9 +84,9 @@ def _numeric_bound(symbol: Symbol) -> int | None:
 
 class _Inliner:
     def __init__(
-        self, block: Block, blamed: Mapping[Node, int | None], kernel: StageBuilder
+        self, block: Block, origin: Mapping[Node, int | None], kernel: StageBuilder
     ) -> None:
-        self._block, self._blamed, self._kernel = block, blamed, kernel
+        self._block, self._origins, self._kernel = block, origin, kernel
         self._operands: dict[Value, Operand] = {}
         self._sources: dict[tuple[Node, Shape], Shape] = {}
         self._inputs = tuple(
@@ -91,11 +95,11 @@ class _Inliner:
         )
         for value, buffer in zip(block.params, self._inputs, strict=True):
             self._bind(value, functools.partial(_load_flat, buffer, value.shape))
-        kept = _values_to_keep(block)
+        kept = _materialized_values(block)
         for node in block.nodes:
             if access(node) in (Access.PIECEWISE, Access.SEQUENTIAL):
                 continue
-            self._bind(node.output, _blaming(self._element(node), blamed[node]))
+            self._bind(node.output, _naming_origin(self._element(node), origin[node]))
             if node.output in kept:
                 operand = self._operands[node.output]
                 self._operands[node.output] = self._kernel.materialize(node.op.name, operand)
@@ -120,10 +124,10 @@ class _Inliner:
         root = self._block.nodes[-1]
         output = Buffer("y", root.output.dtype, (root.output.tensor.size,))
         if isinstance(root.op, SequentialOp):
-            routine = Routine(functools.partial(_blame, self._blamed[root]))
+            builder = LoopBuilder(functools.partial(_name_origin, self._origins[root]))
             operands = (self._operands[value] for value in root.inputs)
-            root.op.write(routine, Cells(routine, output, root.output.shape), *operands)
-            return Definition(self._inputs, output, sizes, (), tuple(routine.steps))
+            root.op.write(builder, MutableArray(builder, output, root.output.shape), *operands)
+            return Definition(self._inputs, output, sizes, (), tuple(builder.steps))
         if isinstance(root.op, Concat):
             corners = root.op.corners([value.shape for value in root.inputs])
             for value, corner in zip(root.inputs, corners, strict=True):
@@ -162,11 +166,13 @@ def _load_flat(buffer: Buffer, shape: Shape, index: Shape) -> Scalar:
     return scalar.load(buffer, (sym.flatten(index, shape),))
 
 
-def _blaming(element: Element, node_number: int | None) -> Element:
-    return element if node_number is None else lambda index: _blame(node_number, element(index))
+def _naming_origin(element: Element, node_number: int | None) -> Element:
+    return (
+        element if node_number is None else lambda index: _name_origin(node_number, element(index))
+    )
 
 
-def _blame(node_number: int | None, value: Scalar) -> Scalar:
+def _name_origin(node_number: int | None, value: Scalar) -> Scalar:
     def name_the_node(node: Scalar) -> Scalar:
         if isinstance(node, scalar.Check) and "{node:" not in node.message:
             return dataclasses.replace(
@@ -177,7 +183,7 @@ def _blame(node_number: int | None, value: Scalar) -> Scalar:
     return value if node_number is None else scalar.transform(value, name_the_node)
 
 
-def _values_to_keep(block: Block) -> set[Value]:
+def _materialized_values(block: Block) -> set[Value]:
     """The computed values that get a stage, because inlining would compute them repeatedly."""
     computed: set[Value] = set()
     for node in block.nodes:

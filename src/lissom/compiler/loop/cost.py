@@ -5,7 +5,7 @@ from __future__ import annotations
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
-from lissom.compiler.loop.schedule import Kind, Nest, Schedule
+from lissom.compiler.loop.schedule import LoopKind, Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.sym import Dim
 
@@ -65,7 +65,9 @@ def cycles(schedule: Schedule, root: Nest) -> Dim:
     ]
     result: Dim = 0
     for nest in (root, *inside):
-        lanes = max([1, *(int(nest.limit(x)) for x in nest.loops if nest.kind(x) is Kind.VECTOR)])
+        lanes = max(
+            [1, *(int(nest.limit(x)) for x in nest.loops if nest.kind(x) is LoopKind.VECTOR)]
+        )
         work = points(nest.stage) * (instructions(nest.stage.value) + 1)
         result += sym.floordiv(work, lanes * _INSTRUCTIONS_PER_CYCLE) + _streaming(nest.stage)
     return result

@@ -7,23 +7,23 @@ import functools
 from collections.abc import Mapping, Sequence
 
 from lissom.compiler import sym
-from lissom.compiler.loop.cost import cycles
-from lissom.compiler.loop.groups import item_of
-from lissom.compiler.loop.place import (
+from lissom.compiler.loop.context import (
     MAX_FIXED_EXTENT,
     Inner,
-    Place,
+    LoweringContext,
     Storage,
-    bare_loops,
-    branch,
+    bind_even_part,
     loop_symbol,
-    named_part,
-    one_loop,
+    lower_loop,
+    lower_plain_loops,
+    specialize,
 )
+from lissom.compiler.loop.cost import cycles
 from lissom.compiler.loop.prefetch import fetches, warming
 from lissom.compiler.loop.regions import Cursor, Region, Span, interior, required_regions, whole
+from lissom.compiler.loop.register_tile import RegisterTile, identity_of, tile_start
 from lissom.compiler.loop.scalar import Buffer, dims, loads, walk
-from lissom.compiler.loop.schedule import Kind, Nest, Schedule
+from lissom.compiler.loop.schedule import LoopKind, Nest, Schedule
 from lissom.compiler.loop.statements import (
     Allocate,
     Barrier,
@@ -36,13 +36,16 @@ from lissom.compiler.loop.statements import (
     Store,
 )
 from lissom.compiler.loop.streams import reading_ahead
-from lissom.compiler.loop.subtotals import with_subtotals
-from lissom.compiler.loop.tile import RegisterTile, identity_of, tile_start
+from lissom.compiler.loop.summation import with_compensation
+from lissom.compiler.loop.work_groups import item_of
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 
-def lower(schedule: Schedule, *, subtotals: bool = True) -> Procedure:
-    """Without `subtotals` the loops only describe the kernel, since long sums would round badly."""
+def lower(schedule: Schedule, *, compensated: bool = True) -> Procedure:
+    """The procedure that `schedule` describes.
+
+    Without `compensated`, long sums round badly, so the loops only serve to identify the kernel.
+    """
     definition = schedule.definition
     storage = {b: Storage(b, (0,), b.shape) for b in (*definition.inputs, definition.output)}
     roots = [nest for nest in schedule.nests.values() if nest.site is None]
@@ -51,8 +54,8 @@ def lower(schedule: Schedule, *, subtotals: bool = True) -> Procedure:
         buffer = stage.buffer
         storage[buffer] = _dense(buffer, (0,) * len(buffer.shape), buffer.shape, stage.when)
         workspaces.append(storage[buffer].buffer)
-    lowering = _Lowering(schedule, subtotals)
-    steps = tuple(lowering.root(nest, storage) for nest in roots) + definition.routine
+    lowering = _Lowering(schedule, compensated)
+    steps = tuple(lowering.root(nest, storage) for nest in roots) + definition.explicit_loops
     return Procedure(
         definition.inputs, definition.output, tuple(workspaces), definition.sizes, steps
     )
@@ -68,28 +71,28 @@ def _alternating(storage: Storage, iteration: Dim) -> Storage:
     return dataclasses.replace(storage, buffer=both, start=sym.mod(iteration, 2) * size)
 
 
-def _store(place: Place) -> Body:
-    return place.once((Store(*place.target(), place.value()),))
+def _store(context: LoweringContext) -> Body:
+    return context.on_one_item((Store(*context.target(), context.value()),))
 
 
-def _if_needed(place: Place, body: Body) -> Body:
-    """Skips the part of a stage that starts at `place`, if one test shows that it is not needed."""
-    stage, region = place.cursor.nest.stage, place.cursor.region
+def _if_needed(context: LoweringContext, body: Body) -> Body:
+    """Skips this region of a stage, if one test shows that none of it is `needed`."""
+    stage, region = context.cursor.nest.stage, context.cursor.region
     if stage.needed is None:
         return body
     tested = sym.symbols(*(dim for node in walk(stage.needed) for dim in dims(node)))
     if any(axis.symbol in tested and region[axis.name].extent != 1 for axis in stage.axes):
         return body
-    return (If(place.located(stage.needed), body, is_rare=True),)
+    return (If(context.instantiate(stage.needed), body, is_rare=True),)
 
 
 class _Lowering:
-    def __init__(self, schedule: Schedule, subtotals: bool) -> None:
-        self._schedule, self._subtotals = schedule, subtotals
+    def __init__(self, schedule: Schedule, compensated: bool) -> None:
+        self._schedule, self._compensated = schedule, compensated
 
     def root(self, nest: Nest, storage: Mapping[Buffer, Storage]) -> Parallel:
         cursor = Cursor(nest, whole(nest.stage))
-        loops = [loop for loop in nest.loops if nest.kind(loop) is Kind.PARALLEL]
+        loops = [loop for loop in nest.loops if nest.kind(loop) is LoopKind.PARALLEL]
         when = nest.stage.when
         tasks: dict[Symbol, Dim] = {} if when == 1 else {loop_symbol(nest, "when", when): when}
         for loop in loops:
@@ -100,120 +103,128 @@ class _Lowering:
                 tasks[symbol] = extent
         item = item_of(self._schedule, nest)
         body = self._inside(
-            Place(cursor, storage, item=item),
+            LoweringContext(cursor, storage, item=item),
             loops[-1] if loops else None,
-            lambda place: self._stage(place, nest.loops[len(loops) :]),
+            lambda context: self._stage(context, nest.loops[len(loops) :]),
         )
         cost = cycles(self._schedule, nest)
         return Parallel(tuple(tasks), tuple(tasks.values()), cost, body, item)
 
-    def _stage(self, place: Place, loops: Sequence[str]) -> Body:
-        nest = place.cursor.nest
+    def _stage(self, context: LoweringContext, loops: Sequence[str]) -> Body:
+        nest = context.cursor.nest
         if nest.stage.reducer is None:
-            testing = dataclasses.replace(place, untested=sym.factors(nest.stage.condition))
+            testing = dataclasses.replace(context, pending_tests=sym.factors(nest.stage.condition))
             return self._inside(testing, None, lambda at: self._loops(at, loops, _store))
         spatial = [loop for loop in loops if not nest.reduces(loop)]
         tile = tile_start(nest, loops)
         first = min((n for n, loop in enumerate(loops) if nest.reduces(loop)), default=tile)
         if first == tile:
-            return self._loops(place, loops[:tile], lambda at: self._tile(at, loops[tile:], False))
+            return self._loops(
+                context, loops[:tile], lambda at: self._tile(at, loops[tile:], False)
+            )
 
-        def clear(at: Place) -> Body:
-            return at.once((Store(*at.target(), identity_of(nest.stage)),))
+        def clear(at: LoweringContext) -> Body:
+            return at.on_one_item((Store(*at.target(), identity_of(nest.stage)),))
 
-        def in_blocks(at: Place) -> Body:
-            cleared = bare_loops(at, [loop for loop in loops[first:] if loop in spatial], clear)
+        def in_blocks(at: LoweringContext) -> Body:
+            cleared = lower_plain_loops(
+                at, [loop for loop in loops[first:] if loop in spatial], clear
+            )
             resume = functools.partial(self._tile, loops=loops[tile:], resumes=True)
             return cleared + self._loops(at, loops[first:tile], resume)
 
-        return self._loops(place, loops[:first], in_blocks)
+        return self._loops(context, loops[:first], in_blocks)
 
-    def _tile(self, place: Place, loops: Sequence[str], resumes: bool) -> Body:
-        tile = RegisterTile(place.cursor.nest, loops)
+    def _tile(self, context: LoweringContext, loops: Sequence[str], resumes: bool) -> Body:
+        tile = RegisterTile(context.cursor.nest, loops)
 
         def tested(conditions: Shape) -> Body:
-            testing = dataclasses.replace(place, untested=conditions)
+            testing = dataclasses.replace(context, pending_tests=conditions)
             return self._inside(testing, None, lambda at: self._loops(at, loops, tile.update))
 
         conditions = sym.factors(tile.stage.condition)
-        inside, others = interior(place.cursor, conditions)
+        inside, others = interior(context.cursor, conditions)
         if isinstance(inside, int):
             updates = tested(others if inside else conditions)
         else:
             updates = (If(inside, tested(others), tested(conditions)),)
-        if self._subtotals:
-            updates = with_subtotals(tile, place, loops, updates)
-        finish = tile.finish(place, resumes)
+        if self._compensated:
+            updates = with_compensation(tile, context, loops, updates)
+        finish = tile.finish(context, resumes)
         return (Allocate(tile.registers, Scope.REGISTERS, tile.clear() + updates + finish),)
 
-    def _loops(self, place: Place, loops: Sequence[str], inner: Inner) -> Body:
+    def _loops(self, context: LoweringContext, loops: Sequence[str], inner: Inner) -> Body:
         if not loops:
-            return inner(place)
-        body = one_loop(
-            place,
+            return inner(context)
+        body = lower_loop(
+            context,
             loops[0],
             lambda at: self._inside(at, loops[0], lambda p: self._loops(p, loops[1:], inner)),
         )
-        alternate = any(nest.alternates for nest in self._guests(place, loops[0]))
-        return body + (Barrier(),) * (alternate and place.is_shared)  # the loop may start again
+        alternate = any(nest.alternates for nest in self._producers_at(context, loops[0]))
+        return body + (Barrier(),) * (
+            alternate and context.is_converged
+        )  # the loop may start again
 
-    def _inside(self, place: Place, loop: str | None, inner: Inner) -> Body:
+    def _inside(self, context: LoweringContext, loop: str | None, inner: Inner) -> Body:
         """The start of `loop`'s body, or of a stage: branches, producers, prefetches."""
-        cursor = place.cursor
+        cursor = context.cursor
         for split in cursor.nest.splits:
             if split.even and split.loop not in cursor.parts and split.outer in cursor.entered:
-                return named_part(place, split, lambda at: self._inside(at, loop, inner))
+                return bind_even_part(context, split, lambda at: self._inside(at, loop, inner))
             unnamed = split.even and split.loop not in cursor.entered
             if unnamed and cursor.is_inside(split.loop):
                 # The symbol's bound lets later proofs forget the part.
                 symbol = loop_symbol(cursor.nest, split.loop, cursor.extent(split.loop))
-                body = self._inside(place.at(cursor.enter(split.loop, symbol)), loop, inner)
+                body = self._inside(context.at(cursor.enter(split.loop, symbol)), loop, inner)
                 return (Let(symbol, cursor.span(split.loop).start, body),)
-        for wish in cursor.nest.specialized:
-            if wish.loop not in cursor.known and cursor.knows_extent(wish.loop):
-                return branch(place, wish, lambda at: self._inside(at, loop, inner))
-        for condition in place.untested:
+        for step in cursor.nest.specialized:
+            if step.loop not in cursor.known and cursor.knows_extent(step.loop):
+                return specialize(context, step, lambda at: self._inside(at, loop, inner))
+        for condition in context.pending_tests:
             axes = (*cursor.nest.stage.axes, *cursor.nest.stage.reduced)
             if all(cursor.is_inside(a.name) for a in axes if a.symbol in sym.symbols(condition)):
-                rest = tuple(other for other in place.untested if other != condition)
-                body = self._inside(dataclasses.replace(place, untested=rest), loop, inner)
+                rest = tuple(other for other in context.pending_tests if other != condition)
+                body = self._inside(dataclasses.replace(context, pending_tests=rest), loop, inner)
                 return (If(sym.substitute(condition, cursor.point()), body),)
         if loop is None:
-            return inner(place)
-        hints = fetches(place, loop) + reading_ahead(cursor, loop)
-        hints += warming(place, loop, self._schedule.definition.inputs)
-        return hints + self._with_producers(place, loop, inner)
+            return inner(context)
+        hints = fetches(context, loop) + reading_ahead(cursor, loop)
+        hints += warming(context, loop, self._schedule.definition.inputs)
+        return hints + self._with_producers(context, loop, inner)
 
-    def _guests(self, place: Place, loop: str) -> list[Nest]:
-        here = (place.cursor.nest.stage.name, loop)
+    def _producers_at(self, context: LoweringContext, loop: str) -> list[Nest]:
+        here = (context.cursor.nest.stage.name, loop)
         nests = self._schedule.nests.values()
         return [nest for nest in nests if nest.site and (nest.site.host, nest.site.loop) == here]
 
-    def _with_producers(self, place: Place, loop: str, inner: Inner) -> Body:
-        if not (nests := self._guests(place, loop)):
-            return inner(place)
-        regions = required_regions(self._schedule, place.cursor, loop)
+    def _with_producers(self, context: LoweringContext, loop: str, inner: Inner) -> Body:
+        if not (nests := self._producers_at(context, loop)):
+            return inner(context)
+        regions = required_regions(self._schedule, context.cursor, loop)
         owned = {n.stage.buffer: self._task_storage(n, regions[n.stage]) for n in nests}
         for buffer in (nest.stage.buffer for nest in nests if nest.alternates):
-            owned[buffer] = _alternating(owned[buffer], place.cursor.entered[loop])
-        storage = {**place.storage, **owned}
+            owned[buffer] = _alternating(owned[buffer], context.cursor.entered[loop])
+        storage = {**context.storage, **owned}
         body: Body = ()
-        wait: Body = (Barrier(),) * place.is_shared
+        wait: Body = (Barrier(),) * context.is_converged
         unfinished: set[Buffer] = set()
         for nest in nests:
             if not unfinished.isdisjoint(self._reads(nest)):
                 body, unfinished = body + wait, set()
-            cursor = Cursor(nest, regions[nest.stage], place.cursor)
-            start = dataclasses.replace(place, cursor=cursor, storage=storage, untested=())
+            cursor = Cursor(nest, regions[nest.stage], context.cursor)
+            start = dataclasses.replace(context, cursor=cursor, storage=storage, pending_tests=())
             stage = self._inside(start, None, functools.partial(self._stage, loops=nest.loops))
             body += _if_needed(start, stage)
             unfinished.add(nest.stage.buffer)
-        body += wait + inner(dataclasses.replace(place, storage=storage))
-        is_repeated = place.cursor.nest.kind(loop) is not Kind.PARALLEL
+        body += wait + inner(dataclasses.replace(context, storage=storage))
+        is_repeated = context.cursor.nest.kind(loop) is not LoopKind.PARALLEL
         if is_repeated and not all(nest.alternates for nest in nests):
             body += wait  # before the next iteration writes over them
         for item in reversed(owned.values()):
-            body = (Allocate(item.buffer, Scope.GROUP if place.is_shared else Scope.TASK, body),)
+            body = (
+                Allocate(item.buffer, Scope.GROUP if context.is_converged else Scope.TASK, body),
+            )
         return body
 
     def _reads(self, nest: Nest) -> set[Buffer]:
@@ -230,7 +241,7 @@ class _Lowering:
         ]
         for number, axis in enumerate(nest.stage.axes):
             lanes = nest.leaves(axis.name)[-1]
-            if nest.kind(lanes) is Kind.VECTOR:
+            if nest.kind(lanes) is LoopKind.VECTOR:
                 # A row's last vector is stored whole, and an uneven split may start it anywhere.
                 width = int(nest.limit(lanes))
                 splits = [s for s in nest.splits if nest.leaves(s.inner)[-1] == lanes]

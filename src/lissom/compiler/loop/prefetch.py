@@ -6,34 +6,34 @@ from collections.abc import Collection
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.place import Place, bare_loops
+from lissom.compiler.loop.context import LoweringContext, lower_plain_loops
 from lissom.compiler.loop.scalar import Buffer
-from lissom.compiler.loop.schedule import Kind
+from lissom.compiler.loop.schedule import LoopKind
 from lissom.compiler.loop.stage import PANEL
-from lissom.compiler.loop.statements import Body, Fetch
+from lissom.compiler.loop.statements import Body, PrefetchHint
 from lissom.compiler.sym import Symbol
 
 
-def fetches(place: Place, loop: str) -> Body:
+def fetches(context: LoweringContext, loop: str) -> Body:
     """What to fetch in an iteration of `loop`: a little of each panel of the next tile."""
-    cursor = place.cursor
-    nest, wish, host = cursor.nest, cursor.nest.prefetch, cursor.host
-    rolled = [x for x in nest.loops if nest.reduces(x) and nest.kind(x) is Kind.SERIAL]
-    if wish is None or host is None or [loop] != rolled[-1:]:
+    cursor = context.cursor
+    nest, step_, host = cursor.nest, cursor.nest.prefetch, cursor.host
+    rolled = [x for x in nest.loops if nest.reduces(x) and nest.kind(x) is LoopKind.SERIAL]
+    if step_ is None or host is None or [loop] != rolled[-1:]:
         return ()
-    if wish.own:
+    if step_.own:
         host = cursor
-    ahead = host.entered.get(wish.ahead)
-    if not isinstance(ahead, Symbol) or wish.spread not in host.entered:
+    ahead = host.entered.get(step_.ahead)
+    if not isinstance(ahead, Symbol) or step_.spread not in host.entered:
         return ()
     stage, point = nest.stage, cursor.point()
-    stream = next(x for x in scalar.loads(stage.value) if x.buffer.name == wish.buffer)
+    stream = next(x for x in scalar.loads(stage.value) if x.buffer.name == step_.buffer)
     extents = [axis.extent for axis in stage.reduced]
     done = sym.flatten([point[axis.symbol] for axis in stage.reduced], extents)
-    done += host.entered[wish.spread] * sym.product(extents)
+    done += host.entered[step_.spread] * sym.product(extents)
     # What is read but once is a plain stream, for which these hints are too far ahead.
-    passes = host.extent(wish.spread)
-    progress = done * sym.ceildiv(PANEL, passes) * (1 if wish.own else sym.at_least(passes, 2))
+    passes = host.extent(step_.spread)
+    progress = done * sym.ceildiv(PANEL, passes) * (1 if step_.own else sym.at_least(passes, 2))
     columns = stage.axes[-1]
     width = sym.bounds(cursor.remaining()[columns.name].extent)[1]
     hints = []
@@ -41,12 +41,12 @@ def fetches(place: Place, loop: str) -> Body:
         start = {**point, **{axis.symbol: 0 for axis in stage.reduced}}
         start[columns.symbol] += column
         address = sym.substitute(sym.substitute(stream.index[0], start), {ahead: ahead + 1})
-        hints.append(Fetch(stream.buffer, address + progress))
+        hints.append(PrefetchHint(stream.buffer, address + progress))
     return tuple(hints)
 
 
-def warming(place: Place, loop: str, inputs: Collection[Buffer]) -> Body:
-    nest = place.cursor.nest
+def warming(context: LoweringContext, loop: str, inputs: Collection[Buffer]) -> Body:
+    nest = context.cursor.nest
     if nest.warmed_at != loop:
         return ()
     stage = nest.stage
@@ -60,10 +60,14 @@ def warming(place: Place, loop: str, inputs: Collection[Buffer]) -> Body:
         and from_data.isdisjoint(sym.symbols(*load.index))
     ]
 
-    def hints(at: Place) -> Body:
+    def hints(at: LoweringContext) -> Body:
         point = at.cursor.point()
         reads = ((buffer, sym.substitute(index, point)) for buffer, index in streams)
-        return tuple(Fetch(*item, is_near=True) for item in dict.fromkeys([at.target(), *reads]))
+        return tuple(
+            PrefetchHint(*item, is_near=True) for item in dict.fromkeys([at.target(), *reads])
+        )
 
     inner = nest.loops[nest.loops.index(loop) + 1 :]
-    return bare_loops(place, [x for x in inner if nest.kind(x) is not Kind.VECTOR], hints)
+    return lower_plain_loops(
+        context, [x for x in inner if nest.kind(x) is not LoopKind.VECTOR], hints
+    )

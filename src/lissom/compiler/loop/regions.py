@@ -9,11 +9,11 @@ from typing import NamedTuple, TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.schedule import Kind, Nest, Schedule, Split
+from lissom.compiler.loop.schedule import LoopKind, Nest, Schedule, Split
 from lissom.compiler.loop.stage import THREADS, Stage
 from lissom.compiler.sym import Apply, Dim, Operator, Shape, Symbol
 
-_TASKS_A_THREAD = 4
+_TASKS_PER_THREAD = 4
 """With this many, it matters little that some threads get one more."""
 
 
@@ -52,7 +52,7 @@ class Cursor:
         return all(leaf in self.entered for leaf in self.nest.leaves(loop))
 
     def knows_extent(self, loop: str) -> bool:
-        split = self.nest.made_by(loop)
+        split = self.nest.origin_of(loop)
         return split is None or (
             self.knows_extent(split.loop) and (loop == split.outer or self.is_inside(split.outer))
         )
@@ -60,7 +60,7 @@ class Cursor:
     def extent(self, loop: str) -> Dim:
         if loop in self.known:
             return self.known[loop]
-        split = self.nest.made_by(loop)
+        split = self.nest.origin_of(loop)
         if split is None:
             return self.region[loop].extent
         undivided = self.extent(split.loop)
@@ -74,12 +74,12 @@ class Cursor:
 
     def _outer_extent(self, split: Split, undivided: Dim) -> Dim:
         nest, fewest = self.nest, sym.ceildiv(undivided, split.factor)
-        if not split.even or nest.kind(split.outer) is not Kind.PARALLEL:
+        if not split.even or nest.kind(split.outer) is not LoopKind.PARALLEL:
             return fewest
         even = {other.outer for other in nest.splits if other.even}
-        loops = [x for x in nest.loops if nest.kind(x) is Kind.PARALLEL and x not in even]
+        loops = [x for x in nest.loops if nest.kind(x) is LoopKind.PARALLEL and x not in even]
         others = sym.product(map(self.extent, loops))
-        plenty = sym.ceildiv(THREADS * _TASKS_A_THREAD, sym.maximum(others, 1))
+        plenty = sym.ceildiv(THREADS * _TASKS_PER_THREAD, sym.maximum(others, 1))
         shared = sym.minimum(sym.ceildiv(fewest, THREADS) * THREADS, plenty, undivided)
         return sym.maximum(fewest, shared * sym.at_least(sym.mod(others, THREADS), 1))
 
@@ -124,7 +124,7 @@ def interior(cursor: Cursor, conditions: Shape) -> tuple[Dim, Shape]:
     Away from the edges a register tile then needs no branches, and its copies share their loads.
     """
     nest = cursor.nest
-    axes = [a for a in nest.stage.axes if Kind.UNROLLED in map(nest.kind, nest.leaves(a.name))]
+    axes = [a for a in nest.stage.axes if LoopKind.UNROLLED in map(nest.kind, nest.leaves(a.name))]
     point, offsets = _whole_region(nest.stage, cursor.remaining())
     inside: Dim = 1
     others = []
@@ -175,13 +175,13 @@ def _whole_region(stage: Stage, region: Region) -> tuple[dict[Symbol, Dim], set[
 def _read_spans(consumer: Stage, region: Region, load: scalar.Load) -> list[Span]:
     point, offsets = _whole_region(consumer, region)
     nodes = list(scalar.walk(consumer.value))
-    from_data = {node.symbol for node in nodes if isinstance(node, scalar.Bind)}
+    data_indices = {node.symbol for node in nodes if isinstance(node, scalar.Bind)}
     # Extremes are reached at corners of the region, so an unconditional load keeps them in range.
     conditional = consumer.condition != 1 or any(isinstance(node, scalar.Guard) for node in nodes)
     spans = []
     for index, size in zip(load.index, load.buffer.shape, strict=True):
         ends = sym.extremes(sym.substitute(index, point), offsets)
-        if ends is None or not from_data.isdisjoint(sym.symbols(index)):
+        if ends is None or not data_indices.isdisjoint(sym.symbols(index)):
             ends = (0, size - 1)
         elif conditional and sym.at_least(index, 0) * sym.at_least(size - 1, index) != 1:
             ends = (sym.maximum(ends[0], 0), sym.minimum(ends[1], size - 1))

@@ -205,7 +205,7 @@ class Check(Scalar):
 
 
 @dataclass(frozen=True, eq=False)
-class Across(Scalar):
+class VectorReduce(Scalar):
     """`body` combined by `fn` over the `width` lanes of a vector."""
 
     fn: Fn
@@ -286,7 +286,7 @@ def children(node: Scalar) -> tuple[Scalar, ...]:
             return node.value, node.body
         case Check():
             return node.condition, node.value, *node.details
-        case Across():
+        case VectorReduce():
             return (node.body,)
     return ()
 
@@ -355,6 +355,6 @@ def _with_children(node: Scalar, new: list[Scalar]) -> Scalar:
             return dataclasses.replace(node, value=new[0], body=new[1])
         case Check():
             return Check(node.dtype, new[0], new[1], node.message, tuple(new[2:]))
-        case Across():
+        case VectorReduce():
             return dataclasses.replace(node, body=new[0])
     raise AssertionError(node)

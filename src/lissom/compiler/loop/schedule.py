@@ -27,7 +27,7 @@ class ScheduleError(CompileError):
     """A primitive does not apply to the loops as they stand."""
 
 
-class Kind(enum.Enum):
+class LoopKind(enum.Enum):
     SERIAL = "range"
     PARALLEL = "parallel"
     UNROLLED = "unrolled"
@@ -43,7 +43,7 @@ class Nest:
     stage: Stage
     loops: tuple[str, ...]
     splits: tuple[Split, ...] = ()
-    kinds: Mapping[str, Kind] = field(default_factory=dict)
+    kinds: Mapping[str, LoopKind] = field(default_factory=dict)
     specialized: tuple[Specialize, ...] = ()
     alignments: Mapping[str, int] = field(default_factory=dict)
     site: ComputeAt | None = None
@@ -52,10 +52,10 @@ class Nest:
     warmed_at: str | None = None
     alternates: bool = False
 
-    def kind(self, loop: str) -> Kind:
-        return self.kinds.get(loop, Kind.SERIAL)
+    def kind(self, loop: str) -> LoopKind:
+        return self.kinds.get(loop, LoopKind.SERIAL)
 
-    def made_by(self, loop: str) -> Split | None:
+    def origin_of(self, loop: str) -> Split | None:
         return next((s for s in self.splits if loop in (s.outer, s.inner)), None)
 
     def split_of(self, loop: str) -> Split | None:
@@ -76,7 +76,7 @@ class Nest:
 
     def limit(self, loop: str) -> float:
         """The most iterations that `loop` can have."""
-        split = self.made_by(loop)
+        split = self.origin_of(loop)
         if split is None:
             axes = (*self.stage.axes, *self.stage.reduced)
             return next(sym.bounds(axis.extent)[1] for axis in axes if axis.name == loop)
@@ -132,9 +132,9 @@ class Primitive(ABC):
         hosts = (other.site.host for other in schedule.nests.values() if other.site)
         self.check(not nest.kinds and self.stage not in hosts, "the loops are already in use")
 
-    def mark(self, nest: Nest, kind: Kind, *loops: str) -> Nest:
+    def mark(self, nest: Nest, kind: LoopKind, *loops: str) -> Nest:
         self.check(all(loop in nest.loops for loop in loops), "no such loop")
-        self.check(all(nest.kind(loop) is Kind.SERIAL for loop in loops), "not a serial loop")
+        self.check(all(nest.kind(loop) is LoopKind.SERIAL for loop in loops), "not a serial loop")
         return dataclasses.replace(nest, kinds={**nest.kinds, **dict.fromkeys(loops, kind)})
 
 
@@ -204,7 +204,7 @@ class Parallelize(Primitive):
             site = other.site
             between = site and site.host == self.stage and site.loop in self.loops[:-1]
             self.check(not between, f"{other.stage.name} is computed between these loops")
-        return self.mark(nest, Kind.PARALLEL, *self.loops)
+        return self.mark(nest, LoopKind.PARALLEL, *self.loops)
 
 
 @dataclass(frozen=True)
@@ -218,8 +218,10 @@ class Spread(Primitive):
     loops: tuple[str, ...]
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
-        self.check(bool(self.loops) and Kind.ITEM not in nest.kinds.values(), "no loops are left")
-        marked = self.mark(nest, Kind.ITEM, *self.loops)
+        self.check(
+            bool(self.loops) and LoopKind.ITEM not in nest.kinds.values(), "no loops are left"
+        )
+        marked = self.mark(nest, LoopKind.ITEM, *self.loops)
         at = nest.loops.index(self.loops[0])
         self.check(nest.loops[at : at + len(self.loops)] == self.loops, "not adjacent loops")
         self.check(math.prod(map(nest.limit, self.loops)) <= MAX_ITEMS, "the loops may be too long")
@@ -240,7 +242,9 @@ class Unroll(Primitive):
     interleaved: bool = False
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
-        marked = self.mark(nest, Kind.INTERLEAVED if self.interleaved else Kind.UNROLLED, self.loop)
+        marked = self.mark(
+            nest, LoopKind.INTERLEAVED if self.interleaved else LoopKind.UNROLLED, self.loop
+        )
         self.check(nest.limit(self.loop) <= MAX_UNROLL, "the loop may be too long")
         self.check(nest.reduces(self.loop) or not self.interleaved, "not a reduced loop")
         return marked
@@ -253,8 +257,8 @@ class Vectorize(Primitive):
     loop: str
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
-        marked = self.mark(nest, Kind.VECTOR, self.loop)
-        split = nest.made_by(self.loop)
+        marked = self.mark(nest, LoopKind.VECTOR, self.loop)
+        split = nest.origin_of(self.loop)
         self.check(nest.loops[-1] == self.loop, "not the innermost loop")
         self.check(not nest.is_conditional(self.loop), "the reduction's condition differs by lane")
         self.check(
@@ -283,7 +287,9 @@ class Specialize(Primitive):
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
         self.check(all(leaf in nest.loops for leaf in nest.leaves(self.loop)), "no such loop")
-        self.check(Kind.PARALLEL not in map(nest.kind, nest.leaves(self.loop)), "a parallel loop")
+        self.check(
+            LoopKind.PARALLEL not in map(nest.kind, nest.leaves(self.loop)), "a parallel loop"
+        )
         self.check(not self.every or nest.limit(self.loop) <= MAX_UNROLL, "too many extents")
         return dataclasses.replace(nest, specialized=(*nest.specialized, self))
 
@@ -319,9 +325,9 @@ class ComputeAt(Primitive):
         after = host.loops[host.loops.index(self.loop) + 1 :]
         self.check(nest.stage.buffer is not schedule.definition.output, "the stage is an output")
         self.check(nest.site is None, "the stage is already placed")
-        self.check(Kind.PARALLEL not in nest.kinds.values(), "the stage has parallel loops")
-        self.check(Kind.PARALLEL not in map(host.kind, after), "a parallel loop is inside")
-        self.check(host.kind(self.loop) is not Kind.VECTOR, "the loop is a vector")
+        self.check(LoopKind.PARALLEL not in nest.kinds.values(), "the stage has parallel loops")
+        self.check(LoopKind.PARALLEL not in map(host.kind, after), "a parallel loop is inside")
+        self.check(host.kind(self.loop) is not LoopKind.VECTOR, "the loop is a vector")
         consumers = schedule.definition.consumers(nest.stage)
         self.check(
             bool(consumers)
@@ -343,7 +349,9 @@ class Alternate(Primitive):
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
         site = nest.site
-        is_in_loop = site is not None and schedule.nests[site.host].kind(site.loop) is Kind.SERIAL
+        is_in_loop = (
+            site is not None and schedule.nests[site.host].kind(site.loop) is LoopKind.SERIAL
+        )
         self.check(is_in_loop, "not computed in a serial loop")
         return dataclasses.replace(nest, alternates=True)
 
@@ -385,7 +393,7 @@ class Warm(Primitive):
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
         self.check(
-            self.loop in nest.loops and nest.kind(self.loop) is not Kind.VECTOR, "no such loop"
+            self.loop in nest.loops and nest.kind(self.loop) is not LoopKind.VECTOR, "no such loop"
         )
         self.check(not nest.stage.reduced and nest.site is None, "not a pointwise stage at the top")
         return dataclasses.replace(nest, warmed_at=self.loop)

@@ -79,7 +79,7 @@ class Stage:
     term: Term | None = None
     when: Dim = 1
     """The sizes at which it is computed at all, in a kernel that has several forms."""
-    is_phase: bool = False
+    compute_root: bool = False
     """Whether it is meant to be complete before its readers start."""
     needed: Scalar | None = None
     """A bool from data, seldom true. Where it is false, the element may be left undefined."""
@@ -97,7 +97,7 @@ class Definition:
     output: Buffer
     sizes: tuple[Symbol, ...]
     stages: tuple[Stage, ...]
-    routine: tuple[Parallel, ...] = ()
+    explicit_loops: tuple[Parallel, ...] = ()
     """The loops of a kernel that no stages can describe."""
     is_cold: bool = False
     """Whether its weights come from memory at each call."""
@@ -144,14 +144,14 @@ class Traversal:
 class StageBuilder:
     """Collects the stages that operators ask for as they describe their computation."""
 
-    stores_copies: bool = True
+    materializes_copies: bool = True
     """Whether padded or rearranged operands get a buffer, from which vectors are cheap to load."""
     stages: list[Stage] = field(default_factory=list)
     _lookups: int = 0
 
     def compute(self, name: str, shape: Shape, element: Element) -> Operand:
         axes = _axes("i", shape)
-        return self._temporary(name, axes, element(own_index(axes)))
+        return self._temporary(name, axes, element(identity_index(axes)))
 
     def reduce(
         self,
@@ -164,7 +164,7 @@ class StageBuilder:
     ) -> Operand:
         """At each index of `shape`, `term(index, offsets)` combined over `extents`."""
         axes, reduced = _axes("i", shape), _axes("r", extents)
-        point = (own_index(axes), own_index(reduced))
+        point = (identity_index(axes), identity_index(reduced))
         return self._temporary(name, axes, term(*point), reducer, reduced, condition(*point))
 
     def multiply(
@@ -172,18 +172,18 @@ class StageBuilder:
     ) -> Operand:
         """A sum whose terms read rows, alike for all columns, and panels, alike for all rows."""
         result = self.reduce("product", shape, Fn.ADD, extents, product)
-        self.revise_last(term=term)
+        self.update_last_stage(term=term)
         return result
 
-    def revise_last(self, **fields: Any) -> None:
+    def update_last_stage(self, **fields: Any) -> None:
         """Sets those fields of the newest stage."""
         self.stages[-1] = dataclasses.replace(self.stages[-1], **fields)
 
     def materialize(self, name: str, operand: Operand, dense_axes: int = 1) -> Operand:
         """`operand`, computed once unless it is in memory with its last `dense_axes` contiguous."""
-        index = own_index(_axes("i", operand.shape))
+        index = identity_index(_axes("i", operand.shape))
         element = operand[index]
-        if not self.stores_copies and all(
+        if not self.materializes_copies and all(
             isinstance(x, Load | Guard | Literal) for x in walk(element)
         ):
             return operand
@@ -208,8 +208,8 @@ class StageBuilder:
     ) -> None:
         """Stores, for each index, a value at a flat position of the kernel's output."""
         axes = _axes("i", order.shape)
-        position, value = element(order.index(own_index(axes)))
-        inside = order.is_inside(own_index(axes))
+        position, value = element(order.index(identity_index(axes)))
+        inside = order.is_inside(identity_index(axes))
         self.stages.append(
             Stage(self._unique("out"), output, axes, (position,), value, condition=inside)
         )
@@ -226,7 +226,7 @@ class StageBuilder:
         name = self._unique(name)
         buffer = Buffer(name, value.dtype, tuple(axis.extent for axis in axes))
         self.stages.append(
-            Stage(name, buffer, axes, own_index(axes), value, reducer, reduced, condition)
+            Stage(name, buffer, axes, identity_index(axes), value, reducer, reduced, condition)
         )
         return Operand(buffer.dtype, buffer.shape, lambda index: load(buffer, index))
 
@@ -239,6 +239,6 @@ def _axes(prefix: str, shape: Shape) -> tuple[Axis, ...]:
     return tuple(Axis(f"{prefix}{number}", extent) for number, extent in enumerate(shape))
 
 
-def own_index(axes: Sequence[Axis]) -> Shape:
+def identity_index(axes: Sequence[Axis]) -> Shape:
     """The index of the point that a stage with these axes is at."""
     return tuple(0 if axis.extent == 1 else axis.symbol for axis in axes)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lissom.compiler.loop.scalar import Buffer, Scalar
-from lissom.compiler.loop.schedule import Kind
+from lissom.compiler.loop.schedule import LoopKind
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 ONLY_ITEM = Symbol("item", 0, 0)
@@ -21,7 +21,7 @@ class For:
     symbol: Symbol
     extent: Dim
     body: Body
-    kind: Kind = Kind.SERIAL
+    kind: LoopKind = LoopKind.SERIAL
     limit: int = 0
 
 
@@ -87,7 +87,7 @@ class Store:
 
 
 @dataclass(frozen=True)
-class Fetch:
+class PrefetchHint:
     """A hint that an element, which need not exist, will be read soon."""
 
     buffer: Buffer
@@ -104,7 +104,7 @@ class Barrier:
     """Waits for all items of the work-group, and for what they have written to its memory."""
 
 
-Statement: TypeAlias = For | Let | If | While | Allocate | Store | Fetch | Barrier
+Statement: TypeAlias = For | Let | If | While | Allocate | Store | PrefetchHint | Barrier
 Body: TypeAlias = tuple[Statement, ...]
 
 

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.groups import only_if
 from lissom.compiler.loop.regions import Cursor
 from lissom.compiler.loop.scalar import Load
-from lissom.compiler.loop.schedule import Kind
+from lissom.compiler.loop.schedule import LoopKind
 from lissom.compiler.loop.stage import PANEL, Axis, Stage
-from lissom.compiler.loop.statements import LINE_BYTES, Body, Fetch
+from lissom.compiler.loop.statements import LINE_BYTES, Body, PrefetchHint
+from lissom.compiler.loop.work_groups import only_if
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 _PAGES_ALONE, _PAGES_TOGETHER = 4, 2
@@ -29,11 +29,11 @@ class _Streams(NamedTuple):
 
 
 def reading_ahead(cursor: Cursor, loop: str) -> Body:
-    nest, wish, stage = cursor.nest, cursor.nest.read_ahead, cursor.nest.stage
-    rolled = [x for x in nest.loops if nest.kind(x) is Kind.SERIAL and nest.limit(x) > 1]
-    if wish is None or [loop] != rolled[-1:] or len(stage.axes) < 2:
+    nest, step_, stage = cursor.nest, cursor.nest.read_ahead, cursor.nest.stage
+    rolled = [x for x in nest.loops if nest.kind(x) is LoopKind.SERIAL and nest.limit(x) > 1]
+    if step_ is None or [loop] != rolled[-1:] or len(stage.axes) < 2:
         return ()
-    read = next(load for load in scalar.loads(stage.value) if load.buffer.name == wish.buffer)
+    read = next(load for load in scalar.loads(stage.value) if load.buffer.name == step_.buffer)
     from_data = {x.symbol for x in scalar.walk(stage.value) if isinstance(x, scalar.Bind)}
     if not from_data.isdisjoint(sym.symbols(*read.index)):
         return ()
@@ -41,7 +41,7 @@ def reading_ahead(cursor: Cursor, loop: str) -> Body:
     streams = find(cursor, loop, read)
     if streams is None:
         return ()
-    hints = _hints(read, streams, _is_busy(cursor), wish.by_pages)
+    hints = _hints(read, streams, _is_busy(cursor), step_.by_pages)
     if nest.prefetch is None or not hints:
         return hints
     # With more rows in all, `Prefetch` serves the panels.
@@ -67,7 +67,9 @@ def _hints(read: Load, streams: _Streams, is_busy: bool, by_pages: bool) -> Body
         pages, lead = 0, (_BUSY_LEAD_BYTES if is_busy else _LEAD_BYTES) // read.dtype.itemsize
     count = -(-streams.step * read.dtype.itemsize // (max(pages, 1) * LINE_BYTES))
     return tuple(
-        Fetch(read.buffer, position + lead + n * streams.step // count, is_near=True, pages=pages)
+        PrefetchHint(
+            read.buffer, position + lead + n * streams.step // count, is_near=True, pages=pages
+        )
         for position in streams.positions
         for n in range(count)
     )

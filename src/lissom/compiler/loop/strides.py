@@ -17,7 +17,7 @@ def strides(stage: Stage, axis: Axis) -> list[Dim | None]:
     return [(sym.linear(address, axis.symbol) or (None,))[0] for address in addresses]
 
 
-def far_loads(stage: Stage, axis: Axis) -> int:
+def count_gathers(stage: Stage, axis: Axis) -> int:
     """How many loads a vector along `axis` would have to make element by element."""
     return sum(
         stride is None or max(map(abs, sym.bounds(stride))) > SHORT_STRIDE

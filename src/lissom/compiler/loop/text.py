@@ -11,10 +11,10 @@ from lissom.compiler.loop.statements import (
     Allocate,
     Barrier,
     Body,
-    Fetch,
     For,
     If,
     Let,
+    PrefetchHint,
     Procedure,
     Store,
     While,
@@ -71,7 +71,7 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
                 yield f"{indent}{statement.buffer.name}[{statement.index}] = {value}"
             case Barrier():
                 yield f"{indent}barrier()"
-            case Fetch():
+            case PrefetchHint():
                 pages = f", pages={statement.pages}" if statement.pages else ""
                 yield f"{indent}prefetch({statement.buffer.name}[{statement.index}]{pages})"
 
@@ -115,6 +115,6 @@ def _spell(node: Scalar, args: list[str]) -> str:
             return f"let({node.symbol} := {args[0]}, {args[1]})"
         case scalar.Check():
             return f"check({args[0]}, {args[1]})"
-        case scalar.Across():
+        case scalar.VectorReduce():
             return f"{node.fn.name.lower()}({args[0]} for {node.lane} in vector({node.width}))"
     raise AssertionError(node)

@@ -10,7 +10,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType
-from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import Fn, Scalar, call, cast, where
 from lissom.compiler.loop.stage import Operand
 from lissom.compiler.ops.reduce import REDUCERS, accumulator
@@ -41,25 +41,25 @@ class Accumulate(SequentialOp):
         result: Array = combine.accumulate(x, self.axis, accumulator(self.reducer, x.dtype))
         return result.astype(x.dtype)
 
-    def write(self, routine: Routine, result: Cells, x: Operand) -> None:
+    def write(self, builder: LoopBuilder, result: MutableArray, x: Operand) -> None:
         before, (length, *after) = x.shape[: self.axis], x.shape[self.axis :]
         width, cycles = sym.product(after), 100 if self.of_logs else 3
         dtype = accumulator(self.reducer, x.dtype)
         if width == 1:
-            with routine.tasks(before, cycles * length) as row:
+            with builder.tasks(before, cycles * length) as row:
                 first = (*row, 0, *[0] * len(after))
-                total = routine.variable("total", cast(x[first], dtype))
+                total = builder.variable("total", cast(x[first], dtype))
                 result[first] = x[first]
-                with routine.loop(length - 1) as done:
+                with builder.loop(length - 1) as done:
                     index = (*row, done + 1, *[0] * len(after))
                     total.set(self._combine(total.value, cast(x[index], dtype)))
                     result[index] = cast(total.value, x.dtype)
             return
         tasks = (*before, sym.ceildiv(width, _TASK_COLUMNS))
         cycles_each = sym.ceildiv(cycles * length * sym.minimum(width, _TASK_COLUMNS), 8)
-        with routine.tasks(tasks, cycles_each) as task:
+        with builder.tasks(tasks, cycles_each) as task:
             start = task[-1] * _TASK_COLUMNS
-            totals = routine.scratch("totals", dtype, _TASK_COLUMNS)
+            totals = builder.scratch("totals", dtype, _TASK_COLUMNS)
 
             def advance(step: Dim, offset: Dim) -> None:
                 index = (*task[:-1], step, *sym.unflatten(start + offset, after))
@@ -68,9 +68,9 @@ class Accumulate(SequentialOp):
                 result[index] = cast(totals[offset], x.dtype)
 
             columns = sym.minimum(width - start, _TASK_COLUMNS)
-            routine.in_vectors(columns, lambda offset: advance(0, offset))
-            with routine.loop(length - 1) as done:
-                routine.in_vectors(columns, lambda offset: advance(done + 1, offset))
+            builder.vector_loop(columns, lambda offset: advance(0, offset))
+            with builder.loop(length - 1) as done:
+                builder.vector_loop(columns, lambda offset: advance(done + 1, offset))
 
     def _combine(self, total: Scalar, value: Scalar) -> Scalar:
         if not self.of_logs:

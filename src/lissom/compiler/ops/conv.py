@@ -95,13 +95,13 @@ class PackedConv(TensorOp):
         adjacent = groups == 1 and window.dilations[-1] == 1
         extents = (*window.taps[:-1], window.taps[-1] * terms) if adjacent else taps_and_terms
 
-        def place(row: Shape, offsets: Shape) -> Shape:
+        def locate(row: Shape, offsets: Shape) -> Shape:
             batch, *position = sym.unflatten(row[1], positions)
             *tap, term = sym.reshape_index(offsets, extents, taps_and_terms)
             return batch, *window.padded_source(tuple(position), tuple(tap)), row[0] * terms + term
 
         rows = (groups, sym.product(positions))
-        return contract(kernel, rows, extents, place, images, panels, self.encoding)
+        return contract(kernel, rows, extents, locate, images, panels, self.encoding)
 
     def _padded(self, kernel: StageBuilder, x: Operand) -> Operand:
         padding = self.window.padding()

@@ -9,7 +9,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType
-from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import F64, Fn, call, cast, index_value, literal, where
 from lissom.compiler.loop.stage import Operand
 from lissom.compiler.sym import Dim
@@ -28,57 +28,57 @@ class Determinant(SequentialOp):
         result: Array = np.linalg.det(x.astype(F64)).astype(x.dtype)
         return result
 
-    def write(self, routine: Routine, result: Cells, x: Operand) -> None:
+    def write(self, builder: LoopBuilder, result: MutableArray, x: Operand) -> None:
         count, size, _ = x.shape
         cycles = size * size * (sym.floordiv(size, 8) + 4)
-        with routine.tasks((count,), cycles) as (number,):
-            matrix = routine.scratch("matrix", F64, size, size)
+        with builder.tasks((count,), cycles) as (number,):
+            matrix = builder.scratch("matrix", F64, size, size)
 
             def load(position: Dim) -> None:
                 matrix[position] = cast(x[(number, *sym.unflatten(position, matrix.shape))], F64)
 
-            routine.in_vectors(size * size, load)
-            product = routine.variable("product", literal(1, F64))
-            with routine.loop(size) as done:
+            builder.vector_loop(size * size, load)
+            product = builder.variable("product", literal(1, F64))
+            with builder.loop(size) as done:
                 last = size - 1 - done
-                best = _largest_in_column(routine, matrix, last)
-                with routine.only_if(sym.at_least(last - 1, best)):
-                    _swap(routine, matrix, best, last)
+                best = _largest_in_column(builder, matrix, last)
+                with builder.only_if(sym.at_least(last - 1, best)):
+                    _swap(builder, matrix, best, last)
                     product.set(-product.value)
                 product.set(product.value * matrix[last, last])
-                _eliminate(routine, matrix, last)
+                _eliminate(builder, matrix, last)
             result[number] = cast(product.value, x.dtype)
 
 
 # The corner of the matrix that ends at row and column `last` is still to be done.
 
 
-def _largest_in_column(routine: Routine, matrix: Cells, last: Dim) -> Dim:
-    best = routine.variable("best", last)
-    peak = routine.variable("peak", call(Fn.ABS, matrix[last, last]))
-    with routine.loop(last) as row:
+def _largest_in_column(builder: LoopBuilder, matrix: MutableArray, last: Dim) -> Dim:
+    best = builder.variable("best", last)
+    peak = builder.variable("peak", call(Fn.ABS, matrix[last, last]))
+    with builder.loop(last) as row:
         magnitude = call(Fn.ABS, matrix[row, last])
         best.set(where(magnitude > peak.value, index_value(row), best.value))
         peak.set(call(Fn.MAX, peak.value, magnitude))
-    return routine.index(best.value)
+    return builder.index(best.value)
 
 
-def _swap(routine: Routine, matrix: Cells, row: Dim, last: Dim) -> None:
-    with routine.loop(last + 1) as column:
-        element = routine.keep("element", matrix[row, column])
+def _swap(builder: LoopBuilder, matrix: MutableArray, row: Dim, last: Dim) -> None:
+    with builder.loop(last + 1) as column:
+        element = builder.snapshot("element", matrix[row, column])
         matrix[row, column] = matrix[last, column]
         matrix[last, column] = element
 
 
-def _eliminate(routine: Routine, matrix: Cells, last: Dim) -> None:
-    pivot = routine.keep("pivot", matrix[last, last])
-    with routine.loop(last) as row:
+def _eliminate(builder: LoopBuilder, matrix: MutableArray, last: Dim) -> None:
+    pivot = builder.snapshot("pivot", matrix[last, last])
+    with builder.loop(last) as row:
         # A pivot of 0 has only zeros above it.
-        factor = routine.keep(
+        factor = builder.snapshot(
             "factor", matrix[row, last] / where(call(Fn.EQUAL, pivot, 0), 1, pivot)
         )
 
         def subtract(column: Dim) -> None:
             matrix[row, column] = matrix[row, column] - factor * matrix[last, column]
 
-        routine.in_vectors(last, subtract)
+        builder.vector_loop(last, subtract)

@@ -31,7 +31,7 @@ _EACH_BYTE = 0x01010101
 
 
 @dataclass(frozen=True)
-class Factors:
+class TermOperands:
     """What one term of a sum of products reads."""
 
     dtype: DType
@@ -46,7 +46,7 @@ class Factors:
     """The column's element in a line of its panel."""
 
 
-class Form(ABC):
+class BaseEncoding(ABC):
     has_row_scales: ClassVar[bool] = False
 
     @abstractmethod
@@ -57,7 +57,7 @@ class Form(ABC):
     def term(self, rows: DType) -> Term: ...
 
     @abstractmethod
-    def product(self, factors: Factors) -> Scalar: ...
+    def product(self, factors: TermOperands) -> Scalar: ...
 
     @abstractmethod
     def weights(self, lines: Array, rows: DType) -> Array:
@@ -77,7 +77,7 @@ class Form(ABC):
 
 
 @dataclass(frozen=True)
-class Plain(Form):
+class Plain(BaseEncoding):
     """Both sides and the result have one dtype."""
 
     def result(self, rows: DType, panels: DType) -> DType | None:
@@ -86,7 +86,7 @@ class Plain(Form):
     def term(self, rows: DType) -> Term:
         return Term()
 
-    def product(self, factors: Factors) -> Scalar:
+    def product(self, factors: TermOperands) -> Scalar:
         return factors.element(0) * factors.line(*factors.offsets)
 
     def weights(self, lines: Array, rows: DType) -> Array:
@@ -94,7 +94,7 @@ class Plain(Form):
 
 
 @dataclass(frozen=True)
-class Dots(Form):
+class Dots(BaseEncoding):
     """A word is two bf16 for rows of bf16, or four i8 for rows of u8 or i8. Sums have 32 bits."""
 
     def result(self, rows: DType, panels: DType) -> DType | None:
@@ -103,7 +103,7 @@ class Dots(Form):
     def term(self, rows: DType) -> Term:
         return Term(products=U32.itemsize // rows.itemsize, dot=DOTS[rows])
 
-    def product(self, factors: Factors) -> Scalar:
+    def product(self, factors: TermOperands) -> Scalar:
         row = scalar.join([*map(factors.element, range(self.term(factors.dtype).products))])
         return scalar.dot(factors.dtype, row, factors.line(*factors.offsets))
 
@@ -116,7 +116,7 @@ class Dots(Form):
 
 
 @dataclass(frozen=True)
-class Blocks(Form):
+class Blocks(BaseEncoding):
     """Both sides are integers with a scale for each `BLOCK`. The weights have 8 or 4 `bits`.
 
     A block is a header and its codes. The header's upper half is the scale, a bf16. Its lower half
@@ -135,7 +135,7 @@ class Blocks(Form):
         lines = 1 + BLOCK * self.bits // _WORD_BITS
         return Term(products=BLOCK, lines=lines, registers=2 + BLOCK // 4, dot=DOTS[rows])
 
-    def product(self, factors: Factors) -> Scalar:
+    def product(self, factors: TermOperands) -> Scalar:
         lines = self.term(factors.dtype).lines
         header, *words = (factors.line(factors.offsets[0] * lines + n) for n in range(lines))
         if self.bits == 4:
@@ -182,7 +182,7 @@ class Blocks(Form):
 
 
 @dataclass(frozen=True)
-class Fields(Form):
+class Fields(BaseEncoding):
     """Rows of f32, and weights that are exactly `(code - zero) * scale`, decoded in registers.
 
     A `block` of the depth is its scale, its zero point unless one `zero` serves all, both f32, and
@@ -206,7 +206,7 @@ class Fields(Form):
     def loops(self, depth: Dim, rows: DType) -> Shape:
         return sym.ceildiv(depth, self.block), self.block // self._per_word, self._per_word
 
-    def product(self, factors: Factors) -> Scalar:
+    def product(self, factors: TermOperands) -> Scalar:
         block, word, field = factors.offsets
         start = block * self._block_lines
         codes = bitcast(factors.line(start + self._header_lines + word), I32)

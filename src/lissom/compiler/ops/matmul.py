@@ -23,8 +23,8 @@ from lissom.compiler.loop.scalar import (
     literal,
 )
 from lissom.compiler.loop.stage import PANEL, Element, Operand, StageBuilder
-from lissom.compiler.loop.subtotals import MAX_TERMS
-from lissom.compiler.ops.encodings import BLOCK, PLAIN, Encoding, Factors
+from lissom.compiler.loop.summation import MAX_TERMS
+from lissom.compiler.ops.encodings import BLOCK, PLAIN, Encoding, TermOperands
 from lissom.compiler.ops.join import Pad
 from lissom.compiler.ops.reduce import accumulator
 from lissom.compiler.sym import Dim, Shape
@@ -105,7 +105,7 @@ class PackWords(TensorOp):
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
         count = _per_word(x.dtype)
-        filled = zero_filled(kernel, x, -2, sym.round_up(x.shape[-2], count))
+        filled = zero_padded(kernel, x, -2, sym.round_up(x.shape[-2], count))
         return lambda i: join([filled[(*i[:-2], i[-2] * count + n, i[-1])] for n in range(count)])
 
 
@@ -113,7 +113,7 @@ def _per_word(dtype: DType) -> int:
     return U32.itemsize // dtype.itemsize
 
 
-def zero_filled(kernel: StageBuilder, x: Operand, axis: int, length: Dim) -> Operand:
+def zero_padded(kernel: StageBuilder, x: Operand, axis: int, length: Dim) -> Operand:
     if x.shape[axis] == length:
         return x
     after: list[Dim] = [0] * len(x.shape)
@@ -131,7 +131,7 @@ def contract(
     kernel: StageBuilder,
     rows: Shape,
     extents: Shape,
-    place: Callable[[Shape, Shape], Shape],
+    locate: Callable[[Shape, Shape], Shape],
     operands: Sequence[Operand],
     panels: Operand,
     encoding: Encoding = PLAIN,
@@ -139,7 +139,7 @@ def contract(
     """`[*batch, m, n]`: the sum, over the terms in `extents`, of a row times a column of `panels`.
 
     `rows` is `[*batch, m]`, and `operands` are the left one and any scales that it has. A term's
-    `place(row, offsets)` is its index in them, with the last axis counted in terms.
+    `locate(row, offsets)` is its index in them, with the last axis counted in terms.
     Whole panels are defined, so a schedule may compute whole vectors.
     """
     if not _is_narrow_matrix(panels):
@@ -150,9 +150,9 @@ def contract(
 
     def product(index: Shape, offsets: Shape) -> Scalar:
         *batch, _, column = index
-        *outer, number = at = place(index[:-1], offsets)
+        *outer, number = at = locate(index[:-1], offsets)
         panel, lane = sym.floordiv(column, PANEL), sym.mod(column, PANEL)
-        factors = Factors(
+        factors = TermOperands(
             left.dtype,
             offsets if own_loops == extents else (sym.flatten(offsets, extents),),
             lambda n: left.broadcast((*outer, number * term.products + n)),
@@ -219,7 +219,7 @@ class PackedMatMul(TensorOp):
         extents = self.encoding.loops(a.shape[-1], a.dtype)
         depth = sym.product(extents) * self.encoding.term(a.dtype).products
         operands = [
-            kernel.materialize("rows", x) for x in (zero_filled(kernel, a, -1, depth), *scales)
+            kernel.materialize("rows", x) for x in (zero_padded(kernel, a, -1, depth), *scales)
         ]
         return contract(
             kernel,

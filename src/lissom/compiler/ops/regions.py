@@ -9,7 +9,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType
-from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import I64, Fn, Scalar, call, identity, index_value, where
 from lissom.compiler.loop.stage import Operand
 from lissom.compiler.ops.reduce import REDUCERS
@@ -63,8 +63,8 @@ class PoolRegions(SequentialOp):
 
     def write(
         self,
-        routine: Routine,
-        result: Cells,
+        builder: LoopBuilder,
+        result: MutableArray,
         table: Operand,
         down: Operand,
         down_weights: Operand,
@@ -73,23 +73,23 @@ class PoolRegions(SequentialOp):
     ) -> None:
         length, channels = table.shape
         cycles = across.shape[1] * down.shape[2] * across.shape[2] * (sym.floordiv(channels, 8) + 4)
-        with routine.tasks(down.shape[:2], cycles) as (region, i):
-            tall = _tap_count(routine, down, (region, i))
-            with routine.loop(across.shape[1]) as j:
-                wide = _tap_count(routine, across, (region, j))
+        with builder.tasks(down.shape[:2], cycles) as (region, i):
+            tall = _tap_count(builder, down, (region, i))
+            with builder.loop(across.shape[1]) as j:
+                wide = _tap_count(builder, across, (region, j))
 
                 def store(channel: Dim, value: Scalar) -> None:
                     result[region, i, j, channel] = value
 
                 is_filled = index_value(sym.minimum(tall, wide)) > 0
-                start = routine.keep(
+                start = builder.snapshot(
                     "start", where(is_filled, identity(self.reducer, table.dtype), 0)
                 )
-                routine.in_vectors(channels, lambda channel: store(channel, start))
-                with routine.loop(tall) as y, routine.loop(wide) as x:
+                builder.vector_loop(channels, lambda channel: store(channel, start))
+                with builder.loop(tall) as y, builder.loop(wide) as x:
                     offset = call(Fn.MAX, down[region, i, y] + across[region, j, x], 0)
-                    row = routine.index(call(Fn.MIN, offset, index_value(length - 1)))
-                    weight = routine.keep(
+                    row = builder.index(call(Fn.MIN, offset, index_value(length - 1)))
+                    weight = builder.snapshot(
                         "weight", down_weights[region, i, y] * across_weights[region, j, x]
                     )
 
@@ -97,13 +97,13 @@ class PoolRegions(SequentialOp):
                         term = table[row, channel] * weight
                         store(channel, call(self.reducer, result[region, i, j, channel], term))
 
-                    routine.in_vectors(channels, combine)
+                    builder.vector_loop(channels, combine)
 
 
-def _tap_count(routine: Routine, offsets: Operand, bin_: Shape) -> Dim:
+def _tap_count(builder: LoopBuilder, offsets: Operand, bin_: Shape) -> Dim:
     most = offsets.shape[2]
-    count = routine.variable("count", most)
-    with routine.loop(most) as done:
+    count = builder.variable("count", most)
+    with builder.loop(most) as done:
         tap = most - 1 - done
         count.set(where(offsets[(*bin_, tap)] < 0, index_value(tap), count.value))
-    return routine.index(count.value)
+    return builder.index(count.value)

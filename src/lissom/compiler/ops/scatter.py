@@ -10,7 +10,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import (
     BOOL,
     I64,
@@ -24,7 +24,7 @@ from lissom.compiler.loop.scalar import (
     walk,
 )
 from lissom.compiler.loop.stage import Operand
-from lissom.compiler.loop.subtotals import MAX_TERMS, rounded_away
+from lissom.compiler.loop.summation import MAX_TERMS, rounding_error
 from lissom.compiler.ops.gather import checked_index, checked_indices
 from lissom.compiler.ops.reduce import REDUCERS, accumulator
 from lissom.compiler.sym import Dim, Shape
@@ -74,20 +74,25 @@ class Scatter(SequentialOp):
         return result.astype(x.dtype, copy=False)
 
     def write(
-        self, routine: Routine, result: Cells, x: Operand, indices: Operand, updates: Operand
+        self,
+        builder: LoopBuilder,
+        result: MutableArray,
+        x: Operand,
+        indices: Operand,
+        updates: Operand,
     ) -> None:
-        routine.copy(x, result)
+        builder.copy(x, result)
         # Updates that differ on another axis never meet, so they can be tasks and lanes.
         before, (count, *after) = indices.shape[: self.axis], indices.shape[self.axis :]
         *middle, width = after or [1]
         tasks = (*before, *middle, sym.ceildiv(width, _TASK_COLUMNS))
-        with routine.tasks(tasks, count * sym.minimum(width + 1, _TASK_COLUMNS)) as task:
-            part = _ScatterTask(routine, self.axis, task, result, indices, updates)
+        with builder.tasks(tasks, count * sym.minimum(width + 1, _TASK_COLUMNS)) as task:
+            part = _ScatterTask(builder, self.axis, task, result, indices, updates)
             if self.reducer is Fn.ADD and x.dtype.kind == "f" and sym.bounds(count)[1] > MAX_TERMS:
-                is_crowded = part.is_crowded()
-                with routine.only_if(is_crowded):
+                has_long_sums = part.has_long_sums()
+                with builder.only_if(has_long_sums):
                     part.add_compensated()
-                with routine.only_if(call(Fn.NOT, is_crowded)):
+                with builder.only_if(call(Fn.NOT, has_long_sums)):
                     part.combine(Fn.ADD)
             else:
                 part.combine(self.reducer)
@@ -98,14 +103,14 @@ class _ScatterTask:
 
     def __init__(
         self,
-        routine: Routine,
+        builder: LoopBuilder,
         axis: int,
         task: Shape,
-        result: Cells,
+        result: MutableArray,
         indices: Operand,
         updates: Operand,
     ) -> None:
-        self._routine, self._axis, self._task = routine, axis, task
+        self._builder, self._axis, self._task = builder, axis, task
         self._result, self._indices, self._updates = result, indices, updates
         self._count, *after = indices.shape[axis:]
         width = after[-1] if after else 1
@@ -122,34 +127,34 @@ class _ScatterTask:
     def add_compensated(self) -> None:
         """Kahan's summation: what an addition rounds away joins that element's next update."""
         result, axis, dtype = self._result, self._axis, self._result.buffer.dtype
-        rests = self._routine.scratch("rests", dtype, result.shape[axis], self._most_columns)
-        terms = self._routine.scratch("terms", dtype, _TASK_COLUMNS)
+        errors = self._builder.scratch("rests", dtype, result.shape[axis], self._most_columns)
+        terms = self._builder.scratch("terms", dtype, _TASK_COLUMNS)
 
         def clear(target: Shape, column: Dim, _new: Scalar) -> None:
-            rests[target[axis], column] = literal(0, dtype)
+            errors[target[axis], column] = literal(0, dtype)
 
         def add(target: Shape, column: Dim, new: Scalar) -> None:
-            terms[column] = new + rests[target[axis], column]
-            rests[target[axis], column] = rounded_away(result[target], terms[column])
+            terms[column] = new + errors[target[axis], column]
+            errors[target[axis], column] = rounding_error(result[target], terms[column])
             result[target] += terms[column]
 
         self._for_each_update(clear)
         self._for_each_update(add)
 
-    def is_crowded(self) -> Scalar:
+    def has_long_sums(self) -> Scalar:
         """Whether an element may get so many updates that a plain sum would round badly."""
-        routine, is_long = self._routine, index_value(self._count) > MAX_TERMS
+        builder, is_long = self._builder, index_value(self._count) > MAX_TERMS
         column = sym.index_symbol("column", self._columns)
         place = self._indices[self._index(0, column)]
         used = sym.symbols(*(dim for node in walk(place) for dim in dims(node)))
         if self._columns != 1 and column not in used:
             # All columns go to one row, so counting costs much less than compensating.
-            hits = routine.scratch("hits", I64, self._result.shape[self._axis])
-            most = routine.variable("most", 0)
-            with routine.only_if(is_long):
-                with routine.loop(self._count) as step:
+            hits = builder.scratch("hits", I64, self._result.shape[self._axis])
+            most = builder.variable("most", 0)
+            with builder.only_if(is_long):
+                with builder.loop(self._count) as step:
                     hits[self._row(step, 0)] = literal(0, I64)
-                with routine.loop(self._count) as step:
+                with builder.loop(self._count) as step:
                     row = self._row(step, 0)
                     hits[row] += 1
                     most.set(call(Fn.MAX, most.value, hits[row]))
@@ -164,8 +169,8 @@ class _ScatterTask:
             target = (*index[: self._axis], row, *index[self._axis + 1 :])
             apply(target, column, self._updates[index])
 
-        with self._routine.loop(self._count) as step:
-            visit(0) if self._columns == 1 else self._routine.in_vectors(self._columns, visit)
+        with self._builder.loop(self._count) as step:
+            visit(0) if self._columns == 1 else self._builder.vector_loop(self._columns, visit)
 
     def _index(self, step: Dim, column: Dim) -> Shape:
         task, axis = self._task, self._axis
@@ -173,7 +178,7 @@ class _ScatterTask:
 
     def _row(self, step: Dim, column: Dim) -> Dim:
         index = self._indices[self._index(step, column)]
-        return self._routine.index(checked_index(index, self._result.shape[self._axis]))
+        return self._builder.index(checked_index(index, self._result.shape[self._axis]))
 
 
 @dataclass(frozen=True)
@@ -195,13 +200,13 @@ class Compact(SequentialOp):
             raise ExecutionError(_TOO_FEW)
         return found
 
-    def write(self, routine: Routine, result: Cells, mask: Operand) -> None:
+    def write(self, builder: LoopBuilder, result: MutableArray, mask: Operand) -> None:
         count, length = index_value(self.count), index_value(mask.shape[0])
-        with routine.tasks((), 2 * mask.shape[0]):
-            found, position = routine.variable("found", 0), routine.variable("position", 0)
-            with routine.repeat_while(found.value < count):
-                at = routine.index(Check(I64, position.value < length, position.value, _TOO_FEW))
+        with builder.tasks((), 2 * mask.shape[0]):
+            found, position = builder.variable("found", 0), builder.variable("position", 0)
+            with builder.repeat_while(found.value < count):
+                at = builder.index(Check(I64, position.value < length, position.value, _TOO_FEW))
                 # The next true position overwrites a false one, so nothing branches on the mask.
-                result[routine.index(found.value)] = position.value
+                result[builder.index(found.value)] = position.value
                 found.add(mask[at,])
                 position.add(1)

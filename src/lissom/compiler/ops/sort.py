@@ -9,9 +9,9 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.ranking import Ranking, key_dtype, sort_key
-from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import BOOL, I64, Fn, call, index_value, literal
+from lissom.compiler.loop.sorting import SortBuffer, key_dtype, sort_key
 from lissom.compiler.loop.stage import Operand
 from lissom.compiler.sym import Dim, Shape
 
@@ -42,44 +42,44 @@ class Sort(SequentialOp):
             order = np.argsort(x, kind="stable")
         return order[..., : concrete((self.count,))[0]]
 
-    def write(self, routine: Routine, result: Cells, x: Operand) -> None:
+    def write(self, builder: LoopBuilder, result: MutableArray, x: Operand) -> None:
         *rows, length = x.shape
         is_short = sym.at_least(_SHORT_LIST, self.count)
-        with routine.tasks(tuple(rows), 2 * length + 100 * self.count) as row:
-            ranking = Ranking(routine, x.dtype, sym.minimum(2 * self.count, length))
+        with builder.tasks(tuple(rows), 2 * length + 100 * self.count) as row:
+            entries = SortBuffer(builder, x.dtype, sym.minimum(2 * self.count, length))
             for condition, select in ((is_short, self._insert), (1 - is_short, self._merge)):
                 if condition != 0:
-                    with routine.only_if(condition):
-                        select(routine, ranking, x, row)
-            with routine.loop(self.count) as rank:
-                result[(*row, rank)] = ranking.position(index_value(rank))
+                    with builder.only_if(condition):
+                        select(builder, entries, x, row)
+            with builder.loop(self.count) as rank:
+                result[(*row, rank)] = entries.position(index_value(rank))
 
-    def _insert(self, routine: Routine, ranking: Ranking, x: Operand, row: Shape) -> None:
-        worst = routine.variable("worst", literal(0, key_dtype(x.dtype)))
-        with routine.loop(x.shape[-1]) as at:
-            key = routine.keep("key", sort_key(x[(*row, at)], descending=self.descending))
-            has_room = index_value(at) < index_value(self.count)
-            with routine.only_if(has_room | (key < worst.value)):
-                ranking.length.add(has_room)
-                ranking.insert(key, index_value(at))
-                worst.set(ranking.key(ranking.length.value - 1))
+    def _insert(self, builder: LoopBuilder, entries: SortBuffer, x: Operand, row: Shape) -> None:
+        worst = builder.variable("worst", literal(0, key_dtype(x.dtype)))
+        with builder.loop(x.shape[-1]) as at:
+            key = builder.snapshot("key", sort_key(x[(*row, at)], descending=self.descending))
+            has_space = index_value(at) < index_value(self.count)
+            with builder.only_if(has_space | (key < worst.value)):
+                entries.length.add(has_space)
+                entries.insert(key, index_value(at))
+                worst.set(entries.key(entries.length.value - 1))
 
-    def _merge(self, routine: Routine, ranking: Ranking, x: Operand, row: Shape) -> None:
+    def _merge(self, builder: LoopBuilder, entries: SortBuffer, x: Operand, row: Shape) -> None:
         """Collects what beats the worst element so far, and halves the list when it is full."""
         count, length = index_value(self.count), index_value(x.shape[-1])
-        worst = routine.variable("worst", literal(0, key_dtype(x.dtype)))
-        is_first = routine.variable("is_first", literal(True, BOOL))
-        position = routine.variable("position", 0)
-        with routine.repeat_while(position.value < length):
-            with routine.repeat_while(
-                (position.value < length) & (ranking.length.value < count * 2)
+        worst = builder.variable("worst", literal(0, key_dtype(x.dtype)))
+        is_first = builder.variable("is_first", literal(True, BOOL))
+        position = builder.variable("position", 0)
+        with builder.repeat_while(position.value < length):
+            with builder.repeat_while(
+                (position.value < length) & (entries.length.value < count * 2)
             ):
-                element = x[(*row, routine.index(position.value))]
-                key = routine.keep("key", sort_key(element, descending=self.descending))
-                with routine.only_if(is_first.value | (key < worst.value)):
-                    ranking.append(key, position.value)
+                element = x[(*row, builder.index(position.value))]
+                key = builder.snapshot("key", sort_key(element, descending=self.descending))
+                with builder.only_if(is_first.value | (key < worst.value)):
+                    entries.append(key, position.value)
                 position.add(1)
-            ranking.sort()
-            ranking.length.set(call(Fn.MIN, ranking.length.value, count))
-            worst.set(ranking.key(ranking.length.value - 1))
+            entries.sort()
+            entries.length.set(call(Fn.MIN, entries.length.value, count))
+            worst.set(entries.key(entries.length.value - 1))
             is_first.set(literal(False, BOOL))

@@ -9,9 +9,9 @@ import numpy as np
 
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.ranking import Ranking, sort_key
-from lissom.compiler.loop.routine import Cells, Routine
+from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import BOOL, I64, Fn, Scalar, call, index_value, literal, where
+from lissom.compiler.loop.sorting import SortBuffer, sort_key
 from lissom.compiler.loop.stage import PANEL, Operand
 from lissom.compiler.sym import Dim
 
@@ -56,42 +56,49 @@ class Suppress(SequentialOp):
         return result
 
     def write(
-        self, routine: Routine, result: Cells, boxes: Operand, scores: Operand, overlap: Operand
+        self,
+        builder: LoopBuilder,
+        result: MutableArray,
+        boxes: Operand,
+        scores: Operand,
+        overlap: Operand,
     ) -> None:
         count = scores.shape[2]
-        with routine.tasks(scores.shape[:2], 20 * count) as (image, kind):
-            ranking = Ranking(routine, scores.dtype, count)
-            with routine.loop(count) as box:
+        with builder.tasks(scores.shape[:2], 20 * count) as (image, kind):
+            entries = SortBuffer(builder, scores.dtype, count)
+            with builder.loop(count) as box:
                 score = scores[image, kind, box]
-                with routine.only_if(call(Fn.EQUAL, score, score)):
-                    ranking.append(sort_key(score, descending=True), index_value(box))
-            ranking.sort()
+                with builder.only_if(call(Fn.EQUAL, score, score)):
+                    entries.append(sort_key(score, descending=True), index_value(box))
+            entries.sort()
 
-            chosen = routine.scratch("chosen", boxes.dtype, _CORNERS, self.limit + PANEL)
-            taken, rank = routine.variable("taken", 0), routine.variable("rank", 0)
-            has_room = taken.value < index_value(self.limit)
-            with routine.repeat_while(has_room & (rank.value < ranking.length.value)):
-                box, slot = routine.index(ranking.position(rank.value)), routine.index(taken.value)
-                corners = [routine.keep("corner", boxes[image, box, c]) for c in range(_CORNERS)]
-                with routine.only_if(_is_clear(routine, corners, chosen, slot, overlap[()])):
+            chosen = builder.scratch("chosen", boxes.dtype, _CORNERS, self.limit + PANEL)
+            taken, rank = builder.variable("taken", 0), builder.variable("rank", 0)
+            has_space = taken.value < index_value(self.limit)
+            with builder.repeat_while(has_space & (rank.value < entries.length.value)):
+                box, slot = builder.index(entries.position(rank.value)), builder.index(taken.value)
+                corners = [
+                    builder.snapshot("corner", boxes[image, box, c]) for c in range(_CORNERS)
+                ]
+                with builder.only_if(_is_clear(builder, corners, chosen, slot, overlap[()])):
                     for number, corner in enumerate(corners):
                         chosen[number, slot] = corner
                     result[image, kind, slot] = index_value(box)
                     taken.add(1)
                 rank.add(1)
 
-            filled = routine.index(taken.value)
-            with routine.loop(self.limit - filled) as unused:
+            filled = builder.index(taken.value)
+            with builder.loop(self.limit - filled) as unused:
                 result[image, kind, filled + unused] = literal(-1, I64)
 
 
 def _is_clear(
-    routine: Routine, box: Sequence[Scalar], chosen: Cells, count: Dim, overlap: Scalar
+    builder: LoopBuilder, box: Sequence[Scalar], chosen: MutableArray, count: Dim, overlap: Scalar
 ) -> Scalar:
     """Whether `box` overlaps none of the first `count` chosen ones."""
-    is_clear, done = routine.variable("is_clear", literal(True, BOOL)), routine.variable("done", 0)
-    with routine.repeat_while(is_clear.value & (done.value < index_value(count))):
-        start = routine.index(done.value)
+    is_clear, done = builder.variable("is_clear", literal(True, BOOL)), builder.variable("done", 0)
+    with builder.repeat_while(is_clear.value & (done.value < index_value(count))):
+        start = builder.index(done.value)
 
         def overlaps(offset: Dim) -> Scalar:
             other = [chosen[number, start + offset] for number in range(_CORNERS)]
@@ -100,7 +107,7 @@ def _is_clear(
             is_chosen = index_value(start + offset) < index_value(count)
             return where(is_chosen, shared / (_area(box) + _area(other) - shared) > overlap, False)
 
-        is_clear.set(call(Fn.NOT, routine.any_lane(overlaps)))
+        is_clear.set(call(Fn.NOT, builder.any_lane(overlaps)))
         done.add(PANEL)
     return is_clear.value
 

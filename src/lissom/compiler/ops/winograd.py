@@ -23,7 +23,7 @@ from lissom.compiler.loop.scalar import (
     index_value,
     where,
 )
-from lissom.compiler.loop.stage import Element, Operand, StageBuilder, Traversal, own_index
+from lissom.compiler.loop.stage import Element, Operand, StageBuilder, Traversal, identity_index
 from lissom.compiler.ops.conv import Conv
 from lissom.compiler.ops.matmul import PackPanels, contract
 from lissom.compiler.ops.toom_cook import POINTS, ToomCook
@@ -123,11 +123,13 @@ class WinogradConv(TensorOp):
 
         def element(index: Shape) -> Scalar:
             corner, within = [index[0]], []
-            for at, step, apart in zip(index[1:-1], self.tile, self.window.dilations, strict=True):
+            for at, step, dilation in zip(
+                index[1:-1], self.tile, self.window.dilations, strict=True
+            ):
                 # In two divisions, each of which cancels against the traversal's index.
-                place = sym.floordiv(at, apart)
-                corner += [sym.floordiv(place, step), sym.mod(at, apart)]
-                within.append(sym.mod(place, step))
+                undilated = sym.floordiv(at, dilation)
+                corner += [sym.floordiv(undilated, step), sym.mod(at, dilation)]
+                within.append(sym.mod(undilated, step))
             point = (*within, sym.flatten(corner, counts), index[-1])
             return where(is_uneven[point[-2:-1]], direct[point], tiles[point])
 
@@ -168,15 +170,17 @@ class WinogradConv(TensorOp):
             return weighted * weighted
 
         energy = kernel.reduce("energy", (*image.shape[:-1], 1), Fn.ADD, image.shape[-1:], square)
-        kernel.revise_last(is_phase=True)
+        kernel.update_last_stage(compute_root=True)
 
         def is_uneven(tile: Shape) -> Scalar:
             patch = np.ndindex(*(axis.size for axis in self.axes))
             pixels = [self._nearest_pixel(image.shape, counts, tile[0], at)[0] for at in patch]
             energies = [energy[(*pixel, 0)] for pixel in pixels]
             # Floats that are not negative are ordered as their bits, which are quicker to compare.
-            least = bitcast(_in_pairs(Fn.MIN, [bitcast(x, I32) for x in energies]), F32)
-            excess = _in_pairs(Fn.ADD, energies) * (1 / (_MAX_ENERGY_RATIO * len(pixels))) - least
+            least = bitcast(_tree_reduce(Fn.MIN, [bitcast(x, I32) for x in energies]), F32)
+            excess = (
+                _tree_reduce(Fn.ADD, energies) * (1 / (_MAX_ENERGY_RATIO * len(pixels))) - least
+            )
             return call(Fn.NOT, excess <= 0)
 
         return kernel.compute("uneven", (sym.product(counts),), is_uneven)
@@ -192,19 +196,22 @@ class WinogradConv(TensorOp):
 
         shape = (*self.tile, patches.shape[-2], self.columns)
         direct = kernel.reduce("direct", shape, Fn.ADD, weights.shape[:-1], term)
-        kernel.revise_last(needed=is_uneven[own_index(kernel.stages[-1].axes[-2:-1])])
+        kernel.update_last_stage(needed=is_uneven[identity_index(kernel.stages[-1].axes[-2:-1])])
         return direct
 
     def _tile_counts(self, result: Shape) -> Shape:
         """The batch, and for each axis its stretches and the tiles that interleave in one."""
         axes = zip(result[1:-1], self.tile, self.window.dilations, strict=True)
-        pairs = ((sym.ceildiv(size, step * apart), apart) for size, step, apart in axes)
+        pairs = ((sym.ceildiv(size, step * dilation), dilation) for size, step, dilation in axes)
         return (result[0], *(count for pair in pairs for count in pair))
 
     def _position(self, counts: Shape, tile: Dim, within: Shape) -> Shape:
         batch, *corner = sym.unflatten(tile, counts)
         axes = zip(corner[::2], corner[1::2], self.tile, self.window.dilations, within, strict=True)
-        return (batch, *((n * step + at) * apart + phase for n, phase, step, apart, at in axes))
+        return (
+            batch,
+            *((n * step + at) * dilation + phase for n, phase, step, dilation, at in axes),
+        )
 
 
 def channel_gains(weights: Array) -> Array:
@@ -215,10 +222,14 @@ def channel_gains(weights: Array) -> Array:
     return gains
 
 
-def _in_pairs(fn: Fn, terms: Sequence[Scalar]) -> Scalar:
+def _tree_reduce(fn: Fn, terms: Sequence[Scalar]) -> Scalar:
     """`terms` combined in a tree, whose operations do not wait for each other."""
     half = len(terms) // 2
-    return call(fn, _in_pairs(fn, terms[:half]), _in_pairs(fn, terms[half:])) if half else terms[0]
+    return (
+        call(fn, _tree_reduce(fn, terms[:half]), _tree_reduce(fn, terms[half:]))
+        if half
+        else terms[0]
+    )
 
 
 def _transformed(

@@ -21,10 +21,10 @@ def append_in_place(module: Module) -> Module:
     return map_bodies(module, lambda body: _Appender(body).run())
 
 
-def _renamed(x: Value) -> list[Value]:
+def _through_renames(x: Value) -> list[Value]:
     """`x`, and what it is a reshape of where that may only be giving its sizes other names."""
     is_renaming = isinstance(x.op, Reshape) and x.inputs[0].rank == x.rank
-    return [x, *_renamed(x.inputs[0])] if is_renaming else [x]
+    return [x, *_through_renames(x.inputs[0])] if is_renaming else [x]
 
 
 class _Appender:
@@ -39,15 +39,15 @@ class _Appender:
         leaving = [x for block in blocks for x in block.results] + [
             x for node in nodes if not isinstance(node.op, TensorOp | ReadSize) for x in node.inputs
         ]
-        handed_on = {y for x in leaving for y in _renamed(x)}
+        escaping = {y for x in leaving for y in _through_renames(x)}
         for node in nodes:
-            if isinstance(node.op, Concat) and len(node.inputs) == 2 and node.output in handed_on:
-                past, axis = _renamed(node.inputs[0]), node.op.axis
+            if isinstance(node.op, Concat) and len(node.inputs) == 2 and node.output in escaping:
+                past, axis = _through_renames(node.inputs[0]), node.op.axis
                 is_given = not isinstance(past[-1].op, TensorOp | Constant)
                 if is_given and sym.symbols(past[0].shape[axis]):
                     self._appends.add(node)
                     self._axes |= dict.fromkeys([*past, node.output], axis)
-            elif isinstance(node.op, Reshape) and _renamed(node.output)[-1] in self._axes:
+            elif isinstance(node.op, Reshape) and _through_renames(node.output)[-1] in self._axes:
                 self._axes[node.output] = self._axes[node.inputs[0]]
 
     def run(self) -> Block:
@@ -69,7 +69,7 @@ class _Appender:
     def _sliced(self, builder: Builder, x: Value) -> Value:
         if x not in self._axes:
             return self._new[x]
-        *_, source = _renamed(x)
+        *_, source = _through_renames(x)
         capacity = Symbol(f"?room{next(self._numbers)}", 0, sym.MAX_SIZE)
         whole = builder.emit(WithRoom(self._axes[source], capacity), self._new[source])
         part = builder.emit(Slice((0,) * x.rank, (1,) * x.rank, source.shape), whole)

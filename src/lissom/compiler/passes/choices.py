@@ -19,5 +19,5 @@ class Choice:
 Decider: TypeAlias = Callable[[Choice], str]
 
 
-def by_guess(choice: Choice) -> str:
+def default_choice(choice: Choice) -> str:
     return choice.options[0]

@@ -31,7 +31,7 @@ def _derived(op: PureOp, sources: Sequence[Data]) -> Data:
     return Data(op.infer(*(source.type for source in sources)), compute, (op, *sources), depth)
 
 
-def deferred(x: Value, steps: int = 2 * _MAX_DEFERRED_DEPTH) -> Data | None:
+def constant_data(x: Value, steps: int = 2 * _MAX_DEFERRED_DEPTH) -> Data | None:
     """The elements of what depends on constants alone, even if folding leaves it."""
     op, types = x.op, (y.tensor for y in x.inputs)
     if isinstance(op, Constant):
@@ -40,7 +40,7 @@ def deferred(x: Value, steps: int = 2 * _MAX_DEFERRED_DEPTH) -> Data | None:
         return None
     sources = []
     for value in x.inputs:
-        if (source := deferred(value, steps - 1)) is None:
+        if (source := constant_data(value, steps - 1)) is None:
             return None
         sources.append(source)
     return _derived(op, sources)

@@ -73,7 +73,7 @@ def _reduce(builder: Builder, op: Reduce, x: Value) -> Value | None:
 
 def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
     """Possible where the axes that it merges were neighbours before the transpose too."""
-    if not isinstance(x.op, Transpose) or (runs := matching_runs(x.shape, op.shape)) is None:
+    if not isinstance(x.op, Transpose) or (runs := matching_axis_groups(x.shape, op.shape)) is None:
         return None
     [source] = x.inputs
     long = [axis for axis, size in enumerate(source.shape) if size != 1]
@@ -87,7 +87,7 @@ def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
     return builder.emit(inverse.inverse, builder.emit(Reshape(inverse.permute(op.shape)), source))
 
 
-def matching_runs(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
+def matching_axis_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
     """The axes longer than 1, in the shortest runs that hold the same elements in both shapes."""
     left, right = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (old, new))
     runs = []

@@ -12,7 +12,7 @@ PRECISIONS = ("f32", "bf16", "int8", "int4")
 @dataclass(frozen=True)
 class Numerics:
     precision: str = "f32"
-    rows: DType = U8
+    activation_dtype: DType = U8
     """The dtype of the left operand of 8-bit products. It changes no result."""
 
     @property

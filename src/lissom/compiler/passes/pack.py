@@ -28,9 +28,8 @@ from lissom.compiler.ops import (
     Transpose,
 )
 from lissom.compiler.ops.encodings import BLOCK, Dots
-from lissom.compiler.passes.blocks import can_quantize, in_blocks
 from lissom.compiler.passes.numerics import EXACT, Numerics
-from lissom.compiler.passes.products import (
+from lissom.compiler.passes.packed_products import (
     Encoded,
     Encoder,
     is_depthwise,
@@ -39,8 +38,9 @@ from lissom.compiler.passes.products import (
     packed_matmul,
     reads_matrix_once,
 )
+from lissom.compiler.passes.quantization.blockwise import can_quantize, encode_blockwise
 
-_SHALLOW = 16
+_MIN_REDUCED_PRECISION_DEPTH = 16
 """A shorter sum gains nothing from a lower precision, and is often of positions or coordinates."""
 _FEW_CHANNELS = 4
 _LONG_ROW = 32
@@ -62,11 +62,13 @@ def _matmul(
     numerics: Numerics, fuses_rows: bool, builder: Builder, op: MatMul, a: Value, b: Value
 ) -> Value:
     # Attention over a cache becomes one kernel, which has its own form for a single row.
-    is_decoding = fuses_rows and b.shape[-1] != 1 and _is_cache(b, _MAX_EPILOGUE_STEPS)
+    is_decoding = fuses_rows and b.shape[-1] != 1 and _is_kv_cache(b, _MAX_EPILOGUE_STEPS)
     if reads_matrix_once(a, b) and not is_decoding:
-        return builder.emit(Reshape(op.infer(a.tensor, b.tensor).shape), _by_vector(builder, a, b))
+        return builder.emit(
+            Reshape(op.infer(a.tensor, b.tensor).shape), _matrix_vector(builder, a, b)
+        )
     shortest, longest = sym.bounds(b.shape[-2])
-    is_exact = op.exact or longest < _SHALLOW
+    is_exact = op.exact or longest < _MIN_REDUCED_PRECISION_DEPTH
     encode = _encoder(EXACT if is_exact else numerics, builder, b, shortest >= BLOCK)
     keeps_rows = fuses_rows and _takes_rows_from_window(a, b)
     return packed_matmul(builder, a, b, encode, merges_rows=not keeps_rows)
@@ -75,19 +77,21 @@ def _matmul(
 def _encoder(numerics: Numerics, builder: Builder, weights: Value, fills_blocks: bool) -> Encoder:
     if weights.dtype != F32 or 0 in weights.shape:
         return Encoded
-    if numerics.precision == "bf16" and not _is_cache(weights, _MAX_EPILOGUE_STEPS):
+    if numerics.precision == "bf16" and not _is_kv_cache(weights, _MAX_EPILOGUE_STEPS):
         return functools.partial(_in_bf16, builder)
     if numerics.weight_bits and fills_blocks and can_quantize(weights):
-        return functools.partial(in_blocks, numerics.weight_bits, numerics.rows, builder)
+        return functools.partial(
+            encode_blockwise, numerics.weight_bits, numerics.activation_dtype, builder
+        )
     return Encoded
 
 
-def _is_cache(x: Value, steps: int) -> bool:
+def _is_kv_cache(x: Value, steps: int) -> bool:
     """Keys or values that grow. Converting them all for each new token costs more than it gains."""
     if isinstance(x.op, Concat):
         return bool(sym.symbols(x.inputs[0].shape[x.op.axis]))
     is_cheap = isinstance(x.op, Broadcast | Elementwise | Reshape | Transpose)
-    return steps > 0 and is_cheap and _is_cache(x.inputs[0], steps - 1)
+    return steps > 0 and is_cheap and _is_kv_cache(x.inputs[0], steps - 1)
 
 
 def _in_bf16(builder: Builder, *operands: Value) -> Encoded:
@@ -116,7 +120,7 @@ def _is_epilogue_of_window(x: Value, steps: int) -> bool:
     )
 
 
-def _by_vector(builder: Builder, a: Value, b: Value) -> Value:
+def _matrix_vector(builder: Builder, a: Value, b: Value) -> Value:
     """With one row or column, each element of the matrix is read once, so packing cannot pay."""
     swap = Transpose((*range(a.rank - 2), a.rank - 1, a.rank - 2))
     along_rows = b.shape[-1] == 1 or (isinstance(b.op, Transpose) and b.op.axes[-2] == b.rank - 1)

@@ -46,7 +46,7 @@ _LARGEST_FACTOR = {I64: 2**31, I32: 2**16, BOOL: 2**31}
 """A size is not scaled or shifted by more, unless it is meant to wrap around, as in a hash."""
 _HIGHEST_POWER = 2
 
-_Admits: TypeAlias = Callable[[Dim, DType], bool]
+_IsAllowed: TypeAlias = Callable[[Dim, DType], bool]
 
 _FUNCTIONS: dict[Fn, Callable[..., Dim]] = {
     Fn.ADD: operator.add,
@@ -119,7 +119,7 @@ def _cannot_overflow(dim: Dim, dtype: DType) -> bool:
     return least <= low and high <= greatest and sym.peak_within(dim, _LONGEST_AXIS) <= _LARGEST
 
 
-def _counts_elements(dim: Dim, dtype: DType) -> bool:
+def _looks_like_size(dim: Dim, dtype: DType) -> bool:
     """Whether `dim` looks like a size: made of products of sizes and modest numbers."""
     return _cannot_overflow(dim, dtype) or all(
         abs(coefficient) <= _LARGEST_FACTOR[dtype]
@@ -130,10 +130,10 @@ def _counts_elements(dim: Dim, dtype: DType) -> bool:
 
 
 def _emit_computed(
-    builder: Builder, elements: object, dtype: DType, admits: _Admits
+    builder: Builder, elements: object, dtype: DType, is_allowed: _IsAllowed
 ) -> Value | None:
     symbolic = [dim for dim in np.asarray(elements, object).flat if not isinstance(dim, int)]
-    if any(sym.is_unwieldy(dim) or not admits(dim, dtype) for dim in symbolic):
+    if any(sym.is_unwieldy(dim) or not is_allowed(dim, dtype) for dim in symbolic):
         return None
     for dim in symbolic:
         for part in sym.parts(dim):
@@ -164,11 +164,11 @@ def _gather(builder: Builder, op: Gather, x: Value, indices: Value) -> Value | N
 
 
 def _elementwise(
-    admits: _Admits, builder: Builder, op: Elementwise, *inputs: Value
+    is_allowed: _IsAllowed, builder: Builder, op: Elementwise, *inputs: Value
 ) -> Value | None:
     is_logic = inputs[0].dtype == BOOL and op.fn in _LOGIC
     function = _LOGIC[op.fn] if is_logic else _FUNCTIONS.get(op.fn)
-    return None if function is None else _map(admits, builder, op, function, inputs)
+    return None if function is None else _map(is_allowed, builder, op, function, inputs)
 
 
 def floor_remainder(builder: Builder, a: Value, b: Value) -> Value | None:
@@ -177,7 +177,7 @@ def floor_remainder(builder: Builder, a: Value, b: Value) -> Value | None:
 
 
 def _map(
-    admits: _Admits,
+    is_allowed: _IsAllowed,
     builder: Builder,
     op: Elementwise,
     function: Callable[..., Dim],
@@ -190,20 +190,20 @@ def _map(
         for divisor in arrays[1].flat:
             builder.require(1 - sym.equal(divisor, 0), "integer division by zero")
     elements = np.frompyfunc(function, len(arrays), 1)(*arrays)
-    return _emit_computed(builder, elements, result.dtype, admits)
+    return _emit_computed(builder, elements, result.dtype, is_allowed)
 
 
-def _cast(admits: _Admits, builder: Builder, op: Cast, x: Value) -> Value | None:
+def _cast(is_allowed: _IsAllowed, builder: Builder, op: Cast, x: Value) -> Value | None:
     arrays = _operands((x,))
     if arrays is None or op.dtype not in _DTYPES:
         return None
     [array] = arrays
     if op.dtype == BOOL:
         array = np.frompyfunc(lambda dim: 1 - sym.equal(dim, 0), 1, 1)(array)
-    return _emit_computed(builder, array, op.dtype, admits)
+    return _emit_computed(builder, array, op.dtype, is_allowed)
 
 
-def _reduce(admits: _Admits, builder: Builder, op: Reduce, x: Value) -> Value | None:
+def _reduce(is_allowed: _IsAllowed, builder: Builder, op: Reduce, x: Value) -> Value | None:
     arrays = _operands((x,))
     if arrays is None or op.reducer not in _FUNCTIONS:
         return None
@@ -218,21 +218,21 @@ def _reduce(admits: _Admits, builder: Builder, op: Reduce, x: Value) -> Value | 
         array = np.frompyfunc(combine, 2, 1).reduce(array, axis, keepdims=True)
     if any(element is None for element in array.flat):
         return None
-    return _emit_computed(builder, array, x.dtype, admits)
+    return _emit_computed(builder, array, x.dtype, is_allowed)
 
 
-def _rules(admits: _Admits) -> tuple[Rule, ...]:
+def _rules(is_allowed: _IsAllowed) -> tuple[Rule, ...]:
     return (
         *((movement, _move) for movement in (Reshape, Transpose, Slice, Broadcast, Concat)),
         (Gather, _gather),
-        (Elementwise, functools.partial(_elementwise, admits)),
-        (Cast, functools.partial(_cast, admits)),
-        (Reduce, functools.partial(_reduce, admits)),
+        (Elementwise, functools.partial(_elementwise, is_allowed)),
+        (Cast, functools.partial(_cast, is_allowed)),
+        (Reduce, functools.partial(_reduce, is_allowed)),
     )
 
 
 SHAPE_ARITHMETIC = _rules(_cannot_overflow)
-_SIZE_ARITHMETIC = dict(_rules(_counts_elements))
+_SIZE_ARITHMETIC = dict(_rules(_looks_like_size))
 
 
 def as_sizes(

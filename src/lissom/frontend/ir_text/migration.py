@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom.compiler.backends.cpu.winograd import gains_of
+from lissom.compiler.backends.cpu.winograd import channel_gains_data
 from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Block, Module, Node, Value
@@ -21,7 +21,7 @@ from lissom.compiler.loop.scalar import F32
 from lissom.compiler.ops import Window, WinogradConv
 from lissom.compiler.ops.matmul import unpack_panels
 from lissom.compiler.ops.winograd import along_leading_axes
-from lissom.compiler.passes.fold import deferred
+from lissom.compiler.passes.fold import constant_data
 from lissom.errors import CompileError
 from lissom.frontend.ir_text.operators import Operators
 
@@ -91,7 +91,7 @@ def _replay(
 
 def _direct_operands(builder: Builder, node: Node, panels: Value) -> list[Value]:
     """The convolution's own weights, found by undoing their transform, and their gains."""
-    op, source = node.op, deferred(panels)
+    op, source = node.op, constant_data(panels)
     assert isinstance(op, _FirstWinogradConv)
     if source is None:
         raise CompileError("the weights of winograd_conv must be constants")
@@ -101,4 +101,4 @@ def _direct_operands(builder: Builder, node: Node, panels: Value) -> list[Value]
         return along_leading_axes(inverses, unpack_panels(source.read(), op.columns)).astype(F32)
 
     weights = Data(op.weights_type(node.inputs[0].tensor), recover, (op, source), source.depth + 1)
-    return [builder.emit(Constant(data)) for data in (weights, gains_of(weights))]
+    return [builder.emit(Constant(data)) for data in (weights, channel_gains_data(weights))]

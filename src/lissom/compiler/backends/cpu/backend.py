@@ -11,13 +11,13 @@ from typing import Self
 
 from lissom.compiler.backends.backend import Backend, GeneratedKernel
 from lissom.compiler.backends.cpu.codegen import ENTRY, kernel_module
-from lissom.compiler.backends.cpu.schedule.few_rows import with_few_rows_form
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
+from lissom.compiler.backends.cpu.schedule.split_kv import with_split_kv_variant
 from lissom.compiler.backends.cpu.search.space import CpuSpace
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
 from lissom.compiler.backends.cpu.winograd import winograd_rules
 from lissom.compiler.backends.llvm import driver
-from lissom.compiler.backends.llvm.link import Code
+from lissom.compiler.backends.llvm.link import MachineCode
 from lissom.compiler.backends.llvm.relocations import ALIGNMENTS
 from lissom.compiler.backends.llvm.workers import Workers
 from lissom.compiler.graph.builder import Rule
@@ -59,7 +59,7 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         return find_target(name)
 
     @property
-    def integer_rows(self) -> DType:
+    def int8_activation_dtype(self) -> DType:
         # Arm's dot product wants both sides signed, and x86's wants one unsigned.
         return I8 if all(x.architecture == "aarch64" for x in self.targets) else U8
 
@@ -69,7 +69,7 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         return (*algorithms, *pack_rules(numerics, fuses_rows=True))
 
     def prepare(self, definition: Definition) -> Definition:
-        return with_few_rows_form(definition)
+        return with_split_kv_variant(definition)
 
     def schedule(self, prepared: Definition, target: CpuTarget) -> Schedule:
         return default_schedule(prepared, target.machine)
@@ -131,8 +131,8 @@ def _with_same_workspaces(procedures: Sequence[Procedure]) -> list[Procedure]:
     return list(map(padded, procedures))
 
 
-def _compile_now(job: driver.Job) -> Future[Code]:
-    future: Future[Code] = Future()
+def _compile_now(job: driver.Job) -> Future[MachineCode]:
+    future: Future[MachineCode] = Future()
     future.set_result(driver.machine_code(job))
     return future
 
@@ -140,8 +140,8 @@ def _compile_now(job: driver.Job) -> Future[Code]:
 @dataclass
 class _Linker:
     targets: Sequence[CpuTarget]
-    submit: Callable[[driver.Job], Future[Code]]
-    code: dict[CpuKernel, list[Future[Code]]] = field(default_factory=dict)
+    submit: Callable[[driver.Job], Future[MachineCode]]
+    code: dict[CpuKernel, list[Future[MachineCode]]] = field(default_factory=dict)
 
     def add(self, kernel: CpuKernel) -> None:
         self.code[kernel] = [self.submit(job) for job in kernel.jobs]
@@ -156,7 +156,7 @@ class _Linker:
         )
 
 
-def _join(target: CpuTarget, kernels: Iterable[Code]) -> Build:
+def _join(target: CpuTarget, kernels: Iterable[MachineCode]) -> Build:
     image = bytearray()
     offsets = []
     for code in kernels:

@@ -9,20 +9,20 @@ from lissom.compiler import sym
 from lissom.compiler.backends.cpu.target import CpuTarget
 from lissom.compiler.backends.llvm.indices import Indices
 from lissom.compiler.backends.llvm.memory import Lanes, Memory, stored_dtype
-from lissom.compiler.backends.llvm.shuffles import picked, transposed
+from lissom.compiler.backends.llvm.shuffles import select_lanes, transposed
 from lissom.compiler.backends.llvm.values import Values
 from lissom.compiler.backends.llvm.writer import UNLIKELY, Register, Writer, constant, lane_numbers
 from lissom.compiler.loop.scalar import I32, I64, Buffer, Scalar
-from lissom.compiler.loop.schedule import Kind, ScheduleError
+from lissom.compiler.loop.schedule import LoopKind, ScheduleError
 from lissom.compiler.loop.stage import THREADS
 from lissom.compiler.loop.statements import (
     Allocate,
     Body,
-    Fetch,
     For,
     If,
     Let,
     Parallel,
+    PrefetchHint,
     Procedure,
     Scope,
     Store,
@@ -47,7 +47,7 @@ def kernel_module(procedure: Procedure, target: CpuTarget, failures: list[str]) 
     for number, step in enumerate(procedure.steps):
         functions.append(_task(procedure, number, Writer(declarations)))
         writer = Writer(declarations, target.features)
-        functions.append(_Step(procedure, step, writer, failures).text(number))
+        functions.append(_StepWriter(procedure, step, writer, failures).text(number))
     attributes = f"attributes #0 = {{ nounwind {target.llvm_attributes} }}"
     return "\n".join([*functions, *declarations, attributes, UNLIKELY])
 
@@ -145,7 +145,7 @@ def _scratch(body: Body) -> dict[str, Dim]:
     return sizes
 
 
-class _Step:
+class _StepWriter:
     """The function that runs the tasks from `%begin` up to `%end` of one parallel step."""
 
     def __init__(
@@ -159,7 +159,7 @@ class _Step:
     def text(self, number: int) -> str:
         params = []
         for buffer in _buffers(self._procedure):
-            self._memory.place(buffer, f"%{buffer.name}.data")
+            self._memory.bind(buffer, f"%{buffer.name}.data")
             params.append(f"ptr noalias %{buffer.name}.data")
         params += [
             f"ptr noalias align {_ALIGNMENT} %{name}.data" for name in _scratch(self._step.body)
@@ -220,7 +220,7 @@ class _Step:
                 case Store():
                     value = self._values.statement(statement.value, lanes)
                     self._memory.store(statement.buffer, statement.index, value, lanes)
-                case Fetch():
+                case PrefetchHint():
                     self._memory.prefetch(statement)
 
     def _value(self, value: Scalar | Dim, lanes: Lanes) -> Register:
@@ -234,7 +234,7 @@ class _Step:
             pointer = f"%{buffer.name}.data"
         else:
             pointer = self._writer.alloca(stored_dtype(buffer.dtype), count)
-        self._memory.place(buffer, pointer, allocation.scope)
+        self._memory.bind(buffer, pointer, allocation.scope)
 
     def _if(self, statement: If, lanes: Lanes) -> None:
         if isinstance(statement.condition, Scalar):
@@ -259,30 +259,30 @@ class _Step:
 
     def _for(self, loop: For) -> None:
         extent = self._indices.simplify(loop.extent)
-        if loop.kind is Kind.VECTOR:
+        if loop.kind is LoopKind.VECTOR:
             self._vector(loop, extent)
-        elif loop.kind is Kind.SERIAL:
+        elif loop.kind is LoopKind.SERIAL:
             self._writer.loop(
                 constant(0), self._indices.value(extent), functools.partial(self._iteration, loop)
             )
-        elif extent != loop.limit or not self._store_across(loop):
+        elif extent != loop.limit or not self._store_transposed(loop):
             for number in range(loop.limit):
                 with self._indices.fix(loop.symbol, number):
                     self._if(If(sym.at_least(extent, number + 1), loop.body), Lanes())
 
-    def _store_across(self, loop: For) -> bool:
+    def _store_transposed(self, loop: For) -> bool:
         """Writes an unrolled loop whose vectors would be scattered, if shuffles can prevent that.
 
         That is where the copies' elements, not the lanes', are neighbours in the result.
         """
         match loop.body:
-            case [For(kind=Kind.VECTOR, body=[Store() as store]) as vector] if loop.limit > 1:
+            case [For(kind=LoopKind.VECTOR, body=[Store() as store]) as vector] if loop.limit > 1:
                 width, index = vector.limit, self._indices.simplify(store.index)
             case _:
                 return False
         stride, _ = sym.linear(index, vector.symbol) or (None, 0)
-        is_across = stride is not None and (sym.linear(index, loop.symbol) or (0,))[0] == 1
-        if not is_across or vector.extent != width or loop.limit not in (width, stride):
+        is_transposed = stride is not None and (sym.linear(index, loop.symbol) or (0,))[0] == 1
+        if not is_transposed or vector.extent != width or loop.limit not in (width, stride):
             return False
         assert stride is not None
         lanes, copies = Lanes(vector.symbol, width), []
@@ -295,7 +295,7 @@ class _Step:
             else:
                 places = [divmod(at, loop.limit)[::-1] for at in range(loop.limit * width)]
                 runs = [places[at : at + width] for at in range(0, len(places), width)]
-                lines, step = [picked(self._writer, copies, run) for run in runs], width
+                lines, step = [select_lanes(self._writer, copies, run) for run in runs], width
             start = sym.substitute(index, {loop.symbol: 0, vector.symbol: 0}) + vector.symbol
             for number, line in enumerate(lines):
                 self._memory.store(store.buffer, start + step * number, line, lanes)

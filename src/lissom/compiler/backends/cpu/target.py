@@ -36,11 +36,11 @@ class CpuTarget:
     """LLVM's name for the instruction set, which `features` spells out for the loader to check."""
     features: tuple[str, ...]
     machine: Machine
-    tuning: str = "generic"
+    tune_cpu: str = "generic"
     """The processor whose instruction timings LLVM should assume."""
     processor: str | None = None
     """The name of this machine's CPU, if the target is `host`."""
-    offers: tuple[str, ...] = ()
+    optional_features: tuple[str, ...] = ()
     """More features, which a file only needs if one of its kernels gains from them."""
 
     def for_functions(self, functions: Collection[Fn]) -> CpuTarget:
@@ -48,7 +48,7 @@ class CpuTarget:
         return self.with_features(x.feature for x in INSTRUCTIONS if x.fn in functions)
 
     def with_features(self, wanted: Iterable[str]) -> CpuTarget:
-        added = sorted(set(wanted).intersection(self.offers).difference(self.features))
+        added = sorted(set(wanted).intersection(self.optional_features).difference(self.features))
         name = "+".join([self.name, *added])
         return dataclasses.replace(self, name=name, features=(*self.features, *added))
 
@@ -66,7 +66,7 @@ class CpuTarget:
     def llvm_attributes(self) -> str:
         bits = 8 * self.machine.vector_bytes
         return (
-            f'"target-cpu"="{self.cpu}" "tune-cpu"="{self.tuning}" "no-builtins" '
+            f'"target-cpu"="{self.cpu}" "tune-cpu"="{self.tune_cpu}" "no-builtins" '
             f'"target-features"="{self.llvm_features}" '
             f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         )
@@ -107,15 +107,15 @@ def find_target(name: str) -> CpuTarget:
     ]:
         choices = f"choose from {', '.join(allowed)}" if allowed else "it takes none"
         raise CompileError(f"target {level} has no feature {unknown[0]!r}: {choices}")
-    offers = sorted({name.removesuffix(OPTIONAL) for name in additions} - set(additions))
+    optional_features = sorted({name.removesuffix(OPTIONAL) for name in additions} - set(additions))
     base, added = TARGETS[level], sorted({x for x in additions if not x.endswith(OPTIONAL)})
-    dots = frozenset(x.fn for x in INSTRUCTIONS if x.feature in (*added, *offers))
+    dots = frozenset(x.fn for x in INSTRUCTIONS if x.feature in (*added, *optional_features))
     return dataclasses.replace(
         base,
         name="+".join([level, *added]),
         features=(*base.features, *added),
         machine=dataclasses.replace(_VECTORS_OF_RISCV if "v" in added else base.machine, dots=dots),
-        offers=tuple(offers),
+        optional_features=tuple(optional_features),
     )
 
 
@@ -132,7 +132,7 @@ def _host() -> CpuTarget:
         prefetches_by_page=read_cpuinfo("vendor_id") == "GenuineIntel",
     )
     return dataclasses.replace(
-        best, machine=machine, tuning=host_cpu_name(), processor=describe_host()["processor"]
+        best, machine=machine, tune_cpu=host_cpu_name(), processor=describe_host()["processor"]
     )
 
 

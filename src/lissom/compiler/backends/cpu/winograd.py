@@ -29,10 +29,10 @@ _WEIGHT_COST = 14
 """Reading a weight from main memory, in multiply-adds."""
 _TRANSFORM_COST = 14
 """For an element of a transformed tile, on its way in or out."""
-_WORTHWHILE = 0.85
+_MAX_COST_RATIO = 0.85
 """Of the direct cost. Less gain does not pay for the memory and the rounding."""
 _MAX_POINTS = 96
-_HOPELESS = 1.6
+_PRUNING_RATIO = 1.6
 """Times the least cost. The model does not err by that much."""
 
 _Tile = tuple[int, ...] | None
@@ -78,10 +78,12 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
         data.depth + 1,
     )
     panels = builder.emit(PackPanels(), builder.emit(Constant(matrices)))
-    return builder.emit(winograd, x, panels, weights, builder.emit(Constant(gains_of(data))))
+    return builder.emit(
+        winograd, x, panels, weights, builder.emit(Constant(channel_gains_data(data)))
+    )
 
 
-def gains_of(weights: Data) -> Data:
+def channel_gains_data(weights: Data) -> Data:
     type_ = weights.type.with_shape(weights.type.shape[-2:-1])
     key = (channel_gains, weights)
     return Data(type_, lambda: channel_gains(weights.read()), key, weights.depth + 1)
@@ -108,7 +110,9 @@ def _ranked_tiles(window: Window, sizes: list[int], inputs: int, outputs: int) -
 
     def cost(tile: tuple[int, ...]) -> float:
         axes = zip(sizes, tile, window.dilations, strict=True)
-        tiles = math.prod(math.ceil(size / (step * apart)) * apart for size, step, apart in axes)
+        tiles = math.prod(
+            math.ceil(size / (step * dilation)) * dilation for size, step, dilation in axes
+        )
         moved = math.ceil(inputs / PANEL) * PANEL + outputs
         transforms = _TRANSFORM_COST * len(taps) * moved * tiles
         return points(tile) * (matrix * math.hypot(tiles, _WEIGHT_COST) + transforms)
@@ -116,7 +120,7 @@ def _ranked_tiles(window: Window, sizes: list[int], inputs: int, outputs: int) -
     steps = [[1] if n == 1 else [size - n + 1 for size in POINTS if size > n] for n in taps]
     tiles = [tile for tile in itertools.product(*steps) if 1 < points(tile) <= _MAX_POINTS]
     direct = math.prod(taps) * matrix * math.hypot(math.prod(sizes), _WEIGHT_COST)
-    costs: dict[_Tile, float] = {None: _WORTHWHILE * direct}
+    costs: dict[_Tile, float] = {None: _MAX_COST_RATIO * direct}
     costs |= {tile: cost(tile) for tile in tiles}
     ranked = sorted(costs, key=costs.__getitem__)
-    return [tile for tile in ranked if costs[tile] <= _HOPELESS * costs[ranked[0]]]
+    return [tile for tile in ranked if costs[tile] <= _PRUNING_RATIO * costs[ranked[0]]]

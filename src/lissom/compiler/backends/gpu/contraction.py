@@ -11,7 +11,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from lissom.compiler import sym
-from lissom.compiler.backends.gpu.plan import Plan, covering
+from lissom.compiler.backends.gpu.context import RuleContext, next_power_of_two
 from lissom.compiler.backends.gpu.staging import MAX_DEPTH, MAX_TILE
 from lissom.compiler.loop.scalar import loads
 from lissom.compiler.loop.schedule import (
@@ -31,7 +31,7 @@ from lissom.compiler.loop.strides import strides
 
 _TILE = 64
 _UNKNOWN_ROWS = 32
-_ITEMS_A_SIDE = 8
+_ITEMS_PER_SIDE = 8
 _MAX_ITEM_ROWS, _MAX_ITEM_COLUMNS = 8, 16
 _COPIED_LANES = 4
 _UNROLLED_COPIES = 4
@@ -50,11 +50,11 @@ class _Tiles:
         return self.rows // self.item_rows * (self.columns // self.item_columns)
 
 
-def schedule_contraction(plan: Plan, host: Stage, product: Stage) -> Iterator[Primitive]:
+def schedule_contraction(context: RuleContext, root: Stage, product: Stage) -> Iterator[Primitive]:
     read = {load.buffer for load in loads(product.value)}
-    operands = [stage for stage in plan.definition.stages if stage.buffer in read]
-    tiles = _fitted(plan, _wished(plan, host), product, operands)
-    name, (*batch, rows, columns) = host.name, host.axes
+    operands = [stage for stage in context.definition.stages if stage.buffer in read]
+    tiles = _shrunk_to_fit(context, _preferred_tiles(context, root), product, operands)
+    name, (*batch, rows, columns) = root.name, root.axes
 
     across = min(tiles.columns, tiles.items)
     yield Split(name, rows.name, "block", "row", tiles.rows)
@@ -73,21 +73,27 @@ def schedule_contraction(plan: Plan, host: Stage, product: Stage) -> Iterator[Pr
         yield Alternate(operand.name)
 
 
-def _wished(plan: Plan, host: Stage) -> _Tiles:
-    *_, height, width = (axis.extent for axis in host.axes)
+def _preferred_tiles(context: RuleContext, root: Stage) -> _Tiles:
+    *_, height, width = (axis.extent for axis in root.axes)
     usual = _UNKNOWN_ROWS if sym.symbols(height) else _TILE
-    rows = plan.pick(host, "rows", usual, covering(height, MAX_TILE), least=8)
-    columns = plan.pick(host, "columns", _TILE, max(covering(width, MAX_TILE), 4), least=8)
+    rows = context.pick(root, "rows", usual, next_power_of_two(height, MAX_TILE), least=8)
+    columns = context.pick(
+        root, "columns", _TILE, max(next_power_of_two(width, MAX_TILE), 4), least=8
+    )
     return _Tiles(
         rows,
         columns,
-        plan.pick(host, "depth", MAX_DEPTH >> (rows * columns >= _TILE**2), MAX_DEPTH, least=4),
-        plan.pick(host, "item_rows", rows // _ITEMS_A_SIDE, min(rows, _MAX_ITEM_ROWS)),
-        plan.pick(host, "item_columns", columns // _ITEMS_A_SIDE, min(columns, _MAX_ITEM_COLUMNS)),
+        context.pick(root, "depth", MAX_DEPTH >> (rows * columns >= _TILE**2), MAX_DEPTH, least=4),
+        context.pick(root, "item_rows", rows // _ITEMS_PER_SIDE, min(rows, _MAX_ITEM_ROWS)),
+        context.pick(
+            root, "item_columns", columns // _ITEMS_PER_SIDE, min(columns, _MAX_ITEM_COLUMNS)
+        ),
     )
 
 
-def _fitted(plan: Plan, tiles: _Tiles, product: Stage, operands: list[Stage]) -> _Tiles:
+def _shrunk_to_fit(
+    context: RuleContext, tiles: _Tiles, product: Stage, operands: list[Stage]
+) -> _Tiles:
     """Smaller, until a group fits the device."""
     result = tiles.rows * tiles.columns * product.buffer.dtype.itemsize
     sides = (
@@ -95,10 +101,10 @@ def _fitted(plan: Plan, tiles: _Tiles, product: Stage, operands: list[Stage]) ->
         for x in operands
     )
     copies = 2 * tiles.depth * sum(sides)
-    is_crowded = tiles.items > plan.gpu.group_items
-    if not is_crowded and result + copies <= plan.gpu.local_bytes:
+    too_many_items = tiles.items > context.gpu.group_items
+    if not too_many_items and result + copies <= context.gpu.local_bytes:
         return tiles
-    if not is_crowded and tiles.depth > 1 and (copies > result or tiles.items == 1):
+    if not too_many_items and tiles.depth > 1 and (copies > result or tiles.items == 1):
         smaller = replace(tiles, depth=tiles.depth // 2)
     elif tiles.rows // tiles.item_rows > tiles.columns // tiles.item_columns:
         smaller = replace(tiles, rows=tiles.rows // 2)
@@ -106,7 +112,7 @@ def _fitted(plan: Plan, tiles: _Tiles, product: Stage, operands: list[Stage]) ->
         smaller = replace(tiles, columns=tiles.columns // 2)
     else:
         return tiles
-    return _fitted(plan, smaller, product, operands)
+    return _shrunk_to_fit(context, smaller, product, operands)
 
 
 def _register_tile(product: Stage, tiles: _Tiles) -> Iterator[Primitive]:

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 
 from lissom.compiler import sym
-from lissom.compiler.backends.gpu.plan import typical
+from lissom.compiler.backends.gpu.context import typical_extent
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.inline import inlining, value_at
 from lissom.compiler.loop.scalar import Buffer, Literal, Scalar
-from lissom.compiler.loop.stage import Axis, Definition, Stage, own_index
+from lissom.compiler.loop.stage import Axis, Definition, Stage, identity_index
 
 MAX_TILE = 128
 MAX_DEPTH = 16
@@ -35,11 +35,11 @@ def stage_for_gpu(definition: Definition) -> Definition:
 def _with_one_reduced_axis(stage: Stage) -> Stage:
     """So that items can share a long sum out evenly, whatever its shape."""
     extents = [axis.extent for axis in stage.reduced]
-    is_long = stage.term or typical(sym.product(extents)) >= _SHORT_SUM
+    is_long = stage.term or typical_extent(sym.product(extents)) >= _SHORT_SUM
     if len(extents) < 2 or stage.condition != 1 or not is_long:
         return stage
     depth = Axis("r", sym.product(extents))
-    value = value_at(stage.value, stage.reduced, sym.unflatten(own_index([depth])[0], extents))
+    value = value_at(stage.value, stage.reduced, sym.unflatten(identity_index([depth])[0], extents))
     return dataclasses.replace(stage, value=value, reduced=(depth,))
 
 
@@ -61,7 +61,7 @@ def _staged_product(stage: Stage) -> list[Stage]:
 
     def operand(value: Scalar, pair: tuple[Axis, Axis]) -> Scalar:
         inside = sym.product(sym.at_least(limits[axis] - 1, axis.symbol) for axis in pair)
-        value = value_at(value, own, own_index(padded))
+        value = value_at(value, own, identity_index(padded))
         value = scalar.guard(inside, value, scalar.literal(0, value.dtype))
         operands.append(_temporary(f"{stage.name}_operand{len(operands)}", (*batch, *pair), value))
         return scalar.load(operands[-1].buffer, operands[-1].position)
@@ -88,7 +88,7 @@ def _staged_product(stage: Stage) -> list[Stage]:
 
 def _temporary(name: str, axes: tuple[Axis, ...], value: Scalar) -> Stage:
     buffer = Buffer(name, value.dtype, tuple(axis.extent for axis in axes))
-    return Stage(name, buffer, axes, own_index(axes), value)
+    return Stage(name, buffer, axes, identity_index(axes), value)
 
 
 def _with_epilogues(definition: Definition) -> Definition:
@@ -97,11 +97,11 @@ def _with_epilogues(definition: Definition) -> Definition:
     taken = set()
     for product in (stage for stage in definition.stages if stage.term):
         [copy] = definition.consumers(product)
-        host, *others = definition.consumers(copy)
-        reads = {x.index for x in scalar.loads(host.value) if x.buffer is copy.buffer}
-        is_operand = any(stage.term for stage in definition.consumers(host))
-        is_busy = others or host.reducer or is_operand or host in taken
-        if not is_busy and reads == {own_index(host.axes)}:
-            stages[host.name] = inlining(host, [stages.pop(copy.name)])
-            taken.add(host)
+        reader, *others = definition.consumers(copy)
+        reads = {x.index for x in scalar.loads(reader.value) if x.buffer is copy.buffer}
+        is_operand = any(stage.term for stage in definition.consumers(reader))
+        is_unsuitable = others or reader.reducer or is_operand or reader in taken
+        if not is_unsuitable and reads == {identity_index(reader.axes)}:
+            stages[reader.name] = inlining(reader, [stages.pop(copy.name)])
+            taken.add(reader)
     return dataclasses.replace(definition, stages=tuple(stages.values()))

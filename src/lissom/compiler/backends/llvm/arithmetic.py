@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import math
 
-from lissom.compiler.backends import narrow_casts
 from lissom.compiler.backends.llvm import dots
 from lissom.compiler.backends.llvm.writer import Register, Writer, constant, type_text
+from lissom.compiler.backends.math import narrow_casts
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.narrow import F16, NARROW, finite_range
 from lissom.compiler.loop.scalar import BOOL, F32, I32, DType, Fn

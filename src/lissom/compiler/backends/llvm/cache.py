@@ -17,14 +17,14 @@ import llvmlite
 
 from lissom.compiler.backends.llvm import driver, link, relocations
 from lissom.compiler.backends.llvm.driver import Job
-from lissom.compiler.backends.llvm.link import Code
+from lissom.compiler.backends.llvm.link import MachineCode
 from lissom.runtime.paths import cache_folder
 
 _DIGEST_BYTES = 32
 _ENTRY_BYTES = 8
 
 
-def read(job: Job) -> Code | None:
+def read(job: Job) -> MachineCode | None:
     path = _path(job)
     try:
         content = path.read_bytes()
@@ -33,10 +33,10 @@ def read(job: Job) -> Code | None:
     digest, payload = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
     if digest != _digest(path, payload):
         return None
-    return Code(payload[_ENTRY_BYTES:], int.from_bytes(payload[:_ENTRY_BYTES], "little"))
+    return MachineCode(payload[_ENTRY_BYTES:], int.from_bytes(payload[:_ENTRY_BYTES], "little"))
 
 
-def write(job: Job, code: Code) -> None:
+def write(job: Job, code: MachineCode) -> None:
     path = _path(job)
     payload = code.entry.to_bytes(_ENTRY_BYTES, "little") + code.image
     with contextlib.suppress(OSError):

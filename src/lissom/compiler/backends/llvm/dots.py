@@ -16,7 +16,7 @@ _I16 = np.dtype(np.int16)
 
 
 @dataclass(frozen=True)
-class Instruction:
+class DotInstruction:
     feature: str
     fn: Fn
     widths: tuple[int, ...]
@@ -25,13 +25,13 @@ class Instruction:
 
 
 INSTRUCTIONS = (
-    Instruction("avx512vnni", Fn.DOT_U8, (4, 8, 16), "x86.avx512.vpdpbusd.{bits}"),
-    Instruction("avxvnni", Fn.DOT_U8, (4, 8), "x86.avx512.vpdpbusd.{bits}"),
-    Instruction("avx512bf16", Fn.DOT_BF16, (4, 8, 16), "x86.avx512bf16.dpbf16ps.{bits}"),
-    Instruction("avx512bf16", Fn.TO_BF16, (8, 16), "x86.avx512bf16.cvtneps2bf16.{bits}"),
-    Instruction("dotprod", Fn.DOT_I8, (2, 4), "aarch64.neon.sdot.v{lanes}i32.v{parts}i8"),
-    Instruction("i8mm", Fn.DOT_U8, (2, 4), "aarch64.neon.usdot.v{lanes}i32.v{parts}i8"),
-    Instruction("bf16", Fn.DOT_BF16, (2, 4), "aarch64.neon.bfdot.v{lanes}f32.v{parts}bf16"),
+    DotInstruction("avx512vnni", Fn.DOT_U8, (4, 8, 16), "x86.avx512.vpdpbusd.{bits}"),
+    DotInstruction("avxvnni", Fn.DOT_U8, (4, 8), "x86.avx512.vpdpbusd.{bits}"),
+    DotInstruction("avx512bf16", Fn.DOT_BF16, (4, 8, 16), "x86.avx512bf16.dpbf16ps.{bits}"),
+    DotInstruction("avx512bf16", Fn.TO_BF16, (8, 16), "x86.avx512bf16.cvtneps2bf16.{bits}"),
+    DotInstruction("dotprod", Fn.DOT_I8, (2, 4), "aarch64.neon.sdot.v{lanes}i32.v{parts}i8"),
+    DotInstruction("i8mm", Fn.DOT_U8, (2, 4), "aarch64.neon.usdot.v{lanes}i32.v{parts}i8"),
+    DotInstruction("bf16", Fn.DOT_BF16, (2, 4), "aarch64.neon.bfdot.v{lanes}f32.v{parts}bf16"),
 )
 _PAIR_PRODUCTS = (
     ("avx512bw", 16, "x86.avx512.pmaddw.d.512"),
@@ -88,10 +88,10 @@ def to_bf16(writer: Writer, value: Register) -> Register | None:
     if not _instruction(writer, Fn.TO_BF16, half := value.width // 2):
         return None
     low, high = (to_bf16(writer, writer.shuffle(value, range(at, at + half))) for at in (0, half))
-    return low and high and writer.mix(low, high, range(value.width))
+    return low and high and writer.shuffle_pair(low, high, range(value.width))
 
 
-def _instruction(writer: Writer, fn: Fn, width: int) -> Instruction | None:
+def _instruction(writer: Writer, fn: Fn, width: int) -> DotInstruction | None:
     usable = (x for x in INSTRUCTIONS if x.feature in writer.features)
     return next((x for x in usable if x.fn is fn and width in x.widths), None)
 

@@ -9,7 +9,7 @@ from multiprocessing.connection import Connection
 from typing import Any
 
 from lissom import forks
-from lissom.compiler.backends.llvm.link import Code, link
+from lissom.compiler.backends.llvm.link import MachineCode, link
 
 _llvm_lock = forks.barrier()
 """A fork waits until LLVM is idle, so that the child inherits none of its locks."""
@@ -37,7 +37,7 @@ def host_cpu_name() -> str:
         return str(llvm.get_host_cpu_name())
 
 
-def machine_code(job: Job) -> Code:
+def machine_code(job: Job) -> MachineCode:
     with _llvm_lock:
         return link(_machine_for(job).emit_object(_optimized(job)), job.entry)
 

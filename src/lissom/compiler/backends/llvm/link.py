@@ -9,19 +9,19 @@ from elftools.elf.constants import SH_FLAGS
 from elftools.elf.elffile import ELFFile
 from elftools.elf.relocation import RelocationSection
 
-from lissom.compiler.backends.llvm.relocations import RELOCATIONS, Site
+from lissom.compiler.backends.llvm.relocations import RELOCATIONS, Relocation
 from lissom.errors import CompileError
 
 _MAX_ALIGNMENT = 64
 
 
 @dataclass(frozen=True)
-class Code:
+class MachineCode:
     image: bytes
     entry: int
 
 
-def link(elf_object: bytes, entry: str) -> Code:
+def link(elf_object: bytes, entry: str) -> MachineCode:
     elf = ELFFile(io.BytesIO(elf_object))
     sections = list(elf.iter_sections())
     image = bytearray()
@@ -52,9 +52,9 @@ def link(elf_object: bytes, entry: str) -> Code:
         for relocation in section.iter_relocations()
     ]
     known = RELOCATIONS[elf["e_machine"]]
-    targets = {place: target for _, place, target in relocations}
-    for kind, place, target in relocations:
+    targets = {position: target for _, position, target in relocations}
+    for kind, position, target in relocations:
         if kind not in known:
             raise CompileError(f"a kernel has a relocation that cannot be linked: type {kind}")
-        known[kind](Site(image, place, target, targets))
-    return Code(bytes(image), address([symbol.name for symbol in symbols].index(entry)))
+        known[kind](Relocation(image, position, target, targets))
+    return MachineCode(bytes(image), address([symbol.name for symbol in symbols].index(entry)))

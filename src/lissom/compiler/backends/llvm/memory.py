@@ -10,7 +10,7 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.backends.llvm.indices import Indices
-from lissom.compiler.backends.llvm.shuffles import picked
+from lissom.compiler.backends.llvm.shuffles import select_lanes
 from lissom.compiler.backends.llvm.writer import (
     Register,
     Writer,
@@ -20,7 +20,7 @@ from lissom.compiler.backends.llvm.writer import (
     type_text,
 )
 from lissom.compiler.loop.scalar import BOOL, I64, U32, Buffer, DType, Load, Scalar
-from lissom.compiler.loop.statements import Fetch, Scope
+from lissom.compiler.loop.statements import PrefetchHint, Scope
 from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Dim, Expr, Symbol
 
@@ -50,7 +50,7 @@ class Memory:
         self._pointers: dict[Buffer, str] = {}
         self._scopes: dict[Buffer, Scope | None] = {}
 
-    def place(self, buffer: Buffer, pointer: str, scope: Scope | None = None) -> None:
+    def bind(self, buffer: Buffer, pointer: str, scope: Scope | None = None) -> None:
         self._pointers[buffer], self._scopes[buffer] = pointer, scope
 
     def load(self, buffer: Buffer, index: Dim, lanes: Lanes) -> Register:
@@ -114,7 +114,9 @@ class Memory:
         offsets = [min(offset, span - width) for offset in range(0, span, width)]
         parts = [self._load(buffer, start + lowest + at + lanes.symbol, lanes) for at in offsets]
         places = [stride * lane - lowest for lane in range(width)]
-        return picked(self._writer, parts, [(p // width, p - offsets[p // width]) for p in places])
+        return select_lanes(
+            self._writer, parts, [(p // width, p - offsets[p // width]) for p in places]
+        )
 
     def store(self, buffer: Buffer, index: Dim, value: Register, lanes: Lanes) -> None:
         writer, index, scope = self._writer, self._indices.simplify(index), self._scopes[buffer]
@@ -147,7 +149,7 @@ class Memory:
             value = writer.select(lanes.mask, value, self._load(buffer, index, lanes))
         writer.line(f"store {value}, {pointer}, {align}")
 
-    def prefetch(self, hint: Fetch) -> None:
+    def prefetch(self, hint: PrefetchHint) -> None:
         pointer = self._address(hint.buffer, self._indices.simplify(hint.index))
         read, locality, data = "i32 0", f"i32 {3 if hint.is_near else 2}", "i32 1"
         for target in self._lines_ahead(pointer, hint.pages) if hint.pages else [pointer]:

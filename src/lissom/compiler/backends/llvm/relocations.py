@@ -9,25 +9,25 @@ from lissom.errors import CompileError
 
 
 @dataclass(frozen=True)
-class Site:
+class Relocation:
     """A place in an image that must refer to `target`. Both count from the image's start."""
 
     image: bytearray
-    place: int
+    position: int
     target: int
     targets: Mapping[int, int]
     """Of all relocations, by place."""
 
     @property
     def distance(self) -> int:
-        return self.target - self.place
+        return self.target - self.position
 
     def word(self) -> int:
-        return int.from_bytes(self.image[self.place : self.place + 4], "little")
+        return int.from_bytes(self.image[self.position : self.position + 4], "little")
 
     def insert(self, value: int, *fields: tuple[int, int, int], offset: int = 0) -> None:
         """Each field copies some bits of `value`: from which, how many, and to which."""
-        start = self.place + offset
+        start = self.position + offset
         size = 2 if all(at + count <= 16 for _, count, at in fields) else 4
         word = int.from_bytes(self.image[start : start + size], "little")
         for first, count, at in fields:
@@ -36,7 +36,7 @@ class Site:
         self.image[start : start + size] = word.to_bytes(size, "little")
 
 
-_Apply = Callable[[Site], None]
+_Apply = Callable[[Relocation], None]
 _WHOLE_WORD = (0, 32, 0)
 
 
@@ -47,7 +47,7 @@ def _fitting(value: int, bits: int) -> int:
 
 
 def _relative(bits: int, *fields: tuple[int, int, int]) -> _Apply:
-    return lambda site: site.insert(_fitting(site.distance, bits), *fields)
+    return lambda relocation: relocation.insert(_fitting(relocation.distance, bits), *fields)
 
 
 _relative32 = _relative(32, _WHOLE_WORD)
@@ -57,49 +57,51 @@ _arm_branch = _relative(28, (2, 26, 0))
 _ARM_BRANCH = (0x14000000).to_bytes(4, "little")
 
 
-def _moved_to_veneer(site: Site) -> Site:
+def _moved_to_veneer(relocation: Relocation) -> Relocation:
     """Puts an instruction at the image's end, between a branch to there and a branch back."""
-    image = site.image
+    image = relocation.image
     image += bytes(-len(image) % 16)  # so that it is not at a page's end again
     veneer = len(image)
-    image += image[site.place : site.place + 4] + _ARM_BRANCH
-    image[site.place : site.place + 4] = _ARM_BRANCH
-    _arm_branch(replace(site, target=veneer))
-    _arm_branch(replace(site, place=veneer + 4, target=site.place + 4))
-    return replace(site, place=veneer)
+    image += image[relocation.position : relocation.position + 4] + _ARM_BRANCH
+    image[relocation.position : relocation.position + 4] = _ARM_BRANCH
+    _arm_branch(replace(relocation, target=veneer))
+    _arm_branch(replace(relocation, position=veneer + 4, target=relocation.position + 4))
+    return replace(relocation, position=veneer)
 
 
-def _arm_page(site: Site) -> None:
+def _arm_page(relocation: Relocation) -> None:
     # By Cortex-A53's erratum 843419, an ADRP in the last two words of a page can misdirect a later
     # load or store. Kernels start on a page boundary wherever they are loaded.
-    if site.place & 0xFFF >= 0xFF8:
-        site = _moved_to_veneer(site)
-    pages = (site.target >> 12) - (site.place >> 12)
-    site.insert(_fitting(pages, 21), (0, 2, 29), (2, 19, 5))
+    if relocation.position & 0xFFF >= 0xFF8:
+        relocation = _moved_to_veneer(relocation)
+    pages = (relocation.target >> 12) - (relocation.position >> 12)
+    relocation.insert(_fitting(pages, 21), (0, 2, 29), (2, 19, 5))
 
 
 def _arm_within_page(scale: int) -> _Apply:
-    def apply(site: Site) -> None:
-        if site.target % (1 << scale):
+    def apply(relocation: Relocation) -> None:
+        if relocation.target % (1 << scale):
             raise CompileError("a kernel has a constant that is not aligned for its load")
-        site.insert(site.target & 0xFFF, (scale, 12, 10))
+        relocation.insert(relocation.target & 0xFFF, (scale, 12, 10))
 
     return apply
 
 
-def _riscv_high(site: Site) -> None:
+def _riscv_high(relocation: Relocation) -> None:
     # The low part is signed, so the high part rounds.
-    site.insert(_fitting(site.distance + 0x800, 32), (12, 20, 12))
+    relocation.insert(_fitting(relocation.distance + 0x800, 32), (12, 20, 12))
 
 
 def _riscv_low(*fields: tuple[int, int, int]) -> _Apply:
     """Its target is the instruction that holds the high part."""
-    return lambda site: site.insert(site.targets[site.target] - site.target, *fields)
+    return lambda relocation: relocation.insert(
+        relocation.targets[relocation.target] - relocation.target, *fields
+    )
 
 
-def _riscv_call(site: Site) -> None:
-    _riscv_high(site)
-    site.insert(site.distance, (0, 12, 20), offset=4)
+def _riscv_call(relocation: Relocation) -> None:
+    _riscv_high(relocation)
+    relocation.insert(relocation.distance, (0, 12, 20), offset=4)
 
 
 RELOCATIONS: Mapping[str, Mapping[int, _Apply]] = {
@@ -121,8 +123,12 @@ RELOCATIONS: Mapping[str, Mapping[int, _Apply]] = {
         23: _riscv_high,  # PCREL_HI20
         24: _riscv_low((0, 12, 20)),  # PCREL_LO12_I
         25: _riscv_low((0, 5, 7), (5, 7, 25)),  # PCREL_LO12_S
-        35: lambda site: site.insert(site.word() + site.target, _WHOLE_WORD),  # ADD32
-        39: lambda site: site.insert(site.word() - site.target, _WHOLE_WORD),  # SUB32
+        35: lambda relocation: relocation.insert(
+            relocation.word() + relocation.target, _WHOLE_WORD
+        ),  # ADD32
+        39: lambda relocation: relocation.insert(
+            relocation.word() - relocation.target, _WHOLE_WORD
+        ),  # SUB32
         57: _relative32,  # 32_PCREL
     },
 }

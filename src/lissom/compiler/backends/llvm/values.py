@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from lissom.compiler import sym
-from lissom.compiler.backends.llvm import arithmetic, codes
+from lissom.compiler.backends.llvm import arithmetic
 from lissom.compiler.backends.llvm.indices import Indices
-from lissom.compiler.backends.llvm.math import EXPANSIONS
-from lissom.compiler.backends.llvm.math.single import one_plus_erf
 from lissom.compiler.backends.llvm.memory import Lanes, Memory
 from lissom.compiler.backends.llvm.writer import Register, Writer, constant, lane_numbers
+from lissom.compiler.backends.math import EXPANSIONS
+from lissom.compiler.backends.math.float32 import one_plus_erf
+from lissom.compiler.backends.math.quantize import fast_quantize
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import BOOL, I32, I64, Scalar
 
@@ -43,7 +44,7 @@ class Values:
                 return self._memory.load(node.buffer, node.index[0], lanes)
             case scalar.Call(fn=scalar.Fn.JOIN) if word := self._memory.load_word(node.args):
                 return word
-            case scalar.Call() if code := codes.shorter(node, "fma" in self._writer.features):
+            case scalar.Call() if code := fast_quantize(node, "fma" in self._writer.features):
                 return self._value(code, lanes)
             case scalar.Call() if accurate := one_plus_erf(node):
                 return self._value(accurate, lanes)
@@ -60,8 +61,8 @@ class Values:
             case scalar.Check():
                 self._check(node, lanes)
                 return self._value(node.value, lanes)
-            case scalar.Across():
-                return self._across(node)
+            case scalar.VectorReduce():
+                return self._vector_reduce(node)
         raise AssertionError(node)
 
     def _guard(self, node: scalar.Guard, lanes: Lanes) -> Register:
@@ -145,7 +146,7 @@ class Values:
 
         writer.return_if(self._reduce("or", failed), report)
 
-    def _across(self, node: scalar.Across) -> Register:
+    def _vector_reduce(self, node: scalar.VectorReduce) -> Register:
         writer = self._writer
         with self._indices.bind(node.lane, lane_numbers(range(node.width), I64)):
             value = self._value(node.body, Lanes(node.lane, node.width))

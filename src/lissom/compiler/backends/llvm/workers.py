@@ -22,7 +22,7 @@ from typing import Any, Self, TypeAlias
 from lissom import _core, forks
 from lissom.compiler.backends.llvm import cache, driver
 from lissom.compiler.backends.llvm.driver import Job
-from lissom.compiler.backends.llvm.link import Code
+from lissom.compiler.backends.llvm.link import MachineCode
 from lissom.errors import CompileError
 
 _Request: TypeAlias = tuple[str, Job]
@@ -83,10 +83,10 @@ class Workers:
             for thread in self._threads:
                 thread.join()
 
-    def submit(self, job: Job) -> Future[Code]:
+    def submit(self, job: Job) -> Future[MachineCode]:
         if (code := cache.read(job)) is None:
             return self._request("machine_code", job)
-        future: Future[Code] = Future()
+        future: Future[MachineCode] = Future()
         future.set_result(code)
         return future
 
@@ -121,7 +121,7 @@ class Workers:
                 if self._is_closed:
                     return
                 result = result or getattr(driver, function)(job)
-                if isinstance(result, Code):
+                if isinstance(result, MachineCode):
                     cache.write(job, result)
                 future.set_result(result)
             except Exception as error:

@@ -154,7 +154,7 @@ class Writer:
         name = self.name(f"shufflevector {value}, {value.type} poison, {lane_numbers(lanes)}")
         return Register(name, value.dtype, len(lanes))
 
-    def mix(self, a: Register, b: Register, lanes: Sequence[int]) -> Register:
+    def shuffle_pair(self, a: Register, b: Register, lanes: Sequence[int]) -> Register:
         """A shuffle of two vectors, in which `b`'s lanes are numbered after `a`'s."""
         name = self.name(f"shufflevector {a}, {b}, {lane_numbers(lanes)}")
         return Register(name, a.dtype, len(lanes))

@@ -12,7 +12,12 @@ from lissom.compiler import sym
 from lissom.compiler.backends.backend import Backend, GeneratedKernel
 from lissom.compiler.backends.gpu import gpu_schedule, stage_for_gpu
 from lissom.compiler.backends.gpu.search_space import GpuSpace
-from lissom.compiler.backends.opencl.kernel import PRELUDE, kernel_source, obstacle, uses_doubles
+from lissom.compiler.backends.opencl.kernel import (
+    PRELUDE,
+    kernel_source,
+    uses_doubles,
+    why_unsupported,
+)
 from lissom.compiler.backends.opencl.target import OpenclTarget, find_target, parse_target
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.loop.lower import lower
@@ -40,12 +45,12 @@ class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
     def has_f64(self) -> bool:
         return self.targets[0].has_doubles
 
-    def obstacle(self, source: KernelSource) -> str | None:
-        return obstacle(self.define(source), self.targets[0])
+    def why_unsupported(self, source: KernelSource) -> str | None:
+        return why_unsupported(self.define(source), self.targets[0])
 
     def define(self, source: KernelSource) -> Definition:
         # Padding and packing would cost a pass over memory. Tiles can as well read the source.
-        return source.define(stores_copies=False)
+        return source.define(materializes_copies=False)
 
     def prepare(self, definition: Definition) -> Definition:
         return stage_for_gpu(definition)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lissom.compiler import sym
-from lissom.compiler.backends import narrow_casts
-from lissom.compiler.backends.llvm.math.exact import integer_power
+from lissom.compiler.backends.math import narrow_casts
+from lissom.compiler.backends.math.exact import integer_power
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.narrow import NARROW, code_dtype
 from lissom.compiler.loop.scalar import F32, I32, U32, Call, Fn, Guard, Scalar, bitcast, call, cast

@@ -15,7 +15,7 @@ from lissom.compiler.backends.opencl.values import ALIGNMENT, Values
 from lissom.compiler.backends.opencl.writer import Writer
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import F64, Scalar
-from lissom.compiler.loop.schedule import Kind, ScheduleError
+from lissom.compiler.loop.schedule import LoopKind, ScheduleError
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import (
     Allocate,
@@ -54,7 +54,7 @@ _MAX_PRIVATE_BYTES = 4096
 
 
 @dataclass(frozen=True)
-class Source:
+class OpenclSource:
     text: str
     steps: tuple[Step, ...]
     failures: tuple[str, ...]
@@ -66,9 +66,9 @@ def uses_doubles(definition: Definition) -> bool:
     return any(x.dtype == F64 for x in buffers) or any(node.dtype == F64 for node in nodes)
 
 
-def obstacle(definition: Definition, target: OpenclTarget) -> str | None:
+def why_unsupported(definition: Definition, target: OpenclTarget) -> str | None:
     """Why the device cannot run a kernel, if it cannot."""
-    if definition.routine:
+    if definition.explicit_loops:
         return "its algorithm is sequential"
     if not target.has_doubles and uses_doubles(definition):
         return "it computes in float64, and the target lacks +fp64"
@@ -79,9 +79,9 @@ def obstacle(definition: Definition, target: OpenclTarget) -> str | None:
     return None
 
 
-def kernel_source(name: str, procedure: Procedure, target: OpenclTarget) -> Source:
+def kernel_source(name: str, procedure: Procedure, target: OpenclTarget) -> OpenclSource:
     failures: list[str] = []
-    steps = [_Step(procedure, step, failures) for step in procedure.steps]
+    steps = [_StepWriter(procedure, step, failures) for step in procedure.steps]
     entries = tuple(
         Step(f"{_identifier(name)}_step{n}", step.items, step.local_bytes)
         for n, step in enumerate(steps)
@@ -90,14 +90,14 @@ def kernel_source(name: str, procedure: Procedure, target: OpenclTarget) -> Sour
     if any(x.items > gpu.group_items or x.local_bytes > gpu.local_bytes for x in entries):
         raise ScheduleError(f"a work-group of {name} is too large for {target.name}")
     texts = (step.text(x.entry, bool(failures)) for step, x in zip(steps, entries, strict=True))
-    return Source("".join(texts), entries, tuple(failures))
+    return OpenclSource("".join(texts), entries, tuple(failures))
 
 
 def _identifier(name: str) -> str:
     return re.sub(r"\W", "_", name, flags=re.ASCII)
 
 
-class _Step:
+class _StepWriter:
     def __init__(self, procedure: Procedure, step: Parallel, failures: list[str]) -> None:
         self._procedure, self._writer = procedure, Writer()
         self._indices = indices = Indices(self._writer)
@@ -194,7 +194,7 @@ class _Step:
 
     def _for(self, loop: For) -> None:
         match loop:
-            case For(kind=Kind.VECTOR, body=[Store() as store]) if loop.extent == loop.limit:
+            case For(kind=LoopKind.VECTOR, body=[Store() as store]) if loop.extent == loop.limit:
                 self._vector(loop, store)
             case _:
                 self._loop(loop)
@@ -211,12 +211,12 @@ class _Step:
             with self._writer.block(f"if ({self._indices.condition(inside)})"):
                 self._values.store_vector(whole, loop.symbol, loop.limit)
             with self._writer.block("else"):
-                self._loop(dataclasses.replace(loop, kind=Kind.SERIAL))
+                self._loop(dataclasses.replace(loop, kind=LoopKind.SERIAL))
 
     def _loop(self, loop: For) -> None:
         writer, type_ = self._writer, index_type(loop.extent)
         counter, end = writer.fresh("n"), self._indices.value(loop.extent)
-        if loop.kind is not Kind.SERIAL and isinstance(loop.extent, int):
+        if loop.kind is not LoopKind.SERIAL and isinstance(loop.extent, int):
             writer.line("#pragma unroll")
             self._indices.unrolled.add(loop.symbol)
         with writer.block(f"for ({type_} {counter} = 0; {counter} < {end}; ++{counter})"):

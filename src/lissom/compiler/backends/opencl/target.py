@@ -6,7 +6,7 @@ import dataclasses
 import re
 from dataclasses import dataclass
 
-from lissom.compiler.backends.gpu import Gpu
+from lissom.compiler.backends.gpu import GpuLimits
 from lissom.errors import CompileError, Error
 from lissom.runtime.cpus import OPTIONAL
 from lissom.runtime.drivers import DRIVERS
@@ -18,7 +18,7 @@ _LEAST_LOCAL_KB = 4
 
 @dataclass(frozen=True)
 class OpenclTarget:
-    machine: Gpu
+    machine: GpuLimits
     has_doubles: bool
     """A file only needs them if a kernel uses them."""
     processor: str | None = None
@@ -61,5 +61,5 @@ def parse_target(name: str) -> OpenclTarget:
         raise CompileError(f"kernels need at least {_LEAST_LOCAL_KB} KB of local memory")
     # A tree of sums takes local memory for each item.
     items = min(limits["group"], limits["local"] * 32)
-    gpu = Gpu(1 << (items.bit_length() - 1), limits["local"] << 10)
+    gpu = GpuLimits(1 << (items.bit_length() - 1), limits["local"] << 10)
     return OpenclTarget(gpu, has_doubles)

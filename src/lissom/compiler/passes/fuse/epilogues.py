@@ -7,7 +7,13 @@ import heapq
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access, Op
 from lissom.compiler.ops import Rearrangement, Transpose
-from lissom.compiler.passes.fuse.uses import MAX_REGROUPINGS, Uses, access, is_anchor, regroups
+from lissom.compiler.passes.fuse.uses import (
+    MAX_RESHAPES,
+    Uses,
+    access,
+    is_anchor,
+    splits_or_merges_axes,
+)
 
 _MAX_NODES = 32
 
@@ -38,7 +44,7 @@ def _grow(anchor: Node, block: Block, uses: Uses, claimed: dict[Node, list[Node]
             break
         node = block.nodes[heapq.heappop(waiting)]
         path = None if node in claimed else _path_through(node, paths)
-        if path is None or sum(map(regroups, (*members, node))) > MAX_REGROUPINGS:
+        if path is None or sum(map(splits_or_merges_axes, (*members, node))) > MAX_RESHAPES:
             break
         paths[node.output] = path
         members.append(node)

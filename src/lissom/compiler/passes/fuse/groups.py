@@ -28,18 +28,18 @@ from lissom.compiler.ops import (
 )
 from lissom.compiler.passes.fuse.epilogues import find_epilogues
 from lissom.compiler.passes.fuse.uses import (
-    MAX_REGROUPINGS,
+    MAX_RESHAPES,
     Uses,
     access,
     is_anchor,
     reduces_rows,
-    regroups,
+    splits_or_merges_axes,
 )
 
 _MAX_NODES = 64
 
 
-class _Reach(enum.Enum):
+class _ReadPattern(enum.Enum):
     """How a kernel reads a value. Any other hashable names the one way in which it reads it."""
 
     BY_ROW = enum.auto()
@@ -50,7 +50,7 @@ class _Reach(enum.Enum):
 class Group:
     members: dict[Node, Hashable] = field(default_factory=dict)
     """Each node's reach, the kernel's result first."""
-    regroupings: dict[Node, int] = field(default_factory=dict)
+    reshape_depths: dict[Node, int] = field(default_factory=dict)
     """For each node, the most reshapes between its inputs and the loops that read them."""
     row_product: Node | None = None
     """The matmul, if any, whose left operand is computed a few rows at a time."""
@@ -79,32 +79,34 @@ class _Grouping:
                 self._after_row_reduction.add(node)
         for node in reversed(block.nodes):
             if access(node) is not None:
-                self._place(node)
+                self._assign(node)
 
-    def _place(self, node: Node) -> None:
+    def _assign(self, node: Node) -> None:
         epilogue = self._epilogues.get(node)
         if epilogue is not None and node is not epilogue[-1]:
             self._join(node, self._groups[epilogue[-1]][0], epilogue[-1])
             return
         readers = self._readers(node.output)
         if readers and self._can_join(node, readers):
-            for group, reach in readers.items():
-                self._join(node, group, reach if epilogue is None else node)
+            for group, pattern in readers.items():
+                self._join(node, group, pattern if epilogue is None else node)
         elif epilogue is not None or not isinstance(node.op, Reshape):
             self.kernels[node] = Group()
-            self._join(node, self.kernels[node], _Reach.BY_ROW if epilogue is None else node)
+            self._join(node, self.kernels[node], _ReadPattern.BY_ROW if epilogue is None else node)
 
-    def _join(self, node: Node, group: Group, reach: Hashable) -> None:
-        group.members[node] = reach
-        group.regroupings[node] = 0 if is_anchor(node) else self._regroupings(node, group)
+    def _join(self, node: Node, group: Group, pattern: Hashable) -> None:
+        group.members[node] = pattern
+        group.reshape_depths[node] = 0 if is_anchor(node) else self._reshape_depth(node, group)
         self._groups.setdefault(node, []).append(group)
         is_first_anchor = is_anchor(node) and sum(map(is_anchor, group.members)) == 1
         if is_first_anchor and _multiplies_activations(node):
             group.row_product = node
 
-    def _regroupings(self, node: Node, group: Group) -> int:
+    def _reshape_depth(self, node: Node, group: Group) -> int:
         users = self._uses.users[node.output]
-        return regroups(node) + max((group.regroupings.get(user, 0) for user in users), default=0)
+        return splits_or_merges_axes(node) + max(
+            (group.reshape_depths.get(user, 0) for user in users), default=0
+        )
 
     def _readers(self, value: Value) -> dict[Group, Hashable]:
         """How each kernel reads `value`. Empty if something else needs it in memory."""
@@ -115,9 +117,9 @@ class _Grouping:
         for user in users:
             for group in self._groups[user]:
                 for operand in (n for n, x in enumerate(user.inputs) if x is value):
-                    reach = _operand_reach(group, user, operand)
-                    if readers.setdefault(group, reach) != reach:
-                        readers[group] = _Reach.REPEATEDLY
+                    pattern = _operand_pattern(group, user, operand)
+                    if readers.setdefault(group, pattern) != pattern:
+                        readers[group] = _ReadPattern.REPEATEDLY
         return readers
 
     def _can_join(self, node: Node, readers: dict[Group, Hashable]) -> bool:
@@ -125,23 +127,23 @@ class _Grouping:
             return False
         epilogue = self._epilogues.get(node)
         if access(node) is Access.VIEW and epilogue is None:
-            return all(self._regroupings(node, group) <= MAX_REGROUPINGS for group in readers)
-        [(group, reach), *others] = readers.items()
+            return all(self._reshape_depth(node, group) <= MAX_RESHAPES for group in readers)
+        [(group, pattern), *others] = readers.items()
         ends_kernel = access(node) in (Access.PIECEWISE, Access.SEQUENTIAL)
-        if others or reach is _Reach.REPEATEDLY or ends_kernel:
+        if others or pattern is _ReadPattern.REPEATEDLY or ends_kernel:
             return False
         if epilogue is not None:
-            if reach is _Reach.BY_ROW:
-                return _feeds_rows(epilogue, group)
-            return _feeds_pixels(epilogue, self._uses.users[node.output], group)
-        return reach is _Reach.BY_ROW or node not in self._after_row_reduction
+            if pattern is _ReadPattern.BY_ROW:
+                return _fuses_as_attention(epilogue, group)
+            return _fuses_as_separable_conv(epilogue, self._uses.users[node.output], group)
+        return pattern is _ReadPattern.BY_ROW or node not in self._after_row_reduction
 
 
 def _multiplies_activations(node: Node) -> bool:
     return isinstance(node.op, PackedMatMul) and isinstance(node.inputs[1].op, PackPanels)
 
 
-def _feeds_rows(epilogue: list[Node], group: Group) -> bool:
+def _fuses_as_attention(epilogue: list[Node], group: Group) -> bool:
     """Whether a matmul can give `group`'s own matmul its rows as it needs them."""
     anchor = epilogue[0]
     return (
@@ -155,7 +157,7 @@ def _feeds_rows(epilogue: list[Node], group: Group) -> bool:
     )
 
 
-def _feeds_pixels(epilogue: list[Node], users: list[Node], group: Group) -> bool:
+def _fuses_as_separable_conv(epilogue: list[Node], users: list[Node], group: Group) -> bool:
     """Whether a depthwise convolution can give a pointwise one a row of the image at a time."""
     anchor, *rest = epilogue
     user, *others = users
@@ -171,23 +173,23 @@ def _feeds_pixels(epilogue: list[Node], users: list[Node], group: Group) -> bool
     )
 
 
-def _operand_reach(group: Group, user: Node, operand: int) -> Hashable:
-    reach, op = group.members[user], user.op
+def _operand_pattern(group: Group, user: Node, operand: int) -> Hashable:
+    pattern, op = group.members[user], user.op
     shape, result = user.inputs[operand].shape, user.output.shape
     if is_anchor(user):
         by_row = user is group.row_product and operand == 0 and shape[:-1] == result[:-1]
-        return _Reach.BY_ROW if by_row else (user, operand)
-    if reach is _Reach.BY_ROW:
+        return _ReadPattern.BY_ROW if by_row else (user, operand)
+    if pattern is _ReadPattern.BY_ROW:
         kept = 1 if group.row_product is None else 2
         if (
             reduces_rows(user)
             or (access(user) is Access.POINTWISE and shape[:-1] == result[:-1])
             or (isinstance(op, Reshape) and shape[-kept:] == result[-kept:])
         ):
-            return reach
-    if reach is _Reach.REPEATEDLY or _repeats(user, operand):
-        return _Reach.REPEATEDLY
-    return reach if access(user) is Access.POINTWISE else (user, operand)
+            return pattern
+    if pattern is _ReadPattern.REPEATEDLY or _repeats(user, operand):
+        return _ReadPattern.REPEATEDLY
+    return pattern if access(user) is Access.POINTWISE else (user, operand)
 
 
 def _repeats(user: Node, operand: int) -> bool:

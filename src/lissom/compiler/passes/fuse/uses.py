@@ -8,7 +8,7 @@ from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.ops import Reduce, Reshape
 
-MAX_REGROUPINGS = 3
+MAX_RESHAPES = 3
 """Along one path through a kernel. Each can multiply the length of the index expressions."""
 
 
@@ -37,7 +37,7 @@ def is_anchor(node: Node) -> bool:
     return heavy and not reduces_rows(node)
 
 
-def regroups(node: Node) -> bool:
+def splits_or_merges_axes(node: Node) -> bool:
     """Whether it splits or merges axes."""
     return isinstance(node.op, Reshape) and [n for n in node.inputs[0].shape if n != 1] != [
         n for n in node.output.shape if n != 1

@@ -7,24 +7,26 @@ from collections.abc import Mapping
 
 from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.control import Fused
-from lissom.compiler.graph.devices import DeviceCopy, Placing
+from lissom.compiler.graph.devices import DeviceCopy, PlacementOp
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.rewrite import map_bodies, prune, replace
 from lissom.compiler.ops import Reshape
-from lissom.compiler.passes.place.flows import Flows, origin
+from lissom.compiler.passes.place.aliases import AliasSets, origin
 
 
 def insert_copies(
-    module: Module, flows: Flows, devices: Mapping[Node, int], has_accelerator: bool
+    module: Module, aliases: AliasSets, devices: Mapping[Node, int], has_accelerator: bool
 ) -> Module:
     new: dict[Value, Value] = {}
 
     def is_there(value: Value, reader: Node) -> bool:
         source = origin(value)
-        makers = [source.node] if source.node in devices else flows.makers[flows.of(source)]
+        producers = (
+            [source.node] if source.node in devices else aliases.producers[aliases.of(source)]
+        )
         if not isinstance(reader.op, Fused) and source.node not in devices:
             return False  # it may be a constant, which only kernels find on every device
-        return all(maker and devices.get(maker) == devices[reader] for maker in makers)
+        return all(producer and devices.get(producer) == devices[reader] for producer in producers)
 
     def replay(block: Block, builder: Builder) -> Block:
         new.update((param, param) for param in block.params)
@@ -36,7 +38,7 @@ def insert_copies(
                 else new[x]
                 for x in node.inputs
             ]
-            if isinstance(op, Placing):
+            if isinstance(op, PlacementOp):
                 replace(new, node, inputs)
                 continue
             if isinstance(op, Fused):

@@ -11,20 +11,20 @@ from collections.abc import Iterator
 
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
-from lissom.compiler.backends.cpu.schedule.across import axis_across
+from lissom.compiler.backends.cpu.schedule.outer_loop import outer_vector_axis
 from lissom.compiler.backends.cpu.schedule.register_tiles import Tile, choose_tile, register_tile
-from lissom.compiler.backends.cpu.schedule.rows import (
-    schedule_inner,
-    schedule_side_by_side,
+from lissom.compiler.backends.cpu.schedule.rowwise import (
+    schedule_interleaved_rows,
+    schedule_producer,
     vector_width,
 )
 from lissom.compiler.backends.cpu.schedule.window import schedule_window
 from lissom.compiler.backends.patterns import (
     Contraction,
+    all_producers,
     as_contraction,
-    stage_of,
-    upstream,
-    window_of,
+    producer_of,
+    window_reduction,
 )
 from lissom.compiler.loop.cost import instructions
 from lissom.compiler.loop.scalar import loads
@@ -52,7 +52,7 @@ _ASSUMED_DEPTH = 512
 
 
 def schedule_contraction(
-    definition: Definition, host: Stage, product: Contraction, machine: Machine
+    definition: Definition, root: Stage, product: Contraction, machine: Machine
 ) -> Iterator[Primitive]:
     """One operand stays in cache while the other streams past it.
 
@@ -60,34 +60,36 @@ def schedule_contraction(
     instead, so that the result is written in order, and so do the keys and values of attention.
     Rows that come from a depthwise convolution are computed for each block.
     """
-    left = stage_of(definition, product.left.buffer)
-    window = left and window_of(definition, left)
-    computes_rows = left is not None and any(s.reduced for s in (left, *upstream(definition, left)))
-    packing = stage_of(definition, product.panels.buffer)
-    *batch, rows, columns = host.axes
+    left = producer_of(definition, product.left.buffer)
+    window = left and window_reduction(definition, left)
+    computes_rows = left is not None and any(
+        s.reduced for s in (left, *all_producers(definition, left))
+    )
+    packing = producer_of(definition, product.panels.buffer)
+    *batch, rows, columns = root.axes
     tile = choose_tile(rows.extent, columns.extent, machine, product.stage)
-    rows_stream = computes_rows or (not packing and _weights_stay(product, machine))
+    weight_stationary = computes_rows or (not packing and _is_weight_stationary(product, machine))
     if computes_rows:
         most = _ATTENTION_BLOCK_ROWS
     else:
-        most = tile.rows if rows_stream else _rows_in_cache(product, machine)
-    name = host.name
-    is_doubled = vector_width(host, machine) > machine.lanes(host.buffer.dtype)
+        most = tile.rows if weight_stationary else _rows_in_cache(product, machine)
+    name = root.name
+    is_doubled = vector_width(root, machine) > machine.lanes(root.buffer.dtype)
     lanes = tile.lanes * (2 if is_doubled and tile.vectors % 2 == 0 else 1)
 
     yield Split(name, rows.name, "tiles", "row", tile.rows)
     yield Split(name, "tiles", "block", "tile", max(most // tile.rows, 1), even=True)
     yield Split(name, columns.name, "panel", "column", tile.columns)
     yield Split(name, "column", "vector", "lane", lanes)
-    middle = ("tile", "panel") if rows_stream else ("panel", "tile")
+    middle = ("tile", "panel") if weight_stationary else ("panel", "tile")
     yield Reorder(name, ("block", *middle, "row", "vector", "lane"))
     yield Specialize(name, "column")
-    if instructions(host.value) <= _CHEAP_EPILOGUE:
+    if instructions(root.value) <= _CHEAP_EPILOGUE:
         yield Specialize(name, "row")
         yield Unroll(name, "row")
     yield Unroll(name, "vector")
     yield Vectorize(name, "lane")
-    tasks = (*(axis.name for axis in batch), "block", *(() if rows_stream else ("panel",)))
+    tasks = (*(axis.name for axis in batch), "block", *(() if weight_stationary else ("panel",)))
     yield Parallelize(name, tasks)
     if window or not computes_rows:
         yield Warm(name, middle[-1])
@@ -100,13 +102,13 @@ def schedule_contraction(
     if left and window:
         yield from schedule_window(left, window, machine, ComputeAt(left.name, name, "block"))
     elif computes_rows:
-        yield from _row_producers(definition, host, product, tile, machine)
+        yield from _row_producers(definition, root, product, tile, machine)
     elif packing:
         yield from _pack(definition, packing, machine)
         yield ComputeAt(packing.name, name, "panel")
-    elif host.is_phase or (product.stage.term or Term()).lines != 1:
+    elif root.compute_root or (product.stage.term or Term()).lines != 1:
         yield read_ahead
-    elif not rows_stream:
+    elif not weight_stationary:
         if sym.bounds(rows.extent)[1] > tile.rows:
             yield Prefetch(product.stage.name, product.panels.buffer.name, "panel", "tile")
         if definition.is_cold:  # from a cache, plain weights come faster without the hints
@@ -114,10 +116,10 @@ def schedule_contraction(
 
 
 def _row_producers(
-    definition: Definition, host: Stage, product: Contraction, tile: Tile, machine: Machine
+    definition: Definition, root: Stage, product: Contraction, tile: Tile, machine: Machine
 ) -> Iterator[Primitive]:
     """Attention: a tile's rows of scores exist only for that tile, and a block packs once."""
-    stages = upstream(definition, product.stage)
+    stages = all_producers(definition, product.stage)
     contractions = [product, *filter(None, map(as_contraction, stages))]
     packed = {contraction.panels.buffer for contraction in contractions}
     for stage in stages:
@@ -127,18 +129,18 @@ def _row_producers(
         elif stage.buffer in packed:
             yield from _pack(definition, stage, machine)
         else:
-            yield from schedule_side_by_side(stage, tile.rows, machine)
-        yield ComputeAt(stage.name, host.name, "block" if stage.buffer in packed else "tile")
+            yield from schedule_interleaved_rows(stage, tile.rows, machine)
+        yield ComputeAt(stage.name, root.name, "block" if stage.buffer in packed else "tile")
 
 
 def _pack(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
-    yield from schedule_inner(stage, machine)
+    yield from schedule_producer(stage, machine)
     source = next((x.buffer for x in loads(stage.value)), None)
-    if source in definition.inputs and source and axis_across(stage, machine):
+    if source in definition.inputs and source and outer_vector_axis(stage, machine):
         yield ReadAhead(stage.name, source.name, machine.prefetches_by_page)
 
 
-def _weights_stay(product: Contraction, machine: Machine) -> bool:
+def _is_weight_stationary(product: Contraction, machine: Machine) -> bool:
     """With the weights fixed in cache only rows are shared out, so larger ones need many rows."""
     rows = product.stage.axes[-2].extent
     fewest = sym.evaluate(rows, dict.fromkeys(sym.symbols(rows), 1))

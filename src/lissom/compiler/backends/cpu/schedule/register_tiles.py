@@ -21,9 +21,9 @@ from lissom.compiler.sym import Dim
 
 _MAX_ROWS = 8
 """Each row takes a general register for its address."""
-_EASY_ROWS = 6
+_CONFLICT_FREE_ROWS = 6
 """More rows, at a stride of a power of two, crowd the panels out of their set of L1."""
-_BUSY_ACCUMULATORS = 8
+_MIN_ACCUMULATORS = 8
 """Fewer leave the multiply-add units waiting for their own results."""
 _SPILLING_ROWS = 6
 """Where one vector of columns alone fills the registers, these still share its decoding."""
@@ -69,7 +69,7 @@ def choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> Tile
     term, tiles = stage.term or Term(), []
     # Without the instruction, each side is taken apart into two registers.
     parts = 2 if term.dot and term.dot not in machine.dots else 1
-    for vectors in range(1, _BUSY_ACCUMULATORS + 1):
+    for vectors in range(1, _MIN_ACCUMULATORS + 1):
         # Beside the accumulators: one line of the panels and one broadcast, unless a single row
         # lets the multiply-add read the panels itself.
         free = machine.vector_registers - parts * (vectors * term.registers + 1)
@@ -90,7 +90,7 @@ def _relative_time(tile: Tile, rows: Dim, columns: Dim) -> float:
         for v, column_tiles in ((tile.vectors, width // tile.vectors), (width % tile.vectors, 1)):
             if r and v:
                 # Loads rarely limit a tile, but those from the panels come from further away.
-                slots = max(r * v, r + v, _BUSY_ACCUMULATORS) + 0.1 * r + 0.4 * v
-                slots += 0.3 * max(r - _EASY_ROWS, 0)
+                slots = max(r * v, r + v, _MIN_ACCUMULATORS) + 0.1 * r + 0.4 * v
+                slots += 0.3 * max(r - _CONFLICT_FREE_ROWS, 0)
                 time += slots * row_tiles * column_tiles
     return time / max(height * width, 1)

@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lissom.compiler.backends.cpu.machine import Machine
-from lissom.compiler.backends.cpu.schedule.along_depth import lies_along_depth, schedule_along_depth
 from lissom.compiler.backends.cpu.schedule.contraction import schedule_contraction
-from lissom.compiler.backends.cpu.schedule.rows import schedule_rows
-from lissom.compiler.backends.cpu.schedule.transformed import schedule_transformed
+from lissom.compiler.backends.cpu.schedule.dot_product import is_dot_product, schedule_dot_product
+from lissom.compiler.backends.cpu.schedule.rowwise import schedule_rowwise
 from lissom.compiler.backends.cpu.schedule.window import schedule_window
+from lissom.compiler.backends.cpu.schedule.winograd import schedule_winograd
 from lissom.compiler.backends.patterns import (
     as_contraction,
-    direct_reduction,
     schedule_roots,
-    transformed_product,
+    vectorizable_reduction,
+    winograd_product,
 )
 from lissom.compiler.loop.schedule import Primitive, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
@@ -26,13 +26,13 @@ def default_schedule(definition: Definition, machine: Machine) -> Schedule:
 
 def root_steps(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
     """Schedules `stage`, and the producers that are to be computed inside it."""
-    if stage.is_phase and lies_along_depth(stage):
-        return schedule_along_depth(definition, stage, machine)
-    reduction = direct_reduction(definition, stage)
+    if stage.compute_root and is_dot_product(stage):
+        return schedule_dot_product(definition, stage, machine)
+    reduction = vectorizable_reduction(definition, stage)
     if reduction is None:
-        if product := transformed_product(definition, stage):
-            return schedule_transformed(definition, stage, product, machine)
-        return schedule_rows(definition, stage, machine)
+        if product := winograd_product(definition, stage):
+            return schedule_winograd(definition, stage, product, machine)
+        return schedule_rowwise(definition, stage, machine)
     if contraction := as_contraction(reduction):
         return schedule_contraction(definition, stage, contraction, machine)
     return schedule_window(stage, reduction, machine)

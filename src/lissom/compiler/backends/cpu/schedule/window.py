@@ -24,7 +24,7 @@ _ACCUMULATORS = 8
 
 
 def schedule_window(
-    host: Stage, reduction: Stage, machine: Machine, site: ComputeAt | None = None
+    root: Stage, reduction: Stage, machine: Machine, site: ComputeAt | None = None
 ) -> Iterator[Primitive]:
     """A register tile of neighbouring positions, which share their loads, by channel vectors.
 
@@ -32,15 +32,15 @@ def schedule_window(
     stage, the outer loops are tasks.
     """
     lanes = machine.lanes(reduction.buffer.dtype)
-    count = max(number for number, axis in enumerate(host.axes) if axis.extent != 1) + 1
-    *outer, channels = host.axes[:count]
-    units = [axis.name for axis in host.axes[count:]]
+    count = max(number for number, axis in enumerate(root.axes) if axis.extent != 1) + 1
+    *outer, channels = root.axes[:count]
+    units = [axis.name for axis in root.axes[count:]]
     positions = outer.pop() if outer and outer[-1].extent != 1 else None
     width = 1 if positions is None else _tile_width(positions.extent)
     vectors = 1 if positions is not None else _ACCUMULATORS
-    name = host.name
+    name = root.name
 
-    yield Reorder(name, (*units, *(axis.name for axis in host.axes[:count])))
+    yield Reorder(name, (*units, *(axis.name for axis in root.axes[:count])))
     yield Split(name, channels.name, "group", "channel", vectors * lanes)
     yield Split(name, "channel", "vector", "lane", lanes)
     tasks = [*units, *(axis.name for axis in outer)]
@@ -79,7 +79,7 @@ def schedule_window(
     yield Reorder(name, (*taps, *tile))
     yield from (Unroll(name, loop) for loop in unrolled)
     yield Vectorize(name, "lane")
-    yield ComputeAt(name, host.name, "group")
+    yield ComputeAt(name, root.name, "group")
 
 
 def _tile_width(positions: Dim) -> int:

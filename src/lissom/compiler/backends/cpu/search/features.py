@@ -7,11 +7,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import astuple, dataclass
 
 from lissom.compiler.backends.cpu.machine import Machine
-from lissom.compiler.backends.cpu.search.geometry import Access, Facts, Geometry, Loop, Surveyor
+from lissom.compiler.backends.cpu.search.loop_analysis import (
+    BufferAccess,
+    Loop,
+    LoopAnalyzer,
+    NestEstimate,
+    StageInfo,
+)
 from lissom.compiler.backends.patterns import as_contraction
 from lissom.compiler.backends.search import Description
-from lissom.compiler.loop.place import IN_REGISTERS
-from lissom.compiler.loop.schedule import Kind, Nest, Schedule
+from lissom.compiler.loop.context import IN_REGISTERS
+from lissom.compiler.loop.schedule import LoopKind, Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.loop.statements import LINE_BYTES
 from lissom.compiler.loop.strides import SHORT_STRIDE
@@ -24,7 +30,7 @@ _LATENCY = 4
 _UNITS = 2
 """For arithmetic, and as many for loads."""
 _LOOP_CYCLES, _TASK_CYCLES = 12, 40
-_CYCLES_A_LINE = (1.0, 4.0)
+_CYCLES_PER_MISS = (1.0, 4.0)
 """From L2, and from beyond."""
 
 
@@ -54,28 +60,32 @@ class _StageFeatures:
     branches: float
 
 
-class Describer:
+class FeatureExtractor:
     def __init__(
         self, definition: Definition, sizes: Mapping[Symbol, int], machine: Machine, threads: int
     ) -> None:
-        self._surveyor, self._machine, self._threads = Surveyor(definition, sizes), machine, threads
-        facts = self._surveyor.facts
-        self._by_weight = sorted(facts, key=lambda x: -facts[x].points * facts[x].instructions)
-        self._fused = {stage for stage in facts if as_contraction(stage)}
+        self._analyzer, self._machine, self._threads = (
+            LoopAnalyzer(definition, sizes),
+            machine,
+            threads,
+        )
+        info = self._analyzer.info
+        self._by_weight = sorted(info, key=lambda x: -info[x].points * info[x].instructions)
+        self._fused = {stage for stage in info if as_contraction(stage)}
 
     def describe(self, schedule: Schedule) -> Description:
-        geometries, facts = self._surveyor.survey(schedule), self._surveyor.facts
+        estimates, info = self._analyzer.analyze(schedule), self._analyzer.info
         stages = {
-            stage: self._stage(schedule.nests[stage.name], facts[stage], geometry)
-            for stage, geometry in geometries.items()
+            stage: self._stage(schedule.nests[stage.name], info[stage], estimate)
+            for stage, estimate in estimates.items()
         }
-        tasks = {stage: _tasks(schedule, stage, geometries) for stage in stages}
+        tasks = {stage: _tasks(schedule, stage, estimates) for stage in stages}
         cycles = sum(
-            (stages[x].cycles * facts[x].points + _TASK_CYCLES * n) / self._speed_up(n)
+            (stages[x].cycles * info[x].points + _TASK_CYCLES * n) / self._speed_up(n)
             for x, n in tasks.items()
         )
         heaviest, *_ = chosen = self._by_weight[:_STAGES]
-        points = facts[heaviest].points
+        points = info[heaviest].points
         described = [value for stage in chosen for value in astuple(stages[stage])]
         described += [0.0] * (len(described) // len(chosen) * (_STAGES - len(chosen)))
         roots = sum(nest.site is None for nest in schedule.nests.values())
@@ -85,32 +95,32 @@ class Describer:
     def _speed_up(self, tasks: float) -> float:
         return tasks / math.ceil(tasks / self._threads - 1e-6)
 
-    def _stage(self, nest: Nest, facts: Facts, geometry: Geometry) -> _StageFeatures:
-        stage, loops = nest.stage, [loop for loop in geometry.loops if loop.trips > 1]
+    def _stage(self, nest: Nest, info: StageInfo, estimate: NestEstimate) -> _StageFeatures:
+        stage, loops = nest.stage, [loop for loop in estimate.loops if loop.trips > 1]
         count = next(
             (n for n, x in enumerate(loops[::-1]) if x.kind not in IN_REGISTERS), len(loops)
         )
         rolled, body = loops[: len(loops) - count], loops[len(loops) - count :]
-        vector = next((loop for loop in body if loop.kind is Kind.VECTOR), None)
+        vector = next((loop for loop in body if loop.kind is LoopKind.VECTOR), None)
         copies = [loop for loop in body if loop is not vector]
         lanes = nest.limit(vector.name) if vector else 1
         width = max(lanes / self._machine.lanes(stage.buffer.dtype), 1)
 
-        def instances(access: Access) -> float:
+        def instances(access: BufferAccess) -> float:
             """Of the access in the unrolled body, whose copies share what they can."""
             stride = access.strides.get(vector.axis, 0) if vector else 0
             each = 1 if stride == 0 else width * stride if stride <= SHORT_STRIDE else 2 * lanes
             return each * _trips([x for x in copies if x.axis in access.strides])
 
         unrolled = _trips(copies) * width
-        loads, stores = sum(map(instances, facts.reads)), instances(facts.write)
-        arithmetic = 1 if stage in self._fused else facts.instructions - len(facts.reads) + 1
+        loads, stores = sum(map(instances, info.reads)), instances(info.write)
+        arithmetic = 1 if stage in self._fused else info.instructions - len(info.reads) + 1
         cycles = max(unrolled * arithmetic / _UNITS, loads / _UNITS, 1)
         accumulators, spilled, tile_trips = 0.0, 0.0, 1.0
         if stage.reduced:
-            kept = [x for x in copies if not x.reduces or x.kind is Kind.INTERLEAVED]
+            kept = [x for x in copies if not x.reduces or x.kind is LoopKind.INTERLEAVED]
             accumulators = width * math.prod(math.ceil(x.trips) for x in kept)
-            operands = sorted(map(instances, facts.reads))[:-1]
+            operands = sorted(map(instances, info.reads))[:-1]
             spilled = max(accumulators + sum(operands) + 1 - self._machine.vector_registers, 0)
             chain = _trips([x for x in copies if x not in kept])
             cycles = max(cycles, _LATENCY * chain) + spilled * chain
@@ -123,15 +133,15 @@ class Describer:
         inner_trips = rolled[-1].trips if rolled else 1
         cycles += _LOOP_CYCLES / inner_trips / 2
 
-        points, done = facts.points, geometry.levels[-1].runs
-        streams = [*facts.reads, facts.write]
+        points, done = info.points, estimate.levels[-1].runs
+        streams = [*info.reads, info.write]
         is_private = nest.site is not None
         misses = [
-            _misses(geometry, facts.reads if is_private else streams, capacity) / points
+            _misses(estimate, info.reads if is_private else streams, capacity) / points
             for capacity in (_L1_BYTES, self._machine.l2_bytes)
         ]
         computing = cycles * done / _trips(body) / points
-        waiting = sum(n * cost for n, cost in zip(misses, _CYCLES_A_LINE, strict=True))
+        waiting = sum(n * cost for n, cost in zip(misses, _CYCLES_PER_MISS, strict=True))
         return _StageFeatures(
             cycles=math.hypot(computing, waiting),
             repeated=done / points,
@@ -144,11 +154,11 @@ class Describer:
             scattered=stores / unrolled,
             inner_trips=inner_trips,
             tile_trips=tile_trips,
-            entries=geometry.entry.runs / points,
+            entries=estimate.entry.runs / points,
             l1_misses=misses[0],
             l2_misses=misses[1],
-            run_of_reads=min((_run(geometry, read) for read in facts.reads), default=0),
-            run_of_writes=_run(geometry, facts.write),
+            run_of_reads=min((_contiguous_run(estimate, read) for read in info.reads), default=0),
+            run_of_writes=_contiguous_run(estimate, info.write),
             depth=len(rolled),
             prefetches=nest.prefetch is not None,
             warms=nest.warmed_at is not None,
@@ -160,16 +170,16 @@ def _trips(loops: Sequence[Loop]) -> float:
     return math.prod(loop.trips for loop in loops)
 
 
-def _tasks(schedule: Schedule, stage: Stage, geometries: Mapping[Stage, Geometry]) -> float:
+def _tasks(schedule: Schedule, stage: Stage, estimates: Mapping[Stage, NestEstimate]) -> float:
     nest = schedule.nests[stage.name]
     while nest.site:
         nest = schedule.nests[nest.site.host]
-    return _trips([x for x in geometries[nest.stage].loops if x.kind is Kind.PARALLEL])
+    return _trips([x for x in estimates[nest.stage].loops if x.kind is LoopKind.PARALLEL])
 
 
-def _misses(geometry: Geometry, accesses: Sequence[Access], capacity: int) -> float:
+def _misses(estimate: NestEstimate, accesses: Sequence[BufferAccess], capacity: int) -> float:
     """Lines are reused across the iterations of a loop whose body fits the cache."""
-    levels = geometry.levels
+    levels = estimate.levels
 
     def lines(number: int) -> float:
         # Several reads of one buffer mostly overlap.
@@ -181,8 +191,8 @@ def _misses(geometry: Geometry, accesses: Sequence[Access], capacity: int) -> fl
     return lines(reused) * levels[reused].runs
 
 
-def _run(geometry: Geometry, access: Access) -> float:
+def _contiguous_run(estimate: NestEstimate, access: BufferAccess) -> float:
     """The neighbouring elements that are touched within a few hundred lines' time."""
     axis = next((name for name, stride in access.strides.items() if stride == 1), None)
-    near = (level for level in geometry.levels if access.lines(level.spans) <= 256)
-    return next(near, geometry.levels[-1]).spans[axis] if axis else 1
+    near = (level for level in estimate.levels if access.lines(level.spans) <= 256)
+    return next(near, estimate.levels[-1]).spans[axis] if axis else 1

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from lissom.compiler.loop.schedule import (
     ComputeAt,
-    Kind,
+    LoopKind,
     Parallelize,
     Prefetch,
     Primitive,
@@ -50,7 +50,7 @@ def _resplit(schedule: Schedule, split: Split, rng: random.Random) -> _Trace:
     """Stages that share a tile, as a product and its epilogue do, change together."""
     nest = schedule.nests[split.stage]
     last = nest.leaves(split.inner)[-1]
-    unit = int(nest.limit(last)) if nest.kind(last) is Kind.VECTOR else 1
+    unit = int(nest.limit(last)) if nest.kind(last) is LoopKind.VECTOR else 1
     old = max(split.factor // unit, 1)
     if last == split.inner and unit > 1:
         factor = rng.choice([max(unit // 2, 2), unit * 2])
@@ -101,7 +101,7 @@ def _move(schedule: Schedule, site: ComputeAt, rng: random.Random) -> _Trace:
     return _replaced(schedule, lambda step: moved if step is site else step)
 
 
-def _retask(schedule: Schedule, tasks: Parallelize, rng: random.Random) -> _Trace:
+def _change_tasks(schedule: Schedule, tasks: Parallelize, rng: random.Random) -> _Trace:
     count = max(len(tasks.loops) + rng.choice([-1, 1]), 0)
     changed = Parallelize(tasks.stage, schedule.nests[tasks.stage].loops[:count])
     return _replaced(schedule, lambda step: changed if step is tasks else step)
@@ -111,5 +111,5 @@ _CHANGES: dict[type, Callable[..., _Trace]] = {
     Split: _resplit,
     Reorder: _swap,
     ComputeAt: _move,
-    Parallelize: _retask,
+    Parallelize: _change_tasks,
 }

@@ -10,14 +10,14 @@ from collections.abc import Iterable, Mapping
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule, root_steps
-from lissom.compiler.backends.cpu.search.features import Describer
+from lissom.compiler.backends.cpu.search.features import FeatureExtractor
 from lissom.compiler.backends.cpu.search.mutations import mutated
 from lissom.compiler.backends.cpu.search.tiling import Tiling, can_tile
 from lissom.compiler.backends.patterns import schedule_roots
 from lissom.compiler.backends.search import Candidate, Chooser, Description
 from lissom.compiler.loop.schedule import Primitive, Schedule, ScheduleError
 from lissom.compiler.loop.stage import Definition, Stage
-from lissom.compiler.loop.subtotals import bounds_rounding
+from lissom.compiler.loop.summation import has_bounded_rounding
 from lissom.compiler.sym import Symbol
 
 _CACHE_SCALES = (0.125, 0.25, 0.5, 1, 1, 1, 2, 4, 16)
@@ -41,46 +41,46 @@ class CpuSpace:
     ) -> None:
         self._definition, self._sizes, self._machine = definition, sizes, machine
         self._rules = rules
-        self._describer = Describer(definition, sizes, machine, threads)
+        self._extractor = FeatureExtractor(definition, sizes, machine, threads)
         default = default_schedule(definition, machine)
         self.start = Candidate(default if rules else Schedule.plain(definition))
-        self._idle = {x.name for x in definition.stages if sym.evaluate(x.when, sizes) == 0}
+        self._disabled = {x.name for x in definition.stages if sym.evaluate(x.when, sizes) == 0}
         """The stages of a form for other sizes, which keeps its default."""
         self._tileable = {stage for stage in definition.stages if can_tile(definition, stage)}
 
     def sample(self, rng: random.Random) -> Candidate | None:
-        return self._grow(Chooser(rng, {}))
+        return self._build(Chooser(rng, {}))
 
     def mutate(self, parent: Candidate, rng: random.Random) -> Candidate | None:
         if parent.genes and rng.random() < 0.85:
             changed = rng.choices(sorted(parent.genes), k=rng.choice([1, 1, 2, 3]))
-            return self._grow(Chooser(rng, parent.genes, changed))
+            return self._build(Chooser(rng, parent.genes, changed))
         with contextlib.suppress(ScheduleError):
             return _accepted(Candidate(self._mutated(parent.schedule, rng)))
         return None
 
     def _mutated(self, schedule: Schedule, rng: random.Random) -> Schedule:
-        idle = [step for step in schedule.trace if step.stage in self._idle]
-        others = tuple(step for step in schedule.trace if step.stage not in self._idle)
+        disabled = [step for step in schedule.trace if step.stage in self._disabled]
+        others = tuple(step for step in schedule.trace if step.stage not in self._disabled)
         changed = mutated(dataclasses.replace(schedule, trace=others), rng)
-        idle_leads = bool(idle) and schedule.trace[0] is idle[0]
+        disabled_first = bool(disabled) and schedule.trace[0] is disabled[0]
         return Schedule.plain(self._definition).apply(
-            idle + changed if idle_leads else changed + idle
+            disabled + changed if disabled_first else changed + disabled
         )
 
     def cross(self, a: Candidate, b: Candidate, rng: random.Random) -> Candidate | None:
         if not (a.genes and b.genes):
             return self.mutate(a, rng)
         taken = {name: gene for name, gene in b.genes.items() if rng.random() < 0.5}
-        return self._grow(Chooser(rng, {**a.genes, **taken}))
+        return self._build(Chooser(rng, {**a.genes, **taken}))
 
     def describe(self, schedule: Schedule) -> Description:
-        return self._describer.describe(schedule)
+        return self._extractor.describe(schedule)
 
-    def _grow(self, chooser: Chooser) -> Candidate | None:
+    def _build(self, chooser: Chooser) -> Candidate | None:
         def steps(stage: Stage) -> Iterable[Primitive]:
             definition, machine, name = self._definition, self._machine, stage.name
-            if name in self._idle:
+            if name in self._disabled:
                 return root_steps(definition, stage, machine)
             ways = ["rule"] * self._rules + ["tiling"] * 3 * (stage in self._tileable)
             way = chooser.choose(f"{name}.way", ways or ["plain"])
@@ -104,4 +104,4 @@ class CpuSpace:
 
 def _accepted(candidate: Candidate) -> Candidate | None:
     """A check at the tuned sizes would not show that a sum rounds badly at larger ones."""
-    return candidate if bounds_rounding(candidate.schedule) else None
+    return candidate if has_bounded_rounding(candidate.schedule) else None

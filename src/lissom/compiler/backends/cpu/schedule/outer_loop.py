@@ -1,0 +1,65 @@
+"""Pointwise stages whose vectors should not run along the last axis.
+
+That is so in a transpose, and where the last axis is very short. Each position along the last axis
+then gets a vector across another axis, and the vectors are shuffled into lines to be stored.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Generator
+
+from lissom.compiler import sym
+from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.loop.cost import instructions
+from lissom.compiler.loop.schedule import Primitive, Reorder, Specialize, Split, Unroll, Vectorize
+from lissom.compiler.loop.stage import PANEL, Axis, Stage
+from lissom.compiler.loop.strides import SHORT_STRIDE, count_gathers
+
+_MAX_UNROLLED_INSTRUCTIONS = 400
+_TASK_ELEMENTS = 4096
+
+
+def outer_vector_axis(stage: Stage, machine: Machine) -> Axis | None:
+    """The axis that suits vectors better than the last one does, if any."""
+    if stage.reduced or len(stage.axes) < 2:
+        return None
+    *others, last = stage.axes
+    lanes = machine.lanes(stage.buffer.dtype)
+    others = [axis for axis in others if sym.bounds(axis.extent)[1] >= lanes]
+    copies = last.extent if _is_short(last) else lanes
+    if not others or sym.bounds(copies * instructions(stage.value))[1] > _MAX_UNROLLED_INSTRUCTIONS:
+        return None
+    best = min(reversed(others), key=lambda axis: count_gathers(stage, axis))
+    if _is_short(last):
+        return best if best is stage.axes[-2] and count_gathers(stage, best) == 0 else None
+    is_wide = sym.bounds(last.extent)[1] >= lanes
+    return best if is_wide and count_gathers(stage, best) < count_gathers(stage, last) else None
+
+
+def schedule_outer_loop(
+    stage: Stage, outer: Axis, machine: Machine
+) -> Generator[Primitive, None, tuple[str, ...]]:
+    """Gives the loops that can be tasks."""
+    name, last, lanes = stage.name, stage.axes[-1], machine.lanes(stage.buffer.dtype)
+    tasks = (*(axis.name for axis in stage.axes[:-1] if axis is not outer), "band")
+    # A band reads whole cache lines.
+    band = _TASK_ELEMENTS if _is_short(last) else PANEL
+    yield Split(name, outer.name, "band", "line", band)
+    yield Split(name, "line", "vector", "lane", lanes)
+    if _is_short(last):
+        yield Reorder(name, ("band", "vector", last.name, "lane"))
+        yield Unroll(name, last.name)
+    else:
+        yield Split(name, last.name, "task", "part", _TASK_ELEMENTS // PANEL)
+        yield Split(name, "part", "square", "column", lanes)
+        yield Reorder(name, ("band", "task", "square", "vector", "column", "lane"))
+        yield Specialize(name, "column")
+        yield Unroll(name, "column")
+        tasks = (*tasks, "task")
+    yield Specialize(name, "lane")
+    yield Vectorize(name, "lane")
+    return tasks
+
+
+def _is_short(axis: Axis) -> bool:
+    return isinstance(axis.extent, int) and 0 < axis.extent <= SHORT_STRIDE

@@ -1,0 +1,115 @@
+"""Pointwise stages, and kernels that work a row at a time, as softmax and the norms do."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lissom.compiler import sym
+from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.cpu.schedule.outer_loop import outer_vector_axis, schedule_outer_loop
+from lissom.compiler.backends.patterns import exclusive_producers
+from lissom.compiler.loop.cost import instructions
+from lissom.compiler.loop.schedule import (
+    ComputeAt,
+    Parallelize,
+    Primitive,
+    Reorder,
+    Specialize,
+    Split,
+    Unroll,
+    Vectorize,
+)
+from lissom.compiler.loop.stage import Definition, Stage
+
+_TASK_ELEMENTS = 4096
+_SHORT_ROW = 512
+_ROWS_TOGETHER = 4
+"""The end of a row's reduction is a long chain of latency, which other rows' work can hide."""
+_PARTIAL_SUMS = 4
+_CHEAP_INSTRUCTIONS = 8
+_LONG_CHAIN = 12
+_MAX_DOUBLED = 60
+
+
+def schedule_rowwise(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
+    """Tasks of some rows, or of a part of one. Producers are computed for each task's rows."""
+    if not stage.axes:
+        return
+    name, producers = stage.name, exclusive_producers(definition, stage)
+    if stage.buffer is not definition.output and not any(p.reduced for p in producers):
+        producers = []
+    if not producers and (vector_axis := outer_vector_axis(stage, machine)):
+        yield Parallelize(name, (yield from schedule_outer_loop(stage, vector_axis, machine)))
+        return
+    *outer, last = stage.axes
+    tasks = [axis.name for axis in outer]
+    if producers or stage.reduced or sym.bounds(last.extent)[1] <= _TASK_ELEMENTS:
+        rows = next((axis.name for axis in reversed(outer) if axis.extent != 1), None)
+        if rows is not None:
+            short = _SHORT_ROW // max(last.extent, 1) if isinstance(last.extent, int) else 1
+            together = _ROWS_TOGETHER if producers and not stage.compute_root else 1
+            yield Split(name, rows, "task", "row", max(short, together))
+            tasks[tasks.index(rows) :] = ["task"]
+        yield from _vectorize_rows(stage, machine)
+    else:
+        yield Split(name, last.name, "task", "part", _TASK_ELEMENTS)
+        tasks.append("task")
+        yield from _vectorize(stage, "part", machine)
+    yield Parallelize(name, tuple(tasks))
+    for producer in producers if tasks else ():
+        yield from schedule_producer(producer, machine)
+        yield ComputeAt(producer.name, name, tasks[-1])
+
+
+def schedule_producer(stage: Stage, machine: Machine) -> Iterator[Primitive]:
+    """The vectors of a stage that is computed inside another."""
+    if vector_axis := outer_vector_axis(stage, machine):
+        yield from schedule_outer_loop(stage, vector_axis, machine)
+    else:
+        yield from _vectorize_rows(stage, machine)
+
+
+def schedule_interleaved_rows(stage: Stage, rows: int, machine: Machine) -> Iterator[Primitive]:
+    """A few rows advance together, so that they share a loop and hide each other's latency."""
+    along = (*stage.axes, *stage.reduced)[-1]
+    if len(stage.axes) < 2 or along.extent == 1 or instructions(stage.value) > _LONG_CHAIN:
+        yield from schedule_producer(stage, machine)
+        return
+    name = stage.name
+    yield Split(name, stage.axes[-2].name, "band", "row", rows)
+    yield Split(name, along.name, "vector", "lane", machine.lanes(stage.buffer.dtype))
+    yield Reorder(name, ("band", "vector", "row", "lane"))
+    yield Specialize(name, "lane")
+    yield Unroll(name, "row")
+    yield Vectorize(name, "lane")
+
+
+def _vectorize_rows(stage: Stage, machine: Machine) -> Iterator[Primitive]:
+    if not stage.reduced:
+        if stage.axes and stage.axes[-1].extent != 1:
+            yield from _vectorize(stage, stage.axes[-1].name, machine)
+        return
+    name, lanes = stage.name, machine.lanes(stage.buffer.dtype)
+    along = next((axis for axis in reversed(stage.reduced) if axis.extent != 1), None)
+    if along is None or along.symbol in sym.symbols(stage.condition):
+        return
+    copies = _PARTIAL_SUMS if instructions(stage.value) <= _CHEAP_INSTRUCTIONS else 1
+    yield Split(name, along.name, "block", "within", copies * lanes)
+    yield Split(name, "within", "copy", "lane", lanes)
+    yield Reorder(name, ("block", "copy", "lane"))
+    yield Specialize(name, "within")
+    yield Specialize(name, "lane")
+    yield Unroll(name, "copy", interleaved=True)
+    yield Vectorize(name, "lane")
+
+
+def vector_width(stage: Stage, machine: Machine) -> int:
+    """Two registers wide for a long formula, so that one half fills the other's waits."""
+    is_long = _LONG_CHAIN < instructions(stage.value) <= _MAX_DOUBLED
+    return machine.lanes(stage.buffer.dtype) * (2 if is_long else 1)
+
+
+def _vectorize(stage: Stage, loop: str, machine: Machine) -> Iterator[Primitive]:
+    yield Split(stage.name, loop, "vector", "lane", vector_width(stage, machine))
+    yield Specialize(stage.name, "lane")
+    yield Vectorize(stage.name, "lane")

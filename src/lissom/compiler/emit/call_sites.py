@@ -1,0 +1,83 @@
+"""What a call site tells profilers and debuggers. docs/file-format.md describes the keys."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lissom.compiler import sym
+from lissom.compiler.emit.kernels import KernelCall
+from lissom.compiler.graph.control import Fused
+from lissom.compiler.graph.devices import DeviceCopy
+from lissom.compiler.graph.ir import Node, Value
+from lissom.compiler.graph.op import Op, symbols_in
+from lissom.compiler.graph.structure import Constant
+from lissom.compiler.loop.cost import bytes_moved, operations
+from lissom.compiler.loop.narrow import BF16
+from lissom.compiler.ops import PackedConv, PackedMatMul, Reshape, Transpose
+from lissom.compiler.ops.encodings import Blocks
+
+_Labels = Iterator[tuple[str, tuple[Op, ...]]]
+
+
+def call_site_details(node: Node, call: KernelCall) -> dict[str, object]:
+    [block], definition = node.blocks, call.kernel.definition
+    own = dict(zip(call.sizes, definition.sizes, strict=True))
+
+    def formula(dim: sym.Dim) -> int | str:
+        renamed = sym.substitute(dim, own)
+        return renamed if isinstance(renamed, int) else str(renamed)
+
+    def view(op: Op) -> list[object]:
+        if isinstance(op, Transpose):
+            return ["transpose", op.axes]
+        assert isinstance(op, Reshape)
+        return ["reshape", [*map(formula, op.shape)]]
+
+    operands = [*map(_input_labels, node.inputs), _result_labels(block.results[0])]
+    values = {
+        name: [position, *map(view, views)]
+        for position, labels in enumerate(operands)
+        for name, views in labels
+        if all(symbol in own for symbol in symbols_in(views))
+    }
+    precision = next(filter(None, map(_precision, block.nodes)), None)
+    inside = (name for inner in block.nodes for name in inner.output.labels)
+    return {
+        "inputs": [str(value.type) for value in node.inputs],
+        "outputs": [str(node.output.type)],
+        "operators": [inner.op.name for inner in block.nodes],
+        "sizes": [size.name for size in call.sizes],
+        "shapes": [[*map(formula, value.shape)] for value in (*node.inputs, node.output)],
+        "operations": str(operations(definition)),
+        "bytes": str(bytes_moved(definition)),
+        "values": values,
+        "fused": [name for name in inside if name not in values],
+    } | ({"precision": precision} if precision else {})
+
+
+def _precision(node: Node) -> str | None:
+    """The one that made a product less exact than the model has it."""
+    if not isinstance(node.op, PackedMatMul | PackedConv):
+        return None
+    if isinstance(node.op.encoding, Blocks):
+        return f"int{node.op.encoding.bits}"
+    return "bf16" if node.inputs[0].dtype == BF16 else None
+
+
+def _result_labels(value: Value) -> _Labels:
+    """Those of what the kernel computes, though it may store that rearranged."""
+    undone: tuple[Op, ...] = ()
+    while value.op is not None and (undo := value.op.undo(*(x.type for x in value.inputs))):
+        undone, value = (*undone, undo), value.inputs[0]
+    return ((name, (*undone, *views)) for name, views in value.labels.items())
+
+
+def _input_labels(value: Value) -> _Labels:
+    """What a loop, a branch or a call gives can only be seen where a kernel reads it."""
+    if isinstance(value.op, DeviceCopy):
+        [value] = value.inputs
+    source = value
+    while isinstance(source.op, Reshape):
+        [source] = source.inputs
+    is_seen = isinstance(source.op, Fused | Constant)
+    return iter(()) if is_seen else _result_labels(value)

@@ -1,0 +1,194 @@
+"""Builds loops directly, for algorithms in which data decides what happens next, such as sorting.
+
+No schedule may reorder them, so they state their own tasks and vectors.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from lissom.compiler import sym
+from lissom.compiler.loop.scalar import (
+    BOOL,
+    I64,
+    Buffer,
+    DType,
+    Fn,
+    Scalar,
+    VectorReduce,
+    cast,
+    index_value,
+    load,
+)
+from lissom.compiler.loop.schedule import LoopKind
+from lissom.compiler.loop.stage import PANEL, Operand
+from lissom.compiler.loop.statements import (
+    Allocate,
+    Body,
+    For,
+    If,
+    Let,
+    Parallel,
+    Scope,
+    Statement,
+    Store,
+    While,
+)
+from lissom.compiler.sym import Dim, Shape, Symbol
+
+_TASK_ELEMENTS = 4096
+
+_Enclosing = Callable[[Body], Statement]
+"""A statement that still lacks its body."""
+
+
+@dataclass(frozen=True)
+class MutableArray:
+    """An array that a routine reads and writes. A read happens in each statement that holds it."""
+
+    builder: LoopBuilder
+    buffer: Buffer
+    shape: Shape
+
+    def __getitem__(self, index: Shape | Dim) -> Scalar:
+        return load(self.buffer, (self._address(index),))
+
+    def __setitem__(self, index: Shape | Dim, value: Scalar) -> None:
+        assert value.dtype == self.buffer.dtype
+        self.builder.add(Store(self.buffer, self._address(index), value))
+
+    def _address(self, index: Shape | Dim) -> Dim:
+        return sym.flatten(index, self.shape) if isinstance(index, tuple) else index
+
+
+class Variable:
+    def __init__(self, cell: MutableArray) -> None:
+        self._cell = cell
+
+    @property
+    def value(self) -> Scalar:
+        return self._cell[0]
+
+    def set(self, value: Scalar | Dim) -> None:
+        self._cell[0] = _as_scalar(value)
+
+    def add(self, amount: Scalar | int) -> None:
+        self.set(self.value + (amount if isinstance(amount, int) else cast(amount, I64)))
+
+
+class LoopBuilder:
+    """What is declared in a block lasts to its end."""
+
+    def __init__(self, name_origin: Callable[[Scalar], Scalar]) -> None:
+        """`name_origin` makes the checks of an index name the model's node."""
+        self._name_origin = name_origin
+        self.steps: list[Parallel] = []
+        self._blocks: list[list[Statement | _Enclosing]] = []
+        self._numbers = itertools.count()
+
+    def add(self, statement: Statement) -> None:
+        self._blocks[-1].append(statement)
+
+    @contextmanager
+    def tasks(self, extents: Shape, cycles_each: Dim) -> Iterator[Shape]:
+        """A step of the kernel, which starts once the tasks of the last one have ended."""
+        symbols = tuple(self._symbol("task", extent) for extent in extents)
+        self._blocks.append([])
+        yield symbols
+        cycles = sym.product(extents) * cycles_each
+        self.steps.append(Parallel(symbols, extents, cycles, self._close()))
+
+    def copy(self, source: Operand, target: MutableArray) -> None:
+        """A step of its own."""
+        size = sym.product(source.shape)
+
+        def move(position: Dim) -> None:
+            target[position] = source[sym.unflatten(position, source.shape)]
+
+        with self.tasks((sym.ceildiv(size, _TASK_ELEMENTS),), _TASK_ELEMENTS // 4) as (task,):
+            start = task * _TASK_ELEMENTS
+            self.vector_loop(sym.minimum(size - start, _TASK_ELEMENTS), lambda i: move(start + i))
+
+    @contextmanager
+    def loop(self, extent: Dim) -> Iterator[Symbol]:
+        symbol = self._symbol("i", extent)
+        with self._block(functools.partial(For, symbol, extent)):
+            yield symbol
+
+    def vector_loop(self, extent: Dim, body: Callable[[Dim], None]) -> None:
+        """A loop whose iterations are independent. `body` may not branch, or set a variable."""
+        whole, lane = sym.floordiv(extent, PANEL), self._symbol("lane", PANEL)
+        if whole != 0:
+            vector = functools.partial(For, lane, PANEL, kind=LoopKind.VECTOR, limit=PANEL)
+            with self.loop(whole) as number, self._block(vector):
+                body(number * PANEL + lane)
+        if (rest := extent - whole * PANEL) != 0:
+            with self.loop(rest) as offset:
+                body(whole * PANEL + offset)
+
+    def any_lane(self, condition: Callable[[Dim], Scalar]) -> Scalar:
+        """Whether `condition` holds for one of `range(PANEL)`, all of which are evaluated."""
+        lane = self._symbol("lane", PANEL)
+        return VectorReduce(BOOL, Fn.OR, lane, PANEL, condition(lane))
+
+    @contextmanager
+    def repeat_while(self, condition: Scalar) -> Iterator[None]:
+        with self._block(functools.partial(While, condition)):
+            yield
+
+    @contextmanager
+    def only_if(self, condition: Scalar | Dim) -> Iterator[None]:
+        with self._block(functools.partial(If, condition)):
+            yield
+
+    def index(self, value: Scalar) -> Symbol:
+        """The present `value` of an int64, which is not negative, for use in indices."""
+        symbol = Symbol(self._name("at"))
+        self._blocks[-1].append(functools.partial(Let, symbol, self._name_origin(value)))
+        return symbol
+
+    def variable(self, name: str, value: Scalar | Dim) -> Variable:
+        value = _as_scalar(value)
+        variable = Variable(self._allocate(name, value.dtype, (1,), Scope.REGISTERS))
+        variable.set(value)
+        return variable
+
+    def snapshot(self, name: str, value: Scalar) -> Scalar:
+        """The present `value`, whatever is stored later."""
+        return self.variable(name, value).value
+
+    def scratch(self, name: str, dtype: DType, *shape: Dim) -> MutableArray:
+        """Its shape may depend on the kernel's sizes alone."""
+        return self._allocate(name, dtype, shape, Scope.TASK)
+
+    def _allocate(self, name: str, dtype: DType, shape: Shape, scope: Scope) -> MutableArray:
+        buffer = Buffer(self._name(name), dtype, (sym.product(shape),))
+        self._blocks[-1].append(functools.partial(Allocate, buffer, scope))
+        return MutableArray(self, buffer, shape)
+
+    @contextmanager
+    def _block(self, enclosing: _Enclosing) -> Iterator[None]:
+        self._blocks.append([])
+        yield
+        body = self._close()
+        self.add(enclosing(body))
+
+    def _close(self) -> Body:
+        body: Body = ()
+        for item in reversed(self._blocks.pop()):
+            body = (item(body),) if callable(item) else (item, *body)
+        return body
+
+    def _symbol(self, name: str, extent: Dim) -> Symbol:
+        return sym.index_symbol(self._name(name), extent)
+
+    def _name(self, name: str) -> str:
+        return f"{name}{next(self._numbers)}"
+
+
+def _as_scalar(value: Scalar | Dim) -> Scalar:
+    return value if isinstance(value, Scalar) else index_value(value)

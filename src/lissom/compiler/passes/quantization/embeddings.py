@@ -1,0 +1,94 @@
+"""Stores large embedding tables by blocks of 8 bits. Few rows are read, so fewer gain no speed."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+
+from lissom.compiler.graph.builder import Builder, Rule
+from lissom.compiler.graph.ir import Module, Node, Value
+from lissom.compiler.graph.structure import Constant, Data
+from lissom.compiler.graph.types import Array, TensorType, concrete
+from lissom.compiler.loop.narrow import BF16
+from lissom.compiler.loop.scalar import F32, I8, DType, Fn
+from lissom.compiler.ops import (
+    Broadcast,
+    Cast,
+    Concat,
+    Conv,
+    Elementwise,
+    Gather,
+    MatMul,
+    Reduce,
+    Reshape,
+    Slice,
+    Transpose,
+)
+from lissom.compiler.ops.encodings import BLOCK
+from lissom.compiler.passes.fold import constant_data
+from lissom.compiler.passes.quantization.blockwise import LARGE_MATRIX, can_quantize, quantize_int8
+
+_DATA_MOVEMENT = Broadcast | Concat | Gather | Reshape | Slice | Transpose
+_NORM_FUNCTIONS = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.SQRT, Fn.POW, Fn.SELECT)
+"""What residuals and norms are made of."""
+
+
+def embedding_rules(module: Module) -> tuple[Rule, ...]:
+    users: dict[Value, list[Node]] = defaultdict(list)
+    lookups: dict[Data, list[Value]] = defaultdict(list)
+    for node in (node for function in module.functions for node in function.body.walk()):
+        for x in node.inputs:
+            users[x].append(node)
+        if isinstance(node.op, Gather) and isinstance(table := node.inputs[0].op, Constant):
+            lookups[table.data].append(node.output)
+    embeddings = {
+        data for data, rows in lookups.items() if all(_feeds_weights(x, users) for x in rows)
+    }
+    return ((Gather, functools.partial(_lookup, embeddings)),)
+
+
+def _feeds_weights(rows: Value, users: dict[Value, list[Node]]) -> bool:
+    """Then the rows get rounded to 8 bits anyway. Masks, ids and angles must stay as they are."""
+    waiting, seen, found = [rows], {rows}, False
+    while waiting:
+        for node in users[waiting.pop()]:
+            if isinstance(node.op, MatMul | Conv):
+                found = found or constant_data(node.inputs[1]) is not None
+            elif not _tolerates_rounding(node):
+                return False
+            elif node.output not in seen:
+                seen.add(node.output)
+                waiting.append(node.output)
+    return found
+
+
+def _tolerates_rounding(node: Node) -> bool:
+    op = node.op
+    if isinstance(op, Reduce):
+        return op.reducer is Fn.ADD
+    return (
+        op.fn in _NORM_FUNCTIONS if isinstance(op, Elementwise) else isinstance(op, _DATA_MOVEMENT)
+    )
+
+
+def _lookup(
+    embeddings: set[Data], builder: Builder, op: Gather, table: Value, indices: Value
+) -> Value | None:
+    if (op.axis, table.rank, table.dtype) != (0, 2, F32) or not isinstance(table.op, Constant):
+        return None
+    source, (count, width) = table.op.data, concrete(table.shape)
+    is_large = count * width >= LARGE_MATRIX and width % BLOCK == 0
+    if not (is_large and source in embeddings and can_quantize(table)):
+        return None
+
+    def looked_up(part: int, dtype: DType, last: int) -> Value:
+        shape = (count, width // BLOCK, last)
+
+        def compute() -> Array:
+            return quantize_int8(source.read().reshape(-1, BLOCK, 1))[part].reshape(shape)
+
+        data = Data(TensorType(dtype, shape), compute, (_lookup, part, source), depth=1)
+        return builder.emit(Cast(F32), builder.emit(op, builder.emit(Constant(data)), indices))
+
+    rows = builder.emit(Elementwise(Fn.MUL), looked_up(0, I8, BLOCK), looked_up(2, BF16, 1))
+    return builder.emit(Reshape((*indices.shape, width)), rows)
