@@ -11,11 +11,11 @@ import lissom
 from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
 from lissom.measure.comparison import relative_error
+from lissom.reporting.tables import Table
 from lissom.runtime.assembler import assemble
 from lissom.runtime.device import describe_accelerator
 from lissom.runtime.opencl import best_target
 from lissom.runtime.program import Instruction, Reg
-from lissom.suite.tables import Table
 
 _SIZES = ((128, 384, 1536), (500, 500, 500), (3136, 576, 64), (1024, 1024, 1024))
 _ROUNDS = 5

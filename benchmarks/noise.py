@@ -13,8 +13,8 @@ from pathlib import Path
 import onnx
 
 from lissom import suite
+from lissom.reporting.tables import Table
 from lissom.suite.builtin import networks
-from lissom.suite.tables import Table
 
 _COMPARISONS = 10
 _USUAL_LAYERS, _MORE_LAYERS, _HIDDEN = 4, 5, 256

@@ -7,8 +7,8 @@ import numpy as np
 
 import lissom
 from lissom.compiler.passes.numerics import PRECISIONS
+from lissom.reporting.tables import Table
 from lissom.suite.builtin.decoding import prose
-from lissom.suite.tables import Table
 
 _EXAMPLE = Path(__file__).parents[1] / "examples" / "generate.py"
 _PASSAGES, _LENGTH = 4, 1024

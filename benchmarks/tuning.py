@@ -21,10 +21,10 @@ from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
 from lissom.measure.comparison import relative_error
 from lissom.measure.engines import Inputs, lissom_engine
+from lissom.reporting.tables import Table
 from lissom.runtime.assembler import assemble
 from lissom.suite.builtin.feeds import CASES
 from lissom.suite.builtin.models import model_path
-from lissom.suite.tables import Table
 from lissom.tuning import tuner
 from lissom.tuning.budget import Budget
 from lissom.tuning_file.records import Records, Trial

@@ -116,7 +116,7 @@ def test_a_suite_runs_each_module_on_its_kind_of_device(cli, where, tmp_path):
         ]
         """
     )
-    assert "OpenCL on" in cli(f"suite run suite.toml --rounds 1 -o results.json {where}")
+    assert "accelerator " in cli(f"suite run suite.toml --rounds 1 -o results.json {where}")
     first, absent, other = suite.load_results("results.json").runs.values()
     assert (first.status, first.hardware.accelerator) == (
         "ok",

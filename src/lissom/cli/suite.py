@@ -15,6 +15,7 @@ from typer import Argument, Option
 
 import lissom
 from lissom.cli import options, terminal
+from lissom.reporting.tables import Table
 from lissom.runtime.paths import write_atomically
 
 if TYPE_CHECKING:
@@ -59,8 +60,6 @@ def list_suite(
     as_json: options.Json = False,
 ) -> None:
     """Show a suite's runs, and the modules that it only compiles."""
-    from lissom.suite.tables import Table
-
     suite = _selected(file, presets, devices, cases, tools)
     header = ["id", "device", "tool", "name"]
     entries: list[tuple[str, str, str, str, Sequence[str]]] = [
@@ -73,7 +72,7 @@ def list_suite(
         )
     else:
         rows = [[*entry[:-1], ", ".join(entry[-1])] for entry in entries]
-        text = Table([*header, "presets"], rows, text_columns=5).text()
+        text = Table([*header, "presets"], rows, text_columns=range(5)).text()
     _emit(text, output, [file])
 
 

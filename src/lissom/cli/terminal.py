@@ -5,21 +5,20 @@ import re
 import sys
 from collections.abc import Iterable, Sequence
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
+import typer
+
+from lissom.reporting.tables import Table
 
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")  # all but tab and newline
-_UNLIMITED_WIDTH = 10_000
 
 
 def note(message: str) -> None:
     """Progress and errors go to standard error, which keeps standard output fit for a pipe."""
-    print(_printable(message), file=sys.stderr, flush=True)
+    print(_escape_controls(message), file=sys.stderr, flush=True)
 
 
 def print_text(text: str) -> None:
-    print(_printable(text).removesuffix("\n"), flush=True)
+    print(_escape_controls(text).removesuffix("\n"), flush=True)
 
 
 def print_json(value: object) -> None:
@@ -27,18 +26,14 @@ def print_json(value: object) -> None:
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int) -> None:
-    """Columns after the first `text_columns` hold figures, and are aligned right."""
-    table = Table(box=None, pad_edge=False)
-    for index, title in enumerate(header):
-        table.add_column(Text(title), justify="left" if index < text_columns else "right")
-    for row in rows:
-        table.add_row(*(Text(_printable(cell)) for cell in row))
-    Console(width=_UNLIMITED_WIDTH).print(table)  # a name that is cut short cannot be copied
+    """Columns after the first `text_columns` hold numbers, and are aligned right."""
+    title, *lines = Table(header, list(rows), range(text_columns)).text().split("\n")
+    typer.echo("\n".join([typer.style(title, bold=True), *lines]))  # a pipe gets no style
 
 
 def format_shape(shape: Sequence[int | str | None]) -> str:
     return f"[{', '.join('?' if dim is None else str(dim) for dim in shape)}]"
 
 
-def _printable(text: str) -> str:
+def _escape_controls(text: str) -> str:
     return _CONTROL_CHARACTER.sub(lambda match: f"\\x{ord(match[0]):02x}", text)

@@ -1,14 +1,26 @@
-"""A report as a table, CSV and a trace. Names come from models, so none is trusted."""
+"""The rows of a profile as a table, CSV, a trace and an HTML page."""
 
-import csv as csv_module
-import io
 import json
-from collections.abc import Callable, Container, Sequence
-from typing import Any
+from collections.abc import Sequence
+from pathlib import Path
 
-from lissom.profiling.report import Report, Row
+from lissom.profiling.schema import Row
+from lissom.reporting import pages
+from lissom.reporting.tables import Table, format_csv
+from lissom.reporting.text import format_names, printable
 
-_SHOWN_NODES = 3
+_ASSETS = Path(__file__).with_name("assets")
+_SCRIPTS = ("common.js", "timeline.js", "roofline.js", "table.js", "main.js")
+_NUMBER_COLUMNS = {
+    # key: (title, scale, format)
+    "seconds": ("total, ms", 1e3, ".3f"),
+    "share": ("share", 1, ".1%"),
+    **{f"{of}_seconds": (f"{of}, µs", 1e6, ".1f") for of in ("mean", "min", "max")},
+    "gflops": ("GFLOP/s", 1, ".1f"),
+    "gflops_of_limit": ("of limit", 1, ".0%"),
+    "gbps": ("GB/s", 1, ".1f"),
+    "gbps_of_limit": ("of limit", 1, ".0%"),
+}
 _CSV_COLUMNS = (
     *("name", "kind", "site", "device", "calls", "seconds", "mean_seconds", "min_seconds"),
     *("max_seconds", "share", "operations", "bytes", "gflops", "gflops_of_limit", "gbps"),
@@ -16,113 +28,57 @@ _CSV_COLUMNS = (
 )
 
 
-def table(report: Report, rows: Sequence[Row]) -> str:
-    def figure(key: str, scale: float, form: str) -> Callable[[Row], str]:
-        return lambda row: "" if row[key] is None else format(row[key] * scale, form)
-
-    def metric(name: str) -> Callable[[Row], str]:
-        return lambda row: _count(row["metrics"][name]) if name in row["metrics"] else ""
-
-    figures = [
-        ("calls", lambda row: _count(row["calls"])),
-        ("total, ms", figure("seconds", 1e3, ".3f")),
-        ("share", figure("share", 1, ".1%")),
-        *((f"{of}, µs", figure(f"{of}_seconds", 1e6, ".1f")) for of in ("mean", "min", "max")),
-        ("GFLOP/s", figure("gflops", 1, ".1f")),
-        ("of limit", figure("gflops_of_limit", 1, ".0%")),
-        ("GB/s", figure("gbps", 1, ".1f")),
-        ("of limit", figure("gbps_of_limit", 1, ".0%")),
-        *((name, metric(name)) for name in _metric_names(rows)),
-    ]
-    texts = [
-        ("device", lambda row: row["device"]),
-        ("shapes", _shapes),
-        ("nodes", lambda row: node_names(row["nodes"])),
-    ]
-    titles, cells = zip(("name", lambda row: row["name"]), *figures, *texts, strict=True)
-    body = [[cell(row) for cell in cells] for row in rows]
-    lines = aligned([titles, *body], range(1, len(figures) + 1))
-    return "\n".join([*lines, "", *map(printable, (*summary(report), *report.notes))])
+def metric_names(rows: Sequence[Row]) -> list[str]:
+    return list(dict.fromkeys(name for row in rows for name in row["metrics"]))
 
 
-def aligned(rows: Sequence[Sequence[str]], figures: Container[int]) -> list[str]:
-    """The columns whose numbers are in `figures` are aligned right."""
-    columns = []
-    for number, texts in enumerate(zip(*rows, strict=True)):
-        cells, align = [*map(printable, texts)], str.rjust if number in figures else str.ljust
-        columns.append([align(text, max(map(len, cells))) for text in cells])
-    return ["  ".join(cells).rstrip() for cells in zip(*columns, strict=True)]
+def table(rows: Sequence[Row]) -> Table:
+    metrics = metric_names(rows)
+
+    def cells(row: Row) -> list[str]:
+        numbers = [
+            "" if row[key] is None else format(row[key] * scale, spec)
+            for key, (_, scale, spec) in _NUMBER_COLUMNS.items()
+        ]
+        counts = [_count(row["metrics"].get(name)) for name in metrics]
+        texts = [row["device"], _shapes(row), format_names(row["nodes"])]
+        return [row["name"], _count(row["calls"]), *numbers, *counts, *texts]
+
+    titles = [title for title, _, _ in _NUMBER_COLUMNS.values()]
+    header = ["name", "calls", *titles, *metrics, "device", "shapes", "nodes"]
+    return Table(header, [*map(cells, rows)], [0, *range(len(header))[-3:]])
 
 
-def summary(report: Report) -> list[str]:
-    runs = f"{report.runs} run{'s' * (report.runs != 1)}"
-    limits, threads = report.limits, f"{report.threads} thread{'s' * (report.threads != 1)}"
-    span = f"a run, the mean of {runs}" if report.per_run else f"in {runs}"
-    memory = f" Peak memory, without weights: {report.peak_bytes / 1e6:.3f} MB."
-    ceilings = f"{limits['gflops']:.0f} GFLOP/s, and {limits['gbps']:.1f} GB/s from main memory"
-    return [
-        f"{report.seconds * 1e3:.3f} ms {span}." + memory * (report.events > 0),
-        f"Target {report.target}, {threads}. Measured limits: {ceilings}.",
-    ]
-
-
-def printable(text: str) -> str:
-    """On one line, with nothing that a terminal would obey."""
-    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
-
-
-def _count(count: float) -> str:
+def _count(count: float | None) -> str:
+    if count is None:
+        return ""
     return f"{count:,.0f}" if count == round(count) or count >= 100 else f"{count:.2f}"
 
 
 def _shapes(row: Row) -> str:
     if not row["outputs"]:
         return ""
-    # Weights and biases come last, and say least.
+    # The later inputs are mostly weights and biases, whose shapes tell the least.
     inputs = [*row["inputs"][:2], *["..."] * (len(row["inputs"]) > 2)]
     note = " (varies)" if row["shapes_vary"] else ""
     return f"{', '.join(inputs)} -> {', '.join(row['outputs'])}{note}"
 
 
-def node_names(nodes: Sequence[str]) -> str:
-    hidden = len(nodes) - _SHOWN_NODES
-    return ", ".join(nodes[:_SHOWN_NODES]) + f" and {hidden} more" * (hidden > 0)
-
-
-def _metric_names(rows: Sequence[Row]) -> list[str]:
-    return list(dict.fromkeys(name for row in rows for name in row["metrics"]))
-
-
 def csv(rows: Sequence[Row]) -> str:
-    text, metrics = io.StringIO(), _metric_names(rows)
-    writer = csv_module.writer(text, lineterminator="\n")
-    writer.writerow(map(_cell, (*_CSV_COLUMNS, *metrics)))
-    for row in rows:
-        values = (*(row[key] for key in _CSV_COLUMNS), *map(row["metrics"].get, metrics))
-        writer.writerow(map(_cell, values))
-    return text.getvalue()
+    metrics = metric_names(rows)
+    lines = [[*map(row.get, _CSV_COLUMNS), *map(row["metrics"].get, metrics)] for row in rows]
+    return format_csv([[*_CSV_COLUMNS, *metrics], *lines])
 
 
-def _cell(value: Any) -> Any:
-    if not isinstance(value, str | list):
-        return value
-    # Some spreadsheets split at semicolons, so each item could start a cell.
-    items = [value] if isinstance(value, str) else value
-    return " | ".join(";".join(map(_no_formula, printable(item).split(";"))) for item in items)
-
-
-def _no_formula(text: str) -> str:
-    return f"'{text}" if text.lstrip(' "').startswith(("=", "+", "-", "@")) else text
-
-
-def trace(report: Report) -> str:
-    devices = list(dict.fromkeys(row["device"] for row in report.calls))
+def trace(rows: Sequence[Row], timeline: Sequence[Sequence[float]]) -> str:
+    """In Chrome's trace event format, with a thread for each device."""
+    devices = list(dict.fromkeys(row["device"] for row in rows))
     events: list[dict[str, object]] = [
         {"name": "thread_name", "ph": "M", "pid": 1, "tid": number, "args": {"name": device}}
         for number, device in enumerate(devices, 1)
     ]
-    for number, start, seconds in report.timeline:
-        row = report.calls[int(number)]
+    for number, start, seconds in timeline:
+        row = rows[int(number)]
         events.append(
             {
                 "name": row["name"],
@@ -136,3 +92,27 @@ def trace(report: Report) -> str:
             }
         )
     return json.dumps({"traceEvents": events, "displayTimeUnit": "ms"})
+
+
+def html(calls: Sequence[Row], kernels: Sequence[Row], **fields: object) -> str:
+    """The scripts in `assets` draw the page. `fields` are the rest of the data that they read."""
+    metrics = metric_names(calls)
+
+    def shown(row: Row) -> Row:
+        return row | {
+            **{key: printable(row[key]) for key in ("name", "device")},
+            **{key: [*map(printable, row[key])] for key in ("inputs", "outputs", "nodes")},
+            "metrics": [*map(row["metrics"].get, metrics)],
+        }
+
+    data = fields | {
+        "metrics": [*map(printable, metrics)],
+        "calls": [*map(shown, calls)],
+        "kernels": [*map(shown, kernels)],
+    }
+    body, style, *scripts = (
+        (_ASSETS / name).read_text("utf-8") for name in ("body.html", "page.css", *_SCRIPTS)
+    )
+    return pages.page(
+        "Lissom profile", pages.Markup(body), style=style, script="\n".join(scripts), data=data
+    )

@@ -1,25 +1,31 @@
-"""A profile, and its forms as text."""
+"""The result of profiling."""
 
 import dataclasses
 import json
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
 
 from lissom.errors import LoadError
-from lissom.profiling.schema import check_report
-
-Row = dict[str, Any]
+from lissom.profiling import formats
+from lissom.profiling.schema import Row, check_report
+from lissom.reporting.text import printable
 
 _FORMAT, _VERSION = "lissom-profile", 1
 
 
 @dataclass(repr=False)
 class Report:
-    """Where the time went. docs/profiling.md describes the fields, and the keys of `calls`."""
+    """Where a model's time went. docs/profiling.md lists the keys of a row.
+
+    Attributes:
+        calls: A row for each call site of a kernel, in running order, and then the VM's own rows.
+        per_run: Whether the rows are the mean of the `runs`, or their total.
+        peak_bytes: The most memory that a run held, without weights and inputs.
+        limits: The device's measured peak `gflops` and `gbps`.
+        timeline: `[row, start, seconds]` for the first of the last run's `events`.
+    """
 
     calls: list[Row]
-    """A row for each place that calls a kernel, in running order, then the VM's own."""
     _: KW_ONLY
     runs: int
     per_run: bool
@@ -36,11 +42,11 @@ class Report:
 
     @property
     def seconds(self) -> float:
-        """Of all rows together."""
+        """The time of all rows together."""
         return float(sum(row["seconds"] for row in self.calls))
 
     def by_kernel(self) -> list[Row]:
-        """`calls`, with one row for all the places that call a kernel on the same shapes."""
+        """`calls`, with one row for all the call sites of a kernel that have the same shapes."""
         groups: dict[tuple[str, ...], list[Row]] = {}
         for row in self.calls:
             key = (row["name"], row["kind"], row["device"], *row["inputs"], *row["outputs"])
@@ -48,36 +54,47 @@ class Report:
         return self._with_rates(list(map(_merged, groups.values())))
 
     def table(self, *, aggregate: bool = True, sort: bool = True) -> str:
-        """For a terminal: `by_kernel()` or else `calls`, the slowest first or else in order."""
-        from lissom.profiling.formats import table
+        """The profile as text for a terminal.
 
+        Args:
+            aggregate: Show `by_kernel()` in the place of `calls`.
+            sort: Put the slowest row first, in the place of the running order.
+        """
         rows = self.by_kernel() if aggregate else self.calls
-        return table(self, sorted(rows, key=lambda row: -row["seconds"]) if sort else rows)
+        table = formats.table(sorted(rows, key=lambda row: -row["seconds"]) if sort else rows)
+        return "\n".join([table.text(), "", *map(printable, (*self._summary(), *self.notes))])
 
     def csv(self) -> str:
-        """A line for each of `calls`."""
-        from lissom.profiling.formats import csv
-
-        return csv(self.calls)
+        """CSV with a line for each of `calls`."""
+        return formats.csv(self.calls)
 
     def trace(self) -> str:
         """The timeline as JSON for Perfetto and chrome://tracing."""
-        from lissom.profiling.formats import trace
-
-        return trace(self)
+        return formats.trace(self.calls, self.timeline)
 
     def html(self) -> str:
         """One page that needs no other file: the timeline, a roofline plot and the table."""
-        from lissom.profiling.page import page
-
-        return page(self)
+        return formats.html(
+            self.calls,
+            self.by_kernel(),
+            summary=[*map(printable, self._summary())],
+            notes=[*map(printable, self.notes)],
+            limits=self.limits,
+            timeline=self.timeline,
+            events=self.events,
+        )
 
     def json(self) -> str:
-        """Everything, for `from_json`."""
+        """The whole profile as JSON, which `from_json` reads."""
         return json.dumps({"format": _FORMAT, "version": _VERSION, **dataclasses.asdict(self)})
 
     @staticmethod
     def from_json(text: str | bytes) -> "Report":
+        """Reads what `json` wrote.
+
+        Raises:
+            LoadError: The text is not a profile, or is of another version of the format.
+        """
         try:
             content = json.loads(text)
             if content.pop("format") != _FORMAT:
@@ -96,6 +113,17 @@ class Report:
 
     def __repr__(self) -> str:
         return f"<lissom.Report: {len(self.calls)} rows, {self.seconds * 1e3:.4g} ms>"
+
+    def _summary(self) -> list[str]:
+        runs = f"{self.runs} run{'s' * (self.runs != 1)}"
+        limits, threads = self.limits, f"{self.threads} thread{'s' * (self.threads != 1)}"
+        span = f"a run, the mean of {runs}" if self.per_run else f"in {runs}"
+        memory = f" Peak memory, without weights: {self.peak_bytes / 1e6:.3f} MB."
+        peaks = f"{limits['gflops']:.0f} GFLOP/s, and {limits['gbps']:.1f} GB/s from main memory"
+        return [
+            f"{self.seconds * 1e3:.3f} ms {span}." + memory * (self.events > 0),
+            f"Target {self.target}, {threads}. Measured limits: {peaks}.",
+        ]
 
     def _with_rates(self, rows: Sequence[Row]) -> list[Row]:
         total = self.seconds
@@ -121,7 +149,7 @@ def _merged(rows: Sequence[Row]) -> Row:
     def known(key: str) -> list[float]:
         return [row[key] for row in rows if row[key] is not None]
 
-    metrics = dict.fromkeys(name for row in rows for name in row["metrics"])
+    metrics = formats.metric_names(rows)
     return rows[0] | {
         **{
             key: sum(row[key] for row in rows)

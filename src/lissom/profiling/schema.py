@@ -1,7 +1,10 @@
-"""What a report's JSON must hold, so that each form of it can be written."""
+"""Checks a profile that is read from JSON, so that every output format can rely on its fields."""
 
 from collections.abc import Callable, Mapping
 from typing import Any
+
+Row = dict[str, Any]
+"""A row of a profile. docs/profiling.md lists its keys."""
 
 _Test = Callable[[Any], bool]
 _MAX_AMOUNT = 1e100  # so that sums stay finite

@@ -21,7 +21,7 @@ import numpy as np
 
 from lissom.errors import Error
 from lissom.measure.comparison import relative_error
-from lissom.profiling.formats import printable
+from lissom.reporting.text import printable
 from lissom.rpc import RemoteError
 from lissom.runtime.paths import PathLike
 from lissom.suite.definitions import E2EModelRunConfig, case_of

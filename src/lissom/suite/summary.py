@@ -7,14 +7,15 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from lissom.measure.engines import LISSOM, TITLES
+from lissom.reporting.tables import Table, document
+from lissom.reporting.text import format_number
 from lissom.suite.results import Hardware, Results, RunResult
-from lissom.suite.tables import Table, document, figure
 
 _TITLES = {**TITLES, "pytorch": "PyTorch"}
-_ROUNDING = 1e-4
-"""A peer's error is shown where it is more than this."""
+_ROUNDING_ERROR = 1e-4
+"""A peer's error is shown only where it exceeds this."""
 _Case = dict[str, RunResult]
-"""By tool."""
+"""The runs that do the same work, by tool."""
 
 
 def summarise(results: Results, *, is_markdown: bool = False) -> str:
@@ -22,16 +23,15 @@ def summarise(results: Results, *, is_markdown: bool = False) -> str:
 
 
 def hardware_text(hardware: Hardware) -> str:
-    gpu = f"OpenCL on {hardware.accelerator}, beside " if hardware.accelerator else ""
-    return f"{gpu}{hardware.processor} ({hardware.target}, {hardware.cpus} CPUs)"
+    beside = f"accelerator {hardware.accelerator}, beside " if hardware.accelerator else ""
+    return f"{beside}{hardware.processor} ({hardware.target}, {hardware.cpus} CPUs)"
 
 
 def _parts(results: Results) -> Iterator[str | Table]:
     tools = {run.tool.removeprefix("py") for run in results.runs.values()} | {LISSOM}
     versions = [f"{name} {text}" for name, text in results.versions.items() if name in tools]
-    yield f"{results.started[:10]}, {', '.join(versions)}" + ", unfinished" * (
-        not results.is_complete
-    )
+    state = "" if results.is_complete else ", unfinished"
+    yield f"{results.started[:10]}, {', '.join(versions)}{state}"
     by_device = defaultdict(list)
     for run in results.runs.values():
         if run.turns and run.status in ("ok", "pending"):
@@ -39,9 +39,9 @@ def _parts(results: Results) -> Iterator[str | Table]:
     for (device, hardware), runs in by_device.items():
         yield f"{device}: {hardware_text(hardware or results.hardware)}"
         cases, used = _cases(runs), [x for x in _TITLES if any(run.tool == x for run in runs)]
-        yield _speed(cases, used)
-        yield _memory(cases, used)
-    yield _modules(results)
+        yield _speed_table(cases, used)
+        yield _memory_table(cases, used)
+    yield _module_table(results)
     skipped = defaultdict(list)
     for run in results.runs.values():
         if run.status == "skipped":
@@ -62,8 +62,8 @@ def _cases(runs: Sequence[RunResult]) -> list[tuple[str, _Case]]:
     rows: list[tuple[RunResult, _Case]] = [(x, {LISSOM: x}) for x in runs if x.tool == LISSOM]
     for run in (x for x in runs if x.tool != LISSOM):
         vacant = [(x, row) for x, row in rows if x.case == run.case and run.tool not in row]
-        has_rivals = sum((x.case, x.tool) == (run.case, run.tool) for x in runs) > 1
-        chosen = [row for x, row in vacant if x.name == run.name or not has_rivals]
+        is_ambiguous = sum((x.case, x.tool) == (run.case, run.tool) for x in runs) > 1
+        chosen = [row for x, row in vacant if x.name == run.name or not is_ambiguous]
         for row in chosen:
             row[run.tool] = run
         if not chosen:
@@ -71,13 +71,13 @@ def _cases(runs: Sequence[RunResult]) -> list[tuple[str, _Case]]:
     return [(first.name, row) for first, row in rows]
 
 
-def _speed(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
-    """The speed-up is over the fastest peer."""
+def _speed_table(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
+    """The speed-up is relative to the fastest peer."""
     rows, speedups, others = [], [], [tool for tool in tools if tool != LISSOM]
     for name, case in cases:
         ours, seconds = case.get(LISSOM), {tool: run.seconds for tool, run in case.items()}
         peers = [x for tool, x in seconds.items() if x and tool != LISSOM]
-        row = [name, *(figure(seconds.get(tool), 1e3) for tool in tools), "", "", ""]
+        row = [name, *(format_number(seconds.get(tool), 1e3) for tool in tools), "", "", ""]
         if ours and ours.seconds and peers:
             speedups.append(min(peers) / ours.seconds)
             row[-3] = f"{speedups[-1]:.2f}"
@@ -85,7 +85,7 @@ def _speed(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
             row[-2] = "" if ours.share_of_limit is None else f"{ours.share_of_limit:.0%}"
             row[-1] = "unchecked" if ours.error is None else f"{ours.error:.1e}"
         errors = [case[x].error if x in case else None for x in others]
-        rows.append(row + [f"{x:.1e}" if x and x > _ROUNDING else "" for x in errors])
+        rows.append(row + [f"{x:.1e}" if x and x > _ROUNDING_ERROR else "" for x in errors])
     if len(speedups) > 1:
         mean = f"{statistics.geometric_mean(speedups):.2f}"
         rows.append(["geometric mean", *[""] * len(tools), mean, *[""] * (2 + len(others))])
@@ -94,25 +94,25 @@ def _speed(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
     return Table(header, rows).without_empty_columns()
 
 
-def _memory(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
+def _memory_table(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
     rows = []
     for name, case in cases:
         runs = [case.get(tool) for tool in tools]
-        starts = [figure(run.first_result_seconds, 1e3, 0) if run else "" for run in runs]
-        peaks = [figure(run.peak_bytes, 1e-6, 0) if run else "" for run in runs]
-        activations = figure(case[LISSOM].activation_bytes, 1e-6) if LISSOM in case else ""
+        starts = [format_number(run.first_result_seconds, 1e3, 0) if run else "" for run in runs]
+        peaks = [format_number(run.peak_bytes, 1e-6, 0) if run else "" for run in runs]
+        activations = format_number(case[LISSOM].activation_bytes, 1e-6) if LISSOM in case else ""
         rows.append([name, *starts, *peaks, activations])
     starts, peaks = ([f"{_TITLES[x]} {what}" for x in tools] for what in ("start, ms", "peak, MB"))
     return Table(["case", *starts, *peaks, "activations, MB"], rows).without_empty_columns()
 
 
-def _modules(results: Results) -> Table:
+def _module_table(results: Results) -> Table:
     rows = [
         [
             module.name,
-            figure(module.compile_seconds, digits=1),
-            figure(module.compile_peak_bytes, 1e-6, 0),
-            figure(module.file_bytes, 1e-6, 1),
+            format_number(module.compile_seconds, digits=1),
+            format_number(module.compile_peak_bytes, 1e-6, 0),
+            format_number(module.file_bytes, 1e-6, 1),
             str(module.kernels),
         ]
         for module in results.modules.values()

@@ -1,4 +1,4 @@
-"""Progress on standard error: a table that is redrawn on a terminal, and printed at times in a log.
+"""Progress on standard error: a table that is redrawn on a terminal, or printed every so often.
 
 Nothing is drawn in the background, where it would disturb a measurement.
 """
@@ -13,11 +13,13 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from lissom.profiling.formats import aligned, printable
 from lissom.profiling.kernel_benchmark import Status
+from lissom.reporting.tables import Table
+from lissom.reporting.text import printable
 from lissom.tuning.budget import Budget
 from lissom.tuning.tasks import Task
 
+_HEADER = ("task", "ms", "trials", "failed", "best, ms", "speed-up")
 _SHOWN_TASKS = 15
 _LOG_SECONDS = 30
 
@@ -47,23 +49,17 @@ class Display:
 
 
 def _table(tasks: Sequence[Task], budget: Budget, latency: float) -> str:
-    rows = [("task", "ms", "trials", "failed", "best, ms", "speed-up")]
-    for task in tasks[:_SHOWN_TASKS]:
-        statuses, best = task.statuses, task.seconds * task.best_ratio
-        counts = statuses.total(), statuses.total() - statuses[Status.OK]
-        rows.append(
-            (
-                task.kernel.name,
-                f"{task.seconds * 1e3:.3f}",
-                str(counts[0]),
-                str(counts[1]),
-                f"{best * 1e3:.3f}",
-                f"{1 / task.best_ratio:.2f}",
-            )
-        )
+    table = Table(_HEADER, [*map(_row, tasks[:_SHOWN_TASKS])])
     hidden = [f"and {len(tasks) - _SHOWN_TASKS} lighter tasks"] * (len(tasks) > _SHOWN_TASKS)
     state = (
         f"{budget.share_spent:.0%} of the budget: {budget.trials_done} trials in "
         f"{budget.elapsed:.0f} s promise {latency * 1e3:.3f} ms"
     )
-    return "\n".join([*aligned(rows, range(1, len(rows[0]))), *hidden, state])
+    return "\n".join([table.text(), *hidden, state])
+
+
+def _row(task: Task) -> list[str]:
+    trials, ms = task.statuses.total(), task.seconds * 1e3
+    counts = map(str, (trials, trials - task.statuses[Status.OK]))
+    best, speedup = ms * task.best_ratio, 1 / task.best_ratio
+    return [task.kernel.name, f"{ms:.3f}", *counts, f"{best:.3f}", f"{speedup:.2f}"]

@@ -1,4 +1,4 @@
-"""What a tuning run tells at its end."""
+"""The result of a tuning run."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from pathlib import Path
 from typing import Any
 
 from lissom.errors import Error
-from lissom.profiling.formats import aligned, node_names, printable
+from lissom.reporting.tables import Table
+from lissom.reporting.text import format_names, printable
 from lissom.rpc.errors import import_extra
 from lissom.runtime.paths import PathLike, write_atomically
 
@@ -24,20 +25,20 @@ _SHOWN_LAYERS = 20
 
 @dataclass(frozen=True)
 class TuningReport:
-    """What `lissom.tune` gives. Latencies are in seconds a call, in the mean over the samples.
+    """The result of `lissom.tune`. Latencies are seconds per call, averaged over the samples.
 
     Attributes:
-        before: The untuned model's latency in the last race.
-        after: That of the model with this run's verdicts.
-        trials: How many this run made.
+        before: The untuned model's latency in the final validation.
+        after: The tuned model's latency in the final validation.
+        trials: How many trials this run made.
         seconds: How long it searched.
-        race_seconds: How long its last race took.
+        race_seconds: How long the final validation took.
         tasks: For each kernel, a dict of its `name`, `nodes`, untuned `seconds`, `trials` in the
             file by status, `best_ratio` to its default in those, and whether it `is_tuned`.
-        algorithms: Those that replace the compiler's own choice, by what they compute.
+        algorithms: The algorithms that replace the compiler's own choice, by what they compute.
         layers: For each group of nodes that are computed together, a dict of those `nodes`, and of
             their time `before` and `after`.
-        history: The latency that the best trials promised, at the start and after each trial.
+        history: The latency that the best trials predict, at the start and after each trial.
         notes: What else the user should know.
     """
 
@@ -56,17 +57,17 @@ class TuningReport:
 
     @property
     def speedup(self) -> float:
-        """At least 1."""
+        """`before` divided by `after`. It is at least 1."""
         return self.before / self.after
 
     def table(self) -> str:
         """The layers that changed most, a chart of `history`, and the outcome."""
         layers = sorted(self.layers, key=lambda x: -abs(x["before"] - x["after"]))
         shown, rest = layers[:_SHOWN_LAYERS], layers[_SHOWN_LAYERS:]
-        rows = [_row(x["before"], x["after"], node_names(x["nodes"])) for x in shown]
+        rows = [_row(x["before"], x["after"], format_names(x["nodes"])) for x in shown]
         if rest:
-            sums = (sum(x[side] for x in rest) for side in ("before", "after"))
-            rows.append(_row(next(sums), next(sums), f"{len(rest)} other layers"))
+            before, after = (sum(x[side] for x in rest) for side in ("before", "after"))
+            rows.append(_row(before, after, f"{len(rest)} other layers"))
         rows.append(_row(self.before, self.after, "the whole model"))
         tuned = sum(task["is_tuned"] for task in self.tasks)
         outcome = (
@@ -75,25 +76,26 @@ class TuningReport:
             f"{self.seconds:.0f} s, and the last race {self.race_seconds:.0f} s."
         )
         remarks = [*map(": ".join, self.algorithms.items()), outcome, *self.notes]
-        lines = aligned([("before, ms", "after, ms", "speed-up", "layer"), *rows], range(3))
-        return "\n".join([*lines, "", *_chart(self.history), *map(printable, remarks)])
+        table = Table(["before, ms", "after, ms", "speed-up", "layer"], rows, text_columns=[3])
+        return "\n".join([table.text(), "", *_chart(self.history), *map(printable, remarks)])
 
     def json(self) -> str:
+        """All the attributes and `speedup` as JSON."""
         return json.dumps({"speedup": self.speedup} | dataclasses.asdict(self), indent=2)
 
     def plot(self, path: PathLike) -> None:
         """Draws `history` in a `.png`, `.svg` or `.pdf` file."""
-        form = plot_format(path)
+        suffix = plot_format(path)
         figure = import_extra("matplotlib.figure", "tune").Figure((7, 4), layout="constrained")
         axes = figure.subplots()
-        promised = [seconds * 1e3 for seconds in self.history]
-        axes.step(range(len(promised)), promised, where="post", label="by the best trials")
+        predicted = [seconds * 1e3 for seconds in self.history]
+        axes.step(range(len(predicted)), predicted, where="post", label="by the best trials")
         axes.axhline(self.before * 1e3, color="grey", linestyle=":", label="untuned")
         axes.axhline(self.after * 1e3, color="green", linestyle="--", label="in the last race")
         axes.set(xlabel="trials", ylabel="latency, ms")
         axes.legend()
         image = io.BytesIO()
-        figure.savefig(image, format=form)
+        figure.savefig(image, format=suffix)
         write_atomically(path, image.getbuffer())
 
     def __str__(self) -> str:
@@ -101,12 +103,12 @@ class TuningReport:
 
 
 def plot_format(path: PathLike) -> str:
-    """Raises what `plot` would, so that it can be asked before the work."""
-    form = Path(os.fsdecode(path)).suffix.lower().removeprefix(".")
-    if form not in _PLOT_FORMATS:
+    """Raises the errors that `plot` would, so that a command can check before it tunes."""
+    suffix = Path(os.fsdecode(path)).suffix.lower().removeprefix(".")
+    if suffix not in _PLOT_FORMATS:
         raise Error(f"cannot draw '{path}': its suffix must be one of {', '.join(_PLOT_FORMATS)}")
     import_extra("matplotlib", "tune")
-    return form
+    return suffix
 
 
 def _row(before: float, after: float, name: str) -> tuple[str, ...]:
