@@ -17,7 +17,8 @@ from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.loop.scalar import F64
 from lissom.frontend.script import arrays
-from lissom.frontend.script.values import Float, Int, ListLiteral, as_int, as_tensor, is_numeric
+from lissom.frontend.script.types import ListLiteral
+from lissom.frontend.script.values import Float, Int, as_int, as_tensor, is_numeric
 from lissom.language.annotations import f32, f64, i32, i64, u8
 from support.graphs import compiled, tensor_type, trace
 from support.onnx_models import assert_same

@@ -9,14 +9,13 @@ import types as python_types
 import typing
 from collections.abc import Callable, Mapping, Sequence
 
-from lissom import prelude
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import types
 from lissom.frontend.script.definitions import DataDefinition, Definition
 from lissom.frontend.script.registry import Registry
-from lissom.frontend.script.source import Location, SourceError
+from lissom.frontend.script.source import Location, SourceError, errors_at
 from lissom.frontend.script.text_file import Alias
 from lissom.frontend.script.types import Kind
 from lissom.language.annotations import ElementType, TensorAnnotation
@@ -51,12 +50,8 @@ class Annotations:
         if node is None:
             return None
         given = definition.evaluated.get(parameter.arg if parameter else "return", node)
-        try:
+        with errors_at(Location(definition.source, node)):
             return self.read(given, definition.scope, {})
-        except SourceError:
-            raise
-        except CompileError as error:
-            raise SourceError(Location(definition.source, node), str(error)) from None
 
     def fields(self, variant: types.Variant) -> dict[str, Kind]:
         """The stored type of each field."""
@@ -75,9 +70,7 @@ class Annotations:
         return fields
 
     def list_of(self, element: Kind) -> types.Union:
-        nil, cons = (self._registry.data(cls) for cls in (prelude.Nil, prelude.Cons))
-        assert nil is not None
-        assert cons is not None
+        nil, cons = self._registry.nil, self._registry.cons
         cells = [] if element == types.NEVER else [types.Variant(cons, (element,))]
         return types.Union(frozenset([types.Variant(nil), *cells]))
 
@@ -119,11 +112,8 @@ class Annotations:
             raise CompileError(f"{alias.name!r} is defined by itself")
         self._open.append(alias)
         try:
-            return self.read(alias.expression, alias.scope, arguments)
-        except SourceError:
-            raise
-        except CompileError as error:
-            raise SourceError(Location(alias.source, alias.expression), str(error)) from None
+            with errors_at(Location(alias.source, alias.expression)):
+                return self.read(alias.expression, alias.scope, arguments)
         finally:
             self._open.pop()
 

@@ -21,20 +21,21 @@ from lissom.frontend.script.iterators import (
     Rows,
     Zip,
     has_known_items,
-    is_list,
-    is_sequence,
     iterate,
     known_items,
 )
 from lissom.frontend.script.registry import ZERO_ELEMENT
+from lissom.frontend.script.types import ListLiteral
 from lissom.frontend.script.values import (
-    ListLiteral,
     Value,
     as_int,
     as_tensor,
     boolean,
     describe,
     integer,
+    is_list,
+    is_record,
+    is_sequence,
 )
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.creation import full
@@ -112,7 +113,7 @@ def _isinstance(frame: Frame, value: Value, classes: Value, /) -> Value:
     for item in classes if isinstance(classes, tuple) else [classes]:
         if (definition := program.registry.data(item)) is None:
             raise CompileError(f"isinstance tests for data types, not for {describe(item)}")
-        if passing.is_record(value):
+        if is_record(value):
             conditions.append(records.is_variant(program, value, definition))
     return boolean(sym.either(*conditions))
 

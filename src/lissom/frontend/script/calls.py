@@ -19,7 +19,7 @@ from lissom.frontend.script.lattice import Joiner, MismatchError
 from lissom.frontend.script.program import PathEnds, Program, Restart
 from lissom.frontend.script.statements import trace_body
 from lissom.frontend.script.types import NEVER, Kind
-from lissom.frontend.script.values import Boxed, Closure, Value, describe
+from lissom.frontend.script.values import Boxed, Closure, Value, describe, kind_of
 
 _MAX_NESTED_INSTANCES = 8
 _MAX_BRANCHING_COPIES = 16
@@ -45,7 +45,7 @@ def call(
         finally:
             program.active.pop()
     everything = (callee, *arguments)
-    kind = _instance(program, definition, types.kind_of(everything))
+    kind = _instance(program, definition, kind_of(everything))
     sizes: passing.Sizes = {}
     leaves = passing.flatten(program, everything, kind, sizes, "an argument")
     return control.call(program, program.traced[kind], leaves, kind, sizes)
@@ -73,13 +73,8 @@ def _bind(
         if missing in definition.defaults:
             given[missing] = records.captured(program, definition.defaults[missing])
         elif (default := flow.defaults(definition.node).get(missing)) is not None:
-            outside = Frame(
-                program,
-                Definition.of_constant(default, definition.source, definition.scope),
-                call,
-                {},
-            )
-            given[missing] = evaluate(outside, default, {})
+            constant = Definition.of_constant(default, definition.source, definition.scope)
+            given[missing] = evaluate(Frame(program, constant, call, {}), default, {})
         else:
             raise CompileError(f"{name} needs the argument {missing!r}")
     return [given[each] for each in names]
@@ -122,7 +117,7 @@ def _instance(program: Program, definition: Definition, given: Kind) -> Kind:
     kind = _generalized(program, given)
     callers = [k for active, k in program.active if active is definition and k is not None]
     if callers and kind not in program.traced:
-        joiner = Joiner(program, "n", lambda _symbol: False)
+        joiner = Joiner(program, "n")
         with contextlib.suppress(MismatchError):
             wider = joiner.join(callers[-1], given)
             # Other functions as arguments usually mean a nested use, as in a map within a map.
@@ -144,7 +139,7 @@ def _instance(program: Program, definition: Definition, given: Kind) -> Kind:
 
 
 def _generalized(program: Program, kind: Kind) -> Kind:
-    return Joiner(program, "n", lambda _symbol: False).join(kind, kind)
+    return Joiner(program, "n").join(kind, kind)
 
 
 def _call_boxed(
@@ -162,7 +157,7 @@ def _call_boxed(
     leaves = []
     for number, (value, kind) in enumerate(zip(args, signature.parameters, strict=True), 1):
         leaves += passing.flatten(program, value, kind, {}, f"argument {number} of {signature}")
-    op = ops.CallClosure(*passing.instantiate(program, passing.ir_types(signature.result), {}))
+    op = ops.CallClosure(*passing.instantiate(program, types.ir_types(signature.result), {}))
     results = program.tracer.builder.emit_node(op, [callee.value, *leaves])
     return passing.rebuild(program, signature.result, iter(results))
 
@@ -171,7 +166,7 @@ def _infer_signature(
     program: Program, closures: types.Undecided, args: Sequence[Value]
 ) -> types.Signature:
     """Tries each closure on arguments like `args`, in a function that is thrown away."""
-    parameters = tuple(lattice.stored(program, types.kind_of(value)) for value in args)
+    parameters = tuple(lattice.stored(program, kind_of(value)) for value in args)
     results = []
     samples = [f for d, f in program.closure_samples.items() if d in closures.definitions]
     for sample in samples:
@@ -179,7 +174,7 @@ def _infer_signature(
             program.new_name(key, "sample")
             with program.new_function():
                 outcome = _trace_closure(program, _generalized(program, sample), parameters)[1]
-                results.append(NEVER if outcome is NEVER else types.kind_of(outcome))
+                results.append(kind_of(outcome))
     result = lattice.common_stored(program, results)
     if result == NEVER:
         raise PathEnds
@@ -191,7 +186,7 @@ def _trace_closure(
 ) -> tuple[list[ir.Value], Value]:
     """The parameters of a closure's IR function, and what its body gives."""
     everything = types.Tuple((function, *parameters))
-    params = control.parameters(program, passing.ir_types(everything))
+    params = control.parameters(program, types.ir_types(everything))
     assert isinstance(function, types.Function)
 
     def body() -> Value:
@@ -203,7 +198,7 @@ def _trace_closure(
 
 
 def box_closure(program: Program, closure: Closure, signature: types.Signature) -> ir.Value:
-    function = _generalized(program, types.kind_of(closure))
+    function = _generalized(program, kind_of(closure))
     assert isinstance(function, types.Function)
     program.note_boxed(function, signature)
     if (key := (function, signature)) not in program.traced:

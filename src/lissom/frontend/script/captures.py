@@ -16,7 +16,7 @@ from lissom.frontend.script.flow import Names
 from lissom.frontend.script.frame import Frame, Variables
 from lissom.frontend.script.program import Program
 from lissom.frontend.script.types import Kind
-from lissom.frontend.script.values import Value
+from lissom.frontend.script.values import Value, kind_of
 
 
 def refuse_stale_closures(
@@ -27,7 +27,7 @@ def refuse_stale_closures(
     if not any(written.intersection(nested.captures) for nested in definition.nested.values()):
         return
     for name in sorted((live | frame.hidden) & variables.keys()):
-        held = _functions_in(frame.program, types.kind_of(variables[name]), set())
+        held = _functions_in(frame.program, kind_of(variables[name]), set())
         captured = {v for inner in held if _is_inside(inner, definition) for v in inner.captures}
         if stale := sorted(written & captured):
             holder = "the loop" if name in frame.hidden else repr(name.partition(":")[2])
@@ -41,7 +41,7 @@ def refuse_stale_closures(
 def refuse_shared_variables(program: Program, element: Definition, items: Value) -> None:
     """In Python, all iterations of a comprehension share its variables."""
     variables = {element.variable(parameter.arg) for parameter in element.parameters}
-    for inner in _functions_in(program, types.kind_of(items), set()):
+    for inner in _functions_in(program, kind_of(items), set()):
         if _is_inside(inner, element) and (shared := sorted(variables & {*inner.captures})):
             name = shared[0].partition(":")[2]
             raise CompileError(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from lissom.compiler import sym
 from lissom.compiler.graph import ir
-from lissom.compiler.graph.control import Call, If
+from lissom.compiler.graph.control import Call, If, Unreachable
 from lissom.compiler.graph.op import symbols_in
 from lissom.compiler.graph.rewrite import prune
 from lissom.compiler.graph.types import IntType, Type
@@ -18,7 +18,8 @@ from lissom.frontend.script.lattice import Joiner
 from lissom.frontend.script.program import PathEnds, Program
 from lissom.frontend.script.source import Location
 from lissom.frontend.script.types import NEVER, Kind
-from lissom.frontend.script.values import Value, integer
+from lissom.frontend.script.values import Value, integer, kind_of
+from lissom.frontend.tensors.joining import trace_block
 from lissom.frontend.tensors.tracer import escape
 
 Path = Callable[[], Value]
@@ -31,35 +32,32 @@ def split(
     if isinstance(condition, int):
         return then() if condition else otherwise()
     tracer = program.tracer
-    builders = [tracer.builder.nested(), tracer.builder.nested()]
-    outcomes = []
-    for builder, path in zip(builders, (then, otherwise), strict=True):
-        with tracer.inside(builder):
-            outcomes.append(program.attempt(path))
-    local = {s for b in builders for node in b.finish((), ()).nodes for s in node.op.binds}
-    first, second = (NEVER if x is NEVER else types.kind_of(x) for x in outcomes)
-    kind = Joiner(program, "b", lambda symbol: symbol not in local).join(first, second, names)
-    patterns = passing.ir_types(kind)
-    outer = {s: s for s in symbols_in(patterns) if not _is_variable(s, "b")}
-    blocks = []
-    for builder, outcome in zip(builders, outcomes, strict=True):
-        with tracer.inside(builder):
-            blocks.append(builder.finish((), results(program, outcome, kind, dict(outer))))
-    op = If(*passing.instantiate(program, patterns, dict(outer)), condition=condition)
+    arms = [trace_block(tracer, lambda: program.attempt(then))]
+    arms += [trace_block(tracer, lambda: program.attempt(otherwise))]
+    local = arms[0].local_symbols | arms[1].local_symbols
+    first, second = (kind_of(arm.outcome) for arm in arms)
+    joiner = Joiner(program, "b", lambda symbol: symbol not in local)
+    kind = joiner.join(first, second, names)
+    patterns = types.ir_types(kind)
+    outer = _unchanged(patterns, joiner.sizes.symbols)
+    blocks = [arm.finish(lambda x: results(program, x, kind, dict(outer))) for arm in arms]
+    op = If(*passing.instantiate(program, patterns, outer), condition=condition)
     return passing.rebuild(program, kind, iter(tracer.builder.emit_node(op, (), blocks)))
 
 
-def _is_variable(symbol: Symbol, prefix: str) -> bool:
-    return types.is_any(symbol) or symbol.name.startswith(f"?{prefix}")
+def _unchanged(patterns: Sequence[Type], free: Sequence[Symbol] = ()) -> passing.Sizes:
+    """Maps each symbol of `patterns` to itself, except for `ANY` and the `free` ones."""
+    return {s: s for s in symbols_in(tuple(patterns)) if not types.is_any(s) and s not in free}
 
 
 def results(
     program: Program, outcome: Value, kind: Kind, sizes: passing.Sizes, what: str = "the value"
 ) -> Sequence[ir.Value]:
     """What a block gives, for a path that has that `outcome`."""
-    if outcome is NEVER:
-        return passing.unreachable(program, passing.ir_types(kind), sizes)
-    return passing.flatten(program, outcome, kind, sizes, what)
+    if outcome is not NEVER:
+        return passing.flatten(program, outcome, kind, sizes, what)
+    op = Unreachable(*passing.instantiate(program, types.ir_types(kind), sizes))
+    return program.tracer.builder.emit_node(op) if op.results else ()
 
 
 def fail_unless(program: Program, condition: Dim, message: str, *values: Dim) -> None:
@@ -73,8 +71,7 @@ def fail_unless(program: Program, condition: Dim, message: str, *values: Dim) ->
 
 def parameters(program: Program, patterns: Sequence[Type]) -> list[ir.Value]:
     """Values of these types. Their symbols keep their names, but for `ANY`."""
-    named: passing.Sizes = {s: s for s in symbols_in(tuple(patterns)) if not types.is_any(s)}
-    return [ir.Value(item) for item in passing.instantiate(program, patterns, named)[0]]
+    return [*map(ir.Value, passing.instantiate(program, patterns, _unchanged(patterns))[0])]
 
 
 @dataclass
@@ -108,15 +105,13 @@ class Instance:
     ) -> None:
         program = self.program
         with program.new_function() as tracer:
-            params = parameters(
-                program, [*passing.ir_types(kind), *map(IntType, self._unsaid(kind))]
-            )
+            params = parameters(program, [*types.ir_types(kind), *map(IntType, self._unsaid(kind))])
             params = _named(params, kind, names)
 
             def run() -> Value:
                 with program.at(self.location):
                     outcome = body(passing.rebuild(program, kind, iter(params)))
-                    program.widen(self.key, types.kind_of(outcome), set(self.sizes), ())
+                    program.widen(self.key, kind_of(outcome), set(self.sizes))
                     return outcome
 
             outcome = program.attempt(run)
@@ -127,7 +122,7 @@ class Instance:
 
     def _unsaid(self, kind: Kind) -> list[Symbol]:
         """The sizes that a value of `kind` does not reveal."""
-        dims = {dim for item in passing.ir_types(kind) for dim in item.dims}
+        dims = {dim for item in types.ir_types(kind) for dim in item.dims}
         return [symbol for symbol in self.sizes if symbol not in dims]
 
     def jump(
@@ -139,7 +134,7 @@ class Instance:
     ) -> Value:
         """Goes on with `body`, in the one function that all jumps to `point` share."""
         program, key = self.program, (self.key, point)
-        kind = program.widen(key, types.kind_of(variables), set(self.sizes), names)
+        kind = program.widen(key, kind_of(variables), set(self.sizes), names)
         if key not in program.traced:
             name = program.new_name(key, self.name)
             self._pending.append(lambda: self._function(name, program.inferred(key), names, body))
@@ -154,7 +149,7 @@ def _named(params: Sequence[ir.Value], kind: Kind, names: Sequence[str]) -> list
     assert isinstance(kind, types.Tuple)
     labels = []
     for name, item in zip(names, kind.items, strict=True):
-        stem, count = name.rpartition(":")[2], len(passing.ir_types(item))
+        stem, count = name.rpartition(":")[2], len(types.ir_types(item))
         labels += [stem] if count == 1 else [f"{stem}_{number}" for number in range(count)]
     labels += [f"size_{number}" for number in range(len(params) - len(labels))]
     return [ir.Value(param.type, name=label) for param, label in zip(params, labels, strict=True)]
@@ -165,10 +160,10 @@ def call(
 ) -> Value:
     """Calls an IR function of the instance `key`, whose sizes stand for `sizes` here."""
     result = program.inferred(key)
-    op = Call(*passing.instantiate(program, passing.ir_types(result), sizes), function=name)
+    op = Call(*passing.instantiate(program, types.ir_types(result), sizes), function=name)
     return passing.rebuild(program, result, iter(program.tracer.builder.emit_node(op, arguments)))
 
 
 def sizes_in(kind: Kind) -> tuple[Symbol, ...]:
-    dims = [dim for item in passing.ir_types(kind) for dim in item.dims if not types.is_any(dim)]
+    dims = [dim for item in types.ir_types(kind) for dim in item.dims if not types.is_any(dim)]
     return tuple(sorted(sym.symbols(*dims), key=str))

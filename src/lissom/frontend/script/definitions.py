@@ -68,8 +68,9 @@ class Definition:
 
     @cached_property
     def _bindings(self) -> Counter[str]:
-        assigned = (name for name, _ in flow.bindings(self.body))
-        return Counter([*(parameter.arg for parameter in self.parameters), *assigned])
+        return Counter(
+            [*(parameter.arg for parameter in self.parameters), *flow.bindings(self.body)]
+        )
 
     @cached_property
     def nested(self) -> dict[ast.AST, Definition]:
@@ -137,7 +138,7 @@ class Definition:
     def writes(self, node: ast.AST) -> Names:
         if isinstance(node, ast.AnnAssign) and node.value is None:
             return frozenset()
-        return frozenset(self.variable(name) for name, _ in flow.bindings([node]))
+        return frozenset(map(self.variable, flow.bindings([node])))
 
     @cached_property
     def liveness(self) -> flow.Liveness:

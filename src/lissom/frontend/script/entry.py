@@ -25,7 +25,8 @@ from lissom.frontend.script.program import Program
 from lissom.frontend.script.source import Location, Source, SourceError
 from lissom.frontend.script.text_file import read_definitions
 from lissom.frontend.script.types import NEVER, Kind
-from lissom.frontend.script.values import Closure, Narrowed, Value, as_tensor
+from lissom.frontend.script.values import Closure, Narrowed, Value, as_tensor, kind_of
+from lissom.frontend.tensors.joining import types_of
 from lissom.language.annotations import ElementType
 from lissom.language.decorators import Function
 from lissom.runtime import program as layouts
@@ -121,7 +122,7 @@ class _Boundary:
         with program.new_function() as tracer, program.at(definition.location):
             open_ones = [p for p in definition.parameters if p.arg not in self._params]
             kinds = [self._input_kind(definition, parameter) for parameter in open_ones]
-            unnamed = control.parameters(program, [*map(passing.boxed_type, kinds)])
+            unnamed = control.parameters(program, [*map(types.boxed_type, kinds)])
             inputs = [ir.Value(v.type, name=p.arg) for v, p in zip(unnamed, open_ones, strict=True)]
             described = [*map(self._layout_unless_tensor, kinds)]
             results: list[ir.Value] = []
@@ -132,7 +133,7 @@ class _Boundary:
                     several = type(outcome) is tuple and len(outcome) > 1
                     for value in outcome if several else [] if outcome is None else [outcome]:
                         result = as_tensor(tracer, value) if isinstance(value, Narrowed) else value
-                        kind = lattice.stored(program, types.kind_of(result))
+                        kind = lattice.stored(program, kind_of(result))
                         results.append(passing.box(program, result, kind, "the result"))
                         described.append(self._layout_unless_tensor(kind))
 
@@ -145,7 +146,7 @@ class _Boundary:
     def _call(
         self, definition: Definition, inputs: Sequence[ir.Value], kinds: Sequence[Kind]
     ) -> Value:
-        bound = set(symbols_in(tuple(value.type for value in inputs)))
+        bound = set(symbols_in(types_of(inputs)))
         given = {v.name: self._open(kind, v, bound) for v, kind in zip(inputs, kinds, strict=True)}
         for name, fixed in self._params.items():
             given.setdefault(name, records.captured(self._program, _fixed_value(fixed)))
@@ -158,10 +159,7 @@ class _Boundary:
         """An input as a value. The VM has checked the named sizes in its tuples too."""
         if not isinstance(kind, types.Tuple):
             return passing.unbox(self._program, kind, value)
-        parts = tuple(
-            x.type
-            for x in control.parameters(self._program, [*map(passing.boxed_type, kind.items)])
-        )
+        parts = types_of(control.parameters(self._program, [*map(types.boxed_type, kind.items)]))
         fresh = tuple(symbol for symbol in symbols_in(parts) if symbol not in bound)
         bound.update(fresh)
         fields = self._program.tracer.builder.emit_node(Unpack(parts, fresh), [value])
@@ -213,7 +211,7 @@ class _Boundary:
                 return layouts.DataLayout(tuple(map(self._variant, variants)), kind.is_list)
             case types.Signature() | types.Undecided():
                 raise CompileError("a function cannot be an input or a result of an executable")
-        tensor = passing.boxed_type(kind)
+        tensor = types.boxed_type(kind)
         if isinstance(tensor, TensorType):
             return layouts.TensorLayout(tensor.dtype, tuple(map(_dimension, tensor.shape)))
         assert kind in (types.NONE, NEVER), kind

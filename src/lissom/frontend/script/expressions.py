@@ -6,13 +6,14 @@ import ast
 import inspect
 import itertools
 from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from lissom import ops, prelude
 from lissom.compiler import sym
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
-from lissom.frontend.script import arrays, passing, pinning, records
+from lissom.frontend.script import arrays, pinning, records
 from lissom.frontend.script.builtins import BUILTINS
 from lissom.frontend.script.captures import refuse_shared_variables
 from lissom.frontend.script.comprehensions import Comprehension
@@ -21,26 +22,26 @@ from lissom.frontend.script.definitions import Definition
 from lissom.frontend.script.frame import Frame, Variables, pick
 from lissom.frontend.script.iterators import (
     has_known_items,
-    is_list,
-    is_sequence,
     iterate,
     known_items,
     spelled_out,
     unpacked,
 )
 from lissom.frontend.script.text_file import Alias, Namespace
+from lissom.frontend.script.types import UNASSIGNED, ListLiteral
 from lissom.frontend.script.values import (
-    UNASSIGNED,
     Boxed,
     Closure,
     Int,
-    ListLiteral,
     Value,
     as_int,
     boolean,
     describe,
     integer,
+    is_list,
     is_numeric,
+    is_record,
+    is_sequence,
     truth,
 )
 from lissom.frontend.tensors import Tensor
@@ -93,7 +94,7 @@ def assign(frame: Frame, target: ast.expr, value: Value, variables: Variables) -
 
 
 def is_none(value: Value) -> bool:
-    if passing.is_record(value) and any(
+    if is_record(value) and any(
         variant.definition.python in (prelude.Some, prelude.Nothing)
         for variant in value.type.variants
     ):
@@ -220,9 +221,7 @@ class _Evaluator:
 
     def _truth(self, value: Value) -> Dim:
         if is_list(value):
-            nil = self._program.registry.data(prelude.Nil)
-            assert nil is not None
-            return 1 - records.is_variant(self._program, value, nil)
+            return 1 - records.is_variant(self._program, value, self._program.registry.nil)
         return truth(self._program.tracer, value)
 
     def _short_circuit(
@@ -296,13 +295,13 @@ class _Evaluator:
             raise CompileError(f"{name!r} is not defined")
         if isinstance(found := definition.scope[name], Alias):
             constant = Definition.of_constant(found.expression, found.source, found.scope)
-            return evaluate(self._frame.changed(definition=constant), found.expression, {})
+            return evaluate(replace(self._frame, definition=constant), found.expression, {})
         return records.captured(self._program, found)
 
     def _attribute(self, owner: Value, node: ast.Attribute) -> Value:
         name = node.attr
         self._observations.attribute(node, owner)
-        if passing.is_record(owner):
+        if is_record(owner):
             return records.field(self._program, owner, name)
         if is_numeric(owner):
             return arrays.attribute(self._program.tracer, owner, name)

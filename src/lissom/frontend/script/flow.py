@@ -29,13 +29,13 @@ def defaults(function: ast.FunctionDef | ast.Lambda) -> dict[str, ast.expr]:
     return {parameter.arg: node for parameter, node in pairs if node is not None}
 
 
-def bindings(nodes: Iterable[ast.AST]) -> Iterator[tuple[str, ast.AST]]:
-    """Each name that is assigned, with the node that does it."""
+def bindings(nodes: Iterable[ast.AST]) -> Iterator[str]:
+    """Each name that is assigned, once for each assignment."""
     for node in walk(nodes):
         if isinstance(node, ast.Name) and not isinstance(node.ctx, ast.Load):
-            yield node.id, node
+            yield node.id
         elif isinstance(node, ast.FunctionDef | ast.MatchAs | ast.MatchStar) and node.name:
-            yield node.name, node
+            yield node.name
 
 
 def contains(nodes: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
@@ -15,7 +14,8 @@ from lissom.frontend.script.flow import Names
 from lissom.frontend.script.passing import Sizes
 from lissom.frontend.script.program import Program
 from lissom.frontend.script.source import Location
-from lissom.frontend.script.values import UNASSIGNED, Closure, Value
+from lissom.frontend.script.types import UNASSIGNED
+from lissom.frontend.script.values import Closure, Value
 from lissom.language.library import LibraryFunction
 
 Variables: TypeAlias = Mapping[str, Value]
@@ -47,9 +47,6 @@ class Frame:
         definition = self.program.registry.function(LibraryFunction(name))
         assert definition is not None
         return self.call(self.program, Closure(definition), args, {})
-
-    def changed(self, **changes: object) -> Frame:
-        return dataclasses.replace(self, **changes)  # type: ignore[arg-type]
 
     def join(self, point: Hashable, live: Names, rest: Next) -> Next:
         """`rest`, for several paths to share."""

@@ -11,17 +11,19 @@ import numpy as np
 from lissom import prelude
 from lissom.compiler import sym
 from lissom.errors import CompileError
-from lissom.frontend.script import arrays, passing, records
+from lissom.frontend.script import arrays, records
 from lissom.frontend.script.control import Path, split
 from lissom.frontend.script.program import Program
+from lissom.frontend.script.types import ListLiteral
 from lissom.frontend.script.values import (
-    ListLiteral,
     Value,
     as_int,
     as_tensor,
     describe,
     integer,
+    is_list,
     is_narrowed,
+    is_sequence,
 )
 from lissom.frontend.tensors import Tensor
 
@@ -44,11 +46,6 @@ class Zip(tuple[Value, ...]):
     __slots__ = ()
 
 
-def is_sequence(value: Value) -> bool:
-    """Whether it is a tuple or a list literal, whose length is known."""
-    return type(value) in (tuple, ListLiteral)
-
-
 def unpacked(targets: Sequence[ast.AST], items: Sequence[Value]) -> list[Value] | None:
     """One value for each of `targets`, a list for a starred one. None if the counts differ."""
     parts = list(items)
@@ -57,10 +54,6 @@ def unpacked(targets: Sequence[ast.AST], items: Sequence[Value]) -> list[Value] 
             end = len(items) - (len(targets) - number - 1)
             parts[number:end] = [ListLiteral(items[number:end])]
     return parts if len(parts) == len(targets) else None
-
-
-def is_list(value: Value) -> bool:
-    return passing.is_record(value) and value.type.is_list
 
 
 def iterate(program: Program, value: Value) -> Value:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Protocol
 
 import numpy as np
@@ -15,8 +15,9 @@ from lissom.compiler.loop.scalar import BOOL, F32, F64, I64
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import types
-from lissom.frontend.script.types import ANY, NEVER, Kind
-from lissom.frontend.script.values import UNASSIGNED, ListLiteral, default_dtype
+from lissom.frontend.script.types import ANY, NEVER, UNASSIGNED, Kind, ListLiteral
+from lissom.frontend.script.values import default_dtype
+from lissom.frontend.tensors.joining import SIZE_BOUNDS, Bounds, SizeJoiner
 
 _UNASSIGNED = types.Known(UNASSIGNED)
 SCALAR = TensorType(F32, ())
@@ -40,14 +41,13 @@ class Context(Protocol):
 
 
 class Joiner:
-    """Sizes that differ, or that `is_visible` rejects, become variables named with `prefix`.
+    """Joins types. Sizes that differ, or are not `in_scope`, become symbols named with `prefix`."""
 
-    Sizes that are equal on both sides get one variable, so their relation survives.
-    """
-
-    def __init__(self, context: Context, prefix: str, is_visible: Callable[[Symbol], bool]) -> None:
-        self._context, self._prefix, self._is_visible = context, prefix, is_visible
-        self._variables: dict[Hashable, Symbol] = {}
+    def __init__(
+        self, context: Context, prefix: str, in_scope: Callable[[Symbol], bool] = lambda _: False
+    ) -> None:
+        self._context = context
+        self.sizes = SizeJoiner(lambda number: f"?{prefix}{number}", in_scope)
         self.promoted = False
         """Whether a number on the left became a tensor, or an integer a float."""
         self.boxed_functions = False
@@ -76,10 +76,7 @@ class Joiner:
             return a if a == b else types.FLOAT
         if (tensors := _as_tensors(a, b)) is not None:
             self.promoted |= _is_number(a)
-            sizes = zip(tensors[0].shape, tensors[1].shape, strict=True)
-            return tensors[0].with_shape(
-                tuple(self._dim(*pair, (0, sym.MAX_SIZE)) for pair in sizes)
-            )
+            return tensors[0].with_shape(tuple(map(self._dim, tensors[0].shape, tensors[1].shape)))
         self.boxed_functions |= isinstance(a, types.Function) or isinstance(b, types.Function)
         if all(isinstance(k, types.ObjectKind) or _becomes_object(k) for k in (a, b)):
             x, y = stored(self._context, a), stored(self._context, b)
@@ -101,13 +98,8 @@ class Joiner:
                 raise MismatchError(*error.kinds, repr(names[number].partition(":")[2])) from None
         return items
 
-    def _dim(self, a: Dim, b: Dim, bounds: tuple[int | None, int | None]) -> Dim:
-        anything = types.is_any(a) or types.is_any(b)
-        if a == b and not anything and all(map(self._is_visible, sym.symbols(a))):
-            return a
-        key = len(self._variables) if anything else (a, b, bounds)
-        name = f"?{self._prefix}{len(self._variables)}"
-        return self._variables.setdefault(key, Symbol(name, *bounds))
+    def _dim(self, a: Dim, b: Dim, bounds: Bounds = SIZE_BOUNDS) -> Dim:
+        return self.sizes.join(a, b, bounds, unrelated=types.is_any(a) or types.is_any(b))
 
 
 def _same_outline(a: Kind, b: Kind) -> bool:
@@ -205,12 +197,9 @@ def stored(context: Context, kind: Kind) -> Kind:
 
 def common_stored(context: Context, kinds: Sequence[Kind]) -> Kind:
     """The stored type that values of all `kinds` can be converted to."""
-    joiner = Joiner(context, "s", lambda _symbol: False)
+    joiner = Joiner(context, "s")
     try:
-        common: Kind = NEVER
-        for kind in kinds:
-            common = joiner.join(common, kind)
-        return stored(context, common)
+        return stored(context, functools.reduce(joiner.join, kinds, NEVER))
     except MismatchError as error:
         raise CompileError("{} and {} must be of one type".format(*error.kinds)) from None
 
@@ -254,17 +243,6 @@ def fits(context: Context, kind: Kind, wanted: Kind) -> bool:
 
 def _in_memory(kind: Kind) -> Kind:
     """In a record a number is a scalar tensor, so one may be read as the other."""
-    match kind:
-        case types.Integer():
-            return TensorType(BOOL if kind.is_bool else I64, ())
-        case types.Real():
-            return TensorType(F64, ())
-        case types.Tuple():
-            return types.Tuple(tuple(map(_in_memory, kind.items)))
-        case types.Union():
-            variants = (
-                types.Variant(variant.definition, tuple(map(_in_memory, variant.arguments)))
-                for variant in kind.variants
-            )
-            return types.Union(frozenset(variants))
-    return kind
+    return types.map_stored(
+        kind, lambda x: types.boxed_type(x) if isinstance(x, types.Integer | types.Real) else x
+    )

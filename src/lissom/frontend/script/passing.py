@@ -13,22 +13,22 @@ import numpy as np
 from lissom import prelude
 from lissom.compiler import sym
 from lissom.compiler.graph import ir
-from lissom.compiler.graph.control import Construct, Unpack, Unreachable
+from lissom.compiler.graph.control import Construct, Unpack
+from lissom.compiler.graph.op import map_dims
 from lissom.compiler.graph.structure import Constant, MakeInt
-from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type
-from lissom.compiler.loop.scalar import BOOL, F32, F64, I64
+from lissom.compiler.graph.types import TensorType, Type
+from lissom.compiler.loop.scalar import F32, F64, I64
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import lattice, types
 from lissom.frontend.script.arrays import integers
 from lissom.frontend.script.program import PathEnds, Program
-from lissom.frontend.script.types import Kind
+from lissom.frontend.script.types import Kind, ListLiteral
 from lissom.frontend.script.values import (
     Boxed,
     Closure,
     Float,
     Int,
-    ListLiteral,
     Value,
     as_int,
     as_tensor,
@@ -38,6 +38,9 @@ from lissom.frontend.script.values import (
     integer,
     is_narrowed,
     is_numeric,
+    is_record,
+    is_scalar,
+    kind_of,
 )
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.shaping import view
@@ -45,25 +48,6 @@ from lissom.frontend.tensors.tracer import escape
 
 Sizes = MutableMapping[Symbol, Dim]
 """What the symbols of a type stand for. Passing a value fills in those that are missing."""
-
-_BYTES = TensorType(np.dtype(np.uint8), (types.ANY,))
-
-
-def ir_types(kind: Kind) -> tuple[Type, ...]:
-    return tuple(
-        IntType(leaf.dim) if isinstance(leaf, types.Integer) else boxed_type(leaf)
-        for leaf in types.leaves(kind)
-    )
-
-
-def boxed_type(kind: Kind) -> Type:
-    if isinstance(kind, types.Integer):
-        return TensorType(BOOL if kind.is_bool else I64, ())
-    if isinstance(kind, types.Real):
-        return TensorType(F64 if kind.rounded_input is None else F32, ())
-    if isinstance(kind, types.String):
-        return _BYTES
-    return kind if isinstance(kind, TensorType) else OBJECT
 
 
 def instantiate(
@@ -81,18 +65,7 @@ def instantiate(
             sizes[dim] = fresh[-1]
         return sym.substitute(dim, sizes)
 
-    results: list[Type] = []
-    for pattern in patterns:
-        if isinstance(pattern, TensorType):
-            pattern = pattern.with_shape(tuple(map(replace, pattern.shape)))
-        results.append(IntType(replace(pattern.value)) if isinstance(pattern, IntType) else pattern)
-    return tuple(results), tuple(fresh)
-
-
-def unreachable(program: Program, patterns: Sequence[Type], sizes: Sizes) -> Sequence[ir.Value]:
-    """Results for a block whose path has ended."""
-    op = Unreachable(*instantiate(program, patterns, sizes))
-    return program.tracer.builder.emit_node(op) if patterns else ()
+    return map_dims(tuple(patterns), replace), tuple(fresh)
 
 
 def flatten(program: Program, value: Value, kind: Kind, sizes: Sizes, what: str) -> list[ir.Value]:
@@ -146,13 +119,15 @@ def conform(program: Program, value: Value, annotation: Kind, sizes: Sizes, what
     """`value` as its annotation describes it. A generic annotation only fixes the outline."""
     if types.has_floats(annotation):
         # As in Python, `float` converts nothing: a scalar tensor keeps its dtype, in a list too.
-        if annotation == types.FLOAT and _is_real_scalar(value):
+        if annotation == types.FLOAT and is_scalar(value) and default_dtype(value).kind == "f":
             return value
         if isinstance(annotation, types.Tuple) and _has_items(value, annotation):
             pairs = zip(value, annotation.items, strict=True)
             return tuple([conform(program, *pair, sizes, what) for pair in pairs])
         if isinstance(value, Boxed):
-            narrow = types.replace_floats(annotation, lattice.SCALAR)
+            narrow = types.map_stored(
+                annotation, lambda x: lattice.SCALAR if x == types.FLOAT else x
+            )
             annotation = narrow if lattice.fits(program, value.type, narrow) else annotation
     if not types.is_generic(annotation):
         leaves = flatten(program, value, annotation, sizes, what)
@@ -171,20 +146,11 @@ def _has_items(value: Value, kind: types.Tuple | types.Function) -> bool:
     return type(value) in (container, ListLiteral) and len(value) == len(kind.items)
 
 
-def _is_real_scalar(value: Value) -> bool:
-    is_scalar = is_numeric(value) and not getattr(value, "shape", ())
-    return is_scalar and default_dtype(value).kind == "f"
-
-
-def is_record(value: Value) -> bool:
-    return isinstance(value, Boxed) and isinstance(value.type, types.Union)
-
-
 def as_record(program: Program, value: Value) -> Value:
     """A list literal as a `List`. Anything else stays as it is."""
     if not isinstance(value, ListLiteral):
         return value
-    kind = lattice.stored(program, types.kind_of(value))
+    kind = lattice.stored(program, kind_of(value))
     return unbox(program, kind, box(program, value, kind, "a list"))
 
 
@@ -192,12 +158,12 @@ def box(program: Program, value: Value, kind: Kind, what: str) -> ir.Value:
     """`value` as one IR value of the stored type `kind`."""
     tracer = program.tracer
     match kind, value:
-        case types.Integer(), Tensor() if value.type == boxed_type(kind):
+        case types.Integer(), Tensor() if value.type == types.boxed_type(kind):
             return value.value
         case types.Integer(), _:
             dim = _integer(program, value, kind, what)
             return as_tensor(tracer, (boolean if kind.is_bool else integer)(dim)).value
-        case types.Real(), _ if is_numeric(value) and not getattr(value, "shape", ()):
+        case types.Real(), _ if is_scalar(value):
             return as_tensor(tracer, value, F64 if kind.rounded_input is None else F32).value
         case TensorType(), _:
             return _tensor(program, value, kind, {}, what).value
@@ -244,23 +210,20 @@ def unbox(program: Program, kind: Kind, value: ir.Value) -> Value:
         case types.Known():
             return None
         case types.Tuple():
-            return unpack(program, value, kind.items, {})
+            return unpack(program, value, kind.items)
         case types.Union() | types.Signature() | types.Undecided() | types.String():
             return Boxed(kind, value)
     raise PathEnds
 
 
-def unpack(
-    program: Program, record: ir.Value, kinds: Sequence[Kind], sizes: Sizes
-) -> tuple[Value, ...]:
-    op = Unpack(*instantiate(program, [*map(boxed_type, kinds)], sizes))
+def unpack(program: Program, record: ir.Value, kinds: Sequence[Kind]) -> tuple[Value, ...]:
+    op = Unpack(*instantiate(program, [*map(types.boxed_type, kinds)], {}))
     fields = program.tracer.builder.emit_node(op, [record])
     return tuple([unbox(program, *pair) for pair in zip(kinds, fields, strict=True)])
 
 
 def _integer(program: Program, value: Value, kind: types.Integer, what: str) -> Dim:
-    scalar = is_numeric(value) and not getattr(value, "shape", ())
-    if not scalar or default_dtype(value).kind not in ("b" if kind.is_bool else "biu"):
+    if not is_scalar(value) or default_dtype(value).kind not in ("b" if kind.is_bool else "biu"):
         raise _mismatch(what, kind, value)
     dim = as_int(program.tracer, value)
     if isinstance(dim, int) and not -(2**63) <= dim < 2**63:

@@ -20,14 +20,17 @@ from lissom.frontend.script.captures import refuse_stale_closures
 from lissom.frontend.script.control import split
 from lissom.frontend.script.expressions import condition, evaluate, is_none, operate
 from lissom.frontend.script.frame import Frame, Variables
-from lissom.frontend.script.iterators import is_list, is_sequence, unpacked
+from lissom.frontend.script.iterators import unpacked
 from lissom.frontend.script.values import (
     Boxed,
     Int,
     Value,
     default_dtype,
     describe,
+    is_list,
     is_numeric,
+    is_record,
+    is_sequence,
     truth,
 )
 
@@ -192,7 +195,7 @@ class _Matcher:
                 case [head, *tail] if not isinstance(head, ast.MatchStar):
                     rest = ast.copy_location(ast.MatchSequence(tail), pattern)
                     return prelude.Cons, {"head": head, "tail": rest}
-        if not isinstance(pattern, ast.MatchClass) or not passing.is_record(value):
+        if not isinstance(pattern, ast.MatchClass) or not is_record(value):
             raise CompileError(f"this pattern cannot match {describe(value)}")
         cls = evaluate(self.frame, pattern.cls, variables)
         if (definition := self.frame.program.registry.data(cls)) is None:
@@ -238,7 +241,7 @@ def _example(value: Value, facts: _Facts) -> str:
     """A pattern for the values that get here."""
     if is_sequence(value):
         return f"({', '.join(_example(item, facts) for item in value)})"
-    if not passing.is_record(value) or value.value not in facts:
+    if not is_record(value) or value.value not in facts:
         return "_"
     record, fields = facts[value.value]
     definition = min((v.definition for v in record.type.variants), key=lambda d: d.name)

@@ -23,7 +23,7 @@ from lissom.frontend.script.annotations import Annotations
 from lissom.frontend.script.definitions import Definition
 from lissom.frontend.script.lattice import SCALAR, Joiner
 from lissom.frontend.script.registry import Registry
-from lissom.frontend.script.source import Location, SourceError
+from lissom.frontend.script.source import Location, SourceError, errors_at
 from lissom.frontend.script.types import NEVER, Kind
 from lissom.frontend.script.values import Closure, Float64Needed, Value
 from lissom.frontend.tensors import Tracer
@@ -142,12 +142,8 @@ class Program:
         outer = self.location
         self.location = location = outer if outer and location.source.is_library else location
         try:
-            with self.tracer.on_behalf_of(str(location), str(location)):
+            with errors_at(location), self.tracer.on_behalf_of(str(location), str(location)):
                 yield
-        except SourceError:
-            raise
-        except CompileError as error:
-            raise SourceError(location, str(error)) from None
         finally:
             self.location = outer
 

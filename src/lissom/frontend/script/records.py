@@ -14,8 +14,8 @@ from lissom.frontend.script import lattice, passing, types
 from lissom.frontend.script.control import fail_unless, split
 from lissom.frontend.script.definitions import DataDefinition
 from lissom.frontend.script.program import Program
-from lissom.frontend.script.types import Kind
-from lissom.frontend.script.values import Boxed, Closure, ListLiteral, Value, from_python
+from lissom.frontend.script.types import Kind, ListLiteral
+from lissom.frontend.script.values import Boxed, Closure, Value, from_python, kind_of
 
 
 def captured(program: Program, item: object) -> Value:
@@ -47,7 +47,7 @@ def construct(
     generic = types.Variant(definition, tuple(map(types.Variable, definition.parameters)))
     found = defaultdict(list)
     for name, pattern in program.annotations.fields(generic).items():
-        for variable, kind in _evidence(program, pattern, types.kind_of(values[name])):
+        for variable, kind in _evidence(program, pattern, kind_of(values[name])):
             found[variable].append(kind)
     arguments = tuple(lattice.common_stored(program, found[v]) for v in generic.arguments)
     variant = types.Variant(definition, arguments)
@@ -100,9 +100,7 @@ def is_variant(program: Program, record: Boxed, definition: DataDefinition) -> D
 def fields(program: Program, record: Boxed, variant: types.Variant) -> dict[str, Value]:
     """The fields of a record that is known to be of `variant`."""
     kinds = program.annotations.fields(variant)
-    return dict(
-        zip(kinds, passing.unpack(program, record.value, [*kinds.values()], {}), strict=True)
-    )
+    return dict(zip(kinds, passing.unpack(program, record.value, [*kinds.values()]), strict=True))
 
 
 def field(program: Program, record: Boxed, name: str) -> Value:

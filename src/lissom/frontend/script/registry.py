@@ -13,6 +13,7 @@ from collections import ChainMap
 from collections.abc import Iterator, Mapping
 from types import CodeType
 
+from lissom import prelude
 from lissom.errors import CompileError
 from lissom.frontend.script.definitions import DataDefinition, Definition
 from lissom.frontend.script.source import Source, parse
@@ -45,6 +46,7 @@ class Registry:
         self._classes: dict[type, DataDefinition] = {}
         self._trees: dict[tuple[str, int], ast.Module] = {}
         self.tags: dict[DataDefinition, int] = {}
+        self.nil, self.cons = self._from_class(prelude.Nil), self._from_class(prelude.Cons)
 
     def tag(self, definition: DataDefinition) -> int:
         """From 1 on: tuples have the tag 0."""
@@ -61,16 +63,16 @@ class Registry:
 
     def data(self, item: object) -> DataDefinition | None:
         if isinstance(item, type) and "_lissom_scope" in vars(item):
-            if item not in self._classes:
-                self._classes[item] = DataDefinition(
-                    item.__name__,
-                    {field.name: field.type for field in dataclasses.fields(item)},
-                    ChainMap(vars(item)["_lissom_scope"], vars(builtins)),
-                    getattr(item, "__parameters__", ()),
-                    item,
-                )
-            return self._classes[item]
+            return self._from_class(item)
         return item if isinstance(item, DataDefinition) else None
+
+    def _from_class(self, cls: type) -> DataDefinition:
+        if cls not in self._classes:
+            fields = {field.name: field.type for field in dataclasses.fields(cls)}
+            scope = ChainMap(vars(cls)["_lissom_scope"], vars(builtins))
+            parameters = getattr(cls, "__parameters__", ())
+            self._classes[cls] = DataDefinition(cls.__name__, fields, scope, parameters, cls)
+        return self._classes[cls]
 
     def _from_python(self, function: Function) -> Definition:
         python, code = function._python, function._python.__code__

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
@@ -55,6 +56,17 @@ class SourceError(CompileError):
 
     def __reduce__(self) -> tuple[object, ...]:
         return CompileError, self.args
+
+
+@contextlib.contextmanager
+def errors_at(location: Location) -> Iterator[None]:
+    """Gives `location` to the errors that have none yet."""
+    try:
+        yield
+    except SourceError:
+        raise
+    except CompileError as error:
+        raise SourceError(location, str(error)) from None
 
 
 def parse(source: Source) -> ast.Module:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 from collections.abc import Sequence
+from dataclasses import replace
 
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
@@ -167,7 +168,7 @@ def _breaks(loop: ast.While | ast.For) -> bool:
 def _while(frame: Frame, loop: ast.While, variables: Variables, after: Next) -> Value:
     def iteration(current: Variables) -> Value:
         with frame.at(loop):
-            inside = frame.changed(on_break=after, on_continue=top)
+            inside = replace(frame, on_break=after, on_continue=top)
             return split(
                 frame.program,
                 condition(frame, loop.test, current),
@@ -182,11 +183,11 @@ def _while(frame: Frame, loop: ast.While, variables: Variables, after: Next) -> 
 def _for(frame: Frame, loop: ast.For, iterator: Value, variables: Variables, after: Next) -> Value:
     place = f"{loop.lineno}.{loop.col_offset}:iterator"
     live, unrolled = frame.definition.liveness.at_top[loop], is_unrolled(iterator)
-    looping = frame.changed(hidden=frame.hidden | {place})
+    looping = replace(frame, hidden=frame.hidden | {place})
 
     def top(number: int) -> Next:
         """The start of an iteration. Only those of an unrolled loop have numbers of their own."""
-        here = looping.changed(iterations=(*frame.iterations, number))
+        here = replace(looping, iterations=(*frame.iterations, number))
 
         def go_on(current: Variables) -> Value:
             return top(number + unrolled)(current)
@@ -198,7 +199,7 @@ def _for(frame: Frame, loop: ast.For, iterator: Value, variables: Variables, aft
                     frame, loop.target, bound, frame.definition.liveness.in_body[loop]
                 )
                 return _block(
-                    here.changed(on_break=after, on_continue=go_on), loop.body, bound, go_on
+                    replace(here, on_break=after, on_continue=go_on), loop.body, bound, go_on
                 )
 
             with frame.at(loop):

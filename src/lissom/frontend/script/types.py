@@ -10,30 +10,33 @@ import dataclasses
 import typing
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lissom import prelude
-from lissom.compiler.graph.builder import scalar_of
-from lissom.compiler.graph.structure import Constant, Data
-from lissom.compiler.graph.types import TensorType
+from lissom.compiler.graph.structure import Data
+from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type
+from lissom.compiler.loop.scalar import BOOL, F32, F64, I64
 from lissom.compiler.sym import Dim, Symbol
 from lissom.frontend.script.definitions import DataDefinition, Definition
-from lissom.frontend.script.values import (
-    Boxed,
-    Closure,
-    Float,
-    Int,
-    ListLiteral,
-    Narrowed,
-    Value,
-    describe,
-)
-from lissom.frontend.tensors import Tensor
 
 ANY = Symbol("?")
 """A size of which nothing is known, not even that it equals another `ANY`."""
+
+
+class ListLiteral(tuple[Any, ...]):
+    """`[a, b]`: like a tuple, until it is needed as a `List`."""
+
+    __slots__ = ()
+
+
+class _Unassigned:
+    def __repr__(self) -> str:
+        return "nothing"
+
+
+UNASSIGNED = _Unassigned()
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,7 @@ def is_any(dim: Dim) -> bool:
 class Known:
     """The type of just one value, which therefore need not exist at run time."""
 
-    value: Value = dataclasses.field(compare=False)
+    value: Any = dataclasses.field(compare=False)
     key: object = dataclasses.field(init=False, repr=False)
 
     def __post_init__(self) -> None:
@@ -82,7 +85,12 @@ class Known:
         )
 
     def __str__(self) -> str:
-        return describe(self.value)
+        value = self.value
+        if isinstance(value, np.ndarray):
+            return f"an array of {value.dtype}{list(value.shape)}"
+        if value is None or value is UNASSIGNED:
+            return repr(value)
+        return value.__name__ if isinstance(value, type) else type(value).__name__
 
 
 NONE = Known(None)
@@ -101,7 +109,7 @@ class Folded:
 @dataclass(frozen=True)
 class Tuple:
     items: tuple[Kind, ...]
-    container: type[tuple[Value, ...]] = tuple
+    container: type[tuple[Any, ...]] = tuple
 
     def __str__(self) -> str:
         listed = ", ".join(map(str, self.items))
@@ -197,35 +205,24 @@ Kind: TypeAlias = (
 )
 
 
-def kind_of(value: Value) -> Kind:
-    match value:
-        case Narrowed(rank=0):
-            # A scalar costs nothing to keep in float64.
-            number = scalar_of(value.wide.value)
-            return FLOAT if number is None else Known(number)
-        case Float():
-            return Real(value.rounded_input)
-        case Tensor():
-            op = value.value.op
-            return Folded(op.data) if isinstance(op, Constant) else value.type
-        case Int():
-            return Integer(value.dim, value.is_bool)
-        case Boxed():
-            return value.type
-        case Closure():
-            return Function(value.definition, tuple(map(kind_of, value.captured)))
-        case tuple():
-            return Tuple(tuple(map(kind_of, value)), type(value))
-    return Known(value)
-
-
-def leaves(kind: Kind) -> Iterator[Kind]:
-    """The parts that each take one IR value, when a value is passed unboxed."""
+def ir_types(kind: Kind) -> tuple[Type, ...]:
+    """The types of the IR values that a value takes when it is passed unboxed."""
     if isinstance(kind, Tuple | Function):
-        for item in kind.items:
-            yield from leaves(item)
-    elif not isinstance(kind, Known | Folded | Never):
-        yield kind
+        return tuple(leaf for item in kind.items for leaf in ir_types(item))
+    if isinstance(kind, Known | Folded | Never):
+        return ()
+    return (IntType(kind.dim) if isinstance(kind, Integer) else boxed_type(kind),)
+
+
+def boxed_type(kind: Kind) -> Type:
+    """The type of the one IR value that a value takes in a record, or as a public input."""
+    if isinstance(kind, Integer):
+        return TensorType(BOOL if kind.is_bool else I64, ())
+    if isinstance(kind, Real):
+        return TensorType(F64 if kind.rounded_input is None else F32, ())
+    if isinstance(kind, String):
+        return TensorType(np.dtype(np.uint8), (ANY,))
+    return kind if isinstance(kind, TensorType) else OBJECT
 
 
 def map_leaves(kind: Kind, change: Callable[[Kind], Kind]) -> Kind:
@@ -266,19 +263,19 @@ def has_floats(kind: Kind) -> bool:
     return FLOAT in parts(kind)
 
 
-def replace_floats(kind: Kind, new: Kind) -> Kind:
-    """In tuples, and in the arguments of data types."""
+def map_stored(kind: Kind, change: Callable[[Kind], Kind]) -> Kind:
+    """Like `map_leaves`, but it also goes into the type arguments of data types."""
 
-    def replace(leaf: Kind) -> Kind:
+    def visit(leaf: Kind) -> Kind:
         if not isinstance(leaf, Union):
-            return new if leaf == FLOAT else leaf
+            return change(leaf)
         variants = (
-            Variant(variant.definition, tuple(replace_floats(x, new) for x in variant.arguments))
+            Variant(variant.definition, tuple(map_stored(x, change) for x in variant.arguments))
             for variant in leaf.variants
         )
         return Union(frozenset(variants))
 
-    return map_leaves(kind, replace)
+    return map_leaves(kind, visit)
 
 
 def without_sizes(kind: Kind) -> Kind:

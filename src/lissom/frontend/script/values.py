@@ -10,24 +10,25 @@ import contextlib
 from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.graph import ir
+from lissom.compiler.graph.builder import scalar_of
+from lissom.compiler.graph.structure import Constant
 from lissom.compiler.graph.types import DTYPES
 from lissom.compiler.loop.scalar import BOOL, F32, F64, I64, DType
 from lissom.compiler.ops import Sizes
 from lissom.compiler.sym import Dim, Expr
 from lissom.errors import CompileError, UnsupportedError
+from lissom.frontend.script import types
+from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.types import Kind, ListLiteral, ObjectKind
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.sizes import fit_for_kernel, read_elements
 from lissom.frontend.tensors.tensor import constant, emit
-
-if TYPE_CHECKING:
-    from lissom.frontend.script.definitions import Definition
-    from lissom.frontend.script.types import ObjectKind
 
 Value: TypeAlias = Any
 
@@ -86,20 +87,6 @@ class Closure:
     captured: tuple[Value, ...] = ()
 
 
-class ListLiteral(tuple[Value, ...]):
-    """`[a, b]`: like a tuple, until it is needed as a `List`."""
-
-    __slots__ = ()
-
-
-class _Unassigned:
-    def __repr__(self) -> str:
-        return "nothing"
-
-
-UNASSIGNED = _Unassigned()
-
-
 def integer(dim: Dim) -> int | Int:
     return dim if isinstance(dim, int) else Int(dim)
 
@@ -127,6 +114,25 @@ def from_python(item: object) -> Value:
 
 def is_numeric(value: Value) -> bool:
     return isinstance(value, Tensor | Int | Float | int | float | np.ndarray)
+
+
+def is_scalar(value: Value) -> bool:
+    """Whether it is a number, or a tensor of rank 0."""
+    return is_numeric(value) and not getattr(value, "shape", ())
+
+
+def is_sequence(value: Value) -> bool:
+    """Whether it is a tuple or a list literal, whose length is known."""
+    return type(value) in (tuple, ListLiteral)
+
+
+def is_record(value: Value) -> bool:
+    return isinstance(value, Boxed) and isinstance(value.type, types.Union)
+
+
+def is_list(value: Value) -> bool:
+    """Whether it is a linked list, whose length is only known at run time."""
+    return is_record(value) and value.type.is_list
 
 
 def is_narrowed(value: Value) -> bool:
@@ -209,28 +215,36 @@ def truth(tracer: Tracer, value: Value) -> Dim:
         if tensor.type.size != 1:
             raise CompileError(f"the truth of {describe(value)} is ambiguous: use .any() or .all()")
         return read_elements(tensor)[0]
-    if value is None or isinstance(value, int | float | str | ListLiteral) or type(value) is tuple:
+    if value is None or isinstance(value, int | float | str) or is_sequence(value):
         return int(bool(value))
     raise CompileError(f"{describe(value)} is neither true nor false")
 
 
+def kind_of(value: Value) -> Kind:
+    match value:
+        case Narrowed(rank=0):
+            # A scalar costs nothing to keep in float64.
+            number = scalar_of(value.wide.value)
+            return types.FLOAT if number is None else types.Known(number)
+        case Float():
+            return types.Real(value.rounded_input)
+        case Tensor():
+            op = value.value.op
+            return types.Folded(op.data) if isinstance(op, Constant) else value.type
+        case Int():
+            return types.Integer(value.dim, value.is_bool)
+        case Boxed():
+            return value.type
+        case Closure():
+            return types.Function(value.definition, tuple(map(kind_of, value.captured)))
+        case tuple():
+            return types.Tuple(tuple(map(kind_of, value)), type(value))
+    return types.NEVER if value is types.NEVER else types.Known(value)
+
+
 def describe(value: Value) -> str:
     """A value's type, for a message."""
-    match value:
-        case Tensor() | Boxed():
-            return str(value.type)
-        case Int():
-            return "bool" if value.is_bool else "int"
-        case Float():
-            return "float"
-        case Closure():
-            return f"the function {value.definition.name}"
-        case np.ndarray():
-            return f"an array of {value.dtype}{list(value.shape)}"
-        case ListLiteral():
-            return f"[{', '.join(map(describe, value))}]"
-        case tuple():
-            return f"({', '.join(map(describe, value))})"
-        case None | _Unassigned():
-            return repr(value)
-    return value.__name__ if isinstance(value, type) else type(value).__name__
+    if isinstance(value, tuple):
+        listed = ", ".join(map(describe, value))
+        return f"[{listed}]" if isinstance(value, ListLiteral) else f"({listed})"
+    return str(value.type if isinstance(value, Tensor) else kind_of(value))

@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from functools import partial
 from typing import TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.graph import rewrite
-from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.control import If, ReadTag, Scan
-from lissom.compiler.graph.ir import Block, Value
+from lissom.compiler.graph.ir import Value
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.tensors import joining
+from lissom.frontend.tensors import item_types
+from lissom.frontend.tensors.item_types import ItemType
 from lissom.frontend.tensors.items import Boxed, Item, Outline, only_tensors, unpack
-from lissom.frontend.tensors.joining import Form
+from lissom.frontend.tensors.joining import OpenBlock, join_types, trace_block, types_of
 from lissom.frontend.tensors.shaping import reshape
 from lissom.frontend.tensors.sizes import read_elements
 from lissom.frontend.tensors.structure import OpenStructureError
@@ -48,17 +48,15 @@ def choose(tracer: Tracer, holds: Dim, then: Branch, otherwise: Branch) -> list[
     if isinstance(second, ShapeError):
         tracer.require(holds, escape(str(second)))
         return _inlined(tracer, first)
-    if len(first.results) != len(second.results):
-        raise CompileError(
-            f"one branch has {len(first.results)} results, and the other {len(second.results)}"
-        )
-    forms = list(map(Form.__or__, first.forms(), second.forms()))
-    blocks = [arm.finish(tracer, forms) for arm in (first, second)]
-    types, fresh = joining.join_types(
-        tracer, joining.types_of(blocks[0].results), joining.types_of(blocks[1].results)
-    )
+    arms = first, second
+    left, right = ([ItemType.of(x, arm.local_symbols) for x in arm.outcome] for arm in arms)
+    if len(left) != len(right):
+        raise CompileError(f"one branch has {len(left)} results, and the other {len(right)}")
+    common = list(map(ItemType.__or__, left, right))
+    blocks = [arm.finish(partial(item_types.flatten, tracer, common)) for arm in arms]
+    types, fresh = join_types(tracer, types_of(blocks[0].results), types_of(blocks[1].results))
     values = tracer.builder.emit_node(If(types, fresh, condition=holds), [], blocks)
-    return joining.rebuild(tracer, forms, values)
+    return item_types.rebuild(tracer, common, values)
 
 
 def for_each_rank(tracer: Tracer, x: Boxed, use: Callable[[Tensor], Sequence[Item]]) -> list[Item]:
@@ -84,36 +82,19 @@ def for_each_rank(tracer: Tracer, x: Boxed, use: Callable[[Tensor], Sequence[Ite
     return list(among(*x.element.outlines))
 
 
-@dataclass(frozen=True)
-class _Arm:
-    """A traced branch, whose builder is still open."""
-
-    builder: Builder
-    results: Sequence[Item]
-
-    def forms(self) -> list[Form]:
-        local = joining.bound_in(self.builder)
-        return [Form.of(x, local) for x in self.results]
-
-    def finish(self, tracer: Tracer, forms: Sequence[Form]) -> Block:
-        with tracer.inside(self.builder):
-            return self.builder.finish((), joining.flatten(tracer, forms, self.results))
-
-
-def _trace(tracer: Tracer, branch: Branch) -> _Arm | ShapeError:
-    builder, mark = tracer.builder.nested(), len(tracer.functions)
+def _trace(tracer: Tracer, branch: Branch) -> OpenBlock[Sequence[Item]] | ShapeError:
+    mark = len(tracer.functions)
     try:
-        with tracer.inside(builder):
-            return _Arm(builder, branch())
+        return trace_block(tracer, branch)
     except ShapeError as error:
         del tracer.functions[mark:]
         return error.with_traceback(None)
 
 
-def _inlined(tracer: Tracer, arm: _Arm) -> list[Item]:
+def _inlined(tracer: Tracer, arm: OpenBlock[Sequence[Item]]) -> list[Item]:
     """Moves the only valid branch into the current block, where it fuses with its neighbours."""
-    forms = [Form.of(x) for x in arm.results]
-    block, builder = arm.finish(tracer, forms), tracer.builder
+    types = [ItemType.of(x) for x in arm.outcome]
+    block, builder = arm.finish(partial(item_types.flatten, tracer, types)), tracer.builder
     origins = builder.origins
     new: dict[Value, Value] = {}
     for node in block.nodes:
@@ -122,7 +103,7 @@ def _inlined(tracer: Tracer, arm: _Arm) -> list[Item]:
         outputs = builder.emit_node(node.op, [new.get(x, x) for x in node.inputs], blocks)
         new.update(zip(node.outputs, outputs, strict=True))
     builder.origins = origins
-    return joining.rebuild(tracer, forms, [new.get(x, x) for x in block.results])
+    return item_types.rebuild(tracer, types, [new.get(x, x) for x in block.results])
 
 
 def scan(

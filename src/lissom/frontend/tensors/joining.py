@@ -1,129 +1,100 @@
-"""One form for the items that reach a place along different paths, and its graph values."""
+"""Joins of control flow: the sizes that hold after a branch, or on every iteration of a loop.
+
+The importers (`control`, `loops`) and the language (`frontend.script`) both build on this.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
+from typing import Generic, TypeVar
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder
-from lissom.compiler.graph.ir import Value
-from lissom.compiler.graph.structure import MakeInt
+from lissom.compiler.graph.ir import Block, Value
 from lissom.compiler.graph.types import IntType, TensorType, Type
 from lissom.compiler.sym import Dim, Symbol
-from lissom.errors import CompileError
-from lissom.frontend.tensors import items
-from lissom.frontend.tensors.items import Boxed, Element, Item, Listed, Maybe, Stored
-from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import Tracer
 
+T = TypeVar("T")
+Bounds = tuple[int | None, int | None]
+SIZE_BOUNDS = (0, sym.MAX_SIZE)
 
-@dataclass(frozen=True)
-class Form:
-    element: Element
-    is_sequence: bool
-    is_optional: bool
-    members: tuple[Form, ...] | None
-    """Of a sequence that has the same length on every path."""
 
-    @classmethod
-    def of(cls, item: Item, local: Collection[Symbol] = ()) -> Form:
-        """The `local` symbols do not reach the place where the paths meet."""
-        members = (
-            tuple(cls.of(x, local) for x in item.tensors) if isinstance(item, Listed) else None
-        )
-        element = items.element_of(item).without(local)
-        return cls(element, items.is_sequence(item), isinstance(item, Maybe), members)
+@dataclass
+class SizeJoiner:
+    """Keeps the sizes that two paths agree on, and gives a symbol to each pair that differs.
 
-    def __or__(self, other: Form) -> Form:
-        if self.is_sequence != other.is_sequence:
-            raise CompileError("a value cannot be both a tensor and a sequence")
-        a, b, members = self.members, other.members, None
-        if a is not None and b is not None and len(a) == len(b):
-            members = tuple(map(Form.__or__, a, b))
-        is_optional = self.is_optional or other.is_optional
-        return Form(self.element | other.element, self.is_sequence, is_optional, members)
+    Equal pairs share their symbol, so `[n, n]` joined with `[m, m]` is still square.
+    """
 
-    def flatten(self, tracer: Tracer, item: Item) -> list[Value]:
-        values = []
-        if self.is_optional:
-            present, item = (item.present, item.content) if isinstance(item, Maybe) else (1, item)
-            values.append(tracer.builder.emit(MakeInt(present)))
-        assert not isinstance(item, Maybe)
-        if isinstance(item, Tensor) and not self._is_boxed:
-            return [item.value]
-        if isinstance(item, Tensor | Boxed):
-            return [*values, items.box(item)]
-        if self.members is not None:
-            assert isinstance(item, Listed)
-            return flatten(tracer, self.members, item.tensors)
-        sequence = items.stored(tracer, item)
-        return [*values, tracer.builder.emit(MakeInt(sequence.length)), sequence.tree]
+    new_name: Callable[[int], str]
+    """Names a symbol, given the number of symbols so far."""
+    in_scope: Callable[[Symbol], bool]
+    """Whether a symbol keeps its meaning after the join."""
+    reusable: Collection[Symbol] = ()
+    """The symbols of an earlier join. Reusing them lets a loop's types reach a fixed point."""
 
-    def rebuild(self, tracer: Tracer, values: Iterator[Value]) -> Item:
-        if self.members is not None:
-            tensors = [member._tensor(tracer, next(values)) for member in self.members]
-            return Listed(self.element.dtype, tuple(tensors))
-        if not self.is_optional:
-            return self._stored(values) if self.is_sequence else self._tensor(tracer, next(values))
-        present = sym.at_least(next(values).type.dims[0], 1)
-        content = self._stored(values) if self.is_sequence else Boxed(next(values), self.element)
-        return Maybe(present, content)
+    def __post_init__(self) -> None:
+        self._symbols: dict[Hashable, Symbol] = {}
 
     @property
-    def _is_boxed(self) -> bool:
-        return self.is_optional or len(self.element.outlines) != 1
+    def symbols(self) -> tuple[Symbol, ...]:
+        return tuple(self._symbols.values())
 
-    def _tensor(self, tracer: Tracer, value: Value) -> Tensor | Boxed:
-        return Boxed(value, self.element) if self._is_boxed else Tensor(tracer, value)
-
-    def _stored(self, values: Iterator[Value]) -> Stored:
-        return Stored(next(values).type.dims[0], self.element, next(values))
-
-
-def flatten(tracer: Tracer, forms: Sequence[Form], given: Sequence[Item]) -> list[Value]:
-    return [
-        value for form, x in zip(forms, given, strict=True) for value in form.flatten(tracer, x)
-    ]
-
-
-def rebuild(tracer: Tracer, forms: Sequence[Form], values: Sequence[Value]) -> list[Item]:
-    remaining = iter(values)
-    return [form.rebuild(tracer, remaining) for form in forms]
+    def join(self, a: Dim, b: Dim, bounds: Bounds = SIZE_BOUNDS, *, unrelated: bool = False) -> Dim:
+        """An `unrelated` pair gets a symbol of its own, even if it looks like another pair."""
+        if a == b and not unrelated and all(map(self.in_scope, sym.symbols(a))):
+            return a
+        key = object() if unrelated else (a, b, bounds)
+        if key not in self._symbols:
+            if isinstance(a, Symbol) and a in self.reusable and a not in self.symbols:
+                self._symbols[key] = a
+            else:
+                self._symbols[key] = Symbol(self.new_name(len(self._symbols)), *bounds)
+        return self._symbols[key]
 
 
-def bound_in(builder: Builder) -> set[Symbol]:
-    return {symbol for node in builder.finish((), ()).nodes for symbol in node.op.binds}
+def join_types(
+    tracer: Tracer, old: Sequence[Type], new: Sequence[Type], reusable: Collection[Symbol] = ()
+) -> tuple[tuple[Type, ...], tuple[Symbol, ...]]:
+    """Graph types that cover both `old` and `new`, and their symbols for the sizes that differ."""
+    sizes = SizeJoiner(lambda _: tracer.fresh_name(), lambda s: s not in reusable, reusable)
+
+    def joined(a: Type, b: Type) -> Type:
+        dims = tuple(map(sizes.join, a.dims, b.dims))
+        if isinstance(a, TensorType):
+            return a.with_shape(dims)
+        return IntType(*dims) if isinstance(a, IntType) else a
+
+    return tuple(map(joined, old, new)), sizes.symbols
 
 
 def types_of(values: Sequence[Value]) -> tuple[Type, ...]:
     return tuple(value.type for value in values)
 
 
-def join_types(
-    tracer: Tracer, old: Sequence[Type], new: Sequence[Type], reusable: Collection[Symbol] = ()
-) -> tuple[tuple[Type, ...], tuple[Symbol, ...]]:
-    """Types that cover both, and their symbols for the sizes that differ.
+@dataclass(frozen=True)
+class OpenBlock(Generic[T]):
+    """A traced block that stays open until the join has decided the types of its results."""
 
-    Sizes that are equal in `old` and equal in `new` share a symbol. The `reusable` symbols of `old`
-    came from an earlier join.
-    """
-    symbols: dict[tuple[Dim, Dim], Symbol] = {}
+    tracer: Tracer
+    builder: Builder
+    outcome: T
+    local_symbols: set[Symbol]
+    """The symbols that its nodes bind, which are out of scope after it."""
 
-    def join(before: Dim, after: Dim) -> Dim:
-        if before == after and before not in reusable:
-            return before
-        if (before, after) not in symbols:
-            if isinstance(before, Symbol) and before in reusable and before not in symbols.values():
-                symbols[before, after] = before
-            else:
-                symbols[before, after] = Symbol(tracer.fresh_name())
-        return symbols[before, after]
+    def finish(self, flatten: Callable[[T], Sequence[Value]]) -> Block:
+        with self.tracer.inside(self.builder):
+            return self.builder.finish((), flatten(self.outcome))
 
-    def joined(a: Type, b: Type) -> Type:
-        dims = tuple(map(join, a.dims, b.dims))
-        if isinstance(a, TensorType):
-            return a.with_shape(dims)
-        return IntType(*dims) if isinstance(a, IntType) else a
 
-    return tuple(map(joined, old, new)), tuple(symbols.values())
+def trace_block(tracer: Tracer, trace: Callable[[], T]) -> OpenBlock[T]:
+    builder = tracer.builder.nested()
+    with tracer.inside(builder):
+        outcome = trace()
+    return OpenBlock(tracer, builder, outcome, bound_in(builder))
+
+
+def bound_in(builder: Builder) -> set[Symbol]:
+    return {symbol for node in builder.finish((), ()).nodes for symbol in node.op.binds}

@@ -15,10 +15,11 @@ from lissom.compiler.graph.rewrite import prune, rebuild
 from lissom.compiler.graph.structure import Constant, MakeInt
 from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type
 from lissom.compiler.sym import Dim, Symbol
-from lissom.frontend.tensors import joining
+from lissom.frontend.tensors import item_types
 from lissom.frontend.tensors.control import scan
+from lissom.frontend.tensors.item_types import ItemType
 from lissom.frontend.tensors.items import Item, only_tensors
-from lissom.frontend.tensors.joining import Form, types_of
+from lissom.frontend.tensors.joining import bound_in, join_types, types_of
 from lissom.frontend.tensors.shaping import conform
 from lissom.frontend.tensors.sizes import checked_size
 from lissom.frontend.tensors.tensor import Tensor
@@ -35,7 +36,7 @@ class _Step:
 
     builder: Builder
     number: Symbol
-    forms: Sequence[Form]
+    items: Sequence[ItemType]
     states: Sequence[Value]
     goes_on: Dim
     following: Sequence[Value]
@@ -67,20 +68,20 @@ def iterate(
     """
     mark = len(tracer.functions)
     step = _trace(tracer, states, body)
-    forms, types = step.forms, types_of([*step.states, *step.rows])
+    items, types = step.items, types_of([*step.states, *step.rows])
     is_steady = all(
         isinstance(type_, TensorType) and not any(map(step.varies, type_.dims)) for type_ in types
     )
     if limit is None or step.goes_on != 1 or not is_steady:
-        first = joining.flatten(tracer, forms, states)
+        first = item_types.flatten(tracer, items, states)
         last, stacks = _as_tail_calls(tracer, limit, starts, first, step)
-        return joining.rebuild(tracer, forms, last), stacks
+        return item_types.rebuild(tracer, items, last), stacks
 
     def flat(given: Sequence[Item]) -> list[Tensor]:
-        return [Tensor(tracer, value) for value in joining.flatten(tracer, forms, given)]
+        return [Tensor(tracer, value) for value in item_types.flatten(tracer, items, given)]
 
     def rebuilt(tensors: Sequence[Tensor]) -> list[Item]:
-        return joining.rebuild(tracer, forms, [x.value for x in tensors])
+        return item_types.rebuild(tracer, items, [x.value for x in tensors])
 
     def counted(number: Dim, now: Sequence[Tensor]) -> tuple[list[Tensor], Sequence[Tensor]]:
         _, following, rows = body(number, rebuilt(now))
@@ -93,32 +94,32 @@ def iterate(
 
 
 def _trace(tracer: Tracer, first: Sequence[Item], body: ItemBody) -> _Step:
-    """Traces `body` again, with wider forms and types, until the states fit."""
+    """Traces `body` again, with wider items and types, until the states fit."""
 
-    def first_types(forms: Sequence[Form]) -> tuple[Type, ...]:
+    def first_types(items: Sequence[ItemType]) -> tuple[Type, ...]:
         with tracer.rehearsal():
-            return types_of(joining.flatten(tracer, forms, first))
+            return types_of(item_types.flatten(tracer, items, first))
 
-    forms, mark = [Form.of(x) for x in first], len(tracer.functions)
-    types = first_types(forms)
+    items, mark = [ItemType.of(x) for x in first], len(tracer.functions)
+    types = first_types(items)
     changing: set[Symbol] = set()
     while True:
         del tracer.functions[mark:]
         builder, number = tracer.builder.nested(), Symbol(tracer.fresh_name())
         states = [Value(type_) for type_ in types]
         with tracer.inside(builder):
-            goes_on, following, rows = body(number, joining.rebuild(tracer, forms, states))
-            varying = frozenset({number, *changing, *joining.bound_in(builder)})
-            wider = [a | Form.of(x, varying) for a, x in zip(forms, following, strict=True)]
-            after = joining.flatten(tracer, wider, following)
-        if first_types(wider) != first_types(forms):
-            forms, types = wider, first_types(wider)
+            goes_on, following, rows = body(number, item_types.rebuild(tracer, items, states))
+            varying = frozenset({number, *changing, *bound_in(builder)})
+            wider = [a | ItemType.of(x, varying) for a, x in zip(items, following, strict=True)]
+            after = item_types.flatten(tracer, wider, following)
+        if first_types(wider) != first_types(items):
+            items, types = wider, first_types(wider)
             continue
-        joined, symbols = joining.join_types(tracer, types, types_of(after), changing)
-        if (wider, joined) == (forms, types):
+        joined, symbols = join_types(tracer, types, types_of(after), changing)
+        if (wider, joined) == (items, types):
             stacked = [row.value for row in rows]
-            return _Step(builder, number, forms, states, goes_on, after, stacked, varying)
-        forms, types = wider, joined
+            return _Step(builder, number, items, states, goes_on, after, stacked, varying)
+        items, types = wider, joined
         changing.update(symbols)
 
 
@@ -147,17 +148,17 @@ def _as_tail_calls(
     [condition] = _dims([go])
     if limit is not None:
         condition *= sym.at_least(limit - 1, step.number)
-    outer = _outer_values(inner.finish([go, *carried], onward), limit, {*own, *_dims([go])})
-    invariants = [value for value in outer.values if not isinstance(value.op, Constant | MakeInt)]
+    values, symbols = _captures(inner.finish([go, *carried], onward), limit, {*own, *_dims([go])})
+    invariants = [value for value in values if not isinstance(value.op, Constant | MakeInt)]
     name = f"loop.{tracer.fresh_name().lstrip('?')}"
 
     def call(builder: Builder, arguments: Sequence[Value]) -> tuple[Value, ...]:
-        inputs = [*arguments, *invariants, *_integers(builder, outer.symbols)]
+        inputs = [*arguments, *invariants, *_integers(builder, symbols)]
         return builder.emit_node(Call(*fresh_results(), function=name), inputs)
 
     branches = [inner.finish((), call(inner, onward)), Block((), (), tuple(carried))]
     choice = Node(If(*fresh_results(), condition=condition), (), branches)
-    params = [go, *carried, *invariants, *(Value(IntType(symbol)) for symbol in outer.symbols)]
+    params = [go, *carried, *invariants, *(Value(IntType(symbol)) for symbol in symbols)]
     tracer.functions.append(_closed(name, Block(tuple(params), (choice,), choice.outputs)))
 
     builder = tracer.builder
@@ -173,20 +174,14 @@ def _as_tail_calls(
     return states, stacks
 
 
-@dataclass(frozen=True)
-class _Outer:
-    values: Sequence[Value]
-    symbols: Sequence[Symbol]
-
-
-def _outer_values(block: Block, limit: Dim | None, own: set[Dim]) -> _Outer:
-    """What `block` takes from the code around it."""
+def _captures(block: Block, limit: Dim | None, own: set[Dim]) -> tuple[list[Value], list[Symbol]]:
+    """The values and symbols that `block` takes from the code around it."""
     nodes, values = list(block.walk()), block.captures()
     bound = {symbol for node in nodes for symbol in node.op.binds}
     bound |= {node.op.step for node in nodes if isinstance(node.op, Scan)}
     types = types_of([*block.params, *values, *block.results])
     used = symbols_in((limit, *types, *(node.op for node in nodes)))
-    return _Outer(values, [symbol for symbol in used if symbol not in bound and symbol not in own])
+    return list(values), [symbol for symbol in used if symbol not in bound and symbol not in own]
 
 
 def _closed(name: str, block: Block) -> Function:

@@ -9,11 +9,12 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from lissom.frontend.script.aliasing import sharing
-from lissom.frontend.script.aliasing.evaluation import CAPTURED, Evaluator, Unreached
+from lissom.frontend.script.aliasing.evaluation import CAPTURED, Evaluator
 from lissom.frontend.script.aliasing.observations import ARRAYS, Category, Observations
 from lissom.frontend.script.aliasing.sharing import NOTHING, Memory, Outside, Overwritten, State
 from lissom.frontend.script.definitions import Definition
 from lissom.frontend.script.flow import has_star
+from lissom.frontend.script.program import PathEnds
 from lissom.frontend.script.source import Location
 
 _INPUT = Outside("the caller's")
@@ -34,7 +35,7 @@ def refuse_visible_updates(
                 entry.variable(parameter.arg): Memory(given | sharing.new_tokens(), given)
                 for parameter in entry.parameters
             }
-            with contextlib.suppress(Unreached):
+            with contextlib.suppress(PathEnds):
                 calls.call(entry, inputs, {})
 
 
@@ -87,7 +88,7 @@ class _Calls:
             self._changed |= summary != self._summaries.get(key)
             self._summaries[key] = summary
         if (summary := self._summaries.get(key)) is None:
-            raise Unreached
+            raise PathEnds
         return summary
 
 
@@ -100,7 +101,7 @@ class _Statements:
 
     def run(self) -> list[State]:
         """The states in which the function returns."""
-        with contextlib.suppress(Unreached):
+        with contextlib.suppress(PathEnds):
             self._block([*self._definition.body, ast.Return(None)])
         return self._returns
 
@@ -144,7 +145,7 @@ class _Statements:
             case ast.Continue():
                 self._continues.append(evaluator.state)
         if isinstance(statement, ast.Return | ast.Break | ast.Continue | ast.Raise):
-            raise Unreached
+            raise PathEnds
 
     def _update(self, statement: ast.AugAssign) -> None:
         evaluator, observations = self._evaluator, self._evaluator.observations
@@ -203,7 +204,7 @@ class _Statements:
                 evaluator.evaluate(case.guard)
             exits.append(evaluator.attempt(lambda: self._block(case.body)))
             if case.guard is None:
-                raise Unreached
+                raise PathEnds
 
         for case in statement.cases:
             evaluator.either(functools.partial(attempt_case, case), lambda: None)

@@ -5,6 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 from lissom.frontend.script.aliasing import sharing
 from lissom.frontend.script.aliasing.observations import (
@@ -29,13 +31,12 @@ from lissom.frontend.script.aliasing.sharing import (
 from lissom.frontend.script.comprehensions import Comprehension
 from lissom.frontend.script.definitions import Definition
 from lissom.frontend.script.flow import has_star
+from lissom.frontend.script.program import PathEnds
+
+T = TypeVar("T")
 
 CAPTURED = Outside("a global, a captured or a default value")
 _CAPTURED_VALUE = anything(frozenset([CAPTURED]))
-
-
-class Unreached(Exception):  # noqa: N818
-    """Control does not get past this point."""
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Evaluator:
         before, self.state = self.state, dict(self.state)
         try:
             path()
-        except Unreached:
+        except PathEnds:
             return None
         else:
             return self.state
@@ -65,7 +66,7 @@ class Evaluator:
 
     def resume(self, states: Iterable[State | None]) -> None:
         if (merged := sharing.merge(states)) is None:
-            raise Unreached
+            raise PathEnds
         self.state = merged
 
     def either(self, *paths: Callable[[], object]) -> None:
@@ -127,7 +128,7 @@ class Evaluator:
 
     def _memory(self, node: ast.expr) -> Memory:
         if isinstance(node, ast.Name | ast.Constant) and not self._categories(node):
-            raise Unreached  # The tracer has never come here.
+            raise PathEnds  # The tracer has never come here.
         match node:
             case ast.Name(name):
                 meaning = self.definition.resolve(name)
@@ -158,15 +159,16 @@ class Evaluator:
 
     def _one_of(self, node: ast.expr, paths: Sequence[Sequence[ast.expr]]) -> Memory:
         """The last expression of one of the `paths`."""
+        return self._merge(node, paths, lambda path: self.evaluate_all(path)[-1])
 
-        def take(path: Sequence[ast.expr]) -> State | None:
-            def run() -> None:
-                result = self.evaluate_all(path)[-1]
-                self.state[node] = result
+    def _merge(self, node: ast.expr, cases: Sequence[T], compute: Callable[[T], Memory]) -> Memory:
+        """The value of `node`, which is what `compute` gives for any one of the `cases`."""
 
-            return self.attempt(run)
+        def run(case: T) -> None:
+            result = compute(case)  # It may replace the state.
+            self.state[node] = result
 
-        self.resume([take(path) for path in paths])
+        self.either(*(partial(run, case) for case in cases))
         return self.state.pop(node)
 
     def closure(self, definition: Definition) -> Memory:
@@ -188,18 +190,10 @@ class Evaluator:
         sources = list(self.observations.of[node].sources)
         if Source.ANY_CLOSURE in sources:
             sources = [x for x in (*sources, *self.closures) if x is not Source.ANY_CLOSURE]
-
-        def take(source: Source | Item | Pieces | Definition) -> State | None:
-            def run() -> None:
-                result = self._from(source, node, operands)
-                self.state[node] = result
-
-            return self.attempt(run)
-
-        self.resume([take(source) for source in sources])
+        result = self._merge(node, sources, lambda source: self._from(source, node, operands))
         for operand in operands:
             del self.state[operand]
-        return self.state.pop(node)
+        return result
 
     def _from(
         self, source: Source | Item | Pieces | Definition, node: ast.expr, operands: list[ast.expr]
@@ -245,7 +239,7 @@ class Evaluator:
         else:
             keywords = [str(keyword.arg) for keyword in node.keywords]
             if len(node.args) > len(names):
-                raise Unreached  # Another of the closures is the one that is called here.
+                raise PathEnds  # Another of the closures is the one that is called here.
             given = dict(zip([*names[: len(node.args)], *keywords], values, strict=True))
         return self._enter(callee, closure, given)
 

@@ -12,8 +12,8 @@ import numpy as np
 
 from lissom import ops, prelude
 from lissom.frontend.script.definitions import DataDefinition, Definition
-from lissom.frontend.script.types import Union
-from lissom.frontend.script.values import Boxed, Closure, ListLiteral, Value, is_numeric
+from lissom.frontend.script.types import ListLiteral
+from lissom.frontend.script.values import Boxed, Closure, Value, is_list, is_numeric
 from lissom.frontend.tensors import Tensor
 
 
@@ -164,9 +164,7 @@ def category(value: Value) -> Category:
             return Category.VECTOR if len(value.shape) == 1 else Category.MATRIX
         is_frozen = isinstance(value, np.ndarray) and not value.flags.writeable
         return Category.IMMUTABLE if is_frozen else Category.SCALAR
-    if isinstance(value, ListLiteral) or (
-        isinstance(value, Boxed) and isinstance(value.type, Union) and value.type.is_list
-    ):
+    if isinstance(value, ListLiteral) or is_list(value):
         return Category.LIST
     is_container = isinstance(value, tuple | Boxed | Closure)
     return Category.CONTAINER if is_container else Category.IMMUTABLE

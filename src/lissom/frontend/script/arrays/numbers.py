@@ -32,7 +32,7 @@ from lissom.frontend.script.values import (
     boolean,
     describe,
     integer,
-    is_numeric,
+    is_scalar,
     truth,
 )
 from lissom.frontend.tensors import ShapeError, Tensor, Tracer
@@ -41,7 +41,7 @@ from lissom.frontend.tensors.shaping import view
 
 
 def _number(value: Value, name: str) -> Value:
-    if not is_weak(value) and not (is_numeric(value) and value.shape == ()):
+    if not is_scalar(value):
         raise CompileError(f"{name}() takes a number or a tensor of rank 0, not {describe(value)}")
     return value
 

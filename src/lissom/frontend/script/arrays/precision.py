@@ -9,17 +9,19 @@ Otherwise nothing reads it, and it is pruned.
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 
 import numpy as np
 
 from lissom.compiler.loop.scalar import F32, F64, DType
 from lissom.frontend.script.arrays.arguments import leaves
-from lissom.frontend.script.arrays.tables import Implementation
 from lissom.frontend.script.values import Float, Narrowed, Value, is_narrowed, wide_floats
 from lissom.frontend.tensors import Tensor, Tracer
 
 
-def with_float64(implementation: Implementation, *, rounds: bool = False) -> Implementation:
+def with_float64(
+    implementation: Callable[..., Value], *, rounds: bool = False
+) -> Callable[..., Value]:
     """A function that `rounds` is discontinuous, so even its f32 result comes from float64."""
 
     @functools.wraps(implementation)

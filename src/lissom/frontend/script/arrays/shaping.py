@@ -22,7 +22,8 @@ from lissom.frontend.script.arrays.arguments import (
     tensor,
 )
 from lissom.frontend.script.arrays.tables import Implementation, implements
-from lissom.frontend.script.values import ListLiteral, Value, describe
+from lissom.frontend.script.types import ListLiteral
+from lissom.frontend.script.values import Value, describe
 from lissom.frontend.tensors import Tensor, Tracer, indexing, shaping
 from lissom.frontend.tensors.broadcasting import with_rank
 from lissom.frontend.tensors.sizes import checked_size, size_scalar, tamed

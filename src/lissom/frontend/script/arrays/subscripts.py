@@ -10,7 +10,8 @@ from lissom.compiler.sym import MAX_SIZE, Dim
 from lissom.errors import CompileError
 from lissom.frontend.script.arrays.arguments import has_shape, index_tensor, tensor
 from lissom.frontend.script.arrays.precision import with_float64
-from lissom.frontend.script.values import ListLiteral, Value, as_int, describe, is_numeric
+from lissom.frontend.script.types import ListLiteral
+from lissom.frontend.script.values import Value, as_int, describe, is_numeric
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
 from lissom.frontend.tensors.indexing import narrow, slice_axis, take, take_coordinates

@@ -5,28 +5,43 @@ Each entry takes the tracer and then the caller's arguments, under NumPy's names
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from typing import TypeAlias, TypeVar
+from collections.abc import Callable
+from typing import TypeVar
 
+from lissom import ops
+from lissom.frontend.script.arrays.precision import with_float64
 from lissom.frontend.script.values import Value
 
-Implementation: TypeAlias = Callable[..., Value]
+Implementation = Callable[..., Value]
 F = TypeVar("F", bound=Implementation)
 
-_functions: dict[object, Implementation] = {}
-_methods: dict[str, Implementation] = {}
+FUNCTIONS: dict[object, Implementation] = {}
+"""Keyed by the Python object that the user's code calls."""
+METHODS: dict[str, Implementation] = {}
+"""The methods of numeric values, by name. The receiver comes after the tracer."""
 
-FUNCTIONS: Mapping[object, Implementation] = _functions
-"""By the Python object that the user's code names."""
-METHODS: Mapping[str, Implementation] = _methods
-"""Those of numeric values, which they take after the tracer."""
+_ROUNDING = {
+    *(ops.floor, ops.ceil, ops.round, "round", ops.trunc, ops.sign),
+    *(ops.floor_divide, ops.remainder),
+}
+_ALWAYS_F32 = {
+    # These make f32 of Python's numbers when they run as Python, too.
+    *(ops.array, ops.asarray, ops.full, ops.zeros, ops.ones, ops.arange),
+    # A model's layers must never be computed a second time in float64.
+    *(ops.matmul, ops.dot, "dot", ops.softmax, ops.log_softmax, ops.layer_norm),
+    *(ops.relu, ops.sigmoid, ops.gelu, ops.erf),
+}
 
 
 def implements(*functions: object, method: str | None = None) -> Callable[[F], F]:
-    def enter(implementation: F) -> F:
-        _functions.update(dict.fromkeys(functions, implementation))
+    def register(implementation: F) -> F:
+        FUNCTIONS.update({key: _with_precision(key, implementation) for key in functions})
         if method is not None:
-            _methods[method] = implementation
+            METHODS[method] = _with_precision(method, implementation)
         return implementation
 
-    return enter
+    return register
+
+
+def _with_precision(key: object, function: Implementation) -> Implementation:
+    return function if key in _ALWAYS_F32 else with_float64(function, rounds=key in _ROUNDING)

@@ -17,7 +17,7 @@ from lissom.frontend.tensors.arithmetic import clip, equal, where
 from lissom.frontend.tensors.indexing import take
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.reductions import reduce
-from lissom.frontend.tensors.tensor import constant, elementwise
+from lissom.frontend.tensors.tensor import constant
 
 _MAX_EXACT_INTEGER = 2**53
 """A float64 holds every integer up to this one."""
@@ -56,14 +56,7 @@ def maximum(a: Tensor, b: Tensor) -> Tensor:
 
 def floor_divide(a: Tensor, b: Tensor) -> Tensor:
     a, b = counted(a), counted(b)
-    if a.dtype.kind == "u":
-        return a / b
-    rest = arithmetic.fmod(a, b)
-    overshoots = (~equal(rest, 0) & ((rest < 0) ^ (b < 0))).astype(a.dtype)
-    if a.dtype.kind == "i":
-        return a / b - overshoots
-    # The floor of `a / b` would be one too large where that quotient was rounded up.
-    return where(equal(b, 0), a / b, elementwise(Fn.ROUND, (a - rest) / b) - overshoots)
+    return a / b if a.dtype.kind == "u" else arithmetic.floor_divide(a, b)
 
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:
