@@ -1,4 +1,4 @@
-"""What keeps a forked child from waiting for threads that it does not have.
+"""Keeps a forked child from waiting for threads that it does not have.
 
 A child has only the thread that forked. A lock that another thread held at that moment would stay
 locked for ever, and a module that it was importing would stay half made.
@@ -30,12 +30,26 @@ class Lock:
 
 
 def barrier() -> threading.RLock:
-    """A lasting lock that every fork waits for. Its holder must be quick, and take no other."""
+    """A permanent lock that every fork waits for. Hold it briefly, and take no other meanwhile."""
     lock = threading.RLock()
     os.register_at_fork(
         before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
     )
     return lock
+
+
+class OwningProcess:
+    """The process that made an object. A forked child must not use the object, or even close it.
+
+    The object's threads do not exist in the child, and its sockets are shared with the parent.
+    """
+
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+
+    @property
+    def is_current(self) -> bool:
+        return self._pid == os.getpid()
 
 
 class cached_property(Generic[_Value]):  # noqa: N801
@@ -73,6 +87,6 @@ def _recover_in_child() -> None:
 
 
 BLAS_LOCK = barrier()
-"""Held around NumPy's matrix products. If a fork meets one, OpenBLAS hangs both threads."""
+"""Held around NumPy's matrix products. A fork during one makes OpenBLAS hang both threads."""
 _locks: weakref.WeakSet[Lock] = weakref.WeakSet()
 os.register_at_fork(after_in_child=_recover_in_child)

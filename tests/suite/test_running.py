@@ -13,10 +13,10 @@ import pytest
 
 import lissom
 from lissom import suite as s
+from lissom.processes.worker import call_in_child
 from lissom.runtime.cpus import optional_host_features
 from lissom.suite import executors, runner
 from lissom.suite.builtin.feeds import normal
-from lissom.suite.children import call_in_child
 from lissom.suite.compiling import tree_memory
 from support.onnx_models import parse
 from support.pools import Cluster, wait_until

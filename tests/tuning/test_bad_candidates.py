@@ -39,16 +39,16 @@ def image_of(schedule, start, monkeypatch):
 
 @pytest.mark.slow
 def test_bad_candidates_are_recorded_and_never_chosen(path, slow_defaults, monkeypatch):
-    real, faults, lock = builders._Child.build, iter([*CODE, "unbuilt"]), threading.Lock()
+    real, faults, lock = builders.Builders._build, iter([*CODE, "unbuilt"]), threading.Lock()
 
-    def build(child, schedule, target, seconds):
+    def build(self, schedule, seconds, worker):
         with lock:
             fault = next(faults, None) if schedule.trace else None
             if fault in CODE:
                 return builders.Built(image_of(schedule, CODE[fault], monkeypatch))
-        return real(child, schedule, target, 1e-3 if fault else seconds)
+        return real(self, schedule, 1e-3 if fault else seconds, worker)
 
-    monkeypatch.setattr(builders._Child, "build", build)
+    monkeypatch.setattr(builders.Builders, "_build", build)
     monkeypatch.setattr(runner, "_GRACE_SECONDS", 1)
     report = lissom.tune(dense_model(), path, trials=8, inputs={"n": 64}, progress=False)
     failed = query(path, "SELECT status, trace FROM trials WHERE status != 'ok' AND ratio IS NULL")

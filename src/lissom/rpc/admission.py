@@ -7,12 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-
-class RefusalError(Exception):
-    def __init__(self, code: str, reason: str) -> None:
-        super().__init__(reason)
-        self.code = code
-        """The name of a gRPC status."""
+from lissom.rpc.errors import StatusError
 
 
 def digest_of(token: bytes) -> str:
@@ -45,14 +40,14 @@ class Admission:
             if lease and not lease.is_claimed and hmac.compare_digest(digest, lease.digest):
                 lease.is_claimed = True
             elif not hmac.compare_digest(digest, self._digest):
-                raise RefusalError(
+                raise StatusError(
                     "UNAUTHENTICATED", f"the token is {'wrong' if token else 'missing'}"
                 )
             elif lease or self.has_waiters:
-                raise RefusalError("RESOURCE_EXHAUSTED", "the device is leased through its pool")
+                raise StatusError("RESOURCE_EXHAUSTED", "the device is leased through its pool")
             elif self._sessions >= self._max_sessions:
                 reason = f"it has {self._sessions} open, which is its limit"
-                raise RefusalError("RESOURCE_EXHAUSTED", reason)
+                raise StatusError("RESOURCE_EXHAUSTED", reason)
             self._sessions += 1
         try:
             yield

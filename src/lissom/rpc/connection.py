@@ -10,12 +10,19 @@ from concurrent.futures import Future
 from typing import Any
 
 from lissom.errors import Error
+from lissom.forks import OwningProcess
 from lissom.rpc import messages, transport
 from lissom.rpc.credentials import Credentials
-from lissom.rpc.errors import RemoteError, SessionCrashError, SessionTimeError, rebuild
+from lissom.rpc.errors import (
+    RemoteError,
+    SessionCrashError,
+    SessionTimeError,
+    StatusError,
+    rebuild,
+    require_owner,
+)
 from lissom.rpc.messages import Message
-from lissom.rpc.owner import Owner
-from lissom.rpc.streams import Call, StreamError, open_stream
+from lissom.rpc.streams import Call, open_stream
 from lissom.runtime.paths import PathLike
 
 _PATIENCE_SECONDS = 5
@@ -42,7 +49,7 @@ class Connection:
     def __init__(
         self, address: str, token: str, tls: bool | PathLike | Credentials, seconds: float | None
     ) -> None:
-        self._address, self._owner = address, Owner()
+        self._address, self._owner = address, OwningProcess()
         self._outgoing: queue.SimpleQueue[Sequence[memoryview] | None] = queue.SimpleQueue()
         self._numbers = itertools.count(_GREETING + 1)
         self._lock = threading.RLock()  # a finaliser may close the session at any point
@@ -69,7 +76,7 @@ class Connection:
 
     def ask(self, message: Message) -> Message:
         """Raises the error that the reply holds, or the one that ended the session."""
-        self._owner.check(f"the session with {self._address}")
+        require_owner(self._owner, f"the session with {self._address}")
         number = next(self._numbers)
         reply: Future[Message] = Future()
         pieces = Message({**message.header, "number": number}, message.buffers).pieces()
@@ -126,7 +133,7 @@ class Connection:
             stream = io.BufferedReader(_Chunks(self._stream.incoming()))
             while self._deliver(messages.read(stream)):
                 self._was_greeted = True
-        except StreamError as error:
+        except StatusError as error:
             end = self._explain(*error.args)
         except Error as error:
             end = error

@@ -4,6 +4,7 @@ import importlib.util
 from typing import Any
 
 from lissom import errors
+from lissom.forks import OwningProcess
 
 
 class RemoteError(errors.Error):
@@ -16,6 +17,10 @@ class SessionCrashError(RemoteError):
 
 class SessionTimeError(RemoteError):
     """The session passed its time limit. The server stays usable."""
+
+
+class StatusError(Exception):
+    """A gRPC call's failure. Its arguments are the name of a status code, and the details."""
 
 
 _BY_NAME: dict[str, type[errors.Error]] = {
@@ -34,6 +39,13 @@ def describe(error: Exception) -> dict[str, str]:
 
 def rebuild(name: str, message: str) -> errors.Error:
     return _BY_NAME.get(name, RemoteError)(message)
+
+
+def require_owner(owner: OwningProcess, subject: str) -> None:
+    if not owner.is_current:
+        raise RemoteError(
+            f"{subject} belongs to the process that this one was forked from: open a new one here"
+        )
 
 
 def import_extra(module: str, extra: str) -> Any:

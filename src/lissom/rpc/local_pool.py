@@ -6,61 +6,43 @@ process ends with the caller, however that ends.
 
 import asyncio
 import contextlib
-import os
 import secrets
-import subprocess
-import sys
+import signal
+from collections.abc import Iterator
+from multiprocessing.connection import Connection
 
 from lissom.errors import Error
+from lissom.processes.child import Child, set_parent_death_signal
 from lissom.rpc import cluster
 from lissom.rpc.credentials import Credentials
 from lissom.rpc.errors import RemoteError
-from lissom.rpc.owner import Owner
 
 KEY = "local"
 
-_WATCH_SECONDS = 1
 
-
-class LocalPool:
-    def __init__(self) -> None:
-        self._owner = Owner()
-        self._process = subprocess.Popen(
-            [sys.executable, "-P", "-c", f"import {__name__} as pool; pool.main()"],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            text=True,
-            start_new_session=True,  # Ctrl-C is for the caller
-        )
-        assert self._process.stdout is not None
-        try:
-            self.address = self._process.stdout.readline().strip()
-            if not self.address.startswith("tls://"):
-                raise RemoteError(f"cannot start a local pool: {self.address or 'it crashed'}")
-        except BaseException:
-            self.close()
-            raise
-
-    def close(self) -> None:
-        if not self._owner.is_current:
-            return
-        try:
-            # Not the end of input alone: a forked child may hold the pipe open.
-            self._process.communicate("\n", cluster.PATIENCE_SECONDS)
-        except subprocess.TimeoutExpired:
-            self._process.kill()
-            self._process.communicate()
-
-
-def main() -> None:
+@contextlib.contextmanager
+def open_local_pool() -> Iterator[str]:
+    """Gives the address of its scheduler."""
+    child, reply = Child(f"{__name__}.main"), "it crashed"
     try:
-        asyncio.run(_serve())
+        with contextlib.suppress(EOFError, OSError):
+            reply = child.connection.recv()
+        if not reply.startswith("tls://"):
+            raise RemoteError(f"cannot start a local pool: {reply}")
+        yield reply
+    finally:
+        child.stop(grace=cluster.PATIENCE_SECONDS)
+
+
+def main(parent: Connection) -> None:
+    try:
+        asyncio.run(_serve(parent))
     except (Error, OSError) as error:
-        print(error)
+        parent.send(str(error))
 
 
-async def _serve() -> None:
-    caller, credentials = os.getppid(), Credentials.generate()
+async def _serve(parent: Connection) -> None:
+    credentials = Credentials.generate()
 
     from lissom.rpc import nodes
     from lissom.rpc.member import Member
@@ -83,18 +65,17 @@ async def _serve() -> None:
         stack.callback(server.stop)
         member = Member(server, scheduler.address, KEY, credentials=credentials)
         running = asyncio.create_task(
-            member.run(lambda _news: print(scheduler.address, flush=True), delay=0)
+            member.run(lambda _news: parent.send(scheduler.address), delay=0)
         )
 
         def stop() -> None:
-            if loop.remove_reader(sys.stdin):
+            if loop.remove_reader(parent):
                 running.cancel()
 
         loop = asyncio.get_running_loop()
-        loop.add_reader(sys.stdin, stop)
-        while not running.done():
-            await asyncio.wait([running], timeout=_WATCH_SECONDS)
-            if os.getppid() != caller:  # it has died, and a forked child holds the pipe open
-                stop()
+        loop.add_reader(parent, stop)
+        # If the parent dies, Dask still gets to remove its scratch folders.
+        loop.add_signal_handler(signal.SIGTERM, stop)
+        set_parent_death_signal(signal.SIGTERM)
         with contextlib.suppress(asyncio.CancelledError):
             await running

@@ -15,7 +15,7 @@ from lissom.rpc import cluster, transport
 from lissom.rpc.admission import digest_of
 from lissom.rpc.credentials import Credentials
 from lissom.rpc.errors import RemoteError
-from lissom.rpc.local_pool import LocalPool
+from lissom.rpc.local_pool import open_local_pool
 from lissom.rpc.scheduler_link import SchedulerLink
 from lissom.rpc.session import Session, connect
 from lissom.rpc.waiting import Grant, WaitingRoom
@@ -53,7 +53,7 @@ class Pool:
                         "a local pool makes its own TLS credentials: "
                         "to use others, give the address of a scheduler"
                     )
-                scheduler = stack.enter_context(contextlib.closing(LocalPool())).address
+                scheduler = stack.enter_context(open_local_pool())
             self.address = cluster.checked_scheduler(scheduler)
             local = Credentials.fetch(self.address)
             self._tls = local or tls

@@ -9,9 +9,9 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
 from lissom.errors import Error
+from lissom.forks import OwningProcess
 from lissom.rpc import cluster
-from lissom.rpc.errors import RemoteError
-from lissom.rpc.owner import Owner
+from lissom.rpc.errors import RemoteError, require_owner
 
 T = TypeVar("T")
 
@@ -23,7 +23,7 @@ class SchedulerLink:
     """Dask's blocking client waits for ever on a silent peer, so this drives the other kind."""
 
     def __init__(self, address: str, security: Any) -> None:
-        self.address, self._owner = address, Owner()
+        self.address, self._owner = address, OwningProcess()
         self._security = cluster.checked_security(address, "client", security)
         cluster.silence_dask(keep=_is_the_callers)
         self._client: Any = None
@@ -39,7 +39,7 @@ class SchedulerLink:
         closed = RemoteError(f"the pool at {self.address} is closed")
         with contextlib.ExitStack() as unless_started:
             unless_started.callback(work.close)
-            self._owner.check(f"the connection to the pool at {self.address}")
+            require_owner(self._owner, f"the connection to the pool at {self.address}")
             with self._lock:
                 if not self._is_open:
                     raise closed

@@ -7,10 +7,7 @@ import contextlib
 import json
 import math
 import os
-import signal
 import socket
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -19,8 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from lissom.errors import Error
+from lissom.processes.child import ONE_BLAS_THREAD, Child
 from lissom.rpc import transport
-from lissom.rpc.admission import Admission, RefusalError
+from lissom.rpc.admission import Admission
+from lissom.rpc.errors import StatusError
 from lissom.rpc.messages import CHUNK_BYTES
 from lissom.rpc.store import Store
 from lissom.runtime.paths import cache_folder
@@ -98,44 +97,41 @@ class Server:
         try:
             with self.admission.session(metadata.get(transport.TOKEN_KEY, b"")):
                 seconds = self._seconds(metadata.get(transport.SECONDS_KEY, "inf"))
-                with contextlib.closing(_Process(self._store, seconds)) as process:
+                with contextlib.closing(_SessionProcess(self._store, seconds)) as process:
                     if context.add_callback(process.kill):
                         yield from process.relay(requests)
             if process.failure:
                 raise process.failure
-        except RefusalError as refusal:
-            context.abort(self._grpc.StatusCode[refusal.code], str(refusal))
+        except StatusError as error:
+            code, details = error.args
+            context.abort(self._grpc.StatusCode[code], details)
 
     def _seconds(self, wanted: str) -> float:
         with contextlib.suppress(ValueError):
             if 0 < float(wanted) <= math.inf:
                 return min(float(wanted), self.settings.session_seconds, _MAX_SECONDS)
-        raise RefusalError("INVALID_ARGUMENT", f"{wanted!r:.60} is not a time limit")
+        raise StatusError("INVALID_ARGUMENT", f"{wanted!r:.60} is not a time limit")
 
 
-class _Process:
+class _SessionProcess:
     def __init__(self, store: Store, seconds: float) -> None:
-        self.failure: RefusalError | None = None
+        self.failure: StatusError | None = None
         self._store, self._was_killed = store, False
-        self._socket, theirs = socket.socketpair()
         limits = {
             "seconds": seconds,
             "max_upload_bytes": store.max_upload_bytes,
             "max_stored_bytes": store.max_stored_bytes,
         }
-        arguments = [str(theirs.fileno()), str(store.folder), json.dumps(limits)]
-        environment = os.environ | {"OPENBLAS_NUM_THREADS": "1"}
-        environment.pop(transport.TOKEN_VARIABLE, None)
-        with theirs:
-            self._child = subprocess.Popen(
-                [sys.executable, "-P", "-m", "lissom.rpc.child", *arguments],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=environment,
-                start_new_session=True,
-            )
-        late = RefusalError("DEADLINE_EXCEEDED", f"passed its time limit of {seconds:g} s")
+        self._child = Child(
+            "lissom.rpc.session_process.main",
+            str(store.folder),
+            json.dumps(limits),
+            variables=ONE_BLAS_THREAD | {transport.TOKEN_VARIABLE: None},
+        )
+        # The client's bytes pass as they are, and neither end unpickles anything.
+        with self._child.connection as connection:
+            self._socket = socket.socket(fileno=os.dup(connection.fileno()))
+        late = StatusError("DEADLINE_EXCEEDED", f"passed its time limit of {seconds:g} s")
         self._timer = threading.Timer(seconds, self.kill, [late])
         self._timer.daemon = True
         self._timer.start()
@@ -145,12 +141,12 @@ class _Process:
         with contextlib.suppress(ConnectionError):
             while chunk := self._socket.recv(CHUNK_BYTES):
                 yield chunk
-        if (status := self._child.wait()) and not self._was_killed:
-            cause = signal.strsignal(-status) if status < 0 else f"exit status {status}"
-            self.failure = RefusalError("ABORTED", f"crashed: {cause}")
+        self._child.wait()
+        if self._child.failure and not self._was_killed:
+            self.failure = StatusError("ABORTED", f"crashed: {self._child.failure}")
 
-    def kill(self, failure: RefusalError | None = None) -> None:
-        if self._child.poll() is None and not self._was_killed:
+    def kill(self, failure: StatusError | None = None) -> None:
+        if self._child.is_running and not self._was_killed:
             self.failure, self._was_killed = failure, True
             self._child.kill()
 

@@ -1,25 +1,15 @@
-"""A session's gRPC call, made in this process or, where a fork could break that, in a helper."""
+"""A session's gRPC call, made in this process or, where a fork could break that, in a child."""
 
 import contextlib
 import os
-import subprocess
-import sys
 import threading
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from multiprocessing.connection import Connection
 
+from lissom.processes.child import ONE_BLAS_THREAD, Child
 from lissom.rpc import transport
-from lissom.rpc.errors import require_extra
-
-_WATCH_SECONDS = 1
-_HELPER = (
-    "import signal, sys; signal.signal(signal.SIGINT, signal.SIG_IGN); "  # Ctrl-C is for the caller
-    f"sys.path[:] = sys.argv[2:]; from {__name__} import relay; relay(int(sys.argv[1]))"
-)
-
-
-class StreamError(Exception):
-    """Its arguments are the name of a gRPC status, and the details."""
+from lissom.rpc.errors import StatusError, require_extra
 
 
 @dataclass(frozen=True)
@@ -51,7 +41,7 @@ class DirectStream:
         try:
             yield from self._call
         except self._grpc.RpcError as error:
-            raise StreamError(error.code().name, error.details()) from None
+            raise StatusError(error.code().name, error.details()) from None
 
     def cancel(self) -> None:
         """From any thread."""
@@ -63,21 +53,12 @@ class DirectStream:
 
 
 class RelayedStream:
-    """A `DirectStream` in a helper process. None marks the end of the chunks in each direction."""
+    """A `DirectStream` in a child process. None marks the end of the chunks in each direction."""
 
     def __init__(self, call: Call, outgoing: Iterator[bytes]) -> None:
-        from multiprocessing.connection import Pipe  # few programs need it, and it is slow to load
-
         require_extra("grpc", "rpc")
-        self._pipe, theirs = Pipe()
-        with theirs:
-            self._helper = subprocess.Popen(
-                [sys.executable, "-P", "-c", _HELPER, str(theirs.fileno()), *sys.path],
-                stdin=subprocess.DEVNULL,
-                stdout=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
-                env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
-            )
+        self._relay = Child(f"{__name__}.relay", variables=ONE_BLAS_THREAD)
+        self._pipe = self._relay.connection
         threading.Thread(target=self._send, args=[call, outgoing], daemon=True).start()
 
     def incoming(self) -> Iterator[bytes]:
@@ -85,46 +66,36 @@ class RelayedStream:
             while isinstance(item := self._pipe.recv(), bytes):
                 yield item
         except (EOFError, OSError):
-            item = StreamError("UNAVAILABLE", "the process that relays the session has ended")
+            item = StatusError("UNAVAILABLE", "the process that relays the session has ended")
         if item is not None:
             raise item
 
     def cancel(self) -> None:
-        self._helper.kill()
+        self._relay.kill()
 
     def close(self) -> None:
-        self._helper.kill()
-        self._helper.wait()
+        self._relay.stop()
 
     def _send(self, call: Call, outgoing: Iterator[bytes]) -> None:
-        with contextlib.suppress(OSError):  # the helper has ended, and `incoming` says so
+        with contextlib.suppress(OSError):  # the child has ended, and `incoming` says so
             self._pipe.send(call)
             for chunk in outgoing:
                 self._pipe.send(chunk)
             self._pipe.send(None)
 
 
-def relay(descriptor: int) -> None:
-    """The helper's side. It ends with the call, or with its parent."""
-    from multiprocessing.connection import Connection
-
-    pipe, parent = Connection(descriptor), os.getppid()
+def relay(pipe: Connection) -> None:
+    """The child's side of a `RelayedStream`. It ends with the call."""
 
     def outgoing() -> Iterator[bytes]:
         with contextlib.suppress(EOFError, OSError):
             yield from iter(pipe.recv, None)
 
-    def forward() -> None:
-        with contextlib.suppress(EOFError, OSError):
-            try:
-                for chunk in DirectStream(pipe.recv(), outgoing()).incoming():
-                    pipe.send(chunk)
-                pipe.send(None)
-            except StreamError as error:
-                pipe.send(error)
-
-    thread = threading.Thread(target=forward)
-    thread.start()
-    while thread.is_alive() and os.getppid() == parent:
-        thread.join(_WATCH_SECONDS)
+    with contextlib.suppress(EOFError, OSError):
+        try:
+            for chunk in DirectStream(pipe.recv(), outgoing()).incoming():
+                pipe.send(chunk)
+            pipe.send(None)
+        except StatusError as error:
+            pipe.send(error)
     os._exit(0)

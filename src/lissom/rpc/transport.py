@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 from lissom.errors import Error
+from lissom.forks import OwningProcess
 from lissom.rpc.errors import RemoteError, import_extra
 from lissom.rpc.messages import CHUNK_BYTES
-from lissom.rpc.owner import Owner
 from lissom.runtime.paths import PathLike
 
 SERVICE, METHOD = "lissom.v1.Device", "Session"
@@ -26,7 +26,7 @@ DEFAULT_PORT = 9091
 
 
 @functools.cache
-def claim_grpc() -> Owner | None:
+def claim_grpc() -> OwningProcess | None:
     """Turns off gRPC's fork handlers, and gives the one process that may then use gRPC.
 
     If a channel is busy at a fork, those handlers can crash the child and cut the parent's
@@ -34,7 +34,7 @@ def claim_grpc() -> Owner | None:
     """
     if "grpc" in sys.modules or os.environ.setdefault("GRPC_ENABLE_FORK_SUPPORT", "0") != "0":
         return None
-    return Owner()
+    return OwningProcess()
 
 
 def import_grpc() -> Any:

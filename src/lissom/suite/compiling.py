@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Any
 
 import lissom
+from lissom.processes.worker import call_in_child
 from lissom.profiling.turn import peak_memory
 from lissom.runtime.paths import cache_folder
-from lissom.suite.children import call_in_child
 from lissom.suite.definitions import ABIS, CPU_NAMES, CompileTarget, ModuleGenerationConfig
 from lissom.suite.results import ModuleResult
 from lissom.suite.scratch import scratch_folder

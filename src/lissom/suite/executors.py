@@ -13,12 +13,12 @@ from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 from lissom.errors import Error
+from lissom.processes.worker import call_in_child
 from lissom.rpc import Config, Pool, RemoteError, Session, SessionCrashError, SessionTimeError
 from lissom.rpc.config import as_config
 from lissom.runtime.cpus import LEVELS, describe_host
 from lissom.runtime.device import Device as Processor
 from lissom.runtime.discovery import find_device, list_devices
-from lissom.suite.children import call_in_child
 from lissom.suite.compiling import unsupported
 from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment
 from lissom.suite.local_turn import TurnRequest, read_calls, untimed_facts

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from lissom.errors import Error
-from lissom.suite.children import call_in_child, describe
+from lissom.processes.worker import call_in_child, describe_error
 from lissom.suite.compiling import compile_module, unsupported
 from lissom.suite.definitions import E2EModelRunConfig, Model, ModuleGenerationConfig
 from lissom.suite.journal import Journal
@@ -115,7 +115,7 @@ class Preparer:
             try:
                 self._sources[model] = fetch(model, self._folder)
             except Exception as error:
-                self._sources[model] = describe(error)
+                self._sources[model] = describe_error(error)
         if isinstance(source := self._sources[model], str):
             raise Error(source)
         return source

@@ -9,11 +9,11 @@ import onnx
 from onnx import helper
 
 from lissom.frontend import hub
+from lissom.processes.worker import call_in_child
 from lissom.runtime.paths import cache_folder
 from lissom.suite.builtin import networks, programs
 from lissom.suite.builtin.light import LIGHT_MODELS, make_light
 from lissom.suite.builtin.operators import PROBES
-from lissom.suite.children import call_in_child
 from lissom.suite.scratch import scratch_folder
 
 BERT_SIZES = {"tiny": (2, 128), "mini": (4, 256), "medium": (8, 512), "base": (12, 768)}

@@ -7,6 +7,7 @@ import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self
 
 from lissom.compiler.backends.backend import Backend, GeneratedKernel
@@ -16,10 +17,9 @@ from lissom.compiler.backends.cpu.schedule.split_kv import with_split_kv_variant
 from lissom.compiler.backends.cpu.search.space import CpuSpace
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
 from lissom.compiler.backends.cpu.winograd import winograd_rules
-from lissom.compiler.backends.llvm import driver
+from lissom.compiler.backends.llvm import driver, workers
 from lissom.compiler.backends.llvm.link import MachineCode
 from lissom.compiler.backends.llvm.relocations import ALIGNMENTS
-from lissom.compiler.backends.llvm.workers import Workers
 from lissom.compiler.graph.builder import Rule
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.scalar import I8, U8, Call, DType, walk
@@ -108,12 +108,12 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
 
     @contextlib.contextmanager
     def linker(self, *, is_trial: bool = False) -> Iterator[_Linker]:
-        with Workers() as workers:
-            yield _Linker(self.targets, _compile_now if is_trial else workers.submit)
+        with workers.open_pool() as pool:
+            submit = _compile_now if is_trial else partial(workers.machine_code, pool)
+            yield _Linker(self.targets, submit)
 
     def assembly(self, kernel: CpuKernel) -> str:
-        with Workers() as workers:
-            return workers.assembly(kernel.jobs[0])
+        return workers.assembly(kernel.jobs[0])
 
 
 def _with_same_workspaces(procedures: Sequence[Procedure]) -> list[Procedure]:

@@ -1,11 +1,9 @@
-"""Runs LLVM on a kernel's IR, in this process or for a parent process."""
+"""Runs LLVM on a kernel's IR, in the compiler's process or in a worker."""
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from typing import Any
 
 from lissom import forks
@@ -76,10 +74,3 @@ def _optimized(job: Job) -> Any:
     builder = llvm.create_pass_builder(machine, options)
     builder.getModulePassManager().run(module, builder)
     return module
-
-
-def serve(descriptor: int) -> None:
-    with contextlib.suppress(EOFError), Connection(descriptor) as parent:
-        while True:
-            function, job = parent.recv()
-            parent.send(globals()[function](job))

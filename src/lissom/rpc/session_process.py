@@ -5,10 +5,10 @@ import json
 import os
 import resource
 import socket
-import sys
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from multiprocessing.connection import Connection
 from pathlib import Path
 
 from lissom.rpc import errors, messages
@@ -20,7 +20,7 @@ from lissom.runtime.cpus import describe_host
 _CALLS_AT_ONCE = 64
 
 
-class _Session:
+class _RequestHandler:
     def __init__(self, connection: socket.socket, store: Store) -> None:
         self._connection, self._limit = connection, store.max_upload_bytes
         self._operations = Operations(store)
@@ -59,16 +59,12 @@ class _Session:
             self.send(number, Message(errors.describe(error)))
 
 
-def main(descriptor: str, folder: str, limits_text: str) -> None:
+def main(parent: Connection, folder: str, limits_text: str) -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold the device for long
     limits = json.loads(limits_text)
     store = Store(Path(folder), limits["max_upload_bytes"], limits["max_stored_bytes"])
-    session = _Session(socket.socket(fileno=int(descriptor)), store)
+    handler = _RequestHandler(socket.socket(fileno=parent.fileno()), store)
     with contextlib.suppress(OSError):
-        session.send(0, Message(describe_host() | limits))
-        session.serve()
+        handler.send(0, Message(describe_host() | limits))
+        handler.serve()
     os._exit(0)
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
