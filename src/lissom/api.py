@@ -13,7 +13,7 @@ from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
 from lissom.errors import Error
 from lissom.frontend.readers import Shapes
-from lissom.language.decorators import Function
+from lissom.language.decorators import ScriptFunction
 from lissom.runtime.device import Device
 from lissom.runtime.executable import Executable
 from lissom.runtime.paths import PathLike
@@ -26,9 +26,7 @@ if TYPE_CHECKING:
     from lissom.tuning.report import TuningReport
     from lissom.tuning.samples import Examples
 
-Model: TypeAlias = (
-    "str | os.PathLike[str] | onnx.ModelProto | ExportedProgram | Function | Sequence[Function]"
-)
+Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | ExportedProgram | ScriptFunction | Sequence[ScriptFunction]"
 
 
 def compile(  # noqa: A001

@@ -15,7 +15,7 @@ from typing import Any, TypeAlias
 from lissom.compiler.graph.ir import Module
 from lissom.errors import CompileError
 from lissom.frontend import hub
-from lissom.language.decorators import Function
+from lissom.language.decorators import ScriptFunction
 from lissom.runtime.float_mode import default_float_mode
 
 Params: TypeAlias = Mapping[str, Any]
@@ -64,9 +64,9 @@ def _read_text(path: Path, params: Params, shapes: Shapes) -> Module:
     return import_text_file(path, params, shapes)
 
 
-def _as_functions(model: object) -> Sequence[Function]:
+def _as_functions(model: object) -> Sequence[ScriptFunction]:
     given: Sequence[Any] = model if isinstance(model, list | tuple) else [model]
-    return given if all(isinstance(item, Function) for item in given) else ()
+    return given if all(isinstance(item, ScriptFunction) for item in given) else ()
 
 
 def _read_functions(model: object, params: Params, shapes: Shapes) -> Module:

@@ -17,7 +17,7 @@ from lissom.runtime import records
 T = TypeVar("T")
 
 
-class Function:
+class ScriptFunction:
     """A function to compile. Calling it directly runs its Python source, on NumPy arrays."""
 
     def __init__(self, python: FunctionType, scope: Mapping[str, object]) -> None:
@@ -35,11 +35,11 @@ class Function:
         return f"<lissom.function {self._python.__qualname__}>"
 
 
-def function(python: Callable[..., Any]) -> Function:
+def function(python: Callable[..., Any]) -> ScriptFunction:
     """Marks a function for `lissom.compile`, and for calls from other such functions."""
     if not isinstance(python, FunctionType) or python.__name__ == "<lambda>":
         raise CompileError(f"@lissom.function goes on a def, not on {python!r}")
-    return Function(python, _callers_scope())
+    return ScriptFunction(python, _callers_scope())
 
 
 @dataclass_transform(frozen_default=True)

@@ -28,7 +28,7 @@ from lissom.frontend.script.types import NEVER, Kind
 from lissom.frontend.script.values import Closure, Narrowed, Value, as_tensor, kind_of
 from lissom.frontend.tensors.joining import types_of
 from lissom.language.annotations import ElementType
-from lissom.language.decorators import Function
+from lissom.language.decorators import ScriptFunction
 from lissom.runtime import program as layouts
 
 _RECURSION_LIMIT = 20_000
@@ -38,7 +38,9 @@ Params = Mapping[str, npt.ArrayLike]
 Shapes = Mapping[str, Sequence[int | str]]
 
 
-def import_functions(functions: Sequence[Function], params: Params, shapes: Shapes) -> ir.Module:
+def import_functions(
+    functions: Sequence[ScriptFunction], params: Params, shapes: Shapes
+) -> ir.Module:
     """Each function is public under its name, and the first is also `main`."""
     if any(other._python.__name__ == "main" for other in set(functions) - {functions[0]}):
         raise CompileError("the first function is `main`, so no other can have that name")

@@ -18,7 +18,7 @@ from lissom.errors import CompileError
 from lissom.frontend.script.definitions import DataDefinition, Definition
 from lissom.frontend.script.source import Source, parse
 from lissom.frontend.script.text_file import read_definitions
-from lissom.language.decorators import Function
+from lissom.language.decorators import ScriptFunction
 from lissom.language.library import LibraryFunction
 
 ZERO_ELEMENT = LibraryFunction("zero_element")
@@ -42,7 +42,7 @@ def _global_names(code: CodeType) -> Iterator[str]:
 
 class Registry:
     def __init__(self) -> None:
-        self._functions: dict[Function, Definition] = {}
+        self._functions: dict[ScriptFunction, Definition] = {}
         self._classes: dict[type, DataDefinition] = {}
         self._trees: dict[tuple[str, int], ast.Module] = {}
         self.tags: dict[DataDefinition, int] = {}
@@ -55,7 +55,7 @@ class Registry:
     def function(self, item: object) -> Definition | None:
         if isinstance(item, LibraryFunction):
             item = _prelude().get(item.name)
-        if isinstance(item, Function):
+        if isinstance(item, ScriptFunction):
             if item not in self._functions:
                 self._functions[item] = self._from_python(item)
             return self._functions[item]
@@ -74,7 +74,7 @@ class Registry:
             self._classes[cls] = DataDefinition(cls.__name__, fields, scope, parameters, cls)
         return self._classes[cls]
 
-    def _from_python(self, function: Function) -> Definition:
+    def _from_python(self, function: ScriptFunction) -> Definition:
         python, code = function._python, function._python.__code__
         source = Source(code.co_filename, function._lines, is_python=True)
         key = (source.filename, id(source.lines))
