@@ -3,7 +3,9 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
+import numpy as np
 import pytest
 
 import lissom
@@ -54,6 +56,25 @@ def test_definitions_are_immutable_and_hashable():
         data.seed = 1
     with pytest.raises(TypeError):
         data.dims["n"] = 3
+
+
+def test_a_constructor_checks_its_arguments():
+    model = s.Model("m", source=Path("m.onnx"))
+    assert s.ImportedModel(model, {"x": np.array([1, 2])}).name == "m x=1x2"
+    with pytest.raises(lissom.Error, match=r"^id must be a string, not 1$"):
+        s.Model(1, source="m.onnx")
+    with pytest.raises(lissom.Error, match=r"^shapes must have names as its keys, not 0$"):
+        s.ImportedModel(model, {0: [1]})
+    with pytest.raises(TypeError, match="'sorce'"):
+        s.Model("m", sorce="m.onnx")
+
+
+def test_only_a_suites_records_import_pydantic():
+    script = (
+        "import sys, lissom, lissom.cli.main; lissom.compile, lissom.Report;"
+        "assert 'pydantic' not in sys.modules"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_ids_are_the_same_in_every_process_and_release():
@@ -155,6 +176,11 @@ def test_a_file_as_people_save_it_is_the_same_suite(file):
         ('name = "pixel"', 'name = "bench"\nid = "pixel"', "two host environments"),
         ("threads = 1", "threads = 0", "threads must be at least 1"),
         ("threads = 1", 'threads = "1"', "threads must be an integer"),
+        ("threads = 1", "threads = true", "threads must be an integer, not True"),
+        ("threads = 1", "environment = 1", "environment must be a table by name, not 1"),
+        ("n = 5", "n = 1.5", "dims.n must be a size or a list of sizes, not 1.5"),
+        ("backend", "backand", r"'portable': targets\[0\]: unknown key 'backand'"),
+        ('["bench"]', "[]", "number 1: devices is empty"),
         ("n = 5", "n = [1, 2], m = [1, 2, 3]", "dims.n must be"),
         ('source = "models/dense.onnx"', "", "'source' is missing"),
         ('id = "dense"', 'id = "dense"\nchecksum = "12"', "64 digits"),

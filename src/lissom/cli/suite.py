@@ -17,6 +17,7 @@ import lissom
 from lissom.cli import options, terminal
 from lissom.reporting.tables import Table
 from lissom.runtime.paths import write_atomically
+from lissom.suite.choices import pick, unknown
 
 if TYPE_CHECKING:
     from lissom.suite import Suite
@@ -196,8 +197,6 @@ def _selected(
     cases: Sequence[str] | None,
     tools: Sequence[str] | None,
 ) -> Suite:
-    from lissom.suite.forms import pick, unknown
-
     whole = lissom.suite.load_suite(file) if file else lissom.suite.builtin_suite()
     suite = whole.select(presets or None, devices or None)
     runs, modules = suite.run_configs, suite.compilation_configs
@@ -217,8 +216,6 @@ def _selected(
 
 
 def _format(form: str | None, output: Path | None, choices: Sequence[str]) -> str:
-    from lissom.suite.forms import pick
-
     by_suffix = _SUFFIXES.get(output.suffix.lower(), "table") if output else "table"
     return pick("format", form or by_suffix, choices)
 

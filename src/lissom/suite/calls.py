@@ -22,8 +22,8 @@ from lissom.profiling.archives import read_archive, read_array
 from lissom.rpc import values
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import signature
+from lissom.suite.choices import pick
 from lissom.suite.definitions import ImportedModel, ModelInputData
-from lissom.suite.forms import pick
 from lissom.suite.input_types import parse_type
 from lissom.suite.sources import ModelSource, local_path, python_location, python_object
 from lissom.verification import references

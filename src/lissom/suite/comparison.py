@@ -9,7 +9,7 @@ from lissom.errors import Error
 from lissom.reporting.tables import document
 from lissom.runtime.paths import PathLike
 from lissom.suite.changes import METRICS, Change, change_table, count_verdicts, find_changes
-from lissom.suite.forms import pick
+from lissom.suite.choices import pick
 from lissom.suite.noise import AGREEING_TURNS
 from lissom.suite.page import comparison_page
 from lissom.suite.results import Results, load_results

@@ -1,27 +1,41 @@
 """What is compiled, and how and where it is run. docs/suites.md describes each field."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, Field
 from pathlib import PurePosixPath
-from typing import Literal, Self, TypeAlias
+from typing import Annotated, Any, Literal, TypeAlias
+
+import pydantic
+from pydantic import AfterValidator, BeforeValidator
 
 from lissom.errors import Error
 from lissom.forks import cached_property
 from lissom.runtime.cpus import LEVELS
-from lissom.suite.forms import Form, FrozenMap, plain, refuse_typo
+from lissom.runtime.device import Device, default_device
+from lissom.suite.choices import refuse_typo
 from lissom.suite.input_types import canonical_type
+from lissom.suite.validation import (
+    ByName,
+    Choice,
+    Flag,
+    FrozenMap,
+    Integer,
+    Many,
+    Number,
+    Record,
+    Text,
+    must_be,
+    to_json,
+)
 
 Tool: TypeAlias = Literal["lissom", "onnxruntime", "openvino", "pytorch"]
-Backend: TypeAlias = Literal["cpu", "opencl", "cuda", "rocm", "vulkan", "metal"]
+DeviceKind: TypeAlias = Literal["cpu", "opencl", "cuda", "rocm", "vulkan", "metal"]
 
 CPU_NAMES = ("host", *LEVELS)
 ABIS = ("linux-gnu", "linux-musl")
-"""Kernels import nothing, so the C library is all the same to them."""
+"""Kernels call no C library, so they run with either."""
 
 _PLATFORMS = ("any", "linux", "android", "darwin", "windows")
 _CHECKSUM = re.compile(r"(?:sha256:)?([0-9a-f]{64})")
@@ -29,66 +43,66 @@ _ID_DIGITS = 24
 _ARCHITECTURES = {"amd64": "x86_64", "x86-64": "x86_64", "x64": "x86_64", "arm64": "aarch64"}
 
 
-def _at_least(least: int, **values: float | None) -> None:
-    for name, value in values.items():
-        if value is not None and value < least:
-            raise Error(f"{name} must be at least {least}, not {value}")
-
-
 def _canonical_path(text: str) -> str:
-    """One file has one spelling, and so one id, even in a suite that was written on Windows."""
-    return text if "://" in text else str(PurePosixPath(text.replace("\\", "/")))
+    """Gives a file one spelling, and so one id, even in a suite that was written on Windows."""
+    return text if not text or "://" in text else str(PurePosixPath(text.replace("\\", "/")))
+
+
+def _not_blank(text: str) -> str:
+    if not text.strip():
+        raise Error("an id cannot be empty")
+    return text
+
+
+def _checksum(text: str) -> str:
+    if not (match := _CHECKSUM.fullmatch(text.strip().lower())):
+        raise Error(f"checksum must be the 64 digits of a SHA-256, not {text!r}")
+    return match[1]
+
+
+Id = Annotated[Text, AfterValidator(_not_blank)]
+Tags = Annotated[Many[Text], AfterValidator(lambda tags: tuple(sorted(set(tags))))]
+Lowercase = Annotated[Text, AfterValidator(lambda text: text.lower())]
+FilePath = Annotated[Text, AfterValidator(_canonical_path)]
+Count = Annotated[Integer, pydantic.Field(ge=0)]
+Shapes = ByName[Many[Annotated[Integer | Text, must_be("a size or a name")]]]
 
 
 def _hash(*parts: object) -> str:
-    """Fields at their defaults stay out, so new fields change no id."""
-    text = json.dumps(plain(parts, leave_out=("presets", "label")), sort_keys=True)
+    """Fields at their defaults are left out, so that a new field changes no id."""
+
+    def is_hashed(field: Field[Any], value: object) -> bool:
+        return field.name not in ("presets", "label") and value != field.default
+
+    text = json.dumps(to_json(parts, is_hashed), sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:_ID_DIGITS]
 
 
-class _Tagged(Form):
-    tags: Sequence[str]
-
-    def _finish(self) -> None:
-        self._set("tags", tuple(sorted(set(self.tags))))
-
-
-class _Named(_Tagged):
-    id: str
-
-    def _finish(self) -> None:
-        super()._finish()
-        if not self.id.strip():
-            raise Error("an id cannot be empty")
-
-
-class _Composite(Form):
+class _Hashed(Record):
     @cached_property
     def id(self) -> str:
-        """A hash of the parts."""
+        """A hash of all the fields but presets and labels. It is the same on every machine."""
         return _hash(type(self).__name__, self)
 
 
-@dataclass(frozen=True)
-class Model(_Named):
+class Model(Record):
     """A model's source: a path, an `hf://` address, `file.py:name`, or a built-in model's name."""
 
-    id: str
+    id: Id
     _: KW_ONLY
-    source: str
-    name: str = ""
-    tags: Sequence[str] = ()
-    source_type: Literal["onnx", "pt2", "lir", "python", "builtin"] | None = None
-    checksum: str | None = None
-    entry_function: str = "main"
-    input_types: Sequence[str] = ()
-    noisy_outputs: int = 0
+    source: Text
+    name: Text = ""
+    tags: Tags = ()
+    source_type: Choice[Literal["onnx", "pt2", "lir", "python", "builtin"]] | None = None
+    checksum: Annotated[Text, AfterValidator(_checksum)] | None = None
+    entry_function: Text = "main"
+    input_types: Many[Annotated[Text, AfterValidator(canonical_type)]] = ()
+    noisy_outputs: Count = 0
     """How many of the first outputs depend on noise, so that only their shapes are checked."""
-    reference: str | None = None
+    reference: Text | None = None
     """Another ONNX model, given like `source`, whose outputs count as right: the f32 original."""
 
-    def _finish(self) -> None:
-        super()._finish()
+    def __post_init__(self) -> None:
         self._set("name", self.name or self.id)
         if self.source_type is None:
             suffix = PurePosixPath(self.source).suffix.lower().partition(":")[0]
@@ -96,23 +110,16 @@ class Model(_Named):
             if suffix not in types:
                 raise Error(f"give a source_type, since {self.source!r} does not show it")
             self._set("source_type", types[suffix])
-        if self.checksum is not None:
-            if not (match := _CHECKSUM.fullmatch(self.checksum.strip().lower())):
-                raise Error(f"checksum must be the 64 digits of a SHA-256, not {self.checksum!r}")
-            self._set("checksum", match[1])
         is_builtin = self.source_type == "builtin"
         for name, text in (("source", self.source), ("reference", self.reference)):
             self._set(name, text and (text.lower() if is_builtin else _canonical_path(text)))
-        self._set("input_types", tuple(map(canonical_type, self.input_types)))
-        _at_least(0, noisy_outputs=self.noisy_outputs)
 
 
-@dataclass(frozen=True)
-class ImportedModel(_Composite):
+class ImportedModel(_Hashed):
     """A model with the `shapes` that `lissom.compile` takes."""
 
     model: Model
-    shapes: Mapping[str, Sequence[int | str]] = field(default_factory=FrozenMap)
+    shapes: Shapes = FrozenMap()
 
     @property
     def name(self) -> str:
@@ -120,128 +127,118 @@ class ImportedModel(_Composite):
         return " ".join([self.model.name, *shapes])
 
 
-@dataclass(frozen=True, kw_only=True)
-class CompileTarget(Form):
-    """With the `cpu` or `opencl` back end, an `architecture` is a target of `lissom.compile`."""
+class CompileTarget(Record, kw_only=True):
+    """What to compile for. With Lissom's back ends, `architecture` is one of its targets."""
 
-    backend: Backend = "cpu"
-    architecture: str = "host"
-    abi: str = "linux-gnu"
+    backend: Choice[DeviceKind] = "cpu"
+    architecture: Lowercase = "host"
+    abi: Lowercase = "linux-gnu"
 
-    def _finish(self) -> None:
-        for name in ("architecture", "abi"):
-            self._set(name, getattr(self, name).lower())
-        if self.backend == "cpu" and self.architecture.partition("+")[0] == "opencl":
-            self._set("backend", "opencl")
+    def __post_init__(self) -> None:
+        if Device(self.backend).is_host:  # the default gives way to an accelerator's target
+            self._set("backend", default_device(self.architecture).kind)
         refuse_typo("architecture", self.architecture.partition("+")[0], CPU_NAMES)
         refuse_typo("abi", self.abi, ABIS)
 
-    @classmethod
-    def _of(cls, value: object) -> Self:
-        return super()._of({"architecture": value} if isinstance(value, str) else value)
+
+_Target = Annotated[
+    CompileTarget, BeforeValidator(lambda x: {"architecture": x} if isinstance(x, str) else x)
+]
 
 
-@dataclass(frozen=True)
-class CompileConfig(_Named):
-    id: str = "default"
+class CompileConfig(Record):
+    """Options of `lissom.compile`, and the `tolerance` that the outputs are checked with."""
+
+    id: Id = "default"
     _: KW_ONLY
-    targets: Sequence[CompileTarget] = (CompileTarget(),)
-    precision: Literal["f32", "bf16", "int8", "int4"] = "f32"
-    tuning: str | None = None
-    tolerance: float = 1e-4
-    tags: Sequence[str] = ()
+    targets: Many[_Target] = (CompileTarget(),)
+    precision: Choice[Literal["f32", "bf16", "int8", "int4"]] = "f32"
+    tuning: FilePath | None = None
+    tolerance: Annotated[Number, pydantic.Field(ge=0)] = 1e-4
+    tags: Tags = ()
 
-    def _finish(self) -> None:
-        super()._finish()
+    def __post_init__(self) -> None:
         if not self.targets:
             raise Error("targets cannot be empty")
-        self._set("tuning", self.tuning and _canonical_path(self.tuning))
-        _at_least(0, tolerance=self.tolerance)
 
 
-@dataclass(frozen=True)
-class ModuleGenerationConfig(_Composite):
+class ModuleGenerationConfig(_Hashed):
+    """A module to compile: a model, and how it is compiled."""
+
     imported_model: ImportedModel
     compile_config: CompileConfig = CompileConfig()
     _: KW_ONLY
-    presets: Sequence[str] = ()
+    presets: Many[Text] = ()
 
     @property
     def name(self) -> str:
-        return self.imported_model.name + _remarks(self.compile_config.id)
+        return self.imported_model.name + _suffix(self.compile_config.id)
 
 
-@dataclass(frozen=True)
-class ModuleExecutionConfig(_Named):
-    id: str = "default"
+class ModuleExecutionConfig(Record):
+    """How a module is run. By default it has a thread for each core."""
+
+    id: Id = "default"
     _: KW_ONLY
-    device_kind: Backend = "cpu"
-    device_index: int = 0
-    threads: int | None = None
-    allocator: Literal["pooled", "naive"] = "pooled"
-    cold: bool = False
-    """Time the first pass over the inputs, in an engine that has seen none."""
-    environment: Mapping[str, str] = field(default_factory=FrozenMap)
-    tags: Sequence[str] = ()
+    device_kind: Choice[DeviceKind] = "cpu"
+    device_index: Count = 0
+    threads: Annotated[Integer, pydantic.Field(ge=1)] | None = None
+    allocator: Choice[Literal["pooled", "naive"]] = "pooled"
+    cold: Flag = False
+    """Whether to time the first pass over the inputs, with no warm-up."""
+    environment: ByName[Text] = FrozenMap()
+    tags: Tags = ()
 
-    def _finish(self) -> None:
-        super()._finish()
-        _at_least(1, threads=self.threads)
-        _at_least(0, device_index=self.device_index)
+    def __post_init__(self) -> None:
         for name, value in self.environment.items():
             if not name or "=" in name or "\0" in name + value:
                 raise Error(f"an environment cannot hold {name!r} with the value {value!r}")
 
 
-@dataclass(frozen=True)
-class HostEnvironment(Form):
+class HostEnvironment(Record):
     """The machine that runs the suite for a device. `any` matches all."""
 
-    platform: str = "linux"
-    architecture: str = "any"
+    platform: Lowercase = "linux"
+    architecture: Lowercase = "any"
 
-    def _finish(self) -> None:
-        architecture = self.architecture.lower()
-        self._set("platform", self.platform.lower())
-        self._set("architecture", _ARCHITECTURES.get(architecture, architecture))
+    def __post_init__(self) -> None:
+        self._set("architecture", _ARCHITECTURES.get(self.architecture, self.architecture))
         refuse_typo("platform", self.platform, _PLATFORMS)
 
 
-@dataclass(frozen=True)
-class DeviceSpec(_Tagged):
-    """Several may share a `name`, as a phone's big and little cores do. `id` tells them apart."""
+class DeviceSpec(Record):
+    """A device to run on. Several may share a `name`, as a phone's big and little cores do."""
 
-    name: str = "host"
+    name: Text = "host"
     _: KW_ONLY
-    id: str = ""
-    architecture: str = "host"
+    id: Text = ""
+    """It tells apart the devices of one name, and is the name by default."""
+    architecture: Lowercase = "host"
     host_environment: HostEnvironment = HostEnvironment()
-    tags: Sequence[str] = ()
+    tags: Tags = ()
 
-    def _finish(self) -> None:
-        super()._finish()
+    def __post_init__(self) -> None:
         if not self.name.strip():
             raise Error("a device's name cannot be empty")
         self._set("id", self.id or self.name)
-        self._set("architecture", self.architecture.lower())
         refuse_typo("architecture", self.architecture.partition("+")[0], CPU_NAMES)
 
 
-@dataclass(frozen=True)
-class ModelInputData(_Named):
+class ModelInputData(Record):
     """The inputs of a call. Dimensions with several sizes give several calls."""
 
-    id: str = "default"
+    id: Id = "default"
     _: KW_ONLY
-    kind: Literal["random", "zeros", "files", "python", "builtin"] | None = None
-    seed: int = 0
-    dims: Mapping[str, int | Sequence[int]] = field(default_factory=FrozenMap)
-    files: Mapping[str, str] = field(default_factory=FrozenMap)
-    source: str | None = None
-    tags: Sequence[str] = ()
+    kind: Choice[Literal["random", "zeros", "files", "python", "builtin"]] | None = None
+    seed: Count = 0
+    dims: ByName[Annotated[Integer | Many[Integer], must_be("a size or a list of sizes")]] = (
+        FrozenMap()
+    )
+    files: ByName[FilePath] = FrozenMap()
+    source: Text | None = None
+    tags: Tags = ()
 
-    def _finish(self) -> None:
-        super()._finish()
+    def __post_init__(self) -> None:
         if self.kind is None:
             is_code = ".py:" in (self.source or "")
             self._set(
@@ -256,8 +253,6 @@ class ModelInputData(_Named):
         if self.source:
             is_builtin = self.kind == "builtin"
             self._set("source", self.source.lower() if is_builtin else _canonical_path(self.source))
-        self._set("files", FrozenMap((x, _canonical_path(path)) for x, path in self.files.items()))
-        _at_least(0, seed=self.seed)
         self.sizes_by_call()
 
     def sizes_by_call(self) -> list[dict[str, int]]:
@@ -269,18 +264,17 @@ class ModelInputData(_Named):
         return [{name: x[n % len(x)] for name, x in lists.items()} for n in range(count)]
 
 
-@dataclass(frozen=True)
-class E2EModelRunConfig(_Composite):
+class E2EModelRunConfig(_Hashed):
     """One measurement. `presets` and `label` only select and show it, and are not in its id."""
 
     module_generation_config: ModuleGenerationConfig
     module_execution_config: ModuleExecutionConfig = ModuleExecutionConfig()
     target_device_spec: DeviceSpec = DeviceSpec()
     input_data: ModelInputData = ModelInputData()
-    tool: Tool = "lissom"
+    tool: Choice[Tool] = "lissom"
     _: KW_ONLY
-    presets: Sequence[str] = ()
-    label: str = ""
+    presets: Many[Text] = ()
+    label: Text = ""
 
     @property
     def model(self) -> Model:
@@ -292,16 +286,16 @@ class E2EModelRunConfig(_Composite):
         module, device = self.module_generation_config, self.target_device_spec
         parts = [self.input_data.id, module.compile_config.id, self.module_execution_config.id]
         parts += [device.id] * (device.id != device.name)
-        return self.label or module.imported_model.name + _remarks(*parts)
+        return self.label or module.imported_model.name + _suffix(*parts)
 
 
 def case_of(config: E2EModelRunConfig) -> str:
-    """Equal for runs that do the same work with the same means, whose tools can be raced."""
+    """A key that runs share if they do the same work on the same device, in different tools."""
     execution = config.module_execution_config
     work = config.module_generation_config.imported_model, config.input_data
     return _hash(*work, config.target_device_spec, execution.threads, execution.cold)
 
 
-def _remarks(*ids: str) -> str:
+def _suffix(*ids: str) -> str:
     shown = [each for each in ids if each != "default"]
     return f" ({', '.join(shown)})" if shown else ""

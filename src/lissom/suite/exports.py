@@ -1,7 +1,5 @@
 """A suite as JSON for a CI matrix, and back."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -10,26 +8,39 @@ from typing import Any
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike
 from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment, ModuleGenerationConfig
-from lissom.suite.forms import check_keys, plain, within
 from lissom.suite.selection import Suite, filter_and_group_run_configs
+from lissom.suite.validation import ByName, Many, Record, Text, check_version, to_json, within
 
 FORMAT_VERSION = 1
 
 _MODULE = "module_generation_config"
-_HEAD = ("version", "folder", "modules")
+
+
+class _Export(Record):
+    """An export of modules, or one device's entry in an export of runs."""
+
+    version: int
+    folder: Text
+    modules: Many[ByName[Any]]
+    host_environment: HostEnvironment | None = None
+    run_configs: Many[ByName[Any]] = ()
 
 
 def export_execution(suite: Suite, relative_to: PathLike = ".") -> dict[str, Any]:
-    """By device name: its `host_environment`, `modules` and `run_configs`.
+    """A suite's runs as JSON data: each device's `host_environment`, `modules` and `run_configs`.
 
-    `relative_to` is the folder in which the JSON is to be saved. Each entry reads back alone too.
+    `load_suite` reads the whole, or one device's entry alone.
+
+    Args:
+        suite: The suite, which must have a run.
+        relative_to: The folder in which the JSON is to be saved.
     """
     if not suite.run_configs:
         raise Error("there is no run to export: modules alone need --compilation")
     return {
         name: _head(suite, relative_to, (x.module_generation_config for x in configs))
         | {
-            "host_environment": plain(configs[0].target_device_spec.host_environment),
+            "host_environment": to_json(configs[0].target_device_spec.host_environment),
             "run_configs": [_entry(x) | {_MODULE: x.module_generation_config.id} for x in configs],
         }
         for name, configs in filter_and_group_run_configs(suite.run_configs).items()
@@ -37,7 +48,7 @@ def export_execution(suite: Suite, relative_to: PathLike = ".") -> dict[str, Any
 
 
 def export_compilation(suite: Suite, relative_to: PathLike = ".") -> dict[str, Any]:
-    """The `modules` that are only compiled, and those that Lissom runs."""
+    """Like `export_execution`, but with only the `modules` that Lissom compiles."""
     run = [x.module_generation_config for x in suite.run_configs if x.tool == "lissom"]
     return _head(suite, relative_to, [*suite.compilation_configs, *run])
 
@@ -47,32 +58,31 @@ def read_export(document: Any, folder: Path) -> Suite:
     runs, modules, folders = [], list[ModuleGenerationConfig](), set()
     for name, entry in ({"the export": document} if is_alone else document).items():
         with within(name):
-            if not isinstance(entry, dict) or not entry.keys() >= set(_HEAD):
+            if not isinstance(entry, dict) or not entry.keys() >= {"version", "folder", "modules"}:
                 raise Error("it was not written by `lissom suite export`")
-            if (version := entry["version"]) != FORMAT_VERSION:
-                raise Error(f"its version is {version!r}, and this Lissom reads {FORMAT_VERSION}")
-            check_keys(entry, [*_HEAD, "host_environment", "run_configs"])
-            folders.add(os.path.normpath(folder / str(entry["folder"])))
+            check_version(entry["version"], FORMAT_VERSION)
+            export = _Export._parse(entry)
+            folders.add(os.path.normpath(folder / export.folder))
             known = {
-                key: ModuleGenerationConfig._of(fields)
-                for key, fields in _entries(entry["modules"])
+                str(x.get("id")): ModuleGenerationConfig._parse(_fields(x)) for x in export.modules
             }
-            for _, fields in _entries(entry.get("run_configs", [])):
-                if (key := str(fields.get(_MODULE))) not in known:
-                    raise Error(f"a run needs the module {key!r}, which is not there")
-                runs.append(E2EModelRunConfig._of(fields | {_MODULE: known[key]}))
-                _check_host(entry, runs[-1])
+            runs += [_read_run(x, known, export.host_environment) for x in export.run_configs]
             modules += known.values() if "run_configs" not in entry else []
     if len(folders) > 1:
         raise Error("its devices come from suites in different folders")
     return Suite(runs, modules, folder=folders.pop() if folders else str(folder))
 
 
-def _check_host(entry: Mapping[str, Any], config: E2EModelRunConfig) -> None:
-    """The device's entry repeats it for a CI matrix. An edit there alone would have no effect."""
-    own = config.target_device_spec.host_environment
-    if HostEnvironment._of(entry.get("host_environment", own)) != own:
+def _read_run(
+    entry: Mapping[str, Any], modules: Mapping[str, object], host: HostEnvironment | None
+) -> E2EModelRunConfig:
+    if (key := str(entry.get(_MODULE))) not in modules:
+        raise Error(f"a run needs the module {key!r}, which is not there")
+    config = E2EModelRunConfig._parse(_fields(entry) | {_MODULE: modules[key]})
+    # The device's entry repeats the host for a CI matrix. An edit there alone would be ignored.
+    if host not in (None, config.target_device_spec.host_environment):
         raise Error(f"its host_environment is not that of its run {config.name!r}")
+    return config
 
 
 def _head(
@@ -86,14 +96,9 @@ def _head(
 
 
 def _entry(config: ModuleGenerationConfig | E2EModelRunConfig) -> dict[str, Any]:
-    return {"id": config.id, "name": config.name, **plain(config)}
+    return {"id": config.id, "name": config.name, **to_json(config)}
 
 
-def _entries(items: object) -> list[tuple[str, dict[str, Any]]]:
-    """Each one's id, and its fields. Ids and names follow from those."""
-    if not isinstance(items, list) or not all(isinstance(item, Mapping) for item in items):
-        raise Error(f"expected a list of configurations, not {items!r:.60}")
-    return [
-        (str(item.get("id")), {k: x for k, x in item.items() if k not in ("id", "name")})
-        for item in items
-    ]
+def _fields(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the id and the name, which follow from the fields."""
+    return {key: value for key, value in entry.items() if key not in ("id", "name")}

@@ -1,7 +1,5 @@
 """Reads a suite from its TOML file, or from an export."""
 
-from __future__ import annotations
-
 import dataclasses
 import itertools
 import json
@@ -16,29 +14,53 @@ from lissom.errors import Error
 from lissom.measure.engines import peer_precision
 from lissom.runtime.paths import PathLike
 from lissom.suite import definitions as d
+from lissom.suite.choices import pick
 from lissom.suite.exports import read_export
-from lissom.suite.forms import check_keys, convert, pick, within
 from lissom.suite.selection import Suite
+from lissom.suite.validation import FrozenMap, Many, Record, Text, check_keys, check_version, within
 
 FORMAT_VERSION = 1
 
-_PARTS: Mapping[str, Any] = {
-    "models": d.Model,
-    "compile_configs": d.CompileConfig,
-    "execution_configs": d.ModuleExecutionConfig,
-    "devices": d.DeviceSpec,
-    "inputs": d.ModelInputData,
+_SECTIONS: Mapping[str, tuple[Any, str]] = {
+    # section: (its class, what messages call one entry)
+    "models": (d.Model, "model"),
+    "compile_configs": (d.CompileConfig, "compile config"),
+    "execution_configs": (d.ModuleExecutionConfig, "execution config"),
+    "devices": (d.DeviceSpec, "device"),
+    "inputs": (d.ModelInputData, "input data"),
 }
-_KINDS = dict(
-    zip(
-        _PARTS, ("model", "compile config", "execution config", "device", "input data"), strict=True
-    )
-)
-_TEXTS = Sequence[str]
+
+
+class _ModuleMatrix(Record):
+    """An entry of `[[modules]]`: the ids to combine. None stands for all that are defined."""
+
+    models: Many[Text] | None = None
+    compile_configs: Many[Text] | None = None
+    shapes: d.Shapes = FrozenMap()
+    presets: Many[Text] = ()
+
+    def __post_init__(self) -> None:
+        for key, names in vars(self).items():
+            if names == () and key != "presets":
+                raise Error(f"{key} is empty, which would run nothing")
+
+
+class _RunMatrix(_ModuleMatrix):
+    """An entry of `[[runs]]`."""
+
+    execution_configs: Many[Text] | None = None
+    devices: Many[Text] | None = None
+    inputs: Many[Text] | None = None
+    tools: Many[Text] = ("lissom",)
+    label: Text = ""
 
 
 def load_suite(path: PathLike) -> Suite:
-    """From a TOML file, or from the JSON of an export. Paths in it are relative to the file."""
+    """Reads a suite from a TOML file or an export. Paths in it are relative to the file.
+
+    Raises:
+        Error: The file is not a valid suite. The message names the place and the cause.
+    """
     file = Path(os.fsdecode(path))
     text = read_text(file)
     with within(str(file)):
@@ -61,11 +83,10 @@ def read_text(file: Path) -> str:
 
 class _Reader:
     def __init__(self, document: Mapping[str, Any]) -> None:
-        if (version := document.get("version", FORMAT_VERSION)) != FORMAT_VERSION:
-            raise Error(f"its version is {version!r}, and this Lissom reads {FORMAT_VERSION}")
-        check_keys(document, ["version", *_PARTS, "runs", "modules"])
+        check_version(document.get("version", FORMAT_VERSION), FORMAT_VERSION)
+        check_keys(document, ["version", *_SECTIONS, "runs", "modules"])
         self._document = document
-        self._parts = {section: self._defined(section) for section in _PARTS}
+        self._parts = {section: self._defined(section) for section in _SECTIONS}
         if not self._parts["models"]:
             raise Error("it has no [[models]]")
 
@@ -74,14 +95,14 @@ class _Reader:
         runs, modules = list[d.E2EModelRunConfig](), list[d.ModuleGenerationConfig]()
         for place, table in self._tables("runs"):
             with within(place):
-                runs += self._runs(table)
+                runs += self._runs(_RunMatrix._parse(table))
         for place, table in self._tables("modules"):
             with within(place):
-                check_keys(table, ["models", "shapes", "compile_configs", "presets"])
-                modules += self._modules(
-                    table, convert(_TEXTS, table.get("presets", ()), "presets")
-                )
-        return Suite(runs if runs or modules else self._runs({}), modules, folder=str(folder))
+                matrix = _ModuleMatrix._parse(table)
+                modules += self._modules(matrix, matrix.presets)
+        return Suite(
+            runs if runs or modules else self._runs(_RunMatrix()), modules, folder=str(folder)
+        )
 
     def _tables(self, section: str) -> Iterator[tuple[str, Mapping[str, Any]]]:
         tables = self._document.get(section, [])
@@ -95,7 +116,7 @@ class _Reader:
         parts: dict[str, Any] = {}
         for place, table in self._tables(section):
             with within(place):
-                part = _PARTS[section]._of(table)
+                part = _SECTIONS[section][0]._parse(table)
                 if part.id in parts:
                     ids = {*parts, *(str(x.get("id")) for _, x in self._tables(section))}
                     free = next(x for n in itertools.count(2) if (x := f"{part.id}-{n}") not in ids)
@@ -103,39 +124,31 @@ class _Reader:
             parts[part.id] = part
         return parts
 
-    def _chosen(self, table: Mapping[str, Any], section: str) -> list[Any]:
-        """All that are defined, unless the table names some. The default needs no definition."""
-        defined = self._parts[section]
-        default = [] if section == "models" else [_PARTS[section]()]
-        if section not in table:
-            return [*defined.values()] or default
-        known = {part.id: [part] for part in (*default, *defined.values())}
+    def _chosen(self, matrix: _ModuleMatrix, section: str) -> list[Any]:
+        """All that are defined, unless the matrix names some. The default needs no definition."""
+        (record, noun), defined = _SECTIONS[section], [*self._parts[section].values()]
+        default = [] if section == "models" else [record()]
+        if (names := getattr(matrix, section)) is None:
+            return defined or default
+        known = {part.id: [part] for part in (*default, *defined)}
         if section == "devices":
-            named = {
-                x.name: [y for y in defined.values() if y.name == x.name] for x in defined.values()
-            }
-            known |= named
-        names = _some(table, section)
-        return [part for name in names for part in known[pick(_KINDS[section], name, known)]]
+            known |= {x.name: [y for y in defined if y.name == x.name] for x in defined}
+        return [part for name in names for part in known[pick(noun, name, known)]]
 
     def _modules(
-        self, table: Mapping[str, Any], presets: Sequence[str] = ()
+        self, matrix: _ModuleMatrix, presets: Sequence[str] = ()
     ) -> list[d.ModuleGenerationConfig]:
         return [
-            d.ModuleGenerationConfig(
-                d.ImportedModel(model, table.get("shapes", {})), config, presets=presets
-            )
-            for model in self._chosen(table, "models")
-            for config in self._chosen(table, "compile_configs")
+            d.ModuleGenerationConfig(d.ImportedModel(model, matrix.shapes), config, presets=presets)
+            for model in self._chosen(matrix, "models")
+            for config in self._chosen(matrix, "compile_configs")
         ]
 
-    def _runs(self, table: Mapping[str, Any]) -> list[d.E2EModelRunConfig]:
-        check_keys(table, [*_PARTS, "shapes", "tools", "presets", "label"])
-        others = (self._chosen(table, x) for x in ("execution_configs", "devices", "inputs"))
-        names = _some(table, "tools") if "tools" in table else ["lissom"]
-        tools = [pick("tool", name, typing.get_args(d.Tool)) for name in names]
-        label, presets = convert(str, table.get("label", ""), "label"), table.get("presets", ())
-        combinations: list[Any] = list(itertools.product(self._modules(table), *others))
+    def _runs(self, matrix: _RunMatrix) -> list[d.E2EModelRunConfig]:
+        others = (self._chosen(matrix, x) for x in ("execution_configs", "devices", "inputs"))
+        tools = [pick("tool", name, typing.get_args(d.Tool)) for name in matrix.tools]
+        label, presets = matrix.label, matrix.presets
+        combinations: list[Any] = list(itertools.product(self._modules(matrix), *others))
         runs = []
         for (module, *parts), tool in itertools.product(combinations, tools):
             used = module if tool == "lissom" else _for_peer(module, tool)
@@ -156,10 +169,3 @@ def _for_peer(module: d.ModuleGenerationConfig, tool: str) -> d.ModuleGeneration
     ):
         config = d.CompileConfig()
     return d.ModuleGenerationConfig(module.imported_model, config)
-
-
-def _some(table: Mapping[str, Any], key: str) -> Sequence[str]:
-    names: Sequence[str] = convert(_TEXTS, table[key], key)
-    if not names:
-        raise Error(f"{key} is empty, which would run nothing")
-    return names

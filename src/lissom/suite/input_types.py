@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lissom.errors import Error
-from lissom.suite.forms import pick
+from lissom.suite.choices import pick
 
 _BRACKETS = re.compile(r"(?P<dtype>\w+)\s*\[(?P<dims>[\w\s,?]*)\]")
 _CROSSES = re.compile(r"(?P<dims>(?:(?:\d+|\?)x)*)(?P<dtype>[a-z]\w*)", re.IGNORECASE)

@@ -1,85 +1,91 @@
 """What a run of a suite leaves in its file. docs/suites.md describes the format."""
 
-from __future__ import annotations
-
 import json
 import os
 import statistics
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
 from lissom.errors import Error
 from lissom.runtime.paths import PathLike, write_atomically
 from lissom.suite.files import read_text
-from lissom.suite.forms import Form, FrozenMap, plain, within
+from lissom.suite.validation import (
+    ByName,
+    Choice,
+    Flag,
+    FrozenMap,
+    Integer,
+    Many,
+    Number,
+    Record,
+    Text,
+    check_version,
+    to_json,
+    within,
+)
 
 FORMAT_VERSION = 1
 _FORMAT = "lissom suite results"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Hardware(Form):
-    processor: str
-    architecture: str
-    target: str | None
-    cpus: int
-    version: str
-    """Of the Lissom that ran there."""
-    accelerator: str | None = None
-    """The name of the OpenCL device that a run used."""
+class Hardware(Record, kw_only=True):
+    processor: Text
+    architecture: Text
+    target: Text | None
+    cpus: Integer
+    version: Text
+    """The version of Lissom that ran there."""
+    accelerator: Text | None = None
+    """The name of the accelerator that a run used."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModuleResult(Form):
-    name: str
-    status: Literal["ok", "failed", "skipped"]
-    detail: str = ""
-    source_checksum: str | None = None
-    fingerprint: str | None = None
-    compile_seconds: float | None = None
-    compile_peak_bytes: int | None = None
-    file_bytes: int | None = None
-    kernels: int | None = None
+class ModuleResult(Record, kw_only=True):
+    name: Text
+    status: Choice[Literal["ok", "failed", "skipped"]]
+    detail: Text = ""
+    source_checksum: Text | None = None
+    fingerprint: Text | None = None
+    compile_seconds: Number | None = None
+    compile_peak_bytes: Integer | None = None
+    file_bytes: Integer | None = None
+    kernels: Integer | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class Turn(Form):
-    """What one new process measured."""
+class Turn(Record, kw_only=True):
+    """The measurements of one process. A run takes several turns, each in a new process."""
 
-    samples: Sequence[float]
-    fastest_seconds: float
-    stolen_share: float = 0
-    """Of the CPU time that the machine wanted, the part that its hypervisor gave to others."""
-    peak_bytes: int
-    first_result_seconds: float | None = None
-    share_of_limit: float | None = None
+    samples: Many[Number]
+    fastest_seconds: Number
+    stolen_share: Number = 0.0
+    """The share of CPU time that a hypervisor withheld (Linux's steal time)."""
+    peak_bytes: Integer
+    first_result_seconds: Number | None = None
+    share_of_limit: Number | None = None
 
-    def _finish(self) -> None:
+    def __post_init__(self) -> None:
         if min([*(self.samples or [0]), self.fastest_seconds]) <= 0:
             raise Error("a turn's times must be positive")
 
 
-@dataclass(frozen=True, kw_only=True)
-class RunResult(Form):
-    name: str
-    tool: str
-    device: str
-    status: Literal["pending", "ok", "wrong", "failed", "skipped"] = "pending"
-    detail: str = ""
-    case: str = ""
+class RunResult(Record, kw_only=True):
+    name: Text
+    tool: Text
+    device: Text
+    status: Choice[Literal["pending", "ok", "wrong", "failed", "skipped"]] = "pending"
+    detail: Text = ""
+    case: Text = ""
     """The same for the runs that do the same work, whatever their tools."""
-    fingerprint: str | None = None
-    module: str | None = None
+    fingerprint: Text | None = None
+    module: Text | None = None
     hardware: Hardware | None = None
-    threads: int | None = None
-    reference: str | None = None
-    error: float | None = None
-    activation_bytes: int | None = None
-    share_of_limit: float | None = None
+    threads: Integer | None = None
+    reference: Text | None = None
+    error: Number | None = None
+    activation_bytes: Integer | None = None
+    share_of_limit: Number | None = None
     """The turns' median, since a machine's speed can change between a profile and its limits."""
-    turns: Sequence[Turn] = ()
+    turns: Many[Turn] = ()
 
     @property
     def title(self) -> str:
@@ -88,7 +94,7 @@ class RunResult(Form):
 
     @property
     def seconds(self) -> float | None:
-        """The median of the best turn. A slow spell can cover most of the others."""
+        """The median of the best turn. Noise can last through most of the other turns."""
         return min((statistics.median(turn.samples) for turn in self.turns), default=None)
 
     @property
@@ -100,24 +106,23 @@ class RunResult(Form):
         times = [turn.first_result_seconds for turn in self.turns if turn.first_result_seconds]
         return statistics.median(times) if times else None
 
-    def _with_turn(self, turn: Turn) -> RunResult:
+    def _with_turn(self, turn: Turn) -> Self:
         turns = [*self.turns, turn]
         shares = [x.share_of_limit for x in turns if x.share_of_limit is not None]
         share = statistics.median(shares) if shares else self.share_of_limit
         return replace(self, turns=turns, share_of_limit=share)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Results(Form):
-    """`modules` and `runs` are by their configurations' ids."""
+class Results(Record, kw_only=True):
+    """What a run of a suite measured. `modules` and `runs` are keyed by their configs' ids."""
 
-    started: str
-    is_complete: bool = False
-    versions: Mapping[str, str]
+    started: Text
+    is_complete: Flag = False
+    versions: ByName[Text]
     hardware: Hardware
-    """Of the machine that compiled."""
-    modules: Mapping[str, ModuleResult] = field(default_factory=FrozenMap)
-    runs: Mapping[str, RunResult] = field(default_factory=FrozenMap)
+    """The machine that compiled the modules."""
+    modules: ByName[ModuleResult] = FrozenMap()
+    runs: ByName[RunResult] = FrozenMap()
 
     @property
     def failures(self) -> list[str]:
@@ -128,11 +133,16 @@ class Results(Form):
         return [f"{name}: {x.detail}" for name, x in named if x.status in ("failed", "wrong")]
 
     def json(self) -> str:
-        return json.dumps({"format": _FORMAT, "version": FORMAT_VERSION} | plain(self), indent=1)
+        """The text of a results file."""
+        return json.dumps({"format": _FORMAT, "version": FORMAT_VERSION} | to_json(self), indent=1)
 
 
 def load_results(path: PathLike) -> Results:
-    """What `run_suite` wrote, even if it was interrupted."""
+    """Reads the file that `run_suite` wrote, even if that run was interrupted.
+
+    Raises:
+        Error: The file does not hold results, or is of another version of the format.
+    """
     file = Path(os.fsdecode(path))
     text = read_text(file)
     with within(str(file)):
@@ -142,9 +152,8 @@ def load_results(path: PathLike) -> Results:
             document = None
         if not isinstance(document, dict) or document.pop("format", None) != _FORMAT:
             raise Error("it does not hold the results of `lissom suite run`")
-        if (version := document.pop("version", None)) != FORMAT_VERSION:
-            raise Error(f"its version is {version!r}, and this Lissom reads {FORMAT_VERSION}")
-        return Results._of(document)
+        check_version(document.pop("version", None), FORMAT_VERSION)
+        return Results._parse(document)
 
 
 def save_results(results: Results, path: Path) -> None:

@@ -1,15 +1,14 @@
 """A whole suite, and the choice of a part of it."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY
 from typing import TypeVar
 
 from lissom.errors import Error
+from lissom.suite.choices import pick
 from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment, ModuleGenerationConfig
-from lissom.suite.forms import Form, pick
+from lissom.suite.validation import Many, Record, Text
 
 _Config = TypeVar("_Config", bound=E2EModelRunConfig | ModuleGenerationConfig)
 
@@ -19,9 +18,12 @@ def filter_and_group_run_configs(
     target_device_names: Collection[str] | None = None,
     preset_matchers: Iterable[Callable[[E2EModelRunConfig], object]] | None = None,
 ) -> dict[str, list[E2EModelRunConfig]]:
-    """Those whose device is named and which match any preset, by device name, in their order.
+    """Selects runs, and groups them by device name in their original order.
 
-    None stands for all, and an empty collection for none.
+    Args:
+        run_configs: The runs to select from.
+        target_device_names: The devices whose runs are kept. None keeps all.
+        preset_matchers: Predicates, of which a kept run satisfies at least one. None keeps all.
 
     Raises:
         Error: The kept devices of one name have different host environments.
@@ -50,28 +52,26 @@ def host_text(host: HostEnvironment) -> str:
     return f"{host.platform} on {host.architecture}"
 
 
-@dataclass(frozen=True)
-class Suite(Form):
+class Suite(Record):
     """Runs, and modules that are only compiled. Relative paths in them start from `folder`.
 
     Equal configurations count once, with the presets of all.
     """
 
-    run_configs: Sequence[E2EModelRunConfig] = ()
-    compilation_configs: Sequence[ModuleGenerationConfig] = ()
+    run_configs: Many[E2EModelRunConfig] = ()
+    compilation_configs: Many[ModuleGenerationConfig] = ()
     _: KW_ONLY
-    folder: str = "."
+    folder: Text = "."
 
-    def _finish(self) -> None:
+    def __post_init__(self) -> None:
         self._set("run_configs", _merged(self.run_configs))
         self._set("compilation_configs", _merged(self.compilation_configs))
         filter_and_group_run_configs(self.run_configs)
 
     @property
     def presets(self) -> list[str]:
-        lists = [x.presets for x in self.run_configs] + [
-            x.presets for x in self.compilation_configs
-        ]
+        lists = [x.presets for x in self.run_configs]
+        lists += [x.presets for x in self.compilation_configs]
         return list(dict.fromkeys(name for names in lists for name in names))
 
     @property
@@ -80,8 +80,11 @@ class Suite(Form):
 
     def select(
         self, presets: Iterable[str] | None = None, device_names: Iterable[str] | None = None
-    ) -> Suite:
-        """None stands for all. Modules that are only compiled belong to no device."""
+    ) -> "Suite":
+        """The part of the suite that is in any of these presets, on any of these devices.
+
+        None stands for all. Modules that are only compiled belong to no device.
+        """
         wanted = _picked("preset", presets, self.presets)
         devices = _picked("device", device_names, self.device_names)
 

@@ -12,8 +12,8 @@ from typing import Any
 
 from lissom.errors import Error
 from lissom.frontend import hub
+from lissom.suite.choices import pick, unknown
 from lissom.suite.definitions import Model
-from lissom.suite.forms import pick, unknown
 
 _PROGRAMS = {"tree-lstm": "lissom.suite.builtin.programs:tree_lstm"}
 
