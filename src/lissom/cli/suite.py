@@ -8,19 +8,17 @@ import json
 import signal
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from typer import Argument, Option
 
-import lissom
+from lissom import suite as suites
 from lissom.cli import options, terminal
+from lissom.errors import Error
 from lissom.reporting.tables import Table
 from lissom.runtime.paths import write_atomically
 from lissom.suite.choices import pick, unknown
-
-if TYPE_CHECKING:
-    from lissom.suite import Suite
 
 app = typer.Typer(
     no_args_is_help=True, rich_markup_mode=None, help="Track many benchmarks over time."
@@ -74,7 +72,7 @@ def list_suite(
     else:
         rows = [[*entry[:-1], ", ".join(entry[-1])] for entry in entries]
         text = Table([*header, "presets"], rows, text_columns=range(5)).text()
-    _emit(text, output, [file])
+    _write(text, output, [file])
 
 
 @app.command("export")
@@ -92,8 +90,8 @@ def export_suite(
 ) -> None:
     """Write a suite as JSON by device name, for a CI matrix."""
     suite = _selected(file, presets, devices, cases, tools)
-    export = lissom.suite.export_compilation if compilation else lissom.suite.export_execution
-    _emit(json.dumps(export(suite, output.parent if output else "."), indent=2), output, [file])
+    export = suites.export_compilation if compilation else suites.export_execution
+    _write(json.dumps(export(suite, output.parent if output else "."), indent=2), output, [file])
 
 
 @app.command("run")
@@ -121,6 +119,7 @@ def run_suite(
 ) -> None:
     """Compile, check and time a suite. Of the built-in one, the default is `standard`."""
     from lissom.cli.place import parse_place
+    from lissom.rpc import Pool
     from lissom.suite.summary import summarise
 
     if file is None and not (presets or devices or cases):
@@ -130,13 +129,9 @@ def run_suite(
         with contextlib.ExitStack() as stack:
             is_by_name = pool is not None and key is None and remote is None
             where = (
-                stack.enter_context(lissom.rpc.Pool(pool))
-                if is_by_name
-                else parse_place(remote, pool, key)
+                stack.enter_context(Pool(pool)) if is_by_name else parse_place(remote, pool, key)
             )
-            results = lissom.suite.run_suite(
-                suite, output, remote=where, rounds=rounds, timeout=timeout
-            )
+            results = suites.run_suite(suite, output, remote=where, rounds=rounds, timeout=timeout)
     except KeyboardInterrupt:
         terminal.note(f"stopped: the same command goes on from what is in {output}")
         raise typer.Exit(128 + signal.SIGINT) from None
@@ -148,14 +143,14 @@ def run_suite(
 @app.command("show")
 def show_results(
     file: Annotated[Path, Argument(metavar="RESULTS.json")],
-    form: Annotated[str | None, Option("--format", metavar="table|markdown")] = None,
+    output_format: Annotated[str | None, Option("--format", metavar="table|markdown")] = None,
     output: _Output = None,
 ) -> None:
     """Show the tables of one run's results."""
     from lissom.suite.summary import summarise
 
-    is_markdown = _format(form, output, ["table", "markdown"]) == "markdown"
-    _emit(summarise(lissom.suite.load_results(file), is_markdown=is_markdown), output, [file])
+    is_markdown = _format(output_format, output, ["table", "markdown"]) == "markdown"
+    _write(summarise(suites.load_results(file), is_markdown=is_markdown), output, [file])
 
 
 @app.command("compare")
@@ -168,7 +163,7 @@ def compare_results(
             "--threshold", metavar="METRIC=PERCENT", help="As in latency=10 or compile_time=100."
         ),
     ] = None,
-    form: Annotated[
+    output_format: Annotated[
         str | None,
         Option("--format", metavar="table|markdown|html|json", help="Default: by FILE's suffix."),
     ] = None,
@@ -176,17 +171,19 @@ def compare_results(
     as_json: options.Json = False,
 ) -> None:
     """Show what regressed and what improved. The exit status is 1 after a regression."""
-    form = _format("json" if as_json else form, output, ["table", "markdown", "html", "json"])
+    output_format = _format(
+        "json" if as_json else output_format, output, ["table", "markdown", "html", "json"]
+    )
     percents = {}
     for name, text in options.parse_assignments("--threshold", thresholds, "latency=10").items():
         try:
             percents[name] = float(text.removesuffix("%"))
         except ValueError:
-            raise lissom.Error(f"--threshold {name}: {text!r} is not a percentage") from None
-    comparison = lissom.suite.compare_results(base, new, percents)
-    _emit(getattr(comparison, form)(), output, [base, new])
-    if not comparison.new.is_complete:  # or a killed run would pass a CI job
-        raise lissom.Error(f"the run in '{new}' is unfinished")
+            raise Error(f"--threshold {name}: {text!r} is not a percentage") from None
+    comparison = suites.compare_results(base, new, percents)
+    _write(getattr(comparison, output_format)(), output, [base, new])
+    if not comparison.new.is_complete:  # otherwise a killed run would pass a CI job
+        raise Error(f"the run in '{new}' is unfinished")
     raise typer.Exit(1 if comparison.has_regression else 0)
 
 
@@ -196,8 +193,8 @@ def _selected(
     devices: Sequence[str] | None,
     cases: Sequence[str] | None,
     tools: Sequence[str] | None,
-) -> Suite:
-    whole = lissom.suite.load_suite(file) if file else lissom.suite.builtin_suite()
+) -> suites.Suite:
+    whole = suites.load_suite(file) if file else suites.builtin_suite()
     suite = whole.select(presets or None, devices or None)
     runs, modules = suite.run_configs, suite.compilation_configs
     if cases:
@@ -211,20 +208,20 @@ def _selected(
         wanted = {pick("tool", name, (x.tool for x in whole.run_configs)) for name in tools}
         runs, modules = [x for x in runs if x.tool in wanted], modules if "lissom" in wanted else []
     if not runs and not modules:
-        raise lissom.Error("nothing in the suite matches all of these options")
+        raise Error("nothing in the suite matches all of these options")
     return dataclasses.replace(suite, run_configs=runs, compilation_configs=modules)
 
 
-def _format(form: str | None, output: Path | None, choices: Sequence[str]) -> str:
+def _format(output_format: str | None, output: Path | None, choices: Sequence[str]) -> str:
     by_suffix = _SUFFIXES.get(output.suffix.lower(), "table") if output else "table"
-    return pick("format", form or by_suffix, choices)
+    return pick("format", output_format or by_suffix, choices)
 
 
-def _emit(text: str, output: Path | None, read: Sequence[Path | None]) -> None:
+def _write(text: str, output: Path | None, inputs: Sequence[Path | None]) -> None:
     if output is None:
         terminal.print_text(text)
         return
-    if output.exists() and any(file and output.samefile(file) for file in read):
-        raise lissom.Error(f"refusing to overwrite '{output}', which this command reads")
+    if output.exists() and any(file and output.samefile(file) for file in inputs):
+        raise Error(f"refusing to overwrite '{output}', which this command reads")
     write_atomically(output, memoryview(f"{text}\n".encode()))
     terminal.note(f"wrote {output}")

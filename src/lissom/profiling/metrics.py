@@ -12,7 +12,8 @@ from lissom.errors import Error
 from lissom.profiling.collectors import MetricCollector
 
 Hook = Callable[[_core.Launch], None]
-_BLANK_READINGS = 31
+_CALIBRATION_READINGS = 31
+"""Readings around no work, whose median is the collector's own overhead."""
 
 
 def checked_collectors(collectors: object) -> list[MetricCollector]:
@@ -29,9 +30,9 @@ def checked_collectors(collectors: object) -> list[MetricCollector]:
 def collect(
     collectors: Sequence[MetricCollector], observe: Callable[[Hook], object]
 ) -> tuple[dict[int, dict[str, float]], list[str]]:
-    """The metrics by call site, and why some collectors gave none.
+    """Returns the metrics by call site, and a note for each collector that could not start.
 
-    Each gets a run of its own, so that none counts the reading of another.
+    Each collector gets a run of its own, so that none counts the cost of reading another.
     """
     metrics: dict[int, dict[str, float]] = {}
     notes = []
@@ -43,7 +44,7 @@ def collect(
                 notes.append(str(error))
                 continue
             stack.callback(collector.stop)
-            observe(_counting(collector, metrics))
+            observe(_counting_hook(collector, metrics))
     return metrics, notes
 
 
@@ -63,20 +64,20 @@ def _counts(collector: MetricCollector, reading: object) -> dict[str, Any]:
     return {str(name): int(x) if isinstance(x, Integral) else x for name, x in reading.items()}
 
 
-def _counting(collector: MetricCollector, metrics: dict[int, dict[str, float]]) -> Hook:
-    def rise(action: Callable[[], object]) -> dict[str, float]:
+def _counting_hook(collector: MetricCollector, metrics: dict[int, dict[str, float]]) -> Hook:
+    def difference(action: Callable[[], object]) -> dict[str, float]:
         before = _copied(collector.read())
         action()
         after = collector.read()
         start, end = _counts(collector, before), _counts(collector, after)
         return {name: float(count - start.get(name, 0)) for name, count in end.items()}
 
-    blanks = [rise(lambda: None) for _ in range(_BLANK_READINGS)]
-    own_cost = {name: statistics.median(b.get(name, 0) for b in blanks) for name in blanks[-1]}
+    idle = [difference(lambda: None) for _ in range(_CALIBRATION_READINGS)]
+    overhead = {name: statistics.median(x.get(name, 0) for x in idle) for name in idle[-1]}
 
     def hook(launch: _core.Launch) -> None:
         totals = metrics.setdefault(launch.site, {})
-        for name, count in rise(launch.run).items():
-            totals[name] = totals.get(name, 0) + max(count - own_cost.get(name, 0), 0)
+        for name, count in difference(launch.run).items():
+            totals[name] = totals.get(name, 0) + max(count - overhead.get(name, 0), 0)
 
     return hook

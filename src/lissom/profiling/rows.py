@@ -1,12 +1,12 @@
-"""Turns a tally into a report."""
+"""Builds a report from the times that the profiler has summed for each call site."""
 
 import functools
 from collections.abc import Sequence
-from typing import Any
 
 from lissom import _core
 from lissom.profiling.device_limits import measure_limits
 from lissom.profiling.report import Report
+from lissom.profiling.schema import Row
 from lissom.profiling.sites import SiteDetails
 from lissom.profiling.tally import ALLOCATION, COPY, Tally, Totals
 from lissom.runtime.device import CPU, Device, describe_accelerator
@@ -23,7 +23,7 @@ def make_report(
     per_run: bool,
     notes: Sequence[str] = (),
 ) -> Report:
-    """With `per_run`, counts and times are those of an average run, and otherwise of all."""
+    """With `per_run`, counts and times are the mean of the runs. Otherwise they are the total."""
     runs = max(tally.runs, 1) if per_run else 1
     order = sorted(tally.totals, key=lambda site: site in _EVENTS)
     rows = []
@@ -38,7 +38,7 @@ def make_report(
         rows.append(_row("VM overhead", "overhead", CPU, None, Totals(tally.runs, rest), runs))
         rows[-1]["min_seconds"] = rows[-1]["max_seconds"] = None
     flops, bandwidth = _limits(threads, main := devices[-1])
-    if main != CPU:
+    if not main.is_host:
         note = (
             f"The limits are those of {main}, {describe_accelerator(main)['name']}. Its events "
             "time its kernels. The profiler waits for each, so the overhead holds that latency."
@@ -61,8 +61,8 @@ def make_report(
 
 def _row(
     name: str, kind: str, device: Device, site: SiteDetails | None, totals: Totals, runs: int
-) -> dict[str, Any]:
-    def each(count: int) -> float:
+) -> Row:
+    def mean(count: int) -> float:
         return count // runs if count % runs == 0 else count / runs
 
     inputs, outputs = site.types(totals.sizes) if site else ([], [])
@@ -71,12 +71,12 @@ def _row(
         "kind": kind,
         "site": None,
         "device": str(device),
-        "calls": each(totals.calls),
+        "calls": mean(totals.calls),
         "seconds": totals.seconds / runs,
         "min_seconds": totals.least,
         "max_seconds": totals.most,
-        "operations": each(totals.operations),
-        "bytes": each(totals.bytes),
+        "operations": mean(totals.operations),
+        "bytes": mean(totals.bytes),
         "inputs": inputs,
         "outputs": outputs,
         "shapes_vary": totals.sizes_vary,
@@ -87,4 +87,4 @@ def _row(
 
 @functools.cache
 def _limits(threads: int, device: Device) -> tuple[float, float]:
-    return _core.measure_limits(threads) if device == CPU else measure_limits(device)
+    return _core.measure_limits(threads) if device.is_host else measure_limits(device)

@@ -1,4 +1,4 @@
-"""The results so far, which reach their file after each step so that a run can resume."""
+"""Saves a run's results after each step, so that an interrupted run can resume."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _PACKAGES = ("numpy", "llvmlite", "onnx", "onnxruntime", "openvino", "torch")
 
 @contextlib.contextmanager
 def open_journal(path: Path, say: Callable[[str], None]) -> Iterator[Journal]:
-    """One run at a time writes a file."""
+    """Locks the results file, so that only one run at a time writes it."""
     if not path.parent.is_dir():
         raise Error(f"cannot write '{path}': there is no folder '{path.parent}'")
     resolved = path.resolve()
@@ -42,30 +42,30 @@ def open_journal(path: Path, say: Callable[[str], None]) -> Iterator[Journal]:
 
 
 class Journal:
-    """It takes up an unfinished file of the same build and machine. Safe for threads.
+    """The results so far. It resumes an unfinished file from the same build and machine.
 
-    Before it drops any measurement that the file holds, it keeps a numbered copy of the file.
+    It backs the file up before it drops any measurement there. Any thread may call `save`.
     """
 
     def __init__(self, path: Path, folder: Path, say: Callable[[str], None]) -> None:
         now = dt.datetime.now(dt.UTC).isoformat(timespec="seconds")
-        self._head = Results(
+        self._header = Results(
             started=now, versions=_versions(), hardware=hardware_of(describe_host())
         )
         self._path, self._say, self._lock = path, say, threading.Lock()
         self.folder = folder
-        """For compiled modules and inputs, until the run is complete."""
-        self._uncopied = found = self._existing()
+        """It holds the compiled modules and the inputs until the run is complete."""
+        self._not_backed_up = found = self._existing()
         self.earlier = found if found and self._can_resume(found) else None
         if self.earlier:
-            self._head = dataclasses.replace(self._head, started=self.earlier.started)
+            self._header = dataclasses.replace(self._header, started=self.earlier.started)
         else:
             clear(folder)
         self.modules: dict[str, ModuleResult] = {}
         self.runs: dict[str, RunResult] = {}
 
     def check_selection(self, keys: Container[str]) -> None:
-        """Another selection must not cost an interrupted one its turns."""
+        """Refuses a selection of runs that would discard an interrupted run's measurements."""
         for key, run in self.earlier.runs.items() if self.earlier else ():
             if run.turns and run.status == "pending" and key not in keys:
                 raise Error(
@@ -76,10 +76,12 @@ class Journal:
     def save(self, *, is_complete: bool = False) -> Results:
         with self._lock:
             parts = {"modules": dict(self.modules), "runs": dict(self.runs)}
-            results = dataclasses.replace(self._head, is_complete=is_complete, **parts)  # type: ignore[arg-type]
-            if self._uncopied and not (self.earlier and _retains(results, self._uncopied)):
-                self._say(f"the earlier results are kept in {_keep_copy(self._path)}")
-                self._uncopied = None
+            results = dataclasses.replace(self._header, is_complete=is_complete, **parts)  # type: ignore[arg-type]
+            if self._not_backed_up and not (
+                self.earlier and _retains(results, self._not_backed_up)
+            ):
+                self._say(f"the earlier results are kept in {_back_up(self._path)}")
+                self._not_backed_up = None
             save_results(results, self._path)
         return results
 
@@ -92,7 +94,7 @@ class Journal:
             raise Error(f"refusing to overwrite {error}") from None
 
     def _can_resume(self, old: Results) -> bool:
-        is_same = (old.versions, old.hardware) == (self._head.versions, self._head.hardware)
+        is_same = (old.versions, old.hardware) == (self._header.versions, self._header.hardware)
         return is_same and not old.is_complete
 
 
@@ -104,8 +106,8 @@ def _retains(new: Results, old: Results) -> bool:
     ) and all(new.modules.get(key) == x for key, x in old.modules.items() if x.status == "ok")
 
 
-def _keep_copy(path: Path) -> Path:
-    """Under the first free name of `results.1.json`, `results.2.json`..."""
+def _back_up(path: Path) -> Path:
+    """Copies the file to the first free name of `results.1.json`, `results.2.json`..."""
     for number in itertools.count(1):
         copy = path.with_stem(f"{path.stem}.{number}")
         try:
@@ -120,7 +122,7 @@ def _keep_copy(path: Path) -> Path:
 
 
 def _versions() -> dict[str, str]:
-    """`build` tells apart two commits of one version."""
+    """`build` is a hash of Lissom's files, which tells apart two commits of one version."""
     digest = hashlib.sha256()
     for file in [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(_core.__file__)]:
         digest.update(file.read_bytes())
