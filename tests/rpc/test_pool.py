@@ -22,8 +22,8 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec
 
 import lissom
-from lissom.rpc import Pool, RemoteError, SessionTimeError, waiting
-from lissom.rpc import cluster as agreement
+from lissom.rpc import Pool, RemoteError, SessionTimeError, lease_queue
+from lissom.rpc import cluster as rpc_cluster
 from support.pools import KEY, Cluster, scheduler_address, wait_until
 
 pytestmark = pytest.mark.slow
@@ -112,7 +112,7 @@ def threads():
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr(agreement, "PATIENCE_SECONDS", 1)
+    monkeypatch.setattr(rpc_cluster, "TIMEOUT_SECONDS", 1)
 
 
 def state(pool):
@@ -358,7 +358,7 @@ def test_an_absent_or_silent_scheduler_is_an_error(impatient, listens, cause):
 )
 def test_a_device_that_cannot_join_says_why(tmp_path, address, message):
     program = (
-        "from lissom.rpc import cluster; cluster.PATIENCE_SECONDS = 0.5\n"
+        "from lissom.rpc import cluster; cluster.TIMEOUT_SECONDS = 0.5\n"
         "from lissom.cli.main import main; main()"
     )
     with socket.socket() as place:
@@ -390,12 +390,12 @@ def test_a_pool_outlives_its_scheduler_and_its_devices(tmp_path, threads, monkey
             assert device.stop() == 0
         assert device.errors() == ""
 
-        monkeypatch.setattr(waiting, "_ABSENCE_SECONDS", 0.3)
+        monkeypatch.setattr(lease_queue, "_ABSENCE_SECONDS", 0.3)
         with pytest.raises(RemoteError, match=f"no device with the key '{KEY}'; it has none"):
             pool.request(KEY)
 
         cluster.scheduler.freeze()
-        monkeypatch.setattr(agreement, "PATIENCE_SECONDS", 0.5)
+        monkeypatch.setattr(rpc_cluster, "TIMEOUT_SECONDS", 0.5)
         for action in (pool.summary, lambda: pool.request(KEY)):
             with pytest.raises(RemoteError, match=r"lost the pool at .*: no answer"):
                 action()
@@ -501,7 +501,7 @@ def test_the_documented_tls_cluster_works_and_admits_no_stranger(tmp_path, monke
                     pool.request("pi5")
                 wait_until(lambda: state(pool) == ([False], []))
 
-            monkeypatch.setattr(agreement, "PATIENCE_SECONDS", 1)
+            monkeypatch.setattr(rpc_cluster, "TIMEOUT_SECONDS", 1)
             for stranger in (lambda: pool_with(theirs), lambda: Pool(f"tcp://localhost:{port}")):
                 with pytest.raises(RemoteError, match="cannot reach the pool"):
                     stranger()

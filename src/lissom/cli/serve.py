@@ -59,7 +59,7 @@ def serve(
     """Let other machines run models here. The token is that of LISSOM_TOKEN, or else a new one."""
     from lissom.rpc import cluster, transport
     from lissom.rpc.credentials import Credentials
-    from lissom.rpc.member import Member
+    from lissom.rpc.pool_worker import PoolWorker
     from lissom.rpc.server import Server, Settings
 
     if (pool is None) != (key is None):
@@ -93,13 +93,13 @@ def serve(
         assert task is not None
         for number in (signal.SIGINT, signal.SIGTERM):
             asyncio.get_running_loop().add_signal_handler(number, task.cancel)
-        member = None if pool is None or key is None else Member(server, pool, key, name, local)
+        worker = None if pool is None or key is None else PoolWorker(server, pool, key, name, local)
         if not given:
             terminal.print_text(f"{transport.TOKEN_VARIABLE}={settings.token}")
         address = transport.join_address(settings.host, server.port)
         security = "with TLS" if settings.tls else "without TLS"
         terminal.print_text(f"serving {describe_host()['target']} {security} on {address}")
-        await (member.run(terminal.print_text) if member else asyncio.Future())
+        await (worker.run(terminal.print_text) if worker else asyncio.Future())
 
     try:
         with contextlib.suppress(asyncio.CancelledError):

@@ -2,10 +2,10 @@
 
 from lissom.rpc.config import Config, run_module_via_rpc
 from lissom.rpc.errors import RemoteError, SessionCrashError, SessionTimeError
+from lissom.rpc.handles import RemoteTensor
 from lissom.rpc.machine import RemoteProfiler, RemoteVirtualMachine
 from lissom.rpc.pool import Pool
 from lissom.rpc.session import Session, connect
-from lissom.rpc.tensors import RemoteTensor
 
 __all__ = [
     "Config",

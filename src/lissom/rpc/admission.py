@@ -30,7 +30,7 @@ class Admission:
         self._sessions = 0
         self.lease: Lease | None = None
         self.has_waiters = False
-        """In its pool. Direct sessions must not slip in between leases, or keep them waiting."""
+        """Whether lease requests are queued. Direct sessions are then refused, so none starves."""
 
     @contextmanager
     def session(self, token: bytes) -> Iterator[None]:
@@ -58,7 +58,7 @@ class Admission:
                     self._end(lease)
 
     def offer(self, digest: str) -> Lease | None:
-        """None while the device is in use."""
+        """Creates a lease, or gives None while the device is in use."""
         with self._lock:
             if self._sessions or self.lease:
                 return None
@@ -66,7 +66,7 @@ class Admission:
             return self.lease
 
     def withdraw(self, lease: Lease) -> None:
-        """Unless its session has begun."""
+        """Ends a lease, unless its session has begun."""
         with self._lock:
             if not lease.is_claimed and self.lease is lease:
                 self._end(lease)

@@ -1,4 +1,4 @@
-"""What a pool's clients and devices agree on about Dask.
+"""The conventions by which a pool's clients and devices use Dask.
 
 Dask assigns a task to a worker at once, where it might wait while another falls idle. So a request
 queues a task at every device of its key, takes the first that is granted, and withdraws the others.
@@ -13,27 +13,27 @@ from lissom.rpc import transport
 from lissom.rpc.errors import import_extra
 
 GRANTS = "lissom-grants"
-"""The topic under which a device says whose turn it is."""
+"""The event topic on which a device announces which request has its lease."""
 DEVICE, HOLDER = "lissom_device", "lissom_holder"
-"""Among what the scheduler knows of a worker, and among its metrics."""
+"""Keys in a worker's start-up information and in its metrics."""
 MAX_PRIORITY = 1_000_000
-PATIENCE_SECONDS = 10
-"""For an answer of the scheduler."""
+TIMEOUT_SECONDS = 10
+"""How long to wait for the scheduler to answer."""
 
 _TASK = "lissom-lease"
 _ARRIVAL_BITS = 43
 _DEFAULT_PORT = 8786
 
 
-class Request(NamedTuple):
-    """A wish for a device. It is spelt out in the names of its tasks, where anyone can list it."""
+class LeaseRequest(NamedTuple):
+    """A request for a device. Its tasks' names hold its fields, so any client can list it."""
 
     key: str
     priority: int
     arrival: int
     """Milliseconds on the scheduler's clock, since those of the clients may differ."""
     digest: str
-    """Of the token that will open the session. The token itself never passes through Dask."""
+    """The hash of the session's token. The token itself never passes through Dask."""
 
     @property
     def rank(self) -> int:
@@ -53,7 +53,7 @@ def import_dask() -> Any:
 
 
 def silence_dask(keep: Callable[[logging.LogRecord], bool] = lambda _record: False) -> None:
-    """It logs tracebacks for what Lissom reports in a line. A user's log settings come first."""
+    """Hides Dask's tracebacks for errors that Lissom reports, unless its logging is configured."""
     import_dask()
     config = import_extra("dask", "pool").config
     if not config.get("logging", None) and not config.get("distributed.logging", None):
@@ -73,14 +73,14 @@ def resource_of(key: str) -> str:
 
 
 def checked_scheduler(address: object) -> str:
-    """In full, as `tcp://HOST:PORT` or `tls://HOST:PORT`."""
+    """The address in full, as `tcp://HOST:PORT` or `tls://HOST:PORT`."""
     if isinstance(address, str):
-        scheme, _, place = address.strip().rpartition("://")
-        if ":" not in place or place.endswith("]"):
-            place += f":{_DEFAULT_PORT}"
+        scheme, _, host = address.strip().rpartition("://")
+        if ":" not in host or host.endswith("]"):
+            host += f":{_DEFAULT_PORT}"
         try:
             if scheme in ("", "tcp", "tls"):
-                return f"{scheme or 'tcp'}://{transport.checked_address(place)}"
+                return f"{scheme or 'tcp'}://{transport.checked_address(host)}"
         except Error:
             pass
     raise Error(f"a pool's address is tls://HOST:PORT or tcp://HOST:PORT, not {address!r:.60}")

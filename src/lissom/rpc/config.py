@@ -1,4 +1,4 @@
-"""Where a device is to be found, and running on it in one call."""
+"""`Config` says where a device is, and `run_module_via_rpc` runs on it in one call."""
 
 import contextlib
 import dataclasses
@@ -19,10 +19,12 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Config:
-    """A server's `address`, or a device's `key` in a `pool`.
+    """Where to find a device: at a server's `address`, or under a `key` in a `pool`.
 
-    The pool is a `Pool`, a scheduler's address, or None for a local one. The other fields are as
-    for `connect` and `Pool.request`.
+    `token`, `tls`, `priority` and `session_timeout` are as for `connect` and `Pool.request`.
+
+    Attributes:
+        pool: A `Pool`, a scheduler's address, or None to start a local pool.
     """
 
     address: str | None = None
@@ -58,7 +60,7 @@ class Config:
             yield stack.enter_context(session)
 
     def _with_pool(self, stack: contextlib.ExitStack) -> "Config":
-        """For many sessions: the pool stays open for as long as `stack` does."""
+        """A copy whose sessions share one `Pool`, which stays open as long as `stack` does."""
         if self.key is None or isinstance(self.pool, Pool):
             return self
         pool = stack.enter_context(Pool(self.pool, tls=self.tls))
@@ -86,9 +88,16 @@ def run_module_via_rpc(
     args: Mapping[str, object],
     continuation: Callable[[RemoteVirtualMachine, Device, dict[str, Any]], T],
 ) -> T:
-    """Uploads `exe` and the named inputs, and gives `continuation(vm, device, inputs)`.
+    """Opens a session, calls `continuation` in it, and closes it, even after an error.
 
-    The inputs are then on the device. The session ends afterwards, even on an error.
+    Args:
+        config: A `Config`, a dict of its fields, or a server's address.
+        exe: The executable or `.lsm` file to upload.
+        args: The inputs to upload, by name.
+        continuation: Called as `continuation(vm, device, inputs)`, with the uploaded inputs.
+
+    Returns:
+        What `continuation` returns.
     """
     if not isinstance(args, Mapping):
         raise Error(f"args must be a dict of inputs by name, not {type(args).__name__}")

@@ -16,7 +16,7 @@ from lissom.rpc.errors import RemoteError, import_extra
 
 _PEER = struct.Struct("iII")
 """Linux's `struct ucred`: a process, its user and its group."""
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -37,9 +37,9 @@ class Credentials:
 
     @classmethod
     def fetch(cls, scheduler: str) -> Self | None:
-        """None unless the scheduler is that of a local pool of this user."""
+        """The credentials of a local pool that this user started, or None for any other pool."""
         with socket.socket(socket.AF_UNIX) as connection:
-            connection.settimeout(_PATIENCE_SECONDS)
+            connection.settimeout(_TIMEOUT_SECONDS)
             try:
                 connection.connect(_socket_name(scheduler))
             except OSError:
@@ -53,7 +53,7 @@ class Credentials:
                 raise RemoteError(f"cannot reach the pool at {scheduler}: no answer") from None
 
     async def share(self, scheduler: str) -> asyncio.Server:
-        """Answers `fetch` until the server that it returns is closed."""
+        """Serves the credentials to `fetch`, until the returned server is closed."""
 
         def answer(_reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
             if _is_same_user(writer.get_extra_info("socket")):

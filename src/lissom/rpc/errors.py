@@ -1,4 +1,4 @@
-"""The failures of a connection. A remote call that fails raises what a local one would."""
+"""The failures of a connection. A failed remote call raises the same error as a local one."""
 
 import importlib.util
 from typing import Any
@@ -56,7 +56,7 @@ def import_extra(module: str, extra: str) -> Any:
 
 
 def require_extra(module: str, extra: str) -> None:
-    """As `import_extra`, but it imports nothing."""
+    """Raises as `import_extra` does, without importing the module."""
     if importlib.util.find_spec(module) is None:
         raise _missing(module, extra)
 

@@ -31,7 +31,7 @@ def open_local_pool() -> Iterator[str]:
             raise RemoteError(f"cannot start a local pool: {reply}")
         yield reply
     finally:
-        child.stop(grace=cluster.PATIENCE_SECONDS)
+        child.stop(grace=cluster.TIMEOUT_SECONDS)
 
 
 def main(parent: Connection) -> None:
@@ -44,15 +44,15 @@ def main(parent: Connection) -> None:
 async def _serve(parent: Connection) -> None:
     credentials = Credentials.generate()
 
-    from lissom.rpc import nodes
-    from lissom.rpc.member import Member
+    from lissom.rpc import dask_servers
+    from lissom.rpc.pool_worker import PoolWorker
     from lissom.rpc.server import Server, Settings
 
     cluster.silence_dask()
-    nodes.configure()
+    dask_servers.configure()
     async with contextlib.AsyncExitStack() as stack:
         scheduler = await stack.enter_async_context(
-            nodes.Scheduler(
+            dask_servers.Scheduler(
                 host="127.0.0.1",
                 port=0,
                 protocol="tls",
@@ -63,9 +63,9 @@ async def _serve(parent: Connection) -> None:
         stack.callback((await credentials.share(scheduler.address)).close)
         server = Server(Settings(secrets.token_urlsafe(), port=0, tls=credentials.for_grpc()))
         stack.callback(server.stop)
-        member = Member(server, scheduler.address, KEY, credentials=credentials)
+        worker = PoolWorker(server, scheduler.address, KEY, credentials=credentials)
         running = asyncio.create_task(
-            member.run(lambda _news: parent.send(scheduler.address), delay=0)
+            worker.run(lambda _news: parent.send(scheduler.address), delay=0)
         )
 
         def stop() -> None:

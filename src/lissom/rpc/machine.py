@@ -5,13 +5,14 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from lissom.errors import Error, InputError
 from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
 from lissom.profiling.report import Report
+from lissom.rpc.handles import SessionClient
 from lissom.runtime.archives import write_archive
 from lissom.runtime.device import Device, parse_device
 from lissom.runtime.evaluator import RemoteCallable
@@ -20,24 +21,21 @@ from lissom.runtime.inputs import Array
 from lissom.runtime.paths import PathLike
 from lissom.runtime.timing import BenchmarkResult
 
-if TYPE_CHECKING:
-    from lissom.rpc.session import Session
-
 
 def plain_numbers(options: Mapping[str, object]) -> dict[str, object]:
-    """NumPy's scalars would arrive as tensors."""
+    """Converts NumPy's scalars, which would otherwise arrive as tensors."""
     return {key: x.item() if isinstance(x, np.generic) else x for key, x in options.items()}
 
 
 class RemoteVirtualMachine:
-    """What `Session.load` gives. Its methods are those of `VirtualMachine`, and `profile`.
+    """A VM from `Session.load`, with the methods of `VirtualMachine` and `profile`.
 
     Inputs are checked, and all times are taken, on the device.
     """
 
     def __init__(
         self,
-        session: Session,
+        session: SessionClient,
         exe: Executable,
         handle: int,
         threads: int,
@@ -90,7 +88,7 @@ class RemoteVirtualMachine:
         end_to_end: bool = False,
         **kwargs: object,
     ) -> BenchmarkResult:
-        """Even `end_to_end` leaves the network out."""
+        """As `VirtualMachine.benchmark`. Even with `end_to_end`, the network is not timed."""
         counts = plain_numbers({"repeat": repeat, "number": number, "min_repeat_ms": min_repeat_ms})
         options = {"func_name": func_name, "end_to_end": bool(end_to_end), **counts}
         return BenchmarkResult(
@@ -105,7 +103,7 @@ class RemoteVirtualMachine:
         collectors: Sequence[MetricCollector] | None = None,
         **kwargs: object,
     ) -> Report:
-        """As `VirtualMachineProfiler.profile`, with Lissom's own collectors alone."""
+        """As `VirtualMachineProfiler.profile`, but only Lissom's own collectors can be used."""
         if not isinstance(collectors, list | tuple | None):
             raise Error(f"collectors must be a list, not {collectors!r:.60}")
         events = [_hardware_events(collector) for collector in collectors or ()]
@@ -126,7 +124,7 @@ class RemoteVirtualMachine:
     def _history(
         self, func_name: str, inputs: Mapping[str, object], names: Sequence[str]
     ) -> list[tuple[int, str, Array]]:
-        """The named values of a run in their order, each with its site. A long one is cut short."""
+        """The named values that a run computes, with their call sites. A long list is truncated."""
         found = self._ask("history", func_name, inputs, names)
         return [(site, name, tensor.numpy()) for site, name, tensor in found]
 
@@ -171,7 +169,7 @@ class _RemoteFunction(RemoteCallable):
 
 
 class RemoteProfiler(RemoteVirtualMachine):
-    """What `Session.load_profiler` gives. Its methods are those of `VirtualMachineProfiler`."""
+    """A VM from `Session.load_profiler`, with the methods of `VirtualMachineProfiler`."""
 
     def reset(self) -> None:
         self._method("reset")
@@ -192,7 +190,7 @@ class RemoteProfiler(RemoteVirtualMachine):
         return np.asarray(self._method("debug_get_output", name))
 
     def debug_dump(self, path: PathLike) -> list[str]:
-        """The file is written on this machine."""
+        """As `VirtualMachineProfiler.debug_dump`. The file is written on the client."""
         values = self._values(None)
         write_archive(path, values)
         return list(values)

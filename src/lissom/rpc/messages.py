@@ -22,20 +22,21 @@ class Message:
     header: dict[str, Any]
     buffers: Sequence[NDArray[np.uint8]] = ()
 
-    def pieces(self) -> list[memoryview]:
+    def serialize(self, **fields: object) -> list[memoryview]:
+        """The pieces to send, with `fields` added to the header. No buffer is copied."""
         sizes = [len(buffer) for buffer in self.buffers]
-        text = json.dumps({**self.header, "sizes": sizes}, separators=(",", ":")).encode()
+        text = json.dumps(self.header | fields | {"sizes": sizes}, separators=(",", ":")).encode()
         return [memoryview(_PREFIX.pack(len(text)) + text), *(x.data for x in self.buffers)]
 
 
 def chunks(pieces: Sequence[memoryview]) -> Iterator[bytes]:
-    """Few enough to be quick, and small enough that sending copies little at a time."""
+    """Joins small pieces to save calls, and splits large ones to bound the memory for copies."""
     pending = bytearray()
     for piece in pieces:
         while piece:
-            room = CHUNK_BYTES - len(pending)
-            pending += piece[:room]
-            piece = piece[room:]
+            space = CHUNK_BYTES - len(pending)
+            pending += piece[:space]
+            piece = piece[space:]
             if len(pending) == CHUNK_BYTES:
                 yield bytes(pending)
                 pending.clear()
@@ -49,25 +50,25 @@ def check_size(size: int, limit: int) -> None:
 
 
 def read(stream: io.BufferedIOBase, limit: int | None = None) -> Message | None:
-    """None once the stream has ended, even within a message."""
+    """The next message, or None if the stream has ended, even in the middle of one."""
     try:
-        (size,) = _PREFIX.unpack(_take(stream, _PREFIX.size).data)
+        (size,) = _PREFIX.unpack(_read_aligned(stream, _PREFIX.size).data)
         check_size(size, limit or size)
-        header = json.loads(_take(stream, size).tobytes())
+        header = json.loads(_read_aligned(stream, size).tobytes())
         total = size + sum(map(abs, header["sizes"]))
         check_size(total, limit or total)
-        return Message(header, [_take(stream, each) for each in header.pop("sizes")])
+        return Message(header, [_read_aligned(stream, each) for each in header.pop("sizes")])
     except EOFError:
         return None
     except (ValueError, TypeError, KeyError, RecursionError) as error:
         raise RemoteError(f"a message is malformed: {error}") from None
 
 
-def _take(stream: io.BufferedIOBase, size: int) -> NDArray[np.uint8]:
+def _read_aligned(stream: io.BufferedIOBase, size: int) -> NDArray[np.uint8]:
     """Aligned as the VM's own tensors are, so that kernels run as fast on it."""
-    room = np.empty(size + _ALIGNMENT, np.uint8)
-    start = -room.ctypes.data % _ALIGNMENT
-    buffer = room[start : start + size]
+    block = np.empty(size + _ALIGNMENT, np.uint8)
+    start = -block.ctypes.data % _ALIGNMENT
+    buffer = block[start : start + size]
     if stream.readinto(buffer.data) != size:
         raise EOFError
     return buffer

@@ -15,27 +15,27 @@ from lissom.rpc import cluster, transport
 from lissom.rpc.admission import digest_of
 from lissom.rpc.credentials import Credentials
 from lissom.rpc.errors import RemoteError
+from lissom.rpc.lease_queue import Grant, LeaseQueue
 from lissom.rpc.local_pool import open_local_pool
 from lissom.rpc.scheduler_link import SchedulerLink
 from lissom.rpc.session import Session, connect
-from lissom.rpc.waiting import Grant, WaitingRoom
 from lissom.runtime.paths import PathLike
 
 _ATTEMPTS = 3
-"""A device may die between its grant and the session."""
+"""Connections to try for each device, which may die between its grant and the session."""
 
 
 class Pool:
     """The devices that have joined a Dask scheduler by `lissom serve --pool`. Safe for threads.
 
     Args:
-        scheduler: Its address. Without one, a pool starts on loopback, with this machine as a
-            device of the key "local". It admits only the processes of this user.
+        scheduler: The scheduler's address. Without one, a pool starts on loopback, with this
+            machine under the key "local". It admits only the processes of this user.
         tls: As for `connect`, for the devices.
         security: A `distributed.Security` for the scheduler. By default, Dask's configuration.
 
     Attributes:
-        address: The scheduler's.
+        address: The scheduler's address.
     """
 
     def __init__(
@@ -60,7 +60,7 @@ class Pool:
             security = local.for_dask() if local and security is None else security
             self._link = SchedulerLink(self.address, security)
             stack.callback(self._link.close)
-            self._room = WaitingRoom(self._link)
+            self._queue = LeaseQueue(self._link)
             self.summary()
             self._sessions: weakref.WeakSet[Session] = weakref.WeakSet()
             stack.callback(_close_all, self._sessions)
@@ -74,9 +74,10 @@ class Pool:
         *,
         timeout: float | None = None,
     ) -> Session:
-        """Waits for a device of that key, and gives a session that has it alone until it closes.
+        """Waits for a device of that key, and gives a session with exclusive use of it.
 
         Args:
+            key: The kind of device, as given to `lissom serve --key`.
             priority: The highest is served first, and equal ones in their order of arrival.
             session_timeout: As for `connect`. It counts from the start of the lease.
             timeout: The most seconds to wait. By default, for as long as the key has devices, for a
@@ -94,13 +95,13 @@ class Pool:
         transport.checked_seconds("session_timeout", session_timeout)
         timeout = transport.checked_seconds("timeout", timeout)
         deadline = None if timeout is None else time.monotonic() + timeout
-        arrival = self._link.run(self._room.now())
+        arrival = self._link.run(self._queue.now())
         # A device that no client can reach is always free, and would always be the first to grant.
         failures = Counter[str]()
         while True:
             token = secrets.token_urlsafe()
-            request = cluster.Request(key, int(priority), arrival, digest_of(token.encode()))
-            grant = self._link.run(self._room.wait(request, deadline, failures.keys()))
+            request = cluster.LeaseRequest(key, int(priority), arrival, digest_of(token.encode()))
+            grant = self._link.run(self._queue.wait(request, deadline, failures.keys()))
             try:
                 session = connect(
                     grant.address, token=token, tls=self._tls, session_timeout=session_timeout
@@ -122,10 +123,10 @@ class Pool:
         A device has a `key`, an `address` and a `target`, and may be `leased`. A waiter has a `key`
         and a `priority`.
         """
-        return self._link.run(self._room.summary())
+        return self._link.run(self._queue.summary())
 
     def close(self) -> None:
-        """Ends its sessions too, and the requests that wait."""
+        """Disconnects, and ends the pool's sessions and waiting requests."""
         self._close()
 
     def __enter__(self) -> Self:
@@ -139,7 +140,7 @@ class Pool:
 
     def _finish(self, grant: Grant, was_used: bool) -> None:
         with contextlib.suppress(RemoteError):  # a closed or lost pool has no tasks
-            self._link.run(self._room.finish(grant, was_used))
+            self._link.run(self._queue.finish(grant, was_used))
 
 
 def _close_all(sessions: Iterable[Session]) -> None:

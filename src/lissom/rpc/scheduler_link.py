@@ -1,4 +1,4 @@
-"""A client's link to a Dask scheduler, on which every call ends in time and fails clearly."""
+"""A client's link to a Dask scheduler, with a time limit and a clear error for every call."""
 
 import asyncio
 import concurrent.futures
@@ -20,12 +20,12 @@ _THREAD = "lissom-pool"
 
 
 class SchedulerLink:
-    """Dask's blocking client waits for ever on a silent peer, so this drives the other kind."""
+    """Dask's blocking client waits for ever on a silent peer, so this runs the async one."""
 
     def __init__(self, address: str, security: Any) -> None:
         self.address, self._owner = address, OwningProcess()
         self._security = cluster.checked_security(address, "client", security)
-        cluster.silence_dask(keep=_is_the_callers)
+        cluster.silence_dask(keep=_is_from_another_thread)
         self._client: Any = None
         self._connecting, self._closed = asyncio.Lock(), asyncio.Event()
         self._calls: set[concurrent.futures.Future[Any]] = set()
@@ -35,7 +35,7 @@ class SchedulerLink:
         self._thread.start()
 
     def run(self, work: Coroutine[Any, Any, T]) -> T:
-        """From any thread but the link's own."""
+        """Runs `work` on the link's thread, and waits for it. Call it from any other thread."""
         closed = RemoteError(f"the pool at {self.address} is closed")
         with contextlib.ExitStack() as unless_started:
             unless_started.callback(work.close)
@@ -60,7 +60,7 @@ class SchedulerLink:
         """Dask's client, for a brief exchange. A new one is made when the last has been lost."""
         failure = "cannot reach"
         try:
-            async with asyncio.timeout(cluster.PATIENCE_SECONDS):
+            async with asyncio.timeout(cluster.TIMEOUT_SECONDS):
                 async with self._connecting:
                     if self._client is None or self._client.status != "running":
                         await self._connect()
@@ -68,7 +68,7 @@ class SchedulerLink:
                 yield self._client
         except Error:
             raise
-        except Exception as error:  # Dask's share no narrower base
+        except Exception as error:  # Dask's errors have no common base class
             cause = cluster.explain(error)
             raise RemoteError(f"{failure} the pool at {self.address}: {cause}") from None
 
@@ -80,7 +80,7 @@ class SchedulerLink:
         for call in calls:
             call.cancel()
         self._loop.call_soon_threadsafe(self._closed.set)
-        if threading.current_thread() is not self._thread:  # a finaliser runs on any
+        if threading.current_thread() is not self._thread:  # a finaliser may run on any thread
             self._thread.join()
 
     async def _connect(self) -> None:
@@ -90,7 +90,7 @@ class SchedulerLink:
             asynchronous=True,
             security=self._security,
             set_as_default=False,
-            timeout=cluster.PATIENCE_SECONDS / 2,  # so that Dask's reason comes first
+            timeout=cluster.TIMEOUT_SECONDS / 2,  # so that Dask's reason comes first
         )
         await self._client
 
@@ -109,6 +109,6 @@ class SchedulerLink:
             runner.run(stay_open())
 
 
-def _is_the_callers(record: logging.LogRecord) -> bool:
-    """A program may use Dask for its own ends too."""
+def _is_from_another_thread(record: logging.LogRecord) -> bool:
+    """Keeps the log records of the program's own use of Dask."""
     return record.threadName != _THREAD

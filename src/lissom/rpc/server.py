@@ -24,7 +24,7 @@ from lissom.rpc.messages import CHUNK_BYTES
 from lissom.rpc.store import Store
 from lissom.runtime.paths import cache_folder
 
-_PATIENCE_SECONDS = 10
+_TIMEOUT_SECONDS = 10
 _THREADS_FOR_REFUSALS = 8
 _MAX_SECONDS = 1e9
 
@@ -37,7 +37,7 @@ class Settings:
     tls: tuple[bytes, bytes] | None = field(default=None, repr=False)
     """A certificate chain and its key, in PEM."""
     lease_tls: tuple[bytes, bytes] | None = field(default=None, repr=False)
-    """Those of a local pool, whose clients then get a port of their own."""
+    """The same for a local pool, whose clients then get a port of their own."""
     insecure: bool = False
     folder: Path = field(default_factory=lambda: Path(cache_folder(), "uploads"))
     max_upload_bytes: int = 4_000_000_000
@@ -62,7 +62,7 @@ class Server:
         self._server = self._grpc.server(
             self._threads,
             [self._grpc.method_handlers_generic_handler(transport.SERVICE, handlers)],
-            options=[*transport.keepalive(_PATIENCE_SECONDS), ("grpc.so_reuseport", 0)],
+            options=[*transport.keepalive(_TIMEOUT_SECONDS), ("grpc.so_reuseport", 0)],
         )
         self.port = self._bind(settings.port, settings.tls)
         self.lease_port = self._bind(0, settings.lease_tls) if settings.lease_tls else self.port
@@ -74,7 +74,7 @@ class Server:
         self._threads.shutdown()
 
     def _bind(self, port: int, tls: tuple[bytes, bytes] | None) -> int:
-        """Listens on each of the host's addresses that can be had, and needs at least one."""
+        """Listens on each of the host's addresses that is available, and needs at least one."""
         bound = 0
         for ip in transport.resolve(self.settings.host):
             address = transport.join_address(ip, bound or port)
@@ -106,11 +106,11 @@ class Server:
             code, details = error.args
             context.abort(self._grpc.StatusCode[code], details)
 
-    def _seconds(self, wanted: str) -> float:
+    def _seconds(self, requested: str) -> float:
         with contextlib.suppress(ValueError):
-            if 0 < float(wanted) <= math.inf:
-                return min(float(wanted), self.settings.session_seconds, _MAX_SECONDS)
-        raise StatusError("INVALID_ARGUMENT", f"{wanted!r:.60} is not a time limit")
+            if 0 < float(requested) <= math.inf:
+                return min(float(requested), self.settings.session_seconds, _MAX_SECONDS)
+        raise StatusError("INVALID_ARGUMENT", f"{requested!r:.60} is not a time limit")
 
 
 class _SessionProcess:

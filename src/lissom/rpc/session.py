@@ -1,4 +1,4 @@
-"""A client's use of one device."""
+"""A client's session with one server."""
 
 from __future__ import annotations
 
@@ -6,20 +6,18 @@ import hashlib
 import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
 
-from lissom.errors import Error, InputError
+from lissom.errors import Error
 from lissom.forks import cached_property
-from lissom.rpc import transport, values
+from lissom.rpc import transport
 from lissom.rpc.connection import Connection
 from lissom.rpc.credentials import Credentials
 from lissom.rpc.errors import RemoteError
+from lissom.rpc.handles import SessionClient
 from lissom.rpc.machine import RemoteProfiler, RemoteVirtualMachine, plain_numbers
-from lissom.rpc.messages import Message
-from lissom.rpc.tensors import ReceivedTensor, RemoteDevice, RemoteTensor
 from lissom.runtime import files
 from lissom.runtime.device import Device, cpu, parse_device
 from lissom.runtime.discovery import find_device
@@ -41,7 +39,7 @@ def connect(
 
     Args:
         address: `HOST:PORT`.
-        token: The server's. By default, that of the variable LISSOM_TOKEN.
+        token: The server's token. By default, the value of the variable LISSOM_TOKEN.
         tls: A PEM file of the authority that signed the server's certificate, True for the usual
             authorities, or False for no TLS. By default, the file that LISSOM_TLS_CA names, if any.
         session_timeout: The seconds after which the server ends the session. Its own limit holds
@@ -64,19 +62,19 @@ def connect(
     return Session(address, Connection(address, token, tls, seconds))
 
 
-class Session:
+class Session(SessionClient):
     """A process on a device, from `connect` or `Pool.request`. Closing it frees all that it holds.
 
     Attributes:
-        address: The server's.
-        target: What to compile for.
+        address: The server's address.
+        target: The target to compile for.
         info: The device's `target`, `architecture`, `processor`, `cpus` and Lissom `version`, and
             the limits `seconds`, `max_upload_bytes` and `max_stored_bytes`.
-        uploaded_bytes: Of executables, so far.
+        uploaded_bytes: The bytes of executables that this session has uploaded.
     """
 
     def __init__(self, address: str, connection: Connection) -> None:
-        self.address, self._connection = address, connection
+        super().__init__(address, connection)
         self.info: dict[str, Any] = {k: v for k, v in connection.greeting.items() if k != "number"}
         self.target: str = self.info["target"]
         self.uploaded_bytes = 0
@@ -84,16 +82,16 @@ class Session:
         self._after_close: Callable[[], None] = lambda: None
 
     def cpu(self, index: int = 0) -> Device:
-        """The device's processors."""
+        """The remote machine's processors."""
         return self._remote(cpu(index))
 
     def opencl(self, index: int = 0) -> Device:
-        """One of its OpenCL devices."""
+        """One of the remote machine's OpenCL devices."""
         self.describe(Device(OPENCL, index))
         return self._remote(Device(OPENCL, index))
 
     def describe(self, device: Device) -> dict[str, Any]:
-        """What `lissom devices --json` says of one, with the `target` to compile for."""
+        """What `lissom devices --json` says of a device, with the `target` to compile for."""
         return dict(find_device(self._listing, parse_device(self._name_of(device))))
 
     def load(
@@ -110,8 +108,14 @@ class Session:
     ) -> RemoteVirtualMachine:
         """Uploads an executable or a `.lsm` file, unless the device has it, and makes a VM there.
 
-        The options are those of `VirtualMachine`. With `keep_on_device`, the tensors of results
-        are `RemoteTensor`s.
+        The other arguments are those of `VirtualMachine`.
+
+        Args:
+            keep_on_device: Leave results on the device, and return them as `RemoteTensor`s.
+
+        Raises:
+            LoadError: The executable is damaged, or cannot run there.
+            RemoteError: The upload was refused, or the session has ended.
         """
         options = {"threads": threads, "timeout": timeout, "memory_limit": memory_limit}
         exe, made = self._load(exe, device, memory_cfg, False, options | {"seed": seed})
@@ -126,15 +130,16 @@ class Session:
         keep_on_device: bool = False,
         **options: Any,
     ) -> RemoteProfiler:
-        """`load`, for a VM with the methods of `VirtualMachineProfiler`."""
+        """As `load`, for a VM with the methods of `VirtualMachineProfiler`."""
         exe, made = self._load(exe, device, memory_cfg, True, options)
         return RemoteProfiler(self, exe, *made, keep_on_device=keep_on_device)
 
     def to_device(self, value: object, device: Device | None = None) -> Any:
-        """`value`, with each array or tensor in it sent to the device as a `RemoteTensor`."""
+        """Uploads each array or tensor in `value`, and puts a `RemoteTensor` in its place."""
         return self._ask("echo", value, keep=True if device is None else self._name_of(device))
 
     def close(self) -> None:
+        """Ends the running calls, and waits until the device is free."""
         if self._close.alive:
             self._close()
             self._after_close()
@@ -151,20 +156,8 @@ class Session:
 
     @cached_property
     def _listing(self) -> dict[str, Any]:
-        """Only on demand, since it loads the drivers."""
+        """Fetched on first use, since listing the devices loads their drivers."""
         return dict(self._ask("devices"))
-
-    def _remote(self, device: Device) -> Device:
-        return RemoteDevice(device.kind, device.index, self.address)
-
-    def _name_of(self, device: object) -> str:
-        """A local device stands for its like there."""
-        if (
-            not isinstance(device, Device)
-            or getattr(device, "address", self.address) != self.address
-        ):
-            raise Error(f"expected this session's device, such as {self.cpu()}, not {device}")
-        return str(Device(device.kind, device.index))
 
     def _load(
         self,
@@ -213,24 +206,3 @@ class Session:
             return int(self._ask("finish_upload", handle=upload))
         finally:
             self._connection.tell("release", upload)
-
-    def _ask(
-        self,
-        operation: str,
-        *arguments: object,
-        handle: int | None = None,
-        keep: bool | str = False,
-        classes: Sequence[type] = (),
-    ) -> Any:
-        nodes, buffers = values.encode(arguments, self._handle_of)
-        header = {"operation": operation, "handle": handle, "keep": keep, "value": nodes}
-        reply = self._connection.ask(Message(header, buffers))
-        resolve = partial(RemoteTensor, self)
-        return values.decode(reply.header["value"], reply.buffers, resolve, ReceivedTensor, classes)
-
-    def _handle_of(self, value: object) -> values.Node | None:
-        if not isinstance(value, RemoteTensor):
-            return None
-        if value._session is not self:
-            raise InputError("a RemoteTensor belongs to another session: pass its numpy()")
-        return ["handle", value._handle]

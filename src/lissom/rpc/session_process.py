@@ -17,14 +17,14 @@ from lissom.rpc.operations import Operations
 from lissom.rpc.store import Store
 from lissom.runtime.cpus import describe_host
 
-_CALLS_AT_ONCE = 64
+_MAX_CONCURRENT_CALLS = 64
 
 
 class _RequestHandler:
     def __init__(self, connection: socket.socket, store: Store) -> None:
         self._connection, self._limit = connection, store.max_upload_bytes
         self._operations = Operations(store)
-        self._threads = ThreadPoolExecutor(_CALLS_AT_ONCE)
+        self._threads = ThreadPoolExecutor(_MAX_CONCURRENT_CALLS)
         self._sending = threading.Lock()
 
     def serve(self) -> None:
@@ -32,11 +32,11 @@ class _RequestHandler:
         try:
             while self._start(messages.read(stream, self._limit)):
                 pass
-        except Exception as error:  # where the next message starts is not known
+        except Exception as error:  # fatal, since the start of the next message is unknown
             self.send(None, Message(errors.describe(error)))
 
     def send(self, number: int | None, message: Message) -> None:
-        pieces = Message({**message.header, "number": number}, message.buffers).pieces()
+        pieces = message.serialize(number=number)
         with self._sending:
             for chunk in messages.chunks(pieces):
                 self._connection.sendall(chunk)
@@ -60,7 +60,7 @@ class _RequestHandler:
 
 
 def main(parent: Connection, folder: str, limits_text: str) -> None:
-    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a dump would hold the device for long
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # a core dump would keep the device busy
     limits = json.loads(limits_text)
     store = Store(Path(folder), limits["max_upload_bytes"], limits["max_stored_bytes"])
     handler = _RequestHandler(socket.socket(fileno=parent.fileno()), store)

@@ -21,12 +21,12 @@ from lissom.rpc.errors import RemoteError
 from lissom.runtime.executable import Executable
 
 _DIGEST = "[0-9a-f]{64}"
-_WHOLE, _PARTIAL = ".lsm", ".partial"
+_COMPLETE, _PARTIAL = ".lsm", ".partial"
 
 
 @dataclass(frozen=True)
 class Stored:
-    """An executable, whose file stays for as long as this does."""
+    """An executable in the store. Its file is not evicted while this object exists."""
 
     executable: Executable
     file: BinaryIO
@@ -45,7 +45,7 @@ class Store:
 
     def find(self, digest: str) -> Stored | None:
         path = self.path(digest)
-        with _exclusively(self.folder):
+        with _lock_folder(self.folder):
             try:
                 file = path.open("rb")
             except FileNotFoundError:
@@ -54,7 +54,7 @@ class Store:
             path.touch()
         try:
             return Stored.read(file)
-        except LoadError:  # it has been damaged here, so it is worth sending again
+        except LoadError:  # the stored copy is damaged, so the client must send it again
             file.close()
             path.unlink(missing_ok=True)
             return None
@@ -67,31 +67,31 @@ class Store:
             raise RemoteError(
                 f"an upload of {size:,} bytes is over the server's limit of {limit:,}"
             )
-        with _exclusively(self.folder):
+        with _lock_folder(self.folder):
             self._make_room(size)
             partial = self.folder / (os.urandom(32).hex() + _PARTIAL)
             partial.touch(0o600, exist_ok=False)  # other users may be able to list the folder
             file = partial.open("wb", buffering=0)
             fcntl.flock(file, fcntl.LOCK_SH)
             upload = Upload(file, destination, size)
-            file.truncate(size)  # so that it counts in full from the start
+            file.truncate(size)  # reserves its full size against the limit
         return upload
 
     def sweep(self) -> None:
         """Removes the uploads that were abandoned."""
-        with _exclusively(self.folder):
+        with _lock_folder(self.folder):
             self._make_room(0)
 
     def path(self, digest: str) -> Path:
         if not isinstance(digest, str) or not re.fullmatch(_DIGEST, digest):
             raise RemoteError(f"{digest!r:.80} is not a SHA-256 digest")
-        return self.folder / (digest + _WHOLE)
+        return self.folder / (digest + _COMPLETE)
 
     def _make_room(self, wanted: int) -> None:
-        """Evicts the files that were used longest ago, but none if that cannot be enough."""
+        """Evicts the least recently used files, but none if that could not free enough space."""
         total, idle = 0, []
         for path in self.folder.iterdir():
-            if path.suffix in (_WHOLE, _PARTIAL) and re.fullmatch(_DIGEST, path.stem):
+            if path.suffix in (_COMPLETE, _PARTIAL) and re.fullmatch(_DIGEST, path.stem):
                 with suppress(FileNotFoundError):
                     status, is_idle = path.stat(), _is_idle(path)
                     if is_idle and path.suffix == _PARTIAL:
@@ -112,7 +112,7 @@ class Store:
 
 
 @contextmanager
-def _exclusively(folder: Path) -> Iterator[None]:
+def _lock_folder(folder: Path) -> Iterator[None]:
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     descriptor = os.open(folder, os.O_RDONLY)
     try:
@@ -163,7 +163,7 @@ class Upload:
             stored = Stored.read(self._file)
         except LoadError as error:
             raise LoadError(f"cannot load the upload: {error}") from None
-        with _exclusively(self._destination.parent):
+        with _lock_folder(self._destination.parent):
             # Another session may have sent the same meanwhile, and be using that file.
             if not self._destination.exists():
                 Path(self._file.name).rename(self._destination)

@@ -13,7 +13,7 @@ from lissom.rpc.errors import StatusError, require_extra
 
 
 @dataclass(frozen=True)
-class Call:
+class CallOptions:
     target: str
     options: Sequence[tuple[str, int | str]]
     metadata: Sequence[tuple[str, str | bytes]] = field(repr=False)
@@ -21,13 +21,13 @@ class Call:
     """The authority to trust, in PEM, or True for the usual ones."""
 
 
-def open_stream(call: Call, outgoing: Iterator[bytes]) -> "DirectStream | RelayedStream":
+def open_stream(call: CallOptions, outgoing: Iterator[bytes]) -> "DirectStream | RelayedStream":
     owner = transport.claim_grpc()
     return (DirectStream if owner and owner.is_current else RelayedStream)(call, outgoing)
 
 
 class DirectStream:
-    def __init__(self, call: Call, outgoing: Iterator[bytes]) -> None:
+    def __init__(self, call: CallOptions, outgoing: Iterator[bytes]) -> None:
         self._grpc = grpc = transport.import_grpc()
         if call.tls:
             credentials = grpc.ssl_channel_credentials(None if call.tls is True else call.tls)
@@ -44,18 +44,18 @@ class DirectStream:
             raise StatusError(error.code().name, error.details()) from None
 
     def cancel(self) -> None:
-        """From any thread."""
+        """Any thread may call this."""
         self._call.cancel()
 
     def close(self) -> None:
-        """From the thread that reads `incoming`."""
+        """Only the thread that reads `incoming` may call this."""
         self._channel.close()
 
 
 class RelayedStream:
     """A `DirectStream` in a child process. None marks the end of the chunks in each direction."""
 
-    def __init__(self, call: Call, outgoing: Iterator[bytes]) -> None:
+    def __init__(self, call: CallOptions, outgoing: Iterator[bytes]) -> None:
         require_extra("grpc", "rpc")
         self._relay = Child(f"{__name__}.relay", variables=ONE_BLAS_THREAD)
         self._pipe = self._relay.connection
@@ -76,7 +76,7 @@ class RelayedStream:
     def close(self) -> None:
         self._relay.stop()
 
-    def _send(self, call: Call, outgoing: Iterator[bytes]) -> None:
+    def _send(self, call: CallOptions, outgoing: Iterator[bytes]) -> None:
         with contextlib.suppress(OSError):  # the child has ended, and `incoming` says so
             self._pipe.send(call)
             for chunk in outgoing:

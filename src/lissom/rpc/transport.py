@@ -1,4 +1,4 @@
-"""What the client and the server agree on about gRPC.
+"""The gRPC settings and addresses that the client and the server share.
 
 There is one method, a stream of bytes each way that lasts as long as a session.
 """
@@ -47,12 +47,12 @@ def import_grpc() -> Any:
     return import_extra("grpc", "rpc")
 
 
-def keepalive(patience_seconds: int) -> list[tuple[str, int]]:
-    """Options by which a peer that has gone without a word is noticed, even during a long call."""
+def keepalive(timeout_seconds: int) -> list[tuple[str, int]]:
+    """Options that detect a peer that has silently gone, even during a long call."""
     return [
         ("grpc.keepalive_time_ms", 1000),
-        ("grpc.keepalive_timeout_ms", 1000 * patience_seconds),
-        ("grpc.http2.ping_timeout_ms", 1000 * patience_seconds),
+        ("grpc.keepalive_timeout_ms", 1000 * timeout_seconds),
+        ("grpc.http2.ping_timeout_ms", 1000 * timeout_seconds),
         ("grpc.http2.max_pings_without_data", 0),
         ("grpc.http2.max_ping_strikes", 0),
         # A ping waits behind all that is in flight, which a slow link must clear in time.
@@ -91,9 +91,9 @@ def resolve(host: str) -> list[str]:
     except (OSError, UnicodeError) as error:
         raise RemoteError(f"cannot find the host {host!r}: {error}") from None
     addresses = []
-    for *_, place in found:
-        scope = place[-1] if len(place) == 4 else 0  # the interface of a link-local IPv6 address
-        addresses.append(f"{place[0]}%{scope}" if scope else f"{place[0]}")
+    for *_, entry in found:
+        scope = entry[-1] if len(entry) == 4 else 0  # the interface of a link-local IPv6 address
+        addresses.append(f"{entry[0]}%{scope}" if scope else f"{entry[0]}")
     return list(dict.fromkeys(addresses))
 
 

@@ -21,9 +21,9 @@ Buffers: TypeAlias = Sequence[NDArray[np.uint8]]
 
 
 class Unusable:
-    """Stands for a value that no function takes.
+    """A placeholder for a value that cannot be sent.
 
-    Only the VM knows whether it is needed, and where to say that it is wrong.
+    The error is left to the VM, which knows whether the value is used, and for which input.
     """
 
     def __init__(self, problem: str) -> None:
@@ -39,25 +39,26 @@ def encode(root: object, handle_of: Callable[[object], Node | None]) -> tuple[li
     buffers: list[NDArray[np.uint8]] = []
     numbers: dict[int, int] = {}
     # It also keeps the parts alive, whose ids could otherwise be reused.
-    opened: dict[int, tuple[Node, Sequence[object]]] = {}
+    visited: dict[int, tuple[Node, Sequence[object]]] = {}
     stack = [(root, False)]
     while stack:
         value, has_parts = stack.pop()
         if has_parts:
-            head, parts = opened[id(value)]
+            head, parts = visited[id(value)]
             numbers[id(value)] = len(nodes)
             nodes.append([*head, [numbers[id(part)] for part in parts]])
-        elif id(value) not in opened:
+        elif id(value) not in visited:
             handle = handle_of(value)
-            opened[id(value)] = (handle, ()) if handle else _open(value, buffers)
+            visited[id(value)] = (handle, ()) if handle else _split(value, buffers)
             stack.append((value, True))
-            stack.extend((part, False) for part in opened[id(value)][1])
+            stack.extend((part, False) for part in visited[id(value)][1])
         elif id(value) not in numbers:
             raise InputError("an input leads back to a value that contains it")
     return nodes, buffers
 
 
-def _open(value: Any, buffers: list[NDArray[np.uint8]]) -> tuple[Node, Sequence[object]]:
+def _split(value: Any, buffers: list[NDArray[np.uint8]]) -> tuple[Node, Sequence[object]]:
+    """The head of a value's node, and the values that it contains."""
     if value is None or type(value) in (bool, int, float) or isinstance(value, str):
         return ["plain", value], ()
     if isinstance(value, tuple | list):

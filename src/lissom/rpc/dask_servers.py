@@ -1,4 +1,4 @@
-"""Dask's scheduler and worker, without what they would open to the machine's other users."""
+"""Dask's scheduler and worker, set up to expose nothing to the machine's other users."""
 
 from pathlib import Path
 

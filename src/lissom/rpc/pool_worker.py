@@ -1,4 +1,4 @@
-"""A server's place in a pool: a Dask worker with the device as its resource."""
+"""Joins a server to a pool, as a Dask worker with the device as its resource."""
 
 import asyncio
 import contextlib
@@ -13,10 +13,10 @@ from lissom.rpc.server import Server
 from lissom.runtime.cpus import describe_host
 
 _REJOIN_SECONDS = 1
-_GATHER_SECONDS = 1.5
+_FIRST_GRANT_SECONDS = 1.5
 
 
-class Member:
+class PoolWorker:
     """It changes Dask's settings and logging, so it needs a process to itself."""
 
     def __init__(
@@ -49,15 +49,15 @@ class Member:
         self._security = cluster.checked_security(self._scheduler, "worker", security)
         cluster.silence_dask()
 
-    async def run(self, report: Callable[[str], None], delay: float = _GATHER_SECONDS) -> None:
-        """Until cancelled. Once it has joined, it joins again whenever the scheduler comes back.
+    async def run(self, report: Callable[[str], None], delay: float = _FIRST_GRANT_SECONDS) -> None:
+        """Runs until cancelled. After a first join, it joins again whenever the scheduler is back.
 
-        It grants nothing for `delay` seconds after joining, so that those who wait already have all
-        queued here, and the first in rank is served rather than the first to notice.
+        It grants nothing for `delay` seconds after joining. Waiting clients then have time to queue
+        here, so the highest priority is served, and not the first client to notice the device.
         """
-        from lissom.rpc import nodes
+        from lissom.rpc import dask_servers
 
-        nodes.configure()
+        dask_servers.configure()
         has_joined = False
         while True:
             worker = self._make_worker(delay)
@@ -67,7 +67,7 @@ class Member:
                 report(f"joined the pool at {self._scheduler} as {self._key!r}")
                 await worker.finished()
                 report(f"lost the pool at {self._scheduler}; trying to join it again")
-            except Exception as error:  # Dask's share no narrower base
+            except Exception as error:  # Dask's errors have no common base class
                 if not has_joined:
                     raise RemoteError(
                         f"cannot join the pool at {self._scheduler}: {cluster.explain(error)}"
@@ -75,12 +75,12 @@ class Member:
                 await asyncio.sleep(_REJOIN_SECONDS)
             finally:
                 with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(cluster.PATIENCE_SECONDS):
+                    async with asyncio.timeout(cluster.TIMEOUT_SECONDS):
                         await worker.close(executor_wait=False)
 
     def _make_worker(self, delay: float) -> Any:
-        from lissom.rpc.lessor import Lessor
-        from lissom.rpc.nodes import Worker
+        from lissom.rpc.dask_servers import Worker
+        from lissom.rpc.lease_plugin import LeasePlugin
 
         return Worker(
             self._scheduler,
@@ -89,9 +89,9 @@ class Member:
             nthreads=1,
             resources={cluster.resource_of(self._key): 1},
             memory_limit=0,
-            death_timeout=cluster.PATIENCE_SECONDS,
+            death_timeout=cluster.TIMEOUT_SECONDS,
             dashboard=False,
-            plugins=(Lessor(self._server.admission, self._describe, delay),),
+            plugins=(LeasePlugin(self._server.admission, self._describe, delay),),
             startup_information={cluster.DEVICE: self._describe},
             metrics={cluster.HOLDER: self._holder},
         )

@@ -1,4 +1,4 @@
-"""The task of a lease. It holds the device's resource, lets one session in, and ends with that."""
+"""A device's side of leasing. A lease is a Dask task that lasts as long as one session."""
 
 import asyncio
 import contextlib
@@ -14,13 +14,13 @@ from lissom.rpc.admission import Admission, Lease
 _CLAIM_SECONDS = 10
 _POLL_SECONDS = 0.01
 _LEASED_POLL_SECONDS = 0.5
-_WANTED = {"waiting", "constrained", "ready", "executing"}
+_PENDING_STATES = {"waiting", "constrained", "ready", "executing"}
 
 
-class Lessor(distributed.WorkerPlugin):
-    """Follows the requests that are queued at one device, and grants them."""
+class LeasePlugin(distributed.WorkerPlugin):
+    """Tracks the requests that are queued at one device, and grants them."""
 
-    name = "lissom-lessor"
+    name = "lissom-leases"
 
     def __init__(
         self, admission: Admission, describe: Callable[[Any], dict[str, str]], delay: float
@@ -30,15 +30,15 @@ class Lessor(distributed.WorkerPlugin):
 
     def setup(self, worker: Any) -> None:
         self._worker, self._loop = worker, asyncio.get_running_loop()
-        self._opening = time.monotonic() + self._delay
+        self._first_grant_time = time.monotonic() + self._delay
 
     def teardown(self, worker: Any) -> None:
         self._set_queue({})
 
     def transition(self, key: Any, start: str, finish: str, **_: Any) -> None:
-        if request := cluster.Request.of_task(key):
+        if request := cluster.LeaseRequest.of_task(key):
             others = {name: rank for name, rank in self._ranks.items() if name != key}
-            self._set_queue(others | {key: request.rank} if finish in _WANTED else others)
+            self._set_queue(others | {key: request.rank} if finish in _PENDING_STATES else others)
 
     def hold(self, task: Any) -> None:
         if (lease := self._wait_for_device(task)) is None:
@@ -64,26 +64,26 @@ class Lessor(distributed.WorkerPlugin):
 
     def _wait_for_device(self, task: Any) -> Lease | None:
         """Dask does not know of direct sessions, so it may start a task too early."""
-        request = cluster.Request.of_task(task)
+        request = cluster.LeaseRequest.of_task(task)
         assert request is not None
         while task in (ranks := self._ranks):
             if max(ranks.values()) > request.rank:
                 raise distributed.Reschedule
-            is_open = time.monotonic() >= self._opening
-            if is_open and (lease := self._admission.offer(request.digest)):
+            may_grant = time.monotonic() >= self._first_grant_time
+            if may_grant and (lease := self._admission.offer(request.digest)):
                 return lease
             time.sleep(_POLL_SECONDS)
         return None
 
     def _update_scheduler(self) -> None:
-        """So that a summary need not wait for the next heartbeat."""
+        """Sends a heartbeat now, so that `Pool.summary` is up to date."""
         if self._worker.status == distributed.Status.running:
             with contextlib.suppress(Exception):  # the scheduler may have gone
                 asyncio.run_coroutine_threadsafe(self._worker.heartbeat(), self._loop).result(1)
 
 
 def hold(task: list[Any]) -> None:
-    """`task` is its own name, as a list: Dask would take a tuple for a task to depend on."""
-    lessor = distributed.get_worker().plugins[Lessor.name]
-    assert isinstance(lessor, Lessor)
-    lessor.hold(tuple(task))
+    """The Dask task. `task` is its own name as a list, since a tuple would mean a dependency."""
+    plugin = distributed.get_worker().plugins[LeasePlugin.name]
+    assert isinstance(plugin, LeasePlugin)
+    plugin.hold(tuple(task))
