@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -13,6 +13,7 @@ from lissom.compiler.loop.narrow import wide_dtype
 from lissom.compiler.loop.scalar import F32, F64, DType
 from lissom.compiler.sym import MAX_SIZE
 from lissom.errors import CompileError, InputError
+from lissom.frontend.failures import blamed_on
 from lissom.runtime.inputs import as_array
 
 Size: TypeAlias = int | str | None
@@ -31,7 +32,18 @@ def check_names(inputs: Collection[str], params: Iterable[str], shapes: Iterable
                 )
 
 
-def parse_shape(shape: object) -> tuple[Size, ...]:
+def parse_shapes(
+    shapes: Mapping[str, object], declared: Callable[[str], tuple[Size, ...] | None]
+) -> dict[str, tuple[Size, ...]]:
+    """Each of the user's `shapes`, checked against the `declared` shape of its input."""
+    parsed = {}
+    for name, shape in shapes.items():
+        with blamed_on(f"shapes['{name}']"):
+            parsed[name] = fitted(_parse_shape(shape), declared(name))
+    return parsed
+
+
+def _parse_shape(shape: object) -> tuple[Size, ...]:
     if isinstance(shape, str) or not isinstance(shape, Sequence | np.ndarray):
         raise CompileError(f"a shape is a sequence of sizes and names, not {shape!r}")
     return tuple(map(_parse_size, shape))

@@ -17,7 +17,7 @@ from lissom.frontend.onnx.schema import define_schema
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.indexing import take
 from lissom.frontend.tensors.reductions import reduce
-from lissom.frontend.tensors.shaping import view
+from lissom.frontend.tensors.shaping import ravel
 from lissom.frontend.tensors.sizes import read_elements
 
 Kind = OpSchema.AttrType
@@ -94,7 +94,7 @@ def refuse_attributes(node: Node, supported: Mapping[str, int]) -> None:
 
 def require_nonnegative(numbers: Tensor) -> None:
     """Tokens and positions never count from the end."""
-    [lowest] = read_elements(reduce(Fn.MIN, view(numbers, [numbers.type.size]).astype(I64), [0]))
+    [lowest] = read_elements(reduce(Fn.MIN, ravel(numbers).astype(I64), [0]))
     numbers.tracer.require(sym.at_least(lowest, 0), "index {0} is out of range", lowest)
 
 

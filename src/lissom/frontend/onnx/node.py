@@ -4,33 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import Protocol, TypeVar
 
 import onnx
 
 from lissom.compiler.graph.builder import constant_of
 from lissom.compiler.graph.types import Array
-from lissom.compiler.sym import Shape
+from lissom.compiler.loop.scalar import DType
+from lissom.compiler.sym import Dim, Shape
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.schema import Schema
+from lissom.frontend.onnx.weights import WeightReader, element_type
 from lissom.frontend.tensors import ShapeError, Tensor, Tracer
 from lissom.frontend.tensors.items import Item, TensorSequence
 from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.sizes import read_elements
 from lissom.frontend.tensors.structure import unknown
 
-if TYPE_CHECKING:
-    from lissom.frontend.onnx.scope import Scope
-
 T = TypeVar("T")
+
+
+class NodeScope(Protocol):
+    """What a converter needs of the graph around its node."""
+
+    @property
+    def tracer(self) -> Tracer: ...
+
+    @property
+    def weights(self) -> WeightReader: ...
+
+    @property
+    def leaving(self) -> frozenset[str]: ...
+
+    def run_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Item]) -> list[Item]: ...
 
 
 @dataclass(frozen=True)
 class Node:
     """It fits its schema: the counts, dtypes and attribute types are valid, with defaults added."""
 
-    scope: Scope
+    scope: NodeScope
     schema: Schema
     operands: Sequence[Item | None]
     attributes: Mapping[str, onnx.AttributeProto]
@@ -60,6 +74,14 @@ class Node:
         assert x is None or isinstance(x, Tensor), "the schema requires it"
         return x
 
+    def pair(self, first: int, second: int) -> tuple[Tensor, Tensor] | None:
+        """Two optional inputs, of which the model must give both or neither."""
+        a, b = self.optional(first), self.optional(second)
+        if (a is None) != (b is None):
+            names = " and ".join(f"'{self.schema.input_name(n)}'" for n in (first, second))
+            raise CompileError(f"{names} must be given together")
+        return None if a is None or b is None else (a, b)
+
     @property
     def items(self) -> list[Item]:
         """The inputs that are given, of whatever kind."""
@@ -78,6 +100,10 @@ class Node:
         x, name = self.input(index), self.schema.input_name(index)
         self.tracer.require_equal(x.type.size, 1, f"'{name}' must have one element, not {{0}}")
         return view(x, ())
+
+    def size(self, index: int) -> Dim:
+        """The one element of an integer or bool input, which may come from data."""
+        return read_elements(self.scalar(index))[0]
 
     def sizes(self, index: int) -> Shape:
         """The elements of an input that lists sizes or offsets, which may come from data."""
@@ -114,6 +140,11 @@ class Node:
         if (number := self.integer(name, 0)) not in (0, 1):
             raise CompileError(f"the attribute '{name}' must be 0 or 1, not {number}")
         return bool(number)
+
+    def dtype(self, name: str, default: DType | None = None) -> DType:
+        if default is not None and not self.has(name):
+            return default
+        return element_type(self.integer(name))
 
     def number(self, name: str) -> float:
         return self.attributes[name].f

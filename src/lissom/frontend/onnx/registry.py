@@ -39,7 +39,7 @@ def converts(
 
 
 def convert_as(
-    op_type: str, node: Node, operands: Sequence[Tensor | None], domain: str = ""
+    op_type: str, node: Node, operands: Sequence[Item | None], domain: str = ""
 ) -> list[Tensor]:
     """The results of another operator for `operands`, with the attributes of `node`."""
     results = CONVERTERS[domain, op_type](dataclasses.replace(node, operands=operands))

@@ -16,7 +16,14 @@ from lissom.errors import CompileError
 from lissom.frontend.failures import blamed_on
 from lissom.frontend.onnx.ordering import initializers
 from lissom.frontend.onnx.value_types import ValueType
-from lissom.frontend.options import PLAIN_NAME, Size, check_names, converted, fitted, parse_shape
+from lissom.frontend.options import (
+    PLAIN_NAME,
+    Size,
+    check_names,
+    converted,
+    fitted,
+    parse_shapes,
+)
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.tensors.boundary import Boundary
 from lissom.frontend.tensors.items import Element, Item, Listed, Outline, absent
@@ -51,10 +58,7 @@ def bind_inputs(
     """
     declared = _declared_inputs(graph, fixes.params, fixes.shapes)
     bound: dict[str, Item | Data] = {}
-    given: dict[str, tuple[Size, ...]] = {}
-    for name, shape in fixes.shapes.items():
-        with blamed_on(f"shapes['{name}']"):
-            given[name] = fitted(parse_shape(shape), declared[name].shape)
+    given = parse_shapes(fixes.shapes, lambda name: declared[name].shape)
     for name, value in fixes.params.items():
         entry = declared[name]
         with blamed_on(f"params['{name}']"):

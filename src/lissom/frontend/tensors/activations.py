@@ -26,12 +26,20 @@ def elu(x: Tensor, alpha: float) -> Tensor:
     return where(x < 0, (exp(x) - 1) * alpha, x)
 
 
+def selu(x: Tensor, alpha: float, gamma: float) -> Tensor:
+    return elu(x, alpha) * gamma
+
+
 def celu(x: Tensor, alpha: float) -> Tensor:
     return where(x < 0, (exp(x / alpha) - 1) * alpha, x)
 
 
 def sigmoid(x: Tensor) -> Tensor:
     return elementwise(Fn.SIGMOID, x)
+
+
+def silu(x: Tensor) -> Tensor:
+    return x * sigmoid(x)
 
 
 def hard_sigmoid(x: Tensor, slope: float, offset: float) -> Tensor:

@@ -36,6 +36,14 @@ def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
     return minimum(maximum(x, low), high)
 
 
+def floor(x: Tensor) -> Tensor:
+    return elementwise(Fn.FLOOR, x)
+
+
+def ceil(x: Tensor) -> Tensor:
+    return elementwise(Fn.CEIL, x)
+
+
 def sqrt(x: Tensor) -> Tensor:
     return elementwise(Fn.SQRT, x)
 

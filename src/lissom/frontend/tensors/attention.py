@@ -11,12 +11,11 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, I64, Fn
-from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim, Shape
 from lissom.errors import CompileError
 from lissom.frontend.tensors.activations import tanh
 from lissom.frontend.tensors.arithmetic import exp, maximum, sqrt, where
-from lissom.frontend.tensors.creation import positions
+from lissom.frontend.tensors.creation import iota, positions
 from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.reductions import reduce, total
@@ -32,7 +31,7 @@ from lissom.frontend.tensors.shaping import (
     view,
 )
 from lissom.frontend.tensors.sizes import size_scalar
-from lissom.frontend.tensors.tensor import Tensor, emit
+from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError, Tracer
 
 
@@ -214,7 +213,7 @@ def _within(band: Band, scores: Tensor, rows: _Rows) -> Tensor:
 
     # With a position for every row of every head, each distance is read once. It is then computed
     # where it is needed, and no matrix of queries by keys is stored.
-    own = unsqueeze(emit(tracer, Iota(rows.length)), [1])
+    own = unsqueeze(iota(tracer, rows.length), [1])
     own = broadcast_to(own, (1, *rows.shape[:2], rows.length, rows.group))
     distance = positions(scores, 3) - view(own, (*rows.shape, 1))
     if band.before is not None:

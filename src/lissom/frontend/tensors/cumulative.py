@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from lissom.compiler.loop.scalar import Fn, identity
 from lissom.compiler.ops import Accumulate
-from lissom.frontend.tensors.indexing import narrow, pad
+from lissom.frontend.tensors.indexing import flip, pad
 from lissom.frontend.tensors.tensor import Tensor
 
 
@@ -13,11 +13,11 @@ def running(
 ) -> Tensor:
     """By ADD, MUL, MIN or MAX. With `exclusive`, each result leaves out its own element."""
     axis = x.axis(axis)
-    totals = (_flipped(x, axis) if reverse else x).apply(Accumulate(fn, axis))
+    totals = (flip(x, axis) if reverse else x).apply(Accumulate(fn, axis))
     if exclusive:
         shift = [int(other == axis) for other in range(x.rank)]
         totals = pad(totals, shift, [-n for n in shift], x.scalar(identity(fn, x.dtype).value))
-    return _flipped(totals, axis) if reverse else totals
+    return flip(totals, axis) if reverse else totals
 
 
 def running_sum(x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool = False) -> Tensor:
@@ -26,7 +26,3 @@ def running_sum(x: Tensor, axis: int, *, exclusive: bool = False, reverse: bool 
 
 def running_log_sum_exp(x: Tensor, axis: int) -> Tensor:
     return x.apply(Accumulate(Fn.ADD, x.axis(axis), of_logs=True))
-
-
-def _flipped(x: Tensor, axis: int) -> Tensor:
-    return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)

@@ -6,14 +6,14 @@ import itertools
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64
-from lissom.compiler.ops import Iota
-from lissom.frontend.tensors.indexing import narrow, take
+from lissom.frontend.tensors.creation import iota
+from lissom.frontend.tensors.indexing import narrow, slice_at, take
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.reductions import total
 from lissom.frontend.tensors.shaping import concat, conform, squeeze, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
 from lissom.frontend.tensors.sorting import argsort
-from lissom.frontend.tensors.tensor import Tensor, emit
+from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError
 
 _MAX_UNROLLED_GROUPS = 512
@@ -30,7 +30,7 @@ def grouped_matmul(x: Tensor, weights: Tensor, choices: Tensor) -> Tensor:
     # Rows that chose alike are brought together, so that each matrix is packed and read once.
     tracer, count = x.tracer, choices.type.size
     flat = view(choices, [count]).astype(I64)
-    is_earlier = flat < unsqueeze(emit(tracer, Iota(groups + 1)), [1])
+    is_earlier = flat < unsqueeze(iota(tracer, groups + 1), [1])
     edges = [checked_size(tracer, n) for n in read_elements(total(is_earlier.astype(I64), [1]))]
     is_valid = sym.equal(edges[0], 0) * sym.equal(edges[-1], count)
     tracer.require(is_valid, f"a group's index is out of range for {groups} groups")
@@ -39,7 +39,7 @@ def grouped_matmul(x: Tensor, weights: Tensor, choices: Tensor) -> Tensor:
     products = [
         matmul(
             narrow(rows, 0, start, checked_size(tracer, tracer.name_size(end - start))),
-            squeeze(narrow(weights, 0, group, 1), [0]),
+            slice_at(weights, 0, group),
         )
         for group, (start, end) in enumerate(itertools.pairwise(edges))
     ]

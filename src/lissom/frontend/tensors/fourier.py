@@ -14,19 +14,23 @@ from collections.abc import Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.graph.types import concrete
-from lissom.compiler.loop.scalar import F64, I64, DType, Fn
+from lissom.compiler.loop.scalar import F64, DType, Fn
 from lissom.compiler.ops import Frames
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors.arithmetic import equal, where
 from lissom.frontend.tensors.control import cond, scan
-from lissom.frontend.tensors.creation import positions
+from lissom.frontend.tensors.creation import iota, positions
 from lissom.frontend.tensors.indexing import narrow, pad
 from lissom.frontend.tensors.linear import matmul
-from lissom.frontend.tensors.powers_of_two import doublings_to_reach, power_of_two
 from lissom.frontend.tensors.shaping import conform, move_axis, transpose, unsqueeze, view
-from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
+from lissom.frontend.tensors.sizes import checked_size, read_elements, size_as, size_scalar
 from lissom.frontend.tensors.structure import OpenStructureError
-from lissom.frontend.tensors.tables import cos_of_turns, counting, size_as, tabulated
+from lissom.frontend.tensors.tables import (
+    cos_of_turns,
+    doublings_to_reach,
+    power_of_two,
+    tabulated,
+)
 from lissom.frontend.tensors.tensor import Tensor, constant, elementwise
 from lissom.frontend.tensors.tracer import ShapeError, Tracer
 
@@ -188,7 +192,7 @@ def _pass(x: Tensor, radix: Dim, rest: Dim, sign: int) -> Tensor:
     matrix = move_axis(_matrix(x, radix, radix, sign), 0, 1)
     product = matmul(tabulated(matrix), view(x, (rows, done, parts * radix, rest)), exact=True)
     product = transpose(view(product, (rows, done, 2, radix, rest)), [0, 3, 1, 2, 4])
-    steps = view(counting(tracer, radix), (radix, 1, 1, 1)) * counting(tracer, rest)
+    steps = view(iota(tracer, radix, F64), (radix, 1, 1, 1)) * iota(tracer, rest, F64)
     twiddled = _rotated(product, steps / size_as(tracer, length) * sign)
     return view(twiddled, (rows, radix * done, 2, rest))
 
@@ -205,16 +209,16 @@ def _last_pass(x: Tensor, bins: Dim, sign: int) -> Tensor:
 def _matrix(x: Tensor, radix: Dim, bins: Dim, sign: int) -> Tensor:
     """`[parts * radix, 2 * bins]`: the first `bins` of a short transform, in real numbers."""
     tracer, parts = x.tracer, x.shape[2]
-    steps = view(counting(tracer, radix), (radix, 1, 1)) * counting(tracer, bins)
+    steps = view(iota(tracer, radix, F64), (radix, 1, 1)) * iota(tracer, bins, F64)
     # An imaginary part is a quarter turn from a real one.
-    quarters = view(counting(tracer, parts), (parts, 1, 1, 1)) - view(counting(tracer, 2), (2, 1))
+    quarters = view(iota(tracer, parts, F64), (parts, 1, 1, 1)) - view(iota(tracer, 2, F64), (2, 1))
     turns = steps / size_as(tracer, radix) * sign + quarters / 4
     return view(cos_of_turns(turns, x.dtype), (parts * radix, 2 * bins))
 
 
 def _unit(turns: Tensor, dtype: DType) -> Tensor:
     """The complex numbers at those angles. `turns` has size 1 on the axis of their parts."""
-    return cos_of_turns(turns - view(counting(turns.tracer, 2), (2, 1)) / 4, dtype)
+    return cos_of_turns(turns - view(iota(turns.tracer, 2, F64), (2, 1)) / 4, dtype)
 
 
 def _rotated(x: Tensor, turns: Tensor) -> Tensor:
@@ -240,10 +244,10 @@ def _bluestein(x: Tensor, bins: Dim, sign: int) -> Tensor:
         phase = elementwise(Fn.REM, index * index, size_scalar(tracer, 2 * length))
         return view(phase.astype(F64) / size_as(tracer, 2 * length), (1, 1, *index.shape)) * sign
 
-    index = counting(tracer, size, I64)
+    index = iota(tracer, size)
     lag = where(index < size_scalar(tracer, bins), index, size_scalar(tracer, size) - index)
     response = _cooley_tukey(_unit(-chirp(lag), x.dtype), size, _FORWARD)
-    signal = _resized(_rotated(x, chirp(counting(tracer, length, I64))), 2, size)
+    signal = _resized(_rotated(x, chirp(iota(tracer, length))), 2, size)
     spectrum = _cooley_tukey(signal, size, _FORWARD)
     product = _times(spectrum, response / size_as(tracer, size, x.dtype))
-    return _rotated(_cooley_tukey(product, bins, _INVERSE), chirp(counting(tracer, bins, I64)))
+    return _rotated(_cooley_tukey(product, bins, _INVERSE), chirp(iota(tracer, bins)))

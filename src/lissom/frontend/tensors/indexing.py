@@ -11,7 +11,7 @@ from lissom.compiler.ops import Gather, GatherElements, GatherND, Pad, Slice
 from lissom.compiler.sym import MAX_SIZE, Dim
 from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.creation import full, positions
-from lissom.frontend.tensors.shaping import conform, view
+from lissom.frontend.tensors.shaping import conform, squeeze, view
 from lissom.frontend.tensors.sizes import checked_size, known_elements, tamed
 from lissom.frontend.tensors.structure import unknown
 from lissom.frontend.tensors.tensor import Tensor, constant
@@ -26,6 +26,15 @@ def narrow(x: Tensor, axis: int, start: Dim, size: Dim, step: Dim = 1) -> Tensor
     spans = [(start, step, size) if i == axis else (0, 1, dim) for i, dim in enumerate(x.shape)]
     starts, steps, shape = zip(*spans, strict=True)
     return x.apply(Slice(starts, steps, shape))
+
+
+def slice_at(x: Tensor, axis: int, index: Dim) -> Tensor:
+    """The slice at one `index`, which the caller knows to lie in `x`, without that axis."""
+    return squeeze(narrow(x, axis, index, 1), [axis])
+
+
+def flip(x: Tensor, axis: int) -> Tensor:
+    return narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
 
 
 def slice_axis(
@@ -73,6 +82,10 @@ def split_evenly(x: Tensor, axis: int, count: int) -> list[Tensor]:
     message = f"an axis of size {{0}} cannot be split into {count} equal parts"
     x.tracer.require(sym.equal(sym.mod(length, count), 0), message, length)
     return split(x, axis, [sym.floordiv(length, count)] * count)
+
+
+def unstack(x: Tensor, axis: int, count: int) -> list[Tensor]:
+    return [squeeze(part, [axis]) for part in split(x, axis, [1] * count)]
 
 
 def pad(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], fill: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from lissom.errors import CompileError
 from lissom.frontend.tensors.arithmetic import equal, exp, log1p, power, sqrt, where
 from lissom.frontend.tensors.indexing import narrow, pad
 from lissom.frontend.tensors.reductions import mean, reduce, total
-from lissom.frontend.tensors.shaping import merge_trailing, view
+from lissom.frontend.tensors.shaping import conform, merge_trailing, view
 from lissom.frontend.tensors.tensor import Tensor
 
 _MAX_UNROLLED_CHANNELS = 9
@@ -50,16 +50,11 @@ def standardize(x: Tensor, axis: int, epsilon: float) -> Standardized:
     return Standardized(view(deviations * scale, x.shape), view(center, kept), view(scale, kept))
 
 
-def rms_normalize(x: Tensor, axis: int, epsilon: float) -> Tensor:
-    """`x` with a mean square of 1 over the axes from `axis` on."""
+def rms_normalize(x: Tensor, axis: int, epsilon: float) -> tuple[Tensor, Tensor]:
+    """`x` with a mean square of 1 over the axes from `axis` on, and the factor that scaled it."""
     rows = merge_trailing(x, axis)
-    return view(rows * _inverse_root_mean_square(rows, epsilon), x.shape)
-
-
-def inverse_root_mean_square(x: Tensor, axis: int, epsilon: float) -> Tensor:
-    """The factor by which `rms_normalize` scales `x`."""
-    scale = _inverse_root_mean_square(merge_trailing(x, axis), epsilon)
-    return view(scale, (*x.shape[:axis], *[1] * (x.rank - axis)))
+    scale = _inverse_root_mean_square(rows, epsilon)
+    return view(rows * scale, x.shape), view(scale, (*x.shape[:axis], *[1] * (x.rank - axis)))
 
 
 def _inverse_root_mean_square(rows: Tensor, epsilon: float) -> Tensor:
@@ -74,6 +69,13 @@ def split_channels(x: Tensor, groups: int) -> Tensor:
     message = f"{{0}} channels do not divide into {groups} groups"
     x.tracer.require(sym.equal(sym.mod(channels, groups), 0), message, channels)
     return view(x, (x.shape[0], groups, sym.floordiv(channels, groups), *x.shape[2:]))
+
+
+def per_channel(values: Tensor, x: Tensor, name: str, covered: int = 1) -> Tensor:
+    """`values`, which run along the `covered` axes of `x` after the batch, ready to broadcast."""
+    shape = x.shape[x.axis(1) : 1 + covered]
+    values = conform(values, shape, name)
+    return view(values, (1, *shape, *[1] * (x.rank - 1 - covered))).astype(x.dtype)
 
 
 def batch_norm(x: Tensor, statistics: Sequence[Tensor], epsilon: float) -> Tensor:

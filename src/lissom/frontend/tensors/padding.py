@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors.arithmetic import clip, minimum, remainder
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow, take
 from lissom.frontend.tensors.shaping import concat
 from lissom.frontend.tensors.sizes import checked_size, size_scalar, tamed
-from lissom.frontend.tensors.tensor import Tensor, emit
+from lissom.frontend.tensors.tensor import Tensor
 
 Source: TypeAlias = Callable[[Tensor, Dim], Tensor]
 """From positions outside an axis, and its length: the positions whose elements they copy."""
@@ -55,7 +55,7 @@ def _pad_axis(x: Tensor, axis: int, before: Dim, after: Dim, source: Source) -> 
     def margin(start: Dim, count: Dim) -> list[Tensor]:
         if count == 0:
             return []
-        outside = emit(tracer, Iota(count)) + size_scalar(tracer, start)
+        outside = iota(tracer, count) + size_scalar(tracer, start)
         return [take(x, source(outside, length), axis)]
 
     return concat([*margin(-before, before), x, *margin(length, after)], axis)

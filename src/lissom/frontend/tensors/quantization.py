@@ -12,7 +12,7 @@ from lissom.frontend.tensors.arithmetic import clip, equal, maximum, minimum, wh
 from lissom.frontend.tensors.casts import saturated
 from lissom.frontend.tensors.indexing import narrow, pad, take
 from lissom.frontend.tensors.reductions import reduce
-from lissom.frontend.tensors.shaping import aligned, stack, unsqueeze, view
+from lissom.frontend.tensors.shaping import aligned, ravel, stack, unsqueeze, view
 from lissom.frontend.tensors.tensor import Tensor, elementwise
 
 
@@ -44,7 +44,7 @@ def decode(codes: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
 
 def quantize_to_range(x: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """The uint8 codes, scale and zero point that span 0 and all of `x`."""
-    flat = view(x, [x.type.size])
+    flat = ravel(x)
     low = minimum(view(reduce(Fn.MIN, flat, [0]), ()), 0)
     high = maximum(view(reduce(Fn.MAX, flat, [0]), ()), 0)
     scale = where(equal(low, high), 1, (high - low) / 255)

@@ -14,15 +14,15 @@ from lissom.compiler import sym
 from lissom.compiler.graph.random_streams import INCREMENT, ROUNDS
 from lissom.compiler.graph.structure import RandomKey
 from lissom.compiler.loop.scalar import F32, F64, DType, Fn
-from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim, Shape
 from lissom.frontend.tensors.arithmetic import equal, exp, log, sqrt, where
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.cumulative import running_sum
 from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.reductions import reduce
 from lissom.frontend.tensors.searching import first_reaching
 from lissom.frontend.tensors.shaping import view
-from lissom.frontend.tensors.sizes import read_elements
+from lissom.frontend.tensors.sizes import require_true
 from lissom.frontend.tensors.tensor import Tensor, elementwise, emit
 from lissom.frontend.tensors.tracer import ShapeError, Tracer
 
@@ -56,8 +56,7 @@ def bernoulli(probability: Tensor, seed: int | None = None) -> Tensor:
 
 def dropout(x: Tensor, ratio: Tensor, seed: int | None = None) -> tuple[Tensor, Tensor]:
     """`x` with the scalar `ratio` of its elements zeroed and the others scaled up, and the mask."""
-    [is_valid] = read_elements((ratio >= 0) & (ratio < 1))
-    x.tracer.require(is_valid, "the ratio must be at least 0 and less than 1")
+    require_true((ratio >= 0) & (ratio < 1), "the ratio must be at least 0 and less than 1")
     kept = uniform(x.tracer, x.shape, F32, seed) >= ratio.astype(F32)
     return x * kept.astype(x.dtype) * (1 / (1 - ratio.astype(x.dtype))), kept
 
@@ -86,7 +85,7 @@ def _key(tracer: Tracer, seed: int | None) -> Tensor:
 
 def _bits(key: Tensor, shape: Shape) -> Tensor:
     """A vector with a uint64 for each element of `shape`."""
-    counter = emit(key.tracer, Iota(sym.product(shape))).astype(key.dtype)
+    counter = iota(key.tracer, sym.product(shape), key.dtype)
     return _scramble(counter * INCREMENT + key)
 
 

@@ -12,10 +12,11 @@ from lissom.compiler.loop.scalar import I64, Fn
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.control import scan
-from lissom.frontend.tensors.indexing import narrow, split_evenly
+from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.indexing import slice_at, split_evenly
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.reductions import reduce
-from lissom.frontend.tensors.shaping import squeeze, unsqueeze
+from lissom.frontend.tensors.shaping import concat, unsqueeze
 from lissom.frontend.tensors.sizes import read_elements, size_scalar, tamed
 from lissom.frontend.tensors.tensor import Tensor
 
@@ -50,7 +51,9 @@ class LstmCell(Cell):
     peepholes: Sequence[Tensor] | None = None
     """The weights by which the first three gates see the memory."""
     coupled: bool = False
-    """Whether the forget gate is 1 less the input gate."""
+    """Whether the forget gate is 1 minus the input gate."""
+    projection: Tensor | None = None
+    """The matrix that the output is multiplied by, if any."""
 
     def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         hidden, memory = states
@@ -64,41 +67,42 @@ class LstmCell(Cell):
         admit = gate(0, memory)
         keep = 1 - admit if self.coupled else gate(2, memory)
         memory = keep * memory + admit * self.candidate(sums[3])
-        return [gate(1, memory) * self.output(memory), memory]
+        hidden = gate(1, memory) * self.output(memory)
+        return [hidden if self.projection is None else matmul(hidden, self.projection), memory]
 
 
 @dataclass(frozen=True)
 class GruCell(Cell):
-    """The gates are in the order update, reset, candidate. The reset precedes the product."""
-
-    gate_weights: Tensor
-    candidate_weights: Tensor
-    gate: Activation
-    candidate: Activation
-
-    def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-        [hidden], inputs = states, split_evenly(projected, 1, 3)
-        recurrent = split_evenly(matmul(hidden, self.gate_weights), 1, 2)
-        update, reset = (self.gate(inputs[number] + recurrent[number]) for number in (0, 1))
-        new = self.candidate(inputs[2] + matmul(reset * hidden, self.candidate_weights))
-        return [(1 - update) * new + update * hidden]
-
-
-@dataclass(frozen=True)
-class LateResetGruCell(Cell):
-    """A `GruCell` whose reset follows the product and its bias, so that one product will do."""
+    """The gates are in the order update, reset, candidate."""
 
     weights: Tensor
-    candidate_bias: Tensor
     gate: Activation
     candidate: Activation
+    candidate_weights: Tensor | None = None
+    """Given if the reset gate applies before the product. `weights` then holds only two gates."""
+    candidate_bias: Tensor | float = 0
+    """Given if the reset gate applies after the product, and so to this bias too."""
 
     def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
         [hidden], inputs = states, split_evenly(projected, 1, 3)
-        recurrent = split_evenly(matmul(hidden, self.weights), 1, 3)
+        gates = 3 if self.candidate_weights is None else 2
+        recurrent = split_evenly(matmul(hidden, self.weights), 1, gates)
         update, reset = (self.gate(inputs[number] + recurrent[number]) for number in (0, 1))
-        new = self.candidate(inputs[2] + reset * (recurrent[2] + self.candidate_bias))
+        if self.candidate_weights is None:
+            from_state = reset * (recurrent[2] + self.candidate_bias)
+        else:
+            from_state = matmul(reset * hidden, self.candidate_weights)
+        new = self.candidate(inputs[2] + from_state)
         return [(1 - update) * new + update * hidden]
+
+
+def late_reset_gru(
+    weights: Tensor, bias: Tensor, gate: Activation, candidate: Activation
+) -> tuple[Cell, Tensor]:
+    """The cell, and the part of the recurrent `bias` that can be added to the input's instead."""
+    *gates, last = split_evenly(bias, 0, 3)
+    cell = GruCell(weights, gate, candidate, candidate_bias=last)
+    return cell, concat([*gates, full(last.shape, bias.scalar(0))], 0)
 
 
 def run_cell(
@@ -117,7 +121,7 @@ def run_cell(
     limits = None if lengths is None else unsqueeze(_checked_lengths(lengths, steps), [1])
 
     def body(step: Dim, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
-        following = cell.step(squeeze(narrow(projected, 0, step, 1), [0]), states)
+        following = cell.step(slice_at(projected, 0, step), states)
         if limits is None:
             return following, following[:1]
         active = size_scalar(tracer, step) < limits

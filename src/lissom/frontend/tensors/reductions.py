@@ -8,9 +8,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import BOOL, F64, Fn
+from lissom.compiler.loop.scalar import BOOL, F64, I64, Fn
 from lissom.compiler.ops import Reduce
-from lissom.frontend.tensors.arithmetic import equal, exp, is_nan, log, sqrt, where
+from lissom.frontend.tensors.arithmetic import equal, exp, is_nan, log, maximum, power, sqrt, where
 from lissom.frontend.tensors.creation import positions
 from lissom.frontend.tensors.shaping import distinct_axes
 from lissom.frontend.tensors.sizes import size_scalar
@@ -42,6 +42,17 @@ def mean(x: Tensor, axes: Sequence[int], *, zero_if_empty: bool = False) -> Tens
 def euclidean_norm(x: Tensor, axes: Sequence[int]) -> Tensor:
     real = x if x.dtype.kind == "f" else x.astype(F64)
     return sqrt(total(real * real, axes)).astype(x.dtype)
+
+
+def norm(order: float, x: Tensor, axes: Sequence[int]) -> Tensor:
+    """The p-norm of that `order`, which may be 0 or infinite."""
+    if order == 0:
+        return total((~equal(x, 0)).astype(I64), axes).astype(x.dtype)
+    if order == 2:
+        return euclidean_norm(x, axes)
+    if math.isinf(order):
+        return maximum(reduce(Fn.MAX if order > 0 else Fn.MIN, abs(x), axes), 0)
+    return power(total(power(abs(x), x.scalar(order)), axes), x.scalar(1 / order))
 
 
 def log_sum_exp(x: Tensor, axes: Sequence[int]) -> Tensor:

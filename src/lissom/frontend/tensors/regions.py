@@ -11,14 +11,23 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64, Fn
 from lissom.compiler.ops import PoolRegions
 from lissom.compiler.sym import Dim
-from lissom.frontend.tensors.arithmetic import clip, equal, maximum, minimum, sign, where
+from lissom.frontend.tensors.arithmetic import (
+    ceil,
+    clip,
+    equal,
+    floor,
+    maximum,
+    minimum,
+    sign,
+    where,
+)
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.reductions import reduce, total
-from lissom.frontend.tensors.resampling import ceil, floor, whole_size
+from lissom.frontend.tensors.resampling import whole_size
 from lissom.frontend.tensors.sampling import pixel_offsets, pixel_table
 from lissom.frontend.tensors.shaping import broadcast_to, conform, move_axis, view
-from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
-from lissom.frontend.tensors.tables import counting, size_as
+from lissom.frontend.tensors.sizes import checked_size, read_elements, size_as, size_scalar
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError
 
@@ -59,7 +68,7 @@ def roi_align(
             taken = minimum(count - skipped, 2 * length + 8)
             most = _most(taken)
         # Each sample has two taps, one on either side.
-        tap = counting(tracer, 2 * most, x.dtype)
+        tap = iota(tracer, 2 * most, x.dtype)
         number, side = floor(tap / 2), tap - 2 * floor(tap / 2)
         at = low + (skipped + number + 0.5) * step / count
         is_inside = (at >= -1) & (at <= length)
@@ -81,7 +90,7 @@ def roi_pool(x: Tensor, boxes: Tensor, images: Tensor, bins: tuple[Dim, Dim]) ->
         number, length = _numbers(x, bin_count), size_as(x.tracer, x.shape[axis], x.dtype)
         first = clip(floor(number * step) + start, 0, length)
         limit = clip(ceil((number + 1) * step) + start, 0, length)
-        pixels = first + counting(x.tracer, _most(limit - first), x.dtype)
+        pixels = first + iota(x.tracer, _most(limit - first), x.dtype)
         offsets = where(pixels < limit, pixel_offsets(x, axis, pixels), _END)
         return offsets, broadcast_to(x.scalar(1), offsets.shape)
 
@@ -118,7 +127,7 @@ def _pool(
 
 
 def _numbers(like: Tensor, bins: Dim) -> Tensor:
-    return view(counting(like.tracer, bins, like.dtype), (bins, 1))
+    return view(iota(like.tracer, bins, like.dtype), (bins, 1))
 
 
 def _most(counts: Tensor) -> Dim:

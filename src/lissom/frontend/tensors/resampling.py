@@ -12,25 +12,21 @@ from dataclasses import dataclass
 from typing import NamedTuple, TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import F32, F64, I64, Fn
-from lissom.compiler.ops import Iota
+from lissom.compiler.loop.scalar import F32, F64, I64
 from lissom.compiler.sym import Dim
-from lissom.frontend.tensors.arithmetic import clip, equal, maximum, where
+from lissom.frontend.tensors.arithmetic import ceil, clip, equal, floor, maximum, where
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import take
 from lissom.frontend.tensors.reductions import total
 from lissom.frontend.tensors.shaping import squeeze, unsqueeze, view
-from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
-from lissom.frontend.tensors.tensor import Tensor, elementwise, emit
+from lissom.frontend.tensors.sizes import checked_size, read_elements, size_as, size_scalar
+from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import Tracer
 
 _FLOAT32_HAS_HALVES = 2**22
 _MAX_UNROLLED_RADIUS = 6
 _SHORT = 256
 """A scale that is a multiple of its inverse is taken to be meant exactly."""
-
-
-def real_size(tracer: Tracer, size: Dim) -> Tensor:
-    return size_scalar(tracer, size).astype(F64)
 
 
 def whole_size(x: Tensor) -> Dim:
@@ -63,11 +59,15 @@ class Stretch:
     is_exact: bool = True
     """Otherwise the scale was rounded to float32."""
 
+    @classmethod
+    def to_size(cls, tracer: Tracer, length: Dim, size: Dim) -> Stretch:
+        return cls(length, size, size_as(tracer, size), size_as(tracer, length))
+
     def real(self, size: Dim) -> Tensor:
-        return real_size(self.new.tracer, size)
+        return size_as(self.new.tracer, size)
 
     def steps(self) -> Tensor:
-        return emit(self.new.tracer, Iota(self.size)).astype(F64)
+        return iota(self.new.tracer, self.size, F64)
 
     def undo(self, distances: Tensor) -> Tensor:
         """Distances in the result, as distances in the input."""
@@ -118,14 +118,6 @@ def cropped(axis: Stretch, start: Tensor, end: Tensor) -> Tensor:
     return as_in_float32(where(last > 0, spread, (start + end) * reach / 2))
 
 
-def floor(x: Tensor) -> Tensor:
-    return elementwise(Fn.FLOOR, x)
-
-
-def ceil(x: Tensor) -> Tensor:
-    return elementwise(Fn.CEIL, x)
-
-
 class Filter(NamedTuple):
     radius: Dim
     weight: Callable[[Tensor], Tensor]
@@ -158,7 +150,7 @@ def pick(x: Tensor, axis: int, at: Tensor) -> Tensor:
 
 
 def is_inside(at: Tensor, length: Dim) -> Tensor:
-    return (at >= 0) & (at <= real_size(at.tracer, length - 1))
+    return (at >= 0) & (at <= size_as(at.tracer, length - 1))
 
 
 def along(values: Tensor, axis: int, rank: int) -> Tensor:
@@ -181,7 +173,7 @@ def interpolate(x: Tensor, axis: int, at: Tensor, kernel: Filter, *, inside_only
         terms = [_weighted(x, axis, c, s / whole) for c, s in zip(columns, shares, strict=True)]
         return functools.reduce(operator.add, terms)
     at = unsqueeze(at, [1])
-    offsets = emit(x.tracer, Iota(2 * radius)).astype(F64) - real_size(x.tracer, radius - 1)
+    offsets = iota(x.tracer, 2 * radius, F64) - size_as(x.tracer, radius - 1)
     taps = floor(at) + offsets
     weights = weight(taps, at)
     products = _weighted(x, axis, taps, weights / total(weights, [1]))

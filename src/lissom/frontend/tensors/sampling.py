@@ -12,13 +12,14 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import I64, Fn
+from lissom.compiler.loop.scalar import F64, I64, Fn
 from lissom.compiler.ops import Window
 from lissom.compiler.sym import Dim, Shape
-from lissom.frontend.tensors.arithmetic import clip, maximum, minimum, where
+from lissom.frontend.tensors.arithmetic import clip, floor, maximum, minimum, where
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow, pad, take
 from lissom.frontend.tensors.reductions import total
-from lissom.frontend.tensors.resampling import LINEAR, Filter, along, floor
+from lissom.frontend.tensors.resampling import LINEAR, Filter, along
 from lissom.frontend.tensors.shaping import (
     broadcast_to,
     conform,
@@ -27,11 +28,10 @@ from lissom.frontend.tensors.shaping import (
     transpose,
     view,
 )
-from lissom.frontend.tensors.sizes import checked_size, size_scalar
-from lissom.frontend.tensors.tables import counting, size_as
+from lissom.frontend.tensors.sizes import checked_size, size_as, size_scalar
 from lissom.frontend.tensors.tensor import Tensor, elementwise
 from lissom.frontend.tensors.tracer import ShapeError
-from lissom.frontend.tensors.windows import channels_last, conv, filter_taps
+from lissom.frontend.tensors.windows import channels_last, check_filter, conv
 
 Padding: TypeAlias = Callable[[Tensor, Tensor], Tensor]
 """From whole positions and their axis's length: the positions to read. Outside it are zeros."""
@@ -96,7 +96,7 @@ def sample(
         if kernel is None:
             taps = elementwise(Fn.ROUND, position)
         else:
-            steps = counting(tracer, 2 * kernel.radius) - size_as(tracer, kernel.radius - 1)
+            steps = iota(tracer, 2 * kernel.radius, F64) - size_as(tracer, kernel.radius - 1)
             steps = along(steps.astype(position.dtype), axis, rank + 1)
             position = clip(position, -_FAR, _FAR)
             taps = floor(position) + steps
@@ -128,7 +128,7 @@ def grid_sample(
         unit = _flat(narrow(grid, -1, x.rank - 3 - axis, 1), (*shape, 1)) + 1
         size = size_as(tracer, length, grid.dtype)
         at.append(unit / 2 * (size - 1) if align_corners else (unit * size - 1) / 2)
-    images = _flat(along(counting(tracer, shape[0], I64), 0, len(shape)), shape)
+    images = _flat(along(iota(tracer, shape[0]), 0, len(shape)), shape)
     real = x if kernel is None or x.dtype.kind == "f" else x.astype(grid.dtype)
     result = sample(real, images, at, kernel, padding).astype(x.dtype)
     return move_axis(view(result, (*shape, x.shape[1])), -1, 1)
@@ -152,7 +152,7 @@ def affine_grid(theta: Tensor, size: Shape, *, align_corners: bool) -> Tensor:
         return from_middle / (maximum(count - 1, 1) if align_corners else count)
 
     # The last two axes are one, so that vectors are full.
-    index = counting(tracer, spatial[-1] * rank, I64)
+    index = iota(tracer, spatial[-1] * rank)
     columns = take(move_axis(theta, 2, 1), elementwise(Fn.REM, index, rank), 2)
 
     def column(number: int) -> Tensor:
@@ -160,7 +160,7 @@ def affine_grid(theta: Tensor, size: Shape, *, align_corners: bool) -> Tensor:
 
     result = column(rank) + column(0) * centers(index / rank, spatial[-1])
     for axis, length in enumerate(spatial[:-1], 1):
-        steps = along(centers(counting(tracer, length, I64), length), axis, rank + 1)
+        steps = along(centers(iota(tracer, length), length), axis, rank + 1)
         result = result + column(rank - axis) * steps
     return view(result, (batch, *spatial, rank))
 
@@ -177,10 +177,7 @@ def deform_conv(
     offset_groups: int,
 ) -> Tensor:
     """`conv` with each tap moved by its `offsets`, and scaled by its `mask`."""
-    if weights.rank != x.rank or filter_taps(weights) != window.taps:
-        raise ShapeError(
-            f"the weights {weights.type} do not fit {x.type} and a window of {list(window.taps)}"
-        )
+    check_filter(x, weights, window)
     tracer, batch, rank, taps = x.tracer, x.shape[0], x.rank - 2, math.prod(window.taps)
     channels = weights.shape[1] * groups
     tracer.require_equal(
@@ -201,7 +198,7 @@ def deform_conv(
         start = start - size_as(tracer, window.before[axis], x.dtype)
         moved = view(narrow(offsets, 3, axis, 1), shape) + (view(tap, (taps, 1)) + start)
         at.append(_flat(moved, shape))
-    images = _flat(view(counting(tracer, batch * offset_groups, I64), (*shape[:2], 1, 1)), shape)
+    images = _flat(view(iota(tracer, batch * offset_groups), (*shape[:2], 1, 1)), shape)
     parts = view(x, (batch * offset_groups, width, *x.shape[2:]))
     columns = view(sample(parts, images, at, LINEAR, zeros), (*shape, width))
     if mask is not None:
@@ -218,4 +215,4 @@ def deform_conv(
 
 def _coordinates(like: Tensor, shape: Shape, axis: int) -> Tensor:
     """A vector with each position's index along `axis` of `shape`."""
-    return _flat(along(counting(like.tracer, shape[axis], like.dtype), axis, len(shape)), shape)
+    return _flat(along(iota(like.tracer, shape[axis], like.dtype), axis, len(shape)), shape)

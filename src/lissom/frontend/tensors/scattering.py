@@ -9,13 +9,13 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, F64, I64, Fn
-from lissom.compiler.ops import Iota, Scatter
+from lissom.compiler.ops import Scatter
 from lissom.frontend.tensors.arithmetic import remainder, where
-from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.creation import full, iota
 from lissom.frontend.tensors.indexing import coordinate_count, narrow, require_within, take
 from lissom.frontend.tensors.shaping import broadcast_to, conform, view
 from lissom.frontend.tensors.sizes import size_scalar
-from lissom.frontend.tensors.tensor import Tensor, constant, emit
+from lissom.frontend.tensors.tensor import Tensor, constant
 
 Put: TypeAlias = Callable[[Tensor, Tensor, Fn | None], Tensor]
 """A scatter at fixed indices, from the data, the updates and the reducer."""
@@ -62,7 +62,7 @@ def put_at_coordinates(
     for axis, size in enumerate(x.shape[:depth]):
         given = view(narrow(indices, -1, axis, 1), flat.shape)
         # Looking an index up among all valid ones checks it, and counts it from the front.
-        flat = flat * size_scalar(tracer, size) + take(emit(tracer, Iota(size)), given, 0)
+        flat = flat * size_scalar(tracer, size) + take(iota(tracer, size), given, 0)
     rows = view(x, (sym.product(x.shape[:depth]), *x.shape[depth:]))
     return view(put(rows, flat, updates, 0, reducer), x.shape)
 

@@ -13,9 +13,9 @@ from lissom.frontend.tensors.arithmetic import equal, minimum, where
 from lissom.frontend.tensors.control import scan
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.indexing import take, take_along_axis
-from lissom.frontend.tensors.powers_of_two import doublings_to_reach, power_of_two
 from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.sizes import size_scalar
+from lissom.frontend.tensors.tables import doublings_to_reach, power_of_two
 from lissom.frontend.tensors.tensor import Tensor, constant
 
 

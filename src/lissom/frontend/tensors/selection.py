@@ -7,25 +7,25 @@ from typing import NamedTuple
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, I64, Fn
-from lissom.compiler.ops import Compact, Iota
+from lissom.compiler.ops import Compact
 from lissom.compiler.sym import Dim, Shape
 from lissom.frontend.tensors.arithmetic import equal, is_nan
 from lissom.frontend.tensors.control import scan
-from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.creation import full, iota
 from lissom.frontend.tensors.cumulative import running_sum
 from lissom.frontend.tensors.indexing import narrow, pad, take
 from lissom.frontend.tensors.reductions import reduce, total
 from lissom.frontend.tensors.scattering import put
-from lissom.frontend.tensors.shaping import concat, move_axis, stack, view
+from lissom.frontend.tensors.shaping import concat, move_axis, ravel, stack, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar, size_vector
 from lissom.frontend.tensors.sorting import argsort
-from lissom.frontend.tensors.tensor import Tensor, constant, emit
+from lissom.frontend.tensors.tensor import Tensor, constant
 from lissom.frontend.tensors.tracer import ShapeError
 
 
 def flat_nonzero(x: Tensor) -> Tensor:
     """The row-major positions of the elements that are not 0."""
-    mask = view(x, [x.type.size]).astype(BOOL)
+    mask = ravel(x).astype(BOOL)
     [count] = read_elements(total(mask.astype(I64), [0]))
     return mask.apply(Compact(checked_size(x.tracer, count)))
 
@@ -75,7 +75,7 @@ def unique(x: Tensor, axis: int, *, sort: bool = True, distinct_nans: bool = Fal
     same = equal(ordered, previous)
     if x.dtype.kind == "f" and not distinct_nans:
         same = same | (is_nan(ordered) & is_nan(previous))
-    is_new = view(reduce(Fn.MAX, ~same, [1]), [length]) | equal(emit(tracer, Iota(length)), 0)
+    is_new = view(reduce(Fn.MAX, ~same, [1]), [length]) | equal(iota(tracer, length), 0)
     starts = flat_nonzero(is_new)
     [count] = starts.shape
     counts = narrow(concat([starts, size_vector(tracer, [length])], 0), 0, 1, count) - starts
@@ -83,7 +83,7 @@ def unique(x: Tensor, axis: int, *, sort: bool = True, distinct_nans: bool = Fal
     if not sort:
         by_occurrence = argsort(firsts, 0)
         firsts, counts = take(firsts, by_occurrence, 0), take(counts, by_occurrence, 0)
-        groups = take(_placed(emit(tracer, Iota(count)), by_occurrence), groups, 0)
+        groups = take(_placed(iota(tracer, count), by_occurrence), groups, 0)
     return Distinct(take(x, firsts, axis), firsts, _placed(groups, order), counts)
 
 
@@ -101,5 +101,5 @@ def _lexicographic_order(rows: Tensor) -> Tensor:
         keys = take(view(narrow(rows, 1, column, 1), [length]), states[0], 0)
         return [take(states[0], argsort(keys, 0), 0)], []
 
-    start = emit(rows.tracer, Iota(length))
+    start = iota(rows.tracer, length)
     return scan(rows.tracer, width, [start], by_column, reverse=True)[0][0]

@@ -29,6 +29,18 @@ def view(x: Tensor, shape: Sequence[Dim]) -> Tensor:
     return x if tuple(shape) == x.shape else x.apply(Reshape(tuple(shape)))
 
 
+def ravel(x: Tensor) -> Tensor:
+    return view(x, [x.type.size])
+
+
+def common_size(tensors: Sequence[Tensor], axes: Sequence[int], message: str) -> Dim:
+    """The size that each tensor must have on its axis. `message` shows two sizes that differ."""
+    size, *others = [x.shape[x.axis(axis)] for x, axis in zip(tensors, axes, strict=True)]
+    for other in others:
+        size = tensors[0].tracer.require_equal(size, other, message)
+    return size
+
+
 def conform(x: Tensor, shape: Sequence[Dim], name: str) -> Tensor:
     """`x`, which messages call `name`, with exactly `shape`, which it is required to have."""
     if x.rank != len(shape):

@@ -9,7 +9,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.builder import constant_of
 from lissom.compiler.graph.structure import NameSize
 from lissom.compiler.graph.types import concrete, is_concrete
-from lissom.compiler.loop.scalar import I64
+from lissom.compiler.loop.scalar import F64, I64, DType
 from lissom.compiler.ops import Concat, Reshape, Sizes
 from lissom.compiler.passes.shape_arithmetic import sizes_of
 from lissom.compiler.sym import MAX_SIZE, Apply, Dim, Shape, Symbol
@@ -33,6 +33,10 @@ def size_scalar(tracer: Tracer, size: Dim) -> Tensor:
     return emit(tracer, Sizes((size,), ()))
 
 
+def size_as(tracer: Tracer, size: Dim, dtype: DType = F64) -> Tensor:
+    return size_scalar(tracer, size).astype(dtype)
+
+
 def known_elements(x: Tensor) -> Shape | None:
     """The elements of an integer tensor, if they depend on no tensor's data."""
     if x.type.size == 0:
@@ -54,6 +58,12 @@ def read_elements(x: Tensor) -> Shape:
         pieces = [Tensor(x.tracer, piece) for piece in x.value.inputs]
         return tuple(element for piece in pieces for element in read_elements(piece))
     return tuple(x.tracer.read(x.value, position) for position in range(count))
+
+
+def require_true(condition: Tensor, message: str) -> None:
+    """`Tracer.require` for a bool tensor of one element."""
+    [holds] = read_elements(condition)
+    condition.tracer.require(holds, message)
 
 
 def is_from_data(dim: Dim) -> bool:

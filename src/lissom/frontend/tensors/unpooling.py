@@ -18,7 +18,7 @@ from lissom.frontend.tensors.tracer import ShapeError, Tracer
 
 
 def positions_of_maxima(x: Tensor, maxima: Tensor, window: Window) -> Tensor:
-    """For each result of `max_pool`, its first row-major position among the spatial axes of `x`."""
+    """For each result of a max pool, its first row-major position among the spatial axes of `x`."""
     tracer, (batch, channels, *spatial) = x.tracer, x.shape
     sources = _sources(tracer, window, tuple(spatial), maxima.shape[2:])
     area = sym.product(spatial)

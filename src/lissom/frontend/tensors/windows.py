@@ -35,12 +35,16 @@ def filter_taps(weights: Tensor) -> tuple[int, ...]:
     return concrete(weights.shape[2:])
 
 
-def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
-    """The weights are `[output channels, input channels of a group, *taps]`."""
+def check_filter(x: Tensor, weights: Tensor, window: Window) -> None:
     if weights.rank != x.rank or filter_taps(weights) != window.taps:
         raise ShapeError(
             f"the weights {weights.type} do not fit {x.type} and a window of {list(window.taps)}"
         )
+
+
+def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, groups: int) -> Tensor:
+    """The weights are `[output channels, input channels of a group, *taps]`."""
+    check_filter(x, weights, window)
     outputs, inputs = concrete(weights.shape[:2])
     if groups < 1 or outputs % groups:
         raise ShapeError(f"{outputs} output channels do not divide into {groups} groups")
@@ -53,15 +57,10 @@ def conv(x: Tensor, weights: Tensor, bias: Tensor | None, window: Window, groups
     return move_axis(result, -1, 1)
 
 
-def max_pool(x: Tensor, window: Window, *, ceil_mode: bool = False) -> Tensor:
-    """With `ceil_mode`, a last window that starts within the input may overhang the padding."""
+def pool(fn: Fn, x: Tensor, window: Window, *, ceil_mode: bool = False) -> Tensor:
+    """By MAX or ADD. With `ceil_mode`, the last window may overhang if it starts in the input."""
     window = _overhanging(window) if ceil_mode else window
-    return move_axis(channels_last(x, window).apply(Pool(Fn.MAX, window)), -1, 1)
-
-
-def sum_pool(x: Tensor, window: Window, *, ceil_mode: bool = False) -> Tensor:
-    window = _overhanging(window) if ceil_mode else window
-    return move_axis(channels_last(x, window).apply(Pool(Fn.ADD, window)), -1, 1)
+    return move_axis(channels_last(x, window).apply(Pool(fn, window)), -1, 1)
 
 
 def average_pool(

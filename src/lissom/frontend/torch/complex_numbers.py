@@ -12,8 +12,8 @@ from lissom.compiler.loop.narrow import is_float
 from lissom.compiler.sym import Shape
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.creation import full
-from lissom.frontend.tensors.indexing import split
-from lissom.frontend.tensors.shaping import squeeze, stack
+from lissom.frontend.tensors.indexing import unstack
+from lissom.frontend.tensors.shaping import stack
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class Complex:
     @classmethod
     def of_pairs(cls, x: Tensor) -> Complex:
         """From a last axis of size 2."""
-        return cls(*(squeeze(part, [-1]) for part in split(x, -1, [1, 1])))
+        return cls(*unstack(x, -1, 2))
 
     @property
     def shape(self) -> Shape:

@@ -16,7 +16,7 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop.scalar import BOOL, F64, I64, DType
 from lissom.compiler.sym import Dim, Symbol
 from lissom.frontend.failures import blamed_on
-from lissom.frontend.options import Size, check_names, converted, fitted, parse_shape
+from lissom.frontend.options import Size, check_names, converted, fitted, parse_shapes
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.arithmetic import equal, is_nan
 from lissom.frontend.tensors.shaping import view
@@ -52,11 +52,8 @@ class Inputs:
     ) -> dict[str, Tensor | Scalar]:
         """The value of each input, from its name and what PyTorch traced in its place."""
         check_names(examples, params, shapes)
-        given: dict[str, tuple[Size, ...]] = {}
+        given = parse_shapes(shapes, lambda name: _declared(examples[name]))
         fixed: dict[str, Tensor] = {}
-        for name, shape in shapes.items():
-            with blamed_on(f"shapes['{name}']"):
-                given[name] = fitted(parse_shape(shape), _declared(examples[name]))
         for name, value in params.items():
             with blamed_on(f"params['{name}']"):
                 value = as_array(value) if isinstance(value, torch.Tensor) else value
@@ -106,17 +103,17 @@ class Inputs:
     def _checked(self, x: Tensor, example: Any) -> Tensor | Scalar:
         if isinstance(example, torch.Tensor):
             axes = enumerate(zip(x.shape, example.shape, strict=True))
-            return view(x, [self._related(*pair, f"axis {axis}") for axis, pair in axes])
+            return view(x, [self._related(*pair, axis) for axis, pair in axes])
         if isinstance(example, torch.SymInt):
-            return self._related(as_dim(item(x)), example, "it")
+            return self._related(as_dim(item(x)), example, None)
         if not isinstance(example, int | float):
             return item(x)
         is_same = item(equal(x, example) if example == example else is_nan(x))
         self.tracer.require(as_dim(is_same), f"the program was exported for the value {example}")
         return example
 
-    def _related(self, size: Dim, traced: Any, subject: str) -> Dim:
-        """`size` in terms of the other sizes, as `traced` says that it follows from them."""
+    def _related(self, size: Dim, traced: Any, axis: int | None) -> Dim:
+        """`size` in terms of the other sizes, by PyTorch's formula. A number has no `axis`."""
         if isinstance(traced, int):
             return size
         expression = traced.node.expr
@@ -130,11 +127,12 @@ class Inputs:
         formula = expression.xreplace(
             {s: type(s)(self.name_of(s.name)) for s in expression.free_symbols}
         )
+        subject = "it" if axis is None else f"axis {axis}"
         message = f"{subject} is {{0}}, but must be {escape(str(formula))}"
         if not unknown and not expression.is_Integer:
             message += ", which is {1}"
         self.tracer.require(sym.equal(size, expected), message, size, expected)
-        if subject == "it" or isinstance(size, int):
+        if axis is None or isinstance(size, int):
             return expected if isinstance(expected, int) else size
         return size if unknown else checked_size(self.tracer, expected)
 

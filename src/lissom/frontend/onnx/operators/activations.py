@@ -32,11 +32,7 @@ converts_directly(
     "alpha",
 )
 converts_directly({"HardSigmoid": activations.hard_sigmoid}, "alpha", "beta")
-
-
-@converts("Selu")
-def _selu(node: Node) -> Tensor:
-    return activations.elu(node.input(), node.number("alpha")) * node.number("gamma")
+converts_directly({"Selu": activations.selu}, "alpha", "gamma")
 
 
 @converts("Gelu")

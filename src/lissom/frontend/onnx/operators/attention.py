@@ -6,12 +6,10 @@ import math
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, F64, DType
-from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.attention import (
     Band,
@@ -21,34 +19,32 @@ from lissom.frontend.tensors.attention import (
     rotate,
     split_heads,
 )
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import pad, take
 from lissom.frontend.tensors.items import only_tensors
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.norms import softmax
 from lissom.frontend.tensors.shaping import concat, conform, move_axis, unsqueeze
 from lissom.frontend.tensors.sizes import size_scalar
-from lissom.frontend.tensors.tensor import emit
 
 
 @converts("Attention")
 def _attention(node: Node) -> list[Tensor]:
     queries = _heads(node, 0, "q_num_heads")
     keys, values = (_heads(node, index, "kv_num_heads") for index in (1, 2))
-    mask, past_keys, past_values, lengths = map(node.optional, range(3, 7))
+    mask, past, lengths = node.optional(3), node.pair(4, 5), node.optional(6)
     offset: Tensor | Dim = 0
-    if past_keys is not None and past_values is not None:
-        keys, values = concat([past_keys, keys], 2), concat([past_values, values], 2)
-        offset = past_keys.shape[2]
-    elif past_keys is not past_values:
-        raise CompileError("'past_key' and 'past_value' must be given together")
+    if past is not None:
+        keys, values = concat([past[0], keys], 2), concat([past[1], values], 2)
+        offset = past[0].shape[2]
     masks = [] if mask is None else [_covering(mask, keys.shape[2])]
     if lengths is not None:
-        if past_keys is not None:
+        if past is not None:
             raise CompileError("'nonpad_kv_seqlen' and 'past_key' exclude each other")
         lengths = conform(lengths, queries.shape[:1], "'nonpad_kv_seqlen'")
         offset = lengths - size_scalar(node.tracer, queries.shape[2])
         if not node.flag("is_causal"):
-            masks.append(emit(node.tracer, Iota(keys.shape[2])) < unsqueeze(lengths, [1, 2, 3]))
+            masks.append(iota(node.tracer, keys.shape[2]) < unsqueeze(lengths, [1, 2, 3]))
     wide = _working_type(node)
     result, *stages = attend(
         queries.astype(wide),
@@ -142,9 +138,7 @@ def _band(node: Node, offset: Tensor | Dim) -> Band:
 
 
 def _softmax_type(node: Node) -> DType:
-    if not node.has("softmax_precision"):
-        return node.input().dtype
-    return element_type(node.integer("softmax_precision"))
+    return node.dtype("softmax_precision", node.input().dtype)
 
 
 def _working_type(node: Node) -> DType:

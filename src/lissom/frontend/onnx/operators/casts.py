@@ -9,7 +9,6 @@ from lissom.compiler.loop.scalar import DType
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.arithmetic import equal, where
 from lissom.frontend.tensors.casts import Rounding, power_of_two, reinterpret, saturated
@@ -19,7 +18,7 @@ _ROUNDINGS = {rounding.name.lower(): rounding for rounding in Rounding}
 
 @converts("Cast", narrow=True)
 def _cast(node: Node) -> Tensor:
-    return _converted(node, element_type(node.integer("to")))
+    return _converted(node, node.dtype("to"))
 
 
 @converts("CastLike", narrow=True)
@@ -45,7 +44,7 @@ def _converted(node: Node, dtype: DType) -> Tensor:
 
 @converts("BitCast", narrow=True)
 def _bit_cast(node: Node) -> Tensor:
-    x, dtype = node.input(), element_type(node.integer("to"))
+    x, dtype = node.input(), node.dtype("to")
     if bit_width(x.dtype) != bit_width(dtype):
         raise CompileError(f"{x.dtype} and {dtype} do not have the same number of bits")
     return reinterpret(x, dtype)

@@ -16,10 +16,17 @@ from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.control import choose, for_each_rank
 from lissom.frontend.tensors.creation import full
-from lissom.frontend.tensors.indexing import narrow
+from lissom.frontend.tensors.indexing import flip, narrow, slice_at
 from lissom.frontend.tensors.items import Boxed, Item, element_of, only_tensors
 from lissom.frontend.tensors.loops import iterate, loop
-from lissom.frontend.tensors.shaping import concat, conform, move_axis, reshape, squeeze, view
+from lissom.frontend.tensors.shaping import (
+    common_size,
+    concat,
+    conform,
+    move_axis,
+    reshape,
+    view,
+)
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar, tamed
 from lissom.frontend.tensors.tensor import constant
 from lissom.frontend.tensors.tracer import escape
@@ -31,7 +38,7 @@ _Outcome = tuple[Dim, Sequence[Item], Sequence[Tensor]]
 def _if(node: Node) -> list[Item]:
     return choose(
         node.tracer,
-        read_elements(node.scalar(0))[0],
+        node.size(0),
         lambda: node.run_subgraph("then_branch"),
         lambda: node.run_subgraph("else_branch"),
     )
@@ -39,8 +46,8 @@ def _if(node: Node) -> list[Item]:
 
 @converts("Loop")
 def _loop(node: Node) -> list[Item]:
-    limit = None if node.optional(0) is None else tamed(read_elements(node.scalar(0))[0])
-    starts = 1 if node.optional(1) is None else read_elements(node.scalar(1))[0]
+    limit = None if node.optional(0) is None else tamed(node.size(0))
+    starts = 1 if node.optional(1) is None else node.size(1)
     first = [x for x in node.operands[2:] if x is not None]
     graph = node.attributes["body"].g
     # A state that the body only hands on stays outside the loop, with all that is known of it.
@@ -104,9 +111,7 @@ def _scan(node: Node) -> list[Tensor]:
         return _scan_each_sample(node, first, sequences)
     states, stacks = _scan_along(node, first, sequences, *_ways(node, "input", scanned))
     for stack, axis, backward in zip(stacks, *_ways(node, "output", len(stacks)), strict=True):
-        steps = stack.shape[0]
-        ordered = narrow(stack, 0, steps - 1, steps, -1) if backward else stack
-        states.append(move_axis(ordered, 0, axis))
+        states.append(move_axis(flip(stack, 0) if backward else stack, 0, axis))
     return states
 
 
@@ -117,11 +122,11 @@ def _scan_along(
     axes: Sequence[int],
     directions: Sequence[int],
 ) -> tuple[list[Tensor], list[Tensor]]:
-    count = _common_size(sequences, axes, "sequences have {0} and {1} steps")
+    count = common_size(sequences, axes, "sequences have {0} and {1} steps")
 
     def body(number: Dim, states: Sequence[Tensor]) -> tuple[Dim, list[Tensor], list[Tensor]]:
         rows = [
-            _row(x, axis, count - 1 - number if backward else number)
+            slice_at(x, axis, count - 1 - number if backward else number)
             for x, axis, backward in zip(sequences, axes, directions, strict=True)
         ]
         outputs = only_tensors(node.run_subgraph("body", [*states, *rows]), "an output of the body")
@@ -141,18 +146,20 @@ def _scan_each_sample(
     if len(directions) != len(sequences) or not set(directions) <= {0, 1}:
         raise CompileError(f"each of the {len(sequences)} scan inputs needs 0 or 1 as direction")
     batched = [*first, *sequences, *([] if lengths is None else [lengths])]
-    batch = _common_size(batched, [0] * len(batched), "inputs have batches of {0} and {1}")
-    longest = _common_size(sequences, [1] * len(sequences), "sequences have {0} and {1} steps")
+    batch = common_size(batched, [0] * len(batched), "inputs have batches of {0} and {1}")
+    longest = common_size(sequences, [1] * len(sequences), "sequences have {0} and {1} steps")
 
     def sample(number: Dim, _: Sequence[Tensor]) -> tuple[Dim, list[Tensor], list[Tensor]]:
         count = longest
         if lengths is not None:
-            count = checked_size(tracer, read_elements(reshape(_row(lengths, 0, number), ()))[0])
+            count = checked_size(
+                tracer, read_elements(reshape(slice_at(lengths, 0, number), ()))[0]
+            )
             message = "a sequence has the length {0}, but only {1} steps"
             tracer.require(sym.at_least(longest, count), message, count, longest)
-        own = [narrow(_row(x, 0, number), 0, 0, count) for x in sequences]
+        own = [narrow(slice_at(x, 0, number), 0, 0, count) for x in sequences]
         states, stacks = _scan_along(
-            node, [_row(x, 0, number) for x in first], own, zeros, directions
+            node, [slice_at(x, 0, number) for x in first], own, zeros, directions
         )
         for stack in stacks:
             rest = stack.shape[1:]
@@ -161,17 +168,6 @@ def _scan_each_sample(
         return 1, [], states
 
     return loop(tracer, batch, 1, [], sample)[1]
-
-
-def _common_size(tensors: Sequence[Tensor], axes: Sequence[int], message: str) -> Dim:
-    size, *others = [x.shape[x.axis(axis)] for x, axis in zip(tensors, axes, strict=True)]
-    for other in others:
-        size = tensors[0].tracer.require_equal(size, other, message)
-    return size
-
-
-def _row(x: Tensor, axis: int, index: Dim) -> Tensor:
-    return squeeze(narrow(x, axis, index, 1), [axis])
 
 
 def _ways(node: Node, side: str, count: int) -> tuple[list[int], list[int]]:

@@ -6,7 +6,6 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64
-from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.microsoft import (
@@ -28,13 +27,14 @@ from lissom.frontend.tensors.attention import (
     rotate,
     split_heads,
 )
-from lissom.frontend.tensors.creation import positions
+from lissom.frontend.tensors.creation import iota, positions
 from lissom.frontend.tensors.indexing import (
     narrow,
     pad,
     split,
     split_evenly,
     take_along_axis,
+    unstack,
 )
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.shaping import (
@@ -42,13 +42,12 @@ from lissom.frontend.tensors.shaping import (
     concat,
     conform,
     move_axis,
-    squeeze,
+    ravel,
     stack,
     unsqueeze,
     view,
 )
-from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
-from lissom.frontend.tensors.tensor import emit
+from lissom.frontend.tensors.sizes import checked_size, size_scalar
 from lissom.frontend.tensors.tracer import UnsupportedShapeError
 
 ATTENTION_ATTRIBUTES = {"scale": 0.0, "mask_filter_value": -10000.0, "unidirectional": 0}
@@ -86,7 +85,7 @@ def self_attention(node: Node, projected: Tensor) -> list[Tensor]:
     earlier: Dim = 0
     if past is not None:
         present = concat([past, stack([keys, values], 0)], 3)
-        (keys, values), earlier = _unstacked(present, 0, 2), past.shape[3]
+        (keys, values), earlier = unstack(present, 0, 2), past.shape[3]
     elif node.wants(1):
         present = stack([keys, values], 0)
     result = merge_heads(_attend(node, queries, keys, values, node.optional(3), earlier).result)
@@ -103,17 +102,15 @@ def self_attention(node: Node, projected: Tensor) -> list[Tensor]:
 )
 def _multi_head_attention(node: Node) -> list[Tensor]:
     queries, *new = _projections(node)
-    past = [x for x in (node.optional(6), node.optional(7)) if x is not None]
-    if len(past) == 1:
-        raise CompileError("'past_key' and 'past_value' must be given together")
+    past = node.pair(6, 7)
     earlier: Dim = 0
-    if not past:
+    if past is None:
         seen = present = new
     elif node.optional(8) is None:
         seen = present = [concat(pair, 2) for pair in zip(past, new, strict=True)]
         earlier = past[0].shape[2]
     else:
-        earlier = checked_size(node.tracer, *read_elements(node.scalar(8)))
+        earlier = checked_size(node.tracer, node.size(8))
         present = [_written(*pair, earlier) for pair in zip(past, new, strict=True)]
         seen = [narrow(x, 2, 0, earlier + new[0].shape[2]) for x in present]
         if node.optional(9) is not None:
@@ -152,7 +149,7 @@ def _rotary_embedding(node: Node) -> Tensor:
         width = 2 * cosines.shape[1]
     node.tracer.require_equal(partial or heads.shape[3], width, message)
     if places.rank < 2:
-        places = unsqueeze(emit(node.tracer, Iota(heads.shape[2])) + node.scalar(1), [0])
+        places = unsqueeze(iota(node.tracer, heads.shape[2]) + node.scalar(1), [0])
     else:
         places = conform(places, (x.shape[0], heads.shape[2]), "'position_ids'")
     angles = [unsqueeze(look_up(table, places), [2]) for table in (cosines, sines)]
@@ -162,7 +159,7 @@ def _rotary_embedding(node: Node) -> Tensor:
 
 def _leading(table: Tensor, columns: int) -> Tensor:
     """The first elements of `table`, in as many rows of that length."""
-    rows, flat = table.shape[0], view(table, [table.type.size])
+    rows, flat = table.shape[0], ravel(table)
     return view(narrow(flat, 0, 0, rows * columns), [rows, columns])
 
 
@@ -201,7 +198,7 @@ def _visible(mask: Tensor, batch: Dim, keys: Dim) -> Tensor:
     message = "a mask of {0} positions does not fit a batch of {1}"
     tracer.require(sym.either(has_starts, has_ends_only), message, count, batch)
     require_nonnegative(mask)
-    place, mask = emit(tracer, Iota(keys)), mask.astype(I64)
+    place, mask = iota(tracer, keys), mask.astype(I64)
     visible = place < unsqueeze(narrow(mask, 0, 0, batch), [1, 2, 3])
     if count == batch:
         return visible
@@ -214,9 +211,9 @@ def _projections(node: Node) -> list[Tensor]:
     heads, bias = node.integer("num_heads"), node.optional(3)
     query, key, value = node.input(), node.optional(1), node.optional(2)
     if key is None and value is None and query.rank == 5:
-        parts = [move_axis(x, 2, 1) for x in _unstacked(query, 3, 3)]
+        parts = [move_axis(x, 2, 1) for x in unstack(query, 3, 3)]
     elif key is not None and value is None and key.rank == 5:
-        parts = [split_heads(query, heads), *(move_axis(x, 2, 1) for x in _unstacked(key, 3, 2))]
+        parts = [split_heads(query, heads), *(move_axis(x, 2, 1) for x in unstack(key, 3, 2))]
     elif key is not None and value is not None:
         rest = [x if x.rank == 4 else split_heads(x, heads) for x in (key, value)]
         parts = [split_heads(query, heads), *rest]
@@ -230,10 +227,6 @@ def _projections(node: Node) -> list[Tensor]:
             x = parts[index]
             parts[index] = x + view(shares[index], (x.shape[1], 1, x.shape[3]))
     return parts
-
-
-def _unstacked(x: Tensor, axis: int, count: int) -> list[Tensor]:
-    return [squeeze(part, [axis]) for part in split(x, axis, [1] * count)]
 
 
 def _written(buffer: Tensor, new: Tensor, start: Dim) -> Tensor:

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from lissom.errors import CompileError
 from lissom.frontend.onnx.microsoft import Kind, converts_microsoft
 from lissom.frontend.onnx.node import Node
-from lissom.frontend.onnx.registry import CONVERTERS
+from lissom.frontend.onnx.registry import convert_as
 from lissom.frontend.tensors import ShapeError, Tensor, activations
 from lissom.frontend.tensors.arithmetic import clip
 from lissom.frontend.tensors.indexing import split_evenly
@@ -24,7 +24,7 @@ _ACTIVATIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
     "ParametricSoftplus": (2, lambda x, alpha, beta: activations.softplus(x * beta) * alpha),
     "Relu": (0, activations.relu),
     "ScaledTanh": (2, lambda x, alpha, beta: activations.tanh(x * beta) * alpha),
-    "Selu": (2, lambda x, alpha, gamma: activations.elu(x, alpha) * gamma),
+    "Selu": (2, activations.selu),
     "Sigmoid": (0, activations.sigmoid),
     "Softplus": (0, activations.softplus),
     "Softsign": (0, activations.softsign),
@@ -38,13 +38,9 @@ _PRODUCT = {"alpha": 1.0, "transA": 0, "transB": 0}
 
 
 @converts_microsoft("Gelu", "X")
-def _gelu(node: Node) -> Tensor:
-    return activations.gelu(node.input())
-
-
 @converts_microsoft("BiasGelu", "A B")
-def _bias_gelu(node: Node) -> Tensor:
-    return activations.gelu(_biased(node.input(), node.input(1)))
+def _gelu(node: Node) -> Tensor:
+    return activations.gelu(_biased(node.input(), node.optional(1)))
 
 
 @converts_microsoft("FastGelu", "X bias?")
@@ -100,7 +96,7 @@ def _fused_matmul(node: Node) -> Tensor:
 )
 def _fused_gemm(node: Node) -> Tensor:
     parameters = [node.number(name) for name in _GEMM_PARAMETERS if node.has(name)]
-    return _activated(node, _standard("Gemm", node), parameters)
+    return _activated(node, convert_as("Gemm", node, node.operands)[0], parameters)
 
 
 @converts_microsoft(
@@ -115,7 +111,7 @@ def _fused_gemm(node: Node) -> Tensor:
     },
 )
 def _fused_conv(node: Node) -> Tensor:
-    result, addend = _standard("Conv", node), node.optional(3)
+    result, addend = convert_as("Conv", node, node.operands)[0], node.optional(3)
     if addend is not None:
         result = result + aligned(addend, result.shape)
     return _activated(node, result, node.numbers("activation_params"))
@@ -125,13 +121,6 @@ def _biased(x: Tensor, bias: Tensor | None) -> Tensor:
     if bias is not None and x.rank == 0:
         raise ShapeError("a scalar has no axis for a bias")
     return x if bias is None else x + conform(bias, x.shape[-1:], "the bias")
-
-
-def _standard(op_type: str, node: Node) -> Tensor:
-    """The standard operator whose inputs and attributes `node` extends."""
-    result = CONVERTERS["", op_type](node)
-    assert isinstance(result, Tensor)
-    return result
 
 
 def _activated(node: Node, x: Tensor, parameters: list[float]) -> Tensor:

@@ -6,7 +6,6 @@ from collections.abc import Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64, Fn
-from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, look_up, refuse_inputs
@@ -22,12 +21,11 @@ from lissom.frontend.tensors.attention import (
     split_heads,
 )
 from lissom.frontend.tensors.caches import appended, shifted
-from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.creation import full, iota
 from lissom.frontend.tensors.indexing import narrow, split, take
 from lissom.frontend.tensors.reductions import reduce
-from lissom.frontend.tensors.shaping import conform, move_axis, unsqueeze, view
+from lissom.frontend.tensors.shaping import conform, move_axis, ravel, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
-from lissom.frontend.tensors.tensor import emit
 
 _PAST_KEY, _PAST_VALUE, _LAST, _TOTAL, _COSINES, _SINES, _PLACES, _BIAS, _SINK = range(3, 12)
 _SCALES_AND_NORMS, _COUNTS = range(12, 16), 16
@@ -57,7 +55,7 @@ def _group_query_attention(node: Node) -> list[Tensor]:
     batch, _, length, _ = queries.shape
     node.tracer.require_equal(node.input(_LAST).type.size, batch, "{0} lengths for a batch of {1}")
     ends = view(node.input(_LAST), [batch]).astype(I64) + 1
-    total = checked_size(node.tracer, *read_elements(node.scalar(_TOTAL)))
+    total = checked_size(node.tracer, node.size(_TOTAL))
     starts, kept = _before(node, ends, length), _before(node, ends, keys.shape[2])
     if node.flag("do_rotary"):
         angles = _angles(node, starts, length, total)
@@ -82,26 +80,20 @@ def _group_query_attention(node: Node) -> list[Tensor]:
 
 def _projections(node: Node) -> list[Tensor]:
     heads, shared = node.integer("num_heads"), node.integer("kv_num_heads")
-    query, key, value = node.input(), node.optional(1), node.optional(2)
-    if key is not None and value is not None:
-        queries, keys = split_heads(query, heads), split_heads(key, shared)
-        keys = conform(keys, (queries.shape[0], *keys.shape[1:]), "'key'")
-        return [queries, keys, conform(split_heads(value, shared), keys.shape, "'value'")]
-    if key is not value:
-        raise CompileError("'key' and 'value' must be given together")
-    return split(split_heads(query, heads + 2 * shared), 1, [heads, shared, shared])
+    if (separate := node.pair(1, 2)) is None:
+        return split(split_heads(node.input(), heads + 2 * shared), 1, [heads, shared, shared])
+    queries, keys = split_heads(node.input(), heads), split_heads(separate[0], shared)
+    keys = conform(keys, (queries.shape[0], *keys.shape[1:]), "'key'")
+    return [queries, keys, conform(split_heads(separate[1], shared), keys.shape, "'value'")]
 
 
 def _past(node: Node) -> list[Tensor | None]:
-    keys, values = node.optional(_PAST_KEY), node.optional(_PAST_VALUE)
     for name in ("k_quant_type", "v_quant_type"):
         node.choice(name, {"NONE": None})
     refuse_inputs(node, *_SCALES_AND_NORMS)
-    if keys is not None and values is not None:
-        return [keys, conform(values, keys.shape, "'past_value'")]
-    if keys is not values:
-        raise CompileError("'past_key' and 'past_value' must be given together")
-    return [None, None]
+    if (past := node.pair(_PAST_KEY, _PAST_VALUE)) is None:
+        return [None, None]
+    return [past[0], conform(past[1], past[0].shape, "'past_value'")]
 
 
 def _before(node: Node, ends: Tensor, added: Dim) -> Tensor:
@@ -120,14 +112,14 @@ def _angles(node: Node, starts: Tensor, length: Dim, total: Dim) -> list[Tensor]
     tables = [x for x in map(node.optional, (_COSINES, _SINES)) if x is not None and x.rank == 2]
     if len(tables) < 2:
         raise CompileError("'do_rotary' needs the matrices 'cos_cache' and 'sin_cache'")
-    places, steps = node.optional(_PLACES), emit(node.tracer, Iota(length))
+    places, steps = node.optional(_PLACES), iota(node.tracer, length)
     if places is None:
         places = steps + unsqueeze(starts, [1])
     else:
         places = conform(places, (*starts.shape, length), "'position_ids'")
         if node.optional(_COUNTS) is None:
             # A first prompt counts on from the very first position that it is given.
-            first = take(view(places, [places.type.size]), steps * 0, 0)
+            first = take(ravel(places), steps * 0, 0)
             is_first = size_scalar(node.tracer, sym.equal(length, total)) > 0
             places = where(is_first, first + steps, places)
     return [unsqueeze(look_up(table, places), [2]) for table in tables]
@@ -159,7 +151,7 @@ def _attend(
     node: Node, queries: Tensor, seen: Sequence[Tensor], starts: Tensor, ends: Tensor
 ) -> Attended:
     keys, values = seen
-    masks = [emit(node.tracer, Iota(keys.shape[2])) < unsqueeze(ends, [1, 2, 3])]
+    masks = [iota(node.tracer, keys.shape[2]) < unsqueeze(ends, [1, 2, 3])]
     if (bias := node.optional(_BIAS)) is not None:
         if node.flag("sliding_window_cache"):
             raise UnsupportedError("'attention_bias' with 'sliding_window_cache' is not supported")

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I32
-from lissom.errors import CompileError
 from lissom.frontend.onnx.microsoft import converts_microsoft, look_up
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import ShapeError, Tensor, norms
-from lissom.frontend.tensors.activations import sigmoid
+from lissom.frontend.tensors.activations import sigmoid, silu
 from lissom.frontend.tensors.arithmetic import equal
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.indexing import narrow
@@ -32,8 +31,8 @@ _GROUP_REQUIRED = ("groups", "activation")
 def _simplified_layer_normalization(node: Node) -> list[Tensor]:
     x, scale = node.inputs
     axis, epsilon = x.axis(node.integer("axis")), node.number("epsilon")
-    result = norms.rms_normalize(x, axis, epsilon).astype(scale.dtype) * aligned(scale, x.shape)
-    return [result, norms.inverse_root_mean_square(x, axis, epsilon)]
+    result, inverse = norms.rms_normalize(x, axis, epsilon)
+    return [result.astype(scale.dtype) * aligned(scale, x.shape), inverse]
 
 
 @converts_microsoft(
@@ -50,10 +49,8 @@ def _skip_layer_normalization(node: Node) -> list[Tensor]:
 )
 def _skip_simplified_layer_normalization(node: Node) -> list[Tensor]:
     sums = _shifted(node, node.input() + aligned(node.input(1), node.input().shape), 3)
-    axis, epsilon = sums.axis(-1), node.number("epsilon")
-    result = norms.rms_normalize(sums, axis, epsilon) * _features(node, 2, sums)
-    inverse = norms.inverse_root_mean_square(sums, axis, epsilon)
-    return [result, full(inverse.shape, sums.scalar(0)), inverse, sums]
+    result, inverse = norms.rms_normalize(sums, sums.axis(-1), node.number("epsilon"))
+    return [result * _features(node, 2, sums), full(inverse.shape, sums.scalar(0)), inverse, sums]
 
 
 @converts_microsoft(
@@ -65,10 +62,10 @@ def _gated_rms_norm(node: Node) -> Tensor:
     groups = sym.floordiv(width, sym.maximum(size, 1))
     node.tracer.require_equal(width, groups * size, "the scale covers {1} of {0} features")
     rows = view(x, (*x.shape[:-1], groups, size))
-    result = norms.rms_normalize(rows, x.rank, node.number("epsilon")) * _features(node, 1, rows)
+    result = norms.rms_normalize(rows, x.rank, node.number("epsilon"))[0] * _features(node, 1, rows)
     gate = conform(gate, x.shape, "'gate'")
-    is_linear = node.choice("activation", {"silu": True, "swish": True, "sigmoid": False})
-    return view(result, x.shape) * (gate * sigmoid(gate) if is_linear else sigmoid(gate))
+    activation = node.choice("activation", {"silu": silu, "swish": silu, "sigmoid": sigmoid})
+    return view(result, x.shape) * activation(gate)
 
 
 @converts_microsoft(
@@ -80,7 +77,7 @@ def _gated_rms_norm(node: Node) -> Tensor:
 )
 def _embed_layer_normalization(node: Node) -> list[Tensor]:
     words, positions = node.input(0), node.input(3)
-    segments, segment_table, mask, places = map(node.optional, (1, 4, 7, 8))
+    mask, places = node.optional(7), node.optional(8)
     if words.rank != 2 or node.input(2).rank != 2 or positions.rank != 2:
         raise ShapeError("the word numbers and the tables must be matrices")
     sums, length = look_up(node.input(2), words), words.shape[1]
@@ -90,12 +87,9 @@ def _embed_layer_normalization(node: Node) -> list[Tensor]:
         node.tracer.require(fits, message, length, positions.shape[0])
     positions = narrow(positions, 0, 0, length) if places is None else look_up(positions, places)
     sums = sums + aligned(positions, sums.shape)
-    if segments is not None and segment_table is not None:
-        sums = sums + conform(
-            look_up(segment_table, segments), sums.shape, "the segments' embedding"
-        )
-    elif segments is not segment_table:
-        raise CompileError("'segment_ids' and 'segment_embedding' must be given together")
+    if (segments := node.pair(1, 4)) is not None:
+        ids, table = segments
+        sums = sums + conform(look_up(table, ids), sums.shape, "the segments' embedding")
     result = norms.standardize(sums, 2, node.number("epsilon")).result
     if mask is None:
         lengths = full(words.shape[:1], constant(node.tracer, 0, I32))
@@ -126,7 +120,7 @@ def _group_norm(node: Node) -> list[Tensor]:
     result = view(norms.standardize(groups, 2, node.number("epsilon")).result, image.shape)
     result = _shifted(node, move_axis(result, 1, -1) * _features(node, 1, sums), 2)
     if node.flag("activation"):
-        result = result * sigmoid(result)
+        result = silu(result)
     return [move_axis(result, -1, axis), move_axis(sums, -1, axis)]
 
 

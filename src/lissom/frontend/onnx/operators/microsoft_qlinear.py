@@ -7,20 +7,19 @@ import math
 import operator
 from collections.abc import Callable
 
-from lissom.compiler.loop.scalar import F32
+from lissom.compiler.loop.scalar import F32, Fn
 from lissom.errors import CompileError
 from lissom.frontend.onnx.microsoft import Kind, converts_microsoft
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators.quantization import by_column, code_product, decoded
 from lissom.frontend.onnx.operators.windows import pads_to_same, window_of
 from lissom.frontend.onnx.registry import convert_as
-from lissom.frontend.tensors import ShapeError, Tensor
+from lissom.frontend.tensors import ShapeError, Tensor, windows
 from lissom.frontend.tensors.activations import leaky_relu, sigmoid
 from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.norms import softmax
 from lissom.frontend.tensors.quantization import decode, encode
 from lissom.frontend.tensors.shaping import aligned, concat, merge_trailing, move_axis, view
-from lissom.frontend.tensors.windows import average_pool, sum_pool
 
 
 def _parameters(name: str) -> str:
@@ -106,8 +105,8 @@ def _average_pool(node: Node) -> Tensor:
         x, window = real.input(), window_of(real)
         ceil_mode = node.flag("ceil_mode") and not pads_to_same(node)
         if node.flag("count_include_pad"):
-            return sum_pool(x, window, ceil_mode=ceil_mode) / math.prod(window.taps)
-        return average_pool(x, window, ceil_mode=ceil_mode)
+            return windows.pool(Fn.ADD, x, window, ceil_mode=ceil_mode) / math.prod(window.taps)
+        return windows.average_pool(x, window, ceil_mode=ceil_mode)
 
     return _pooled(node, pool)
 

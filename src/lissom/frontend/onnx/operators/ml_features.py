@@ -15,7 +15,7 @@ from lissom.frontend.tensors.arithmetic import equal, is_nan, where
 from lissom.frontend.tensors.indexing import pad, take
 from lissom.frontend.tensors.reductions import euclidean_norm, reduce, total
 from lissom.frontend.tensors.searching import position_among
-from lissom.frontend.tensors.shaping import aligned, concat, unsqueeze, view
+from lissom.frontend.tensors.shaping import aligned, concat, ravel, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements
 from lissom.frontend.tensors.tensor import constant
 
@@ -77,16 +77,14 @@ def _imputer(node: Node) -> Tensor:
 @converts("ArrayFeatureExtractor", ML)
 def _array_feature_extractor(node: Node) -> Tensor:
     x, indices = node.inputs
-    return take(as_samples(x) if x.rank < 2 else x, view(indices, [indices.type.size]), -1)
+    return take(as_samples(x) if x.rank < 2 else x, ravel(indices), -1)
 
 
 @converts("FeatureVectorizer", ML)
 def _feature_vectorizer(node: Node) -> Tensor:
     """Each input is cut or padded to its stated width."""
-    parts, widths = (
-        [as_samples(x.astype(F32)) for x in node.inputs],
-        node.integers("inputdimensions"),
-    )
+    parts = [as_samples(x.astype(F32)) for x in node.inputs]
+    widths = node.integers("inputdimensions")
     if len(widths) != len(parts):
         raise CompileError(f"'inputdimensions' needs {len(parts)} elements, not {widths}")
     fitted = [

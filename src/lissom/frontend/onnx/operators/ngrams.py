@@ -15,13 +15,12 @@ from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.arithmetic import minimum
-from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.creation import full, iota
 from lissom.frontend.tensors.indexing import narrow, pad, take
 from lissom.frontend.tensors.scattering import put_along_axis
 from lissom.frontend.tensors.searching import position_among
 from lissom.frontend.tensors.shaping import broadcast_to, view
 from lissom.frontend.tensors.sizes import size_scalar
-from lissom.frontend.tensors.tables import counting
 from lissom.frontend.tensors.tensor import constant
 
 _Gram: TypeAlias = tuple[int, ...]
@@ -77,7 +76,7 @@ def _matches(
     spelled = position_among(np.array(vocabulary, I64), tokens)
     spelled = pad(spelled, [0, 0], [0, 1], spelled.scalar(unknown))
     stride_count = sym.minimum(min(skips, MAX_SIZE) + 1, length)
-    strides = view(counting(tracer, stride_count, I64), (stride_count, 1)) + 1
+    strides = view(iota(tracer, stride_count), (stride_count, 1)) + 1
     states: dict[_Gram, int] = {(): 0}
     state = constant(tracer, 0, I64)
     for depth in range(max(map(len, numbers), default=0)):
@@ -85,7 +84,7 @@ def _matches(
         edges = [states[prefix[:-1]] * (unknown + 1) + letters[prefix[-1]] for prefix in prefixes]
         states = {prefix: n for n, prefix in enumerate(prefixes)}
         # The first token is the same at every stride, and counts once.
-        at = counting(tracer, length, I64) + (strides * depth if depth else 0)
+        at = iota(tracer, length) + (strides * depth if depth else 0)
         letter = take(spelled, minimum(at, size_scalar(tracer, length)), 1)
         letter = letter if depth else view(letter, (rows, 1, length))
         state = position_among(np.array(edges, I64), state * (unknown + 1) + letter)

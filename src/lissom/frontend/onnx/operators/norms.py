@@ -9,11 +9,10 @@ from lissom.compiler.loop.scalar import F32, DType, Fn
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import Tensor, norms, reductions
 from lissom.frontend.tensors.arithmetic import equal, sqrt, where
 from lissom.frontend.tensors.creation import positions
-from lissom.frontend.tensors.shaping import aligned, conform, merge_trailing, view
+from lissom.frontend.tensors.shaping import aligned, merge_trailing, view
 
 
 def _softmax(function: Callable[[Tensor, int], Tensor], node: Node) -> Tensor:
@@ -49,7 +48,7 @@ def _layer_normalization(node: Node) -> list[Tensor]:
 def _rms_normalization(node: Node) -> Tensor:
     x, scale = node.inputs
     axis = x.axis(node.integer("axis"))
-    result = norms.rms_normalize(_widened(node), axis, node.number("epsilon"))
+    result, _ = norms.rms_normalize(_widened(node), axis, node.number("epsilon"))
     return result.astype(scale.dtype) * aligned(scale, x.shape)
 
 
@@ -101,7 +100,7 @@ def _lp_normalization(node: Node) -> Tensor:
     x, axes, order = node.input(), [node.integer("axis")], node.integer("p")
     if order not in (1, 2):
         raise CompileError(f"the attribute 'p' must be 1 or 2, not {order}")
-    norm = reductions.total(abs(x), axes) if order == 1 else reductions.euclidean_norm(x, axes)
+    norm = reductions.norm(order, x, axes)
     return where(equal(norm, 0), 0, x / norm)
 
 
@@ -125,15 +124,11 @@ def _scale_and_shift(node: Node, x: Tensor) -> Tensor:
 
 
 def _per_channel(node: Node, index: int, x: Tensor, covered: int = 1) -> Tensor:
-    """An input that runs along the `covered` axes of `x` after the batch, ready to broadcast."""
-    shape = x.shape[x.axis(1) : 1 + covered]
-    values = conform(node.input(index), shape, f"'{node.schema.input_name(index)}'")
-    return view(values, (1, *shape, *[1] * (x.rank - 1 - covered))).astype(x.dtype)
+    return norms.per_channel(node.input(index), x, f"'{node.schema.input_name(index)}'", covered)
 
 
 def _stash_type(node: Node) -> DType:
-    dtype = element_type(node.integer("stash_type")) if node.has("stash_type") else F32
-    if dtype.kind != "f":
+    if (dtype := node.dtype("stash_type", F32)).kind != "f":
         raise CompileError(f"the attribute 'stash_type' must name a float, not {dtype}")
     return dtype
 

@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 from lissom.compiler.loop.scalar import I64, Fn
-from lissom.compiler.ops import Iota
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.arithmetic import equal, where
-from lissom.frontend.tensors.creation import positions
+from lissom.frontend.tensors.creation import iota, positions
 from lissom.frontend.tensors.indexing import narrow, take_along_axis, take_coordinates
 from lissom.frontend.tensors.reductions import reduce
 from lissom.frontend.tensors.shaping import broadcast_to, conform, stack, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
-from lissom.frontend.tensors.tensor import emit
 
 
 @converts("EyeLike")
@@ -23,7 +20,7 @@ def _eye_like(node: Node) -> Tensor:
     x = node.input()
     if x.rank != 2:
         raise ShapeError(f"{x.type} is not a matrix")
-    dtype = element_type(node.integer("dtype")) if node.has("dtype") else x.dtype
+    dtype = node.dtype("dtype", x.dtype)
     return equal(positions(x, 1) - positions(x, 0), node.integer("k")).astype(dtype)
 
 
@@ -37,7 +34,7 @@ def _one_hot(node: Node) -> Tensor:
         indices = where(indices < 0, indices + size_scalar(tracer, depth), indices)
     indices = unsqueeze(indices, [node.integer("axis")])
     axis = indices.axis(node.integer("axis"))
-    classes = view(emit(tracer, Iota(depth)), (depth, *[1] * (indices.rank - axis - 1)))
+    classes = view(iota(tracer, depth), (depth, *[1] * (indices.rank - axis - 1)))
     values = conform(node.input(2), [2], "'values'")
     off, on = (view(narrow(values, 0, index, 1), ()) for index in range(2))
     return where(equal(indices, classes), on, off)

@@ -154,7 +154,7 @@ def _code_convolution(
 @converts("DequantizePacked")
 def _dequantize_packed(node: Node) -> Tensor:
     form = node.choice("format", {f"gguf:{name}": form for name, form in FORMATS.items()})
-    shape, dtype = node.integers("shape"), element_type(node.integer("output_dtype"))
+    shape, dtype = node.integers("shape"), node.dtype("output_dtype")
     node.schema.check_output(0, dtype)
     if not shape or not all(0 <= size <= MAX_SIZE for size in shape) or shape[-1] % form.elements:
         raise ShapeError(f"the shape {shape} does not end in whole blocks of {form.elements}")

@@ -9,7 +9,6 @@ from lissom.compiler.sym import Shape
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import Tensor, random
 from lissom.frontend.tensors.control import cond
 from lissom.frontend.tensors.creation import full
@@ -40,12 +39,14 @@ def _uniform(node: Node) -> Tensor:
 
 @converts("Bernoulli")
 def _bernoulli(node: Node) -> Tensor:
-    return random.bernoulli(node.input(), _seed(node)).astype(_dtype(node))
+    return random.bernoulli(node.input(), _seed(node)).astype(
+        node.dtype("dtype", node.input().dtype)
+    )
 
 
 @converts("Multinomial")
 def _multinomial(node: Node) -> Tensor:
-    if (dtype := _dtype(node)).name not in ("int32", "int64"):
+    if (dtype := node.dtype("dtype")).name not in ("int32", "int64"):
         raise CompileError(f"the attribute 'dtype' must be int32 or int64, not {dtype}")
     samples = checked_size(node.tracer, node.integer("sample_size"))
     return random.categorical(node.input(), samples, _seed(node)).astype(dtype)
@@ -72,12 +73,9 @@ def _seed(node: Node) -> int | None:
     return int(np.float32(node.number("seed")).view(np.uint32)) if node.has("seed") else None
 
 
-def _dtype(node: Node) -> DType:
-    return element_type(node.integer("dtype")) if node.has("dtype") else node.input().dtype
-
-
 def _float_result(node: Node) -> tuple[Shape, DType]:
-    if (dtype := _dtype(node)).name not in _FLOATS:
+    dtype = node.dtype("dtype", node.input().dtype if node.operands else None)
+    if dtype.name not in _FLOATS:
         raise CompileError(f"the attribute 'dtype' must name a float type, not {dtype}")
     if node.operands:
         return node.input().shape, dtype

@@ -14,10 +14,10 @@ from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, activations, recurrent
 from lissom.frontend.tensors.arithmetic import clip, where
 from lissom.frontend.tensors.creation import full
-from lissom.frontend.tensors.indexing import narrow, split, split_evenly
+from lissom.frontend.tensors.indexing import slice_at, split, split_evenly
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.recurrent import Activation, Cell
-from lissom.frontend.tensors.shaping import concat, conform, move_axis, squeeze, unsqueeze
+from lissom.frontend.tensors.shaping import conform, move_axis, stack, unsqueeze
 
 _X, _W, _R, _B, _LENGTHS, _INITIAL_H, _INITIAL_C, _PEEPHOLES = range(8)
 
@@ -59,7 +59,7 @@ class _Pass:
         if index in (_INITIAL_H, _INITIAL_C) and self.node.flag("layout"):
             x = move_axis(x, 0, 1)
         x = conform(x, (self.directions, *shape), f"'{self.node.schema.input_name(index)}'")
-        return squeeze(narrow(x, 0, self.number, 1), [0])
+        return slice_at(x, 0, self.number)
 
     def weights(self, index: int, depth: Dim) -> Tensor:
         return move_axis(self.part(index, self.gates * self.hidden, depth), 0, 1)
@@ -93,13 +93,11 @@ def _rnn(node: Node) -> list[Tensor]:
 @converts("GRU")
 def _gru(node: Node) -> list[Tensor]:
     def make(one: _Pass, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
-        sizes, gate, candidate = [2 * one.hidden, one.hidden], one.clipped(0), one.clipped(1)
-        if node.integer("linear_before_reset") == 0:
-            gate_weights, candidate_weights = split(weights, 1, sizes)
-            return recurrent.GruCell(gate_weights, candidate_weights, gate, candidate), bias
-        gate_bias, candidate_bias = split(bias, 0, sizes)
-        cell = recurrent.LateResetGruCell(weights, candidate_bias, gate, candidate)
-        return cell, concat([gate_bias, full([one.hidden], bias.scalar(0))], 0)
+        gate, candidate = one.clipped(0), one.clipped(1)
+        if node.integer("linear_before_reset") != 0:
+            return recurrent.late_reset_gru(weights, bias, gate, candidate)
+        gate_weights, candidate_weights = split(weights, 1, [2 * one.hidden, one.hidden])
+        return recurrent.GruCell(gate_weights, gate, candidate, candidate_weights), bias
 
     return _layer(node, make, gates=3, states=1, functions=["Sigmoid", "Tanh"])
 
@@ -133,8 +131,8 @@ def _layer(
         results.append(_run_pass(one, x, make, states, reverse=reversals[number]))
     outputs, *last = zip(*results, strict=True)
     if batch_first:
-        return [_stack([move_axis(y, 0, 1) for y in outputs], 2), *(_stack(s, 1) for s in last)]
-    return [_stack(outputs, 1), *(_stack(state, 0) for state in last)]
+        return [stack([move_axis(y, 0, 1) for y in outputs], 2), *(stack(s, 1) for s in last)]
+    return [stack(outputs, 1), *(stack(state, 0) for state in last)]
 
 
 def _run_pass(
@@ -156,10 +154,6 @@ def _run_pass(
         # The specification leaves the last state of an empty sequence open. ONNX Runtime gives 0.
         last = [where(unsqueeze(lengths, [1]) > 0, state, 0) for state in last]
     return [outputs, *last]
-
-
-def _stack(tensors: Sequence[Tensor], axis: int) -> Tensor:
-    return concat([unsqueeze(x, [axis]) for x in tensors], axis)
 
 
 def _activations(node: Node, defaults: list[str], directions: int) -> list[list[Activation]]:

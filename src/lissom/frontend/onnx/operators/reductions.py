@@ -1,4 +1,4 @@
-"""The Reduce family, ArgMax and ArgMin."""
+"""The Reduce family, ArgMax and ArgMin, and running totals."""
 
 from __future__ import annotations
 
@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lissom.compiler.loop.scalar import Fn
+from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor, reductions
 from lissom.frontend.tensors.arithmetic import log
+from lissom.frontend.tensors.cumulative import running, running_log_sum_exp
 from lissom.frontend.tensors.shaping import squeeze
 
 _Reduction: TypeAlias = Callable[[Tensor, Sequence[int]], Tensor]
@@ -44,7 +46,17 @@ def _position_of_extreme(fn: Fn, node: Node) -> Tensor:
     return result if node.flag("keepdims") else squeeze(result, [axis])
 
 
+def _cumulative(fn: Fn, node: Node) -> Tensor:
+    if (axis := node.fixed(1)).size != 1:
+        raise CompileError(f"'axis' must have one element, not {axis.size}")
+    exclusive, reverse = node.flag("exclusive"), node.flag("reverse")
+    return running(fn, node.input(), int(axis.item()), exclusive=exclusive, reverse=reverse)
+
+
 for _op_type, _reduction in _REDUCTIONS.items():
     converts(_op_type)(functools.partial(_reduce, _reduction))
 converts("ArgMax")(functools.partial(_position_of_extreme, Fn.MAX))
 converts("ArgMin")(functools.partial(_position_of_extreme, Fn.MIN))
+converts("CumSum")(functools.partial(_cumulative, Fn.ADD))
+converts("CumProd")(functools.partial(_cumulative, Fn.MUL))
+converts("LogCumSumExp")(lambda node: running_log_sum_exp(node.input(), node.integer("axis")))

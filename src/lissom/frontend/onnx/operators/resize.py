@@ -13,11 +13,11 @@ from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, resampling
-from lissom.frontend.tensors.arithmetic import where
+from lissom.frontend.tensors.arithmetic import ceil, floor, where
 from lissom.frontend.tensors.indexing import narrow
-from lissom.frontend.tensors.resampling import Stretch, ceil, floor, real_size, whole_size
+from lissom.frontend.tensors.resampling import Stretch, whole_size
 from lissom.frontend.tensors.shaping import conform, distinct_axes, view
-from lissom.frontend.tensors.sizes import checked_size, read_elements
+from lissom.frontend.tensors.sizes import checked_size, require_true, size_as
 from lissom.frontend.tensors.tensor import constant, elementwise
 
 _COORDINATES: dict[str, resampling.Coordinates | None] = {
@@ -42,12 +42,10 @@ _POLICIES: dict[str, Callable[[Tensor, Tensor], Tensor] | None] = {
 }
 
 
+@converts("Upsample")
 def _upsample(node: Node) -> Tensor:
     scales = node.optional(1) or constant(node.tracer, node.numbers("scales"), F32)
     return _resample(node, _by_scales(node.input(), range(node.input().rank), scales))
-
-
-converts("Upsample")(_upsample)
 
 
 @converts("Resize")
@@ -93,13 +91,12 @@ def _scalars(vector: Tensor, count: int, name: str) -> list[Tensor]:
 def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> dict[int, Stretch]:
     stretches = {}
     for axis, scale in zip(axes, _scalars(scales, len(axes), "scales"), strict=True):
-        [is_positive] = read_elements(scale > 0)
-        x.tracer.require(is_positive, f"the scale of axis {axis} must be positive")
+        require_true(scale > 0, f"the scale of axis {axis} must be positive")
         length = x.shape[axis]
         size = resampling.exactly_scaled(x.tracer, length, scalar_of(scale.value))
         is_exact = size is not None
         if size is None:
-            size = whole_size(resampling.as_in_float32(real_size(x.tracer, length) * scale))
+            size = whole_size(resampling.as_in_float32(size_as(x.tracer, length) * scale))
         stretches[axis] = Stretch(length, size, scale, scale.scalar(1), is_exact)
     return stretches
 
@@ -113,7 +110,7 @@ def _by_sizes(node: Node, axes: Sequence[int]) -> dict[int, Stretch]:
     def stretch(length: Dim, size: Dim) -> Stretch:
         can_fill = sym.either(sym.at_least(length, 1), sym.equal(size, 0))
         tracer.require(can_fill, "an empty axis cannot be resized to {0}", size)
-        return Stretch(length, size, real_size(tracer, size), real_size(tracer, length))
+        return Stretch.to_size(tracer, length, size)
 
     stretches = {axis: stretch(x.shape[axis], size) for axis, size in zip(axes, sizes, strict=True)}
     is_better = node.choice("keep_aspect_ratio_policy", _POLICIES)

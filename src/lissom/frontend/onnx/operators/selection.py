@@ -11,15 +11,15 @@ from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, selection
 from lissom.frontend.tensors.arithmetic import maximum, minimum, where
 from lissom.frontend.tensors.indexing import narrow, split, take, take_along_axis
-from lissom.frontend.tensors.shaping import concat, conform, unsqueeze, view
-from lissom.frontend.tensors.sizes import checked_size, read_elements, tamed
+from lissom.frontend.tensors.shaping import concat, conform, ravel, unsqueeze
+from lissom.frontend.tensors.sizes import checked_size, require_true, tamed
 from lissom.frontend.tensors.sorting import positions_of_first
 
 
 @converts("TopK")
 def _top_k(node: Node) -> list[Tensor]:
     x, axis = node.input(), node.integer("axis")
-    [count] = [node.integer("k")] if node.version < 10 else read_elements(node.scalar(1))
+    count = node.integer("k") if node.version < 10 else node.size(1)
     indices = positions_of_first(x, count, axis, descending=bool(node.integer("largest", 1)))
     return [take_along_axis(x, indices, axis), indices]
 
@@ -42,7 +42,7 @@ def _unique(node: Node) -> list[Tensor]:
 
 def _along_axis(node: Node) -> tuple[Tensor, int]:
     x = node.input()
-    return (x, node.integer("axis")) if node.has("axis") else (view(x, [x.type.size]), 0)
+    return (x, node.integer("axis")) if node.has("axis") else (ravel(x), 0)
 
 
 @converts("NonMaxSuppression")
@@ -56,16 +56,15 @@ def _non_max_suppression(node: Node) -> Tensor:
         first, second = first - second / 2, first + second / 2
     corners = concat([minimum(first, second), maximum(first, second)], 2)
 
-    [most] = [0] if node.optional(2) is None else read_elements(node.scalar(2))
+    most = 0 if node.optional(2) is None else node.size(2)
     limit = checked_size(tracer, sym.minimum(sym.maximum(tamed(most), 0), count))
     overlap = scores.scalar(0) if node.optional(3) is None else node.scalar(3)
-    [is_valid] = read_elements((overlap >= 0) & (overlap <= 1))
-    tracer.require(is_valid, "'iou_threshold' must lie between 0 and 1")
+    require_true((overlap >= 0) & (overlap <= 1), "'iou_threshold' must lie between 0 and 1")
     if node.optional(4) is not None:
         scores = where(scores > node.scalar(4), scores, math.nan)
 
     chosen = corners.apply(Suppress(limit), scores, overlap)
     slots = selection.flat_nonzero(chosen >= 0)
-    boxes = take(view(chosen, [chosen.type.size]), slots, 0)
+    boxes = take(ravel(chosen), slots, 0)
     image_and_class = narrow(selection.coordinates(slots, chosen.shape, 1), 1, 0, 2)
     return concat([image_and_class, unsqueeze(boxes, [1])], 1)

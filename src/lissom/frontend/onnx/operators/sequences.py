@@ -6,20 +6,18 @@ from collections.abc import Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, F32, DType
-from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.onnx.value_types import ValueType
-from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import ShapeError, Tensor, items, sequences
 from lissom.frontend.tensors.items import Boxed, Item, Listed, Maybe, TensorSequence
-from lissom.frontend.tensors.sizes import read_elements, size_scalar
+from lissom.frontend.tensors.sizes import size_scalar
 
 
 @converts("SequenceEmpty")
 def _empty(node: Node) -> Item:
-    return Listed(element_type(node.integer("dtype")) if node.has("dtype") else F32, ())
+    return Listed(node.dtype("dtype", F32), ())
 
 
 @converts("SequenceConstruct")
@@ -34,23 +32,19 @@ def _length(node: Node) -> Tensor:
 
 @converts("SequenceAt")
 def _at(node: Node) -> Item:
-    return sequences.at(node.tracer, node.sequence(), _integer(node, 1))
+    return sequences.at(node.tracer, node.sequence(), node.size(1))
 
 
 @converts("SequenceInsert")
 def _insert(node: Node) -> Item:
-    position = None if node.optional(2) is None else _integer(node, 2)
+    position = None if node.optional(2) is None else node.size(2)
     return sequences.insert(node.tracer, node.sequence(), node.input(1), position)
 
 
 @converts("SequenceErase")
 def _erase(node: Node) -> Item:
-    position = -1 if node.optional(1) is None else _integer(node, 1)
+    position = -1 if node.optional(1) is None else node.size(1)
     return sequences.erase(node.tracer, node.sequence(), position)
-
-
-def _integer(node: Node, index: int) -> Dim:
-    return read_elements(node.scalar(index))[0]
 
 
 @converts("SplitToSequence")
@@ -62,7 +56,7 @@ def _split(node: Node) -> Item:
         raise ShapeError(f"'split' must be a scalar or a vector, not {sizes.type}")
     if sizes.rank == 1:
         return sequences.split_by_sizes(x, axis, sizes)
-    return sequences.split_by_size(x, axis, _integer(node, 1))
+    return sequences.split_by_size(x, axis, node.size(1))
 
 
 @converts("ConcatFromSequence")

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import F64, Fn
-from lissom.compiler.sym import Dim
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
-from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import ShapeError, Tensor, fourier
 from lissom.frontend.tensors.arithmetic import equal, exp, log, where
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.shaping import move_axis, view
-from lissom.frontend.tensors.sizes import checked_size, read_elements
-from lissom.frontend.tensors.tables import cos_of_turns, counting, size_as, tabulated
+from lissom.frontend.tensors.sizes import checked_size, require_true, size_as
+from lissom.frontend.tensors.tables import cos_of_turns, tabulated
 from lissom.frontend.tensors.tensor import elementwise
 
 _MEL_BREAK_HERTZ = 700
@@ -31,7 +30,7 @@ def _dft(node: Node) -> Tensor:
     x = move_axis(x, axis, -2)
     length = 2 * x.shape[-2] - 2 if inverse and onesided else x.shape[-2]
     if node.optional(1) is not None:
-        length = _integer(node, 1)
+        length = node.size(1)
     if not onesided:
         return move_axis(fourier.fft(x, length, inverse=inverse), -2, axis)
     _require_parts(x, 2 if inverse else 1)
@@ -49,8 +48,8 @@ def _stft(node: Node) -> Tensor:
         _require_parts(x, 1)
     length = x.shape[1] if window is None else window.type.size
     if node.optional(3) is not None:
-        length = _integer(node, 3)
-    return fourier.stft(x, length, _integer(node, 1), window, onesided=onesided)
+        length = node.size(3)
+    return fourier.stft(x, length, node.size(1), window, onesided=onesided)
 
 
 def _require_parts(x: Tensor, parts: int) -> None:
@@ -77,9 +76,9 @@ def _blackman_window(node: Node) -> Tensor:
 
 
 def _cosine_window(node: Node, mean: float, *harmonics: float) -> Tensor:
-    tracer, dtype = node.tracer, element_type(node.integer("output_datatype"))
-    size = checked_size(tracer, _integer(node, 0))
-    turns = counting(tracer, size) / size_as(tracer, size if node.flag("periodic") else size - 1)
+    tracer, dtype = node.tracer, node.dtype("output_datatype")
+    size = checked_size(tracer, node.size(0))
+    turns = iota(tracer, size, F64) / size_as(tracer, size if node.flag("periodic") else size - 1)
     result = turns.scalar(mean)
     for multiple, weight in enumerate(harmonics, 1):
         result = result + cos_of_turns(turns * multiple, F64) * weight
@@ -88,8 +87,8 @@ def _cosine_window(node: Node, mean: float, *harmonics: float) -> Tensor:
 
 @converts("MelWeightMatrix")
 def _mel_weight_matrix(node: Node) -> Tensor:
-    tracer, dtype = node.tracer, element_type(node.integer("output_datatype"))
-    bands, length = (checked_size(tracer, _integer(node, index)) for index in range(2))
+    tracer, dtype = node.tracer, node.dtype("output_datatype")
+    bands, length = (checked_size(tracer, node.size(index)) for index in range(2))
     bins, rate = sym.floordiv(length, 2) + 1, node.scalar(2).astype(F64)
     edges = [node.scalar(index).astype(F64) for index in (3, 4)]
 
@@ -97,18 +96,14 @@ def _mel_weight_matrix(node: Node) -> Tensor:
         return elementwise(Fn.FLOOR, hertz * size_as(tracer, length + 1) / rate)
 
     for edge in map(bin_of, edges):
-        [is_inside] = read_elements((edge >= 0) & (edge < size_as(tracer, bins)))
-        tracer.require(is_inside, "the edges must lie between 0 and half the sample rate")
+        is_inside = (edge >= 0) & (edge < size_as(tracer, bins))
+        require_true(is_inside, "the edges must lie between 0 and half the sample rate")
     # The mel scale's factor cancels. As in ONNX's reference, the last corner stops a step short.
     low, high = (edge + _MEL_BREAK_HERTZ for edge in edges)
-    shares = counting(tracer, bands + 2) / size_as(tracer, bands + 2)
+    shares = iota(tracer, bands + 2, F64) / size_as(tracer, bands + 2)
     corners = bin_of(low * exp(shares * log(high / low)) - _MEL_BREAK_HERTZ)
     left, peak, right = (narrow(corners, 0, start, bands) for start in range(3))
-    row = view(counting(tracer, bins), (bins, 1))
+    row = view(iota(tracer, bins, F64), (bins, 1))
     slope = where(row < peak, (row - left) / (peak - left), (right - row) / (right - peak))
     weights = where(equal(row, peak), 1, where((left < row) & (row < right), slope, 0))
     return tabulated(weights.astype(dtype))
-
-
-def _integer(node: Node, index: int) -> Dim:
-    return read_elements(node.scalar(index))[0]

@@ -10,7 +10,7 @@ from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.precision import rounded
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor
-from lissom.frontend.tensors.activations import sigmoid, softplus
+from lissom.frontend.tensors.activations import sigmoid, silu, softplus
 from lissom.frontend.tensors.attention import merge_heads, score_scale, split_heads
 from lissom.frontend.tensors.shaping import conform, merge_trailing, move_axis, unsqueeze, view
 from lissom.frontend.tensors.stateful import causal_conv, linear_attention
@@ -67,11 +67,6 @@ def _linear_attention_gate(node: Node) -> list[Tensor]:
     return [decay] if b is None else [decay, sigmoid(conform(b, a.shape, "'b'"))]
 
 
-@converts("CausalConvWithState")
-def _causal_conv(node: Node) -> list[Tensor]:
-    return _convolved_channels_first(node)
-
-
 @converts_microsoft(
     "CausalConvWithState",
     "input weight bias? past_state?",
@@ -113,6 +108,7 @@ def _recurrence(node: Node, queries: Tensor, keys: Tensor, values: Tensor) -> li
     return [rounded(result, values.dtype), *(x.astype(kept) for x in states)]
 
 
+@converts("CausalConvWithState")
 def _convolved_channels_first(node: Node) -> list[Tensor]:
     x, past = move_axis(node.input(), 1, -1), node.optional(3)
     results = _convolved(node, x, None if past is None else move_axis(past, 1, -1))
@@ -124,4 +120,4 @@ def _convolved(node: Node, x: Tensor, past: Tensor | None) -> list[Tensor]:
     result, present = causal_conv(x, node.input(1), past, node.integer("dilation", 1))
     if (bias := node.optional(2)) is not None:
         result = result + conform(bias, result.shape[2:], "the bias")
-    return [result * sigmoid(result) if is_gated else result, present]
+    return [silu(result) if is_gated else result, present]

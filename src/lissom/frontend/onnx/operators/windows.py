@@ -9,19 +9,18 @@ from collections.abc import Callable, Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import Fn
-from lissom.compiler.ops import Iota, Window
+from lissom.compiler.ops import Window
 from lissom.compiler.sym import MAX_SIZE, Dim
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, reductions, sampling, unpooling, windows
 from lissom.frontend.tensors.arithmetic import power
-from lissom.frontend.tensors.creation import full, positions
+from lissom.frontend.tensors.creation import full, iota, positions
 from lissom.frontend.tensors.indexing import take
 from lissom.frontend.tensors.scattering import put
-from lissom.frontend.tensors.shaping import conform, transpose, view
+from lissom.frontend.tensors.shaping import conform, ravel, transpose, view
 from lissom.frontend.tensors.sizes import checked_size, size_scalar
-from lissom.frontend.tensors.tensor import emit
 from lissom.frontend.tensors.transposed_conv import conv_transpose, uncut_sizes
 
 
@@ -35,24 +34,20 @@ class _Padding(enum.Enum):
 @converts("Conv")
 def _conv(node: Node) -> Tensor:
     x, weights = node.input(0), node.input(1)
-    if weights.rank != x.rank:
-        raise ShapeError(f"the input {x.type} and the weights {weights.type} differ in rank")
-    window = window_of(node, windows.filter_taps(weights))
+    window = window_of(node, _filter_taps(node))
     return windows.conv(x, weights, node.optional(2), window, node.integer("group"))
 
 
 @converts("DeformConv")
 def _deform_conv(node: Node) -> Tensor:
     x, weights = node.input(0), node.input(1)
-    if weights.rank != x.rank:
-        raise ShapeError(f"the input {x.type} and the weights {weights.type} differ in rank")
     return sampling.deform_conv(
         x,
         weights,
         node.input(2),
         bias=node.optional(3),
         mask=node.optional(4),
-        window=window_of(node, windows.filter_taps(weights)),
+        window=window_of(node, _filter_taps(node)),
         groups=node.integer("group"),
         offset_groups=node.integer("offset_group"),
     )
@@ -61,9 +56,7 @@ def _deform_conv(node: Node) -> Tensor:
 @converts("ConvTranspose")
 def _conv_transpose(node: Node) -> Tensor:
     x, weights = node.input(0), node.input(1)
-    if weights.rank != x.rank:
-        raise ShapeError(f"the input {x.type} and the weights {weights.type} differ in rank")
-    window, count = _stated_window(node, windows.filter_taps(weights)), x.rank - 2
+    window, count = _stated_window(node, _filter_taps(node)), x.rank - 2
     extra = _amounts(node, "output_padding", [0] * count, count, least=0)
     before, after = window.before, tuple(map(operator.sub, window.after, extra))
     if (wanted := _wanted_sizes(node, window)) is not None:
@@ -79,6 +72,13 @@ def _conv_transpose(node: Node) -> Tensor:
     return conv_transpose(x, weights, node.optional(2), window, node.integer("group"))
 
 
+def _filter_taps(node: Node) -> tuple[int, ...]:
+    x, weights = node.input(0), node.input(1)
+    if weights.rank != x.rank:
+        raise ShapeError(f"the input {x.type} and the weights {weights.type} differ in rank")
+    return windows.filter_taps(weights)
+
+
 def _wanted_sizes(node: Node, window: Window) -> Sequence[Dim] | None:
     """The spatial sizes of a transposed convolution, unless they follow from its padding."""
     x = node.input()
@@ -86,7 +86,7 @@ def _wanted_sizes(node: Node, window: Window) -> Sequence[Dim] | None:
         # Some exporters include the batch and the channels.
         count = x.rank if len(given) == x.rank else x.rank - 2
         return _amounts(node, "output_shape", (), count, least=0)[2 - x.rank :]
-    if _padding(node) in (_Padding.NOTSET, _Padding.VALID):
+    if not pads_to_same(node):
         return None
     return list(map(operator.mul, x.shape[2:], window.strides))
 
@@ -94,14 +94,14 @@ def _wanted_sizes(node: Node, window: Window) -> Sequence[Dim] | None:
 @converts("MaxPool")
 def _max_pool(node: Node) -> list[Tensor]:
     x, window = node.input(), window_of(node)
-    maxima = windows.max_pool(x, window, ceil_mode=_rounds_up(node))
+    maxima = windows.pool(Fn.MAX, x, window, ceil_mode=_rounds_up(node))
     if not node.wants(1):
         return [maxima]
     pixels, spatial = unpooling.positions_of_maxima(x, maxima, window), x.shape[2:]
     area = sym.product(spatial)
     if node.flag("storage_order"):
         column_major = transpose(
-            view(emit(node.tracer, Iota(area)), spatial[::-1]), range(len(spatial))[::-1]
+            view(iota(node.tracer, area), spatial[::-1]), range(len(spatial))[::-1]
         )
         pixels = take(view(column_major, [area]), pixels, 0)
     planes = positions(maxima, 0) * size_scalar(node.tracer, x.shape[1]) + positions(maxima, 1)
@@ -117,7 +117,7 @@ def _max_unpool(node: Node) -> Tensor:
         shape = node.sizes(2)
     zeros = full(shape, x.scalar(0))
     indices = conform(node.input(1), x.shape, "'I'")
-    return view(put(view(zeros, [zeros.type.size]), indices, x, 0), zeros.shape)
+    return view(put(ravel(zeros), indices, x, 0), zeros.shape)
 
 
 @converts("Col2Im")
@@ -152,7 +152,7 @@ def _global_max_pool(node: Node) -> Tensor:
 @converts("LpPool")
 def _lp_pool(node: Node) -> Tensor:
     window, ceil_mode = window_of(node), _rounds_up(node)
-    return _lp_norm(node, lambda x: windows.sum_pool(x, window, ceil_mode=ceil_mode))
+    return _lp_norm(node, lambda x: windows.pool(Fn.ADD, x, window, ceil_mode=ceil_mode))
 
 
 @converts("GlobalLpPool")

@@ -37,7 +37,7 @@ converts_promoted(
         "relu": activations.relu,
         "relu6": lambda x: clip(x, 0, 6),
         "sigmoid": activations.sigmoid,
-        "silu": lambda x: x * activations.sigmoid(x),
+        "silu": activations.silu,
         "softplus": _softplus,
         "tanh": activations.tanh,
     }

@@ -129,11 +129,9 @@ def _along(
 def _normalized(call: Call, x: Tensor, count: Dim, normalization: int, *, inverse: bool) -> Tensor:
     """An `inverse` transform has already divided by the `count`."""
     halves = _BY_LENGTH * inverse - normalization
-    return (
-        x
-        if halves == 0
-        else x * call.tensor(power(call.tensor(count, F64), call.tensor(halves / 2, F64)))
-    )
+    if halves == 0:
+        return x
+    return x * call.tensor(power(call.tensor(count, F64), call.tensor(halves / 2, F64)))
 
 
 @converts_complex("_fft_c2c")

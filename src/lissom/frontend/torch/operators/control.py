@@ -12,9 +12,9 @@ from lissom.compiler.sym import Dim
 from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.control import cond
-from lissom.frontend.tensors.indexing import narrow
+from lissom.frontend.tensors.indexing import slice_at
 from lissom.frontend.tensors.loops import loop
-from lissom.frontend.tensors.shaping import squeeze
+from lissom.frontend.tensors.shaping import common_size
 from lissom.frontend.tensors.tracer import escape
 from lissom.frontend.torch.call import Call, Operand, Subgraph
 from lissom.frontend.torch.registry import converts, converts_directly
@@ -111,12 +111,10 @@ def _scan(
     sequences: Sequence[Tensor],
     fixed: Sequence[Any],
 ) -> list[Tensor]:
-    count = sequences[0].shape[0]
-    for other in sequences:
-        count = call.tracer.require_equal(count, other.shape[0], "sequences have {0} and {1} steps")
+    count = common_size(sequences, [0] * len(sequences), "sequences have {0} and {1} steps")
 
     def body(number: Dim, states: Sequence[Tensor]) -> _Outcome:
-        items = [squeeze(narrow(x, 0, number, 1), [0]) for x in sequences]
+        items = [slice_at(x, 0, number) for x in sequences]
         results = _as_tensors(call, step(*states, *items, *fixed))
         return 1, results[: len(states)], results[len(states) :]
 

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, I64
-from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim, Shape
 from lissom.frontend.tensors import Tensor, indexing, padding
 from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow, slice_axis, take
 from lissom.frontend.tensors.selection import flat_nonzero, nonzero
 from lissom.frontend.tensors.shaping import (
@@ -20,13 +20,13 @@ from lissom.frontend.tensors.shaping import (
     conform,
     merge_trailing,
     move_axis,
+    ravel,
     stack,
     transpose,
     unsqueeze,
     view,
 )
 from lissom.frontend.tensors.sizes import checked_size, size_scalar, tamed
-from lissom.frontend.tensors.tensor import emit
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.registry import converts, converts_directly
 from lissom.frontend.torch.scalars import Scalar
@@ -81,8 +81,8 @@ def unfold(x: Tensor, axis: int, size: int, step: int) -> Tensor:
     tracer.require(
         sym.at_least(length, size), "an axis of size {0} has no window of {1}", length, size
     )
-    starts = emit(tracer, Iota(sym.floordiv(length - size, step) + 1)) * step
-    return move_axis(take(x, unsqueeze(starts, [1]) + emit(tracer, Iota(size)), axis), axis + 1, -1)
+    starts = iota(tracer, sym.floordiv(length - size, step) + 1) * step
+    return move_axis(take(x, unsqueeze(starts, [1]) + iota(tracer, size), axis), axis + 1, -1)
 
 
 def _index_select(x: Tensor, axis: int, indices: Tensor) -> Tensor:
@@ -106,7 +106,7 @@ converts_directly(
         "diagonal": diagonal,
         "unfold": unfold,
         "index_select": _index_select,
-        "take": lambda x, indices: take(view(x, [x.type.size]), indices, 0),
+        "take": lambda x, indices: take(ravel(x), indices, 0),
         "gather": _gather,
         "embedding": lambda table, ids, *training: take(table, from_front(ids, table.shape[0]), 0),
     }

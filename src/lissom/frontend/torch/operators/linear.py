@@ -14,7 +14,7 @@ from lissom.frontend.tensors.einsum import einsum
 from lissom.frontend.tensors.experts import grouped_matmul
 from lissom.frontend.tensors.indexing import narrow, take
 from lissom.frontend.tensors.linear import determinant, matmul
-from lissom.frontend.tensors.reductions import total
+from lissom.frontend.tensors.reductions import norm, total
 from lissom.frontend.tensors.scattering import put
 from lissom.frontend.tensors.selection import nonzero
 from lissom.frontend.tensors.shaping import (
@@ -26,7 +26,6 @@ from lissom.frontend.tensors.shaping import (
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.operators.arithmetic import scaled
 from lissom.frontend.torch.operators.indexing import from_front, select
-from lissom.frontend.torch.operators.reductions import norm
 from lissom.frontend.torch.registry import converts, converts_promoted
 from lissom.frontend.torch.scalars import Scalar
 

@@ -14,12 +14,10 @@ from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, norms
 from lissom.frontend.tensors.arithmetic import equal, where
 from lissom.frontend.tensors.reductions import euclidean_norm, reduce
-from lissom.frontend.tensors.shaping import conform, move_axis, view
+from lissom.frontend.tensors.shaping import move_axis, view
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.operators.indexing import at_least_vector
 from lissom.frontend.torch.registry import converts
-
-_UPDATES = "updating the running statistics is not supported, so call eval() first"
 
 
 def _softmax(
@@ -43,10 +41,7 @@ def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
 
 
 def _per_channel(values: Tensor | None, x: Tensor) -> Tensor | None:
-    if values is None:
-        return None
-    values = conform(values, x.shape[1:2], "a vector of the channels")
-    return view(values, (1, x.shape[1], *[1] * (x.rank - 2))).astype(x.dtype)
+    return None if values is None else norms.per_channel(values, x, "a vector of the channels")
 
 
 def _channel_affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
@@ -75,7 +70,7 @@ def _rms_norm(
 ) -> Tensor:
     x = call.operand(x)
     epsilon = float(np.finfo(x.dtype).eps) if epsilon is None else epsilon
-    return _affine(norms.rms_normalize(x, x.rank - len(shape), epsilon), scale, None)
+    return _affine(norms.rms_normalize(x, x.rank - len(shape), epsilon)[0], scale, None)
 
 
 @converts("native_group_norm")
@@ -97,49 +92,11 @@ def _native_group_norm(
     return [result, *(view(statistic, (x.shape[0], groups)) for statistic in statistics)]
 
 
-@converts("group_norm")
-def _group_norm(
-    call: Call,
-    x: Tensor,
-    groups: int,
-    scale: Tensor | None,
-    bias: Tensor | None,
-    epsilon: float,
-    cudnn: bool,
-) -> Tensor:
-    return _native_group_norm(call, x, scale, bias, 0, 0, 0, groups, epsilon)[0]
-
-
-@converts("_native_batch_norm_legit_no_training")
-def _stored_batch_norm(
-    call: Call,
-    x: Tensor,
-    scale: Tensor | None,
-    bias: Tensor | None,
-    center: Tensor,
-    variance: Tensor,
-    momentum: float,
-    epsilon: float,
-) -> list[Tensor]:
-    x = call.operand(x)
-    given = zip((scale, bias, center, variance), (1, 0, 0, 1), strict=True)
-    statistics = [_per_channel(values, x) or x.scalar(default) for values, default in given]
-    return [norms.batch_norm(x, statistics, epsilon), call.full([0], 0), call.full([0], 0)]
-
-
-@converts("_native_batch_norm_legit.no_stats")
-def _fresh_batch_norm(
-    call: Call,
-    x: Tensor,
-    scale: Tensor | None,
-    bias: Tensor | None,
-    training: bool,
-    momentum: float,
-    epsilon: float,
-) -> list[Tensor]:
-    result, *statistics = norms.standardize(move_axis(call.operand(x), 1, 0), 1, epsilon)
-    result = _channel_affine(move_axis(result, 0, 1), scale, bias)
-    return [result, *(view(statistic, x.shape[1:2]) for statistic in statistics)]
+converts("group_norm")(
+    lambda call, x, groups, scale, bias, epsilon, cudnn: _native_group_norm(
+        call, x, scale, bias, 0, 0, 0, groups, epsilon
+    )[0]
+)
 
 
 @converts("native_batch_norm _native_batch_norm_legit")
@@ -154,14 +111,27 @@ def _batch_norm(
     momentum: float,
     epsilon: float,
 ) -> list[Tensor]:
+    x = call.operand(x)
     if center is None or variance is None:
-        return _fresh_batch_norm(call, x, scale, bias, training, momentum, epsilon)
+        result, *statistics = norms.standardize(move_axis(x, 1, 0), 1, epsilon)
+        result = _channel_affine(move_axis(result, 0, 1), scale, bias)
+        return [result, *(view(statistic, x.shape[1:2]) for statistic in statistics)]
     if training:
-        raise UnsupportedError(_UPDATES)
-    return _stored_batch_norm(call, x, scale, bias, center, variance, momentum, epsilon)
+        raise UnsupportedError(
+            "updating the running statistics is not supported, so call eval() first"
+        )
+    given = zip((scale, bias, center, variance), (1, 0, 0, 1), strict=True)
+    statistics = [_per_channel(values, x) or x.scalar(default) for values, default in given]
+    return [norms.batch_norm(x, statistics, epsilon), call.full([0], 0), call.full([0], 0)]
 
 
 converts("batch_norm")(lambda call, *arguments: _batch_norm(call, *arguments[:-1])[0])
+converts("_native_batch_norm_legit.no_stats")(
+    lambda call, x, scale, bias, *rest: _batch_norm(call, x, scale, bias, None, None, *rest)
+)
+converts("_native_batch_norm_legit_no_training")(
+    lambda call, *arguments: _batch_norm(call, *arguments[:5], False, *arguments[5:])
+)
 
 
 @converts("instance_norm")

@@ -13,7 +13,7 @@ from lissom.frontend.tensors import Tensor, random
 from lissom.frontend.tensors.arithmetic import log, minimum
 from lissom.frontend.tensors.reductions import reduce, total
 from lissom.frontend.tensors.shaping import broadcast_to, view
-from lissom.frontend.tensors.sizes import checked_size, read_elements
+from lissom.frontend.tensors.sizes import checked_size, require_true
 from lissom.frontend.tensors.sorting import argsort, positions_of_first
 from lissom.frontend.torch.call import Call, Operand
 from lissom.frontend.torch.registry import converts
@@ -86,10 +86,8 @@ def _bernoulli(call: Call, x: Tensor, probability: Operand | None = None) -> Ten
 @converts("multinomial")
 def _multinomial(call: Call, weights: Tensor, count: Dim, replacement: bool) -> Tensor:
     rows = view(weights, (sym.product(weights.shape[:-1]), weights.shape[-1])).astype(F64)
-    [is_valid] = read_elements(
-        reduce(Fn.MIN, (rows >= 0) & (rows < math.inf) & (total(rows, [1]) > 0), [0, 1])
-    )
-    call.tracer.require(is_valid, "the weights must be finite, not negative, and not all 0")
+    is_valid = reduce(Fn.MIN, (rows >= 0) & (rows < math.inf) & (total(rows, [1]) > 0), [0, 1])
+    require_true(is_valid, "the weights must be finite, not negative, and not all 0")
     if replacement:
         chosen = random.multinomial(rows, checked_size(call.tracer, count))
     else:

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import TypeAlias
 
 from lissom.frontend.tensors import Tensor, recurrent
 from lissom.frontend.tensors.activations import relu, sigmoid, tanh
-from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.indexing import split_evenly
-from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.recurrent import Activation, Cell
 from lissom.frontend.tensors.shaping import concat, move_axis, stack
 from lissom.frontend.torch.call import Call
@@ -24,29 +21,16 @@ _CellMaker: TypeAlias = Callable[..., tuple[Cell, Tensor]]
 """From the recurrent weights and bias, and any projection: the cell, and the bias it leaves."""
 
 
-@dataclass(frozen=True)
-class _Projected(Cell):
-    cell: Cell
-    weights: Tensor
-
-    def step(self, projected: Tensor, states: Sequence[Tensor]) -> list[Tensor]:
-        hidden, memory = self.cell.step(projected, states)
-        return [matmul(hidden, self.weights), memory]
-
-
 def _simple(activation: Activation, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
     return recurrent.SimpleCell(weights, activation), bias
 
 
-def _gru(weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
-    *gates, candidate = split_evenly(bias, 0, 3)
-    cell = recurrent.LateResetGruCell(weights, candidate, sigmoid, tanh)
-    return cell, concat([*gates, full(candidate.shape, bias.scalar(0))], 0)
-
-
 def _lstm(weights: Tensor, bias: Tensor, projection: Tensor | None = None) -> tuple[Cell, Tensor]:
-    cell = recurrent.LstmCell(weights, sigmoid, tanh, tanh)
-    return cell if projection is None else _Projected(cell, move_axis(projection, 0, 1)), bias
+    projection = None if projection is None else move_axis(projection, 0, 1)
+    return recurrent.LstmCell(weights, sigmoid, tanh, tanh, projection=projection), bias
+
+
+_gru = functools.partial(recurrent.late_reset_gru, gate=sigmoid, candidate=tanh)
 
 
 def _layers(

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import BOOL, I64, Fn
+from lissom.compiler.loop.scalar import BOOL, Fn
 from lissom.frontend.tensors import Tensor, cumulative, reductions
-from lissom.frontend.tensors.arithmetic import equal, is_nan, maximum, power, sqrt, where
+from lissom.frontend.tensors.arithmetic import equal, is_nan, maximum, sqrt, where
 from lissom.frontend.tensors.creation import positions
 from lissom.frontend.tensors.indexing import slice_axis
-from lissom.frontend.tensors.reductions import mean, reduce, total
-from lissom.frontend.tensors.shaping import concat, squeeze, view
+from lissom.frontend.tensors.reductions import mean, norm, reduce, total
+from lissom.frontend.tensors.shaping import concat, ravel, squeeze, view
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.operators.indexing import at_least_vector
 from lissom.frontend.torch.registry import converts
@@ -72,7 +71,7 @@ converts("all all.dim all.dims")(functools.partial(_quantify, Fn.MIN))
 def _position(fn: Fn, call: Call, x: Tensor, axis: int | None, keep: bool) -> Tensor:
     x = call.operand(x, x.dtype)
     if axis is None or x.rank == 0:
-        found = reductions.position_of_extreme(fn, view(x, [x.type.size]), 0)
+        found = reductions.position_of_extreme(fn, ravel(x), 0)
         return view(found, [1] * x.rank if keep else [])
     found = reductions.position_of_extreme(fn, x, axis)
     return found if keep else squeeze(found, [axis])
@@ -128,16 +127,6 @@ def _variance_and_mean(
     call: Call, x: Tensor, given: Axes, correction: float | None, keep: bool
 ) -> list[Tensor]:
     return [_variance(call, x, given, correction, keep), _reduce(mean, call, x, given, keep)]
-
-
-def norm(order: float, x: Tensor, axes: Sequence[int]) -> Tensor:
-    if order == 0:
-        return total((~equal(x, 0)).astype(I64), axes).astype(x.dtype)
-    if order == 2:
-        return reductions.euclidean_norm(x, axes)
-    if math.isinf(order):
-        return maximum(reduce(Fn.MAX if order > 0 else Fn.MIN, abs(x), axes), 0)
-    return power(total(power(abs(x), x.scalar(order)), axes), x.scalar(1 / order))
 
 
 @converts("linalg_vector_norm")

@@ -11,9 +11,9 @@ from lissom.compiler.loop.scalar import F32, F64
 from lissom.compiler.sym import Dim
 from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, resampling, sampling
-from lissom.frontend.tensors.arithmetic import maximum, where
-from lissom.frontend.tensors.resampling import Filter, Stretch, floor, real_size
-from lissom.frontend.tensors.sizes import checked_size
+from lissom.frontend.tensors.arithmetic import floor, maximum, where
+from lissom.frontend.tensors.resampling import Filter, Stretch
+from lissom.frontend.tensors.sizes import checked_size, size_as
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.operators.strides import at_traced_sizes
 from lissom.frontend.torch.registry import converts
@@ -43,18 +43,15 @@ def _stretch(call: Call, length: Dim, size: Dim | None, scale: Scalar | None) ->
     tracer = call.tracer
     if size is None:
         assert scale is not None
-        size = (
-            resampling.exactly_scaled(tracer, length, scale)
-            if isinstance(scale, int | float)
-            else None
-        )
+        if isinstance(scale, int | float):
+            size = resampling.exactly_scaled(tracer, length, scale)
         if size is None:
-            size = resampling.whole_size(real_size(tracer, length) * call.tensor(scale, F64))
+            size = resampling.whole_size(size_as(tracer, length) * call.tensor(scale, F64))
     size = checked_size(tracer, size)
     is_filled = sym.at_least(length, 1) * sym.at_least(size, 1)
     tracer.require(is_filled, "an axis of size {0} cannot be resized to {1}", length, size)
     if scale is None:
-        return Stretch(length, size, real_size(tracer, size), real_size(tracer, length))
+        return Stretch.to_size(tracer, length, size)
     return Stretch(length, size, call.tensor(scale, F64), call.tensor(1, F64))
 
 
@@ -83,31 +80,6 @@ def _nearest(offset: float, call: Call, x: Tensor, axis: int, stretches: _Stretc
     return resampling.pick(x, axis, at)
 
 
-def _filtered(
-    kernel: Filter,
-    antialias: bool,
-    corners: bool,
-    call: Call,
-    x: Tensor,
-    axis: int,
-    stretches: _Stretches,
-) -> Tensor:
-    if x.dtype.kind in "biu":
-        raise UnsupportedError(f"interpolation of {x.dtype} is not supported, only mode='nearest'")
-    x, stretch = call.operand(x), stretches[axis]
-    if corners:
-        new, old = (stretch.real(size - 1) for size in (stretch.size, stretch.length))
-        stretch = Stretch(stretch.length, stretch.size, maximum(new, 1), where(new > 0, old, 0))
-    if antialias:
-        stretch = _unless_resized_by(1, stretch)
-        at = resampling.half_pixel(stretch)
-        return resampling.interpolate(x, axis, at, kernel.antialiased(stretch), inside_only=True)
-    if kernel is resampling.LINEAR:
-        stretch = _unless_resized_by(1, stretch)
-    at = resampling.asymmetric(stretch) if corners else resampling.half_pixel(stretch)
-    return resampling.interpolate(x, axis, at, kernel, inside_only=False)
-
-
 def _interpolate(
     kernel: Filter,
     antialias: bool,
@@ -117,9 +89,24 @@ def _interpolate(
     corners: bool,
     *scales: Any,
 ) -> Tensor:
-    return _resize(
-        functools.partial(_filtered, kernel, antialias, corners), call, x, sizes, *scales
-    )
+    def along_axis(call: Call, x: Tensor, axis: int, stretches: _Stretches) -> Tensor:
+        if x.dtype.kind in "biu":
+            raise UnsupportedError(
+                f"interpolation of {x.dtype} is not supported, only mode='nearest'"
+            )
+        x, stretch = call.operand(x), stretches[axis]
+        if corners:
+            new, old = (stretch.real(size - 1) for size in (stretch.size, stretch.length))
+            stretch = Stretch(stretch.length, stretch.size, maximum(new, 1), where(new > 0, old, 0))
+        if antialias or kernel is resampling.LINEAR:
+            stretch = _unless_resized_by(1, stretch)
+        at = (resampling.asymmetric if corners and not antialias else resampling.half_pixel)(
+            stretch
+        )
+        fitted = kernel.antialiased(stretch) if antialias else kernel
+        return resampling.interpolate(x, axis, at, fitted, inside_only=antialias)
+
+    return _resize(along_axis, call, x, sizes, *scales)
 
 
 for _name, _offset in (("upsample_nearest", 0.0), ("_upsample_nearest_exact", 0.5)):

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, I64, Fn, identity
-from lissom.compiler.ops import Iota
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors import Tensor, scattering
 from lissom.frontend.tensors.arithmetic import floor_divide, maximum, where
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow, require_within, slice_axis, take
 from lissom.frontend.tensors.selection import flat_nonzero
 from lissom.frontend.tensors.shaping import (
@@ -19,11 +19,11 @@ from lissom.frontend.tensors.shaping import (
     concat,
     conform,
     move_axis,
+    ravel,
     transpose,
     unsqueeze,
     view,
 )
-from lissom.frontend.tensors.tensor import emit
 from lissom.frontend.torch.call import Call, Operand
 from lissom.frontend.torch.operators.indexing import (
     Subscript,
@@ -54,7 +54,7 @@ def _slice_scatter(
 ) -> Tensor:
     new = conform(call.tensor(new), sliced(call, x, axis, start, end, step).shape, "the new slice")
     if step != 1:
-        places = sliced(call, emit(x.tracer, Iota(x.shape[axis])), 0, start, end, step)
+        places = sliced(call, iota(x.tracer, x.shape[axis]), 0, start, end, step)
         return scattering.put(x, places, new, axis)
     before = slice_axis(x, axis, 0, 0 if start is None else start)
     resume = before.shape[axis] + new.shape[axis]
@@ -71,8 +71,8 @@ def _select_scatter(call: Call, x: Tensor, new: Tensor, axis: int, index: Dim) -
 
 @converts("diagonal_scatter")
 def _diagonal_scatter(call: Call, x: Tensor, new: Tensor, *which: int) -> Tensor:
-    places = diagonal(view(emit(x.tracer, Iota(x.type.size)), x.shape), *which)
-    return view(scattering.put(view(x, [x.type.size]), places, call.tensor(new), 0), x.shape)
+    places = diagonal(view(iota(x.tracer, x.type.size), x.shape), *which)
+    return view(scattering.put(ravel(x), places, call.tensor(new), 0), x.shape)
 
 
 @converts("masked_scatter")
@@ -84,7 +84,7 @@ def _masked_scatter(call: Call, x: Tensor, mask: Tensor, source: Tensor) -> Tens
         sym.at_least(supply, count), "{0} elements cannot fill {1} places", supply, count
     )
     updates = narrow(view(source, [supply]), 0, 0, count)
-    return view(scattering.put(view(x, [x.type.size]), places, updates, 0), x.shape)
+    return view(scattering.put(ravel(x), places, updates, 0), x.shape)
 
 
 @converts("index_put _unsafe_index_put")
@@ -198,7 +198,7 @@ def _overlap_add(
     call: Call, frames: Tensor, shape: Sequence[Dim], axis: int, size: int, step: int
 ) -> Tensor:
     zeros = call.full(shape, 0, call.operand(frames).dtype)
-    places = unfold(emit(call.tracer, Iota(zeros.shape[axis])), 0, size, step)
+    places = unfold(iota(call.tracer, zeros.shape[axis]), 0, size, step)
     updates = move_axis(call.operand(frames), -1, zeros.axis(axis) + 1)
     updates = broadcast_to(updates, take(zeros, places, axis).shape)
     return scattering.put(zeros, places, updates, axis, Fn.ADD)

@@ -10,14 +10,13 @@ from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, selection
 from lissom.frontend.tensors.arithmetic import is_nan, maximum, minimum, where
 from lissom.frontend.tensors.cumulative import running_sum
-from lissom.frontend.tensors.indexing import narrow, pad, take, take_along_axis
+from lissom.frontend.tensors.indexing import narrow, pad, take, take_along_axis, unstack
 from lissom.frontend.tensors.reductions import reduce, total
 from lissom.frontend.tensors.scattering import put
 from lissom.frontend.tensors.searching import first_reaching
-from lissom.frontend.tensors.shaping import expand, view
+from lissom.frontend.tensors.shaping import expand, ravel, squeeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements
 from lissom.frontend.tensors.sorting import positions_of_first
-from lissom.frontend.tensors.tensor import constant
 from lissom.frontend.torch.call import Call, Operand, common_type
 from lissom.frontend.torch.operators.indexing import at_least_vector, from_front
 from lissom.frontend.torch.registry import converts, converts_directly
@@ -58,37 +57,30 @@ def _median(call: Call, x: Tensor, axis: int, keep: bool) -> list[Tensor]:
     rank = where(
         gaps > 0, call.tensor(length, I64) - gaps, call.tensor(sym.floordiv(length - 1, 2), I64)
     )
-    shape = (
-        rank.shape
-        if keep and x.rank
-        else [n for a, n in enumerate(rank.shape) if a != rows.axis(axis)]
-    )
+    shape = (rank if keep and x.rank else squeeze(rank, [axis])).shape
     return [view(take_along_axis(y, rank, axis), shape) for y in _sort(call, rows, axis, False)]
 
 
-converts("median")(lambda call, x: _median(call, view(x, [x.type.size]), 0, False)[0])
+converts("median")(lambda call, x: _median(call, ravel(x), 0, False)[0])
 converts_directly(
     {
         "nonzero": lambda x: selection.nonzero(x, 1),
-        "nonzero_numpy where": lambda x: _rows(selection.nonzero(at_least_vector(x))),
+        "nonzero_numpy where": lambda x: unstack(
+            selection.nonzero(at_least_vector(x)), 0, max(x.rank, 1)
+        ),
     }
 )
-
-
-def _rows(x: Tensor) -> list[Tensor]:
-    assert isinstance(x.shape[0], int)
-    return [take(x, constant(x.tracer, row, I64), 0) for row in range(x.shape[0])]
 
 
 @converts("masked_select")
 def _masked_select(call: Call, x: Tensor, mask: Tensor) -> Tensor:
     x, mask = expand(x, mask.shape), expand(mask, x.shape)
-    return take(view(x, [x.type.size]), selection.flat_nonzero(mask), 0)
+    return take(ravel(x), selection.flat_nonzero(mask), 0)
 
 
 @converts("_unique2")
 def _unique(call: Call, x: Tensor, ordered: bool, *wanted: bool) -> list[Tensor | None]:
-    values, inverse, counts = _unique_along(call, view(x, [x.type.size]), 0, ordered, *wanted)
+    values, inverse, counts = _unique_along(call, ravel(x), 0, ordered, *wanted)
     return [values, inverse and view(inverse, x.shape), counts]
 
 
@@ -104,10 +96,7 @@ def _unique_along(
 @converts("repeat_interleave.Tensor")
 def _repeated_positions(call: Call, counts: Tensor, output_size: Dim | None) -> Tensor:
     tracer, counts = call.tracer, counts.astype(I64)
-    [least], [length] = (
-        read_elements(reduce(Fn.MIN, counts, [0])),
-        read_elements(total(counts, [0])),
-    )
+    [least], [length] = (read_elements(reduce(fn, counts, [0])) for fn in (Fn.MIN, Fn.ADD))
     tracer.require(sym.at_least(least, 0), "an element cannot be repeated {0} times", least)
     length = checked_size(tracer, length)
     if output_size is not None:
@@ -157,7 +146,7 @@ def _count(call: Call, x: Tensor, weights: Tensor | None, least: Dim) -> Tensor:
 def _histogram(call: Call, x: Tensor, bins: int, low: float, high: float) -> Tensor:
     if low == high:
         raise UnsupportedError("a range that the data decides is not supported")
-    x = call.operand(view(x, [x.type.size]), x.dtype if is_float(x.dtype) else F64)
+    x = call.operand(ravel(x), x.dtype if is_float(x.dtype) else F64)
     # What lies outside goes to one more bin, which is then left out.
     places = minimum(((x - low) * bins / (high - low)).astype(I64), bins - 1)
     places = where((x >= low) & (x <= high), places, bins)

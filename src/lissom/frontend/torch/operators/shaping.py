@@ -8,10 +8,10 @@ from lissom.compiler import sym
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors import Tensor, indexing, shaping
 from lissom.frontend.tensors.creation import positions
-from lissom.frontend.tensors.indexing import narrow
-from lissom.frontend.tensors.shaping import broadcast_to, move_axis, reshape, transpose, view
+from lissom.frontend.tensors.shaping import broadcast_to, move_axis, ravel, reshape, transpose, view
 from lissom.frontend.tensors.sizes import checked_size
 from lissom.frontend.torch.call import Call
+from lissom.frontend.torch.operators.indexing import at_least_vector
 from lissom.frontend.torch.registry import converts, converts_directly, operator_name
 
 _IGNORING_RANK = ("item", "max", "mean", "min", "reshape", "sum", "view")
@@ -26,7 +26,7 @@ def _swap(x: Tensor, first: int = 0, second: int = -1) -> Tensor:
 
 
 def _flatten(x: Tensor, first: int, last: int) -> Tensor:
-    x = x if x.rank else view(x, [1])
+    x = at_least_vector(x)
     first, end = x.axis(first), x.axis(last) + 1
     return view(x, (*x.shape[:first], sym.product(x.shape[first:end]), *x.shape[end:]))
 
@@ -51,13 +51,13 @@ def _repeat(x: Tensor, counts: Sequence[Dim]) -> Tensor:
 
 def _flip(x: Tensor, axes: Sequence[int]) -> Tensor:
     for axis in axes if x.rank else ():
-        x = narrow(x, axis, x.shape[axis] - 1, x.shape[axis], -1)
+        x = indexing.flip(x, axis)
     return x
 
 
 def _roll(x: Tensor, shifts: Sequence[Dim], axes: Sequence[int]) -> Tensor:
     if not axes:
-        return view(_roll(view(x, [x.type.size]), shifts, [0]), x.shape)
+        return view(_roll(ravel(x), shifts, [0]), x.shape)
     for shift, axis in zip(shifts, axes if x.rank else (), strict=False):
         length = x.shape[axis]
         count = checked_size(x.tracer, sym.mod(shift, sym.maximum(length, 1)))

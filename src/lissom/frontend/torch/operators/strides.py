@@ -17,7 +17,7 @@ from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.creation import positions
 from lissom.frontend.tensors.indexing import pad, take
-from lissom.frontend.tensors.shaping import transpose, view
+from lissom.frontend.tensors.shaping import ravel, transpose, view
 from lissom.frontend.tensors.sizes import checked_size
 from lissom.frontend.tensors.tensor import constant
 from lissom.frontend.torch.call import Call
@@ -87,7 +87,7 @@ def _as_strided(
 ) -> Tensor:
     if not is_dense(call.example()):
         elements = _places_among_gaps(call.example(), sizes, strides, offset)
-        return take(view(x, [x.type.size]), constant(call.tracer, elements), 0)
+        return take(ravel(x), constant(call.tracer, elements), 0)
     order = memory_order(call.example())
     offset = 0 if offset is None else offset
     if (tuple(sizes), offset) == (x.shape, 0) and all(

@@ -12,16 +12,16 @@ from typing import TypeAlias
 from lissom.compiler import sym
 from lissom.compiler.graph.types import concrete, is_concrete
 from lissom.compiler.loop.scalar import I64, Fn
-from lissom.compiler.ops import Iota, Window
+from lissom.compiler.ops import Window
 from lissom.compiler.sym import Dim, Shape
 from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, reductions, unpooling, windows
 from lissom.frontend.tensors.arithmetic import minimum, where
+from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import take, take_along_axis
 from lissom.frontend.tensors.resampling import along
 from lissom.frontend.tensors.shaping import broadcast_to, squeeze, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size
-from lissom.frontend.tensors.tensor import emit
 from lissom.frontend.tensors.transposed_conv import conv_transpose
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.registry import converts
@@ -70,11 +70,8 @@ def _convolution(
     groups: int,
 ) -> Tensor:
     count = weights.rank - 2
-    image, weights, bias = (
-        _batched(call.operand(x), count),
-        call.operand(weights),
-        bias and call.operand(bias),
-    )
+    image = _batched(call.operand(x), count)
+    weights, bias = call.operand(weights), bias and call.operand(bias)
     amounts = 0 if isinstance(padding, str) else padding
     window = _window(count, windows.filter_taps(weights), strides, amounts, dilations)
     if padding == "same":
@@ -110,11 +107,9 @@ def _max_pool(
     *,
     with_positions: bool,
 ) -> Tensor | list[Tensor | None]:
-    image, window = (
-        _batched(call.operand(x), count),
-        _window(count, taps, strides, padding, dilations),
-    )
-    maxima = windows.max_pool(image, window, ceil_mode=ceil_mode)
+    image = _batched(call.operand(x), count)
+    window = _window(count, taps, strides, padding, dilations)
+    maxima = windows.pool(Fn.MAX, image, window, ceil_mode=ceil_mode)
     if not with_positions:
         return _like(maxima, x)
     found = (
@@ -136,7 +131,7 @@ def _average_pool(
 ) -> Tensor:
     image, window = _batched(call.operand(x), count), _window(count, taps, strides, padding, 1)
     if divisor is not None:
-        return _like(windows.sum_pool(image, window, ceil_mode=ceil_mode) / divisor, x)
+        return _like(windows.pool(Fn.ADD, image, window, ceil_mode=ceil_mode) / divisor, x)
     return _like(
         windows.average_pool(image, window, ceil_mode=ceil_mode, count_padding=count_padding), x
     )
@@ -150,10 +145,10 @@ def _bins(call: Call, length: Dim, count: Dim) -> tuple[Tensor, Tensor]:
     tracer, count = call.tracer, checked_size(call.tracer, count)
     tracer.require(sym.at_least(length, 1), "an empty axis cannot be pooled")
     whole, parts = call.tensor(length, I64), call.tensor(sym.maximum(count, 1), I64)
-    number = unsqueeze(emit(tracer, Iota(count)), [1])
+    number = unsqueeze(iota(tracer, count), [1])
     last = ((number + 1) * whole - 1) / parts
     width = sym.minimum(sym.ceildiv(length, sym.maximum(count, 1)) + 1, length)
-    places = number * whole / parts + emit(tracer, Iota(checked_size(tracer, width)))
+    places = number * whole / parts + iota(tracer, checked_size(tracer, width))
     return minimum(places, last), places <= last
 
 
@@ -169,11 +164,9 @@ def _adaptive_average_pool(count: int, call: Call, x: Tensor, sizes: _Amounts) -
     if all(size == 1 for size in sizes):
         return reductions.mean(x, axes)
     if window := _even_window(x.shape[-count:], sizes):
-        return (
-            x
-            if math.prod(window.taps) == 1
-            else _like(windows.average_pool(_batched(x, count), window), x)
-        )
+        if math.prod(window.taps) == 1:
+            return x
+        return _like(windows.average_pool(_batched(x, count), window), x)
     for axis, size in zip(axes, sizes, strict=True):
         places, counted = _bins(call, x.shape[axis], size)
         counted = along(counted, axis, x.rank + 1)
@@ -184,7 +177,7 @@ def _adaptive_average_pool(count: int, call: Call, x: Tensor, sizes: _Amounts) -
 
 def _adaptive_max_pool(count: int, call: Call, x: Tensor, sizes: _Amounts) -> list[Tensor]:
     x, spatial = call.operand(x), x.shape[-count:]
-    found = broadcast_to(view(emit(call.tracer, Iota(sym.product(spatial))), spatial), x.shape)
+    found = broadcast_to(view(iota(call.tracer, sym.product(spatial)), spatial), x.shape)
     # From the last axis on, so that the first of equal elements wins.
     for axis, size in reversed([*enumerate(_each(sizes, count), x.rank - count)]):
         places, _ = _bins(call, x.shape[axis], size)
