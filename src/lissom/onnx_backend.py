@@ -1,4 +1,4 @@
-"""Lissom as an ONNX backend. As is usual for one, the module itself has the class's methods."""
+"""Lissom as an ONNX backend. By ONNX's convention, `Backend`'s methods are also functions here."""
 
 from __future__ import annotations
 
@@ -10,9 +10,9 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from lissom.compat.options import check_keywords
-from lissom.compat.runner import Runner
-from lissom.compat.source import Origin, Source
+from lissom.compat.runner import VariantRunner
+from lissom.compat.session_model import ModelArgument, SessionModel
+from lissom.compat.session_options import check_keywords
 from lissom.errors import Error, InputError
 
 __all__ = [
@@ -32,15 +32,22 @@ _TEST_RUNNER_KEYWORDS = ("atol", "rtol")
 class BackendRep(base.BackendRep):
     """A prepared model. Safe to run from many threads at once."""
 
-    def __init__(self, runner: Runner) -> None:
+    def __init__(self, runner: VariantRunner) -> None:
         self._runner = runner
         self._outputs: Any = base.namedtupledict("Outputs", runner.output_names)
 
-    def __reduce__(self) -> tuple[type[BackendRep], tuple[Runner]]:
+    def __reduce__(self) -> tuple[type[BackendRep], tuple[VariantRunner]]:
         return BackendRep, (self._runner,)
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
-        """The outputs, by position or name. `inputs` is a list, a dict by name, or one array."""
+        """Runs the model.
+
+        Args:
+            inputs: A list in the model's order, a dict by name, or one array.
+
+        Returns:
+            The outputs, which can be indexed by position or by name.
+        """
         check_keywords("a prepared model's run", kwargs)
         results = self._runner.run(_by_name(inputs, self._runner.inputs.required))
         outputs: tuple[Any, ...] = self._outputs(*results)
@@ -52,20 +59,27 @@ class Backend(base.Backend):
 
     @classmethod
     def supports_device(cls, device: str) -> bool:
+        """Whether `device` is the CPU, the only one that this interface uses."""
         return device in ("CPU", "CPU:0")
 
     @classmethod
     def is_compatible(cls, model: onnx.ModelProto, device: str = "CPU", **kwargs: Any) -> bool:
-        """Only the device counts: `prepare` says what a model needs that Lissom lacks."""
+        """Checks only the device. `prepare` reports what is unsupported in a model."""
         return cls.supports_device(device)
 
     @classmethod
-    def prepare(cls, model: Origin, device: str = "CPU", **kwargs: Any) -> BackendRep:
+    def prepare(cls, model: ModelArgument, device: str = "CPU", **kwargs: Any) -> BackendRep:
+        """Compiles a model, given as for `lissom.InferenceSession`.
+
+        Raises:
+            UnsupportedError: The model needs an operator, a mode or a dtype that Lissom lacks.
+            CompileError: The model cannot be read or compiled.
+        """
         if not cls.supports_device(device):
             raise Error(f"the device {device!r} is not supported, only 'CPU'")
         precision = kwargs.pop("precision", "f32")
         check_keywords("the ONNX backend", kwargs, _TEST_RUNNER_KEYWORDS)
-        return BackendRep(Runner(Source(model, precision=precision)))
+        return BackendRep(VariantRunner(SessionModel(model, precision=precision)))
 
     @classmethod
     def run_node(

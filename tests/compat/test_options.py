@@ -14,7 +14,7 @@ import pytest
 from onnx import external_data_helper, helper, numpy_helper
 
 import lissom
-from lissom.compat import source
+from lissom.compat import session_model
 from lissom.compiler.options import CompileOptions
 from support.onnx_models import assert_same, parse
 
@@ -211,13 +211,15 @@ def test_a_copy_compiles_only_variants(monkeypatch):
     plain, varied = (lissom.onnx_backend.prepare(x) for x in (parse(SUM, axes=[0]), parse(SUM)))
     feed, expected = FEED | {"axes": [0]}, [FEED["x"].sum(0, keepdims=True)]
     assert_same(pickle.loads(pickle.dumps(varied)).run(feed), expected)
-    monkeypatch.delattr(source.Source, "compile")
+    monkeypatch.delattr(session_model.SessionModel, "compile")
     assert_same(pickle.loads(pickle.dumps(plain)).run(FEED), expected)
 
 
 def test_a_session_from_another_kind_of_cpu_is_compiled_again(monkeypatch):
     with monkeypatch.context() as foreign:
-        foreign.setattr(source, "CompileOptions", functools.partial(CompileOptions, "riscv64"))
+        foreign.setattr(
+            session_model, "CompileOptions", functools.partial(CompileOptions, "riscv64")
+        )
         foreign.setattr("lissom.compat.runner.VirtualMachine", lambda *_, **__: None)
         pickled = pickle.dumps(lissom.InferenceSession(parse(AFFINE, w=W, b=B)))
     assert_same(pickle.loads(pickled).run(None, FEED), [FEED["x"] * W + B])

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 import lissom
 from lissom.compat import runner
-from lissom.compat.source import Source
+from lissom.compat.session_model import SessionModel
 from support.onnx_models import assert_same, onnx_runtime, parse
 
 PAIR = "(float[n] a, float[n] b) => (float[?] y, float[?] z) { y = Add(a, b) z = Neg(a) }"
@@ -38,14 +38,14 @@ def check(model, *feeds):
 @pytest.fixture
 def compiled(monkeypatch):
     """The fixed inputs of each compilation that succeeds."""
-    log, original = [], Source.compile
+    log, original = [], SessionModel.compile
 
-    def logged(self, model, params, ranks):
-        exe = original(self, model, params, ranks)
-        log.append({name: value.tolist() for name, value in params.items()})
+    def logged(self, variant):
+        exe = original(self, variant)
+        log.append({name: value.tolist() for name, value in variant.params().items()})
         return exe
 
-    monkeypatch.setattr(Source, "compile", logged)
+    monkeypatch.setattr(SessionModel, "compile", logged)
     return log
 
 

@@ -10,7 +10,7 @@ import torch
 
 from lissom import _core
 from lissom.compat.torch_backend import weights
-from lissom.compat.torch_backend.pages import PageTracker
+from lissom.compat.torch_backend.dirty_pages import DirtyPageTracker
 
 SIZE = 40 * mmap.PAGESIZE + 100
 
@@ -21,15 +21,15 @@ def has_tracker(request, monkeypatch):
         raise PermissionError
 
     if request.param == "old kernel":
-        monkeypatch.setattr(weights, "PageTracker", forbidden)
+        monkeypatch.setattr(weights, "DirtyPageTracker", forbidden)
     else:
         try:
-            PageTracker()
+            DirtyPageTracker()
         except OSError as error:
             pytest.skip(f"this kernel does not track writes: {error}")
-    weights._watcher.cache_clear()
+    weights._checksum_cache.cache_clear()
     yield request.param == "page tables"
-    weights._watcher.cache_clear()
+    weights._checksum_cache.cache_clear()
 
 
 def fingerprint(x):

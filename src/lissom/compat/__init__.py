@@ -1,1 +1,1 @@
-"""Runs ONNX models behind the interfaces of other engines, compiling as their feeds require."""
+"""Lissom behind other engines' interfaces: ONNX Runtime's session, and `torch.compile`."""

@@ -9,18 +9,18 @@ import onnx
 
 from lissom.compiler.graph.types import Array
 from lissom.errors import InputError
-from lissom.frontend.failures import blamed_on
-from lissom.frontend.onnx.ordering import initializers
+from lissom.frontend.diagnostics import error_context
+from lissom.frontend.onnx.graphs import initializers
 from lissom.frontend.onnx.value_types import ValueType
+from lissom.frontend.options import Size
 from lissom.runtime import dtypes
 from lissom.runtime.inputs import convert_input
 
-Size: TypeAlias = int | str | None
-Fed: TypeAlias = Array | list[Array] | None
+OnnxValue: TypeAlias = Array | list[Array] | None
 """A tensor, a sequence, or an empty optional."""
 
 _FIRST_IR_WITH_DEFAULTS = 4
-"""Before it, every initializer had to be listed as an input, so the listing means nothing."""
+"""In earlier versions every initializer is listed as an input, and none can be overridden."""
 
 
 def declared_shape(tensor: onnx.TypeProto.Tensor) -> list[Size]:
@@ -31,25 +31,25 @@ def declared_shape(tensor: onnx.TypeProto.Tensor) -> list[Size]:
     ]
 
 
-def arrays_in(value: Fed) -> list[Array]:
+def arrays_in(value: OnnxValue) -> list[Array]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
-class Inputs:
+class DeclaredInputs:
     def __init__(self, model: onnx.ModelProto) -> None:
         stored = initializers(model.graph)
         self.types: dict[str, ValueType] = {}
         for info in model.graph.input:
-            with blamed_on(f"input '{info.name}'"):
+            with error_context(f"input '{info.name}'"):
                 self.types[info.name] = ValueType.of(info.type)
         self.shapes = {name: declared_shape(type_.tensor) for name, type_ in self.types.items()}
         self.required = [name for name in self.types if name not in stored]
-        """Those without a default. An optional that a feed leaves out is empty."""
+        """The inputs without a default. An optional that a feed leaves out is empty."""
         has_defaults = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
         self.overridable = [name for name in self.types if name in stored and has_defaults]
         self._accepted = {*self.required, *self.overridable}
 
-    def values(self, feed: Mapping[str, object]) -> dict[str, Fed]:
+    def values(self, feed: Mapping[str, object]) -> dict[str, OnnxValue]:
         """`feed` in the model's order and dtypes. A value of None counts as left out."""
         for name in feed:
             if name not in self._accepted:
@@ -63,8 +63,8 @@ class Inputs:
             if name in absent or feed.get(name) is not None
         }
 
-    def misfit(self, name: str, array: Array) -> str | None:
-        """How `array` departs from the shape that is declared for `name`."""
+    def shape_mismatch(self, name: str, array: Array) -> str | None:
+        """Says how `array` differs from the shape that is declared for `name`."""
         shape = self.shapes[name]
         if array.ndim != len(shape):
             return f"has rank {array.ndim}, but must have {len(shape)}"
@@ -73,10 +73,10 @@ class Inputs:
                 return f"has {size} on axis {axis}, but must have {fixed}"
         return None
 
-    def _value(self, name: str, value: object) -> Fed:
+    def _value(self, name: str, value: object) -> OnnxValue:
         if not self.types[name].is_sequence:
             array = self._array(name, value, "")
-            if self.shapes[name] and (fault := self.misfit(name, array)):
+            if self.shapes[name] and (fault := self.shape_mismatch(name, array)):
                 raise InputError(f"input '{name}' {fault}")
             return array
         if not isinstance(value, list | tuple):
@@ -85,7 +85,7 @@ class Inputs:
         return [self._array(name, x, f"[{index}]") for index, x in enumerate(value)]
 
     def _array(self, name: str, value: object, path: str) -> Array:
-        with blamed_on(f"input '{name}'"):
+        with error_context(f"input '{name}'"):
             dtype = self.types[name].dtype
         try:
             return convert_input(value, dtypes.to_code(dtype)).view(dtype)

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 
 import onnx
 
-from lissom.compat.feeds import Size, declared_shape
+from lissom.compat.feeds import declared_shape
 from lissom.frontend.onnx.value_types import ValueType, type_name
+from lissom.frontend.options import Size
 
 _NO_VERSION = 2**63 - 1
 _MAX_SHAPE_ELEMENTS = 1024
@@ -60,7 +61,7 @@ def inferred_outputs(
     graph = outline.graph
     declared = (*graph.input, *graph.value_info, *graph.output)
     names = {size for info in declared for size in declared_shape(info.type.tensor_type)}
-    # Declarations are only hints, so a model in which inference finds a fault may still run.
+    # Declared shapes are only hints, so a model that fails inference may still run.
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
         graph = onnx.shape_inference.infer_shapes(outline).graph
     for info in graph.output:

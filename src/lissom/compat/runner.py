@@ -11,11 +11,11 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 from lissom import forks
-from lissom.compat.feeds import Fed, Inputs
-from lissom.compat.source import Source
-from lissom.compat.variant import Needs, Variant
+from lissom.compat.feeds import DeclaredInputs, OnnxValue
+from lissom.compat.session_model import SessionModel
+from lissom.compat.variant import ModelVariant, Specialization
 from lissom.errors import ExecutionError, InputError, LoadError
-from lissom.frontend.onnx.ordering import subgraphs
+from lissom.frontend.onnx.graphs import subgraphs
 from lissom.frontend.tensors import ShapeError
 from lissom.frontend.tensors.structure import OpenStructureError
 from lissom.runtime.executable import Executable
@@ -23,44 +23,44 @@ from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
 
 MAX_VARIANTS = 8
-"""Beside the general executable. Each has its own copy of the weights."""
+"""The number kept in addition to the general executable. Each has its own copy of the weights."""
 
 
-class Runner:
-    """Safe to call from many threads. A compilation holds up no call that has its executable."""
+class VariantRunner:
+    """Safe to call from many threads. Compiling never blocks a call that needs no compiling."""
 
     def __init__(
-        self, source: Source, threads: int | None = None, compiled: bytes | None = None
+        self, model: SessionModel, threads: int | None = None, compiled: bytes | None = None
     ) -> None:
-        """`compiled` is the general executable of another `Runner` of this source, pickled."""
-        model = source.model
-        self.inputs = Inputs(model)
-        self.output_names = [info.name for info in model.graph.output]
-        self.source, self._threads = source, threads
-        self._declared = Variant.declared(self.inputs)
+        """`compiled` is the general executable of another runner of this model, pickled."""
+        proto = model.proto
+        self.inputs = DeclaredInputs(proto)
+        self.output_names = [info.name for info in proto.graph.output]
+        self.model, self._threads = model, threads
+        self._declared = ModelVariant.declared(self.inputs)
         self._required = set(self.inputs.required)
-        bodies = [model.graph.node, *(function.node for function in model.functions)]
+        bodies = [proto.graph.node, *(function.node for function in proto.functions)]
         self._squeezes = any(map(_squeezes_all, bodies))
-        self._needs = Needs()
-        self._variants: OrderedDict[Variant, VirtualMachine] = OrderedDict()
+        self._specialization = Specialization()
+        self._variants: OrderedDict[ModelVariant, VirtualMachine] = OrderedDict()
         self._cache_lock, self._compile_lock = forks.Lock(), forks.Lock()
         self._executable = exe = _runnable_here(compiled) or self._compile_general()
         self._general = None if exe is None else VirtualMachine(exe, threads=threads)
 
-    def __reduce__(self) -> tuple[type[Runner], tuple[Source, int | None, bytes]]:
+    def __reduce__(self) -> tuple[type[VariantRunner], tuple[SessionModel, int | None, bytes]]:
         """Variants are left behind, and compiled again where they are needed."""
-        return Runner, (self.source, self._threads, pickle.dumps(self._executable))
+        return VariantRunner, (self.model, self._threads, pickle.dumps(self._executable))
 
-    def run(self, feed: Mapping[str, object]) -> list[Fed]:
+    def run(self, feed: Mapping[str, object]) -> list[OnnxValue]:
         if self._general is not None and feed.keys() == self._required:
-            # The VM checks the feed faster than Python can. Whatever it refuses gets a second look.
+            # The VM checks the feed faster than Python can. A refused feed takes the slow path.
             retried = (InputError, ExecutionError) if self._squeezes else (InputError,)
             with contextlib.suppress(*retried):
                 return _call(self._general, feed)
         values = self.inputs.values(feed)
         if not self._squeezes:
             return _call_variant(self._machine(values), values)
-        # Such a Squeeze is compiled to keep every symbolic axis, and fails the run if one is 1.
+        # A Squeeze without axes keeps every symbolic axis, and fails the run if one is 1.
         for ones in (False, True):
             with contextlib.suppress(InputError, ExecutionError):
                 return _call_variant(self._machine(values, ones=ones), values)
@@ -69,11 +69,11 @@ class Runner:
     def _compile_general(self) -> Executable | None:
         """The executable for the declared shapes, unless the model needs to see a feed first."""
         try:
-            return self.source.compile(self.source.model, {}, {})
+            return self.model.compile(ModelVariant())
         except OpenStructureError:
             return None
         except ShapeError:
-            # The fault may lie with the declarations: a name for unequal sizes, or a missing rank.
+            # The declarations may be at fault: one name for unequal sizes, or a missing rank.
             shapes = [shape for _, shape in self._declared.shapes]
             names = [size for shape in shapes for size in shape if isinstance(size, str)]
             is_plain = all(type_.is_tensor for type_ in self.inputs.types.values())
@@ -82,34 +82,33 @@ class Runner:
             return None
 
     def _machine(
-        self, values: Mapping[str, Fed], *, ones: bool = False, all_shapes: bool = False
+        self, values: Mapping[str, OnnxValue], *, ones: bool = False, all_shapes: bool = False
     ) -> VirtualMachine:
-        def variant() -> Variant:
-            everything = all_shapes or self._needs.all_shapes
-            needs = dataclasses.replace(self._needs, ones=ones, all_shapes=everything)
-            return Variant.of(self.inputs, values, needs)
+        def variant() -> ModelVariant:
+            everything = all_shapes or self._specialization.all_shapes
+            fixed = dataclasses.replace(self._specialization, ones=ones, all_shapes=everything)
+            return ModelVariant.of(self.inputs, values, fixed)
 
         if (machine := self._cached(variant())) is not None:
             return machine
         with self._compile_lock():
-            before = self._needs
+            before = self._specialization
             try:
                 while (machine := self._cached(wanted := variant())) is None:
-                    self._compile_or_learn(wanted)
+                    self._compile_or_specialize(wanted)
             except BaseException:
-                # Needs that led to no executable would only multiply later feeds' variants.
-                self._needs = before
+                # Specializing further did not help, and would only give later feeds more variants.
+                self._specialization = before
                 raise
             return machine
 
-    def _compile_or_learn(self, variant: Variant) -> None:
+    def _compile_or_specialize(self, variant: ModelVariant) -> None:
         try:
-            model = variant.applied_to(self.source.model)
-            exe = self.source.compile(model, variant.params(), dict(variant.ranks))
+            exe = self.model.compile(variant)
         except OpenStructureError as error:
-            if (needs := self._needs.after(error)) == self._needs:
+            if (fixed := self._specialization.after(error)) == self._specialization:
                 raise
-            self._needs = needs
+            self._specialization = fixed
             return
         machine = VirtualMachine(exe, threads=self._threads)
         with self._cache_lock():
@@ -117,7 +116,7 @@ class Runner:
             if len(self._variants) > MAX_VARIANTS:
                 self._variants.popitem(last=False)
 
-    def _cached(self, variant: Variant) -> VirtualMachine | None:
+    def _cached(self, variant: ModelVariant) -> VirtualMachine | None:
         if self._general is not None and variant == self._declared:
             return self._general
         with self._cache_lock():
@@ -134,17 +133,17 @@ def _runnable_here(pickled: bytes | None) -> Executable | None:
     return None
 
 
-def _call(machine: VirtualMachine, feed: Mapping[str, object]) -> list[Fed]:
+def _call(machine: VirtualMachine, feed: Mapping[str, object]) -> list[OnnxValue]:
     result = machine.run(**feed)
     return [_plain(x) for x in (result if isinstance(result, tuple) else [result])]
 
 
-def _call_variant(machine: VirtualMachine, values: Mapping[str, Fed]) -> list[Fed]:
+def _call_variant(machine: VirtualMachine, values: Mapping[str, OnnxValue]) -> list[OnnxValue]:
     """Leaves out the inputs whose values the variant was compiled with."""
     return _call(machine, {k: x for k, x in values.items() if machine.get_input_index(k) >= 0})
 
 
-def _plain(result: Tensor | list[Tensor] | None) -> Fed:
+def _plain(result: Tensor | list[Tensor] | None) -> OnnxValue:
     if isinstance(result, list):
         return [x.numpy() for x in result]
     return None if result is None else result.numpy()

@@ -1,4 +1,4 @@
-"""`lissom.InferenceSession`, which stands in for ONNX Runtime's."""
+"""`lissom.InferenceSession`, a drop-in replacement for ONNX Runtime's."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from typing import Any
 
 import onnx
 
-from lissom.compat import probes
+from lissom.compat import ort_introspection
 from lissom.compat.metadata import ModelMetadata, NodeArg, inferred_outputs
-from lissom.compat.options import check_keywords, threads_of
-from lissom.compat.runner import Runner
-from lissom.compat.source import Origin, Source
+from lissom.compat.runner import VariantRunner
+from lissom.compat.session_model import ModelArgument, SessionModel
+from lissom.compat.session_options import check_keywords, threads_of
 from lissom.errors import CancelledError, Error, InputError
 from lissom.forks import cached_property
 from lissom.frontend.onnx.value_types import ValueType
@@ -23,22 +23,26 @@ _OPTIMIZER_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_fr
 
 
 class InferenceSession:
-    """Compiles an ONNX model for this machine, and runs it. Safe to call from many threads at once.
+    """Compiles an ONNX model for this machine, and runs it, with ONNX Runtime's interface.
 
-    It can be pickled, with its compiled code.
+    A session is safe to call from many threads. It can be pickled, with its compiled code.
 
     Args:
-        path_or_bytes: The model's path, or its file's content.
+        path_or_bytes: A path, an `hf://` address, a file's bytes or an `onnx.ModelProto`.
         sess_options: An `onnxruntime.SessionOptions`. Its threads, weights and sizes are used.
         providers: Names, or pairs of a name and options. The model runs on the CPU, and any other
             provider gives a warning.
-        provider_options: Ignored, since none of the CPU's changes a result.
+        provider_options: Ignored, since the CPU provider's options do not change results.
         precision: As for `lissom.compile`.
+
+    Raises:
+        UnsupportedError: The model needs an operator, a mode or a dtype that Lissom lacks.
+        CompileError: The model cannot be read or compiled.
     """
 
     def __init__(
         self,
-        path_or_bytes: Origin,
+        path_or_bytes: ModelArgument,
         sess_options: object = None,
         providers: Sequence[str | tuple[str, Mapping[str, object]]] | None = None,
         provider_options: Sequence[Mapping[str, object]] | None = None,
@@ -50,7 +54,7 @@ class InferenceSession:
         threads = threads_of(sess_options)
         if others := [name for name in _provider_names(providers) if name != _CPU]:
             warnings.warn(f"Lissom runs the model on the CPU, not with {others}", stacklevel=2)
-        self._runner = Runner(Source(path_or_bytes, sess_options, precision), threads)
+        self._runner = VariantRunner(SessionModel(path_or_bytes, sess_options, precision), threads)
         self._positions = {name: index for index, name in enumerate(self._runner.output_names)}
 
     def run(
@@ -59,9 +63,15 @@ class InferenceSession:
         input_feed: Mapping[str, object],
         run_options: object = None,
     ) -> list[Any]:
-        """The named outputs, or all for None or an empty list.
+        """Runs the model, and first compiles a variant of it if the feed needs one.
 
-        A sequence is a list of arrays, and an empty optional is None, here and in the feed.
+        Args:
+            output_names: The outputs to return. None or an empty list means all.
+            input_feed: The inputs by name. A sequence is a list, and an empty optional is None.
+            run_options: An `onnxruntime.RunOptions`. Its adapters and `terminate` are used.
+
+        Returns:
+            A NumPy array for each output, or a list or None, as in the feed.
 
         Raises:
             InputError: A name is unknown, or the feed does not fit the model.
@@ -83,22 +93,25 @@ class InferenceSession:
         )
 
     def get_inputs(self) -> list[NodeArg]:
-        """The inputs that every feed must have."""
+        """The `name`, `shape` and `type` of each input that has no default."""
         inputs = self._runner.inputs
         return [NodeArg.of(name, inputs.types[name]) for name in inputs.required]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """The inputs that have a default."""
+        """The `name`, `shape` and `type` of each input that has a default."""
         inputs = self._runner.inputs
         return [NodeArg.of(name, inputs.types[name]) for name in inputs.overridable]
 
     def get_outputs(self) -> list[NodeArg]:
+        """The `name`, `shape` and `type` of each output, by ONNX's shape inference."""
         return [NodeArg.of(info.name, ValueType.of(info.type)) for info in self._outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
-        return ModelMetadata.of(self._runner.source.model)
+        """The model's producer, names, descriptions, version and custom metadata."""
+        return ModelMetadata.of(self._runner.model.proto)
 
     def get_providers(self) -> list[str]:
+        """Always `["CPUExecutionProvider"]`."""
         return [_CPU]
 
     def _with_run_options(self, feed: Mapping[str, object], options: Any) -> Mapping[str, object]:
@@ -107,18 +120,18 @@ class InferenceSession:
             raise InputError(f"run_options must be an onnxruntime.RunOptions, not {options!r:.60}")
         if options.terminate:
             raise CancelledError("the run options have terminate set")
-        if not probes.has_adapter(options):
+        if not ort_introspection.has_adapter(options):
             return feed
         types = self._runner.inputs.types
         dtypes = {name: x.tensor.elem_type for name, x in types.items() if x.is_tensor}
-        weights = probes.adapter_weights(options, dtypes)
+        weights = ort_introspection.adapter_weights(options, dtypes)
         if both := [name for name in weights if feed.get(name) is not None]:
             raise InputError(f"both the feed and an active adapter give the input {both[0]!r}")
         return {**feed, **weights}
 
     @cached_property
     def _outputs(self) -> list[onnx.ValueInfoProto]:
-        return inferred_outputs(self._runner.source.model, self._runner.inputs.overridable)
+        return inferred_outputs(self._runner.model.proto, self._runner.inputs.overridable)
 
 
 def _provider_names(providers: object) -> list[object]:

@@ -1,4 +1,4 @@
-"""One way to compile a model: what it assumes of a feed, and the model that says so."""
+"""A variant of a model: the shapes, values and ranks of a feed that it is compiled for."""
 
 from __future__ import annotations
 
@@ -8,39 +8,38 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-import onnx
 
-from lissom.compat.feeds import Fed, Inputs, Size, arrays_in
-from lissom.compat.source import copy_of
+from lissom.compat.feeds import DeclaredInputs, OnnxValue, arrays_in
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.scalar import DType
+from lissom.frontend.options import Size
 from lissom.frontend.tensors.structure import OpenStructureError
 
 
 @dataclass(frozen=True)
-class Needs:
-    """What must be known of a feed before the model compiles."""
+class Specialization:
+    """The properties of a feed that must be fixed before the model compiles."""
 
     values: frozenset[str] = frozenset()
     dimensions: frozenset[str] = frozenset()
     shapes: frozenset[str] = frozenset()
     ones: bool = False
-    """Which axes have size 1."""
+    """Whether to fix the axes that have size 1."""
     all_shapes: bool = False
 
-    def after(self, error: OpenStructureError) -> Needs:
-        """These needs, and the least that may cure `error`. Equal if nothing is left to try."""
-        needs = dataclasses.replace(
+    def after(self, error: OpenStructureError) -> Specialization:
+        """Adds the least that may avoid `error`. The result is equal if nothing is left to add."""
+        fixed = dataclasses.replace(
             self,
             values=self.values | error.inputs,
             dimensions=self.dimensions | error.dimensions,
             shapes=self.shapes | error.shapes,
         )
-        return needs if needs != self else dataclasses.replace(self, all_shapes=True)
+        return fixed if fixed != self else dataclasses.replace(self, all_shapes=True)
 
 
 @dataclass(frozen=True)
-class _Copy:
+class _FrozenArray:
     """An array as bytes, which can be hashed, and which no caller changes during a compilation."""
 
     dtype: DType
@@ -48,34 +47,36 @@ class _Copy:
     data: bytes
 
     @classmethod
-    def of(cls, array: Array) -> _Copy:
+    def of(cls, array: Array) -> _FrozenArray:
         return cls(array.dtype, array.shape, array.tobytes())
 
     def array(self) -> Array:
         return np.frombuffer(self.data, self.dtype).reshape(self.shape)
 
 
-_Frozen: TypeAlias = _Copy | tuple[_Copy, ...] | None
+_Frozen: TypeAlias = _FrozenArray | tuple[_FrozenArray, ...] | None
 
 
 @dataclass(frozen=True)
-class Variant:
+class ModelVariant:
     """Everything that a compilation takes from a feed, so equal variants share an executable."""
 
-    shapes: tuple[tuple[str, tuple[Size, ...]], ...]
-    """Of each tensor that is fed."""
+    shapes: tuple[tuple[str, tuple[Size, ...]], ...] = ()
+    """The shape of each tensor that is fed."""
     values: tuple[tuple[str, _Frozen], ...] = ()
-    """Of each input that is fixed."""
+    """The value of each input that is fixed."""
     ranks: tuple[tuple[str, frozenset[int]], ...] = ()
-    """Of the tensors in each sequence or optional whose declaration does not cover them."""
+    """The ranks of the tensors in each sequence or optional that does not fit its declaration."""
 
     @classmethod
-    def declared(cls, inputs: Inputs) -> Variant:
+    def declared(cls, inputs: DeclaredInputs) -> ModelVariant:
         tensors = [name for name in inputs.required if inputs.types[name].is_tensor]
         return cls(tuple((name, tuple(inputs.shapes[name])) for name in tensors))
 
     @classmethod
-    def of(cls, inputs: Inputs, feed: Mapping[str, Fed], needs: Needs) -> Variant:
+    def of(
+        cls, inputs: DeclaredInputs, feed: Mapping[str, OnnxValue], fixed: Specialization
+    ) -> ModelVariant:
         tensors = {
             name: arrays_in(x)[0] for name, x in feed.items() if inputs.types[name].is_tensor
         }
@@ -86,57 +87,41 @@ class Variant:
                 sizes.setdefault(label, set()).add(size)
 
         def assumed(label: Size, size: int) -> Size:
-            if isinstance(label, int) or label in needs.dimensions or (needs.ones and size == 1):
+            if isinstance(label, int) or label in fixed.dimensions or (fixed.ones and size == 1):
                 return size
             return label if len(sizes[label]) == 1 else None
 
         shapes = {
             name: x.shape
-            if needs.all_shapes or name in needs.values or name in needs.shapes
+            if fixed.all_shapes or name in fixed.values or name in fixed.shapes
             else tuple(map(assumed, declared[name], x.shape))
             for name, x in tensors.items()
         }
-        values = [(name, _frozen(x)) for name, x in feed.items() if name in needs.values]
+        values = [(name, _frozen(x)) for name, x in feed.items() if name in fixed.values]
         ranks = [
-            # With no tensor to go by, any rank serves.
+            # An empty sequence or optional fits any rank.
             (name, frozenset({x.ndim for x in arrays_in(value)} or {1}))
             for name, value in feed.items()
             if name not in tensors and not _is_covered(inputs, name, value)
         ]
         return cls(tuple(shapes.items()), tuple(values), tuple(ranks))
 
-    def params(self) -> dict[str, Fed]:
+    def params(self) -> dict[str, OnnxValue]:
         return {name: _thawed(value) for name, value in self.values}
 
-    def applied_to(self, model: onnx.ModelProto) -> onnx.ModelProto:
-        """A copy of `model` whose fed inputs have these shapes, and no initializers."""
-        model, shapes = copy_of(model), dict(self.shapes)
-        graph = model.graph
-        for info in graph.input:
-            if info.name in shapes:
-                dtype = info.type.tensor_type.elem_type
-                info.type.CopyFrom(onnx.helper.make_tensor_type_proto(dtype, shapes[info.name]))
-        for index in reversed(range(len(graph.initializer))):
-            if graph.initializer[index].name in shapes:
-                del graph.initializer[index]
-        for index in reversed(range(len(graph.sparse_initializer))):
-            if graph.sparse_initializer[index].values.name in shapes:
-                del graph.sparse_initializer[index]
-        return model
 
-
-def _is_covered(inputs: Inputs, name: str, value: Fed) -> bool:
+def _is_covered(inputs: DeclaredInputs, name: str, value: OnnxValue) -> bool:
     has_rank = inputs.types[name].tensor.HasField("shape")
-    return has_rank and not any(inputs.misfit(name, x) for x in arrays_in(value))
+    return has_rank and not any(inputs.shape_mismatch(name, x) for x in arrays_in(value))
 
 
-def _frozen(value: Fed) -> _Frozen:
+def _frozen(value: OnnxValue) -> _Frozen:
     if isinstance(value, list):
-        return tuple(map(_Copy.of, value))
-    return None if value is None else _Copy.of(value)
+        return tuple(map(_FrozenArray.of, value))
+    return None if value is None else _FrozenArray.of(value)
 
 
-def _thawed(value: _Frozen) -> Fed:
+def _thawed(value: _Frozen) -> OnnxValue:
     if isinstance(value, tuple):
         return [copy.array() for copy in value]
     return None if value is None else value.array()

@@ -22,7 +22,7 @@ SCHEME = "hf://"
 
 
 class HubUnreachableError(CompileError):
-    """The hub gave no answer, and its local cache lacks the file."""
+    """The hub did not answer, and the file is not in its local cache."""
 
 
 def resolve(source: str | os.PathLike[str], *, for_peers: bool = False) -> Path:
@@ -165,7 +165,7 @@ def external_data_paths(model_file: Path) -> list[str]:
 
 
 def data_locations(model: Any) -> list[str]:
-    """`external_data_paths` of an `onnx.ModelProto`."""
+    """As `external_data_paths`, for an `onnx.ModelProto`."""
     import onnx
     from google.protobuf.message import Message
 

@@ -13,7 +13,7 @@ from lissom.compiler.loop.narrow import wide_dtype
 from lissom.compiler.loop.scalar import F32, F64, DType
 from lissom.compiler.sym import MAX_SIZE
 from lissom.errors import CompileError, InputError
-from lissom.frontend.failures import blamed_on
+from lissom.frontend.diagnostics import error_context
 from lissom.runtime.inputs import as_array
 
 Size: TypeAlias = int | str | None
@@ -38,7 +38,7 @@ def parse_shapes(
     """Each of the user's `shapes`, checked against the `declared` shape of its input."""
     parsed = {}
     for name, shape in shapes.items():
-        with blamed_on(f"shapes['{name}']"):
+        with error_context(f"shapes['{name}']"):
             parsed[name] = fitted(_parse_shape(shape), declared(name))
     return parsed
 
@@ -71,7 +71,7 @@ def fitted(shape: tuple[Size, ...], declared: tuple[Size, ...] | None) -> tuple[
 
 
 def plain_array(value: object) -> Array:
-    """`value` as a call would read it, so a masked array or a wrapper tensor is refused."""
+    """Converts `value` as a call does, so a masked array or a wrapper tensor is refused."""
     try:
         return as_array(value)
     except InputError as error:

@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import gc
-import os
-import threading
 import warnings
 import weakref
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Container, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from lissom.compat.torch_backend.results import Result
+from lissom import forks
+from lissom.compat.torch_backend.results import ResultLayout
 from lissom.compat.torch_backend.views import base_of, split_off_views, take_views_of_inputs
 from lissom.compat.torch_backend.weights import fingerprint
 from lissom.compiler.graph.ir import Module
@@ -22,12 +21,12 @@ from lissom.compiler.graph.structure import RandomKey
 from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.failures import blamed_on
+from lissom.frontend.diagnostics import error_context
 from lissom.frontend.readers import ModelSource
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.torch.dtypes import as_array
 from lissom.frontend.torch.graphs import convert_graph
-from lissom.frontend.torch.inputs import Inputs
+from lissom.frontend.torch.inputs import GraphInputs
 from lissom.frontend.torch.program import as_module
 from lissom.runtime.executable import Executable
 from lissom.runtime.vm import VirtualMachine
@@ -39,7 +38,7 @@ _MAX_VARIANTS = 128
 
 
 class _Weight:
-    """A tensor as it was compiled in.
+    """Records a weight's contents at the time when it was compiled in.
 
     A weak reference to the tensor itself would make `torch.utils.swap_tensors` fail.
     """
@@ -49,14 +48,14 @@ class _Weight:
         self._key = fingerprint([tensor])
 
     def has_changed(self, given: torch.Tensor) -> bool:
-        """`given` takes its place in this call, but may belong to another instance."""
+        """`given` is this call's argument, which may belong to another instance of the module."""
         if self._storage() is None:
             return True
         return id(given) == self._id and fingerprint([given]) != self._key
 
 
 @dataclass
-class _Variant:
+class _CompiledVariant:
     executable: Executable
     weights: dict[int, _Weight]
     """By position among the arguments."""
@@ -86,7 +85,7 @@ class CompiledGraph:
         self._module = module
         written = _written_inputs(len(examples))
         take_views_of_inputs(module, written)
-        self._computation, self._ending = split_off_views(module)
+        self._computation, self._views = split_off_views(module)
         placeholders = module.graph.find_nodes(op="placeholder")
         self._examples = {
             node.name: node.meta.get("val", example)
@@ -94,16 +93,15 @@ class CompiledGraph:
         }
         temporaries = _temporaries(module, written)
         self._results = [
-            Result(node.meta["val"], node.name in temporaries)
+            ResultLayout(node.meta["val"], node.name in temporaries)
             for node in self._computation.graph.output_node().args[0]
         ]
         self._weights = _weight_positions([*self._examples.values()])
         self._offsets = _assumed_offsets(module)
-        self._variants: dict[object, _Variant] = {}
+        self._variants: dict[object, _CompiledVariant] = {}
         self._changes: Counter[int] = Counter()
         self._is_left_to_pytorch = not self._results
-        self._locks: dict[int, threading.Lock] = defaultdict(threading.Lock)
-        """By process, as a forked child would wait forever for a lock that another thread held."""
+        self._lock = forks.Lock()
 
     def __call__(self, arguments: list[Any]) -> Any:
         has_moved = any(arguments[n].storage_offset() != at for n, at in self._offsets.items())
@@ -111,10 +109,10 @@ class CompiledGraph:
             return self._module.forward(*arguments)
         outputs = (x.numpy() for x in variant.run(arguments))
         results = [result.read(outputs) for result in self._results]
-        return results if self._ending is None else self._ending.forward(*arguments, results)
+        return results if self._views is None else self._views.forward(*arguments, results)
 
-    def _variant(self, arguments: Sequence[Any]) -> _Variant | None:
-        with self._locks[os.getpid()]:
+    def _variant(self, arguments: Sequence[Any]) -> _CompiledVariant | None:
+        with self._lock():
             if self._is_left_to_pytorch:
                 return None
             if (known := self._variants.get(self._key(arguments))) is not None:
@@ -134,7 +132,7 @@ class CompiledGraph:
         return fingerprint([arguments[position] for position in self._weights])
 
     def _drop_stale_variants(self, arguments: Sequence[Any]) -> None:
-        def changed(variant: _Variant) -> list[int]:
+        def changed(variant: _CompiledVariant) -> list[int]:
             return [n for n, x in variant.weights.items() if x.has_changed(arguments[n])]
 
         # The garbage of earlier compilations keeps replaced weights alive. Collecting is slow, so
@@ -145,14 +143,14 @@ class CompiledGraph:
             if positions := changed(variant):
                 self._changes.update(positions)
                 del self._variants[key]
-        steady = [position for position in self._weights if self._changes[position] <= _MAX_CHANGES]
+        stable = [position for position in self._weights if self._changes[position] <= _MAX_CHANGES]
         if len(self._variants) >= _MAX_VARIANTS:
-            steady = []
-        if steady != self._weights:
-            self._weights = steady
+            stable = []
+        if stable != self._weights:
+            self._weights = stable
             self._variants.clear()
 
-    def _compile(self, arguments: Sequence[Any]) -> _Variant:
+    def _compile(self, arguments: Sequence[Any]) -> _CompiledVariant:
         examples = [result.example for result in self._results]
         tensors = [x for x in (*arguments, *examples) if torch.is_tensor(x)]
         if elsewhere := {str(x.device) for x in tensors if not x.is_cpu}:
@@ -162,15 +160,15 @@ class CompiledGraph:
         compilation = compile_model(source, CompileOptions())
         nodes = (node for function in compilation.module.functions for node in function.body.walk())
         is_random = any(isinstance(node.op, RandomKey) for node in nodes)
-        return _Variant(compilation.executable(), weights, is_random)
+        return _CompiledVariant(compilation.executable(), weights, is_random)
 
     def _convert(self, arguments: Sequence[Any]) -> Module:
-        open_ones = {
+        variable = {
             name: x for n, (name, x) in enumerate(self._examples.items()) if n not in self._weights
         }
-        with blamed_on(None):
-            inputs = Inputs(Tracer())
-            bound = inputs.bind(open_ones, {}, {})
+        with error_context(None):
+            inputs = GraphInputs(Tracer())
+            bound = inputs.bind(variable, {}, {})
             values = [bound.get(name, x) for name, x in zip(self._examples, arguments, strict=True)]
             results = convert_graph(inputs.tracer, self._computation, values)
             outputs = [
@@ -182,13 +180,13 @@ class CompiledGraph:
 
 
 def _weight_positions(examples: Sequence[Any]) -> list[int]:
-    """Those of the parameters and buffers that the graph only reads."""
-    facts = torch._guards.TracingContext.get().fw_metadata
-    written = {position for position, info in enumerate(facts.input_info) if info.mutates_data}
+    """The positions of the parameters and buffers that the graph only reads."""
+    metadata = torch._guards.TracingContext.get().fw_metadata
+    written = {position for position, info in enumerate(metadata.input_info) if info.mutates_data}
     return [
         position
         for position, x in enumerate(examples)
-        if position in facts.static_input_indices
+        if position in metadata.static_input_indices
         and position not in written
         and torch.is_tensor(x)
         and x.is_cpu
@@ -199,13 +197,13 @@ def _weight_positions(examples: Sequence[Any]) -> list[int]:
 
 def _written_inputs(count: int) -> dict[int, int]:
     """For each result that AOTAutograd copies into one of the `count` inputs, that input."""
-    facts = torch._guards.TracingContext.get().fw_metadata
-    if len(facts.input_info) != count:  # A subclass has been taken apart into several inputs.
+    metadata = torch._guards.TracingContext.get().fw_metadata
+    if len(metadata.input_info) != count:  # A subclass has been taken apart into several inputs.
         return {}
     return {
         position: index
-        for position, index in enumerate(facts.mutated_inp_runtime_indices)
-        if not facts.input_info[index].mutates_metadata
+        for position, index in enumerate(metadata.mutated_inp_runtime_indices)
+        if not metadata.input_info[index].mutates_metadata
     }
 
 
@@ -218,7 +216,7 @@ def _temporaries(module: torch.fx.GraphModule, written: Container[int]) -> set[s
 
 
 def _assumed_offsets(module: torch.fx.GraphModule) -> dict[int, int]:
-    """Those of the inputs that `as_strided` addresses. PyTorch has no guard for them."""
+    """The storage offsets of the inputs that `as_strided` reads. PyTorch does not guard them."""
     nodes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
     bases = {base_of(node) for node in nodes if len(node.args) > 3}
     placeholders = enumerate(module.graph.find_nodes(op="placeholder"))

@@ -1,4 +1,4 @@
-"""Gives each result of an executable the memory that it would have in eager mode."""
+"""Gives each result of an executable the strides and storage that it has in eager mode."""
 
 from __future__ import annotations
 
@@ -11,14 +11,14 @@ import torch
 from lissom.compiler.graph.types import Array
 from lissom.frontend.tensors.shaping import transpose
 from lissom.frontend.torch.dtypes import as_array, from_array
-from lissom.frontend.torch.inputs import Inputs
+from lissom.frontend.torch.inputs import GraphInputs
 from lissom.frontend.torch.operators.strides import is_dense, memory_order
 
 
-class Result:
-    """One result of a graph, from what PyTorch traced in its place.
+class ResultLayout:
+    """The memory layout of one result of a graph, taken from PyTorch's traced `example`.
 
-    One that `is_temporary` is only copied into an input, so it can stay in the VM's memory.
+    A result that `is_temporary` is only copied into an input, so it can stay in the VM's memory.
     """
 
     def __init__(self, example: Any, is_temporary: bool) -> None:
@@ -28,7 +28,7 @@ class Result:
         self._inverse = [*map(self._order.index, range(len(self._order)))]
         self._has_gaps = self._is_tensor and not is_temporary and not is_dense(example)
 
-    def outputs(self, inputs: Inputs, value: Any) -> list[Any]:
+    def outputs(self, inputs: GraphInputs, value: Any) -> list[Any]:
         """What the executable must return for it: the elements, and the layout if it has gaps."""
         if not self._is_tensor:
             return [value]

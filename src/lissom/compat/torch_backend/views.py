@@ -16,31 +16,31 @@ def split_off_views(module: GraphModule) -> tuple[GraphModule, GraphModule | Non
 
     The second is None if it has nothing to do.
     """
-    graph, ending = module.graph, Graph()
+    graph, views = module.graph, Graph()
     placeholders, results = graph.find_nodes(op="placeholder"), graph.output_node().args[0]
-    copies = {node: ending.placeholder(node.name) for node in placeholders}
+    copies = {node: views.placeholder(node.name) for node in placeholders}
     computed: list[Node] = []
-    from_computation = ending.placeholder("computed")
+    from_computation = views.placeholder("computed")
 
     def copied(node: Node) -> Node:
         if node not in copies:
             if _is_view(node):
-                copies[node] = ending.node_copy(node, copied)
+                copies[node] = views.node_copy(node, copied)
             else:
-                copies[node] = ending.call_function(
+                copies[node] = views.call_function(
                     operator.getitem, (from_computation, len(computed))
                 )
                 computed.append(node)
         return copies[node]
 
-    ending.output(map_arg(results, copied))
+    views.output(map_arg(results, copied))
     if computed == list(results):
         return module, None
     main = Graph()
     originals: dict[Node, Any] = {}
     main.graph_copy(graph, originals)
     main.output([originals[node] for node in computed])
-    return GraphModule(module, main), GraphModule(module, ending)
+    return GraphModule(module, main), GraphModule(module, views)
 
 
 def take_views_of_inputs(module: GraphModule, written: Mapping[int, int]) -> None:

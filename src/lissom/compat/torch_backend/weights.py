@@ -18,17 +18,17 @@ from collections.abc import Callable, Hashable, Iterable
 import torch
 
 from lissom import _core
-from lissom.compat.torch_backend.pages import PageTracker
+from lissom.compat.torch_backend.dirty_pages import DirtyPageTracker
 
 _MIN_TRACKED_BYTES = 8 * mmap.PAGESIZE
-"""Less is read in the time that it takes to ask the kernel."""
+"""Reading a smaller storage is faster than asking the kernel about its pages."""
 
 
 def fingerprint(tensors: Iterable[torch.Tensor]) -> Hashable:
-    """It changes with the elements. PyTorch's own guards see to the dtypes, sizes and strides."""
-    watcher = _watcher()
-    with watcher.lock:
-        return tuple([(watcher.checksum(x.untyped_storage()), x.storage_offset()) for x in tensors])
+    """Changes when the elements do. PyTorch's own guards check the dtypes, sizes and strides."""
+    cache = _checksum_cache()
+    with cache.lock:
+        return tuple([(cache.checksum(x.untyped_storage()), x.storage_offset()) for x in tensors])
 
 
 def _memory(start: int, end: int) -> memoryview:
@@ -36,8 +36,8 @@ def _memory(start: int, end: int) -> memoryview:
     return memoryview((ctypes.c_char * (end - start)).from_address(start))
 
 
-class _Watch:
-    """The memory of one storage, for as long as it stays in one place."""
+class _StorageState:
+    """The checksum of one storage, valid while its address and size stay the same."""
 
     def __init__(self, storage: torch.UntypedStorage) -> None:
         self.start, self.size = storage.data_ptr(), storage.nbytes()
@@ -61,37 +61,37 @@ class _Watch:
         return bool(self.edge_copies) and all(map(bytes.startswith, self.edge_copies, self.edges))
 
 
-class _Watcher:
+class _ChecksumCache:
     def __init__(self) -> None:
         self.lock = threading.Lock()
-        self._watches = weakref.WeakKeyDictionary[torch.UntypedStorage, _Watch]()
+        self._states = weakref.WeakKeyDictionary[torch.UntypedStorage, _StorageState]()
         try:
-            self._tracker: PageTracker | None = PageTracker()
+            self._tracker: DirtyPageTracker | None = DirtyPageTracker()
         except OSError:
             self._tracker = None
 
     def checksum(self, storage: torch.UntypedStorage) -> int:
-        watch = self._watches.get(storage)
-        if watch is None or watch.start != storage.data_ptr() or watch.size != storage.nbytes():
-            watch = self._watches[storage] = _Watch(storage)
-        if not watch.is_current():
-            watch.edge_copies = []  # An interruption must not leave the old checksum current.
-            watch.have_pages_changed = self._protect(watch)
-            watch.is_trackable = watch.have_pages_changed is not None
-            copies = [*map(bytes, watch.edges)]
-            watch.checksum = _core.crc32c(_memory(watch.start, watch.start + watch.size))
-            watch.edge_copies = copies
-        return watch.checksum
+        state = self._states.get(storage)
+        if state is None or state.start != storage.data_ptr() or state.size != storage.nbytes():
+            state = self._states[storage] = _StorageState(storage)
+        if not state.is_current():
+            state.edge_copies = []  # An interruption must not leave the old checksum current.
+            state.have_pages_changed = self._protect(state)
+            state.is_trackable = state.have_pages_changed is not None
+            copies = [*map(bytes, state.edges)]
+            state.checksum = _core.crc32c(_memory(state.start, state.start + state.size))
+            state.edge_copies = copies
+        return state.checksum
 
-    def _protect(self, watch: _Watch) -> Callable[[], bool] | None:
-        if self._tracker is None or not (watch.pages and watch.is_trackable):
+    def _protect(self, state: _StorageState) -> Callable[[], bool] | None:
+        if self._tracker is None or not (state.pages and state.is_trackable):
             return None
         # Protecting the pages hides earlier writes from every storage that shares them.
-        for other in self._watches.values():
-            if other.pages.start < watch.pages.stop and watch.pages.start < other.pages.stop:
+        for other in self._states.values():
+            if other.pages.start < state.pages.stop and state.pages.start < other.pages.stop:
                 other.have_pages_changed = None
-        return self._tracker.protect(watch.pages)
+        return self._tracker.protect(state.pages)
 
 
-_watcher = functools.cache(_Watcher)
-os.register_at_fork(after_in_child=_watcher.cache_clear)
+_checksum_cache = functools.cache(_ChecksumCache)
+os.register_at_fork(after_in_child=_checksum_cache.cache_clear)

@@ -21,7 +21,7 @@ from lissom.frontend.ir_text.operators import (
     read_operator,
 )
 from lissom.frontend.ir_text.sizes import SizeReader, checked
-from lissom.frontend.ir_text.syntax import LineError, blamed_on, unexpected
+from lissom.frontend.ir_text.syntax import LineError, error_context, unexpected
 from lissom.runtime.program import Layout
 
 _SIGNATURE: dict[str, Any] = {
@@ -110,7 +110,7 @@ class FunctionReader:
             params.append(Value(self._sizes.type(annotation), name=name))
             syntax.define(scope.values, param.arg, params[-1], param)
         for statement in definition.body[:-1]:
-            with blamed_on(statement):
+            with error_context(statement):
                 if node := self._statement(statement, scope):
                     nodes.append(node)
         results = [syntax.look_up(x, scope.values, "value") for x in _returned(definition)]

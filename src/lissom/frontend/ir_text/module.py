@@ -17,7 +17,7 @@ from lissom.frontend.ir_text.migration import migrated, older_operators
 from lissom.frontend.ir_text.operators import find_operators
 from lissom.frontend.ir_text.promises import broken_promises
 from lissom.frontend.ir_text.sizes import SizeReader
-from lissom.frontend.ir_text.syntax import LineError, blamed_on, unexpected
+from lissom.frontend.ir_text.syntax import LineError, error_context, unexpected
 from lissom.runtime.program import DataLayout, Layout, TupleLayout, UnionLayout
 
 
@@ -32,7 +32,7 @@ def read_module(tree: ast.Module, filename: str) -> Module:
     if header is None:
         raise CompileError(f"{filename}:1: exact IR starts with `{HEADER}(version={VERSION})`")
     try:
-        with blamed_on(header):
+        with error_context(header):
             return migrated(_read(header, _version(header), tree.body[1:]))
     except LineError as error:
         raise CompileError(f"{filename}:{error.line}: {error}") from None
@@ -66,7 +66,7 @@ def _read(header: ast.Call, version: int, statements: Sequence[ast.stmt]) -> Mod
     _declare([x for x in statements if not isinstance(x, ast.FunctionDef)], context)
     functions: dict[str, Function] = {}
     for definition in definitions:
-        with blamed_on(definition):
+        with error_context(definition):
             function = FunctionReader(definition, context).read()
         syntax.define(functions, function.name, function, definition)
     if not any(function.public for function in functions.values()):
@@ -86,7 +86,7 @@ def _declare(statements: Sequence[ast.stmt], context: Context) -> None:
     sizes = SizeReader(context.symbols)
     tables: dict[str, tuple[Any, ...]] = {}
     for statement in statements:
-        with blamed_on(statement):
+        with error_context(statement):
             match statement:
                 case ast.Assign([ast.Name(name)], ast.Call(ast.Name("symbol")) as call):
                     syntax.define(context.symbols, name, sizes.declaration(name, call), call)

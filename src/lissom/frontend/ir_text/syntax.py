@@ -24,7 +24,7 @@ class LineError(CompileError):
 
 
 @contextlib.contextmanager
-def blamed_on(at: Syntax) -> Iterator[None]:
+def error_context(at: Syntax) -> Iterator[None]:
     """Gives a line to the errors of code that knows nothing of the text."""
     try:
         yield

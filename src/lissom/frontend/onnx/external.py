@@ -14,11 +14,11 @@ from onnx import TensorProto
 
 from lissom.compiler.graph.types import Array
 from lissom.errors import CompileError
-from lissom.frontend.impostors import HEAD_BYTES, impostor, is_web_text
+from lissom.frontend.file_types import HEAD_BYTES, identify_non_model, is_web_text
 
 
-class Stamp(NamedTuple):
-    """It changes with a file's content. No program can set the time of the last change back."""
+class FileVersion(NamedTuple):
+    """Changes whenever a file's content does: unlike mtime, ctime cannot be set back."""
 
     inode: int
     size: int
@@ -26,42 +26,46 @@ class Stamp(NamedTuple):
     changed: int
 
     @classmethod
-    def of(cls, status: os.stat_result) -> Stamp:
+    def of(cls, status: os.stat_result) -> FileVersion:
         return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @dataclass(frozen=True)
-class Extent:
-    """A tensor's bytes in a file, which are known to be there."""
+class FileRegion:
+    """Where a tensor's bytes lie in a file. The file has been checked to be long enough."""
 
     path: Path
     offset: int
     nbytes: int
-    stamp: Stamp
+    version: FileVersion
 
     @classmethod
     def of(
-        cls, tensor: TensorProto, nbytes: int, folder: Path | None, stamps: dict[Path, Stamp]
-    ) -> Extent:
-        """`stamps` keeps each file's first, so that no model mixes two versions of a file."""
+        cls,
+        tensor: TensorProto,
+        nbytes: int,
+        folder: Path | None,
+        versions: dict[Path, FileVersion],
+    ) -> FileRegion:
+        """`versions` keeps the first version seen of each file, so that a model never mixes two."""
         fields = {entry.key: entry.value for entry in tensor.external_data}
         path = _locate(fields.get("location", ""), folder)
         offset, length = int(fields.get("offset") or 0), int(fields.get("length") or 0)
         if offset < 0 or length not in (0, nbytes):
             raise ValueError(f"it is said to have {length} bytes at offset {offset}")
         with _opened(path) as file:
-            head, stamp = file.read(HEAD_BYTES), stamps.setdefault(path, _stamp(file))
-        # Weights may start with the few bytes that mark an archive, but not with a whole phrase.
-        if stamp.size < offset + nbytes or is_web_text(head):
-            cut = f"is cut short: it has {stamp.size} bytes of {offset + nbytes} or more"
-            raise CompileError(f"the model's data file '{path}' {impostor(head) or cut}")
-        return cls(path.absolute(), offset, nbytes, stamp)
+            head, version = file.read(HEAD_BYTES), versions.setdefault(path, _version(file))
+        # Real weights can start with an archive's magic bytes by chance, but not with web text.
+        if version.size < offset + nbytes or is_web_text(head):
+            cut = f"is cut short: it has {version.size} bytes of {offset + nbytes} or more"
+            raise CompileError(f"the model's data file '{path}' {identify_non_model(head) or cut}")
+        return cls(path.absolute(), offset, nbytes, version)
 
     def read(self) -> Array:
-        """A copy of the bytes. A mapping would change with the file, and die if that is cut."""
+        """A copy of the bytes. A mapping would change with the file, and fault if it shrank."""
         with _opened(self.path) as file:
             data = np.fromfile(file, np.uint8, self.nbytes, offset=self.offset)
-            if _stamp(file) != self.stamp:
+            if _version(file) != self.version:
                 raise CompileError(f"the model's data file '{self.path}' changed while it was read")
         return data
 
@@ -91,5 +95,5 @@ def _opened(path: Path) -> Iterator[BinaryIO]:
         raise CompileError(f"the model's data file '{path}' cannot be read: {error}") from error
 
 
-def _stamp(file: BinaryIO) -> Stamp:
-    return Stamp.of(os.fstat(file.fileno()))
+def _version(file: BinaryIO) -> FileVersion:
+    return FileVersion.of(os.fstat(file.fileno()))

@@ -9,7 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from lissom.errors import CompileError
-from lissom.frontend.impostors import HEAD_BYTES, impostor
+from lissom.frontend.file_types import HEAD_BYTES, identify_non_model
 
 _MAX_PROTOBUF_BYTES = 2**31
 _IR_VERSION_TAG = b"\x08"
@@ -52,7 +52,7 @@ def _read(path: Path) -> bytes:
 
 
 def _diagnosis(head: bytes) -> str:
-    if (known := impostor(head)) is not None:
+    if (known := identify_non_model(head)) is not None:
         return known
     if head.startswith(_IR_VERSION_TAG):
         return "starts like one, but is cut short or damaged; was its download interrupted?"

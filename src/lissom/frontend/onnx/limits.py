@@ -8,51 +8,51 @@ from dataclasses import dataclass
 import onnx
 
 from lissom.errors import CompileError
-from lissom.frontend.onnx.library import Library
-from lissom.frontend.onnx.ordering import subgraphs
+from lissom.frontend.onnx.graphs import subgraphs
+from lissom.frontend.onnx.resolver import OperatorResolver
 
 MAX_NESTING = 24
-"""Of subgraphs and function calls together."""
+"""The depth of subgraphs and function calls together."""
 MAX_LOOP_NESTING = 6
 """A loop's body is converted a few times, until its types settle, and so is each loop in it."""
 MAX_NODES = 1_000_000
-"""Once all functions are inlined. Each level of calls can multiply the number."""
+"""Counted with all functions inlined, since each level of calls can multiply the number."""
 
 TOO_DEEP = f"subgraphs and functions are nested more than {MAX_NESTING} deep"
 _LOOPS = ("Loop", "Scan", "SequenceMap")
 
 
 @dataclass(frozen=True)
-class _Extent:
+class _GraphSize:
     nodes: int
     depth: int
     loops: int
 
 
-def check_limits(graph: onnx.GraphProto, library: Library) -> None:
-    extents: dict[int, _Extent | None] = {}
+def check_limits(graph: onnx.GraphProto, resolver: OperatorResolver) -> None:
+    sizes: dict[int, _GraphSize | None] = {}
 
-    def called(function: onnx.FunctionProto, level: int) -> _Extent:
-        if id(function) not in extents:
-            extents[id(function)] = None
-            extents[id(function)] = measure(function.node, level)
-        if (extent := extents[id(function)]) is None:
+    def called(function: onnx.FunctionProto, level: int) -> _GraphSize:
+        if id(function) not in sizes:
+            sizes[id(function)] = None
+            sizes[id(function)] = measure(function.node, level)
+        if (size := sizes[id(function)]) is None:
             raise CompileError(f"the function '{function.name}' calls itself")
-        return extent
+        return size
 
-    def measure(nodes: Sequence[onnx.NodeProto], level: int) -> _Extent:
+    def measure(nodes: Sequence[onnx.NodeProto], level: int) -> _GraphSize:
         if level > MAX_NESTING:
             raise CompileError(TOO_DEEP)
         count, depth, loops = len(nodes), 0, 0
         for node in nodes:
             parts = [measure(inner.node, level + 1) for inner in subgraphs(node)]
-            if (function := library.function(node)) is not None:
+            if (function := resolver.function(node)) is not None:
                 parts.append(called(function, level + 1))
             for part in parts:
                 count += part.nodes
                 depth = max(depth, part.depth + 1)
                 loops = max(loops, part.loops + (node.op_type in _LOOPS))
-        return _Extent(count, depth, loops)
+        return _GraphSize(count, depth, loops)
 
     whole = measure(graph.node, 0)
     if whole.depth > MAX_NESTING:

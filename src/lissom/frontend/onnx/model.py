@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 
@@ -11,17 +10,18 @@ import onnx
 from lissom.compiler.graph.ir import Function, Module
 from lissom.compiler.graph.rewrite import prune
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.failures import blamed_on, refusal
+from lissom.frontend.diagnostics import error_context, unsupported_list
 from lissom.frontend.onnx.files import read_model
-from lissom.frontend.onnx.library import Library
+from lissom.frontend.onnx.graphs import initializers
 from lissom.frontend.onnx.limits import check_limits
-from lissom.frontend.onnx.ordering import initializers
+from lissom.frontend.onnx.resolver import OperatorResolver
 from lissom.frontend.onnx.scope import Scope
-from lissom.frontend.onnx.signature import Fixes, bind_inputs
-from lissom.frontend.onnx.survey import survey
+from lissom.frontend.onnx.signature import InputOverrides, bind_inputs
+from lissom.frontend.onnx.unsupported import find_unsupported
 from lissom.frontend.onnx.weights import WeightReader
+from lissom.frontend.options import Size
 from lissom.frontend.tensors import Tracer
-from lissom.frontend.tensors.boundary import Boundary
+from lissom.frontend.tensors.interface import FunctionInterface
 
 
 def import_model(
@@ -30,50 +30,42 @@ def import_model(
     params: Mapping[str, object] | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     ranks: Mapping[str, Collection[int]] | None = None,
+    declared_shapes: Mapping[str, Sequence[Size]] | None = None,
     folder: Path | None = None,
 ) -> Module:
     """`model` as a module with the one function `main`. It keeps no reference to the protobuf.
 
-    `params` fixes inputs as constants, and `shapes` fixes or renames their dimensions. `ranks` are
-    those of the tensors in sequences and optionals. `folder` holds the external data of a protobuf.
+    `folder` holds the external data of a protobuf. For the other arguments, see `InputOverrides`.
     """
     if not isinstance(model, onnx.ModelProto):
         folder, model = model.parent, read_model(model)
-    with blamed_on(None):
+    with error_context(None):
         graph = model.graph
         if not graph.output:
             raise CompileError("the model has no outputs")
-        library, weights = Library(model), WeightReader(folder)
-        check_limits(graph, library)
-        fixes = Fixes(params or {}, shapes or {}, ranks or {})
-        find_lacks = functools.partial(survey, graph, library, weights, fixes)
-        if missing := library.missing_operators(graph):
-            raise _refusal(missing, find_lacks())
+        resolver = OperatorResolver(model)
+        check_limits(graph, resolver)
+        scope = Scope(Tracer(), resolver, WeightReader(folder), resolver.opsets)
+        overrides = InputOverrides(params or {}, shapes or {}, ranks or {}, declared_shapes or {})
+        if missing := resolver.missing_operators(graph):
+            raise unsupported_list(missing, find_unsupported(graph, scope, overrides))
         try:
-            return _convert(graph, library, weights, fixes)
+            return _convert(graph, scope, overrides)
         except UnsupportedError:
-            # For a single lack, the error that names its node says more.
-            if len(lacks := find_lacks()) > 1:
-                raise _refusal(missing, lacks) from None
+            # If only one thing is unsupported, the original error is better: it names the node.
+            if len(found := find_unsupported(graph, scope, overrides)) > 1:
+                raise unsupported_list({}, found) from None
             raise
 
 
-def _convert(
-    graph: onnx.GraphProto, library: Library, weights: WeightReader, fixes: Fixes
-) -> Module:
-    tracer = Tracer()
-    boundary = Boundary(tracer)
-    inputs = bind_inputs(tracer, boundary, graph, fixes)
-    for result in Scope(tracer, library, weights, library.opsets).run_graph(graph, inputs):
-        boundary.give(result)
-    body = prune(tracer.builder.finish(boundary.params, boundary.results))
+def _convert(graph: onnx.GraphProto, scope: Scope, overrides: InputOverrides) -> Module:
+    tracer = scope.tracer
+    interface = FunctionInterface(tracer)
+    inputs = bind_inputs(tracer, interface, graph, overrides)
+    for result in scope.run_graph(graph, inputs):
+        interface.add_result(result)
+    body = prune(tracer.builder.finish(interface.params, interface.results))
     names = tuple(str(output.name) for output in graph.output)
-    main = Function("main", body, names, layouts=boundary.indices)
-    fixed = tuple(sorted({*initializers(graph), *fixes.params} - {x.name for x in body.params}))
-    return Module((main, *tracer.functions), tuple(boundary.layouts), fixed_names=fixed)
-
-
-def _refusal(missing: Mapping[str, int], lacks: Mapping[str, int]) -> CompileError:
-    lines = [f"{name}: {count} node{'s' * (count > 1)}" for name, count in missing.items()]
-    lines += [cause + f" ({count} times)" * (count > 1) for cause, count in lacks.items()]
-    return refusal(lines)
+    main = Function("main", body, names, layouts=interface.indices)
+    fixed = tuple(sorted({*initializers(graph), *overrides.params} - {x.name for x in body.params}))
+    return Module((main, *tracer.functions), tuple(interface.layouts), fixed_names=fixed)

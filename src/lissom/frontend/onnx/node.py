@@ -13,7 +13,7 @@ from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.scalar import DType
 from lissom.compiler.sym import Dim, Shape
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.onnx.ordering import initializers
+from lissom.frontend.onnx.graphs import initializers
 from lissom.frontend.onnx.schema import Schema
 from lissom.frontend.onnx.weights import WeightReader, element_type
 from lissom.frontend.tensors import ShapeError, Tensor, Tracer
@@ -35,14 +35,14 @@ class NodeScope(Protocol):
     def weights(self) -> WeightReader: ...
 
     @property
-    def leaving(self) -> frozenset[str]: ...
+    def graph_outputs(self) -> frozenset[str]: ...
 
     def run_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Item]) -> list[Item]: ...
 
 
 @dataclass(frozen=True)
 class Node:
-    """It fits its schema: the counts, dtypes and attribute types are valid, with defaults added."""
+    """A node that has been checked against its schema, with its default attributes added."""
 
     scope: NodeScope
     schema: Schema
@@ -115,7 +115,7 @@ class Node:
         return read_elements(x)
 
     def fixed(self, index: int) -> Array:
-        """The elements of an input that decides the program's structure."""
+        """The elements of an input that must be known at compile time."""
         x, name = self.input(index), self.schema.input_name(index)
         if (array := constant_of(self.tracer.as_sizes(x.value))) is None:
             raise unknown(self.tracer, f"the value of '{name}'", x.value, *x.shape)

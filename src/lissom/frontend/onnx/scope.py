@@ -13,15 +13,15 @@ import onnx
 
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.failures import blamed_on
-from lissom.frontend.onnx.library import Library, Opsets, operator_schema
+from lissom.frontend.diagnostics import error_context
+from lissom.frontend.onnx.graphs import describe, first_output, initializers, topological_order
 from lissom.frontend.onnx.limits import MAX_NESTING, TOO_DEEP
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators import CONVERTERS
-from lissom.frontend.onnx.ordering import describe, first_output, in_running_order, initializers
-from lissom.frontend.onnx.precision import Rounded
+from lissom.frontend.onnx.resolver import OperatorResolver, Opsets, operator_schema
 from lissom.frontend.onnx.schema import Schema, declared_type
 from lissom.frontend.onnx.weights import WeightReader
+from lissom.frontend.onnx.widening import Rounded
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.control import for_each_rank
 from lissom.frontend.tensors.items import Boxed, Item, Maybe, content
@@ -32,7 +32,7 @@ _Binding: TypeAlias = Item | Data | onnx.TensorProto | onnx.SparseTensorProto | 
 """An initializer is only read if it is used. None is a function's input that was left out."""
 
 _BUILT_IN_NESTING = 8
-"""Room for the specification's own function bodies."""
+"""Extra depth for the function bodies by which the specification defines operators."""
 _MAX_GRAPH_COPIES = 4
 """Beyond this, the rank of a value is tested at each node that reads it."""
 _MAX_NODE_COPIES = 64
@@ -41,33 +41,33 @@ _MAX_NODE_COPIES = 64
 @dataclass(frozen=True)
 class Scope:
     tracer: Tracer
-    library: Library
+    resolver: OperatorResolver
     weights: WeightReader
     opsets: Opsets
     names: ChainMap[str, _Binding] = field(default_factory=ChainMap)
     arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)
     """The attributes with which the enclosing function was called."""
     path: str = ""
-    """The calls that led here, which set a function's nodes apart from their other copies."""
+    """The calls that led here. It tells apart the inlined copies of a function's nodes."""
     depth: int = 0
     copies: int = 1
     """How many times these nodes are converted, for the ranks that values may have."""
-    leaving: frozenset[str] = frozenset()
+    graph_outputs: frozenset[str] = frozenset()
     """The names of the values that are outputs of the enclosing graph."""
 
     def run_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Item | Data]) -> list[Item]:
         """The outputs of `graph`, which sees this scope's names unless it shadows them."""
         names = self.names.new_child({**initializers(graph), **inputs})
         outputs = [output.name for output in graph.output]
-        depth, leaving = self.depth + 1, frozenset(outputs)
-        inner = dataclasses.replace(self, names=names, depth=depth, leaving=leaving)
+        depth, graph_outputs = self.depth + 1, frozenset(outputs)
+        inner = dataclasses.replace(self, names=names, depth=depth, graph_outputs=graph_outputs)
         return inner._run(graph.node, outputs)
 
     def _run(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Item]:
         # A graph that is passed to a function can nest deeper than the model's text does.
         if self.depth > MAX_NESTING + _BUILT_IN_NESTING:
             raise CompileError(TOO_DEEP)
-        return self._run_in_order(in_running_order(nodes, self.names.maps[0], self.names), outputs)
+        return self._run_in_order(topological_order(nodes, self.names.maps[0], self.names), outputs)
 
     def _run_in_order(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]) -> list[Item]:
         for index, node in enumerate(nodes):
@@ -77,7 +77,7 @@ class Scope:
                     return self._run_for_each_rank(name, x, nodes[index:], outputs)
             origin = f"{self.path}{node.name or f'{node.op_type}:{first_output(node)}'}"
             subject = describe(node) + (f" in '{self.path[:-1]}'" if self.path else "")
-            with blamed_on(describe(node)), self.tracer.on_behalf_of(origin, subject):
+            with error_context(describe(node)), self.tracer.on_behalf_of(origin, subject):
                 self._define(node.output, self._convert(node, origin))
         results = []
         for name in outputs:
@@ -89,7 +89,7 @@ class Scope:
     def _run_for_each_rank(
         self, name: str, x: Boxed, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str]
     ) -> list[Item]:
-        """In each copy of the rest of the graph, sizes stay symbolic and nodes can fuse."""
+        """Converts the rest of the graph for each rank, so that its nodes can still fuse."""
 
         def rest(tensor: Tensor) -> list[Item]:
             names, copies = self.names.new_child({name: tensor}), self.copies * _rank_count(x)
@@ -102,7 +102,7 @@ class Scope:
     def _convert(self, node: onnx.NodeProto, origin: str) -> Sequence[Item]:
         inputs = [self._look_up(name, "input") for name in node.input]
         attributes = self._attributes(node)
-        if (function := self.library.function(node)) is not None:
+        if (function := self.resolver.function(node)) is not None:
             return self._inline(function, node, inputs, attributes, origin)
         schema = operator_schema(node, self.opsets)
         if schema is None:
@@ -165,12 +165,14 @@ class Scope:
         outputs = zip(function.output, call.output, strict=False)
         callee = dataclasses.replace(
             self,
-            opsets=self.library.opsets_of(function),
+            opsets=self.resolver.opsets_of(function),
             names=ChainMap(names),
             arguments={**{a.name: a for a in function.attribute_proto}, **attributes},
             path=f"{origin}/",
             depth=self.depth + 1,
-            leaving=frozenset(inner for inner, outer in outputs if outer in self.leaving),
+            graph_outputs=frozenset(
+                inner for inner, outer in outputs if outer in self.graph_outputs
+            ),
         )
         return callee._run(function.node, function.output)
 
@@ -183,7 +185,7 @@ class Scope:
             x = results[index]
             if isinstance(x, Tensor):
                 x = with_short_sizes(x)
-                is_unrounded = isinstance(x, Rounded) and name not in self.leaving
+                is_unrounded = isinstance(x, Rounded) and name not in self.graph_outputs
                 (x.widened() if is_unrounded else x).value.label(self.path + name)
             self.names[name] = x
 
@@ -195,7 +197,7 @@ class Scope:
             raise CompileError(f"the {role} '{name}' is not defined")
         binding = owner[name]
         if isinstance(binding, onnx.TensorProto | onnx.SparseTensorProto):
-            with blamed_on(f"initializer '{name}'"):
+            with error_context(f"initializer '{name}'"):
                 binding = owner[name] = self.weights.data(binding)
         return emit(self.tracer, Constant(binding)) if isinstance(binding, Data) else binding
 

@@ -13,8 +13,8 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop.scalar import DType
 from lissom.compiler.sym import MAX_SIZE, Dim, Symbol
 from lissom.errors import CompileError
-from lissom.frontend.failures import blamed_on
-from lissom.frontend.onnx.ordering import initializers
+from lissom.frontend.diagnostics import error_context
+from lissom.frontend.onnx.graphs import initializers
 from lissom.frontend.onnx.value_types import ValueType
 from lissom.frontend.options import (
     PLAIN_NAME,
@@ -25,20 +25,24 @@ from lissom.frontend.options import (
     parse_shapes,
 )
 from lissom.frontend.tensors import Tracer
-from lissom.frontend.tensors.boundary import Boundary
+from lissom.frontend.tensors.interface import FunctionInterface
 from lissom.frontend.tensors.items import Element, Item, Listed, Outline, absent
 from lissom.frontend.tensors.structure import OpenStructureError
 from lissom.frontend.tensors.tensor import constant
 
 
 @dataclass(frozen=True)
-class Fixes:
-    """What the caller says of the inputs, by name."""
+class InputOverrides:
+    """The caller's changes to the model's inputs, by name."""
 
     params: Mapping[str, object]
+    """These inputs become constants."""
     shapes: Mapping[str, Sequence[int | str]]
+    """These fix or rename the declared dimensions."""
     ranks: Mapping[str, Collection[int]]
-    """Those that the tensors in a sequence or an optional may have, whatever is declared."""
+    """The ranks that the tensors in a sequence or an optional may have, whatever is declared."""
+    declared_shapes: Mapping[str, Sequence[Size]]
+    """These replace the declared shapes. An input that is named here loses its initializer."""
 
 
 @dataclass(frozen=True)
@@ -49,19 +53,19 @@ class _Input:
 
 
 def bind_inputs(
-    tracer: Tracer, boundary: Boundary, graph: onnx.GraphProto, fixes: Fixes
+    tracer: Tracer, interface: FunctionInterface, graph: onnx.GraphProto, overrides: InputOverrides
 ) -> dict[str, Item | Data]:
     """A parameter for each input that is left, in order, and the data of those that are fixed.
 
     A dimension that is fixed or renamed in one input changes in all that share its name, unless
     they have a shape of their own in `params` or `shapes`.
     """
-    declared = _declared_inputs(graph, fixes.params, fixes.shapes)
+    declared = _declared_inputs(graph, overrides)
     bound: dict[str, Item | Data] = {}
-    given = parse_shapes(fixes.shapes, lambda name: declared[name].shape)
-    for name, value in fixes.params.items():
+    given = parse_shapes(overrides.shapes, lambda name: declared[name].shape)
+    for name, value in overrides.params.items():
         entry = declared[name]
-        with blamed_on(f"params['{name}']"):
+        with error_context(f"params['{name}']"):
             if not entry.type.is_tensor:
                 bound[name] = _constant_item(tracer, value, entry)
                 continue
@@ -85,19 +89,19 @@ def bind_inputs(
             continue
         if entry.type.is_tensor:
             type_ = TensorType(entry.dtype, tuple(map(dimension, shape_of(name, entry))))
-            bound[name] = boundary.take_tensor(Value(type_, name=name))
+            bound[name] = interface.add_tensor_parameter(Value(type_, name=name))
             continue
-        if name in fixes.ranks:
-            outlines: list[Outline] = [(None,) * rank for rank in sorted(fixes.ranks[name])]
+        if name in overrides.ranks:
+            outlines: list[Outline] = [(None,) * rank for rank in sorted(overrides.ranks[name])]
         else:
-            # A name does not say that the tensors of a sequence have the same size.
+            # A dimension name does not imply that all tensors of a sequence share that size.
             sizes = given.get(name, entry.shape) or shape_of(name, entry)
             outlines = [tuple(size if isinstance(size, int) else None for size in sizes)]
         element, kind = Element(entry.dtype, tuple(outlines)), entry.type
-        bound[name] = boundary.take(
+        bound[name] = interface.add_parameter(
             name, element, sequence=kind.is_sequence, optional=kind.is_optional
         )
-    tracer.params = boundary.params
+    tracer.params = interface.params
     return bound
 
 
@@ -111,19 +115,20 @@ def _constant_item(tracer: Tracer, value: object, entry: _Input) -> Item:
     return Listed(entry.dtype, tuple(constant(tracer, converted(x, entry.dtype)) for x in value))
 
 
-def _declared_inputs(
-    graph: onnx.GraphProto, params: Mapping[str, object], shapes: Mapping[str, object]
-) -> dict[str, _Input]:
-    """An input with an initializer is a weight, unless `params` replaces it."""
-    weights = initializers(graph)
+def _declared_inputs(graph: onnx.GraphProto, overrides: InputOverrides) -> dict[str, _Input]:
+    """An input with an initializer is a weight, unless the caller overrides it."""
+    weights = initializers(graph).keys() - {*overrides.params, *overrides.declared_shapes}
     declared = {}
     for info in graph.input:
         if not isinstance(info.name, str) or not info.name or info.name in declared:
             raise CompileError(f"the input name {info.name!r} is empty, repeated or not UTF-8")
-        if info.name in params or info.name not in weights:
-            with blamed_on(f"input '{info.name}'"):
-                declared[info.name] = _declared(info.type)
-    check_names(declared, params, shapes)
+        type_ = info.type
+        if (shape := overrides.declared_shapes.get(info.name)) is not None:
+            type_ = onnx.helper.make_tensor_type_proto(type_.tensor_type.elem_type, shape)
+        if info.name not in weights:
+            with error_context(f"input '{info.name}'"):
+                declared[info.name] = _declared(type_)
+    check_names(declared, overrides.params, overrides.shapes)
     return declared
 
 

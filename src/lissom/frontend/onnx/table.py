@@ -8,8 +8,8 @@ from collections.abc import Iterable
 
 import onnx
 
-from lissom.frontend.onnx.library import OLDEST_OPSET, REVIEWED_OPSET, operator_schema
 from lissom.frontend.onnx.operators import CONVERTERS
+from lissom.frontend.onnx.resolver import OLDEST_OPSET, REVIEWED_OPSET, operator_schema
 
 _NEWEST = {"": REVIEWED_OPSET}
 _HEADING = f"""\

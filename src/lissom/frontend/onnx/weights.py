@@ -14,7 +14,7 @@ from lissom.compiler.graph.types import STORED_DTYPES, Array, TensorType
 from lissom.compiler.loop.narrow import bit_width
 from lissom.compiler.loop.scalar import BOOL, DType
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.onnx.external import Extent, Stamp
+from lissom.frontend.onnx.external import FileRegion, FileVersion
 
 _DTYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in STORED_DTYPES
@@ -22,7 +22,7 @@ _DTYPES: dict[int, DType] = {
 
 
 def element_type(code: int) -> DType:
-    """The dtype for one of ONNX's numbers."""
+    """The dtype for a `TensorProto.DataType` code."""
     if code in _DTYPES:
         return _DTYPES[code]
     if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
@@ -33,11 +33,11 @@ def element_type(code: int) -> DType:
 
 
 class WeightReader:
-    """What it gives does not refer to the protobuf, which can go once the model is imported."""
+    """Its results do not refer to the protobuf, so that can be freed after the import."""
 
     def __init__(self, folder: Path | None) -> None:
         self._folder = folder
-        self._stamps: dict[Path, Stamp] = {}
+        self._versions: dict[Path, FileVersion] = {}
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
         return self.data(tensor).read()
@@ -54,15 +54,15 @@ class WeightReader:
             if tensor.data_location != TensorProto.EXTERNAL:
                 return Data.of(_normalised(numpy_helper.to_array(tensor)))
             nbytes = -(-math.prod(shape) * bit_width(dtype) // 8)
-            extent = Extent.of(tensor, nbytes, self._folder, self._stamps)
+            region = FileRegion.of(tensor, nbytes, self._folder, self._versions)
         except ValueError as error:
             raise CompileError(f"the data does not fit {dtype}{list(shape)}: {error}") from error
-        is_large = extent.nbytes > SMALL_BYTES
+        is_large = region.nbytes > SMALL_BYTES
 
         def read() -> Array:
-            return _decoded(extent.read(), code, shape)
+            return _decoded(region.read(), code, shape)
 
-        return Data(TensorType(dtype, shape), read, extent) if is_large else Data.of(read())
+        return Data(TensorType(dtype, shape), read, region) if is_large else Data.of(read())
 
     def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.read(tensor.values), self.read(tensor.indices)

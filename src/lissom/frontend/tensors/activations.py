@@ -1,4 +1,4 @@
-"""The activation functions of neural networks. Each passes NaN on, unless it says otherwise."""
+"""The activation functions of neural networks. Each propagates NaN, unless it says otherwise."""
 
 from __future__ import annotations
 
@@ -60,6 +60,14 @@ def softsign(x: Tensor) -> Tensor:
 
 def softplus(x: Tensor) -> Tensor:
     return relu(x) + log1p(exp(-abs(x)))
+
+
+def scaled_tanh(x: Tensor, alpha: float, beta: float) -> Tensor:
+    return tanh(x * beta) * alpha
+
+
+def scaled_softplus(x: Tensor, alpha: float, beta: float) -> Tensor:
+    return softplus(x * beta) * alpha
 
 
 def mish(x: Tensor) -> Tensor:

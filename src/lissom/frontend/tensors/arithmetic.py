@@ -13,7 +13,7 @@ from lissom.frontend.tensors.shaping import expand
 from lissom.frontend.tensors.tensor import Operand, Tensor, elementwise
 
 _MAX_MULTIPLIED_POWER = 4
-"""Beyond it, the rounding errors of a float's products exceed those of POW."""
+"""For higher powers, the rounding errors of a float's products exceed those of POW."""
 
 
 def where(condition: Tensor, then: Operand, otherwise: Operand) -> Tensor:
@@ -91,7 +91,7 @@ def is_nan(x: Tensor) -> Tensor:
 
 
 def has_sign_bit(x: Tensor) -> Tensor:
-    """Of a float: whether it is negative or -0."""
+    """Whether a float is negative or -0."""
     return (x < 0) | (1 / x < 0)
 
 

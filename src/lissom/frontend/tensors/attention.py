@@ -48,8 +48,8 @@ class Band:
     after: int | None = None
 
 
-class Attended(NamedTuple):
-    """The result, and the stages of `[batch, heads, queries, keys]`, which are free unless used."""
+class AttentionResult(NamedTuple):
+    """The result, and the scores after each step. Scores that are not used cost nothing."""
 
     result: Tensor
     scaled: Tensor
@@ -68,7 +68,7 @@ def attend(
     masks: Sequence[Tensor] = (),
     band: Band | None = None,
     sink: Tensor | None = None,
-) -> Attended:
+) -> AttentionResult:
     """Neighbouring query heads may share one head of keys and values.
 
     `masks` broadcast to the scores: one of bools says which keys count, and any other is added.
@@ -93,7 +93,7 @@ def attend(
         sink = rows.fold(view(conform(sink, shape[1:2], "the sink"), (1, shape[1], 1, 1)))
     weights = _weights(masked, sink)
     result = matmul(weights.astype(values.dtype), values)
-    return Attended(*map(rows.unfold, (result, scaled, capped, masked, weights)))
+    return AttentionResult(*map(rows.unfold, (result, scaled, capped, masked, weights)))
 
 
 def split_heads(x: Tensor, heads: Dim) -> Tensor:
@@ -122,9 +122,9 @@ def repeat_heads(x: Tensor, heads: Dim) -> Tensor:
 
 
 def rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool = False) -> Tensor:
-    """The rotary embedding: turns pairs of features by the given angles, and keeps the rest.
+    """The rotary embedding: rotates pairs of features by the given angles, and keeps the rest.
 
-    Of n angles, the i-th turns the features i and n + i, or 2i and 2i + 1 if `interleaved`.
+    Of n angles, the i-th rotates the features i and n + i, or 2i and 2i + 1 if `interleaved`.
     """
     count, width = cosines.shape[-1], x.shape[-1]
     message = "{0} angles are too many for {1} features"
@@ -132,10 +132,10 @@ def rotate(x: Tensor, cosines: Tensor, sines: Tensor, *, interleaved: bool = Fal
     step, second = (2, 1) if interleaved else (1, count)
     real, imaginary = (narrow(x, -1, start, count, step) for start in (0, second))
     cosines, sines = aligned(cosines, real.shape), aligned(sines, real.shape)
-    turned = [real * cosines - imaginary * sines, real * sines + imaginary * cosines]
+    rotated = [real * cosines - imaginary * sines, real * sines + imaginary * cosines]
     if interleaved:
-        turned = [merge_trailing(stack(turned, x.rank), x.rank - 1)]
-    return view(concat([*turned, narrow(x, -1, 2 * count, width - 2 * count)], -1), x.shape)
+        rotated = [merge_trailing(stack(rotated, x.rank), x.rank - 1)]
+    return view(concat([*rotated, narrow(x, -1, 2 * count, width - 2 * count)], -1), x.shape)
 
 
 def group_size(tracer: Tracer, heads: Dim, shared: Dim) -> Dim:

@@ -36,16 +36,16 @@ from lissom.frontend.tensors.tracer import ShapeError, Tracer
 
 _RADIX_BITS = 4
 _RADIX = 1 << _RADIX_BITS
-"""Of a length that is known only at run time."""
+"""The radix for a length that is known only at run time."""
 _MAX_RADIX = 32
 _MAX_DIRECT = 128
-"""Up to this length or prime factor, one matrix is faster than anything cleverer."""
+"""Up to this length or prime factor, one matrix product is faster than an FFT."""
 _FORWARD, _INVERSE = -1, 1
 """The sign of the exponent."""
 
 
 def fft(x: Tensor, length: Dim, *, inverse: bool = False) -> Tensor:
-    """Of `x` cut to `length`, or padded with zeros. The inverse divides by the length."""
+    """Transforms `x`, cut or zero-padded to `length`. The inverse divides by the length."""
     length = _checked_length(x.tracer, length)
     if inverse:
         return _spectrum(x, length, length, _INVERSE) / size_as(x.tracer, length, x.dtype)

@@ -21,7 +21,7 @@ from lissom.frontend.tensors.shaping import concat, merge_trailing, stack, view
 from lissom.frontend.tensors.tensor import Tensor, constant
 
 _CURVE = (-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113)
-"""The numbers that the 4-bit codes of IQ4 stand for."""
+"""The values of IQ4's 4-bit codes."""
 _TWICE_E2M1 = (0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12)
 
 

@@ -43,7 +43,7 @@ class Element:
         return Element(self.dtype, tuple(by_rank[rank] for rank in sorted(by_rank)))
 
     def without(self, symbols: Collection[Symbol]) -> Element:
-        """For a place where `symbols` mean nothing."""
+        """Forgets the sizes that depend on `symbols`, which are about to leave scope."""
 
         def kept(dim: Dim | None) -> Dim | None:
             return dim if dim is not None and sym.symbols(dim).isdisjoint(symbols) else None

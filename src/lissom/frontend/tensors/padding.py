@@ -14,8 +14,8 @@ from lissom.frontend.tensors.shaping import concat
 from lissom.frontend.tensors.sizes import checked_size, size_scalar, tamed
 from lissom.frontend.tensors.tensor import Tensor
 
-Source: TypeAlias = Callable[[Tensor, Dim], Tensor]
-"""From positions outside an axis, and its length: the positions whose elements they copy."""
+IndexMap: TypeAlias = Callable[[Tensor, Dim], Tensor]
+"""Maps positions outside an axis, and its length, to the positions that they copy."""
 
 
 def edge(outside: Tensor, length: Dim) -> Tensor:
@@ -34,7 +34,7 @@ def reflect(outside: Tensor, length: Dim) -> Tensor:
 
 
 def pad_with_copies(
-    x: Tensor, before: Sequence[Dim], after: Sequence[Dim], source: Source
+    x: Tensor, before: Sequence[Dim], after: Sequence[Dim], source: IndexMap
 ) -> Tensor:
     """A negative amount removes elements, before any are copied."""
     # The last axis is gathered element by element, so it goes first, while it has fewest rows.
@@ -44,7 +44,7 @@ def pad_with_copies(
     return x
 
 
-def _pad_axis(x: Tensor, axis: int, before: Dim, after: Dim, source: Source) -> Tensor:
+def _pad_axis(x: Tensor, axis: int, before: Dim, after: Dim, source: IndexMap) -> Tensor:
     tracer = x.tracer
     length = checked_size(tracer, x.shape[axis] + sym.minimum(before, 0) + sym.minimum(after, 0))
     x = narrow(x, axis, checked_size(tracer, sym.maximum(-before, 0)), length)

@@ -38,7 +38,7 @@ def centered(codes: Tensor, zero: Tensor | None) -> Tensor:
 
 
 def decode(codes: Tensor, scale: Tensor, zero: Tensor | None = None) -> Tensor:
-    """As float32."""
+    """Dequantises `codes` to float32."""
     return centered(codes, zero).astype(F32) * aligned(scale.astype(F32), codes.shape)
 
 

@@ -115,7 +115,7 @@ def run_cell(
 ) -> tuple[Tensor, list[Tensor]]:
     """The output of every step, and the last states.
 
-    Beyond its entry in `lengths`, a sequence's states stand still and its outputs are 0.
+    Beyond its entry in `lengths`, a sequence's states stay the same and its outputs are 0.
     """
     tracer, steps = projected.tracer, projected.shape[0]
     limits = None if lengths is None else unsqueeze(_checked_lengths(lengths, steps), [1])

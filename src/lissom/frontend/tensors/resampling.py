@@ -25,8 +25,8 @@ from lissom.frontend.tensors.tracer import Tracer
 
 _FLOAT32_HAS_HALVES = 2**22
 _MAX_UNROLLED_RADIUS = 6
-_SHORT = 256
-"""A scale that is a multiple of its inverse is taken to be meant exactly."""
+_EXACT_DENOMINATOR = 256
+"""A scale that is a multiple of 1/256 is taken to be exact, and not rounded to float32."""
 
 
 def whole_size(x: Tensor) -> Dim:
@@ -36,8 +36,8 @@ def whole_size(x: Tensor) -> Dim:
 
 
 def exactly_scaled(tracer: Tracer, length: Dim, scale: float | None) -> Dim | None:
-    """`length * scale`, rounded down, if `scale` is known and seems to be meant exactly."""
-    if scale is None or not (scale < 2**14 and scale * _SHORT % 1 == 0):
+    """`length * scale`, rounded down, if `scale` is known and taken to be exact."""
+    if scale is None or not (scale < 2**14 and scale * _EXACT_DENOMINATOR % 1 == 0):
         return None
     top, bottom = float(scale).as_integer_ratio()
     return checked_size(tracer, sym.floordiv(length * top, bottom))
@@ -49,7 +49,7 @@ def as_in_float32(x: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True)
-class Stretch:
+class ResizedAxis:
     """How an axis changes. Its scale is the fraction `new / old`, which keeps ties exact."""
 
     length: Dim
@@ -57,10 +57,10 @@ class Stretch:
     new: Tensor
     old: Tensor
     is_exact: bool = True
-    """Otherwise the scale was rounded to float32."""
+    """False if the scale was rounded to float32."""
 
     @classmethod
-    def to_size(cls, tracer: Tracer, length: Dim, size: Dim) -> Stretch:
+    def to_size(cls, tracer: Tracer, length: Dim, size: Dim) -> ResizedAxis:
         return cls(length, size, size_as(tracer, size), size_as(tracer, length))
 
     def real(self, size: Dim) -> Tensor:
@@ -75,42 +75,42 @@ class Stretch:
         return quotient if self.is_exact else as_in_float32(quotient)
 
 
-def cheapest_order(stretches: Mapping[int, Stretch]) -> list[int]:
+def cheapest_order(resized: Mapping[int, ResizedAxis]) -> list[int]:
     """A gather along a later axis moves shorter runs, so it is done while the tensor is small."""
-    shrinking = [axis for axis, s in stretches.items() if sym.at_least(s.length, s.size) == 1]
-    return [*sorted(shrinking), *sorted(stretches.keys() - shrinking, reverse=True)]
+    shrinking = [axis for axis, s in resized.items() if sym.at_least(s.length, s.size) == 1]
+    return [*sorted(shrinking), *sorted(resized.keys() - shrinking, reverse=True)]
 
 
-Coordinates: TypeAlias = Callable[[Stretch], Tensor]
+Coordinates: TypeAlias = Callable[[ResizedAxis], Tensor]
 """Where in the input each element of the result lies."""
 
 
-def half_pixel(axis: Stretch) -> Tensor:
+def half_pixel(axis: ResizedAxis) -> Tensor:
     return axis.undo(axis.steps() + 0.5) - 0.5
 
 
-def half_pixel_symmetric(axis: Stretch) -> Tensor:
+def half_pixel_symmetric(axis: ResizedAxis) -> Tensor:
     from_middle = axis.steps() - axis.real(axis.size - 1) / 2
     return axis.undo(from_middle) + axis.real(axis.length - 1) / 2
 
 
-def half_pixel_unless_single(axis: Stretch) -> Tensor:
+def half_pixel_unless_single(axis: ResizedAxis) -> Tensor:
     return where(axis.real(axis.size) > 1, half_pixel(axis), 0)
 
 
-def pixel_centers(axis: Stretch) -> Tensor:
+def pixel_centers(axis: ResizedAxis) -> Tensor:
     return where(equal(axis.new, axis.old), axis.steps(), axis.undo(axis.steps() + 0.5))
 
 
-def asymmetric(axis: Stretch) -> Tensor:
+def asymmetric(axis: ResizedAxis) -> Tensor:
     return axis.undo(axis.steps())
 
 
-def align_corners(axis: Stretch) -> Tensor:
+def align_corners(axis: ResizedAxis) -> Tensor:
     return axis.steps() * axis.real(axis.length - 1) / maximum(axis.real(axis.size - 1), 1)
 
 
-def cropped(axis: Stretch, start: Tensor, end: Tensor) -> Tensor:
+def cropped(axis: ResizedAxis, start: Tensor, end: Tensor) -> Tensor:
     """From `start` to `end`, where 0 is the first element and 1 the last."""
     steps, last, reach = axis.steps(), axis.real(axis.size - 1), axis.real(axis.length - 1)
     # In this form both ends are exact, so neither falls outside by rounding.
@@ -121,9 +121,9 @@ def cropped(axis: Stretch, start: Tensor, end: Tensor) -> Tensor:
 class Filter(NamedTuple):
     radius: Dim
     weight: Callable[[Tensor], Tensor]
-    """Of an element at this distance, which is not negative."""
+    """The weight of an element at a non-negative distance."""
 
-    def antialiased(self, axis: Stretch) -> Filter:
+    def antialiased(self, axis: ResizedAxis) -> Filter:
         """This filter, widened as much as the axis shrinks."""
         width = where(axis.new > 0, maximum(axis.old / axis.new, 1), 1)
         radius = whole_size(ceil(width * axis.real(self.radius)))

@@ -34,7 +34,7 @@ from lissom.frontend.tensors.tracer import ShapeError
 from lissom.frontend.tensors.windows import channels_last, check_filter, conv
 
 Padding: TypeAlias = Callable[[Tensor, Tensor], Tensor]
-"""From whole positions and their axis's length: the positions to read. Outside it are zeros."""
+"""Maps whole positions and the axis's length to positions to read. Those outside read 0."""
 
 _FEW_CHANNELS = 4
 _FAR = 2.0**60

@@ -31,7 +31,7 @@ def flat_nonzero(x: Tensor) -> Tensor:
 
 
 def nonzero(x: Tensor, axis: int = 0) -> Tensor:
-    """Their coordinates, along `axis` of a matrix."""
+    """The coordinates of the elements that are not 0, along `axis` of a matrix."""
     return coordinates(flat_nonzero(x), x.shape, axis)
 
 

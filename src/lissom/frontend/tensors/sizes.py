@@ -86,7 +86,7 @@ def checked_size(tracer: Tracer, dim: Dim) -> Dim:
 
 
 def with_short_sizes(x: Tensor) -> Tensor:
-    """`x` with no unwieldy size. Applied after each operation, it keeps tracing time linear."""
+    """Replaces long size expressions with symbols, which keeps the time of tracing linear."""
     shape = tuple(_short_size(x.tracer, dim) for dim in x.shape)
     return x if shape == x.shape else x.apply(Reshape(shape))
 
@@ -98,7 +98,7 @@ def _short_size(tracer: Tracer, dim: Dim) -> Dim:
         shorter = sym.cancel_extremes(dim)
         return shorter if sym.proves_nonnegative(shorter) else dim
     tracer.require(sym.at_least(MAX_SIZE, dim), "an axis of size {0} is too long", dim)
-    # That a size is a multiple of a window, say, is worth remembering.
+    # Keep a common factor outside the symbol, so that divisibility can still be proved.
     factor = math.gcd(*sym.terms(dim).values())
     return tracer.name_size(sym.floordiv(dim, factor)) * factor
 
@@ -127,7 +127,7 @@ def _may_overflow(dim: Dim) -> bool:
 
 
 def tamed(dim: Dim) -> Dim:
-    """An offset along an axis, moved to just beyond any axis if it is farther out.
+    """Clamps an offset along an axis to just beyond the longest possible axis.
 
     Exporters write INT64_MAX for "the end", on which arithmetic would overflow.
     """

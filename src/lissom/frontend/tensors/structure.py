@@ -1,4 +1,4 @@
-"""The refusal of a program whose structure is only decided at run time, and its cure."""
+"""The error for a value that must be known at compile time and is not, with what to fix."""
 
 from __future__ import annotations
 
@@ -17,8 +17,8 @@ from lissom.frontend.tensors.tracer import Tracer
 class OpenStructureError(CompileError):
     """The program compiles once more is known about its inputs.
 
-    It takes the values of `inputs`, the sizes of the named `dimensions`, or the `shapes` of those
-    inputs. If all are empty, it may take the shapes of all.
+    It needs the values of `inputs`, the sizes of the named `dimensions`, or the shapes of the
+    inputs in `shapes`. If all three are empty, it may need the shapes of all inputs.
     """
 
     def __init__(
@@ -82,7 +82,7 @@ def _sources(
 
 def _causes(node: Node) -> Iterable[Value | Symbol]:
     if isinstance(node.op, If):
-        # Once the branch is known, the next attempt tells what that one needs.
+        # Once the branch is known, the next compilation finds what that branch needs.
         return sym.symbols(node.op.condition)
     if isinstance(node.op, NameSize):
         return sym.symbols(node.op.value)

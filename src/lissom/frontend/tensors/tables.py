@@ -1,4 +1,4 @@
-"""Tables that depend on sizes alone: constants if the sizes are fixed, else kernels' work."""
+"""Tables that depend only on sizes. They are constants if the sizes are fixed."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def cos_of_turns(turns: Tensor, dtype: DType) -> Tensor:
 
 
 def tabulated(x: Tensor) -> Tensor:
-    """`x` as a constant if it can be one. Folding leaves what outgrows its inputs to run time."""
+    """`x` as a constant if possible. Ordinary folding skips results larger than their inputs."""
 
     @functools.cache
     def compute(value: Value) -> Array | None:

@@ -50,9 +50,9 @@ class Tracer:
     def __init__(self) -> None:
         self.builder = Builder([*FOLD, *SHAPE_ARITHMETIC])
         self.functions: list[Function] = []
-        """Those that loops have become, which the module must hold too."""
+        """The functions generated for loops, which the module must include."""
         self.params: list[Value] = []
-        """Those of the function, if the frontend wants messages to name them."""
+        """The function's parameters, if the frontend wants messages to name them."""
         self._enclosing: list[Builder] = []
         self._subject = ""
         self._facts = _Facts()
@@ -81,7 +81,7 @@ class Tracer:
 
     @contextlib.contextmanager
     def rehearsal(self) -> Iterator[None]:
-        """Drops all that is traced within, which only serves to find out types."""
+        """Discards all that is traced within. It is for finding the types of results."""
         mark = len(self.functions)
         with self.inside(self.builder.nested()):
             yield

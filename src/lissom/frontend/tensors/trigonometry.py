@@ -20,7 +20,7 @@ from lissom.frontend.tensors.arithmetic import (
 from lissom.frontend.tensors.tensor import Tensor, elementwise
 
 _LARGE = 2.0**28
-"""Beside its square, 1 is lost."""
+"""Above this, adding 1 to a number's square does not change it."""
 
 
 def tan(x: Tensor) -> Tensor:
@@ -96,7 +96,7 @@ def _half_exponentials(x: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def _angle(opposite: Tensor, adjacent: Tensor) -> Tensor:
-    """Of a right triangle. Two reflections bring it within pi / 8 of 0, where a series is short."""
+    """A right triangle's angle. Two reflections bring it below pi / 8, where a series is short."""
     slope = minimum(opposite, adjacent) / maximum(opposite, adjacent)
     is_wide = slope > math.tan(math.pi / 8)
     series = [(-1) ** k / (2 * k + 1) for k in range(9 if slope.dtype == F32 else 20)]

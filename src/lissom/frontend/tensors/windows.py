@@ -86,7 +86,7 @@ def _spans(window: Window) -> list[int]:
 
 
 def _overhanging(window: Window) -> Window:
-    """A stride less 1 of extra padding rounds up. With less than a span, no window starts in it."""
+    """Pads by `stride - 1` to round the size up, but never so much that a window starts there."""
     axes = zip(window.after, window.strides, _spans(window), strict=True)
     after = tuple(sym.minimum(amount + stride - 1, span - 1) for amount, stride, span in axes)
     return dataclasses.replace(window, after=after)

@@ -9,19 +9,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from lissom.compiler import sym
-from lissom.frontend.failures import blamed_on
+from lissom.frontend.diagnostics import error_context
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.tracer import escape
 from lissom.frontend.torch import formulas
-from lissom.frontend.torch.inputs import Inputs
-from lissom.frontend.torch.naming import Path
+from lissom.frontend.torch.inputs import GraphInputs
+from lissom.frontend.torch.naming import KeyPath
 from lissom.frontend.torch.scalars import Scalar, as_dim
 
 _NOMINAL_MINIMUM = 2
 """PyTorch traces every size as at least 2, but lets a program run on 0 and 1."""
 
 
-def require_ranges(inputs: Inputs, ranges: Mapping[Any, Any]) -> None:
+def require_ranges(inputs: GraphInputs, ranges: Mapping[Any, Any]) -> None:
     for expression, allowed in ranges.items():
         if expression.is_Symbol and expression.name in inputs.sizes:
             size, name = inputs.sizes[expression.name], escape(inputs.name_of(expression.name))
@@ -38,7 +38,7 @@ def require_ranges(inputs: Inputs, ranges: Mapping[Any, Any]) -> None:
 
 
 def require_guards(
-    inputs: Inputs, guards: Iterable[str], leaves: Sequence[tuple[Path, Any]]
+    inputs: GraphInputs, guards: Iterable[str], leaves: Sequence[tuple[KeyPath, Any]]
 ) -> None:
     """A guard names symbols, or inputs as in `L['x'].size()[0]`."""
     values = {alias: value for n, (path, value) in enumerate(leaves) for alias in _aliases(n, path)}
@@ -56,12 +56,12 @@ def require_guards(
 
     for guard in guards:
         text = re.sub(r"L\['(\w+)'\]", r"\1", ast.unparse(ast.parse(guard, mode="eval")))
-        with blamed_on(f"the program's assumption {text}"):
+        with error_context(f"the program's assumption {text}"):
             holds = as_dim(formulas.evaluate(inputs.tracer, guard, look_up))
         inputs.tracer.require(holds, f"the program was exported for {escape(text)}")
 
 
-def _aliases(position: int, path: Path) -> Iterator[Path]:
+def _aliases(position: int, path: KeyPath) -> Iterator[KeyPath]:
     """The other ways in which tracers spell an input."""
     yield "flat_args", position
     yield "kwargs", *path
@@ -70,7 +70,7 @@ def _aliases(position: int, path: Path) -> Iterator[Path]:
         yield name, int(number), *path[1:]
 
 
-def _path(node: ast.expr) -> Path:
+def _path(node: ast.expr) -> KeyPath:
     match node:
         case ast.Name("L"):
             return ()

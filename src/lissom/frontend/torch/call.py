@@ -29,7 +29,7 @@ class Call:
 
     @property
     def dtype(self) -> DType:
-        """That of the first result or its real part, as PyTorch has inferred it."""
+        """The dtype of the first result or its real part, as PyTorch has inferred it."""
         return element_type(self._result.dtype.to_real())
 
     @property
@@ -59,7 +59,7 @@ class Call:
         return full(shape, self.tensor(value, dtype))
 
     def operand(self, value: Operand, dtype: DType | None = None) -> Tensor:
-        """`value` promoted to `dtype` or the result's, and then fit to compute with.
+        """`value` promoted to `dtype` or the result's, and then widened for computing.
 
         As in PyTorch, 16-bit floats compute in float32, and a number keeps that precision.
         """

@@ -47,7 +47,7 @@ pytree.register_pytree_node(
 
 
 @contextlib.contextmanager
-def stand_ins_for_unknown_classes(path: Path) -> Iterator[None]:
+def placeholders_for_unknown_classes(path: Path) -> Iterator[None]:
     with zipfile.ZipFile(path) as archive:
         texts = [archive.read(name) for name in archive.namelist() if "/models/" in name]
     known = pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from lissom.errors import CompileError
-from lissom.frontend.impostors import HEAD_BYTES, impostor
+from lissom.frontend.file_types import HEAD_BYTES, identify_non_model
 
 _ZIP = b"PK"
 
@@ -31,9 +31,13 @@ def read_program(path: Path) -> Any:
         import torch
     except ImportError as error:
         raise CompileError(f"reading '{path}' needs PyTorch: install lissom[torch]") from error
-    from lissom.frontend.torch.containers import stand_ins_for_unknown_classes
+    from lissom.frontend.torch.containers import placeholders_for_unknown_classes
 
-    with path.open("rb") as file, stand_ins_for_unknown_classes(path), _logged_errors() as causes:
+    with (
+        path.open("rb") as file,
+        placeholders_for_unknown_classes(path),
+        _logged_errors() as causes,
+    ):
         try:
             return torch.export.load(file)
         except Exception as error:
@@ -48,7 +52,7 @@ def _fault(path: Path) -> str | None:
     with path.open("rb") as file:
         head = file.read(HEAD_BYTES)
     if not head.startswith(_ZIP):
-        return impostor(head) or "is not a zip archive, as those of torch.export.save are"
+        return identify_non_model(head) or "is not a zip archive, as those of torch.export.save are"
     try:
         with zipfile.ZipFile(path) as archive:
             # PyTorch does not look at the checksums, and would load damaged weights.

@@ -18,7 +18,7 @@ from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.failures import blamed_on, refusal
+from lissom.frontend.diagnostics import error_context, unsupported_list
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.sizes import with_short_sizes
 from lissom.frontend.tensors.tensor import emit
@@ -30,7 +30,7 @@ from lissom.frontend.torch.in_place import pure_target
 from lissom.frontend.torch.operators import CONVERTERS
 from lissom.frontend.torch.registry import COMPLEX_CONVERTERS, Converter, operator_name
 
-_LEFT_OUT = frozenset(
+_DROPPED_ARGUMENTS = frozenset(
     (
         "copy",
         "device",
@@ -44,7 +44,7 @@ _LEFT_OUT = frozenset(
 )
 _PYTHON_MODULES = ("builtins", "math", "operator", "torch")
 _UNKNOWN = object()
-"""The result of a node that was refused, if nothing can stand in for it."""
+"""The result of a node that was refused, if there is no placeholder for its type."""
 
 
 def calls(module: torch.fx.GraphModule) -> Iterator[torch.fx.Node]:
@@ -70,13 +70,10 @@ def _involves_complex(node: torch.fx.Node) -> bool:
 
 
 def _weight(tracer: Tracer, tensor: torch.Tensor) -> Tensor | Complex:
-    if tensor.is_complex():
-        return Complex(*(_real_weight(tracer, part) for part in (tensor.real, tensor.imag)))
-    return _real_weight(tracer, tensor)
+    def real(part: torch.Tensor) -> Tensor:
+        return emit(tracer, Constant(Data.of(as_array(part))))
 
-
-def _real_weight(tracer: Tracer, tensor: torch.Tensor) -> Tensor:
-    return emit(tracer, Constant(Data.of(as_array(tensor))))
+    return Complex(real(tensor.real), real(tensor.imag)) if tensor.is_complex() else real(tensor)
 
 
 def convert_graph(tracer: Tracer, module: torch.fx.GraphModule, inputs: Sequence[Any]) -> list[Any]:
@@ -85,20 +82,19 @@ def convert_graph(tracer: Tracer, module: torch.fx.GraphModule, inputs: Sequence
     for node in calls(module):
         if find_converter(node) is None:
             kind = " of complex numbers" * _involves_complex(node)
-            conversion.lacks[operator_name(node.target) + kind] += 1
+            conversion.unsupported[operator_name(node.target) + kind] += 1
     results = conversion.run(module, "", *inputs)
-    if conversion.lacks:
-        lines = [f"{what}: {n} node{'s' * (n > 1)}" for what, n in conversion.lacks.items()]
-        raise refusal(lines)
+    if conversion.unsupported:
+        raise unsupported_list(conversion.unsupported, {})
     return list(results)
 
 
 @dataclass(frozen=True)
 class _Conversion:
-    """After a refusal it goes on with stand-ins, so that one message can list every lack."""
+    """Continues past unsupported nodes with placeholders, so that one error lists them all."""
 
     tracer: Tracer
-    lacks: Counter[str] = field(default_factory=Counter)
+    unsupported: Counter[str] = field(default_factory=Counter)
 
     def run(self, module: torch.fx.GraphModule, path: str, *inputs: Any) -> Any:
         values = dict(zip(module.graph.find_nodes(op="placeholder"), inputs, strict=True))
@@ -106,7 +102,7 @@ class _Conversion:
         def look_up(node: torch.fx.Node) -> Any:
             if not isinstance(values[node], torch.Tensor):
                 return values[node]
-            with blamed_on(f"the weight '{node.name}'"):
+            with error_context(f"the weight '{node.name}'"):
                 return _weight(self.tracer, values[node])
 
         for node in module.graph.nodes:
@@ -118,7 +114,7 @@ class _Conversion:
             elif node.op not in ("placeholder", "output"):
                 name = operator_name(node.target)
                 subject = f"{name} node '{path}{node.name}'"
-                with blamed_on(subject), self.tracer.on_behalf_of(path + node.name, subject):
+                with error_context(subject), self.tracer.on_behalf_of(path + node.name, subject):
                     values[node] = self._attempt(node, name, look_up)
                 if isinstance(result := values[node], Tensor):
                     result.value.label(path + node.name)
@@ -131,21 +127,21 @@ class _Conversion:
                 arguments = map_arg(_arguments(node), look_up)
                 return _as_inferred(converter(Call(self.tracer, node), *arguments), example)
         except UnsupportedError as error:
-            self.lacks[f"{name}: {error}"] += 1
+            self.unsupported[f"{name}: {error}"] += 1
         except Exception:
             # A placeholder for an earlier result may not suit this node.
-            if not self.lacks:
+            if not self.unsupported:
                 raise
-        return self._stand_in(example)
+        return self._placeholder(example)
 
-    def _stand_in(self, example: Any) -> Any:
+    def _placeholder(self, example: Any) -> Any:
         if isinstance(example, list | tuple):
-            return [*map(self._stand_in, example)]
+            return [*map(self._placeholder, example)]
         if isinstance(example, torch.SymInt):
             return Symbol(self.tracer.fresh_name())
         if not isinstance(example, torch.Tensor):
             return _UNKNOWN
-        shape = tuple(n if isinstance(n, int) else self._stand_in(n) for n in example.shape)
+        shape = tuple(n if isinstance(n, int) else self._placeholder(n) for n in example.shape)
         try:
             return Tensor(self.tracer, Value(TensorType(element_type(example.dtype), shape)))
         except CompileError:
@@ -161,7 +157,7 @@ def _arguments(node: torch.fx.Node) -> list[Any]:
         raise UnsupportedError(f"the layout {given['layout']} is not supported")
     if given.get("generator") is not None:
         raise UnsupportedError("a generator of its own is not supported")
-    return [given.get(f.name, f.default_value) for f in formals if f.name not in _LEFT_OUT]
+    return [given.get(f.name, f.default_value) for f in formals if f.name not in _DROPPED_ARGUMENTS]
 
 
 def _as_inferred(result: Any, example: Any) -> Any:

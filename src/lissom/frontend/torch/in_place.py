@@ -20,7 +20,7 @@ _MAY_GIVE_THEIR_INPUT = (
     "sum_to_size",
     "type_as",
 )
-"""Parts of the names of operators that do so although their schemas deny it."""
+"""Parts of the names of operators that may return a view, although their schemas do not say so."""
 
 
 def pure_target(node: torch.fx.Node) -> Any:
@@ -51,7 +51,7 @@ def _writes_privately(node: torch.fx.Node) -> bool:
 
 
 def _is_fresh(node: torch.fx.Node) -> bool:
-    # An earlier write of the chain answers for itself: unless it is private, all is rewritten.
+    # An earlier write in the chain is checked separately: if it is visible, all is rewritten.
     target = node.target
     if isinstance(target, torch._ops.OpOverload) and operator_name(target) not in CONVERTERS:
         return bool(target._schema.is_mutable)

@@ -15,7 +15,7 @@ from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop.scalar import BOOL, F64, I64, DType
 from lissom.compiler.sym import Dim, Symbol
-from lissom.frontend.failures import blamed_on
+from lissom.frontend.diagnostics import error_context
 from lissom.frontend.options import Size, check_names, converted, fitted, parse_shapes
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.arithmetic import equal, is_nan
@@ -36,7 +36,7 @@ INPUT_TYPES = (torch.Tensor, int, float, torch.SymBool, torch.SymInt, torch.SymF
 
 
 @dataclass
-class Inputs:
+class GraphInputs:
     tracer: Tracer
     dimension_names: Mapping[str, str] = field(default_factory=dict)
     """What the user has called PyTorch's symbols."""
@@ -55,7 +55,7 @@ class Inputs:
         given = parse_shapes(shapes, lambda name: _declared(examples[name]))
         fixed: dict[str, Tensor] = {}
         for name, value in params.items():
-            with blamed_on(f"params['{name}']"):
+            with error_context(f"params['{name}']"):
                 value = as_array(value) if isinstance(value, torch.Tensor) else value
                 array = converted(value, _dtype(examples[name]))
                 given[name] = fitted(array.shape, given.get(name, _declared(examples[name])))
@@ -71,7 +71,10 @@ class Inputs:
         values: dict[str, Tensor | Scalar] = {}
         # Numbers come first, as they may be the only source of a size.
         for name in sorted(examples, key=lambda name: isinstance(examples[name], torch.Tensor)):
-            with blamed_on(f"input '{name}'"), self.tracer.on_behalf_of(name, f"input '{name}'"):
+            with (
+                error_context(f"input '{name}'"),
+                self.tracer.on_behalf_of(name, f"input '{name}'"),
+            ):
                 values[name] = self._checked(tensors[name], examples[name])
         return values
 
@@ -96,7 +99,7 @@ class Inputs:
             else:
                 number = _number(traced)
                 shape.append(Symbol(self.tracer.fresh_name()) if number is None else number)
-        with blamed_on(f"input '{name}'"):
+        with error_context(f"input '{name}'"):
             self.parameters.append(Value(TensorType(_dtype(example), tuple(shape)), name=name))
         return Tensor(self.tracer, self.parameters[-1])
 

@@ -9,11 +9,11 @@ from typing import Any, TypeAlias
 
 import torch
 
-Path: TypeAlias = tuple[Any, ...]
+KeyPath: TypeAlias = tuple[Any, ...]
 """The keys, field names and positions that lead to a leaf."""
 
 
-def input_paths(program: torch.export.ExportedProgram) -> list[Path]:
+def input_paths(program: torch.export.ExportedProgram) -> list[KeyPath]:
     """Each starts with the name of a parameter of `forward`."""
     positional, keywords = program.call_spec.in_spec.children()
     names = program.module_call_graph[0].signature.forward_arg_names or ()
@@ -24,7 +24,7 @@ def input_paths(program: torch.export.ExportedProgram) -> list[Path]:
 
 
 def output_names(program: torch.export.ExportedProgram) -> list[str]:
-    def name(path: Path) -> Path:
+    def name(path: KeyPath) -> KeyPath:
         if not path:
             return ("output",)
         return (f"output{path[0]}", *path[1:]) if isinstance(path[0], int) else path
@@ -32,7 +32,7 @@ def output_names(program: torch.export.ExportedProgram) -> list[str]:
     return flat_names(map(name, _paths(program.call_spec.out_spec)))
 
 
-def flat_names(paths: Iterable[Path]) -> list[str]:
+def flat_names(paths: Iterable[KeyPath]) -> list[str]:
     names: dict[str, None] = {}
     for path in paths:
         name = "_".join(map(str, path)) or "_"
@@ -59,7 +59,7 @@ def dimension_names(examples: Iterable[Any]) -> dict[str, str]:
     return {symbol: name for symbol, name in names.items() if counts[name] == 1}
 
 
-def _paths(spec: Any) -> Iterator[Path]:
+def _paths(spec: Any) -> Iterator[KeyPath]:
     if spec.is_leaf():
         yield ()
     for key, child in zip(_keys(spec), spec.children(), strict=True):

@@ -14,12 +14,12 @@ from torch.export.graph_signature import InputKind, OutputKind
 from lissom.compiler.graph.ir import Function, Module
 from lissom.compiler.graph.rewrite import prune
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.failures import blamed_on
+from lissom.frontend.diagnostics import error_context
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.torch import assumptions, naming
 from lissom.frontend.torch.dtypes import require_plain
 from lissom.frontend.torch.graphs import convert_graph
-from lissom.frontend.torch.inputs import INPUT_TYPES, Inputs
+from lissom.frontend.torch.inputs import INPUT_TYPES, GraphInputs
 from lissom.frontend.torch.rewriting import convertible
 from lissom.frontend.torch.scalars import as_tensor
 
@@ -36,7 +36,7 @@ def import_program(
     shapes: Mapping[str, Sequence[int | str]],
 ) -> Module:
     """`program` as the function `main`, of the leaves of its arguments and results."""
-    with blamed_on(None):
+    with error_context(None):
         paths, result_names = naming.input_paths(program), naming.output_names(program)
         names, ranges = naming.flat_names(paths), program.range_constraints
         guards = program._guards_code
@@ -46,10 +46,10 @@ def import_program(
         _refuse_writes(program)
 
         examples = dict(zip(names, _user_examples(program), strict=True))
-        # None and strings have done their work when the program was traced.
-        open_ones = {name: x for name, x in examples.items() if isinstance(x, INPUT_TYPES)}
-        inputs = Inputs(Tracer(), dimension_names)
-        bound = inputs.bind(open_ones, params, shapes)
+        # Arguments that are None or strings were fixed when the program was traced.
+        variable = {name: x for name, x in examples.items() if isinstance(x, INPUT_TYPES)}
+        inputs = GraphInputs(Tracer(), dimension_names)
+        bound = inputs.bind(variable, params, shapes)
         leaves = [bound.get(name) for name in names]
         assumptions.require_ranges(inputs, ranges)
         assumptions.require_guards(
@@ -71,7 +71,7 @@ def import_program(
         return dataclasses.replace(module, fixed_names=tuple(sorted(fixed)))
 
 
-def as_module(inputs: Inputs, results: Mapping[str, Any]) -> Module:
+def as_module(inputs: GraphInputs, results: Mapping[str, Any]) -> Module:
     if not results:
         raise CompileError("the model has no outputs")
     tracer = inputs.tracer

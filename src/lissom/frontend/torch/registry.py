@@ -21,9 +21,9 @@ CONVERTERS: dict[str, Converter] = {}
 """By `operator_name`."""
 
 COMPLEX_CONVERTERS: dict[str, Converter] = {}
-"""Those for nodes that take or give a `Complex`."""
+"""The converters for nodes that take or give a `Complex`."""
 
-_Function = TypeVar("_Function", bound=Converter)
+_ConverterT = TypeVar("_ConverterT", bound=Converter)
 
 
 def operator_name(target: Any) -> str:
@@ -38,10 +38,10 @@ def operator_name(target: Any) -> str:
 
 def converts(
     names: str, table: dict[str, Converter] = CONVERTERS
-) -> Callable[[_Function], _Function]:
+) -> Callable[[_ConverterT], _ConverterT]:
     """Registers the converter of the operators whose names are listed, with spaces between."""
 
-    def register(converter: _Function) -> _Function:
+    def register(converter: _ConverterT) -> _ConverterT:
         for name in names.split():
             assert name not in table, name
             table[name] = converter
@@ -51,16 +51,6 @@ def converts(
 
 
 converts_complex = functools.partial(converts, table=COMPLEX_CONVERTERS)
-
-
-def converts_directly(functions: Mapping[str, Converter]) -> None:
-    """Registers functions of the arguments alone."""
-
-    def converter(function: Converter) -> Converter:
-        return lambda call, *arguments: function(*arguments)
-
-    for names, function in functions.items():
-        converts(names)(converter(function))
 
 
 def converts_promoted(
@@ -73,3 +63,7 @@ def converts_promoted(
 
     for names, function in functions.items():
         converts(names)(converter(function))
+
+
+converts_directly = functools.partial(converts_promoted, promote=lambda call, x: x)
+"""Registers functions of the arguments alone, as they are."""

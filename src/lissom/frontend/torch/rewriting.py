@@ -31,7 +31,7 @@ _UNWIDENED = (
 
 @functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
-    """Those of PyTorch, less the operators that are better converted whole."""
+    """PyTorch's decompositions, except of the operators that have a converter."""
     table = torch.export.default_decompositions().decomp_table
     whole = CONVERTERS.keys() | COMPLEX_CONVERTERS.keys()
     rules = {op: rule for op, rule in table.items() if operator_name(op) not in whole}
@@ -64,7 +64,7 @@ def _in_float32(rule: Callable[..., Any], x: torch.Tensor, *others: Any, **optio
 def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
     """The program to convert, and what was assumed of the sizes on the way to it.
 
-    Tracing a program again takes seconds, and most need none of it.
+    Rewriting traces the program again, which takes seconds, so it is skipped where possible.
     """
     if not any(map(_needs_rewriting, calls(program.graph_module))):
         return program, []
@@ -72,12 +72,14 @@ def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
     if environment is not None:
         _forget_derived_ranges(environment)
     table = torch.export.default_decompositions()
-    table.decomp_table = {**decompositions(), **_views_in_disguise()}
+    table.decomp_table = {**decompositions(), **_undeclared_views()}
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            _recurrent_layers_of_any_length(),
-            _idle_dropouts_as_views(program),
+            # Otherwise PyTorch finds these layers' shapes by unrolling, which fixes the length.
+            _patches.register_lstm_while_loop_decomposition(),
+            _patches.register_gru_while_loop_decomposition(),
+            _inactive_dropouts_as_views(program),
         ):
             rewritten = program.run_decompositions(table)
     except Exception as error:
@@ -112,7 +114,7 @@ def _examples(program: ExportedProgram) -> list[Any]:
 
 
 @functools.cache
-def _views_in_disguise() -> dict[Any, Callable[..., Any]]:
+def _undeclared_views() -> dict[Any, Callable[..., Any]]:
     """These may give a view although their schemas deny it, and a write must reach its base."""
     aten, defaults = torch.ops.aten, torch.export.default_decompositions().decomp_table
 
@@ -125,33 +127,23 @@ def _views_in_disguise() -> dict[Any, Callable[..., Any]]:
 
 
 @contextlib.contextmanager
-def _recurrent_layers_of_any_length() -> Iterator[None]:
-    """Otherwise PyTorch finds their shapes by unrolling them, which fixes the length."""
-    with (
-        _patches.register_lstm_while_loop_decomposition(),
-        _patches.register_gru_while_loop_decomposition(),
-    ):
-        yield
-
-
-@contextlib.contextmanager
-def _idle_dropouts_as_views(program: ExportedProgram) -> Iterator[None]:
+def _inactive_dropouts_as_views(program: ExportedProgram) -> Iterator[None]:
     """In eager mode they give their input, but PyTorch's rewriting would make them copy it."""
-    idle = [
+    inactive = [
         (node, node.target, node.args)
         for node in calls(program.graph_module)
         if operator_name(node.target) in _DROPOUTS and not all(node.args[1:])
     ]
-    for node, _, arguments in idle:
+    for node, _, arguments in inactive:
         node.target, node.args = torch.ops.aten.alias.default, arguments[:1]
     try:
         yield
     finally:
-        for node, target, arguments in idle:
+        for node, target, arguments in inactive:
             node.target, node.args = target, arguments
 
 
 def _forget_derived_ranges(environment: Any) -> None:
-    """Loading a file lists formulas among the symbols, on which PyTorch's own rewriting trips."""
+    """A loaded file lists formulas among its symbols, which makes PyTorch's rewriting fail."""
     for key in [key for key in environment.var_to_range if not key.is_Symbol]:
         del environment.var_to_range[key]

@@ -22,37 +22,37 @@ from lissom.frontend.tensors.tensor import constant, elementwise
 
 
 @dataclass(frozen=True)
-class Truth:
+class RuntimeBool:
     """A `bool` that is only known at run time."""
 
     holds: Expr
 
 
 @dataclass(frozen=True)
-class Real:
+class RuntimeFloat:
     """A `float` that is only known at run time."""
 
     value: Tensor
 
 
-Scalar: TypeAlias = bool | int | float | Expr | Truth | Real
+Scalar: TypeAlias = bool | int | float | Expr | RuntimeBool | RuntimeFloat
 """An `Expr` is an `int` that is only known at run time."""
 
 
-def truth(condition: Dim) -> bool | Truth:
-    return bool(condition) if isinstance(condition, int) else Truth(condition)
+def truth(condition: Dim) -> bool | RuntimeBool:
+    return bool(condition) if isinstance(condition, int) else RuntimeBool(condition)
 
 
 def python_type(value: Scalar) -> type[float]:
-    if isinstance(value, bool | Truth):
+    if isinstance(value, bool | RuntimeBool):
         return bool
-    return float if isinstance(value, float | Real) else int
+    return float if isinstance(value, float | RuntimeFloat) else int
 
 
 def as_dim(value: Scalar) -> Dim:
-    if isinstance(value, float | Real):
+    if isinstance(value, float | RuntimeFloat):
         raise CompileError("a float cannot serve as an integer")
-    return value.holds if isinstance(value, Truth) else value + 0
+    return value.holds if isinstance(value, RuntimeBool) else value + 0
 
 
 def as_tensor(tracer: Tracer, value: Tensor | Scalar, dtype: DType | None = None) -> Tensor:
@@ -65,33 +65,35 @@ def as_tensor(tracer: Tracer, value: Tensor | Scalar, dtype: DType | None = None
     if isinstance(value, int | float):
         with np.errstate(all="ignore"):
             return constant(tracer, np.array(value).astype(dtype))
-    source = value.value if isinstance(value, Real) else size_scalar(tracer, as_dim(value))
+    source = value.value if isinstance(value, RuntimeFloat) else size_scalar(tracer, as_dim(value))
     return source.astype(dtype)
 
 
 def item(x: Tensor) -> Scalar:
     x = reshape(x, ())
     if is_float(x.dtype):
-        return Real(x.astype(F64))
+        return RuntimeFloat(x.astype(F64))
     [number] = read_elements(x)
     return truth(number) if x.dtype == BOOL else number
 
 
-_Function: TypeAlias = Callable[..., Scalar]
+_ScalarFunction: TypeAlias = Callable[..., Scalar]
 
 
 def _arithmetic(
     of_integers: Callable[..., Dim] | None, of_reals: Callable[..., Tensor]
-) -> _Function:
+) -> _ScalarFunction:
     def function(tracer: Tracer, *operands: Scalar) -> Scalar:
         if of_integers is not None and float not in map(python_type, operands):
             return of_integers(*map(as_dim, operands))
-        return Real(of_reals(*(as_tensor(tracer, x, F64) for x in operands)))
+        return RuntimeFloat(of_reals(*(as_tensor(tracer, x, F64) for x in operands)))
 
     return function
 
 
-def _division(of_integers: Callable[..., Dim] | None, of_reals: Callable[..., Tensor]) -> _Function:
+def _division(
+    of_integers: Callable[..., Dim] | None, of_reals: Callable[..., Tensor]
+) -> _ScalarFunction:
     def function(tracer: Tracer, a: Scalar, b: Scalar) -> Scalar:
         if not isinstance(b, int | float) or b == 0:
             tracer.require(1 - as_dim(_equal(tracer, b, 0)), "division by zero")
@@ -100,15 +102,17 @@ def _division(of_integers: Callable[..., Dim] | None, of_reals: Callable[..., Te
     return function
 
 
-def _comparison(of_integers: Callable[..., Dim], of_reals: Callable[..., Tensor]) -> _Function:
+def _comparison(
+    of_integers: Callable[..., Dim], of_reals: Callable[..., Tensor]
+) -> _ScalarFunction:
     def function(tracer: Tracer, a: Scalar, b: Scalar) -> Scalar:
         result = _arithmetic(of_integers, of_reals)(tracer, a, b)
-        return item(result.value) if isinstance(result, Real) else truth(as_dim(result))
+        return item(result.value) if isinstance(result, RuntimeFloat) else truth(as_dim(result))
 
     return function
 
 
-def _logic(of_truths: Callable[..., Dim], fn: Fn) -> _Function:
+def _logic(of_truths: Callable[..., Dim], fn: Fn) -> _ScalarFunction:
     def function(tracer: Tracer, a: Scalar, b: Scalar) -> Scalar:
         if python_type(a) is python_type(b) is bool:
             return truth(of_truths(as_dim(a), as_dim(b)))
@@ -117,7 +121,7 @@ def _logic(of_truths: Callable[..., Dim], fn: Fn) -> _Function:
     return function
 
 
-def _rounding(fn: Fn | None) -> _Function:
+def _rounding(fn: Fn | None) -> _ScalarFunction:
     def function(tracer: Tracer, value: Scalar, digits: int | None = None) -> Scalar:
         if digits is not None:
             raise UnsupportedError("rounding a number to decimal places is not supported")
@@ -135,7 +139,7 @@ def _power(tracer: Tracer, base: Scalar, exponent: Scalar) -> Scalar:
             return sym.product([as_dim(base)] * exponent)
         if not isinstance(exponent, int):
             return item(arithmetic.power(*(as_tensor(tracer, x, I64) for x in (base, exponent))))
-    return Real(arithmetic.power(*(as_tensor(tracer, x, F64) for x in (base, exponent))))
+    return RuntimeFloat(arithmetic.power(*(as_tensor(tracer, x, F64) for x in (base, exponent))))
 
 
 def _choose(tracer: Tracer, condition: Scalar, then: Scalar, otherwise: Scalar) -> Scalar:
@@ -153,7 +157,7 @@ def _sum(tracer: Tracer, *terms: Any) -> Scalar:
 
 _equal = _comparison(sym.equal, arithmetic.equal)
 
-_FUNCTIONS: dict[str, _Function] = {
+_FUNCTIONS: dict[str, _ScalarFunction] = {
     "abs": _arithmetic(lambda a: sym.maximum(a, -a), abs),
     "add": _arithmetic(operator.add, operator.add),
     "and_": _logic(operator.mul, Fn.AND),
@@ -189,6 +193,6 @@ _FUNCTIONS: dict[str, _Function] = {
 """Each takes the tracer first. See `function_named`."""
 
 
-def function_named(name: str) -> _Function | None:
+def function_named(name: str) -> _ScalarFunction | None:
     """By its name in `operator`, `math` or the builtins, or by that of PyTorch's `sym_` twin."""
     return _FUNCTIONS.get(name.removeprefix("_").removeprefix("sym_"))

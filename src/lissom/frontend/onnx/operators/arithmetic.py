@@ -10,8 +10,8 @@ from collections.abc import Callable
 from lissom.compiler.loop.narrow import finite_range, is_float
 from lissom.compiler.loop.scalar import BOOL, Fn
 from lissom.frontend.onnx.node import Node
-from lissom.frontend.onnx.precision import rounded
 from lissom.frontend.onnx.registry import converts, converts_directly
+from lissom.frontend.onnx.widening import rounded
 from lissom.frontend.tensors import Tensor, arithmetic, trigonometry
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.tensor import constant, elementwise

@@ -63,19 +63,19 @@ def _attention(node: Node) -> list[Tensor]:
 
 @converts("RotaryEmbedding")
 def _rotary_embedding(node: Node) -> Tensor:
-    x, places = move_axis(_heads(node, 0, "num_heads"), 1, 2), node.optional(3)
+    x, ids = move_axis(_heads(node, 0, "num_heads"), 1, 2), node.optional(3)
     width = node.integer("rotary_embedding_dim") or x.shape[3]
     node.tracer.require(1 - sym.mod(width, 2), "{0} features do not form pairs", width)
 
     def angles(index: int) -> Tensor:
-        table = node.input(index) if places is None else take(node.input(index), places, 0)
+        table = node.input(index) if ids is None else take(node.input(index), ids, 0)
         if table.rank != 3:
             raise ShapeError(f"the angles {table.type} need the axes batch, length and pairs")
         shape = (*table.shape[:2], sym.floordiv(width, 2))
         return unsqueeze(conform(table, shape, f"'{node.schema.input_name(index)}'"), [2])
 
-    turned = move_axis(rotate(x, angles(1), angles(2), interleaved=node.flag("interleaved")), 2, 1)
-    return merge_heads(turned) if node.input().rank == 3 else turned
+    rotated = move_axis(rotate(x, angles(1), angles(2), interleaved=node.flag("interleaved")), 2, 1)
+    return merge_heads(rotated) if node.input().rank == 3 else rotated
 
 
 @converts("FlexAttention", "ai.onnx.preview")
@@ -142,5 +142,5 @@ def _softmax_type(node: Node) -> DType:
 
 
 def _working_type(node: Node) -> DType:
-    """A request for less precision than the inputs have is met with more."""
+    """The softmax is never computed in less precision than the inputs have."""
     return F64 if _softmax_type(node) == F64 else node.input().dtype

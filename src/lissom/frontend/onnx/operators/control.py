@@ -9,8 +9,8 @@ import onnx
 from lissom.compiler import sym
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
+from lissom.frontend.onnx.graphs import passed_through
 from lissom.frontend.onnx.node import Node
-from lissom.frontend.onnx.ordering import passed_through
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.tensors import ShapeError, Tensor
@@ -50,16 +50,16 @@ def _loop(node: Node) -> list[Item]:
     starts = 1 if node.optional(1) is None else node.size(1)
     first = [x for x in node.operands[2:] if x is not None]
     graph = node.attributes["body"].g
-    # A state that the body only hands on stays outside the loop, with all that is known of it.
-    handed_on = zip(graph.input[2 : 2 + len(first)], passed_through(graph)[1:], strict=False)
-    steady = {n for n, (info, source) in enumerate(handed_on) if info.name == source}
+    # A state that the body returns unchanged stays outside the loop, and keeps its static shape.
+    pairs = zip(graph.input[2 : 2 + len(first)], passed_through(graph)[1:], strict=False)
+    invariant = {n for n, (info, source) in enumerate(pairs) if info.name == source}
 
     def changing(states: Sequence[Item]) -> list[Item]:
-        return [x for n, x in enumerate(states) if n not in steady]
+        return [x for n, x in enumerate(states) if n not in invariant]
 
     def complete(states: Sequence[Item]) -> list[Item]:
         remaining = iter(states)
-        return [x if n in steady else next(remaining) for n, x in enumerate(first)]
+        return [x if n in invariant else next(remaining) for n, x in enumerate(first)]
 
     def body(number: Dim, states: Sequence[Item]) -> _Outcome:
         # A step only runs while the condition holds. Some exporters declare both as vectors.
@@ -76,7 +76,7 @@ def _loop(node: Node) -> list[Item]:
     try:
         states, stacks = iterate(node.tracer, limit, starts, changing(first), body)
     except ShapeError as error:
-        # A body that is invalid for the shapes at hand is an error only if it runs.
+        # A body that is invalid for these shapes is an error only if it runs.
         del node.tracer.functions[mark:]
         rows = [info.type.tensor_type for info in graph.output[1 + len(first) :]]
         runs = starts if limit is None else starts * sym.at_least(limit, 1)
@@ -109,8 +109,12 @@ def _scan(node: Node) -> list[Tensor]:
     first, sequences = inputs[:-scanned], inputs[-scanned:]
     if is_batched:
         return _scan_each_sample(node, first, sequences)
-    states, stacks = _scan_along(node, first, sequences, *_ways(node, "input", scanned))
-    for stack, axis, backward in zip(stacks, *_ways(node, "output", len(stacks)), strict=True):
+    states, stacks = _scan_along(
+        node, first, sequences, *_axes_and_directions(node, "input", scanned)
+    )
+    for stack, axis, backward in zip(
+        stacks, *_axes_and_directions(node, "output", len(stacks)), strict=True
+    ):
         states.append(move_axis(flip(stack, 0) if backward else stack, 0, axis))
     return states
 
@@ -170,7 +174,7 @@ def _scan_each_sample(
     return loop(tracer, batch, 1, [], sample)[1]
 
 
-def _ways(node: Node, side: str, count: int) -> tuple[list[int], list[int]]:
+def _axes_and_directions(node: Node, side: str, count: int) -> tuple[list[int], list[int]]:
     """For each sequence on one side of a Scan, its axis and whether it runs backward."""
     axes, directions = (
         node.integers(f"scan_{side}_{name}", [0] * count) for name in ("axes", "directions")

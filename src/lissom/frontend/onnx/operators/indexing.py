@@ -12,7 +12,7 @@ from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, indexing, padding
 from lissom.frontend.tensors.shaping import distinct_axes
 
-_PAD_MODES: dict[str, padding.Source | None] = {
+_PAD_MODES: dict[str, padding.IndexMap | None] = {
     "constant": None,
     "edge": padding.edge,
     "reflect": padding.reflect,

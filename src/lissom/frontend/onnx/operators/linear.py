@@ -29,7 +29,7 @@ def _gemm(node: Node) -> Tensor:
     a = move_axis(a, -1, -2) if node.integer("transA") and a.rank > 1 else a
     b = move_axis(b, -1, -2) if node.integer("transB") else b
     alpha, beta = node.number("alpha"), node.number("beta")
-    # Integers that meet a fraction are truncated at the end.
+    # Integers with a fractional alpha or beta are computed in float64, and then truncated.
     dtype = a.dtype if a.dtype.kind == "f" or alpha % 1 == beta % 1 == 0 else F64
     result = _scaled(matmul(a, b).astype(dtype), alpha)
     # With a beta of 0 the addend does not contribute, even where it is NaN.

@@ -20,7 +20,7 @@ from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.arithmetic import maximum, where
 from lissom.frontend.tensors.attention import (
-    Attended,
+    AttentionResult,
     Band,
     attend,
     merge_heads,
@@ -130,10 +130,10 @@ def _multi_head_attention(node: Node) -> list[Tensor]:
     },
 )
 def _rotary_embedding(node: Node) -> Tensor:
-    # Neither 'scale' nor 'is_packed_batching' has a part in ONNX Runtime's result.
-    x, places, cosines, sines = node.inputs
-    if x.rank not in (3, 4) or cosines.rank != 2 or places.rank > 2:
-        raise ShapeError(f"{x.type} cannot be turned by {cosines.type} at {places.type}")
+    # Neither 'scale' nor 'is_packed_batching' affects ONNX Runtime's result.
+    x, position_ids, cosines, sines = node.inputs
+    if x.rank not in (3, 4) or cosines.rank != 2 or position_ids.rank > 2:
+        raise ShapeError(f"{x.type} cannot be turned by {cosines.type} at {position_ids.type}")
     width = 2 * cosines.shape[1]
     count, partial = node.integer("num_heads"), node.integer("rotary_embedding_dim")
     heads = x
@@ -148,11 +148,11 @@ def _rotary_embedding(node: Node) -> Tensor:
         cosines, sines = (_leading(table, partial // 2) for table in (cosines, sines))
         width = 2 * cosines.shape[1]
     node.tracer.require_equal(partial or heads.shape[3], width, message)
-    if places.rank < 2:
-        places = unsqueeze(iota(node.tracer, heads.shape[2]) + node.scalar(1), [0])
+    if position_ids.rank < 2:
+        position_ids = unsqueeze(iota(node.tracer, heads.shape[2]) + node.scalar(1), [0])
     else:
-        places = conform(places, (x.shape[0], heads.shape[2]), "'position_ids'")
-    angles = [unsqueeze(look_up(table, places), [2]) for table in (cosines, sines)]
+        position_ids = conform(position_ids, (x.shape[0], heads.shape[2]), "'position_ids'")
+    angles = [unsqueeze(look_up(table, position_ids), [2]) for table in (cosines, sines)]
     turned = rotate(move_axis(heads, 1, 2), *angles, interleaved=node.flag("interleaved"))
     return view(turned, x.shape) if x.rank == 3 else move_axis(turned, 2, 1)
 
@@ -165,7 +165,7 @@ def _leading(table: Tensor, columns: int) -> Tensor:
 
 def _attend(
     node: Node, queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor | None, earlier: Dim
-) -> Attended:
+) -> AttentionResult:
     if keys.rank != 4:
         raise ShapeError(f"the keys {keys.type} have no axis of heads")
     masks = [] if node.optional(5) is None else [node.input(5)]

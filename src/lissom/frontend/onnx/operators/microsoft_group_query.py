@@ -13,7 +13,7 @@ from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.arithmetic import maximum, where
 from lissom.frontend.tensors.attention import (
-    Attended,
+    AttentionResult,
     Band,
     attend,
     merge_heads,
@@ -27,7 +27,7 @@ from lissom.frontend.tensors.reductions import reduce
 from lissom.frontend.tensors.shaping import conform, move_axis, ravel, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
 
-_PAST_KEY, _PAST_VALUE, _LAST, _TOTAL, _COSINES, _SINES, _PLACES, _BIAS, _SINK = range(3, 12)
+_PAST_KEY, _PAST_VALUE, _LAST, _TOTAL, _COSINES, _SINES, _POSITION_IDS, _BIAS, _SINK = range(3, 12)
 _SCALES_AND_NORMS, _COUNTS = range(12, 16), 16
 
 
@@ -59,8 +59,8 @@ def _group_query_attention(node: Node) -> list[Tensor]:
     starts, kept = _before(node, ends, length), _before(node, ends, keys.shape[2])
     if node.flag("do_rotary"):
         angles = _angles(node, starts, length, total)
-        queries = _turned(node, queries, angles)
-        keys = keys if keys.shape[2] == 0 else _turned(node, keys, angles)
+        queries = _rotated(node, queries, angles)
+        keys = keys if keys.shape[2] == 0 else _rotated(node, keys, angles)
     room = 0 if past[0] is None else past[0].shape[past[0].axis(2)]
     is_valid = (kept >= 0) & (kept <= ends) & (ends <= size_scalar(node.tracer, total))
     if node.flag("sliding_window_cache"):
@@ -112,22 +112,22 @@ def _angles(node: Node, starts: Tensor, length: Dim, total: Dim) -> list[Tensor]
     tables = [x for x in map(node.optional, (_COSINES, _SINES)) if x is not None and x.rank == 2]
     if len(tables) < 2:
         raise CompileError("'do_rotary' needs the matrices 'cos_cache' and 'sin_cache'")
-    places, steps = node.optional(_PLACES), iota(node.tracer, length)
-    if places is None:
-        places = steps + unsqueeze(starts, [1])
+    position_ids, steps = node.optional(_POSITION_IDS), iota(node.tracer, length)
+    if position_ids is None:
+        position_ids = steps + unsqueeze(starts, [1])
     else:
-        places = conform(places, (*starts.shape, length), "'position_ids'")
+        position_ids = conform(position_ids, (*starts.shape, length), "'position_ids'")
         if node.optional(_COUNTS) is None:
-            # A first prompt counts on from the very first position that it is given.
-            first = take(ravel(places), steps * 0, 0)
+            # For a first prompt, the positions are consecutive from the first given one.
+            first = take(ravel(position_ids), steps * 0, 0)
             is_first = size_scalar(node.tracer, sym.equal(length, total)) > 0
-            places = where(is_first, first + steps, places)
-    return [unsqueeze(look_up(table, places), [2]) for table in tables]
+            position_ids = where(is_first, first + steps, position_ids)
+    return [unsqueeze(look_up(table, position_ids), [2]) for table in tables]
 
 
-def _turned(node: Node, x: Tensor, angles: Sequence[Tensor]) -> Tensor:
-    turned = rotate(move_axis(x, 1, 2), *angles, interleaved=node.flag("rotary_interleaved"))
-    return move_axis(turned, 2, 1)
+def _rotated(node: Node, x: Tensor, angles: Sequence[Tensor]) -> Tensor:
+    rotated = rotate(move_axis(x, 1, 2), *angles, interleaved=node.flag("rotary_interleaved"))
+    return move_axis(rotated, 2, 1)
 
 
 def _joined(
@@ -149,7 +149,7 @@ def _first_resident(node: Node, count: Tensor, capacity: Dim) -> Tensor:
 
 def _attend(
     node: Node, queries: Tensor, seen: Sequence[Tensor], starts: Tensor, ends: Tensor
-) -> Attended:
+) -> AttentionResult:
     keys, values = seen
     masks = [iota(node.tracer, keys.shape[2]) < unsqueeze(ends, [1, 2, 3])]
     if (bias := node.optional(_BIAS)) is not None:
@@ -171,7 +171,7 @@ def _attend(
     )
 
 
-def _scores(node: Node, attended: Attended) -> list[Tensor]:
+def _scores(node: Node, attended: AttentionResult) -> list[Tensor]:
     if not node.wants(3):
         return []
     if (mode := node.integer("qk_output")) not in (1, 2):

@@ -39,16 +39,16 @@ def _simplified_layer_normalization(node: Node) -> list[Tensor]:
     "SkipLayerNormalization", "input skip gamma beta? bias?", _SKIP_OUTPUTS, _EPSILON
 )
 def _skip_layer_normalization(node: Node) -> list[Tensor]:
-    sums = _shifted(node, node.input() + aligned(node.input(1), node.input().shape), 4)
+    sums = _add_bias(node, node.input() + aligned(node.input(1), node.input().shape), 4)
     result, *statistics = norms.standardize(sums, sums.axis(-1), node.number("epsilon"))
-    return [_shifted(node, result * _features(node, 2, sums), 3), *statistics, sums]
+    return [_add_bias(node, result * _features(node, 2, sums), 3), *statistics, sums]
 
 
 @converts_microsoft(
     "SkipSimplifiedLayerNormalization", "input skip gamma bias?", _SKIP_OUTPUTS, _EPSILON
 )
 def _skip_simplified_layer_normalization(node: Node) -> list[Tensor]:
-    sums = _shifted(node, node.input() + aligned(node.input(1), node.input().shape), 3)
+    sums = _add_bias(node, node.input() + aligned(node.input(1), node.input().shape), 3)
     result, inverse = norms.rms_normalize(sums, sums.axis(-1), node.number("epsilon"))
     return [result * _features(node, 2, sums), full(inverse.shape, sums.scalar(0)), inverse, sums]
 
@@ -77,15 +77,19 @@ def _gated_rms_norm(node: Node) -> Tensor:
 )
 def _embed_layer_normalization(node: Node) -> list[Tensor]:
     words, positions = node.input(0), node.input(3)
-    mask, places = node.optional(7), node.optional(8)
+    mask, position_ids = node.optional(7), node.optional(8)
     if words.rank != 2 or node.input(2).rank != 2 or positions.rank != 2:
         raise ShapeError("the word numbers and the tables must be matrices")
     sums, length = look_up(node.input(2), words), words.shape[1]
-    if places is None:
+    if position_ids is None:
         message = "the length is {0}, but the model allows at most {1}"
         fits = sym.at_least(positions.shape[0], length)
         node.tracer.require(fits, message, length, positions.shape[0])
-    positions = narrow(positions, 0, 0, length) if places is None else look_up(positions, places)
+    positions = (
+        narrow(positions, 0, 0, length)
+        if position_ids is None
+        else look_up(positions, position_ids)
+    )
     sums = sums + aligned(positions, sums.shape)
     if (segments := node.pair(1, 4)) is not None:
         ids, table = segments
@@ -96,7 +100,7 @@ def _embed_layer_normalization(node: Node) -> list[Tensor]:
     else:
         present = equal(conform(mask, words.shape, "'mask'"), 1)
         lengths = squeeze(total(present.astype(I32), [1]), [1])
-    return [_shifted(node, result * _features(node, 5, sums), 6), lengths, sums]
+    return [_add_bias(node, result * _features(node, 5, sums), 6), lengths, sums]
 
 
 @converts_microsoft(
@@ -114,11 +118,11 @@ def _group_norm(node: Node) -> list[Tensor]:
     sums, skip = move_axis(node.input(), axis, -1), node.optional(3)
     if skip is not None:
         skip = unsqueeze(skip, [1, 2]) if skip.rank == 2 else move_axis(skip, axis, -1)
-        sums = _shifted(node, sums + aligned(skip, sums.shape), 4)
+        sums = _add_bias(node, sums + aligned(skip, sums.shape), 4)
     image = move_axis(sums, -1, 1)
     groups = norms.split_channels(image, node.integer("groups"))
     result = view(norms.standardize(groups, 2, node.number("epsilon")).result, image.shape)
-    result = _shifted(node, move_axis(result, 1, -1) * _features(node, 1, sums), 2)
+    result = _add_bias(node, move_axis(result, 1, -1) * _features(node, 1, sums), 2)
     if node.flag("activation"):
         result = silu(result)
     return [move_axis(result, -1, axis), move_axis(sums, -1, axis)]
@@ -130,5 +134,5 @@ def _features(node: Node, index: int, x: Tensor) -> Tensor:
     return conform(node.input(index), [x.shape[x.axis(-1)]], name).astype(x.dtype)
 
 
-def _shifted(node: Node, x: Tensor, index: int) -> Tensor:
+def _add_bias(node: Node, x: Tensor, index: int) -> Tensor:
     return x if node.optional(index) is None else x + _features(node, index, x)

@@ -1,4 +1,4 @@
-"""ONNX Runtime's operators from codes to codes. Each operand has its own scale and zero point."""
+"""ONNX Runtime's QLinear operators, whose operands and results each have a scale and zero point."""
 
 from __future__ import annotations
 
@@ -34,19 +34,19 @@ _UNARY = f"{_coded('X')} {_parameters('Y')}"
 _BINARY = f"{_coded('A')} {_coded('B')} {_parameters('Y')}"
 
 
-def _real(node: Node, index: int = 0) -> Tensor:
-    """What an input stands for, whose scale and zero point follow it."""
+def _dequantized(node: Node, index: int = 0) -> Tensor:
+    """An input, dequantised by the scale and zero point that follow it."""
     return decoded(node, index, index + 1, index + 2)
 
 
-def _result(node: Node, x: Tensor, scale: int, like: int = 0) -> Tensor:
-    """The codes of `x` for the input `scale` and the next, with the dtype of the input `like`."""
+def _quantized(node: Node, x: Tensor, scale: int, like: int = 0) -> Tensor:
+    """`x`, quantised by the inputs `scale` and `scale + 1` to the dtype of the input `like`."""
     zero = None if node.optional(scale + 1) is None else node.scalar(scale + 1)
     return encode(x / node.scalar(scale), zero, node.input(like).dtype)
 
 
 def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Node], Tensor]:
-    return lambda node: _result(node, function(_real(node, 0), _real(node, 3)), 6)
+    return lambda node: _quantized(node, function(_dequantized(node, 0), _dequantized(node, 3)), 6)
 
 
 converts_microsoft("QLinearAdd", _BINARY, "Y:byte")(_binary(operator.add))
@@ -55,32 +55,34 @@ converts_microsoft("QLinearMul", _BINARY, "Y:byte")(_binary(operator.mul))
 
 @converts_microsoft("QLinearWhere", f"condition:bool {_BINARY}", "Y:byte")
 def _where(node: Node) -> Tensor:
-    return _result(node, where(node.input(0), _real(node, 1), _real(node, 4)), 7, like=1)
+    return _quantized(
+        node, where(node.input(0), _dequantized(node, 1), _dequantized(node, 4)), 7, like=1
+    )
 
 
 @converts_microsoft("QLinearSigmoid", _UNARY, "Y:byte")
 def _sigmoid(node: Node) -> Tensor:
-    return _result(node, sigmoid(_real(node)), 3)
+    return _quantized(node, sigmoid(_dequantized(node)), 3)
 
 
 @converts_microsoft("QLinearLeakyRelu", _UNARY, "Y:byte", {"alpha": 0.01})
 def _leaky_relu(node: Node) -> Tensor:
-    return _result(node, leaky_relu(_real(node), node.number("alpha")), 3)
+    return _quantized(node, leaky_relu(_dequantized(node), node.number("alpha")), 3)
 
 
 @converts_microsoft("QLinearSoftmax", _UNARY, "Y:byte", {"axis": -1}, required=("opset",))
 def _softmax(node: Node) -> Tensor:
-    x, is_old = _real(node), node.integer("opset") < 13
+    x, is_old = _dequantized(node), node.integer("opset") < 13
     axis = x.axis(node.integer("axis"))
     y = view(softmax(merge_trailing(x, axis), -1), x.shape) if is_old else softmax(x, axis)
-    return _result(node, y, 3)
+    return _quantized(node, y, 3)
 
 
 def _pooled(node: Node, pool: Callable[[Node], Tensor]) -> Tensor:
     """`pool` gets the node with a real, channels-first input."""
     channels = -1 if node.flag("channels_last") else 1
-    y = pool(dataclasses.replace(node, operands=[move_axis(_real(node), channels, 1)]))
-    return _result(node, move_axis(y, 1, channels), 3)
+    y = pool(dataclasses.replace(node, operands=[move_axis(_dequantized(node), channels, 1)]))
+    return _quantized(node, move_axis(y, 1, channels), 3)
 
 
 @converts_microsoft("QLinearGlobalAveragePool", _UNARY, "Y:byte", {"channels_last": 0})
@@ -118,8 +120,8 @@ def _concat(node: Node) -> Tensor:
     inputs, dtype = node.inputs[2:], node.input(1).dtype
     if [x.dtype for x in inputs] != [dtype, F32, dtype] * (len(inputs) // 3):
         raise CompileError(f"each input of {dtype} needs a scale and a zero point after it")
-    parts = [_real(node, index) for index in range(2, len(node.operands), 3)]
-    return _result(node, concat(parts, node.integer("axis")), 0, like=1)
+    parts = [_dequantized(node, index) for index in range(2, len(node.operands), 3)]
+    return _quantized(node, concat(parts, node.integer("axis")), 0, like=1)
 
 
 @converts_microsoft(
@@ -141,5 +143,5 @@ def _gemm(node: Node) -> Tensor:
     y = decode(sums, node.scalar(1) * by_column(node.input(4), sums) * node.number("alpha"))
     if node.optional(7) is not None:
         y = y / node.scalar(7)
-    # As in ONNX Runtime, it is the zero point alone that asks for codes.
+    # As in ONNX Runtime, the result is quantised only if it has a zero point.
     return y if node.optional(8) is None else encode(y, node.scalar(8), node.input(0).dtype)

@@ -16,7 +16,7 @@ from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.activations import sigmoid
 from lissom.frontend.tensors.arithmetic import equal, exp, log, sign, sqrt, where
-from lissom.frontend.tensors.forests import Forest, Fork, Vote
+from lissom.frontend.tensors.decision_trees import Decision, Forest, LeafWeight
 from lissom.frontend.tensors.indexing import take
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.norms import softmax
@@ -83,7 +83,7 @@ def _linear_regressor(node: Node) -> Tensor:
 def _linear_classifier(node: Node) -> list[Tensor]:
     labels = _class_labels(node, "classlabels_ints")
     scores = _linear(node, len(node.numbers("intercepts")) or len(labels))
-    return _classify(node, scores, labels, are_shares=False)
+    return _classify(node, scores, labels, are_probabilities=False)
 
 
 def _linear(node: Node, targets: int) -> Tensor:
@@ -91,12 +91,12 @@ def _linear(node: Node, targets: int) -> Tensor:
     if targets < 1 or not weights.size or weights.size % targets:
         raise CompileError(f"{weights.size} coefficients do not divide among {targets} targets")
     matrix = constant(node.tracer, weights.reshape(targets, -1).T.copy())
-    # Raw features differ too much in size to share a scale.
+    # Raw features differ too much in magnitude to be quantised with one scale.
     scores = matmul(as_samples(node.input().astype(F32)), matrix, exact=True)
-    return _shifted(node, scores, "intercepts")
+    return _add_bias(node, scores, "intercepts")
 
 
-def _shifted(node: Node, scores: Tensor, name: str) -> Tensor:
+def _add_bias(node: Node, scores: Tensor, name: str) -> Tensor:
     if not (amounts := _reals(node, name)):
         return scores
     return scores + conform(
@@ -110,10 +110,12 @@ def _class_labels(node: Node, name: str) -> list[int]:
     return node.integers(name)
 
 
-def _classify(node: Node, scores: Tensor, labels: list[int], *, are_shares: bool) -> list[Tensor]:
-    """One score for two classes is the second's: its share of the whole, or else a margin."""
+def _classify(
+    node: Node, scores: Tensor, labels: list[int], *, are_probabilities: bool
+) -> list[Tensor]:
+    """A single score for two classes belongs to the second. It is a probability or a margin."""
     if (scores.shape[1], len(labels)) == (1, 2):
-        scores = concat([1 - scores if are_shares else -scores, scores], 1)
+        scores = concat([1 - scores if are_probabilities else -scores, scores], 1)
     if scores.shape[1] != len(labels):
         raise CompileError(f"it has {scores.shape[1]} scores for {len(labels)} classes")
     best = squeeze(position_of_extreme(Fn.MAX, scores, 1), [1])
@@ -126,7 +128,7 @@ def _tree_ensemble_regressor(node: Node) -> Tensor:
     votes, aggregate = _votes(node, "target"), node.choice("aggregate_function", _AGGREGATES)
     scores = _scores(node, *_named_trees(node), votes, node.integer("n_targets", 1), aggregate)
     transform = node.choice("post_transform", _TRANSFORMS)
-    return transform(_shifted(node, scores, "base_values")).astype(F32)
+    return transform(_add_bias(node, scores, "base_values")).astype(F32)
 
 
 @converts("TreeEnsembleClassifier", ML)
@@ -138,14 +140,14 @@ def _tree_ensemble_classifier(node: Node) -> list[Tensor]:
     targets = 1 if is_binary else len(labels)
     scores = _scores(node, *_named_trees(node), votes, targets, _AGGREGATES["SUM"])
     bases = _reals(node, "base_values")
-    scores = scores + bases[-1] if is_binary and bases else _shifted(node, scores, "base_values")
+    scores = scores + bases[-1] if is_binary and bases else _add_bias(node, scores, "base_values")
     is_plain = node.choice("post_transform", _TRANSFORMS) is _TRANSFORMS["NONE"]
-    are_shares = is_plain and all(vote.weight >= 0 for vote in votes)
-    return _classify(node, scores, labels, are_shares=are_shares)
+    are_probabilities = is_plain and all(vote.weight >= 0 for vote in votes)
+    return _classify(node, scores, labels, are_probabilities=are_probabilities)
 
 
-def _named_trees(node: Node) -> tuple[list[Hashable], dict[Hashable, Fork]]:
-    """The roots and forks, where each node is named by its tree and a number."""
+def _named_trees(node: Node) -> tuple[list[Hashable], dict[Hashable, Decision]]:
+    """The roots and decisions, where each node is named by its tree and a number."""
     lists = ("treeids", "nodeids", "featureids", "truenodeids", "falsenodeids")
     modes = node.texts("nodes_modes")
     table = _rows(
@@ -154,25 +156,25 @@ def _named_trees(node: Node) -> tuple[list[Hashable], dict[Hashable, Fork]]:
         _reals(node, "nodes_values"),
         node.integers("nodes_missing_value_tracks_true") or [0] * len(modes),
     )
-    forks: dict[Hashable, Fork] = {}
+    decisions: dict[Hashable, Decision] = {}
     for tree, number, feature, yes, no, mode, threshold, nan_passes in table:
         if mode not in (*_TESTS, "LEAF"):
             raise CompileError(f"a node cannot have the mode '{mode}'")
         if mode != "LEAF":
             children = _children(_TESTS[mode], (tree, yes), (tree, no), nan_passes)
-            forks[tree, number] = Fork(feature, threshold, children)
+            decisions[tree, number] = Decision(feature, threshold, children)
     names: dict[Hashable, None] = dict.fromkeys(row[:2] for row in table)
-    below = {child for fork in forks.values() for child in fork.children}
+    below = {child for decision in decisions.values() for child in decision.children}
     roots = [name for name in names if name not in below]
     if not below <= names.keys() or len(roots) != len({row[0] for row in table}):
         raise CompileError("each tree needs one root, and every child must exist")
-    return roots, forks
+    return roots, decisions
 
 
-def _votes(node: Node, prefix: str) -> list[Vote]:
+def _votes(node: Node, prefix: str) -> list[LeafWeight]:
     lists = (node.integers(f"{prefix}_{name}") for name in ("treeids", "nodeids", "ids"))
     table = _rows(*lists, _reals(node, f"{prefix}_weights"))
-    return [Vote((tree, number), target, weight) for tree, number, target, weight in table]
+    return [LeafWeight((tree, number), target, weight) for tree, number, target, weight in table]
 
 
 @converts("TreeEnsemble", ML)
@@ -192,19 +194,19 @@ def _tree_ensemble(node: Node) -> Tensor:
             raise CompileError(f"there is no {'leaf' if is_leaf else 'node'} {number}")
         return bool(is_leaf), number
 
-    forks: dict[Hashable, Fork] = {}
+    decisions: dict[Hashable, Decision] = {}
     sets = _member_sets(node)
     for number, (feature, *links, test, threshold, nan_passes) in enumerate(table):
         yes, no = name(*links[:2]), name(*links[2:])
         children = _children(test if test != _MEMBER else "=", yes, no, nan_passes)
-        forks[name(number)] = fork = Fork(feature, threshold, children)
+        decisions[name(number)] = decision = Decision(feature, threshold, children)
         if test == _MEMBER:
-            forks |= _search_tree(name(number), fork, next(sets, []))
+            decisions |= _search_tree(name(number), decision, next(sets, []))
     scores = _scores(
         node,
         [name(root) for root in node.integers("tree_roots")],
-        forks,
-        [Vote(name(number, 1), *leaf) for number, leaf in enumerate(leaves)],
+        decisions,
+        [LeafWeight(name(number, 1), *leaf) for number, leaf in enumerate(leaves)],
         node.integer("n_targets", 1),
         _coded([*_AGGREGATES.values()], node.integer("aggregate_function"), "aggregate_function"),
     )
@@ -219,17 +221,19 @@ def _member_sets(node: Node) -> Iterator[list[float]]:
             yield np.unique(part[~np.isnan(part)]).tolist()
 
 
-def _search_tree(name: Hashable, equality: Fork, members: list[float]) -> dict[Hashable, Fork]:
-    """Forks that do the test of `equality` for all the ascending `members`, by bisection."""
+def _search_tree(
+    name: Hashable, equality: Decision, members: list[float]
+) -> dict[Hashable, Decision]:
+    """Decisions that do the test of `equality` for all the ascending `members`, by bisection."""
     if not members:
         raise CompileError("'membership_values' lacks a set")
     middle, children = len(members) // 2, list(equality.children)
-    forks: dict[Hashable, Fork] = {}
+    decisions: dict[Hashable, Decision] = {}
     for outcome, rest in ((0, members[:middle]), (2, members[middle + 1 :])):
         if rest:
             children[outcome] = (name, outcome)
-            forks |= _search_tree(children[outcome], equality, rest)
-    return forks | {name: Fork(equality.feature, members[middle], tuple(children))}
+            decisions |= _search_tree(children[outcome], equality, rest)
+    return decisions | {name: Decision(equality.feature, members[middle], tuple(children))}
 
 
 def _children(test: str, yes: Hashable, no: Hashable, nan_passes: int) -> tuple[Hashable, ...]:
@@ -240,8 +244,8 @@ def _children(test: str, yes: Hashable, no: Hashable, nan_passes: int) -> tuple[
 def _scores(
     node: Node,
     roots: list[Hashable],
-    forks: dict[Hashable, Fork],
-    votes: list[Vote],
+    decisions: dict[Hashable, Decision],
+    votes: list[LeafWeight],
     targets: int,
     aggregate: tuple[Fn, bool],
 ) -> Tensor:
@@ -249,10 +253,10 @@ def _scores(
         raise CompileError(f"the number of targets must be from 1 to {_MAX_TARGETS}, not {targets}")
     x, (reducer, is_mean) = as_samples(node.input()), aggregate
     # A threshold must not be rounded, nor an integer feature.
-    is_single = all(float(np.float32(f.threshold)) == f.threshold for f in forks.values())
+    is_single = all(float(np.float32(f.threshold)) == f.threshold for f in decisions.values())
     features = x if x.dtype == F32 and is_single else x.astype(F64)
     dtype = F64 if x.dtype == F64 else F32
-    scores = Forest(roots, forks).scores(features, votes, targets, reducer, dtype)
+    scores = Forest(roots, decisions).scores(features, votes, targets, reducer, dtype)
     return scores / len(roots) if is_mean else scores
 
 

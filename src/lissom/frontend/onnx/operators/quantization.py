@@ -43,7 +43,7 @@ def quantize_linear(node: Node) -> Tensor:
 
 
 def _precision(node: Node) -> DType:
-    """That of the division. Opset 23 is the first to make it that of the scale."""
+    """The dtype of the division. From opset 23 on, it defaults to the scale's."""
     scale = node.input(1).dtype
     default = F64 if not is_float(scale) else F32 if scale == E8M0 or node.version < 23 else scale
     if (precision := _stated_dtype(node, "precision", default)) not in (F16, BF16, F32, F64):
@@ -91,7 +91,7 @@ def _along(parameter: Tensor, x: Tensor, axis: int) -> Tensor:
 
 
 def decoded(node: Node, codes: int, scale: int, zero: int) -> Tensor:
-    """What the input `codes` stands for, by one scale and, if it is given, one zero point."""
+    """The input `codes`, dequantised by one scale and an optional zero point."""
     offset = None if node.optional(zero) is None else node.scalar(zero)
     return decode(node.input(codes), node.scalar(scale), offset)
 
@@ -145,7 +145,7 @@ def _quantized_conv(node: Node) -> Tensor:
 def _code_convolution(
     node: Node, weights: Tensor, zero: Tensor | None, bias: Tensor | None
 ) -> Tensor:
-    """Of the node's first input, whose zero point is its third. Padding stands for 0."""
+    """Convolves the first input, whose zero point is the third. Padding is the real number 0."""
     x = centered(node.input(), None if node.optional(2) is None else node.scalar(2))
     weights = centered(weights, None if zero is None else _along(zero, weights, 0))
     return convert_as("Conv", node, [x, weights, bias])[0]
@@ -153,11 +153,15 @@ def _code_convolution(
 
 @converts("DequantizePacked")
 def _dequantize_packed(node: Node) -> Tensor:
-    form = node.choice("format", {f"gguf:{name}": form for name, form in FORMATS.items()})
+    packing = node.choice("format", {f"gguf:{name}": packing for name, packing in FORMATS.items()})
     shape, dtype = node.integers("shape"), node.dtype("output_dtype")
     node.schema.check_output(0, dtype)
-    if not shape or not all(0 <= size <= MAX_SIZE for size in shape) or shape[-1] % form.elements:
-        raise ShapeError(f"the shape {shape} does not end in whole blocks of {form.elements}")
-    count = math.prod(shape) // form.elements
-    payload = conform(node.input(), [count * form.nbytes], "the payload")
-    return view(form.decode(view(payload, [count, form.nbytes])), shape).astype(dtype)
+    if (
+        not shape
+        or not all(0 <= size <= MAX_SIZE for size in shape)
+        or shape[-1] % packing.elements
+    ):
+        raise ShapeError(f"the shape {shape} does not end in whole blocks of {packing.elements}")
+    count = math.prod(shape) // packing.elements
+    payload = conform(node.input(), [count * packing.nbytes], "the payload")
+    return view(packing.decode(view(payload, [count, packing.nbytes])), shape).astype(dtype)

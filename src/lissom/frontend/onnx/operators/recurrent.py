@@ -30,7 +30,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] 
     "hardsigmoid": (activations.hard_sigmoid, (0.2, 0.5)),
     "leakyrelu": (activations.leaky_relu, (0.01,)),
     "relu": (activations.relu, ()),
-    "scaledtanh": (lambda x, alpha, beta: activations.tanh(x * beta) * alpha, (None, None)),
+    "scaledtanh": (activations.scaled_tanh, (None, None)),
     "sigmoid": (activations.sigmoid, ()),
     "softplus": (activations.softplus, ()),
     "softsign": (activations.softsign, ()),
@@ -41,7 +41,7 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float | None, ...]]] 
 
 
 @dataclass(frozen=True)
-class _Pass:
+class _Direction:
     """One direction of a node."""
 
     node: Node
@@ -65,7 +65,7 @@ class _Pass:
         return move_axis(self.part(index, self.gates * self.hidden, depth), 0, 1)
 
     def biases(self) -> list[Tensor]:
-        """Those of the input's product, and those of the recurrent one."""
+        """The bias of the input's product, and the bias of the recurrent product."""
         return split_evenly(self.part(_B, 2 * self.gates * self.hidden), 0, 2)
 
     def clipped(self, position: int) -> Activation:
@@ -78,13 +78,13 @@ class _Pass:
         return lambda x: function(clip(x, -limit, limit))
 
 
-_CellMaker: TypeAlias = Callable[[_Pass, Tensor, Tensor], tuple[Cell, Tensor]]
-"""From the recurrent weights and bias: the cell, and the bias that it leaves to the input's."""
+_CellMaker: TypeAlias = Callable[[_Direction, Tensor, Tensor], tuple[Cell, Tensor]]
+"""Takes the recurrent weights and bias. Returns the cell, and a bias to add to the input's."""
 
 
 @converts("RNN")
 def _rnn(node: Node) -> list[Tensor]:
-    def make(one: _Pass, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
+    def make(one: _Direction, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
         return recurrent.SimpleCell(weights, one.clipped(0)), bias
 
     return _layer(node, make, gates=1, states=1, functions=["Tanh"])
@@ -92,7 +92,7 @@ def _rnn(node: Node) -> list[Tensor]:
 
 @converts("GRU")
 def _gru(node: Node) -> list[Tensor]:
-    def make(one: _Pass, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
+    def make(one: _Direction, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
         gate, candidate = one.clipped(0), one.clipped(1)
         if node.integer("linear_before_reset") != 0:
             return recurrent.late_reset_gru(weights, bias, gate, candidate)
@@ -104,7 +104,7 @@ def _gru(node: Node) -> list[Tensor]:
 
 @converts("LSTM")
 def _lstm(node: Node) -> list[Tensor]:
-    def make(one: _Pass, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
+    def make(one: _Direction, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:
         peepholes = None
         if node.optional(_PEEPHOLES) is not None:
             peepholes = split_evenly(one.part(_PEEPHOLES, 3 * one.hidden), 0, 3)
@@ -127,16 +127,16 @@ def _layer(
     reversals = node.choice("direction", _DIRECTIONS)
     results = []
     for number, own in enumerate(_activations(node, functions, len(reversals))):
-        one = _Pass(node, number, len(reversals), hidden, gates, own)
-        results.append(_run_pass(one, x, make, states, reverse=reversals[number]))
+        one = _Direction(node, number, len(reversals), hidden, gates, own)
+        results.append(_run_direction(one, x, make, states, reverse=reversals[number]))
     outputs, *last = zip(*results, strict=True)
     if batch_first:
         return [stack([move_axis(y, 0, 1) for y in outputs], 2), *(stack(s, 1) for s in last)]
     return [stack(outputs, 1), *(stack(state, 0) for state in last)]
 
 
-def _run_pass(
-    one: _Pass, x: Tensor, make: _CellMaker, states: int, *, reverse: bool
+def _run_direction(
+    one: _Direction, x: Tensor, make: _CellMaker, states: int, *, reverse: bool
 ) -> list[Tensor]:
     """The outputs of all steps, then the last states."""
     node, batch = one.node, x.shape[1]

@@ -15,7 +15,7 @@ from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, resampling
 from lissom.frontend.tensors.arithmetic import ceil, floor, where
 from lissom.frontend.tensors.indexing import narrow
-from lissom.frontend.tensors.resampling import Stretch, whole_size
+from lissom.frontend.tensors.resampling import ResizedAxis, whole_size
 from lissom.frontend.tensors.shaping import conform, distinct_axes, view
 from lissom.frontend.tensors.sizes import checked_size, require_true, size_as
 from lissom.frontend.tensors.tensor import constant, elementwise
@@ -60,7 +60,7 @@ def _resize(node: Node) -> Tensor:
     if scales is None:
         return _resample(node, _by_sizes(node, axes))
     if _coordinates(node) is None:
-        # The specification's size for it is not that of its own reference or of ONNX Runtime.
+        # Here the specification disagrees with its own reference and ONNX Runtime on the size.
         raise UnsupportedError(
             "tf_crop_and_resize is not supported with 'scales', only with 'sizes'"
         )
@@ -88,8 +88,8 @@ def _scalars(vector: Tensor, count: int, name: str) -> list[Tensor]:
     return [view(narrow(vector, 0, index, 1), ()).astype(F64) for index in range(count)]
 
 
-def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> dict[int, Stretch]:
-    stretches = {}
+def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> dict[int, ResizedAxis]:
+    resized = {}
     for axis, scale in zip(axes, _scalars(scales, len(axes), "scales"), strict=True):
         require_true(scale > 0, f"the scale of axis {axis} must be positive")
         length = x.shape[axis]
@@ -97,79 +97,79 @@ def _by_scales(x: Tensor, axes: Sequence[int], scales: Tensor) -> dict[int, Stre
         is_exact = size is not None
         if size is None:
             size = whole_size(resampling.as_in_float32(size_as(x.tracer, length) * scale))
-        stretches[axis] = Stretch(length, size, scale, scale.scalar(1), is_exact)
-    return stretches
+        resized[axis] = ResizedAxis(length, size, scale, scale.scalar(1), is_exact)
+    return resized
 
 
-def _by_sizes(node: Node, axes: Sequence[int]) -> dict[int, Stretch]:
+def _by_sizes(node: Node, axes: Sequence[int]) -> dict[int, ResizedAxis]:
     x, tracer = node.input(), node.tracer
     sizes = [checked_size(tracer, size) for size in node.sizes(3)]
     if len(sizes) != len(axes):
         raise ShapeError(f"'sizes' must have {len(axes)} elements, not {len(sizes)}")
 
-    def stretch(length: Dim, size: Dim) -> Stretch:
+    def change(length: Dim, size: Dim) -> ResizedAxis:
         can_fill = sym.either(sym.at_least(length, 1), sym.equal(size, 0))
         tracer.require(can_fill, "an empty axis cannot be resized to {0}", size)
-        return Stretch.to_size(tracer, length, size)
+        return ResizedAxis.to_size(tracer, length, size)
 
-    stretches = {axis: stretch(x.shape[axis], size) for axis, size in zip(axes, sizes, strict=True)}
+    resized = {axis: change(x.shape[axis], size) for axis, size in zip(axes, sizes, strict=True)}
     is_better = node.choice("keep_aspect_ratio_policy", _POLICIES)
     if is_better is None:
-        return stretches
-    new, old = stretches[axes[0]].new, stretches[axes[0]].old
-    for other in stretches.values():
+        return resized
+    new, old = resized[axes[0]].new, resized[axes[0]].old
+    for other in resized.values():
         # An empty axis has no scale.
         wins = is_better(other.new * old, new * other.old) | (old < 1)
         new, old = where(wins, other.new, new), where(wins, other.old, old)
     return {
-        axis: Stretch(given.length, whole_size(given.old * new / old + 0.5), new, old)
-        for axis, given in stretches.items()
+        axis: ResizedAxis(given.length, whole_size(given.old * new / old + 0.5), new, old)
+        for axis, given in resized.items()
     }
 
 
-def _resample(node: Node, stretches: dict[int, Stretch]) -> Tensor:
+def _resample(node: Node, resized: dict[int, ResizedAxis]) -> Tensor:
     x, kernel, coordinates = node.input(), _filter(node), _coordinates(node)
     dtype = x.dtype
     if kernel is not None and dtype.kind != "f":
         x = x.astype(F32 if dtype.itemsize < 4 else F64)
     if coordinates is None:
-        places = _crop(node, stretches)
+        places = _crop(node, resized)
     else:
-        places = {axis: coordinates(s) for axis, s in stretches.items() if not _is_unchanged(s)}
-    for axis in resampling.cheapest_order({axis: stretches[axis] for axis in places}):
-        at, stretch = places[axis], stretches[axis]
+        places = {axis: coordinates(s) for axis, s in resized.items() if not _is_unchanged(s)}
+    for axis in resampling.cheapest_order({axis: resized[axis] for axis in places}):
+        at, change = places[axis], resized[axis]
         if kernel is None:
-            x = resampling.pick(x, axis, _nearest(node, at, stretch))
+            x = resampling.pick(x, axis, _nearest(node, at, change))
         else:
-            fitted = kernel.antialiased(stretch) if node.flag("antialias") else kernel
+            fitted = kernel.antialiased(change) if node.flag("antialias") else kernel
             x = resampling.interpolate(
                 x, axis, at, fitted, inside_only=node.flag("exclude_outside")
             )
     if coordinates is None:
         fill = constant(node.tracer, node.number("extrapolation_value"), F32).astype(x.dtype)
         for axis, at in places.items():
-            inside = resampling.is_inside(at, stretches[axis].length)
+            inside = resampling.is_inside(at, resized[axis].length)
             x = where(resampling.along(inside, axis, x.rank), x, fill)
     return x if x.dtype == dtype else elementwise(Fn.ROUND, x).astype(dtype)
 
 
-def _is_unchanged(axis: Stretch) -> bool:
+def _is_unchanged(axis: ResizedAxis) -> bool:
     scale = scalar_of(axis.new.value), scalar_of(axis.old.value)
     if None not in scale:
         return scale[0] == scale[1]
     return axis.size == axis.length
 
 
-def _crop(node: Node, stretches: dict[int, Stretch]) -> dict[int, Tensor]:
-    roi, count = _given(node, 1), len(stretches)
+def _crop(node: Node, resized: dict[int, ResizedAxis]) -> dict[int, Tensor]:
+    roi, count = _given(node, 1), len(resized)
     if roi is None:
         raise CompileError("tf_crop_and_resize needs the input 'roi'")
     bounds = _scalars(roi, 2 * count, "roi")
-    axes = zip(stretches.items(), bounds[:count], bounds[count:], strict=True)
+    axes = zip(resized.items(), bounds[:count], bounds[count:], strict=True)
     return {
-        axis: resampling.cropped(stretch, start, end)
-        for (axis, stretch), start, end in axes
-        if not _is_unchanged(stretch) or (scalar_of(start.value), scalar_of(end.value)) != (0, 1)
+        axis: resampling.cropped(change, start, end)
+        for (axis, change), start, end in axes
+        if not _is_unchanged(change) or (scalar_of(start.value), scalar_of(end.value)) != (0, 1)
     }
 
 
@@ -185,7 +185,7 @@ def _filter(node: Node) -> resampling.Filter | None:
     return kernel
 
 
-def _nearest(node: Node, at: Tensor, axis: Stretch) -> Tensor:
+def _nearest(node: Node, at: Tensor, axis: ResizedAxis) -> Tensor:
     if node.version < 11:
         # The specification did not say. Its tests and ONNX Runtime round up when shrinking.
         return where(axis.new < axis.old, ceil(at), floor(at))

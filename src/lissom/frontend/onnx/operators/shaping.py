@@ -34,8 +34,8 @@ def _with_zero_copied(x: Tensor, axis: int, size: Dim) -> Dim:
         return size
     if isinstance(size, int) or is_from_data(size):
         return size + is_zero * x.shape[axis]
-    # A size computed from shapes is never meant as a copy. Allowing for that would bury every
-    # later shape under conditions, so the rare run in which it makes a difference is refused.
+    # A size computed from shapes is never meant as a copy. Allowing for that would make every
+    # later shape conditional, so the rare run in which it makes a difference is refused.
     if size != x.shape[axis]:
         message = f"a new size is 0, which without allowzero would copy the {{0}} of axis {axis}"
         harmless = sym.either(sym.at_least(size, 1), sym.equal(x.shape[axis], 0))

@@ -7,8 +7,8 @@ from lissom.compiler.loop.narrow import wide_dtype
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.microsoft import converts_microsoft, refuse_attributes
 from lissom.frontend.onnx.node import Node
-from lissom.frontend.onnx.precision import rounded
 from lissom.frontend.onnx.registry import converts
+from lissom.frontend.onnx.widening import rounded
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.activations import sigmoid, silu, softplus
 from lissom.frontend.tensors.attention import merge_heads, score_scale, split_heads

@@ -1,4 +1,4 @@
-"""Operators with subgraphs, checks, and the way from tensors to numbers."""
+"""Operators with subgraphs, checks, and conversions from tensors to numbers."""
 
 from __future__ import annotations
 

@@ -35,7 +35,7 @@ _PAD_MODES = {"circular": padding.wrap, "reflect": padding.reflect, "replicate":
 
 
 def at_least_vector(x: Tensor) -> Tensor:
-    """PyTorch lets the axis 0 or -1 be named of a tensor that has none."""
+    """PyTorch accepts the axis 0 or -1 for a scalar."""
     return x if x.rank else view(x, [1])
 
 

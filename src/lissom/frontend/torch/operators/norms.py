@@ -130,7 +130,9 @@ converts("_native_batch_norm_legit.no_stats")(
     lambda call, x, scale, bias, *rest: _batch_norm(call, x, scale, bias, None, None, *rest)
 )
 converts("_native_batch_norm_legit_no_training")(
-    lambda call, *arguments: _batch_norm(call, *arguments[:5], False, *arguments[5:])
+    lambda call, x, scale, bias, center, variance, *rest: _batch_norm(
+        call, x, scale, bias, center, variance, False, *rest
+    )
 )
 
 

@@ -91,7 +91,7 @@ def _multinomial(call: Call, weights: Tensor, count: Dim, replacement: bool) -> 
     if replacement:
         chosen = random.multinomial(rows, checked_size(call.tracer, count))
     else:
-        # A race, in which each class arrives after an exponential time at its own rate.
+        # Each class draws an exponential time at its own rate, and the earliest are chosen.
         chosen = positions_of_first(_exponential(call, rows, 1) / rows, count, 1, descending=False)
     return view(chosen, (*weights.shape[:-1], chosen.shape[1]))
 

@@ -18,7 +18,7 @@ from lissom.frontend.torch.operators.random import require_no_dropout
 from lissom.frontend.torch.registry import converts
 
 _CellMaker: TypeAlias = Callable[..., tuple[Cell, Tensor]]
-"""From the recurrent weights and bias, and any projection: the cell, and the bias it leaves."""
+"""Takes the recurrent weights, bias and projection. Returns the cell, and a bias for the input."""
 
 
 def _simple(activation: Activation, weights: Tensor, bias: Tensor) -> tuple[Cell, Tensor]:

@@ -58,7 +58,7 @@ for _names, _reduction in _REDUCTIONS.items():
 
 
 def _quantify(fn: Fn, call: Call, x: Tensor, given: Axes = None, keep: bool = False) -> Tensor:
-    # These alone take an empty list at its word.
+    # Only for `any` and `all` does an empty list mean no axes.
     axes = [] if given in ([], ()) else _axes(x, given)
     result = reduce(fn, x.astype(BOOL), axes)
     return result if keep else squeeze(result, axes)

@@ -12,15 +12,15 @@ from lissom.compiler.sym import Dim
 from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, resampling, sampling
 from lissom.frontend.tensors.arithmetic import floor, maximum, where
-from lissom.frontend.tensors.resampling import Filter, Stretch
+from lissom.frontend.tensors.resampling import Filter, ResizedAxis
 from lissom.frontend.tensors.sizes import checked_size, size_as
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.operators.strides import at_traced_sizes
 from lissom.frontend.torch.registry import converts
 from lissom.frontend.torch.scalars import Scalar
 
-_Stretches: TypeAlias = Mapping[int, Stretch]
-_Method: TypeAlias = Callable[[Call, Tensor, int, _Stretches], Tensor]
+_ResizedAxes: TypeAlias = Mapping[int, ResizedAxis]
+_Method: TypeAlias = Callable[[Call, Tensor, int, _ResizedAxes], Tensor]
 """Resizes one axis."""
 
 
@@ -30,16 +30,16 @@ def _resize(
     """`scales` are a list or None, or else one for each axis."""
     count = x.rank - 2
     factors = scales[0] if isinstance(scales[0], Sequence) else (*scales, *[None] * count)[:count]
-    stretches = {
-        axis: _stretch(call, x.shape[axis], None if sizes is None else sizes[axis - 2], factor)
+    resized = {
+        axis: _resized_axis(call, x.shape[axis], None if sizes is None else sizes[axis - 2], factor)
         for axis, factor in enumerate(factors, 2)
     }
-    for axis in resampling.cheapest_order(stretches):
-        x = method(call, x, axis, stretches)
+    for axis in resampling.cheapest_order(resized):
+        x = method(call, x, axis, resized)
     return x
 
 
-def _stretch(call: Call, length: Dim, size: Dim | None, scale: Scalar | None) -> Stretch:
+def _resized_axis(call: Call, length: Dim, size: Dim | None, scale: Scalar | None) -> ResizedAxis:
     tracer = call.tracer
     if size is None:
         assert scale is not None
@@ -51,15 +51,15 @@ def _stretch(call: Call, length: Dim, size: Dim | None, scale: Scalar | None) ->
     is_filled = sym.at_least(length, 1) * sym.at_least(size, 1)
     tracer.require(is_filled, "an axis of size {0} cannot be resized to {1}", length, size)
     if scale is None:
-        return Stretch.to_size(tracer, length, size)
-    return Stretch(length, size, call.tensor(scale, F64), call.tensor(1, F64))
+        return ResizedAxis.to_size(tracer, length, size)
+    return ResizedAxis(length, size, call.tensor(scale, F64), call.tensor(1, F64))
 
 
-def _unless_resized_by(factor: int, axis: Stretch, applies: Dim = 1) -> Stretch:
+def _unless_resized_by(factor: int, axis: ResizedAxis, applies: Dim = 1) -> ResizedAxis:
     """Some of PyTorch's kernels ignore the scale where the size changes by a whole `factor`."""
     is_whole = axis.real(applies * sym.equal(axis.size, axis.length * factor)) > 0
     new, old = where(is_whole, factor, axis.new), where(is_whole, 1, axis.old)
-    return Stretch(axis.length, axis.size, new, old)
+    return ResizedAxis(axis.length, axis.size, new, old)
 
 
 def _takes_channels_last_kernel(call: Call, channels: Dim, sizes: Sequence[Dim]) -> Dim:
@@ -69,14 +69,14 @@ def _takes_channels_last_kernel(call: Call, channels: Dim, sizes: Sequence[Dim])
     return sym.either(is_small, int(is_last) * sym.at_least(channels, 4))
 
 
-def _nearest(offset: float, call: Call, x: Tensor, axis: int, stretches: _Stretches) -> Tensor:
-    stretch, sizes = stretches[axis], [other.size for other in stretches.values()]
+def _nearest(offset: float, call: Call, x: Tensor, axis: int, resized: _ResizedAxes) -> Tensor:
+    change, sizes = resized[axis], [other.size for other in resized.values()]
     if offset == 0:
         applies = _takes_channels_last_kernel(call, x.shape[1], sizes)
-        stretch = _unless_resized_by(1, _unless_resized_by(2, stretch, applies), applies)
+        change = _unless_resized_by(1, _unless_resized_by(2, change, applies), applies)
     # PyTorch's rounding to float32 decides which neighbour is taken.
-    step = (stretch.old / stretch.new).astype(F32)
-    at = floor((stretch.steps() + offset).astype(F32) * step).astype(F64)
+    step = (change.old / change.new).astype(F32)
+    at = floor((change.steps() + offset).astype(F32) * step).astype(F64)
     return resampling.pick(x, axis, at)
 
 
@@ -89,21 +89,21 @@ def _interpolate(
     corners: bool,
     *scales: Any,
 ) -> Tensor:
-    def along_axis(call: Call, x: Tensor, axis: int, stretches: _Stretches) -> Tensor:
+    def along_axis(call: Call, x: Tensor, axis: int, resized: _ResizedAxes) -> Tensor:
         if x.dtype.kind in "biu":
             raise UnsupportedError(
                 f"interpolation of {x.dtype} is not supported, only mode='nearest'"
             )
-        x, stretch = call.operand(x), stretches[axis]
+        x, change = call.operand(x), resized[axis]
         if corners:
-            new, old = (stretch.real(size - 1) for size in (stretch.size, stretch.length))
-            stretch = Stretch(stretch.length, stretch.size, maximum(new, 1), where(new > 0, old, 0))
+            new, old = (change.real(size - 1) for size in (change.size, change.length))
+            change = ResizedAxis(
+                change.length, change.size, maximum(new, 1), where(new > 0, old, 0)
+            )
         if antialias or kernel is resampling.LINEAR:
-            stretch = _unless_resized_by(1, stretch)
-        at = (resampling.asymmetric if corners and not antialias else resampling.half_pixel)(
-            stretch
-        )
-        fitted = kernel.antialiased(stretch) if antialias else kernel
+            change = _unless_resized_by(1, change)
+        at = (resampling.asymmetric if corners and not antialias else resampling.half_pixel)(change)
+        fitted = kernel.antialiased(change) if antialias else kernel
         return resampling.interpolate(x, axis, at, fitted, inside_only=antialias)
 
     return _resize(along_axis, call, x, sizes, *scales)

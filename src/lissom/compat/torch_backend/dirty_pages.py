@@ -32,8 +32,8 @@ _SCAN_ARGUMENT = struct.Struct("12Q")
 _libc = ctypes.CDLL(None, use_errno=True)
 
 
-class PageTracker:
-    """Raises `OSError` if the kernel lacks the feature or forbids it. A forked child needs its own.
+class DirtyPageTracker:
+    """Raises `OSError` if the kernel lacks or forbids the feature. A forked child needs its own.
 
     Each `pages` is a range of addresses that starts and ends at a page boundary.
     """

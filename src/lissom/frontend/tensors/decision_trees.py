@@ -20,25 +20,25 @@ from lissom.frontend.tensors.shaping import broadcast_to, squeeze
 from lissom.frontend.tensors.tensor import Tensor, constant
 
 
-class Fork(NamedTuple):
+class Decision(NamedTuple):
     feature: int
     threshold: float
     children: tuple[Hashable, ...]
-    """For a feature that is less, equal, greater and NaN. A child that is no fork is a leaf."""
+    """For a feature that is less, equal, greater and NaN. A child that is no decision is a leaf."""
 
 
-class Vote(NamedTuple):
+class LeafWeight(NamedTuple):
     leaf: Hashable
     target: int
     weight: float
 
 
 class Forest:
-    def __init__(self, roots: Sequence[Hashable], forks: Mapping[Hashable, Fork]) -> None:
+    def __init__(self, roots: Sequence[Hashable], decisions: Mapping[Hashable, Decision]) -> None:
         if not roots:
             raise CompileError("there are no trees")
-        self._roots, self._forks = roots, forks
-        graph = dict.fromkeys(roots, ()) | {name: f.children for name, f in forks.items()}
+        self._roots, self._decisions = roots, decisions
+        graph = dict.fromkeys(roots, ()) | {name: f.children for name, f in decisions.items()}
         heights: dict[Hashable, int] = {}
         try:
             for name in graphlib.TopologicalSorter(graph).static_order():
@@ -51,7 +51,7 @@ class Forest:
         self._numbers = {name: number for number, name in enumerate(heights)}
 
     def scores(
-        self, x: Tensor, votes: Iterable[Vote], targets: int, reducer: Fn, dtype: DType
+        self, x: Tensor, votes: Iterable[LeafWeight], targets: int, reducer: Fn, dtype: DType
     ) -> Tensor:
         """`[samples, targets]`: the votes of the leaves that the rows of `x` reach, or else 0."""
         nothing = identity(reducer, dtype).value
@@ -70,13 +70,17 @@ class Forest:
     def _leaves(self, x: Tensor) -> Tensor:
         """`[samples, trees]`. A leaf is its own child, so shallow trees wait for deep ones."""
         tracer, numbers = x.tracer, self._numbers
-        forks = [self._forks.get(name) or Fork(0, 0, (name,) * 4) for name in numbers]
-        for feature in {extreme(fork.feature for fork in forks) for extreme in (min, max)}:
+        decisions = [self._decisions.get(name) or Decision(0, 0, (name,) * 4) for name in numbers]
+        for feature in {
+            extreme(decision.feature for decision in decisions) for extreme in (min, max)
+        }:
             exists = sym.at_least(x.shape[1] - 1, feature) * (0 <= feature < 2**31)
             tracer.require(exists, "a sample of size {0} has no feature {1}", x.shape[1], feature)
-        features = constant(tracer, [fork.feature for fork in forks], I32)
-        thresholds = constant(tracer, [fork.threshold for fork in forks], x.dtype)
-        children = constant(tracer, [numbers[c] for fork in forks for c in fork.children], I32)
+        features = constant(tracer, [decision.feature for decision in decisions], I32)
+        thresholds = constant(tracer, [decision.threshold for decision in decisions], x.dtype)
+        children = constant(
+            tracer, [numbers[c] for decision in decisions for c in decision.children], I32
+        )
 
         def descend(_level: Dim, states: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
             [at] = states

@@ -4,7 +4,7 @@ from operators.cases.case import Case, grid, rows
 
 CASES = [
     Case(
-        "withdrawn-activations",
+        "experimental-activations",
         """(float[n] x) => (a, b, c, d) {
             a = Affine<alpha=2.0, beta=0.5>(x)  b = Scale<scale=3.0>(x)
             c = ScaledTanh<alpha=2.0, beta=0.5>(x)
@@ -13,7 +13,7 @@ CASES = [
         opset=8,
     ),
     Case(
-        "withdrawn-ImageScaler-and-Crop",
+        "experimental-ImageScaler-and-Crop",
         """(float[2, 2, h, 9] x) => (y, inner, sized) {
             y = ImageScaler<scale=0.5, bias=[1.0, -2.0]>(x)
             inner = Crop<border=[1, 2, 3, 0]>(y)
@@ -23,7 +23,7 @@ CASES = [
         opset=7,
     ),
     Case(
-        "withdrawn-DynamicSlice",
+        "experimental-DynamicSlice",
         """(int64[3, 5] x, int64[1] start, int64[1] end) => (y, z) {
             y = DynamicSlice(x, start, end, axes)  z = DynamicSlice(x, start, end) }""",
         rows("start end", ([1], [3]), ([-2], [99])),

@@ -10,7 +10,7 @@ _WEB_TEXTS = {
         "is an HTML page: download the file itself, not the page that shows it"
     ),
 }
-_IMPOSTORS = {
+_NON_MODELS = {
     rb"\Z": "is empty",
     **_WEB_TEXTS,
     rb"\x89LSM": "is a compiled Lissom executable: load it with lissom.load",
@@ -19,11 +19,11 @@ _IMPOSTORS = {
 }
 
 
-def impostor(head: bytes) -> str | None:
-    """What a file that starts with `head` is, if it is something often mistaken for a model's."""
-    return next((what for start, what in _IMPOSTORS.items() if re.match(start, head)), None)
+def identify_non_model(head: bytes) -> str | None:
+    """Says what a file that starts with `head` is, if it is often mistaken for a model."""
+    return next((what for start, what in _NON_MODELS.items() if re.match(start, head)), None)
 
 
 def is_web_text(head: bytes) -> bool:
-    """Whether a file that starts with `head` is what a wrong kind of download leaves."""
+    """Whether a file that starts with `head` is a web page or a Git LFS pointer."""
     return any(re.match(start, head) for start in _WEB_TEXTS) and b"\0" not in head

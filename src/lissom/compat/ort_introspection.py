@@ -1,7 +1,8 @@
-"""Reads what ONNX Runtime's option objects hold but do not show, by running tiny models with them.
+"""Reads the settings that ONNX Runtime's option objects have no getters for.
 
-Whoever has such an object has imported ONNX Runtime. A probe is a model with no nodes, whose
-outputs are its own initializers: each comes back as it was stored, or as the options replaced it.
+It runs a stub model with those options. The stub has no nodes and returns its initializers, so each
+comes back as stored or as the options replaced it. ONNX Runtime is never imported here: a caller
+who holds such an object has imported it already.
 """
 
 from __future__ import annotations
@@ -23,15 +24,15 @@ from lissom.compiler.graph.types import Array
 from lissom.errors import InputError
 
 _PLACEHOLDER_SHAPE = [0, 7, 0, 7]
-"""It takes no memory, and no real weight has it."""
-_SPARE_OUTPUT = "lissom probe"
-"""A model needs at least one."""
+"""An empty shape that no real weight has."""
+_SPARE_OUTPUT = "lissom stub"
+"""A model needs at least one output."""
 _IR_VERSION, _OPSET = 9, 17
-_probe_lock = forks.barrier()
+_stub_lock = forks.barrier()
 
 
-class ProbeError(Exception):
-    """ONNX Runtime cannot load or run a probe with the given options."""
+class OrtError(Exception):
+    """ONNX Runtime cannot load or run a stub model with the given options."""
 
 
 def is_instance(options: object, class_name: str) -> bool:
@@ -57,7 +58,7 @@ def load(
 
 
 def has_adapter(run_options: object) -> bool:
-    """An adapter can be added at any time, so every call asks. It takes about 3 µs."""
+    """An adapter can be added at any time, so every call checks. It takes about 3 µs."""
     if not is_instance(run_options, "RunOptions"):
         return False
     session = _session_without_inputs()
@@ -69,10 +70,10 @@ def has_adapter(run_options: object) -> bool:
 
 
 def adapter_weights(run_options: object, inputs: Mapping[str, int]) -> dict[str, Array]:
-    """What the active adapters feed to a model with these inputs, whose values are their dtypes."""
+    """What the active adapters feed to a model whose `inputs` have these dtypes."""
     try:
         tensors = _outputs(_session_with_defaults(tuple(inputs.items())), run_options)
-    except ProbeError as error:
+    except OrtError as error:
         raise InputError(f"an active adapter does not fit the model: {error}") from None
     return {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
 
@@ -100,22 +101,22 @@ def _session(
     options: Any, stored: Sequence[TensorProto], inputs: Sequence[ValueInfoProto] = ()
 ) -> Any:
     onnxruntime = sys.modules["onnxruntime"]
-    onnxruntime.disable_telemetry_events()  # it would report each probe as a session
+    onnxruntime.disable_telemetry_events()  # it would report each stub as a session
     stored = [*stored, placeholder(_SPARE_OUTPUT)]
     outputs = [helper.make_empty_tensor_value_info(x.name) for x in stored]
     model = helper.make_model(
-        helper.make_graph([], "probe", inputs, outputs, stored),
+        helper.make_graph([], "stub", inputs, outputs, stored),
         ir_version=_IR_VERSION,
         opset_imports=[helper.make_opsetid("", _OPSET)],
     )
     # In a folder of its own, external data can come only from the options.
     with (
-        _probe_lock,
+        _stub_lock,
         tempfile.TemporaryDirectory() as folder,
         _writing_no_files(options),
         _reported(),
     ):
-        onnx.save(model, path := Path(folder, "probe.onnx"))
+        onnx.save(model, path := Path(folder, "stub.onnx"))
         return onnxruntime.InferenceSession(path, options, enable_fallback=False)
 
 
@@ -139,7 +140,7 @@ def _outputs(session: Any, run_options: object = None) -> list[TensorProto]:
 
 @contextlib.contextmanager
 def _writing_no_files(options: Any) -> Iterator[None]:
-    """Options cannot be copied, and a probe must not replace the user's optimized model."""
+    """Options cannot be copied, and a stub must not replace the user's optimized model."""
     before = options.optimized_model_filepath, options.enable_profiling
     try:
         options.optimized_model_filepath, options.enable_profiling = "", False
@@ -153,4 +154,4 @@ def _reported() -> Iterator[None]:
     try:
         yield
     except Exception as error:  # ONNX Runtime's exceptions share no narrower base
-        raise ProbeError(str(error).strip()) from error
+        raise OrtError(str(error).strip()) from error

@@ -9,9 +9,9 @@ from typing import Any, TypeAlias
 import onnx
 from onnx import TensorProto
 
-from lissom.compat import probes
+from lissom.compat import ort_introspection
 from lissom.errors import Error
-from lissom.frontend.onnx.ordering import initializers, subgraphs
+from lissom.frontend.onnx.graphs import initializers, subgraphs
 
 _Weight: TypeAlias = TensorProto | onnx.SparseTensorProto | onnx.AttributeProto
 _REFUSED_ENTRIES: Mapping[str, tuple[str, str]] = {
@@ -22,7 +22,7 @@ _REFUSED_ENTRIES: Mapping[str, tuple[str, str]] = {
     "ep.context_enable": ("0", "use lissom.compile and lissom.save"),
     "session.collect_node_memory_stats_to_file": ("", "use lissom.VirtualMachineProfiler"),
 }
-"""For each key, the one value that is accepted, and what to say of any other."""
+"""For each key, the only accepted value, and the advice to give for any other."""
 
 
 def check_keywords(subject: str, given: Collection[str], harmless: Collection[str] = ()) -> None:
@@ -43,8 +43,8 @@ def threads_of(options: object) -> int | None:
 
 
 def apply_options(options: object, model: onnx.ModelProto) -> None:
-    """Puts their weights and sizes into `model`."""
-    if not probes.is_instance(options, "SessionOptions"):
+    """Writes the weights and the dimension overrides of `options` into `model`."""
+    if not ort_introspection.is_instance(options, "SessionOptions"):
         return
     for key, (accepted, advice) in _REFUSED_ENTRIES.items():
         if (value := _entry(options, key)) not in ("", accepted):
@@ -52,8 +52,8 @@ def apply_options(options: object, model: onnx.ModelProto) -> None:
     weights = list(_weights(model.graph))
     inputs = _shaped_inputs(model.graph)
     try:
-        shapes, given = probes.load(options, _probed_weights(options, weights), inputs)
-    except probes.ProbeError as error:
+        shapes, given = ort_introspection.load(options, _stub_weights(options, weights), inputs)
+    except ort_introspection.OrtError as error:
         raise Error(
             "cannot use sess_options. If they give external data, they must give all of the "
             f"model's, with its names, shapes and dtypes. ONNX Runtime says: {error}"
@@ -70,7 +70,7 @@ def apply_options(options: object, model: onnx.ModelProto) -> None:
 def _entry(options: Any, key: str) -> str:
     try:
         return str(options.get_session_config_entry(key))
-    except RuntimeError:  # which is how it says that there is none
+    except RuntimeError:  # The entry is not set.
         return ""
 
 
@@ -90,9 +90,9 @@ def _shaped_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
     return [x for x in graph.input if x.type.tensor_type.shape.dim and x.name not in weights]
 
 
-def _probed_weights(options: object, weights: Sequence[tuple[str, _Weight]]) -> list[TensorProto]:
+def _stub_weights(options: object, weights: Sequence[tuple[str, _Weight]]) -> list[TensorProto]:
     """A placeholder for each weight, but external data as it is if the options hold any."""
-    placeholders = {name: probes.placeholder(name) for name, _ in weights}
+    placeholders = {name: ort_introspection.placeholder(name) for name, _ in weights}
     external = {
         name: _renamed(weight, name)
         for name, weight in weights
@@ -104,8 +104,8 @@ def _probed_weights(options: object, weights: Sequence[tuple[str, _Weight]]) -> 
         for entry in tensor.external_data
         if entry.key == "location"
     }
-    # With `add_external_initializers`, no model loads that lacks those. With a file in memory or a
-    # folder for external data, a model loads whose file is not beside it.
+    # With `add_external_initializers`, a model without those initializers fails to load. With an
+    # in-memory file or a data folder, a model loads although its data file is not beside it.
     has_external_data = external and (
         not _loads(options, []) or any(_loads(options, [x]) for x in one_of_each_file.values())
     )
@@ -114,8 +114,8 @@ def _probed_weights(options: object, weights: Sequence[tuple[str, _Weight]]) -> 
 
 def _loads(options: object, stored: Sequence[TensorProto]) -> bool:
     try:
-        probes.load(options, stored)
-    except probes.ProbeError:
+        ort_introspection.load(options, stored)
+    except ort_introspection.OrtError:
         return False
     return True
 

@@ -1,6 +1,8 @@
-"""Experimental operators that ONNX withdrew, and that ONNX Runtime still runs."""
+"""Experimental operators that were removed from ONNX, and that ONNX Runtime still runs."""
 
 from __future__ import annotations
+
+from collections.abc import Callable
 
 from lissom.compiler import sym
 from lissom.errors import CompileError
@@ -8,33 +10,24 @@ from lissom.frontend.onnx.microsoft import Kind, converts_microsoft
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators.indexing import sliced
 from lissom.frontend.tensors import ShapeError, Tensor
-from lissom.frontend.tensors.activations import softplus, tanh
+from lissom.frontend.tensors.activations import scaled_softplus, scaled_tanh
 from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.shaping import aligned, view
 from lissom.frontend.tensors.tensor import constant
 
-_LINE = {"alpha": 1.0, "beta": 0.0}
-_STRETCH = {"alpha": 1.0, "beta": 1.0}
+
+def _elementwise(
+    op_type: str, operand: str, function: Callable[..., Tensor], **defaults: float
+) -> None:
+    """Defines an operator that is a `function` of its input and its float attributes."""
+    register = converts_microsoft(op_type, operand, attributes=defaults, domain="")
+    register(lambda node: function(node.input(), *map(node.number, defaults)))
 
 
-@converts_microsoft("Affine", "X", attributes=_LINE, domain="")
-def _affine(node: Node) -> Tensor:
-    return node.input() * node.number("alpha") + node.number("beta")
-
-
-@converts_microsoft("Scale", "input", attributes={"scale": 1.0}, domain="")
-def _scale(node: Node) -> Tensor:
-    return node.input() * node.number("scale")
-
-
-@converts_microsoft("ScaledTanh", "input", attributes=_STRETCH, domain="")
-def _scaled_tanh(node: Node) -> Tensor:
-    return tanh(node.input() * node.number("beta")) * node.number("alpha")
-
-
-@converts_microsoft("ParametricSoftplus", "X", attributes=_STRETCH, domain="")
-def _parametric_softplus(node: Node) -> Tensor:
-    return softplus(node.input() * node.number("beta")) * node.number("alpha")
+_elementwise("Affine", "X", lambda x, alpha, beta: x * alpha + beta, alpha=1.0, beta=0.0)
+_elementwise("Scale", "input", lambda x, scale: x * scale, scale=1.0)
+_elementwise("ScaledTanh", "input", scaled_tanh, alpha=1.0, beta=1.0)
+_elementwise("ParametricSoftplus", "X", scaled_softplus, alpha=1.0, beta=1.0)
 
 
 @converts_microsoft(

@@ -1,15 +1,15 @@
-"""How an importer reports what went wrong, and what Lissom lacks."""
+"""How an importer reports a failure, and lists the unsupported parts of a model."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 
 from lissom.errors import CompileError, UnsupportedError
 
 
 @contextlib.contextmanager
-def blamed_on(subject: str | None) -> Iterator[None]:
+def error_context(subject: str | None) -> Iterator[None]:
     """Makes any failure a `CompileError` whose message starts with `subject`."""
     prefix = "" if subject is None else f"{subject}: "
     try:
@@ -22,6 +22,9 @@ def blamed_on(subject: str | None) -> Iterator[None]:
         raise CompileError(f"{prefix}the import failed unexpectedly with {error!r}") from error
 
 
-def refusal(lacks: Iterable[str]) -> UnsupportedError:
+def unsupported_list(nodes: Mapping[str, int], causes: Mapping[str, int]) -> UnsupportedError:
+    """One error that lists all unsupported `nodes` and other `causes`, with their counts."""
+    lines = [f"{name}: {count} node{'s' * (count > 1)}" for name, count in nodes.items()]
+    lines += [cause + f" ({count} times)" * (count > 1) for cause, count in causes.items()]
     heading = "the model uses operators that are not supported:"
-    return UnsupportedError("\n  ".join([heading, *sorted(lacks)]))
+    return UnsupportedError("\n  ".join([heading, *sorted(lines)]))

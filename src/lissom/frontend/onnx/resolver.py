@@ -1,4 +1,4 @@
-"""What a model's nodes refer to: operators of some opset, or the model's own functions."""
+"""Resolves a node's `op_type` to an operator of some opset, or to one of the model's functions."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from typing import TypeAlias
 import onnx
 
 from lissom.errors import CompileError, UnsupportedError
+from lissom.frontend.onnx.graphs import subgraphs
 from lissom.frontend.onnx.operators import CONVERTERS
-from lissom.frontend.onnx.ordering import subgraphs
 from lissom.frontend.onnx.schema import Schema, find_schema
 
 Opsets: TypeAlias = Mapping[str, int]
@@ -21,7 +21,7 @@ REVIEWED_OPSET = 29
 """An operator that changed after this opset may mean something that its converter does not do."""
 
 
-class Library:
+class OperatorResolver:
     def __init__(self, model: onnx.ModelProto) -> None:
         self.opsets = _opsets(model.opset_import)
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}

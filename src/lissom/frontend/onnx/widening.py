@@ -1,4 +1,4 @@
-"""Keeps narrow dtypes from converters: an operator computes wide, and its results are rounded.
+"""Widens narrow operands before a converter sees them, and rounds its results.
 
 A float16 or bfloat16 result also keeps its float32 numbers for the next operator, as in ONNX
 Runtime. So it is only rounded where it leaves the graph, or where the model casts to that dtype.
@@ -18,21 +18,21 @@ from lissom.compiler.ops import Reshape
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import Tensor
 
-MOVERS = frozenset(
+DATA_MOVEMENT = frozenset(
     {
         *("Compress", "Concat", "DepthToSpace", "Expand", "Flatten", "Gather", "GatherElements"),
         *("GatherND", "Identity", "Pad", "Reshape", "ReverseSequence", "Shape", "Size", "Slice"),
         *("SpaceToDepth", "Split", "Squeeze", "Tile", "Transpose", "Unsqueeze", "Where"),
     }
 )
-"""The standard operators that only pass elements on, which is cheaper while they are narrow."""
+"""The standard operators that only move elements, which is cheaper in the narrow dtype."""
 CONTAINERS = frozenset(
     {
         *("If", "Loop", "Scan", "Optional", "OptionalGetElement", "OptionalHasElement"),
         *("SequenceConstruct", "SequenceInsert", "SequenceMap", "SplitToSequence"),
     }
 )
-"""Those that hand tensors to a subgraph or a container, whose declared dtype they must have."""
+"""The operators that pass tensors to a subgraph or a container, in their declared dtype."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +58,7 @@ def rounded(x: Tensor, dtype: DType) -> Tensor:
     return result
 
 
-def computed_wide(converter: Callable[[Node], Any], node: Node) -> Any:
+def convert_widened(converter: Callable[[Node], Any], node: Node) -> Any:
     """The results of `converter`, which sees no narrow tensor among the operands."""
     narrow = {
         index: x
@@ -73,14 +73,16 @@ def computed_wide(converter: Callable[[Node], Any], node: Node) -> Any:
     return [_as_declared(x, _output_dtype(node, index)) for index, x in enumerate(results)]
 
 
-def moved(converter: Callable[[Node], Any], node: Node) -> Any:
-    """The results of a mover, which is wide only to pass unrounded numbers on to other nodes.
+def convert_movement(converter: Callable[[Node], Any], node: Node) -> Any:
+    """Converts a data movement. It is widened only to pass unrounded numbers on to other nodes.
 
     A Concat whose result leaves the graph stays narrow, so that a cache still grows in place.
     """
-    is_cache = node.schema.key == ("", "Concat") and node.output_names[0] in node.scope.leaving
+    is_cache = (
+        node.schema.key == ("", "Concat") and node.output_names[0] in node.scope.graph_outputs
+    )
     if not is_cache and any(isinstance(x, Rounded) for x in node.operands):
-        return computed_wide(converter, node)
+        return convert_widened(converter, node)
     return converter(node)
 
 
@@ -91,9 +93,9 @@ def _as_declared(x: object, dtype: DType | None) -> object:
 
 
 def _output_dtype(node: Node, index: int) -> DType | None:
-    """That of the input with which the schema ties an output, if there is one."""
+    """The dtype of the input that shares a type variable with this output, if there is one."""
     tensors = {n: x for n, x in enumerate(node.operands) if isinstance(x, Tensor)}
     position = node.schema.input_like(index, list(tensors))
     if node.schema.takes("dtype") and not node.has("dtype"):
-        position = 0  # As in EyeLike and its kin.
+        position = 0  # As in EyeLike and RandomNormalLike.
     return None if position is None else tensors[position].dtype

@@ -14,10 +14,10 @@ from lissom.frontend.tensors.tracer import Tracer
 from lissom.runtime.program import DataLayout, Layout, TensorLayout, UnionLayout, Variant
 
 _ABSENT = 65
-"""The tag of an empty optional. Those below are ranks."""
+"""The tag of an empty optional. Smaller tags are ranks."""
 
 
-class Boundary:
+class FunctionInterface:
     """Gathers a function's parameters and results, in that order, with their layouts."""
 
     def __init__(self, tracer: Tracer) -> None:
@@ -31,12 +31,12 @@ class Boundary:
     def indices(self) -> tuple[int | None, ...]:
         return tuple(self._indices) if self.layouts else ()
 
-    def take_tensor(self, value: Value) -> Tensor:
+    def add_tensor_parameter(self, value: Value) -> Tensor:
         self.params.append(value)
         self._indices.append(None)
         return Tensor(self._tracer, value)
 
-    def take(self, name: str, element: Element, *, sequence: bool, optional: bool) -> Item:
+    def add_parameter(self, name: str, element: Element, *, sequence: bool, optional: bool) -> Item:
         tracer, value = self._tracer, Value(OBJECT, name=name)
         self.params.append(value)
         self._indices.append(self._layout(element, sequence, optional))
@@ -55,7 +55,7 @@ class Boundary:
         )
         return Maybe(present, self._stored(cells, element))
 
-    def give(self, item: Item) -> None:
+    def add_result(self, item: Item) -> None:
         if isinstance(item, Tensor):
             self.results.append(item.value)
             self._indices.append(None)

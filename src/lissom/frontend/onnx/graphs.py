@@ -1,7 +1,8 @@
-"""Which names a graph defines and uses, and an order in which its nodes can run."""
+"""Queries on ONNX graphs: their initializers, subgraphs and names, and their nodes' order."""
 
 from __future__ import annotations
 
+import graphlib
 import heapq
 from collections.abc import Container, Iterator, Sequence
 
@@ -58,7 +59,7 @@ def _reads(node: onnx.NodeProto) -> set[str]:
     return names
 
 
-def in_running_order(
+def topological_order(
     nodes: Sequence[onnx.NodeProto], given: Container[str], visible: Container[str]
 ) -> list[onnx.NodeProto]:
     """Each node after those that it reads from, and otherwise in the same order.
@@ -71,25 +72,23 @@ def in_running_order(
             if name in producers or name in given:
                 raise CompileError(f"{describe(node)}: '{name}' is defined twice")
             producers[name] = index
-    awaited = [{producers[name] for name in _reads(node) if name in producers} for node in nodes]
-    readers: list[list[int]] = [[] for _ in nodes]
-    for index, sources in enumerate(awaited):
-        for source in sources:
-            readers[source].append(index)
-    ready = [index for index, sources in enumerate(awaited) if not sources]
-    order = []
-    while ready:
-        index = heapq.heappop(ready)
-        order.append(nodes[index])
-        for reader in readers[index]:
-            awaited[reader].remove(index)
-            if not awaited[reader]:
-                heapq.heappush(ready, reader)
-    if len(order) < len(nodes):
+    sorter = graphlib.TopologicalSorter[int]()
+    for index, node in enumerate(nodes):
+        sorter.add(index, *sorted(producers[name] for name in _reads(node) if name in producers))
+    try:
+        sorter.prepare()
+    except graphlib.CycleError as error:
         if _runs_as_listed(nodes, visible):
             return list(nodes)  # A node reads an outer value, and shadows it with the result.
-        culprit = describe(nodes[_on_a_cycle(awaited)])
-        raise CompileError(f"the graph has a cycle: {culprit} depends on its own result")
+        culprit = describe(nodes[min(error.args[1])])
+        raise CompileError(f"the graph has a cycle: {culprit} depends on its own result") from None
+    order: list[onnx.NodeProto] = []
+    ready: list[int] = []
+    while sorter.is_active():
+        for index in sorter.get_ready():
+            heapq.heappush(ready, index)
+        sorter.done(first := heapq.heappop(ready))
+        order.append(nodes[first])
     return order
 
 
@@ -100,12 +99,3 @@ def _runs_as_listed(nodes: Sequence[onnx.NodeProto], visible: Container[str]) ->
             return False
         defined.update(node.output)
     return True
-
-
-def _on_a_cycle(awaited: Sequence[set[int]]) -> int:
-    index = next(index for index, sources in enumerate(awaited) if sources)
-    seen = set()
-    while index not in seen:
-        seen.add(index)
-        index = min(awaited[index])
-    return index
