@@ -23,18 +23,18 @@ add_library(lissom_core OBJECT
   format/type_text.cpp
   format/verifier.cpp
   opencl/api.cpp
-  opencl/catalog.cpp
   opencl/device.cpp
+  opencl/driver.cpp
   opencl/kernels.cpp
   system/affinity.cpp
   system/cpu_count.cpp
   system/cpu_features.cpp
   system/file_cache.cpp
   system/fork_safe_mutex.cpp
-  system/limits.cpp
   system/mapping.cpp
   system/pages.cpp
   system/read_lease.cpp
+  system/roofline.cpp
   system/shared_file.cpp
   system/signals.cpp
   system/thread_pool.cpp
@@ -43,32 +43,33 @@ add_library(lissom_core OBJECT
   vm/boundary.cpp
   vm/cpu_device.cpp
   vm/device.cpp
-  vm/growth.cpp
+  vm/drivers.cpp
   vm/heap.cpp
+  vm/input_path.cpp
   vm/interpreter.cpp
   vm/machine.cpp
   vm/messages.cpp
   vm/offload.cpp
-  vm/path.cpp
   vm/prefix.cpp
+  vm/prefix_ops.cpp
   vm/random_streams.cpp
   vm/recorder.cpp
   vm/signature.cpp
   vm/timing.cpp
   vm/values.cpp
-  vm/watch.cpp
+  vm/watchdog.cpp
 )
 target_include_directories(lissom_core PUBLIC .)
 target_compile_options(lissom_core PRIVATE ${LISSOM_WARNINGS})
 target_link_libraries(lissom_core PUBLIC -pthread)  # on RISC-V it also brings the small atomics
 target_link_libraries(lissom_core PUBLIC ${CMAKE_DL_LIBS})
-# Its loops run two or three times, where vectors and calls of memcpy only cost, and GCC would merge
-# the handlers' jumps back into one.
+# The interpreter's loops run two or three times, so vectorising them or calling memcpy only slows
+# them. GCC would also merge the handlers' dispatch jumps into one, which predicts worse.
 if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
   set_source_files_properties(vm/interpreter.cpp PROPERTIES COMPILE_OPTIONS
     "-fno-tree-vectorize;-fno-tree-loop-distribute-patterns;-fno-crossjumping;-fno-gcse")
 endif()
-set_source_files_properties(system/limits.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
+set_source_files_properties(system/roofline.cpp PROPERTIES COMPILE_OPTIONS "-O2;-ffp-contract=fast")
 
 # Static, unless BUILD_SHARED_LIBS is set.
 add_library(lissom c/api.cpp c/call.cpp c/tensors.cpp)

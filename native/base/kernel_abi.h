@@ -5,7 +5,7 @@
 
 namespace lissom {
 
-// Stored in each file. Raise it with any change to this header.
+// Stored in each file. Raise it with any change to this convention.
 inline constexpr uint32_t kKernelAbiVersion = 1;
 
 // Zero is success, and a positive status numbers one of the kernel's failure messages. Negative
@@ -29,7 +29,7 @@ struct KernelContext {
 // `args` holds the input pointers, the output pointers, the sizes, then the number of threads.
 using KernelEntry = Status (*)(const int64_t* args, KernelContext* context);
 
-// Where the first kernel to fail on an accelerator says so.
+// In an accelerator's memory. The first kernel that fails records the failure here.
 struct FailureFlag {
   Status status;
   int32_t site;

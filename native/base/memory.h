@@ -5,7 +5,7 @@
 
 namespace lissom {
 
-// Of weights, storage and scratch: a cache line, and the widest vector.
+// The alignment of weights, storage and scratch: a cache line, and the widest vector.
 inline constexpr size_t kAlignment = 64;
 inline constexpr size_t kHugePage = size_t{2} << 20;
 

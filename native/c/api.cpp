@@ -88,7 +88,7 @@ lissom_executable* new_executable(const std::shared_ptr<const Module>& module) {
 
 MachineOptions machine_options(const lissom_vm_options* options) {
   MachineOptions result;
-  result.cache_folder = usual_cache_folder();
+  result.cache_folder = default_cache_folder();
   if (!options) return result;
   if (options->size != sizeof *options) fail<Error>("start options from LISSOM_VM_OPTIONS_INIT");
   if (options->threads < 0) fail<Error>("threads cannot be negative");

@@ -46,12 +46,12 @@ DLTensor Call::input_type(std::string_view name) const {
 
 void Call::set_input(std::string_view name, const DLTensor& tensor) {
   const size_t index = input_index(name);
-  inputs_[index].reset();  // or after a refusal, a run would read the memory of the one before
+  inputs_[index].reset();  // if the new tensor is refused, the old one must not stay in use
   inputs_[index].emplace(name, tensor, tensor_layout(function_.params[index], "input").dtype);
 }
 
 void Call::invoke() {
-  const auto previous = std::exchange(outputs_, std::nullopt);  // they may be inputs
+  const auto previous = std::exchange(outputs_, std::nullopt);  // keep alive: they may be inputs
   Arguments arguments;
   for (size_t index = 0; index < inputs_.size(); ++index) {
     if (!inputs_[index]) fail<InputError>("input '", input_names_[index], "' is not set");
@@ -63,9 +63,9 @@ void Call::invoke() {
   for (size_t root : results.roots) {
     Result& result = results.leaves[results.nodes[root].index];
     result.make_dense();
-    const bool is_here = &result.device() == &cpu_device();
-    outputs.push_back(std::make_shared<const Output>(is_here ? std::move(result)
-                                                             : result.copied_to(cpu_device())));
+    const bool is_on_host = result.device().is_host();
+    outputs.push_back(std::make_shared<const Output>(is_on_host ? std::move(result)
+                                                                : result.copied_to(cpu_device())));
   }
   outputs_ = std::move(outputs);
 }

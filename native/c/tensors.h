@@ -1,4 +1,4 @@
-// Between DLPack's tensors and the core's.
+// Converts between DLPack's tensors and the core's.
 #pragma once
 
 #include <string_view>

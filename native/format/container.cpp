@@ -76,7 +76,7 @@ Header checked_header(const Mapping& mapping, FileKind kind) {
   }
   constexpr size_t kFirstChecked = offsetof(Header, format_version);
   const Bytes checked = image.slice(kFirstChecked, image.size() - kFirstChecked);
-  // The process then holds only the weights that it uses, such as a few rows of a large table.
+  // Release each block once it is checked, so that only the weights that calls use stay resident.
   if (crc32c(checked, [&](Bytes block) { mapping.release(block); }) != header.checksum) {
     fail<LoadError>("it is damaged: its checksum does not match its contents");
   }

@@ -49,7 +49,7 @@ inline constexpr const char* kSectionNames[] = {"strings", "literals", "constant
                                                 "code",    "weights"};
 inline constexpr size_t kSectionCount = std::size(kSectionNames);
 
-// How one file names another.
+// Identifies the file of late-bound constants that belongs to an executable.
 struct Fingerprint {
   uint64_t bytes = 0;  // 0 for no file
   uint64_t checksum = 0;

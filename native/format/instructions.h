@@ -10,56 +10,56 @@
 // X(mnemonic, where control goes afterwards, operands...). An opcode is a position in this table,
 // so only append to it.
 // clang-format off
-#define LISSOM_INSTRUCTIONS(X)                                                                \
-  X(move,              kNext, Reg, Obj)                                                       \
-  X(move_int,          kNext, IntReg, Int)                                                    \
-  X(add,               kNext, IntReg, Int, Int)                                               \
-  X(sub,               kNext, IntReg, Int, Int)                                               \
-  X(mul,               kNext, IntReg, Int, Int)                                               \
-  X(floordiv,          kNext, IntReg, Int, Int)                                               \
-  X(min,               kNext, IntReg, Int, Int)                                               \
-  X(max,               kNext, IntReg, Int, Int)                                               \
-  X(equal,             kNext, IntReg, Int, Int)                                               \
-  X(less,              kNext, IntReg, Int, Int)                                               \
-  X(dim,               kNext, IntReg, Obj, Index)                                             \
-  X(read_int,          kNext, IntReg, Obj, Int)                                               \
-  X(alloc_storage,     kNext, Reg, Int, DeviceId)                                             \
-  X(alloc_tensor,      kNext, Reg, Obj, Int, DTypeId, List<Int>)                              \
-  X(view,              kNext, Reg, Obj, Int, List<Int>)                                       \
-  X(kernel,            kNext, SiteId, List<Obj>, List<Obj>, List<Int>)                        \
-  X(call,              kNext, FunctionId, List<Obj>, List<Int>, List<Reg>, List<IntReg>)      \
-  X(tail_call,         kAway, FunctionId, List<Obj>, List<Int>)                               \
-  X(return,            kAway, List<Obj>, List<Int>)                                           \
-  X(closure,           kNext, Reg, FunctionId, List<Obj>, List<Int>)                          \
-  X(call_closure,      kNext, Obj, List<Obj>, List<Int>, List<Reg>, List<IntReg>)             \
-  X(tail_call_closure, kAway, Obj, List<Obj>, List<Int>)                                      \
-  X(construct,         kNext, Reg, Index, List<Obj>)                                          \
-  X(tag,               kNext, IntReg, Obj)                                                    \
-  X(field,             kNext, Reg, Obj, Index)                                                \
-  X(jump,              kAway, Label)                                                          \
-  X(branch,            kAway, Int, Label, Label)                                              \
-  X(require,           kNext, Int, StringId, List<Int>)                                       \
-  X(fail,              kAway, StringId, List<Int>)                                            \
-  X(device_copy,       kNext, Reg, Obj, DeviceId)                                             \
-  X(release,           kNext, List<Reg>)                                                      \
-  X(random_key,        kNext, Reg, DeviceId)                                                  \
-  X(seeded_key,        kNext, Reg, Int, DeviceId)                                             \
-  X(append,            kNext, Reg, Obj, Obj, Index)                                           \
-  X(with_room,         kNext, Reg, Obj, Index)                                                \
-  X(clone,             kNext, Reg, Obj, DeviceId)
+#define LISSOM_INSTRUCTIONS(X)                                                                     \
+  X(move,              kNext,       Reg, Obj)                                                      \
+  X(move_int,          kNext,       IntReg, Int)                                                   \
+  X(add,               kNext,       IntReg, Int, Int)                                              \
+  X(sub,               kNext,       IntReg, Int, Int)                                              \
+  X(mul,               kNext,       IntReg, Int, Int)                                              \
+  X(floordiv,          kNext,       IntReg, Int, Int)                                              \
+  X(min,               kNext,       IntReg, Int, Int)                                              \
+  X(max,               kNext,       IntReg, Int, Int)                                              \
+  X(equal,             kNext,       IntReg, Int, Int)                                              \
+  X(less,              kNext,       IntReg, Int, Int)                                              \
+  X(dim,               kNext,       IntReg, Obj, Index)                                            \
+  X(read_int,          kNext,       IntReg, Obj, Int)                                              \
+  X(alloc_storage,     kNext,       Reg, Int, DeviceId)                                            \
+  X(alloc_tensor,      kNext,       Reg, Obj, Int, DTypeId, List<Int>)                             \
+  X(view,              kNext,       Reg, Obj, Int, List<Int>)                                      \
+  X(kernel,            kNext,       SiteId, List<Obj>, List<Obj>, List<Int>)                       \
+  X(call,              kNext,       FunctionId, List<Obj>, List<Int>, List<Reg>, List<IntReg>)     \
+  X(tail_call,         kTerminator, FunctionId, List<Obj>, List<Int>)                              \
+  X(return,            kTerminator, List<Obj>, List<Int>)                                          \
+  X(closure,           kNext,       Reg, FunctionId, List<Obj>, List<Int>)                         \
+  X(call_closure,      kNext,       Obj, List<Obj>, List<Int>, List<Reg>, List<IntReg>)            \
+  X(tail_call_closure, kTerminator, Obj, List<Obj>, List<Int>)                                     \
+  X(construct,         kNext,       Reg, Index, List<Obj>)                                         \
+  X(tag,               kNext,       IntReg, Obj)                                                   \
+  X(field,             kNext,       Reg, Obj, Index)                                               \
+  X(jump,              kTerminator, Label)                                                         \
+  X(branch,            kTerminator, Int, Label, Label)                                             \
+  X(require,           kNext,       Int, StringId, List<Int>)                                      \
+  X(fail,              kTerminator, StringId, List<Int>)                                           \
+  X(device_copy,       kNext,       Reg, Obj, DeviceId)                                            \
+  X(release,           kNext,       List<Reg>)                                                     \
+  X(random_key,        kNext,       Reg, DeviceId)                                                 \
+  X(seeded_key,        kNext,       Reg, Int, DeviceId)                                            \
+  X(append,            kNext,       Reg, Obj, Obj, Index)                                          \
+  X(with_room,         kNext,       Reg, Obj, Index)                                               \
+  X(clone,             kNext,       Reg, Obj, DeviceId)
 
 // X(type, the assembler's name for it). Each is one word.
-#define LISSOM_OPERANDS(X)                                                                    \
-  X(Reg,        "reg")      /* an object register */                                          \
-  X(IntReg,     "int_reg")  /* an integer register */                                         \
-  X(Obj,        "obj")      /* an object register, or constant ~word if negative */           \
-  X(Int,        "int")      /* an integer register, or literal ~word if negative */           \
-  X(Index,      "index")    /* an axis, a tag or a field */                                   \
-  X(Label,      "label")    /* the offset of an instruction in its function, in words */      \
-  X(StringId,   "string")                                                                     \
-  X(DTypeId,    "dtype")                                                                      \
-  X(FunctionId, "function")                                                                   \
-  X(SiteId,     "site")                                                                       \
+#define LISSOM_OPERANDS(X)                                                                         \
+  X(Reg,        "reg")      /* an object register */                                               \
+  X(IntReg,     "int_reg")  /* an integer register */                                              \
+  X(Obj,        "obj")      /* an object register, or constant ~word if negative */                \
+  X(Int,        "int")      /* an integer register, or literal ~word if negative */                \
+  X(Index,      "index")    /* an axis, a tag or a field */                                        \
+  X(Label,      "label")    /* the offset of an instruction in its function, in words */           \
+  X(StringId,   "string")                                                                          \
+  X(DTypeId,    "dtype")                                                                           \
+  X(FunctionId, "function")                                                                        \
+  X(SiteId,     "site")                                                                            \
   X(DeviceId,   "device")
 // clang-format on
 
@@ -123,7 +123,7 @@ LISSOM_OPERANDS(X)
 
 }  // namespace operand
 
-enum class Flow { kNext, kAway };
+enum class Flow { kNext, kTerminator };
 
 struct InstructionInfo {
   const char* mnemonic;

@@ -29,7 +29,7 @@ struct Variant {
   std::vector<Field> fields;
 };
 
-// Of a list's Cons.
+// The positions of the fields in a list's Cons.
 inline constexpr size_t kHead = 0, kTail = 1;
 
 struct Layout {
@@ -40,12 +40,12 @@ struct Layout {
 
   Kind kind = Kind::kTensor;
 
-  // Of a leaf. A string is a vector of uint8.
+  // For tensors and strings. A string is a vector of uint8.
   DType dtype{};
   std::vector<Dimension> shape;
 
-  // Of the others. A tuple has one, with tag 0 and no names. Those of a union have no names
-  // either, and at most one field, which is all that Python sees.
+  // For the other kinds. A tuple has one variant, with tag 0 and no names. A union's variants have
+  // no names either, and at most one field, which is the value that Python sees.
   std::vector<Variant> variants;
 };
 

@@ -53,7 +53,7 @@ struct Kernel {
   size_t inputs = 0, outputs = 0, sizes = 0;
   std::vector<std::string_view> failures;
   size_t device = kHost;
-  std::vector<Step> steps;  // the last sizes count their work-groups
+  std::vector<Step> steps;  // the last size arguments give each step's work-group count
 };
 
 // All kernels of one device, for one target.
@@ -85,11 +85,11 @@ struct Module {
   std::vector<Layout> layouts;
   std::vector<Function> functions;
   std::vector<std::string_view> fixed_names;  // of weights, and of inputs that were compiled in
-  size_t symbols = 0;                         // how many names its dimensions have
+  size_t symbols = 0;                         // the number of distinct dimension names
 
   std::vector<Build> builds;
-  size_t chosen =
-      0;  // the first build that this CPU runs, or else the one that it comes nearest to
+  // The first build that this CPU can run. If there is none, the one that errors should describe.
+  size_t chosen_build = 0;
 
   std::optional<Build> device_build;  // the accelerator's
 
@@ -99,10 +99,10 @@ struct Module {
     if (late_image) late_image->check_intact();
   }
 
-  const Build& build() const { return builds[chosen]; }
+  const Build& build() const { return builds[chosen_build]; }
   const Build& build_for(size_t device) const { return device == kHost ? build() : *device_build; }
   size_t device_count() const { return device_build ? 2 : 1; }
-  // Of the device that does the work.
+  // The accelerator's target if there is one, and otherwise the CPU's.
   std::string_view target() const { return build_for(device_count() - 1).target; }
 };
 

@@ -275,7 +275,7 @@ std::shared_ptr<Module> read_kernels(const Container& container,
   for (const Kernel& kernel : module->kernels) {
     if (kernel.device >= module->device_count()) table.reject("a kernel's device has no target");
   }
-  module->chosen = choose_build(module->builds);
+  module->chosen_build = choose_build(module->builds);
   return module;
 }
 

@@ -14,7 +14,7 @@ namespace {
 
 constexpr const char* kLibraryVariable = "LISSOM_OPENCL_LIBRARY";
 
-// Loading counts from its start: a child that was forked during it would wait for it forever.
+// A fork during loading counts as one after it: the child would wait forever for the load to end.
 std::atomic<int> loading_threads{0};
 std::atomic<bool> is_loaded{false}, inherited{false};
 
@@ -61,7 +61,7 @@ const Api& api() {
 
 bool is_inherited() noexcept { return inherited; }
 
-std::string code_text(Code code) {
+std::string error_text(Code code) {
   constexpr std::pair<Code, const char*> kMeanings[] = {
       {-2, "the device is not available"},
       {-3, "the driver has no compiler"},

@@ -38,16 +38,16 @@ inline constexpr Query kKernelGroupItems = 0x11B0;
 inline constexpr Query kStartTime = 0x1282, kEndTime = 0x1283;
 
 // The last parameters of every query, and of every command.
-#define LISSOM_ANSWER size_t, void*, size_t*
+#define LISSOM_OUTPUT size_t, void*, size_t*
 #define LISSOM_EVENTS uint32_t, const Event*, Event*
 
 // X(result, name without "cl", parameters...)
 // clang-format off
 #define LISSOM_OPENCL_FUNCTIONS(X)                                                                 \
   X(Code, GetPlatformIDs, uint32_t, Platform*, uint32_t*)                                          \
-  X(Code, GetPlatformInfo, Platform, Query, LISSOM_ANSWER)                                         \
+  X(Code, GetPlatformInfo, Platform, Query, LISSOM_OUTPUT)                                         \
   X(Code, GetDeviceIDs, Platform, Flags, uint32_t, DeviceId*, uint32_t*)                           \
-  X(Code, GetDeviceInfo, DeviceId, Query, LISSOM_ANSWER)                                           \
+  X(Code, GetDeviceInfo, DeviceId, Query, LISSOM_OUTPUT)                                           \
   X(Context, CreateContext, const intptr_t*, uint32_t, const DeviceId*, void*, void*, Code*)       \
   X(Queue, CreateCommandQueue, Context, DeviceId, Flags, Code*)                                    \
   X(Memory, CreateBuffer, Context, Flags, size_t, void*, Code*)                                    \
@@ -56,11 +56,11 @@ inline constexpr Query kStartTime = 0x1282, kEndTime = 0x1283;
   X(Program, CreateProgramWithBinary, Context, uint32_t, const DeviceId*, const size_t*,           \
     const char**, Code*, Code*)                                                                    \
   X(Code, BuildProgram, Program, uint32_t, const DeviceId*, const char*, void*, void*)             \
-  X(Code, GetProgramInfo, Program, Query, LISSOM_ANSWER)                                           \
-  X(Code, GetProgramBuildInfo, Program, DeviceId, Query, LISSOM_ANSWER)                            \
+  X(Code, GetProgramInfo, Program, Query, LISSOM_OUTPUT)                                           \
+  X(Code, GetProgramBuildInfo, Program, DeviceId, Query, LISSOM_OUTPUT)                            \
   X(Code, ReleaseProgram, Program)                                                                 \
   X(KernelId, CreateKernel, Program, const char*, Code*)                                           \
-  X(Code, GetKernelWorkGroupInfo, KernelId, DeviceId, Query, LISSOM_ANSWER)                        \
+  X(Code, GetKernelWorkGroupInfo, KernelId, DeviceId, Query, LISSOM_OUTPUT)                        \
   X(Code, SetKernelArg, KernelId, uint32_t, size_t, const void*)                                   \
   X(Code, ReleaseKernel, KernelId)                                                                 \
   X(Code, EnqueueNDRangeKernel, Queue, KernelId, uint32_t, const size_t*, const size_t*,           \
@@ -73,7 +73,7 @@ inline constexpr Query kStartTime = 0x1282, kEndTime = 0x1283;
   X(Code, EnqueueFillBuffer, Queue, Memory, const void*, size_t, size_t, size_t, LISSOM_EVENTS)    \
   X(Code, EnqueueMarkerWithWaitList, Queue, LISSOM_EVENTS)                                         \
   X(Code, WaitForEvents, uint32_t, const Event*)                                                   \
-  X(Code, GetEventProfilingInfo, Event, Query, LISSOM_ANSWER)                                      \
+  X(Code, GetEventProfilingInfo, Event, Query, LISSOM_OUTPUT)                                      \
   X(Code, ReleaseEvent, Event)                                                                     \
   X(Code, Flush, Queue)                                                                            \
   X(Code, Finish, Queue)
@@ -92,7 +92,7 @@ const Api& api();
 // A driver's threads do not survive fork(), so a child must not even release what it inherits.
 bool is_inherited() noexcept;
 
-std::string code_text(Code code);
+std::string error_text(Code code);
 
 template <class Handle, Code (*Api::*Release)(Handle)>
 struct Releaser {
@@ -109,19 +109,19 @@ using OwnedProgram = Owned<Program, &Api::ReleaseProgram>;
 using OwnedKernel = Owned<KernelId, &Api::ReleaseKernel>;
 using OwnedEvent = Owned<Event, &Api::ReleaseEvent>;
 
-// The answer to a query, or zero if the driver has none.
-template <class T, class Ask, class... Subject>
-T answer(Ask ask, Subject... subject) {
+// The result of a clGet...Info function, or zero if it fails.
+template <class T, class Getter, class... Subject>
+T query(Getter get, Subject... subject) {
   T value{};
-  return ask(subject..., sizeof value, &value, nullptr) == kOk ? value : T{};
+  return get(subject..., sizeof value, &value, nullptr) == kOk ? value : T{};
 }
 
-template <class Ask, class... Subject>
-std::string text_answer(Ask ask, Subject... subject) {
+template <class Getter, class... Subject>
+std::string query_text(Getter get, Subject... subject) {
   size_t size = 0;
-  if (ask(subject..., 0, nullptr, &size) != kOk) return {};
+  if (get(subject..., 0, nullptr, &size) != kOk) return {};
   std::string text(size, '\0');
-  if (ask(subject..., size, text.data(), nullptr) != kOk) return {};
+  if (get(subject..., size, text.data(), nullptr) != kOk) return {};
   return text.erase(text.find_last_not_of(std::string_view(" \n\0", 3)) + 1);
 }
 

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "base/memory.h"
+#include "opencl/driver.h"
 #include "opencl/kernels.h"
 
 namespace lissom::opencl {
@@ -17,13 +18,14 @@ constexpr uintptr_t kFirstAddress = uintptr_t{1} << 62 | uintptr_t{1} << 54;
 // memory in a long loop and the work that is left when a call has to stop.
 constexpr size_t kBatchCommands = 16;
 
-// A larger upload waits for the device, which costs less than copying it twice.
+// Smaller uploads are copied to a staging buffer and return at once. A larger one blocks, which
+// costs less than the extra copy.
 constexpr size_t kMaxStagedBytes = size_t{64} << 10;
 
-constexpr uint32_t kWaits = 1, kReturnsAtOnce = 0;
+constexpr uint32_t kBlocking = 1, kNonBlocking = 0;
 
 uint64_t nanoseconds(const OwnedEvent& event, Query moment) {
-  return answer<uint64_t>(api().GetEventProfilingInfo, event.get(), moment);
+  return query<uint64_t>(api().GetEventProfilingInfo, event.get(), moment);
 }
 
 double seconds_between(uint64_t start, uint64_t end) {
@@ -33,17 +35,17 @@ double seconds_between(uint64_t start, uint64_t end) {
 }  // namespace
 
 OpenclDevice::OpenclDevice(size_t index, const DeviceInfo& info)
-    : Device("opencl", index), info_(info), next_address_(kFirstAddress) {
+    : Device(kKind, index), info_(info), next_address_(kFirstAddress) {
   Code code;
   context_ = api().CreateContext(nullptr, 1, &info.id, nullptr, nullptr, &code);
   if (code == kOk) queue_ = api().CreateCommandQueue(context_, info.id, kProfiling, &code);
-  if (code != kOk) fail<Error>("cannot open ", name(), ", ", info.name, ": ", code_text(code));
-  const OwnedEvent start = mark();
+  if (code != kOk) fail<Error>("cannot open ", name(), ", ", info.name, ": ", error_text(code));
+  const OwnedEvent start = enqueue_marker();
   wait_for(start);
   origin_ = nanoseconds(start, kEndTime);
 }
 
-// Most drivers only find the memory on first use, so the total is checked here.
+// Most drivers allocate lazily and would fail only on first use, so the total is checked here.
 std::byte* OpenclDevice::allocate(size_t bytes) noexcept {
   if (is_inherited() || bytes > info_.block_bytes) return nullptr;
   const std::lock_guard lock(mutex_);
@@ -58,7 +60,7 @@ std::byte* OpenclDevice::allocate(size_t bytes) noexcept {
     return nullptr;
   }
   held_bytes_ += bytes;
-  // The gap keeps the address of a buffer's end its own.
+  // Leave a gap, so that the address just past a buffer's end still belongs to that buffer.
   const uintptr_t next = next_address_ + round_up(bytes + 1, kAlignment);
   return reinterpret_cast<std::byte*>(std::exchange(next_address_, next));
 }
@@ -70,14 +72,14 @@ void OpenclDevice::free(std::byte* data, size_t bytes) noexcept {
   held_bytes_ -= bytes;
 }
 
-std::string OpenclDevice::shortage() {
+std::string OpenclDevice::out_of_memory_details() {
   api();
   const std::lock_guard lock(mutex_);
   return concat(" on ", name(), ", which has ", info_.memory_bytes, " in blocks of at most ",
                 info_.block_bytes, ", of which this process holds ", held_bytes_);
 }
 
-OpenclDevice::Place OpenclDevice::locate(const std::byte* address) {
+OpenclDevice::BufferOffset OpenclDevice::locate(const std::byte* address) {
   api();
   const auto number = reinterpret_cast<uintptr_t>(address);
   const std::lock_guard lock(mutex_);
@@ -95,7 +97,7 @@ void OpenclDevice::clear(std::byte* data, size_t bytes) {
 
 void OpenclDevice::copy(std::byte* to, const std::byte* from, size_t bytes) {
   if (bytes == 0) return;
-  const Place target = locate(to), source = locate(from);
+  const BufferOffset target = locate(to), source = locate(from);
   check(api().EnqueueCopyBuffer(queue_, source.buffer, target.buffer, source.offset, target.offset,
                                 bytes, 0, nullptr, nullptr),
         "copy a tensor");
@@ -105,9 +107,10 @@ void OpenclDevice::copy(std::byte* to, const std::byte* from, size_t bytes) {
 void OpenclDevice::copy_rows(std::byte* to, size_t to_pitch, const std::byte* from,
                              size_t from_pitch, size_t bytes, size_t count) {
   if (count == 1) return copy(to, from, bytes);
-  const auto rectangle = [&](Place target, size_t target_pitch, Place source, size_t source_pitch) {
-    // A driver may take a buffer for rows of one pitch, and refuse a rectangle that leaves them. So
-    // an offset becomes a column and a row, and a rectangle is cut where a row ends.
+  const auto rectangle = [&](BufferOffset target, size_t target_pitch, BufferOffset source,
+                             size_t source_pitch) {
+    // Some drivers treat a buffer as rows of the given pitch, and refuse a rectangle that crosses
+    // a row's end. So each offset is split into a column and a row, and the rectangle is cut there.
     for (size_t done = 0, width; done < bytes; done += width) {
       const size_t first_read = source.offset + done, first_written = target.offset + done;
       const size_t start[] = {first_read % source_pitch, first_read / source_pitch, 0};
@@ -120,9 +123,9 @@ void OpenclDevice::copy_rows(std::byte* to, size_t to_pitch, const std::byte* fr
       count_command();
     }
   };
-  const Place target = locate(to), source = locate(from);
+  const BufferOffset target = locate(to), source = locate(from);
   if (target.buffer != source.buffer) return rectangle(target, to_pitch, source, from_pitch);
-  // Within one buffer, OpenCL takes only one pitch.
+  // A copy within one buffer must have equal pitches, so this goes through a temporary buffer.
   Code code;
   const OwnedMemory between(
       api().CreateBuffer(context_, kReadAndWrite, bytes * count, nullptr, &code));
@@ -135,29 +138,30 @@ void OpenclDevice::upload(std::byte* to, const std::byte* host, size_t bytes) {
   if (bytes == 0) return;
   const auto [buffer, offset] = locate(to);
   std::vector<std::byte> staged(host, host + (bytes <= kMaxStagedBytes ? bytes : 0));
-  check(api().EnqueueWriteBuffer(queue_, buffer, staged.empty() ? kWaits : kReturnsAtOnce, offset,
+  check(api().EnqueueWriteBuffer(queue_, buffer, staged.empty() ? kBlocking : kNonBlocking, offset,
                                  bytes, staged.empty() ? host : staged.data(), 0, nullptr, nullptr),
         "take a tensor");
   count_command(std::move(staged));
   const std::lock_guard lock(mutex_);
-  ++traffic_.uploads;
-  traffic_.uploaded_bytes += bytes;
+  ++transfers_.uploads;
+  transfers_.uploaded_bytes += bytes;
 }
 
 void OpenclDevice::download(std::byte* host, const std::byte* from, size_t bytes) {
   if (bytes == 0) return;
   const auto [buffer, offset] = locate(from);
-  check(api().EnqueueReadBuffer(queue_, buffer, kWaits, offset, bytes, host, 0, nullptr, nullptr),
-        "give back a tensor");
+  check(
+      api().EnqueueReadBuffer(queue_, buffer, kBlocking, offset, bytes, host, 0, nullptr, nullptr),
+      "give back a tensor");
   const std::lock_guard lock(mutex_);
-  ++traffic_.downloads;
-  traffic_.downloaded_bytes += bytes;
+  ++transfers_.downloads;
+  transfers_.downloaded_bytes += bytes;
 }
 
-Traffic OpenclDevice::traffic() {
+TransferStats OpenclDevice::transfer_stats() {
   api();
   const std::lock_guard lock(mutex_);
-  return traffic_;
+  return transfers_;
 }
 
 std::unique_ptr<const Kernels> OpenclDevice::load(const Module& module,
@@ -180,14 +184,14 @@ void OpenclDevice::run(KernelId kernel, size_t groups, size_t items, double* sec
 void OpenclDevice::synchronize() { check(api().Finish(queue_), "finish its work"); }
 
 double OpenclDevice::now() {
-  const OwnedEvent reached = mark();
+  const OwnedEvent reached = enqueue_marker();
   wait_for(reached);
   if (origin_ == 0) return cpu_device().now();
   return seconds_between(origin_, nanoseconds(reached, kEndTime));
 }
 
 void OpenclDevice::check(Code code, const char* action) const {
-  if (code != kOk) fail<ExecutionError>(name(), " cannot ", action, ": ", code_text(code));
+  if (code != kOk) fail<ExecutionError>(name(), " cannot ", action, ": ", error_text(code));
 }
 
 void OpenclDevice::count_command(std::vector<std::byte> staged) {
@@ -196,7 +200,7 @@ void OpenclDevice::count_command(std::vector<std::byte> staged) {
     const std::lock_guard lock(mutex_);
     if (!staged.empty()) open_.staged.push_back(std::move(staged));
     if (++open_.commands < kBatchCommands) return;
-    open_.end = mark();
+    open_.end = enqueue_marker();
     earlier = std::exchange(closed_, std::exchange(open_, {}));
   }
   if (earlier.end) wait_for(earlier.end);
@@ -207,7 +211,7 @@ void OpenclDevice::wait_for(const OwnedEvent& event) const {
   check(api().WaitForEvents(1, &awaited), "finish its work");
 }
 
-OwnedEvent OpenclDevice::mark() const {
+OwnedEvent OpenclDevice::enqueue_marker() const {
   Event event = nullptr;
   check(api().EnqueueMarkerWithWaitList(queue_, 0, nullptr, &event), "take more work");
   OwnedEvent marker(event);

@@ -3,17 +3,26 @@
 #include <map>
 #include <mutex>
 
-#include "opencl/catalog.h"
+#include "opencl/api.h"
+#include "vm/device.h"
 
 namespace lissom::opencl {
 
+struct DeviceInfo {
+  DeviceId id;
+  std::string name, platform, version, driver;
+  std::string type;  // "gpu", "accelerator" or "cpu"
+  uint64_t compute_units, group_items, local_bytes, memory_bytes, block_bytes;
+  bool has_doubles, divides_exactly;
+};
+
 // One context and one in-order queue, which all the machines of a process share.
 //
-// OpenCL has buffers where the VM has addresses. So each buffer gets a range of made-up addresses,
-// which no CPU can read, and arenas, views and allocators work as they do on the host.
+// OpenCL has buffers where the VM has addresses. So each buffer gets a range of virtual addresses
+// that no CPU maps. Arenas, views and allocators then work as they do on the host.
 class OpenclDevice final : public Device {
  public:
-  struct Place {
+  struct BufferOffset {
     Memory buffer;
     size_t offset;
   };
@@ -24,7 +33,7 @@ class OpenclDevice final : public Device {
 
   std::byte* allocate(size_t bytes) noexcept override;
   void free(std::byte* data, size_t bytes) noexcept override;
-  std::string shortage() override;
+  std::string out_of_memory_details() override;
 
   void clear(std::byte* data, size_t bytes) override;
   void copy(std::byte* to, const std::byte* from, size_t bytes) override;
@@ -32,7 +41,7 @@ class OpenclDevice final : public Device {
                  size_t bytes, size_t count) override;
   void upload(std::byte* to, const std::byte* host, size_t bytes) override;
   void download(std::byte* host, const std::byte* from, size_t bytes) override;
-  Traffic traffic() override;
+  TransferStats transfer_stats() override;
 
   std::unique_ptr<const Kernels> load(const Module& module,
                                       const std::string& cache_folder) override;
@@ -41,9 +50,9 @@ class OpenclDevice final : public Device {
 
   const DeviceInfo& info() const { return info_; }
   Context context() const { return context_; }
-  Place locate(const std::byte* address);
+  BufferOffset locate(const std::byte* address);
 
-  // Adds to `*seconds`, if that is wanted, how long the kernel ran.
+  // If `seconds` is not null, waits for the kernel and adds its running time to `*seconds`.
   void run(KernelId kernel, size_t groups, size_t items, double* seconds);
 
   // Throws an ExecutionError unless `code` is success.
@@ -59,18 +68,18 @@ class OpenclDevice final : public Device {
 
   void count_command(std::vector<std::byte> staged = {});
   void wait_for(const OwnedEvent& event) const;
-  OwnedEvent mark() const;
+  OwnedEvent enqueue_marker() const;
 
   const DeviceInfo& info_;
   Context context_;
   Queue queue_;
-  uint64_t origin_ = 0;  // of the clock, in the device's nanoseconds; 0 if its markers have no time
+  uint64_t origin_ = 0;  // of the clock, in device nanoseconds; 0 if markers have no timestamps
 
-  std::mutex mutex_;  // for all that follows
+  std::mutex mutex_;  // guards the members below
   std::map<uintptr_t, OwnedMemory> buffers_;
   uintptr_t next_address_;
   uint64_t held_bytes_ = 0;
-  Traffic traffic_;
+  TransferStats transfers_;
   Batch open_, closed_;
 };
 

@@ -8,7 +8,7 @@ namespace {
 
 constexpr size_t kMaxLogBytes = 4000;
 
-void check_needs(const OpenclDevice& device, const Module& module) {
+void check_requirements(const OpenclDevice& device, const Module& module) {
   const DeviceInfo& info = device.info();
   const auto reject = [&](auto... need) {
     fail<LoadError>("this executable was compiled for ", module.device_build->target, " and needs ",
@@ -26,13 +26,13 @@ void check_needs(const OpenclDevice& device, const Module& module) {
   }
 }
 
-class Builder {
+class ProgramBuilder {
  public:
-  Builder(const OpenclDevice& device, Bytes source)
+  ProgramBuilder(const OpenclDevice& device, Bytes source)
       : device_(device),
         id_(device.info().id),
         source_(reinterpret_cast<const char*>(source.data()), source.size()),
-        // Without warnings, which some drivers print.
+        // -w turns off warnings, which some drivers print to the terminal.
         options_(device.info().divides_exactly
                      ? "-w -cl-fp32-correctly-rounded-divide-sqrt -DDIVIDES_EXACTLY"
                      : "-w") {}
@@ -43,7 +43,7 @@ class Builder {
     const CacheEntry entry(cache_folder + "/opencl",
                            concat(info.platform, "\n", info.name, "\n", info.version, "\n",
                                   info.driver, "\n", options_, "\n", source_));
-    if (OwnedProgram kept = from_binary(entry.read())) return kept;
+    if (OwnedProgram cached = from_binary(entry.read())) return cached;
     OwnedProgram program = from_source();
     entry.write(binary_of(program));
     return program;
@@ -62,9 +62,9 @@ class Builder {
     if (code == kOk) code = compile(program);
     if (code == kOk) return program;
     const std::string log =
-        program ? text_answer(api().GetProgramBuildInfo, program.get(), id_, kBuildLog) : "";
+        program ? query_text(api().GetProgramBuildInfo, program.get(), id_, kBuildLog) : "";
     fail<LoadError>("the driver of ", device_.name(), ", ", device_.info().name,
-                    ", cannot build the kernels: ", code_text(code), log.empty() ? "" : "\n",
+                    ", cannot build the kernels: ", error_text(code), log.empty() ? "" : "\n",
                     log.substr(0, kMaxLogBytes));
   }
 
@@ -80,7 +80,7 @@ class Builder {
   }
 
   static std::string binary_of(const OwnedProgram& program) {
-    std::string binary(answer<size_t>(api().GetProgramInfo, program.get(), kBinarySizes), '\0');
+    std::string binary(query<size_t>(api().GetProgramInfo, program.get(), kBinarySizes), '\0');
     char* data = binary.data();
     const Code code = api().GetProgramInfo(program.get(), kBinaries, sizeof data, &data, nullptr);
     return code == kOk ? binary : "";
@@ -151,11 +151,11 @@ class OpenclKernels final : public Kernels {
     Code code;
     OwnedKernel kernel(api().CreateKernel(program.get(), std::string(step.entry).c_str(), &code));
     if (code != kOk) {
-      fail<LoadError>(device_.name(), " cannot load '", step.entry, "': ", code_text(code));
+      fail<LoadError>(device_.name(), " cannot load '", step.entry, "': ", error_text(code));
     }
     // A kernel with many registers may get fewer items than the device's limit.
-    const auto most = answer<size_t>(api().GetKernelWorkGroupInfo, kernel.get(), device_.info().id,
-                                     kKernelGroupItems);
+    const auto most = query<size_t>(api().GetKernelWorkGroupInfo, kernel.get(), device_.info().id,
+                                    kKernelGroupItems);
     if (most < step.items) {
       fail<LoadError>(device_.name(), " runs '", step.entry, "' in work-groups of at most ", most,
                       " items, not ", step.items, ": compile the model for opencl+group", most);
@@ -166,17 +166,17 @@ class OpenclKernels final : public Kernels {
   OpenclDevice& device_;
   const Module& module_;
   std::vector<std::vector<OwnedKernel>> steps_;  // by kernel
-  mutable std::mutex mutex_;                     // a kernel object holds its arguments
+  mutable std::mutex mutex_;                     // setting arguments changes the kernel object
 };
 
 }  // namespace
 
 std::unique_ptr<const Kernels> load_kernels(OpenclDevice& device, const Module& module,
                                             const std::string& cache_folder) {
-  check_needs(device, module);
+  check_requirements(device, module);
   const Bytes source = module.device_build->code;
   const OwnedProgram program =
-      source.empty() ? nullptr : Builder(device, source).build(cache_folder);
+      source.empty() ? nullptr : ProgramBuilder(device, source).build(cache_folder);
   return std::make_unique<OpenclKernels>(device, module, program);
 }
 

@@ -77,11 +77,11 @@ void ArgumentBinder::refuse_fixed_names(const nb::dict& named) const {
   }
 }
 
-// Asking an abstract class is slow, so the usual inputs are ruled out first.
+// isinstance() with an abstract class is slow, so the common input types are ruled out first.
 bool ArgumentBinder::is_mapping(nb::handle value) const {
   const nb::handle type = value.type();
   if (type.is(converters_.array_type) || type.is(converters_.tensor_type)) return false;
-  const int answer = surviving_shutdown(
+  const int answer = guard_against_shutdown(
       [&] { return PyObject_IsInstance(value.ptr(), converters_.mapping_type.ptr()); });
   if (answer < 0) throw nb::python_error();
   return answer == 1;

@@ -1,4 +1,4 @@
-// From the arguments of a Python call to the parameters of a function.
+// Matches the arguments of a Python call to the parameters of a function.
 #pragma once
 
 #include <vector>

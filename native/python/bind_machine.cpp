@@ -39,7 +39,7 @@ struct SharedMachine {
 // Python runs signal handlers on its main thread alone, so no other needs to wait for the GIL.
 void run_signal_handlers() {
   if (syscall(SYS_gettid) != getpid()) return;
-  const InPython callback{};
+  const WithGil callback{};
   if (PyErr_CheckSignals() != 0) throw nb::python_error();
 }
 
@@ -66,7 +66,7 @@ class Entry {
     return unwrapped(without_gil([&] {
       Results results = machine_.invoke(function_, inputs.arguments());
       for (Result& result : results.leaves) {
-        if (&result.device() != &cpu_device()) result.copied_to(cpu_device());
+        if (!result.device().is_host()) result.copied_to(cpu_device());
       }
       return results;
     }));
@@ -165,11 +165,11 @@ nb::dict memory_stats(const SharedMachine& self, size_t device) {
   result["device_allocations"] = stats.device_allocations;
   result["object_allocations"] = stats.object_allocations;
   if (device == kHost) return result;
-  const Traffic traffic = allocator.device().traffic();
-  result["uploads"] = traffic.uploads;
-  result["uploaded_bytes"] = traffic.uploaded_bytes;
-  result["downloads"] = traffic.downloads;
-  result["downloaded_bytes"] = traffic.downloaded_bytes;
+  const TransferStats transfers = allocator.device().transfer_stats();
+  result["uploads"] = transfers.uploads;
+  result["uploaded_bytes"] = transfers.uploaded_bytes;
+  result["downloads"] = transfers.downloads;
+  result["downloaded_bytes"] = transfers.downloaded_bytes;
   return result;
 }
 

@@ -78,7 +78,7 @@ nb::tuple targets(const LoadedModule& self) {
   return to_tuple(self.module->builds, [](const Build& build) { return to_str(build.target); });
 }
 
-// Of the builds that would run, by device.
+// For each virtual device, the build that this machine would run.
 nb::tuple device_entries(const LoadedModule& self) {
   nb::list entries;
   for (size_t device = 0; device < self.module->device_count(); ++device) {

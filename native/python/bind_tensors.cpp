@@ -1,12 +1,12 @@
 // The memory behind a Tensor.
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include "base/error.h"
-#include "opencl/catalog.h"
 #include "python/bindings.h"
 #include "python/gil.h"
+#include "vm/drivers.h"
 #include "vm/values.h"
 
 namespace lissom::python {
@@ -19,7 +19,7 @@ Result downloaded(Result& result) {
 }
 
 Result copy_of(nb::handle array, size_t code, const std::vector<int64_t>& shape,
-               std::optional<size_t> opencl_index) {
+               const std::string& kind, size_t index) {
   BufferView view;
   if (!view.acquire(array, PyBUF_C_CONTIGUOUS)) throw nb::python_error();
   const auto dtype = static_cast<DType>(code);
@@ -27,12 +27,13 @@ Result copy_of(nb::handle array, size_t code, const std::vector<int64_t>& shape,
     fail<Error>("an array does not have the size of its dtype and shape");
   }
   const WithoutGil unlocked;
-  Device& device = opencl_index ? opencl::device(*opencl_index) : cpu_device();
+  Device& device =
+      kind == cpu_device().kind() ? cpu_device() : open_device(require_driver(kind), index);
   return Result::on(device, view.bytes().data(), dtype, shape);
 }
 
 Bytes result_bytes(Result& result) {
-  if (&result.device() != &cpu_device()) fail<Error>("the tensor is on ", result.device().name());
+  if (!result.device().is_host()) fail<Error>("the tensor is on ", result.device().name());
   result.make_dense();
   return {result.data, result.bytes};
 }
@@ -59,10 +60,10 @@ nb::object relabel(nb::handle source, nb::dlpack::dtype from, nb::dlpack::dtype 
 void bind_tensors(nb::module_& core) {
   using namespace nb::literals;
   nb::class_<Result>(core, "Result", buffer_slots<Result, result_bytes, always<Result>>())
-      .def_static("copy_of", copy_of, "array"_a, "dtype"_a, "shape"_a, "opencl_index"_a.none())
+      .def_static("copy_of", copy_of, "array"_a, "dtype"_a, "shape"_a, "kind"_a, "index"_a)
       .def_prop_ro("dtype", [](const Result& self) { return static_cast<int>(self.dtype); })
       .def_prop_ro("shape", result_shape)
-      .def_prop_ro("is_on_host", [](const Result& self) { return &self.device() == &cpu_device(); })
+      .def_prop_ro("is_on_host", [](const Result& self) { return self.device().is_host(); })
       .def_prop_ro("device",
                    [](const Result& self) {
                      return nb::make_tuple(self.device().kind(), self.device().index());

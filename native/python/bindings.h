@@ -78,7 +78,7 @@ nb::type_slots buffer_slots() {
   return nb::type_slots(slots);
 }
 
-// A hold on the memory of a Python object.
+// Owns a Py_buffer: a view of a Python object's memory.
 class BufferView {
  public:
   BufferView() = default;

@@ -1,5 +1,6 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
+#include <nanobind/stl/variant.h>
 
 #include "base/dtype.h"
 #include "base/error.h"
@@ -8,7 +9,6 @@
 #include "format/container.h"
 #include "format/crc32c.h"
 #include "format/instructions.h"
-#include "opencl/catalog.h"
 #include "python/bindings.h"
 #include "python/gil.h"
 #include "python/observers.h"
@@ -16,7 +16,8 @@
 #include "system/cpu_count.h"
 #include "system/cpu_features.h"
 #include "system/float_mode.h"
-#include "system/limits.h"
+#include "system/roofline.h"
+#include "vm/drivers.h"
 
 namespace lissom::python {
 namespace {
@@ -78,34 +79,36 @@ void bind_format(nb::module_& core) {
       "data"_a, "portable"_a = false);
 }
 
-nb::dict device_entry(const opencl::DeviceInfo& info) {
+nb::dict device_entry(const DeviceDescription& description) {
   nb::dict entry;
-  entry["name"] = to_str(info.name);
-  entry["platform"] = to_str(info.platform);
-  entry["version"] = to_str(info.version);
-  entry["driver"] = to_str(info.driver);
-  entry["type"] = info.type;
-  entry["compute_units"] = info.compute_units;
-  entry["group_items"] = info.group_items;
-  entry["local_bytes"] = info.local_bytes;
-  entry["memory_bytes"] = info.memory_bytes;
-  entry["block_bytes"] = info.block_bytes;
-  entry["fp64"] = info.has_doubles;
+  entry["name"] = to_str(description.name);
+  for (const auto& [key, value] : description.properties) {
+    const auto* text = std::get_if<std::string>(&value);
+    entry[key] = text ? nb::object(to_str(*text)) : nb::cast(value);
+  }
   return entry;
+}
+
+void bind_drivers(nb::module_& core) {
+  nb::dict dlpack_types;
+  for (const Driver& driver : drivers()) dlpack_types[driver.kind] = driver.dlpack_device_type;
+  core.attr("DLPACK_DEVICE_TYPES") = dlpack_types;
+  core.def("list_devices", [](const std::string& kind) {
+    return to_tuple(require_driver(kind).list_devices(), device_entry);
+  });
 }
 
 void bind_host(nb::module_& core) {
   core.attr("HOST_ARCHITECTURE") = to_str(host_architecture());
   core.def("host_has_feature", [](const std::string& name) { return host_has_feature(name); });
   core.def("measure_limits", [](int threads) {
-    Limits limits{};
+    Roofline limits{};
     {
       const WithoutGil unlocked;
-      limits = measure_limits(threads);
+      limits = measure_roofline(threads);
     }
     return nb::make_tuple(limits.flops, limits.bytes_per_second);
   });
-  core.def("opencl_devices", [] { return to_tuple(opencl::catalog(), device_entry); });
   core.attr("DEFAULT_FLOAT_MODE") = kDefaultFloatMode;
   core.def("exchange_float_mode", exchange_float_mode);
   core.def("usable_cpus", usable_cpus);
@@ -122,6 +125,7 @@ NB_MODULE(_core, core) {
   nb::register_exception_translator(translate_error);
   bind_format(core);
   bind_host(core);
+  bind_drivers(core);
   bind_module(core);
   bind_timers(core);
   bind_observers(core);

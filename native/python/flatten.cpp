@@ -5,7 +5,7 @@
 #include "base/error.h"
 #include "format/type_text.h"
 #include "python/gil.h"
-#include "vm/path.h"
+#include "vm/input_path.h"
 
 namespace lissom::python {
 namespace {
@@ -134,7 +134,7 @@ size_t Flattener::match_cell(nb::handle sequence, size_t position, size_t layout
   fail<InputError>("input ", path(), at_end ? " must not be empty" : " must be empty");
 }
 
-// Tensors are told apart by rank. Failing that, the first member says what is wrong with the value.
+// Tensor members differ in rank. If none matches, the first is chosen, and reports the error.
 size_t Flattener::match_member(nb::handle value, size_t layout) {
   const std::vector<Variant>& members = layouts_[layout].variants;
   std::optional<size_t> first;
@@ -176,7 +176,7 @@ size_t Flattener::match_class(nb::handle value, size_t layout) {
 }
 
 std::string Flattener::path() const {
-  Path path(parameter_);
+  InputPath path(parameter_);
   for (const OpenRecord& record : open_) {
     const Layout& layout = layouts_[record.layout];
     path.descend(layout, layout.variants[record.variant], record.next_field - 1);

@@ -9,8 +9,8 @@
 
 namespace lissom::python {
 
-// From Python values to the arguments of one call, whose memory it holds. It does not recurse,
-// visits a shared value once, and refuses cycles. Destroy it with the GIL held.
+// Converts Python values to one call's arguments, and keeps their memory alive. It does not
+// recurse, visits a shared value once, and refuses cycles. Destroy it with the GIL held.
 class Flattener {
  public:
   explicit Flattener(const Converters& converters)

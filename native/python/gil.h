@@ -1,4 +1,4 @@
-// Giving up the GIL, and calls that may give it up.
+// Releasing and acquiring the GIL.
 #pragma once
 
 #include <unistd.h>
@@ -12,7 +12,7 @@ namespace lissom::python {
 // stack, which aborts the process if C++ frames are on it. Such a thread sleeps here instead, as it
 // does in later versions. `call` uses the C API alone, so nothing else unwinds out of it.
 template <class Call>
-auto surviving_shutdown(Call call) {
+auto guard_against_shutdown(Call call) {
   try {
     return call();
   } catch (...) {
@@ -25,22 +25,22 @@ class WithoutGil {
   WithoutGil() : state_(PyEval_SaveThread()) {}
   WithoutGil(const WithoutGil&) = delete;
   ~WithoutGil() {
-    surviving_shutdown([this] { PyEval_RestoreThread(state_); });
+    guard_against_shutdown([this] { PyEval_RestoreThread(state_); });
   }
 
  private:
   PyThreadState* const state_;
 };
 
-// For a callback from native code. Python runs in the floating-point mode that it was left in.
-class InPython {
+// For a callback from native code into Python. It also restores the caller's floating-point mode.
+class WithGil {
   const CallersFloatMode mode_;
   const nb::gil_scoped_acquire locked_;
 };
 
 template <class... Objects>
 nb::object call_python(nb::handle function, const Objects&... arguments) {
-  return checked(surviving_shutdown(
+  return checked(guard_against_shutdown(
       [&] { return PyObject_CallFunctionObjArgs(function.ptr(), arguments.ptr()..., nullptr); }));
 }
 

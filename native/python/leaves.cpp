@@ -63,8 +63,8 @@ std::optional<Argument> LeafReader::ready(nb::handle value, DType dtype) {
     const nb::object owner = nb::getattr(value, converters_.tensor_slot);
     const auto& result = nb::cast<const Result&>(owner);
     const Device* const device = &result.device();
-    const bool is_in_reach = device == &cpu_device() || device == converters_.accelerator;
-    if (result.dtype != dtype || !is_in_reach) return std::nullopt;
+    const bool is_reachable = device->is_host() || device == converters_.accelerator;
+    if (result.dtype != dtype || !is_reachable) return std::nullopt;
     hold(owner);
     return result.as_argument();
   }
@@ -77,13 +77,13 @@ std::optional<Argument> LeafReader::ready(nb::handle value, DType dtype) {
     PyErr_Clear();
     return std::nullopt;
   }
-  // NumPy's scalars of dates and bytes pose as vectors of uint8.
+  // NumPy's date and bytes scalars export themselves as vectors of uint8.
   const bool fits = (is_array || view->ndim == 0) && kind_of(view->format) == info(dtype).kind &&
                     has_layout_of(view, info(dtype));
   return fits ? std::optional(from_buffer(value, view, dtype)) : std::nullopt;
 }
 
-// The common cases, which a long list of numbers should not go to Python for.
+// Converts the common scalars here, so that a long list of numbers needs no calls into Python.
 std::optional<Argument> LeafReader::python_scalar(nb::handle value, DType dtype) {
   const auto scalar = [&](auto number) {
     const auto* kept = keep(Span<decltype(number)>(&number, 1)).data();

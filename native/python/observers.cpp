@@ -8,9 +8,9 @@ namespace lissom::python {
 namespace {
 
 // lissom._core.Launch
-class HeldLaunch {
+class PausedLaunch {
  public:
-  explicit HeldLaunch(const KernelCall& call) : call_(&call) {}
+  explicit PausedLaunch(const KernelCall& call) : call_(&call) {}
 
   const KernelCall& call() const {
     if (!call_) fail<Error>("this launch is over");
@@ -22,7 +22,7 @@ class HeldLaunch {
     const WithoutGil unlocked;
     const DefaultFloatMode ieee_mode;
     kernel.launch(nullptr);
-    kernel.settle();
+    kernel.synchronize();
     has_run_ = true;
   }
 
@@ -31,7 +31,7 @@ class HeldLaunch {
     const DefaultFloatMode ieee_mode;
     nb::tuple timing =
         time_native([&] { kernel.launch(nullptr); }, options, prepare, kernel.device);
-    kernel.settle();
+    kernel.synchronize();
     has_run_ = true;
     return timing;
   }
@@ -41,9 +41,9 @@ class HeldLaunch {
     const Tensor& tensor = *tensors[index];
     const auto bytes = static_cast<size_t>(tensor.bytes);
     nb::bytearray elements(nullptr, bytes);
-    // A constant is named by its place on the host.
-    Device& home = tensor.storage->device == kHost ? cpu_device() : call().device;
-    home.download(static_cast<std::byte*>(elements.data()), tensor.data, bytes);
+    // A constant's tensor points to its host copy, even for a kernel on the accelerator.
+    Device& device = tensor.storage->device == kHost ? cpu_device() : call().device;
+    device.download(static_cast<std::byte*>(elements.data()), tensor.data, bytes);
     return nb::make_tuple(static_cast<int>(tensor.dtype),
                           to_tuple(tensor.shape, [](int64_t size) { return size; }), elements);
   }
@@ -60,36 +60,36 @@ class HeldLaunch {
 
 Recorder::Sink python_sink(nb::handle sink) {
   return [sink](Span<double> events, size_t row_length) {
-    const InPython callback{};
+    const WithGil callback{};
     call_python(sink, nb::bytes(events.data(), events.size() * sizeof(double)),
                 nb::int_(row_length));
   };
 }
 
 void HookObserver::kernel(const KernelCall& call) {
-  const InPython callback{};
-  const nb::object object = nb::cast(HeldLaunch(call));
+  const WithGil callback{};
+  const nb::object object = nb::cast(PausedLaunch(call));
   // A traceback can keep the object alive.
-  const std::unique_ptr<HeldLaunch, void (*)(HeldLaunch*)> launch(
-      nb::inst_ptr<HeldLaunch>(object), [](HeldLaunch* over) { over->end(); });
+  const std::unique_ptr<PausedLaunch, void (*)(PausedLaunch*)> launch(
+      nb::inst_ptr<PausedLaunch>(object), [](PausedLaunch* ended) { ended->end(); });
   call_python(hook_, object);
   if (!launch->has_run()) launch->run();
 }
 
 void bind_observers(nb::module_& core) {
   using namespace nb::literals;
-  nb::class_<HeldLaunch>(core, "Launch")
-      .def_prop_ro("site", [](const HeldLaunch& self) { return self.call().site; })
+  nb::class_<PausedLaunch>(core, "Launch")
+      .def_prop_ro("site", [](const PausedLaunch& self) { return self.call().site; })
       .def_prop_ro("sizes",
-                   [](const HeldLaunch& self) {
+                   [](const PausedLaunch& self) {
                      return to_tuple(self.call().sizes, [](int64_t size) { return size; });
                    })
       .def("input",
-           [](const HeldLaunch& self, size_t n) { return self.copy_of(self.call().inputs, n); })
+           [](const PausedLaunch& self, size_t n) { return self.copy_of(self.call().inputs, n); })
       .def("output",
-           [](const HeldLaunch& self, size_t n) { return self.copy_of(self.call().outputs, n); })
-      .def("run", &HeldLaunch::run)
-      .def("time", &HeldLaunch::time, "options"_a, "prepare"_a.none());
+           [](const PausedLaunch& self, size_t n) { return self.copy_of(self.call().outputs, n); })
+      .def("run", &PausedLaunch::run)
+      .def("time", &PausedLaunch::time, "options"_a, "prepare"_a.none());
   core.def("clock_reading_time", [] { return reading_time(cpu_device()); });
 }
 

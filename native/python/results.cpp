@@ -8,7 +8,7 @@
 namespace lissom::python {
 namespace {
 
-// As pickle does it: `__init__` does not run, and a frozen class has no say.
+// As in pickle, `__init__` does not run, and `set_field` bypasses a frozen class's `__setattr__`.
 nb::object bare_instance(nb::handle type) {
   return checked(PyBaseObject_Type.tp_new(as_type(type), nb::tuple().ptr(), nullptr));
 }

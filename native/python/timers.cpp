@@ -47,7 +47,7 @@ nb::tuple time_callable(nb::handle function, const nb::tuple& positional, const 
 nb::tuple time_native(const std::function<void()>& call, const TimingOptions& options,
                       nb::handle prepare, Clock& clock) {
   const auto prepare_in_python = [&] {
-    const InPython callback{};
+    const WithGil callback{};
     run_prepare(prepare);
   };
   Timing timing{};

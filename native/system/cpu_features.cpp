@@ -117,7 +117,7 @@ bool host_has_feature(std::string_view name) {
   return false;
 }
 
-// Detects at start-up: a child that was forked during the detection would wait for it forever.
+// Initialised at start-up: a child forked during lazy initialisation would deadlock on its guard.
 [[maybe_unused]] static const bool early_detection = host_has_feature("sse2");
 
 #elif defined(__aarch64__)

@@ -50,7 +50,7 @@ void CacheEntry::write(const std::string& value) const {
   if (value.empty()) return;
   const std::string contents = contents_for(key_, value);
   make_folders(path_);
-  // An entry checks itself, so it needs no draft, which a killed process would leave behind.
+  // The checksum detects a partial write. A temporary file would be left by a killed process.
   unlink(path_.c_str());
   const int file = open(path_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, S_IRUSR | S_IWUSR);
   if (file < 0) return;
@@ -59,10 +59,10 @@ void CacheEntry::write(const std::string& value) const {
   if (close(file) != 0 || !is_whole) unlink(path_.c_str());
 }
 
-std::string usual_cache_folder() {
-  constexpr std::pair<const char*, const char*> kPlaces[] = {
+std::string default_cache_folder() {
+  constexpr std::pair<const char*, const char*> kLocations[] = {
       {"LISSOM_CACHE", ""}, {"XDG_CACHE_HOME", "/lissom"}, {"HOME", "/.cache/lissom"}};
-  for (const auto& [variable, below] : kPlaces) {
+  for (const auto& [variable, below] : kLocations) {
     if (const char* root = std::getenv(variable); root && *root) return concat(root, below);
   }
   return {};

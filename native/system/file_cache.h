@@ -4,8 +4,8 @@
 
 namespace lissom {
 
-// A file that only saves time: a damaged one is a miss, and one that cannot be written is left out.
-// It holds its whole key, so no hash is trusted.
+// One entry of an on-disk cache. A damaged file is a miss, and a failure to write one is ignored.
+// The file holds its whole key, so a hash collision is also only a miss.
 class CacheEntry {
  public:
   CacheEntry(const std::string& folder, std::string key);
@@ -18,7 +18,7 @@ class CacheEntry {
   const std::string key_, path_;
 };
 
-// LISSOM_CACHE, or else the user's. Empty if there is neither.
-std::string usual_cache_folder();
+// $LISSOM_CACHE, or else `lissom` in the user's cache folder. Empty if neither is known.
+std::string default_cache_folder();
 
 }  // namespace lissom

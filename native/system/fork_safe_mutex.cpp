@@ -33,7 +33,7 @@ Registry& registry() {
   return *instance;
 }
 
-// Made at start-up: a child that was forked during its first use would wait for it forever.
+// Initialised at start-up: a child forked during lazy initialisation would deadlock on its guard.
 [[maybe_unused]] const Registry& early_registry = registry();
 
 }  // namespace

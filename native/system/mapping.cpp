@@ -18,7 +18,7 @@
 namespace lissom {
 namespace {
 
-// Copying a smaller file costs less than protecting it.
+// Copying a smaller file costs less than taking a lease on it.
 constexpr size_t kLeastSharedBytes = size_t{128} << 10;
 
 std::string error_text(int code) { return std::generic_category().message(code); }
@@ -52,7 +52,7 @@ struct FileCopy {
   size_t size;
 };
 
-// An iteration is a huge page. A failure's detail is errno, or 0 at an early end of the file.
+// Each iteration reads one huge page. A failure's detail is errno, or 0 if the file ends early.
 Status read_blocks(const int64_t* closure, int64_t begin, int64_t end, void*, int64_t* detail) {
   const auto& copy = *reinterpret_cast<const FileCopy*>(closure);
   const size_t last = std::min(end * kHugePage, copy.size);

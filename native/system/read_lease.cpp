@@ -79,7 +79,7 @@ void ReadLease::end() const {
 
 ReadLease::State ReadLease::state() const {
   if (!has_descriptor()) return State::kBreaking;  // there is no way left to ask
-  if (fcntl(descriptor_, F_GETLEASE) == F_RDLCK) return State::kQuiet;
+  if (fcntl(descriptor_, F_GETLEASE) == F_RDLCK) return State::kHeld;
   // F_GETLEASE gives F_UNLCK in both cases, but Linux forgets the signal along with the lease.
   return fcntl(descriptor_, F_GETSIG) == kSignal ? State::kBreaking : State::kExpired;
 }

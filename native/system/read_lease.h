@@ -15,7 +15,7 @@ class ReadLease {
   static constexpr int kSignal = SIGSTKFLT;
 
   enum class State {
-    kQuiet,     // no one has asked to write
+    kHeld,      // no writer has appeared
     kBreaking,  // a writer may be waiting, and the file is still unchanged
     kExpired,   // the kernel gave up waiting, after /proc/sys/fs/lease-break-time
   };

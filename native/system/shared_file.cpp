@@ -25,7 +25,7 @@
 namespace lissom {
 namespace {
 
-// A lease that was quiet a moment ago cannot have expired: that takes at least a second, and 45 by
+// A lease that was held a moment ago cannot have expired: that takes at least a second, and 45 by
 // default. So calls ask the kernel only this often.
 constexpr int64_t kTrustedNanoseconds = 500'000'000;
 
@@ -91,7 +91,7 @@ class LeaseWatcher {
     return getrlimit(RLIMIT_NOFILE, &limit) == 0 && files.size() < limit.rlim_cur / 4;
   }
 
-  std::mutex mutex;  // for all of this class, and the leases of its files
+  std::mutex mutex;  // guards this class, and the leases of its files
   std::unordered_set<SharedFile*> files;
 
  private:
@@ -111,7 +111,7 @@ class LeaseWatcher {
     while (true) {
       sigwaitinfo(&awaited, nullptr);
       const std::lock_guard lock(self.mutex);
-      for (SharedFile* file : self.files) file->attend();  // signals merge, so any may be meant
+      for (SharedFile* file : self.files) file->check_lease();  // signals merge, so check all
     }
     return nullptr;
   }
@@ -121,13 +121,13 @@ class LeaseWatcher {
   // take.
   static bool recover(const std::byte* address) {
     if (copying_thread == thread_id()) {
-      file_being_copied->lose();
+      file_being_copied->replace_with_zeros();
       return file_being_copied->contains(address);
     }
     const std::lock_guard lock(instance().mutex);
     for (SharedFile* file : instance().files) {
       if (!file->contains(address)) continue;
-      file->attend();
+      file->check_lease();
       return file->is_private_;
     }
     return false;
@@ -140,7 +140,7 @@ class LeaseWatcher {
     for (SharedFile* file : files) {
       if (!file->lease_) continue;
       file->childs_lease_ = file->lease_->take_another(thread_);
-      if (!file->childs_lease_ || file->lease_->state() != ReadLease::State::kQuiet) {
+      if (!file->childs_lease_ || file->lease_->state() != ReadLease::State::kHeld) {
         file->childs_lease_.reset();
         file->make_private();
       }
@@ -159,7 +159,7 @@ class LeaseWatcher {
       file->lease_ = std::move(file->childs_lease_);
       if (!file->lease_) continue;
       // A signal that was sent before now went to the parent, so the child looks for itself.
-      thread() != 0 && file->lease_->notify(thread_) ? file->attend() : file->make_private();
+      thread() != 0 && file->lease_->notify(thread_) ? file->check_lease() : file->make_private();
     }
     mutex.unlock();
   }
@@ -168,7 +168,7 @@ class LeaseWatcher {
   sem_t started_{};
 };
 
-// Made at start-up: a child that was forked during its first use would wait for it forever.
+// Initialised at start-up: a child forked during lazy initialisation would deadlock on its guard.
 [[maybe_unused]] static const LeaseWatcher& early_lease_watcher = LeaseWatcher::instance();
 
 std::unique_ptr<SharedFile> SharedFile::map(int descriptor) {
@@ -183,7 +183,7 @@ std::unique_ptr<SharedFile> SharedFile::map(int descriptor) {
   if (!lease || !file->map_views(descriptor)) return nullptr;
   watcher.files.insert(file.get());
   file->lease_ = std::move(lease);
-  file->attend();
+  file->check_lease();
   return file;
 }
 
@@ -237,17 +237,17 @@ void SharedFile::release(Bytes part) {
 void SharedFile::check_intact() {
   if (coarse_nanoseconds() < trusted_until_.load(std::memory_order_acquire)) return;
   const std::lock_guard lock(LeaseWatcher::instance().mutex);
-  attend();
+  check_lease();
   if (is_lost_) {
     fail<LoadError>("the executable's file was opened for writing, and this process could not ",
                     "copy it first, because it was stopped or out of memory: load the file again");
   }
 }
 
-void SharedFile::attend() {
+void SharedFile::check_lease() {
   if (!lease_) return;
   const int64_t now = coarse_nanoseconds();
-  if (lease_->state() != ReadLease::State::kQuiet) return make_private();
+  if (lease_->state() != ReadLease::State::kHeld) return make_private();
   trusted_until_ = now + kTrustedNanoseconds;
 }
 
@@ -259,14 +259,14 @@ void SharedFile::make_private() {
   file_being_copied = this;
   copying_thread = thread_id();
   if (!replace_view(data_, {&whole, 1}) || (alias_ && !replace_view(alias_, aliased_parts_)))
-    lose();
+    replace_with_zeros();
   copying_thread = 0;
   if (!is_lost_) trusted_until_ = INT64_MAX;
   std::exchange(lease_, nullptr)->end();
 }
 
-// Zeros need no memory, and spare the running calls a SIGBUS.
-void SharedFile::lose() {
+// For when the file's bytes are lost. Zero pages need no memory, and running calls get no SIGBUS.
+void SharedFile::replace_with_zeros() {
   is_lost_ = true;
   for (std::byte* view : {data_, alias_}) {
     if (view) mmap(view, size_, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0);

@@ -45,9 +45,9 @@ class SharedFile {
   bool contains(const std::byte* address) const;
 
   // These need the watcher's lock.
-  void attend();
+  void check_lease();
   void make_private();
-  void lose();
+  void replace_with_zeros();
   bool replace_view(std::byte* view, Span<Bytes> parts) const;
 
   std::byte *data_ = nullptr, *alias_ = nullptr;

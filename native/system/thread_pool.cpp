@@ -27,13 +27,13 @@ constexpr auto kRelease = std::memory_order_release;
 
 // Long enough to bridge the serial stretches of a model and the gap between back-to-back calls.
 constexpr std::chrono::microseconds kSpinTime{400};
-// A chunk should be worth the atomic operation that claims it.
+// The least work in a chunk, so that the atomic operation that claims it is negligible.
 constexpr int64_t kChunkCycles = 1000;
 // A chunk is this fraction of what is left in its range.
 constexpr uint32_t kChunkDivisor = 3;
 constexpr size_t kWorkerStackBytes = size_t{1} << 20;
 
-void relax() {
+void cpu_relax() {
 #if defined(__x86_64__)
   __builtin_ia32_pause();
 #elif defined(__aarch64__)
@@ -48,7 +48,7 @@ bool spin_until(Done done) {
   while (true) {
     for (int i = 0; i < 128; ++i) {
       if (done()) return true;
-      relax();
+      cpu_relax();
     }
     const auto now = std::chrono::steady_clock::now();
     if (!deadline) deadline = now + kSpinTime;
@@ -81,7 +81,7 @@ void* thread_scratch(int64_t bytes) {
 }
 
 // The unclaimed grains [front, back) of one range, in one word so that both ends move atomically.
-struct alignas(8) Remainder {
+struct alignas(8) GrainRange {
   uint32_t front, back;
 };
 constexpr int64_t kMaxGrains = int64_t{1} << 30;
@@ -99,7 +99,7 @@ std::atomic<ThreadPool*> shared_pool{nullptr};
 
 }  // namespace
 
-// Packed, so that a seat's first cache line holds it.
+// Packed, so that a slot's first cache line holds it.
 struct [[gnu::packed, gnu::aligned(4)]] ThreadPool::Job {
   Task task;
   const int64_t* closure;
@@ -113,14 +113,14 @@ struct [[gnu::packed, gnu::aligned(4)]] ThreadPool::Job {
   }
 };
 
-// Lines are 128 bytes apart because CPUs prefetch them in pairs.
-struct ThreadPool::Seat {
+// One thread's state. Its parts are 128 bytes apart because CPUs prefetch cache lines in pairs.
+struct ThreadPool::Slot {
   // One cache line carries all that a worker needs to start.
-  alignas(128) std::atomic<Remainder> remainder{Remainder{0, 0}};
+  alignas(128) std::atomic<GrainRange> unclaimed{GrainRange{0, 0}};
   Job job{};
   std::atomic<Offer> offer{Offer::kNone};
 
-  // Seldom written, so the caller can look at these for free.
+  // These are seldom written, so they stay in the caller's cache.
   alignas(128) std::atomic<uint32_t> asleep{0};
   std::atomic<int> cpu{-1};  // where the worker was last seen
   int avoided_cpu = -1;
@@ -155,13 +155,13 @@ struct ThreadPool::Seat {
   }
 
   // An empty result means that the range is used up.
-  Remainder claim(bool from_front) {
-    Remainder left = remainder.load(kRelaxed);
+  GrainRange claim(bool from_front) {
+    GrainRange left = unclaimed.load(kRelaxed);
     while (left.front < left.back) {
       const uint32_t size = std::max(1u, (left.back - left.front) / kChunkDivisor);
       const uint32_t cut = from_front ? left.front + size : left.back - size;
-      const Remainder head{left.front, cut}, tail{cut, left.back};
-      if (remainder.compare_exchange_weak(left, from_front ? tail : head, kRelaxed)) {
+      const GrainRange head{left.front, cut}, tail{cut, left.back};
+      if (unclaimed.compare_exchange_weak(left, from_front ? tail : head, kRelaxed)) {
         return from_front ? head : tail;
       }
     }
@@ -169,13 +169,13 @@ struct ThreadPool::Seat {
   }
 };
 
-ThreadPool::ThreadPool(int capacity) : capacity_(capacity), seats_(new Seat[capacity]) {}
+ThreadPool::ThreadPool(int capacity) : capacity_(capacity), slots_(new Slot[capacity]) {}
 
 ThreadPool::~ThreadPool() {
   for (int i = 1; i < started_; ++i) {
-    seats_[i].offer.store(Offer::kQuit);
-    seats_[i].wake();
-    pthread_join(seats_[i].thread, nullptr);
+    slots_[i].offer.store(Offer::kQuit);
+    slots_[i].wake();
+    pthread_join(slots_[i].thread, nullptr);
   }
 }
 
@@ -226,15 +226,15 @@ int ThreadPool::start_workers(int threads) {
   const BlockedSignals blocked;
 
   const auto worker_main = [](void* argument) -> void* {
-    auto& seat = *static_cast<Seat*>(argument);
-    seat.pool->serve(seat);
+    auto& slot = *static_cast<Slot*>(argument);
+    slot.pool->worker_loop(slot);
     return nullptr;
   };
   for (; started_ < threads; ++started_) {
-    Seat& seat = seats_[started_];
-    seat.pool = this;
-    if (pthread_create(&seat.thread, &attributes, worker_main, &seat) != 0) break;
-    seat.avoid(sched_getcpu());
+    Slot& slot = slots_[started_];
+    slot.pool = this;
+    if (pthread_create(&slot.thread, &attributes, worker_main, &slot) != 0) break;
+    slot.avoid(sched_getcpu());
   }
 
   pthread_attr_destroy(&attributes);
@@ -245,11 +245,11 @@ void ThreadPool::offer(const Job& job) {
   // Every range is set before the first offer, because any worker may steal from any of them.
   for (int i = 0; i < job.threads; ++i) {
     const int64_t grains = divide_up(job.range_begin(i + 1) - job.range_begin(i), job.grain);
-    seats_[i].remainder.store({0, static_cast<uint32_t>(grains)}, kRelaxed);
+    slots_[i].unclaimed.store({0, static_cast<uint32_t>(grains)}, kRelaxed);
   }
   for (int i = 1; i < job.threads; ++i) {
-    seats_[i].job = job;
-    seats_[i].offer.store(Offer::kOpen, kRelease);
+    slots_[i].job = job;
+    slots_[i].offer.store(Offer::kOpen, kRelease);
   }
 }
 
@@ -258,16 +258,16 @@ void ThreadPool::wake(int threads) {
   std::atomic_thread_fence(std::memory_order_seq_cst);
   const int here = sched_getcpu();
   for (int i = 1; i < threads; ++i) {
-    Seat& seat = seats_[i];
-    const bool asleep = seat.asleep.load(kRelaxed);
-    if (asleep || seat.cpu.load(kRelaxed) == here) seat.avoid(here);
-    if (asleep) seat.wake();
+    Slot& slot = slots_[i];
+    const bool asleep = slot.asleep.load(kRelaxed);
+    if (asleep || slot.cpu.load(kRelaxed) == here) slot.avoid(here);
+    if (asleep) slot.wake();
   }
 }
 
 void ThreadPool::finish(int threads) {
   for (int i = 1; i < threads; ++i) {
-    std::atomic<Offer>& offer = seats_[i].offer;
+    std::atomic<Offer>& offer = slots_[i].offer;
     Offer open = Offer::kOpen;
     if (offer.load(kRelaxed) == open && offer.compare_exchange_strong(open, Offer::kNone)) continue;
     const auto done = [&] { return offer.load(kAcquire) == Offer::kNone; };
@@ -276,17 +276,17 @@ void ThreadPool::finish(int threads) {
   }
 }
 
-void ThreadPool::serve(Seat& seat) {
+void ThreadPool::worker_loop(Slot& slot) {
   pthread_setname_np(pthread_self(), "lissom-worker");
   set_float_mode(kDefaultFloatMode);  // a thread inherits the mode of the one that starts it
-  const auto index = static_cast<int>(&seat - seats_.get());
+  const auto index = static_cast<int>(&slot - slots_.get());
   while (true) {
-    seat.wait_for_offer();
+    slot.wait_for_offer();
     Offer seen = Offer::kOpen;
-    if (seat.offer.compare_exchange_strong(seen, Offer::kAccepted, kAcquire)) {
-      const Job job = seat.job;
+    if (slot.offer.compare_exchange_strong(seen, Offer::kAccepted, kAcquire)) {
+      const Job job = slot.job;
       if (void* scratch = thread_scratch(job.scratch_bytes)) work(job, index, scratch);
-      seat.offer.store(Offer::kNone, kRelease);
+      slot.offer.store(Offer::kNone, kRelease);
     } else if (seen == Offer::kQuit) {
       return;
     }
@@ -299,7 +299,7 @@ void ThreadPool::work(const Job& job, int index, void* scratch) {
     const int64_t first = job.range_begin(owner);
     const int64_t size = job.range_begin(owner + 1) - first;
     while (true) {
-      const Remainder chunk = seats_[owner].claim(/*from_front=*/owner == index);
+      const GrainRange chunk = slots_[owner].claim(/*from_front=*/owner == index);
       if (chunk.front == chunk.back) break;
       run_chunk(job, first + chunk.front * job.grain,
                 first + std::min(chunk.back * job.grain, size), scratch);

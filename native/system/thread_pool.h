@@ -37,15 +37,13 @@ class ThreadPool {
   // a new one.
   static ThreadPool& shared();
 
-  int capacity() const { return capacity_; }
-
   // Runs `loop` on at most `threads` threads; on the caller's alone if another loop has the pool.
   // If iterations fail, gives the status and the `detail` of the lowest one.
   Status run(const Loop& loop, int threads, int64_t* detail) noexcept;
 
  private:
   struct Job;
-  struct Seat;
+  struct Slot;
 
   struct Failure {
     Status status = kSuccess;
@@ -57,14 +55,14 @@ class ThreadPool {
   void offer(const Job& job);
   void wake(int threads);
   void finish(int threads);
-  void serve(Seat& seat);
+  void worker_loop(Slot& slot);
   void work(const Job& job, int index, void* scratch);
   void run_chunk(const Job& job, int64_t begin, int64_t end, void* scratch);
 
   const int capacity_;
-  const std::unique_ptr<Seat[]> seats_;  // the first is the caller's
+  const std::unique_ptr<Slot[]> slots_;  // the first is the caller's
 
-  // Away from the line above, which workers read.
+  // On another cache line than the members above, which workers read.
   alignas(128) std::atomic<bool> busy_{false};
   int started_ = 1;
   std::mutex failure_mutex_;

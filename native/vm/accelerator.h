@@ -11,7 +11,7 @@ namespace lissom {
 // A machine's second device, with the module's kernels and constants on it.
 class Accelerator {
  public:
-  // Uploads the constants that the device's kernels name.
+  // Uploads the constants that are direct operands of the device's kernels.
   Accelerator(const Module& module, Device& device, AllocatorKind kind,
               const std::string& cache_folder);
   ~Accelerator() { allocator_->retire(); }
@@ -20,7 +20,8 @@ class Accelerator {
   Allocator& allocator() const { return *allocator_; }
   const Kernels& kernels() const { return *kernels_; }
 
-  // One that only reaches the device through a register is uploaded when it first does.
+  // A constant's copy on the device. One that kernels get through a register is uploaded here, on
+  // its first use.
   Storage& constant(size_t index) const;
 
  private:

@@ -14,12 +14,12 @@
 namespace lissom {
 namespace {
 
-// A device's memory, counted.
-class Supply {
+// Allocates straight from a device, and keeps the statistics of that.
+class DeviceMemory {
  public:
-  Supply(Device& device, MemoryStats& stats) : device_(device), stats_(stats) {}
+  DeviceMemory(Device& device, MemoryStats& stats) : device_(device), stats_(stats) {}
 
-  std::byte* take(size_t bytes) {
+  std::byte* allocate(size_t bytes) {
     std::byte* data = device_.allocate(bytes);
     if (!data) return nullptr;
     stats_.reserved_bytes += bytes;
@@ -27,7 +27,7 @@ class Supply {
     return data;
   }
 
-  void give_back(std::byte* data, size_t bytes) {
+  void free(std::byte* data, size_t bytes) {
     device_.free(data, bytes);
     stats_.reserved_bytes -= bytes;
   }
@@ -45,11 +45,11 @@ class SizeClasses {
   static constexpr size_t kClasses = 9;
   static constexpr size_t kLargest = kAlignment << (kClasses - 1);
 
-  explicit SizeClasses(Supply& supply) : supply_(supply) {}
+  explicit SizeClasses(DeviceMemory& memory) : memory_(memory) {}
 
   std::byte* allocate(size_t bytes) {
     const size_t index = class_of(bytes);
-    if (free_[index].empty()) return supply_.take(kAlignment << index);
+    if (free_[index].empty()) return memory_.allocate(kAlignment << index);
     std::byte* data = free_[index].back();
     free_[index].pop_back();
     return data;
@@ -60,7 +60,7 @@ class SizeClasses {
   void trim() {
     for (size_t index = 0; index < kClasses; ++index) {
       for (std::byte* data : std::exchange(free_[index], {})) {
-        supply_.give_back(data, kAlignment << index);
+        memory_.free(data, kAlignment << index);
       }
     }
   }
@@ -70,7 +70,7 @@ class SizeClasses {
     return bytes <= kAlignment ? 0 : 64 - __builtin_clzll((bytes - 1) / kAlignment);
   }
 
-  Supply& supply_;
+  DeviceMemory& memory_;
   std::array<std::vector<std::byte*>, kClasses> free_;
 };
 
@@ -78,7 +78,7 @@ class SizeClasses {
 // keep a block for every size ever seen; here the memory of the largest call serves all the others.
 class Regions {
  public:
-  explicit Regions(Supply& supply) : supply_(supply) {}
+  explicit Regions(DeviceMemory& memory) : memory_(memory) {}
 
   std::byte* allocate(size_t bytes) {
     bytes = round_up(bytes, kAlignment);
@@ -114,7 +114,7 @@ class Regions {
 
   void trim() {
     release_empty_regions();
-    for (const auto& [data, bytes] : holes_) supply_.discard(data, bytes);
+    for (const auto& [data, bytes] : holes_) memory_.discard(data, bytes);
   }
 
   // Returns their total size.
@@ -128,7 +128,7 @@ class Regions {
         continue;
       }
       remove_hole(hole);
-      supply_.give_back(data, bytes);
+      memory_.free(data, bytes);
       released += bytes;
       region = regions_.erase(region);
     }
@@ -141,13 +141,13 @@ class Regions {
   // A model that needs no more than this is not worth a huge page.
   static constexpr size_t kSmallRegion = kHugePage / 8;
 
-  // The new region replaces the empty ones, which were too small. So each miss either merges
-  // regions or is real growth, and misses soon stop.
+  // The new region replaces the empty ones, which were too small. So each call either merges
+  // regions or meets a new peak in demand, and a steady workload soon stops growing.
   bool grow(size_t bytes) {
     const size_t wanted = std::max(bytes, release_empty_regions());
     size_t size = round_up(wanted, wanted > kSmallRegion ? kHugePage : kSmallRegion);
-    std::byte* data = supply_.take(size);
-    if (!data) data = supply_.take(size = bytes);  // a device may limit the size of a block
+    std::byte* data = memory_.allocate(size);
+    if (!data) data = memory_.allocate(size = bytes);  // a device may limit the size of a block
     if (!data) return false;
     regions_.emplace(data, size);
     add_hole(data, size);
@@ -164,14 +164,14 @@ class Regions {
     holes_.erase(hole);
   }
 
-  Supply& supply_;
+  DeviceMemory& memory_;
   Ranges regions_, holes_;
   std::set<std::pair<size_t, std::byte*>> by_size_;
 };
 
 class PooledPolicy {
  public:
-  explicit PooledPolicy(Supply& supply) : small_(supply), large_(supply) {}
+  explicit PooledPolicy(DeviceMemory& memory) : small_(memory), large_(memory) {}
 
   std::byte* allocate(size_t bytes) {
     return bytes <= SizeClasses::kLargest ? small_.allocate(bytes) : large_.allocate(bytes);
@@ -186,7 +186,7 @@ class PooledPolicy {
     large_.trim();
   }
 
-  // The cheap part of trimming.
+  // Like `trim`, but does not discard the pages of holes, which is slow.
   void release_empty() {
     small_.trim();
     large_.release_empty_regions();
@@ -199,15 +199,15 @@ class PooledPolicy {
 
 class NaivePolicy {
  public:
-  explicit NaivePolicy(Supply& supply) : supply_(supply) {}
+  explicit NaivePolicy(DeviceMemory& memory) : memory_(memory) {}
 
-  std::byte* allocate(size_t bytes) { return supply_.take(bytes); }
-  void free(std::byte* data, size_t bytes) { supply_.give_back(data, bytes); }
+  std::byte* allocate(size_t bytes) { return memory_.allocate(bytes); }
+  void free(std::byte* data, size_t bytes) { memory_.free(data, bytes); }
   void trim() {}
   void release_empty() {}
 
  private:
-  Supply& supply_;
+  DeviceMemory& memory_;
 };
 
 // Adds locking, statistics and errors to a policy.
@@ -215,7 +215,7 @@ template <class Policy>
 class SharedAllocator final : public Allocator {
  public:
   SharedAllocator(AllocatorKind kind, Device& device)
-      : Allocator(kind, device), supply_(device, stats_), policy_(supply_) {}
+      : Allocator(kind, device), memory_(device, stats_), policy_(memory_) {}
   ~SharedAllocator() override { policy_.release_empty(); }
 
   std::byte* allocate(size_t bytes) override {
@@ -226,7 +226,8 @@ class SharedAllocator final : public Allocator {
       data = policy_.allocate(bytes);
     }
     if (!data) {
-      fail<ExecutionError>("out of memory: cannot allocate ", bytes, " bytes", device().shortage());
+      fail<ExecutionError>("out of memory: cannot allocate ", bytes, " bytes",
+                           device().out_of_memory_details());
     }
     ++stats_.allocations;
     stats_.in_use_bytes += bytes;
@@ -270,7 +271,7 @@ class SharedAllocator final : public Allocator {
  private:
   ForkSafeMutex mutex_;
   MemoryStats stats_;
-  Supply supply_;
+  DeviceMemory memory_;
   Policy policy_;
   bool retired_ = false;
 };

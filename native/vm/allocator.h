@@ -17,7 +17,7 @@ struct MemoryStats {
   size_t object_allocations = 0;  // of the VM's own objects and stacks, from the native heap
 };
 
-// What a call did without the allocator.
+// Allocations that a call served without the allocator, to be added to its statistics.
 struct CallCounts {
   size_t reused_blocks = 0;
   size_t new_objects = 0;
@@ -43,7 +43,8 @@ class Allocator : public std::enable_shared_from_this<Allocator> {
 
   // Gives unused memory back to the device.
   virtual void trim() noexcept = 0;
-  // Trims, and keeps nothing for reuse from now on: only results that outlive their VM are left.
+  // Trims, and keeps nothing for reuse afterwards. A VM calls it when it is destroyed, since its
+  // results may keep the allocator alive.
   virtual void retire() noexcept = 0;
 
   virtual void add_counts(const CallCounts& counts) noexcept = 0;

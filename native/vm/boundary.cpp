@@ -63,12 +63,12 @@ class ResultWalk {
     size_t layout, variant, next_field;
   };
 
-  bool may_come_again(const Object& object) const {
+  bool may_be_shared(const Object& object) const {
     return !open_.empty() && (object.immortal || object.references > 1);
   }
 
   void visit(Object& object, size_t index) {
-    if (may_come_again(object)) {
+    if (may_be_shared(object)) {
       const auto found = visited_.find({&object, index});
       if (found != visited_.end()) return results_.roots.push_back(found->second);
     }
@@ -87,7 +87,7 @@ class ResultWalk {
   }
 
   void finish(const Object& object, size_t layout, size_t node) {
-    if (may_come_again(object)) visited_.emplace(Visit{&object, layout}, node);
+    if (may_be_shared(object)) visited_.emplace(Visit{&object, layout}, node);
     results_.roots.push_back(node);
   }
 
@@ -109,7 +109,7 @@ class ResultWalk {
     Storage& storage = *tensor.storage;
     const bool stays = storage.device == device;
     if (tensor.is_prefix && stays) {
-      storage.prefix->leave_call();
+      storage.prefix->detach_from_call();
       return {std::nullopt, tensor.data, bytes, tensor.dtype, tensor.shape, storage.prefix};
     }
     if (stays && storage.owned &&
@@ -150,10 +150,10 @@ class ResultWalk {
 };
 
 void borrow_mirror(const Buffer& mirror, Storage& storage, Heap& heap) {
-  storage.twin = heap.make<Storage>().take();
-  storage.twin->data = mirror.data();
-  storage.twin->bytes = storage.bytes;
-  storage.twin->device = kAccelerator;
+  storage.mirror = heap.make<Storage>().take();
+  storage.mirror->data = mirror.data();
+  storage.mirror->bytes = storage.bytes;
+  storage.mirror->device = kAccelerator;
 }
 
 }  // namespace
@@ -161,9 +161,9 @@ void borrow_mirror(const Buffer& mirror, Storage& storage, Heap& heap) {
 void borrow(const Argument& source, Storage& storage, Tensor& tensor) {
   tensor.shape.assign(source.shape.begin(), source.shape.end());
   tensor.dtype = source.dtype;
-  if (source.prefix) return share(source.prefix, storage, tensor);
+  if (source.prefix) return bind_prefix(source.prefix, storage, tensor);
   storage.was_result = source.was_result;
-  storage.device = number_of(*source.device);
+  storage.device = virtual_device_of(*source.device);
   tensor.data = storage.data = const_cast<std::byte*>(source.data);
   tensor.bytes = storage.bytes = *dense_bytes(source.dtype, source.shape);
   tensor.storage = retain(&storage);

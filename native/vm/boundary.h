@@ -1,4 +1,4 @@
-// Between the values that a caller sees and the objects that registers hold.
+// Converts between the values that a caller sees and the objects that registers hold.
 #pragma once
 
 #include "vm/interpreter.h"
@@ -6,7 +6,7 @@
 
 namespace lissom {
 
-// Points a tensor at memory that someone else owns. Not being its own, it is never written.
+// Points a tensor at memory that someone else owns. Kernels may not write to such a tensor.
 void borrow(const Argument& source, Storage& storage, Tensor& tensor);
 
 // Stages checked arguments in the workspace's stack.

@@ -8,7 +8,7 @@
 
 namespace lissom {
 
-// The memory of one call: holds it to its limit, and keeps the last few small blocks that it freed,
+// The memory of one call. It enforces the call's limit, and caches the last few small blocks freed,
 // so that a loop does not take the allocator's lock twice in each iteration.
 class CallMemory {
  public:
@@ -20,7 +20,7 @@ class CallMemory {
     counts_ = {};
   }
 
-  // Gives the spare blocks back. What the call did comes with them, for the allocator's statistics.
+  // Frees the cached blocks, and adds the call's counts to the allocator's statistics.
   void end() noexcept {
     free_spares();
     if (counts_.reused_blocks != 0 || counts_.new_objects != 0) allocator_->add_counts(counts_);

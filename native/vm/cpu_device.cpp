@@ -16,14 +16,14 @@ namespace {
 // From this size up, blocks come straight from the system and go straight back.
 constexpr size_t kMappedBytes = size_t{128} << 10;
 
-// Of one thread's part of a slice: some 20 ms, next to which waiting for its end costs nothing.
+// Each thread's work in one slice, about 20 ms. The barrier after a slice then costs nothing.
 constexpr int64_t kSliceCycles = int64_t{1} << 26;
-// Each of several threads gets at least this many iterations, so that uneven ones even out.
+// The fewest iterations for each of several threads, so that uneven iterations balance out.
 constexpr int64_t kSliceIterations = 4;
 
 struct Context : KernelContext {
   int threads;
-  Watch& watch;
+  Watchdog& watchdog;
 };
 
 // A long loop runs in slices, and can stop between them. No worker or scratch block is in use then,
@@ -38,7 +38,7 @@ Status run_in_slices(Context& launch, Loop loop) {
     loop.cost = loop.count * each;
     const Status status = ThreadPool::shared().run(loop, launch.threads, launch.detail);
     if (status != kSuccess) return status;
-    if (!launch.watch.spend(kSliceCycles)) return kStopped;
+    if (!launch.watchdog.spend(kSliceCycles)) return kStopped;
   }
   return kSuccess;
 }
@@ -49,7 +49,7 @@ Status parallel_for(KernelContext* context, Task task, const int64_t* closure, i
   auto& launch = static_cast<Context&>(*context);
   const Loop loop{task, closure, count, cost, scratch_bytes};
   if (cost > kSliceCycles) return run_in_slices(launch, loop);
-  if (!launch.watch.spend(std::max<int64_t>(cost, 1))) return kStopped;
+  if (!launch.watchdog.spend(std::max<int64_t>(cost, 1))) return kStopped;
   return ThreadPool::shared().run(loop, launch.threads, launch.detail);
 }
 
@@ -78,7 +78,7 @@ class CpuKernels final : public Kernels {
   }
 
   Status launch(Launch& launch) const override {
-    Context context{{parallel_for, {0, 0}}, launch.threads, launch.watch};
+    Context context{{parallel_for, {0, 0}}, launch.threads, launch.watchdog};
     const Status status = entries_[launch.kernel](launch.args, &context);
     if (status != kSuccess) std::copy_n(context.detail, 2, launch.detail);
     return status;
@@ -91,7 +91,7 @@ class CpuKernels final : public Kernels {
 
 class CpuDevice final : public Device {
  public:
-  CpuDevice() : Device("cpu", 0) {}
+  CpuDevice() : Device("cpu", 0, /*is_host=*/true) {}
 
   std::byte* allocate(size_t bytes) noexcept override {
     if (bytes >= kMappedBytes) return map_pages(bytes);
@@ -136,7 +136,7 @@ Device& cpu_device() {
   return *device;
 }
 
-// Made at start-up: a child that was forked during its first use would wait for it forever.
+// Initialised at start-up: a child forked during lazy initialisation would deadlock on its guard.
 [[maybe_unused]] static const Device& early_cpu_device = cpu_device();
 
 }  // namespace lissom

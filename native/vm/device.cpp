@@ -22,7 +22,7 @@ void Device::copy_rows(std::byte* to, size_t to_pitch, const std::byte* from, si
 void copy_between(Device& target, std::byte* to, Device& source, const std::byte* from,
                   size_t bytes) {
   if (&target == &source) return target.copy(to, from, bytes);
-  &source == &cpu_device() ? target.upload(to, from, bytes) : source.download(to, from, bytes);
+  source.is_host() ? target.upload(to, from, bytes) : source.download(to, from, bytes);
 }
 
 }  // namespace lissom

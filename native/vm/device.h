@@ -6,7 +6,7 @@
 
 #include "base/kernel_abi.h"
 #include "format/module.h"
-#include "vm/watch.h"
+#include "vm/watchdog.h"
 
 namespace lissom {
 
@@ -23,7 +23,7 @@ struct Launch {
   size_t site, kernel;
   const int64_t* args;
   int threads;
-  Watch& watch;
+  Watchdog& watchdog;
   int64_t detail[2] = {};  // of a failure
 
   // For an accelerator, whose kernels fail after their launch has returned.
@@ -36,29 +36,32 @@ class Kernels {
  public:
   virtual ~Kernels() = default;
 
-  // Gives kStopped if the watch ends a long kernel early.
+  // Gives kStopped if the watchdog ends a long kernel early.
   virtual Status launch(Launch& launch) const = 0;
 };
 
-// Of all that a process has copied between the host and a device.
-struct Traffic {
+// Counts all copies between the host and one device, over the whole process.
+struct TransferStats {
   size_t uploads = 0, uploaded_bytes = 0, downloads = 0, downloaded_bytes = 0;
 };
 
-// All that the core asks of the hardware that runs kernels. It is safe to use from any thread, and
+// The interface to the hardware that runs kernels. A device is safe to use from any thread, and
 // lives as long as the process.
 //
-// A device does what it is given in order, but perhaps later. So memory can be freed, and used
-// again, as soon as its last use has been launched. As a clock, it first waits for that work.
+// Commands run in order, but may be asynchronous. So memory can be freed and reused as soon as its
+// last use has been enqueued. `now()` first waits for the enqueued commands.
 //
-// Its addresses take arithmetic within a block, but only the CPU's can be read or written.
+// Pointer arithmetic works within a block, but only the CPU's addresses can be dereferenced.
 class Device : public Clock {
  public:
-  Device(const char* kind, size_t index) : kind_(kind), index_(index) {}
+  Device(const char* kind, size_t index, bool is_host = false)
+      : kind_(kind), index_(index), is_host_(is_host) {}
 
   const char* kind() const { return kind_; }
   size_t index() const { return index_; }
   std::string name() const;
+  // Whether it is the CPU, which also runs the bytecode.
+  bool is_host() const { return is_host_; }
 
   // Throws in a forked child that cannot use the device, before it waits for any inherited lock.
   virtual void check_usable() const {}
@@ -68,8 +71,8 @@ class Device : public Clock {
   virtual void free(std::byte* data, size_t bytes) noexcept = 0;
   // Lets the system reclaim what it can of a range whose contents no longer matter.
   virtual void discard(std::byte* /*data*/, size_t /*bytes*/) noexcept {}
-  // What to add to the message that an allocation has failed.
-  virtual std::string shortage() { return {}; }
+  // Text to append to an out-of-memory error.
+  virtual std::string out_of_memory_details() { return {}; }
 
   virtual void clear(std::byte* data, size_t bytes) = 0;
   virtual void copy(std::byte* to, const std::byte* from, size_t bytes) = 0;
@@ -79,9 +82,10 @@ class Device : public Clock {
   // Both have finished with the host's memory when they return.
   virtual void upload(std::byte* to, const std::byte* host, size_t bytes) = 0;
   virtual void download(std::byte* host, const std::byte* from, size_t bytes) = 0;
-  virtual Traffic traffic() { return {}; }
+  virtual TransferStats transfer_stats() { return {}; }
 
-  // Throws a LoadError if it cannot run them. What it builds may be kept in `cache_folder`.
+  // Loads the module's kernels for this device, or throws a LoadError if it cannot run them.
+  // Binaries that the driver compiles may be cached in `cache_folder`.
   virtual std::unique_ptr<const Kernels> load(const Module& module,
                                               const std::string& cache_folder) = 0;
   virtual void synchronize() = 0;
@@ -89,6 +93,7 @@ class Device : public Clock {
  private:
   const char* const kind_;
   const size_t index_;
+  const bool is_host_;
 };
 
 Device& cpu_device();

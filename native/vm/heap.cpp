@@ -3,7 +3,8 @@
 namespace lissom {
 namespace {
 
-// Of each kind. Enough for any straight-line model; a list of a million cells is not kept.
+// The most free objects kept of each kind. That is enough for any straight-line model, and does
+// not retain a list of a million cells.
 constexpr size_t kMaxRecycled = 8192;
 
 void delete_object(Object* object) {
@@ -43,7 +44,7 @@ void Heap::destroy(Object* object) noexcept {
         if (std::exchange(storage->owned, false)) {
           memory_.free(storage->data, static_cast<size_t>(storage->bytes), storage->device);
         }
-        drop(std::exchange(storage->twin, nullptr));
+        drop(std::exchange(storage->mirror, nullptr));
         storage->was_result = false;
         storage->prefix.reset();
         break;

@@ -39,9 +39,9 @@ struct Storage : Object {
   bool owned = false;       // an input or a constant is borrowed, and read-only
   bool was_result = false;  // an input that an earlier call made
   uint8_t device = kHost;
-  uint32_t constant = 0;                 // which one, if it is immortal
-  Storage* twin = nullptr;               // a copy on the other device, until a kernel writes here
-  std::shared_ptr<const Prefix> prefix;  // whose block this is, if any
+  uint32_t constant = 0;                 // its index in the module, if it is immortal
+  Storage* mirror = nullptr;             // a copy on the other device, until a kernel writes here
+  std::shared_ptr<const Prefix> prefix;  // set if `data` is a prefix's block
 };
 
 // Row-major, and dense unless it is its storage's prefix.
@@ -85,11 +85,11 @@ class Heap {
  public:
   // Holds one reference until `take()`, so that an error in between leaks nothing.
   template <class T>
-  class Fresh {
+  class Ref {
    public:
-    Fresh(Heap& heap, T* object) : heap_(heap), object_(object) {}
-    Fresh(const Fresh&) = delete;
-    ~Fresh() { heap_.release(object_); }
+    Ref(Heap& heap, T* object) : heap_(heap), object_(object) {}
+    Ref(const Ref&) = delete;
+    ~Ref() { heap_.release(object_); }
 
     T* operator->() const { return object_; }
     T& operator*() const { return *object_; }
@@ -104,15 +104,15 @@ class Heap {
   Heap(const Heap&) = delete;
   ~Heap();
 
-  // An object that refers to nothing.
+  // A new object that holds no references.
   template <class T>
-  Fresh<T> make() {
+  Ref<T> make() {
     return {*this, new_object<T>()};
   }
 
-  // Uninitialised.
-  Fresh<Storage> make_storage(int64_t bytes, size_t device) {
-    Fresh<Storage> storage = make<Storage>();
+  // Its contents are uninitialised.
+  Ref<Storage> make_storage(int64_t bytes, size_t device) {
+    Ref<Storage> storage = make<Storage>();
     storage->data = memory_.allocate(static_cast<size_t>(bytes), device);
     storage->bytes = bytes;
     storage->device = static_cast<uint8_t>(device);

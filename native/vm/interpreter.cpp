@@ -3,9 +3,9 @@
 #include <tuple>
 
 #include "base/error.h"
-#include "vm/growth.h"
 #include "vm/messages.h"
 #include "vm/offload.h"
+#include "vm/prefix_ops.h"
 #include "vm/tensors.h"
 
 namespace lissom {
@@ -13,8 +13,8 @@ namespace {
 
 using namespace operand;
 
-// What the watch is told that work costs, in cycles. Every loop has a jump or a call. A kernel adds
-// a cycle for each byte of its tensors, and its parallel loops report their own cost.
+// The estimated cycles that are reported to the watchdog. Every loop has a jump or a call. A kernel
+// adds a cycle for each byte of its tensors, and its parallel loops report their own cost.
 constexpr int64_t kJumpCycles = 64;
 constexpr int64_t kKernelCycles = 512;
 
@@ -27,31 +27,31 @@ size_t device_of(const Module& module, size_t site) {
   return module.kernels[module.sites[site].kernel].device;
 }
 
-void launch(const Environment& environment, size_t site, const int64_t* args, Watch& watch,
+void launch(const Environment& environment, size_t site, const int64_t* args, Watchdog& watchdog,
             double* seconds = nullptr) {
   const Module& module = *environment.module;
-  Launch launch{site, module.sites[site].kernel, args, environment.threads, watch};
+  Launch launch{site, module.sites[site].kernel, args, environment.threads, watchdog};
   if (__builtin_expect(environment.offload && device_of(module, site) != kHost, 0)) {
     launch.seconds = seconds;
     return environment.offload->launch(launch);
   }
   const Status status = environment.kernels->launch(launch);
   if (status == kSuccess) return;
-  if (watch.has_stopped()) watch.raise();
+  if (watchdog.has_stopped()) watchdog.raise();
   fail<ExecutionError>(kernel_failure(module, module.sites[site], status, launch.detail));
 }
 
 [[gnu::noinline]] void launch_observed(const Environment& environment, size_t site,
-                                       const Workspace& workspace, Watch& watch) {
+                                       const Workspace& workspace, Watchdog& watchdog) {
   const Kernel& kernel = environment.module->kernels[environment.module->sites[site].kernel];
   const Span<const Tensor*> tensors = workspace.observed_tensors;
   const int64_t* const args = workspace.kernel_args.data();
   const auto run = [&](double* seconds) {
-    launch(environment, site, args, watch, seconds);
-    if (!watch.spend(kKernelCycles)) watch.raise();
+    launch(environment, site, args, watchdog, seconds);
+    if (!watchdog.spend(kKernelCycles)) watchdog.raise();
   };
-  const auto settle = [&] {
-    if (environment.offload) environment.offload->settle();
+  const auto synchronize = [&] {
+    if (environment.offload) environment.offload->synchronize();
   };
   environment.observer->kernel({site,
                                 tensors.slice(0, kernel.inputs),
@@ -59,12 +59,12 @@ void launch(const Environment& environment, size_t site, const int64_t* args, Wa
                                 {args + tensors.size(), kernel.sizes - kernel.steps.size()},
                                 std::cref(run),
                                 environment.device(kernel.device),
-                                std::cref(settle)});
+                                std::cref(synchronize)});
 }
 
 class Interpreter {
  public:
-  Interpreter(const Environment& environment, Workspace& workspace, Watch& watch)
+  Interpreter(const Environment& environment, Workspace& workspace, Watchdog& watchdog)
       : environment_(environment),
         module_(*environment.module),
         literals_(module_.literals.data()),
@@ -72,18 +72,18 @@ class Interpreter {
         heap_(workspace.heap),
         stack_(workspace.stack),
         kernel_args_(workspace.kernel_args),
-        watch_(watch) {}
+        watchdog_(watchdog) {}
 
   // Each handler jumps straight to the next, so each has its own branch prediction. With everything
   // inlined here, the members can live in registers.
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wpedantic"
   [[gnu::flatten]] static void run(const Environment& environment, const Function& function,
-                                   Workspace& workspace, Watch& watch) {
+                                   Workspace& workspace, Watchdog& watchdog) {
 #define X(mnemonic, ...) &&at_##mnemonic,
     static const void* const kHandlers[] = {LISSOM_INSTRUCTIONS(X)};
 #undef X
-    Interpreter self(environment, workspace, watch);
+    Interpreter self(environment, workspace, watchdog);
     self.enter(function, {});
     goto* kHandlers[*self.pc_++];
 #define X(mnemonic, flow, ...)                                              \
@@ -125,11 +125,11 @@ class Interpreter {
     return *static_cast<T*>(object);
   }
 
-  Growth growth() const { return {environment_, *function_, workspace_, watch_}; }
+  PrefixOps prefix_ops() const { return {environment_, *function_, workspace_, watchdog_}; }
 
   const Tensor& get_dense(Obj source) const {
     Tensor& tensor = get_as<Tensor>(source);
-    if (__builtin_expect(tensor.is_prefix, 0)) growth().make_dense(tensor);
+    if (__builtin_expect(tensor.is_prefix, 0)) prefix_ops().make_dense(tensor);
     return tensor;
   }
 
@@ -155,7 +155,7 @@ class Interpreter {
   }
 
   void spend(int64_t cycles) {
-    if (!watch_.spend(cycles)) watch_.raise();
+    if (!watchdog_.spend(cycles)) watchdog_.raise();
   }
 
   void op_move(Reg target, Obj source) { set(target, retain(get(source))); }
@@ -229,7 +229,7 @@ class Interpreter {
     auto tensor = heap_.make<Tensor>();
     tensor->dtype = static_cast<DType>(dtype.word);
     get_all(dims, tensor->shape);
-    place(*function_, *tensor, storage, storage.data, get(offset));
+    bind_storage(*function_, *tensor, storage, storage.data, get(offset));
     set(target, tensor.take());
   }
 
@@ -240,30 +240,30 @@ class Interpreter {
     get_all(dims, tensor->shape);
     if (__builtin_expect(base.is_prefix, 0)) {
       if (get(offset) == 0 && tensor->shape == base.shape) return op_move(target, source);
-      growth().make_dense(base);
+      prefix_ops().make_dense(base);
     }
-    place(*function_, *tensor, *base.storage, base.data, get(offset));
+    bind_storage(*function_, *tensor, *base.storage, base.data, get(offset));
     set(target, tensor.take());
   }
 
-  Heap::Fresh<Tensor> make_tensor(DType dtype, Shape shape, int64_t bytes, DeviceId device) {
+  Heap::Ref<Tensor> make_tensor(DType dtype, Shape shape, int64_t bytes, DeviceId device) {
     const auto storage = heap_.make_storage(bytes, device.word);
     auto tensor = heap_.make<Tensor>();
     tensor->dtype = dtype;
     tensor->shape.assign(shape.begin(), shape.end());
-    place(*function_, *tensor, *storage, storage->data, 0);
+    bind_storage(*function_, *tensor, *storage, storage->data, 0);
     return {heap_, tensor.take()};
   }
 
   void op_device_copy(Reg target, Obj source, DeviceId device) {
     if (get_as<Tensor>(source).storage->device == device.word) return op_move(target, source);
-    set(target, environment_.offload->moved(*function_, get_dense(source), device.word));
+    set(target, environment_.offload->transfer(*function_, get_dense(source), device.word));
   }
 
   void op_clone(Reg target, Obj source, DeviceId device) {
     const Tensor& original = get_dense(source);
     spend(original.bytes);
-    if (environment_.offload && device.word == kHost) environment_.offload->settle();
+    if (environment_.offload && device.word == kHost) environment_.offload->synchronize();
     auto tensor = make_tensor(original.dtype, original.shape, original.bytes, device);
     copy_between(environment_.device(device.word), tensor->data,
                  environment_.device(original.storage->device), original.data,
@@ -274,12 +274,12 @@ class Interpreter {
   void op_append(Reg target, Obj past, Obj added, Index axis) {
     Observer* const observer = environment_.observer;
     if (observer) observer->before_allocation();
-    set(target, growth().append(get_as<Tensor>(past), get_as<Tensor>(added), axis.word));
+    set(target, prefix_ops().append(get_as<Tensor>(past), get_as<Tensor>(added), axis.word));
     if (observer) observer->after_allocation(workspace_.memory.held());
   }
 
   void op_with_room(Reg target, Obj source, Index axis) {
-    set(target, growth().with_room(get_as<Tensor>(source), axis.word));
+    set(target, prefix_ops().with_room(get_as<Tensor>(source), axis.word));
   }
 
   void op_kernel(SiteId site, List<Obj> inputs, List<Obj> outputs, List<Int> sizes) {
@@ -312,9 +312,9 @@ class Interpreter {
       for (const List<Obj>& list : {inputs, outputs}) {
         for (size_t i = 0; i < list.size(); ++i) tensors.push_back(&get_as<Tensor>(list[i]));
       }
-      launch_observed(environment_, index, workspace_, watch_);
+      launch_observed(environment_, index, workspace_, watchdog_);
     } else {
-      launch(environment_, index, kernel_args_.data(), watch_);
+      launch(environment_, index, kernel_args_.data(), watchdog_);
     }
     spend(cycles);
   }
@@ -332,7 +332,7 @@ class Interpreter {
     set_key(target, environment_.random->next(), device);
   }
 
-  // The address of the next instruction tells this one from all others.
+  // Each such instruction has its own stream, which is identified by the program counter.
   void op_seeded_key(Reg target, Int seed, DeviceId device) {
     set_key(target, environment_.random->next(pc_, static_cast<uint64_t>(get(seed))), device);
   }
@@ -475,9 +475,9 @@ class Interpreter {
   Heap& heap_;
   Stack& stack_;
   std::vector<int64_t>& kernel_args_;
-  Watch& watch_;
+  Watchdog& watchdog_;
 
-  // Of the top frame.
+  // The state of the top frame.
   const Function* function_ = nullptr;
   const Word* code_ = nullptr;
   const Word* pc_ = nullptr;
@@ -488,8 +488,8 @@ class Interpreter {
 }  // namespace
 
 void interpret(const Environment& environment, const Function& function, Workspace& workspace,
-               Watch& watch) {
-  Interpreter::run(environment, function, workspace, watch);
+               Watchdog& watchdog) {
+  Interpreter::run(environment, function, workspace, watchdog);
 }
 
 }  // namespace lissom

@@ -9,13 +9,13 @@
 #include "vm/observer.h"
 #include "vm/random_streams.h"
 #include "vm/stack.h"
-#include "vm/watch.h"
+#include "vm/watchdog.h"
 
 namespace lissom {
 
 class Offload;
 
-// What a machine lends to each of its calls, none of which changes it.
+// The parts of a machine that a call uses. The call does not change them.
 struct Environment {
   Device& device(size_t number) const {
     return number == kHost ? cpu_device() : accelerator->device();
@@ -43,6 +43,6 @@ struct Workspace {
 // Runs a verified function on the values staged in the workspace's stack, and leaves its results
 // staged there. The caller resets the stack afterwards, also after an ExecutionError.
 void interpret(const Environment& environment, const Function& function, Workspace& workspace,
-               Watch& watch);
+               Watchdog& watchdog);
 
 }  // namespace lissom

@@ -3,11 +3,11 @@
 #include <algorithm>
 
 #include "base/error.h"
-#include "opencl/catalog.h"
 #include "system/cpu_count.h"
 #include "system/float_mode.h"
 #include "system/pages.h"
 #include "vm/boundary.h"
+#include "vm/drivers.h"
 #include "vm/interpreter.h"
 #include "vm/offload.h"
 #include "vm/signature.h"
@@ -15,13 +15,16 @@
 namespace lissom {
 namespace {
 
-Device& find_accelerator(const Build& build, size_t index) {
+Device& open_accelerator(const Build& build, size_t index) {
+  const Driver* const driver = find_driver(build.architecture);
+  if (!driver) {
+    fail<LoadError>("this executable needs an unknown kind of device, ", build.architecture);
+  }
   try {
-    if (build.architecture == "opencl") return opencl::device(index);
+    return open_device(*driver, index);
   } catch (const Error& error) {
     fail<LoadError>("this executable was compiled for ", build.target, ", but ", error.what());
   }
-  fail<LoadError>("this executable needs an unknown kind of device, ", build.architecture);
 }
 
 std::shared_ptr<const Module> intact(std::shared_ptr<const Module> module) {
@@ -37,7 +40,7 @@ void check_constants(const Module& module) {
                   ": call load_late_bound_consts with their file first");
 }
 
-// The thread's workspace for the length of a call. A nested call finds none, and makes its own.
+// Borrows the thread's cached workspace for one call. A nested call makes a new one.
 class WorkspaceLease {
  public:
   WorkspaceLease(Allocator& allocator, const Accelerator* accelerator, size_t memory_limit)
@@ -70,7 +73,7 @@ Machine::Machine(std::shared_ptr<const Module> module, const MachineOptions& opt
       constant_objects_(module_->constants.size()) {
   check_constants(*module_);
   if (module_->device_build) {
-    accelerator_.emplace(*module_, find_accelerator(*module_->device_build, options.accelerator),
+    accelerator_.emplace(*module_, open_accelerator(*module_->device_build, options.accelerator),
                          options.accelerator_allocator, options.cache_folder);
   }
   for (size_t index = 0; index < constant_objects_.size(); ++index) {
@@ -95,16 +98,16 @@ Results Machine::call(const Function& function, Span<Parameter> parameters,
   const Accelerator* const accelerator = accelerator_ ? &*accelerator_ : nullptr;
   const Environment environment{module_.get(), constants_.data(), kernels_.get(), accelerator,
                                 &random_,      threads_,          observer};
-  const DefaultFloatMode ieee_mode;  // as the workers have
-  Watch watch(options_.timeout, cancellations_, options_.check_interrupt);
-  // A call that ran away may have taken far more than any other will, so the pool does not keep it.
+  const DefaultFloatMode ieee_mode;  // the mode that the pool's workers use
+  Watchdog watchdog(options_.timeout, cancellations_, options_.check_interrupt);
+  // A call that hit a limit may have taken far more memory than others will, so trim after it.
   try {
     check_arguments(*module_, parameters, arguments);
     const WorkspaceLease lease(*allocator_, accelerator, options_.memory_limit.value_or(SIZE_MAX));
     stage_arguments(environment, arguments, lease.get());
-    body(environment, lease.get(), watch);
+    body(environment, lease.get(), watchdog);
     Results outcome = take_results(environment, function, results, lease.get());
-    module_->check_intact();  // the process may have been stopped during the call
+    module_->check_intact();  // the file's lease may have expired during the call
     return outcome;
   } catch (const std::bad_alloc&) {
     trim();
@@ -113,34 +116,34 @@ Results Machine::call(const Function& function, Span<Parameter> parameters,
     trim();
     throw;
   } catch (...) {
-    if (watch.has_stopped()) trim();
+    if (watchdog.has_stopped()) trim();
     throw;
   }
 }
 
 Results Machine::invoke(const Function& function, const Arguments& arguments,
                         Observer* observer) const {
-  const auto run = [&](Environment environment, Workspace& workspace, Watch& watch) {
-    if (!accelerator_) return interpret(environment, function, workspace, watch);
-    Offload offload(environment, workspace, watch);
+  const auto run = [&](Environment environment, Workspace& workspace, Watchdog& watchdog) {
+    if (!accelerator_) return interpret(environment, function, workspace, watchdog);
+    Offload offload(environment, workspace, watchdog);
     environment.offload = &offload;
     try {
-      interpret(environment, function, workspace, watch);
+      interpret(environment, function, workspace, watchdog);
     } catch (const Error&) {
-      offload.settle();  // a failure there came first
+      offload.synchronize();  // an earlier failure on the device takes precedence
       throw;
     }
-    offload.settle();
+    offload.synchronize();
   };
   return call(function, function.params, arguments, function.results, observer, run);
 }
 
 Results Machine::snapshot(const Function& function, Span<Parameter> parameters,
                           const Arguments& arguments) const {
-  // Inputs that come straight back as results are copied.
+  // A call that does nothing returns its inputs, and inputs that are returned are copied.
   Results copies = call(function, parameters, arguments, parameters, nullptr, [](auto&...) {});
   for (Result& copy : copies.leaves) {
-    if (accelerator_ && !copy.prefix && &copy.device() == &cpu_device()) {
+    if (accelerator_ && !copy.prefix && copy.device().is_host()) {
       copy.mirror.emplace(uploaded(copy.data, copy.bytes));
     }
   }
@@ -150,7 +153,7 @@ Results Machine::snapshot(const Function& function, Span<Parameter> parameters,
 std::deque<Buffer> Machine::mirror(Arguments& arguments) const {
   std::deque<Buffer> mirrors;
   for (Argument& leaf : arguments.leaves) {
-    if (!accelerator_ || leaf.prefix || leaf.mirror || leaf.device != &cpu_device()) continue;
+    if (!accelerator_ || leaf.prefix || leaf.mirror || !leaf.device->is_host()) continue;
     const auto bytes = static_cast<size_t>(*dense_bytes(leaf.dtype, leaf.shape));
     leaf.mirror = &mirrors.emplace_back(uploaded(leaf.data, bytes));
   }

@@ -13,7 +13,7 @@
 #include "vm/observer.h"
 #include "vm/random_streams.h"
 #include "vm/values.h"
-#include "vm/watch.h"
+#include "vm/watchdog.h"
 
 namespace lissom {
 
@@ -29,7 +29,7 @@ struct MachineOptions {
   // For a module that has an accelerator.
   size_t accelerator = 0;  // its index among the devices of its kind
   AllocatorKind accelerator_allocator = AllocatorKind::kPooled;
-  std::string cache_folder{};  // for what its driver builds; empty for none
+  std::string cache_folder{};  // for binaries that its driver compiles; empty for none
 };
 
 // A module made ready to run on its devices. Any number of threads may call it at once.
@@ -48,7 +48,7 @@ class Machine {
   Results snapshot(const Function& function, Span<Parameter> parameters,
                    const Arguments& arguments) const;
 
-  // Uploads the arguments ahead of the calls that take them. The result has to outlive those.
+  // Uploads the arguments ahead of time. The buffers must outlive the calls that use the arguments.
   std::deque<Buffer> mirror(Arguments& arguments) const;
 
   // Ends the calls that are running now. Safe in a signal handler.

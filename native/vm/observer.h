@@ -13,18 +13,19 @@ struct KernelCall {
   Span<const Tensor*> inputs, outputs;
   Span<int64_t> sizes;
   // Throws if the kernel fails. A kernel never writes what it reads, so it may run again.
-  // On an accelerator it returns at once, unless it is to add the device's timing to `*seconds`.
+  // On an accelerator it returns at once if `seconds` is null. Otherwise it waits, and adds the
+  // device's timing to `*seconds`.
   const std::function<void(double* seconds)>& launch;
   Device& device;
   // Waits for what has been launched, and throws if that has failed.
-  const std::function<void()>& settle;
+  const std::function<void()>& synchronize;
 };
 
 class Observer {
  public:
   virtual ~Observer() = default;
 
-  // Takes the place of a launch, so it has to make one.
+  // Called instead of launching the kernel, so it must call `call.launch`.
   virtual void kernel(const KernelCall& call) = 0;
   virtual void before_allocation() {}
   virtual void after_allocation(size_t /*bytes_held_by_the_call*/) {}

@@ -7,30 +7,31 @@ namespace {
 
 // A launch or a copy takes the driver about this long.
 constexpr int64_t kCommandCycles = 1 << 16;
-// So that a long loop does not run on after a failure. Few models have as many kernels.
+// Read the failure flag after this many launches, so that a long loop stops soon after a failure.
+// Few models launch as many kernels in one call.
 constexpr int kMaxUnchecked = 4096;
 
 }  // namespace
 
-Tensor* Offload::moved(const Function& function, const Tensor& tensor, size_t device) {
+Tensor* Offload::transfer(const Function& function, const Tensor& tensor, size_t device) {
   auto result = workspace_.heap.make<Tensor>();
   result->dtype = tensor.dtype;
   result->shape = tensor.shape;
   Storage& storage = *tensor.storage;
   if (storage.prefix || (storage.owned && storage.bytes != tensor.bytes)) {
-    const Heap::Fresh copy(workspace_.heap, copy_of(storage, tensor.data, tensor.bytes, device));
-    place(function, *result, *copy, copy->data, 0);
+    const Heap::Ref copy(workspace_.heap, copy_of(storage, tensor.data, tensor.bytes, device));
+    bind_storage(function, *result, *copy, copy->data, 0);
   } else {
-    Storage& twin = twin_of(storage, device);
-    place(function, *result, twin, twin.data, tensor.data - storage.data);
+    Storage& mirror = mirror_of(storage, device);
+    bind_storage(function, *result, mirror, mirror.data, tensor.data - storage.data);
   }
   return result.take();
 }
 
 Storage* Offload::copy_of(const Storage& storage, const std::byte* data, int64_t bytes,
                           size_t device) {
-  if (device == kHost) settle();
-  if (!watch_.spend(kCommandCycles)) watch_.raise();
+  if (device == kHost) synchronize();
+  if (!watchdog_.spend(kCommandCycles)) watchdog_.raise();
   Observer* const observer = environment_.observer;
   if (observer) observer->before_copy();
   auto copy = workspace_.heap.make_storage(bytes, device);
@@ -43,14 +44,14 @@ Storage* Offload::copy_of(const Storage& storage, const std::byte* data, int64_t
   return copy.take();
 }
 
-// So what a loop reads on the other device is copied once, and not in each iteration.
-Storage& Offload::twin_of(Storage& storage, size_t device) {
+// The storage keeps its mirror, so a loop that reads it on the other device copies it only once.
+Storage& Offload::mirror_of(Storage& storage, size_t device) {
   if (storage.immortal) {
     if (device == kAccelerator) return environment_.accelerator->constant(storage.constant);
     return *static_cast<Tensor*>(environment_.constants[storage.constant])->storage;
   }
-  if (!storage.twin) storage.twin = copy_of(storage, storage.data, storage.bytes, device);
-  return *storage.twin;
+  if (!storage.mirror) storage.mirror = copy_of(storage, storage.data, storage.bytes, device);
+  return *storage.mirror;
 }
 
 std::byte* Offload::input_address(const Function& function, const Tensor& tensor,
@@ -70,13 +71,13 @@ std::byte* Offload::input_address(const Function& function, const Tensor& tensor
 std::byte* Offload::output_address(const Function& function, const Tensor& tensor,
                                    size_t device) const {
   require_device(function, tensor, device);
-  workspace_.heap.release(std::exchange(tensor.storage->twin, nullptr));  // it would be stale
+  workspace_.heap.release(std::exchange(tensor.storage->mirror, nullptr));  // it would be stale
   return tensor.data;
 }
 
 void Offload::launch(Launch& launch) {
   const Accelerator& accelerator = *environment_.accelerator;
-  if (!watch_.spend(kCommandCycles)) watch_.raise();
+  if (!watchdog_.spend(kCommandCycles)) watchdog_.raise();
   if (!environment_.module->kernels[launch.kernel].failures.empty()) {
     if (!flag_) {
       flag_.emplace(accelerator.allocator().shared_from_this(), sizeof(FailureFlag));
@@ -85,10 +86,10 @@ void Offload::launch(Launch& launch) {
     launch.flag = flag_->data();
   }
   accelerator.kernels().launch(launch);
-  if ((launch.flag || unchecked_ > 0) && ++unchecked_ == kMaxUnchecked) settle();
+  if ((launch.flag || unchecked_ > 0) && ++unchecked_ == kMaxUnchecked) synchronize();
 }
 
-void Offload::settle() {
+void Offload::synchronize() {
   Device& device = environment_.accelerator->device();
   FailureFlag flag{};
   if (std::exchange(unchecked_, 0) == 0) {
@@ -97,7 +98,7 @@ void Offload::settle() {
     device.download(reinterpret_cast<std::byte*>(&flag), flag_->data(), sizeof flag);
   }
   if (flag.status == kSuccess) {
-    if (!watch_.look()) watch_.raise();
+    if (!watchdog_.poll()) watchdog_.raise();
     return;
   }
   const Module& module = *environment_.module;

@@ -6,17 +6,17 @@
 
 namespace lissom {
 
-// Kernels run there while the bytecode goes on. One that fails raises a flag and skips the element,
-// and later ones run all the same, since each checks its own indices. The flag is read before the
-// host sees anything that they made.
+// Kernels run asynchronously, while the bytecode goes on. A kernel that fails sets a flag and skips
+// the element. Later kernels still run, which is safe because each checks its own indices. The flag
+// is read before the host sees any of their output.
 class Offload {
  public:
-  Offload(const Environment& environment, Workspace& workspace, Watch& watch)
-      : environment_(environment), workspace_(workspace), watch_(watch) {}
+  Offload(const Environment& environment, Workspace& workspace, Watchdog& watchdog)
+      : environment_(environment), workspace_(workspace), watchdog_(watchdog) {}
   Offload(const Offload&) = delete;
 
-  // A new reference to the same elements on a device. The tensor is dense, and on the other one.
-  Tensor* moved(const Function& function, const Tensor& tensor, size_t device);
+  // Copies a dense tensor to `device` from the other device, and gives a new reference.
+  Tensor* transfer(const Function& function, const Tensor& tensor, size_t device);
 
   // Where a kernel on that device finds an input.
   std::byte* input_address(const Function& function, const Tensor& tensor, size_t device) const;
@@ -25,17 +25,17 @@ class Offload {
   void launch(Launch& launch);
 
   // Waits for the device, and throws if one of its kernels has failed, or the call has to stop.
-  void settle();
+  void synchronize();
 
  private:
   Storage* copy_of(const Storage& storage, const std::byte* data, int64_t bytes, size_t device);
-  Storage& twin_of(Storage& storage, size_t device);
+  Storage& mirror_of(Storage& storage, size_t device);
 
   const Environment& environment_;
   Workspace& workspace_;
-  Watch& watch_;
+  Watchdog& watchdog_;
   std::optional<Buffer> flag_;
-  int unchecked_ = 0;  // launches since the first that may have failed, with that one
+  int unchecked_ = 0;  // launches since the flag was last read, from the first that can fail
 };
 
 }  // namespace lissom

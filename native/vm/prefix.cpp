@@ -10,19 +10,19 @@ ForkSafeMutex& list_mutex() {
   return *mutex;
 }
 
-// Made at start-up: a child that was forked during its first use would wait for it forever.
+// Initialised at start-up: a child forked during lazy initialisation would deadlock on its guard.
 [[maybe_unused]] const ForkSafeMutex& early_list_mutex = list_mutex();
 
 }  // namespace
 
-Runs::Runs(DType dtype, Shape shape, size_t axis) : step_bytes(info(dtype).bytes) {
+StridedRows::StridedRows(DType dtype, Shape shape, size_t axis) : step_bytes(info(dtype).bytes) {
   for (size_t other = 0; other < shape.size(); ++other) {
     if (other != axis) (other < axis ? count : step_bytes) *= shape[other];
   }
 }
 
-void Runs::copy(Device& device, std::byte* to, int64_t to_capacity, const std::byte* from,
-                int64_t from_capacity, int64_t steps) const {
+void StridedRows::copy(Device& device, std::byte* to, int64_t to_capacity, const std::byte* from,
+                       int64_t from_capacity, int64_t steps) const {
   if (steps == 0) return;
   const auto bytes = [&](int64_t length) { return static_cast<size_t>(length * step_bytes); };
   device.copy_rows(to, bytes(to_capacity), from, bytes(from_capacity), bytes(steps),
@@ -31,7 +31,7 @@ void Runs::copy(Device& device, std::byte* to, int64_t to_capacity, const std::b
 
 struct Prefix::Block {
   ~Block() {
-    if (payer) payer->refund(bytes);
+    if (charged_to) charged_to->refund(bytes);
     if (data) allocator->free(data, bytes);
   }
 
@@ -40,7 +40,7 @@ struct Prefix::Block {
   size_t bytes = 0;
   size_t axis = 0;
   int64_t capacity = 0;
-  CallMemory* payer = nullptr;  // while one call alone can reach the block
+  CallMemory* charged_to = nullptr;  // null once the block has outlived its call
 };
 
 std::shared_ptr<const Prefix> Prefix::allocate(CallMemory& memory, size_t device, int64_t bytes,
@@ -51,7 +51,7 @@ std::shared_ptr<const Prefix> Prefix::allocate(CallMemory& memory, size_t device
   block->axis = axis;
   block->capacity = capacity;
   block->data = memory.allocate(block->bytes, device);
-  block->payer = &memory;
+  block->charged_to = &memory;
   return std::make_shared<Prefix>(std::move(block), length);
 }
 
@@ -71,12 +71,13 @@ std::shared_ptr<const Prefix> Prefix::grow(int64_t length) const {
   return grown;
 }
 
-void Prefix::leave_call() const {
-  if (block_->payer) block_->payer = nullptr;
+void Prefix::detach_from_call() const {
+  if (block_->charged_to) block_->charged_to = nullptr;
 }
 
 void Prefix::copy_to(std::byte* to, DType dtype, Shape shape) const {
-  Runs(dtype, shape, axis()).copy(allocator()->device(), to, length_, data(), capacity(), length_);
+  StridedRows(dtype, shape, axis())
+      .copy(allocator()->device(), to, length_, data(), capacity(), length_);
 }
 
 std::byte* Prefix::data() const { return block_->data; }

@@ -1,7 +1,7 @@
 // Tensors that can grow along an axis without moving, as a key/value cache does.
 //
-// Such a tensor is a prefix of a block that has room for more. Only the longest prefix alive may
-// grow, into memory that no other can see, so no tensor ever changes.
+// Such a tensor is a prefix of a block with spare capacity. Only the longest live prefix may grow,
+// and it writes to memory that no other prefix covers, so existing tensors never change.
 #pragma once
 
 #include <memory>
@@ -12,12 +12,13 @@
 
 namespace lissom {
 
-// A tensor around one axis: `count` runs, each of some steps along the axis.
-struct Runs {
+// A tensor seen as `count` rows: one for each index of the axes before `axis`. One step along
+// `axis` takes `step_bytes`.
+struct StridedRows {
   // The tensor must not be empty.
-  Runs(DType dtype, Shape shape, size_t axis);
+  StridedRows(DType dtype, Shape shape, size_t axis);
 
-  // Copies the first `steps` of each run. The other numbers are the steps from one run to the next.
+  // Copies the first `steps` of each row. The capacities are the row strides, also in steps.
   void copy(Device& device, std::byte* to, int64_t to_capacity, const std::byte* from,
             int64_t from_capacity, int64_t steps) const;
 
@@ -29,16 +30,18 @@ class Prefix {
   struct Block;
 
  public:
-  // Of a new block, which counts against the call's memory until it is freed or leaves the call.
+  // The first prefix of a new block. The block counts against the call's memory limit until it is
+  // freed or detached.
   static std::shared_ptr<const Prefix> allocate(CallMemory& memory, size_t device, int64_t bytes,
                                                 size_t axis, int64_t capacity, int64_t length);
 
   // Null if there is no room, or if a longer prefix is alive.
   std::shared_ptr<const Prefix> grow(int64_t length) const;
 
-  void leave_call() const;
+  // Called when the prefix becomes a result, which outlives the call.
+  void detach_from_call() const;
 
-  // Writes the tensor that this is, of that dtype and shape, densely, on its device.
+  // Copies the elements to dense memory on the same device.
   void copy_to(std::byte* to, DType dtype, Shape shape) const;
 
   std::byte* data() const;
@@ -55,7 +58,7 @@ class Prefix {
  private:
   const std::shared_ptr<Block> block_;
   const int64_t length_;
-  // Under the lock: the block's prefixes are a list, from the shortest to the longest.
+  // A block's prefixes form a linked list in order of length, guarded by `list_mutex()`.
   mutable const Prefix* shorter_ = nullptr;
   mutable const Prefix* longer_ = nullptr;
 };

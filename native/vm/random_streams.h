@@ -25,7 +25,7 @@ class RandomStreams {
   uint64_t draw(const void* owner, uint64_t seed);
 
   const bool has_given_seed_;
-  ForkSafeMutex mutex_;  // for all that follows
+  ForkSafeMutex mutex_;  // guards the members below
   uint64_t seed_, seeded_at_depth_;
   std::unordered_map<const void*, uint64_t> draws_;  // by owner, which is null for the machine
 };

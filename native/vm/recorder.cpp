@@ -18,7 +18,7 @@ size_t most_sizes(const Module& module) {
 
 Recorder::Recorder(const Module& module, Clock& clock, Sink sink)
     : clock_(clock), sink_(std::move(sink)), row_length_(kFixedColumns + most_sizes(module)) {
-  events_.resize(kRows * row_length_);  // so that its pages fault now
+  events_.resize(kRows * row_length_);  // fault the pages in before timing starts
   events_.clear();
   origin_ = clock_.now();
 }
@@ -27,7 +27,7 @@ void Recorder::kernel(const KernelCall& call) {
   const double start = now();
   double seconds = 0;
   call.launch(&seconds);
-  const double end = &call.device == &cpu_device() ? now() : start + seconds;
+  const double end = call.device.is_host() ? now() : start + seconds;
   int64_t bytes = call.outputs.empty() ? 0 : call.outputs[0]->bytes;  // the rest are workspaces
   for (const Tensor* input : call.inputs) bytes += input->bytes;
   log(static_cast<double>(call.site), start, end, static_cast<double>(bytes), call.sizes);

@@ -13,8 +13,8 @@ namespace lissom {
 //
 // An event is a row of numbers: the call site (or kAllocation, or kCopy), its start and end in
 // seconds, the bytes of its tensors (or that the call then holds), and the kernel's sizes. The
-// clock stands still while the sink takes a full buffer. A kernel on an accelerator is waited for,
-// and lasts as long as that device says.
+// time that the sink takes for a full buffer is not counted. A kernel on an accelerator is waited
+// for, and its duration is the one that the device reports.
 class Recorder final : public Observer {
  public:
   static constexpr double kAllocation = -1, kCopy = -2;

@@ -4,7 +4,7 @@
 
 #include "base/error.h"
 #include "format/type_text.h"
-#include "vm/path.h"
+#include "vm/input_path.h"
 
 namespace lissom {
 namespace {
@@ -95,7 +95,7 @@ class ArgumentChecker {
     fail<InputError>("input ", path_to(node), " ", parts...);
   }
 
-  // Records come after their fields, so one sweep climbs from a node to a root.
+  // Records come after their fields, so one forward pass finds all of a node's ancestors.
   std::string path_to(size_t node) const {
     const auto& roots = arguments_.roots;
     const auto root = [&] { return std::find(roots.begin(), roots.end(), node); };
@@ -109,7 +109,7 @@ class ArgumentChecker {
         break;
       }
     }
-    Path path(parameters_[static_cast<size_t>(root() - roots.begin())].name);
+    InputPath path(parameters_[static_cast<size_t>(root() - roots.begin())].name);
     for (auto step = climbed.rbegin(); step != climbed.rend(); ++step) {
       path.descend(layout(step->first), variant(step->first), step->second);
     }

@@ -1,4 +1,4 @@
-// The checked operations of bytecode on tensors. `function` is the one to blame for a fault.
+// Checked tensor operations for the interpreter. `function` is named in error messages.
 #pragma once
 
 #include "base/memory.h"
@@ -12,9 +12,9 @@ namespace lissom {
   trap(function, "a tensor cannot have the shape [", join(shape), "]");
 }
 
-// Gives a tensor that has its dtype and shape a place in `storage`, `offset` bytes after `base`.
-inline void place(const Function& function, Tensor& tensor, Storage& storage, std::byte* base,
-                  int64_t offset) {
+// Points `tensor`, whose dtype and shape are set, into `storage` at `offset` bytes after `base`.
+inline void bind_storage(const Function& function, Tensor& tensor, Storage& storage,
+                         std::byte* base, int64_t offset) {
   const auto bytes = dense_bytes(tensor.dtype, tensor.shape);
   if (!bytes) trap_shape(function, tensor.shape);
   const int64_t room = storage.bytes - (base - storage.data);
@@ -38,18 +38,18 @@ inline void require_device(const Function& function, const Tensor& tensor, size_
 }
 
 // How bytecode names one of a machine's devices.
-inline uint8_t number_of(const Device& device) {
-  return &device == &cpu_device() ? kHost : kAccelerator;
+inline uint8_t virtual_device_of(const Device& device) {
+  return device.is_host() ? kHost : kAccelerator;
 }
 
-// Makes a tensor that has its dtype and shape that prefix, by way of a new `storage`.
-inline void share(std::shared_ptr<const Prefix> prefix, Storage& storage, Tensor& tensor) {
+// Points `tensor`, whose dtype and shape are set, at a prefix. `storage` must be new.
+inline void bind_prefix(std::shared_ptr<const Prefix> prefix, Storage& storage, Tensor& tensor) {
   tensor.data = storage.data = prefix->data();
   tensor.bytes = *dense_bytes(tensor.dtype, tensor.shape);
   tensor.is_prefix = true;
   tensor.storage = retain(&storage);
   storage.bytes = prefix->block_bytes();
-  storage.device = number_of(prefix->allocator()->device());
+  storage.device = virtual_device_of(prefix->allocator()->device());
   storage.prefix = std::move(prefix);
 }
 

@@ -19,10 +19,10 @@ void flush_caches(const Mapping& filler) {
   for (size_t i = 0; i < filler.size(); i += kAlignment) bytes[i] = bytes[i] + 1;
 }
 
-int64_t raised(int64_t number, double elapsed, double wanted) {
+int64_t next_number(int64_t number, double elapsed, double wanted) {
   const auto calls = static_cast<double>(number);
-  const double filling = elapsed > 0 ? wanted / elapsed * calls : 0;
-  return static_cast<int64_t>(std::min(std::ceil(std::max(filling, kGrowth * calls)), kMaxNumber));
+  const double needed = elapsed > 0 ? wanted / elapsed * calls : 0;
+  return static_cast<int64_t>(std::min(std::ceil(std::max(needed, kGrowth * calls)), kMaxNumber));
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ Timing time_calls(const std::function<void()>& call, const std::function<void()>
         timing.seconds.push_back(elapsed / static_cast<double>(timing.number));
         break;
       }
-      timing.number = raised(timing.number, elapsed, wanted);
+      timing.number = next_number(timing.number, elapsed, wanted);
     }
   }
   return timing;

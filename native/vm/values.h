@@ -21,13 +21,14 @@ struct Argument {
   const Buffer* mirror = nullptr;                  // a copy that is on an accelerator already
 };
 
-// May outlive the machine that made it. It shares its memory with nothing, unless it is a prefix.
+// A result may outlive the machine that made it. It shares its memory with nothing, unless it is a
+// prefix.
 struct Result {
   // A copy, in memory of its own.
   static Result on(Device& device, const std::byte* host, DType dtype, Shape shape);
   Result copied_to(Device& device);
 
-  // Before `data` is read or written: a prefix moves to memory of its own.
+  // Call this before using `data`. It moves a prefix to dense memory of its own.
   void make_dense();
 
   Device& device() const { return prefix ? prefix->allocator()->device() : buffer->device(); }
@@ -80,7 +81,7 @@ struct ValueGraph {
 using Arguments = ValueGraph<Argument>;
 using Results = ValueGraph<Result>;
 
-// The key under which a walk remembers the node that it made of a shared object.
+// The key under which a traversal remembers the node that it made for a shared object.
 struct Visit {
   bool operator==(const Visit& other) const {
     return object == other.object && layout == other.layout;

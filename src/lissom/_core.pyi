@@ -1,4 +1,4 @@
-"""The native core. Private: `lissom.runtime` is its only user."""
+"""The native core. It is private to Lissom, and `lissom.runtime` wraps most of it."""
 
 from collections.abc import Callable
 from typing import Any, Protocol, TypeAlias
@@ -15,6 +15,7 @@ SECTIONS: tuple[str, ...]
 DTYPES: tuple[str, ...]  # by dtype code
 INSTRUCTIONS: tuple[tuple[str, tuple[tuple[str, bool], ...]], ...]  # mnemonic, (kind, is a list)s
 HOST_ARCHITECTURE: str
+DLPACK_DEVICE_TYPES: dict[str, int]  # by kind of accelerator
 DEFAULT_FLOAT_MODE: int  # the bits of the control register
 
 _Names: TypeAlias = tuple[str, ...]
@@ -33,7 +34,7 @@ def check_code(code: Buffer, /) -> None: ...
 def host_has_feature(name: str, /) -> bool: ...
 def clock_reading_time() -> float: ...
 def measure_limits(threads: int, /) -> tuple[float, float]: ...  # FLOP/s, bytes/s
-def opencl_devices() -> tuple[dict[str, Any], ...]: ...  # raises if there is no driver
+def list_devices(kind: str, /) -> tuple[dict[str, Any], ...]: ...  # raises if there is no driver
 def exchange_float_mode(mode: int, /) -> int: ...  # gives this thread's previous one
 def usable_cpus() -> int: ...
 def cgroup_cpu_quota(root: str, /) -> int | None: ...
@@ -95,7 +96,7 @@ class Module:
 class Result:
     @staticmethod
     def copy_of(
-        array: np.ndarray[Any, Any], dtype: int, shape: tuple[int, ...], opencl_index: int | None
+        array: np.ndarray[Any, Any], dtype: int, shape: tuple[int, ...], kind: str, index: int
     ) -> Result: ...
     @property
     def device(self) -> tuple[str, int]: ...
@@ -122,7 +123,7 @@ class MachineOptions:
     ) -> None: ...
 
 class Machine:
-    """`convert_input` takes each tensor that is not ready for use. See also `records`."""
+    """`convert_input` gets each input that needs converting. `records` has the other callables."""
 
     def __init__(
         self,
@@ -151,7 +152,7 @@ class TimingOptions:
     ) -> None: ...
 
 class Launch:
-    """A kernel call that a hook holds up. If the hook does not run it, it runs afterwards."""
+    """A kernel call, paused for a hook. If the hook does not run it, it runs afterwards."""
 
     @property
     def site(self) -> int: ...

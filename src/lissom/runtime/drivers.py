@@ -22,7 +22,7 @@ class Driver(NamedTuple):
 
     def devices(self) -> tuple[dict[str, Any], ...]:
         """The properties of each device, by index. Raises an Error if the driver is missing."""
-        return _core.opencl_devices()
+        return _core.list_devices(self.kind)
 
 
 DRIVERS = {

@@ -9,16 +9,19 @@ from lissom.errors import Error
 from lissom.runtime import dtypes
 from lissom.runtime.device import CPU, Device
 
-_DLPACK_KINDS = {"cpu": 1, "opencl": 4}
 _DLPACK_CPU = (1, 0)
 
 
 class _NotSharedError(Error, BufferError, ValueError):
-    """Also what DLPack and NumPy expect where a copy is needed, but not allowed."""
+    """DLPack and NumPy expect these classes when a copy is needed but not allowed."""
 
 
 class Tensor:
-    """A result. It owns its memory, and outlives later calls, the VM and the executable."""
+    """A result of a call, or of `lissom.to_device`.
+
+    It owns its memory, and outlives later calls, the VM and the executable. It can be an input to
+    another call, and supports NumPy's array protocol and DLPack.
+    """
 
     __slots__ = ("_result",)
     _result: _core.Result  # set by the native core, which alone makes tensors
@@ -28,20 +31,23 @@ class Tensor:
 
     @property
     def shape(self) -> tuple[int, ...]:
+        """The size of each axis."""
         return self._result.shape
 
     @property
     def dtype(self) -> np.dtype[Any]:
+        """The type of its elements."""
         return dtypes.from_code(self._result.dtype)
 
     @property
     def device(self) -> Device:
+        """The device whose memory holds it."""
         return Device(*self._result.device)
 
     def numpy(self) -> np.ndarray[Any, Any]:
         """An array over the tensor's memory, so a write shows in both.
 
-        Nothing is copied, except that a cache with room to grow first moves to dense memory.
+        Nothing is copied, except that a cache with spare capacity first moves to dense memory.
         A tensor on a GPU gives a new copy each time.
         """
         result: Any = self._result  # NumPy's stubs know only the standard library's buffers
@@ -64,7 +70,10 @@ class Tensor:
         return _core.uint16_as_bfloat16(bits).__dlpack__(**options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
-        return _DLPACK_KINDS[self.device.kind], self.device.index
+        device = self.device
+        if device.is_host:
+            return _DLPACK_CPU
+        return _core.DLPACK_DEVICE_TYPES[device.kind], device.index
 
     def __bool__(self) -> bool:
         return bool(self._only_element())
@@ -87,7 +96,7 @@ class Tensor:
         raise Error("a Tensor cannot be pickled or copied: use its numpy()")
 
     def _allow_copy(self, is_allowed: bool) -> None:
-        if not is_allowed and self.device.kind != CPU.kind:
+        if not is_allowed and not self.device.is_host:
             raise _NotSharedError(f"a Tensor on {self.device} cannot be shared: use its numpy()")
 
     def _only_element(self) -> Any:
@@ -98,5 +107,5 @@ class Tensor:
 
     def __repr__(self) -> str:
         values = np.array2string(self.numpy(), separator=", ", prefix="Tensor(")
-        place = f", device={self.device}" * (self.device != CPU)
-        return f"Tensor({values}, shape={self.shape}, dtype={self.dtype.name}{place})"
+        device = f", device={self.device}" * (self.device != CPU)
+        return f"Tensor({values}, shape={self.shape}, dtype={self.dtype.name}{device})"

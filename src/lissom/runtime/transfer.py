@@ -2,15 +2,20 @@
 
 from lissom import _core
 from lissom.errors import InputError
-from lissom.runtime.device import CPU, Device, require_available
+from lissom.runtime.device import Device, require_available
 from lissom.runtime.inputs import as_array, convert_input
 from lissom.runtime.tensor import Tensor
 
 
 def to_device(value: object, device: Device) -> Tensor:
-    """A copy of an array or a `Tensor` in a device's memory, where calls use it as it is.
+    """Copies an array or a `Tensor` to a device, where calls can use it without another copy.
 
-    It keeps its dtype, so give it the one that the model takes.
+    Args:
+        value: The elements. They keep their dtype, so pass the one that the model takes.
+        device: Where to put the copy.
+
+    Raises:
+        InputError: `value` is not an array of a dtype that models take.
     """
     device = require_available(device)
     try:
@@ -20,7 +25,8 @@ def to_device(value: object, device: Device) -> Tensor:
     except InputError as error:
         raise InputError(f"the value {error}") from None
     code = _core.DTYPES.index(array.dtype.name)
-    index = None if device == CPU else device.index
     tensor = object.__new__(Tensor)
-    tensor._result = _core.Result.copy_of(convert_input(array, code), code, array.shape, index)
+    tensor._result = _core.Result.copy_of(
+        convert_input(array, code), code, array.shape, device.kind, device.index
+    )
     return tensor

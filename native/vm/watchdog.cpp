@@ -1,4 +1,4 @@
-#include "vm/watch.h"
+#include "vm/watchdog.h"
 
 #include <charconv>
 #include <chrono>
@@ -9,7 +9,7 @@
 namespace lissom {
 namespace {
 
-// The check may have to wait for a lock of the host's, so it is rare, and short calls make none.
+// The check may have to wait for the application's lock, such as the GIL, so short calls skip it.
 constexpr double kSecondsBetweenInterruptChecks = 0.1;
 
 double now() {
@@ -23,17 +23,17 @@ std::string number_text(double value) {
 
 }  // namespace
 
-Watch::Watch(std::optional<double> timeout, const std::atomic<uint64_t>& cancellations,
-             InterruptCheck check_interrupt)
+Watchdog::Watchdog(std::optional<double> timeout, const std::atomic<uint64_t>& cancellations,
+                   InterruptCheck check_interrupt)
     : timeout_(timeout),
       started_(timeout ? now() : 0),
       cancellations_(cancellations),
       earlier_cancellations_(cancellations.load(std::memory_order_relaxed)),
       check_interrupt_(check_interrupt) {}
 
-// The reason is kept, not thrown, because a kernel's frames may lie between here and the call.
-bool Watch::look() noexcept {
-  credit_ = kCyclesBetweenLooks;
+// The exception is stored, not thrown, because it cannot unwind through a kernel's frames.
+bool Watchdog::poll() noexcept {
+  credit_ = kCyclesBetweenPolls;
   try {
     throw_if_due();
     return true;
@@ -43,7 +43,7 @@ bool Watch::look() noexcept {
   }
 }
 
-void Watch::throw_if_due() {
+void Watchdog::throw_if_due() {
   if (cancellations_.load(std::memory_order_relaxed) != earlier_cancellations_) {
     fail<CancelledError>("the call was cancelled");
   }

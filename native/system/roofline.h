@@ -1,14 +1,14 @@
-// The most that this machine can do, measured: the ceilings of a roofline.
+// Measures the CPU's peak arithmetic rate and memory bandwidth, for the roofline model.
 #pragma once
 
 namespace lissom {
 
-struct Limits {
+struct Roofline {
   double flops;             // float32, with a multiply-add as two
   double bytes_per_second;  // read from main memory
 };
 
 // Takes a few tenths of a second.
-Limits measure_limits(int threads);
+Roofline measure_roofline(int threads);
 
 }  // namespace lissom

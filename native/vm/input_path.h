@@ -8,9 +8,9 @@
 namespace lissom {
 
 // Where a value lies within an input, for messages: "'tree'.left.items[3]".
-class Path {
+class InputPath {
  public:
-  explicit Path(std::string_view parameter) : parameter_(parameter) {}
+  explicit InputPath(std::string_view parameter) : parameter_(parameter) {}
 
   void descend(const Layout& layout, const Variant& variant, size_t field);
   // Leaves out the middle of a long path.

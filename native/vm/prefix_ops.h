@@ -1,11 +1,11 @@
-// The operations of bytecode on tensors that are, or become, prefixes.
+// The instructions that make and read prefixes: tensors that grow in place. See prefix.h.
 #pragma once
 
 #include "vm/interpreter.h"
 
 namespace lissom {
 
-struct Growth {
+struct PrefixOps {
   // Each gives a new reference.
   Tensor* append(Tensor& past, Tensor& added, size_t axis) const;
   Tensor* with_room(Tensor& tensor, size_t axis) const;
@@ -14,9 +14,9 @@ struct Growth {
   void make_dense(Tensor& tensor) const;
 
   const Environment& environment;
-  const Function& function;  // to blame for a fault
+  const Function& function;  // named in error messages
   Workspace& workspace;
-  Watch& watch;
+  Watchdog& watchdog;
 
  private:
   void prepare(Tensor& tensor, size_t axis) const;

@@ -1,4 +1,4 @@
-#include "vm/path.h"
+#include "vm/input_path.h"
 
 #include <utility>
 
@@ -6,7 +6,7 @@
 
 namespace lissom {
 
-void Path::descend(const Layout& layout, const Variant& variant, size_t field) {
+void InputPath::descend(const Layout& layout, const Variant& variant, size_t field) {
   if (layout.kind == Layout::Kind::kUnion) return;
   if (layout.kind == Layout::Kind::kData) {
     steps_.push_back(concat(".", variant.fields[field].name));
@@ -19,7 +19,7 @@ void Path::descend(const Layout& layout, const Variant& variant, size_t field) {
   }
 }
 
-std::string Path::text() const {
+std::string InputPath::text() const {
   constexpr size_t kStepsAtEachEnd = 8;
   std::string text = concat("'", parameter_, "'");
   for (size_t index = 0; index < steps_.size(); ++index) {

@@ -1,4 +1,4 @@
-#include "system/limits.h"
+#include "system/roofline.h"
 
 #include <algorithm>
 #include <chrono>
@@ -63,7 +63,7 @@ struct Probes {
 struct Tasks {
   int lanes;
   Task multiply;
-  // One stream leaves the memory system idle in part, and the best number differs by CPU.
+  // One stream cannot saturate memory, and the best number of streams differs by CPU.
   Task reads[2];
 };
 
@@ -107,7 +107,7 @@ double least_seconds(Task task, int64_t argument, int64_t count, int threads, in
 
 }  // namespace
 
-Limits measure_limits(int threads) {
+Roofline measure_roofline(int threads) {
   const Tasks tasks = widest_tasks();
   const int64_t count = int64_t{32} * threads;
   const double operations = 2.0 * static_cast<double>(count * kSteps * kChains * tasks.lanes);

@@ -13,25 +13,25 @@ using InterruptCheck = void (*)();
 // Decides when a call has to stop: after its timeout, a cancellation or an interrupt.
 //
 // Reading a clock costs as much as a loop's whole iteration. So the call reports its work in rough
-// CPU cycles, and the watch looks around only after enough of them. It needs no thread or timer.
-class Watch {
+// CPU cycles, and the watchdog polls only after enough of them. It needs no thread or timer.
+class Watchdog {
  public:
-  Watch(std::optional<double> timeout, const std::atomic<uint64_t>& cancellations,
-        InterruptCheck check_interrupt);
+  Watchdog(std::optional<double> timeout, const std::atomic<uint64_t>& cancellations,
+           InterruptCheck check_interrupt);
 
   // False if the call has to stop, and `raise` then gives the reason.
-  [[nodiscard]] bool spend(int64_t cycles) noexcept { return (credit_ -= cycles) > 0 || look(); }
-  // The same, after a wait of unknown length.
-  [[nodiscard, gnu::cold]] bool look() noexcept;
+  [[nodiscard]] bool spend(int64_t cycles) noexcept { return (credit_ -= cycles) > 0 || poll(); }
+  // The same, but always checks. Use it after a wait of unknown length.
+  [[nodiscard, gnu::cold]] bool poll() noexcept;
   bool has_stopped() const { return reason_ != nullptr; }
   [[noreturn]] void raise() const { std::rethrow_exception(reason_); }
 
  private:
-  static constexpr int64_t kCyclesBetweenLooks = 1 << 16;
+  static constexpr int64_t kCyclesBetweenPolls = 1 << 16;
 
   void throw_if_due();
 
-  int64_t credit_ = kCyclesBetweenLooks;
+  int64_t credit_ = kCyclesBetweenPolls;
   const std::optional<double> timeout_;
   const double started_;  // only read with a timeout
   const std::atomic<uint64_t>& cancellations_;
