@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lissom.runtime.paths import PathLike, write_atomically
 
-_EXTENSION = 2  # `dtype.isbuiltin` of a type from outside NumPy
+_USER_DEFINED = 2  # `dtype.isbuiltin` of a type from outside NumPy
 
 
 def write_archive(path: PathLike, arrays: Mapping[str, NDArray[Any]]) -> None:
@@ -19,9 +19,9 @@ def write_archive(path: PathLike, arrays: Mapping[str, NDArray[Any]]) -> None:
     with zipfile.ZipFile(contents, "w") as archive:
         for name, array in arrays.items():
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
-                # The format has no name for bfloat16 and its like, all of which float32 holds.
+                # `.npy` cannot store ml_dtypes' types, such as bfloat16. float32 holds them all.
                 portable = (
-                    array.astype(np.float32) if array.dtype.isbuiltin == _EXTENSION else array
+                    array.astype(np.float32) if array.dtype.isbuiltin == _USER_DEFINED else array
                 )
                 np.save(member, portable)
     write_atomically(path, contents.getbuffer())

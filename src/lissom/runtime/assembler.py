@@ -12,7 +12,7 @@ from lissom import _core
 from lissom.errors import CompileError, LoadError
 from lissom.runtime import container, dtypes
 from lissom.runtime.device import HOST
-from lissom.runtime.encoding import Pool, encode
+from lissom.runtime.encoding import InternTable, encode
 from lissom.runtime.executable import Executable
 from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.program import (
@@ -61,7 +61,7 @@ def _device_builds(program: Program) -> list[Build]:
     return [program.device_build] if program.device_build else []
 
 
-def _block(constant: Constant) -> container.Block:
+def _block(constant: Constant) -> container.WeightBlock:
     def fill(target: memoryview) -> None:
         array = constant.produce()
         if array.shape != constant.shape or array.dtype != constant.dtype:
@@ -72,7 +72,7 @@ def _block(constant: Constant) -> container.Block:
         if array.size:
             np.ndarray(constant.shape, constant.dtype, target)[...] = array
 
-    return container.Block(math.prod(constant.shape) * constant.dtype.itemsize, fill)
+    return container.WeightBlock(math.prod(constant.shape) * constant.dtype.itemsize, fill)
 
 
 def _integers(*values: int) -> bytes:
@@ -92,9 +92,10 @@ class _Tables:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._strings: Pool[str] = Pool()
-        self._literals: Pool[int] = Pool()
-        self._tensor_layouts: Pool[TensorLayout] = Pool()  # they follow the program's own
+        self._strings: InternTable[str] = InternTable()
+        self._literals: InternTable[int] = InternTable()
+        # In the file, these follow the program's own layouts.
+        self._tensor_layouts: InternTable[TensorLayout] = InternTable()
 
     def sections(self) -> dict[str, bytes]:
         program = self._program
@@ -157,7 +158,7 @@ class _Tables:
         return _integers(_FIXED_SIZE, size)
 
     def _layout_index(self, index: int) -> bytes:
-        # The reader cannot tell the program's own layouts from those that follow them.
+        # Tensor layouts are appended to the program's own, so the reader would miss this error.
         if not 0 <= index < len(self._program.layouts):
             raise CompileError(f"layout {index} is out of range [0, {len(self._program.layouts)})")
         return _integers(index)

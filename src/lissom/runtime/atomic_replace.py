@@ -1,8 +1,8 @@
-"""Replaces a file by writing a draft beside it, and renaming that.
+"""Replaces a file atomically, by writing a temporary file (a draft) beside it and renaming that.
 
-A draft has no name until it is complete, where the file system allows it, so that it vanishes with
-a process that is killed. Its writer also holds a lock on it. A named draft without a lock has been
-abandoned, and the next save in that folder removes it.
+Where the file system supports O_TMPFILE, a draft has no name until it is complete, so a killed
+process leaves nothing behind. Its writer also holds a lock on it. A named draft without a lock has
+been abandoned, and the next save in that folder removes it.
 """
 
 import errno
@@ -40,7 +40,7 @@ def replace_file(name: str, contents: memoryview) -> None:
         os.fsync(descriptor)
         if not draft.exists():
             # Only with a `src_dir_fd` does Python ask the system to follow the link.
-            os.link(_own_link(descriptor), draft, src_dir_fd=descriptor)
+            os.link(_proc_link(descriptor), draft, src_dir_fd=descriptor)
         draft.replace(path)
 
 
@@ -61,7 +61,7 @@ def _open_unnamed(folder: Path, mode: int) -> int | None:
         descriptor = os.open(folder, os.O_WRONLY | os.O_TMPFILE, mode)
     except OSError:
         return None
-    if not _own_link(descriptor).exists():
+    if not _proc_link(descriptor).exists():
         os.close(descriptor)
         return None
     _lock(descriptor)
@@ -72,12 +72,12 @@ def _open_named(draft: Path, mode: int) -> int:
     while True:
         descriptor = os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode)
         _lock(descriptor)
-        if draft.exists():  # or another save took it for abandoned before it was locked
+        if draft.exists():  # if not, another save removed it before it was locked
             return descriptor
         os.close(descriptor)
 
 
-def _own_link(descriptor: int) -> Path:
+def _proc_link(descriptor: int) -> Path:
     return Path(f"/proc/self/fd/{descriptor}")
 
 
@@ -113,7 +113,7 @@ def _copy_permissions(path: Path, old: os.stat_result, draft: int) -> None:
             os.fchown(draft, owner, group)
     mode, acl = stat.S_IMODE(old.st_mode), _acl_of(path)
     if os.fstat(draft).st_gid != old.st_gid:
-        # The group's rights would pass to other users, so it gets only what everyone had.
+        # The new file has another group, which must get no more rights than everyone had.
         everyone = 0 if acl else mode >> 3 & mode & stat.S_IRWXO
         mode, acl = mode & stat.S_IRWXU | everyone << 3 | everyone, None
     if acl:

@@ -9,31 +9,31 @@ from lissom import _core
 Kind: TypeAlias = Literal["executable", "code", "library", "constants"]
 Sections: TypeAlias = Mapping[str, bytes | memoryview]
 
-_SEAL = struct.Struct("<8sI")  # magic, checksum of all that follows
+_PREAMBLE = struct.Struct("<8sI")  # magic, checksum of all that follows
 _HEADER = struct.Struct("<IQII")  # format version, file size, kernel ABI version, section count
 _SECTION = struct.Struct("<QQQ")  # kind, offset, size
-_SECTION_TABLE = _SEAL.size + _HEADER.size
+_SECTION_TABLE = _PREAMBLE.size + _HEADER.size
 _PAIR = struct.Struct("<QQ")
 
 # Weights of this size start on a huge page, which adds at most an eighth to the file.
 _LARGE_WEIGHTS = 8 * _core.HUGE_PAGE
 
 
-class Block(NamedTuple):
+class WeightBlock(NamedTuple):
     """A part of the weights. `fill` writes it straight into the image."""
 
     size: int
     fill: Callable[[memoryview], None]
 
     @staticmethod
-    def of(data: memoryview) -> "Block":
+    def of(data: memoryview) -> "WeightBlock":
         def copy(target: memoryview) -> None:
             target[:] = data
 
-        return Block(len(data), copy)
+        return WeightBlock(len(data), copy)
 
 
-def write(kind: Kind, tables: Sections, weights: Sequence[Block] = ()) -> _core.Image:
+def write(kind: Kind, tables: Sections, weights: Sequence[WeightBlock] = ()) -> _core.Image:
     """The image of a file. Sections that are not given are empty."""
     block_offsets, weights_size = _pack(block.size for block in weights)
     sizes = {name: len(tables.get(name, b"")) for name in _core.SECTIONS}
@@ -61,18 +61,20 @@ def read(image: memoryview) -> tuple[dict[str, memoryview], memoryview]:
 
 
 def placement(
-    own: Mapping[int, Block], late: Mapping[int, Block], late_file: _core.Image | None
+    own: Mapping[int, WeightBlock], late: Mapping[int, WeightBlock], late_file: _core.Image | None
 ) -> bytes:
-    """The section that says where each constant lies. Blocks are keyed by its index."""
+    """The section that gives each constant's file and offset. The keys are constants' indices."""
     fingerprint = (0, 0)
     if late_file is not None:
         view = memoryview(late_file)
-        fingerprint = len(view), _SEAL.unpack_from(view)[1]
-    places: dict[int, tuple[int, int]] = {}
+        fingerprint = len(view), _PREAMBLE.unpack_from(view)[1]
+    locations: dict[int, tuple[int, int]] = {}
     for is_late, blocks in enumerate((own, late)):
         offsets, _ = _pack(block.size for block in blocks.values())
-        places |= {index: (is_late, offset) for index, offset in zip(blocks, offsets, strict=True)}
-    entries = [fingerprint, *(places[index] for index in sorted(places))]
+        locations |= {
+            index: (is_late, offset) for index, offset in zip(blocks, offsets, strict=True)
+        }
+    entries = [fingerprint, *(locations[index] for index in sorted(locations))]
     return b"".join(_PAIR.pack(*entry) for entry in entries)
 
 
@@ -106,5 +108,5 @@ def _write_header(
     )
     for index, name in enumerate(_core.SECTIONS):
         header += _SECTION.pack(index, offsets[name], sizes[name])
-    view[_SEAL.size : _SEAL.size + len(header)] = header
-    _SEAL.pack_into(view, 0, _core.MAGICS[kind], _core.crc32c(view[_SEAL.size :]))
+    view[_PREAMBLE.size : _PREAMBLE.size + len(header)] = header
+    _PREAMBLE.pack_into(view, 0, _core.MAGICS[kind], _core.crc32c(view[_PREAMBLE.size :]))

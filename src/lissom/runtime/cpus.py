@@ -1,4 +1,4 @@
-"""The kinds of CPU that executables are built for, and which of them this machine is.
+"""The CPU targets that executables are built for, and the best one for this machine.
 
 It needs no compiler, so a device that only runs models can say what to compile for.
 """
@@ -14,7 +14,7 @@ from lissom._version import __version__
 
 @dataclass(frozen=True, slots=True)
 class Level:
-    """A target's name without additions. Features have LLVM's names."""
+    """A baseline instruction set, such as x86-64-v3. Features have LLVM's names."""
 
     architecture: str
     features: tuple[str, ...]
@@ -31,7 +31,7 @@ LEVELS = {
     "aarch64": Level("aarch64", ("neon",)),
     "riscv64": Level("riscv64", ("m", "a", "f", "d", "c")),
 }
-"""Those of one architecture ascend."""
+"""The levels of one architecture are in ascending order."""
 
 EXTENSIONS = {
     "x86-64-v3": ("avxvnni",),
@@ -41,10 +41,11 @@ EXTENSIONS = {
 }
 """The features that may follow a level's name, as in `aarch64+dotprod`."""
 
-_WORTH_ASKING_FOR = ("v",)
-"""The others change no f32 kernel, and would only keep a file from running elsewhere."""
+_REQUIRED_IF_PRESENT = ("v",)
+"""Extensions that the host's target requires. No other one changes an f32 kernel, so requiring it
+would only keep a file from running elsewhere."""
 OPTIONAL = "?"
-"""After a feature's name: the file needs it only if a kernel uses it."""
+"""A suffix of a feature's name: the file needs the feature only if a kernel uses it."""
 
 
 def host_target() -> str | None:
@@ -53,15 +54,15 @@ def host_target() -> str | None:
         if level.architecture == _core.HOST_ARCHITECTURE and all(
             map(_core.host_has_feature, level.features)
         ):
-            useful = (x for x in EXTENSIONS.get(name, ()) if x in _WORTH_ASKING_FOR)
-            return "+".join([name, *filter(_core.host_has_feature, useful)])
+            required = (x for x in EXTENSIONS.get(name, ()) if x in _REQUIRED_IF_PRESENT)
+            return "+".join([name, *filter(_core.host_has_feature, required)])
     return None
 
 
 def optional_host_features() -> str:
-    """What to append to `host_target()` so that kernels may use all that this machine has."""
-    additions = EXTENSIONS.get((host_target() or "").partition("+")[0], ())
-    others = (name for name in additions if name not in _WORTH_ASKING_FOR)
+    """A suffix for `host_target()` that lets kernels use this machine's other extensions."""
+    extensions = EXTENSIONS.get((host_target() or "").partition("+")[0], ())
+    others = (name for name in extensions if name not in _REQUIRED_IF_PRESENT)
     return "".join(f"+{name}{OPTIONAL}" for name in filter(_core.host_has_feature, others))
 
 
@@ -78,7 +79,7 @@ def describe_host() -> dict[str, Any]:
 
 
 def read_cpuinfo(*keys: str) -> str:
-    """The first line of /proc/cpuinfo that has one of those keys."""
+    """The first value in /proc/cpuinfo under any of those keys, or "unknown"."""
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text(errors="replace").splitlines():
             key, _, value = line.partition(":")

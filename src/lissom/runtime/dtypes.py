@@ -1,4 +1,4 @@
-"""Between NumPy's dtypes and the codes that the native core and its files use."""
+"""Converts between NumPy's dtypes and the codes that the native core and its files use."""
 
 from functools import cache
 from typing import Any
@@ -25,7 +25,7 @@ def from_code(code: int) -> np.dtype[Any]:
 
 @cache
 def is_extension(dtype: np.dtype[Any]) -> bool:
-    """Whether it is one of those that ml_dtypes adds to NumPy."""
+    """Whether it is a dtype that ml_dtypes adds to NumPy, such as bfloat16."""
     return dtype.name in _CODES and not hasattr(np, dtype.name)
 
 

@@ -1,4 +1,4 @@
-"""Instructions as 32-bit words, following the native core's instruction table."""
+"""Encodes instructions as 32-bit words, following the native core's instruction table."""
 
 from array import array
 from collections.abc import Hashable
@@ -20,7 +20,7 @@ _INSTRUCTIONS = {
 T = TypeVar("T", bound=Hashable)
 
 
-class Pool(Generic[T]):
+class InternTable(Generic[T]):
     """Numbers distinct values in the order that they first appear."""
 
     def __init__(self) -> None:
@@ -40,13 +40,17 @@ class EncodedFunction:
     int_registers: int
 
 
-def encode(function: BytecodeFunction, strings: Pool[str], literals: Pool[int]) -> EncodedFunction:
-    """Encodes a function, adding to the pools. What the words refer to is left to the verifier."""
+def encode(
+    function: BytecodeFunction, strings: InternTable[str], literals: InternTable[int]
+) -> EncodedFunction:
+    """Encodes a function, adding to the tables. The native verifier checks operand ranges."""
     return _Encoder(function, strings, literals).run()
 
 
 class _Encoder:
-    def __init__(self, function: BytecodeFunction, strings: Pool[str], literals: Pool[int]) -> None:
+    def __init__(
+        self, function: BytecodeFunction, strings: InternTable[str], literals: InternTable[int]
+    ) -> None:
         self._function = function
         self._strings = strings
         self._literals = literals

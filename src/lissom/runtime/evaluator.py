@@ -35,22 +35,29 @@ def time_evaluator(
     cache_flush_bytes: int = 0,
     f_preproc: Callable[..., object] | None = None,
 ) -> Callable[..., BenchmarkResult]:
-    """Gives a callable that takes `func`'s arguments and times `func` on them.
+    """Makes a callable that takes `func`'s arguments and times `func` on them.
 
     One warm-up call is discarded, then each of `repeat` results is the average of `number` calls.
     A VM function (`vm[name]`) has its inputs converted once, and runs with no Python in the loop.
-    That of a remote VM is timed on its device.
+    A remote VM's function is timed on the remote machine.
     A kernel (`exe.lib[name]`) takes the inputs of `main`, and is timed on the tensors that it gets
     when `main` first reaches it.
 
     Args:
-        device: Whose timer is read: by default, that of the device on which `func` works. Python
+        func: A Python callable, a VM function or a kernel.
+        device: The device whose timer is read. By default, the one that `func` runs on. Python
             callables are timed by the host, since a call returns when its device has finished.
+        number: The calls in each repeat.
+        repeat: How many results to take.
         min_repeat_ms: A shorter repeat is run again with more calls, and later repeats keep that
             number.
         cooldown_interval_ms: A pause after every `repeats_to_cooldown` repeats.
+        repeats_to_cooldown: The repeats between two pauses.
         cache_flush_bytes: How much memory to write before each repeat, to empty the caches.
         f_preproc: Called with the positional arguments before each repeat, and not timed.
+
+    Returns:
+        A callable that gives a `BenchmarkResult`.
     """
     if not callable(func) and not isinstance(func, LibraryKernel):
         raise Error(f"time_evaluator takes a callable, not {type(func).__name__}")
@@ -91,7 +98,7 @@ def _time_kernel(
     options: _core.TimingOptions,
     prepare: Callable[[], object] | None,
 ) -> BenchmarkResult:
-    """Only the bytecode around a kernel knows which tensors and sizes are safe for it."""
+    """Runs `main` to get the kernel's arguments: only the bytecode knows which are safe for it."""
     module = kernel._executable
     if module is None:
         raise Error(

@@ -18,16 +18,15 @@ from lissom.runtime.paths import PathLike, read_mapped, write_atomically
 class Executable:
     """Bytecode, native kernels and weights, from `lissom.compile` or `lissom.load`.
 
-    Only where its constants lie can change, and a VM keeps the executable as it found it.
-    It can be pickled, with the late-bound constants that it has loaded.
-    Members with a leading underscore serve the rest of `lissom.runtime`, and may change.
+    It is immutable, except that constants can move to and from a separate file. That does not
+    affect existing VMs. It can be pickled, with the late-bound constants that it has loaded.
     """
 
     def __init__(self, module: _core.Module, classes: tuple[type, ...] = ()) -> None:
         self._module = module
         self._classes = classes
         self._caches_builds = True
-        """Whether what a driver builds of it is worth keeping."""
+        """Whether a driver should cache the binaries that it compiles from the kernels."""
         self._functions = module.functions()
         self._public_functions = {
             name: index for index, (name, public, _, _) in enumerate(self._functions) if public
@@ -54,7 +53,11 @@ class Executable:
         return [name for name, *_ in self._module.kernels()]
 
     def get_function_params(self, name: str) -> list[str]:
-        """The names of a function's inputs, in order."""
+        """The names of a function's inputs, in order.
+
+        Raises:
+            InputError: There is no function of that name.
+        """
         _, _, params, _ = self._functions[self._function_index(name)]
         return [param for param, _ in params]
 
@@ -65,7 +68,7 @@ class Executable:
 
     @property
     def stats(self) -> str:
-        """A summary: the target, and how much there is of everything."""
+        """A summary: the targets, and the counts and sizes of functions, kernels and constants."""
         module = self._module
         sizes = [size for *_, size, _, _ in module.constants()]
         late = [size for *_, size, is_late, _ in module.constants() if is_late]
@@ -102,7 +105,7 @@ class Executable:
 
     @property
     def primitives(self) -> str:
-        """A line for each kernel: what it takes, and how often the bytecode names it."""
+        """A line for each kernel: its argument counts, and its number of call sites."""
         uses = Counter(kernel for kernel, _, _ in self._module.sites())
         return _lines(
             f"{name}: inputs {inputs}, outputs {outputs}, sizes {sizes}, call sites {uses[index]}"
@@ -118,10 +121,10 @@ class Executable:
         (host, _, _), *others = self._module.devices()
         if not others:
             return _lines([f"device0: {CPU}, {host}"])
-        homes = Counter(device for *_, device in self._module.kernels())
+        kernel_counts = Counter(device for *_, device in self._module.kernels())
         names = [f"{CPU}, {host}", *(f"{kind}, {target}" for target, kind, _ in others)]
         return _lines(
-            f"device{n}: {name}, {homes[n]} kernel{'s' * (homes[n] != 1)}"
+            f"device{n}: {name}, {kernel_counts[n]} kernel{'s' * (kernel_counts[n] != 1)}"
             for n, name in enumerate(names)
         )
 
@@ -134,17 +137,21 @@ class Executable:
 
     @cached_property
     def lib(self) -> Library:
-        """The kernels."""
+        """The kernels, by name."""
         return Library(parts.library_of(self._module), self._module)
 
     def save(self) -> tuple[bytes, Library]:
-        """The executable in two parts, for `load_exec`: all but its kernels, and those."""
+        """Splits the executable in two, for `load_exec`.
+
+        Returns:
+            The bytecode and weights as bytes, and the kernels.
+        """
         module = parts.with_loaded_constants_inside(self._module)
         return parts.code_of(module, self.lib._module), self.lib
 
     @staticmethod
     def load_exec(code: bytes | bytearray | memoryview, lib: Library) -> Executable:
-        """Joins what `save` gave.
+        """Joins the two parts that `save` gave.
 
         Raises:
             LoadError: `code` is damaged, or `lib` belongs to another executable.
@@ -163,6 +170,10 @@ class Executable:
         """Moves the constants of at least `byte_limit` bytes to a file, written atomically.
 
         A new VM then needs `load_late_bound_consts` first. If writing fails, nothing has changed.
+
+        Args:
+            path: The file to write.
+            byte_limit: Smaller constants stay in the executable.
         """
         if not isinstance(byte_limit, Integral) or byte_limit < 0:
             raise Error(f"byte_limit must be an integer of at least 0, not {byte_limit!r}")
@@ -181,7 +192,12 @@ class Executable:
     def export_c(self, folder: PathLike, name: str = "model") -> None:
         """Writes a CMake project that links the model, and the runtime, into a C program.
 
-        The library is called `name`, and `<name>_load` gives the executable. See docs/c.md.
+        Args:
+            folder: Where to write the project. Files that were edited there are never replaced.
+            name: The library's name, a C identifier. `<name>_load` gives the executable.
+
+        Raises:
+            Error: `name` is not valid, a file is in the way, or the model is too large to link.
         """
         from lissom.runtime.c_project import write_project
 

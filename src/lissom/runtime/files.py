@@ -14,7 +14,7 @@ def load(path: PathLike) -> Executable:
     not change the executable.
 
     Raises:
-        LoadError: The file is missing, is no executable, is damaged or is of another version.
+        LoadError: The file is missing, is not an executable, is damaged or is of another version.
     """
     return Executable(read_mapped(path, _core.Module.from_image))
 
@@ -25,6 +25,9 @@ def save(exe: Executable, path: PathLike) -> None:
     A reader sees the old file or the new one, and a process that has the old one loaded keeps it.
     The file keeps its permissions. Late-bound constants are left out, unless they have been loaded
     back.
+
+    Raises:
+        Error: The file cannot be written.
     """
     if not isinstance(exe, Executable):
         raise Error(f"save takes an Executable and then a path, not {type(exe).__name__}")
@@ -32,7 +35,11 @@ def save(exe: Executable, path: PathLike) -> None:
 
 
 def load_module(path: PathLike) -> Library:
-    """Reads what `Library.export_library` wrote, for `Executable.load_exec`."""
+    """Reads what `Library.export_library` wrote, for `Executable.load_exec`.
+
+    Raises:
+        LoadError: The file is missing, is not a library, is damaged or is of another version.
+    """
     return Library(read_mapped(path, _core.Module.from_library))
 
 

@@ -13,7 +13,7 @@ Named: TypeAlias = dict[str, object]
 
 
 def virtual_device(bound: Sequence[Device], device: Device | None) -> int:
-    """The number of one of a VM's devices. None is the one that does the work."""
+    """The virtual device that `device` is bound to. None means the last: any accelerator."""
     if device is None:
         return len(bound) - 1
     if require_available(device) not in bound:
@@ -63,7 +63,7 @@ class VMFunction:
         return kwargs if args or kwargs else self._stored.copy()
 
     def _inputs(self, args: Positional, kwargs: Named) -> tuple[Positional, Named]:
-        """For a measurement, where a name that the function lacks may be a mistyped option."""
+        """The inputs for a benchmark. An unknown name is refused: it may be a mistyped option."""
         for name in kwargs:
             if name not in self._params:
                 takes = ", ".join(map(repr, self._params)) or "no inputs"

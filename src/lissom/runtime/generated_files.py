@@ -25,7 +25,7 @@ def write_generated(manifest: Path, files: Mapping[str, memoryview]) -> None:
                 "model's last export: delete it if you do not need it, or export to another folder"
             )
     root.mkdir(parents=True, exist_ok=True)
-    _write_manifest(manifest, known)  # an interrupted export leaves files of both
+    _write_manifest(manifest, known)  # an interrupted export leaves old and new files
     for name, contents in files.items():
         (root / name).parent.mkdir(parents=True, exist_ok=True)
         write_atomically(root / name, contents)

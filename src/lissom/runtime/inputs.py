@@ -41,7 +41,7 @@ def convert_input(value: object, dtype_code: int) -> Array:
 
 
 def as_array(value: object) -> Array:
-    """The numbers that `value` stands for, which are not always those in its memory."""
+    """`value` as an array. Refuses values whose memory differs from their logical elements."""
     if isinstance(value, Tensor):
         return value.numpy()
     if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack__"):
@@ -71,11 +71,11 @@ def _has_masked_elements(value: object) -> bool:
 
 
 def _from_dlpack(value: Any) -> Array:
-    # Whoever holds one of PyTorch's tensors has loaded it.
+    # If the value is a torch.Tensor, PyTorch is already imported.
     torch_tensor: Any = getattr(sys.modules.get("torch"), "Tensor", None)
     if torch_tensor is None or not isinstance(value, torch_tensor):
-        return _exported(value)
-    # PyTorch exports a tensor's memory, whatever the tensor makes of it.
+        return _read_dlpack(value)
+    # PyTorch exports raw memory, and ignores a subclass's dispatch and a lazy negation.
     if type(value).__torch_dispatch__ is not torch_tensor.__torch_dispatch__:
         raise InputError(
             f"is a {type(value).__name__}, whose values are not plain memory: "
@@ -83,13 +83,13 @@ def _from_dlpack(value: Any) -> Array:
         )
     if value.is_neg():
         value = value.resolve_neg()
-    array = _exported(value)
+    array = _read_dlpack(value)
     if array.size and value.data_ptr() == value.storage_offset() * array.itemsize:
         raise InputError("is a torch.Tensor without memory: pass one that holds its values")
     return array
 
 
-def _exported(value: Any) -> Array:
+def _read_dlpack(value: Any) -> Array:
     try:
         return np.from_dlpack(value)
     except _DLPACK_ERRORS as error:
@@ -115,11 +115,11 @@ def _is_float(dtype: np.dtype[Any]) -> bool:
 def _cast(array: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
     name = array.dtype.name
     with np.errstate(all="ignore"), default_float_mode():
-        array = _native(array)
+        array = _as_builtin(array)
         converted = array.astype(dtype, order="C")
         if may_round:
             return converted
-        changed = _changed(array, _native(converted))
+        changed = _changed(array, _as_builtin(converted))
     if changed.any():
         raise InputError(
             f"has dtype {name}, but must have {dtype.name}, "
@@ -128,7 +128,7 @@ def _cast(array: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
     return converted
 
 
-def _native(array: Array) -> Array:
+def _as_builtin(array: Array) -> Array:
     """The same numbers in a dtype of NumPy's: ml_dtypes cannot cast between all of its own."""
     if not dtypes.is_extension(array.dtype):
         return array

@@ -1,4 +1,4 @@
-"""The native kernels of an executable, apart from its bytecode and weights."""
+"""The native kernels of an executable, without its bytecode and weights."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,9 +10,15 @@ from lissom.runtime.paths import PathLike, write_atomically
 
 @dataclass(frozen=True, repr=False)
 class LibraryKernel:
-    """A kernel, with how many tensors and sizes it takes, and its code up to the next kernel's.
+    """One kernel of a `Library`. `lissom.time_evaluator` can time it.
 
-    For OpenCL, that code is its source.
+    Attributes:
+        name: Its name in the bytecode.
+        inputs: How many tensors it reads.
+        outputs: How many tensors it writes.
+        sizes: How many integer arguments it takes.
+        machine_code: Its code, up to the next kernel's. That is source text if the device's driver
+            compiles kernels itself.
     """
 
     name: str
@@ -41,17 +47,17 @@ class Library(Mapping[str, LibraryKernel]):
         codes = [module.code(device) for device in range(len(module.devices()))]
         ends = {}
         for device, code in enumerate(codes):
-            starts = sorted({offset for _, offset, *_, home in entries if home == device})
+            starts = sorted({offset for _, offset, *_, owner in entries if owner == device})
             ends[device] = dict(zip(starts, [*starts[1:], len(code)], strict=False))
         self._kernels = {
             name: LibraryKernel(
-                name, inputs, outputs, sizes, codes[home][start : ends[home][start]], executable
+                name, inputs, outputs, sizes, codes[device][start : ends[device][start]], executable
             )
-            for name, start, inputs, outputs, sizes, home in entries
+            for name, start, inputs, outputs, sizes, device in entries
         }
 
     def export_library(self, path: PathLike) -> None:
-        """Writes a file for `lissom.load_module`, atomically. It is no ELF shared object."""
+        """Writes a file for `lissom.load_module`, atomically. It is not an ELF shared object."""
         write_atomically(path, memoryview(self._module))
 
     def __getitem__(self, name: str) -> LibraryKernel:

@@ -1,9 +1,9 @@
-"""Takes an executable apart, into code, kernels and late-bound constants, and joins it again."""
+"""Splits an executable into code, kernels and late-bound constants, and joins it again."""
 
 from lissom import _core
 from lissom.errors import Error, LoadError
 from lissom.runtime import container
-from lissom.runtime.container import Block
+from lissom.runtime.container import WeightBlock
 
 _LIBRARY_SECTIONS = ("strings", "kernels", "code")
 
@@ -15,9 +15,9 @@ def library_of(module: _core.Module) -> _core.Module:
 
 
 def code_of(module: _core.Module, library: _core.Module) -> bytes:
-    """All but the machine code, in whose place stands the digest of its library."""
+    """The executable with its machine code replaced by the digest of its library."""
     tables, weights = container.read(memoryview(module))
-    image = container.write("code", {**tables, "code": _digest(library)}, [Block.of(weights)])
+    image = container.write("code", {**tables, "code": _digest(library)}, [WeightBlock.of(weights)])
     return bytes(memoryview(image))
 
 
@@ -27,7 +27,7 @@ def join(code: memoryview, library: _core.Module) -> _core.Module:
     if tables["code"] != _digest(library):
         raise LoadError("the library belongs to another executable")
     tables["code"] = container.read(memoryview(library))[0]["code"]
-    return _core.Module.from_image(container.write("executable", tables, [Block.of(weights)]))
+    return _core.Module.from_image(container.write("executable", tables, [WeightBlock.of(weights)]))
 
 
 def split_constants(module: _core.Module, byte_limit: int) -> tuple[_core.Module, _core.Image]:
@@ -46,7 +46,7 @@ def with_loaded_constants_inside(module: _core.Module) -> _core.Module:
     return _with_weights(module, blocks, container.placement(blocks, {}, None))
 
 
-def _constant_blocks(module: _core.Module) -> dict[int, Block]:
+def _constant_blocks(module: _core.Module) -> dict[int, WeightBlock]:
     own = container.read(memoryview(module))[1]
     late_image = module.late_image()
     late = None if late_image is None else container.read(memoryview(late_image))[1]
@@ -55,11 +55,13 @@ def _constant_blocks(module: _core.Module) -> dict[int, Block]:
         weights = late if is_late else own
         if weights is None:
             raise Error("constants have been moved already: call load_late_bound_consts first")
-        blocks[index] = Block.of(weights[offset : offset + size])
+        blocks[index] = WeightBlock.of(weights[offset : offset + size])
     return blocks
 
 
-def _with_weights(module: _core.Module, blocks: dict[int, Block], placement: bytes) -> _core.Module:
+def _with_weights(
+    module: _core.Module, blocks: dict[int, WeightBlock], placement: bytes
+) -> _core.Module:
     tables, _ = container.read(memoryview(module))
     image = container.write("executable", {**tables, "placement": placement}, list(blocks.values()))
     return _core.Module.from_image(image)

@@ -9,7 +9,7 @@ from lissom import _core
 
 
 def importable(classes: Iterable[type]) -> tuple[type, ...]:
-    """Those that pickle can find by name. One that was defined in a function is left out."""
+    """The classes that pickle can find by name. One defined inside a function is left out."""
     found = []
     for cls in classes:
         with suppress(pickle.PicklingError, AttributeError):

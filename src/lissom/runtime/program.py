@@ -160,7 +160,7 @@ class Constant:
     produce: Callable[[], np.ndarray[Any, Any]]
     name: str = ""
     is_table: bool = False
-    """A run reads only some of its rows."""
+    """Whether a run reads only some of its rows, as with an embedding table."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -187,7 +187,7 @@ class Kernel:
     failures: tuple[str, ...]
     device: int = HOST
     steps: tuple[Step, ...] = ()
-    """On an accelerator. The last sizes count their work-groups."""
+    """An accelerator kernel's launches. The last size arguments give their work-group counts."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -226,6 +226,6 @@ class Program:
     layouts: tuple[Layout, ...] = ()
     classes: tuple[type, ...] = ()
     device_build: Build | None = None
-    """The accelerator's, if there is one."""
+    """The accelerator's build, if there is one."""
     fixed_names: tuple[str, ...] = ()
-    """Of weights, and of inputs that were compiled in. A call may not give them values."""
+    """The names of weights and of inputs that were compiled in. A call may not give them values."""

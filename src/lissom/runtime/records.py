@@ -19,7 +19,7 @@ _latest: dict[Key, type] = {}
 
 
 def register(cls: type) -> None:
-    """Makes `cls` the class of results with its name and fields, unless they have their own."""
+    """Uses `cls` for results with its name and fields, unless their executable has a class."""
     key = key_of(cls)
     if key is None:
         raise Error(f"{cls.__name__} is not a dataclass")
@@ -33,14 +33,14 @@ def is_record_class(cls: object) -> bool:
 
 @lru_cache(maxsize=1024)
 def key_of(cls: type) -> Key | None:
-    """What an instance is matched to a variant by. None unless `cls` is a dataclass."""
+    """The key that matches a class to a variant. None unless `cls` is a dataclass."""
     if not dataclasses.is_dataclass(cls):
         return None
     return cls.__name__, frozenset(field.name for field in dataclasses.fields(cls))
 
 
 def class_for(own: Mapping[Key | None, type], key: Key, fields: tuple[str, ...]) -> type:
-    """The class of a result: the executable's own, the last one registered, or a made-up one."""
+    """The class of a result: the executable's own, the last one registered, or a generated one."""
     return own.get(key) or _latest.get(key) or _synthesise(key[0], fields)
 
 

@@ -1,4 +1,4 @@
-"""What the functions of an executable take and give, for the tools that make up or show values."""
+"""The parameter and result types of functions, for the tools that generate or show values."""
 
 from dataclasses import dataclass
 

@@ -12,9 +12,11 @@ from lissom.errors import Error
 
 @dataclass(frozen=True, slots=True)
 class BenchmarkResult:
-    """The time of one call in seconds, as each repeat averaged it.
+    """The times that a benchmark measured, with their statistics. All are in seconds.
 
-    `number` is how many calls the last repeat made.
+    Attributes:
+        results: The average time of one call in each repeat.
+        number: How many calls the last repeat made.
     """
 
     results: tuple[float, ...]
@@ -22,22 +24,27 @@ class BenchmarkResult:
 
     @property
     def mean(self) -> float:
+        """The mean of the results."""
         return float(np.mean(self.results))
 
     @property
     def median(self) -> float:
+        """The median of the results."""
         return float(np.median(self.results))
 
     @property
     def std(self) -> float:
+        """The standard deviation of the results."""
         return float(np.std(self.results))
 
     @property
     def min(self) -> float:
+        """The fastest repeat's result."""
         return min(self.results)
 
     @property
     def max(self) -> float:
+        """The slowest repeat's result."""
         return max(self.results)
 
     def __str__(self) -> str:

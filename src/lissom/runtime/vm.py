@@ -26,7 +26,7 @@ class VirtualMachine:
     """Runs an executable. Safe to call from many threads at once, and usable after any error.
 
     Args:
-        exe: What `lissom.compile` or `lissom.load` gave.
+        exe: An executable, from `lissom.compile` or `lissom.load`.
         device: A device or a list of them, to which the CPU is added. By default, the first of each
             kind that the executable was compiled for.
         memory_cfg: "pooled" (the default) keeps memory between calls, and "naive" does not. A dict
@@ -35,8 +35,8 @@ class VirtualMachine:
             as many as the process's affinity and cgroup quota allow.
         timeout: The seconds that one call may take.
         memory_limit: The bytes that one call may hold at once, weights and inputs aside.
-        seed: Starts the random numbers of the nodes that have no seed of their own. By default,
-            they start from the system's entropy.
+        seed: Seeds the random operators that have no seed of their own. By default, the seed
+            comes from the system's entropy.
 
     Raises:
         LoadError: A device cannot run the executable's kernels, or its late-bound constants have
@@ -98,11 +98,14 @@ class VirtualMachine:
         return self._function("main")._call(args, kwargs)
 
     def invoke(self, func_name: str, /, *args: object, **kwargs: object) -> Any:
-        """Calls a function, and gives its result, a tuple of several, or None.
+        """Calls a function.
 
         Positional values fill, in order, the parameters that were not named. A single dict also
         names inputs. Names that the function lacks are ignored once it has all it needs, but those
         of weights and fixed inputs are refused. With no arguments, the stored inputs are used.
+
+        Returns:
+            The function's result, a tuple if it has several, or None if it has none.
 
         Raises:
             InputError: An input is missing, or has the wrong structure, rank, dtype or size.
@@ -111,6 +114,7 @@ class VirtualMachine:
         return self._function(func_name)._call(args, kwargs)
 
     def __getitem__(self, func_name: str) -> VMFunction:
+        """A function as a callable. Calling it is the same as `invoke`."""
         return self._function(func_name)
 
     def set_input(self, func_name: str, /, *args: object, **kwargs: object) -> None:
@@ -143,7 +147,11 @@ class VirtualMachine:
             self._outputs = [] if result is None else [result]
 
     def get_outputs(self) -> list[Any]:
-        """The outputs of the last `invoke_stateful`: the items of a tuple, or the one result."""
+        """The outputs of the last `invoke_stateful`: the items of a tuple, or the one result.
+
+        Raises:
+            Error: `invoke_stateful` has not run, or it failed.
+        """
         outputs = self._outputs
         if outputs is None:
             raise Error("there are no outputs: invoke_stateful has not run, or it failed")
@@ -163,9 +171,17 @@ class VirtualMachine:
     ) -> BenchmarkResult:
         """Times a function, as `lissom.time_evaluator` does, on the given or the stored inputs.
 
-        The timer is the `device`'s, and the inputs are there already. With `end_to_end`, the host
-        times calls that also convert and upload the inputs, download the results and hand them to
-        Python. An input that is named like an option can be given by position, or in a dict.
+        An input that is named like an option can be given by position, or in a dict.
+
+        Args:
+            device: The device whose timer is read. By default, the accelerator if there is one.
+                The inputs are copied there before timing starts.
+            func_name: The function to time.
+            repeat: How many results to take.
+            number: The calls in each repeat.
+            min_repeat_ms: A shorter repeat is run again with more calls.
+            end_to_end: Time on the host, and include converting and uploading the inputs,
+                downloading the results and handing them to Python.
         """
         clock = virtual_device(self._devices, device)
         function, options = self._function(func_name), timing_options(number, repeat, min_repeat_ms)
@@ -181,7 +197,7 @@ class VirtualMachine:
         self._machine.cancel()
 
     def memory_stats(self, device: Device | None = None) -> dict[str, int]:
-        """The counters of a device's allocator: by default, of the one that does the work.
+        """The counters of a device's allocator. By default, the accelerator's if there is one.
 
         `in_use_bytes` is held by running calls, stored inputs and live results, `peak_bytes` is the
         most that ever was, and `reserved_bytes` adds what is kept for reuse. Of all `allocations`,
