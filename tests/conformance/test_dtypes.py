@@ -11,7 +11,7 @@ from lissom.compiler.graph.types import STORED_DTYPES
 from lissom.compiler.loop.narrow import BF16, F16
 from lissom.frontend.onnx.operators import CONVERTERS
 from lissom.frontend.onnx.value_types import type_name
-from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.frontend.tensors.static_values import NotStaticError
 from support.onnx_models import assert_same, interpreter
 
 DTYPES = {
@@ -79,7 +79,7 @@ def with_structure(build, model, feed):
     while True:
         try:
             return build(model, params=params), {k: x for k, x in feed.items() if k not in params}
-        except OpenStructureError as error:
+        except NotStaticError as error:
             named = {name: feed[name] for name in error.inputs}
             if named.keys() <= params.keys():
                 raise

@@ -57,13 +57,13 @@ def inferred_outputs(
     model: onnx.ModelProto, overridable: Collection[str]
 ) -> list[onnx.ValueInfoProto]:
     """The declared outputs, completed by ONNX's shape inference."""
-    outline = _without_weights(model, overridable)
-    graph = outline.graph
+    skeleton = _without_weights(model, overridable)
+    graph = skeleton.graph
     declared = (*graph.input, *graph.value_info, *graph.output)
     names = {size for info in declared for size in declared_shape(info.type.tensor_type)}
     # Declared shapes are only hints, so a model that fails inference may still run.
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
-        graph = onnx.shape_inference.infer_shapes(outline).graph
+        graph = onnx.shape_inference.infer_shapes(skeleton).graph
     for info in graph.output:
         for dim in info.type.tensor_type.shape.dim:
             if dim.dim_param and dim.dim_param not in names:

@@ -17,7 +17,7 @@ from lissom.compat.variant import ModelVariant, Specialization
 from lissom.errors import ExecutionError, InputError, LoadError
 from lissom.frontend.onnx.graphs import subgraphs
 from lissom.frontend.tensors import ShapeError
-from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.frontend.tensors.static_values import NotStaticError
 from lissom.runtime.executable import Executable
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
@@ -70,7 +70,7 @@ class VariantRunner:
         """The executable for the declared shapes, unless the model needs to see a feed first."""
         try:
             return self.model.compile(ModelVariant())
-        except OpenStructureError:
+        except NotStaticError:
             return None
         except ShapeError:
             # The declarations may be at fault: one name for unequal sizes, or a missing rank.
@@ -105,7 +105,7 @@ class VariantRunner:
     def _compile_or_specialize(self, variant: ModelVariant) -> None:
         try:
             exe = self.model.compile(variant)
-        except OpenStructureError as error:
+        except NotStaticError as error:
             if (fixed := self._specialization.after(error)) == self._specialization:
                 raise
             self._specialization = fixed

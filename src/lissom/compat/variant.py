@@ -13,7 +13,7 @@ from lissom.compat.feeds import DeclaredInputs, OnnxValue, arrays_in
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.scalar import DType
 from lissom.frontend.options import Size
-from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.frontend.tensors.static_values import NotStaticError
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Specialization:
     """Whether to fix the axes that have size 1."""
     all_shapes: bool = False
 
-    def after(self, error: OpenStructureError) -> Specialization:
+    def after(self, error: NotStaticError) -> Specialization:
         """Adds the least that may avoid `error`. The result is equal if nothing is left to add."""
         fixed = dataclasses.replace(
             self,

@@ -20,7 +20,7 @@ from lissom.frontend.tensors import ShapeError, Tensor, Tracer
 from lissom.frontend.tensors.items import Item, TensorSequence
 from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.sizes import read_elements
-from lissom.frontend.tensors.structure import unknown
+from lissom.frontend.tensors.static_values import not_static_error
 
 T = TypeVar("T")
 
@@ -111,14 +111,14 @@ class Node:
         if x.rank > 1:
             raise ShapeError(f"'{name}' must be a vector, not {x.type}")
         if not isinstance(x.type.size, int):
-            raise unknown(self.tracer, f"the length of '{name}'", *x.shape)
+            raise not_static_error(self.tracer, f"the length of '{name}'", *x.shape)
         return read_elements(x)
 
     def fixed(self, index: int) -> Array:
         """The elements of an input that must be known at compile time."""
         x, name = self.input(index), self.schema.input_name(index)
         if (array := constant_of(self.tracer.as_sizes(x.value))) is None:
-            raise unknown(self.tracer, f"the value of '{name}'", x.value, *x.shape)
+            raise not_static_error(self.tracer, f"the value of '{name}'", x.value, *x.shape)
         return array
 
     def axes(self, index: int) -> list[int] | None:

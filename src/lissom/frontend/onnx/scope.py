@@ -203,7 +203,7 @@ class Scope:
 
 
 def _rank_count(x: Boxed) -> int:
-    return len(x.element.outlines)
+    return len(x.element.shapes)
 
 
 def _body(

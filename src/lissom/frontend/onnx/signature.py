@@ -26,8 +26,8 @@ from lissom.frontend.options import (
 )
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.tensors.interface import FunctionInterface
-from lissom.frontend.tensors.items import Element, Item, Listed, Outline, absent
-from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.frontend.tensors.items import Item, PartialShape, StaticList, TensorInfo, absent
+from lissom.frontend.tensors.static_values import NotStaticError
 from lissom.frontend.tensors.tensor import constant
 
 
@@ -81,7 +81,7 @@ def bind_inputs(
         if name in given:
             return given[name]
         if entry.shape is None:
-            raise OpenStructureError(f"input '{name}' has no declared rank: give one with shapes=")
+            raise NotStaticError(f"input '{name}' has no declared rank: give one with shapes=")
         return tuple(replacements.get(size, size) for size in entry.shape)
 
     for name, entry in declared.items():
@@ -92,12 +92,12 @@ def bind_inputs(
             bound[name] = interface.add_tensor_parameter(Value(type_, name=name))
             continue
         if name in overrides.ranks:
-            outlines: list[Outline] = [(None,) * rank for rank in sorted(overrides.ranks[name])]
+            shapes: list[PartialShape] = [(None,) * rank for rank in sorted(overrides.ranks[name])]
         else:
             # A dimension name does not imply that all tensors of a sequence share that size.
             sizes = given.get(name, entry.shape) or shape_of(name, entry)
-            outlines = [tuple(size if isinstance(size, int) else None for size in sizes)]
-        element, kind = Element(entry.dtype, tuple(outlines)), entry.type
+            shapes = [tuple(size if isinstance(size, int) else None for size in sizes)]
+        element, kind = TensorInfo(entry.dtype, tuple(shapes)), entry.type
         bound[name] = interface.add_parameter(
             name, element, sequence=kind.is_sequence, optional=kind.is_optional
         )
@@ -112,7 +112,9 @@ def _constant_item(tracer: Tracer, value: object, entry: _Input) -> Item:
         return constant(tracer, converted(value, entry.dtype))
     if not isinstance(value, list | tuple):
         raise CompileError(f"the input takes a list of arrays, not {type(value).__name__}")
-    return Listed(entry.dtype, tuple(constant(tracer, converted(x, entry.dtype)) for x in value))
+    return StaticList(
+        entry.dtype, tuple(constant(tracer, converted(x, entry.dtype)) for x in value)
+    )
 
 
 def _declared_inputs(graph: onnx.GraphProto, overrides: InputOverrides) -> dict[str, _Input]:

@@ -14,11 +14,11 @@ from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.tensors import item_types
 from lissom.frontend.tensors.item_types import ItemType
-from lissom.frontend.tensors.items import Boxed, Item, Outline, only_tensors, unpack
+from lissom.frontend.tensors.items import Boxed, Item, PartialShape, only_tensors, unpack
 from lissom.frontend.tensors.joining import OpenBlock, join_types, trace_block, types_of
 from lissom.frontend.tensors.shaping import reshape
 from lissom.frontend.tensors.sizes import read_elements
-from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.frontend.tensors.static_values import NotStaticError
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError, Tracer, UnsupportedShapeError, escape
 
@@ -64,10 +64,10 @@ def for_each_rank(tracer: Tracer, x: Boxed, use: Callable[[Tensor], Sequence[Ite
     rank = Symbol(tracer.fresh_name())
     tracer.builder.emit_node(ReadTag(rank), [x.box])
 
-    def with_outline(outline: Outline) -> Sequence[Item]:
+    def with_shape(partial: PartialShape) -> Sequence[Item]:
         try:
-            return use(unpack(tracer, x.box, x.element.dtype, outline))
-        except (ShapeError, OpenStructureError):
+            return use(unpack(tracer, x.box, x.element.dtype, partial))
+        except (ShapeError, NotStaticError):
             raise
         except UnsupportedError as error:
             raise UnsupportedShapeError(str(error)) from error
@@ -75,11 +75,11 @@ def for_each_rank(tracer: Tracer, x: Boxed, use: Callable[[Tensor], Sequence[Ite
             # Attributes that suit another rank, say.
             raise ShapeError(str(error)) from error
 
-    def among(outline: Outline, *others: Outline) -> Sequence[Item]:
-        holds = sym.equal(rank, len(outline)) if others else 1
-        return choose(tracer, holds, lambda: with_outline(outline), lambda: among(*others))
+    def among(partial: PartialShape, *others: PartialShape) -> Sequence[Item]:
+        holds = sym.equal(rank, len(partial)) if others else 1
+        return choose(tracer, holds, lambda: with_shape(partial), lambda: among(*others))
 
-    return list(among(*x.element.outlines))
+    return list(among(*x.element.shapes))
 
 
 def _trace(tracer: Tracer, branch: Branch) -> OpenBlock[Sequence[Item]] | ShapeError:

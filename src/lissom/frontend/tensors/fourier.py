@@ -24,7 +24,7 @@ from lissom.frontend.tensors.indexing import narrow, pad
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.shaping import conform, move_axis, transpose, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_as, size_scalar
-from lissom.frontend.tensors.structure import OpenStructureError
+from lissom.frontend.tensors.static_values import NotStaticError
 from lissom.frontend.tensors.tables import (
     cos_of_turns,
     doublings_to_reach,
@@ -93,7 +93,7 @@ def _checked_length(tracer: Tracer, length: Dim) -> Dim:
 
 def _parts(x: Tensor) -> int:
     if x.rank >= 2 and not isinstance(x.shape[-1], int):
-        raise OpenStructureError(
+        raise NotStaticError(
             f"the last size of {x.type} says whether it is real or complex: fix it with shapes=",
             dimensions=sorted(symbol.name for symbol in sym.symbols(x.shape[-1])),
         )

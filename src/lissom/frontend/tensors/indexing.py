@@ -12,8 +12,8 @@ from lissom.compiler.sym import MAX_SIZE, Dim
 from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.creation import full, positions
 from lissom.frontend.tensors.shaping import conform, squeeze, view
-from lissom.frontend.tensors.sizes import checked_size, known_elements, tamed
-from lissom.frontend.tensors.structure import unknown
+from lissom.frontend.tensors.sizes import checked_size, clamp_index, known_elements
+from lissom.frontend.tensors.static_values import not_static_error
 from lissom.frontend.tensors.tensor import Tensor, constant
 from lissom.frontend.tensors.tracer import ShapeError
 
@@ -44,7 +44,7 @@ def slice_axis(
 
     Going backward from before the axis gives its first element in ONNX, and nothing `as_python`.
     """
-    length, step = x.shape[x.axis(axis)], tamed(step)
+    length, step = x.shape[x.axis(axis)], clamp_index(step)
     x.tracer.require(1 - sym.equal(step, 0), "the step of a slice cannot be 0")
     start, end = _from_front(start, length), _from_front(end, length)
     forward = sym.at_least(step, 1)
@@ -62,7 +62,7 @@ def slice_axis(
 def _from_front(index: Dim, length: Dim) -> Dim:
     if isinstance(index, int) and abs(index) > MAX_SIZE:
         return length if index > 0 else -1
-    index = tamed(index)
+    index = clamp_index(index)
     return index + length * sym.at_least(-1, index)
 
 
@@ -91,7 +91,7 @@ def unstack(x: Tensor, axis: int, count: int) -> list[Tensor]:
 def pad(x: Tensor, before: Sequence[Dim], after: Sequence[Dim], fill: Tensor) -> Tensor:
     """Surrounds `x` with the scalar `fill`. A negative amount removes elements."""
     tracer = x.tracer
-    before, after = [tamed(dim) for dim in before], [tamed(dim) for dim in after]
+    before, after = [clamp_index(dim) for dim in before], [clamp_index(dim) for dim in after]
     shape = [checked_size(tracer, sym.total(d)) for d in zip(before, x.shape, after, strict=True)]
     added = [
         tuple(checked_size(tracer, sym.maximum(amount, 0)) for amount in amounts)
@@ -116,7 +116,9 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
         return x.apply(Gather(axis), indices)
     # One known index is a view, which needs no kernel.
     [index], length = known, x.shape[axis]
-    inside = sym.at_least(tamed(index), -length) * sym.at_least(length - 1, tamed(index))
+    inside = sym.at_least(clamp_index(index), -length) * sym.at_least(
+        length - 1, clamp_index(index)
+    )
     x.tracer.require(inside, "index {0} is out of range for an axis of size {1}", index, length)
     row = narrow(x, axis, _from_front(index, length), 1)
     return view(row, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
@@ -149,7 +151,7 @@ def coordinate_count(x: Tensor, indices: Tensor, batch: int = 0) -> int:
     if not 0 <= batch < min(x.rank, indices.rank):
         raise ShapeError(f"{indices.type} cannot index {x.type} after {batch} batch axes")
     if not isinstance(count := indices.shape[-1], int):
-        raise unknown(x.tracer, "the last size of the indices", count)
+        raise not_static_error(x.tracer, "the last size of the indices", count)
     if batch + count > x.rank:
         raise ShapeError(f"{indices.type} holds more coordinates than {x.type} has axes")
     return count

@@ -8,7 +8,15 @@ from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.types import OBJECT
 from lissom.compiler.sym import Dim, Symbol
 from lissom.frontend.tensors import items, trees
-from lissom.frontend.tensors.items import Boxed, Computed, Element, Item, Listed, Maybe, Stored
+from lissom.frontend.tensors.items import (
+    Boxed,
+    Item,
+    LazyList,
+    Maybe,
+    RuntimeList,
+    StaticList,
+    TensorInfo,
+)
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import Tracer
 from lissom.runtime.program import DataLayout, Layout, TensorLayout, UnionLayout, Variant
@@ -36,7 +44,9 @@ class FunctionInterface:
         self._indices.append(None)
         return Tensor(self._tracer, value)
 
-    def add_parameter(self, name: str, element: Element, *, sequence: bool, optional: bool) -> Item:
+    def add_parameter(
+        self, name: str, element: TensorInfo, *, sequence: bool, optional: bool
+    ) -> Item:
         tracer, value = self._tracer, Value(OBJECT, name=name)
         self.params.append(value)
         self._indices.append(self._layout(element, sequence, optional))
@@ -64,9 +74,9 @@ class FunctionInterface:
         self.results.append(self._object(item))
         self._indices.append(self._layout(item.element, sequence, optional))
 
-    def _stored(self, cells: Value, element: Element) -> Stored:
+    def _stored(self, cells: Value, element: TensorInfo) -> RuntimeList:
         length, tree = trees.from_list(self._tracer, cells)
-        return Stored(length, element, tree)
+        return RuntimeList(length, element, tree)
 
     def _object(self, item: Item) -> Value:
         tracer, builder = self._tracer, self._tracer.builder
@@ -79,14 +89,14 @@ class FunctionInterface:
             empty = builder.emit(Construct(_ABSENT))
             return trees.branch(builder, item.present, lambda _: held, lambda _: empty)
         cells = builder.emit(Construct(trees.NIL))
-        if isinstance(item, Listed):
+        if isinstance(item, StaticList):
             for x in reversed(item.tensors):
                 cells = builder.emit(Construct(trees.CONS), items.box(x), cells)
             return cells
 
         def prepend(step: Dim, rest: Value) -> Value:
             index = item.length - 1 - step
-            if isinstance(item, Computed):
+            if isinstance(item, LazyList):
                 head = items.box(item.at(index))
             else:
                 head = trees.read(tracer, item.tree, index)
@@ -94,13 +104,13 @@ class FunctionInterface:
 
         return trees.fold(tracer, item.length, cells, prepend)
 
-    def _layout(self, element: Element, sequence: bool, optional: bool) -> int:
-        def tensor(outline: items.Outline) -> int:
-            shape = tuple(size if isinstance(size, int) else None for size in outline)
+    def _layout(self, element: TensorInfo, sequence: bool, optional: bool) -> int:
+        def tensor(partial: items.PartialShape) -> int:
+            shape = tuple(size if isinstance(size, int) else None for size in partial)
             return self._add(TensorLayout(element.dtype, shape))
 
         members: list[tuple[int, tuple[int, ...]]]
-        members = [(len(outline), (tensor(outline),)) for outline in element.outlines]
+        members = [(len(partial), (tensor(partial),)) for partial in element.shapes]
         if sequence:
             head = self._add(UnionLayout(tuple(members)))
             cons = Variant(trees.CONS, "Cons", (("head", head), ("tail", len(self.layouts))))

@@ -11,7 +11,7 @@ from lissom.compiler.graph.structure import MakeInt
 from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError
 from lissom.frontend.tensors import items
-from lissom.frontend.tensors.items import Boxed, Element, Item, Listed, Maybe, Stored
+from lissom.frontend.tensors.items import Boxed, Item, Maybe, RuntimeList, StaticList, TensorInfo
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import Tracer
 
@@ -20,7 +20,7 @@ from lissom.frontend.tensors.tracer import Tracer
 class ItemType:
     """How an item is represented while it enters or leaves a block. `|` joins two of these."""
 
-    element: Element
+    element: TensorInfo
     is_sequence: bool
     is_optional: bool
     members: tuple[ItemType, ...] | None
@@ -30,7 +30,7 @@ class ItemType:
     def of(cls, item: Item, local: Collection[Symbol] = ()) -> ItemType:
         """Sizes that use `local` symbols are forgotten, as those go out of scope at the join."""
         members = (
-            tuple(cls.of(x, local) for x in item.tensors) if isinstance(item, Listed) else None
+            tuple(cls.of(x, local) for x in item.tensors) if isinstance(item, StaticList) else None
         )
         element = items.element_of(item).without(local)
         return cls(element, items.is_sequence(item), isinstance(item, Maybe), members)
@@ -55,7 +55,7 @@ class ItemType:
         if isinstance(item, Tensor | Boxed):
             return [*values, items.box(item)]
         if self.members is not None:
-            assert isinstance(item, Listed)
+            assert isinstance(item, StaticList)
             return flatten(tracer, self.members, item.tensors)
         sequence = items.stored(tracer, item)
         return [*values, tracer.builder.emit(MakeInt(sequence.length)), sequence.tree]
@@ -63,7 +63,7 @@ class ItemType:
     def rebuild(self, tracer: Tracer, values: Iterator[Value]) -> Item:
         if self.members is not None:
             tensors = [member._tensor(tracer, next(values)) for member in self.members]
-            return Listed(self.element.dtype, tuple(tensors))
+            return StaticList(self.element.dtype, tuple(tensors))
         if not self.is_optional:
             return self._stored(values) if self.is_sequence else self._tensor(tracer, next(values))
         present = sym.at_least(next(values).type.dims[0], 1)
@@ -72,13 +72,13 @@ class ItemType:
 
     @property
     def _is_boxed(self) -> bool:
-        return self.is_optional or len(self.element.outlines) != 1
+        return self.is_optional or len(self.element.shapes) != 1
 
     def _tensor(self, tracer: Tracer, value: Value) -> Tensor | Boxed:
         return Boxed(value, self.element) if self._is_boxed else Tensor(tracer, value)
 
-    def _stored(self, values: Iterator[Value]) -> Stored:
-        return Stored(next(values).type.dims[0], self.element, next(values))
+    def _stored(self, values: Iterator[Value]) -> RuntimeList:
+        return RuntimeList(next(values).type.dims[0], self.element, next(values))
 
 
 def flatten(tracer: Tracer, types: Sequence[ItemType], given: Sequence[Item]) -> list[Value]:

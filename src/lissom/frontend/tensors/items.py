@@ -21,34 +21,34 @@ from lissom.frontend.tensors import trees
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError, Tracer
 
-Outline: TypeAlias = tuple[Dim | None, ...]
+PartialShape: TypeAlias = tuple[Dim | None, ...]
 """A shape in which None is any size."""
 
 
 @dataclass(frozen=True)
-class Element:
-    """What is known of some tensors: an outline for each rank that they may have, by rank."""
+class TensorInfo:
+    """What is known of some tensors: a partial shape for each rank that they may have, in order."""
 
     dtype: DType
-    outlines: tuple[Outline, ...] = ()
+    shapes: tuple[PartialShape, ...] = ()
 
-    def __or__(self, other: Element) -> Element:
+    def __or__(self, other: TensorInfo) -> TensorInfo:
         if self.dtype != other.dtype:
             raise CompileError(f"a value cannot be of both {self.dtype} and {other.dtype}")
-        by_rank = {len(outline): outline for outline in self.outlines}
-        for outline in other.outlines:
-            known = by_rank.get(len(outline), outline)
-            pairs = zip(known, outline, strict=True)
-            by_rank[len(outline)] = tuple(a if a == b else None for a, b in pairs)
-        return Element(self.dtype, tuple(by_rank[rank] for rank in sorted(by_rank)))
+        by_rank = {len(partial): partial for partial in self.shapes}
+        for partial in other.shapes:
+            known = by_rank.get(len(partial), partial)
+            pairs = zip(known, partial, strict=True)
+            by_rank[len(partial)] = tuple(a if a == b else None for a, b in pairs)
+        return TensorInfo(self.dtype, tuple(by_rank[rank] for rank in sorted(by_rank)))
 
-    def without(self, symbols: Collection[Symbol]) -> Element:
+    def without(self, symbols: Collection[Symbol]) -> TensorInfo:
         """Forgets the sizes that depend on `symbols`, which are about to leave scope."""
 
         def kept(dim: Dim | None) -> Dim | None:
             return dim if dim is not None and sym.symbols(dim).isdisjoint(symbols) else None
 
-        return Element(self.dtype, tuple(tuple(map(kept, outline)) for outline in self.outlines))
+        return TensorInfo(self.dtype, tuple(tuple(map(kept, partial)) for partial in self.shapes))
 
 
 @dataclass(frozen=True)
@@ -56,11 +56,11 @@ class Boxed:
     """A tensor in a record, whose tag is its rank."""
 
     box: Value
-    element: Element
+    element: TensorInfo
 
 
 @dataclass(frozen=True)
-class Listed:
+class StaticList:
     """A sequence that exists only at compile time."""
 
     dtype: DType
@@ -71,32 +71,32 @@ class Listed:
         return len(self.tensors)
 
     @property
-    def element(self) -> Element:
-        element = Element(self.dtype)
+    def element(self) -> TensorInfo:
+        element = TensorInfo(self.dtype)
         for x in self.tensors:
             element |= element_of(x)
         return element
 
 
 @dataclass(frozen=True)
-class Computed:
+class LazyList:
     """A sequence whose tensors are only made where they are used, such as the slices of one."""
 
     length: Dim
-    element: Element
+    element: TensorInfo
     at: Callable[[Dim], Tensor]
 
 
 @dataclass(frozen=True)
-class Stored:
+class RuntimeList:
     """A sequence that is an array of boxes at run time."""
 
     length: Dim
-    element: Element
+    element: TensorInfo
     tree: Value
 
 
-TensorSequence: TypeAlias = Listed | Computed | Stored
+TensorSequence: TypeAlias = StaticList | LazyList | RuntimeList
 
 
 @dataclass(frozen=True)
@@ -104,18 +104,18 @@ class Maybe:
     """An optional that may be empty. One that is known not to be is just its content."""
 
     present: Dim
-    content: Boxed | Stored
+    content: Boxed | RuntimeList
 
     @property
-    def element(self) -> Element:
+    def element(self) -> TensorInfo:
         return self.content.element
 
 
 Item: TypeAlias = Tensor | Boxed | TensorSequence | Maybe
 
 
-def element_of(item: Item) -> Element:
-    return Element(item.dtype, (item.shape,)) if isinstance(item, Tensor) else item.element
+def element_of(item: Item) -> TensorInfo:
+    return TensorInfo(item.dtype, (item.shape,)) if isinstance(item, Tensor) else item.element
 
 
 def is_sequence(item: Item) -> bool:
@@ -123,8 +123,8 @@ def is_sequence(item: Item) -> bool:
 
 
 def absent(tracer: Tracer, dtype: DType, *, sequence: bool) -> Maybe:
-    empty, element = trees.nothing(tracer), Element(dtype)
-    return Maybe(0, Stored(0, element, empty) if sequence else Boxed(empty, element))
+    empty, element = trees.nothing(tracer), TensorInfo(dtype)
+    return Maybe(0, RuntimeList(0, element, empty) if sequence else Boxed(empty, element))
 
 
 def content(tracer: Tracer, item: Item) -> Tensor | Boxed | TensorSequence:
@@ -141,38 +141,38 @@ def box(x: Tensor | Boxed) -> Value:
 
 def opened(tracer: Tracer, x: Boxed) -> Tensor | Boxed:
     """The tensor itself, if it can only have one rank."""
-    if not x.element.outlines:
+    if not x.element.shapes:
         raise ShapeError("no tensor can be there")
-    [outline, *others] = x.element.outlines
-    return x if others else unpack(tracer, x.box, x.element.dtype, outline)
+    [partial, *others] = x.element.shapes
+    return x if others else unpack(tracer, x.box, x.element.dtype, partial)
 
 
-def unpack(tracer: Tracer, record: Value, dtype: DType, outline: Outline) -> Tensor:
-    """The tensor in a box, which is known to have this `outline`."""
-    shape = tuple(Symbol(tracer.fresh_name()) if dim is None else dim for dim in outline)
-    fresh = symbols_in(tuple(dim for dim, old in zip(shape, outline, strict=True) if old is None))
+def unpack(tracer: Tracer, record: Value, dtype: DType, partial: PartialShape) -> Tensor:
+    """The tensor in a box, which is known to have this `partial` shape."""
+    shape = tuple(Symbol(tracer.fresh_name()) if dim is None else dim for dim in partial)
+    fresh = symbols_in(tuple(dim for dim, old in zip(shape, partial, strict=True) if old is None))
     op = Unpack((TensorType(dtype, shape),), tuple(fresh))
     return Tensor(tracer, tracer.builder.emit(op, record))
 
 
-def stored(tracer: Tracer, sequence: TensorSequence) -> Stored:
-    if isinstance(sequence, Stored):
+def stored(tracer: Tracer, sequence: TensorSequence) -> RuntimeList:
+    if isinstance(sequence, RuntimeList):
         return sequence
     tree = trees.nothing(tracer)
-    if isinstance(sequence, Computed):
+    if isinstance(sequence, LazyList):
         at = sequence.at
         tree = trees.extend(tracer, tree, 0, sequence.length, lambda index: box(at(index)))
     else:
         for index, x in enumerate(sequence.tensors):
             tree = trees.append(tracer, tree, index, box(x))
-    return Stored(sequence.length, sequence.element, tree)
+    return RuntimeList(sequence.length, sequence.element, tree)
 
 
 def only_tensors(items: Sequence[Item], subject: str) -> list[Tensor]:
     """`items`, which messages call `subject`, where nothing else can be."""
     for item in items:
         if isinstance(item, Boxed):
-            ranks = " or ".join(str(len(outline)) for outline in item.element.outlines)
+            ranks = " or ".join(str(len(partial)) for partial in item.element.shapes)
             raise UnsupportedError(f"{subject} has rank {ranks}, which is not supported there")
         if not isinstance(item, Tensor):
             raise CompileError(f"{subject} must be a tensor, not a sequence or an optional")

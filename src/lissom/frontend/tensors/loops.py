@@ -97,7 +97,7 @@ def _trace(tracer: Tracer, first: Sequence[Item], body: ItemBody) -> _Step:
     """Traces `body` again, with wider items and types, until the states fit."""
 
     def first_types(items: Sequence[ItemType]) -> tuple[Type, ...]:
-        with tracer.rehearsal():
+        with tracer.dry_run():
             return types_of(item_types.flatten(tracer, items, first))
 
     items, mark = [ItemType.of(x) for x in first], len(tracer.functions)

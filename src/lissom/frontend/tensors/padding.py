@@ -11,7 +11,7 @@ from lissom.frontend.tensors.arithmetic import clip, minimum, remainder
 from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow, take
 from lissom.frontend.tensors.shaping import concat
-from lissom.frontend.tensors.sizes import checked_size, size_scalar, tamed
+from lissom.frontend.tensors.sizes import checked_size, clamp_index, size_scalar
 from lissom.frontend.tensors.tensor import Tensor
 
 IndexMap: TypeAlias = Callable[[Tensor, Dim], Tensor]
@@ -40,7 +40,7 @@ def pad_with_copies(
     # The last axis is gathered element by element, so it goes first, while it has fewest rows.
     for axis in reversed(range(x.rank)):
         if (before[axis], after[axis]) != (0, 0):
-            x = _pad_axis(x, axis, tamed(before[axis]), tamed(after[axis]), source)
+            x = _pad_axis(x, axis, clamp_index(before[axis]), clamp_index(after[axis]), source)
     return x
 
 

@@ -17,7 +17,7 @@ from lissom.frontend.tensors.indexing import slice_at, split_evenly
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.reductions import reduce
 from lissom.frontend.tensors.shaping import concat, unsqueeze
-from lissom.frontend.tensors.sizes import read_elements, size_scalar, tamed
+from lissom.frontend.tensors.sizes import clamp_index, read_elements, size_scalar
 from lissom.frontend.tensors.tensor import Tensor
 
 Activation: TypeAlias = Callable[[Tensor], Tensor]
@@ -137,5 +137,5 @@ def _checked_lengths(lengths: Tensor, steps: Dim) -> Tensor:
     [shortest], [longest] = (read_elements(reduce(fn, lengths, [0])) for fn in (Fn.MIN, Fn.MAX))
     message = "a sequence cannot have the length {0} in an input of {1} steps"
     lengths.tracer.require(sym.at_least(shortest, 0), message, shortest, steps)
-    lengths.tracer.require(sym.at_least(steps, tamed(longest)), message, longest, steps)
+    lengths.tracer.require(sym.at_least(steps, clamp_index(longest)), message, longest, steps)
     return lengths

@@ -15,19 +15,19 @@ from lissom.frontend.tensors.cumulative import running_sum
 from lissom.frontend.tensors.indexing import narrow, split
 from lissom.frontend.tensors.items import (
     Boxed,
-    Computed,
-    Element,
     Item,
-    Listed,
-    Stored,
+    LazyList,
+    RuntimeList,
+    StaticList,
+    TensorInfo,
     TensorSequence,
 )
 from lissom.frontend.tensors.loops import iterate
-from lissom.frontend.tensors.sizes import checked_size, read_elements, tamed
+from lissom.frontend.tensors.sizes import checked_size, clamp_index, read_elements
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError, Tracer
 
-MAX_LISTED = 64
+MAX_STATIC_LENGTH = 64
 """The most parts of a split that each get code of their own."""
 
 
@@ -42,32 +42,34 @@ def insert(
     """Without a position, at the end."""
     length, element = sequence.length, sequence.element | items.element_of(x)
     index = length if position is None else _index(tracer, sequence, position, length)
-    if isinstance(sequence, Listed) and isinstance(index, int):
-        return Listed(sequence.dtype, (*sequence.tensors[:index], x, *sequence.tensors[index:]))
+    if isinstance(sequence, StaticList) and isinstance(index, int):
+        return StaticList(sequence.dtype, (*sequence.tensors[:index], x, *sequence.tensors[index:]))
     old = items.stored(tracer, sequence)
     tree = trees.append(tracer, old.tree, index, items.box(x))
-    return _with_rest(tracer, Stored(index + 1, element, tree), old, index)
+    return _with_rest(tracer, RuntimeList(index + 1, element, tree), old, index)
 
 
 def erase(tracer: Tracer, sequence: TensorSequence, position: Dim) -> TensorSequence:
     index = _index(tracer, sequence, position, sequence.length - 1)
-    if isinstance(sequence, Listed) and isinstance(index, int):
-        return Listed(sequence.dtype, (*sequence.tensors[:index], *sequence.tensors[index + 1 :]))
+    if isinstance(sequence, StaticList) and isinstance(index, int):
+        return StaticList(
+            sequence.dtype, (*sequence.tensors[:index], *sequence.tensors[index + 1 :])
+        )
     old = items.stored(tracer, sequence)
-    return _with_rest(tracer, Stored(index, old.element, old.tree), old, index + 1)
+    return _with_rest(tracer, RuntimeList(index, old.element, old.tree), old, index + 1)
 
 
-def _with_rest(tracer: Tracer, head: Stored, old: Stored, start: Dim) -> Stored:
+def _with_rest(tracer: Tracer, head: RuntimeList, old: RuntimeList, start: Dim) -> RuntimeList:
     """`head`, followed by the tensors of `old` from `start` on."""
     count = checked_size(tracer, old.length - start)
     tree = trees.extend(
         tracer, head.tree, head.length, count, lambda n: trees.read(tracer, old.tree, start + n)
     )
-    return Stored(checked_size(tracer, head.length + old.length - start), head.element, tree)
+    return RuntimeList(checked_size(tracer, head.length + old.length - start), head.element, tree)
 
 
 def _index(tracer: Tracer, sequence: TensorSequence, position: Dim, last: Dim) -> Dim:
-    length, near = sequence.length, tamed(position)
+    length, near = sequence.length, clamp_index(position)
     message = "position {0} is out of range for a sequence of length {1}"
     inside = sym.at_least(near, -length) * sym.at_least(last, near)
     tracer.require(inside, message, position, length)
@@ -75,9 +77,9 @@ def _index(tracer: Tracer, sequence: TensorSequence, position: Dim, last: Dim) -
 
 
 def _read(tracer: Tracer, sequence: TensorSequence, index: Dim) -> Tensor | Boxed:
-    if isinstance(sequence, Computed):
+    if isinstance(sequence, LazyList):
         return sequence.at(index)
-    if isinstance(sequence, Stored):
+    if isinstance(sequence, RuntimeList):
         box = trees.read(tracer, sequence.tree, index)
         return items.opened(tracer, Boxed(box, sequence.element))
     tensors = sequence.tensors
@@ -98,7 +100,7 @@ def split_by_size(x: Tensor, axis: int, size: Dim, *, keep_axis: bool = True) ->
     """Parts of `size`, of which the last may be shorter."""
     tracer, axis = x.tracer, x.axis(axis)
     tracer.require(sym.at_least(size, 1), "the parts must have a positive size, not {0}", size)
-    length, size = x.shape[axis], checked_size(tracer, tamed(size))
+    length, size = x.shape[axis], checked_size(tracer, clamp_index(size))
     count = checked_size(tracer, sym.ceildiv(length, size))
     is_even = count * size == length
 
@@ -108,15 +110,15 @@ def split_by_size(x: Tensor, axis: int, size: Dim, *, keep_axis: bool = True) ->
         return piece if keep_axis else shaping.squeeze(piece, [axis])
 
     middle = [size if is_even else None] * keep_axis
-    outline = (*x.shape[:axis], *middle, *x.shape[axis + 1 :])
-    return _parts(Computed(count, Element(x.dtype, (outline,)), part))
+    partial = (*x.shape[:axis], *middle, *x.shape[axis + 1 :])
+    return _parts(LazyList(count, TensorInfo(x.dtype, (partial,)), part))
 
 
 def split_by_sizes(x: Tensor, axis: int, sizes: Tensor) -> TensorSequence:
     """One part for each element of the integer vector `sizes`."""
     tracer, axis, [count] = x.tracer, x.axis(axis), sizes.shape
-    if isinstance(count, int) and count <= MAX_LISTED:
-        return Listed(x.dtype, tuple(split(x, axis, read_elements(sizes))))
+    if isinstance(count, int) and count <= MAX_STATIC_LENGTH:
+        return StaticList(x.dtype, tuple(split(x, axis, read_elements(sizes))))
     length = x.shape[axis]
     message = "an axis of size {0} cannot be split into parts that add up to {1}"
     if (size := _repeated_number(sizes)) is not None and size > 0:
@@ -129,13 +131,13 @@ def split_by_sizes(x: Tensor, axis: int, sizes: Tensor) -> TensorSequence:
     tracer.require_equal(length, read_elements(narrow(offsets, 0, count, 1))[0], message)
 
     def part(index: Dim) -> Tensor:
-        start, end = map(tamed, read_elements(narrow(offsets, 0, index, 2)))
+        start, end = map(clamp_index, read_elements(narrow(offsets, 0, index, 2)))
         tracer.require(sym.at_least(length, end), message, length, end)
         return narrow(x, axis, checked_size(tracer, start), checked_size(tracer, end - start))
 
-    outline = (*x.shape[:axis], None, *x.shape[axis + 1 :])
+    partial = (*x.shape[:axis], None, *x.shape[axis + 1 :])
     # Every part is made at once, so that a bad size is an error wherever it is.
-    return items.stored(tracer, Computed(count, Element(x.dtype, (outline,)), part))
+    return items.stored(tracer, LazyList(count, TensorInfo(x.dtype, (partial,)), part))
 
 
 def _repeated_number(x: Tensor) -> int | None:
@@ -146,9 +148,9 @@ def _repeated_number(x: Tensor) -> int | None:
     return None if number is None else int(number)
 
 
-def _parts(sequence: Computed) -> TensorSequence:
-    if isinstance(sequence.length, int) and sequence.length <= MAX_LISTED:
-        return Listed(sequence.element.dtype, tuple(map(sequence.at, range(sequence.length))))
+def _parts(sequence: LazyList) -> TensorSequence:
+    if isinstance(sequence.length, int) and sequence.length <= MAX_STATIC_LENGTH:
+        return StaticList(sequence.element.dtype, tuple(map(sequence.at, range(sequence.length))))
     return sequence
 
 
@@ -168,8 +170,8 @@ def map_sequences(
         pairs = zip(so_far, results, strict=True)
         return 1, [insert(tracer, _sequence(old), _tensor(x)) for old, x in pairs], []
 
-    results: list[Item] = [Listed(dtype, ()) for dtype in dtypes]
-    if not isinstance(length, int) or length > MAX_LISTED:
+    results: list[Item] = [StaticList(dtype, ()) for dtype in dtypes]
+    if not isinstance(length, int) or length > MAX_STATIC_LENGTH:
         return iterate(tracer, length, 1, results, step)[0]
     for index in range(length):
         results = step(index, results)[1]
@@ -179,7 +181,7 @@ def map_sequences(
 def join(tracer: Tracer, sequence: TensorSequence, axis: int, *, new_axis: bool) -> Tensor | Boxed:
     """The tensors one after another along `axis`, which is a new one if `new_axis`."""
     tracer.require(sym.at_least(sequence.length, 1), "an empty sequence cannot be joined")
-    if isinstance(sequence, Listed) and all(isinstance(x, Tensor) for x in sequence.tensors):
+    if isinstance(sequence, StaticList) and all(isinstance(x, Tensor) for x in sequence.tensors):
         tensors = items.only_tensors(sequence.tensors, "an element")
         return shaping.stack(tensors, axis) if new_axis else shaping.concat(tensors, axis)
 
@@ -188,7 +190,7 @@ def join(tracer: Tracer, sequence: TensorSequence, axis: int, *, new_axis: bool)
         if new_axis:
             return [shaping.move_axis(_stacked(same, first), 0, axis)]
         along = first.axis(axis)
-        if same.element.outlines[0][along] is None:
+        if same.element.shapes[0][along] is None:
             return [_ragged(tracer, same, along)]
         shape = list(first.shape)
         shape[along] *= same.length
@@ -199,7 +201,7 @@ def join(tracer: Tracer, sequence: TensorSequence, axis: int, *, new_axis: bool)
     return _tensor(result)
 
 
-def _with_rank(tracer: Tracer, sequence: TensorSequence, rank: int) -> Computed:
+def _with_rank(tracer: Tracer, sequence: TensorSequence, rank: int) -> LazyList:
     """`sequence`, whose tensors are required to have `rank`."""
 
     def checked(x: Tensor) -> list[Item]:
@@ -212,11 +214,11 @@ def _with_rank(tracer: Tracer, sequence: TensorSequence, rank: int) -> Computed:
         found = checked(x) if isinstance(x, Tensor) else for_each_rank(tracer, x, checked)
         return items.only_tensors(found, "an element")[0]
 
-    outlines = tuple(outline for outline in sequence.element.outlines if len(outline) == rank)
-    return Computed(sequence.length, Element(sequence.element.dtype, outlines), read)
+    shapes = tuple(partial for partial in sequence.element.shapes if len(partial) == rank)
+    return LazyList(sequence.length, TensorInfo(sequence.element.dtype, shapes), read)
 
 
-def _stacked(sequence: Computed, first: Tensor) -> Tensor:
+def _stacked(sequence: LazyList, first: Tensor) -> Tensor:
     def row(index: Dim, _: Sequence[Tensor]) -> tuple[list[Tensor], list[Tensor]]:
         return [], [shaping.conform(sequence.at(index), first.shape, "a tensor to be joined")]
 
@@ -243,7 +245,7 @@ def _ragged(tracer: Tracer, sequence: TensorSequence, axis: int) -> Item:
             return items.only_tensors(merged, "an element")[0]
 
         count = sym.ceildiv(old.length, 2)
-        return sym.at_least(count, 2), [Computed(count, old.element, pair)], []
+        return sym.at_least(count, 2), [LazyList(count, old.element, pair)], []
 
     [last], _ = iterate(tracer, None, sym.at_least(sequence.length, 2), [sequence], halve)
     return _read(tracer, _sequence(last), 0)

@@ -126,7 +126,7 @@ def _may_overflow(dim: Dim) -> bool:
     )
 
 
-def tamed(dim: Dim) -> Dim:
+def clamp_index(dim: Dim) -> Dim:
     """Clamps an offset along an axis to just beyond the longest possible axis.
 
     Exporters write INT64_MAX for "the end", on which arithmetic would overflow.

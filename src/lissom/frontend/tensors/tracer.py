@@ -80,7 +80,7 @@ class Tracer:
             self.builder, self._facts = self._enclosing.pop(), facts
 
     @contextlib.contextmanager
-    def rehearsal(self) -> Iterator[None]:
+    def dry_run(self) -> Iterator[None]:
         """Discards all that is traced within. It is for finding the types of results."""
         mark = len(self.functions)
         with self.inside(self.builder.nested()):

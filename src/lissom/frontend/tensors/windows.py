@@ -12,7 +12,7 @@ from lissom.compiler.ops import Conv, Pool, Window
 from lissom.compiler.sym import Dim, Shape
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.shaping import conform, move_axis, transpose, view
-from lissom.frontend.tensors.structure import unknown
+from lissom.frontend.tensors.static_values import not_static_error
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError
 
@@ -31,7 +31,7 @@ def padded_to_same(window: Window, spatial: Shape, *, extra_first: bool) -> Wind
 def filter_taps(weights: Tensor) -> tuple[int, ...]:
     """The spatial sizes of a convolution's weights."""
     if not is_concrete(weights.shape):
-        raise unknown(weights.tracer, "the shape of the weights", *weights.shape)
+        raise not_static_error(weights.tracer, "the shape of the weights", *weights.shape)
     return concrete(weights.shape[2:])
 
 

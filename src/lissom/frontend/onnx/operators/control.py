@@ -27,7 +27,7 @@ from lissom.frontend.tensors.shaping import (
     reshape,
     view,
 )
-from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar, tamed
+from lissom.frontend.tensors.sizes import checked_size, clamp_index, read_elements, size_scalar
 from lissom.frontend.tensors.tensor import constant
 from lissom.frontend.tensors.tracer import escape
 
@@ -46,7 +46,7 @@ def _if(node: Node) -> list[Item]:
 
 @converts("Loop")
 def _loop(node: Node) -> list[Item]:
-    limit = None if node.optional(0) is None else tamed(node.size(0))
+    limit = None if node.optional(0) is None else clamp_index(node.size(0))
     starts = 1 if node.optional(1) is None else node.size(1)
     first = [x for x in node.operands[2:] if x is not None]
     graph = node.attributes["body"].g

@@ -12,7 +12,7 @@ from lissom.frontend.tensors import ShapeError, Tensor, selection
 from lissom.frontend.tensors.arithmetic import maximum, minimum, where
 from lissom.frontend.tensors.indexing import narrow, split, take, take_along_axis
 from lissom.frontend.tensors.shaping import concat, conform, ravel, unsqueeze
-from lissom.frontend.tensors.sizes import checked_size, require_true, tamed
+from lissom.frontend.tensors.sizes import checked_size, clamp_index, require_true
 from lissom.frontend.tensors.sorting import positions_of_first
 
 
@@ -57,7 +57,7 @@ def _non_max_suppression(node: Node) -> Tensor:
     corners = concat([minimum(first, second), maximum(first, second)], 2)
 
     most = 0 if node.optional(2) is None else node.size(2)
-    limit = checked_size(tracer, sym.minimum(sym.maximum(tamed(most), 0), count))
+    limit = checked_size(tracer, sym.minimum(sym.maximum(clamp_index(most), 0), count))
     overlap = scores.scalar(0) if node.optional(3) is None else node.scalar(3)
     require_true((overlap >= 0) & (overlap <= 1), "'iou_threshold' must lie between 0 and 1")
     if node.optional(4) is not None:

@@ -11,18 +11,18 @@ from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.onnx.value_types import ValueType
 from lissom.frontend.tensors import ShapeError, Tensor, items, sequences
-from lissom.frontend.tensors.items import Boxed, Item, Listed, Maybe, TensorSequence
+from lissom.frontend.tensors.items import Boxed, Item, Maybe, StaticList, TensorSequence
 from lissom.frontend.tensors.sizes import size_scalar
 
 
 @converts("SequenceEmpty")
 def _empty(node: Node) -> Item:
-    return Listed(node.dtype("dtype", F32), ())
+    return StaticList(node.dtype("dtype", F32), ())
 
 
 @converts("SequenceConstruct")
 def _construct(node: Node) -> Item:
-    return Listed(node.input().dtype, tuple(node.inputs))
+    return StaticList(node.input().dtype, tuple(node.inputs))
 
 
 @converts("SequenceLength")
@@ -82,7 +82,7 @@ def _map(node: Node) -> list[Item]:
         declared = [ValueType.of(info.type) for info in node.attributes["body"].g.output]
         if all(type_.tensor.elem_type for type_ in declared):
             return [type_.dtype for type_ in declared]
-        with tracer.rehearsal():
+        with tracer.dry_run():
             return [items.element_of(x).dtype for x in body([*map(first, mapped)])]
 
     def first(sequence: TensorSequence) -> Tensor | Boxed:

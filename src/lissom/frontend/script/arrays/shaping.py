@@ -26,7 +26,7 @@ from lissom.frontend.script.types import ListLiteral
 from lissom.frontend.script.values import Value, describe
 from lissom.frontend.tensors import Tensor, Tracer, indexing, shaping
 from lissom.frontend.tensors.broadcasting import with_rank
-from lissom.frontend.tensors.sizes import checked_size, size_scalar, tamed
+from lissom.frontend.tensors.sizes import checked_size, clamp_index, size_scalar
 
 _MAX_PARTS = 1024
 
@@ -159,7 +159,7 @@ def _amounts(tracer: Tracer, widths: Value, rank: int) -> list[list[Dim]]:
     if len(pairs) not in (1, rank) or any(len(pair) not in (1, 2) for pair in pairs):
         raise CompileError(f"pad_width must be a number, a pair, or {rank} pairs")
     for amount in itertools.chain(*pairs):
-        tracer.require(sym.at_least(tamed(amount), 0), "cannot pad by {0} elements", amount)
+        tracer.require(sym.at_least(clamp_index(amount), 0), "cannot pad by {0} elements", amount)
     return pairs * rank if len(pairs) == 1 else pairs
 
 

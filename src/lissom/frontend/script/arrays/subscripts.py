@@ -16,7 +16,7 @@ from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
 from lissom.frontend.tensors.indexing import narrow, slice_axis, take, take_coordinates
 from lissom.frontend.tensors.shaping import broadcast_to, stack, transpose, unsqueeze, view
-from lissom.frontend.tensors.sizes import tamed
+from lissom.frontend.tensors.sizes import clamp_index
 
 
 @with_float64
@@ -76,7 +76,7 @@ def _slice(x: Tensor, axis: int, key: slice) -> Tensor:
     def bound(value: Value, default: Dim) -> Dim:
         return default if value is None else as_int(x.tracer, value)
 
-    step = tamed(bound(key.step, 1))
+    step = clamp_index(bound(key.step, 1))
     forward, beyond = sym.at_least(step, 1), MAX_SIZE + 1
     start = bound(key.start, forward - 1)
     stop = bound(key.stop, sym.select(forward, beyond, -beyond))

@@ -26,7 +26,7 @@ from lissom.frontend.tensors.shaping import (
     unsqueeze,
     view,
 )
-from lissom.frontend.tensors.sizes import checked_size, size_scalar, tamed
+from lissom.frontend.tensors.sizes import checked_size, clamp_index, size_scalar
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.registry import converts, converts_directly
 from lissom.frontend.torch.scalars import Scalar
@@ -59,7 +59,9 @@ def sliced(
 
 def _narrow(x: Tensor, axis: int, start: Dim, count: Dim) -> Tensor:
     length, count = x.shape[axis], checked_size(x.tracer, count)
-    start = checked_size(x.tracer, tamed(start) + length * sym.at_least(-1, tamed(start)))
+    start = checked_size(
+        x.tracer, clamp_index(start) + length * sym.at_least(-1, clamp_index(start))
+    )
     message = "{0} elements from {1} on do not lie in an axis of size {2}"
     x.tracer.require(sym.at_least(length, start + count), message, count, start, length)
     return narrow(x, axis, start, count)

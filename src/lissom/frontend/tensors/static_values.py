@@ -14,7 +14,7 @@ from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.tensors.tracer import Tracer
 
 
-class OpenStructureError(CompileError):
+class NotStaticError(CompileError):
     """The program compiles once more is known about its inputs.
 
     It needs the values of `inputs`, the sizes of the named `dimensions`, or the shapes of the
@@ -35,25 +35,25 @@ class OpenStructureError(CompileError):
         self.shapes = frozenset(shapes)
 
 
-class _LoopDependentError(OpenStructureError, UnsupportedError):
+class _LoopDependentError(NotStaticError, UnsupportedError):
     """What must be static changes within a loop, so no input can fix it."""
 
 
-def unknown(tracer: Tracer, subject: str, *needed: Value | Dim) -> OpenStructureError:
+def not_static_error(tracer: Tracer, subject: str, *needed: Value | Dim) -> NotStaticError:
     """Says what a user must fix to make constants of `needed`, which it calls `subject`."""
     binders = {symbol: node for node in tracer.visible_nodes() for symbol in node.op.binds}
     sizes = sym.symbols(*(x for x in needed if not isinstance(x, Value)))
     values, symbols = _sources([*sizes, *(x for x in needed if isinstance(x, Value))], binders)
     start = f"{subject} must be known at compile time: fix the"
     if names := sorted({value.name for value in values} - {""}):
-        return OpenStructureError(f"{start} input {_listed(names)} with params=", inputs=names)
+        return NotStaticError(f"{start} input {_listed(names)} with params=", inputs=names)
     if names := sorted(symbol.name for symbol in symbols if not symbol.name.startswith("?")):
         message = f"{start} dimension {_listed(names)} with shapes="
-        return OpenStructureError(message, dimensions=names)
+        return NotStaticError(message, dimensions=names)
     params = (value for value in tracer.params if not symbols.isdisjoint(value.type.dims))
     if names := sorted(value.name for value in params):
         message = f"{start} shape of the input {_listed(names)} with shapes="
-        return OpenStructureError(message, shapes=names)
+        return NotStaticError(message, shapes=names)
     return _LoopDependentError(
         f"{subject} must be known at compile time: one that changes within a loop is not supported"
     )
