@@ -135,7 +135,7 @@ def _search(
     workload: Workload, trials: int, options: argparse.Namespace, seed: int, *, is_guided: bool
 ) -> list[Trial]:
     """The trials of the kernel that had most."""
-    settings = tuner.Options(
+    settings = tuner.TuningOptions(
         [workload.make_inputs()],
         threads=options.threads,
         seed=seed,

@@ -22,11 +22,14 @@ if TYPE_CHECKING:
     import onnx
     from torch.export import ExportedProgram
 
-    from lissom.tuning.devices import Remote
+    from lissom.device_session import Remote
     from lissom.tuning.report import TuningReport
     from lissom.tuning.samples import Examples
 
-Model: TypeAlias = "str | os.PathLike[str] | onnx.ModelProto | ExportedProgram | ScriptFunction | Sequence[ScriptFunction]"
+Model: TypeAlias = (
+    "str | os.PathLike[str] | onnx.ModelProto | ExportedProgram"
+    " | ScriptFunction | Sequence[ScriptFunction]"
+)
 
 
 def compile(  # noqa: A001
@@ -56,6 +59,12 @@ def compile(  # noqa: A001
             convolutions. docs/precision.md says what each costs and gains.
         tuning: a file from `tune`. A `TuningWarning` tells of records that do not apply.
         fuse: False gives each of the model's nodes its own kernels, for debugging.
+
+    Returns:
+        An executable to run with a `VirtualMachine`, or to `save`.
+
+    Raises:
+        CompileError: The model cannot be read or compiled, or an option is wrong.
     """
     options = CompileOptions(target, target_host, params, shapes, precision, tuning, fuse)
     return compile_model(model, options).executable()
@@ -96,10 +105,18 @@ def tune(
         threads: as for the `VirtualMachine` that is to run the model.
         seed: for the search's draws.
         progress: whether to show the tasks on standard error.
+
+    Returns:
+        The latency before and after, and what was tried.
+
+    Raises:
+        CompileError: As for `compile`.
+        InputError: `inputs` do not fit the function.
+        RemoteError: The device cannot be reached, or was lost for good.
     """
     from lissom.tuning import tuner
     from lissom.tuning.budget import Budget
-    from lissom.tuning.samples import listed
+    from lissom.tuning.samples import example_list
 
     budget = Budget(seconds, trials)
     if not isinstance(target, str):
@@ -107,5 +124,6 @@ def tune(
     if not isinstance(seed, Integral):
         raise Error(f"seed must be an integer, not {seed!r}")
     compiling = CompileOptions(target, params=params, shapes=shapes, precision=precision)
-    options = tuner.Options(listed(inputs), remote, function, threads, int(seed), progress, device)
+    examples = example_list(inputs)
+    options = tuner.TuningOptions(examples, remote, function, threads, int(seed), progress, device)
     return tuner.tune(compile_model(model, compiling), path, budget, options)

@@ -9,7 +9,7 @@ import lissom
 from lissom import suite
 from lissom.cli.main import main
 from lissom.compiler.backends.gpu import gpu_schedule
-from lissom.compiler.emit import kernels
+from lissom.compiler.backends.opencl import backend
 from lissom.runtime.device import describe_accelerator
 from support.c_programs import ROOT, Example, build_with_cmake
 from support.onnx_models import assert_same, onnx_runtime
@@ -90,7 +90,7 @@ def test_the_tuner_finds_better_tiles_and_compile_applies_them(tmp_path, monkeyp
     def worst(definition, gpu):
         return gpu_schedule(definition, gpu, lambda _name, _default, options: options[0])
 
-    monkeypatch.setattr(kernels, "gpu_schedule", worst)
+    monkeypatch.setattr(backend, "gpu_schedule", worst)
     path, options = tmp_path / "tuning.db", {"inputs": {"n": 512}, "progress": False}
     report = lissom.tune(dense_model(), path, target="opencl", trials=3, **options)
     [task] = report.tasks

@@ -82,11 +82,11 @@ def use_and_drop():
     del session
 
 def open_another():
-    from lissom.tuning.devices import open_devices
+    from lissom.tuning.private_server import private_server
 
     with connect() as own:
         assert echoes(own)
-    assert "cannot serve or tune" in error_of(open_devices(None).__enter__)
+    assert "cannot serve or tune" in error_of(private_server().__enter__)
 
 def be_refused():
     assert "the token is wrong" in error_of(lambda: connect(token="another"))

@@ -13,11 +13,11 @@ import pytest
 
 import lissom
 from lissom import suite as s
+from lissom.measure.resources import tree_memory
 from lissom.processes.worker import call_in_child
 from lissom.runtime.cpus import optional_host_features
 from lissom.suite import executors, runner
 from lissom.suite.builtin.feeds import normal
-from lissom.suite.compiling import tree_memory
 from support.onnx_models import parse
 from support.pools import Cluster, wait_until
 from support.servers import Server
@@ -221,8 +221,8 @@ def test_a_resumed_run_drops_the_turns_of_files_that_have_changed(file, monkeypa
 def test_turns_go_on_until_five_agree(file, monkeypatch, rounds, times, stolen, count):
     found = {"samples": [1], "stolen_share": stolen, "peak_bytes": 1, "outputs": []}
     turns = (found | {"fastest_seconds": seconds} for seconds in times)
-    monkeypatch.setattr(executors._Here, "measure", lambda *_: next(turns))
-    monkeypatch.setattr(runner, "_judged", lambda run, *_: run)
+    monkeypatch.setattr(executors.Executor, "measure", lambda *_: next(turns))
+    monkeypatch.setattr(runner, "_with_checked_outputs", lambda run, *_: run)
     monkeypatch.chdir(file.parent)
     [result] = run(s.Suite(s.load_suite(file).run_configs[1]), rounds=rounds).runs.values()
     assert [turn.fastest_seconds for turn in result.turns] == list(times[:count])

@@ -9,13 +9,13 @@ import pytest
 
 from lissom import suite as s
 from lissom.suite import executors, runner
-from lissom.suite.sharing import SharedMachine
+from lissom.suite.sharing import MachineLock
 from support.pools import wait_until
 
 HOLD = """
 import time
-from lissom.suite.sharing import SharedMachine
-with SharedMachine(print).alone():
+from lissom.suite.sharing import MachineLock
+with MachineLock(print).hold():
     print(flush=True)
     time.sleep(100)
 """
@@ -43,8 +43,8 @@ def test_two_suites_on_one_machine_alternate(file, cache, monkeypatch):
             wait_until(lambda: someone_waits(cache))
         return {"samples": [1], "fastest_seconds": 1, "peak_bytes": 1, "outputs": []}
 
-    monkeypatch.setattr(executors._Here, "measure", measure)
-    monkeypatch.setattr(runner, "_judged", lambda run, *_: run)
+    monkeypatch.setattr(executors.Executor, "measure", measure)
+    monkeypatch.setattr(runner, "_with_checked_outputs", lambda run, *_: run)
     suite = s.Suite(s.load_suite(file).run_configs[1], folder=file.parent)
     with ThreadPoolExecutor(2) as threads:
         both = [threads.submit(s.run_suite, suite, x, rounds=rounds) for x in ("a.json", "b.json")]
@@ -57,7 +57,7 @@ def test_a_killed_suite_frees_the_machine(cache):
     said = []
 
     def step():
-        with SharedMachine(said.append).alone():
+        with MachineLock(said.append).hold():
             return "done"
 
     holder = subprocess.Popen([sys.executable, "-c", HOLD], stdout=subprocess.PIPE)

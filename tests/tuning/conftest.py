@@ -1,6 +1,6 @@
 import pytest
 
-from lissom.compiler.emit import kernels
+from lissom.compiler.backends.cpu.backend import CpuBackend
 from lissom.compiler.loop.schedule import Schedule
 
 
@@ -12,4 +12,4 @@ def path(tmp_path):
 @pytest.fixture
 def slow_defaults(monkeypatch):
     """Untuned kernels are plain scalar loops, so that a search wins whatever the noise."""
-    monkeypatch.setattr(kernels, "default_schedule", lambda kernel, _: Schedule.plain(kernel))
+    monkeypatch.setattr(CpuBackend, "schedule", lambda _, kernel, target: Schedule.plain(kernel))

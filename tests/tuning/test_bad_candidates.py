@@ -9,7 +9,7 @@ import pytest
 import lissom
 from lissom.compiler.backends.llvm import driver
 from lissom.compiler.backends.platform import find_platform
-from lissom.tuning import builders, runner, variants
+from lissom.tuning import builders, session, variants
 from lissom.tuning.trial_program import trial_image
 from support.onnx_models import compilation, parse
 from support.tuning import assert_dense_is_right, dense_model, normal, query
@@ -49,7 +49,7 @@ def test_bad_candidates_are_recorded_and_never_chosen(path, slow_defaults, monke
         return real(self, schedule, 1e-3 if fault else seconds, worker)
 
     monkeypatch.setattr(builders.Builders, "_build", build)
-    monkeypatch.setattr(runner, "_GRACE_SECONDS", 1)
+    monkeypatch.setattr(session, "_GRACE_SECONDS", 1)
     report = lissom.tune(dense_model(), path, trials=8, inputs={"n": 64}, progress=False)
     failed = query(path, "SELECT status, trace FROM trials WHERE status != 'ok' AND ratio IS NULL")
     assert {status for status, _ in failed} == {*CODE, "unbuilt"}

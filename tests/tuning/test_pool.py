@@ -1,7 +1,7 @@
 import pytest
 
 import lissom
-from lissom.tuning.runner import VariantRunner
+from lissom.tuning.session import TuningSession
 from support.pools import KEY, Cluster
 from support.tuning import assert_dense_is_right, dense_model, normal, query
 
@@ -10,17 +10,17 @@ from support.tuning import assert_dense_is_right, dense_model, normal, query
 def test_a_device_is_killed_midway_and_its_trials_go_to_the_other(
     path, tmp_path, slow_defaults, monkeypatch
 ):
-    addresses, duel = [], VariantRunner.duel
+    addresses, compare = [], TuningSession.compare
     with Cluster(tmp_path) as cluster:
 
-        def duel_or_die(station, *arguments):
-            addresses.append(station.connect().address)
+        def compare_or_die(session, *arguments):
+            addresses.append(session.connect().address)
             if addresses[-1] == victim.address and addresses.count(victim.address) == 3:
                 victim.kill()
-            return duel(station, *arguments)
+            return compare(session, *arguments)
 
         victim = cluster.devices[0]
-        monkeypatch.setattr(VariantRunner, "duel", duel_or_die)
+        monkeypatch.setattr(TuningSession, "compare", compare_or_die)
         report = lissom.tune(
             dense_model(),
             path,

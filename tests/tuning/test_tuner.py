@@ -81,7 +81,7 @@ def test_an_earlier_winner_stays_when_a_run_finds_nothing(path, slow_defaults):
 def test_a_loss_with_other_threads_leaves_a_winner_in_place(path, slow_defaults, monkeypatch):
     tune(path, threads=1)
     winner = compile_quietly(dense_model(), path)._image
-    monkeypatch.setattr(validation, "_WORTHWHILE", 0)
+    monkeypatch.setattr(validation, "_MAX_WINNING_RATIO", 0)
     assert tune(path, trials=0, threads=2).speedup == 1
     with pytest.warns(lissom.TuningWarning, match="other threads or sizes"):
         assert lissom.compile(dense_model(), tuning=path)._image == winner
@@ -160,7 +160,7 @@ def test_each_function_keeps_its_winners(path, slow_defaults):
 @pytest.mark.slow
 def test_the_end_of_the_seconds_cuts_a_round_short_and_blames_no_candidate(path, monkeypatch):
     monkeypatch.setattr(Budget, "elapsed", property(lambda budget: 100 * budget.trials_done))
-    monkeypatch.setattr(validation, "_MOST_SECONDS", 0.1)
+    monkeypatch.setattr(validation, "_MAX_SECONDS", 0.1)
     report = tune(path, trials=None, seconds=250)
     assert (report.trials, trial_count(path), report.seconds) == (3, 3, 300)
 

@@ -1,33 +1,29 @@
 """Reads a command's inputs from NumPy files, writes its outputs, and describes both."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from numpy.typing import NDArray
+from typing import Any
 
 from lissom.cli import terminal
 from lissom.cli.options import parse_assignments, parse_sizes
+from lissom.device_session import AnyVirtualMachine
 from lissom.errors import ExecutionError, InputError
-from lissom.measure.inputs import accepted_inputs
+from lissom.measure.inputs import PartialInputs, accepted_inputs
 from lissom.measure.leaves import input_leaves, nest_inputs
 from lissom.profiling.archives import read_archive, read_array
+from lissom.runtime.inputs import Array
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import Signature
 
-if TYPE_CHECKING:
-    from lissom.cli.place import Machine
-
-Arrays = dict[str, NDArray[Any]]
+Arrays = dict[str, Array]
 
 
 @dataclass(frozen=True)
-class InputRequest:
+class InputRequest(PartialInputs):
     """What `--inputs`, `--input` and `--dim` ask for, read early so that mistakes show early."""
 
-    given: Arrays
-    sizes: dict[str, int]
     files: list[Path]
 
     @classmethod
@@ -42,7 +38,7 @@ class InputRequest:
         given |= {name: read_array(file) for name, file in paths.items()}
         return cls(given, parse_sizes(dims), [*paths.values(), *([archive] if archive else [])])
 
-    def run(self, vm: "Machine", signature: Signature, function: str) -> tuple[Arrays, Any]:
+    def run(self, vm: AnyVirtualMachine, signature: Signature, function: str) -> tuple[Arrays, Any]:
         """The inputs, completed with made-up ones that the function accepts, and its result."""
         leaves = input_leaves(signature)
         for leaf in leaves:
@@ -62,9 +58,18 @@ class InputRequest:
         return inputs, outcome
 
 
-def describe(name: str, tensor: NDArray[Any] | Parameter) -> dict[str, object]:
+def describe(name: str, tensor: Array | Parameter) -> dict[str, object]:
     return {"name": name, "dtype": dtype_text(tensor), "shape": tensor.shape}
 
 
-def dtype_text(tensor: NDArray[Any] | Parameter) -> str:
+def finite_json(item: Any) -> Any:
+    """Spells each NaN and infinity as a string, since JSON has none."""
+    if isinstance(item, dict):
+        return {key: finite_json(value) for key, value in item.items()}
+    if isinstance(item, list | tuple):
+        return list(map(finite_json, item))
+    return str(item) if isinstance(item, float) and not math.isfinite(item) else item
+
+
+def dtype_text(tensor: Array | Parameter) -> str:
     return "str" if tensor.dtype.kind == "U" else str(tensor.dtype)

@@ -4,58 +4,48 @@ import time
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Option
+from typer import Option
 
-import lissom
 from lissom.cli import options, terminal
 from lissom.cli.model import EXECUTABLE_SUFFIX, ModelArgument
-from lissom.cli.place import open_place, parse_place
-from lissom.runtime.files import starts_like_executable
+from lissom.cli.running import open_session
+from lissom.errors import Error
+from lissom.runtime.drivers import DRIVERS
+from lissom.runtime.files import save, starts_like_executable
 
 
 def compile_model(
-    location: Annotated[
-        str,
-        Argument(
-            metavar="MODEL", help="An .onnx, .pt2 or .lir file, or hf://owner/repo/model.onnx."
-        ),
-    ],
+    location: options.SourceModel,
     output: Annotated[
         Path | None,
         Option("--output", "-o", metavar="FILE.lsm", help="Default: MODEL's name with .lsm."),
     ] = None,
-    targets: options.Targets = None,
-    shapes: options.Shapes = None,
-    precision: options.Precision = None,
-    tuning: options.Tuning = None,
+    *,
+    compiling: options.CompileFlags,
     threads: Annotated[
         int | None,
         Option("--threads", min=1, metavar="N", help="Follow --tuning's verdicts for N threads."),
     ] = None,
     fuse: options.Fuse = True,
     device: options.Device = None,
-    remote: options.Remote = None,
-    pool: options.Pool = None,
-    key: options.Key = None,
+    where: options.RemoteFlags,
     as_json: options.Json = False,
 ) -> None:
     """Compile a model, for all its input sizes, into one file."""
-    if threads and not tuning:
-        raise lissom.Error("--threads needs --tuning: a compiled model runs with any number")
-    model = ModelArgument(
-        location, targets, shapes, precision, fuse=fuse, tuning=tuning, threads=threads
-    )
+    if threads and not compiling.tuning:
+        raise Error("--threads needs --tuning: a compiled model runs with any number")
+    model = ModelArgument(location, compiling, fuse=fuse, threads=threads)
     source = model.source(needed_by="compile")
     output = output or _default_output(source)
     model.check_output(output)
-    config = parse_place(remote, pool, key)
-    if config and targets and targets != ["opencl"]:
-        raise lissom.Error("give --target, or a device to ask for its target, but not both")
-    with open_place(config, device) as place:
-        model = place.aim(model)
+    # A bare kind of accelerator still leaves the device to say which target it is.
+    if where.config() and compiling.targets and compiling.targets not in ([x] for x in DRIVERS):
+        raise Error("give --target, or a device to ask for its target, but not both")
+    with open_session(where, device) as session:
+        model = model.for_session(session)
 
     start = time.perf_counter()
-    lissom.save(model.executable(), output)
+    save(model.executable(), output)
     seconds = time.perf_counter() - start
 
     size = output.stat().st_size
@@ -69,7 +59,7 @@ def _default_output(source: Path) -> Path:
     """It may replace an earlier build, but no other file, since the user has not named it."""
     output = Path(source.stem + EXECUTABLE_SUFFIX)
     if output.is_file() and output.stat().st_size and not starts_like_executable(output):
-        raise lissom.Error(
+        raise Error(
             f"refusing to overwrite '{output}', which is not a compiled model: "
             "name the output with -o"
         )

@@ -3,20 +3,15 @@
 from typing import Any
 
 from lissom.cli import options, terminal
-from lissom.cli.place import open_place, parse_place
+from lissom.cli.running import open_session
 
 _HEADER = ("device", "type", "name", "target", "units", "memory, MB", "local, KB", "group")
 
 
-def list_devices(
-    remote: options.Remote = None,
-    pool: options.Pool = None,
-    key: options.Key = None,
-    as_json: options.Json = False,
-) -> None:
+def list_devices(where: options.RemoteFlags, as_json: options.Json = False) -> None:
     """List the devices that models can run on, with their targets and limits."""
-    with open_place(parse_place(remote, pool, key)) as place:
-        found = place.devices()
+    with open_session(where) as session:
+        found = session.listing()
     if as_json:
         terminal.print_json(found["devices"])
     else:

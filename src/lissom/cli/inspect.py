@@ -4,10 +4,11 @@ from typing import Annotated
 
 from typer import Option
 
-import lissom
 from lissom.cli import options, terminal
 from lissom.cli.arrays import describe
 from lissom.cli.model import ModelArgument
+from lissom.errors import Error
+from lissom.runtime.executable import Executable
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import Signature, data_declarations, signature
 
@@ -26,18 +27,16 @@ def inspect_model(
         Option("--function", metavar="NAME", help="Show only this function's inputs and outputs."),
     ] = None,
     constants: options.Constants = None,
-    targets: options.Targets = None,
-    shapes: options.Shapes = None,
-    precision: options.Precision = None,
-    tuning: options.Tuning = None,
+    *,
+    compiling: options.CompileFlags,
     as_json: options.Json = False,
 ) -> None:
     """Show a model's target, inputs, outputs and statistics, or its code."""
     if sum([bytecode, stage is not None, kernel is not None, as_json]) > 1:
-        raise lissom.Error("choose one of --bytecode, --ir, --asm and --json")
+        raise Error("choose one of --bytecode, --ir, --asm and --json")
     if function is not None and (bytecode or stage is not None or kernel is not None):
-        raise lissom.Error("--function does not go with --bytecode, --ir or --asm")
-    model = ModelArgument(location, targets, shapes, precision, constants, tuning=tuning)
+        raise Error("--function does not go with --bytecode, --ir or --asm")
+    model = ModelArgument(location, compiling, constants)
     if stage is not None:
         terminal.print_text(model.ir(stage))
     elif kernel is not None:
@@ -50,7 +49,7 @@ def inspect_model(
         _print_summary(model.executable(), function)
 
 
-def _print_summary(executable: lissom.Executable, function: str | None) -> None:
+def _print_summary(executable: Executable, function: str | None) -> None:
     signatures = {
         name: signature(executable, name)
         for name in ([function] if function else executable.globals)
@@ -73,7 +72,7 @@ def _type_cells(declared: Signature, param: Parameter) -> list[str]:
     return [str(param.dtype), terminal.format_shape(param.shape)]
 
 
-def _print_json(executable: lissom.Executable, function: str | None) -> None:
+def _print_json(executable: Executable, function: str | None) -> None:
     declared = signature(executable, function or "main")
 
     def entry(param: Parameter) -> dict[str, object]:

@@ -3,22 +3,24 @@
 import io
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Annotated, NoReturn
 
 import typer
 
-import lissom
+from lissom._version import __version__
 from lissom.cli import suite, terminal
 from lissom.cli.bench import bench_model
 from lissom.cli.compile import compile_model
 from lissom.cli.devices import list_devices
+from lissom.cli.groups import with_option_groups
 from lissom.cli.inspect import inspect_model
 from lissom.cli.profile import profile_model
 from lissom.cli.run import run_model
 from lissom.cli.serve import serve
 from lissom.cli.tune import tune_model
 from lissom.cli.verify import verify_model
+from lissom.errors import Error
 
 app = typer.Typer(
     add_completion=False,
@@ -26,15 +28,19 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-app.command("compile")(compile_model)
-app.command("run")(run_model)
-app.command("inspect")(inspect_model)
-app.command("bench")(bench_model)
-app.command("profile")(profile_model)
-app.command("verify")(verify_model)
-app.command("tune")(tune_model)
-app.command("devices")(list_devices)
-app.command("serve")(serve)
+_COMMANDS: dict[str, Callable[..., None]] = {
+    "compile": compile_model,
+    "run": run_model,
+    "inspect": inspect_model,
+    "bench": bench_model,
+    "profile": profile_model,
+    "verify": verify_model,
+    "tune": tune_model,
+    "devices": list_devices,
+    "serve": serve,
+}
+for _name, _command in _COMMANDS.items():
+    app.command(_name)(with_option_groups(_command))
 app.add_typer(suite.app, name="suite")
 
 
@@ -44,7 +50,7 @@ def _top_level(
 ) -> None:
     """Compile a deep-learning model once, and run it fast at any input size."""
     if version:
-        terminal.print_text(f"lissom {lissom.__version__}")
+        terminal.print_text(f"lissom {__version__}")
         raise typer.Exit
 
 
@@ -55,7 +61,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: terminal.note(f"note: {message}")
             app(arguments, prog_name="lissom")
-    except lissom.Error as error:
+    except Error as error:
         _fail(str(error))
     except OSError as error:
         _fail(f"{error.strerror}: '{error.filename}'" if error.filename else str(error))

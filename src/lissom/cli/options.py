@@ -1,12 +1,16 @@
 """The arguments and options that several commands share, and the parsing of their values."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
 from lissom.errors import Error
+
+if TYPE_CHECKING:
+    from lissom.rpc import Config
 
 Model = Annotated[
     str,
@@ -14,6 +18,10 @@ Model = Annotated[
         metavar="MODEL",
         help="An .onnx, .pt2 or .lir file, hf://owner/repo/model.onnx, or a .lsm file.",
     ),
+]
+SourceModel = Annotated[
+    str,
+    Argument(metavar="MODEL", help="An .onnx, .pt2 or .lir file, or hf://owner/repo/model.onnx."),
 ]
 Targets = Annotated[
     list[str] | None,
@@ -27,21 +35,11 @@ Precision = Annotated[
     str | None,
     Option("--precision", metavar="PRECISION", help="f32 (default), bf16, int8 or int4."),
 ]
-Tuning = Annotated[
-    Path | None, Option("--tuning", metavar="FILE.db", help="What `lissom tune` found.")
-]
 Fuse = Annotated[
     bool, Option("--fuse/--no-fuse", help="Without fusion, each node's value is in memory.")
 ]
-InputArchive = Annotated[
-    Path | None, Option("--inputs", metavar="FILE.npz", help="Inputs, by name.")
-]
 InputFiles = Annotated[
     list[str] | None, Option("--input", metavar="NAME=FILE.npy", help="One input.")
-]
-Dims = Annotated[
-    list[str] | None,
-    Option("--dim", metavar="NAME=SIZE", help="The size of a dimension in made-up inputs."),
 ]
 Threads = Annotated[
     int | None, Option("--threads", min=1, metavar="N", help="Default: every available core.")
@@ -63,6 +61,37 @@ Pool = Annotated[
 ]
 Key = Annotated[str | None, Option("--key", metavar="KEY", help="The kind of device, in the pool.")]
 Json = Annotated[bool, Option("--json", help="Print JSON.")]
+
+
+@dataclass(frozen=True)
+class CompileFlags:
+    """The compiler's options as they were typed."""
+
+    targets: Targets = None
+    shapes: Shapes = None
+    precision: Precision = None
+    tuning: Annotated[
+        Path | None, Option("--tuning", metavar="FILE.db", help="What `lissom tune` found.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class RemoteFlags:
+    remote: Remote = None
+    pool: Pool = None
+    key: Key = None
+
+    def config(self) -> "Config | None":
+        """What `--remote`, or `--pool` and `--key`, ask for. None is this machine."""
+        if self.remote is not None and (self.pool is not None or self.key is not None):
+            raise Error("choose either --remote, or --pool and --key")
+        if (self.pool is None) != (self.key is None):
+            raise Error("--pool and --key go together")
+        if self.remote is None and self.pool is None:
+            return None
+        from lissom.rpc import Config
+
+        return Config(self.remote, pool=self.pool, key=self.key)
 
 
 def parse_assignments(option: str, texts: Sequence[str] | None, example: str) -> dict[str, str]:

@@ -1,21 +1,18 @@
 """`lissom run`."""
 
-import math
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
-from numpy.typing import NDArray
 from typer import Option
 
-import lissom
 from lissom.cli import options, terminal
-from lissom.cli.arrays import Arrays, InputRequest, describe, dtype_text
-from lissom.cli.model import ModelArgument
-from lissom.cli.place import open_place, parse_place
+from lissom.cli.arrays import Arrays, describe, dtype_text, finite_json
+from lissom.cli.running import RunFlags, open_model
+from lissom.errors import Error
 from lissom.measure.leaves import check_outputs, flatten_outputs
 from lissom.runtime.archives import write_archive
-from lissom.runtime.signature import signature
+from lissom.runtime.inputs import Array
 
 _STATISTICS = ("min", "mean", "max")
 
@@ -29,40 +26,23 @@ def run_model(
         Path | None, Option("--dump", metavar="FILE.npz", help="Save the values inside, by name.")
     ] = None,
     fuse: options.Fuse = True,
-    function: options.Function = "main",
-    constants: options.Constants = None,
-    archive: options.InputArchive = None,
-    singles: options.InputFiles = None,
-    dims: options.Dims = None,
-    threads: options.Threads = None,
-    targets: options.Targets = None,
-    shapes: options.Shapes = None,
-    precision: options.Precision = None,
-    tuning: options.Tuning = None,
-    device: options.Device = None,
-    remote: options.Remote = None,
-    pool: options.Pool = None,
-    key: options.Key = None,
+    *,
+    flags: RunFlags,
     as_json: options.Json = False,
 ) -> None:
     """Run a model once. Inputs that are not given are made up."""
-    model = ModelArgument(
-        location, targets, shapes, precision, constants, fuse, tuning=tuning, threads=threads
-    )
-    request = InputRequest.read(archive, singles, dims)
+    model = flags.model(location, fuse=fuse)
+    request = flags.inputs()
     for path in filter(None, (output, dump)):
         model.check_output(path, also_read=request.files)
     if output and dump and output.resolve() == dump.resolve():
-        raise lissom.Error("--output and --dump need different files")
+        raise Error("--output and --dump need different files")
 
-    with open_place(parse_place(remote, pool, key), device) as place:
-        executable = place.aim(model).runnable()
-        declared = signature(executable, function)
-        check_outputs(declared)
-        profiler = place.profiler(executable, threads) if dump else None
-        vm = profiler or place.machine(executable, threads)
-        inputs, result = request.run(vm, declared, function)
-        outputs = flatten_outputs(declared, result)
+    with open_model(model, flags) as opened:
+        check_outputs(opened.signature)
+        profiler = opened.load_profiler() if dump else None
+        inputs, result = request.run(profiler or opened.load(), opened.signature, flags.function)
+        outputs = flatten_outputs(opened.signature, result)
         if output:
             write_archive(output, outputs)
         if dump and profiler:
@@ -82,18 +62,15 @@ def _print_table(outputs: Arrays) -> None:
     terminal.print_table(["output", "dtype", "shape", *_STATISTICS], rows, text_columns=3)
 
 
-def _shape_or_text(array: NDArray[Any]) -> str:
+def _shape_or_text(array: Array) -> str:
     return repr(array.item()) if array.dtype.kind == "U" else terminal.format_shape(array.shape)
 
 
 def _print_json(inputs: Arrays, outputs: Arrays) -> None:
-    def summarise(name: str, array: NDArray[Any]) -> dict[str, object]:
+    def summarise(name: str, array: Array) -> dict[str, object]:
         if array.dtype.kind == "U":
             return describe(name, array) | {"value": array.item()}
-        return describe(name, array) | {
-            key: value if math.isfinite(value) else str(value)  # JSON has no NaN or infinity
-            for key, value in _statistics(array).items()
-        }
+        return describe(name, array) | dict(finite_json(_statistics(array)))
 
     terminal.print_json(
         {
@@ -103,7 +80,7 @@ def _print_json(inputs: Arrays, outputs: Arrays) -> None:
     )
 
 
-def _statistics(array: NDArray[Any]) -> dict[str, float]:
+def _statistics(array: Array) -> dict[str, float]:
     if array.size == 0 or array.dtype.kind == "U":
         return {}
     numbers = array.astype(np.float64)

@@ -11,8 +11,8 @@ from typing import Annotated
 
 from typer import Option
 
-import lissom
 from lissom.cli import options, terminal
+from lissom.errors import Error
 from lissom.runtime.cpus import describe_host
 
 _MEGABYTE = 1_000_000
@@ -63,11 +63,11 @@ def serve(
     from lissom.rpc.server import Server, Settings
 
     if (pool is None) != (key is None):
-        raise lissom.Error("--pool and --key go together")
+        raise Error("--pool and --key go together")
     if name is not None and pool is None:
-        raise lissom.Error("--advertise needs --pool")
+        raise Error("--advertise needs --pool")
     if (certificate is None) != (private_key is None):
-        raise lissom.Error("--tls-cert and --tls-key go together")
+        raise Error("--tls-cert and --tls-key go together")
     transport.checked_seconds("--session-timeout", seconds)
     given = os.environ.get(transport.TOKEN_VARIABLE)
     local = None if pool is None else Credentials.fetch(cluster.checked_scheduler(pool))

@@ -118,7 +118,6 @@ def run_suite(
     as_json: options.Json = False,
 ) -> None:
     """Compile, check and time a suite. Of the built-in one, the default is `standard`."""
-    from lissom.cli.place import parse_place
     from lissom.rpc import Pool
     from lissom.suite.summary import summarise
 
@@ -129,7 +128,9 @@ def run_suite(
         with contextlib.ExitStack() as stack:
             is_by_name = pool is not None and key is None and remote is None
             where = (
-                stack.enter_context(Pool(pool)) if is_by_name else parse_place(remote, pool, key)
+                stack.enter_context(Pool(pool))
+                if is_by_name
+                else options.RemoteFlags(remote, pool, key).config()
             )
             results = suites.run_suite(suite, output, remote=where, rounds=rounds, timeout=timeout)
     except KeyboardInterrupt:

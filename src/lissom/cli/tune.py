@@ -7,22 +7,16 @@ from pathlib import Path
 from typing import Annotated
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-import lissom
 from lissom.cli import options, terminal
 from lissom.cli.arrays import InputRequest
 from lissom.cli.model import ModelArgument
-from lissom.cli.place import parse_place
+from lissom.errors import Error
 
 
 def tune_model(
-    location: Annotated[
-        str,
-        Argument(
-            metavar="MODEL", help="An .onnx, .pt2 or .lir file, or hf://owner/repo/model.onnx."
-        ),
-    ],
+    location: options.SourceModel,
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.db", help="The tuning file, new or to resume.")
     ] = Path("tuning.db"),
@@ -51,16 +45,15 @@ def tune_model(
     precision: options.Precision = None,
     seed: Annotated[int, Option("--seed", metavar="N", help="For the search's draws.")] = 0,
     device: options.Device = None,
-    remote: options.Remote = None,
-    pool: options.Pool = None,
-    key: options.Key = None,
+    *,
+    where: options.RemoteFlags,
     as_json: options.Json = False,
 ) -> None:
     """Search for faster kernels, and record them for `lissom compile --tuning`."""
+    from lissom.api import tune
     from lissom.tuning.report import plot_format
-    from lissom.tuning.samples import Request
 
-    model = ModelArgument(location, targets, shapes)
+    model = ModelArgument(location, options.CompileFlags(targets, shapes))
     source = model.source(needed_by="tune")
     files: Sequence[Path | None] = archives or (None,)
     requests = [
@@ -73,18 +66,18 @@ def tune_model(
         plot_format(plot)
         model.check_output(plot, also_read=read)
         if plot.resolve() == output.resolve():
-            raise lissom.Error("--output and --plot need different files")
+            raise Error("--output and --plot need different files")
 
     try:
-        report = lissom.tune(
+        report = tune(
             source,
             output,
             target=model.only_target("tune"),
             seconds=seconds,
             trials=trials,
-            inputs=[Request(request.given, request.sizes) for request in requests],
+            inputs=[*requests],
             device=device,
-            remote=parse_place(remote, pool, key),
+            remote=where.config(),
             shapes=options.parse_shapes(shapes),
             precision=precision or "f32",
             function=function,
@@ -110,7 +103,7 @@ def _sizes_in_turn(dims: Sequence[str] | None) -> list[list[str]]:
     count = max(map(len, lists.values()), default=1)
     for name, sizes in lists.items():
         if len(sizes) not in (1, count):
-            raise lissom.Error(f"--dim {name} has {len(sizes)} sizes, but another has {count}")
+            raise Error(f"--dim {name} has {len(sizes)} sizes, but another has {count}")
     return [
         [f"{name}={sizes[n % len(sizes)].strip()}" for name, sizes in lists.items()]
         for n in range(count)

@@ -2,26 +2,72 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import NDArray
+
+from lissom.measure import tolerances
+from lissom.runtime.inputs import Array
 
 
-def relative_error(outputs: Sequence[NDArray[Any]], expected: Sequence[NDArray[Any]]) -> float:
+def relative_error(outputs: Sequence[Array], expected: Sequence[Array], noisy: int = 0) -> float:
     """The largest difference in any output, over the largest magnitude expected in that output.
 
-    Infinite when shapes differ, or when a NaN or an infinity is on one side only.
+    It is infinite when shapes differ, or when a NaN or an infinity is on one side only. The first
+    `noisy` outputs depend on random numbers, so they only have to be finite in the same places.
     """
     if [output.shape for output in outputs] != [output.shape for output in expected]:
         return math.inf
-    return max(map(_output_error, outputs, expected), default=0.0)
+    sides = ([*map(np.isfinite, side[:noisy]), *side[noisy:]] for side in (outputs, expected))
+    return max(map(_output_error, *sides), default=0.0)
 
 
-def _output_error(output: NDArray[Any], expected: NDArray[Any]) -> float:
+def _output_error(output: Array, expected: Array) -> float:
     output, expected = output.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(expected) & np.isfinite(output)
     if not np.array_equal(output[~finite], expected[~finite], equal_nan=True):
         return math.inf
     difference = np.abs(output[finite] - expected[finite]).max(initial=0.0)
     return float(difference / (np.abs(expected[finite]).max(initial=0.0) or 1.0))
+
+
+@dataclass(frozen=True)
+class ValueComparison:
+    """One named value's error, and the error that it is allowed."""
+
+    name: str
+    error: float
+    tolerance: float
+    has_nan: bool
+
+    @property
+    def diverges(self) -> bool:
+        return self.error > self.tolerance
+
+
+def compare_value(
+    name: str, array: Array, expected: object, tolerance: float | None, precision: str = "f32"
+) -> ValueComparison:
+    """Without a `tolerance`, it takes the one for the value's dtype and the model's precision."""
+    if not isinstance(expected, np.ndarray | np.generic):
+        return ValueComparison(name, math.inf, 0, False)
+    error = relative_error([array], [np.asarray(expected)])
+    default: float = tolerances.BY_PRECISION[precision]
+    if not is_integer(array):
+        import ml_dtypes  # here, to keep it out of processes whose start is timed
+
+        step = float(ml_dtypes.finfo(array.dtype).eps)
+        default = max(default, tolerances.NARROW_FLOAT_STEPS * step)
+    elif precision != "f32" and error < math.inf and not np.array_equal(array, expected):
+        # Rounding changes some decisions, such as an ArgMax's, so the error is their share.
+        error = float(np.mean(array != expected))
+    else:
+        default = 0
+        if not error and not np.array_equal(array, expected):
+            error = float(np.finfo(np.float64).eps)  # too close for float64 to tell apart
+    has_nan = bool((array != array).any())
+    return ValueComparison(name, error, default if tolerance is None else tolerance, has_nan)
+
+
+def is_integer(array: Array) -> bool:
+    return array.dtype.kind in "biu" or "int" in array.dtype.name

@@ -7,14 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from numpy.typing import NDArray
-
 from lissom.errors import Error
+from lissom.measure.comparison import relative_error
+from lissom.runtime.inputs import Array
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
 
-Inputs: TypeAlias = dict[str, NDArray[Any]]
-Engine: TypeAlias = Callable[[Inputs], list[NDArray[Any]]]
+Inputs: TypeAlias = dict[str, Array]
+Engine: TypeAlias = Callable[[Inputs], list[Array]]
 
 LISSOM = "lissom"
 REFERENCE = "onnxruntime"
@@ -24,10 +24,10 @@ TITLES: Mapping[str, str] = {LISSOM: "Lissom", REFERENCE: "ONNX Runtime", "openv
 
 
 def lissom_engine(vm: VirtualMachine, func_name: str = "main", unread: int = 0) -> Engine:
-    """Its arrays are the outputs that are tensors. The last `unread` stay `Tensor`s."""
+    """It gives the outputs that are tensors. The last `unread` are not converted to arrays."""
     function = vm[func_name]
 
-    def run(inputs: Inputs) -> list[NDArray[Any]]:
+    def run(inputs: Inputs) -> list[Array]:
         result = function(inputs)
         outputs = result if isinstance(result, tuple) else (result,)
         tensors: list[Any] = [output for output in outputs if isinstance(output, Tensor)]
@@ -38,32 +38,42 @@ def lissom_engine(vm: VirtualMachine, func_name: str = "main", unread: int = 0) 
 
 
 def carried_inputs(calls: Sequence[Inputs]) -> list[str]:
-    """Those that the first call alone has. Later ones take the last outputs of the call before."""
+    """The inputs that only the first call has, such as a decoder's cache."""
     later = {name for inputs in calls[1:] for name in inputs}
     return [name for name in calls[0] if name not in later] if len(calls) > 1 else []
 
 
-class Carrying:
-    """An engine that keeps its last outputs for those inputs, and gives just the others."""
+class StatefulEngine:
+    """Feeds an engine's last outputs back as the inputs `names`, and gives only the others."""
 
     def __init__(self, engine: Engine, names: Sequence[str]) -> None:
         self._engine, self._names = engine, names
-        self.kept: Inputs = {}
+        self.state: Inputs = {}
 
-    def __call__(self, inputs: Inputs) -> list[NDArray[Any]]:
-        outputs = self._engine(self.kept | inputs)
+    def __call__(self, inputs: Inputs) -> list[Array]:
+        outputs = self._engine(self.state | inputs)
         if (count := len(outputs) - len(self._names)) < 0:
             raise Error(f"later calls lack {len(self._names)} inputs, more than there are outputs")
-        self.kept = dict(zip(self._names, outputs[count:], strict=True))
+        self.state = dict(zip(self._names, outputs[count:], strict=True))
         return outputs[:count]
 
 
 def in_sequence(engine: Engine, calls: Sequence[Inputs]) -> Engine:
-    return Carrying(engine, names) if (names := carried_inputs(calls)) else engine
+    """An engine that makes `calls` in order, and carries any state from each to the next."""
+    return StatefulEngine(engine, names) if (names := carried_inputs(calls)) else engine
 
 
 def lissom_in_sequence(vm: VirtualMachine, func_name: str, calls: Sequence[Inputs]) -> Engine:
     return in_sequence(lissom_engine(vm, func_name, len(carried_inputs(calls))), calls)
+
+
+def engine_errors(engines: Mapping[str, Engine], inputs: Inputs) -> dict[str, float]:
+    """Each engine's error against the reference, or nothing if that is not among them."""
+    if REFERENCE not in engines:
+        return {}
+    outputs = {name: engine(inputs) for name, engine in engines.items()}
+    expected = engines[REFERENCE](inputs)
+    return {name: relative_error(arrays, expected) for name, arrays in outputs.items()}
 
 
 def parse_peers(names: str) -> list[str]:
@@ -84,7 +94,7 @@ def peer_engine(peer: str, model: Path, threads: int, precision: str = "f32") ->
     except Exception as error:  # the peers' exceptions share no narrower base
         raise Error(f"{TITLES[peer]} cannot load the model: {error}") from error
 
-    def run(inputs: Inputs) -> list[NDArray[Any]]:
+    def run(inputs: Inputs) -> list[Array]:
         try:
             return engine(inputs)
         except Exception as error:
@@ -94,7 +104,7 @@ def peer_engine(peer: str, model: Path, threads: int, precision: str = "f32") ->
 
 
 def peer_precision(peer: str, precision: str) -> str:
-    """Of the lower ones, only bf16 is a setting of any peer."""
+    """The only lower precision that any peer offers as a setting is OpenVINO's bf16."""
     return "bf16" if (peer, precision.lower()) == ("openvino", "bf16") else "f32"
 
 

@@ -1,16 +1,19 @@
 """Makes up inputs that a model is likely to accept, from their names, dtypes and shapes."""
 
+from __future__ import annotations
+
 import math
 import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lissom.errors import ExecutionError, InputError
+from lissom.runtime.inputs import Array
 from lissom.runtime.program import Parameter
 
 T = TypeVar("T")
@@ -22,12 +25,20 @@ _MAX_ELEMENTS = 1 << 24
 _TOKEN_ID_LIMIT = 8  # small enough for any vocabulary
 
 
+@dataclass(frozen=True)
+class PartialInputs:
+    """Some of a function's inputs by name, and the sizes of dimensions for making up the rest."""
+
+    given: Mapping[str, Any]
+    sizes: Mapping[str, int]
+
+
 def complete_inputs(
     params: Sequence[Parameter],
-    given: Mapping[str, NDArray[Any]],
+    given: Mapping[str, Array],
     sizes: Mapping[str, int],
     seed: int = 0,
-) -> dict[str, NDArray[Any]]:
+) -> dict[str, Array]:
     """The `given` inputs, and seeded made-up ones for the other parameters.
 
     A named dimension takes its size from a given input, or else from `sizes`, or else is 1 for a
@@ -48,16 +59,17 @@ def complete_inputs(
 
 def accepted_inputs(
     params: Sequence[Parameter],
-    given: Mapping[str, NDArray[Any]],
+    given: Mapping[str, Array],
     sizes: Mapping[str, int],
-    run: Callable[[dict[str, NDArray[Any]]], T],
-) -> tuple[dict[str, NDArray[Any]], T | ExecutionError]:
-    """`complete_inputs` and `run`'s outcome, at other sizes if that makes it succeed.
+    run: Callable[[dict[str, Array]], T],
+) -> tuple[dict[str, Array], T | ExecutionError]:
+    """Searches for sizes at which `run` accepts `complete_inputs`. Gives the inputs and its result.
 
-    A mask may have to cover a cache and the new tokens, and a signal to fill a window. A change
-    that gets past one check, to fail at another, is built upon.
+    The default sizes can fail a model's checks: a mask may have to cover a cache and the new
+    tokens, or a signal to fill a window. Sizes that reach a new check are varied further. If none
+    succeed, it gives the first inputs and their error.
     """
-    first: tuple[dict[str, NDArray[Any]], ExecutionError] | None = None
+    first: tuple[dict[str, Array], ExecutionError] | None = None
     trials, failures = deque([dict(sizes)]), set()
     deadline = time.monotonic() + _SEARCH_SECONDS
     while trials and (first is None or time.monotonic() < deadline):
@@ -67,6 +79,7 @@ def accepted_inputs(
             return inputs, run(inputs)
         except ExecutionError as error:
             first = first or (inputs, error)
+            # Two failures of one check differ only in their numbers.
             if (check := re.sub(r"(?<=[ (])-?\d+", "", str(error))) not in failures:
                 failures.add(check)
                 trials.extend(_other_sizes(params, given, chosen))
@@ -75,9 +88,9 @@ def accepted_inputs(
 
 
 def _other_sizes(
-    params: Sequence[Parameter], given: Mapping[str, NDArray[Any]], sizes: Mapping[str, int]
+    params: Sequence[Parameter], given: Mapping[str, Array], sizes: Mapping[str, int]
 ) -> Iterator[dict[str, int]]:
-    """`sizes` with one more dimension set, or all open lengths at once."""
+    """Variations of `sizes` that set one more dimension, or all free lengths at once."""
     known = _sizes_of_given(params, given, sizes)
     made_up = [param for param in params if param.name not in given]
     defaults = dict(known)
@@ -85,7 +98,7 @@ def _other_sizes(
         _shape(param, defaults)
     free = [dim for dim in defaults if dim not in known]
     lengths = tuple(dim for dim in free if defaults[dim] == _DEFAULT_SIZE)
-    # One length may be the sum of a known one and an open one, or their difference.
+    # One length may be the sum of a known one and a free one, or their difference.
     related = [n + step for n in known.values() for step in (_DEFAULT_SIZE, 0, -_DEFAULT_SIZE)]
     for size in dict.fromkeys(n for n in (*related, *_OTHER_SIZES) if n > 0):
         for group in filter(None, dict.fromkeys([*((dim,) for dim in free), lengths])):
@@ -102,7 +115,7 @@ def _check_names(kind: str, used: Mapping[str, object], valid: Sequence[str]) ->
 
 
 def _sizes_of_given(
-    params: Sequence[Parameter], given: Mapping[str, NDArray[Any]], sizes: Mapping[str, int]
+    params: Sequence[Parameter], given: Mapping[str, Array], sizes: Mapping[str, int]
 ) -> dict[str, int]:
     known = dict(sizes)
     for param in params:
@@ -132,14 +145,14 @@ def _shape(param: Parameter, known: dict[str, int]) -> tuple[int, ...]:
     return tuple(shape)
 
 
-def _make_up(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
+def _make_up(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     try:
         return np.array(_values(param, shape, rng), param.dtype, order="C")
     except (MemoryError, ValueError) as error:
         raise InputError(f"input {param.name!r} is too large with shape {list(shape)}") from error
 
 
-def _values(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator) -> NDArray[Any]:
+def _values(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     words = set(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", param.name))
     words = {word.lower().removesuffix("s") for word in words}
     if param.dtype.kind == "b" or "mask" in words:

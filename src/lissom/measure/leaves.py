@@ -1,4 +1,4 @@
-"""A function's inputs and outputs as named arrays, which is all that NumPy's files hold.
+"""Flattens a function's inputs and outputs into leaves: named arrays, as NumPy's files hold.
 
 The items of a tuple `x` are `x.0`, `x.1`..., and a string is an array of one `str`.
 """
@@ -8,9 +8,9 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lissom.errors import InputError
+from lissom.runtime.inputs import Array
 from lissom.runtime.program import DataLayout, Parameter, TensorLayout, TupleLayout, UnionLayout
 from lissom.runtime.signature import Signature
 
@@ -29,7 +29,7 @@ def check_outputs(signature: Signature) -> None:
         raise InputError(f"two outputs have one name, among {', '.join(map(repr, names))}")
 
 
-def nest_inputs(signature: Signature, arrays: Mapping[str, NDArray[Any]]) -> dict[str, Any]:
+def nest_inputs(signature: Signature, arrays: Mapping[str, Array]) -> dict[str, Any]:
     def value(param: Parameter) -> object:
         if (items := _items(signature, param)) is not None:
             return tuple(map(value, items))
@@ -43,17 +43,22 @@ def nest_inputs(signature: Signature, arrays: Mapping[str, NDArray[Any]]) -> dic
     return {param.name: value(param) for param in signature.params}
 
 
-def flatten_outputs(signature: Signature, result: Any) -> dict[str, NDArray[Any]]:
-    def arrays(param: Parameter, value: Any) -> Iterator[tuple[str, NDArray[Any]]]:
+def flatten_outputs(signature: Signature, result: Any) -> dict[str, Array]:
+    def arrays(param: Parameter, value: Any) -> Iterator[tuple[str, Array]]:
         if (items := _items(signature, param)) is None:
             yield param.name, np.asarray(value)
         else:
             for item, part in zip(items, value or (), strict=True):
                 yield from arrays(item, part)
 
-    values = (result,) if len(signature.results) == 1 else result or ()
-    pairs = zip(signature.results, values, strict=True)
+    pairs = paired_results(signature, result)
     return {name: array for param, value in pairs for name, array in arrays(param, value)}
+
+
+def paired_results(signature: Signature, result: Any) -> list[tuple[Parameter, Any]]:
+    """Each declared result with its value. A call gives one value, a tuple of several, or None."""
+    values = (result,) if len(signature.results) == 1 else result or ()
+    return list(zip(signature.results, values, strict=True))
 
 
 def _items(signature: Signature, param: Parameter) -> list[Parameter] | None:
@@ -90,7 +95,7 @@ def _leaves(signature: Signature, param: Parameter, role: str) -> Iterator[Param
             yield from _leaves(signature, item, role)
 
 
-def arrays_in(result: object) -> list[NDArray[Any]]:
+def arrays_in(result: object) -> list[Array]:
     """All the numbers of any result, in order, however deep its lists and trees are."""
     arrays, stack = [], [result]
     while stack:

@@ -1,94 +1,88 @@
-"""Times engines against each other fairly: one process, the same inputs, and turns."""
+"""Times engines: several in one process for `lissom bench`, or one per process for a suite."""
 
 import math
-import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
-from lissom.measure.comparison import relative_error
 from lissom.measure.engines import Engine, Inputs
-from lissom.runtime.device import cpu
+from lissom.measure.resources import cpu_ticks, peak_memory
+from lissom.measure.sampler import take_turns
 from lissom.runtime.evaluator import time_evaluator
 from lissom.runtime.timing import BenchmarkResult
 
-DEFAULT_ROUNDS = 5
+Timer: TypeAlias = Callable[..., BenchmarkResult]
+"""Times one piece of work. It takes `number`, `repeat` and `min_repeat_ms` by name."""
+
+_SAMPLES_PER_TURN = 5
 _PAUSE_SECONDS = 0.25  # longer than any engine's idle threads spin
-_WARM_UP_MS = 50
-_SAMPLES_A_TURN = 5
-_SAMPLE_MS = 30
+_WARM_UP_MS, _SAMPLE_MS = 50, 30
+_SUITE_WARM_UP_MS = 30
+_MIN_TIMINGS = 3
+_TIMING_SECONDS = 0.0005
 
 
-@dataclass(frozen=True)
-class Standing:
-    """One engine's result. `error` is None when the race had no reference."""
-
-    samples: tuple[float, ...]
-    """Seconds a call."""
-    error: float | None
-
-    @property
-    def median(self) -> float:
-        return statistics.median(self.samples)
-
-    def as_json(self) -> dict[str, object]:
-        error = "inf" if self.error == math.inf else self.error  # JSON has no infinity
-        return {"median_seconds": self.median, "error": error, "samples": self.samples}
+def timer_of(work: Callable[..., object], *arguments: object) -> Timer:
+    return lambda **counts: time_evaluator(work, **counts)(*arguments)
 
 
-def race(
-    engines: Mapping[str, Engine],
-    inputs: Inputs,
-    *,
-    reference: Engine | None = None,
-    rounds: int = DEFAULT_ROUNDS,
-    noisy_outputs: int = 0,
-) -> dict[str, Standing]:
-    """Gives each engine one turn a round, so that a slow spell of the machine hits them all.
-
-    Of the first `noisy_outputs`, the error only counts the shapes and which elements are finite.
-    """
-    errors = _errors(engines, inputs, reference, noisy_outputs)
-    names = list(engines)
-    samples: dict[str, list[float]] = {name: [] for name in names}
-    for round_index in range(rounds):
-        first = round_index % len(names)
-        for name in names[first:] + names[:first]:
-            samples[name] += _take_turn(partial(_time, engines[name], inputs))
-    return {name: Standing(tuple(samples[name]), errors.get(name)) for name in names}
+def time_engines(timers: Mapping[str, Timer], rounds: int) -> dict[str, BenchmarkResult]:
+    """All samples of each engine, by name. docs/cli.md describes the method."""
+    by_round = take_turns([partial(_warm_samples, timer) for timer in timers.values()], rounds)
+    return {
+        name: BenchmarkResult(tuple(sample for turn in turns for sample in turn))
+        for name, turns in zip(timers, zip(*by_round, strict=True), strict=True)
+    }
 
 
-def run_alone(timer: Callable[..., BenchmarkResult], rounds: int = DEFAULT_ROUNDS) -> Standing:
-    """The turns of a race, for an engine that times itself, as one on another machine does."""
-    return Standing(tuple(x for _ in range(rounds) for x in _take_turn(timer)), None)
-
-
-def _errors(
-    engines: Mapping[str, Engine], inputs: Inputs, reference: Engine | None, noisy: int
-) -> dict[str, float]:
-    if reference is None:
-        return {}
-
-    def judged(engine: Engine) -> list[NDArray[Any]]:
-        outputs = engine(inputs)
-        return [*map(np.isfinite, outputs[:noisy]), *outputs[noisy:]]
-
-    results = {name: judged(engine) for name, engine in engines.items()}
-    expected = judged(reference)
-    return {name: relative_error(result, expected) for name, result in results.items()}
-
-
-def _time(engine: Engine, inputs: Inputs, **counts: Any) -> BenchmarkResult:
-    return time_evaluator(engine, cpu(), **counts)(inputs)
-
-
-def _take_turn(timer: Callable[..., BenchmarkResult]) -> Sequence[float]:
+def _warm_samples(timer: Timer) -> Sequence[float]:
     time.sleep(_PAUSE_SECONDS)
     # The pause also let this engine's threads fall asleep, and the last turn emptied its caches.
     timer(number=1, repeat=1, min_repeat_ms=_WARM_UP_MS)
-    return timer(number=1, repeat=_SAMPLES_A_TURN, min_repeat_ms=_SAMPLE_MS).results
+    return timer(number=1, repeat=_SAMPLES_PER_TURN, min_repeat_ms=_SAMPLE_MS).results
+
+
+def measure_engine(
+    engine: Engine, calls: Sequence[Inputs], seconds: float | None
+) -> dict[str, Any]:
+    """One turn of a suite's run, on an engine that has made no call yet.
+
+    It times the engine for about `seconds`, or with None only its first pass over `calls`. Each
+    time is the mean seconds of a call in one pass.
+    """
+    ticks, start = cpu_ticks(), time.monotonic()
+    engine(calls[0])
+    first_result_at = time.monotonic()
+    for inputs in calls[1:]:
+        engine(inputs)
+    timings: Sequence[float] = [time.monotonic() - start]
+    peak_bytes = peak_memory()
+
+    def every_call() -> None:
+        for inputs in calls:
+            engine(inputs)
+
+    if seconds is not None:
+        timer = timer_of(engine, calls[0]) if len(calls) == 1 else timer_of(every_call)
+        timings = _short_timings(timer, timings[0], seconds)
+    stolen, busy = np.subtract(cpu_ticks(), ticks)
+    by_call = np.array(timings) / len(calls)
+    parts = np.array_split(by_call, min(_SAMPLES_PER_TURN, len(by_call)))
+    return {
+        "samples": [float(part.mean()) for part in parts],
+        "fastest_seconds": float(by_call.min()),
+        "stolen_share": float(stolen / max(busy, 1)),
+        "peak_bytes": peak_bytes,
+        "first_result_at": first_result_at,
+    }
+
+
+def _short_timings(timer: Timer, once: float, seconds: float) -> Sequence[float]:
+    """Each timing is short, so that some fall between the bursts of other tenants' work."""
+    if once < seconds:
+        once = timer(number=1, min_repeat_ms=_SUITE_WARM_UP_MS).median
+    number = math.ceil(_TIMING_SECONDS / once)
+    return timer(number=number, repeat=max(round(seconds / (number * once)), _MIN_TIMINGS)).results

@@ -29,7 +29,7 @@ _READING = struct.Struct("=QQQ")
 
 
 class MetricCollector(ABC):
-    """Running counts. A kernel's metric is how much the count rose during its calls."""
+    """A source of running counts. A kernel's metric is how much a count rose during its calls."""
 
     def start(self) -> None:  # noqa: B027
         """Called before the run. A `lissom.Error` from here becomes a note in the report."""
@@ -56,8 +56,9 @@ class SystemCounters(MetricCollector):
 class HardwareCounters(MetricCollector):
     """Linux's hardware counters, for the calling thread and the pool's, outside the OS kernel.
 
-    `events` are among cycles, instructions, cache_references, cache_misses, branches and
-    branch_misses.
+    Args:
+        events: Any of cycles, instructions, cache_references, cache_misses, branches and
+            branch_misses.
     """
 
     def __init__(self, events: Sequence[str] = ("cycles", "instructions", "cache_misses")) -> None:

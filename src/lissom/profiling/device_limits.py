@@ -1,4 +1,4 @@
-"""The most arithmetic and memory traffic that an OpenCL device achieves."""
+"""The most arithmetic and memory traffic that an accelerator achieves."""
 
 import numpy as np
 
@@ -22,11 +22,11 @@ from lissom.runtime.vm import VirtualMachine
 _MAX_ITEMS = 128
 _CHAINS, _STEPS = 6, 512
 """Each chain is a vector of 16, since a driver for CPUs does not widen a loop's scalars."""
-_GROUPS_A_UNIT = 32
+_GROUPS_PER_UNIT = 32
 _READ_BYTES = 128 << 20
 
 # The results are never stored, but no compiler can know that.
-_SOURCE = """
+_OPENCL_SOURCE = """
 #define ARGUMENTS global const float16* x, long from, global float* y, long to
 kernel void multiply(ARGUMENTS) {{
   float16 factor = x[0], sums[{chains}], total = 0;
@@ -40,6 +40,8 @@ kernel void stream(ARGUMENTS) {{
   if (any(x[from / 64 + get_global_id(0)] < 0)) y[to / 4] = 1;
 }}
 """
+_SOURCES = {OPENCL: _OPENCL_SOURCE}
+"""The two benchmark kernels, by kind of device. Its driver compiles them."""
 
 
 def measure_limits(device: Device) -> tuple[float, float]:
@@ -48,10 +50,10 @@ def measure_limits(device: Device) -> tuple[float, float]:
     items = min(info["group_items"], _MAX_ITEMS)
     zeros = np.zeros(min(_READ_BYTES, info["block_bytes"] // 2), np.uint8)
     groups = {
-        "multiply": info["compute_units"] * _GROUPS_A_UNIT,
+        "multiply": info["compute_units"] * _GROUPS_PER_UNIT,
         "stream": zeros.size // (64 * items),
     }
-    vm = VirtualMachine(assemble(_program(items, groups)), device, "naive")
+    vm = VirtualMachine(assemble(_program(device.kind, items, groups)), device, "naive")
     multiplying, streaming = (
         vm.benchmark(device, zeros, func_name=name, repeat=3, number=2).min for name in groups
     )
@@ -59,7 +61,7 @@ def measure_limits(device: Device) -> tuple[float, float]:
     return operations / max(multiplying, 1e-9), zeros.size / max(streaming, 1e-9)
 
 
-def _program(items: int, groups: dict[str, int]) -> Program:
+def _program(kind: str, items: int, groups: dict[str, int]) -> Program:
     x, y, byte = Reg(0), Reg(1), np.dtype(np.uint8)
 
     def function(site: int, name: str) -> BytecodeFunction:
@@ -72,12 +74,12 @@ def _program(items: int, groups: dict[str, int]) -> Program:
         )
         return BytecodeFunction(name, (Parameter("x", byte, (None,)),), (), code)
 
-    source = _SOURCE.format(chains=_CHAINS, steps=_STEPS).encode()
+    source = _SOURCES[kind].format(chains=_CHAINS, steps=_STEPS).encode()
     return Program(
         tuple(function(*each) for each in enumerate(groups)),
         (),
         tuple(Kernel(name, 1, 1, 1, (), ACCELERATOR, (Step(name, items, 0),)) for name in groups),
         tuple(CallSite(site, (), {}) for site in range(len(groups))),
         (Build("none", _core.HOST_ARCHITECTURE, (), b"", ()),),
-        device_build=Build(OPENCL, OPENCL, (), source, (0,) * len(groups)),
+        device_build=Build(kind, kind, (), source, (0,) * len(groups)),
     )

@@ -1,19 +1,15 @@
-"""Catches the values inside a run, under the model's names and in the model's layouts."""
+"""Captures the values inside a run, under the model's names and in the model's layouts."""
 
 import difflib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from lissom import _core
 from lissom.errors import InputError
 from lissom.profiling.sites import SiteDetails, evaluate
 from lissom.runtime import dtypes
-
-Array = NDArray[Any]
-_HOW = "compile with fuse=False, or --no-fuse on the command line"
+from lissom.runtime.inputs import Array
 
 
 def as_array(copy: tuple[int, tuple[int, ...], bytearray]) -> Array:
@@ -24,7 +20,7 @@ def as_array(copy: tuple[int, tuple[int, ...], bytearray]) -> Array:
 def named_values(
     site: SiteDetails, launch: _core.Launch, wanted: Collection[str] | None = None
 ) -> Iterator[tuple[str, Array]]:
-    """What a kernel that has just run shows of the model's values."""
+    """The model's values among the operands of a kernel that has just run."""
     for name, (operand, *views) in site.values.items():
         if wanted is not None and name not in wanted:
             continue
@@ -38,25 +34,25 @@ def named_values(
         yield name, array
 
 
-def catching(
-    sites: Sequence[SiteDetails], caught: dict[str, Array], name: str | None = None
+def capture_hook(
+    sites: Sequence[SiteDetails], captured: dict[str, Array], name: str | None = None
 ) -> Callable[[_core.Launch], None]:
-    """A hook that keeps each value, or just one value or kernel's result, as it was last."""
+    """A hook that stores the latest of every value, or only of the value or kernel `name`."""
 
     def hook(launch: _core.Launch) -> None:
         launch.run()
         site = sites[launch.site]
-        caught.update(named_values(site, launch, None if name is None else [name]))
+        captured.update(named_values(site, launch, None if name is None else [name]))
         if name == site.kernel and name not in site.values:
-            caught[name] = as_array(launch.output(0))
+            captured[name] = as_array(launch.output(0))
 
     return hook
 
 
-def following(
+def visit_hook(
     sites: Sequence[SiteDetails], wanted: Collection[str], visit: Callable[[int, str, Array], bool]
 ) -> Callable[[_core.Launch], None]:
-    """A hook that shows `visit` each value, after its site and name, for as long as it says so."""
+    """A hook that calls `visit(site, name, value)` for each wanted value, until it gives False."""
     goes_on = True
 
     def hook(launch: _core.Launch) -> None:
@@ -69,14 +65,15 @@ def following(
     return hook
 
 
-def not_caught(name: str, sites: Sequence[SiteDetails]) -> InputError:
-    """Says why a run showed no value of that name."""
+def missing_value_error(name: str, sites: Sequence[SiteDetails]) -> InputError:
+    """Explains why a run had no value of that name."""
     if any(name in site.values or name == site.kernel for site in sites):
         return InputError(f"the last run did not compute {name!r}")
     for site in sites:
         if name in site.fused:
             return InputError(
-                f"{name!r} was fused into the kernel {site.kernel}, and never is in memory: {_HOW}"
+                f"{name!r} was fused into the kernel {site.kernel}, and never is in memory: "
+                "compile with fuse=False, or --no-fuse on the command line"
             )
     for site in sites:
         if name in site.nodes:

@@ -1,26 +1,28 @@
 """The virtual machine that also measures and shows what it runs."""
 
 import dataclasses
-import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from lissom import _core
 from lissom.errors import Error, InputError
 from lissom.forks import Lock
+from lissom.measure.leaves import paired_results
+from lissom.measure.sampler import take_turns
 from lissom.profiling import intermediates
 from lissom.profiling.collectors import MetricCollector
-from lissom.profiling.intermediates import Array
 from lissom.profiling.metrics import Hook, checked_collectors, collect
 from lissom.profiling.report import Report
 from lissom.profiling.rows import make_report
 from lissom.profiling.sites import SiteDetails, read_sites
-from lissom.profiling.tally import Tally, work
+from lissom.profiling.tally import Tally, work_of_call
 from lissom.runtime.archives import write_archive
 from lissom.runtime.device import Device
 from lissom.runtime.executable import Executable
 from lissom.runtime.function import Named, Positional, VMFunction
+from lissom.runtime.inputs import Array
 from lissom.runtime.paths import PathLike
+from lissom.runtime.program import Parameter
 from lissom.runtime.signature import signature
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.timing import BenchmarkResult, timing_options
@@ -31,7 +33,7 @@ _WARM_UP_SECONDS = 0.05
 _MAX_RUNS = 100
 
 
-class _WatchedFunction(VMFunction):
+class _ProfiledFunction(VMFunction):
     __slots__ = ("_run",)
 
     def __init__(
@@ -60,7 +62,7 @@ class VirtualMachineProfiler(VirtualMachine):
         super().__init__(exe, device, memory_cfg, **options)
         self._exe, self._sites = exe, read_sites(exe._module)
         self._functions = {
-            name: _WatchedFunction(function, self._run_and_count)
+            name: _ProfiledFunction(function, self._run_and_count)
             for name, function in self._functions.items()
         }
         self._lock = Lock()
@@ -91,20 +93,28 @@ class VirtualMachineProfiler(VirtualMachine):
         collectors: Sequence[MetricCollector] | None = None,
         **kwargs: object,
     ) -> Report:
-        """The mean of up to 100 warm runs, in about half a second. It leaves `get_stat` alone.
+        """Reports the mean of up to 100 warm runs, in about half a second.
 
-        Each collector then gets one more run, so that reading it disturbs no time.
+        These runs do not count towards `get_report` and `get_stat`.
+
+        Args:
+            *args: The inputs, as for `invoke`. They may also be given by name.
+            func_name: The function to run.
+            collectors: Counters to read around each kernel. Each gets one more run, so that reading
+                it does not affect the times.
         """
         function, chosen = self._function(func_name), checked_collectors(collectors)
         inputs = function._entry.snapshot(*function._inputs(args, kwargs))
         self._last = function, inputs
+
+        def record() -> Tally:
+            return Tally.record(self._sites, function._entry, inputs)[0]
+
         for seconds in (_WARM_UP_SECONDS, _PROFILE_SECONDS):
-            runs: list[Tally] = []
-            while len(runs) < _MAX_RUNS and sum(run.seconds for run in runs) < seconds:
-                runs.append(self._record(function, inputs)[1])
+            runs = list(take_turns([record], 1, seconds=seconds, max_rounds=_MAX_RUNS))
         tally = Tally(self._sites)
-        for run in runs:
-            tally.add(run.settle())
+        for [run] in runs:
+            tally.add(run.finish())
         metrics, notes = collect(chosen, self._observe)
         for site in metrics.keys() & tally.totals.keys():
             tally.totals[site].metrics = metrics[site]
@@ -113,7 +123,8 @@ class VirtualMachineProfiler(VirtualMachine):
     def run_individual(self, number: int = 10, repeat: int = 1, min_repeat_ms: float = 0) -> Report:
         """Times each kernel alone, on the tensors that it first gets in the last run.
 
-        A row is one call: the mean of the repeats, with the least and the greatest of them.
+        A row is one call: the mean of the repeats, with the least and the greatest of them. The
+        arguments are those of `lissom.time_evaluator`.
         """
         options, tally = timing_options(number, repeat, min_repeat_ms), Tally(self._sites, runs=1)
 
@@ -123,7 +134,7 @@ class VirtualMachineProfiler(VirtualMachine):
                 site = self._sites[launch.site]
                 size = self._tensor_bytes(site, launch) if site.bytes is None else 0
                 tally.totals[launch.site] = dataclasses.replace(
-                    work(site, launch.sizes, size),
+                    work_of_call(site, launch.sizes, size),
                     calls=1,
                     seconds=timing.mean,
                     least=timing.min,
@@ -138,11 +149,14 @@ class VirtualMachineProfiler(VirtualMachine):
         """A value of the last run, by its name in the model. In a loop, it is the last one.
 
         A kernel's name gives that kernel's last result, in the layout that the compiler chose.
+
+        Raises:
+            InputError: The run never holds such a value in memory. The message says why.
         """
         if not isinstance(name, str):
             raise InputError(f"a value's name is a string, not {name!r:.60}")
         if name not in (values := self._values(name)):
-            raise intermediates.not_caught(name, self._sites)
+            raise intermediates.missing_value_error(name, self._sites)
         return values[name]
 
     def debug_dump(self, path: PathLike) -> list[str]:
@@ -152,7 +166,7 @@ class VirtualMachineProfiler(VirtualMachine):
         return list(values)
 
     def _tensor_bytes(self, site: SiteDetails, launch: _core.Launch) -> int:
-        """Of the inputs and the result, as a recorded run counts them."""
+        """The bytes of the inputs and the result, as a recorded run counts them."""
         kernel = self._exe.lib[site.kernel]
         tensors = [*map(launch.input, range(kernel.inputs))]
         tensors += [launch.output(0)] if kernel.outputs else []
@@ -160,16 +174,15 @@ class VirtualMachineProfiler(VirtualMachine):
 
     def _values(self, name: str | None) -> dict[str, Array]:
         function, inputs = self._last_run()
-        caught: dict[str, Array] = {}
-        result = self._observe(intermediates.catching(self._sites, caught, name))
+        captured: dict[str, Array] = {}
+        result = self._observe(intermediates.capture_hook(self._sites, captured, name))
         declared = signature(self._exe, function.name)
-        results = (result,) if len(declared.results) == 1 else result or ()
 
-        def arrays(params: Sequence[Any], values: Sequence[object]) -> dict[str, Array]:
-            pairs = zip(params, values, strict=True)
+        def arrays(pairs: Iterable[tuple[Parameter, object]]) -> dict[str, Array]:
             return {param.name: x.numpy().copy() for param, x in pairs if isinstance(x, Tensor)}
 
-        return arrays(declared.params, inputs) | caught | arrays(declared.results, results)
+        given = arrays(zip(declared.params, inputs, strict=True))
+        return given | captured | arrays(paired_results(declared, result))
 
     def _last_run(self) -> tuple[VMFunction, Positional]:
         if (last := self._last) is not None:
@@ -183,18 +196,14 @@ class VirtualMachineProfiler(VirtualMachine):
         function, inputs = self._last_run()
         return function._entry.observe(inputs, {}, hook)
 
-    def _record(self, function: VMFunction, inputs: Positional) -> tuple[Any, Tally]:
-        tally = Tally(self._sites)
-        return tally.record(functools.partial(function._entry.record, inputs, {})), tally
-
     def _run_and_count(self, function: VMFunction, args: Positional, kwargs: Named) -> Any:
         inputs = function._entry.snapshot(args, kwargs)
         self._last = function, inputs
-        result, tally = self._record(function, inputs)
+        tally, result = Tally.record(self._sites, function._entry, inputs)
         with self._lock():
-            self._tally.add(tally.settle())
+            self._tally.add(tally.finish())
         return result
 
     def _report(self, tally: Tally, *, per_run: bool, notes: Sequence[str] = ()) -> Report:
-        place = self._exe.target, self.threads, self._devices
-        return make_report(tally, *place, per_run=per_run, notes=notes)
+        target = self._exe.target
+        return make_report(tally, target, self.threads, self._devices, per_run=per_run, notes=notes)

@@ -49,7 +49,7 @@ class SiteDetails:
         return name in self.values and self.values[name][0] < len(self.inputs)
 
     def types(self, sizes: Sequence[int]) -> tuple[list[str], list[str]]:
-        """Of the inputs and of the outputs, as in `f32[1, 16, 384]`."""
+        """The types of the inputs and of the outputs, as in `f32[1, 16, 384]`."""
         types = [
             f"{declared.partition('[')[0]}{[evaluate(dim, sizes) for dim in shape]}"
             for declared, shape in zip((*self.inputs, *self.outputs), self.shapes, strict=False)

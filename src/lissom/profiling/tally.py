@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,9 +12,10 @@ from numpy.typing import NDArray
 
 from lissom import _core
 from lissom.profiling.sites import SiteDetails, evaluate
+from lissom.runtime.function import Positional
 
 ALLOCATION, COPY = -1, -2
-"""In the place of a call site."""
+"""The events that are not kernels have these numbers as their call site."""
 MAX_TIMELINE = 20_000
 _SITE, _START, _END, _BYTES, _SIZES = range(5)
 
@@ -28,7 +29,7 @@ class Totals:
     operations: int = 0
     bytes: int = 0
     sizes: tuple[int, ...] = ()
-    """Of the last call."""
+    """The sizes of the last call."""
     sizes_vary: bool = False
     metrics: dict[str, float] = field(default_factory=dict)
 
@@ -53,27 +54,31 @@ class Tally:
     timeline: list[tuple[int, float, float]] = field(default_factory=list)
     """The site, start and seconds of the last run's first events."""
     events: int = 0
-    """In the last run."""
+    """The number of events in the last run."""
     _held: tuple[bytes, int] = (b"", 0)
 
-    def record(self, run: Callable[[Callable[[bytes, int], None]], tuple[Any, float]]) -> Any:
-        """Makes one run on an empty tally, and gives its result. `settle` completes the tally.
+    @classmethod
+    def record(
+        cls, sites: Sequence[SiteDetails], entry: _core.Entry, inputs: Positional
+    ) -> tuple["Tally", Any]:
+        """Makes one run, and gives its tally and its result. Call `finish` to complete the tally.
 
-        Until then the last events wait, so that another run can follow before the threads sleep.
+        The last events are added up only then, so another run can follow before the threads sleep.
         """
-        result, self.seconds = run(self._hold)
-        return result
+        tally = cls(sites)
+        result, tally.seconds = entry.record(inputs, {}, tally._hold)
+        return tally, result
 
-    def settle(self) -> "Tally":
+    def finish(self) -> "Tally":
         self._hold(b"", 0)
-        # Of the two readings of the clock for each event, one falls inside it.
+        # Each event reads the clock twice. That cost is not part of the run.
         measured = sum(totals.seconds for totals in self.totals.values())
         self.runs, self.seconds = 1, max(self.seconds - 2 * self.events * _clock_time(), measured)
         return self
 
     def _hold(self, data: bytes, row_length: int) -> None:
         if self._held[0]:
-            self._take(*self._held)
+            self._add_events(*self._held)
         self._held = data, row_length
 
     def add(self, other: "Tally") -> None:
@@ -84,7 +89,7 @@ class Tally:
         for site, totals in other.totals.items():
             self.totals.setdefault(site, Totals()).add(totals)
 
-    def _take(self, data: bytes, row_length: int) -> None:
+    def _add_events(self, data: bytes, row_length: int) -> None:
         rows = np.frombuffer(data).reshape(-1, row_length)
         sites = rows[:, _SITE].astype(np.int64)
         seconds = np.maximum(rows[:, _END] - rows[:, _START] - _clock_time(), 0)
@@ -108,13 +113,15 @@ class Tally:
         sizes = rows[:, _SIZES:]
         firsts = [0, *np.flatnonzero((sizes[1:] != sizes[:-1]).any(axis=1)) + 1]
         for first, end in zip(firsts, [*firsts[1:], len(rows)], strict=True):
-            alike = work(self.sites[site], tuple(map(int, sizes[first])), int(rows[first, _BYTES]))
+            alike = work_of_call(
+                self.sites[site], tuple(map(int, sizes[first])), int(rows[first, _BYTES])
+            )
             totals.operations += int(end - first) * alike.operations
             totals.bytes += int(end - first) * alike.bytes
         return dataclasses.replace(totals, sizes=alike.sizes, sizes_vary=len(firsts) > 1)
 
 
-def work(site: SiteDetails, sizes: tuple[int, ...], tensor_bytes: int = 0) -> Totals:
+def work_of_call(site: SiteDetails, sizes: tuple[int, ...], tensor_bytes: int = 0) -> Totals:
     """The operations and bytes of one call."""
     moved = tensor_bytes if site.bytes is None else evaluate(site.bytes, sizes)
     return Totals(operations=evaluate(site.operations, sizes), bytes=moved, sizes=sizes)

@@ -1,4 +1,4 @@
-"""What a session's process does for its client."""
+"""The operations that a session's process runs for its client."""
 
 import itertools
 from collections.abc import Callable, Mapping, Sequence
@@ -10,14 +10,14 @@ import numpy as np
 
 from lissom.errors import CancelledError, Error, InputError
 from lissom.measure.engines import Inputs, lissom_in_sequence
-from lissom.profiling.call_site_times import heat
+from lissom.measure.timing import measure_engine
+from lissom.profiling.call_site_times import time_call_sites
 from lissom.profiling.collectors import HardwareCounters, SystemCounters
-from lissom.profiling.intermediates import following
-from lissom.profiling.kernel_benchmark import KernelUse, Stand
+from lissom.profiling.intermediates import visit_hook
+from lissom.profiling.kernel_benchmark import KernelBenchmark, KernelUse
 from lissom.profiling.profiler import VirtualMachineProfiler
 from lissom.profiling.report import Report
 from lissom.profiling.sites import read_sites
-from lissom.profiling.turn import take_turn
 from lissom.rpc import values
 from lissom.rpc.errors import RemoteError
 from lissom.rpc.messages import Message
@@ -36,11 +36,11 @@ _METHODS = (
     *_RUNS,
     *("set_input", "set_one_input", "get_outputs", "trim", "reset", "get_report"),
 )
-"""Those of a VM that a client may call as they are. None takes a path."""
+"""The VM methods that a client may call directly. None of them takes a path."""
 
 _OPTIONS = {"device", "memory_cfg", "threads", "timeout", "memory_limit", "seed"}
 _MAX_HISTORY_BYTES = 256 << 20
-_BYTES_A_RECORD = 1024
+_BYTES_PER_RECORD = 1024
 
 _Timing = tuple[tuple[float, ...], int]
 
@@ -66,12 +66,13 @@ class _Machine:
 
 
 class Operations:
-    """Objects that stay here are known to the client by handles, which are numbers."""
+    """The client refers to objects that stay in this process by numbered handles."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self._objects: dict[int, Any] = {}
         self._handles = itertools.count(1)
+        # The keys belong to the protocol: clients and servers of other releases use them too.
         self._table: dict[str, Callable[..., object]] = {
             "echo": lambda value: value,
             "devices": list_devices,
@@ -86,16 +87,16 @@ class Operations:
             "time": _time,
             "profile": _profile,
             "history": _history,
-            "turn": _turn,
-            "heat": _heat,
-            "stand": self._stand,
-            "duel": Stand.duel,
+            "turn": _measure_engine,
+            "heat": _time_call_sites,
+            "stand": self._open_kernel_benchmark,
+            "duel": KernelBenchmark.compare,
         }
 
     def prepare(self, request: Message) -> Callable[[], Message] | None:
-        """The work for a request that wants a reply, which any thread may do.
+        """Gives the work for a request, which any thread may run. None if it needs no reply.
 
-        Requests are prepared in order, so a later release cannot take an object from under one.
+        Requests are prepared in order, so a later release cannot free an object that one uses.
         """
         header = request.header
         subject = [] if header["handle"] is None else [self._object(header["handle"])]
@@ -134,13 +135,13 @@ class Operations:
             raise RemoteError(f"the session has no object {handle!r:.60}")
         return self._objects[handle]
 
-    def _keep(self, place: str | bool, value: object) -> values.Node | None:
-        """`place` names a device, or is True for wherever the value is."""
+    def _keep(self, where: str | bool, value: object) -> values.Node | None:
+        """Holds a tensor on the device that `where` names, or with True, wherever it is."""
         if isinstance(value, values.Unusable):
             raise InputError(f"a value to keep on the device {value.problem}")
         if not isinstance(value, Tensor | np.ndarray):
             return None
-        kept = to_device(value, parse_device(place)) if isinstance(place, str) else value
+        kept = to_device(value, parse_device(where)) if isinstance(where, str) else value
         device = kept.device if isinstance(kept, Tensor) else "cpu"
         return ["handle", self._hold(kept), kept.dtype.name, kept.shape, str(device)]
 
@@ -159,11 +160,11 @@ class Operations:
         vm = cls(stored.executable, **options)
         return self._hold(_Machine(stored, options, vm)), vm.threads, [*map(str, vm.devices)]
 
-    def _stand(
+    def _open_kernel_benchmark(
         self, machine: _Machine, function: str, inputs: Positional, use: Named, default: Array
     ) -> tuple[int, float]:
-        stand = Stand(machine.vm, function, inputs, KernelUse(**use), default)  # type: ignore[arg-type]
-        return self._hold(stand), stand.seconds
+        benchmark = KernelBenchmark(machine.vm, function, inputs, KernelUse(**use), default)  # type: ignore[arg-type]
+        return self._hold(benchmark), benchmark.seconds
 
 
 def _cancellations(subject: list[Any]) -> list[int]:
@@ -222,14 +223,17 @@ def _profile(
     return report.json()
 
 
-def _turn(machine: _Machine, function: str, calls: list[Inputs], seconds: float | None) -> object:
-    return take_turn(lissom_in_sequence(machine.vm, function, calls), calls, seconds)
+def _measure_engine(
+    machine: _Machine, function: str, calls: list[Inputs], seconds: float | None
+) -> object:
+    return measure_engine(lissom_in_sequence(machine.vm, function, calls), calls, seconds)
 
 
-def _heat(
+def _time_call_sites(
     machine: _Machine, functions: list[str], inputs: Positional, rounds: int, seconds: float
 ) -> tuple[object, ...]:
-    return tuple(heat(machine.vm, machine.stored.executable, functions, inputs, rounds, seconds))
+    exe = machine.stored.executable
+    return tuple(time_call_sites(machine.vm, exe, functions, inputs, rounds, seconds))
 
 
 def _history(
@@ -241,9 +245,9 @@ def _history(
     def keep(site: int, name: str, array: Array) -> bool:
         nonlocal room
         history.append((site, name, array))
-        room -= array.nbytes + _BYTES_A_RECORD
+        room -= array.nbytes + _BYTES_PER_RECORD
         return room > 0
 
-    hook = following(read_sites(machine.stored.executable._module), set(names), keep)
+    hook = visit_hook(read_sites(machine.stored.executable._module), set(names), keep)
     machine.vm[function]._entry.observe((inputs,), {}, hook)
     return history

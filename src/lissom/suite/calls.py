@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import onnx
 
-import lissom
 from lissom.errors import Error
 from lissom.frontend.readers import read_model
 from lissom.measure.engines import REFERENCE, Inputs, in_sequence, peer_engine
@@ -20,6 +19,7 @@ from lissom.measure.inputs import complete_inputs
 from lissom.measure.leaves import arrays_in, input_leaves, nest_inputs
 from lissom.profiling.archives import read_archive, read_array
 from lissom.rpc import values
+from lissom.runtime.files import load
 from lissom.runtime.program import Parameter
 from lissom.runtime.signature import signature
 from lissom.suite.choices import pick
@@ -48,7 +48,7 @@ def prepare(
     elif module is None:
         calls = _made_up(_onnx_inputs(source, imported), imported, data, folder)
     else:
-        declared = signature(lissom.load(module), function)
+        declared = signature(load(module), function)
         leaves = _made_up(input_leaves(declared), imported, data, folder)
         calls = [nest_inputs(declared, arrays) for arrays in leaves]
     is_plain = all(type(x) is np.ndarray for inputs in calls for x in inputs.values())

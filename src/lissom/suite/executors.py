@@ -1,4 +1,4 @@
-"""Where a suite's runs take their turns: here, on a server, or across a pool."""
+"""Runs the turns of a suite: on this machine, on a server, or across a pool."""
 
 from __future__ import annotations
 
@@ -7,79 +7,121 @@ import dataclasses
 import platform
 import re
 import time
-from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import partial
+from typing import Any
 
+from lissom.device_session import DeviceSession, Remote
 from lissom.errors import Error
 from lissom.processes.worker import call_in_child
-from lissom.rpc import Config, Pool, RemoteError, Session, SessionCrashError, SessionTimeError
+from lissom.rpc import Config, Pool, RemoteError, SessionCrashError, SessionTimeError
 from lissom.rpc.config import as_config
-from lissom.runtime.cpus import LEVELS, describe_host
-from lissom.runtime.device import Device as Processor
-from lissom.runtime.discovery import find_device, list_devices
+from lissom.runtime.cpus import LEVELS
+from lissom.runtime.device import CPU, Device, device_kinds
+from lissom.runtime.discovery import find_device
 from lissom.suite.compiling import unsupported
 from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment
 from lissom.suite.local_turn import TurnRequest, read_calls, untimed_facts
 from lissom.suite.results import Hardware
 from lissom.suite.selection import filter_and_group_run_configs, host_text
 
-Remote: TypeAlias = Config | Pool | str | Mapping[str, Any] | None
-
-_ATTEMPTS = 3
 _FAMILIES = {"x86_64": "x86|x64|amd64", "aarch64": "arm|aarch64", "riscv64": "riscv|rv64"}
-"""How other tools' names for such CPUs begin."""
+"""For each architecture, the prefixes of other tools' names for it."""
 
 
 class UnreachableError(RemoteError):
-    """No session could be had, which says nothing about a run."""
+    """No session could be opened. The run has not failed, and stays pending."""
 
 
 @dataclass(frozen=True)
-class Device:
+class MachineInfo:
+    """The machines that serve one of a suite's device names."""
+
     hardware: Hardware
-    count: int = 1
+    count: int
     """How many can take turns at once."""
-    offers: str = ""
-    """The optional features that may follow its target's name."""
+    cpu_target: str
 
 
-class Place(ABC):
-    is_local = False
+class Executor:
+    """Each turn has a new process or session. In a bare `Pool`, a device's name is its key."""
 
-    @abstractmethod
-    def device(self, name: str) -> Device | None:
-        """The one that serves that device name."""
+    def __init__(self, remote: Config | Pool | None) -> None:
+        self._remote, self.is_local = remote, remote is None
+        self._is_by_name = isinstance(remote, Pool)
+        self._machines: dict[str, MachineInfo | None] = {}
+        self._listings: dict[str, Mapping[str, Any]] = {}
 
-    @abstractmethod
-    def _listing(self, name: str) -> Mapping[str, Any]:
-        """What `list_devices` gives there."""
+    def machine(self, name: str) -> MachineInfo | None:
+        """None if the pool has no device of that name."""
+        if name not in self._machines:
+            session, machine = self._session(name), None
+            if (count := session.pool_size()) or not self._is_by_name:
+                with _connected(session):
+                    info = session.host_info()
+                target = "host" if self.is_local else f"{info['target']}{info['offers']}"
+                machine = MachineInfo(hardware_of(info), max(count, 1), target)
+            self._machines[name] = machine
+        return self._machines[name]
 
-    def gpu(self, config: E2EModelRunConfig) -> Mapping[str, Any] | None:
-        """The entry of the OpenCL device that a run asks for. Raises an Error if it is absent."""
-        if (wanted := processor_of(config)).kind == "cpu":
+    def accelerator(self, config: E2EModelRunConfig) -> Mapping[str, Any] | None:
+        """The entry of the accelerator that a run asks for. Raises an Error if it is absent."""
+        if (wanted := device_of(config)).is_host:
             return None
-        return find_device(self._listing(config.target_device_spec.name), wanted)
+        if (name := config.target_device_spec.name) not in self._listings:
+            with _connected(self._session(name)) as session:
+                self._listings[name] = session.listing()
+        return find_device(self._listings[name], wanted)
 
-    @abstractmethod
-    def measure(
-        self, config: E2EModelRunConfig, order: TurnRequest, timeout: float
-    ) -> dict[str, Any]: ...
-
-    def lanes(
+    def parallel_groups(
         self, configs: Sequence[E2EModelRunConfig]
     ) -> list[tuple[int, Sequence[E2EModelRunConfig]]]:
-        """Groups that can go on side by side, and how many turns each can take at once."""
-        device = self.device(configs[0].target_device_spec.name) if configs else None
-        return [(device.count, configs)] if device else []
+        """Groups of runs that can go on side by side, each with its number of machines."""
+        groups = filter_and_group_run_configs(configs).values() if self._is_by_name else [configs]
+        return [
+            (machine.count, group)
+            for group in groups
+            if group and (machine := self.machine(group[0].target_device_spec.name))
+        ]
 
-    def obstacle(self, config: E2EModelRunConfig, is_named: bool) -> str | None:
-        """Why the run is skipped here. `is_named` says that the user chose its device by name."""
-        spec, execution = config.target_device_spec, config.module_execution_config
-        if (device := self.device(spec.name)) is None:
+    def skip_reason(self, config: E2EModelRunConfig, is_named: bool) -> str | None:
+        """Why the run cannot be made here. `is_named`: the user has chosen its device by name."""
+        if reason := self._hardware_mismatch(config, is_named or self._is_by_name):
+            return reason
+        if not self.is_local and (
+            config.tool != "lissom" or config.module_execution_config.environment
+        ):
+            return "peers and environments need `lissom suite run` on the device itself"
+        return None
+
+    def measure(
+        self, config: E2EModelRunConfig, request: TurnRequest, timeout: float
+    ) -> dict[str, Any]:
+        """Takes one turn. After a lost device it is taken again, in a pool by another device."""
+        if not self.is_local:
+            session = self._session(config.target_device_spec.name, timeout)
+            turn = partial(_remote_turn, session, request)
+            return session.retry(turn, unless=(SessionCrashError, SessionTimeError))
+        start, environment = time.monotonic(), config.module_execution_config.environment
+        found: dict[str, Any] = call_in_child(
+            "lissom.suite.local_turn.measure", request, environment=environment, timeout=timeout
+        )
+        return found | {"first_result_seconds": found["first_result_at"] - start}
+
+    def _session(self, name: str, timeout: float | None = None) -> DeviceSession:
+        remote = self._remote
+        config = Config(pool=remote, key=name) if isinstance(remote, Pool) else remote
+        if config and not config.session_timeout:
+            config = dataclasses.replace(config, session_timeout=timeout)
+        return DeviceSession(config)
+
+    def _hardware_mismatch(self, config: E2EModelRunConfig, is_named: bool) -> str | None:
+        spec, device = config.target_device_spec, device_of(config)
+        if (machine := self.machine(spec.name)) is None:
             return f"the pool has no device with the key {spec.name!r}"
-        host, hardware = spec.host_environment, device.hardware
+        host, hardware = spec.host_environment, machine.hardware
+        # Either the client or the device may be the host that the run asks for.
         ends = [HostEnvironment(platform.system(), platform.machine())]
         ends += [] if self.is_local else [HostEnvironment("linux", hardware.architecture)]
         if not any(
@@ -91,21 +133,20 @@ class Place(ABC):
             return f"only --device-name can say that this is a {spec.architecture}"
         if is_suited is False:
             return f"it needs a CPU with {spec.architecture}"
-        kind = execution.device_kind
-        if kind not in ("cpu", "opencl"):
-            return f"it needs a {kind} device"
+        if device.kind not in device_kinds():
+            return f"it needs a {device.kind} device"
         if config.tool != "lissom":
-            return None if kind == "cpu" else "peers run only on the CPU"
+            return None if device.is_host else "peers run only on the CPU"
         targets = config.module_generation_config.compile_config.targets
         if reason := unsupported(targets):
             return reason
-        cpus = [x.architecture for x in targets if x.backend == "cpu"]
-        if (kind == "opencl") != (len(cpus) < len(targets)):
-            return f"its compile config is not for its device_kind, {kind}"
+        if {x.backend for x in targets} | {CPU.kind} != {device.kind, CPU.kind}:
+            return f"its compile config is not for its device_kind, {device.kind}"
+        cpus = [x.architecture for x in targets if Device(x.backend).is_host]
         if cpus and not any(_has_cpu(hardware, name) for name in cpus):
             return f"it needs a CPU with {' or '.join(cpus)}"
         try:
-            self.gpu(config)
+            self.accelerator(config)
         except UnreachableError:
             raise
         except Error as error:
@@ -113,13 +154,13 @@ class Place(ABC):
         return None
 
 
-def processor_of(config: E2EModelRunConfig) -> Processor:
+def device_of(config: E2EModelRunConfig) -> Device:
     execution = config.module_execution_config
-    return Processor(execution.device_kind, execution.device_index)
+    return Device(execution.device_kind, execution.device_index)
 
 
 def _has_cpu(hardware: Hardware, architecture: str) -> bool | None:
-    """None if the text does not tell."""
+    """None if the name of the architecture is not known."""
     wanted, own = (LEVELS.get(f"{x}".partition("+")[0]) for x in (architecture, hardware.target))
     if wanted:
         return bool(own and set(wanted.features) <= set(own.features))
@@ -129,108 +170,26 @@ def _has_cpu(hardware: Hardware, architecture: str) -> bool | None:
     return True if architecture == "host" else None
 
 
-class _Here(Place):
-    is_local = True
-
-    def __init__(self) -> None:
-        self._device = Device(hardware_of(describe_host()))
-
-    def device(self, name: str) -> Device:
-        return self._device
-
-    def _listing(self, name: str) -> Mapping[str, Any]:
-        return list_devices()
-
-    def measure(
-        self, config: E2EModelRunConfig, order: TurnRequest, timeout: float
-    ) -> dict[str, Any]:
-        start, environment = time.monotonic(), config.module_execution_config.environment
-        found: dict[str, Any] = call_in_child(
-            "lissom.suite.local_turn.measure", order, environment=environment, timeout=timeout
-        )
-        return found | {"first_result_seconds": found["first_result_at"] - start}
-
-
-class _Elsewhere(Place):
-    """Each turn is a session of its own. With a bare pool, a device's name is its key."""
-
-    def __init__(self, remote: Config | Pool) -> None:
-        self._remote = remote
-        self._devices: dict[str, Device | None] = {}
-        self._listings: dict[str, Mapping[str, Any]] = {}
-
-    def device(self, name: str) -> Device | None:
-        if name not in self._devices:
-            config, count = self._config(name), 1
-            if isinstance(config.pool, Pool):
-                count = sum(x["key"] == config.key for x in config.pool.summary()["devices"])
-            device = None
-            if count or isinstance(self._remote, Config):
-                with _session(config) as session:
-                    device = Device(
-                        hardware_of(session.info), max(count, 1), session.info["offers"]
-                    )
-            self._devices[name] = device
-        return self._devices[name]
-
-    def _listing(self, name: str) -> Mapping[str, Any]:
-        if name not in self._listings:
-            with _session(self._config(name)) as session:
-                self._listings[name] = session._listing
-        return self._listings[name]
-
-    def lanes(
-        self, configs: Sequence[E2EModelRunConfig]
-    ) -> list[tuple[int, Sequence[E2EModelRunConfig]]]:
-        is_by_name = isinstance(self._remote, Pool)
-        groups = filter_and_group_run_configs(configs).values() if is_by_name else [configs]
-        return [lane for group in groups for lane in Place.lanes(self, group)]
-
-    def obstacle(self, config: E2EModelRunConfig, is_named: bool) -> str | None:
-        if reason := super().obstacle(config, is_named or isinstance(self._remote, Pool)):
-            return reason
-        if config.tool != "lissom" or config.module_execution_config.environment:
-            return "peers and environments need `lissom suite run` on the device itself"
-        return None
-
-    def measure(
-        self, config: E2EModelRunConfig, order: TurnRequest, timeout: float
-    ) -> dict[str, Any]:
-        """A lost device's turn is taken again, in a pool by another."""
-        where = self._config(config.target_device_spec.name)
-        where = dataclasses.replace(where, session_timeout=where.session_timeout or timeout)
-        for _ in range(_ATTEMPTS - 1):
-            try:
-                return _remote_turn(where, order)
-            except (SessionCrashError, SessionTimeError) as error:
-                raise Error(str(error)) from None
-            except RemoteError:
-                time.sleep(1)
-        return _remote_turn(where, order)
-
-    def _config(self, name: str) -> Config:
-        return (
-            Config(pool=self._remote, key=name) if isinstance(self._remote, Pool) else self._remote
-        )
-
-
 @contextlib.contextmanager
-def _session(where: Config) -> Iterator[Session]:
-    with contextlib.ExitStack() as stack:
+def _connected(session: DeviceSession) -> Iterator[DeviceSession]:
+    with session:
         try:
-            session = stack.enter_context(where.session())
+            if not session.is_local:
+                session.connect()
         except RemoteError as error:
             raise UnreachableError(str(error)) from None
         yield session
 
 
-def _remote_turn(where: Config, order: TurnRequest) -> dict[str, Any]:
-    calls = read_calls(order.calls)
-    with _session(where) as session:
-        vm = session.load(order.model, order.device, order.allocator, threads=order.threads)
-        found: dict[str, Any] = vm._ask("turn", order.function, calls, order.seconds)
-        if order.is_profiled:
-            found |= untimed_facts(vm, vm, order, calls)
+def _remote_turn(session: DeviceSession, request: TurnRequest) -> dict[str, Any]:
+    calls = read_calls(request.calls)
+    with _connected(session):
+        vm = session.connect().load(
+            request.model, request.device, request.allocator, threads=request.threads
+        )
+        found: dict[str, Any] = vm._ask("turn", request.function, calls, request.seconds)
+        if request.is_profiled:
+            found |= untimed_facts(vm, vm, request, calls)
         return found | {"threads": vm.threads}
 
 
@@ -241,11 +200,9 @@ def hardware_of(info: Mapping[str, Any]) -> Hardware:
 
 
 @contextlib.contextmanager
-def open_place(remote: Remote) -> Iterator[Place]:
-    if remote is None:
-        yield _Here()
-        return
+def open_executor(remote: Remote | Pool) -> Iterator[Executor]:
     with contextlib.ExitStack() as stack:
-        yield _Elsewhere(
-            remote if isinstance(remote, Pool) else as_config(remote)._with_pool(stack)
-        )
+        if remote is None or isinstance(remote, Pool):
+            yield Executor(remote)
+        else:
+            yield Executor(as_config(remote)._with_pool(stack))

@@ -1,4 +1,4 @@
-"""The whole life of a process that measures one run on this machine.
+"""What a child process runs to take one turn on this machine.
 
 It imports little, since its start and its memory are among the measurements.
 """
@@ -12,19 +12,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import lissom
 from lissom import _core
 from lissom.measure.engines import (
-    Carrying,
     Engine,
     Inputs,
+    StatefulEngine,
     carried_inputs,
     in_sequence,
     lissom_in_sequence,
     peer_engine,
 )
 from lissom.measure.leaves import arrays_in
-from lissom.profiling.turn import take_turn
+from lissom.measure.timing import measure_engine
+from lissom.runtime.device import Device
+from lissom.runtime.files import load
+from lissom.runtime.vm import VirtualMachine
 
 
 @dataclass(frozen=True)
@@ -37,14 +39,13 @@ class TurnRequest:
     threads: int | None
     allocator: str
     seconds: float | None
-    """To spend on timing. None times the first pass alone."""
+    """How long to time. None times only the first pass."""
     is_first: bool
-    """Then the outputs are wanted too, and the facts that do not change from turn to turn."""
+    """The first turn also gives the outputs, and the facts that are the same in every turn."""
     is_profiled: bool
-    """The first few are."""
     precision: str = "f32"
-    """For a peer."""
-    device: lissom.Device | None = None
+    """For a peer. A compiled module has its own."""
+    device: Device | None = None
 
 
 def read_calls(file: Path) -> list[Inputs]:
@@ -57,37 +58,41 @@ def read_calls(file: Path) -> list[Inputs]:
     return list(payload)
 
 
-def measure(order: TurnRequest) -> dict[str, Any]:
-    calls = read_calls(order.calls)
-    return _of_lissom(order, calls) if order.tool == "lissom" else _of_peer(order, calls)
+def measure(request: TurnRequest) -> dict[str, Any]:
+    calls = read_calls(request.calls)
+    return (
+        _measure_lissom(request, calls)
+        if request.tool == "lissom"
+        else _measure_peer(request, calls)
+    )
 
 
 def untimed_facts(
-    vm: Any, profiler: Any, order: TurnRequest, calls: list[Inputs]
+    vm: Any, profiler: Any, request: TurnRequest, calls: list[Inputs]
 ) -> dict[str, Any]:
-    """Of a local or a remote VM."""
+    """The outputs, memory and efficiency of a local or remote VM, from calls after the timing."""
     carried = carried_inputs(calls)
     has_typical_call = len(calls) == 1 or bool(carried)
-    if not (order.is_first or has_typical_call):
+    if not (request.is_first or has_typical_call):
         return {}
-    function, activation_bytes = order.function, vm.memory_stats()["peak_bytes"]
+    function, activation_bytes = request.function, vm.memory_stats()["peak_bytes"]
 
     def results(inputs: Inputs) -> list[Any]:
         return [*result] if isinstance(result := vm.invoke(function, inputs), tuple) else [result]
 
-    engine = Carrying(results, carried)
+    engine = StatefulEngine(results, carried)
     outputs = [arrays_in(engine(inputs)) for inputs in calls[:-1]]
-    last = engine.kept | calls[-1]
+    last = engine.state | calls[-1]
     outputs.append(arrays_in(engine(last)))
-    engine.kept.clear()  # so that the last call can again grow its caches in place
-    facts = {"outputs": outputs, "activation_bytes": activation_bytes} if order.is_first else {}
+    engine.state.clear()  # so that the last call can again grow its caches in place
+    facts = {"outputs": outputs, "activation_bytes": activation_bytes} if request.is_first else {}
     if has_typical_call:
         facts["share_of_limit"] = _share_of_limit(profiler.profile(last, func_name=function).calls)
     return facts
 
 
 def _share_of_limit(rows: Sequence[Mapping[str, Any]]) -> float | None:
-    """None where a narrower dtype beats the limit, which is that of f32."""
+    """The kernels' share of the machine's f32 limits. None if a narrower dtype beats them."""
     kernels = [row for row in rows if row["kind"] == "kernel" and row["seconds"]]
     if any(row["gflops_of_limit"] > 1 and "u32[" in "".join(row["inputs"]) for row in kernels):
         return None
@@ -96,26 +101,28 @@ def _share_of_limit(rows: Sequence[Mapping[str, Any]]) -> float | None:
     return float(sum(shares))
 
 
-def _of_lissom(order: TurnRequest, calls: list[Inputs]) -> dict[str, Any]:
-    exe = lissom.load(order.model)
-    vm = lissom.VirtualMachine(exe, order.device, order.allocator, threads=order.threads)
-    found = take_turn(lissom_in_sequence(vm, order.function, calls), calls, order.seconds)
-    if order.is_profiled:
-        profiler = lissom.VirtualMachineProfiler(exe, order.device, threads=order.threads)
-        found |= untimed_facts(vm, profiler, order, calls)
+def _measure_lissom(request: TurnRequest, calls: list[Inputs]) -> dict[str, Any]:
+    exe = load(request.model)
+    vm = VirtualMachine(exe, request.device, request.allocator, threads=request.threads)
+    found = measure_engine(lissom_in_sequence(vm, request.function, calls), calls, request.seconds)
+    if request.is_profiled:
+        from lissom.profiling.profiler import VirtualMachineProfiler
+
+        profiler = VirtualMachineProfiler(exe, request.device, threads=request.threads)
+        found |= untimed_facts(vm, profiler, request, calls)
     return found | {"threads": vm.threads}
 
 
-def _of_peer(order: TurnRequest, calls: list[Inputs]) -> dict[str, Any]:
-    threads = order.threads or _core.usable_cpus()
+def _measure_peer(request: TurnRequest, calls: list[Inputs]) -> dict[str, Any]:
+    threads = request.threads or _core.usable_cpus()
     with contextlib.ExitStack() as stack:
-        if order.tool == "pytorch":
-            engine = _pytorch(order.model, threads, stack)
+        if request.tool == "pytorch":
+            engine = _pytorch(request.model, threads, stack)
         else:
-            engine = peer_engine(order.tool, Path(order.model), threads, order.precision)
+            engine = peer_engine(request.tool, Path(request.model), threads, request.precision)
         engine = in_sequence(engine, calls)
-        found = take_turn(engine, calls, order.seconds) | {"threads": threads}
-        if order.is_first:
+        found = measure_engine(engine, calls, request.seconds) | {"threads": threads}
+        if request.is_first:
             # A peer may reuse its buffers.
             found["outputs"] = [[x.copy() for x in arrays_in(engine(inputs))] for inputs in calls]
     return found

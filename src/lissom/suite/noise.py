@@ -1,15 +1,14 @@
-"""What a run's turns say about its true time. Noise only adds to a time, and comes in spells."""
+"""What a run's turns say about its true time. Noise only adds time, and comes in bursts."""
 
 from lissom.suite.results import RunResult
 
 AGREEING_TURNS = 5
-"""So many turns have to bear out a best time."""
+"""This many turns have to come close to a best time to confirm it."""
 _AGREEMENT = 1.03
-_MOST_STOLEN = 0.04
+_MAX_STOLEN_SHARE = 0.04
 
 
 def fastest_times(run: RunResult) -> list[float]:
-    """The fastest time of each turn."""
     return [turn.fastest_seconds for turn in run.turns]
 
 
@@ -22,5 +21,5 @@ def bounds(run: RunResult) -> tuple[float, float]:
 def is_settled(run: RunResult) -> bool:
     """Whether more turns are unlikely to find a better time."""
     limit = _AGREEMENT * min(fastest_times(run))
-    calm = (turn for turn in run.turns if turn.stolen_share <= _MOST_STOLEN)
+    calm = (turn for turn in run.turns if turn.stolen_share <= _MAX_STOLEN_SHARE)
     return sum(turn.fastest_seconds <= limit for turn in calm) >= AGREEING_TURNS

@@ -25,11 +25,11 @@ class Prepared:
     reference: str | None
     expected: list[list[Any]]
     fingerprint: str
-    """Of the files that the run reads, which may have changed since an interruption."""
+    """A hash of the files that the run reads, which may change before it is resumed."""
 
 
 class Preparer:
-    """It does each piece of work once, and takes up the modules of an interrupted run."""
+    """Does each piece of work once, and reuses the modules of an interrupted run."""
 
     def __init__(
         self, folder: Path, journal: Journal, timeout: float, say: Callable[[str], None]
@@ -39,6 +39,7 @@ class Preparer:
         self._calls: dict[object, Prepared] = {}
 
     def adopt(self, key: str) -> None:
+        """Takes a module from the interrupted run, if its file is still there."""
         earlier = self._journal.earlier and self._journal.earlier.modules.get(key)
         if earlier and earlier.status == "ok" and self._file(key).exists():
             self._journal.modules[key] = earlier

@@ -1,7 +1,7 @@
 """Runs a suite: fetches, compiles, and then goes round all runs several times.
 
-A run's turns are thus spread over the whole time, each in a new process, so that neither a slow
-spell of the machine nor the luck of one process's memory passes for a property of the build.
+A run's turns are thus spread over the whole time, each in a new process. That keeps a slow period
+of the machine, or one process's memory layout, from being mistaken for a property of the build.
 """
 
 from __future__ import annotations
@@ -17,39 +17,37 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
+from lissom.device_session import Remote
 from lissom.errors import Error
+from lissom.measure import tolerances
 from lissom.measure.comparison import relative_error
 from lissom.reporting.text import printable
-from lissom.rpc import RemoteError
+from lissom.rpc import Pool, RemoteError
 from lissom.runtime.paths import PathLike
 from lissom.suite.definitions import E2EModelRunConfig, case_of
-from lissom.suite.executors import Place, Remote, UnreachableError, open_place, processor_of
+from lissom.suite.executors import Executor, UnreachableError, device_of, open_executor
 from lissom.suite.journal import Journal, open_journal
 from lissom.suite.local_turn import TurnRequest
 from lissom.suite.noise import AGREEING_TURNS, is_settled
 from lissom.suite.preparation import Prepared, Preparer
 from lissom.suite.results import Results, RunResult, Turn
 from lissom.suite.selection import Suite
-from lissom.suite.sharing import SharedMachine
+from lissom.suite.sharing import MachineLock
 
 DEFAULT_ROUNDS = 10
 DEFAULT_TIMEOUT = 600
 _TURN_SECONDS, _ROUND_SECONDS = 0.15, 1.0
-"""The least that each spends on timing. A small suite, too, has to outlast a slow spell."""
-_PATIENCE = 3
+"""The least timing in a turn and in a round, so that even a small suite outlasts a slow period."""
+_MAX_ROUNDS_FACTOR = 3
 """A run whose turns disagree takes up to so many times the rounds asked for."""
 _PROFILED_TURNS = 5
-_PEER_TOLERANCE = 1e-2
-"""A peer need only be computing the same model."""
 
 
 def run_suite(
     suite: Suite,
     output: PathLike,
     *,
-    remote: Remote = None,
+    remote: Remote | Pool = None,
     rounds: int = DEFAULT_ROUNDS,
     timeout: float = DEFAULT_TIMEOUT,
     progress: bool = True,
@@ -60,11 +58,14 @@ def run_suite(
     `results.1.json`. What fails is recorded, and listed in the results' `failures`.
 
     Args:
+        suite: what to measure.
+        output: the results file.
         remote: a server's address, an `rpc.Config` or a dict of its fields, or an `rpc.Pool`, in
             which a device's name is its key.
         rounds: the turns of each run. `compare` needs at least 5 to allow for noise. From 5 on, a
             run whose turns disagree takes up to three times as many.
         timeout: the most seconds for one compilation or turn.
+        progress: whether to report each step on standard error.
 
     Raises:
         RemoteError: A device was lost for good. The others' work is done, and the file unfinished.
@@ -82,8 +83,8 @@ def run_suite(
         if progress:
             print(printable(message), file=sys.stderr, flush=True)
 
-    with open_journal(Path(os.fsdecode(output)), say) as journal, open_place(remote) as place:
-        return _Runner(suite, journal, place, float(timeout), say).run(rounds)
+    with open_journal(Path(os.fsdecode(output)), say) as journal, open_executor(remote) as executor:
+        return _Runner(suite, journal, executor, float(timeout), say).run(rounds)
 
 
 class _Runner:
@@ -91,13 +92,13 @@ class _Runner:
         self,
         suite: Suite,
         journal: Journal,
-        place: Place,
+        executor: Executor,
         timeout: float,
         say: Callable[[str], None],
     ) -> None:
         self._suite, self._journal = suite, journal
-        self._place, self._timeout, self._say = place, timeout, say
-        self._machine = SharedMachine(say)
+        self._executor, self._timeout, self._say = executor, timeout, say
+        self._lock = MachineLock(say)
         self._preparer = Preparer(Path(suite.folder).absolute(), journal, timeout, say)
         self._turn_seconds = max(_TURN_SECONDS, _ROUND_SECONDS / max(len(suite.run_configs), 1))
         self._prepared: dict[str, Prepared] = {}
@@ -108,16 +109,18 @@ class _Runner:
         journal = self._journal
         self._open()
         for module in self._suite.compilation_configs:
-            with self._machine.alone():
+            with self._lock.hold():
                 self._preparer.compile(module, module.id)
         for config in self._suite.run_configs:
             if self._is_due(config, math.inf):
-                with self._machine.alone(), self._recording_failure(config):
+                with self._lock.hold(), self._recording_failure(config):
                     self._prepare(config)
         for number in range(1, rounds + 1):
             due = [x for x in self._suite.run_configs if self._is_due(x, number)]
             self._round(due, number, f"round {number} of {rounds}")
-        for number in range(rounds + 1, _PATIENCE * rounds + 1) if rounds >= AGREEING_TURNS else ():
+        for number in (
+            range(rounds + 1, _MAX_ROUNDS_FACTOR * rounds + 1) if rounds >= AGREEING_TURNS else ()
+        ):
             due = [x for x in self._suite.run_configs if self._is_unsettled(x, number)]
             self._round(due, number, f"round {number}, for turns that disagree")
         if self._lost:
@@ -129,12 +132,12 @@ class _Runner:
         return journal.save(is_complete=True)
 
     def _open(self) -> None:
-        """It leaves the file alone unless there is something to do."""
+        """Enters all runs in the journal. It writes the file only if there is something to do."""
         journal, configs = self._journal, self._suite.run_configs
         journal.check_selection({config.id for config in configs})
-        is_alone = len(self._suite.device_names) == 1
+        is_named = len(self._suite.device_names) == 1
         for config in configs:
-            journal.runs[config.id] = self._opening(config, is_alone)
+            journal.runs[config.id] = self._initial_result(config, is_named)
         if not self._suite.compilation_configs and not any(
             self._is_due(config, math.inf) for config in configs
         ):
@@ -148,14 +151,14 @@ class _Runner:
             self._say(f"resuming the run of {journal.earlier.started}")
         journal.save()
 
-    def _opening(self, config: E2EModelRunConfig, is_alone: bool) -> RunResult:
+    def _initial_result(self, config: E2EModelRunConfig, is_named: bool) -> RunResult:
         name, module = config.target_device_spec.name, config.module_generation_config
         fresh = RunResult(name=config.name, tool=config.tool, device=name, case=case_of(config))
         earlier = self._journal.earlier and self._journal.earlier.runs.get(config.id)
         # What failed is tried again, since its cause may have been mended.
         earlier = earlier if earlier and earlier.status == "pending" else None
         try:
-            if name not in self._lost and (reason := self._place.obstacle(config, is_alone)):
+            if name not in self._lost and (reason := self._executor.skip_reason(config, is_named)):
                 if earlier and earlier.turns:
                     raise UnreachableError(reason)
                 return dataclasses.replace(fresh, status="skipped", detail=reason)
@@ -163,19 +166,18 @@ class _Runner:
             self._lost[name] = str(error)
         if name in self._lost:
             return earlier or fresh
-        device = self._place.device(name)
-        assert device is not None
-        targets = [x.architecture for x in module.compile_config.targets]
-        key, gpu, is_local = module.id, self._place.gpu(config), self._place.is_local
-        own = "host" if is_local else f"{device.hardware.target}{device.offers}"
-        if gpu and (not is_local or config.module_execution_config.device_index):
-            key += f":{own},{gpu['target']}"
-        elif "host" in targets and not is_local:
-            key += f":{own}"
+        machine, accelerator = self._executor.machine(name), self._executor.accelerator(config)
+        assert machine is not None
+        # A module that is compiled for another device than this machine's first gets its own key.
+        key, is_local = module.id, self._executor.is_local
+        if accelerator and (not is_local or config.module_execution_config.device_index):
+            key += f":{machine.cpu_target},{accelerator['target']}"
+        elif not is_local and any(x.architecture == "host" for x in module.compile_config.targets):
+            key += f":{machine.cpu_target}"
+        accelerator_name = accelerator["name"] if accelerator else None
+        hardware = dataclasses.replace(machine.hardware, accelerator=accelerator_name)
         fresh = dataclasses.replace(
-            fresh,
-            hardware=dataclasses.replace(device.hardware, accelerator=gpu["name"] if gpu else None),
-            module=key if config.tool == "lissom" else None,
+            fresh, hardware=hardware, module=key if config.tool == "lissom" else None
         )
         if fresh.module:
             self._preparer.adopt(fresh.module)
@@ -198,15 +200,15 @@ class _Runner:
     def _round(self, due: list[E2EModelRunConfig], number: int, title: str) -> None:
         if due:
             self._say(f"{title}: {len(due)} runs")
-        # Whoever comes after a heavy run should not always be the same.
-        lanes = self._place.lanes(due[:: 1 if number % 2 else -1])
-        if sum(count for count, _ in lanes) == 1:
-            for config in lanes[0][1]:
+        # The order alternates, so that the same run does not always follow a heavy one.
+        groups = self._executor.parallel_groups(due[:: 1 if number % 2 else -1])
+        if sum(count for count, _ in groups) == 1:
+            for config in groups[0][1]:
                 self._turn(config)
             return
         with contextlib.ExitStack() as stack:
             turns = []
-            for count, configs in lanes:
+            for count, configs in groups:
                 threads = ThreadPoolExecutor(count)
                 stack.callback(threads.shutdown, wait=False, cancel_futures=True)
                 turns += [threads.submit(self._turn, config) for config in configs]
@@ -218,7 +220,7 @@ class _Runner:
         if run.device in self._lost:
             return
         execution = config.module_execution_config
-        order = TurnRequest(
+        request = TurnRequest(
             *(config.tool, prepared.model, config.model.entry_function, prepared.calls),
             threads=execution.threads,
             allocator=execution.allocator,
@@ -226,18 +228,18 @@ class _Runner:
             is_first=not run.turns,
             is_profiled=len(run.turns) < _PROFILED_TURNS,
             precision=config.module_generation_config.compile_config.precision,
-            device=processor_of(config),
+            device=device_of(config),
         )
-        alone = self._machine.alone() if self._place.is_local else contextlib.nullcontext()
-        with alone, self._recording_failure(config):
-            found = self._place.measure(config, order, self._timeout)
+        lock = self._lock.hold() if self._executor.is_local else contextlib.nullcontext()
+        with lock, self._recording_failure(config):
+            found = self._executor.measure(config, request, self._timeout)
             turn = Turn(
                 **{x.name: found[x.name] for x in dataclasses.fields(Turn) if x.name in found}
             )
             facts = {x: found[x] for x in ("threads", "activation_bytes") if x in found}
             run = dataclasses.replace(run._with_turn(turn), **facts)
-            if order.is_first and prepared.reference:
-                run = _judged(run, config, found["outputs"], prepared)
+            if request.is_first and prepared.reference:
+                run = _with_checked_outputs(run, config, found["outputs"], prepared)
             if run.status == "wrong":
                 self._say(f"wrong: {run.title}: {run.detail}")
             self._journal.runs[config.id] = run
@@ -258,18 +260,14 @@ class _Runner:
             self._journal.save()
 
 
-def _judged(
+def _with_checked_outputs(
     run: RunResult, config: E2EModelRunConfig, outputs: list[list[Any]], prepared: Prepared
 ) -> RunResult:
-    def judged(arrays: list[Any]) -> list[Any]:
-        noisy = config.model.noisy_outputs
-        return [*map(np.isfinite, arrays[:noisy]), *arrays[noisy:]]
-
     pairs = zip(outputs, prepared.expected, strict=True)
-    error = max(relative_error(judged(ours), judged(theirs)) for ours, theirs in pairs)
+    error = max(relative_error(*pair, noisy=config.model.noisy_outputs) for pair in pairs)
     tolerance = config.module_generation_config.compile_config.tolerance
     if config.tool != "lissom":
-        tolerance = max(tolerance, _PEER_TOLERANCE)
+        tolerance = max(tolerance, tolerances.PEER)
     run = dataclasses.replace(
         run, reference=prepared.reference, error=error if error < math.inf else None
     )

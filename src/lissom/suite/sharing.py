@@ -1,6 +1,6 @@
 """Suites that run on one machine at once take their steps in turn.
 
-Neither then disturbs the other, and both meet the same slow spells, which makes them comparable.
+Neither then disturbs the other, and both see the same noise, which makes them comparable.
 """
 
 from __future__ import annotations
@@ -15,18 +15,18 @@ from lissom.runtime.paths import cache_folder
 from lissom.suite.scratch import lock_file
 
 
-class SharedMachine:
+class MachineLock:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say, self._has_waited = say, False
         # Several machines may have their cache in one network folder.
         self._folder = Path(cache_folder(), "suite", f"on-{platform.node()}")
 
     @contextlib.contextmanager
-    def alone(self) -> Iterator[None]:
-        """For one step. The system frees the locks of a process that is killed."""
+    def hold(self) -> Iterator[None]:
+        """Holds the machine for one step. The system frees the locks of a killed process."""
         self._folder.mkdir(parents=True, exist_ok=True)
         with contextlib.ExitStack() as step:
-            # Whoever waits holds `next`, so the one at work cannot take two steps in a row.
+            # A waiting suite holds `next`, so the running one cannot take two steps in a row.
             with self._locked("next"):
                 step.enter_context(self._locked("now"))
             yield

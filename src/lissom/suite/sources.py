@@ -26,10 +26,10 @@ class ModelSource:
     """A local file, or for Python `file.py:name` or `module:name`."""
     checksum: str | None
     fingerprint: str
-    """It covers external data too."""
+    """Unlike the checksum, it covers external data too."""
 
     def model(self) -> Any:
-        """As `lissom.compile` takes it."""
+        """The model, in a form that `lissom.compile` takes."""
         return python_object(self.location) if self.kind == "python" else Path(self.location)
 
 
@@ -58,13 +58,13 @@ def fetch(model: Model, folder: Path) -> ModelSource:
             f"wrong checksum {model.checksum} for the model {model.id!r}: "
             + (f"that of '{model.source}' is {checksum}" if file else "a module has none")
         )
-    beside = hub.external_data_paths(file) if file and kind == "onnx" else []
-    data = [path for name in beside if (path := Path(location).parent / name).is_file()]
+    external = hub.external_data_paths(file) if file and kind == "onnx" else []
+    data = [path for name in external if (path := Path(location).parent / name).is_file()]
     return ModelSource(kind, location, checksum, fingerprint_of(checksum, *data))
 
 
 def fingerprint_of(*parts: Path | str | None) -> str:
-    """A file counts by its content."""
+    """A short hash of texts, and of the contents of files."""
     texts = [_checksum(part) if isinstance(part, Path) else part for part in parts]
     return hashlib.sha256(repr(texts).encode()).hexdigest()[:16]
 
@@ -94,7 +94,7 @@ def python_object(location: str) -> Any:
 
 
 def _import_file(file: str) -> Any:
-    """Once a process, so that a model and its inputs share their classes."""
+    """Imports it once per process, so that a model and its inputs share their classes."""
     name = f"_lissom_suite_{hashlib.sha256(file.encode()).hexdigest()[:16]}"
     if name not in sys.modules:
         specification = importlib.util.spec_from_file_location(name, file)

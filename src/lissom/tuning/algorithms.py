@@ -1,4 +1,4 @@
-"""Tries the algorithms that passes chose between by a guess.
+"""Tries the alternatives wherever a pass chose an algorithm by an estimate.
 
 An algorithm changes weights and neighbouring kernels too, so it is timed inside the whole model.
 All open choices move to their next option at once, and each is judged by its own nodes' time.
@@ -7,41 +7,36 @@ All open choices move to their next option at once, and each is judged by its ow
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 
 import numpy as np
 
-from lissom.profiling.call_site_times import Heat
+from lissom.measure.statistics import paired_ratios
 from lissom.profiling.kernel_benchmark import Status
-from lissom.tuning.context import TuningContext, paired_ratios, seconds_of
+from lissom.tuning.context import Profile, TuningContext
 from lissom.tuning.output_check import OutputChecker
-from lissom.tuning.variants import Variant, VariantExecutable, VariantSite
+from lissom.tuning.variants import KernelSite, Variant, VariantExecutable
 from lissom.tuning_file.records import Trial
 
 _ALTERNATIVES = 4
 _SHARE_OF_BUDGET = 0.25
-_WORTHWHILE = 0.95
+_MAX_WINNING_RATIO = 0.95
 _ROUNDS, _SECONDS = 9, 0.7
 
 
-def choice_settings(
-    context: TuningContext, untuned: VariantExecutable, heats: Sequence[Heat]
-) -> dict[str, str]:
+def choice_settings(context: TuningContext, untuned: Profile) -> dict[str, str]:
     """The threads and sizes of each choice that the samples reach, by subject."""
-    settings = {}
+    settings, times = {}, untuned.by_sample
     for subject, choices in context.compiler.choices.items():
-        sites = _sites(context, subject, untuned)[0]
-        is_called = any(heat.calls[x.number] for x in sites for heat in heats)
+        numbers = [site.number for site in _sites(context, subject, untuned.compiled)[0]]
+        is_called = any(x.calls[number] for number in numbers for x in times)
         if is_called or not all(choice.nodes for choice in choices):
-            settings[subject] = context.setting({y.sizes[x.number] for x in sites for y in heats})
+            settings[subject] = context.setting({x.sizes[n] for n in numbers for x in times})
     return settings
 
 
-def choose_algorithms(
-    context: TuningContext, untuned: VariantExecutable, heats: Sequence[Heat]
-) -> dict[str, str]:
-    """Those that beat their defaults, by subject. Earlier runs' trials count."""
-    budget, settings = context.budget, choice_settings(context, untuned, heats)
+def choose_algorithms(context: TuningContext, untuned: Profile) -> dict[str, str]:
+    """The algorithms that beat their defaults, by subject. Trials of earlier runs count too."""
+    budget, settings = context.budget, choice_settings(context, untuned)
     choices = {subject: context.compiler.choices[subject] for subject in settings}
 
     def tried(subject: str) -> dict[str, float | None]:
@@ -57,7 +52,7 @@ def choose_algorithms(
             for subject, (first, *_) in choices.items()
             if rank < len(first.options) and first.options[rank] not in tried(subject)
         }
-        # It cannot be cut short, and takes about as long as the last compilation.
+        # A trial cannot be interrupted, and takes about as long as the last compilation.
         fits = budget.elapsed - setup + last < _SHARE_OF_BUDGET * budget.seconds
         fits &= budget.trials_done + 1 <= _SHARE_OF_BUDGET * budget.trials
         if options and fits:
@@ -69,37 +64,38 @@ def choose_algorithms(
 
     chosen = {}
     for subject in choices:
-        better = {x: ratio for x, ratio in tried(subject).items() if ratio and ratio < _WORTHWHILE}
+        better = {
+            x: ratio for x, ratio in tried(subject).items() if ratio and ratio < _MAX_WINNING_RATIO
+        }
         if better:
             chosen[subject] = min(better, key=better.__getitem__)
     return chosen
 
 
 def _try(context: TuningContext, options: dict[str, str]) -> dict[str, Trial]:
-    lineup = context.compiler.lineup([Variant(), Variant(options)])
-    if objection := OutputChecker(context, lineup).objection(1):
+    compiled = context.compiler.compile([Variant(), Variant(options)])
+    if mismatch := OutputChecker(context, compiled).mismatch(1):
         return {
-            key: Trial(json.dumps(x), Status.WRONG, None, objection) for key, x in options.items()
+            key: Trial(json.dumps(x), Status.WRONG, None, mismatch) for key, x in options.items()
         }
-    heats, trials = context.heats(lineup, _ROUNDS, _SECONDS), {}
+    profile, trials = context.profile(compiled, _ROUNDS, _SECONDS), {}
     for subject, option in options.items():
-        theirs, ours = (
-            [seconds_of(heat, sites) for heat in heats]
-            for sites in _sites(context, subject, lineup)
-        )
+        theirs, ours = map(profile.seconds, _sites(context, subject, compiled))
         ratio = float(np.median(paired_ratios(ours, theirs)))
         trials[subject] = Trial(json.dumps(option), Status.OK, ratio)
     return trials
 
 
 def _sites(
-    context: TuningContext, subject: str, lineup: VariantExecutable
-) -> list[list[VariantSite]]:
-    """In each plan: those of the choice's nodes, and of what any plan fuses with them."""
+    context: TuningContext, subject: str, compiled: VariantExecutable
+) -> list[list[KernelSite]]:
+    """For each variant, the sites of the choice's nodes and of all that is ever fused with them."""
     nodes = {node for choice in context.compiler.choices[subject] for node in choice.nodes}
 
-    def touched() -> list[list[VariantSite]]:
-        return [[x for x in each if not nodes.isdisjoint(x.node.origins)] for each in lineup.sites]
+    def touched() -> list[list[KernelSite]]:
+        return [
+            [x for x in each if not nodes.isdisjoint(x.node.origins)] for each in compiled.sites
+        ]
 
     nodes |= {node for sites in touched() for site in sites for node in site.node.origins}
     return touched()

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-_HOPE = 0.1
-"""The share of its time that a kernel is expected to lose as the effort on it grows e-fold."""
+_PRIOR_GAIN = 0.1
+"""The share of a kernel's time that tuning is expected to save as its effort grows e-fold."""
 _FIRST_SECONDS = 2.0
-_MEMORY = 0.5
-"""How much of the recent rate of gain a round keeps."""
+_DECAY = 0.5
+"""The weight of earlier rounds in the moving average of the gain."""
 
 
 @dataclass
@@ -18,18 +18,18 @@ class _Progress:
     ratio: float = 1.0
     spent: float = 0.0
     recent_gain: float = 0.0
-    """As a share of its time, for a second of tuning."""
+    """The share of the kernel's time that a second of tuning has saved lately."""
 
     @property
     def expected_gain(self) -> float:
-        """In the model's seconds, for a second of tuning."""
-        hope = _HOPE / (self.spent + _FIRST_SECONDS)
-        return self.seconds * self.ratio * (hope + self.recent_gain)
+        """The seconds of the model's latency that a second of tuning should save."""
+        prior = _PRIOR_GAIN / (self.spent + _FIRST_SECONDS)
+        return self.seconds * self.ratio * (prior + self.recent_gain)
 
 
 class BudgetAllocator:
     def __init__(self, seconds: Mapping[str, float]) -> None:
-        """Of each kernel, in one run of the model."""
+        """`seconds` has each kernel's time in one run of the model."""
         self._kernels = {key: _Progress(time) for key, time in seconds.items()}
 
     def next(self) -> str | None:
@@ -40,7 +40,7 @@ class BudgetAllocator:
             return
         if spent_seconds > 0:
             rate = max(1 - best_ratio / kernel.ratio, 0) / spent_seconds
-            kernel.recent_gain = _MEMORY * kernel.recent_gain + (1 - _MEMORY) * rate
+            kernel.recent_gain = _DECAY * kernel.recent_gain + (1 - _DECAY) * rate
         kernel.ratio, kernel.spent = min(best_ratio, 1), kernel.spent + spent_seconds
 
     def retire(self, key: str) -> None:

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from lissom.compiler.backends.search import Description
 from lissom.rpc.errors import import_extra
 
-_FEWEST_TRIALS = 6
+_MIN_TRIALS = 6
 _TREES = 60
 _SETTINGS = {
     "max_depth": 4,
@@ -25,13 +25,13 @@ _SETTINGS = {
     "nthread": 1,
     "verbosity": 0,
 }
-_TRUST_IN_GUESS = 0.7
-_FAILURE = 4.0
-"""A failed trial counts as this many times slower than its kernel's best, and as no worse."""
+_ESTIMATE_WEIGHT = 0.7
+_FAILURE_SLOWDOWN = 4.0
+"""A failed trial counts as this many times slower than its kernel's best."""
 
 
 class CostModel:
-    """Boosted trees that correct the guess in a description, so that it ranks from the start."""
+    """Boosted trees that correct each schedule's estimated cycles, which rank it until then."""
 
     def __init__(self) -> None:
         self._xgboost = import_extra("xgboost", "tune")
@@ -45,14 +45,14 @@ class CostModel:
         self._is_stale = True
 
     def predict(self, descriptions: Sequence[Description]) -> NDArray[np.float64]:
-        """Logarithms of times, but for a term that is the same for one kernel."""
-        if self._is_stale and sum(map(len, self._trials.values())) >= _FEWEST_TRIALS:
+        """The logarithms of their times, up to a constant for each kernel."""
+        if self._is_stale and sum(map(len, self._trials.values())) >= _MIN_TRIALS:
             self._train()
-        guesses = _guesses(descriptions)
+        estimates = _estimates(descriptions)
         if self._trees is None or not descriptions:
-            return guesses
+            return estimates
         corrections: NDArray[np.float64] = self._trees.inplace_predict(_features(descriptions))
-        return guesses + corrections
+        return estimates + corrections
 
     def _train(self) -> None:
         features, errors, weights = [], [], []
@@ -61,10 +61,10 @@ class CostModel:
             if np.isnan(times).all():
                 continue
             best = np.nanmin(times)
-            times[np.isnan(times)] = best + math.log(_FAILURE)
-            # How slow a slow schedule is matters little.
+            times[np.isnan(times)] = best + math.log(_FAILURE_SLOWDOWN)
+            # Fast schedules weigh more, since only their order matters to the search.
             weights.append(np.maximum(np.exp(2 * (best - times)), 0.05))
-            error = times - _guesses(descriptions)
+            error = times - _estimates(descriptions)
             errors.append(error - np.average(error, weights=weights[-1]))
             features.append(_features(descriptions))
         self._is_stale = False
@@ -78,5 +78,5 @@ def _features(descriptions: Sequence[Description]) -> NDArray[np.float32]:
     return np.array([each.features for each in descriptions], np.float32)
 
 
-def _guesses(descriptions: Sequence[Description]) -> NDArray[np.float64]:
-    return _TRUST_IN_GUESS * np.log([each.cycles for each in descriptions])
+def _estimates(descriptions: Sequence[Description]) -> NDArray[np.float64]:
+    return _ESTIMATE_WEIGHT * np.log([each.cycles for each in descriptions])

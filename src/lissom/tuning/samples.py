@@ -1,38 +1,28 @@
-"""The inputs that a model is tuned for, from what its user says of them."""
+"""The inputs that a model is tuned for, from the user's examples and sizes."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from lissom.errors import ExecutionError, InputError
-from lissom.measure.inputs import accepted_inputs, complete_inputs
+from lissom.measure.inputs import PartialInputs, accepted_inputs, complete_inputs
 from lissom.measure.leaves import input_leaves, nest_inputs
 from lissom.runtime.function import Positional
 from lissom.runtime.inputs import as_array
 from lissom.runtime.signature import Signature
 
-
-@dataclass(frozen=True)
-class Request:
-    """Some of a function's inputs, or their leaves, and sizes for those that are made up."""
-
-    given: Mapping[str, Any] = field(default_factory=dict)
-    sizes: Mapping[str, int] = field(default_factory=dict)
-
-
-Example: TypeAlias = Mapping[str, object] | tuple[object, ...] | Request
+Example: TypeAlias = Mapping[str, object] | tuple[object, ...] | PartialInputs
 Examples: TypeAlias = Example | list[Example] | None
 
 
-def listed(inputs: Examples) -> list[Example]:
+def example_list(inputs: Examples) -> list[Example]:
     examples = inputs if isinstance(inputs, list) else [{} if inputs is None else inputs]
-    if not examples or not all(isinstance(x, Mapping | tuple | Request) for x in examples):
+    if not examples or not all(isinstance(x, Mapping | tuple | PartialInputs) for x in examples):
         raise InputError(
             "inputs must be a dict by the names of inputs or dimensions, a tuple of all inputs, "
             f"or a list of those, not {inputs!r:.60}"
@@ -48,8 +38,12 @@ def make_sample(
     if isinstance(example, Mapping):
         sizes = {k: x for k, x in example.items() if k not in names and isinstance(x, Integral)}
         given = {name: value for name, value in example.items() if name not in sizes}
-        example = Request(given, {name: int(size) for name, size in sizes.items()})
-    if isinstance(example, Request) and not example.sizes and set(names) == set(example.given):
+        example = PartialInputs(given, {name: int(size) for name, size in sizes.items()})
+    if (
+        isinstance(example, PartialInputs)
+        and not example.sizes
+        and set(names) == set(example.given)
+    ):
         example = tuple(example.given[name] for name in names)
     if isinstance(example, tuple):
         run(example)
@@ -62,19 +56,20 @@ def make_sample(
     )
     if isinstance(outcome, ExecutionError):
         raise outcome
-    told = {*example.sizes, *(dim for x in leaves if x.name in arrays for dim in x.shape)}
+    specified = {*example.sizes, *(dim for x in leaves if x.name in arrays for dim in x.shape)}
     guessed = {
         dim or f"{leaf.name}[{axis}]": inputs[leaf.name].shape[axis]
         for leaf in leaves
         for axis, dim in enumerate(leaf.shape)
-        if leaf.name not in arrays and (dim is None or (isinstance(dim, str) and dim not in told))
+        if leaf.name not in arrays
+        and (dim is None or (isinstance(dim, str) and dim not in specified))
     }
     notes = [f"No size was given for {dim}, so it is tuned at {n}." for dim, n in guessed.items()]
     return _positional(signature, inputs), notes
 
 
 def other_sizes(signature: Signature, samples: Sequence[Positional]) -> Iterator[Positional]:
-    """Made-up inputs of sizes that fill no tile. The model need not accept them."""
+    """Made-up inputs at odd sizes, to check partial tiles. The model need not accept them."""
     with contextlib.suppress(InputError):
         leaves = input_leaves(signature)
         sizes = {

@@ -12,16 +12,16 @@ from lissom.compiler.backends.search import Candidate, Description, SearchSpace
 from lissom.tuning.cost_model import CostModel
 
 _Population: TypeAlias = dict[Description, Candidate]
-"""Schedules with one description are as good as the same."""
+"""Schedules with the same description count as duplicates."""
 
 _PARENTS = 6
 _GENERATIONS = 3
 _BREADTH = 6
-"""The children in a generation, for each trial that is wanted."""
+"""The size of a generation, as a multiple of the trials that are wanted."""
 _DRAWS = 4
-"""For each child, before the space counts as exhausted."""
-_EXPLORED = 0.15
-"""Of the trials are drawn blindly, or the model would learn only of what it likes."""
+"""The attempts to draw each new candidate, before the space counts as exhausted."""
+_RANDOM_SHARE = 0.15
+"""The share of trials drawn at random, so that the model also learns of what it ranks low."""
 
 
 class Search:
@@ -46,20 +46,20 @@ class Search:
     def propose(self, count: int) -> list[Candidate]:
         """New candidates, the start first. There are fewer once the space is exhausted."""
         chosen = self._novel(lambda: self._space.start, 1)
-        blind = count
+        drawn = count
         if self._model:
-            blind = sum(self._rng.random() < _EXPLORED for _ in range(count))
+            drawn = sum(self._rng.random() < _RANDOM_SHARE for _ in range(count))
             chosen |= dict(
-                itertools.islice(self._evolve(self._model, count).items(), count - blind)
+                itertools.islice(self._evolve(self._model, count).items(), count - drawn)
             )
-        chosen |= self._novel(lambda: self._space.sample(self._rng), blind)
+        chosen |= self._novel(lambda: self._space.sample(self._rng), drawn)
         chosen |= self._novel(lambda: self._child([self._space.start]), count - len(chosen))
         chosen = dict(itertools.islice(chosen.items(), count))
         self._seen.update(chosen)
         return list(chosen.values())
 
     def _evolve(self, model: CostModel, count: int) -> _Population:
-        """The best first."""
+        """Breeds a population, and gives it in the order of the predicted times."""
         breadth, known = _BREADTH * max(count, 4), iter(self._runners_up)
         measured = [candidate for _, candidate in self._best] or [self._space.start]
         population = self._novel(lambda: next(known, None), len(self._runners_up))
@@ -72,7 +72,7 @@ class Search:
                 parents = [*itertools.islice(population.values(), 2 * _PARENTS), *measured[:2]]
                 population |= self._novel(lambda: self._child(parents), breadth // 2)  # noqa: B023
         self._runners_up = list(itertools.islice(population.values(), breadth))
-        return _varied(population)
+        return _diverse_first(population)
 
     def _child(self, parents: Sequence[Candidate]) -> Candidate | None:
         """Earlier parents are likelier."""
@@ -90,8 +90,8 @@ class Search:
         return found
 
 
-def _varied(ranked: _Population) -> _Population:
-    """Puts off those that differ from a better one in little but what the guess ignores."""
+def _diverse_first(ranked: _Population) -> _Population:
+    """Moves to the end those whose estimated cycles nearly equal a better one's."""
     first: dict[int, Description] = {}
     for description in ranked:
         first.setdefault(round(200 * math.log(description.cycles)), description)

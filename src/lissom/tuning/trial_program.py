@@ -1,4 +1,4 @@
-"""One version of a kernel as an executable, in the form that `profiling.duel` describes."""
+"""A candidate kernel as an executable, in the form that `KernelBenchmark` runs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _BYTE = np.dtype(np.uint8)
 
 
 def trial_image(schedule: Schedule, platform: Platform) -> bytes:
-    """For the platform's main device, which has one target."""
+    """Builds it for the platform's main device, which has one target."""
     kernel = platform.main.generate("trial", schedule.definition, [schedule])
     builds: list[Build] = []
     for backend in platform.backends:

@@ -5,41 +5,42 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import math
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Literal
 
-from lissom.compiler.backends.platform import Platform
+from lissom.compiler.backends.backend import AnyBackend
 from lissom.compiler.options import CompileOptions
+from lissom.device_session import Remote
 from lissom.driver import Compilation
 from lissom.errors import Error
-from lissom.profiling.call_site_times import Heat
+from lissom.rpc.config import as_config
+from lissom.rpc.errors import require_extra
 from lissom.runtime.device import CPU, Device, default_device, parse_device
 from lissom.runtime.paths import PathLike
 from lissom.runtime.signature import signature
 from lissom.tuning.algorithms import choice_settings, choose_algorithms
 from lissom.tuning.budget import Budget
-from lissom.tuning.context import TuningContext, typical_seconds
+from lissom.tuning.context import Profile, TuningContext
 from lissom.tuning.cost_model import CostModel
-from lissom.tuning.devices import Devices, Remote, open_devices
 from lissom.tuning.live import Display
+from lissom.tuning.private_server import private_server
 from lissom.tuning.report import TuningReport
-from lissom.tuning.rounds import Rounds
-from lissom.tuning.runner import VariantRunner
 from lissom.tuning.samples import Example, make_sample, other_sizes
+from lissom.tuning.scheduler import TrialScheduler
 from lissom.tuning.search import Search
+from lissom.tuning.session import TuningSession
 from lissom.tuning.tasks import Task, extract_tasks, kernel_settings
-from lissom.tuning.validation import Race, Result
-from lissom.tuning.variants import Variant, VariantCompiler, VariantExecutable, VariantSite
+from lissom.tuning.validation import FinalValidation, ValidationResult
+from lissom.tuning.variants import KernelSite, Variant, VariantCompiler, VariantExecutable
 from lissom.tuning_file.records import Records
 
 _PROFILE_ROUNDS, _PROFILE_SECONDS = 3, 0.2
 
 
 @dataclass(frozen=True)
-class Options:
+class TuningOptions:
     examples: Sequence[Example]
     remote: Remote = None
     function: str = "main"
@@ -49,11 +50,11 @@ class Options:
     device: Device | str | None = None
     start: Literal["default", "plain"] = "default"
     is_guided: bool = True
-    """This and `start` are for the benchmarks of the search itself."""
+    """False draws candidates at random. Only benchmarks of the search change this and `start`."""
 
 
 def tune(
-    compilation: Compilation, path: PathLike, budget: Budget, options: Options
+    compilation: Compilation, path: PathLike, budget: Budget, options: TuningOptions
 ) -> TuningReport:
     names = [function.name for function in compilation.module.functions if function.public]
     if options.function not in names:
@@ -63,13 +64,14 @@ def tune(
         model = CostModel() if options.is_guided else None
         records = stack.enter_context(contextlib.closing(Records(path, create=True)))
         display = stack.enter_context(contextlib.closing(Display(is_on=options.progress)))
-        devices = stack.enter_context(open_devices(options.remote))
-        station = stack.enter_context(
-            contextlib.closing(VariantRunner(devices, options.threads, device))
-        )
-        return _Run(
-            compilation, budget, options, model, records, display, devices, station
-        ).finish()
+        require_extra("grpc", "tune")
+        if is_local := options.remote is None:
+            config = stack.enter_context(private_server())
+        else:
+            config = as_config(options.remote)._with_pool(stack)
+        session = TuningSession(config, device, options.threads, is_local=is_local)
+        stack.enter_context(session)
+        return _Tuner(compilation, budget, options, model, records, display, session).run()
 
 
 def _device(options: CompileOptions, given: Device | str | None) -> Device:
@@ -86,117 +88,88 @@ def _device(options: CompileOptions, given: Device | str | None) -> Device:
 
 
 @dataclass
-class _Run:
+class _Tuner:
     compilation: Compilation
     budget: Budget
-    options: Options
+    options: TuningOptions
     model: CostModel | None
     records: Records
     display: Display
-    devices: Devices
-    station: VariantRunner
+    session: TuningSession
     notes: list[str] = dataclasses.field(default_factory=list)
 
-    def finish(self) -> TuningReport:
-        context, lineup = self._prepare()
-        heats = context.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
-        untuned = typical_seconds(heats, lineup.sites[0])
-        settings = choice_settings(context, lineup, heats) | kernel_settings(context, lineup, heats)
+    def run(self) -> TuningReport:
+        context, compiled = self._prepare()
+        profile = context.profile(compiled, _PROFILE_ROUNDS, _PROFILE_SECONDS)
+        untuned = profile.typical_seconds(profile.sites)
+        settings = choice_settings(context, profile) | kernel_settings(context, profile)
         if any(len(first.options) > 1 for first, *_ in context.compiler.choices.values()):
             self.display.say("trying other algorithms")
-        if algorithms := choose_algorithms(context, lineup, heats):
-            lineup = context.compiler.lineup([Variant(algorithms)])
-            heats = context.heats(lineup, _PROFILE_ROUNDS, _PROFILE_SECONDS)
-            settings |= kernel_settings(context, lineup, heats)
-        tasks = extract_tasks(context, lineup, heats)
-        latencies = self._search(context, lineup, heats, tasks)
+        if algorithms := choose_algorithms(context, profile):
+            compiled = context.compiler.compile([Variant(algorithms)])
+            profile = context.profile(compiled, _PROFILE_ROUNDS, _PROFILE_SECONDS)
+            settings |= kernel_settings(context, profile)
+        tasks = extract_tasks(context, profile)
+        latencies = self._search(context, profile, tasks)
         seconds = self.budget.elapsed
 
         self.display.say("the last race")
-        result = Race(context, settings).run(algorithms, tasks)
-        layers = _layers(result)
-        # Algorithms were the first trials, and the race's clock is the one that is reported.
+        result = FinalValidation(context, settings).run(algorithms, tasks)
+        # The algorithms were the first trials. The history is scaled to the validation's times.
         latencies = [untuned] * (self.budget.trials_done + 1 - len(latencies)) + latencies
         return TuningReport(
-            target=self._platform.main.targets[0].name,
-            threads=self.station.threads or 1,
+            target=context.compiler.target.name,
+            threads=self.session.threads or 1,
             before=result.before,
             after=result.after,
             trials=self.budget.trials_done,
             seconds=seconds,
             race_seconds=self.budget.elapsed - seconds,
-            tasks=[_describe(task, result.plan.traces) for task in tasks],
-            algorithms=dict(result.plan.algorithms),
-            layers=layers,
+            tasks=[_describe(task, result.winner.traces) for task in tasks],
+            algorithms=dict(result.winner.algorithms),
+            layers=_layers(result),
             history=[result.before * (x / untuned if untuned else 1) for x in latencies],
             notes=[*self.notes, *result.notes],
         )
 
-    @property
-    def _platform(self) -> Platform:
-        return self._aimed.platform
-
-    @cached_property
-    def _aimed(self) -> CompileOptions:
-        options, device = self.compilation.options, self.station.device
-        target = options.target
-        if device == CPU:
-            return dataclasses.replace(
-                options, target=self._own_cpu() if target == "host" else target
-            )
-        own = self.station.connect().describe(device)["target"]
-        return dataclasses.replace(
-            options,
-            target=own if target in ("host", device.kind) else target,
-            target_host=self._own_cpu(),
-        )
-
-    def _own_cpu(self) -> str:
-        if self.devices.is_local:
-            return "host"
-        session = self.station.connect()
-        if not session.target:
-            raise Error(f"there is no target for the processor at {session.address}")
-        return str(session.target + session.info["offers"])
+    def _options_for_device(self) -> CompileOptions:
+        """The compile options, with the device's own target in the place of a generic one."""
+        options, session, device = self.compilation.options, self.session, self.session.device
+        if not device.is_host:
+            own = session.describe(device)["target"]
+            target = own if options.target in ("host", device.kind) else options.target
+            return dataclasses.replace(options, target=target, target_host=session.cpu_target())
+        if options.target == "host":
+            return dataclasses.replace(options, target=session.cpu_target())
+        return options
 
     def _prepare(self) -> tuple[TuningContext, VariantExecutable]:
-        station = self.station
-        if self.devices.is_shared:
-            self.display.say(
-                f"asking the pool for a device with the key {self.devices.config.key!r}"
-            )
+        session = self.session
+        if session.pool_key:
+            self.display.say(f"asking the pool for a device with the key {session.pool_key!r}")
             with self.budget.paused():
-                station.connect()
-        processor = station.processor()
-        target = self._platform.main.targets[0].name
+                session.connect()
+        processor, options = session.processor(), self._options_for_device()
+        target = options.platform.main.targets[0].name
         self.display.say(f"compiling and profiling the model for {target}, on {processor}")
-        compiler = VariantCompiler(
-            dataclasses.replace(self.compilation, options=self._aimed), self.options.function
-        )
-        lineup = compiler.lineup([Variant()])
-        declared, samples = signature(lineup.executable, lineup.functions[0]), []
+        compilation = dataclasses.replace(self.compilation, options=options)
+        compiler = VariantCompiler(compilation, self.options.function)
+        compiled = compiler.compile([Variant()])
+        declared, samples = signature(compiled.executable, compiled.functions[0]), []
         for example in self.options.examples:
-            make = partial(make_sample, example, declared, partial(station.run, lineup, 0))
-            sample, notes = station.persist(make)
+            make = partial(make_sample, example, declared, partial(session.run, compiled, 0))
+            sample, notes = session.retry(make)
             samples.append(sample)
             self.notes += [note for note in notes if note not in self.notes]
         for note in self.notes:
             self.display.say(note)
-        others = list(other_sizes(declared, samples))
-        context = TuningContext(
-            compiler, station, self.records, self.budget, processor, samples, others
-        )
-        return context, lineup
+        inputs = samples, list(other_sizes(declared, samples))
+        context = TuningContext(compiler, session, self.records, self.budget, processor, *inputs)
+        return context, compiled
 
-    def _search(
-        self,
-        context: TuningContext,
-        lineup: VariantExecutable,
-        heats: Sequence[Heat],
-        tasks: Sequence[Task],
-    ) -> list[float]:
-        """The latency that the best trials promise, before the first and after each."""
-        total = typical_seconds(heats, lineup.sites[0])
+    def _search(self, context: TuningContext, profile: Profile, tasks: list[Task]) -> list[float]:
+        """Runs the trials. Gives the latency that the best promise, at first and after each."""
+        total = profile.typical_seconds(profile.sites)
         latencies: list[float] = []
 
         def on_trial() -> None:
@@ -208,22 +181,23 @@ class _Run:
         on_trial()
         if earlier := sum(task.statuses.total() for task in tasks):
             self.display.say(f"resuming after {earlier} trials")
-        rounds = Rounds(context, lineup, tasks, self._make_search, on_trial, on_round)
-        rounds.run(self.devices)
-        if rounds.retried:
-            self.notes.append(f"A device was lost, and {rounds.retried} trials were handed on.")
+        search = partial(self._make_search, context.compiler.backend)
+        scheduler = TrialScheduler(context, profile.compiled, tasks, search, on_trial, on_round)
+        scheduler.run()
+        if scheduler.retried:
+            self.notes.append(f"A device was lost, and {scheduler.retried} trials were handed on.")
         if not self.budget.trials_done and self.budget.trials and self.budget.seconds:
             reason = "The budget was spent" if tasks else "The model has no kernel to tune"
             if self.budget.share_spent >= 1 or not tasks:
                 self.notes.append(f"{reason}, so there were no trials.")
         return latencies
 
-    def _make_search(self, task: Task) -> Search:
+    def _make_search(self, backend: AnyBackend, task: Task) -> Search:
         definition, options = task.kernel.definition, self.options
-        sizes = [dict(zip(definition.sizes, probe.sizes, strict=True)) for probe in task.probes]
+        sizes = [dict(zip(definition.sizes, call.sizes, strict=True)) for call in task.calls]
         largest = max(sizes, key=lambda each: math.prod(each.values()))
-        space = self._platform.main.search_space(
-            definition, largest, self.station.threads or 1, from_default=options.start == "default"
+        space = backend.search_space(
+            definition, largest, self.session.threads or 1, from_default=options.start == "default"
         )
         # A resumed search should not begin by drawing what it has tried.
         return Search(space, self.model, seed=hash((options.seed, task.statuses.total())))
@@ -240,15 +214,12 @@ def _describe(task: Task, tuned: Mapping[str, str]) -> dict[str, object]:
     }
 
 
-def _layers(result: Result) -> list[dict[str, object]]:
-    groups: dict[tuple[str, ...], dict[str, list[VariantSite]]] = defaultdict(
-        lambda: defaultdict(list)
-    )
-    for side, place in (("before", 0), ("after", result.place)):
-        for site in result.lineup.sites[place]:
-            groups[site.node.origins][side].append(site)
+def _layers(result: ValidationResult) -> list[dict[str, object]]:
+    groups: dict[tuple[str, ...], dict[str, list[KernelSite]]] = {}
+    for side, index in (("before", 0), ("after", result.index)):
+        for site in result.profile.compiled.sites[index]:
+            groups.setdefault(site.node.origins, {"before": [], "after": []})[side].append(site)
     return [
-        {"nodes": list(nodes)}
-        | {x: typical_seconds(result.heats, sites[x]) for x in ("before", "after")}
-        for nodes, sites in groups.items()
+        {"nodes": list(nodes)} | {x: result.profile.typical_seconds(sides[x]) for x in sides}
+        for nodes, sides in groups.items()
     ]

@@ -1,7 +1,7 @@
 """Compiles a model in several ways into one executable.
 
-The variants then share their weights and their memory. Two copies of one executable can differ by
-more than a good schedule gains, just for where their pages lie.
+The variants then share their weights and their memory. With separate executables, the placement
+of their pages alone can change the time by more than a good schedule gains.
 """
 
 from __future__ import annotations
@@ -29,7 +29,7 @@ from lissom.tuning_file.applying import replay
 
 @dataclass(frozen=True)
 class Variant:
-    """What differs from the defaults."""
+    """One way to compile the model, as its differences from the defaults."""
 
     algorithms: Mapping[str, str] = field(default_factory=dict)
     """By the subject of a choice."""
@@ -41,7 +41,7 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class Kernel:
+class KernelInfo:
     name: str
     fingerprint: str
     definition: Definition
@@ -50,24 +50,24 @@ class Kernel:
 
 
 @dataclass(frozen=True)
-class VariantSite:
+class KernelSite:
     number: int
-    kernel: Kernel
+    kernel: KernelInfo
     node: Node
 
 
 @dataclass(frozen=True)
 class VariantExecutable:
-    """`functions` and `sites` follow the order of the plans."""
+    """`functions` and `sites` follow the order of the variants."""
 
     executable: Executable
     functions: list[str]
-    sites: list[list[VariantSite]]
+    sites: list[list[KernelSite]]
     weight_bytes: int
 
 
 class VariantCompiler:
-    """Keeps the graphs and kernels that it has made, since most plans share most of them."""
+    """Keeps the graphs and kernels that it has made, since most variants share most of them."""
 
     def __init__(self, compilation: Compilation, function: str) -> None:
         self.platform, self._function = compilation.options.platform, function
@@ -76,89 +76,88 @@ class VariantCompiler:
         self._run_passes = compilation.graph
         self.choices: dict[str, list[Choice]] = {}
         """By subject."""
-        self._fused = {frozenset[tuple[str, str]](): self._run_passes(decide=self._list)}
-        self._kernels: dict[tuple[KernelSource, int], Kernel] = {}
-        self._prepared: dict[tuple[KernelSource, int, str | None], GeneratedKernel] = {}
+        self._fused = {frozenset[tuple[str, str]](): self._run_passes(decide=self._note_choice)}
+        self._kernels: dict[tuple[KernelSource, int], KernelInfo] = {}
+        self._generated: dict[tuple[KernelSource, int, str | None], GeneratedKernel] = {}
 
-    def lineup(self, plans: Sequence[Variant]) -> VariantExecutable:
-        variants = {
-            f"{n}:": (self._graph(plan), _Table(self, plan)) for n, plan in enumerate(plans)
+    def compile(self, variants: Sequence[Variant]) -> VariantExecutable:
+        parts = {
+            f"{n}:": (self._graph(x), _VariantKernels(self, x)) for n, x in enumerate(variants)
         }
-        program = pipeline.emit_program(variants)
+        program = pipeline.emit_program(parts)
         return VariantExecutable(
             assemble(program),
-            [prefix + self._function for prefix in variants],
-            self._sites(program, [fused for fused, _ in variants.values()]),
+            [prefix + self._function for prefix in parts],
+            self._sites(program, [fused for fused, _ in parts.values()]),
             sum(math.prod(x.shape) * x.dtype.itemsize for x in program.constants if not x.is_table),
         )
 
-    def kernels(self, algorithms: Mapping[str, str]) -> list[Kernel]:
-        """Those that the model has with these algorithms."""
-        plan = Variant(algorithms)
-        for _ in _Table(self, plan).kernels_of(self._graph(plan)):
-            pass
-        return [self._kernel_of(node) for node in fused_nodes(self._graph(plan))]
+    def kernels(self, algorithms: Mapping[str, str]) -> list[KernelInfo]:
+        """The model's kernels when it is compiled with these algorithms."""
+        variant = Variant(algorithms)
+        list(_VariantKernels(self, variant).kernels_of(self._graph(variant)))  # fills `_kernels`
+        return [self._kernel_of(node) for node in fused_nodes(self._graph(variant))]
 
     def generate(
-        self, source: KernelSource, device: int, name: str, plan: Variant
+        self, source: KernelSource, device: int, name: str, variant: Variant
     ) -> GeneratedKernel:
         if (source, device) not in self._kernels:
             self._kernels[source, device] = self._kernel(
                 source, device, f"{name}_{len(self._kernels)}"
             )
         kernel = self._kernels[source, device]
-        trace = plan.traces.get(kernel.fingerprint)
+        trace = variant.traces.get(kernel.fingerprint)
 
         def schedule(backend: AnyBackend, definition: Definition, target: Target) -> Schedule:
             return (replay(definition, trace) if trace else None) or backend.schedule(
                 definition, target
             )
 
-        if (key := (source, device, trace)) not in self._prepared:
-            name = f"{kernel.name}.{len(self._prepared)}"
-            self._prepared[key] = generate_kernel(
+        if (key := (source, device, trace)) not in self._generated:
+            name = f"{kernel.name}.{len(self._generated)}"
+            self._generated[key] = generate_kernel(
                 self.platform.backends[device], source, name, schedule
             )
-        return self._prepared[key]
+        return self._generated[key]
 
-    def _kernel(self, source: KernelSource, device: int, name: str) -> Kernel:
+    def _kernel(self, source: KernelSource, device: int, name: str) -> KernelInfo:
         backend = self.platform.backends[device]
         definition = backend.prepare(backend.define(source))
         if backend is not self.backend:
-            # No trace is for it, though the GPU may have its like.
-            return Kernel(name, f"cpu {fingerprint(definition)}", definition, is_tunable=False)
-        return Kernel(name, fingerprint(definition), definition, bool(definition.stages))
+            # The prefix keeps the trace of an equal kernel on the accelerator from applying to it.
+            return KernelInfo(name, f"cpu {fingerprint(definition)}", definition, is_tunable=False)
+        return KernelInfo(name, fingerprint(definition), definition, bool(definition.stages))
 
-    def _list(self, choice: Choice) -> str:
+    def _note_choice(self, choice: Choice) -> str:
         self.choices.setdefault(choice.subject, []).append(choice)
         return default_choice(choice)
 
-    def _graph(self, plan: Variant) -> Module:
-        key = frozenset(plan.algorithms.items())
+    def _graph(self, variant: Variant) -> Module:
+        key = frozenset(variant.algorithms.items())
         if key not in self._fused:
             self._fused[key] = self._run_passes(
-                decide=lambda x: plan.algorithms.get(x.subject) or default_choice(x)
+                decide=lambda x: variant.algorithms.get(x.subject) or default_choice(x)
             )
         return self._fused[key]
 
-    def _sites(self, program: Program, graphs: Sequence[Module]) -> list[list[VariantSite]]:
+    def _sites(self, program: Program, graphs: Sequence[Module]) -> list[list[KernelSite]]:
         """The emitter numbers call sites in the order of a walk."""
-        sites: list[list[VariantSite]] = []
+        sites: list[list[KernelSite]] = []
         for fused in graphs:
             numbered = enumerate(fused_nodes(fused), sum(map(len, sites)))
-            sites.append([VariantSite(n, self._kernel_of(node), node) for n, node in numbered])
+            sites.append([KernelSite(n, self._kernel_of(node), node) for n, node in numbered])
         assert [x.node.origins for each in sites for x in each] == [x.nodes for x in program.sites]
         return sites
 
-    def _kernel_of(self, node: Node) -> Kernel:
+    def _kernel_of(self, node: Node) -> KernelInfo:
         assert isinstance(node.op, Fused)
         return self._kernels[KernelSource.of(node)[0], node.op.device]
 
 
-class _Table(KernelTable):
-    def __init__(self, compiler: VariantCompiler, plan: Variant) -> None:
+class _VariantKernels(KernelTable):
+    def __init__(self, compiler: VariantCompiler, variant: Variant) -> None:
         super().__init__(compiler.platform)
-        self._compiler, self._plan = compiler, plan
+        self._compiler, self._variant = compiler, variant
 
     def generate(self, source: KernelSource, device: int, name: str) -> GeneratedKernel:
-        return self._compiler.generate(source, device, name, self._plan)
+        return self._compiler.generate(source, device, name, self._variant)

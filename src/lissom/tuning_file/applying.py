@@ -1,4 +1,4 @@
-"""Answers the compiler's questions from a tuning file."""
+"""Gives the compiler the schedules and algorithms that a tuning file has chosen."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ from lissom.tuning_file.records import Records, Subject, Verdict, baseline_of
 
 _UNKNOWN = "of another model, or of another version of Lissom"
 _STALE = "stale, since the compiler has changed: tune again"
-_UNRACED = "from a tuner that was stopped before its last race: tune again, even for 0 trials"
+_NOT_VALIDATED = "from a tuner that was stopped before its last race: tune again, even for 0 trials"
 _DISPUTED = (
     "at other threads or sizes, where the verdict differs: give the threads with `lissom.Tuning` "
     "or --threads, and tune all sizes in one run"
@@ -35,7 +35,9 @@ _DISPUTED = (
 class Tuning:
     """For `compile(tuning=)`: a tuning file, and the threads that the model is to run with.
 
-    A kernel that has verdicts for so many threads then follows only those.
+    Attributes:
+        path: The tuning file.
+        threads: A kernel that has verdicts for this many threads follows only those.
     """
 
     path: PathLike
@@ -51,7 +53,7 @@ class Tuning:
 
 
 def replay(definition: Definition, trace: str) -> Schedule | None:
-    """None if the trace is damaged, or does not fit."""
+    """Applies a stored trace. None if it is damaged, or does not fit the kernel."""
     with contextlib.suppress(CompileError, ValueError):
         return Schedule.plain(definition).apply(trace_from_json(json.loads(trace)))
     return None
@@ -67,7 +69,7 @@ def usable(definition: Definition, trace: str) -> Schedule | None:
 
 
 class TuningLookup:
-    """Only what won a last race is applied. The rest of the file gives `note` something to say."""
+    """Applies only the winners of a final validation. `note` says what was skipped, and why."""
 
     def __init__(self, path: PathLike, platform: Platform) -> None:
         self._threads = path.threads if isinstance(path, Tuning) else None
@@ -111,7 +113,7 @@ class TuningLookup:
         return backend.schedule(definition, target)
 
     def note(self) -> str | None:
-        """After the compilation."""
+        """The warning to give once the compilation has ended, if any."""
         reasons = list(self._skipped.values())
         counts = [f"{reasons.count(reason)} {reason}" for reason in dict.fromkeys(reasons)]
         if not self._subjects:
@@ -125,29 +127,29 @@ class TuningLookup:
         own = [x for x in known if _is_for(x, target)]
         targets = [x for backend in self._platform.backends for x in backend.targets]
         fresh = [x for x in own if x.baseline == baseline]
-        if raced := [x for x in self._verdicts[kernel] if x.subject in fresh]:
-            return self._choose(kernel, raced)
+        if verdicts := [x for x in self._verdicts[kernel] if x.subject in fresh]:
+            return self._choose(kernel, verdicts)
         if own:
-            self._skipped[kernel] = _UNRACED if fresh else _STALE
+            self._skipped[kernel] = _NOT_VALIDATED if fresh else _STALE
         elif known and not any(_is_for(x, other) for x in known for other in targets):
             self._skipped[kernel] = f"tuned for {known[-1].target} on {known[-1].processor}"
         return None
 
-    def _choose(self, kernel: str, raced: Sequence[Verdict]) -> str | None:
-        """A kernel has one schedule for all threads and sizes. A loss in one setting is no veto.
+    def _choose(self, kernel: str, verdicts: Sequence[Verdict]) -> str | None:
+        """Picks one trace for all threads and sizes. A loss in one setting does not rule it out.
 
         The winner for the most threads is preferred, since it also runs well on fewer, whereas one
         for a single thread may not be parallel at all. Among equals, it is the latest.
         """
-        raced = [x for x in raced if x.threads == self._threads] or raced
-        # For a named target, the latest race of a setting speaks for all processors.
-        latest = {x.setting: x for x in raced}
-        raced = [x for x in raced if latest[x.setting] is x]
-        if failed := self._faulty.intersection(raced):
+        verdicts = [x for x in verdicts if x.threads == self._threads] or verdicts
+        # For a named target, a setting's latest verdict holds for all processors.
+        latest = {x.setting: x for x in verdicts}
+        verdicts = [x for x in verdicts if latest[x.setting] is x]
+        if failed := self._faulty.intersection(verdicts):
             self._skipped[kernel] = "whose winner has failed a trial since"
-        elif len({x.trace for x in raced}) > 1:
+        elif len({x.trace for x in verdicts}) > 1:
             self._skipped[kernel] = _DISPUTED
-        winners = [x for x in reversed(raced) if x.trace and x not in failed]
+        winners = [x for x in reversed(verdicts) if x.trace and x not in failed]
         return max(winners, key=lambda x: x.threads).trace if winners else None
 
 

@@ -22,17 +22,19 @@ from lissom.errors import Error
 from lissom.runtime.paths import PathLike
 from lissom.tuning_file import schema
 
-_PATIENCE_SECONDS = 60
+_LOCK_TIMEOUT_SECONDS = 60
 
 
 @dataclass(frozen=True)
 class Subject:
+    """What a record is about."""
+
     kernel: str
     """A kernel's fingerprint, or the subject of a choice between algorithms."""
     target: str
     processor: str
     baseline: str
-    """Stands for the default. A win over another default proves nothing."""
+    """Identifies the default. A record is stale once the default has changed."""
 
 
 @dataclass(frozen=True)
@@ -44,16 +46,18 @@ class Trial:
     detail: str = ""
     genes: str | None = None
     seconds: float = 0
-    """What it took of the budget."""
+    """The time that the trial took from the budget."""
 
 
 @dataclass(frozen=True)
 class Verdict:
+    """The outcome of a final validation, for one subject."""
+
     subject: Subject
     setting: str
-    """The threads and sizes of the race, from `setting_text`."""
+    """The threads and sizes of the measurement, from `setting_text`."""
     trace: str | None
-    """None says that the default won."""
+    """The winner, or None if the default won."""
 
     @property
     def threads(self) -> int:
@@ -73,7 +77,7 @@ def trace_text(trace: Iterable[Primitive]) -> str:
 
 
 def baseline_of(backend: AnyBackend, definition: Definition, target: str) -> str:
-    """By the target's name, so that it is the same on the device and on a workstation."""
+    """Hashes the default schedule for the named target, which is the same on every machine."""
     default = backend.schedule(definition, backend.parse_target(target))
     return hashlib.sha256(trace_text(default.trace).encode()).hexdigest()[:16]
 
@@ -98,7 +102,7 @@ class Records:
             # Even a reader may have to undo the write of a tuner that was killed.
             uri = f"{self._path.resolve().as_uri()}?mode={'rwc' if create else 'rw'}"
             self._database = sqlite3.connect(
-                uri, _PATIENCE_SECONDS, isolation_level=None, check_same_thread=False, uri=True
+                uri, _LOCK_TIMEOUT_SECONDS, isolation_level=None, check_same_thread=False, uri=True
             )
         try:
             self._open(create)
@@ -118,7 +122,7 @@ class Records:
     def trials(
         self, subject: Subject, setting: str | None = None, after: int = 0
     ) -> dict[int, Trial]:
-        """By their ids, in order. `setting` names the threads and sizes of the measurement."""
+        """The trials after an id, by their ids. `setting` selects the threads and sizes."""
         rows = self._query(
             "SELECT id, trace, status, ratio, detail, genes, seconds FROM trials WHERE kernel = ? "
             "AND target = ? AND processor = ? AND baseline = ? AND setting = coalesce(?, setting) "

@@ -29,9 +29,10 @@ def create(database: sqlite3.Connection) -> None:
 
 
 def migrate_from_1(database: sqlite3.Connection) -> None:
-    """Within the caller's transaction.
+    """Migrates within the caller's transaction.
 
-    A verdict had no setting. It gets that of the last trial before it, of its own trace if any.
+    Version 1 has no setting in a verdict. Each gets that of the last trial before it, preferring a
+    trial of the same trace.
     """
     _remove_strict(database)
     verdicts = database.execute(

@@ -12,12 +12,12 @@ from lissom.compiler.graph.ir import Module
 from lissom.errors import Error, InputError
 from lissom.frontend.onnx.files import read_model
 from lissom.measure.engines import REFERENCE, Inputs, import_peer
-from lissom.profiling.intermediates import Array
+from lissom.runtime.inputs import Array
 
 Histories: TypeAlias = dict[str, list[Array]]
-"""What each name stood for, in turn: in a loop, that is an array for each iteration."""
+"""The successive values of each name. In a loop, there is one array for each iteration."""
 Reference: TypeAlias = Callable[[Inputs, Collection[str]], Histories]
-"""Gives the named values that it has, and the outputs."""
+"""Runs a model on inputs. Gives its outputs, and those of the named values that it can show."""
 
 _MAX_REPEATED_BYTES = 1 << 30
 _ARRAY_OVERHEAD = 128
@@ -65,7 +65,7 @@ def interpreter(module: Module, function: str) -> Reference:
 
 
 def onnx_runtime(path: Path) -> Reference:
-    """With its optimiser off, so that each node computes what the file says.
+    """ONNX Runtime with its optimiser off, so that each node computes what the file says.
 
     It shows nothing inside a loop, a branch or a function.
     """
@@ -95,7 +95,7 @@ def onnx_runtime(path: Path) -> Reference:
 
 
 def producers(module: Module) -> dict[str, str]:
-    """For each name of a value, the model's node that computes it, rearrangements aside."""
+    """The model's node that computes each named value, ignoring reshapes and transposes."""
     return {
         name: node.origins[0]
         for function in module.functions

@@ -2,59 +2,42 @@
 
 import dataclasses
 import itertools
-import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
-import ml_dtypes
 import numpy as np
 
+from lissom.device_session import AnyVirtualMachine
 from lissom.errors import InputError
-from lissom.measure.comparison import relative_error
+from lissom.measure.comparison import ValueComparison, compare_value, is_integer
 from lissom.measure.engines import Inputs
-from lissom.profiling.intermediates import Array, following
+from lissom.measure.leaves import paired_results
+from lissom.measure.tolerances import BY_PRECISION
+from lissom.profiling.intermediates import visit_hook
 from lissom.profiling.sites import SiteDetails, read_sites
-from lissom.rpc.machine import RemoteVirtualMachine
 from lissom.runtime.executable import Executable
+from lissom.runtime.inputs import Array
 from lissom.runtime.signature import signature
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
 from lissom.verification.references import Histories, Reference
 
-_TOLERANCES = {"f32": 1e-4, "bf16": 5e-2, "int8": 1e-1, "int4": 5e-1}
-"""By the coarsest precision among the kernels."""
-_NARROW_STEPS = 8
-"""The tolerance of a float with fewer bits, in its own rounding steps."""
-
 
 @dataclass(frozen=True)
-class Comparison:
-    name: str
-    error: float
-    """The largest difference, over the reference's largest magnitude."""
-    tolerance: float
-    has_nan: bool
-
-    @property
-    def diverges(self) -> bool:
-        return self.error > self.tolerance
-
-
-@dataclass(frozen=True)
-class Cost:
+class PrecisionCost:
     """What a lower precision has done to an output. A row is a line along its last axis."""
 
     name: str
     rms_error: float
-    """Over the reference's root mean square."""
+    """Relative to the reference's root mean square."""
     least_cosine: float
-    """Between a row and the reference's."""
+    """The lowest cosine similarity between a row and the reference's."""
     same_maximum: float
     """The share of rows whose greatest element is where the reference has it."""
 
     @classmethod
-    def of(cls, name: str, array: Array, expected: Array) -> "Cost":
+    def of(cls, name: str, array: Array, expected: Array) -> "PrecisionCost":
         ours, theirs = (
             np.nan_to_num(np.atleast_2d(x).astype(np.float64), posinf=0, neginf=0)
             for x in (array, expected)
@@ -70,8 +53,10 @@ class Cost:
 
 
 @dataclass(frozen=True)
-class Culprit:
-    value: Comparison
+class Fault:
+    """The first wrong value, and the node and kernel that computed it."""
+
+    value: ValueComparison
     node: str | None
     kernel: str | None
     """None if it comes out of a loop, a branch or a call, and was seen where it is read."""
@@ -80,13 +65,13 @@ class Culprit:
 
 
 @dataclass(frozen=True)
-class Verdict:
-    outputs: list[Comparison]
+class Verification:
+    outputs: list[ValueComparison]
     compared: int = 0
-    """How many values inside the model were right before the culprit."""
-    culprit: Culprit | None = None
+    """How many values inside the model were right before the first wrong one."""
+    culprit: Fault | None = None
     precision: str = "f32"
-    costs: Sequence[Cost] = ()
+    costs: Sequence[PrecisionCost] = ()
 
     @property
     def passed(self) -> bool:
@@ -98,77 +83,73 @@ class Verdict:
 
 
 def precision_of(exe: Executable) -> str:
+    """The lowest precision among its kernels."""
     used = {site.precision for site in read_sites(exe._module)}
-    return max(used & _TOLERANCES.keys(), key=_TOLERANCES.__getitem__, default="f32")
+    return max(used & BY_PRECISION.keys(), key=BY_PRECISION.__getitem__, default="f32")
 
 
-def _are_alike(array: Array, expected: object) -> bool:
-    """Whether they are floats of one shape, and not empty."""
+def _are_comparable_floats(array: Array, expected: object) -> bool:
     is_shaped = isinstance(expected, np.ndarray) and expected.shape == array.shape
-    return is_shaped and array.size > 0 and not _is_integer(array)
-
-
-def _is_integer(array: Array) -> bool:
-    return array.dtype.kind in "biu" or "int" in array.dtype.name
+    return is_shaped and array.size > 0 and not is_integer(array)
 
 
 @dataclass(frozen=True)
 class Verifier:
     reference: Reference
     producers: Mapping[str, str]
-    load: Callable[[Executable], VirtualMachine | RemoteVirtualMachine]
+    load: Callable[[Executable], AnyVirtualMachine]
     function: str = "main"
     tolerance: float | None = None
     precision: str = "f32"
 
     def verify(
         self, exe: Executable, inputs: Inputs, unfused: Callable[[], Executable] | None = None
-    ) -> Verdict:
+    ) -> Verification:
         """`unfused` compiles the same model without fusion, to tell a kernel's nodes apart."""
         vm, sites = self.load(exe), read_sites(exe._module)
-        names = [result.name for result in signature(exe, self.function).results]
-        results = vm.invoke(self.function, inputs)
-        results = (results,) if len(names) == 1 else results or ()
-        if not all(isinstance(result, Tensor) for result in results):
+        results = paired_results(signature(exe, self.function), vm.invoke(self.function, inputs))
+        if not all(isinstance(value, Tensor) for _, value in results):
             raise InputError("only a function that gives tensors can be verified")
         expected = self.reference(inputs, ())
-        if missing := [name for name in names if name not in expected]:
+        if missing := [x.name for x, _ in results if x.name not in expected]:
             raise InputError(f"the reference has no output {missing[0]!r}: is it the same model?")
-        outputs = [
-            (name, x.numpy(), expected[name][0]) for name, x in zip(names, results, strict=True)
+        outputs = [(x.name, value.numpy(), expected[x.name][0]) for x, value in results]
+        costs = [
+            PrecisionCost.of(*x)
+            for x in outputs
+            if self.precision != "f32" and _are_comparable_floats(*x[1:])
         ]
-        costs = [Cost.of(*x) for x in outputs if self.precision != "f32" and _are_alike(*x[1:])]
-        verdict = Verdict(
+        verification = Verification(
             [self._compare(*x) for x in outputs], precision=self.precision, costs=costs
         )
-        if verdict.passed:
-            return verdict
+        if verification.passed:
+            return verification
 
         # Where the reference agrees on the NaN, the model or its inputs are at fault.
-        diverges = any(output.diverges for output in verdict.outputs)
+        diverges = any(output.diverges for output in verification.outputs)
         is_wrong = operator.attrgetter("diverges" if diverges else "has_nan")
         expected = self.reference(
             inputs, {x for site in sites for x in (*site.values, *site.fused)}
         )
-        right, wrong = self._search(vm, sites, inputs, expected, is_wrong)
+        right, wrong = self._first_wrong_value(vm, sites, inputs, expected, is_wrong)
         culprit = None
         if wrong is not None:
-            culprit = self._blame(*wrong, inputs, expected, unfused, diverges=diverges)
-        return dataclasses.replace(verdict, compared=right, culprit=culprit)
+            culprit = self._locate_fault(*wrong, inputs, expected, unfused, diverges=diverges)
+        return dataclasses.replace(verification, compared=right, culprit=culprit)
 
-    def _blame(
+    def _locate_fault(
         self,
         site: SiteDetails,
-        value: Comparison,
+        value: ValueComparison,
         inputs: Inputs,
         expected: Histories,
         unfused: Callable[[], Executable] | None,
         *,
         diverges: bool,
-    ) -> Culprit:
-        """Looks inside the kernel, by a build without fusion or, for a NaN, by the reference."""
+    ) -> Fault:
+        """Finds the node within the kernel: by an unfused build, or for a NaN by the reference."""
         if site.reads(value.name):
-            return Culprit(value, self.producers.get(value.name), None, ())
+            return Fault(value, self.producers.get(value.name), None, ())
         names = [x for x in (*site.fused, *site.values) if x in expected and not site.reads(x)]
         found = None
         if not diverges:
@@ -179,44 +160,46 @@ class Verifier:
         elif unfused is not None and site.fused:
             exe, inner = unfused(), {name: expected[name] for name in names}
             vm, sites = self.load(exe), read_sites(exe._module)
-            _, wrong = self._search(vm, sites, inputs, inner, operator.attrgetter("diverges"))
+            _, wrong = self._first_wrong_value(
+                vm, sites, inputs, inner, operator.attrgetter("diverges")
+            )
             found = wrong[1] if wrong else None
         node = self.producers.get((found or value).name)
         suspects = () if found else tuple(x for x in site.nodes if x != node)
-        return Culprit(found or value, node, site.kernel, suspects)
+        return Fault(found or value, node, site.kernel, suspects)
 
-    def _search(
+    def _first_wrong_value(
         self,
-        vm: VirtualMachine | RemoteVirtualMachine,
+        vm: AnyVirtualMachine,
         sites: list[SiteDetails],
         inputs: Inputs,
         expected: Histories,
-        is_wrong: Callable[[Comparison], bool],
-    ) -> tuple[int, tuple[SiteDetails, Comparison] | None]:
+        is_wrong: Callable[[ValueComparison], bool],
+    ) -> tuple[int, tuple[SiteDetails, ValueComparison] | None]:
         """The first wrong value in running order, and how many names were right until then."""
         positions: dict[str, int] = {}
         wrong = None
 
         def visit(site: int, name: str, array: Array) -> bool:
             nonlocal wrong
-            value = self._follow(name, array, expected[name], positions)
+            value = self._compare_iteration(name, array, expected[name], positions)
             if value is not None and is_wrong(value):
                 positions.pop(name, None)
                 wrong = sites[site], value
             return wrong is None
 
         if isinstance(vm, VirtualMachine):
-            vm[self.function]._entry.observe((inputs,), {}, following(sites, expected, visit))
+            vm[self.function]._entry.observe((inputs,), {}, visit_hook(sites, expected, visit))
         else:
             all(itertools.starmap(visit, vm._history(self.function, inputs, list(expected))))
         return len(positions), wrong
 
-    def _follow(
+    def _compare_iteration(
         self, name: str, array: Array, history: Sequence[Array], positions: dict[str, int]
-    ) -> Comparison | None:
-        """Compares with the reference's next iteration, if it has one, and moves on in it.
+    ) -> ValueComparison | None:
+        """Compares with the reference's next iteration, if any, and advances `positions`.
 
-        Kernels may show one iteration twice, or skip some, so the last and later ones match too.
+        Kernels may show one iteration twice or skip some, so the previous or a later one may match.
         """
         start = positions.get(name, -1) + 1
         nearest = None
@@ -232,18 +215,5 @@ class Verifier:
             nearest = nearest or value
         return nearest if start < len(history) else None
 
-    def _compare(self, name: str, array: Array, expected: Array) -> Comparison:
-        is_integer = _is_integer(array)
-        if not isinstance(expected, np.ndarray | np.generic):
-            return Comparison(name, math.inf, 0, False)
-        error, tolerance = relative_error([array], [np.asarray(expected)]), self.tolerance
-        if is_integer and not error and not np.array_equal(array, expected):
-            error = float(np.finfo(np.float64).eps)  # too close for float64 to tell
-        if is_integer and self.precision != "f32" and 0 < error < math.inf:
-            # Rounding tips some decisions, such as an ArgMax's, so their share is what counts.
-            error = float(np.mean(array != expected))
-            tolerance = _TOLERANCES[self.precision] if tolerance is None else tolerance
-        if tolerance is None:
-            steps = 0 if is_integer else _NARROW_STEPS * float(ml_dtypes.finfo(array.dtype).eps)
-            tolerance = steps and max(steps, _TOLERANCES[self.precision])
-        return Comparison(name, error, tolerance, bool((array != array).any()))
+    def _compare(self, name: str, array: Array, expected: Array) -> ValueComparison:
+        return compare_value(name, array, expected, self.tolerance, self.precision)

@@ -7,13 +7,14 @@ from typing import Any
 
 import numpy as np
 
+from lissom.measure.tolerances import BY_PRECISION
 from lissom.runtime.cpus import LEVELS
 from lissom.suite import definitions as d
 from lissom.suite.builtin import feeds, programs
 from lissom.suite.builtin.decoding import smollm2_steps
 from lissom.suite.builtin.feeds import CASES, Case, image_inputs, normal, text_inputs
 from lissom.suite.builtin.models import BERT_SIZES
-from lissom.suite.builtin.operators import PROBES
+from lissom.suite.builtin.operators import OPERATOR_CASES
 from lissom.suite.builtin.zoo import ZOO
 from lissom.suite.selection import Suite
 
@@ -58,7 +59,9 @@ _CLASSIC = (
         for x in BERT_SIZES
     ),
 )
-_OPERATORS = tuple(Case(name, f"operator-{name}", probe.inputs) for name, probe in PROBES.items())
+_OPERATORS = tuple(
+    Case(name, f"operator-{name}", case.inputs) for name, case in OPERATOR_CASES.items()
+)
 _SCALED = (CASES[0], CASES[1], CASES[5])
 _LARGER = (
     Case("MiniLM-L6 10x16", "minilm", partial(text_inputs, [16] * 10)),
@@ -133,17 +136,14 @@ def _on_this_machine() -> Iterator[d.E2EModelRunConfig]:
 
 
 def _in_low_precision() -> Iterator[d.E2EModelRunConfig]:
-    bf16 = d.CompileConfig("bf16", precision="bf16", tolerance=0.05)
+    bf16 = d.CompileConfig("bf16", precision="bf16", tolerance=BY_PRECISION["bf16"])
     yield from _runs("bf16", CASES, ["lissom", "openvino"], config=bf16, remark=", bf16")
     coarse = d.CompileConfig("quantised", tolerance=0.15)
     yield from _runs("quantized", _QUANTIZED, _ALL_TOOLS, config=coarse)
     yield from _runs("decoding", [_DECODING], ["lissom", "onnxruntime"])
-    for config in (
-        bf16,
-        d.CompileConfig("int8", precision="int8", tolerance=0.1),
-        d.CompileConfig("int4", precision="int4", tolerance=0.5),
-    ):
-        yield from _runs("decoding", [_DECODING], config=config, remark=f", {config.id}")
+    for name in ("bf16", "int8", "int4"):
+        config = d.CompileConfig(name, precision=name, tolerance=BY_PRECISION[name])
+        yield from _runs("decoding", [_DECODING], config=config, remark=f", {name}")
 
 
 def _by_architecture() -> Iterator[d.E2EModelRunConfig]:

@@ -1,4 +1,4 @@
-"""A language model's steps through a real text. After a random cache, any rounding runs wild."""
+"""A language model's steps through a real text. A random cache would amplify rounding errors."""
 
 from pydoc_data.topics import topics
 
@@ -16,7 +16,7 @@ def prose() -> str:
 
 
 def smollm2_steps(context: int, count: int) -> list[Inputs]:
-    """Only the first has a cache, so each of the others gets that of the one before."""
+    """Only the first step is given a cache. Each later one gets that of the step before."""
     from tokenizers import Tokenizer
 
     tokenizer = Tokenizer.from_file(str(hub.resolve(f"hf://{SMOLLM2}/tokenizer.json")))

@@ -13,7 +13,7 @@ from lissom.processes.worker import call_in_child
 from lissom.runtime.paths import cache_folder
 from lissom.suite.builtin import networks, programs
 from lissom.suite.builtin.light import LIGHT_MODELS, make_light
-from lissom.suite.builtin.operators import PROBES
+from lissom.suite.builtin.operators import OPERATOR_CASES
 from lissom.suite.scratch import scratch_folder
 
 BERT_SIZES = {"tiny": (2, 128), "mini": (4, 256), "medium": (8, 512), "base": (12, 768)}
@@ -98,7 +98,7 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "mobilenet-v3": _saved(networks.mobilenet_v3),
     "dcgan": _saved(networks.dcgan),
     **{f"bert-{name}": _saved(networks.bert, *size) for name, size in BERT_SIZES.items()},
-    **{f"operator-{name}": _saved(probe.model) for name, probe in PROBES.items()},
+    **{f"operator-{name}": _saved(case.model) for name, case in OPERATOR_CASES.items()},
     "vit": _exported("export.export_vit", "google/vit-base-patch16-224"),
     "detr": _exported("export.export_detr", "facebook/detr-resnet-50"),
     "wav2vec2": _exported("export.export_wav2vec2", "facebook/wav2vec2-base-960h"),

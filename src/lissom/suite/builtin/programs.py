@@ -7,8 +7,9 @@ import numpy as np
 import onnx
 import onnx.parser
 
-import lissom
 from lissom import ops
+from lissom.language.annotations import f32
+from lissom.language.decorators import data, function
 from lissom.measure.engines import Engine
 from lissom.suite.builtin.feeds import normal
 
@@ -39,19 +40,19 @@ def one_operator() -> onnx.ModelProto:
     return onnx.parser.parse_model(_HEADER + "one (float[16] x) => (float[16] y) { y = Tanh(x) }")
 
 
-@lissom.data
+@data
 class Word:
-    vector: lissom.f32[_WORD]
+    vector: f32[_WORD]
 
 
-@lissom.data
+@data
 class Phrase:
     first: "Word | Phrase"
     second: "Word | Phrase"
 
 
-@lissom.function
-def tree_lstm(tree: Word | Phrase) -> tuple[lissom.f32[_STATE], lissom.f32[_STATE]]:
+@function
+def tree_lstm(tree: Word | Phrase) -> tuple[f32[_STATE], f32[_STATE]]:
     match tree:
         case Word(vector):
             gates = vector @ _OF_WORD + _WORD_BIAS
