@@ -21,7 +21,7 @@ from lissom.profiling.sites import read_sites
 from lissom.rpc import values
 from lissom.rpc.errors import RemoteError
 from lissom.rpc.messages import Message
-from lissom.rpc.store import Store, Stored, Upload
+from lissom.rpc.store import Store, StoredExecutable, Upload
 from lissom.runtime.device import Device, parse_device
 from lissom.runtime.discovery import list_devices
 from lissom.runtime.evaluator import time_evaluator
@@ -47,7 +47,7 @@ _Timing = tuple[tuple[float, ...], int]
 
 @dataclass
 class _Machine:
-    stored: Stored
+    stored: StoredExecutable
     options: Mapping[str, Any]
     vm: VirtualMachine
     cancellations: int = 0
@@ -149,7 +149,9 @@ class Operations:
         stored = self._store.find(digest)
         return None if stored is None else self._hold(stored)
 
-    def _machine(self, stored: Stored, is_profiler: bool, options: dict[str, Any]) -> object:
+    def _machine(
+        self, stored: StoredExecutable, is_profiler: bool, options: dict[str, Any]
+    ) -> object:
         cls = VirtualMachineProfiler if is_profiler else VirtualMachine
         if unknown := options.keys() - _OPTIONS:
             raise Error(f"a VirtualMachine has no option {min(unknown)!r}")

@@ -25,14 +25,14 @@ _COMPLETE, _PARTIAL = ".lsm", ".partial"
 
 
 @dataclass(frozen=True)
-class Stored:
+class StoredExecutable:
     """An executable in the store. Its file is not evicted while this object exists."""
 
     executable: Executable
     file: BinaryIO
 
     @classmethod
-    def read(cls, file: BinaryIO) -> "Stored":
+    def read(cls, file: BinaryIO) -> "StoredExecutable":
         image = _core.Image.of_file(os.fsencode(file.name))
         return cls(Executable(_core.Module.from_image(image)), file)
 
@@ -43,7 +43,7 @@ class Store:
     max_upload_bytes: int
     max_stored_bytes: int
 
-    def find(self, digest: str) -> Stored | None:
+    def find(self, digest: str) -> StoredExecutable | None:
         path = self.path(digest)
         with _lock_folder(self.folder):
             try:
@@ -53,7 +53,7 @@ class Store:
             fcntl.flock(file, fcntl.LOCK_SH)
             path.touch()
         try:
-            return Stored.read(file)
+            return StoredExecutable.read(file)
         except LoadError:  # the stored copy is damaged, so the client must send it again
             file.close()
             path.unlink(missing_ok=True)
@@ -150,7 +150,7 @@ class Upload:
         except OSError as error:
             raise RemoteError(f"the server cannot store the upload: {error.strerror}") from None
 
-    def finish(self) -> Stored:
+    def finish(self) -> StoredExecutable:
         if (count := self._file.tell()) < self._size:
             raise RemoteError(f"the upload was cut off: it has {count:,} of {self._size:,} bytes")
         if self._digest.hexdigest() != self._destination.stem:
@@ -160,7 +160,7 @@ class Upload:
             self._file = Path(self._file.name).open("rb")  # noqa: SIM115
             fcntl.flock(self._file, fcntl.LOCK_SH)
         try:
-            stored = Stored.read(self._file)
+            stored = StoredExecutable.read(self._file)
         except LoadError as error:
             raise LoadError(f"cannot load the upload: {error}") from None
         with _lock_folder(self._destination.parent):
