@@ -10,11 +10,11 @@ from lissom.compiler.graph.ir import Module
 from lissom.errors import CompileError
 from lissom.frontend import ir_text
 from lissom.frontend.script.entry import Params, Shapes, import_text
-from lissom.frontend.script.source import Source, parse
+from lissom.frontend.script.source import SourceFile, parse
 
 
 def import_text_file(path: Path, params: Params, shapes: Shapes) -> Module:
-    source = Source(str(path), _read_lines(path))
+    source = SourceFile(str(path), _read_lines(path))
     tree = parse(source)
     if not ir_text.is_ir(tree):
         return import_text(source, tree, params, shapes)

@@ -1,4 +1,4 @@
-"""`@lissom.function` and `@lissom.data`. They only record; `lissom.compile` does the work."""
+"""`@lissom.function` and `@lissom.data`. They only mark things; `lissom.compile` reads them."""
 
 from __future__ import annotations
 
@@ -36,7 +36,20 @@ class ScriptFunction:
 
 
 def function(python: Callable[..., Any]) -> ScriptFunction:
-    """Marks a function for `lissom.compile`, and for calls from other such functions."""
+    """Marks a function for `lissom.compile`, and for calls from other such functions.
+
+    Its body must be in Lissom's subset of Python, and the function that is given to
+    `lissom.compile` needs an annotation on each input.
+
+    Args:
+        python: A function made by `def`, in a file or a notebook, since its source is read.
+
+    Returns:
+        A function to compile. Calling it directly still runs it as Python, on NumPy arrays.
+
+    Raises:
+        CompileError: If `python` is a lambda, or not a function.
+    """
     if not isinstance(python, FunctionType) or python.__name__ == "<lambda>":
         raise CompileError(f"@lissom.function goes on a def, not on {python!r}")
     return ScriptFunction(python, _callers_scope())
@@ -44,10 +57,23 @@ def function(python: Callable[..., Any]) -> ScriptFunction:
 
 @dataclass_transform(frozen_default=True)
 def data(cls: type[T]) -> type[T]:
-    """Makes a class with annotated fields an immutable value that compiled code can use."""
+    """Makes a class with annotated fields an immutable value that compiled code can use.
+
+    The class may be recursive and `Generic`. Its instances can be inputs and results, and `match`
+    takes them apart.
+
+    Args:
+        cls: A class whose fields are annotated with types of the language.
+
+    Returns:
+        The class, as a frozen dataclass.
+
+    Raises:
+        CompileError: If `cls` is not a class, has a `__post_init__`, or extends a dataclass.
+    """
     if not isinstance(cls, type):
         raise CompileError(f"@lissom.data goes on a class, not on {cls!r}")
-    # Compiled code knows fields alone, so it would silently ignore both.
+    # Compiled code only sees the fields, so it would silently ignore both of these.
     if hasattr(cls, "__post_init__") or any(map(dataclasses.is_dataclass, cls.__mro__[1:])):
         raise CompileError(f"{cls.__name__} can have no __post_init__, and no data class as a base")
     cls = dataclasses.dataclass(frozen=True)(cls)
@@ -57,6 +83,6 @@ def data(cls: type[T]) -> type[T]:
 
 
 def _callers_scope() -> ChainMap[str, object]:
-    """Where annotations in quotes are looked up later. It shows what is defined by then."""
+    """The decorator's calling scope, in which quoted annotations are resolved at compile time."""
     frame = sys._getframe(2)
     return ChainMap(frame.f_locals, frame.f_globals)

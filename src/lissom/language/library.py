@@ -1,4 +1,4 @@
-"""Python's handle on a function that exists only in the language's text form."""
+"""The Python object for a function of `prelude.lir`, which only compiled code can call."""
 
 from __future__ import annotations
 

@@ -36,7 +36,7 @@ class AttributeReader:
     """The type of the node's one result, which is also that of a literal constant."""
 
     def record(self, kind: Any, call: ast.Call, implied: Mapping[str, object]) -> Any:
-        """A dataclass from the keywords of `call`, and from the fields that it need not state."""
+        """Builds a dataclass from the keywords of `call` and the `implied` fields."""
         hints = {name: hint for name, hint in field_hints(kind).items() if name not in implied}
         given = syntax.keywords(call, hints)
         for field in dataclasses.fields(kind):
@@ -77,7 +77,7 @@ class AttributeReader:
         return self._choice(expr, [hint])
 
     def _choice(self, expr: ast.expr, hints: Sequence[Any]) -> object:
-        """A member of a union."""
+        """Reads a value of a union type."""
         if types.NoneType in hints and syntax.is_none(expr):
             return None
         hints = [hint for hint in hints if hint is not types.NoneType]
@@ -112,8 +112,8 @@ def _scalar(expr: ast.expr, hint: type) -> object:
         if not isinstance(expr, ast.Constant) or expr.value not in (False, True):
             raise unexpected(expr, "True or False")
         return bool(expr.value)
-    if (whole := syntax.integer(expr)) is None:
+    if (integer := syntax.integer(expr)) is None:
         raise unexpected(expr, "an integer")
-    if not -(2**63) <= whole < 2**63:
-        raise LineError(expr, f"i64 cannot hold {whole}")
-    return whole
+    if not -(2**63) <= integer < 2**63:
+        raise LineError(expr, f"i64 cannot hold {integer}")
+    return integer

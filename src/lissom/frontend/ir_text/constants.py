@@ -22,9 +22,9 @@ _NAMED_NUMBERS = {"inf": math.inf, "nan": math.copysign(math.nan, 1)}
 
 
 def number(expr: ast.expr) -> float:
-    """An integer stays an `int`, since a float cannot hold every int64."""
-    if (whole := syntax.integer(expr)) is not None:
-        return whole
+    """Reads a number. An integer stays an `int`, since a float cannot hold every int64."""
+    if (integer := syntax.integer(expr)) is not None:
+        return integer
     match expr:
         case ast.Constant(float(value) | bool(value)):
             return value

@@ -21,7 +21,7 @@ from lissom.frontend.ir_text.operators import (
     read_operator,
 )
 from lissom.frontend.ir_text.sizes import SizeReader, checked
-from lissom.frontend.ir_text.syntax import LineError, error_context, unexpected
+from lissom.frontend.ir_text.syntax import LineError, errors_at, unexpected
 from lissom.runtime.program import Layout
 
 _SIGNATURE: dict[str, Any] = {
@@ -33,7 +33,7 @@ _SIGNATURE: dict[str, Any] = {
 
 
 @dataclass
-class Context:
+class ModuleContext:
     """What the functions of a file share."""
 
     operators: Operators
@@ -58,7 +58,7 @@ class _Scope:
 
 
 class FunctionReader:
-    def __init__(self, definition: ast.FunctionDef, context: Context) -> None:
+    def __init__(self, definition: ast.FunctionDef, context: ModuleContext) -> None:
         self._definition, self._context = definition, context
         self._sizes = SizeReader(_implied_symbols(definition) | context.symbols)
         self._attributes = AttributeReader(self._sizes, context.data)
@@ -110,7 +110,7 @@ class FunctionReader:
             params.append(Value(self._sizes.type(annotation), name=name))
             syntax.define(scope.values, param.arg, params[-1], param)
         for statement in definition.body[:-1]:
-            with error_context(statement):
+            with errors_at(statement):
                 if node := self._statement(statement, scope):
                     nodes.append(node)
         results = [syntax.look_up(x, scope.values, "value") for x in _returned(definition)]

@@ -27,7 +27,7 @@ from lissom.frontend.ir_text.operators import Operators
 
 
 @dataclass(frozen=True)
-class _FirstWinogradConv(TensorOp):
+class _WinogradConvV1(TensorOp):
     window: Window
     tile: tuple[int, ...]
     columns: int
@@ -44,17 +44,17 @@ class _FirstWinogradConv(TensorOp):
         return self.current.infer(x, panels, self.weights_type(x), x.with_shape(x.shape[-1:]))
 
     def evaluate(self, x: Array, panels: Array) -> Array:
-        raise AssertionError("`migrated` replaces it before any pass")
+        raise AssertionError("`migrate` replaces it before any pass")
 
 
-def older_operators(version: int) -> Operators:
-    """Those whose names meant something else in that version. `migrated` replaces them."""
-    return {"winograd_conv": (_FirstWinogradConv, {})} if version == 1 else {}
+def legacy_operators(version: int) -> Operators:
+    """The operators whose meaning has changed since `version`. `migrate` replaces them."""
+    return {"winograd_conv": (_WinogradConvV1, {})} if version == 1 else {}
 
 
-def migrated(module: Module) -> Module:
+def migrate(module: Module) -> Module:
     def change(body: Block) -> Block:
-        is_old = any(isinstance(node.op, _FirstWinogradConv) for node in body.walk())
+        is_old = any(isinstance(node.op, _WinogradConvV1) for node in body.walk())
         return _replay(body, Builder(), {}, {}) if is_old else body
 
     return map_bodies(module, change)
@@ -69,13 +69,13 @@ def _replay(
         builder.origins = node.origins
         op, inputs = node.op, [new[x] for x in node.inputs]
         gained: dict[Node, list[Value]] = {}
-        if isinstance(op, _FirstWinogradConv):
+        if isinstance(op, _WinogradConvV1):
             inputs += added.get(node) or _direct_operands(builder, node, inputs[1])
             op = op.current
         elif isinstance(op, Fused):
             arguments = dict(zip(node.blocks[0].params, inputs, strict=True))
             for inner in node.blocks[0].nodes:
-                if isinstance(inner.op, _FirstWinogradConv):
+                if isinstance(inner.op, _WinogradConvV1):
                     panels = inner.inputs[1]
                     operands = _direct_operands(builder, inner, arguments.get(panels, panels))
                     gained[inner] = [Value(x.type) for x in operands]
@@ -92,7 +92,7 @@ def _replay(
 def _direct_operands(builder: Builder, node: Node, panels: Value) -> list[Value]:
     """The convolution's own weights, found by undoing their transform, and their gains."""
     op, source = node.op, constant_data(panels)
-    assert isinstance(op, _FirstWinogradConv)
+    assert isinstance(op, _WinogradConvV1)
     if source is None:
         raise CompileError("the weights of winograd_conv must be constants")
 

@@ -12,12 +12,12 @@ from lissom.compiler.graph.verify import InvalidGraphError, verify
 from lissom.errors import CompileError
 from lissom.frontend.ir_text import constants, syntax
 from lissom.frontend.ir_text.attributes import AttributeReader, field_hints
-from lissom.frontend.ir_text.functions import Context, FunctionReader
-from lissom.frontend.ir_text.migration import migrated, older_operators
+from lissom.frontend.ir_text.functions import FunctionReader, ModuleContext
+from lissom.frontend.ir_text.migration import legacy_operators, migrate
 from lissom.frontend.ir_text.operators import find_operators
-from lissom.frontend.ir_text.promises import broken_promises
+from lissom.frontend.ir_text.preconditions import violated_preconditions
 from lissom.frontend.ir_text.sizes import SizeReader
-from lissom.frontend.ir_text.syntax import LineError, error_context, unexpected
+from lissom.frontend.ir_text.syntax import LineError, errors_at, unexpected
 from lissom.runtime.program import DataLayout, Layout, TupleLayout, UnionLayout
 
 
@@ -27,13 +27,13 @@ def is_ir(tree: ast.Module) -> bool:
 
 
 def read_module(tree: ast.Module, filename: str) -> Module:
-    """The verified module. Each mistake is a `CompileError` that gives the file and the line."""
+    """Reads and verifies a module. Errors are `CompileError`s that give the file and the line."""
     header = _header(tree)
     if header is None:
         raise CompileError(f"{filename}:1: exact IR starts with `{HEADER}(version={VERSION})`")
     try:
-        with error_context(header):
-            return migrated(_read(header, _version(header), tree.body[1:]))
+        with errors_at(header):
+            return migrate(_read(header, _version(header), tree.body[1:]))
     except LineError as error:
         raise CompileError(f"{filename}:{error.line}: {error}") from None
 
@@ -46,7 +46,7 @@ def _header(tree: ast.Module) -> ast.Call | None:
 
 
 def _version(header: ast.Call) -> int:
-    """The version comes first, since a newer header may have other arguments."""
+    """Checks the version before the rest, since a newer header may have other arguments."""
     stated = [syntax.integer(x.value) for x in header.keywords if x.arg == "version"]
     version = stated[0] if stated else None
     if version is not None and version > VERSION:
@@ -61,12 +61,12 @@ def _version(header: ast.Call) -> int:
 
 
 def _read(header: ast.Call, version: int, statements: Sequence[ast.stmt]) -> Module:
-    context = Context({**find_operators(), **older_operators(version)})
+    context = ModuleContext({**find_operators(), **legacy_operators(version)})
     definitions = [x for x in statements if isinstance(x, ast.FunctionDef)]
     _declare([x for x in statements if not isinstance(x, ast.FunctionDef)], context)
     functions: dict[str, Function] = {}
     for definition in definitions:
-        with error_context(definition):
+        with errors_at(definition):
             function = FunctionReader(definition, context).read()
         syntax.define(functions, function.name, function, definition)
     if not any(function.public for function in functions.values()):
@@ -77,16 +77,16 @@ def _read(header: ast.Call, version: int, statements: Sequence[ast.stmt]) -> Mod
     except InvalidGraphError as error:
         raise LineError(context.sources[error.culprit], error.cause) from None
     for function in module.functions:
-        for node, problem in broken_promises(function.body):
+        for node, problem in violated_preconditions(function.body):
             raise LineError(context.sources[node], f"{node.op.name}: {problem}")
     return module
 
 
-def _declare(statements: Sequence[ast.stmt], context: Context) -> None:
+def _declare(statements: Sequence[ast.stmt], context: ModuleContext) -> None:
     sizes = SizeReader(context.symbols)
     tables: dict[str, tuple[Any, ...]] = {}
     for statement in statements:
-        with error_context(statement):
+        with errors_at(statement):
             match statement:
                 case ast.Assign([ast.Name(name)], ast.Call(ast.Name("symbol")) as call):
                     syntax.define(context.symbols, name, sizes.declaration(name, call), call)

@@ -1,4 +1,4 @@
-"""Finds operators by name, and applies their type rules to inputs that nobody has checked."""
+"""Finds operators by name, and applies their type rules to unchecked inputs."""
 
 from __future__ import annotations
 
@@ -24,10 +24,10 @@ Operators: TypeAlias = Mapping[str, tuple[type[Op], Mapping[str, object]]]
 
 
 def find_operators() -> Operators:
-    """A class's one field with `repr=False` is an enumeration, whose members name it: `add`."""
+    """Names every operator. One with a `repr=False` enum field has a name for each member."""
     families: dict[str, tuple[type[Op], Mapping[str, object]]] = {}
     plain: dict[str, tuple[type[Op], Mapping[str, object]]] = {}
-    for kind in _leaves(Op.__subclasses__()):
+    for kind in _concrete_subclasses(Op.__subclasses__()):
         if hidden := [field.name for field in dataclasses.fields(kind) if not field.repr]:
             [field] = hidden
             for member in field_hints(kind)[field]:
@@ -37,10 +37,10 @@ def find_operators() -> Operators:
     return families | plain
 
 
-def _leaves(kinds: Sequence[type[Op]]) -> Iterator[type[Op]]:
+def _concrete_subclasses(kinds: Sequence[type[Op]]) -> Iterator[type[Op]]:
     for kind in kinds:
         if kind.__subclasses__():
-            yield from _leaves(kind.__subclasses__())
+            yield from _concrete_subclasses(kind.__subclasses__())
         elif not kind.__name__.startswith("_"):
             yield kind
 
@@ -65,6 +65,6 @@ def apply_operator(
     try:
         return Node(op, inputs, blocks, origins)
     except (TypeError, ValueError, LookupError, AssertionError, ZeroDivisionError) as error:
-        # A type rule takes for granted what no frontend gets wrong, such as the count of inputs.
+        # Type rules assume what frontends guarantee, such as the number of inputs.
         given = ", ".join(str(value.type) for value in inputs)
         raise CompileError(f"{op.name} cannot take the inputs ({given})") from error

@@ -106,7 +106,7 @@ class SizeReader:
 
 
 def checked(type_: Type, at: syntax.Syntax) -> Type:
-    """Refuses a tensor that no machine could describe."""
+    """Refuses a tensor type whose rank or sizes exceed the runtime's limits."""
     if isinstance(type_, TensorType):
         if type_.rank > _MAX_RANK:
             raise LineError(at, f"a tensor has at most {_MAX_RANK} axes, not {type_.rank}")

@@ -1,4 +1,4 @@
-"""Takes Python's syntax tree apart, and says on which line it is not what was expected."""
+"""Helpers that read pieces of Python's syntax tree, and report errors with their line."""
 
 from __future__ import annotations
 
@@ -24,8 +24,8 @@ class LineError(CompileError):
 
 
 @contextlib.contextmanager
-def error_context(at: Syntax) -> Iterator[None]:
-    """Gives a line to the errors of code that knows nothing of the text."""
+def errors_at(at: Syntax) -> Iterator[None]:
+    """Gives the line of `at` to the errors that have none yet."""
     try:
         yield
     except LineError:

@@ -1,4 +1,4 @@
-"""Reads annotations, as Python's objects or as syntax, without evaluating any Python."""
+"""Turns annotations, given as Python objects or as syntax, into types. No code is executed."""
 
 from __future__ import annotations
 
@@ -13,17 +13,17 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import types
-from lissom.frontend.script.definitions import DataDefinition, Definition
+from lissom.frontend.script.definitions import DataDefinition, FunctionDefinition
 from lissom.frontend.script.registry import Registry
 from lissom.frontend.script.source import Location, SourceError, errors_at
 from lissom.frontend.script.text_file import Alias
-from lissom.frontend.script.types import Kind
+from lissom.frontend.script.types import ScriptType
 from lissom.language.annotations import ElementType, TensorAnnotation
 
 Scope = Mapping[str, object]
-Arguments = Mapping[typing.TypeVar, Kind]
+Arguments = Mapping[typing.TypeVar, ScriptType]
 
-_SIMPLE: list[tuple[object, Kind]] = [
+_SIMPLE: list[tuple[object, ScriptType]] = [
     (int, types.INT),
     (bool, types.BOOLEAN),
     (float, types.FLOAT),
@@ -44,8 +44,8 @@ class Annotations:
         self._registry = registry
         self._open: list[Alias] = []
 
-    def of(self, definition: Definition, parameter: ast.arg | None) -> Kind | None:
-        """A parameter's annotation, or with None the result's."""
+    def of(self, definition: FunctionDefinition, parameter: ast.arg | None) -> ScriptType | None:
+        """The annotated type of `parameter`, or of the result if `parameter` is None."""
         node = parameter.annotation if parameter else getattr(definition.node, "returns", None)
         if node is None:
             return None
@@ -53,7 +53,7 @@ class Annotations:
         with errors_at(Location(definition.source, node)):
             return self.read(given, definition.scope, {})
 
-    def fields(self, variant: types.Variant) -> dict[str, Kind]:
+    def fields(self, variant: types.DataVariant) -> dict[str, ScriptType]:
         """The stored type of each field."""
         definition = variant.definition
         arguments = dict(zip(definition.parameters, variant.arguments, strict=True))
@@ -69,13 +69,13 @@ class Annotations:
                 raise CompileError(f"field {name!r} of {definition.name}: {error}") from None
         return fields
 
-    def list_of(self, element: Kind) -> types.Union:
+    def list_of(self, element: ScriptType) -> types.Union:
         nil, cons = self._registry.nil, self._registry.cons
-        cells = [] if element == types.NEVER else [types.Variant(cons, (element,))]
-        return types.Union(frozenset([types.Variant(nil), *cells]))
+        cells = [] if element == types.NEVER else [types.DataVariant(cons, (element,))]
+        return types.Union(frozenset([types.DataVariant(nil), *cells]))
 
-    def read(self, item: object, scope: Scope, arguments: Arguments) -> Kind:
-        def read(inner: object) -> Kind:
+    def read(self, item: object, scope: Scope, arguments: Arguments) -> ScriptType:
+        def read(inner: object) -> ScriptType:
             return self.read(inner, scope, arguments)
 
         match item:
@@ -97,17 +97,17 @@ class Annotations:
             case ElementType():
                 raise CompileError(f"{item} needs a shape, as in {item}['n', 4] or {item}[()]")
             case typing.TypeVar():
-                return arguments.get(item, types.Variable(item))
+                return arguments.get(item, types.TypeVariable(item))
         if (origin := typing.get_origin(item)) is not None:
             return self._subscript(origin, typing.get_args(item), scope, arguments)
         if definition := self._registry.data(item):
             return _variant(definition, [read(parameter) for parameter in definition.parameters])
-        for python, kind in _SIMPLE:
+        for python, type_ in _SIMPLE:
             if item is python:
-                return kind
+                return type_
         raise CompileError(f"{getattr(item, '__name__', item)!r} is not a type of the language")
 
-    def _alias(self, alias: Alias, arguments: Arguments) -> Kind:
+    def _alias(self, alias: Alias, arguments: Arguments) -> ScriptType:
         if alias in self._open:
             raise CompileError(f"{alias.name!r} is defined by itself")
         self._open.append(alias)
@@ -119,8 +119,8 @@ class Annotations:
 
     def _subscript(
         self, base: object, items: Sequence[object], scope: Scope, arguments: Arguments
-    ) -> Kind:
-        def stored(item: object) -> Kind:
+    ) -> ScriptType:
+        def stored(item: object) -> ScriptType:
             return types.without_sizes(self.read(item, scope, arguments))
 
         if isinstance(base, ElementType):
@@ -135,20 +135,20 @@ class Annotations:
         if base is collections.abc.Callable or base is typing.Callable:
             match items:
                 case [ast.List(parameters) | list(parameters), result]:
-                    return types.Signature(tuple(map(stored, parameters)), stored(result))
+                    return types.FunctionType(tuple(map(stored, parameters)), stored(result))
             raise CompileError("write a function's type as Callable[[parameters], result]")
         if definition := self._registry.data(base):
             return _variant(definition, [*map(stored, items)])
         # A generic alias, such as the prelude's List.
         parts = types.parts(self.read(base, scope, {}))
-        found = {part.parameter for part in parts if isinstance(part, types.Variable)}
+        found = {part.parameter for part in parts if isinstance(part, types.TypeVariable)}
         parameters = getattr(base, "__parameters__", None) or sorted(found, key=str)
         if len(parameters) != len(items):
             raise CompileError(f"this type takes {len(parameters)} arguments, not {len(items)}")
         return self.read(base, scope, dict(zip(parameters, map(stored, items), strict=True)))
 
     def _constant(self, node: ast.expr, scope: Scope, follow: bool = True) -> object:
-        """What a name means, or the value of simple arithmetic on sizes."""
+        """Resolves a name, or evaluates simple arithmetic on sizes."""
         found: object
         match node:
             case ast.Constant(value):
@@ -184,19 +184,19 @@ def _parse(text: str) -> ast.expr:
         raise CompileError(f"{text!r} is not a type") from None
 
 
-def _variant(definition: DataDefinition, arguments: Sequence[Kind]) -> types.Union:
+def _variant(definition: DataDefinition, arguments: Sequence[ScriptType]) -> types.Union:
     if len(arguments) != len(definition.parameters):
         count = len(definition.parameters)
         raise CompileError(f"{definition.name} takes {count} type arguments, not {len(arguments)}")
-    return types.Union(frozenset([types.Variant(definition, tuple(arguments))]))
+    return types.Union(frozenset([types.DataVariant(definition, tuple(arguments))]))
 
 
-def _union(kinds: Sequence[Kind]) -> types.Union:
-    variants: set[types.Variant] = set()
-    for kind in kinds:
-        if not isinstance(kind, types.Union):
-            raise CompileError(f"only data types can form a union, not {kind}; see Option")
-        variants |= kind.variants
+def _union(members: Sequence[ScriptType]) -> types.Union:
+    variants: set[types.DataVariant] = set()
+    for type_ in members:
+        if not isinstance(type_, types.Union):
+            raise CompileError(f"only data types can form a union, not {type_}; see Option")
+        variants |= type_.variants
     if len({variant.definition for variant in variants}) < len(variants):
         raise CompileError("a union can hold a data type only once")
     return types.Union(frozenset(variants))

@@ -100,8 +100,8 @@ def _sum(frame: Frame, values: Value, /, start: Value = 0) -> Value:
     if isinstance(values, Tensor | np.ndarray):
         # Unlike NumPy's `sum`, it adds integers in their own dtype, in which they wrap around.
         dtype = common_dtype(start, values)
-        whole = dtype if dtype.kind != "f" else None
-        return add(start, arrays.METHODS["sum"](frame.program.tracer, values, 0, whole))
+        integer_dtype = dtype if dtype.kind != "f" else None
+        return add(start, arrays.METHODS["sum"](frame.program.tracer, values, 0, integer_dtype))
     if not has_known_items(iterate(frame.program, values)):
         return frame.library("_add_all", values, start)
     return functools.reduce(add, known_items(frame.program, values), start)

@@ -1,4 +1,4 @@
-"""Calls: inlined where that is possible, else of an instance for the arguments' types."""
+"""Traces calls. A function is inlined if possible, or else instantiated for its argument types."""
 
 from __future__ import annotations
 
@@ -12,27 +12,27 @@ from lissom.compiler.sym import substitute
 from lissom.errors import CompileError
 from lissom.frontend.script import control, flow, lattice, passing, records, types
 from lissom.frontend.script.control import Instance
-from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.definitions import FunctionDefinition
 from lissom.frontend.script.expressions import evaluate
 from lissom.frontend.script.frame import Frame
-from lissom.frontend.script.lattice import Joiner, MismatchError
-from lissom.frontend.script.program import PathEnds, Program, Restart
+from lissom.frontend.script.lattice import MismatchError, TypeJoiner
+from lissom.frontend.script.program import PathEnds, ProgramState, Restart
 from lissom.frontend.script.statements import trace_body
-from lissom.frontend.script.types import NEVER, Kind
-from lissom.frontend.script.values import Boxed, Closure, Value, describe, kind_of
+from lissom.frontend.script.types import NEVER, ScriptType
+from lissom.frontend.script.values import Closure, HeapObject, Value, describe, type_of
 
 _MAX_NESTED_INSTANCES = 8
 _MAX_BRANCHING_COPIES = 16
 
 
 def call(
-    program: Program, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]
+    program: ProgramState, callee: Value, args: Sequence[Value], kwargs: Mapping[str, Value]
 ) -> Value:
-    if isinstance(callee, Boxed):
+    if isinstance(callee, HeapObject):
         return _call_boxed(program, callee, args, kwargs)
     definition = callee.definition
     arguments = _conform(program, definition, _bind(program, callee, args, kwargs), {})
-    # Copies of a function that branches and calls others can multiply at each level.
+    # Nested inlining of functions that branch can grow exponentially, so it is limited.
     is_cheap = program.inlined[definition] < _MAX_BRANCHING_COPIES or not definition.branches
     if definition not in program.recursive and definition.can_inline and is_cheap:
         if any(active is definition for active, _ in program.active):
@@ -45,14 +45,14 @@ def call(
         finally:
             program.active.pop()
     everything = (callee, *arguments)
-    kind = _instance(program, definition, kind_of(everything))
+    type_ = _instance(program, definition, type_of(everything))
     sizes: passing.Sizes = {}
-    leaves = passing.flatten(program, everything, kind, sizes, "an argument")
-    return control.call(program, program.traced[kind], leaves, kind, sizes)
+    leaves = passing.flatten(program, everything, type_, sizes, "an argument")
+    return control.call(program, program.traced[type_], leaves, type_, sizes)
 
 
 def _bind(
-    program: Program, callee: Closure, args: Sequence[Value], kwargs: Mapping[str, Value]
+    program: ProgramState, callee: Closure, args: Sequence[Value], kwargs: Mapping[str, Value]
 ) -> list[Value]:
     definition = callee.definition
     signature, name = definition.node.args, definition.name
@@ -73,7 +73,7 @@ def _bind(
         if missing in definition.defaults:
             given[missing] = records.captured(program, definition.defaults[missing])
         elif (default := flow.defaults(definition.node).get(missing)) is not None:
-            constant = Definition.of_constant(default, definition.source, definition.scope)
+            constant = FunctionDefinition.of_constant(default, definition.source, definition.scope)
             given[missing] = evaluate(Frame(program, constant, call, {}), default, {})
         else:
             raise CompileError(f"{name} needs the argument {missing!r}")
@@ -81,7 +81,10 @@ def _bind(
 
 
 def _conform(
-    program: Program, definition: Definition, arguments: Sequence[Value], sizes: passing.Sizes
+    program: ProgramState,
+    definition: FunctionDefinition,
+    arguments: Sequence[Value],
+    sizes: passing.Sizes,
 ) -> tuple[Value, ...]:
     conformed = []
     for parameter, value in zip(definition.parameters, arguments, strict=True):
@@ -93,11 +96,11 @@ def _conform(
 
 
 def _trace(
-    program: Program, callee: Closure, arguments: Sequence[Value], instance: Instance | None
+    program: ProgramState, callee: Closure, arguments: Sequence[Value], instance: Instance | None
 ) -> Value:
     definition = callee.definition
     sizes: passing.Sizes = {}
-    # The caller has converted the arguments. This only learns what the dimensions' names mean.
+    # The caller has converted the arguments already. This only binds the annotations' size names.
     arguments = _conform(program, definition, arguments, sizes)
     variables = dict(zip(definition.captures, callee.captured, strict=False))
     for parameter, value in zip(definition.parameters, arguments, strict=True):
@@ -109,64 +112,68 @@ def _trace(
     return trace_body(Frame(program, definition, call, sizes, instance), variables)
 
 
-def _instance(program: Program, definition: Definition, given: Kind) -> Kind:
-    """The types, of a closure and its arguments, of the instance that serves `given` ones.
+def _instance(
+    program: ProgramState, definition: FunctionDefinition, given: ScriptType
+) -> ScriptType:
+    """Finds or traces the instance for the `given` closure and argument types. Returns its key.
 
-    Constants and fixed sizes specialise a function, until a recursive call shows them to vary.
+    Constants and fixed sizes specialise a function, until a recursive call shows that they vary.
     """
-    kind = _generalized(program, given)
+    type_ = _generalized(program, given)
     callers = [k for active, k in program.active if active is definition and k is not None]
-    if callers and kind not in program.traced:
-        joiner = Joiner(program, "n")
+    if callers and type_ not in program.traced:
+        joiner = TypeJoiner(program, "n")
         with contextlib.suppress(MismatchError):
             wider = joiner.join(callers[-1], given)
-            # Other functions as arguments usually mean a nested use, as in a map within a map.
-            kind = kind if joiner.boxed_functions and len(callers) == 1 else wider
-    if kind not in program.traced:
+            # A call with different function arguments is usually nesting (a map in a map), not
+            # recursion, so it gets its own instance.
+            type_ = type_ if joiner.boxed_functions and len(callers) == 1 else wider
+    if type_ not in program.traced:
         if len(callers) >= _MAX_NESTED_INSTANCES:
             raise CompileError(f"{definition.name} calls itself with ever new types")
-        name = program.new_name(kind, definition.name)
-        instance = Instance(program, kind, name, definition.location, control.sizes_in(kind))
+        name = program.new_name(type_, definition.name)
+        instance = Instance(program, type_, name, definition.location, control.sizes_in(type_))
         names = ["captured", *(parameter.arg for parameter in definition.parameters)]
-        program.active.append((definition, kind))
+        program.active.append((definition, type_))
         try:
             instance.trace(
-                kind, names, lambda values: _trace(program, values[0], values[1:], instance)
+                type_, names, lambda values: _trace(program, values[0], values[1:], instance)
             )
         finally:
             program.active.pop()
-    return kind
+    return type_
 
 
-def _generalized(program: Program, kind: Kind) -> Kind:
-    return Joiner(program, "n").join(kind, kind)
+def _generalized(program: ProgramState, type_: ScriptType) -> ScriptType:
+    """Replaces symbolic sizes by numbered symbols, so that equivalent types compare equal."""
+    return TypeJoiner(program, "n").join(type_, type_)
 
 
 def _call_boxed(
-    program: Program, callee: Boxed, args: Sequence[Value], kwargs: Mapping[str, Value]
+    program: ProgramState, callee: HeapObject, args: Sequence[Value], kwargs: Mapping[str, Value]
 ) -> Value:
     signature = callee.type
-    if not isinstance(signature, types.Signature | types.Undecided):
+    if not isinstance(signature, types.FunctionType | types.UntypedClosures):
         raise CompileError(f"{describe(callee)} cannot be called")
     if kwargs:
         raise CompileError("a function that is chosen at run time takes no keyword arguments")
-    if isinstance(signature, types.Undecided):
-        program.decide(signature, _infer_signature(program, signature, args))
+    if isinstance(signature, types.UntypedClosures):
+        program.set_signature(signature, _infer_signature(program, signature, args))
     if len(args) != len(signature.parameters):
         raise CompileError(f"{signature} cannot take {len(args)} arguments")
     leaves = []
-    for number, (value, kind) in enumerate(zip(args, signature.parameters, strict=True), 1):
-        leaves += passing.flatten(program, value, kind, {}, f"argument {number} of {signature}")
+    for number, (value, type_) in enumerate(zip(args, signature.parameters, strict=True), 1):
+        leaves += passing.flatten(program, value, type_, {}, f"argument {number} of {signature}")
     op = ops.CallClosure(*passing.instantiate(program, types.ir_types(signature.result), {}))
     results = program.tracer.builder.emit_node(op, [callee.value, *leaves])
     return passing.rebuild(program, signature.result, iter(results))
 
 
 def _infer_signature(
-    program: Program, closures: types.Undecided, args: Sequence[Value]
-) -> types.Signature:
-    """Tries each closure on arguments like `args`, in a function that is thrown away."""
-    parameters = tuple(lattice.stored(program, kind_of(value)) for value in args)
+    program: ProgramState, closures: types.UntypedClosures, args: Sequence[Value]
+) -> types.FunctionType:
+    """Infers the result type by tracing each closure on such `args`, and discarding the IR."""
+    parameters = tuple(lattice.stored(program, type_of(value)) for value in args)
     results = []
     samples = [f for d, f in program.closure_samples.items() if d in closures.definitions]
     for sample in samples:
@@ -174,20 +181,20 @@ def _infer_signature(
             program.new_name(key, "sample")
             with program.new_function():
                 outcome = _trace_closure(program, _generalized(program, sample), parameters)[1]
-                results.append(kind_of(outcome))
+                results.append(type_of(outcome))
     result = lattice.common_stored(program, results)
     if result == NEVER:
         raise PathEnds
-    return types.Signature(parameters, result)
+    return types.FunctionType(parameters, result)
 
 
 def _trace_closure(
-    program: Program, function: Kind, parameters: Sequence[Kind]
+    program: ProgramState, function: ScriptType, parameters: Sequence[ScriptType]
 ) -> tuple[list[ir.Value], Value]:
-    """The parameters of a closure's IR function, and what its body gives."""
+    """Returns the parameters of a closure's IR function, and the value of its body."""
     everything = types.Tuple((function, *parameters))
     params = control.parameters(program, types.ir_types(everything))
-    assert isinstance(function, types.Function)
+    assert isinstance(function, types.KnownFunction)
 
     def body() -> Value:
         with program.at(function.definition.location):
@@ -197,10 +204,10 @@ def _trace_closure(
     return params, program.attempt(body)
 
 
-def box_closure(program: Program, closure: Closure, signature: types.Signature) -> ir.Value:
-    function = _generalized(program, kind_of(closure))
-    assert isinstance(function, types.Function)
-    program.note_boxed(function, signature)
+def box_closure(program: ProgramState, closure: Closure, signature: types.FunctionType) -> ir.Value:
+    function = _generalized(program, type_of(closure))
+    assert isinstance(function, types.KnownFunction)
+    program.record_boxed_closure(function, signature)
     if (key := (function, signature)) not in program.traced:
         name = program.new_name(key, closure.definition.name)
         with program.new_function() as tracer, program.at(closure.definition.location):

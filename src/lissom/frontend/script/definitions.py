@@ -12,9 +12,14 @@ from lissom.forks import cached_property
 from lissom.frontend.script import flow
 from lissom.frontend.script.comprehensions import rewrite_comprehensions
 from lissom.frontend.script.flow import Names
-from lissom.frontend.script.source import Location, Source
+from lissom.frontend.script.source import Location, SourceFile
 
 _MAX_DUPLICATED_TAILS = 3
+
+
+def source_name(variable: str) -> str:
+    """The name that the user wrote, from the key that `FunctionDefinition.variable` gives."""
+    return variable.rpartition(":")[2]
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,22 +33,24 @@ class DataDefinition:
 
 
 @dataclass(frozen=True, eq=False)
-class Definition:
-    """A function. A variable is known by `variable(name)`, which tells the scopes apart."""
+class FunctionDefinition:
+    """A function. Its variables are keyed as `depth:name`, which tells nested scopes apart."""
 
     node: ast.FunctionDef | ast.Lambda
-    source: Source
+    source: SourceFile
     scope: Mapping[str, object]
     """What its global names mean."""
-    parent: Definition | None = None
+    parent: FunctionDefinition | None = None
     evaluated: Mapping[str, object] = field(default_factory=dict)
     """Annotations, by parameter name or "return", that Python has evaluated."""
     defaults: Mapping[str, object] = field(default_factory=dict)
-    """Likewise for default values."""
+    """Default values, by parameter name, that Python has evaluated."""
 
     @classmethod
-    def of_constant(cls, node: ast.expr, source: Source, scope: Mapping[str, object]) -> Definition:
-        """A home for an expression that stands outside every function."""
+    def of_constant(
+        cls, node: ast.expr, source: SourceFile, scope: Mapping[str, object]
+    ) -> FunctionDefinition:
+        """Wraps a top-level expression in a lambda, so that it has a scope to be traced in."""
         nothing = ast.arguments([], [], None, [], [], None, [])
         return cls(ast.copy_location(ast.Lambda(nothing, node), node), source, scope)
 
@@ -73,9 +80,9 @@ class Definition:
         )
 
     @cached_property
-    def nested(self) -> dict[ast.AST, Definition]:
+    def nested(self) -> dict[ast.AST, FunctionDefinition]:
         functions = (node for node in flow.walk(self.body) if isinstance(node, flow.FUNCTIONS))
-        return {node: Definition(node, self.source, self.scope, self) for node in functions}
+        return {node: FunctionDefinition(node, self.source, self.scope, self) for node in functions}
 
     @cached_property
     def _depth(self) -> int:
@@ -83,14 +90,14 @@ class Definition:
 
     @cached_property
     def captured_defaults(self) -> dict[str, ast.expr]:
-        """The defaults that a closure holds after its variables, as they were when it was made."""
+        """The defaults that read variables. A closure stores their values after its captures."""
         nodes = flow.defaults(self.node).items() if self.parent else ()
         return {name: node for name, node in nodes if flow.contains([node], ast.Name)}
 
     def variable(self, name: str) -> str:
         return f"{self._depth}:{name}"
 
-    def resolve(self, name: str) -> str | Definition | None:
+    def resolve(self, name: str) -> str | FunctionDefinition | None:
         """The variable that `name` means here, the nested `def` that alone binds it, or None.
 
         Such a `def` is no variable. Each use of its name captures what it needs at that moment,
@@ -113,14 +120,14 @@ class Definition:
             if entry not in seen:
                 seen.add(entry)
                 for used in definition._uses(definition.body):
-                    if isinstance(used, Definition):
+                    if isinstance(used, FunctionDefinition):
                         pending.append((used, min(limit, used._depth)))
                     elif int(used.partition(":")[0]) < limit:
                         found.add(used)
         return tuple(sorted(found))
 
-    def _uses(self, nodes: list[ast.stmt] | list[ast.AST]) -> list[str | Definition]:
-        uses: list[str | Definition | None] = []
+    def _uses(self, nodes: list[ast.stmt] | list[ast.AST]) -> list[str | FunctionDefinition]:
+        uses: list[str | FunctionDefinition | None] = []
         for node in flow.walk(nodes):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load):
                 uses.append(self.resolve(node.id))
@@ -150,7 +157,7 @@ class Definition:
 
     @cached_property
     def can_inline(self) -> bool:
-        """Inlined code has no join functions: the paths through it each get their own copy."""
+        """Inlining duplicates the code after a jump for each path, and cannot express loops."""
         tails = sum(
             isinstance(node, ast.If | ast.Match)
             and not flow.is_structured(node)

@@ -1,4 +1,4 @@
-"""The public functions of a program, through which callers reach it."""
+"""Traces a program from its public functions, and converts their inputs and results."""
 
 from __future__ import annotations
 
@@ -20,12 +20,12 @@ from lissom.errors import CompileError
 from lissom.frontend.options import plain_array
 from lissom.frontend.script import calls, control, lattice, passing, records, types
 from lissom.frontend.script.aliasing.check import refuse_visible_updates
-from lissom.frontend.script.definitions import Definition
-from lissom.frontend.script.program import Program
-from lissom.frontend.script.source import Location, Source, SourceError
+from lissom.frontend.script.definitions import FunctionDefinition
+from lissom.frontend.script.program import ProgramState
+from lissom.frontend.script.source import Location, SourceError, SourceFile
 from lissom.frontend.script.text_file import read_definitions
-from lissom.frontend.script.types import NEVER, Kind
-from lissom.frontend.script.values import Closure, Narrowed, Value, as_tensor, kind_of
+from lissom.frontend.script.types import NEVER, ScriptType
+from lissom.frontend.script.values import Closure, DemotedTensor, Value, as_tensor, type_of
 from lissom.frontend.tensors.joining import types_of
 from lissom.language.annotations import ElementType
 from lissom.language.decorators import ScriptFunction
@@ -44,31 +44,31 @@ def import_functions(
     """Each function is public under its name, and the first is also `main`."""
     if any(other._python.__name__ == "main" for other in set(functions) - {functions[0]}):
         raise CompileError("the first function is `main`, so no other can have that name")
-    program = Program(calls.box_closure)
+    program = ProgramState(calls.box_closure)
     definitions = [program.registry.function(function) for function in dict.fromkeys(functions)]
     return _trace(program, [*filter(None, definitions)], params, shapes)
 
 
-def import_text(source: Source, tree: ast.Module, params: Params, shapes: Shapes) -> ir.Module:
-    """The public functions are those whose names and annotations allow it."""
-    program = Program(calls.box_closure)
+def import_text(source: SourceFile, tree: ast.Module, params: Params, shapes: Shapes) -> ir.Module:
+    """Imports a `.lir` program. Fully annotated functions with no leading `_` are public."""
+    program = ProgramState(calls.box_closure)
     defined = read_definitions(source, tree, {}).values()
-    named = [d for d in defined if isinstance(d, Definition) and not d.name.startswith("_")]
+    named = [d for d in defined if isinstance(d, FunctionDefinition) and not d.name.startswith("_")]
     if not named:
         raise CompileError(f"{source.filename} defines no public function")
-    callable_ones = [d for d in named if d.name == "main" or _can_be_public(program, d)]
-    return _trace(program, callable_ones or named, params, shapes)
+    public = [d for d in named if d.name == "main" or _can_be_public(program, d)]
+    return _trace(program, public or named, params, shapes)
 
 
-def _can_be_public(program: Program, definition: Definition) -> bool:
-    kinds = [program.annotations.of(definition, parameter) for parameter in definition.parameters]
+def _can_be_public(program: ProgramState, definition: FunctionDefinition) -> bool:
+    stated = [program.annotations.of(definition, parameter) for parameter in definition.parameters]
     result = program.annotations.of(definition, None) or types.NONE
     return all(
-        kind is not None
+        type_ is not None
         and not any(
-            isinstance(part, types.Variable | types.Signature) for part in types.parts(kind)
+            isinstance(part, types.TypeVariable | types.FunctionType) for part in types.parts(type_)
         )
-        for kind in (*kinds, result)
+        for type_ in (*stated, result)
     )
 
 
@@ -87,7 +87,7 @@ def _deep_recursion() -> Iterator[None]:
 
 
 def _trace(
-    program: Program, definitions: Sequence[Definition], params: Params, shapes: Shapes
+    program: ProgramState, definitions: Sequence[FunctionDefinition], params: Params, shapes: Shapes
 ) -> ir.Module:
     names = [definition.name for definition in definitions]
     if len(set(names)) < len(names):
@@ -99,7 +99,7 @@ def _trace(
         )
 
     def one_pass() -> ir.Module:
-        boundary = _Boundary(program, params, shapes)
+        boundary = _EntryBuilder(program, params, shapes)
         public = [boundary.function(definition) for definition in definitions]
         if "main" not in names:
             public.insert(0, dataclasses.replace(public[0], name="main"))
@@ -107,37 +107,41 @@ def _trace(
 
     with _deep_recursion():
         module = program.until_stable(one_pass)
-        closures = list(dict.fromkeys(kind.definition for kind, _ in program.boxed_closures))
+        closures = list(dict.fromkeys(type_.definition for type_, _ in program.boxed_closures))
         refuse_visible_updates(definitions, program.observations, closures)
     classes = tuple(definition.python for definition in program.registry.tags if definition.python)
     return dataclasses.replace(module, classes=classes, fixed_names=tuple(sorted(params)))
 
 
-class _Boundary:
-    def __init__(self, program: Program, params: Params, shapes: Shapes) -> None:
+class _EntryBuilder:
+    def __init__(self, program: ProgramState, params: Params, shapes: Shapes) -> None:
         self._program, self._params, self._shapes = program, params, shapes
         self.layouts: list[layouts.Layout] = []
-        self._numbers: dict[Kind, int] = {}
+        self._numbers: dict[ScriptType, int] = {}
 
-    def function(self, definition: Definition) -> ir.Function:
+    def function(self, definition: FunctionDefinition) -> ir.Function:
         program = self._program
         with program.new_function() as tracer, program.at(definition.location):
-            open_ones = [p for p in definition.parameters if p.arg not in self._params]
-            kinds = [self._input_kind(definition, parameter) for parameter in open_ones]
-            unnamed = control.parameters(program, [*map(types.boxed_type, kinds)])
-            inputs = [ir.Value(v.type, name=p.arg) for v, p in zip(unnamed, open_ones, strict=True)]
-            described = [*map(self._layout_unless_tensor, kinds)]
+            parameters = [p for p in definition.parameters if p.arg not in self._params]
+            input_types = [self._input_type(definition, parameter) for parameter in parameters]
+            unnamed = control.parameters(program, [*map(types.boxed_type, input_types)])
+            inputs = [
+                ir.Value(v.type, name=p.arg) for v, p in zip(unnamed, parameters, strict=True)
+            ]
+            described = [*map(self._layout_unless_tensor, input_types)]
             results: list[ir.Value] = []
 
             def body() -> None:
                 with program.at(definition.location):
-                    outcome = self._call(definition, inputs, kinds)
+                    outcome = self._call(definition, inputs, input_types)
                     several = type(outcome) is tuple and len(outcome) > 1
                     for value in outcome if several else [] if outcome is None else [outcome]:
-                        result = as_tensor(tracer, value) if isinstance(value, Narrowed) else value
-                        kind = lattice.stored(program, kind_of(result))
-                        results.append(passing.box(program, result, kind, "the result"))
-                        described.append(self._layout_unless_tensor(kind))
+                        result = (
+                            as_tensor(tracer, value) if isinstance(value, DemotedTensor) else value
+                        )
+                        type_ = lattice.stored(program, type_of(result))
+                        results.append(passing.box(program, result, type_, "the result"))
+                        described.append(self._layout_unless_tensor(type_))
 
             program.attempt(body)
             block = prune(tracer.builder.finish(inputs, results))
@@ -146,10 +150,16 @@ class _Boundary:
         return ir.Function(definition.name, block, names, layouts=tuple(described))
 
     def _call(
-        self, definition: Definition, inputs: Sequence[ir.Value], kinds: Sequence[Kind]
+        self,
+        definition: FunctionDefinition,
+        inputs: Sequence[ir.Value],
+        input_types: Sequence[ScriptType],
     ) -> Value:
         bound = set(symbols_in(types_of(inputs)))
-        given = {v.name: self._open(kind, v, bound) for v, kind in zip(inputs, kinds, strict=True)}
+        given = {
+            v.name: self._unbox_input(type_, v, bound)
+            for v, type_ in zip(inputs, input_types, strict=True)
+        }
         for name, fixed in self._params.items():
             given.setdefault(name, records.captured(self._program, _fixed_value(fixed)))
         values = [given[parameter.arg] for parameter in definition.parameters]
@@ -157,71 +167,73 @@ class _Boundary:
         keywords = {p.arg: given[p.arg] for p in definition.node.args.kwonlyargs}
         return calls.call(self._program, Closure(definition), values[:positional], keywords)
 
-    def _open(self, kind: Kind, value: ir.Value, bound: set[Symbol]) -> Value:
-        """An input as a value. The VM has checked the named sizes in its tuples too."""
-        if not isinstance(kind, types.Tuple):
-            return passing.unbox(self._program, kind, value)
-        parts = types_of(control.parameters(self._program, [*map(types.boxed_type, kind.items)]))
+    def _unbox_input(self, type_: ScriptType, value: ir.Value, bound: set[Symbol]) -> Value:
+        """Unboxes an input. The VM has checked the named sizes inside its tuples too."""
+        if not isinstance(type_, types.Tuple):
+            return passing.unbox(self._program, type_, value)
+        parts = types_of(control.parameters(self._program, [*map(types.boxed_type, type_.items)]))
         fresh = tuple(symbol for symbol in symbols_in(parts) if symbol not in bound)
         bound.update(fresh)
         fields = self._program.tracer.builder.emit_node(Unpack(parts, fresh), [value])
-        return tuple([self._open(*pair, bound) for pair in zip(kind.items, fields, strict=True)])
+        return tuple(
+            [self._unbox_input(*pair, bound) for pair in zip(type_.items, fields, strict=True)]
+        )
 
-    def _input_kind(self, definition: Definition, parameter: ast.arg) -> Kind:
-        kind = self._program.annotations.of(definition, parameter)
+    def _input_type(self, definition: FunctionDefinition, parameter: ast.arg) -> ScriptType:
+        type_ = self._program.annotations.of(definition, parameter)
         location, name = Location(definition.source, parameter), parameter.arg
-        if kind is None or types.is_generic(kind):
+        if type_ is None or types.is_generic(type_):
             raise SourceError(
                 location, f"the input {name!r} needs a full type, such as lissom.f32['n', 4]"
             )
         if name not in self._shapes:
             key = f"{definition.name}.{name}"
-            if kind == types.FLOAT and key not in self._program.float64_inputs:
+            if type_ == types.FLOAT and key not in self._program.float64_inputs:
                 return types.Real(key)
-            return kind
+            return type_
         shape = tuple(self._shapes[name])
-        if not isinstance(kind, TensorType) or len(shape) != kind.rank:
+        if not isinstance(type_, TensorType) or len(shape) != type_.rank:
             raise SourceError(
-                location, f"shapes gives {name!r} the shape {shape}, but it is {kind}"
+                location, f"shapes gives {name!r} the shape {shape}, but it is {type_}"
             )
-        return self._program.annotations.read(ElementType("", kind.dtype)[shape], {}, {})
+        return self._program.annotations.read(ElementType("", type_.dtype)[shape], {}, {})
 
-    def _layout_unless_tensor(self, kind: Kind) -> int | None:
+    def _layout_unless_tensor(self, type_: ScriptType) -> int | None:
         return (
             None
-            if isinstance(kind, TensorType | types.Integer | types.Real)
-            else self._layout(kind)
+            if isinstance(type_, TensorType | types.Integer | types.Real)
+            else self._layout(type_)
         )
 
-    def _layout(self, kind: Kind) -> int:
-        if kind not in self._numbers:
+    def _layout(self, type_: ScriptType) -> int:
+        if type_ not in self._numbers:
             # It gets its number first, since a data type may contain itself.
-            self._numbers[kind] = number = len(self.layouts)
+            self._numbers[type_] = number = len(self.layouts)
             self.layouts.append(layouts.StringLayout())
-            self.layouts[number] = self._describe(kind)
-        return self._numbers[kind]
+            self.layouts[number] = self._describe(type_)
+        return self._numbers[type_]
 
-    def _describe(self, kind: Kind) -> layouts.Layout:
+    def _describe(self, type_: ScriptType) -> layouts.Layout:
         program = self._program
-        match kind:
+        match type_:
             case types.String():
                 return layouts.StringLayout()
             case types.Tuple():
-                return layouts.TupleLayout(tuple(map(self._layout, kind.items)))
+                return layouts.TupleLayout(tuple(map(self._layout, type_.items)))
             case types.Union():
-                variants = records.variants(program, kind)
-                return layouts.DataLayout(tuple(map(self._variant, variants)), kind.is_list)
-            case types.Signature() | types.Undecided():
+                variants = records.variants(program, type_)
+                return layouts.DataLayout(tuple(map(self._variant, variants)), type_.is_list)
+            case types.FunctionType() | types.UntypedClosures():
                 raise CompileError("a function cannot be an input or a result of an executable")
-        tensor = types.boxed_type(kind)
+        tensor = types.boxed_type(type_)
         if isinstance(tensor, TensorType):
             return layouts.TensorLayout(tensor.dtype, tuple(map(_dimension, tensor.shape)))
-        assert kind in (types.NONE, NEVER), kind
+        assert type_ in (types.NONE, NEVER), type_
         return layouts.TupleLayout(())
 
-    def _variant(self, variant: types.Variant) -> layouts.Variant:
+    def _variant(self, variant: types.DataVariant) -> layouts.Variant:
         fields = self._program.annotations.fields(variant).items()
-        described = tuple((name, self._layout(kind)) for name, kind in fields)
+        described = tuple((name, self._layout(type_)) for name, type_ in fields)
         tag = self._program.registry.tag(variant.definition)
         return layouts.Variant(tag, variant.definition.name, described)
 

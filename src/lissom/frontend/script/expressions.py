@@ -17,21 +17,21 @@ from lissom.frontend.script import arrays, pinning, records
 from lissom.frontend.script.builtins import BUILTINS
 from lissom.frontend.script.captures import refuse_shared_variables
 from lissom.frontend.script.comprehensions import Comprehension
-from lissom.frontend.script.control import split
-from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.control import trace_if
+from lissom.frontend.script.definitions import FunctionDefinition
 from lissom.frontend.script.frame import Frame, Variables, pick
 from lissom.frontend.script.iterators import (
+    expand_iterators,
     has_known_items,
     iterate,
     known_items,
-    spelled_out,
     unpacked,
 )
 from lissom.frontend.script.text_file import Alias, Namespace
 from lissom.frontend.script.types import UNASSIGNED, ListLiteral
 from lissom.frontend.script.values import (
-    Boxed,
     Closure,
+    HeapObject,
     Int,
     Value,
     as_int,
@@ -49,9 +49,9 @@ from lissom.frontend.tensors.sizes import named, with_short_sizes
 from lissom.runtime.device import CONSTRUCTORS, Device
 
 _DEVICES: Mapping[object, Callable[..., Device]] = {
-    constructor: partial(Device, kind) for constructor, kind in CONSTRUCTORS.items()
+    constructor: partial(Device, type_) for constructor, type_ in CONSTRUCTORS.items()
 }
-"""The machine that compiles need not have them."""
+"""What `lissom.cpu()` and its like mean in compiled code, where the device need not exist."""
 
 
 def evaluate(frame: Frame, node: ast.expr, variables: Variables) -> Value:
@@ -67,7 +67,7 @@ def condition(frame: Frame, node: ast.expr, variables: Variables) -> Dim:
     return _Evaluator(frame, variables).condition(node)
 
 
-def closure(frame: Frame, definition: Definition, variables: Variables) -> Closure:
+def closure(frame: Frame, definition: FunctionDefinition, variables: Variables) -> Closure:
     defaults = [evaluate(frame, node, variables) for node in definition.captured_defaults.values()]
     return Closure(definition, (*pick(variables, definition.captures), *defaults))
 
@@ -141,7 +141,7 @@ class _Evaluator:
         return self.value(node)
 
     def _require_consumed(self, iterator: ast.expr) -> None:
-        """Python runs over an iterator only once, whereas here it would start again."""
+        """Python exhausts an iterator, whereas a compiled one would restart, so it is used once."""
         if iterator not in self._consumed:
             raise CompileError(
                 "an iterator cannot be kept, passed on or returned: loop over it, or make a list "
@@ -185,14 +185,14 @@ class _Evaluator:
                 return self._compare(self.value(node.left), node.ops, node.comparators)
             case ast.IfExp():
                 paths = (lambda: self.value(node.body), lambda: self.value(node.orelse))
-                return split(self._program, self.condition(node.test), *paths)
+                return trace_if(self._program, self.condition(node.test), *paths)
             case ast.Lambda():
                 return closure(self._frame, self._frame.definition.nested[node], self._variables)
             case ast.Attribute():
                 return self._attribute(self.value(node.value), node)
             case ast.Subscript():
                 owner, key = self.value(node.value), self.value(node.slice)
-                key = spelled_out(self._program, key)
+                key = expand_iterators(self._program, key)
                 result = self._subscript(owner, key)
                 self._observations.subscript(node, owner, key, result)
                 return result
@@ -232,7 +232,7 @@ class _Evaluator:
             return first
         paths = [lambda: self._short_circuit(op, operands[1:], evaluate), lambda: first]
         then, otherwise = paths if isinstance(op, ast.And) else reversed(paths)
-        return split(self._program, self._truth(first), then, otherwise)
+        return trace_if(self._program, self._truth(first), then, otherwise)
 
     def _compare(self, left: Value, ops: Sequence[ast.cmpop], others: Sequence[ast.expr]) -> Value:
         is_searched = isinstance(ops[0], ast.In | ast.NotIn) and len(ops) == 1
@@ -241,7 +241,7 @@ class _Evaluator:
         if len(ops) == 1:
             return result
         paths = (lambda: self._compare(right, ops[1:], others[1:]), lambda: False)
-        return split(self._program, self._truth(result), *paths)
+        return trace_if(self._program, self._truth(result), *paths)
 
     def _items(self, nodes: Sequence[ast.expr], *, consumed: bool = False) -> list[Value]:
         items = []
@@ -266,7 +266,7 @@ class _Evaluator:
         return elements
 
     def _elements(self, node: Comprehension) -> Value:
-        """A list literal if its length is known and small, else a `List` that a loop builds."""
+        """Returns a list literal if the length is known and small, or else a linked list."""
         program, call = self._program, self._frame.call
         items = iterate(program, self.iterable(node.items))
         keep, element = self.value(node.keep), self.value(node.element)
@@ -284,7 +284,7 @@ class _Evaluator:
     def _name(self, name: str) -> Value:
         definition = self._frame.definition
         meaning = definition.resolve(name)
-        if isinstance(meaning, Definition):
+        if isinstance(meaning, FunctionDefinition):
             return closure(self._frame, meaning, self._variables)
         if meaning is not None:
             value = self._variables.get(meaning, UNASSIGNED)
@@ -294,7 +294,7 @@ class _Evaluator:
         if name not in definition.scope:
             raise CompileError(f"{name!r} is not defined")
         if isinstance(found := definition.scope[name], Alias):
-            constant = Definition.of_constant(found.expression, found.source, found.scope)
+            constant = FunctionDefinition.of_constant(found.expression, found.source, found.scope)
             return evaluate(replace(self._frame, definition=constant), found.expression, {})
         return records.captured(self._program, found)
 
@@ -309,7 +309,7 @@ class _Evaluator:
             # A text file only reaches what its imports list.
             if isinstance(owner, Namespace) and name in vars(owner):
                 return records.captured(self._program, vars(owner)[name])
-        elif not isinstance(owner, Boxed | Closure | tuple) and hasattr(owner, name):
+        elif not isinstance(owner, HeapObject | Closure | tuple) and hasattr(owner, name):
             return records.captured(self._program, getattr(owner, name))
         raise CompileError(f"{describe(owner)} has no attribute {name!r}")
 
@@ -352,8 +352,10 @@ class _Evaluator:
         if any(callee is function for function in (zip, enumerate, reversed)):
             self._require_consumed(node)
         data = self._program.registry.data(callee)
-        is_users = isinstance(callee, Closure) and not callee.definition.source.is_library
-        args = self._items(node.args, consumed=not (is_users or data or isinstance(callee, Boxed)))
+        is_user_function = isinstance(callee, Closure) and not callee.definition.source.is_library
+        args = self._items(
+            node.args, consumed=not (is_user_function or data or isinstance(callee, HeapObject))
+        )
         if any(keyword.arg is None for keyword in node.keywords):
             raise CompileError("`**` arguments are not in the language")
         kwargs = {str(keyword.arg): self.value(keyword.value) for keyword in node.keywords}
@@ -362,7 +364,7 @@ class _Evaluator:
             self._observations.call(node, data or callee, [*receiver, *args])
         if receiver:
             return self._numpy(called, arrays.METHODS[name], [*receiver, *args], kwargs)
-        if isinstance(callee, Closure | Boxed):
+        if isinstance(callee, Closure | HeapObject):
             return self._frame.call(self._program, callee, args, kwargs)
         if data:
             return records.construct(self._program, data, args, kwargs)
@@ -381,7 +383,7 @@ class _Evaluator:
     def _numpy(
         self, name: str, function: Callable[..., Value], args: list[Value], kwargs: dict[str, Value]
     ) -> Value:
-        spell = partial(spelled_out, self._program)
+        spell = partial(expand_iterators, self._program)
         keywords = {keyword: spell(value) for keyword, value in kwargs.items()}
         return _apply(name, function, [self._program.tracer, *map(spell, args)], keywords)
 

@@ -1,4 +1,4 @@
-"""What can be told about control flow and variables from the syntax alone."""
+"""Analyses of control flow and variable liveness on the syntax tree."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ Names = frozenset[str]
 
 
 def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    """Every node, in source order, but for the insides of nested functions."""
+    """Yields every node in source order, skipping the bodies of nested functions."""
     for node in nodes:
         yield node
         if isinstance(node, FUNCTIONS):
@@ -22,7 +22,7 @@ def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
 
 
 def defaults(function: ast.FunctionDef | ast.Lambda) -> dict[str, ast.expr]:
-    """By parameter. They belong to the scope around the function."""
+    """The default expressions by parameter name. They belong to the enclosing scope."""
     args = function.args
     positional = zip([*args.posonlyargs, *args.args][::-1], args.defaults[::-1], strict=False)
     pairs = [*positional, *zip(args.kwonlyargs, args.kw_defaults, strict=True)]
@@ -38,8 +38,8 @@ def bindings(nodes: Iterable[ast.AST]) -> Iterator[str]:
             yield node.name
 
 
-def contains(nodes: Iterable[ast.AST], *kinds: type[ast.AST]) -> bool:
-    return any(isinstance(node, kinds) for node in walk(nodes))
+def contains(nodes: Iterable[ast.AST], *classes: type[ast.AST]) -> bool:
+    return any(isinstance(node, classes) for node in walk(nodes))
 
 
 def has_star(nodes: Iterable[ast.AST]) -> bool:
@@ -65,7 +65,7 @@ def may_continue(statements: Sequence[ast.stmt]) -> bool:
 
 
 def is_structured(statement: ast.stmt) -> bool:
-    """Whether it can be one node in a block: nothing in it loops or jumps."""
+    """Whether it contains no loop or jump, and so needs no function to join its paths."""
     return not contains([statement], *LOOPS, ast.Return, ast.Break, ast.Continue)
 
 
@@ -83,7 +83,7 @@ class _Exits:
 
 
 class Liveness:
-    """What may still be read after each statement, and before a loop's test, body or a guard."""
+    """The live variables after each statement, and at each loop header, loop body and case."""
 
     def __init__(
         self,
@@ -93,7 +93,7 @@ class Liveness:
     ) -> None:
         self._reads, self._writes = reads, writes
         self.after: dict[ast.stmt, Names] = {}
-        self.at_top: dict[ast.stmt, Names] = {}
+        self.at_header: dict[ast.stmt, Names] = {}
         self.in_body: dict[ast.stmt, Names] = {}
         self.in_case: dict[ast.match_case, Names] = {}
         self._block(body, frozenset(), _Exits())
@@ -129,15 +129,15 @@ class Liveness:
         return (live - self._writes(statement)) | self._reads(statement)
 
     def _loop(self, loop: ast.While | ast.For, live: Names, exits: _Exits) -> Names:
-        top = self.at_top.get(loop, frozenset()) | self._block(loop.orelse, live, exits)
+        header = self.at_header.get(loop, frozenset()) | self._block(loop.orelse, live, exits)
         while True:
-            inside = self.in_body[loop] = self._block(loop.body, top, _Exits(live, top))
+            inside = self.in_body[loop] = self._block(loop.body, header, _Exits(live, header))
             if isinstance(loop, ast.For):
                 inside -= self._writes(loop.target)
             else:
                 inside |= self._reads(loop.test)
-            if inside <= top:
+            if inside <= header:
                 break
-            top |= inside
-        self.at_top[loop] = top
-        return top | self._reads(loop.iter) if isinstance(loop, ast.For) else top
+            header |= inside
+        self.at_header[loop] = header
+        return header | self._reads(loop.iter) if isinstance(loop, ast.For) else header

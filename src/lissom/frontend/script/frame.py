@@ -9,33 +9,33 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lissom.frontend.script.control import Instance
-from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.definitions import FunctionDefinition
 from lissom.frontend.script.flow import Names
 from lissom.frontend.script.passing import Sizes
-from lissom.frontend.script.program import Program
+from lissom.frontend.script.program import ProgramState
 from lissom.frontend.script.source import Location
 from lissom.frontend.script.types import UNASSIGNED
 from lissom.frontend.script.values import Closure, Value
 from lissom.language.library import LibraryFunction
 
 Variables: TypeAlias = Mapping[str, Value]
-Next: TypeAlias = Callable[[Variables], Value]
-"""Traces the rest of a path, and gives the value with which that path ends."""
+Continuation: TypeAlias = Callable[[Variables], Value]
+"""Traces the rest of a path from these variables, and returns the value that it ends with."""
 
 
 @dataclass(frozen=True)
 class Frame:
-    program: Program
-    definition: Definition
-    call: Callable[[Program, Value, Sequence[Value], Mapping[str, Value]], Value]
+    program: ProgramState
+    definition: FunctionDefinition
+    call: Callable[[ProgramState, Value, Sequence[Value], Mapping[str, Value]], Value]
     sizes: Sizes
-    """What the names of dimensions in its annotations stand for."""
+    """The sizes that the names in its annotations are bound to."""
     instance: Instance | None = None
     """None if the function is inlined."""
-    on_break: Next | None = None
-    on_continue: Next | None = None
-    hidden: Names = frozenset()
-    """The variables in which the enclosing loops keep their place."""
+    on_break: Continuation | None = None
+    on_continue: Continuation | None = None
+    loop_iterators: Names = frozenset()
+    """The generated variables that hold the iterators of the enclosing loops."""
     iterations: tuple[int, ...] = ()
     """Which copy of each enclosing unrolled loop this is."""
 
@@ -48,9 +48,9 @@ class Frame:
         assert definition is not None
         return self.call(self.program, Closure(definition), args, {})
 
-    def join(self, point: Hashable, live: Names, rest: Next) -> Next:
-        """`rest`, for several paths to share."""
-        instance, names = self.instance, sorted(live | self.hidden)
+    def join(self, point: Hashable, live: Names, rest: Continuation) -> Continuation:
+        """Makes `rest` a join point: it is traced once, however many paths reach it."""
+        instance, names = self.instance, sorted(live | self.loop_iterators)
         if instance is None:
             return rest
         return lambda variables: instance.jump(

@@ -1,4 +1,4 @@
-"""What `for` can run over. An iterator is an immutable value, which crosses joins like others."""
+"""The iterators of `for` loops. Each is an immutable value, which is joined like any other."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from lissom import prelude
 from lissom.compiler import sym
 from lissom.errors import CompileError
 from lissom.frontend.script import arrays, records
-from lissom.frontend.script.control import Path, split
-from lissom.frontend.script.program import Program
+from lissom.frontend.script.control import Arm, trace_if
+from lissom.frontend.script.program import ProgramState
 from lissom.frontend.script.types import ListLiteral
 from lissom.frontend.script.values import (
     Value,
@@ -21,8 +21,8 @@ from lissom.frontend.script.values import (
     as_tensor,
     describe,
     integer,
+    is_demoted,
     is_list,
-    is_narrowed,
     is_sequence,
 )
 from lissom.frontend.tensors import Tensor
@@ -56,9 +56,9 @@ def unpacked(targets: Sequence[ast.AST], items: Sequence[Value]) -> list[Value] 
     return parts if len(parts) == len(targets) else None
 
 
-def iterate(program: Program, value: Value) -> Value:
+def iterate(program: ProgramState, value: Value) -> Value:
     if isinstance(value, Tensor | np.ndarray) and value.shape:
-        tensor = value if is_narrowed(value) else as_tensor(program.tracer, value)
+        tensor = value if is_demoted(value) else as_tensor(program.tracer, value)
         return Rows((tensor, Range((0, integer(tensor.shape[0]), 1))))
     if isinstance(value, tuple) or is_list(value):
         return value
@@ -71,7 +71,7 @@ def is_unrolled(iterator: Value) -> bool:
 
 
 def advance(
-    program: Program, iterator: Value, found: Callable[[Value, Value], Value], done: Path
+    program: ProgramState, iterator: Value, found: Callable[[Value, Value], Value], done: Arm
 ) -> Value:
     """`found(item, rest)` if there is an item, else `done()`."""
     match iterator:
@@ -82,7 +82,7 @@ def advance(
                 end = as_int(program.tracer, stop)
                 rising, falling = sym.at_least(end, at + 1), sym.at_least(at, end + 1)
                 more = sym.select(sym.at_least(by, 0), rising, falling)
-            return split(
+            return trace_if(
                 program, more, lambda: found(start, Range((integer(at + by), stop, step))), done
             )
         case Rows((tensor, positions)):
@@ -97,13 +97,13 @@ def advance(
             return found(iterator[0], type(iterator)(iterator[1:])) if iterator else done()
     cells = [v for v in iterator.type.variants if v.definition.python is prelude.Cons]
     more = records.is_variant(program, iterator, cells[0].definition) if cells else 0
-    return split(
+    return trace_if(
         program, more, lambda: found(*records.fields(program, iterator, cells[0]).values()), done
     )
 
 
 def _advance_all(
-    program: Program, iterators: Zip, found: Callable[[Value, Value], Value], done: Path
+    program: ProgramState, iterators: Zip, found: Callable[[Value, Value], Value], done: Arm
 ) -> Value:
     def step(items: tuple[Value, ...], rests: tuple[Value, ...]) -> Value:
         if len(items) == len(iterators):
@@ -134,16 +134,16 @@ def has_known_items(iterator: Value) -> bool:
     return is_sequence(iterator) or (length is not None and length <= _MAX_ITEMS)
 
 
-def spelled_out(program: Program, value: Value) -> Value:
-    """`value` with a list of their items in the place of iterators, as NumPy reads them."""
+def expand_iterators(program: ProgramState, value: Value) -> Value:
+    """Replaces the iterators in `value` by lists of their items, as NumPy's functions do."""
     if isinstance(value, Range | Rows | Zip):
         return ListLiteral(known_items(program, value))
     if is_sequence(value):
-        return type(value)([spelled_out(program, item) for item in value])
+        return type(value)([expand_iterators(program, item) for item in value])
     return value
 
 
-def known_items(program: Program, value: Value) -> list[Value]:
+def known_items(program: ProgramState, value: Value) -> list[Value]:
     """The items of something whose length is known at compile time."""
     iterator = iterate(program, value)
     if is_sequence(iterator):

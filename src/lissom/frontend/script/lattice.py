@@ -1,4 +1,4 @@
-"""The narrowest type that covers two others, for where control flow meets."""
+"""The join of two types: the narrowest one that covers both, for where control flow meets."""
 
 from __future__ import annotations
 
@@ -15,7 +15,8 @@ from lissom.compiler.loop.scalar import BOOL, F32, F64, I64
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import types
-from lissom.frontend.script.types import ANY, NEVER, UNASSIGNED, Kind, ListLiteral
+from lissom.frontend.script.definitions import source_name
+from lissom.frontend.script.types import ANY, NEVER, UNASSIGNED, ListLiteral, ScriptType
 from lissom.frontend.script.values import default_dtype
 from lissom.frontend.tensors.joining import SIZE_BOUNDS, Bounds, SizeJoiner
 
@@ -24,46 +25,52 @@ SCALAR = TensorType(F32, ())
 
 
 class MismatchError(CompileError):
-    def __init__(self, a: Kind, b: Kind, subject: str = "the value") -> None:
+    def __init__(self, a: ScriptType, b: ScriptType, subject: str = "the value") -> None:
         hint = "; use an Option" if types.NONE in (a, b) else ""
         super().__init__(f"{subject} is {a} on one path and {b} on another{hint}")
-        self.kinds = (a, b)
+        self.types = (a, b)
 
 
-class Context(Protocol):
-    """What joining needs of the program around it."""
+class JoinContext(Protocol):
+    """The parts of `ProgramState` that joining uses."""
 
-    def list_of(self, element: Kind) -> types.Union: ...
+    def list_of(self, element: ScriptType) -> types.Union: ...
 
-    def boxed_function(self, function: types.Function) -> Kind: ...
+    def boxed_closure_type(self, function: types.KnownFunction) -> ScriptType: ...
 
-    def decide(self, closures: types.Undecided, signature: types.Signature) -> None: ...
+    def set_signature(
+        self, closures: types.UntypedClosures, signature: types.FunctionType
+    ) -> None: ...
 
 
-class Joiner:
+class TypeJoiner:
     """Joins types. Sizes that differ, or are not `in_scope`, become symbols named with `prefix`."""
 
     def __init__(
-        self, context: Context, prefix: str, in_scope: Callable[[Symbol], bool] = lambda _: False
+        self,
+        context: JoinContext,
+        prefix: str,
+        in_scope: Callable[[Symbol], bool] = lambda _: False,
     ) -> None:
         self._context = context
         self.sizes = SizeJoiner(lambda number: f"?{prefix}{number}", in_scope)
         self.promoted = False
         """Whether a number on the left became a tensor, or an integer a float."""
         self.boxed_functions = False
+        """Whether a known function became a closure that is chosen at run time."""
 
-    def join(self, a: Kind, b: Kind, names: Sequence[str] = ()) -> Kind:
+    def join(self, a: ScriptType, b: ScriptType, names: Sequence[str] = ()) -> ScriptType:
         """With `names`, both are tuples of the variables of those names."""
         if NEVER in (a, b):
             other = b if a == NEVER else a
             return NEVER if a == b else self.join(other, other)
         if _UNASSIGNED in (a, b):
             return _UNASSIGNED
-        if a == b and isinstance(a, types.Known | types.Folded):
+        if a == b and isinstance(a, types.Known | types.ConstantTensor):
             return a
-        if _same_outline(a, b):
-            assert isinstance(a, types.Tuple | types.Function)
-            assert isinstance(b, types.Tuple | types.Function)
+        if _same_structure(a, b):
+            assert isinstance(a, types.Tuple | types.KnownFunction)
+            assert isinstance(b, types.Tuple | types.KnownFunction)
             return dataclasses.replace(a, items=tuple(self._items(a.items, b.items, names)))
         left, right = _as_integer(a), _as_integer(b)
         if left and right:
@@ -77,17 +84,19 @@ class Joiner:
         if (tensors := _as_tensors(a, b)) is not None:
             self.promoted |= _is_number(a)
             return tensors[0].with_shape(tuple(map(self._dim, tensors[0].shape, tensors[1].shape)))
-        self.boxed_functions |= isinstance(a, types.Function) or isinstance(b, types.Function)
-        if all(isinstance(k, types.ObjectKind) or _becomes_object(k) for k in (a, b)):
+        self.boxed_functions |= any(isinstance(k, types.KnownFunction) for k in (a, b))
+        if all(isinstance(k, types.HeapType) or _becomes_object(k) for k in (a, b)):
             x, y = stored(self._context, a), stored(self._context, b)
             scalars = self._context.list_of(SCALAR)
-            if scalars in (x, y) and _has_floats(b if x == scalars else a):
+            if scalars in (x, y) and _is_float_literal_list(b if x == scalars else a):
                 self.promoted |= x != scalars
                 return scalars
             return join_stored(self._context, x, y)
         raise MismatchError(a, b)
 
-    def _items(self, a: Sequence[Kind], b: Sequence[Kind], names: Sequence[str]) -> list[Kind]:
+    def _items(
+        self, a: Sequence[ScriptType], b: Sequence[ScriptType], names: Sequence[str]
+    ) -> list[ScriptType]:
         items = []
         for number, pair in enumerate(zip(a, b, strict=True)):
             try:
@@ -95,117 +104,117 @@ class Joiner:
             except MismatchError as error:
                 if not names:
                     raise
-                raise MismatchError(*error.kinds, repr(names[number].partition(":")[2])) from None
+                raise MismatchError(*error.types, repr(source_name(names[number]))) from None
         return items
 
     def _dim(self, a: Dim, b: Dim, bounds: Bounds = SIZE_BOUNDS) -> Dim:
         return self.sizes.join(a, b, bounds, unrelated=types.is_any(a) or types.is_any(b))
 
 
-def _same_outline(a: Kind, b: Kind) -> bool:
+def _same_structure(a: ScriptType, b: ScriptType) -> bool:
     if isinstance(a, types.Tuple) and isinstance(b, types.Tuple):
         return (a.container, len(a.items)) == (b.container, len(b.items))
-    if isinstance(a, types.Function) and isinstance(b, types.Function):
+    if isinstance(a, types.KnownFunction) and isinstance(b, types.KnownFunction):
         return a.definition is b.definition
     return False
 
 
-def _becomes_object(kind: Kind) -> bool:
+def _becomes_object(type_: ScriptType) -> bool:
     return (
-        isinstance(kind, types.Function)
-        or (isinstance(kind, types.Tuple) and kind.container is ListLiteral)
-        or (isinstance(kind, types.Known) and isinstance(kind.value, str))
+        isinstance(type_, types.KnownFunction)
+        or (isinstance(type_, types.Tuple) and type_.container is ListLiteral)
+        or (isinstance(type_, types.Known) and isinstance(type_.value, str))
     )
 
 
-def _as_integer(kind: Kind) -> types.Integer | None:
-    if isinstance(kind, types.Known) and isinstance(kind.value, int):
-        return types.Integer(int(kind.value), isinstance(kind.value, bool))
-    return kind if isinstance(kind, types.Integer) else None
+def _as_integer(type_: ScriptType) -> types.Integer | None:
+    if isinstance(type_, types.Known) and isinstance(type_.value, int):
+        return types.Integer(int(type_.value), isinstance(type_.value, bool))
+    return type_ if isinstance(type_, types.Integer) else None
 
 
-def _is_float(kind: Kind) -> bool:
-    is_known = isinstance(kind, types.Known) and isinstance(kind.value, float)
-    return is_known or isinstance(kind, types.Real)
+def _is_float(type_: ScriptType) -> bool:
+    is_known = isinstance(type_, types.Known) and isinstance(type_.value, float)
+    return is_known or isinstance(type_, types.Real)
 
 
-def _is_number(kind: Kind) -> bool:
-    return _is_float(kind) or _as_integer(kind) is not None
+def _is_number(type_: ScriptType) -> bool:
+    return _is_float(type_) or _as_integer(type_) is not None
 
 
-def _has_floats(kind: Kind) -> bool:
+def _is_float_literal_list(type_: ScriptType) -> bool:
     """Whether it is a list literal of floats, which can still take the dtype of another list."""
-    return isinstance(kind, types.Tuple) and any(map(_is_float, kind.items))
+    return isinstance(type_, types.Tuple) and any(map(_is_float, type_.items))
 
 
-def _as_tensor(kind: Kind) -> tuple[TensorType, bool] | None:
-    """A numeric type as a tensor's, and whether its dtype gives way to another."""
-    if isinstance(kind, TensorType):
-        return kind, False
-    if isinstance(kind, types.Folded):
-        return kind.data.type, False
-    if isinstance(kind, types.Integer):
-        return TensorType(BOOL if kind.is_bool else I64, ()), True
-    if isinstance(kind, types.Real):
+def _as_tensor(type_: ScriptType) -> tuple[TensorType, bool] | None:
+    """The tensor type of a numeric type, and whether its dtype is weak, so that it can promote."""
+    if isinstance(type_, TensorType):
+        return type_, False
+    if isinstance(type_, types.ConstantTensor):
+        return type_.data.type, False
+    if isinstance(type_, types.Integer):
+        return TensorType(BOOL if type_.is_bool else I64, ()), True
+    if isinstance(type_, types.Real):
         return SCALAR, True
-    if isinstance(kind, types.Known) and isinstance(kind.value, int | float | np.ndarray):
-        weak = not isinstance(kind.value, np.ndarray) or kind.value.dtype == F64
-        return TensorType(default_dtype(kind.value), np.shape(kind.value)), weak
+    if isinstance(type_, types.Known) and isinstance(type_.value, int | float | np.ndarray):
+        weak = not isinstance(type_.value, np.ndarray) or type_.value.dtype == F64
+        return TensorType(default_dtype(type_.value), np.shape(type_.value)), weak
     return None
 
 
-def _as_tensors(a: Kind, b: Kind) -> tuple[TensorType, TensorType] | None:
+def _as_tensors(a: ScriptType, b: ScriptType) -> tuple[TensorType, TensorType] | None:
     left, right = _as_tensor(a), _as_tensor(b)
     if left is None or right is None:
         return None
     (x, x_is_weak), (y, y_is_weak) = left, right
-    if x_is_weak and gives_way(x.dtype, y.dtype):
+    if x_is_weak and can_promote(x.dtype, y.dtype):
         x = TensorType(y.dtype, x.shape)
-    elif y_is_weak and gives_way(y.dtype, x.dtype):
+    elif y_is_weak and can_promote(y.dtype, x.dtype):
         y = TensorType(x.dtype, y.shape)
     if (x.dtype, x.rank) != (y.dtype, y.rank):
         raise MismatchError(a, b)
     return x, y
 
 
-def gives_way(weak: np.dtype[np.generic], other: np.dtype[np.generic]) -> bool:
-    """Whether a Python number can take the dtype `other` and stay what it is."""
+def can_promote(weak: np.dtype[np.generic], other: np.dtype[np.generic]) -> bool:
+    """Whether a Python number of dtype `weak` converts implicitly to the dtype `other`."""
     return other.kind in {BOOL: "biuf", I64: "iuf", F32: "f"}[weak]
 
 
-def stored(context: Context, kind: Kind) -> Kind:
-    """The type that a value of `kind` has once it is in a record."""
-    if integer := _as_integer(kind):
+def stored(context: JoinContext, type_: ScriptType) -> ScriptType:
+    """The type that a value of `type_` has once it is in a record."""
+    if integer := _as_integer(type_):
         return types.BOOLEAN if integer.is_bool else types.INT
-    if _is_float(kind):
+    if _is_float(type_):
         return types.FLOAT
-    if tensor := _as_tensor(kind):
+    if tensor := _as_tensor(type_):
         return types.without_sizes(tensor[0])
-    match kind:
+    match type_:
         case types.Tuple(items, container) if container is ListLiteral:
             return context.list_of(common_stored(context, items))
         case types.Tuple(items, container) if container is tuple:
             return types.Tuple(tuple(stored(context, item) for item in items))
-        case types.Function():
-            return context.boxed_function(kind)
+        case types.KnownFunction():
+            return context.boxed_closure_type(type_)
         case types.Known(str()):
             return types.String()
-    if kind in (types.NONE, NEVER) or isinstance(kind, types.ObjectKind):
-        return kind
-    raise CompileError(f"{kind} exists only at compile time, and cannot be stored or returned")
+    if type_ in (types.NONE, NEVER) or isinstance(type_, types.HeapType):
+        return type_
+    raise CompileError(f"{type_} exists only at compile time, and cannot be stored or returned")
 
 
-def common_stored(context: Context, kinds: Sequence[Kind]) -> Kind:
-    """The stored type that values of all `kinds` can be converted to."""
-    joiner = Joiner(context, "s")
+def common_stored(context: JoinContext, members: Sequence[ScriptType]) -> ScriptType:
+    """The stored type that values of all `members` can be converted to."""
+    joiner = TypeJoiner(context, "s")
     try:
-        return stored(context, functools.reduce(joiner.join, kinds, NEVER))
+        return stored(context, functools.reduce(joiner.join, members, NEVER))
     except MismatchError as error:
-        raise CompileError("{} and {} must be of one type".format(*error.kinds)) from None
+        raise CompileError("{} and {} must be of one type".format(*error.types)) from None
 
 
-def join_stored(context: Context, a: Kind, b: Kind) -> Kind:
-    """Nothing can be converted inside a record, so both must already look the same there."""
+def join_stored(context: JoinContext, a: ScriptType, b: ScriptType) -> ScriptType:
+    """Joins stored types. Records are never converted, so both must have the same layout."""
     if a == b or NEVER in (a, b):
         return b if a == NEVER else a
     join = functools.partial(join_stored, context)
@@ -215,34 +224,34 @@ def join_stored(context: Context, a: Kind, b: Kind) -> Kind:
             for variant in b.variants:
                 arguments = merged.setdefault(variant.definition, variant).arguments
                 joined = tuple(map(join, arguments, variant.arguments))
-                merged[variant.definition] = types.Variant(variant.definition, joined)
+                merged[variant.definition] = types.DataVariant(variant.definition, joined)
             return types.Union(frozenset(merged.values()))
-        case types.Tuple(), types.Tuple() if _same_outline(a, b):
+        case types.Tuple(), types.Tuple() if _same_structure(a, b):
             return types.Tuple(tuple(map(join, a.items, b.items)))
-        case types.Undecided(), types.Undecided():
-            return types.Undecided(a.definitions | b.definitions)
-        case types.Undecided(), types.Signature():
-            context.decide(a, b)
-        case types.Signature(), types.Undecided():
-            context.decide(b, a)
-    left, right = _as_tensor(_in_memory(a)), _as_tensor(_in_memory(b))
+        case types.UntypedClosures(), types.UntypedClosures():
+            return types.UntypedClosures(a.definitions | b.definitions)
+        case types.UntypedClosures(), types.FunctionType():
+            context.set_signature(a, b)
+        case types.FunctionType(), types.UntypedClosures():
+            context.set_signature(b, a)
+    left, right = _as_tensor(_as_record_field(a)), _as_tensor(_as_record_field(b))
     if left and right and (left[0].dtype, left[0].rank) == (right[0].dtype, right[0].rank):
         sizes = zip(left[0].shape, right[0].shape, strict=True)
         return left[0].with_shape(tuple(x if x == y else ANY for x, y in sizes))
     raise MismatchError(a, b)
 
 
-def fits(context: Context, kind: Kind, wanted: Kind) -> bool:
+def fits(context: JoinContext, type_: ScriptType, wanted: ScriptType) -> bool:
     """Whether every object of one stored type is also one of another."""
-    wanted = _in_memory(wanted)
+    wanted = _as_record_field(wanted)
     try:
-        return join_stored(context, wanted, _in_memory(kind)) == wanted
+        return join_stored(context, wanted, _as_record_field(type_)) == wanted
     except MismatchError:
         return False
 
 
-def _in_memory(kind: Kind) -> Kind:
-    """In a record a number is a scalar tensor, so one may be read as the other."""
+def _as_record_field(type_: ScriptType) -> ScriptType:
+    """A record stores a number as a scalar tensor, so either can be read as the other."""
     return types.map_stored(
-        kind, lambda x: types.boxed_type(x) if isinstance(x, types.Integer | types.Real) else x
+        type_, lambda x: types.boxed_type(x) if isinstance(x, types.Integer | types.Real) else x
     )

@@ -1,7 +1,7 @@
-"""Passes values into and out of blocks and functions, as IR values.
+"""The calling convention: converts values to and from the IR values of blocks and functions.
 
-Unboxed, a value takes one IR value for each leaf of its type, and none for what is known. Boxed,
-it takes exactly one: see `types`.
+Unboxed, a value takes one IR value for each leaf of its type, and none for what is known at compile
+time. Boxed, as in a record, it takes exactly one: see `types.ir_types` and `types.boxed_type`.
 """
 
 from __future__ import annotations
@@ -22,12 +22,12 @@ from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import lattice, types
 from lissom.frontend.script.arrays import integers
-from lissom.frontend.script.program import PathEnds, Program
-from lissom.frontend.script.types import Kind, ListLiteral
+from lissom.frontend.script.program import PathEnds, ProgramState
+from lissom.frontend.script.types import ListLiteral, ScriptType
 from lissom.frontend.script.values import (
-    Boxed,
     Closure,
     Float,
+    HeapObject,
     Int,
     Value,
     as_int,
@@ -36,24 +36,24 @@ from lissom.frontend.script.values import (
     default_dtype,
     describe,
     integer,
-    is_narrowed,
+    is_demoted,
     is_numeric,
     is_record,
     is_scalar,
-    kind_of,
+    type_of,
 )
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.tracer import escape
 
 Sizes = MutableMapping[Symbol, Dim]
-"""What the symbols of a type stand for. Passing a value fills in those that are missing."""
+"""The size that each symbol of a type is bound to. Passing a value binds the missing ones."""
 
 
 def instantiate(
-    program: Program, patterns: Sequence[Type], sizes: Sizes
+    program: ProgramState, patterns: Sequence[Type], sizes: Sizes
 ) -> tuple[tuple[Type, ...], tuple[Symbol, ...]]:
-    """`patterns` with new symbols for `ANY` and for those not in `sizes`, and the new symbols."""
+    """Substitutes `sizes`, and fresh symbols for `ANY` and unbound ones. Also returns those."""
     fresh: list[Symbol] = []
     sizes = dict(sizes)
 
@@ -68,55 +68,59 @@ def instantiate(
     return map_dims(tuple(patterns), replace), tuple(fresh)
 
 
-def flatten(program: Program, value: Value, kind: Kind, sizes: Sizes, what: str) -> list[ir.Value]:
-    """`value`, which messages call `what`, converted to `kind` and checked against it."""
-    match kind:
-        case types.Known() | types.Folded():
-            if kind == types.NONE and value is not None:
-                raise _mismatch(what, kind, value)
+def flatten(
+    program: ProgramState, value: Value, type_: ScriptType, sizes: Sizes, what: str
+) -> list[ir.Value]:
+    """Converts `value` to `type_`, checks it, and returns its IR values. Errors call it `what`."""
+    match type_:
+        case types.Known() | types.ConstantTensor():
+            if type_ == types.NONE and value is not None:
+                raise _mismatch(what, type_, value)
             return []
-        case types.Tuple() | types.Function():
+        case types.Tuple() | types.KnownFunction():
             items = value.captured if isinstance(value, Closure) else value
-            if not _has_items(items, kind):
-                raise _mismatch(what, kind, value)
-            pairs = zip(items, kind.items, strict=True)
+            if not _has_items(items, type_):
+                raise _mismatch(what, type_, value)
+            pairs = zip(items, type_.items, strict=True)
             return [leaf for pair in pairs for leaf in flatten(program, *pair, sizes, what)]
         case types.Integer():
-            dim = _integer(program, value, kind, what)
-            if isinstance(kind.dim, Symbol) and not types.is_any(kind.dim):
-                sizes.setdefault(kind.dim, dim)
-            carrier = value.carrier if isinstance(value, Int) else None
-            return [carrier or program.tracer.builder.emit(MakeInt(dim))]
+            dim = _integer(program, value, type_, what)
+            if isinstance(type_.dim, Symbol) and not types.is_any(type_.dim):
+                sizes.setdefault(type_.dim, dim)
+            ir_value = value.ir_value if isinstance(value, Int) else None
+            return [ir_value or program.tracer.builder.emit(MakeInt(dim))]
         case TensorType():
-            return [_tensor(program, value, kind, sizes, what).value]
-    return [box(program, value, kind, what)]
+            return [_tensor(program, value, type_, sizes, what).value]
+    return [box(program, value, type_, what)]
 
 
-def rebuild(program: Program, kind: Kind, leaves: Iterator[ir.Value]) -> Value:
+def rebuild(program: ProgramState, type_: ScriptType, leaves: Iterator[ir.Value]) -> Value:
     """The inverse of `flatten`."""
-    match kind:
+    match type_:
         case types.Known():
-            return kind.value
-        case types.Folded():
-            return Tensor(program.tracer, program.tracer.builder.emit(Constant(kind.data)))
+            return type_.value
+        case types.ConstantTensor():
+            return Tensor(program.tracer, program.tracer.builder.emit(Constant(type_.data)))
         case types.Tuple():
-            return kind.container([rebuild(program, item, leaves) for item in kind.items])
-        case types.Function():
-            captured = tuple([rebuild(program, item, leaves) for item in kind.items])
-            return Closure(kind.definition, captured)
+            return type_.container([rebuild(program, item, leaves) for item in type_.items])
+        case types.KnownFunction():
+            captured = tuple([rebuild(program, item, leaves) for item in type_.items])
+            return Closure(type_.definition, captured)
         case types.Integer():
             leaf = next(leaves)
             [dim] = leaf.type.dims
             if isinstance(dim, int):
-                return bool(dim) if kind.is_bool else dim
-            return Int(dim, kind.is_bool, leaf)
+                return bool(dim) if type_.is_bool else dim
+            return Int(dim, type_.is_bool, leaf)
         case types.Never():
             raise PathEnds
-    return unbox(program, kind, next(leaves))
+    return unbox(program, type_, next(leaves))
 
 
-def conform(program: Program, value: Value, annotation: Kind, sizes: Sizes, what: str) -> Value:
-    """`value` as its annotation describes it. A generic annotation only fixes the outline."""
+def conform(
+    program: ProgramState, value: Value, annotation: ScriptType, sizes: Sizes, what: str
+) -> Value:
+    """Converts `value` to its annotation. A generic annotation only checks the data type."""
     if types.has_floats(annotation):
         # As in Python, `float` converts nothing: a scalar tensor keeps its dtype, in a list too.
         if annotation == types.FLOAT and is_scalar(value) and default_dtype(value).kind == "f":
@@ -124,7 +128,7 @@ def conform(program: Program, value: Value, annotation: Kind, sizes: Sizes, what
         if isinstance(annotation, types.Tuple) and _has_items(value, annotation):
             pairs = zip(value, annotation.items, strict=True)
             return tuple([conform(program, *pair, sizes, what) for pair in pairs])
-        if isinstance(value, Boxed):
+        if isinstance(value, HeapObject):
             narrow = types.map_stored(
                 annotation, lambda x: lattice.SCALAR if x == types.FLOAT else x
             )
@@ -140,55 +144,55 @@ def conform(program: Program, value: Value, annotation: Kind, sizes: Sizes, what
     return value
 
 
-def _has_items(value: Value, kind: types.Tuple | types.Function) -> bool:
-    """Iterators are tuples too, but not of their items."""
-    container = kind.container if isinstance(kind, types.Tuple) else tuple
-    return type(value) in (container, ListLiteral) and len(value) == len(kind.items)
+def _has_items(value: Value, type_: types.Tuple | types.KnownFunction) -> bool:
+    """Whether `value` is a sequence of that length. Iterators subclass `tuple`, but are none."""
+    container = type_.container if isinstance(type_, types.Tuple) else tuple
+    return type(value) in (container, ListLiteral) and len(value) == len(type_.items)
 
 
-def as_record(program: Program, value: Value) -> Value:
-    """A list literal as a `List`. Anything else stays as it is."""
+def as_record(program: ProgramState, value: Value) -> Value:
+    """Converts a list literal to a linked list, and leaves anything else as it is."""
     if not isinstance(value, ListLiteral):
         return value
-    kind = lattice.stored(program, kind_of(value))
-    return unbox(program, kind, box(program, value, kind, "a list"))
+    type_ = lattice.stored(program, type_of(value))
+    return unbox(program, type_, box(program, value, type_, "a list"))
 
 
-def box(program: Program, value: Value, kind: Kind, what: str) -> ir.Value:
-    """`value` as one IR value of the stored type `kind`."""
+def box(program: ProgramState, value: Value, type_: ScriptType, what: str) -> ir.Value:
+    """Converts `value` to one IR value of the stored type `type_`."""
     tracer = program.tracer
-    match kind, value:
-        case types.Integer(), Tensor() if value.type == types.boxed_type(kind):
+    match type_, value:
+        case types.Integer(), Tensor() if value.type == types.boxed_type(type_):
             return value.value
         case types.Integer(), _:
-            dim = _integer(program, value, kind, what)
-            return as_tensor(tracer, (boolean if kind.is_bool else integer)(dim)).value
+            dim = _integer(program, value, type_, what)
+            return as_tensor(tracer, (boolean if type_.is_bool else integer)(dim)).value
         case types.Real(), _ if is_scalar(value):
-            return as_tensor(tracer, value, F64 if kind.rounded_input is None else F32).value
+            return as_tensor(tracer, value, F64 if type_.rounded_input is None else F32).value
         case TensorType(), _:
-            return _tensor(program, value, kind, {}, what).value
+            return _tensor(program, value, type_, {}, what).value
         case types.Known(None), None:
             return tracer.builder.emit(Construct(0))
-        case types.Tuple(), _ if _has_items(value, kind):
-            fields = [box(program, *pair, what) for pair in zip(value, kind.items, strict=True)]
+        case types.Tuple(), _ if _has_items(value, type_):
+            fields = [box(program, *pair, what) for pair in zip(value, type_.items, strict=True)]
             return tracer.builder.emit(Construct(0), *fields)
         case types.String(), str():
             return tracer.builder.constant(np.frombuffer(value.encode(), np.uint8))
         case types.Union(), ListLiteral():
-            return _box_list(program, value, kind, what)
-        case types.Signature(), Closure():
-            return program.box_closure(program, value, kind)
-        case types.Undecided(), Closure():
+            return _box_list(program, value, type_, what)
+        case types.FunctionType(), Closure():
+            return program.box_closure(program, value, type_)
+        case types.UntypedClosures(), Closure():
             return tracer.builder.emit(Construct(0))  # It is never called.
-        case _, Boxed() if lattice.fits(program, value.type, kind):
+        case _, HeapObject() if lattice.fits(program, value.type, type_):
             return value.value
-    raise _mismatch(what, kind, value)
+    raise _mismatch(what, type_, value)
 
 
-def _box_list(program: Program, items: ListLiteral, kind: types.Union, what: str) -> ir.Value:
-    variants = {variant.definition.python: variant for variant in kind.variants}
+def _box_list(program: ProgramState, items: ListLiteral, type_: types.Union, what: str) -> ir.Value:
+    variants = {variant.definition.python: variant for variant in type_.variants}
     if prelude.Nil not in variants or (items and prelude.Cons not in variants):
-        raise _mismatch(what, kind, items)
+        raise _mismatch(what, type_, items)
     builder, tag = program.tracer.builder, program.registry.tag
     cell = builder.emit(Construct(tag(variants[prelude.Nil].definition)))
     for item in reversed(items):
@@ -198,54 +202,58 @@ def _box_list(program: Program, items: ListLiteral, kind: types.Union, what: str
     return cell
 
 
-def unbox(program: Program, kind: Kind, value: ir.Value) -> Value:
-    match kind:
+def unbox(program: ProgramState, type_: ScriptType, value: ir.Value) -> Value:
+    match type_:
         case types.Integer():
             dim = as_int(program.tracer, Tensor(program.tracer, value))
-            return (boolean if kind.is_bool else integer)(dim)
+            return (boolean if type_.is_bool else integer)(dim)
         case types.Real():
-            return Float(Tensor(program.tracer, value), kind.rounded_input)
+            return Float(Tensor(program.tracer, value), type_.rounded_input)
         case TensorType():
             return Tensor(program.tracer, value)
         case types.Known():
             return None
         case types.Tuple():
-            return unpack(program, value, kind.items)
-        case types.Union() | types.Signature() | types.Undecided() | types.String():
-            return Boxed(kind, value)
+            return unpack(program, value, type_.items)
+        case types.Union() | types.FunctionType() | types.UntypedClosures() | types.String():
+            return HeapObject(type_, value)
     raise PathEnds
 
 
-def unpack(program: Program, record: ir.Value, kinds: Sequence[Kind]) -> tuple[Value, ...]:
-    op = Unpack(*instantiate(program, [*map(types.boxed_type, kinds)], {}))
+def unpack(
+    program: ProgramState, record: ir.Value, field_types: Sequence[ScriptType]
+) -> tuple[Value, ...]:
+    op = Unpack(*instantiate(program, [*map(types.boxed_type, field_types)], {}))
     fields = program.tracer.builder.emit_node(op, [record])
-    return tuple([unbox(program, *pair) for pair in zip(kinds, fields, strict=True)])
+    return tuple([unbox(program, *pair) for pair in zip(field_types, fields, strict=True)])
 
 
-def _integer(program: Program, value: Value, kind: types.Integer, what: str) -> Dim:
-    if not is_scalar(value) or default_dtype(value).kind not in ("b" if kind.is_bool else "biu"):
-        raise _mismatch(what, kind, value)
+def _integer(program: ProgramState, value: Value, type_: types.Integer, what: str) -> Dim:
+    if not is_scalar(value) or default_dtype(value).kind not in ("b" if type_.is_bool else "biu"):
+        raise _mismatch(what, type_, value)
     dim = as_int(program.tracer, value)
     if isinstance(dim, int) and not -(2**63) <= dim < 2**63:
         raise CompileError(f"{dim} does not fit in 64 bits")
     return dim
 
 
-def _tensor(program: Program, value: Value, kind: TensorType, sizes: Sizes, what: str) -> Tensor:
-    if not is_numeric(value) or len(getattr(value, "shape", ())) != kind.rank:
-        raise _mismatch(what, kind, value)
-    weak = is_narrowed(value) or not isinstance(value, Tensor | np.ndarray)
+def _tensor(
+    program: ProgramState, value: Value, type_: TensorType, sizes: Sizes, what: str
+) -> Tensor:
+    if not is_numeric(value) or len(getattr(value, "shape", ())) != type_.rank:
+        raise _mismatch(what, type_, value)
+    weak = is_demoted(value) or not isinstance(value, Tensor | np.ndarray)
     dtype = default_dtype(value)
-    if dtype != kind.dtype and not (weak and lattice.gives_way(dtype, kind.dtype)):
-        raise _mismatch(what, kind, value)
-    if isinstance(value, Int) and kind.dtype.kind in "iu" and kind.dtype != I64:
-        limits = np.iinfo(kind.dtype)
+    if dtype != type_.dtype and not (weak and lattice.can_promote(dtype, type_.dtype)):
+        raise _mismatch(what, type_, value)
+    if isinstance(value, Int) and type_.dtype.kind in "iu" and type_.dtype != I64:
+        limits = np.iinfo(type_.dtype)
         too_small = integers.less(value.dim, int(limits.min))
         fits = 1 - sym.either(too_small, integers.less(int(limits.max), value.dim))
-        program.tracer.require(fits, f"{{0}} does not fit in {kind.dtype}", value.dim)
-    tensor = as_tensor(program.tracer, value, kind.dtype)
+        program.tracer.require(fits, f"{{0}} does not fit in {type_.dtype}", value.dim)
+    tensor = as_tensor(program.tracer, value, type_.dtype)
     shape = []
-    for axis, (size, wanted) in enumerate(zip(tensor.shape, kind.shape, strict=True)):
+    for axis, (size, wanted) in enumerate(zip(tensor.shape, type_.shape, strict=True)):
         if isinstance(wanted, Symbol):
             wanted = size if types.is_any(wanted) else sizes.setdefault(wanted, size)
         else:
@@ -256,5 +264,5 @@ def _tensor(program: Program, value: Value, kind: TensorType, sizes: Sizes, what
     return view(tensor, shape)
 
 
-def _mismatch(what: str, kind: Kind, value: Value) -> CompileError:
-    return CompileError(f"{what} must be {kind}, not {describe(value)}")
+def _mismatch(what: str, type_: ScriptType, value: Value) -> CompileError:
+    return CompileError(f"{what} must be {type_}, not {describe(value)}")

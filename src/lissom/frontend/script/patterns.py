@@ -1,7 +1,7 @@
-"""Traces `match` as a tree of tests, each of which remembers what the earlier ones found.
+"""Traces `match` as a decision tree, in which each test knows the outcomes of earlier ones.
 
-A test whose outcome is known costs nothing, so a path that gets past the last case is a value
-that no case matches: that is the check for exhaustiveness.
+A test whose outcome is known emits no branch. So a path that gets past the last case is a value
+that no case matches, which gives the exhaustiveness check.
 """
 
 from __future__ import annotations
@@ -17,12 +17,12 @@ from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import passing, records, types
 from lissom.frontend.script.captures import refuse_stale_closures
-from lissom.frontend.script.control import split
+from lissom.frontend.script.control import trace_if
 from lissom.frontend.script.expressions import condition, evaluate, is_none, operate
 from lissom.frontend.script.frame import Frame, Variables
 from lissom.frontend.script.iterators import unpacked
 from lissom.frontend.script.values import (
-    Boxed,
+    HeapObject,
     Int,
     Value,
     default_dtype,
@@ -35,8 +35,11 @@ from lissom.frontend.script.values import (
 )
 
 _Facts: TypeAlias = Mapping[Hashable, Any]
-"""By record, its narrowed self and its fields if they have been read. By condition, its truth.
-By number, the literal that it has matched."""
+"""What the tests on this path have shown.
+
+A record maps to itself with a narrower type, and to its fields once they are read. A condition maps
+to its truth, and a number to the literal that it matched.
+"""
 _Matched: TypeAlias = Callable[[Variables, _Facts], Value]
 _Failed: TypeAlias = Callable[[_Facts], Value]
 
@@ -66,17 +69,17 @@ def trace_match(
                 raise CompileError(_INCOMPLETE if example == "_" else f"no case matches {example}")
         case = statement.cases[number]
 
-        def failed(learnt: _Facts) -> Value:
-            return try_case(number + 1, current, learnt)
+        def failed(known: _Facts) -> Value:
+            return try_case(number + 1, current, known)
 
-        def matched(bound: Variables, learnt: _Facts) -> Value:
+        def matched(bound: Variables, known: _Facts) -> Value:
             with frame.at(case.pattern):
                 live = frame.definition.liveness.in_case[case]
                 refuse_stale_closures(frame, case.pattern, bound, live)
             holds = 1 if case.guard is None else condition(frame, case.guard, bound)
             # As in Python, the pattern's captures stay assigned if the guard fails.
-            paths = (lambda: body(case.body, bound), lambda: try_case(number + 1, bound, learnt))
-            return split(frame.program, holds, *paths, names)
+            paths = (lambda: body(case.body, bound), lambda: try_case(number + 1, bound, known))
+            return trace_if(frame.program, holds, *paths, names)
 
         return matcher.test(case.pattern, subject, current, facts, matched, failed)
 
@@ -106,18 +109,18 @@ class _Matcher:
                 return matched(variables, facts)
             case ast.MatchOr([first, *others]):
 
-                def retry(learnt: _Facts) -> Value:
+                def retry(known: _Facts) -> Value:
                     rest = ast.MatchOr(others)
-                    return self.test(rest, value, variables, learnt, matched, failed)
+                    return self.test(rest, value, variables, known, matched, failed)
 
                 return self.test(
                     first, value, variables, facts, matched, retry if others else failed
                 )
             case ast.MatchValue() | ast.MatchSingleton():
                 with self.frame.at(pattern):
-                    holds, wanted, news = self._literal(pattern, value, variables, facts)
+                    holds, wanted, new_facts = self._literal(pattern, value, variables, facts)
                 return self._branch(
-                    holds, wanted, facts, lambda f: matched(variables, {**f, **news}), failed
+                    holds, wanted, facts, lambda f: matched(variables, {**f, **new_facts}), failed
                 )
             case ast.MatchSequence() if is_sequence(value):
                 if (items := unpacked(pattern.patterns, value)) is None:
@@ -142,10 +145,10 @@ class _Matcher:
         if not pairs:
             return matched(variables, facts)
 
-        def go_on(bound: Variables, learnt: _Facts) -> Value:
-            return self._all(pairs[1:], bound, learnt, matched, failed)
+        def next_step(bound: Variables, known: _Facts) -> Value:
+            return self._all(pairs[1:], bound, known, matched, failed)
 
-        return self.test(*pairs[0], variables, facts, go_on, failed)
+        return self.test(*pairs[0], variables, facts, next_step, failed)
 
     def _literal(
         self,
@@ -154,7 +157,7 @@ class _Matcher:
         variables: Variables,
         facts: _Facts,
     ) -> tuple[Dim, bool, _Facts]:
-        """A condition, the truth that it must have for `pattern` to match, and what that tells."""
+        """Returns a condition, the value it must have for a match, and the facts a match adds."""
         tracer = self.frame.program.tracer
         if isinstance(pattern, ast.MatchValue):
             wanted, key = evaluate(self.frame, pattern.value, variables), ("equals", id(value))
@@ -174,7 +177,7 @@ class _Matcher:
         self, holds: Dim, wanted: bool, facts: _Facts, matched: _Failed, failed: _Failed
     ) -> Value:
         then, otherwise = (matched, failed) if wanted else (failed, matched)
-        return split(
+        return trace_if(
             self.frame.program,
             facts.get(holds, holds) if not isinstance(holds, int) else holds,
             lambda: then({**facts, holds: 1}),
@@ -210,7 +213,7 @@ class _Matcher:
         self,
         cls: object,
         parts: Mapping[str, ast.pattern],
-        value: Boxed,
+        value: HeapObject,
         variables: Variables,
         facts: _Facts,
         matched: _Matched,
@@ -222,8 +225,8 @@ class _Matcher:
         record, known_fields = facts.get(value.value, (value, None))
         chosen = frozenset(v for v in record.type.variants if v.definition is definition)
 
-        def narrowed(variants: frozenset[types.Variant], fields: object) -> _Facts:
-            return {**facts, value.value: (Boxed(types.Union(variants), value.value), fields)}
+        def narrowed(variants: frozenset[types.DataVariant], fields: object) -> _Facts:
+            return {**facts, value.value: (HeapObject(types.Union(variants), value.value), fields)}
 
         def inside() -> Value:
             fields = known_fields or records.fields(program, record, *chosen)
@@ -234,11 +237,11 @@ class _Matcher:
             return failed(narrowed(record.type.variants - chosen, known_fields))
 
         holds = records.is_variant(program, record, definition)
-        return split(program, holds, inside, outside, self.names)
+        return trace_if(program, holds, inside, outside, self.names)
 
 
 def _example(value: Value, facts: _Facts) -> str:
-    """A pattern for the values that get here."""
+    """An example pattern for the values that match no case."""
     if is_sequence(value):
         return f"({', '.join(_example(item, facts) for item in value)})"
     if not is_record(value) or value.value not in facts:

@@ -1,4 +1,4 @@
-"""`lissom.ops.on_device`: marks the edges of an expression, which then hold through all passes."""
+"""`lissom.ops.on_device`: marks the inputs and results of an expression with its device."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lissom.runtime.device import ACCELERATOR, CPU, HOST, Device, device_kinds, 
 
 
 def pin(tracer: Tracer, /, x: Callable[[], Value], device: Callable[[], Value]) -> Value:
-    """The arguments have not been traced yet."""
+    """Takes its arguments as thunks, since `x` must be traced while the device is in force."""
     number = _virtual_device(device())
 
     def result(item: Value) -> Value:

@@ -1,9 +1,9 @@
-"""The state of tracing a whole program, and the repetition that infers its types.
+"""The state of tracing a whole program, and the fixed-point iteration that infers its types.
 
 A pass traces everything that the entry points reach. The type at each join, and of each result,
-only widens, and a pass in which nothing widens is the last: its IR is consistent. Until then a
-call whose result is still unknown ends its path, and so does a mistake, which may be one only for
-the narrow types of an early pass.
+only widens. A pass in which nothing widens is the last, and its IR is consistent. In earlier passes
+a call whose result type is still unknown ends its path. So does an error, since wider types may
+remove it.
 """
 
 from __future__ import annotations
@@ -20,11 +20,11 @@ from lissom.errors import CompileError
 from lissom.frontend.script import types
 from lissom.frontend.script.aliasing.observations import Observations
 from lissom.frontend.script.annotations import Annotations
-from lissom.frontend.script.definitions import Definition
-from lissom.frontend.script.lattice import SCALAR, Joiner
+from lissom.frontend.script.definitions import FunctionDefinition
+from lissom.frontend.script.lattice import SCALAR, TypeJoiner
 from lissom.frontend.script.registry import Registry
 from lissom.frontend.script.source import Location, SourceError, errors_at
-from lissom.frontend.script.types import NEVER, Kind
+from lissom.frontend.script.types import NEVER, ScriptType
 from lissom.frontend.script.values import Closure, Float64Needed, Value
 from lissom.frontend.tensors import Tracer
 
@@ -38,26 +38,26 @@ class PathEnds(Exception):  # noqa: N818
 
 
 class Restart(Exception):  # noqa: N818
-    """Something was learnt that makes the types inferred so far wrong, not just narrow."""
+    """The types inferred so far are wrong, not just too narrow, so inference starts again."""
 
 
-class Program:
+class ProgramState:
     def __init__(
-        self, box_closure: Callable[[Program, Closure, types.Signature], ir.Value]
+        self, box_closure: Callable[[ProgramState, Closure, types.FunctionType], ir.Value]
     ) -> None:
         self.box_closure = box_closure
-        """Boxing a closure traces its function, which everything else here is needed for."""
+        """`calls.box_closure`. It is passed in because `calls` imports the modules that need it."""
         self.registry = Registry()
         self.annotations = Annotations(self.registry)
         self.list_of = self.annotations.list_of
-        self.recursive: set[Definition] = set()
+        self.recursive: set[FunctionDefinition] = set()
         self.float64_inputs: set[str] = set()
-        self.closure_samples: dict[Definition, types.Function] = {}
-        self.boxed_closures: dict[tuple[types.Function, types.Signature], None] = {}
-        """Those of all passes, because a loop may box one after the code that it matters to."""
-        self._signatures: dict[Definition, types.Signature] = {}
-        self._seeds: dict[Hashable, Kind] = {}
-        self._inferred: dict[Hashable, Kind] = {}
+        self.closure_samples: dict[FunctionDefinition, types.KnownFunction] = {}
+        self.boxed_closures: dict[tuple[types.KnownFunction, types.FunctionType], None] = {}
+        """The closures boxed in any pass. A loop may box one after the code that calls it."""
+        self._signatures: dict[FunctionDefinition, types.FunctionType] = {}
+        self._restart_types: dict[Hashable, ScriptType] = {}
+        self._inferred: dict[Hashable, ScriptType] = {}
         self._start_pass()
 
     def _start_pass(self) -> None:
@@ -66,10 +66,10 @@ class Program:
         self.functions: list[ir.Function] = []
         self.traced: dict[Hashable, str] = {}
         """The IR function for each instance, join or closure that this pass has met."""
-        self.active: list[tuple[Definition, Kind | None]] = []
+        self.active: list[tuple[FunctionDefinition, ScriptType | None]] = []
         """The functions being traced, each with its parameters' types unless it is inlined."""
         self.observations = Observations()
-        self.inlined: Counter[Definition] = Counter()
+        self.inlined: Counter[FunctionDefinition] = Counter()
         self._errors: list[SourceError] = []
         self._widened = False
 
@@ -81,7 +81,7 @@ class Program:
             except (Restart, Float64Needed) as reason:
                 if isinstance(reason, Float64Needed):
                     self.float64_inputs.update(reason.args)
-                self._inferred = dict(self._seeds)
+                self._inferred = dict(self._restart_types)
                 continue
             if not self._widened:
                 if self._errors:
@@ -89,48 +89,52 @@ class Program:
                 return result
         raise CompileError("the program's types keep growing: annotate its recursive functions")
 
-    def inferred(self, key: Hashable) -> Kind:
+    def inferred(self, key: Hashable) -> ScriptType:
         return self._inferred.get(key, NEVER)
 
     def widen(
-        self, key: Hashable, kind: Kind, sizes: Set[Symbol], names: Sequence[str] = ()
-    ) -> Kind:
-        """The type at `key`, now covering `kind` too. It may refer to the symbols in `sizes`."""
-        joiner, old = Joiner(self, "j", sizes.__contains__), self.inferred(key)
-        new = joiner.join(old, kind, names)
+        self, key: Hashable, type_: ScriptType, sizes: Set[Symbol], names: Sequence[str] = ()
+    ) -> ScriptType:
+        """Joins `type_` into the type inferred for `key`, which may use the symbols in `sizes`."""
+        joiner, old = TypeJoiner(self, "j", sizes.__contains__), self.inferred(key)
+        new = joiner.join(old, type_, names)
         if joiner.promoted:
-            # A `0` has turned out to be a float, say, so lists that it went into are not of ints.
+            # A number was promoted, such as `0` to a float, so the lists that hold it are mistyped.
             final = self.list_of(SCALAR)
-            self._seeds[key] = types.map_leaves(
-                new, lambda x: NEVER if isinstance(x, types.ObjectKind) and x != final else x
+            self._restart_types[key] = types.map_leaves(
+                new, lambda x: NEVER if isinstance(x, types.HeapType) and x != final else x
             )
             raise Restart
         self._widened |= new != old
         self._inferred[key] = new
         return new
 
-    def boxed_function(self, function: types.Function) -> Kind:
+    def boxed_closure_type(self, function: types.KnownFunction) -> ScriptType:
         definition = function.definition
         self.closure_samples[definition] = function
         if definition in self._signatures:
             return self._signatures[definition]
         stated = [self.annotations.of(definition, p) for p in (*definition.parameters, None)]
-        kinds = [types.without_sizes(k) for k in stated if k and not types.is_generic(k)]
-        if len(kinds) < len(stated):
-            return types.Undecided(frozenset([definition]))
-        return types.Signature(tuple(kinds[:-1]), kinds[-1])
+        concrete = [types.without_sizes(k) for k in stated if k and not types.is_generic(k)]
+        if len(concrete) < len(stated):
+            return types.UntypedClosures(frozenset([definition]))
+        return types.FunctionType(tuple(concrete[:-1]), concrete[-1])
 
-    def note_boxed(self, function: types.Function, signature: types.Signature) -> None:
+    def record_boxed_closure(
+        self, function: types.KnownFunction, signature: types.FunctionType
+    ) -> None:
         key = (function, signature)
         self._widened |= key not in self.boxed_closures
         self.boxed_closures[key] = None
 
-    def decide(self, closures: types.Undecided, signature: types.Signature) -> NoReturn:
+    def set_signature(
+        self, closures: types.UntypedClosures, signature: types.FunctionType
+    ) -> NoReturn:
         self._signatures.update(dict.fromkeys(closures.definitions, signature))
         raise Restart
 
     def new_name(self, key: Hashable, stem: str) -> str:
-        """For a private function. The dot keeps it apart from the public ones."""
+        """Names a private function. The dot avoids clashes with the public ones."""
         taken = set(self.traced.values())
         names = (f"{stem}.{number}" for number in itertools.count())
         self.traced[key] = next(name for name in names if name not in taken)
@@ -138,7 +142,7 @@ class Program:
 
     @contextlib.contextmanager
     def at(self, location: Location) -> Iterator[None]:
-        """Blames `location`, unless it is in a library, for mistakes and for run-time errors."""
+        """Attributes compile and run-time errors to `location`, or in the prelude to its caller."""
         outer = self.location
         self.location = location = outer if outer and location.source.is_library else location
         try:
@@ -156,7 +160,7 @@ class Program:
             self.tracer = outer
 
     def attempt(self, trace: Callable[[], Value]) -> Value:
-        """What `trace` gives, or `NEVER` if its path ends."""
+        """Returns the value of `trace`, or `NEVER` if its path ends or has an error."""
         try:
             return trace()
         except PathEnds:

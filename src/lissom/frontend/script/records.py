@@ -1,4 +1,4 @@
-"""Makes values of data types, and looks inside them."""
+"""Constructs records, the values of `@lissom.data` types, and reads their tags and fields."""
 
 from __future__ import annotations
 
@@ -11,15 +11,15 @@ from lissom.compiler.graph.control import Construct, ReadTag
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import lattice, passing, types
-from lissom.frontend.script.control import fail_unless, split
+from lissom.frontend.script.control import fail_unless, trace_if
 from lissom.frontend.script.definitions import DataDefinition
-from lissom.frontend.script.program import Program
-from lissom.frontend.script.types import Kind, ListLiteral
-from lissom.frontend.script.values import Boxed, Closure, Value, from_python, kind_of
+from lissom.frontend.script.program import ProgramState
+from lissom.frontend.script.types import ListLiteral, ScriptType
+from lissom.frontend.script.values import Closure, HeapObject, Value, from_python, type_of
 
 
-def captured(program: Program, item: object) -> Value:
-    """A Python object that the program names, as a value."""
+def captured(program: ProgramState, item: object) -> Value:
+    """Converts a global or captured Python object to a value."""
     item = from_python(item)
     if isinstance(item, tuple):
         return type(item)([captured(program, part) for part in item])
@@ -32,8 +32,11 @@ def captured(program: Program, item: object) -> Value:
 
 
 def construct(
-    program: Program, definition: DataDefinition, args: Sequence[Value], kwargs: Mapping[str, Value]
-) -> Boxed:
+    program: ProgramState,
+    definition: DataDefinition,
+    args: Sequence[Value],
+    kwargs: Mapping[str, Value],
+) -> HeapObject:
     names = list(definition.fields)
     given = dict(zip(names, args, strict=False))
     defaults = {
@@ -44,50 +47,52 @@ def construct(
     values = {**defaults, **given, **kwargs}
     if len(args) > len(names) or set(values) != set(names) or set(given) & set(kwargs):
         raise CompileError(f"{definition.name} takes the fields ({', '.join(names)}), each once")
-    generic = types.Variant(definition, tuple(map(types.Variable, definition.parameters)))
+    generic = types.DataVariant(definition, tuple(map(types.TypeVariable, definition.parameters)))
     found = defaultdict(list)
     for name, pattern in program.annotations.fields(generic).items():
-        for variable, kind in _evidence(program, pattern, kind_of(values[name])):
-            found[variable].append(kind)
+        for variable, type_ in _constraints(program, pattern, type_of(values[name])):
+            found[variable].append(type_)
     arguments = tuple(lattice.common_stored(program, found[v]) for v in generic.arguments)
-    variant = types.Variant(definition, arguments)
+    variant = types.DataVariant(definition, arguments)
     fields = [
-        passing.box(program, values[name], kind, f"field {name!r} of {definition.name}")
-        for name, kind in program.annotations.fields(variant).items()
+        passing.box(program, values[name], type_, f"field {name!r} of {definition.name}")
+        for name, type_ in program.annotations.fields(variant).items()
     ]
     record = program.tracer.builder.emit(Construct(program.registry.tag(definition)), *fields)
-    return Boxed(types.Union(frozenset([variant])), record)
+    return HeapObject(types.Union(frozenset([variant])), record)
 
 
-def _evidence(program: Program, pattern: Kind, kind: Kind) -> Iterator[tuple[Kind, Kind]]:
-    """What the type variables in `pattern` must cover, for it to describe a value of `kind`."""
-    pairs: list[tuple[Kind, Kind]] = []
-    if isinstance(kind, types.Function) or getattr(kind, "container", None) is ListLiteral:
-        kind = kind if isinstance(pattern, types.Tuple) else lattice.stored(program, kind)
-    match pattern, kind:
-        case types.Variable(), _:
-            yield pattern, kind
+def _constraints(
+    program: ProgramState, pattern: ScriptType, type_: ScriptType
+) -> Iterator[tuple[ScriptType, ScriptType]]:
+    """Matches `pattern` against `type_`. Yields each type variable and a type it must cover."""
+    pairs: list[tuple[ScriptType, ScriptType]] = []
+    if isinstance(type_, types.KnownFunction) or getattr(type_, "container", None) is ListLiteral:
+        type_ = type_ if isinstance(pattern, types.Tuple) else lattice.stored(program, type_)
+    match pattern, type_:
+        case types.TypeVariable(), _:
+            yield pattern, type_
         case types.Tuple(), types.Tuple():
-            pairs += zip(pattern.items, kind.items, strict=False)
-        case types.Signature(), types.Signature():
-            pairs += zip(pattern.parameters, kind.parameters, strict=False)
-            pairs.append((pattern.result, kind.result))
+            pairs += zip(pattern.items, type_.items, strict=False)
+        case types.FunctionType(), types.FunctionType():
+            pairs += zip(pattern.parameters, type_.parameters, strict=False)
+            pairs.append((pattern.result, type_.result))
         case types.Union(), types.Union():
             for wanted in variants(program, pattern):
-                for actual in (v for v in kind.variants if v.definition is wanted.definition):
+                for actual in (v for v in type_.variants if v.definition is wanted.definition):
                     pairs += zip(wanted.arguments, actual.arguments, strict=True)
     for pair in pairs:
-        yield from _evidence(program, *pair)
+        yield from _constraints(program, *pair)
 
 
-def variants(program: Program, union: types.ObjectKind) -> list[types.Variant]:
-    """In an order that is the same in every compilation."""
+def variants(program: ProgramState, union: types.HeapType) -> list[types.DataVariant]:
+    """The variants of `union`, in an order that is the same in every compilation."""
     assert isinstance(union, types.Union)
     by_name = sorted(union.variants, key=lambda v: (v.definition.name, list(v.definition.fields)))
     return sorted(by_name, key=lambda variant: program.registry.tag(variant.definition))
 
 
-def is_variant(program: Program, record: Boxed, definition: DataDefinition) -> Dim:
+def is_variant(program: ProgramState, record: HeapObject, definition: DataDefinition) -> Dim:
     possible = [variant.definition for variant in variants(program, record.type)]
     if definition not in possible or len(possible) == 1:
         return int(definition in possible)
@@ -97,23 +102,29 @@ def is_variant(program: Program, record: Boxed, definition: DataDefinition) -> D
     return sym.equal(tag, program.registry.tag(definition))
 
 
-def fields(program: Program, record: Boxed, variant: types.Variant) -> dict[str, Value]:
+def fields(
+    program: ProgramState, record: HeapObject, variant: types.DataVariant
+) -> dict[str, Value]:
     """The fields of a record that is known to be of `variant`."""
-    kinds = program.annotations.fields(variant)
-    return dict(zip(kinds, passing.unpack(program, record.value, [*kinds.values()]), strict=True))
+    field_types = program.annotations.fields(variant)
+    return dict(
+        zip(
+            field_types, passing.unpack(program, record.value, [*field_types.values()]), strict=True
+        )
+    )
 
 
-def field(program: Program, record: Boxed, name: str) -> Value:
+def field(program: ProgramState, record: HeapObject, name: str) -> Value:
     """`record.name`. It is a run-time error if the record is of a type without that field."""
     having = [v for v in variants(program, record.type) if name in v.definition.fields]
     if not having:
         raise CompileError(f"{record.type} has no field {name!r}")
 
-    def read(remaining: Sequence[types.Variant]) -> Value:
+    def read(remaining: Sequence[types.DataVariant]) -> Value:
         first, *rest = remaining
         holds = is_variant(program, record, first.definition)
         if rest:
-            return split(
+            return trace_if(
                 program, holds, lambda: fields(program, record, first)[name], lambda: read(rest)
             )
         fail_unless(program, holds, f"the value has no field {name!r}")

@@ -15,8 +15,8 @@ from types import CodeType
 
 from lissom import prelude
 from lissom.errors import CompileError
-from lissom.frontend.script.definitions import DataDefinition, Definition
-from lissom.frontend.script.source import Source, parse
+from lissom.frontend.script.definitions import DataDefinition, FunctionDefinition
+from lissom.frontend.script.source import SourceFile, parse
 from lissom.frontend.script.text_file import read_definitions
 from lissom.language.decorators import ScriptFunction
 from lissom.language.library import LibraryFunction
@@ -28,12 +28,12 @@ ZERO_ELEMENT = LibraryFunction("zero_element")
 @functools.cache
 def _prelude() -> Mapping[str, object]:
     text = importlib.resources.files("lissom").joinpath("prelude.lir").read_text("utf-8")
-    source = Source("prelude.lir", text.splitlines(keepends=True), is_library=True)
+    source = SourceFile("prelude.lir", text.splitlines(keepends=True), is_library=True)
     return read_definitions(source, parse(source), {ZERO_ELEMENT.name: ZERO_ELEMENT})
 
 
 def _global_names(code: CodeType) -> Iterator[str]:
-    """Those of its nested functions and comprehensions too."""
+    """The global names that `code` uses, including in nested functions and comprehensions."""
     yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
@@ -42,24 +42,24 @@ def _global_names(code: CodeType) -> Iterator[str]:
 
 class Registry:
     def __init__(self) -> None:
-        self._functions: dict[ScriptFunction, Definition] = {}
+        self._functions: dict[ScriptFunction, FunctionDefinition] = {}
         self._classes: dict[type, DataDefinition] = {}
         self._trees: dict[tuple[str, int], ast.Module] = {}
         self.tags: dict[DataDefinition, int] = {}
         self.nil, self.cons = self._from_class(prelude.Nil), self._from_class(prelude.Cons)
 
     def tag(self, definition: DataDefinition) -> int:
-        """From 1 on: tuples have the tag 0."""
+        """The run-time tag of a data type. Tags start at 1, because tuples have the tag 0."""
         return self.tags.setdefault(definition, len(self.tags) + 1)
 
-    def function(self, item: object) -> Definition | None:
+    def function(self, item: object) -> FunctionDefinition | None:
         if isinstance(item, LibraryFunction):
             item = _prelude().get(item.name)
         if isinstance(item, ScriptFunction):
             if item not in self._functions:
                 self._functions[item] = self._from_python(item)
             return self._functions[item]
-        return item if isinstance(item, Definition) else None
+        return item if isinstance(item, FunctionDefinition) else None
 
     def data(self, item: object) -> DataDefinition | None:
         if isinstance(item, type) and "_lissom_scope" in vars(item):
@@ -74,9 +74,9 @@ class Registry:
             self._classes[cls] = DataDefinition(cls.__name__, fields, scope, parameters, cls)
         return self._classes[cls]
 
-    def _from_python(self, function: ScriptFunction) -> Definition:
+    def _from_python(self, function: ScriptFunction) -> FunctionDefinition:
         python, code = function._python, function._python.__code__
-        source = Source(code.co_filename, function._lines, is_python=True)
+        source = SourceFile(code.co_filename, function._lines, is_python=True)
         key = (source.filename, id(source.lines))
         if key not in self._trees:
             self._trees[key] = parse(source)
@@ -98,7 +98,7 @@ class Registry:
         used = set(_global_names(code))
         mentioned = {name: v for name, v in function._scope.items() if name not in used}
         parameters = inspect.signature(python, follow_wrapped=False).parameters.values()
-        return Definition(
+        return FunctionDefinition(
             node,
             source,
             ChainMap(cells, mentioned, python.__globals__, vars(builtins)),

@@ -12,17 +12,17 @@ from lissom.errors import CompileError
 
 
 @dataclass(frozen=True, eq=False)
-class Source:
+class SourceFile:
     filename: str
     lines: Sequence[str]
     is_python: bool = False
     is_library: bool = False
-    """A mistake that shows up in the prelude is reported at the user's call."""
+    """True for the prelude, whose errors are reported at the user's call."""
 
 
 @dataclass(frozen=True)
 class Location:
-    source: Source
+    source: SourceFile
     node: ast.AST
 
     @property
@@ -30,12 +30,12 @@ class Location:
         return getattr(self.node, "lineno", 1)
 
     def __str__(self) -> str:
-        """Without the folder, so that an executable does not depend on where it was built."""
+        """Omits the folder, so that an executable does not depend on where it was built."""
         return f"{PurePath(self.source.filename).name}:{self.line}"
 
 
 class SourceError(CompileError):
-    """A mistake in a program, with its line and the place in it."""
+    """An error in a program. Its message quotes the line, and underlines the culprit."""
 
     def __init__(self, location: Location, problem: str) -> None:
         source, node = location.source, location.node
@@ -69,7 +69,7 @@ def errors_at(location: Location) -> Iterator[None]:
         raise SourceError(location, str(error)) from None
 
 
-def parse(source: Source) -> ast.Module:
+def parse(source: SourceFile) -> ast.Module:
     try:
         return ast.parse("".join(source.lines), source.filename)
     except SyntaxError as error:

@@ -1,4 +1,4 @@
-"""Traces statements. Each is given what comes after it, and a jump simply does not go on there."""
+"""Traces statements in continuation-passing style, so a jump calls another continuation."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.script import flow, passing
 from lissom.frontend.script.captures import refuse_stale_closures, refuse_stale_generators
-from lissom.frontend.script.control import fail_unless, split
+from lissom.frontend.script.control import fail_unless, trace_if
 from lissom.frontend.script.expressions import assign, closure, condition, evaluate, iterable
-from lissom.frontend.script.frame import Frame, Next, Variables, pick
+from lissom.frontend.script.frame import Continuation, Frame, Variables, pick
 from lissom.frontend.script.iterators import Zip, advance, is_unrolled, iterate
 from lissom.frontend.script.patterns import trace_match
 from lissom.frontend.script.updates import updated
@@ -22,7 +22,7 @@ from lissom.frontend.tensors.tracer import escape
 
 
 def trace_body(frame: Frame, variables: Variables) -> Value:
-    """What the frame's function returns."""
+    """Traces the frame's function, and returns its result."""
 
     def fall_off(_variables: Variables) -> Value:
         with frame.at(frame.definition.body[-1]):
@@ -38,12 +38,14 @@ def _returned(frame: Frame, value: Value, what: str) -> Value:
     return passing.conform(frame.program, value, annotation, dict(frame.sizes), what)
 
 
-def _block(frame: Frame, statements: Sequence[ast.stmt], variables: Variables, then: Next) -> Value:
+def _block(
+    frame: Frame, statements: Sequence[ast.stmt], variables: Variables, then: Continuation
+) -> Value:
     for position, statement in enumerate(statements):
         with frame.at(statement):
             if not flow.is_structured(statement):
                 rest = functools.partial(_block, frame, statements[position + 1 :], then=then)
-                return _jumping(frame, statement, variables, rest)
+                return _unstructured(frame, statement, variables, rest)
             variables = _structured(frame, statement, variables)
     return then(variables)
 
@@ -61,9 +63,9 @@ def _structured(frame: Frame, statement: ast.stmt, variables: Variables) -> Vari
         case ast.AugAssign():
             return assign(frame, statement.target, None, variables)
         case ast.AnnAssign(target, annotation, ast.expr() as given):
-            kind = program.annotations.read(annotation, definition.scope, {})
+            type_ = program.annotations.read(annotation, definition.scope, {})
             value, what = evaluate(frame, given, variables), repr(ast.unparse(target))
-            value = passing.conform(program, value, kind, dict(frame.sizes), what)
+            value = passing.conform(program, value, type_, dict(frame.sizes), what)
             variables = assign(frame, target, value, variables)
         case ast.FunctionDef(decorator_list=[]):
             if definition.resolve(statement.name) is not definition.nested[statement]:
@@ -75,9 +77,9 @@ def _structured(frame: Frame, statement: ast.stmt, variables: Variables) -> Vari
             return {**variables, **dict(zip(names, merged, strict=True))}
         case ast.Assert():
             _assert(frame, statement, variables)
-        case ast.Raise(ast.Call(kind, [argument])):
+        case ast.Raise(ast.Call(exception, [argument])):
             text, *values = _message(frame, argument, variables)
-            fail_unless(program, 0, f"{escape(ast.unparse(kind))}: {text}", *values)
+            fail_unless(program, 0, f"{escape(ast.unparse(exception))}: {text}", *values)
         case ast.Raise(ast.expr() as exception):
             fail_unless(program, 0, escape(ast.unparse(exception)))
         case ast.Expr():
@@ -85,8 +87,8 @@ def _structured(frame: Frame, statement: ast.stmt, variables: Variables) -> Vari
         case ast.Pass() | ast.AnnAssign():
             pass
         case _:
-            kind_name = type(statement).__name__
-            raise CompileError(f"this kind of statement ({kind_name}) is not in the language")
+            name = type(statement).__name__
+            raise CompileError(f"this kind of statement ({name}) is not in the language")
     live = definition.liveness.after[statement]
     refuse_stale_closures(frame, statement, variables, live)
     return variables
@@ -100,7 +102,7 @@ def _assert(frame: Frame, statement: ast.Assert, variables: Variables) -> None:
         )
     else:
         # The message is only evaluated on failure.
-        split(
+        trace_if(
             frame.program,
             holds,
             tuple,
@@ -109,7 +111,7 @@ def _assert(frame: Frame, statement: ast.Assert, variables: Variables) -> None:
 
 
 def _message(frame: Frame, node: ast.expr, variables: Variables) -> tuple[str, *tuple[Dim, ...]]:
-    """A message with a numbered hole for each integer in it, and those integers."""
+    """Returns a format string with a numbered field for each integer, and those integers."""
     text, values = "", list[Dim]()
     for part in node.values if isinstance(node, ast.JoinedStr) else [node]:
         value = evaluate(
@@ -127,7 +129,7 @@ def _branch(
     frame: Frame,
     statement: ast.If | ast.Match,
     variables: Variables,
-    then: Next,
+    then: Continuation,
     names: Sequence[str] = (),
 ) -> Value:
     def arm(statements: Sequence[ast.stmt], bound: Variables) -> Value:
@@ -137,10 +139,12 @@ def _branch(
         return trace_match(frame, statement, variables, arm, names)
     holds = condition(frame, statement.test, variables)
     paths = (lambda: arm(statement.body, variables), lambda: arm(statement.orelse, variables))
-    return split(frame.program, holds, *paths, names)
+    return trace_if(frame.program, holds, *paths, names)
 
 
-def _jumping(frame: Frame, statement: ast.stmt, variables: Variables, then: Next) -> Value:
+def _unstructured(
+    frame: Frame, statement: ast.stmt, variables: Variables, then: Continuation
+) -> Value:
     shared = frame.join((statement, "after"), frame.definition.liveness.after[statement], then)
     match statement:
         case ast.Return(node):
@@ -165,47 +169,52 @@ def _breaks(loop: ast.While | ast.For) -> bool:
     return flow.contains(loop.body, ast.Break)
 
 
-def _while(frame: Frame, loop: ast.While, variables: Variables, after: Next) -> Value:
+def _while(frame: Frame, loop: ast.While, variables: Variables, after: Continuation) -> Value:
     def iteration(current: Variables) -> Value:
         with frame.at(loop):
-            inside = replace(frame, on_break=after, on_continue=top)
-            return split(
+            inside = replace(frame, on_break=after, on_continue=header)
+            return trace_if(
                 frame.program,
                 condition(frame, loop.test, current),
-                lambda: _block(inside, loop.body, current, top),
+                lambda: _block(inside, loop.body, current, header),
                 lambda: _block(frame, loop.orelse, current, after),
             )
 
-    top = frame.join(loop, frame.definition.liveness.at_top[loop], iteration)
-    return top(variables)
+    header = frame.join(loop, frame.definition.liveness.at_header[loop], iteration)
+    return header(variables)
 
 
-def _for(frame: Frame, loop: ast.For, iterator: Value, variables: Variables, after: Next) -> Value:
-    place = f"{loop.lineno}.{loop.col_offset}:iterator"
-    live, unrolled = frame.definition.liveness.at_top[loop], is_unrolled(iterator)
-    looping = replace(frame, hidden=frame.hidden | {place})
+def _for(
+    frame: Frame, loop: ast.For, iterator: Value, variables: Variables, after: Continuation
+) -> Value:
+    iterator_name = f"{loop.lineno}.{loop.col_offset}:iterator"
+    live, unrolled = frame.definition.liveness.at_header[loop], is_unrolled(iterator)
+    loop_frame = replace(frame, loop_iterators=frame.loop_iterators | {iterator_name})
 
-    def top(number: int) -> Next:
-        """The start of an iteration. Only those of an unrolled loop have numbers of their own."""
-        here = replace(looping, iterations=(*frame.iterations, number))
+    def header(number: int) -> Continuation:
+        """The loop header. Only an unrolled loop has a separate one for each `number`."""
+        here = replace(loop_frame, iterations=(*frame.iterations, number))
 
-        def go_on(current: Variables) -> Value:
-            return top(number + unrolled)(current)
+        def next_step(current: Variables) -> Value:
+            return header(number + unrolled)(current)
 
         def iteration(current: Variables) -> Value:
             def body(item: Value, rest: Value) -> Value:
-                bound = assign(frame, loop.target, item, {**current, place: rest})
+                bound = assign(frame, loop.target, item, {**current, iterator_name: rest})
                 refuse_stale_closures(
                     frame, loop.target, bound, frame.definition.liveness.in_body[loop]
                 )
                 return _block(
-                    replace(here, on_break=after, on_continue=go_on), loop.body, bound, go_on
+                    replace(here, on_break=after, on_continue=next_step),
+                    loop.body,
+                    bound,
+                    next_step,
                 )
 
             with frame.at(loop):
                 return advance(
                     frame.program,
-                    current[place],
+                    current[iterator_name],
                     body,
                     lambda: _block(frame, loop.orelse, current, after),
                 )
@@ -214,4 +223,4 @@ def _for(frame: Frame, loop: ast.For, iterator: Value, variables: Variables, aft
             return iteration
         return here.join(loop, live, iteration)
 
-    return top(0)({**variables, place: iterator})
+    return header(0)({**variables, iterator_name: iterator})

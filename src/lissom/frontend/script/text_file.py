@@ -13,8 +13,8 @@ from dataclasses import dataclass
 
 import lissom.ops
 import lissom.prelude
-from lissom.frontend.script.definitions import DataDefinition, Definition
-from lissom.frontend.script.source import Location, Source, SourceError
+from lissom.frontend.script.definitions import DataDefinition, FunctionDefinition
+from lissom.frontend.script.source import Location, SourceError, SourceFile
 from lissom.language import annotations as dtypes
 from lissom.language import decorators
 
@@ -25,12 +25,12 @@ class Alias:
 
     name: str
     expression: ast.expr
-    source: Source
+    source: SourceFile
     scope: Mapping[str, object]
 
 
 class Namespace(types.SimpleNamespace):
-    """What a file sees of a module. It holds only what the language understands."""
+    """A module as a `.lir` file sees it: only the names that the language supports."""
 
 
 def _namespace(module: types.ModuleType, names: typing.Iterable[str], **more: object) -> Namespace:
@@ -65,7 +65,7 @@ _BUILTINS = {name: getattr(builtins, name) for name in _BUILTIN_NAMES.split()}
 
 
 def read_definitions(
-    source: Source, tree: ast.Module, predefined: Mapping[str, object]
+    source: SourceFile, tree: ast.Module, predefined: Mapping[str, object]
 ) -> Mapping[str, object]:
     """The file's names, in the order of their definitions. `lissom` needs no import."""
     names: dict[str, object] = {}
@@ -107,7 +107,7 @@ def _read_statement(
         case ast.FunctionDef():
             if any(_find(d, scope) is not decorators.function for d in statement.decorator_list):
                 raise SourceError(location, "the only decorator for a function is lissom.function")
-            return [(statement.name, Definition(statement, location.source, scope))]
+            return [(statement.name, FunctionDefinition(statement, location.source, scope))]
         case ast.ClassDef():
             return [(statement.name, _data(location, statement, scope))]
     raise SourceError(location, "a file holds only imports, constants, types and functions")

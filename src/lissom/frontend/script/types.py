@@ -1,6 +1,6 @@
 """The types of the language: all that is known about a value before the program runs.
 
-A *stored* type describes what lies in a record, or crosses a call of a closure. It knows no
+A *stored* type describes a field of a record, or an argument or result of a closure. It has no
 constants and no symbolic sizes, only fixed sizes and `ANY`.
 """
 
@@ -19,7 +19,7 @@ from lissom.compiler.graph.structure import Data
 from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type
 from lissom.compiler.loop.scalar import BOOL, F32, F64, I64
 from lissom.compiler.sym import Dim, Symbol
-from lissom.frontend.script.definitions import DataDefinition, Definition
+from lissom.frontend.script.definitions import DataDefinition, FunctionDefinition
 
 ANY = Symbol("?")
 """A size of which nothing is known, not even that it equals another `ANY`."""
@@ -71,7 +71,7 @@ def is_any(dim: Dim) -> bool:
 
 @dataclass(frozen=True)
 class Known:
-    """The type of just one value, which therefore need not exist at run time."""
+    """A singleton type: the value is known at compile time, and need not exist at run time."""
 
     value: Any = dataclasses.field(compare=False)
     key: object = dataclasses.field(init=False, repr=False)
@@ -97,8 +97,8 @@ NONE = Known(None)
 
 
 @dataclass(frozen=True)
-class Folded:
-    """A constant tensor. Keeping it one across loops and calls lets weights be packed."""
+class ConstantTensor:
+    """A constant tensor. It stays a constant across loops and calls, so weights can be packed."""
 
     data: Data
 
@@ -108,7 +108,7 @@ class Folded:
 
 @dataclass(frozen=True)
 class Tuple:
-    items: tuple[Kind, ...]
+    items: tuple[ScriptType, ...]
     container: type[tuple[Any, ...]] = tuple
 
     def __str__(self) -> str:
@@ -117,20 +117,20 @@ class Tuple:
 
 
 @dataclass(frozen=True)
-class Function:
+class KnownFunction:
     """One function, with the types of what it captures. A call of it is direct, or inlined."""
 
-    definition: Definition
-    items: tuple[Kind, ...]
+    definition: FunctionDefinition
+    items: tuple[ScriptType, ...]
 
     def __str__(self) -> str:
         return f"the function {self.definition.name}"
 
 
 @dataclass(frozen=True)
-class Variant:
+class DataVariant:
     definition: DataDefinition
-    arguments: tuple[Kind, ...] = ()
+    arguments: tuple[ScriptType, ...] = ()
 
     def __str__(self) -> str:
         listed = ", ".join(map(str, self.arguments))
@@ -141,7 +141,7 @@ class Variant:
 class Union:
     """A record of one of some data types. Tracing narrows it to those that can occur."""
 
-    variants: frozenset[Variant]
+    variants: frozenset[DataVariant]
 
     @property
     def is_list(self) -> bool:
@@ -152,21 +152,21 @@ class Union:
 
 
 @dataclass(frozen=True)
-class Signature:
+class FunctionType:
     """Any closure that takes and gives these stored types."""
 
-    parameters: tuple[Kind, ...]
-    result: Kind
+    parameters: tuple[ScriptType, ...]
+    result: ScriptType
 
     def __str__(self) -> str:
         return f"Callable[[{', '.join(map(str, self.parameters))}], {self.result}]"
 
 
 @dataclass(frozen=True)
-class Undecided:
-    """One of some closures that lack annotations. Their first call decides their signature."""
+class UntypedClosures:
+    """One of several closures without annotations. Their first call decides their signature."""
 
-    definitions: frozenset[Definition]
+    definitions: frozenset[FunctionDefinition]
 
     def __str__(self) -> str:
         return "a function"
@@ -180,7 +180,7 @@ class String:
 
 @dataclass(frozen=True)
 class Never:
-    """The type of no value: of code that does not return, and of the elements of `[]`."""
+    """The bottom type: that of code that does not return, and of the elements of `[]`."""
 
     def __str__(self) -> str:
         return "nothing"
@@ -190,7 +190,7 @@ NEVER = Never()
 
 
 @dataclass(frozen=True)
-class Variable:
+class TypeVariable:
     """A type parameter, in an annotation."""
 
     parameter: typing.TypeVar
@@ -199,85 +199,94 @@ class Variable:
         return self.parameter.__name__
 
 
-ObjectKind: TypeAlias = Union | Signature | Undecided | String
-Kind: TypeAlias = (
-    TensorType | Integer | Real | Known | Folded | Tuple | Function | ObjectKind | Never | Variable
+HeapType: TypeAlias = Union | FunctionType | UntypedClosures | String
+ScriptType: TypeAlias = (
+    TensorType
+    | Integer
+    | Real
+    | Known
+    | ConstantTensor
+    | Tuple
+    | KnownFunction
+    | HeapType
+    | Never
+    | TypeVariable
 )
 
 
-def ir_types(kind: Kind) -> tuple[Type, ...]:
+def ir_types(type_: ScriptType) -> tuple[Type, ...]:
     """The types of the IR values that a value takes when it is passed unboxed."""
-    if isinstance(kind, Tuple | Function):
-        return tuple(leaf for item in kind.items for leaf in ir_types(item))
-    if isinstance(kind, Known | Folded | Never):
+    if isinstance(type_, Tuple | KnownFunction):
+        return tuple(leaf for item in type_.items for leaf in ir_types(item))
+    if isinstance(type_, Known | ConstantTensor | Never):
         return ()
-    return (IntType(kind.dim) if isinstance(kind, Integer) else boxed_type(kind),)
+    return (IntType(type_.dim) if isinstance(type_, Integer) else boxed_type(type_),)
 
 
-def boxed_type(kind: Kind) -> Type:
+def boxed_type(type_: ScriptType) -> Type:
     """The type of the one IR value that a value takes in a record, or as a public input."""
-    if isinstance(kind, Integer):
-        return TensorType(BOOL if kind.is_bool else I64, ())
-    if isinstance(kind, Real):
-        return TensorType(F64 if kind.rounded_input is None else F32, ())
-    if isinstance(kind, String):
+    if isinstance(type_, Integer):
+        return TensorType(BOOL if type_.is_bool else I64, ())
+    if isinstance(type_, Real):
+        return TensorType(F64 if type_.rounded_input is None else F32, ())
+    if isinstance(type_, String):
         return TensorType(np.dtype(np.uint8), (ANY,))
-    return kind if isinstance(kind, TensorType) else OBJECT
+    return type_ if isinstance(type_, TensorType) else OBJECT
 
 
-def map_leaves(kind: Kind, change: Callable[[Kind], Kind]) -> Kind:
-    if isinstance(kind, Tuple | Function):
-        return dataclasses.replace(kind, items=tuple(map_leaves(x, change) for x in kind.items))
-    return change(kind)
+def map_leaves(type_: ScriptType, change: Callable[[ScriptType], ScriptType]) -> ScriptType:
+    if isinstance(type_, Tuple | KnownFunction):
+        return dataclasses.replace(type_, items=tuple(map_leaves(x, change) for x in type_.items))
+    return change(type_)
 
 
-def map_dims(kind: Kind, change: Callable[[Dim], Dim]) -> Kind:
-    def visit(leaf: Kind) -> Kind:
+def map_dims(type_: ScriptType, change: Callable[[Dim], Dim]) -> ScriptType:
+    def visit(leaf: ScriptType) -> ScriptType:
         if isinstance(leaf, TensorType):
             return leaf.with_shape(tuple(map(change, leaf.shape)))
         return Integer(change(leaf.dim), leaf.is_bool) if isinstance(leaf, Integer) else leaf
 
-    return map_leaves(kind, visit)
+    return map_leaves(type_, visit)
 
 
-def parts(kind: Kind) -> Iterator[Kind]:
-    """`kind`, and every type that is written inside it."""
-    yield kind
-    inner: tuple[Kind, ...] = ()
-    match kind:
+def parts(type_: ScriptType) -> Iterator[ScriptType]:
+    """`type_`, and every type that is written inside it."""
+    yield type_
+    inner: tuple[ScriptType, ...] = ()
+    match type_:
         case Tuple():
-            inner = kind.items
+            inner = type_.items
         case Union():
-            inner = tuple(argument for variant in kind.variants for argument in variant.arguments)
-        case Signature():
-            inner = (*kind.parameters, kind.result)
+            inner = tuple(argument for variant in type_.variants for argument in variant.arguments)
+        case FunctionType():
+            inner = (*type_.parameters, type_.result)
     for item in inner:
         yield from parts(item)
 
 
-def is_generic(kind: Kind) -> bool:
-    return any(isinstance(part, Variable) for part in parts(kind))
+def is_generic(type_: ScriptType) -> bool:
+    return any(isinstance(part, TypeVariable) for part in parts(type_))
 
 
-def has_floats(kind: Kind) -> bool:
-    return FLOAT in parts(kind)
+def has_floats(type_: ScriptType) -> bool:
+    return FLOAT in parts(type_)
 
 
-def map_stored(kind: Kind, change: Callable[[Kind], Kind]) -> Kind:
+def map_stored(type_: ScriptType, change: Callable[[ScriptType], ScriptType]) -> ScriptType:
     """Like `map_leaves`, but it also goes into the type arguments of data types."""
 
-    def visit(leaf: Kind) -> Kind:
+    def visit(leaf: ScriptType) -> ScriptType:
         if not isinstance(leaf, Union):
             return change(leaf)
         variants = (
-            Variant(variant.definition, tuple(map_stored(x, change) for x in variant.arguments))
+            DataVariant(variant.definition, tuple(map_stored(x, change) for x in variant.arguments))
             for variant in leaf.variants
         )
         return Union(frozenset(variants))
 
-    return map_leaves(kind, visit)
+    return map_leaves(type_, visit)
 
 
-def without_sizes(kind: Kind) -> Kind:
-    """An annotation as a stored type."""
-    return map_dims(kind, lambda dim: dim if isinstance(dim, int) or is_any(dim) else ANY)
+def without_sizes(type_: ScriptType) -> ScriptType:
+    """Makes an annotation a stored type, by replacing its named sizes with `ANY`."""
+    return map_dims(type_, lambda dim: dim if isinstance(dim, int) or is_any(dim) else ANY)

@@ -1,4 +1,4 @@
-"""`x += y` and its relatives. `aliasing` checks that rebinding `x` is as good as changing it."""
+"""Augmented assignment. It rebinds its target, and `aliasing` checks that Python would agree."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lissom.errors import CompileError
 from lissom.frontend.script.aliasing.observations import Category, category
 from lissom.frontend.script.expressions import evaluate, iterable, operate
 from lissom.frontend.script.frame import Frame, Variables
-from lissom.frontend.script.values import Value, default_dtype, describe, is_narrowed
+from lissom.frontend.script.values import Value, default_dtype, describe, is_demoted
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.shaping import view
 
@@ -20,21 +20,21 @@ def updated(frame: Frame, statement: ast.AugAssign, variables: Variables) -> Val
     """The new value of the statement's target."""
     old = evaluate(frame, statement.target, variables)
     new = operate(frame, statement.op, old, iterable(frame, statement.value, variables))
-    observations, kind = frame.program.observations, category(old)
-    if kind in (Category.VECTOR, Category.MATRIX):
+    observations, memory = frame.program.observations, category(old)
+    if memory in (Category.VECTOR, Category.MATRIX):
         new = _as_stored_in(old, new, statement)
-    if kind not in (Category.IMMUTABLE, Category.CONTAINER):
+    if memory not in (Category.IMMUTABLE, Category.CONTAINER):
         # Whether a scalar is an array, which keeps its type, is only found out later.
-        retypes = kind is Category.SCALAR and (new.dtype, new.shape) != (default_dtype(old), ())
+        retypes = memory is Category.SCALAR and (new.dtype, new.shape) != (default_dtype(old), ())
         observations.in_place[statement] = observations.in_place.get(statement, False) or retypes
     observations.value(statement, new)
     return new
 
 
 def _as_stored_in(old: Tensor | np.ndarray, new: Tensor, statement: ast.AugAssign) -> Tensor:
-    """NumPy writes the result into the array, which keeps its dtype and shape."""
+    """Converts `new` to the dtype and shape of `old`, as NumPy does when it writes in place."""
     dtype, name = default_dtype(old), ast.unparse(statement.target)
-    if (dtype, new.dtype) == (F32, F64) and is_narrowed(old):
+    if (dtype, new.dtype) == (F32, F64) and is_demoted(old):
         dtype = F64
     # An f32 array may be float64 in NumPy, so whether NumPy would round the result is unknown.
     fits = np.can_cast(new.dtype, dtype, "same_kind") and (dtype, new.dtype) != (F32, F64)

@@ -24,8 +24,8 @@ from lissom.compiler.ops import Sizes
 from lissom.compiler.sym import Dim, Expr
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.script import types
-from lissom.frontend.script.definitions import Definition
-from lissom.frontend.script.types import Kind, ListLiteral, ObjectKind
+from lissom.frontend.script.definitions import FunctionDefinition
+from lissom.frontend.script.types import HeapType, ListLiteral, ScriptType
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.sizes import fit_for_kernel, read_elements
 from lissom.frontend.tensors.tensor import constant, emit
@@ -44,8 +44,8 @@ class Int:
 
     dim: Expr
     is_bool: bool = False
-    carrier: ir.Value | None = field(default=None, compare=False)
-    """The IR value that it arrived in. Handing on that very value keeps a call a tail call."""
+    ir_value: ir.Value | None = field(default=None, compare=False)
+    """The IR value that it arrived in. Returning that same value keeps a call a tail call."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ class Float:
 
     scalar: Tensor
     rounded_input: str | None = None
-    """The public input that it is, if `scalar` holds that in f32: see `Float64Needed`."""
+    """The name of the public input, if `scalar` is that input in f32: see `Float64Needed`."""
 
 
 class Float64Needed(Exception):  # noqa: N818
@@ -65,17 +65,17 @@ class Float64Needed(Exception):  # noqa: N818
 
 
 @dataclass(frozen=True, eq=False)
-class Narrowed(Tensor):
+class DemotedTensor(Tensor):
     """An f32 tensor that is float64 in NumPy: see `arrays.precision`."""
 
     wide: Tensor
 
 
 @dataclass(frozen=True, eq=False)
-class Boxed:
+class HeapObject:
     """An object on the VM's heap: a data value, a string or a closure."""
 
-    type: ObjectKind
+    type: HeapType
     value: ir.Value
 
 
@@ -83,7 +83,7 @@ class Boxed:
 class Closure:
     """A function that is known at compile time, with the variables that it captures."""
 
-    definition: Definition
+    definition: FunctionDefinition
     captured: tuple[Value, ...] = ()
 
 
@@ -96,11 +96,11 @@ def boolean(condition: Dim) -> bool | Int:
 
 
 def from_python(item: object) -> Value:
-    """A captured Python object as a value."""
+    """Converts NumPy's scalars, lists and tuples to their form as values."""
     if isinstance(item, np.float64 | np.str_):
         return item.item()
     if isinstance(item, np.generic):
-        # Unlike a Python number, it has a say in promotion. Unlike an array, it never changes.
+        # A read-only array: it takes part in promotion like an array, but is immutable.
         return np.broadcast_to(item, ())
     is_subclass = isinstance(item, np.ndarray) and type(item) is not np.ndarray
     if is_subclass and isinstance(item, np.ma.MaskedArray | np.matrix):
@@ -127,7 +127,7 @@ def is_sequence(value: Value) -> bool:
 
 
 def is_record(value: Value) -> bool:
-    return isinstance(value, Boxed) and isinstance(value.type, types.Union)
+    return isinstance(value, HeapObject) and isinstance(value.type, types.Union)
 
 
 def is_list(value: Value) -> bool:
@@ -135,16 +135,16 @@ def is_list(value: Value) -> bool:
     return is_record(value) and value.type.is_list
 
 
-def is_narrowed(value: Value) -> bool:
+def is_demoted(value: Value) -> bool:
     """Whether it is an array that NumPy has in float64, and that counts as f32 by default."""
-    return isinstance(value, Narrowed) or (
+    return isinstance(value, DemotedTensor) or (
         isinstance(value, np.ndarray) and value.dtype.newbyteorder("=") == F64
     )
 
 
 @contextlib.contextmanager
 def wide_floats() -> Iterator[None]:
-    """Meanwhile the default dtype of floats is NumPy's."""
+    """Makes float64 the default dtype of floats, as in NumPy, within the block."""
     token = _DEFAULT_FLOAT.set(F64)
     try:
         yield
@@ -154,7 +154,7 @@ def wide_floats() -> Iterator[None]:
 
 def default_dtype(value: Value) -> DType:
     """The dtype of a numeric value by itself. A float, or an array of float64, is f32."""
-    if isinstance(value, Float | float) or is_narrowed(value):
+    if isinstance(value, Float | float) or is_demoted(value):
         return _DEFAULT_FLOAT.get()
     if isinstance(value, Tensor):
         return value.dtype
@@ -171,7 +171,7 @@ def as_tensor(tracer: Tracer, value: Value, dtype: DType | None = None) -> Tenso
     if not is_numeric(value):
         raise CompileError(f"expected a tensor or a number, not {describe(value)}")
     dtype = default_dtype(value) if dtype is None else dtype
-    if isinstance(value, Narrowed):
+    if isinstance(value, DemotedTensor):
         return Tensor(tracer, value.value) if dtype == F32 else value.wide.astype(dtype)
     if isinstance(value, Tensor):
         return value.astype(dtype)
@@ -220,9 +220,9 @@ def truth(tracer: Tracer, value: Value) -> Dim:
     raise CompileError(f"{describe(value)} is neither true nor false")
 
 
-def kind_of(value: Value) -> Kind:
+def type_of(value: Value) -> ScriptType:
     match value:
-        case Narrowed(rank=0):
+        case DemotedTensor(rank=0):
             # A scalar costs nothing to keep in float64.
             number = scalar_of(value.wide.value)
             return types.FLOAT if number is None else types.Known(number)
@@ -230,15 +230,15 @@ def kind_of(value: Value) -> Kind:
             return types.Real(value.rounded_input)
         case Tensor():
             op = value.value.op
-            return types.Folded(op.data) if isinstance(op, Constant) else value.type
+            return types.ConstantTensor(op.data) if isinstance(op, Constant) else value.type
         case Int():
             return types.Integer(value.dim, value.is_bool)
-        case Boxed():
+        case HeapObject():
             return value.type
         case Closure():
-            return types.Function(value.definition, tuple(map(kind_of, value.captured)))
+            return types.KnownFunction(value.definition, tuple(map(type_of, value.captured)))
         case tuple():
-            return types.Tuple(tuple(map(kind_of, value)), type(value))
+            return types.Tuple(tuple(map(type_of, value)), type(value))
     return types.NEVER if value is types.NEVER else types.Known(value)
 
 
@@ -247,4 +247,4 @@ def describe(value: Value) -> str:
     if isinstance(value, tuple):
         listed = ", ".join(map(describe, value))
         return f"[{listed}]" if isinstance(value, ListLiteral) else f"({listed})"
-    return str(value.type if isinstance(value, Tensor) else kind_of(value))
+    return str(value.type if isinstance(value, Tensor) else type_of(value))

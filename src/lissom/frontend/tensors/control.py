@@ -24,11 +24,11 @@ from lissom.frontend.tensors.tracer import ShapeError, Tracer, UnsupportedShapeE
 
 Branch: TypeAlias = Callable[[], Sequence[Item]]
 Step: TypeAlias = Callable[[Dim, Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]
-"""From a step's number and the states, the next states and one row of each stacked result."""
+"""Maps the step number and the states to the next states and a row of each stacked result."""
 
 
 def cond(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
-    """`choose` for branches that give tensors of the same ranks."""
+    """Like `choose`, for branches that return tensors of the same ranks."""
     [holds] = read_elements(reshape(condition, ()))
     return only_tensors(
         choose(condition.tracer, holds, then, otherwise), "a result of the branches"
@@ -36,7 +36,7 @@ def cond(condition: Tensor, then: Branch, otherwise: Branch) -> list[Tensor]:
 
 
 def choose(tracer: Tracer, holds: Dim, then: Branch, otherwise: Branch) -> list[Item]:
-    """A branch that is invalid for the shapes at hand is an error only if it is taken."""
+    """Builds an `If`. A branch with a `ShapeError` becomes an error only if it is taken."""
     if isinstance(holds, int):
         return list(then() if holds else otherwise())
     first, second = _trace(tracer, then), _trace(tracer, otherwise)
@@ -60,7 +60,7 @@ def choose(tracer: Tracer, holds: Dim, then: Branch, otherwise: Branch) -> list[
 
 
 def for_each_rank(tracer: Tracer, x: Boxed, use: Callable[[Tensor], Sequence[Item]]) -> list[Item]:
-    """What `use` gives for the tensor in `x`. It is traced once for each rank that `x` may have."""
+    """Applies `use` to the tensor in `x`, tracing it once for each rank that `x` may have."""
     rank = Symbol(tracer.fresh_name())
     tracer.builder.emit_node(ReadTag(rank), [x.box])
 
@@ -72,7 +72,7 @@ def for_each_rank(tracer: Tracer, x: Boxed, use: Callable[[Tensor], Sequence[Ite
         except UnsupportedError as error:
             raise UnsupportedShapeError(str(error)) from error
         except CompileError as error:
-            # Attributes that suit another rank, say.
+            # The operator's attributes may only be valid for another rank.
             raise ShapeError(str(error)) from error
 
     def among(partial: PartialShape, *others: PartialShape) -> Sequence[Item]:
@@ -109,14 +109,14 @@ def _inlined(tracer: Tracer, arm: OpenBlock[Sequence[Item]]) -> list[Item]:
 def scan(
     tracer: Tracer, count: Dim, states: Sequence[Tensor], body: Step, *, reverse: bool = False
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """The last states, whose types `body` must keep, and the stacked rows."""
+    """Builds a `Scan`, whose `body` must keep the states' types. Returns states and stacks."""
     step = sym.index_symbol(tracer.fresh_name(), count)
     params = [Tensor(tracer, Value(state.type)) for state in states]
     builder = tracer.builder.nested()
     with tracer.inside(builder):
-        following, rows = body(step, params)
+        next_states, rows = body(step, params)
     op = Scan(step, count, tuple(row.type for row in rows), reverse)
-    block = builder.finish([x.value for x in params], [x.value for x in (*following, *rows)])
+    block = builder.finish([x.value for x in params], [x.value for x in (*next_states, *rows)])
     values = tracer.builder.emit_node(op, [state.value for state in states], [block])
     results = [Tensor(tracer, value) for value in values]
     return results[: len(states)], results[len(states) :]

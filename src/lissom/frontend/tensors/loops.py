@@ -26,20 +26,20 @@ from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import Tracer
 
 Body: TypeAlias = Callable[[Dim, Sequence[Tensor]], tuple[Dim, Sequence[Tensor], Sequence[Tensor]]]
-"""From a step's number and the states: the condition to go on, the next states, and the rows."""
+"""Maps the step number and the states to: whether to continue, the next states, and the rows."""
 ItemBody: TypeAlias = Callable[[Dim, Sequence[Item]], tuple[Dim, Sequence[Item], Sequence[Tensor]]]
 
 
 @dataclass(frozen=True)
-class _Step:
+class _TracedBody:
     """A traced body, whose builder is still open."""
 
     builder: Builder
     number: Symbol
-    items: Sequence[ItemType]
+    state_types: Sequence[ItemType]
     states: Sequence[Value]
-    goes_on: Dim
-    following: Sequence[Value]
+    continues: Dim
+    next_states: Sequence[Value]
     rows: Sequence[Value]
     varying: frozenset[Symbol]
     """The symbols that may differ from step to step."""
@@ -51,7 +51,7 @@ class _Step:
 def loop(
     tracer: Tracer, limit: Dim | None, starts: Dim, states: Sequence[Tensor], body: Body
 ) -> tuple[list[Tensor], list[Tensor]]:
-    """`iterate` for states that are tensors, and keep their ranks."""
+    """Like `iterate`, for states that are tensors and keep their ranks."""
     subject = "a state of the loop"
     last, stacks = iterate(
         tracer, limit, starts, states, lambda number, now: body(number, only_tensors(now, subject))
@@ -62,30 +62,31 @@ def loop(
 def iterate(
     tracer: Tracer, limit: Dim | None, starts: Dim, states: Sequence[Item], body: ItemBody
 ) -> tuple[list[Item], list[Tensor]]:
-    """The last states and the stacked rows, after at most `limit` steps, and none unless `starts`.
+    """Runs `body` at most `limit` times, or never if `starts` is 0.
 
-    A row has one shape in all steps. With no step, its sizes that depend on the step are 0.
+    Returns the last states and the stacked rows. A row must have the same shape in all steps. If
+    no step runs, its sizes that depend on the step are 0.
     """
     mark = len(tracer.functions)
     step = _trace(tracer, states, body)
-    items, types = step.items, types_of([*step.states, *step.rows])
-    is_steady = all(
+    state_types, types = step.state_types, types_of([*step.states, *step.rows])
+    has_fixed_shapes = all(
         isinstance(type_, TensorType) and not any(map(step.varies, type_.dims)) for type_ in types
     )
-    if limit is None or step.goes_on != 1 or not is_steady:
-        first = item_types.flatten(tracer, items, states)
+    if limit is None or step.continues != 1 or not has_fixed_shapes:
+        first = item_types.flatten(tracer, state_types, states)
         last, stacks = _as_tail_calls(tracer, limit, starts, first, step)
-        return item_types.rebuild(tracer, items, last), stacks
+        return item_types.rebuild(tracer, state_types, last), stacks
 
     def flat(given: Sequence[Item]) -> list[Tensor]:
-        return [Tensor(tracer, value) for value in item_types.flatten(tracer, items, given)]
+        return [Tensor(tracer, value) for value in item_types.flatten(tracer, state_types, given)]
 
     def rebuilt(tensors: Sequence[Tensor]) -> list[Item]:
-        return item_types.rebuild(tracer, items, [x.value for x in tensors])
+        return item_types.rebuild(tracer, state_types, [x.value for x in tensors])
 
     def counted(number: Dim, now: Sequence[Tensor]) -> tuple[list[Tensor], Sequence[Tensor]]:
-        _, following, rows = body(number, rebuilt(now))
-        return flat(following), rows
+        _, next_states, rows = body(number, rebuilt(now))
+        return flat(next_states), rows
 
     del tracer.functions[mark:]
     count = checked_size(tracer, sym.minimum(sym.maximum(limit, 0), sym.MAX_SIZE) * starts)
@@ -93,62 +94,75 @@ def iterate(
     return rebuilt(final), stacks
 
 
-def _trace(tracer: Tracer, first: Sequence[Item], body: ItemBody) -> _Step:
-    """Traces `body` again, with wider items and types, until the states fit."""
+def _trace(tracer: Tracer, first: Sequence[Item], body: ItemBody) -> _TracedBody:
+    """Traces `body` with ever wider types of states, until those reach a fixed point."""
 
-    def first_types(items: Sequence[ItemType]) -> tuple[Type, ...]:
+    def first_types(state_types: Sequence[ItemType]) -> tuple[Type, ...]:
         with tracer.dry_run():
-            return types_of(item_types.flatten(tracer, items, first))
+            return types_of(item_types.flatten(tracer, state_types, first))
 
-    items, mark = [ItemType.of(x) for x in first], len(tracer.functions)
-    types = first_types(items)
-    changing: set[Symbol] = set()
+    state_types, mark = [ItemType.of(x) for x in first], len(tracer.functions)
+    types = first_types(state_types)
+    generalized: set[Symbol] = set()
     while True:
         del tracer.functions[mark:]
         builder, number = tracer.builder.nested(), Symbol(tracer.fresh_name())
         states = [Value(type_) for type_ in types]
         with tracer.inside(builder):
-            goes_on, following, rows = body(number, item_types.rebuild(tracer, items, states))
-            varying = frozenset({number, *changing, *bound_in(builder)})
-            wider = [a | ItemType.of(x, varying) for a, x in zip(items, following, strict=True)]
-            after = item_types.flatten(tracer, wider, following)
-        if first_types(wider) != first_types(items):
-            items, types = wider, first_types(wider)
+            continues, next_states, rows = body(
+                number, item_types.rebuild(tracer, state_types, states)
+            )
+            varying = frozenset({number, *generalized, *bound_in(builder)})
+            wider = [
+                a | ItemType.of(x, varying) for a, x in zip(state_types, next_states, strict=True)
+            ]
+            after = item_types.flatten(tracer, wider, next_states)
+        if first_types(wider) != first_types(state_types):
+            state_types, types = wider, first_types(wider)
             continue
-        joined, symbols = join_types(tracer, types, types_of(after), changing)
-        if (wider, joined) == (items, types):
+        joined, symbols = join_types(tracer, types, types_of(after), generalized)
+        if (wider, joined) == (state_types, types):
             stacked = [row.value for row in rows]
-            return _Step(builder, number, items, states, goes_on, after, stacked, varying)
-        items, types = wider, joined
-        changing.update(symbols)
+            return _TracedBody(
+                builder, number, state_types, states, continues, after, stacked, varying
+            )
+        state_types, types = wider, joined
+        generalized.update(symbols)
 
 
 def _as_tail_calls(
-    tracer: Tracer, limit: Dim | None, starts: Dim, first: Sequence[Value], step: _Step
+    tracer: Tracer, limit: Dim | None, starts: Dim, first: Sequence[Value], step: _TracedBody
 ) -> tuple[list[Value], list[Tensor]]:
-    """A function that calls itself. It keeps each row in a list, and the sizes of the last ones."""
+    """Builds the loop as a tail-recursive function.
+
+    It collects the rows in linked lists, and carries the latest rows' sizes to stack them later.
+    """
     row_sizes = [dim for row in step.rows for dim in row.shape if step.varies(dim)]
-    go = Value(IntType(Symbol(tracer.fresh_name(), 0, 1)))
+    flag = Value(IntType(Symbol(tracer.fresh_name(), 0, 1)))
     lists = [Value(OBJECT) for _ in step.rows]
     sizes = [Value(IntType(Symbol(tracer.fresh_name()))) for _ in row_sizes]
     carried = [Value(IntType(step.number)), *step.states, *lists, *sizes]
-    own = {s for s in symbols_in(types_of(carried)) if s in step.varying} | {*_dims(sizes)}
+    local = {s for s in symbols_in(types_of(carried)) if s in step.varying} | {*_dims(sizes)}
 
     def fresh_results() -> tuple[tuple[Type, ...], tuple[Symbol, ...]]:
-        names = {s: Symbol(tracer.fresh_name()) for s in symbols_in(types_of(carried)) if s in own}
+        names = {
+            s: Symbol(tracer.fresh_name()) for s in symbols_in(types_of(carried)) if s in local
+        }
         return map_dims(types_of(carried), lambda d: sym.substitute(d, names)), (*names.values(),)
 
     inner = step.builder
-    onward = [
-        *_integers(inner, [step.goes_on, step.number + 1]),
-        *step.following,
+    next_arguments = [
+        *_integers(inner, [step.continues, step.number + 1]),
+        *step.next_states,
         *(inner.emit(Construct(0), *cell) for cell in zip(step.rows, lists, strict=True)),
         *_integers(inner, row_sizes),
     ]
-    [condition] = _dims([go])
+    [condition] = _dims([flag])
     if limit is not None:
         condition *= sym.at_least(limit - 1, step.number)
-    values, symbols = _captures(inner.finish([go, *carried], onward), limit, {*own, *_dims([go])})
+    values, symbols = _captures(
+        inner.finish([flag, *carried], next_arguments), limit, {*local, *_dims([flag])}
+    )
     invariants = [value for value in values if not isinstance(value.op, Constant | MakeInt)]
     name = f"loop.{tracer.fresh_name().lstrip('?')}"
 
@@ -156,10 +170,12 @@ def _as_tail_calls(
         inputs = [*arguments, *invariants, *_integers(builder, symbols)]
         return builder.emit_node(Call(*fresh_results(), function=name), inputs)
 
-    branches = [inner.finish((), call(inner, onward)), Block((), (), tuple(carried))]
+    branches = [inner.finish((), call(inner, next_arguments)), Block((), (), tuple(carried))]
     choice = Node(If(*fresh_results(), condition=condition), (), branches)
-    params = [go, *carried, *invariants, *(Value(IntType(symbol)) for symbol in symbols)]
-    tracer.functions.append(_closed(name, Block(tuple(params), (choice,), choice.outputs)))
+    params = [flag, *carried, *invariants, *(Value(IntType(symbol)) for symbol in symbols)]
+    tracer.functions.append(
+        _closure_converted(name, Block(tuple(params), (choice,), choice.outputs))
+    )
 
     builder = tracer.builder
     empty = [builder.emit(Construct(0)) for _ in lists]
@@ -170,22 +186,22 @@ def _as_tail_calls(
     stacks = []
     for row, cells in zip(step.rows, lists, strict=True):
         shape = tuple([next(last_sizes) if step.varies(dim) else dim for dim in row.shape])
-        stacks.append(_stack(tracer, cells, _dims([count])[0], row.tensor.with_shape(shape)))
+        stacks.append(_stack_rows(tracer, cells, _dims([count])[0], row.tensor.with_shape(shape)))
     return states, stacks
 
 
-def _captures(block: Block, limit: Dim | None, own: set[Dim]) -> tuple[list[Value], list[Symbol]]:
+def _captures(block: Block, limit: Dim | None, local: set[Dim]) -> tuple[list[Value], list[Symbol]]:
     """The values and symbols that `block` takes from the code around it."""
     nodes, values = list(block.walk()), block.captures()
     bound = {symbol for node in nodes for symbol in node.op.binds}
     bound |= {node.op.step for node in nodes if isinstance(node.op, Scan)}
     types = types_of([*block.params, *values, *block.results])
     used = symbols_in((limit, *types, *(node.op for node in nodes)))
-    return list(values), [symbol for symbol in used if symbol not in bound and symbol not in own]
+    return list(values), [symbol for symbol in used if symbol not in bound and symbol not in local]
 
 
-def _closed(name: str, block: Block) -> Function:
-    """A function in which outer values have become parameters, and those without inputs its own."""
+def _closure_converted(name: str, block: Block) -> Function:
+    """Makes a function of `block`: outer values become parameters, and constants are copied in."""
     constants = {value: Node(value.op, ()) for value in block.captures() if value.op is not None}
     params = {value: Value(value.type) for value in block.params}
     new = {**params, **{value: node.output for value, node in constants.items()}}
@@ -194,8 +210,8 @@ def _closed(name: str, block: Block) -> Function:
     return Function(name, prune(whole), public=False)
 
 
-def _stack(tracer: Tracer, cells: Value, count: Dim, row: TensorType) -> Tensor:
-    """The `count` rows of a list that holds the last one first."""
+def _stack_rows(tracer: Tracer, cells: Value, count: Dim, row: TensorType) -> Tensor:
+    """Stacks the `count` rows of a linked list, whose head is the last row."""
     builder, rest = tracer.builder.nested(), Value(OBJECT)
     sizes = tuple(dim if isinstance(dim, int) else Symbol(tracer.fresh_name()) for dim in row.shape)
     unpack = Unpack((row.with_shape(sizes), OBJECT), tuple(symbols_in(sizes)))

@@ -1,7 +1,7 @@
-"""Refuses an augmented assignment whose change Python would show through another name.
+"""Alias analysis: refuses a `+=` whose effect Python would show through another name.
 
 Compiled values never change, so `x += y` rebinds `x`, whereas Python changes an array or a list in
-place. The two agree as long as nothing else reads the old value afterwards. The tracer records what
-each expression was in `observations`. `check` then interprets the program once more, over the sets
-in `sharing`, which tell what may lie in the same memory.
+place. The two agree as long as nothing else reads the old value afterwards. The tracer records each
+expression's category in `observations`. `check` and `evaluation` then interpret the program
+abstractly, over the domain in `sharing`, which tells what may share memory.
 """

@@ -1,4 +1,4 @@
-"""Follows the flow of memory through statements and calls."""
+"""The abstract interpreter for statements and calls."""
 
 from __future__ import annotations
 
@@ -11,18 +11,26 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 from lissom.frontend.script.aliasing import sharing
 from lissom.frontend.script.aliasing.evaluation import CAPTURED, Evaluator
 from lissom.frontend.script.aliasing.observations import ARRAYS, Category, Observations
-from lissom.frontend.script.aliasing.sharing import NOTHING, Memory, Outside, Overwritten, State
-from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.aliasing.sharing import (
+    NOTHING,
+    Memory,
+    Overwritten,
+    OwnedOutside,
+    State,
+)
+from lissom.frontend.script.definitions import FunctionDefinition
 from lissom.frontend.script.flow import has_star
 from lissom.frontend.script.program import PathEnds
 from lissom.frontend.script.source import Location
 
-_INPUT = Outside("the caller's")
+_INPUT = OwnedOutside("the caller's")
 _RESULT = "result"
 
 
 def refuse_visible_updates(
-    entries: Sequence[Definition], observations: Observations, closures: Sequence[Definition]
+    entries: Sequence[FunctionDefinition],
+    observations: Observations,
+    closures: Sequence[FunctionDefinition],
 ) -> None:
     """`closures` are the functions that a call may choose among at run time."""
     if not observations.in_place:
@@ -42,7 +50,7 @@ def refuse_visible_updates(
 class _Calls:
     """Summarises each function for each way in which its arguments share memory."""
 
-    def __init__(self, observations: Observations, closures: Sequence[Definition]) -> None:
+    def __init__(self, observations: Observations, closures: Sequence[FunctionDefinition]) -> None:
         self._observations, self._closures = observations, closures
         self._summaries: dict[Hashable, State | None] = {}
         self._visited: set[Hashable] = set()
@@ -53,7 +61,9 @@ class _Calls:
         changed, self._changed, self._visited = self._changed, False, set()
         return changed
 
-    def call(self, callee: Definition, arguments: State, caller: State) -> tuple[Memory, State]:
+    def call(
+        self, callee: FunctionDefinition, arguments: State, caller: State
+    ) -> tuple[Memory, State]:
         """The result, and the caller's state after the call."""
         names = sharing.holders(arguments)
         summary = self._summary(callee, sharing.renamed(arguments, names), set(names.values()))
@@ -71,8 +81,10 @@ class _Calls:
         )
         return result, caller
 
-    def _summary(self, callee: Definition, arguments: State, tokens: set[sharing.Tokens]) -> State:
-        """The result, and for each of the arguments' `tokens` what has become of it."""
+    def _summary(
+        self, callee: FunctionDefinition, arguments: State, tokens: set[sharing.Tokens]
+    ) -> State:
+        """The function's result, and the final state of each of the arguments' `tokens`."""
         key = (callee, frozenset(arguments.items()))
         if key not in self._visited:
             self._visited.add(key)

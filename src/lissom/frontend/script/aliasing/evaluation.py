@@ -1,4 +1,4 @@
-"""Finds the memory that the value of an expression may refer to."""
+"""The abstract interpreter for expressions: finds the memory that a value may refer to."""
 
 from __future__ import annotations
 
@@ -12,16 +12,16 @@ from lissom.frontend.script.aliasing import sharing
 from lissom.frontend.script.aliasing.observations import (
     ARRAYS,
     Category,
-    Item,
+    DisjointViews,
+    ItemAt,
     Observations,
-    Pieces,
-    Source,
+    Provenance,
 )
 from lissom.frontend.script.aliasing.sharing import (
     NOTHING,
     Memory,
-    Outside,
     Overwritten,
+    OwnedOutside,
     State,
     anything,
     container,
@@ -29,28 +29,28 @@ from lissom.frontend.script.aliasing.sharing import (
     union,
 )
 from lissom.frontend.script.comprehensions import Comprehension
-from lissom.frontend.script.definitions import Definition
+from lissom.frontend.script.definitions import FunctionDefinition
 from lissom.frontend.script.flow import has_star
 from lissom.frontend.script.program import PathEnds
 
 T = TypeVar("T")
 
-CAPTURED = Outside("a global, a captured or a default value")
+CAPTURED = OwnedOutside("a global, a captured or a default value")
 _CAPTURED_VALUE = anything(frozenset([CAPTURED]))
 
 
 @dataclass
 class Evaluator:
-    """A value that waits for its use is kept in `state` under its node, like a variable.
+    """Keeps each pending operand in `state`, keyed by its node, as if it were a variable.
 
-    So whatever overwrites it meanwhile marks it, and renaming tokens covers it.
+    An in-place update then marks it like any other alias, and renaming tokens covers it too.
     """
 
-    definition: Definition
+    definition: FunctionDefinition
     state: State
     observations: Observations
-    closures: Sequence[Definition]
-    call: Callable[[Definition, State, State], tuple[Memory, State]]
+    closures: Sequence[FunctionDefinition]
+    call: Callable[[FunctionDefinition, State, State], tuple[Memory, State]]
 
     def attempt(self, path: Callable[[], object]) -> State | None:
         """The state after `path`, which runs on a copy of this one."""
@@ -73,7 +73,7 @@ class Evaluator:
         self.resume([self.attempt(path) for path in paths])
 
     def repeat(self, iteration: Callable[[], object]) -> None:
-        """Covers any number of iterations."""
+        """Iterates to a fixed point, which covers any number of iterations."""
         before = None
         while self.state != before:
             before = self.state
@@ -110,7 +110,7 @@ class Evaluator:
         return self._categories(node) == {Category.MATRIX}
 
     def _refined(self, node: ast.expr, memory: Memory) -> Memory:
-        """Without what the value cannot refer to, because of what it is."""
+        """Removes what a value of this category cannot refer to."""
         categories = self._categories(node)
         if not categories:
             return memory
@@ -132,7 +132,7 @@ class Evaluator:
         match node:
             case ast.Name(name):
                 meaning = self.definition.resolve(name)
-                if isinstance(meaning, Definition):
+                if isinstance(meaning, FunctionDefinition):
                     return self.closure(meaning)
                 return _CAPTURED_VALUE if meaning is None else self.state.get(meaning, NOTHING)
             case ast.Lambda():
@@ -171,7 +171,7 @@ class Evaluator:
         self.either(*(partial(run, case) for case in cases))
         return self.state.pop(node)
 
-    def closure(self, definition: Definition) -> Memory:
+    def closure(self, definition: FunctionDefinition) -> Memory:
         defaults = self.evaluate_all(list(definition.captured_defaults.values()))
         return container([*(self.state.get(x, NOTHING) for x in definition.captures), *defaults])
 
@@ -187,52 +187,61 @@ class Evaluator:
             self.push(operand)
         for operand in operands:
             self.read(operand)
-        sources = list(self.observations.of[node].sources)
-        if Source.ANY_CLOSURE in sources:
-            sources = [x for x in (*sources, *self.closures) if x is not Source.ANY_CLOSURE]
-        result = self._merge(node, sources, lambda source: self._from(source, node, operands))
+        provenances = list(self.observations.of[node].provenances)
+        if Provenance.ANY_CLOSURE in provenances:
+            provenances = [
+                x for x in (*provenances, *self.closures) if x is not Provenance.ANY_CLOSURE
+            ]
+        result = self._merge(
+            node, provenances, lambda provenance: self._from(provenance, node, operands)
+        )
         for operand in operands:
             del self.state[operand]
         return result
 
     def _from(
-        self, source: Source | Item | Pieces | Definition, node: ast.expr, operands: list[ast.expr]
+        self,
+        provenance: Provenance | ItemAt | DisjointViews | FunctionDefinition,
+        node: ast.expr,
+        operands: list[ast.expr],
     ) -> Memory:
-        if isinstance(source, Definition):
+        if isinstance(provenance, FunctionDefinition):
             assert isinstance(node, ast.Call)
-            return self._call(source, node, *(self.state[operand] for operand in operands))
+            return self._call(provenance, node, *(self.state[operand] for operand in operands))
         if isinstance(node, ast.Call) and operands[0] is node.func:
             operands = operands[1:]
         values = [self.state[operand] for operand in operands]
-        match source:
-            case Item(position):
+        match provenance:
+            case ItemAt(position):
                 return values[0].item(position)
-            case Pieces(count):
+            case DisjointViews(count):
                 return container(self.rows(operands[0], count), new_tokens())
-            case Source.COPY if any(value.own for value in values):
+            case Provenance.COPY if any(value.own for value in values):
                 return Memory(new_tokens())
-            case Source.COMPUTED | Source.COPY:
+            case Provenance.COMPUTED | Provenance.COPY:
                 return self.computed(node)
-            case Source.CREATED:
+            case Provenance.CREATED:
                 return Memory(new_tokens())
-            case Source.PAIR:
+            case Provenance.PAIR:
                 return container([Memory(new_tokens()), Memory(new_tokens())])
-            case Source.VIEW:
+            case Provenance.VIEW:
                 return Memory(new_tokens().union(*(value.own for value in values)))
-            case Source.START:
+            case Provenance.START:
                 return Memory(values[-1].own | self.computed(node).own)
-            case Source.CAPTURED:
+            case Provenance.CAPTURED:
                 return _CAPTURED_VALUE
-            case Source.ELEMENTS | Source.ZIP | Source.ENUMERATE:
+            case Provenance.ELEMENTS | Provenance.ZIP | Provenance.ENUMERATE:
                 return Memory(new_tokens(), _contents(values))
-            case Source.RECORD if isinstance(node, ast.Call) and _is_plain(node):
+            case Provenance.RECORD if isinstance(node, ast.Call) and _is_plain(node):
                 return container(values)
         tokens = frozenset().union(*(value.tokens for value in values))
-        if source is Source.CELL:
+        if provenance is Provenance.CELL:
             return Memory(new_tokens(), tokens)
         return Memory(tokens | self.computed(node).own, tokens)
 
-    def _call(self, callee: Definition, node: ast.Call, closure: Memory, *values: Memory) -> Memory:
+    def _call(
+        self, callee: FunctionDefinition, node: ast.Call, closure: Memory, *values: Memory
+    ) -> Memory:
         names = [parameter.arg for parameter in callee.parameters]
         if has_star(node.args):
             given = dict.fromkeys(names, union([*values, closure.item()]))
@@ -243,7 +252,9 @@ class Evaluator:
             given = dict(zip([*names[: len(node.args)], *keywords], values, strict=True))
         return self._enter(callee, closure, given)
 
-    def _enter(self, callee: Definition, closure: Memory, given: dict[str, Memory]) -> Memory:
+    def _enter(
+        self, callee: FunctionDefinition, closure: Memory, given: dict[str, Memory]
+    ) -> Memory:
         held = [*callee.captures, *map(callee.variable, callee.captured_defaults)]
         arguments: State = {callee.variable(p.arg): _CAPTURED_VALUE for p in callee.parameters}
         arguments.update(zip(held, closure.unpacked(len(held)), strict=True))
@@ -252,7 +263,7 @@ class Evaluator:
         return result
 
     def rows(self, node: ast.expr, count: int) -> list[Memory]:
-        """Parts of a waiting array that overlap neither each other nor the rest of it."""
+        """Splits a pending array into parts that overlap neither each other nor the rest of it."""
         whole = self.read(node)
         marks = whole.own - sharing.without_marks(whole.own)
         parts = [new_tokens() for _ in range(count)]
@@ -262,11 +273,11 @@ class Evaluator:
 
     def _zipped(self, node: ast.expr) -> list[ast.expr | None]:
         """The iterables of a `zip`, with None for the counter of an `enumerate`."""
-        sources = list(self.observations.of[node].sources)
+        provenances = list(self.observations.of[node].provenances)
         if isinstance(node, ast.Call) and node.args and not has_star(node.args):
-            if sources == [Source.ENUMERATE]:
+            if provenances == [Provenance.ENUMERATE]:
                 return [None, node.args[0]]
-            if sources == [Source.ZIP]:
+            if provenances == [Provenance.ZIP]:
                 return list(node.args)
         return []
 

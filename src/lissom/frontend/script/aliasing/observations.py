@@ -11,9 +11,9 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from lissom import ops, prelude
-from lissom.frontend.script.definitions import DataDefinition, Definition
+from lissom.frontend.script.definitions import DataDefinition, FunctionDefinition
 from lissom.frontend.script.types import ListLiteral
-from lissom.frontend.script.values import Boxed, Closure, Value, is_list, is_numeric
+from lissom.frontend.script.values import Closure, HeapObject, Value, is_list, is_numeric
 from lissom.frontend.tensors import Tensor
 
 
@@ -34,7 +34,7 @@ class Category(enum.Enum):
 ARRAYS = frozenset([Category.SCALAR, Category.VECTOR, Category.MATRIX])
 
 
-class Source(enum.Enum):
+class Provenance(enum.Enum):
     """Where the memory of a call's, a subscript's or an attribute's value comes from."""
 
     COMPUTED = enum.auto()
@@ -61,14 +61,14 @@ class Source(enum.Enum):
 
 
 @dataclass(frozen=True)
-class Item:
+class ItemAt:
     """An item of a container, at a position if that is known."""
 
     position: int | None
 
 
 @dataclass(frozen=True)
-class Pieces:
+class DisjointViews:
     """Views that do not overlap."""
 
     count: int
@@ -77,7 +77,9 @@ class Pieces:
 @dataclass
 class Observation:
     categories: set[Category] = field(default_factory=set)
-    sources: dict[Source | Item | Pieces | Definition, None] = field(default_factory=dict)
+    provenances: dict[Provenance | ItemAt | DisjointViews | FunctionDefinition, None] = field(
+        default_factory=dict
+    )
     """An ordered set."""
 
 
@@ -90,15 +92,15 @@ _CREATORS = (
     *(ops.array, ops.zeros, ops.ones, ops.full, ops.zeros_like, ops.ones_like, ops.full_like),
     *(np.array, np.zeros, np.ones, np.full, np.copy, ops.where, ops.tile, ops.pad),
 )
-_SOURCES: dict[object, Source] = {
-    **dict.fromkeys(_VIEWS, Source.VIEW),
-    **dict.fromkeys(_CREATORS, Source.CREATED),
-    **dict.fromkeys((ops.top_k, divmod), Source.PAIR),
-    **dict.fromkeys((list, tuple, reversed), Source.ELEMENTS),
-    **dict.fromkeys((min, max, ops.on_device, ops.split), Source.OPERANDS),
-    **dict.fromkeys((ops.astype, "astype", "copy"), Source.COPY),
-    zip: Source.ZIP,
-    enumerate: Source.ENUMERATE,
+_PROVENANCES: dict[object, Provenance] = {
+    **dict.fromkeys(_VIEWS, Provenance.VIEW),
+    **dict.fromkeys(_CREATORS, Provenance.CREATED),
+    **dict.fromkeys((ops.top_k, divmod), Provenance.PAIR),
+    **dict.fromkeys((list, tuple, reversed), Provenance.ELEMENTS),
+    **dict.fromkeys((min, max, ops.on_device, ops.split), Provenance.OPERANDS),
+    **dict.fromkeys((ops.astype, "astype", "copy"), Provenance.COPY),
+    zip: Provenance.ZIP,
+    enumerate: Provenance.ENUMERATE,
 }
 """By function, or by the name of a method."""
 
@@ -107,55 +109,65 @@ class Observations:
     def __init__(self) -> None:
         self.of: dict[ast.AST, Observation] = defaultdict(Observation)
         self.in_place: dict[ast.AugAssign, bool] = {}
-        """Those whose target may be mutable, and whether they change a scalar's dtype or shape."""
+        """The updates whose target may be mutable, and whether each changes a scalar's type."""
 
     def value(self, node: ast.AST, value: Value) -> None:
         self.of[node].categories.add(category(value))
 
-    def source(self, node: ast.AST, source: Source | Item | Pieces | Definition) -> None:
-        self.of[node].sources[source] = None
+    def provenance(
+        self, node: ast.AST, provenance: Provenance | ItemAt | DisjointViews | FunctionDefinition
+    ) -> None:
+        self.of[node].provenances[provenance] = None
 
     def call(self, node: ast.Call, callee: Value, args: Sequence[Value]) -> None:
         """`callee` is a function, a data type's definition, or a method's name."""
-        source: Source | Pieces | Definition
-        if isinstance(callee, Closure | Boxed):
-            source = callee.definition if isinstance(callee, Closure) else Source.ANY_CLOSURE
+        provenance: Provenance | DisjointViews | FunctionDefinition
+        if isinstance(callee, Closure | HeapObject):
+            provenance = (
+                callee.definition if isinstance(callee, Closure) else Provenance.ANY_CLOSURE
+            )
         elif isinstance(callee, DataDefinition):
-            source = Source.CELL if callee.python is prelude.Cons else Source.RECORD
+            provenance = Provenance.CELL if callee.python is prelude.Cons else Provenance.RECORD
         elif callee is ops.split and len(node.args) > 1 and isinstance(args[1], int):
-            source = Pieces(args[1])
+            provenance = DisjointViews(args[1])
         elif callee is sum and len(node.args) + len(node.keywords) > 1:
-            source = Source.START
+            provenance = Provenance.START
         elif (callee is ops.round or callee == "round") and args and _is_integer_array(args[0]):
-            source = Source.VIEW  # Some versions of NumPy return the array itself.
+            provenance = Provenance.VIEW  # Some versions of NumPy return the array itself.
         elif isinstance(callee, type) and issubclass(callee, np.generic):
-            source = Source.VIEW if args and getattr(args[0], "shape", ()) else Source.COMPUTED
+            provenance = (
+                Provenance.VIEW if args and getattr(args[0], "shape", ()) else Provenance.COMPUTED
+            )
         else:
-            source = _SOURCES.get(callee, Source.COMPUTED)
-        self.source(node, source)
+            provenance = _PROVENANCES.get(callee, Provenance.COMPUTED)
+        self.provenance(node, provenance)
 
     def attribute(self, node: ast.Attribute, owner: Value) -> None:
         if is_numeric(owner):
-            self.source(node, Source.VIEW if node.attr in ("T", "mT") else Source.COMPUTED)
-        elif category(owner) is Category.CONTAINER and isinstance(owner, Boxed):
+            self.provenance(
+                node, Provenance.VIEW if node.attr in ("T", "mT") else Provenance.COMPUTED
+            )
+        elif category(owner) is Category.CONTAINER and isinstance(owner, HeapObject):
             for variant in getattr(owner.type, "variants", ()):
                 if node.attr in (names := list(variant.definition.fields)):
-                    self.source(node, Item(names.index(node.attr)))
+                    self.provenance(node, ItemAt(names.index(node.attr)))
         else:
-            self.source(node, Source.OPERANDS if isinstance(owner, Boxed) else Source.CAPTURED)
+            self.provenance(
+                node, Provenance.OPERANDS if isinstance(owner, HeapObject) else Provenance.CAPTURED
+            )
 
     def subscript(self, node: ast.Subscript, owner: Value, key: Value, result: Value) -> None:
         if is_numeric(owner):
             indices = key if type(key) is tuple else (key,)
             is_copy = any(isinstance(x, tuple) or getattr(x, "shape", ()) for x in indices)
             is_element = not result.shape and not any(x is Ellipsis for x in indices)
-            self.source(node, Source.COMPUTED if is_copy or is_element else Source.VIEW)
+            self.provenance(node, Provenance.COMPUTED if is_copy or is_element else Provenance.VIEW)
         elif isinstance(owner, dict):
-            self.source(node, Source.CAPTURED)
+            self.provenance(node, Provenance.CAPTURED)
         elif isinstance(key, slice):
-            self.source(node, Source.ELEMENTS)
+            self.provenance(node, Provenance.ELEMENTS)
         else:
-            self.source(node, Item(key if isinstance(key, int) else None))
+            self.provenance(node, ItemAt(key if isinstance(key, int) else None))
 
 
 def category(value: Value) -> Category:
@@ -166,7 +178,7 @@ def category(value: Value) -> Category:
         return Category.IMMUTABLE if is_frozen else Category.SCALAR
     if isinstance(value, ListLiteral) or is_list(value):
         return Category.LIST
-    is_container = isinstance(value, tuple | Boxed | Closure)
+    is_container = isinstance(value, tuple | HeapObject | Closure)
     return Category.CONTAINER if is_container else Category.IMMUTABLE
 
 

@@ -1,8 +1,8 @@
 """Which variables may share memory. This is the set-sharing domain of Jacobs and Langen.
 
 A *token* stands for some memory, and two values may overlap if they have a token in common. Where
-paths meet, each token is named after the places that hold it, so there are only finitely many
-states, and a loop that swaps two arrays does not confuse them.
+paths meet, each token is renamed to the set of access paths that hold it. So there are finitely
+many states, and a loop that swaps two arrays does not confuse them.
 """
 
 from __future__ import annotations
@@ -22,15 +22,15 @@ Tokens: TypeAlias = frozenset[Hashable]
 
 
 @dataclass(frozen=True)
-class Outside:
-    """A mark among tokens: the memory has an `owner` that outlives the call."""
+class OwnedOutside:
+    """A marker in a set of tokens: the memory has an `owner` that outlives the call."""
 
     owner: str
 
 
 @dataclass(frozen=True)
 class Overwritten:
-    """A mark among tokens: Python has changed the memory at `location`."""
+    """A marker in a set of tokens: Python has changed the memory at `location`."""
 
     location: Location
 
@@ -46,7 +46,7 @@ class Overwritten:
         )
 
 
-MARKS = Outside | Overwritten
+MARKS = OwnedOutside | Overwritten
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Memory:
 
 NOTHING = Memory()
 State: TypeAlias = dict[Hashable, Memory]
-"""By variable. Operands that wait for their operation count as variables."""
+"""The memory of each variable, and of each pending operand."""
 
 
 def new_tokens() -> Tokens:
@@ -125,20 +125,20 @@ def add_where_shared(state: State, shared: Tokens, added: Tokens) -> State:
 
 
 def holders(state: State) -> dict[Hashable, Tokens]:
-    """For each token, the places that hold it."""
+    """For each token, the access paths that hold it."""
     found = defaultdict(set)
     for variable, memory in state.items():
-        for place, tokens in _places(memory, (variable,)):
+        for path, tokens in _access_paths(memory, (variable,)):
             for token in without_marks(tokens):
-                found[token].add(place)
-    return {token: frozenset(places) for token, places in found.items()}
+                found[token].add(path)
+    return {token: frozenset(paths) for token, paths in found.items()}
 
 
-def _places(memory: Memory, path: tuple[Hashable, ...]) -> Iterator[tuple[Hashable, Tokens]]:
+def _access_paths(memory: Memory, path: tuple[Hashable, ...]) -> Iterator[tuple[Hashable, Tokens]]:
     yield (*path, "own"), memory.own
     yield (*path, "inner"), memory.inner
     for position, item in enumerate(memory.items):
-        yield from _places(item, (*path, position))
+        yield from _access_paths(item, (*path, position))
 
 
 def renamed(state: State, names: Mapping[Hashable, Hashable]) -> State:

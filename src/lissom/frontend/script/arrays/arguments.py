@@ -34,12 +34,12 @@ def is_weak(value: Value) -> bool:
     return isinstance(value, int | float | Int | Float)
 
 
-def is_whole(value: Value) -> bool:
+def is_python_int(value: Value) -> bool:
     return is_weak(value) and default_dtype(value) == I64
 
 
 def has_shape(value: Value) -> bool:
-    """A float may stand for a NumPy scalar, which has an array's attributes."""
+    """Whether it has an array's attributes. A float does, as it may be a NumPy scalar."""
     return isinstance(value, Tensor | np.ndarray | Float | float)
 
 
@@ -60,8 +60,8 @@ def common_dtype(*values: Value) -> DType:
 
 def _own_dtype(value: Value) -> DType:
     if isinstance(value, tuple):
-        # NumPy makes arrays of the numbers in a list, so they have a say in promotion.
-        items = [np.zeros((), I64) if is_whole(x) else x for x in leaves(value)]
+        # NumPy makes arrays of the numbers in a list, so they take part in promotion.
+        items = [np.zeros((), I64) if is_python_int(x) else x for x in leaves(value)]
         return common_dtype(*(items or [0.0]))
     if not is_numeric(value):
         raise CompileError(f"expected a tensor or a number, not {describe(value)}")
@@ -84,7 +84,7 @@ def real_dtype(*values: Value) -> DType:
 
 
 def tensor(tracer: Tracer, value: Value, dtype: DType | None = None) -> Tensor:
-    """What NumPy calls array-like: a numeric value, or nested lists and tuples of them."""
+    """Converts an array-like to a tensor: a numeric value, or nested lists and tuples of them."""
     dtype = common_dtype(value) if dtype is None else dtype
     if isinstance(value, tuple):
         if not value:
@@ -111,7 +111,7 @@ def promoted(tracer: Tracer, *values: Value) -> list[Tensor]:
 
 
 def promoted_arrays(tracer: Tracer, *values: Value) -> list[Tensor]:
-    """For NumPy's functions that make an array of each operand first, even of a number."""
+    """`promoted`, for functions that make an array of each operand first, even of a number."""
     dtype = common_dtype(values)
     return [tensor(tracer, value, dtype) for value in values]
 

@@ -24,19 +24,19 @@ def _transcendental(function: Callable[[Tensor], Tensor]) -> Implementation:
     return lambda tracer, x: function(real(tracer, x))
 
 
-def _of_one(function: Callable[[Tensor], Tensor]) -> Implementation:
+def _unary(function: Callable[[Tensor], Tensor]) -> Implementation:
     return lambda tracer, x, /: function(tensor(tracer, x))
 
 
-def _of_two(function: Callable[[Tensor, Tensor], Tensor]) -> Implementation:
+def _binary(function: Callable[[Tensor, Tensor], Tensor]) -> Implementation:
     return lambda tracer, x1, x2, /: function(*promoted(tracer, x1, x2))
 
 
-def _of_truths(function: Callable[[Tensor, Tensor], Tensor]) -> Implementation:
+def _logical(function: Callable[[Tensor, Tensor], Tensor]) -> Implementation:
     return lambda tracer, x1, x2, /: function(tensor(tracer, x1, BOOL), tensor(tracer, x2, BOOL))
 
 
-def _of_operator(op: ast.operator | ast.cmpop) -> Implementation:
+def _operator(op: ast.operator | ast.cmpop) -> Implementation:
     return lambda tracer, x1, x2, /: on_tensors(tracer, op, x1, x2)
 
 
@@ -45,7 +45,7 @@ def _rounded(fn: Fn, x: Tensor) -> Tensor:
 
 
 def _truncated(x: Tensor) -> Tensor:
-    return arithmetic.where(ufuncs.counted(x) < 0, _rounded(Fn.CEIL, x), _rounded(Fn.FLOOR, x))
+    return arithmetic.where(ufuncs.bool_as_int8(x) < 0, _rounded(Fn.CEIL, x), _rounded(Fn.FLOOR, x))
 
 
 def _magnitude(x: Tensor) -> Tensor:
@@ -87,27 +87,27 @@ _OPERATORS: dict[object, ast.operator | ast.cmpop] = {
 
 TABLE: dict[object, Implementation] = {
     **{key: _transcendental(function) for key, function in _TRANSCENDENTAL.items()},
-    **{key: _of_operator(op) for key, op in _OPERATORS.items()},
+    **{key: _operator(op) for key, op in _OPERATORS.items()},
     ops.sqrt: lambda tracer, x, /: arithmetic.sqrt(real(tracer, x)),
     ops.relu: lambda tracer, x: activations.relu(promoted(tracer, x, 0)[0]),
-    ops.abs: _of_one(lambda x: x if x.dtype == BOOL else abs(x)),
-    ops.negative: _of_one(ufuncs.negative),
-    ops.invert: _of_one(ufuncs.invert),
-    ops.sign: _of_one(lambda x: arithmetic.sign(ufuncs.counted(x))),
-    ops.square: _of_one(lambda x: ufuncs.counted(x) * ufuncs.counted(x)),
-    ops.floor: _of_one(functools.partial(_rounded, Fn.FLOOR)),
-    ops.ceil: _of_one(functools.partial(_rounded, Fn.CEIL)),
-    ops.round: _of_one(functools.partial(_rounded, Fn.ROUND)),
-    ops.trunc: _of_one(_truncated),
-    ops.isnan: _of_one(arithmetic.is_nan),
-    ops.isinf: _of_one(lambda x: arithmetic.equal(_magnitude(x), math.inf)),
-    ops.isfinite: _of_one(lambda x: _magnitude(x) < math.inf),
-    ops.logical_not: _of_one(lambda x: ~x.astype(BOOL)),
-    ops.logical_and: _of_truths(operator.and_),
-    ops.logical_or: _of_truths(operator.or_),
-    ops.logical_xor: _of_truths(operator.xor),
-    ops.minimum: _of_two(ufuncs.minimum),
-    ops.maximum: _of_two(ufuncs.maximum),
+    ops.abs: _unary(lambda x: x if x.dtype == BOOL else abs(x)),
+    ops.negative: _unary(ufuncs.negative),
+    ops.invert: _unary(ufuncs.invert),
+    ops.sign: _unary(lambda x: arithmetic.sign(ufuncs.bool_as_int8(x))),
+    ops.square: _unary(lambda x: ufuncs.bool_as_int8(x) * ufuncs.bool_as_int8(x)),
+    ops.floor: _unary(functools.partial(_rounded, Fn.FLOOR)),
+    ops.ceil: _unary(functools.partial(_rounded, Fn.CEIL)),
+    ops.round: _unary(functools.partial(_rounded, Fn.ROUND)),
+    ops.trunc: _unary(_truncated),
+    ops.isnan: _unary(arithmetic.is_nan),
+    ops.isinf: _unary(lambda x: arithmetic.equal(_magnitude(x), math.inf)),
+    ops.isfinite: _unary(lambda x: _magnitude(x) < math.inf),
+    ops.logical_not: _unary(lambda x: ~x.astype(BOOL)),
+    ops.logical_and: _logical(operator.and_),
+    ops.logical_or: _logical(operator.or_),
+    ops.logical_xor: _logical(operator.xor),
+    ops.minimum: _binary(ufuncs.minimum),
+    ops.maximum: _binary(ufuncs.maximum),
 }
 for _function, _implementation in TABLE.items():
     implements(_function)(_implementation)

@@ -11,7 +11,7 @@ from lissom.frontend.script.values import Float, Int, Value, as_tensor, truth
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.arithmetic import equal
 
-_MAX_HARMLESS_EXPONENT = 16
+_MAX_SAFE_EXPONENT = 16
 """No 64-bit integer overflows a float when it is raised to this power."""
 
 
@@ -24,8 +24,8 @@ def require_divisor(tracer: Tracer, divisor: Value) -> None:
         is_zero = equal(as_tensor(tracer, divisor, F64), 0)
         tracer.require(1 - truth(tracer, is_zero), "division by zero")
     else:
-        whole = divisor.dim if isinstance(divisor, Int) else int(divisor != 0)
-        integers.require_divisor(tracer, whole)
+        integer = divisor.dim if isinstance(divisor, Int) else int(divisor != 0)
+        integers.require_divisor(tracer, integer)
 
 
 def require_finite(tracer: Tracer, result: Float, *operands: Value, message: str) -> None:
@@ -40,7 +40,7 @@ def power(tracer: Tracer, base: Value, exponent: Value) -> Float:
     result = apply(tracer, ufuncs.power, base, exponent)
     message = "the power is too large for a float, or not a real number"
     is_constant = isinstance(exponent, int | float)
-    if not (isinstance(base, Int) and is_constant and abs(exponent) <= _MAX_HARMLESS_EXPONENT):
+    if not (isinstance(base, Int) and is_constant and abs(exponent) <= _MAX_SAFE_EXPONENT):
         require_finite(tracer, result, base, exponent, message=message)
         return result
     # A scale such as `size ** -0.5` is checked in registers, which takes no kernel.

@@ -36,8 +36,8 @@ def _is_representable(dim: Dim) -> bool:
     )
 
 
-def _is_shape_formula(*dims: Dim) -> bool:
-    """Whether they are the kind of thing that shapes are made of, and worth reasoning about."""
+def _is_shape_expression(*dims: Dim) -> bool:
+    """Whether they are small and free of data, so that expanding them cannot overflow."""
     return all(
         not is_from_data(dim)
         and len(sym.terms(dim)) <= _MAX_TERMS
@@ -47,21 +47,21 @@ def _is_shape_formula(*dims: Dim) -> bool:
 
 
 def multiply(tracer: Tracer, a: Dim, b: Dim) -> Dim:
-    if _is_shape_formula(a, b) or a in (0, 1) or b in (0, 1):
+    if _is_shape_expression(a, b) or a in (0, 1) or b in (0, 1):
         return a * b
     return named(tracer, a) * named(tracer, b)
 
 
 def floor_divide(tracer: Tracer, a: Dim, b: Dim) -> Dim:
     require_divisor(tracer, b)
-    if _is_shape_formula(a, b):
+    if _is_shape_expression(a, b):
         return sym.floordiv(a, b)
     return sym.floordiv(named(tracer, a), named(tracer, b))
 
 
 def modulo(tracer: Tracer, a: Dim, b: Dim) -> Dim:
     require_divisor(tracer, b)
-    if _is_shape_formula(a, b):
+    if _is_shape_expression(a, b):
         return sym.mod(a, b)
     a, b = named(tracer, a), named(tracer, b)
     # Near the limits `b * (a // b)` overflows, unless `a` first moves toward zero by one `b`.
@@ -81,26 +81,26 @@ def require_divisor(tracer: Tracer, divisor: Dim) -> None:
 
 
 def power(tracer: Tracer, base: Dim, exponent: Dim) -> Dim:
-    """By squaring, for each bit of the exponent."""
+    """Exponentiation by squaring, unrolled over the bits of the exponent."""
     message = "an int cannot be raised to the negative power {0}: convert it with float()"
     tracer.require(1 - less(exponent, 0), message, exponent)
     is_huge = less(_BITS, exponent)
     stays_small = less(-2, base) * less(base, 2)
     tracer.require(sym.either(1 - is_huge, stays_small), "{0} ** {1} overflows", base, exponent)
-    # Of a huge exponent, only the parity matters.
+    # A huge exponent has a base of -1, 0 or 1, so only its parity matters.
     left = sym.minimum(exponent, _BITS - 1 + modulo(tracer, exponent, 2))
     result: Dim = 1
     for _ in range(_BITS.bit_length()):
-        result = multiply(tracer, result, _or_one(tracer, modulo(tracer, left, 2), base))
+        result = multiply(tracer, result, _value_or_one(tracer, modulo(tracer, left, 2), base))
         left = floor_divide(tracer, left, 2)
         if left == 0:
             break
-        base = _or_one(tracer, less(0, left), base)
+        base = _value_or_one(tracer, less(0, left), base)
         base = checked(multiply(tracer, base, base))
     return result
 
 
-def _or_one(tracer: Tracer, condition: Dim, dim: Dim) -> Dim:
+def _value_or_one(tracer: Tracer, condition: Dim, dim: Dim) -> Dim:
     if isinstance(condition, int):
         return dim if condition else 1
     condition = named(tracer, condition)
@@ -129,17 +129,17 @@ def less(a: Dim, b: Dim) -> Dim:
     """The condition `a < b`. Between symbols and constants, computing it cannot overflow."""
     if isinstance(a, int) and isinstance(b, int):
         return int(a < b)
-    # The VM moves a negative constant to the other side, whose large values must make room for it.
-    if isinstance(b, int) and not _is_shape_formula(a, b):
+    # The VM moves a negative constant to the other side, so clamp that side against overflow.
+    if isinstance(b, int) and not _is_shape_expression(a, b):
         if not MIN < b <= MAX:
             return int(b > MAX)
         return sym.at_least(b - 1, sym.minimum(a, 0) if b < 0 else a)
-    if isinstance(a, int) and not _is_shape_formula(a, b) and not 0 <= a <= MAX:
+    if isinstance(a, int) and not _is_shape_expression(a, b) and not 0 <= a <= MAX:
         return 1 - less(b, a + 1)
     return sym.at_least(b - 1, a)
 
 
 def equal(a: Dim, b: Dim) -> Dim:
-    if _is_shape_formula(a, b):
+    if _is_shape_expression(a, b):
         return sym.equal(a, b)
     return 1 - sym.either(less(a, b), less(b, a))

@@ -46,7 +46,7 @@ def _number(value: Value, name: str) -> Value:
     return value
 
 
-def _exact(tracer: Tracer, value: Value) -> Tensor:
+def _unrounded_tensor(tracer: Tracer, value: Value) -> Tensor:
     return tensor(tracer, value, F64 if isinstance(value, float | Float) else None)
 
 
@@ -68,7 +68,7 @@ def _int(tracer: Tracer, x: Value = 0, /) -> Value:
         return _fold(int, x)
     if isinstance(x, Int):
         return Int(x.dim) if x.is_bool else x
-    scalar = _exact(tracer, _number(x, "int"))
+    scalar = _unrounded_tensor(tracer, _number(x, "int"))
     if scalar.dtype.kind == "f":
         fits = (scalar >= -(2.0**63)) & (scalar < 2.0**63)
         tracer.require(truth(tracer, fits), "a float is NaN, or too large for an int")
@@ -87,7 +87,7 @@ def _float(tracer: Tracer, x: Value = 0.0, /) -> Value:
 
 @implements(method="item")
 def _item(tracer: Tracer, a: Value, /) -> Value:
-    x = _exact(tracer, a)
+    x = _unrounded_tensor(tracer, a)
     tracer.require_equal(x.type.size, 1, "item() needs a tensor of one element, not of {0}")
     scalar = view(x, ())
     if x.dtype.kind == "f":
@@ -134,8 +134,8 @@ def _extreme(
             return boolean(result) if common_dtype(*values) == BOOL else integer(result)
 
         # Unlike NumPy, Python keeps the earlier one where either is NaN.
-        def better(best: Tensor, rival: Tensor) -> Tensor:
-            return where(on_tensors(tracer, beats, rival, best), rival, best)
+        def better(best: Tensor, other: Tensor) -> Tensor:
+            return where(on_tensors(tracer, beats, other, best), other, best)
 
         def best_of(*scalars: Tensor) -> Tensor:
             return functools.reduce(better, scalars)
@@ -151,8 +151,8 @@ implements(min)(_extreme(min, sym.minimum, ast.Lt()))
 implements(max)(_extreme(max, sym.maximum, ast.Gt()))
 
 
-def _of_scalar(
-    function: Callable[..., Value], counterpart: object, convert: Implementation
+def _scalar_function(
+    function: Callable[..., Value], equivalent: object, convert: Implementation
 ) -> Implementation:
     def call(tracer: Tracer, x: Value, /) -> Value:
         if isinstance(x, int | float):
@@ -161,7 +161,7 @@ def _of_scalar(
         if convert is _int and common_dtype(number).kind != "f":
             return _int(tracer, number)
         scalar = tensor(tracer, number, F64 if convert is _float or is_weak(number) else None)
-        result = convert(tracer, elementwise.TABLE[counterpart](tracer, scalar))
+        result = convert(tracer, elementwise.TABLE[equivalent](tracer, scalar))
         _require_domain(tracer, function, x if isinstance(x, Int) else Float(scalar), result)
         return result
 
@@ -179,7 +179,7 @@ def _require_domain(tracer: Tracer, function: object, x: Int | Float, result: Va
         tracer.require(1 - truth(tracer, is_infinite), "math domain error")
 
 
-_COUNTERPARTS: dict[Callable[..., Value], tuple[object, Implementation]] = {
+_TENSOR_EQUIVALENTS: dict[Callable[..., Value], tuple[object, Implementation]] = {
     round: (ops.round, _int),
     math.floor: (ops.floor, _int),
     math.ceil: (ops.ceil, _int),
@@ -196,5 +196,5 @@ _COUNTERPARTS: dict[Callable[..., Value], tuple[object, Implementation]] = {
     math.isinf: (ops.isinf, _bool),
     math.isfinite: (ops.isfinite, _bool),
 }
-for _function, (_counterpart, _convert) in _COUNTERPARTS.items():
-    implements(_function)(_of_scalar(_function, _counterpart, _convert))
+for _function, (_equivalent, _convert) in _TENSOR_EQUIVALENTS.items():
+    implements(_function)(_scalar_function(_function, _equivalent, _convert))

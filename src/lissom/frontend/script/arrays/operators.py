@@ -102,7 +102,7 @@ def binary(tracer: Tracer, op: ast.operator | ast.cmpop, a: Value, b: Value) -> 
         if is_weak(a) and is_weak(b):
             return boolean(truth(tracer, on_tensors(tracer, op, a, b)))
     elif is_weak(a) and is_weak(b):
-        return _of_numbers(tracer, op, a, b)
+        return _on_python_numbers(tracer, op, a, b)
     if isinstance(op, ast.MatMult):
         return on_tensors(tracer, op, a, b)
     rounds = isinstance(op, ast.FloorDiv | ast.Mod)
@@ -147,7 +147,7 @@ def _fold(rule: _Arithmetic | _Comparison, a: float, b: float) -> Value:
 
 
 def _compares_in_registers(a: Value, b: Value) -> bool:
-    """An integer scalar is read for a comparison with an int, which spares a loop a kernel."""
+    """Comparing an integer scalar with an int in registers saves a loop's test one kernel."""
 
     def fits_register(x: Value) -> bool:
         if is_weak(x):
@@ -157,8 +157,8 @@ def _compares_in_registers(a: Value, b: Value) -> bool:
     return fits_register(a) and fits_register(b) and (is_weak(a) or is_weak(b))
 
 
-def _of_numbers(tracer: Tracer, op: ast.operator | ast.cmpop, a: Value, b: Value) -> Value:
-    """Python numbers, of which one is only known at run time."""
+def _on_python_numbers(tracer: Tracer, op: ast.operator | ast.cmpop, a: Value, b: Value) -> Value:
+    """Arithmetic on Python numbers, at least one of which is only known at run time."""
     rule, dtype = _ARITHMETIC[type(op)], common_dtype(a, b)
     if isinstance(op, ast.MatMult):
         raise _undefined(rule.symbol, a, b)

@@ -1,9 +1,9 @@
-"""Keeps a model in f32 where NumPy would widen it to float64, without changing a decision.
+"""Keeps a model in f32 where NumPy would use float64, without changing any discrete result.
 
 NumPy makes float64 of integers, Python floats and captured float64 arrays, as in `ids / 3`. Such a
-formula is traced twice, and gives a `Narrowed` tensor. The float64 version serves whatever a
-rounding error would change outright, such as a floor, a comparison or a conversion to integers.
-Otherwise nothing reads it, and it is pruned.
+formula is traced in both dtypes, and gives a `DemotedTensor`. The float64 version is used where a
+rounding error could change the result outright: in a floor, a comparison or a conversion to
+integers. Otherwise nothing reads it, and it is pruned.
 """
 
 from __future__ import annotations
@@ -15,14 +15,14 @@ import numpy as np
 
 from lissom.compiler.loop.scalar import F32, F64, DType
 from lissom.frontend.script.arrays.arguments import leaves
-from lissom.frontend.script.values import Float, Narrowed, Value, is_narrowed, wide_floats
+from lissom.frontend.script.values import DemotedTensor, Float, Value, is_demoted, wide_floats
 from lissom.frontend.tensors import Tensor, Tracer
 
 
 def with_float64(
     implementation: Callable[..., Value], *, rounds: bool = False
 ) -> Callable[..., Value]:
-    """A function that `rounds` is discontinuous, so even its f32 result comes from float64."""
+    """Traces in both dtypes. If it `rounds`, even the f32 result is converted from float64."""
 
     @functools.wraps(implementation)
     def call(tracer: Tracer, /, *args: Value, **kwargs: Value) -> Value:
@@ -30,7 +30,7 @@ def with_float64(
         operands = list(leaves((*args, *kwargs.values())))
         if any(map(_has_own_float_dtype, operands)):
             return trace()
-        has_floats = any(isinstance(x, float | Float) or is_narrowed(x) for x in operands)
+        has_floats = any(isinstance(x, float | Float) or is_demoted(x) for x in operands)
         if not has_floats and not _holds(result := trace(), F32):
             return result
         with wide_floats():
@@ -44,7 +44,7 @@ def with_float64(
 
 def _has_own_float_dtype(value: Value) -> bool:
     is_array = isinstance(value, Tensor | np.ndarray)
-    return is_array and value.dtype.kind == "f" and not is_narrowed(value)
+    return is_array and value.dtype.kind == "f" and not is_demoted(value)
 
 
 def _holds(result: Value, dtype: DType) -> bool:
@@ -58,4 +58,4 @@ def _combine(narrow: Value, wide: Value, rounds: bool) -> Value:
         return wide
     if not _holds(wide, F64):
         return narrow  # The program asked for f32.
-    return Narrowed(wide.tracer, (wide.astype(F32) if rounds else narrow).value, wide)
+    return DemotedTensor(wide.tracer, (wide.astype(F32) if rounds else narrow).value, wide)

@@ -22,7 +22,7 @@ from lissom.frontend.script.arrays.arguments import (
     tensor,
 )
 from lissom.frontend.script.arrays.tables import Implementation, implements
-from lissom.frontend.script.arrays.ufuncs import counted
+from lissom.frontend.script.arrays.ufuncs import bool_as_int8
 from lissom.frontend.script.values import Value, describe
 from lissom.frontend.tensors import Tensor, Tracer, norms, sorting
 from lissom.frontend.tensors.arithmetic import maximum, sqrt
@@ -59,24 +59,24 @@ def _accumulation(fn: Fn, on_bools: Fn) -> Implementation:
 
 
 def _extreme(fn: Fn) -> Implementation:
-    def of_some(x: Tensor, axes: Sequence[int]) -> Tensor:
+    def nonempty(x: Tensor, axes: Sequence[int]) -> Tensor:
         for axis in axes:
             message = "an empty axis has no largest or smallest element"
             x.tracer.require(sym.at_least(x.shape[axis], 1), message)
         return reduce(fn, x, axes)
 
     return lambda tracer, a, axis=None, *, keepdims=False: _reduced(
-        tensor(tracer, a), axis, keepdims, of_some
+        tensor(tracer, a), axis, keepdims, nonempty
     )
 
 
-def _quantifier(fn: Fn) -> Implementation:
+def _logical_reduction(fn: Fn) -> Implementation:
     return lambda tracer, a, axis=None, *, keepdims=False: _reduced(
         tensor(tracer, a, BOOL), axis, keepdims, lambda x, axes: reduce(fn, x, axes)
     )
 
 
-def _position(fn: Fn) -> Implementation:
+def _arg_extreme(fn: Fn) -> Implementation:
     def find(tracer: Tracer, a: Value, axis: Value = None, *, keepdims: Value = False) -> Tensor:
         x, searched = along(tracer, a, axis)
         found = position_of_extreme(fn, x, searched)
@@ -91,10 +91,10 @@ implements(ops.sum, method="sum")(_accumulation(Fn.ADD, on_bools=Fn.MAX))
 implements(ops.prod, method="prod")(_accumulation(Fn.MUL, on_bools=Fn.MIN))
 implements(ops.max, np.amax, method="max")(_extreme(Fn.MAX))
 implements(ops.min, np.amin, method="min")(_extreme(Fn.MIN))
-implements(ops.any, method="any")(_quantifier(Fn.MAX))
-implements(ops.all, method="all")(_quantifier(Fn.MIN))
-implements(ops.argmax, method="argmax")(_position(Fn.MAX))
-implements(ops.argmin, method="argmin")(_position(Fn.MIN))
+implements(ops.any, method="any")(_logical_reduction(Fn.MAX))
+implements(ops.all, method="all")(_logical_reduction(Fn.MIN))
+implements(ops.argmax, method="argmax")(_arg_extreme(Fn.MAX))
+implements(ops.argmin, method="argmin")(_arg_extreme(Fn.MIN))
 
 
 def _statistic(
@@ -159,17 +159,19 @@ def _layer_norm(
 def _argsort(tracer: Tracer, a: Value, axis: Value = -1, *, stable: Value = True) -> Tensor:
     flag(stable, "stable")  # A stable order serves either way.
     x, sorted_axis = along(tracer, a, axis)
-    return sorting.argsort(counted(x), sorted_axis)
+    return sorting.argsort(bool_as_int8(x), sorted_axis)
 
 
 @implements(ops.sort)
 def _sort(tracer: Tracer, a: Value, axis: Value = -1) -> Tensor:
     x, sorted_axis = along(tracer, a, axis)
-    return take_along_axis(x, sorting.argsort(counted(x), sorted_axis), sorted_axis)
+    return take_along_axis(x, sorting.argsort(bool_as_int8(x), sorted_axis), sorted_axis)
 
 
 @implements(ops.top_k)
 def _top_k(tracer: Tracer, a: Value, k: Value, axis: Value = -1) -> tuple[Tensor, Tensor]:
     x, searched = along(tracer, a, fixed(axis, "the axis"))
-    indices = sorting.positions_of_first(counted(x), dim_of(tracer, k), searched, descending=True)
+    indices = sorting.positions_of_first(
+        bool_as_int8(x), dim_of(tracer, k), searched, descending=True
+    )
     return take_along_axis(x, indices, searched), indices

@@ -106,7 +106,7 @@ def _flip(tracer: Tracer, m: Value, axis: Value = None) -> Tensor:
     return x
 
 
-def _pieces(tracer: Tracer, arrays: Value) -> list[Tensor]:
+def _array_list(tracer: Tracer, arrays: Value) -> list[Tensor]:
     if not isinstance(arrays, tuple) or not arrays:
         raise CompileError(f"expected tensors written out as in [a, b], not {describe(arrays)}")
     return promoted_arrays(tracer, *arrays)
@@ -114,13 +114,13 @@ def _pieces(tracer: Tracer, arrays: Value) -> list[Tensor]:
 
 @implements(ops.concatenate)
 def _concatenate(tracer: Tracer, arrays: Value, /, axis: Value = 0) -> Tensor:
-    pieces, axes = zip(*(along(tracer, x, axis) for x in _pieces(tracer, arrays)), strict=True)
+    pieces, axes = zip(*(along(tracer, x, axis) for x in _array_list(tracer, arrays)), strict=True)
     return shaping.concat(pieces, axes[0])
 
 
 @implements(ops.stack)
 def _stack(tracer: Tracer, arrays: Value, axis: Value = 0) -> Tensor:
-    return shaping.stack(_pieces(tracer, arrays), fixed(axis, "the axis"))
+    return shaping.stack(_array_list(tracer, arrays), fixed(axis, "the axis"))
 
 
 @implements(ops.split)
@@ -148,11 +148,11 @@ def _pad(
     fill = tensor(tracer, constant_values, x.dtype)
     if not isinstance(mode, str) or mode != "constant" or fill.rank:
         raise UnsupportedError("pad supports only the mode 'constant', with one value")
-    amounts = _amounts(tracer, pad_width, x.rank)
+    amounts = _pad_widths(tracer, pad_width, x.rank)
     return indexing.pad(x, [pair[0] for pair in amounts], [pair[-1] for pair in amounts], fill)
 
 
-def _amounts(tracer: Tracer, widths: Value, rank: int) -> list[list[Dim]]:
+def _pad_widths(tracer: Tracer, widths: Value, rank: int) -> list[list[Dim]]:
     """For each axis, the padding before and after it, or one amount for both."""
     is_nested = isinstance(widths, tuple) and all(isinstance(pair, tuple) for pair in widths)
     pairs = [dims_of(tracer, pair) for pair in (widths if is_nested else [widths])]
@@ -171,15 +171,15 @@ def _take(tracer: Tracer, a: Value, indices: Value, axis: Value = None) -> Tenso
 
 @implements(ops.take_along_axis)
 def _take_along_axis(tracer: Tracer, arr: Value, indices: Value, axis: Value = -1) -> Tensor:
-    (x, indexed), places = along(tracer, arr, axis), index_tensor(tracer, indices)
-    if places.rank != x.rank:
-        raise CompileError(f"the indices {places.type} differ in rank from {x.type}")
-    shape = list(map(sym.broadcast, x.shape, places.shape))
-    x, places = (
+    (x, indexed), positions = along(tracer, arr, axis), index_tensor(tracer, indices)
+    if positions.rank != x.rank:
+        raise CompileError(f"the indices {positions.type} differ in rank from {x.type}")
+    shape = list(map(sym.broadcast, x.shape, positions.shape))
+    x, positions = (
         shaping.broadcast_to(y, (*shape[:indexed], y.shape[indexed], *shape[indexed + 1 :]))
-        for y in (x, places)
+        for y in (x, positions)
     )
-    return indexing.take_along_axis(x, places, indexed)
+    return indexing.take_along_axis(x, positions, indexed)
 
 
 def _triangle(*, upper: bool) -> Implementation:

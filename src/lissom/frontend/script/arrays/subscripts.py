@@ -49,8 +49,8 @@ def subscript(tracer: Tracer, x: Value, key: Value) -> Tensor:
     if first_indexed is None or not vectors:
         return result
     # The indices' axes replace the indexed ones if those are neighbours, and else come first.
-    places = [place for place, item in enumerate(items) if isinstance(item, Tensor)]
-    together = places[-1] - places[0] == len(places) - 1
+    positions = [position for position, item in enumerate(items) if isinstance(item, Tensor)]
+    together = positions[-1] - positions[0] == len(positions) - 1
     return _gather(result, vectors, first_indexed if together else 0)
 
 
@@ -68,8 +68,8 @@ def _without_ellipsis(x: Tensor, items: Sequence[Value]) -> list[Value]:
     count = sum(isinstance(item, Tensor | slice) for item in items)
     if count > x.rank:
         raise CompileError(f"{x.type} has {x.rank} axes, but {count} are indexed")
-    whole = [slice(None)] * (x.rank - count)
-    return [part for item in items for part in (whole if item is Ellipsis else [item])]
+    full_slices = [slice(None)] * (x.rank - count)
+    return [part for item in items for part in (full_slices if item is Ellipsis else [item])]
 
 
 def _slice(x: Tensor, axis: int, key: slice) -> Tensor:

@@ -23,8 +23,8 @@ _MAX_EXACT_INTEGER = 2**53
 """A float64 holds every integer up to this one."""
 
 
-def counted(x: Tensor) -> Tensor:
-    """Bools as the smallest integers, where NumPy has no function of bools."""
+def bool_as_int8(x: Tensor) -> Tensor:
+    """Converts bools to int8, as NumPy does for functions that are not defined on bools."""
     return x.astype(np.dtype(np.int8)) if x.dtype == BOOL else x
 
 
@@ -55,12 +55,12 @@ def maximum(a: Tensor, b: Tensor) -> Tensor:
 
 
 def floor_divide(a: Tensor, b: Tensor) -> Tensor:
-    a, b = counted(a), counted(b)
+    a, b = bool_as_int8(a), bool_as_int8(b)
     return a / b if a.dtype.kind == "u" else arithmetic.floor_divide(a, b)
 
 
 def remainder(a: Tensor, b: Tensor) -> Tensor:
-    return arithmetic.remainder(counted(a), counted(b))
+    return arithmetic.remainder(bool_as_int8(a), bool_as_int8(b))
 
 
 def power(a: Tensor, b: Tensor) -> Tensor:
@@ -68,7 +68,7 @@ def power(a: Tensor, b: Tensor) -> Tensor:
         is_negative = reduce(Fn.MAX, b < 0, range(b.rank))
         message = "integers cannot be raised to a negative power: convert them with astype"
         b.tracer.require(1 - truth(b.tracer, is_negative), message)
-    return arithmetic.power(counted(a), counted(b))
+    return arithmetic.power(bool_as_int8(a), bool_as_int8(b))
 
 
 def matrix_product(a: Tensor, b: Tensor) -> Tensor:
@@ -77,26 +77,26 @@ def matrix_product(a: Tensor, b: Tensor) -> Tensor:
     return matmul(a, b)
 
 
-def _whole(x: Tensor) -> Tensor:
+def _require_integers(x: Tensor) -> Tensor:
     if x.dtype.kind == "f":
         raise CompileError(f"bitwise operations need integers or bools, not {x.type}")
     return x
 
 
 def bitwise_and(a: Tensor, b: Tensor) -> Tensor:
-    return _whole(a) & b
+    return _require_integers(a) & b
 
 
 def bitwise_or(a: Tensor, b: Tensor) -> Tensor:
-    return _whole(a) | b
+    return _require_integers(a) | b
 
 
 def bitwise_xor(a: Tensor, b: Tensor) -> Tensor:
-    return _whole(a) ^ b
+    return _require_integers(a) ^ b
 
 
 def invert(x: Tensor) -> Tensor:
-    return ~_whole(x)
+    return ~_require_integers(x)
 
 
 def negative(x: Tensor) -> Tensor:
@@ -106,13 +106,13 @@ def negative(x: Tensor) -> Tensor:
 
 
 def shift_left(a: Tensor, count: Tensor) -> Tensor:
-    a, count = counted(_whole(a)), counted(count)
+    a, count = bool_as_int8(_require_integers(a)), bool_as_int8(count)
     last = 8 * a.dtype.itemsize - 1
     return where((count >= 0) & (count <= last), a * _power_of_two(count, last), 0)
 
 
 def shift_right(a: Tensor, count: Tensor) -> Tensor:
-    a, count = counted(_whole(a)), counted(count)
+    a, count = bool_as_int8(_require_integers(a)), bool_as_int8(count)
     last = int(np.iinfo(a.dtype).max).bit_length() - 1
     shifted = floor_divide(a, _power_of_two(count, last))
     return where((count >= 0) & (count <= last), shifted, -(a < 0).astype(a.dtype))
@@ -140,24 +140,24 @@ def compare(
         limits, number = np.iinfo(dtype), a if is_weak(a) else b
         if not (isinstance(number, int) and limits.min <= number <= limits.max):
             return relation(tensor(tracer, a, I64), tensor(tracer, b, I64))
-    return relation(*map(counted, promoted(tracer, a, b)))
+    return relation(*map(bool_as_int8, promoted(tracer, a, b)))
 
 
-def _would_round(whole: Value, real: Value) -> bool:
+def _would_round(integer: Value, real: Value) -> bool:
     """Whether the float's dtype would round an integer that Python or NumPy compares exactly."""
-    if is_weak(whole) or is_weak(real):
+    if is_weak(integer) or is_weak(real):
         is_large = (
-            isinstance(whole, Int) and max(map(abs, sym.bounds(whole.dim))) > _MAX_EXACT_INTEGER
+            isinstance(integer, Int) and max(map(abs, sym.bounds(integer.dim))) > _MAX_EXACT_INTEGER
         )
         return is_large and is_weak(real)
-    dtype = common_dtype(whole)
+    dtype = common_dtype(integer)
     return dtype.kind in "iu" and common_dtype(real) == F32 and not np.can_cast(dtype, F32)
 
 
-def _difference(whole: Tensor, real: Tensor) -> Tensor:
-    """A float with the sign of the exact `whole - real`."""
-    rounded = whole.astype(real.dtype)
-    ties, too_large = equal(rounded, real), real >= float(np.iinfo(whole.dtype).max + 1)
-    other = where(ties & ~too_large, real, 0).astype(whole.dtype)
-    sign = where(too_large | (whole < other), -1, (whole > other).astype(real.dtype))
+def _difference(integer: Tensor, real: Tensor) -> Tensor:
+    """A float with the sign of the exact `integer - real`."""
+    rounded = integer.astype(real.dtype)
+    ties, too_large = equal(rounded, real), real >= float(np.iinfo(integer.dtype).max + 1)
+    other = where(ties & ~too_large, real, 0).astype(integer.dtype)
+    sign = where(too_large | (integer < other), -1, (integer > other).astype(real.dtype))
     return where(ties, sign, rounded - real)

@@ -1,7 +1,7 @@
-"""Finds nodes that provably break what the compiler takes on trust from its frontends.
+"""Finds nodes that provably violate a precondition that the compiler assumes of its frontends.
 
-A type rule does not ask whether a slice lies inside its input, since an earlier `require` may be
-what ensures it. So only what is wrong for all sizes is refused, and only in code that can run.
+A type rule does not check that a slice lies inside its input, since an earlier `require` may ensure
+it. So only what is wrong for all sizes is refused, and only in reachable code.
 """
 
 from __future__ import annotations
@@ -22,13 +22,13 @@ from lissom.compiler.passes.fuse.uses import Uses, is_anchor
 from lissom.compiler.sym import MAX_SIZE, Dim
 
 
-def broken_promises(block: Block) -> Iterator[tuple[Node, str]]:
+def violated_preconditions(block: Block) -> Iterator[tuple[Node, str]]:
     for node in block.nodes:
         op = node.op
         yield from ((node, problem) for problem in _problems(node))
         if not (isinstance(op, Scan) and op.count == 0):
             for inner in node.blocks:
-                yield from broken_promises(inner)
+                yield from violated_preconditions(inner)
         if isinstance(op, Unreachable) or (isinstance(op, Require) and op.condition == 0):
             return
 
