@@ -149,3 +149,12 @@ def test_a_data_class_holds_only_fields():
         lissom.data(type("Derived", (Base,), {}))
     with pytest.raises(lissom.CompileError, match="no __post_init__"):
         lissom.data(type("Checked", (), {"__post_init__": print}))
+
+
+def test_an_unsupported_mode_keeps_its_class_and_gets_its_line():
+    @lissom.function
+    def main(x: lissom.f32[4]):
+        return lissom.ops.pad(x, 1, mode="edge")
+
+    with pytest.raises(lissom.UnsupportedError, match=r"test_mistakes.py:\d+.*only the mode"):
+        lissom.compile(main)

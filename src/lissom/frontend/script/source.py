@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
 
-from lissom.errors import CompileError
+from lissom.errors import CompileError, UnsupportedError
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,6 +58,10 @@ class SourceError(CompileError):
         return CompileError, self.args
 
 
+class _UnsupportedSourceError(SourceError, UnsupportedError):
+    """A valid line that needs a mode or a dtype that Lissom lacks."""
+
+
 @contextlib.contextmanager
 def errors_at(location: Location) -> Iterator[None]:
     """Gives `location` to the errors that have none yet."""
@@ -65,6 +69,8 @@ def errors_at(location: Location) -> Iterator[None]:
         yield
     except SourceError:
         raise
+    except UnsupportedError as error:
+        raise _UnsupportedSourceError(location, str(error)) from None
     except CompileError as error:
         raise SourceError(location, str(error)) from None
 
