@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lissom.profiling.schema import Row
-from lissom.reporting import pages
 from lissom.reporting.tables import Table, format_csv
 from lissom.reporting.text import format_names, printable
 
@@ -96,6 +95,8 @@ def trace(rows: Sequence[Row], timeline: Sequence[Sequence[float]]) -> str:
 
 def html(calls: Sequence[Row], kernels: Sequence[Row], **fields: object) -> str:
     """The scripts in `assets` draw the page. `fields` are the rest of the data that they read."""
+    from lissom.reporting import pages  # it loads OpenSSL, which profiling does not need
+
     metrics = metric_names(calls)
 
     def shown(row: Row) -> Row:
