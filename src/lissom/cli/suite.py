@@ -15,6 +15,7 @@ from typer import Argument, Option
 
 from lissom import suite as suites
 from lissom.cli import options, terminal
+from lissom.cli.groups import with_option_groups
 from lissom.errors import Error
 from lissom.reporting.tables import Table
 from lissom.runtime.paths import write_atomically
@@ -26,40 +27,64 @@ app = typer.Typer(
 
 _SUFFIXES = {".md": "markdown", ".html": "html", ".htm": "html", ".json": "json"}
 
-_File = Annotated[
-    Path | None,
-    Argument(metavar="[SUITE]", help="A TOML file or an export. Default: the built-in suite."),
-]
-_Presets = Annotated[
-    list[str] | None, Option("--preset", metavar="NAME", help="Only the runs of these presets.")
-]
-_Devices = Annotated[
-    list[str] | None,
-    Option("--device-name", metavar="NAME", help="Only the runs on these devices."),
-]
-_Cases = Annotated[
-    list[str] | None, Option("--case", metavar="TEXT", help="Only those with this in their names.")
-]
-_Tools = Annotated[
-    list[str] | None, Option("--tool", metavar="NAME", help="Only these tools' runs.")
-]
 _Output = Annotated[
     Path | None, Option("--output", "-o", metavar="FILE", help="Default: standard output.")
 ]
 
 
+@dataclasses.dataclass(frozen=True)
+class _Selection:
+    """A suite, and the options that select a part of it."""
+
+    file: Annotated[
+        Path | None,
+        Argument(metavar="[SUITE]", help="A TOML file or an export. Default: the built-in suite."),
+    ] = None
+    presets: Annotated[
+        list[str] | None, Option("--preset", metavar="NAME", help="Only the runs of these presets.")
+    ] = None
+    devices: Annotated[
+        list[str] | None,
+        Option("--device-name", metavar="NAME", help="Only the runs on these devices."),
+    ] = None
+    cases: Annotated[
+        list[str] | None,
+        Option("--case", metavar="TEXT", help="Only those with this in their names."),
+    ] = None
+    tools: Annotated[
+        list[str] | None, Option("--tool", metavar="NAME", help="Only these tools' runs.")
+    ] = None
+
+    def load(self) -> suites.Suite:
+        whole = suites.load_suite(self.file) if self.file else suites.builtin_suite()
+        suite = whole.select(self.presets or None, self.devices or None)
+        runs, modules = suite.run_configs, suite.compilation_configs
+        if cases := self.cases:
+            names = [*(x.name for x in runs), *(x.name for x in modules)]
+            for text in cases:
+                if not any(text.lower() in name.lower() for name in names):
+                    raise unknown("case", text, names)
+            kept = {name for name in names if any(text.lower() in name.lower() for text in cases)}
+            runs = [x for x in runs if x.name in kept]
+            modules = [x for x in modules if x.name in kept]
+        if self.tools:
+            wanted = {
+                pick("tool", name, (x.tool for x in whole.run_configs)) for name in self.tools
+            }
+            runs = [x for x in runs if x.tool in wanted]
+            modules = modules if "lissom" in wanted else []
+        if not runs and not modules:
+            raise Error("nothing in the suite matches all of these options")
+        return dataclasses.replace(suite, run_configs=runs, compilation_configs=modules)
+
+
 @app.command("list")
+@with_option_groups
 def list_suite(
-    file: _File = None,
-    presets: _Presets = None,
-    devices: _Devices = None,
-    cases: _Cases = None,
-    tools: _Tools = None,
-    output: _Output = None,
-    as_json: options.Json = False,
+    selection: _Selection, output: _Output = None, as_json: options.Json = False
 ) -> None:
     """Show a suite's runs, and the modules that it only compiles."""
-    suite = _selected(file, presets, devices, cases, tools)
+    suite = selection.load()
     header = ["id", "device", "tool", "name"]
     entries: list[tuple[str, str, str, str, Sequence[str]]] = [
         (x.id, x.target_device_spec.name, x.tool, x.name, x.presets) for x in suite.run_configs
@@ -72,16 +97,13 @@ def list_suite(
     else:
         rows = [[*entry[:-1], ", ".join(entry[-1])] for entry in entries]
         text = Table([*header, "presets"], rows, text_columns=range(5)).text()
-    _write(text, output, [file])
+    _write(text, output, [selection.file])
 
 
 @app.command("export")
+@with_option_groups
 def export_suite(
-    file: _File = None,
-    presets: _Presets = None,
-    devices: _Devices = None,
-    cases: _Cases = None,
-    tools: _Tools = None,
+    selection: _Selection,
     output: _Output = None,
     compilation: Annotated[
         bool, Option("--compilation", help="The modules to compile, in the place of the runs.")
@@ -89,18 +111,16 @@ def export_suite(
     _as_json: Annotated[bool, Option("--json", hidden=True)] = False,
 ) -> None:
     """Write a suite as JSON by device name, for a CI matrix."""
-    suite = _selected(file, presets, devices, cases, tools)
+    suite = selection.load()
     export = suites.export_compilation if compilation else suites.export_execution
-    _write(json.dumps(export(suite, output.parent if output else "."), indent=2), output, [file])
+    content = export(suite, output.parent if output else ".")
+    _write(json.dumps(content, indent=2), output, [selection.file])
 
 
 @app.command("run")
+@with_option_groups
 def run_suite(
-    file: _File = None,
-    presets: _Presets = None,
-    devices: _Devices = None,
-    cases: _Cases = None,
-    tools: _Tools = None,
+    selection: _Selection,
     output: Annotated[
         Path, Option("--output", "-o", metavar="FILE.json", help="An unfinished one is resumed.")
     ] = Path("results.json"),
@@ -121,9 +141,9 @@ def run_suite(
     from lissom.rpc import Pool
     from lissom.suite.summary import summarise
 
-    if file is None and not (presets or devices or cases):
-        presets = ["standard"]
-    suite = _selected(file, presets, devices, cases, tools)
+    if not (selection.file or selection.presets or selection.devices or selection.cases):
+        selection = dataclasses.replace(selection, presets=["standard"])
+    suite = selection.load()
     try:
         with contextlib.ExitStack() as stack:
             is_by_name = pool is not None and key is None and remote is None
@@ -186,31 +206,6 @@ def compare_results(
     if not comparison.new.is_complete:  # otherwise a killed run would pass a CI job
         raise Error(f"the run in '{new}' is unfinished")
     raise typer.Exit(1 if comparison.has_regression else 0)
-
-
-def _selected(
-    file: Path | None,
-    presets: Sequence[str] | None,
-    devices: Sequence[str] | None,
-    cases: Sequence[str] | None,
-    tools: Sequence[str] | None,
-) -> suites.Suite:
-    whole = suites.load_suite(file) if file else suites.builtin_suite()
-    suite = whole.select(presets or None, devices or None)
-    runs, modules = suite.run_configs, suite.compilation_configs
-    if cases:
-        names = [*(x.name for x in runs), *(x.name for x in modules)]
-        for text in cases:
-            if not any(text.lower() in name.lower() for name in names):
-                raise unknown("case", text, names)
-        kept = {name for name in names if any(text.lower() in name.lower() for text in cases)}
-        runs, modules = [x for x in runs if x.name in kept], [x for x in modules if x.name in kept]
-    if tools:
-        wanted = {pick("tool", name, (x.tool for x in whole.run_configs)) for name in tools}
-        runs, modules = [x for x in runs if x.tool in wanted], modules if "lissom" in wanted else []
-    if not runs and not modules:
-        raise Error("nothing in the suite matches all of these options")
-    return dataclasses.replace(suite, run_configs=runs, compilation_configs=modules)
 
 
 def _format(output_format: str | None, output: Path | None, choices: Sequence[str]) -> str:
