@@ -24,7 +24,7 @@ _SHOWN_TASKS = 15
 _LOG_SECONDS = 30
 
 
-class Display:
+class ProgressDisplay:
     def __init__(self, *, is_on: bool) -> None:
         self._console = Console(stderr=True, quiet=not is_on)
         self._live = Live(console=self._console, auto_refresh=False, redirect_stdout=False)

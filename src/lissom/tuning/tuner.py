@@ -24,7 +24,7 @@ from lissom.tuning.algorithms import choice_settings, choose_algorithms
 from lissom.tuning.budget import Budget
 from lissom.tuning.context import Profile, TuningContext
 from lissom.tuning.cost_model import CostModel
-from lissom.tuning.live import Display
+from lissom.tuning.live import ProgressDisplay
 from lissom.tuning.private_server import private_server
 from lissom.tuning.report import TuningReport
 from lissom.tuning.samples import Example, make_sample, other_sizes
@@ -63,7 +63,8 @@ def tune(
     with contextlib.ExitStack() as stack:
         model = CostModel() if options.is_guided else None
         records = stack.enter_context(contextlib.closing(Records(path, create=True)))
-        display = stack.enter_context(contextlib.closing(Display(is_on=options.progress)))
+        display = ProgressDisplay(is_on=options.progress)
+        stack.callback(display.close)
         require_extra("grpc", "tune")
         if is_local := options.remote is None:
             config = stack.enter_context(private_server())
@@ -94,7 +95,7 @@ class _Tuner:
     options: TuningOptions
     model: CostModel | None
     records: Records
-    display: Display
+    display: ProgressDisplay
     session: TuningSession
     notes: list[str] = dataclasses.field(default_factory=list)
 
