@@ -71,7 +71,8 @@ def test_a_constructor_checks_its_arguments():
 
 def test_only_a_suites_records_import_pydantic():
     script = (
-        "import sys, lissom, lissom.cli.main; lissom.compile, lissom.Report;"
+        "import sys, lissom.cli.main, lissom.suite.compile_process, lissom.suite.local_turn;"
+        "lissom.compile, lissom.Report;"
         "assert 'pydantic' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -3,16 +3,12 @@
 from __future__ import annotations
 
 import time
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from lissom.errors import TuningWarning
-from lissom.measure.resources import peak_memory, tree_memory
+from lissom.measure.resources import tree_memory
 from lissom.processes.worker import call_in_child
 from lissom.runtime.device import Device, device_kinds
-from lissom.runtime.files import save
 from lissom.runtime.paths import cache_folder
 from lissom.suite.definitions import ABIS, CPU_NAMES, CompileTarget, ModuleGenerationConfig
 from lissom.suite.results import ModuleResult
@@ -69,7 +65,7 @@ def compile_module(
     with scratch_folder(Path(cache_folder(), "suite")) as cache:
         start = time.monotonic()
         kernels, own_peak, notes = call_in_child(
-            f"{__name__}.compile_here",
+            "lissom.suite.compile_process.compile_here",
             *(source, options, file),
             environment={"LISSOM_CACHE": str(cache)},
             timeout=timeout,
@@ -86,15 +82,3 @@ def compile_module(
         file_bytes=file.stat().st_size,
         kernels=kernels,
     )
-
-
-def compile_here(
-    source: ModelSource, options: dict[str, Any], file: Path
-) -> tuple[int, int, list[str]]:
-    from lissom import api  # only the child process needs the compiler
-
-    with warnings.catch_warnings(record=True) as caught:
-        exe = api.compile(source.model(), **options)
-    save(exe, file)
-    notes = [str(x.message) for x in caught if x.category is TuningWarning]
-    return len(exe.primitive_ops), peak_memory(), notes

@@ -8,12 +8,14 @@ import pkgutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lissom.errors import Error
 from lissom.frontend import hub
 from lissom.suite.choices import pick, unknown
-from lissom.suite.definitions import Model
+
+if TYPE_CHECKING:  # compile_process imports this module
+    from lissom.suite.definitions import Model
 
 _PROGRAMS = {"tree-lstm": "lissom.suite.builtin.programs:tree_lstm"}
 
