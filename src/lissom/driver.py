@@ -1,4 +1,4 @@
-"""The one way into the compiler, for `compile`, sessions, `torch.compile`, `tune` and `inspect`."""
+"""The compiler's one entry point, used by `compile`, sessions, `tune` and `inspect`."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from lissom.tuning_file.applying import TuningLookup
 
 
 def compile_model(model: object, options: CompileOptions) -> Compilation:
-    """Reads `model`. The result runs the compiler as far as its caller asks."""
+    """Reads `model`. No pass runs until a method of the result asks for its output."""
     tuned = None if options.tuning is None else TuningLookup(options.tuning, options.platform)
     return Compilation(read_model(model, options.params, options.shapes), options, tuned)
 
@@ -35,13 +35,15 @@ def ir_stages() -> list[str]:
 
 @dataclass(frozen=True)
 class Compilation:
+    """A model and its options, from which any stage of the compiler's output can be had."""
+
     module: Module
     """The graph IR as the reader gave it."""
     options: CompileOptions
     tuned: TuningLookup | None = None
 
     def graph(self, until: str = "place", decide: Decider | None = None) -> Module:
-        """The graph IR after a stage. `decide` chooses algorithms in the place of a tuning file."""
+        """The graph IR after the stage `until`. `decide` overrides a tuning file's choices."""
         decide = decide or (self.tuned.decide if self.tuned else default_choice)
         return pipeline.run_passes(self.module, self.options, until, decide)
 
@@ -51,7 +53,7 @@ class Compilation:
         return kernels
 
     def program(self, scheduler: Scheduler | None = None) -> Program:
-        """`scheduler` takes the place of the rules and of a tuning file."""
+        """The compiled program. `scheduler` overrides the rules and any tuning file."""
         return pipeline.emit_program({"": (self.graph(), self._kernel_table(scheduler))})
 
     def executable(self) -> Executable:

@@ -7,7 +7,7 @@ import pytest
 
 import lissom
 from lissom import ops
-from support.onnx_models import assert_same, onnx_runtime, parse
+from support.onnx_models import assert_same, compilation, onnx_runtime, parse
 
 HEADS, WIDTH = 3, 16
 STEP = """(float[b, 3, past, 16] cache, float[b, 3, n, 16] new) => (total, longer) {
@@ -164,3 +164,13 @@ def test_heads_that_share_their_keys_read_the_cache_as_it_is(mask, target):
         expected, *theirs = onnx_runtime(model)(feed | {"old_k": theirs[0], "old_v": theirs[1]})
         assert_same([y.numpy()], [expected])
     assert_same([x.numpy() for x in ours], theirs, 0)
+
+
+def test_a_concatenation_inside_a_kernel_is_no_cache(tmp_path):
+    """In fused IR, its first input is the kernel's parameter, as if it came from outside."""
+    text = "(float[n, 4] x, float[m, 4] y) => (a, b) { a = Relu(x)  b = Concat<axis=0>(a, y) }"
+    path = tmp_path / "fused.lir"
+    path.write_text(compilation(parse(text)).ir("fuse"))
+    x, y = np.ones((2, 4), np.float32), np.zeros((3, 4), np.float32)
+    _, joined = lissom.VirtualMachine(lissom.compile(path)).run(x, y)
+    np.testing.assert_array_equal(joined.numpy(), np.concatenate([x, y]))

@@ -12,9 +12,17 @@ from lissom.compiler import sym
 from lissom.compiler.backends.cpu import target as targets
 from lissom.compiler.backends.cpu.search.mutations import mutated
 from lissom.compiler.graph.control import Fused
-from lissom.compiler.loop.schedule import LoopKind, ReadAhead
+from lissom.compiler.loop.schedule import ReadAhead
 from lissom.compiler.loop.stage import THREADS
-from lissom.compiler.loop.statements import LINE_BYTES, Allocate, For, If, Let, PrefetchHint
+from lissom.compiler.loop.statements import (
+    LINE_BYTES,
+    Allocate,
+    For,
+    If,
+    Let,
+    LoopKind,
+    PrefetchHint,
+)
 from lissom.frontend.tensors import norms, shaping
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.tensor import constant

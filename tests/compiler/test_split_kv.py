@@ -1,4 +1,4 @@
-"""Attention's form for a few queries and many keys: its results, and when it is taken."""
+"""The split-KV variant of attention: its results, and when it is taken."""
 
 import numpy as np
 import pytest
@@ -21,7 +21,7 @@ from support.graphs import (
 )
 from support.onnx_models import assert_same, imported, onnx_runtime, parse
 
-# Around the limits of the form, of a tile of rows, and of a chunk of keys.
+# Around the limits of the variant, of a tile of rows, and of a chunk of keys.
 SIZES = [(1, 191), (1, 192), (3, 385), (8, 640), (9, 767), (16, 1153), (17, 1300), (0, 300), (2, 1)]
 
 
@@ -97,7 +97,7 @@ def test_masked_attention_in_bf16():
     check_masked_attention("host", "bf16", 2e-2)
 
 
-def test_known_sizes_get_that_form_alone():
+def test_known_sizes_get_that_variant_alone():
     module = trace(attention, *heads(64, rows=3, keys=512))
     stages = only_kernel(module).definition.stages
     assert {stage.when for stage in stages} == {1}
@@ -134,7 +134,7 @@ def test_scores_take_little_memory_beside_the_inputs(batch, own_batch, m, takes_
     assert any(stage.compute_root for stage in stages) == takes_it
 
 
-def test_an_encoder_gets_no_second_form():
+def test_an_encoder_gets_no_second_variant():
     stages = only_kernel(trace(attention, *heads(64, rows="n"))).definition.stages
     assert not any(stage.compute_root for stage in stages)
 
@@ -170,7 +170,7 @@ def test_a_prompt_takes_no_memory_for_its_scores(kernel):
 
 
 @pytest.mark.parametrize("m", [3, 100])
-def test_only_the_form_that_runs_is_counted(kernel, m):
+def test_only_the_variant_that_runs_is_counted(kernel, m):
     sizes, n = at(kernel, m, 1024), 1024
     products = 2 * 2 * 3 * m * n * 64
     assert products <= sym.evaluate(operations(kernel.definition), sizes) < 1.1 * products

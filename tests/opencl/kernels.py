@@ -7,7 +7,7 @@ import numpy as np
 
 import lissom
 from lissom.compiler.backends.backend import default_scheduler
-from lissom.compiler.backends.gpu import gpu_schedule
+from lissom.compiler.backends.gpu.rules import gpu_schedule
 from lissom.runtime.assembler import assemble
 from operators.cases.case import Case, between, check, grid, rows
 from support.onnx_models import compilation, engine_of

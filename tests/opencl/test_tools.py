@@ -8,7 +8,7 @@ import pytest
 import lissom
 from lissom import suite
 from lissom.cli.main import main
-from lissom.compiler.backends.gpu import gpu_schedule
+from lissom.compiler.backends.gpu.rules import gpu_schedule
 from lissom.compiler.backends.opencl import backend
 from lissom.runtime.device import describe_accelerator
 from support.c_programs import ROOT, Example, build_with_cmake

@@ -2,7 +2,7 @@ import math
 import statistics
 
 from lissom.compiler.backends.cpu.target import find_target
-from lissom.compiler.loop.schedule import LoopKind
+from lissom.compiler.loop.statements import LoopKind
 from lissom.measure.statistics import Ratio
 from lissom.tuning.allocation import BudgetAllocator
 from lissom.tuning.cost_model import CostModel

@@ -1,4 +1,4 @@
-"""All that a user can ask of a compilation."""
+"""The options of a compilation."""
 
 from __future__ import annotations
 

@@ -43,9 +43,7 @@ def _rewrite_by_device(
 ) -> Module:
     """Applies to each node the rules for the back end that is expected to run it."""
     platform = options.platform
-    tables = [
-        rules(x, Numerics(options.precision, x.int8_activation_dtype)) for x in platform.backends
-    ]
+    tables = [rules(x, Numerics(options.precision, x.activation_dtype)) for x in platform.backends]
     if platform.accelerator is None:
         return rewrite(module, *tables)
     on_host = nodes_left_to_host(module, has_f64=platform.accelerator.has_f64)
@@ -53,17 +51,14 @@ def _rewrite_by_device(
 
 
 def _simplify(module: Module, options: CompileOptions, _decide: Decider) -> Module:
-    centering = exact_mean_rules(has_f64=options.platform.main.has_fast_f64)
-    return rewrite(module, (*_CLEAN_UP, *centering))
+    exact_mean = exact_mean_rules(has_f64=options.platform.main.has_fast_f64)
+    return rewrite(module, (*_CLEAN_UP, *exact_mean))
 
 
 def _quantized(module: Module, options: CompileOptions, _decide: Decider) -> Module:
     def rules(_backend: AnyBackend, numerics: Numerics) -> Sequence[Rule]:
-        return (
-            *_CLEAN_UP,
-            *integer_product_rules(numerics.activation_dtype),
-            *weight_only_rules(numerics),
-        )
+        integer_products = integer_product_rules(numerics.activation_dtype)
+        return (*_CLEAN_UP, *integer_products, *weight_only_rules(numerics))
 
     return _rewrite_by_device(module, options, rules) if has_quantized_tensors(module) else module
 
@@ -118,7 +113,7 @@ def run_passes(
 
 @default_float_mode()
 def emit_program(variants: Mapping[str, tuple[Module, KernelTable]]) -> Program:
-    """One program from fused forms of a module, each under a prefix for its functions' names."""
+    """One program from fused variants of a module. Each key prefixes its functions' names."""
     [platform] = {table.platform for _, table in variants.values()}
     with contextlib.ExitStack() as stack:
         linkers = [stack.enter_context(backend.linker()) for backend in platform.backends]

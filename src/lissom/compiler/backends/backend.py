@@ -98,8 +98,8 @@ class Backend(ABC, Generic[TargetT, KernelT]):
         return True
 
     @property
-    def int8_activation_dtype(self) -> DType:
-        """The dtype of the left operand of 8-bit products. It changes no result."""
+    def activation_dtype(self) -> DType:
+        """The dtype of the left operand of 8-bit products. It does not affect results."""
         return U8
 
     def packing_rules(self, numerics: Numerics, decide: Decider) -> Sequence[Rule]:
@@ -134,7 +134,7 @@ class Backend(ABC, Generic[TargetT, KernelT]):
 
     @abstractmethod
     def linker(self, *, is_trial: bool = False) -> AbstractContextManager[Linker[KernelT]]:
-        """A tuner's trial is compiled in the calling thread, and is not cached."""
+        """Compiles kernels. A tuner's trial is compiled in the calling thread, and not cached."""
 
     def assembly(self, kernel: KernelT) -> str:
         """The lowest form of a kernel's code that can be shown."""

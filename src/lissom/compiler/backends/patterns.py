@@ -1,4 +1,4 @@
-"""What all schedule rules share: the patterns of stages that they recognise, and their order."""
+"""The patterns of stages that schedule rules recognise, and the order in which rules run."""
 
 from __future__ import annotations
 
@@ -9,13 +9,13 @@ from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Call, Fn, Load
 from lissom.compiler.loop.schedule import Primitive, Schedule
-from lissom.compiler.loop.stage import PANEL, Definition, Stage, identity_index
+from lissom.compiler.loop.stage import PANEL, Definition, Stage, own_index
 from lissom.compiler.loop.strides import count_gathers
 
 
 @dataclass(frozen=True)
 class Contraction:
-    """A stage `[*batch, rows, columns]` that sums `left`, alike for all columns, times `panels`."""
+    """A stage `[*batch, rows, columns]` that sums `left` (by row) times `panels` (by column)."""
 
     stage: Stage
     left: Load
@@ -47,21 +47,22 @@ def as_contraction(stage: Stage) -> Contraction | None:
 
 
 def producer_of(definition: Definition, buffer: Buffer) -> Stage | None:
-    """None for what is complete beforehand: an input, or an earlier phase."""
+    """The stage that fills `buffer`, or None for an input or a `compute_root` stage."""
     return next((x for x in definition.stages if x.buffer is buffer and not x.compute_root), None)
 
 
 def vectorizable_reduction(definition: Definition, stage: Stage) -> Stage | None:
-    """The reduction whose elements `stage` finishes in place, a vector of them at a time."""
+    """Like `fused_reduction`, but only one whose adjacent results can share a vector."""
     return next(filter(_has_contiguous_results, _fused_reductions(definition, stage)), None)
 
 
 def fused_reduction(definition: Definition, stage: Stage) -> Stage | None:
+    """The reduction whose epilogue `stage` is: its only consumer, element for element."""
     return next(_fused_reductions(definition, stage), None)
 
 
 def _fused_reductions(definition: Definition, stage: Stage) -> Iterator[Stage]:
-    own = identity_index(stage.axes)
+    own = own_index(stage.axes)
     for load in scalar.loads(stage.value):
         producer = producer_of(definition, load.buffer)
         if (
@@ -75,13 +76,13 @@ def _fused_reductions(definition: Definition, stage: Stage) -> Iterator[Stage]:
 
 
 def window_reduction(definition: Definition, stage: Stage) -> Stage | None:
-    """The direct reduction, unless it is a contraction."""
+    """The vectorisable reduction before `stage`, unless it is a contraction."""
     reduction = vectorizable_reduction(definition, stage)
     return None if reduction is None or as_contraction(reduction) else reduction
 
 
 def _has_contiguous_results(reduction: Stage) -> bool:
-    """Whether results lie side by side: on the last axis, or on the last that is longer than 1."""
+    """Whether results are adjacent along the last axis, or the last that is longer than 1."""
     long = [axis for axis in reduction.axes if axis.extent != 1]
     if not long or long[-1] is reduction.axes[-1]:
         return bool(long)
@@ -89,7 +90,7 @@ def _has_contiguous_results(reduction: Stage) -> bool:
 
 
 def winograd_product(definition: Definition, stage: Stage) -> Contraction | None:
-    """The batch of products whose rows are `stage`'s first axis, and which it mixes together."""
+    """The batched product for which `stage` is the output transform, if there is one."""
     for product in filter(None, map(as_contraction, all_producers(definition, stage))):
         axes, readers = product.stage.axes, definition.consumers(product.stage)
         reads = [
@@ -102,18 +103,18 @@ def winograd_product(definition: Definition, stage: Stage) -> Contraction | None
 
 
 def all_producers(definition: Definition, stage: Stage) -> list[Stage]:
-    """The stages of its own phase on which `stage` depends, consumers first."""
-    read = {load.buffer for load in scalar.loads(stage.value)}
+    """The stages that `stage` depends on, up to any `compute_root` one, consumers first."""
+    read = stage.sources
     found = []
     for other in reversed(definition.stages):
         if other.buffer in read and not other.compute_root:
             found.append(other)
-            read.update(load.buffer for load in scalar.loads(other.value))
+            read.update(other.sources)
     return found
 
 
 def exclusive_producers(definition: Definition, stage: Stage) -> list[Stage]:
-    """The stages that serve `stage` and no other, consumers first."""
+    """The stages that only `stage` depends on, consumers first."""
     needed: set[Buffer] = set()
     needed_elsewhere: set[Buffer] = set()
     found = []
@@ -121,15 +122,14 @@ def exclusive_producers(definition: Definition, stage: Stage) -> list[Stage]:
         serves = other.buffer in needed and other.buffer not in needed_elsewhere
         if serves := serves and not other.compute_root:
             found.append(other)
-        read = (load.buffer for load in scalar.loads(other.value))
-        (needed if serves or other is stage else needed_elsewhere).update(read)
+        (needed if serves or other is stage else needed_elsewhere).update(other.sources)
     return found
 
 
 def schedule_roots(
     definition: Definition, steps: Callable[[Stage], Iterable[Primitive]]
 ) -> Schedule:
-    """Asks for the steps of each stage, last first, that no later one has taken in."""
+    """Applies `steps` to each stage, last first, that no later stage has scheduled already."""
     schedule = Schedule.plain(definition)
     for stage in reversed(definition.stages):
         if all(step.stage != stage.name for step in schedule.trace):

@@ -21,12 +21,12 @@ class Platform:
 
     @property
     def backends(self) -> tuple[AnyBackend, ...]:
-        """By the number of their virtual device."""
+        """The back ends, indexed by the number of their virtual device."""
         return (self.host, self.accelerator) if self.accelerator else (self.host,)
 
     @property
     def main(self) -> AnyBackend:
-        """The one that runs every kernel that it can."""
+        """The back end that runs every kernel it can: the accelerator, if there is one."""
         return self.backends[-1]
 
 
@@ -39,7 +39,7 @@ def find_backend(target: str) -> type[AnyBackend]:
 
 
 def find_platform(target: str | Sequence[str], host: str | Sequence[str] | None = None) -> Platform:
-    """The CPUs beside a GPU are the `host`, or the rest of the list, or else this machine's."""
+    """With a GPU, the CPU targets are `host`, or the rest of the list, or else this machine."""
     cpus, gpus = _by_device(target)
     if not gpus:
         if host is not None:

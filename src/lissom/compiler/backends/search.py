@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import random
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeAlias, TypeVar
+from typing import TypeAlias, TypeVar
 
 from lissom.compiler.loop.schedule import Schedule
 
@@ -25,32 +26,43 @@ class Candidate:
 class Description:
     features: tuple[float, ...]
     cycles: float
-    """A rough guess, whose errors the cost model learns."""
+    """A rough estimate, which the tuner's cost model learns to correct."""
 
 
-class SearchSpace(Protocol):
-    """Its methods give None where a draw was not legal."""
+class SearchSpace(ABC):
+    """The schedules of one kernel. A method gives None if its random draw was not legal."""
 
     start: Candidate
 
-    def sample(self, rng: random.Random) -> Candidate | None: ...
+    @abstractmethod
+    def build(self, chooser: Chooser) -> Candidate | None:
+        """The schedule that results from `chooser`'s decisions."""
 
+    @abstractmethod
     def mutate(self, parent: Candidate, rng: random.Random) -> Candidate | None: ...
 
-    def cross(self, a: Candidate, b: Candidate, rng: random.Random) -> Candidate | None: ...
-
+    @abstractmethod
     def describe(self, schedule: Schedule) -> Description: ...
+
+    def sample(self, rng: random.Random) -> Candidate | None:
+        return self.build(Chooser(rng, {}))
+
+    def cross(self, a: Candidate, b: Candidate, rng: random.Random) -> Candidate | None:
+        if not (a.genes and b.genes):
+            return self.mutate(a, rng)
+        taken = {name: gene for name, gene in b.genes.items() if rng.random() < 0.5}
+        return self.build(Chooser(rng, {**a.genes, **taken}))
 
 
 class Chooser:
-    """Repeats the `inherited` decisions where they are still open, and draws the others."""
+    """Repeats the `inherited` decisions that are still valid, and draws the others at random."""
 
     def __init__(self, rng: random.Random, inherited: Genes, changed: Sequence[str] = ()) -> None:
         self._rng, self._inherited, self._changed = rng, inherited, changed
         self.genes: dict[str, Gene] = {}
 
     def choose(self, name: str, options: Sequence[T]) -> T:
-        """An option that is listed twice is twice as likely. A changed number moves little."""
+        """An option that is listed twice is twice as likely. A mutated number stays nearby."""
         distinct = list(dict.fromkeys(options))
         if len(distinct) == 1:
             return distinct[0]

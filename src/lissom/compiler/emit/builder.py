@@ -62,7 +62,7 @@ class BytecodeBuilder:
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        """Code that may not run, whose sizes later code therefore cannot use."""
+        """Encloses code that may not run, so that later code does not reuse its sizes."""
         self._sizes = self._sizes.new_child()
         yield
         self._sizes = self._sizes.parents

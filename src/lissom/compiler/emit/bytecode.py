@@ -145,7 +145,7 @@ class _FunctionEmitter:
         return (*objects.values(),), tuple(self._code.int_register() for _ in _only_ints(values))
 
     def _bind(self, values: Sequence[Value], integers: Sequence[IntReg]) -> None:
-        """Reads the symbols that `values`, which have just arrived, reveal."""
+        """Binds the symbols that are dimensions of the newly defined `values`."""
         code = self._code
         for dim, register in zip(_only_ints(values), integers, strict=True):
             if isinstance(dim, Symbol) and not code.knows(dim):
@@ -330,7 +330,7 @@ class _FunctionEmitter:
         code.mark(end)
 
     def _assign(self, targets: Sequence[Reg], sources: Sequence[_Object]) -> None:
-        """All at once: a source may be another target."""
+        """A parallel assignment: a source may also be one of the targets."""
         held = [self._code.new("move", x) if x in targets else x for x in sources]
         for target, source in zip(targets, held, strict=True):
             self._code.add("move", target, source)

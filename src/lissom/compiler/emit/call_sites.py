@@ -56,7 +56,7 @@ def call_site_details(node: Node, call: KernelCall) -> dict[str, object]:
 
 
 def _precision(node: Node) -> str | None:
-    """The one that made a product less exact than the model has it."""
+    """The reduced precision of a product, or None if it is as exact as in the model."""
     if not isinstance(node.op, PackedMatMul | PackedConv):
         return None
     if isinstance(node.op.encoding, Blocks):
@@ -65,7 +65,7 @@ def _precision(node: Node) -> str | None:
 
 
 def _result_labels(value: Value) -> _Labels:
-    """Those of what the kernel computes, though it may store that rearranged."""
+    """The labels of the value that the kernel computes, which it may store rearranged."""
     undone: tuple[Op, ...] = ()
     while value.op is not None and (undo := value.op.undo(*(x.type for x in value.inputs))):
         undone, value = (*undone, undo), value.inputs[0]
@@ -73,7 +73,7 @@ def _result_labels(value: Value) -> _Labels:
 
 
 def _input_labels(value: Value) -> _Labels:
-    """What a loop, a branch or a call gives can only be seen where a kernel reads it."""
+    """Labels of results of loops, branches and calls, which no kernel's output shows."""
     if isinstance(value.op, DeviceCopy):
         [value] = value.inputs
     source = value

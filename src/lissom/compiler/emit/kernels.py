@@ -71,7 +71,7 @@ class KernelTable:
 
 
 def fused_nodes(module: Module) -> list[Node]:
-    return [x for each in module.functions for x in each.body.walk() if isinstance(x.op, Fused)]
+    return [node for node in module.walk() if isinstance(node.op, Fused)]
 
 
 def generate_kernel(
@@ -85,7 +85,7 @@ def generate_kernel(
 
 
 def _name(fused: Node) -> str:
-    """The operators that say most about the kernel, in their order."""
+    """A kernel's name, from its most important operators."""
     ops = [node.op for node in fused.blocks[0].nodes if isinstance(node.op, TensorOp)]
     heavy = [op for op in ops if op.access in (Access.CONTRACTION, Access.WINDOW)]
     working = [op for op in ops if op.access not in (Access.VIEW, Access.INDEXED)] or ops

@@ -18,9 +18,9 @@ from lissom.compiler.ops import Append, Reshape
 @dataclass(frozen=True)
 class BlockPlan:
     arenas: dict[Hashable, Arena]
-    """By temporary: a kernel's result, or `(node, number)` for one of its workspaces."""
+    """The arena of each temporary: a kernel's result, or `(node, number)` for a workspace."""
     last_uses: dict[int, list[Value]]
-    """By step, the block's own values that it is the last to read."""
+    """For each step, the block's own values that no later step reads."""
 
 
 def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
@@ -38,7 +38,7 @@ def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
     segments: dict[tuple[int, int], list[Temporary]] = defaultdict(list)
     start = 0
     for step, node in enumerate(block.nodes):
-        # No temporary's size depends on the room that a tensor has.
+        # No temporary's size depends on a tensor's spare capacity.
         if node.op.binds and not isinstance(node.op, WithRoom):
             start = step
         if isinstance(node.op, Fused):

@@ -1,4 +1,4 @@
-"""Finds the constants of which a run reads only the rows that its data picks."""
+"""Finds the constants that are only read by gathers, such as embedding tables."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from lissom.compiler.passes.fuse.uses import access
 
 def lookup_tables(fused: Module) -> set[Data]:
     only_looked_up: dict[Data, bool] = {}
-    for node in (node for function in fused.functions for node in function.body.walk()):
+    for node in fused.walk():
         for position, value in enumerate(node.inputs):
             if isinstance(value.op, Constant):
                 so_far = only_looked_up.get(value.op.data, True)

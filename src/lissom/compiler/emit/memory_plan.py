@@ -49,7 +49,7 @@ def plan_arena(temporaries: Iterable[Temporary]) -> Arena:
             free.append((0, len(slots)))
             slots.append(set())
         # The tightest fit, or else the least growth.
-        typical = _typical(temporary.nbytes)
+        typical = sym.estimate(temporary.nbytes, _TYPICAL_SIZE)
         capacity, number = free.pop(min(bisect.bisect_left(free, (typical, 0)), len(free) - 1))
         heapq.heappush(busy, (temporary.last, max(capacity, typical), number))
         slots[number].add(temporary.nbytes)
@@ -71,7 +71,3 @@ def _largest(sizes: set[Dim]) -> Dim:
     if sum(map(sym.complexity, candidates)) > sym.MAX_COMPLEXITY:
         return sym.Apply(sym.Operator.MAX, (0, *candidates))
     return sym.maximum(0, *candidates)
-
-
-def _typical(nbytes: Dim) -> int:
-    return sym.evaluate(nbytes, dict.fromkeys(sym.symbols(nbytes), _TYPICAL_SIZE))

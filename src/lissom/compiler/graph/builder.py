@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from types import UnionType
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -17,14 +18,14 @@ from lissom.compiler.graph.structure import Constant, Data, RandomKey, Require
 from lissom.compiler.graph.types import Array
 from lissom.compiler.sym import Dim
 
-Rule: TypeAlias = tuple[type[Op], Callable[..., Value | None]]
+Rule: TypeAlias = tuple[type[Op] | UnionType, Callable[..., Value | None]]
 """An operator class and `function(builder, op, *inputs)`: a value to use instead, or None."""
 
 
 class Builder:
     def __init__(self, rules: Sequence[Rule] = (), origins: tuple[str, ...] = ()) -> None:
         self.origins = origins
-        """The model's nodes on whose behalf nodes are being added."""
+        """The names of the model's nodes that the nodes being added come from."""
         self.rules = rules
         self._nodes: list[Node] = []
         self._known: ChainMap[tuple[Op, tuple[Value, ...]], Node] = ChainMap()
@@ -32,9 +33,10 @@ class Builder:
 
     @contextmanager
     def pinning(self, device: int) -> Iterator[None]:
-        """The tensor operators that are added meanwhile read others through a `PinnedInput`.
+        """Pins the tensor operators that are added meanwhile to `device`.
 
-        So they share no node with the rest, and no pass moves work across that edge.
+        They read outside values through a `PinnedInput`, so they share no node with the rest of the
+        graph, and no pass moves work across that boundary.
         """
         outer, self._pinned = self._pinned, (PinnedInput(device), set())
         try:
@@ -60,7 +62,7 @@ class Builder:
         if self._pinned is None or not isinstance(op, PureOp | Pin):
             return self._add(op, inputs, blocks)
         entrance, inside = self._pinned
-        # What is made from nothing, such as a constant, is the same on every device.
+        # A value without inputs, such as a constant, is the same on every device.
         inputs = [
             x
             if x in inside or (isinstance(x.op, Constant | PureOp) and not x.inputs)
@@ -87,6 +89,10 @@ class Builder:
 
     def constant(self, value: npt.ArrayLike, dtype: np.dtype[Any] | None = None) -> Value:
         return self.emit(Constant(Data.of(np.asarray(value, dtype))))
+
+    def scalar(self, number: float, dtype: np.dtype[Any], rank: int) -> Value:
+        """A constant with one element, which broadcasts against any tensor of that rank."""
+        return self.constant(np.full((1,) * rank, number, dtype))
 
     def require(self, condition: Dim, message: str, *values: Dim) -> None:
         """Checks at run time what is not proved. `{0}`, `{1}`... in `message` are `values`."""

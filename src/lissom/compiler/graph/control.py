@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from lissom.compiler.graph.op import Op
+from lissom.compiler.graph.op import BindingOp, Op
 from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type
 from lissom.compiler.sym import Dim, Symbol
 
 
 @dataclass(frozen=True)
 class Opaque(Op):
-    """An operator that states its result types. Each `fresh` symbol is a dimension of one."""
+    """An operator that declares its result types. It binds `fresh`, which are their dimensions."""
 
     results: tuple[Type, ...]
     fresh: tuple[Symbol, ...] = ()
@@ -33,11 +33,9 @@ class If(Opaque):
 
 @dataclass(frozen=True)
 class Invocation(Opaque):
-    """Runs a function. In tail position it takes no stack, so a loop is one of these."""
+    """Runs a function. In tail position it takes no stack, so loops can be tail calls."""
 
-    @property
-    def has_effect(self) -> bool:
-        return True
+    has_effect = True
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,14 +81,8 @@ class Construct(Op):
 
 
 @dataclass(frozen=True)
-class ReadTag(Op):
+class ReadTag(BindingOp):
     """Binds `symbol` to a record's tag."""
-
-    symbol: Symbol
-
-    @property
-    def binds(self) -> tuple[Symbol, ...]:
-        return (self.symbol,)
 
     def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         self.expect(inputs == (OBJECT,), "takes one record")
@@ -108,11 +100,11 @@ class Unpack(Opaque):
 
 @dataclass(frozen=True)
 class Fused(Opaque):
-    """Its block of `TensorOp`s, which captures no values, as one kernel on that device."""
+    """One kernel on `device`, which computes a block of `TensorOp`s that captures no values."""
 
     device: int = 0
     cold: bool = False
-    """Whether its weights come from memory at each call, and not from a cache."""
+    """Whether its weights are evicted from the cache between one call and the next."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The operators that say where tensors are. None changes an element."""
+"""The operators that put tensors on devices. None changes an element."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lissom.runtime.device import ACCELERATOR, HOST
 @dataclass(frozen=True)
 class PlacementOp(Op):
     device: int
-    """A virtual device: 0 is the CPU, and 1 the one beside it."""
+    """A virtual device: 0 is the host, and 1 the accelerator."""
 
     def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         self.expect(len(inputs) == 1 and isinstance(inputs[0], TensorType), "takes one tensor")
@@ -22,7 +22,7 @@ class PlacementOp(Op):
 
 @dataclass(frozen=True)
 class DeviceCopy(PlacementOp):
-    """The tensor on a device. It costs nothing if the tensor turns out to be there."""
+    """Copies a tensor to a device. It costs nothing if the tensor is already there."""
 
 
 @dataclass(frozen=True)
@@ -32,4 +32,4 @@ class Pin(PlacementOp):
 
 @dataclass(frozen=True)
 class PinnedInput(PlacementOp):
-    """Where a value from elsewhere enters such an expression."""
+    """Marks where an outside value enters a pinned expression."""

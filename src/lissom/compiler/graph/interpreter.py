@@ -41,7 +41,7 @@ from lissom.forks import BLAS_LOCK
 
 T = TypeVar("T")
 Watch: TypeAlias = Callable[[str, Array], None]
-"""Is shown each value that has a name in the model."""
+"""A callback that is given each value that has a name in the model."""
 
 
 @dataclass(frozen=True)

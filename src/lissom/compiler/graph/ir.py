@@ -20,10 +20,10 @@ class Value:
     node: Node | None = None
     name: str = ""
     labels: dict[str, tuple[Op, ...]] = field(default_factory=dict)
-    """For debuggers: the model's names for this value, each after some rearrangements."""
+    """For debuggers: the model's names for this value, each with the views to apply first."""
 
     def label(self, name: str, views: tuple[Op, ...] = ()) -> None:
-        """Rearrangements come and go, so the label goes on the value that they rearrange."""
+        """Names this value. Passes move and merge views, so a view's source gets the label."""
         value = self
         while value.op is not None and value.op.undo(*(x.type for x in value.inputs)):
             views, value = (value.op, *views), value.inputs[0]
@@ -119,10 +119,14 @@ class Block:
             for block in node.blocks:
                 yield from block.walk()
 
+    def walk_blocks(self) -> list[Block]:
+        """This block and all that are nested in it."""
+        return [self, *(block for node in self.walk() for block in node.blocks)]
+
 
 @dataclass(frozen=True, eq=False)
 class Function:
-    """A lone symbol in a parameter's type is bound by the argument."""
+    """A symbol that is a parameter's whole dimension is bound by the argument's size."""
 
     name: str
     body: Block
@@ -141,6 +145,10 @@ class Module:
     """The user's own classes for those data types, if the program came from Python."""
     fixed_names: tuple[str, ...] = ()
     """The model's names for its weights, and for the inputs that have become constants."""
+
+    def walk(self) -> Iterator[Node]:
+        """Every node of every function."""
+        return (node for function in self.functions for node in function.body.walk())
 
     def __getitem__(self, name: str) -> Function:
         return {function.name: function for function in self.functions}[name]

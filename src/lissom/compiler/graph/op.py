@@ -1,4 +1,4 @@
-"""What an operator is to the rest of the compiler."""
+"""The base classes of operators: what the rest of the compiler may ask of one."""
 
 from __future__ import annotations
 
@@ -24,26 +24,24 @@ T = TypeVar("T")
 class Op(ABC):
     """An operator with its attributes, which are its dataclass fields and may hold symbols."""
 
+    has_effect: ClassVar[bool] = False
+    """Whether it must run even if nothing uses its results, since it may end the run."""
+
     @property
     def name(self) -> str:
         return operator_name(type(self))
 
     @property
     def binds(self) -> tuple[Symbol, ...]:
-        """The symbols whose values running this operator reveals."""
+        """The symbols that get their values when this operator runs."""
         return ()
 
     @abstractmethod
     def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         """The type rule. Raises `CompileError` for inputs that the operator cannot take."""
 
-    @property
-    def has_effect(self) -> bool:
-        """Whether it must run even if nothing uses its results, since it may end the run."""
-        return False
-
     def undo(self, *inputs: Type) -> Op | None:
-        """If this only rearranges its one input, the operator that gives that back."""
+        """The inverse of an operator that only rearranges its one input, or else None."""
         return None
 
     def expect(self, condition: bool, problem: str) -> None:
@@ -51,12 +49,23 @@ class Op(ABC):
             raise CompileError(f"{self.name}: {problem}")
 
 
+@dataclass(frozen=True)
+class BindingOp(Op):
+    """An operator that has no results, and only gives `symbol` its value."""
+
+    symbol: Symbol
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return (self.symbol,)
+
+
 def operator_name(kind: type[Op]) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
 
 
 class Access(enum.Enum):
-    """How an operator's result depends on its inputs. Fusion goes by this alone."""
+    """How an operator's result depends on its inputs, which decides how it is fused."""
 
     VIEW = enum.auto()
     """An element is an element of the input, so repeating the operator costs nothing."""
@@ -89,7 +98,7 @@ class PureOp(Op):
         """Whether some data, such as an index out of range, makes it raise an error."""
         return False
 
-    # Subclasses name their inputs, so these are typed by what they return alone.
+    # Subclasses have their own parameter lists, so only the results are typed here.
     @abstractmethod
     def infer(self, *inputs: Any, **_: Any) -> TensorType:
         """The result's type, from the inputs' `TensorType`s."""
@@ -112,9 +121,9 @@ class TensorOp(PureOp):
     access: ClassVar[Access]
 
     def define(self, kernel: StageBuilder, *inputs: Any, **_: Any) -> Element:
-        """The computation: the result's element at an index, from the inputs' `Operand`s.
+        """A formula for the result's element at an index, from the inputs' `Operand`s.
 
-        An operator that only ever ends a kernel is written out instead.
+        Operators that can only end a kernel, which are `Concat` and each `SequentialOp`, have none.
         """
         raise AssertionError(f"{self.name} has no formula for one element")
 
@@ -131,7 +140,7 @@ class SequentialOp(TensorOp):
 
     @abstractmethod
     def write(self, builder: LoopBuilder, result: MutableArray, *inputs: Any, **_: Any) -> None:
-        """The loops that fill `result`, which is not empty, from the inputs' `Operand`s."""
+        """Builds the loops that fill `result`, which is not empty, from the input `Operand`s."""
 
 
 def map_dims(item: T, change: Callable[[Expr], Dim]) -> T:

@@ -1,4 +1,4 @@
-"""Rebuilds a module block by block: the frame of every pass."""
+"""The ways in which a pass rebuilds a module."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.op import symbols_in
+from lissom.compiler.graph.op import Op, symbols_in
 from lissom.compiler.sym import Symbol
 
 
@@ -17,28 +17,53 @@ def map_bodies(module: Module, change: Callable[[Block], Block]) -> Module:
     return dataclasses.replace(module, functions=functions)
 
 
+@dataclasses.dataclass(frozen=True)
+class Replay:
+    """One block's new form, while a pass builds it node by node."""
+
+    visit: Callable[[Replay, Node], None]
+    builder: Builder
+    new: dict[Value, Value]
+    """The replacement for each value of the nodes that have been visited."""
+
+    def emit(self, node: Node, op: Op | None = None, inputs: Sequence[Value] | None = None) -> None:
+        """Adds a copy of `node`, perhaps with another operator or other inputs."""
+        if inputs is None:
+            inputs = [self.new[x] for x in node.inputs]
+        blocks = node.blocks
+        if not isinstance(node.op, Fused):
+            nested = self.builder.nested
+            blocks = tuple(Replay(self.visit, nested(), self.new).run(x) for x in blocks)
+        replace(self.new, node, self.builder.emit_node(op or node.op, inputs, blocks))
+
+    def run(self, block: Block) -> Block:
+        self.new.update((param, param) for param in block.params)
+        for node in block.nodes:
+            self.builder.origins = node.origins
+            self.visit(self, node)
+        return self.builder.finish(block.params, [self.new[value] for value in block.results])
+
+
+def transform(body: Block, visit: Callable[[Replay, Node], None]) -> Block:
+    """`body` with what `visit` emits for each node, and pruned. Fused blocks are not entered."""
+    return prune(Replay(visit, Builder(), {}).run(body))
+
+
 def rewrite(module: Module, rules: Sequence[Rule] | Callable[[Node], Sequence[Rule]]) -> Module:
     """Applies `rules` to every node and to what they build, and drops what is then unused.
 
-    A function in their place gives the rules for each node of `module`.
+    `rules` may also be a function that gives the rules for each node of `module`.
     """
-    new: dict[Value, Value] = {}
 
-    def replay(block: Block, builder: Builder) -> Block:
-        new.update((param, param) for param in block.params)
-        for node in block.nodes:
-            builder.origins, blocks = node.origins, node.blocks
-            builder.rules = rules(node) if callable(rules) else rules
-            if not isinstance(node.op, Fused):
-                blocks = tuple(replay(inner, builder.nested()) for inner in blocks)
-            replace(new, node, builder.emit_node(node.op, [new[x] for x in node.inputs], blocks))
-        return builder.finish(block.params, [new[value] for value in block.results])
+    def visit(replay: Replay, node: Node) -> None:
+        replay.builder.rules = rules(node) if callable(rules) else rules
+        replay.emit(node)
 
-    return map_bodies(module, lambda body: prune(replay(body, Builder())))
+    return map_bodies(module, lambda body: transform(body, visit))
 
 
 def replace(new: dict[Value, Value], node: Node, outputs: Sequence[Value]) -> None:
-    """Notes in `new` that `outputs` take the place of `node`'s."""
+    """Records in `new` that `outputs` replace the results of `node`, and moves their labels."""
     for old, value in zip(node.outputs, outputs, strict=True):
         new[old] = value
         value.take_labels(old)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.graph.op import Op
+from lissom.compiler.graph.op import BindingOp, Op
 from lissom.compiler.graph.types import Array, IntType, TensorType, Type, concrete
 from lissom.compiler.sym import Dim, Symbol
 
@@ -19,8 +19,8 @@ SMALL_BYTES = 1 << 16
 class Data:
     """A constant's elements.
 
-    What folding derives from a large constant is only computed on demand, so that the compiler
-    holds the model's weights, and one transformed weight at a time.
+    What folding derives from a large constant is computed on demand. The compiler thus holds only
+    the model's own weights, and one transformed weight at a time.
     """
 
     __slots__ = ("_key", "depth", "read", "type")
@@ -60,15 +60,10 @@ class Constant(Op):
 
 
 @dataclass(frozen=True)
-class ReadSize(Op):
+class ReadSize(BindingOp):
     """Binds `symbol` to an element, by flat `position`, of an integer or bool tensor."""
 
-    symbol: Symbol
     position: int = 0
-
-    @property
-    def binds(self) -> tuple[Symbol, ...]:
-        return (self.symbol,)
 
     def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         [source] = inputs
@@ -82,15 +77,10 @@ class ReadSize(Op):
 
 
 @dataclass(frozen=True)
-class NameSize(Op):
+class NameSize(BindingOp):
     """Binds `symbol` to `value`, which has been checked to lie within the symbol's bounds."""
 
-    symbol: Symbol
     value: Dim
-
-    @property
-    def binds(self) -> tuple[Symbol, ...]:
-        return (self.symbol,)
 
     def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         return ()
@@ -98,7 +88,7 @@ class NameSize(Op):
 
 @dataclass(frozen=True)
 class WithRoom(Op):
-    """A tensor followed, along `axis`, by any unused room that `Append` left. Binds `capacity`."""
+    """A tensor with the spare capacity that `Append` left along `axis`. Binds `capacity`."""
 
     axis: int
     capacity: Symbol
@@ -126,7 +116,7 @@ class MakeInt(Op):
 class RandomKey(Op):
     """A new uint64 each time it runs, so equal nodes are never merged.
 
-    It comes from the machine's stream, or from one of this node's own that `seed` starts.
+    It comes from the VM's random stream or, with a `seed`, from a stream of this node's own.
     """
 
     seed: int | None = None
@@ -144,10 +134,7 @@ class Require(Op):
     condition: Dim
     message: str
     values: tuple[Dim, ...] = ()
+    has_effect = True
 
     def result_types(self, *inputs: Type) -> tuple[Type, ...]:
         return ()
-
-    @property
-    def has_effect(self) -> bool:
-        return True

@@ -72,7 +72,7 @@ class IntType:
 
 @dataclass(frozen=True)
 class ObjectType:
-    """A record or a closure. The operators that open one state the types of what it holds."""
+    """A record or a closure. The operators that unpack one declare the types inside it."""
 
     def __str__(self) -> str:
         return "object"

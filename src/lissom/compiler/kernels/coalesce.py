@@ -1,6 +1,6 @@
-"""Fits a stage's axes to its accesses, so that vectors are long and need no divisions.
+"""Splits and merges a stage's axes to fit its accesses, for long vectors and no divisions.
 
-An axis that some access takes apart is split. Neighbours that every access treats as one merge.
+An axis is split if an index divides it. Adjacent axes merge if every access treats them as one.
 """
 
 from __future__ import annotations
@@ -18,8 +18,8 @@ _MAX_AXES = 8
 
 
 def coalesce(stage: Stage, output: Buffer, inputs: Collection[Buffer]) -> Stage:
-    """Only flat buffers allow it: the axes of a temporary stay as they are."""
-    if any(load.buffer not in inputs for load in scalar.loads(stage.value)):
+    """Only accesses to flat buffers allow this, so a temporary's axes stay as they are."""
+    if not stage.sources.issubset(inputs):
         return stage
     if stage.buffer is output:
         stage = _split_all(stage)
@@ -85,5 +85,5 @@ def _at(stage: Stage, point: dict[Symbol, Dim]) -> Stage:
     return dataclasses.replace(
         stage,
         position=tuple(sym.substitute(dim, point) for dim in stage.position),
-        value=scalar.map_dims(stage.value, lambda dim: sym.substitute(dim, point)),
+        value=scalar.substitute(stage.value, point),
     )

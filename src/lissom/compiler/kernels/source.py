@@ -28,7 +28,7 @@ class _Operation:
     op: Op
     inputs: tuple[int, ...]
     origin: int | None
-    """Which of the call site's nodes a failure names."""
+    """The position, among the call site's nodes, of the one that a failure names."""
 
 
 @dataclass(frozen=True)
@@ -57,13 +57,11 @@ class KernelSource:
             types = [value.tensor for value in node.inputs]
             fails = isinstance(node.op, TensorOp) and node.op.may_fail(*types) and node.origins
             origin = fused.origins.index(node.origins[0]) if fails else None
-            steps.append(
-                _Operation(node.op, tuple(numbers[value] for value in node.inputs), origin)
-            )
+            steps.append(_Operation(node.op, tuple(numbers[x] for x in node.inputs), origin))
         source = cls(params, tuple(steps), arguments, fused.op.cold)
         return map_dims(source, lambda dim: sym.substitute(dim, renamed)), arguments
 
-    def define(self, *, materializes_copies: bool = True) -> Definition:
+    def define(self, *, stores_copies: bool = True) -> Definition:
         values = [Value(param) for param in self.params]
         origin: dict[Node, int | None] = {}
         for step in self.steps:
@@ -71,9 +69,7 @@ class KernelSource:
             origin[node] = step.origin
             values.append(node.output)
         block = Block(tuple(values[: len(self.params)]), tuple(origin), (values[-1],))
-        definition = _Inliner(block, origin, StageBuilder(materializes_copies)).definition(
-            self.sizes
-        )
+        definition = _Inliner(block, origin, StageBuilder(stores_copies)).definition(self.sizes)
         return dataclasses.replace(definition, is_cold=self.is_cold)
 
 
@@ -116,7 +112,7 @@ class _Inliner:
         element = node.op.define(self._kernel, *inputs)
         if not isinstance(node.op, Rearrangement):
             return element
-        # In an epilogue the source index is known, so nothing rests on simplifying it back.
+        # In an epilogue the source index is known, so the simplifier need not recover it.
         sources = self._sources
         return lambda i: inputs[0][sources[node, i]] if (node, i) in sources else element(i)
 
@@ -166,21 +162,17 @@ def _load_flat(buffer: Buffer, shape: Shape, index: Shape) -> Scalar:
     return scalar.load(buffer, (sym.flatten(index, shape),))
 
 
-def _naming_origin(element: Element, node_number: int | None) -> Element:
-    return (
-        element if node_number is None else lambda index: _name_origin(node_number, element(index))
-    )
+def _naming_origin(element: Element, origin: int | None) -> Element:
+    return element if origin is None else lambda index: _name_origin(origin, element(index))
 
 
-def _name_origin(node_number: int | None, value: Scalar) -> Scalar:
+def _name_origin(origin: int | None, value: Scalar) -> Scalar:
     def name_the_node(node: Scalar) -> Scalar:
         if isinstance(node, scalar.Check) and "{node:" not in node.message:
-            return dataclasses.replace(
-                node, message=f"{node.message} (node {{node:{node_number}}})"
-            )
+            return dataclasses.replace(node, message=f"{node.message} (node {{node:{origin}}})")
         return node
 
-    return value if node_number is None else scalar.transform(value, name_the_node)
+    return value if origin is None else scalar.transform(value, name_the_node)
 
 
 def _materialized_values(block: Block) -> set[Value]:
@@ -210,5 +202,5 @@ def needed_stages(stages: Sequence[Stage], output: Buffer) -> tuple[Stage, ...]:
     read = {output}
     for stage in reversed(stages):
         if stage.buffer in read:
-            read.update(load.buffer for load in scalar.loads(stage.value))
+            read.update(stage.sources)
     return tuple(stage for stage in stages if stage.buffer in read)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 
 from lissom.compiler import sym
@@ -24,7 +24,6 @@ from lissom.compiler.loop.scalar import (
     index_value,
     load,
 )
-from lissom.compiler.loop.schedule import LoopKind
 from lissom.compiler.loop.stage import PANEL, Operand
 from lissom.compiler.loop.statements import (
     Allocate,
@@ -32,6 +31,7 @@ from lissom.compiler.loop.statements import (
     For,
     If,
     Let,
+    LoopKind,
     Parallel,
     Scope,
     Statement,
@@ -43,12 +43,12 @@ from lissom.compiler.sym import Dim, Shape, Symbol
 _TASK_ELEMENTS = 4096
 
 _Enclosing = Callable[[Body], Statement]
-"""A statement that still lacks its body."""
+"""A statement that is waiting for its body."""
 
 
 @dataclass(frozen=True)
 class MutableArray:
-    """An array that a routine reads and writes. A read happens in each statement that holds it."""
+    """An array in explicit loops. A read is repeated in each statement that contains it."""
 
     builder: LoopBuilder
     buffer: Buffer
@@ -81,10 +81,10 @@ class Variable:
 
 
 class LoopBuilder:
-    """What is declared in a block lasts to its end."""
+    """Builds the steps of a kernel. A declaration lasts to the end of the enclosing block."""
 
     def __init__(self, name_origin: Callable[[Scalar], Scalar]) -> None:
-        """`name_origin` makes the checks of an index name the model's node."""
+        """`name_origin` adds the model's node to the messages of an index's checks."""
         self._name_origin = name_origin
         self.steps: list[Parallel] = []
         self._blocks: list[list[Statement | _Enclosing]] = []
@@ -95,7 +95,7 @@ class LoopBuilder:
 
     @contextmanager
     def tasks(self, extents: Shape, cycles_each: Dim) -> Iterator[Shape]:
-        """A step of the kernel, which starts once the tasks of the last one have ended."""
+        """A parallel step of the kernel, which starts when the previous step has finished."""
         symbols = tuple(self._symbol("task", extent) for extent in extents)
         self._blocks.append([])
         yield symbols
@@ -103,7 +103,7 @@ class LoopBuilder:
         self.steps.append(Parallel(symbols, extents, cycles, self._close()))
 
     def copy(self, source: Operand, target: MutableArray) -> None:
-        """A step of its own."""
+        """Copies `source` in a parallel step of its own."""
         size = sym.product(source.shape)
 
         def move(position: Dim) -> None:
@@ -135,18 +135,14 @@ class LoopBuilder:
         lane = self._symbol("lane", PANEL)
         return VectorReduce(BOOL, Fn.OR, lane, PANEL, condition(lane))
 
-    @contextmanager
-    def repeat_while(self, condition: Scalar) -> Iterator[None]:
-        with self._block(functools.partial(While, condition)):
-            yield
+    def repeat_while(self, condition: Scalar) -> AbstractContextManager[None]:
+        return self._block(functools.partial(While, condition))
 
-    @contextmanager
-    def only_if(self, condition: Scalar | Dim) -> Iterator[None]:
-        with self._block(functools.partial(If, condition)):
-            yield
+    def only_if(self, condition: Scalar | Dim) -> AbstractContextManager[None]:
+        return self._block(functools.partial(If, condition))
 
     def index(self, value: Scalar) -> Symbol:
-        """The present `value` of an int64, which is not negative, for use in indices."""
+        """Binds the current `value` of a non-negative int64 to a symbol, for use in indices."""
         symbol = Symbol(self._name("at"))
         self._blocks[-1].append(functools.partial(Let, symbol, self._name_origin(value)))
         return symbol
@@ -158,11 +154,11 @@ class LoopBuilder:
         return variable
 
     def snapshot(self, name: str, value: Scalar) -> Scalar:
-        """The present `value`, whatever is stored later."""
+        """The current `value`, which later stores do not change."""
         return self.variable(name, value).value
 
     def scratch(self, name: str, dtype: DType, *shape: Dim) -> MutableArray:
-        """Its shape may depend on the kernel's sizes alone."""
+        """An array private to the task. Its shape may depend only on the kernel's sizes."""
         return self._allocate(name, dtype, shape, Scope.TASK)
 
     def _allocate(self, name: str, dtype: DType, shape: Shape, scope: Scope) -> MutableArray:

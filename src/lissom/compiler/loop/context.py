@@ -1,4 +1,4 @@
-"""A place in the loop nest being built, and the loops and branches that lead further in."""
+"""The state of lowering at one point in a loop nest, and the lowering of single loops."""
 
 from __future__ import annotations
 
@@ -11,13 +11,21 @@ from lissom.compiler import sym
 from lissom.compiler.loop import scalar, work_groups
 from lissom.compiler.loop.regions import Cursor, Span
 from lissom.compiler.loop.scalar import Buffer, Scalar
-from lissom.compiler.loop.schedule import LoopKind, Nest, ScheduleError, Specialize, Split
-from lissom.compiler.loop.statements import ONLY_ITEM, Body, For, If, Let
+from lissom.compiler.loop.schedule import Nest, ScheduleError, Specialize, Split
+from lissom.compiler.loop.statements import (
+    IN_REGISTERS,
+    ONLY_ITEM,
+    Body,
+    For,
+    If,
+    Let,
+    LoopKind,
+    only_if,
+)
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 MAX_FIXED_EXTENT = 1 << 20
-"""A larger bound only says that the extent is some size."""
-IN_REGISTERS = (LoopKind.UNROLLED, LoopKind.INTERLEAVED, LoopKind.VECTOR)
+"""An extent with a larger bound is treated as unbounded."""
 
 
 @dataclass(frozen=True)
@@ -35,26 +43,26 @@ class Storage:
 
 
 @dataclass(frozen=True)
-class LoweringContext:
-    """Where statements are being made: the loops around, the buffers, the conditions to test."""
+class Context:
+    """The enclosing loops, the buffers in scope, and the conditions that are still untested."""
 
     cursor: Cursor
     storage: Mapping[Buffer, Storage]
     pending_tests: Shape = ()
     item: Symbol = ONLY_ITEM
     is_divergent: bool = False
-    """Whether it is inside a spread loop, where the items of a group go their own ways."""
+    """Whether it is inside a spread loop, where work-items take different iterations."""
 
     @property
     def is_converged(self) -> bool:
-        """Whether several items run this code together."""
+        """Whether all items of a work-group, of more than one, run this code together."""
         return self.item != ONLY_ITEM and not self.is_divergent
 
     def on_one_item(self, body: Body) -> Body:
-        """For one item alone, where no loop has told them apart."""
-        return work_groups.only_if(sym.at_least(0, self.item), body) if self.is_converged else body
+        """Guards `body`, if the whole work-group is here, so that only one item runs it."""
+        return only_if(sym.at_least(0, self.item), body) if self.is_converged else body
 
-    def at(self, cursor: Cursor) -> LoweringContext:
+    def at(self, cursor: Cursor) -> Context:
         return dataclasses.replace(self, cursor=cursor)
 
     def value(self) -> Scalar:
@@ -70,7 +78,7 @@ class LoweringContext:
             storage = self.storage[node.buffer]
             return scalar.load(storage.buffer, (storage.address(node.index),))
 
-        value = scalar.map_dims(formula, lambda d: sym.substitute(d, point))
+        value = scalar.substitute(formula, point)
         return scalar.transform(value, flatten)
 
     def target(self) -> tuple[Buffer, Dim]:
@@ -81,45 +89,43 @@ class LoweringContext:
         )
 
 
-Inner: TypeAlias = Callable[[LoweringContext], Body]
+Inner: TypeAlias = Callable[[Context], Body]
 
 
 def loop_symbol(nest: Nest, loop: str, extent: Dim) -> Symbol:
     return sym.index_symbol(f"{nest.stage.name}_{loop}", extent)
 
 
-def lower_loop(context: LoweringContext, loop: str, inner: Inner) -> Body:
-    cursor = context.cursor
+def lower_loop(ctx: Context, loop: str, inner: Inner) -> Body:
+    cursor = ctx.cursor
     nest, extent = cursor.nest, cursor.extent(loop)
     if nest.kind(loop) is LoopKind.ITEM:
-        return _item_loop(context, loop, inner)
+        return _item_loop(ctx, loop, inner)
     if extent == 1:
-        return inner(context.at(cursor.enter(loop, 0)))
+        return inner(ctx.at(cursor.enter(loop, 0)))
     symbol, kind = loop_symbol(nest, loop, extent), nest.kind(loop)
-    body = inner(context.at(cursor.enter(loop, symbol)))
+    body = inner(ctx.at(cursor.enter(loop, symbol)))
     indexes_registers = nest.stage.reducer is not None and not nest.reduces(loop)
     if kind is LoopKind.UNROLLED and not isinstance(extent, int) and not indexes_registers:
         kind = LoopKind.SERIAL
     return (For(symbol, extent, body, kind, int(nest.limit(loop)) if kind in IN_REGISTERS else 0),)
 
 
-def _item_loop(context: LoweringContext, loop: str, inner: Inner) -> Body:
-    cursor = context.cursor
+def _item_loop(ctx: Context, loop: str, inner: Inner) -> Body:
+    cursor = ctx.cursor
     nest, extent = cursor.nest, cursor.extent(loop)
-    if context.is_divergent and not any(
-        x in cursor.entered for x in work_groups.spread_loops(nest)
-    ):
+    if ctx.is_divergent and cursor.entered.keys().isdisjoint(nest.loops_of(LoopKind.ITEM)):
         raise ScheduleError(f"{nest.stage.name} is spread, inside a loop that is spread too")
-    symbol, at = loop_symbol(nest, loop, extent), work_groups.position(nest, loop, context.item)
+    symbol, at = loop_symbol(nest, loop, extent), work_groups.position(nest, loop, ctx.item)
     entered = cursor.enter(loop, 0 if extent == 1 else symbol)
-    body = inner(dataclasses.replace(context, cursor=entered, is_divergent=True))
+    body = inner(dataclasses.replace(ctx, cursor=entered, is_divergent=True))
     named = body if extent == 1 else (Let(symbol, at, body),)
-    return work_groups.only_if(sym.at_least(extent - 1, at), named)
+    return only_if(sym.at_least(extent - 1, at), named)
 
 
-def bind_even_part(context: LoweringContext, split: Split, inner: Inner) -> Body:
-    """`inner` with symbols for the part, whose formulas would burden every index."""
-    cursor = context.cursor
+def bind_even_part(ctx: Context, split: Split, inner: Inner) -> Body:
+    """Names the start and extent of an even split's part, to keep indices in `inner` short."""
+    cursor = ctx.cursor
     part, whole = cursor.part(split), cursor.extent(split.loop)
     names = part
     if sym.symbols(*part):
@@ -127,25 +133,25 @@ def bind_even_part(context: LoweringContext, split: Split, inner: Inner) -> Body
         names = Span(
             start, Symbol(f"{start.name}_for", 1, sym.minimum(split.factor, whole - start))
         )
-    body = inner(context.at(dataclasses.replace(cursor, parts={**cursor.parts, split.loop: names})))
+    body = inner(ctx.at(dataclasses.replace(cursor, parts={**cursor.parts, split.loop: names})))
     for name, value in reversed(list(zip(names, part, strict=True))):
         body = (Let(name, value, body),) if isinstance(name, Symbol) else body
     return body
 
 
-def lower_plain_loops(context: LoweringContext, loops: Sequence[str], inner: Inner) -> Body:
-    """Loops in which no producer is computed."""
+def plain_loops(ctx: Context, loops: Sequence[str], inner: Inner) -> Body:
+    """Lowers `loops` without their producers, specialisations or prefetches."""
     if not loops:
-        return inner(context)
-    return lower_loop(context, loops[0], lambda at: lower_plain_loops(at, loops[1:], inner))
+        return inner(ctx)
+    return lower_loop(ctx, loops[0], lambda at: plain_loops(at, loops[1:], inner))
 
 
-def specialize(context: LoweringContext, step: Specialize, inner: Inner) -> Body:
+def specialize(ctx: Context, step: Specialize, inner: Inner) -> Body:
     """`inner` once for each extent of the loop that gets its own code, the largest first."""
-    extent = context.cursor.extent(step.loop)
+    extent = ctx.cursor.extent(step.loop)
 
     def case(value: Dim) -> Body:
-        return inner(context.at(context.cursor.assume(step.loop, value)))
+        return inner(ctx.at(ctx.cursor.assume(step.loop, value)))
 
     low, high = sym.bounds(extent)
     if high > MAX_FIXED_EXTENT:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
-from lissom.compiler.loop.schedule import LoopKind, Nest, Schedule
+from lissom.compiler.loop.schedule import Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.loop.statements import LoopKind
 from lissom.compiler.sym import Dim
 
 _INSTRUCTIONS = {
@@ -35,7 +36,7 @@ def instructions(value: Scalar) -> int:
 
 
 def points(stage: Stage) -> Dim:
-    return stage.when * sym.product(axis.extent for axis in (*stage.axes, *stage.reduced))
+    return stage.when * sym.product(axis.extent for axis in stage.all_axes)
 
 
 def operations(definition: Definition) -> Dim:
@@ -48,7 +49,7 @@ def _operations_at_a_point(stage: Stage) -> int:
 
 
 def _arithmetic(value: Scalar) -> int:
-    """Working out an index that comes from data does not count."""
+    """The number of operations, without those that compute an index from data."""
     nodes = set(scalar.walk(value))
     for lookup in [node for node in nodes if isinstance(node, scalar.Bind)]:
         nodes -= set(scalar.walk(lookup.value))
@@ -57,24 +58,16 @@ def _arithmetic(value: Scalar) -> int:
 
 def cycles(schedule: Schedule, root: Nest) -> Dim:
     """One core's time for `root` and the stages computed inside it."""
-    name = root.stage.name
-    inside = [
-        nest
-        for nest in schedule.nests.values()
-        if root.loops and schedule.runs_inside(nest.stage.name, name, root.loops[0])
-    ]
     result: Dim = 0
-    for nest in (root, *inside):
-        lanes = max(
-            [1, *(int(nest.limit(x)) for x in nest.loops if nest.kind(x) is LoopKind.VECTOR)]
-        )
+    for nest in (x for x in schedule.nests.values() if schedule.root_of(x) is root):
+        lanes = max((int(nest.limit(x)) for x in nest.loops_of(LoopKind.VECTOR)), default=1)
         work = points(nest.stage) * (instructions(nest.stage.value) + 1)
         result += sym.floordiv(work, lanes * _INSTRUCTIONS_PER_CYCLE) + _streaming(nest.stage)
     return result
 
 
 def _streaming(stage: Stage) -> Dim:
-    """With few rows, a product of narrow types waits for its weights longer than it multiplies."""
+    """The cycles to read a product's weights, which dominate when it has few rows."""
     if stage.term is None:
         return 0
     columns = stage.axes[-1]
@@ -83,14 +76,14 @@ def _streaming(stage: Stage) -> Dim:
 
 
 def _places_read(stage: Stage, load: scalar.Load) -> Dim:
-    axes, used = (*stage.axes, *stage.reduced), sym.symbols(*load.index)
-    if any(isinstance(x, scalar.Bind) and x.symbol in used for x in scalar.walk(stage.value)):
+    axes, used = stage.all_axes, sym.symbols(*load.index)
+    if used & scalar.data_indices(stage.value):
         return points(stage)
     return stage.when * sym.product(axis.extent for axis in axes if axis.symbol in used)
 
 
 def bytes_moved(definition: Definition) -> Dim:
-    """The least traffic: the result, and each input once, or as much of it as is looked up."""
+    """A lower bound on memory traffic: the result, and once each input element that is read."""
     reads: dict[Buffer, Dim] = dict.fromkeys(definition.inputs, 0)
     for stage in definition.stages:
         for load in scalar.loads(stage.value):

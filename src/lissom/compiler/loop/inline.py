@@ -1,11 +1,10 @@
-"""Puts a producer's formula in the place of the loads from it."""
+"""Replaces loads from a producer with the producer's formula."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
 
-from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Load, Scalar
 from lissom.compiler.loop.stage import Axis, Stage
@@ -26,4 +25,4 @@ def inlining(stage: Stage, producers: Sequence[Stage]) -> Stage:
 
 def value_at(value: Scalar, axes: Sequence[Axis], index: Shape) -> Scalar:
     point: dict[Symbol, Dim] = {axis.symbol: i for axis, i in zip(axes, index, strict=True)}
-    return scalar.map_dims(value, lambda dim: sym.substitute(dim, point))
+    return scalar.substitute(value, point)

@@ -93,6 +93,10 @@ def code_dtype(dtype: np.dtype[Any]) -> np.dtype[Any]:
     return np.dtype(f"u{dtype.itemsize}")
 
 
+def bit_pattern(number: float, dtype: np.dtype[Any]) -> int:
+    return int(np.array(number, dtype).view(code_dtype(dtype)))
+
+
 def finite_range(dtype: np.dtype[Any]) -> tuple[float, float]:
     """The least and the greatest number."""
     if is_float(dtype):

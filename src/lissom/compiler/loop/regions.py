@@ -1,4 +1,4 @@
-"""Which part of a stage is being computed, and which part of its producers that takes."""
+"""Bounds inference: the region of a stage being computed, and what it needs of its producers."""
 
 from __future__ import annotations
 
@@ -9,12 +9,13 @@ from typing import NamedTuple, TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.schedule import LoopKind, Nest, Schedule, Split
+from lissom.compiler.loop.schedule import Nest, Schedule, Split
 from lissom.compiler.loop.stage import THREADS, Stage
+from lissom.compiler.loop.statements import LoopKind
 from lissom.compiler.sym import Apply, Dim, Operator, Shape, Symbol
 
 _TASKS_PER_THREAD = 4
-"""With this many, it matters little that some threads get one more."""
+"""With this many, the imbalance of one more task on some threads is small."""
 
 
 class Span(NamedTuple):
@@ -27,16 +28,16 @@ Region: TypeAlias = Mapping[str, Span]
 
 
 def whole(stage: Stage) -> Region:
-    return {axis.name: Span(0, axis.extent) for axis in (*stage.axes, *stage.reduced)}
+    return {axis.name: Span(0, axis.extent) for axis in stage.all_axes}
 
 
 @dataclass(frozen=True)
 class Cursor:
-    """A place in a stage's loop nest: the loops entered so far, and the extents branched on."""
+    """A position in a stage's loop nest: the loops entered, and the extents specialised."""
 
     nest: Nest
     region: Region
-    host: Cursor | None = None
+    parent: Cursor | None = None
     entered: Mapping[str, Dim] = field(default_factory=dict)
     known: Mapping[str, Dim] = field(default_factory=dict)
     parts: Mapping[str, Span] = field(default_factory=dict)
@@ -77,7 +78,7 @@ class Cursor:
         if not split.even or nest.kind(split.outer) is not LoopKind.PARALLEL:
             return fewest
         even = {other.outer for other in nest.splits if other.even}
-        loops = [x for x in nest.loops if nest.kind(x) is LoopKind.PARALLEL and x not in even]
+        loops = [x for x in nest.loops_of(LoopKind.PARALLEL) if x not in even]
         others = sym.product(map(self.extent, loops))
         plenty = sym.ceildiv(THREADS * _TASKS_PER_THREAD, sym.maximum(others, 1))
         shared = sym.minimum(sym.ceildiv(fewest, THREADS) * THREADS, plenty, undivided)
@@ -115,11 +116,11 @@ class Cursor:
     def point(self) -> dict[Symbol, Dim]:
         """The value of each axis, with the loops not yet entered at their first iteration."""
         stage, spans = self.nest.stage, self.remaining()
-        return {axis.symbol: spans[axis.name].start for axis in (*stage.axes, *stage.reduced)}
+        return {axis.symbol: spans[axis.name].start for axis in stage.all_axes}
 
 
 def interior(cursor: Cursor, conditions: Shape) -> tuple[Dim, Shape]:
-    """When the conditions that vary among unrolled copies hold in all of them, and the others.
+    """A test that the conditions that vary among unrolled copies hold in all, and the others.
 
     Away from the edges a register tile then needs no branches, and its copies share their loads.
     """
@@ -164,7 +165,7 @@ def _whole_region(stage: Stage, region: Region) -> tuple[dict[Symbol, Dim], set[
     """Any point of the region, in terms of offsets from its corner, and those offsets."""
     point: dict[Symbol, Dim] = {}
     offsets = set()
-    for axis in (*stage.axes, *stage.reduced):
+    for axis in stage.all_axes:
         start, extent = region[axis.name]
         offset = sym.index_symbol(f"offset_{axis.name}", extent)
         offsets.add(offset)
@@ -175,7 +176,7 @@ def _whole_region(stage: Stage, region: Region) -> tuple[dict[Symbol, Dim], set[
 def _read_spans(consumer: Stage, region: Region, load: scalar.Load) -> list[Span]:
     point, offsets = _whole_region(consumer, region)
     nodes = list(scalar.walk(consumer.value))
-    data_indices = {node.symbol for node in nodes if isinstance(node, scalar.Bind)}
+    data_indices = scalar.data_indices(consumer.value)
     # Extremes are reached at corners of the region, so an unconditional load keeps them in range.
     conditional = consumer.condition != 1 or any(isinstance(node, scalar.Guard) for node in nodes)
     spans = []

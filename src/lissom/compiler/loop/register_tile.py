@@ -7,16 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar, work_groups
-from lissom.compiler.loop.context import (
-    IN_REGISTERS,
-    LoweringContext,
-    loop_symbol,
-    lower_plain_loops,
-)
+from lissom.compiler.loop.context import Context, loop_symbol, plain_loops
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
-from lissom.compiler.loop.schedule import LoopKind, Nest, ScheduleError
+from lissom.compiler.loop.schedule import Nest, ScheduleError
 from lissom.compiler.loop.stage import Stage
-from lissom.compiler.loop.statements import Body, For, Store
+from lissom.compiler.loop.statements import IN_REGISTERS, Body, For, LoopKind, Store
 from lissom.compiler.sym import Dim
 
 
@@ -35,7 +30,7 @@ class RegisterTile:
             for loop in loops
             if nest.reduces(loop) and nest.kind(loop) in (LoopKind.INTERLEAVED, LoopKind.VECTOR)
         ]
-        spread = work_groups.spread_loops(nest)
+        spread = nest.loops_of(LoopKind.ITEM)
         self._spread_reduction = next(filter(nest.reduces, spread), None)
         slots = [x for x in loops if x in (*self.spatial, *self._partial) and x not in spread]
         self._limits = {loop: int(nest.limit(loop)) for loop in slots}
@@ -44,9 +39,8 @@ class RegisterTile:
 
     @property
     def lanes(self) -> int:
-        return next(
-            (n for x, n in self._limits.items() if self._nest.kind(x) is LoopKind.VECTOR), 1
-        )
+        vectors = self._nest.loops_of(LoopKind.VECTOR)
+        return next((limit for loop, limit in self._limits.items() if loop in vectors), 1)
 
     def clear(self) -> Body:
         return self.fill(self.registers, lambda _slot: identity_of(self.stage))
@@ -59,8 +53,8 @@ class RegisterTile:
             body = (For(symbols[loop], limit, body, self._nest.kind(loop), limit),)
         return body
 
-    def update(self, context: LoweringContext) -> Body:
-        slot, term = self._slot(context.cursor.entered), context.value()
+    def update(self, ctx: Context) -> Body:
+        slot, term = self._slot(ctx.cursor.entered), ctx.value()
         so_far = scalar.load(self.registers, (slot,))
         return (Store(self.registers, slot, self._with_term(so_far, term)),)
 
@@ -74,10 +68,10 @@ class RegisterTile:
                     return scalar.Call(term.dtype, term.fn, (row, column, so_far))
         return scalar.call(self._reducer, so_far, term)
 
-    def finish(self, context: LoweringContext, resumes: bool) -> Body:
-        """Stores the results. If the tile `resumes`, earlier blocks have left their part there."""
+    def finish(self, ctx: Context, resumes: bool) -> Body:
+        """Stores the results. If the tile `resumes`, they add to those of earlier blocks."""
 
-        def store(at: LoweringContext, value: Scalar | None = None) -> Body:
+        def store(at: Context, value: Scalar | None = None) -> Body:
             buffer, index = at.target()
             value = value or self._combined(at.cursor.entered, self._partial)
             if resumes:
@@ -86,19 +80,17 @@ class RegisterTile:
             return stored if self._spread_reduction and not self.spatial else at.on_one_item(stored)
 
         if self._spread_reduction is None:
-            return lower_plain_loops(context, self.spatial, store)
-        if context.is_divergent or resumes or not set(self._limits).isdisjoint(self.spatial):
+            return plain_loops(ctx, self.spatial, store)
+        if ctx.is_divergent or resumes or not set(self._limits).isdisjoint(self.spatial):
             raise ScheduleError(
                 f"the items of {self.stage.name} cannot meet at the end of its tile"
             )
         return work_groups.tree_reduce(
             self._nest,
             self._spread_reduction,
-            context.item,
+            ctx.item,
             self._combined({}, self._partial),
-            lambda total: lower_plain_loops(
-                context, self.spatial, functools.partial(store, value=total)
-            ),
+            lambda total: plain_loops(ctx, self.spatial, functools.partial(store, value=total)),
         )
 
     def _slot(self, entered: Mapping[str, Dim]) -> Dim:

@@ -8,12 +8,13 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from lissom.compiler import sym
 from lissom.compiler.loop.narrow import BF16, NARROW
 from lissom.compiler.sym import Dim, Shape, Symbol
 
@@ -99,7 +100,7 @@ class Fn(enum.Enum):
 
 COMPARISONS = frozenset({Fn.EQUAL, Fn.LESS, Fn.LESS_EQUAL})
 DOTS = {BF16: Fn.DOT_BF16, U8: Fn.DOT_U8, I8: Fn.DOT_I8}
-"""By the elements of the first word."""
+"""The dot product for each dtype of the elements in its first word."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -111,45 +112,30 @@ class Buffer:
     shape: Shape
 
 
+def _operator(fn: Fn) -> Callable[[Scalar, Scalar | float], Scalar]:
+    return lambda a, b: call(fn, a, b)
+
+
 @dataclass(frozen=True, eq=False)
 class Scalar:
     dtype: DType
 
-    def __add__(self, other: Scalar | float) -> Scalar:
-        return call(Fn.ADD, self, other)
-
-    def __sub__(self, other: Scalar | float) -> Scalar:
-        return call(Fn.SUB, self, other)
-
-    def __mul__(self, other: Scalar | float) -> Scalar:
-        return call(Fn.MUL, self, other)
-
-    def __truediv__(self, other: Scalar | float) -> Scalar:
-        return call(Fn.DIV, self, other)
-
-    def __neg__(self) -> Scalar:
-        return call(Fn.NEG, self)
-
-    def __and__(self, other: Scalar | int) -> Scalar:
-        return call(Fn.AND, self, other)
-
-    def __or__(self, other: Scalar | int) -> Scalar:
-        return call(Fn.OR, self, other)
-
-    def __lshift__(self, other: Scalar | int) -> Scalar:
-        return call(Fn.SHIFT_LEFT, self, other)
-
-    def __rshift__(self, other: Scalar | int) -> Scalar:
-        return call(Fn.SHIFT_RIGHT, self, other)
-
-    def __lt__(self, other: Scalar | float) -> Scalar:
-        return call(Fn.LESS, self, other)
+    __add__ = _operator(Fn.ADD)
+    __sub__ = _operator(Fn.SUB)
+    __mul__ = _operator(Fn.MUL)
+    __truediv__ = _operator(Fn.DIV)
+    __and__ = _operator(Fn.AND)
+    __or__ = _operator(Fn.OR)
+    __lshift__ = _operator(Fn.SHIFT_LEFT)
+    __rshift__ = _operator(Fn.SHIFT_RIGHT)
+    __lt__ = _operator(Fn.LESS)
+    __le__ = _operator(Fn.LESS_EQUAL)
 
     def __gt__(self, other: Scalar | float) -> Scalar:
         return call(Fn.LESS, other, self)
 
-    def __le__(self, other: Scalar | float) -> Scalar:
-        return call(Fn.LESS_EQUAL, self, other)
+    def __neg__(self) -> Scalar:
+        return call(Fn.NEG, self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -178,7 +164,7 @@ class Call(Scalar):
 
 @dataclass(frozen=True, eq=False)
 class Guard(Scalar):
-    """`then` where a condition on indices holds, else `otherwise`. Only that one is read."""
+    """`then` where a condition on indices holds, else `otherwise`. The other is not evaluated."""
 
     condition: Dim
     then: Scalar
@@ -321,6 +307,16 @@ def loads(root: Scalar) -> list[Load]:
     return [node for node in walk(root) if isinstance(node, Load)]
 
 
+def symbols(root: Scalar) -> frozenset[Symbol]:
+    """The symbols in the indices and guards of `root`."""
+    return sym.symbols(*(dim for node in walk(root) for dim in dims(node)))
+
+
+def data_indices(root: Scalar) -> set[Symbol]:
+    """The symbols that stand for indices that come from data."""
+    return {node.symbol for node in walk(root) if isinstance(node, Bind)}
+
+
 def transform(root: Scalar, change: Callable[[Scalar], Scalar]) -> Scalar:
     """`root` rebuilt from the leaves up, with `change` applied to each node. Sharing is kept."""
     new: dict[Scalar, Scalar] = {}
@@ -329,15 +325,15 @@ def transform(root: Scalar, change: Callable[[Scalar], Scalar]) -> Scalar:
     return new[root]
 
 
-def map_dims(root: Scalar, change: Callable[[Dim], Dim]) -> Scalar:
+def substitute(root: Scalar, values: Mapping[Symbol, Dim]) -> Scalar:
     def visit(node: Scalar) -> Scalar:
         match node:
             case Index():
-                return index_value(change(node.dim))
+                return index_value(sym.substitute(node.dim, values))
             case Load():
-                return load(node.buffer, tuple(map(change, node.index)))
+                return load(node.buffer, tuple(sym.substitute(i, values) for i in node.index))
             case Guard():
-                return guard(change(node.condition), node.then, node.otherwise)
+                return guard(sym.substitute(node.condition, values), node.then, node.otherwise)
         return node
 
     return transform(root, visit)

@@ -8,15 +8,14 @@ raises `ScheduleError` where it could change a result by more than the order of 
 from __future__ import annotations
 
 import dataclasses
-import enum
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import loads
 from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.loop.statements import LoopKind
 from lissom.errors import CompileError
 
 MAX_UNROLL = 64
@@ -24,21 +23,12 @@ MAX_ITEMS = 8192
 
 
 class ScheduleError(CompileError):
-    """A primitive does not apply to the loops as they stand."""
-
-
-class LoopKind(enum.Enum):
-    SERIAL = "range"
-    PARALLEL = "parallel"
-    UNROLLED = "unrolled"
-    INTERLEAVED = "interleaved"
-    VECTOR = "vector"
-    ITEM = "item"
+    """A primitive is not legal for the loops that it is applied to."""
 
 
 @dataclass(frozen=True)
 class Nest:
-    """One stage's loops, outermost first, and what the primitives have said about them."""
+    """One stage's loops, outermost first, and the primitives that have been applied to them."""
 
     stage: Stage
     loops: tuple[str, ...]
@@ -55,13 +45,18 @@ class Nest:
     def kind(self, loop: str) -> LoopKind:
         return self.kinds.get(loop, LoopKind.SERIAL)
 
+    def loops_of(self, kind: LoopKind) -> list[str]:
+        return [loop for loop in self.loops if self.kind(loop) is kind]
+
     def origin_of(self, loop: str) -> Split | None:
+        """The split that made `loop`, or None if it is one of the stage's axes."""
         return next((s for s in self.splits if loop in (s.outer, s.inner)), None)
 
     def split_of(self, loop: str) -> Split | None:
         return next((s for s in self.splits if s.loop == loop), None)
 
     def leaves(self, loop: str) -> list[str]:
+        """The loops that `loop` has been split into, outermost first."""
         split = self.split_of(loop)
         return [loop] if split is None else self.leaves(split.outer) + self.leaves(split.inner)
 
@@ -71,15 +66,14 @@ class Nest:
     def is_conditional(self, loop: str) -> bool:
         """Whether the reduction's condition changes along `loop`."""
         tested = sym.symbols(self.stage.condition)
-        axes = (*self.stage.axes, *self.stage.reduced)
+        axes = self.stage.all_axes
         return any(axis.symbol in tested and loop in self.leaves(axis.name) for axis in axes)
 
     def limit(self, loop: str) -> float:
         """The most iterations that `loop` can have."""
         split = self.origin_of(loop)
         if split is None:
-            axes = (*self.stage.axes, *self.stage.reduced)
-            return next(sym.bounds(axis.extent)[1] for axis in axes if axis.name == loop)
+            return next(sym.bounds(x.extent)[1] for x in self.stage.all_axes if x.name == loop)
         return split.factor if loop == split.inner else -(-self.limit(split.loop) // split.factor)
 
 
@@ -92,8 +86,7 @@ class Schedule:
     @classmethod
     def plain(cls, definition: Definition) -> Schedule:
         nests = {
-            stage.name: Nest(stage, tuple(axis.name for axis in (*stage.axes, *stage.reduced)))
-            for stage in definition.stages
+            x.name: Nest(x, tuple(axis.name for axis in x.all_axes)) for x in definition.stages
         }
         return cls(definition, nests)
 
@@ -105,6 +98,10 @@ class Schedule:
             nests = {**result.nests, step.stage: nest}
             result = Schedule(self.definition, nests, (*result.trace, step))
         return result
+
+    def root_of(self, nest: Nest) -> Nest:
+        """The outermost nest that `nest` is computed in, which may be itself."""
+        return nest if nest.site is None else self.root_of(self.nests[nest.site.host])
 
     def runs_inside(self, stage: str, host: str, loop: str) -> bool:
         """Whether `stage` is computed within `host`'s `loop`."""
@@ -132,6 +129,10 @@ class Primitive(ABC):
         hosts = (other.site.host for other in schedule.nests.values() if other.site)
         self.check(not nest.kinds and self.stage not in hosts, "the loops are already in use")
 
+    def check_reads_input(self, nest: Nest, schedule: Schedule, name: str) -> None:
+        inputs = nest.stage.sources.intersection(schedule.definition.inputs)
+        self.check(any(x.name == name for x in inputs), "not an input that the stage reads")
+
     def mark(self, nest: Nest, kind: LoopKind, *loops: str) -> Nest:
         self.check(all(loop in nest.loops for loop in loops), "no such loop")
         self.check(all(nest.kind(loop) is LoopKind.SERIAL for loop in loops), "not a serial loop")
@@ -145,8 +146,8 @@ class Split(Primitive):
     for outer in range(ceil(n / factor)):
         for inner in range(min(factor, n - outer * factor)): loop = outer * factor + inner
 
-    An `even` split has as many outer iterations, whose lengths differ by one at most. If they are
-    tasks, and too few to be shared evenly among the threads of the run, there are more of them.
+    An `even` split has as many outer iterations, but their lengths differ by one at most. If they
+    are tasks, and too few to balance among the threads of the run, it makes more of them.
     """
 
     loop: str
@@ -209,18 +210,16 @@ class Parallelize(Primitive):
 
 @dataclass(frozen=True)
 class Spread(Primitive):
-    """Gives each iteration of the adjacent `loops` to one item of a work-group.
+    """Maps each iteration of the adjacent `loops` to one item of a work-group.
 
-    What is computed inside them is an item's own. What is computed outside them is the group's, and
-    lies in local memory. The items along a reduced loop combine their results in a tree.
+    A stage computed inside them is private to an item. One computed outside them is shared, in
+    local memory. The items along a reduced loop combine their results by a tree reduction.
     """
 
     loops: tuple[str, ...]
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
-        self.check(
-            bool(self.loops) and LoopKind.ITEM not in nest.kinds.values(), "no loops are left"
-        )
+        self.check(bool(self.loops) and not nest.loops_of(LoopKind.ITEM), "no loops are left")
         marked = self.mark(nest, LoopKind.ITEM, *self.loops)
         at = nest.loops.index(self.loops[0])
         self.check(nest.loops[at : at + len(self.loops)] == self.loops, "not adjacent loops")
@@ -242,9 +241,8 @@ class Unroll(Primitive):
     interleaved: bool = False
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
-        marked = self.mark(
-            nest, LoopKind.INTERLEAVED if self.interleaved else LoopKind.UNROLLED, self.loop
-        )
+        kind = LoopKind.INTERLEAVED if self.interleaved else LoopKind.UNROLLED
+        marked = self.mark(nest, kind, self.loop)
         self.check(nest.limit(self.loop) <= MAX_UNROLL, "the loop may be too long")
         self.check(nest.reduces(self.loop) or not self.interleaved, "not a reduced loop")
         return marked
@@ -286,10 +284,9 @@ class Specialize(Primitive):
     every: bool = False
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
-        self.check(all(leaf in nest.loops for leaf in nest.leaves(self.loop)), "no such loop")
-        self.check(
-            LoopKind.PARALLEL not in map(nest.kind, nest.leaves(self.loop)), "a parallel loop"
-        )
+        leaves = nest.leaves(self.loop)
+        self.check(all(leaf in nest.loops for leaf in leaves), "no such loop")
+        self.check(LoopKind.PARALLEL not in map(nest.kind, leaves), "a parallel loop")
         self.check(not self.every or nest.limit(self.loop) <= MAX_UNROLL, "too many extents")
         return dataclasses.replace(nest, specialized=(*nest.specialized, self))
 
@@ -325,7 +322,7 @@ class ComputeAt(Primitive):
         after = host.loops[host.loops.index(self.loop) + 1 :]
         self.check(nest.stage.buffer is not schedule.definition.output, "the stage is an output")
         self.check(nest.site is None, "the stage is already placed")
-        self.check(LoopKind.PARALLEL not in nest.kinds.values(), "the stage has parallel loops")
+        self.check(not nest.loops_of(LoopKind.PARALLEL), "the stage has parallel loops")
         self.check(LoopKind.PARALLEL not in map(host.kind, after), "a parallel loop is inside")
         self.check(host.kind(self.loop) is not LoopKind.VECTOR, "the loop is a vector")
         consumers = schedule.definition.consumers(nest.stage)
@@ -342,26 +339,23 @@ class ComputeAt(Primitive):
 
 @dataclass(frozen=True)
 class Alternate(Primitive):
-    """Gives a stage two buffers, which the iterations of its host's loop take in turn.
+    """Double-buffers a stage: the iterations of its host's loop use two buffers in turn.
 
-    The items of a group can then start on the next while others still read the last.
+    The items of a work-group can then fill the next while others still read the last.
     """
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
-        site = nest.site
-        is_in_loop = (
-            site is not None and schedule.nests[site.host].kind(site.loop) is LoopKind.SERIAL
-        )
-        self.check(is_in_loop, "not computed in a serial loop")
+        kind = nest.site and schedule.nests[nest.site.host].kind(nest.site.loop)
+        self.check(kind is LoopKind.SERIAL, "not computed in a serial loop")
         return dataclasses.replace(nest, alternates=True)
 
 
 @dataclass(frozen=True)
 class Prefetch(Primitive):
-    """While a reduction streams through `buffer`, fetches what it will stream through next.
+    """While a reduction streams through `buffer`, prefetches what it will read next.
 
-    That is in the next iteration of the loop `ahead`. The fetches are spread evenly over the
-    iterations of `spread`, all of which read the same stream. Both are its `own`, or its host's.
+    That is what the next iteration of the loop `ahead` reads. The hints are distributed over the
+    iterations of `spread`, which all read the same data. Both are the host's loops, unless `own`.
     """
 
     buffer: str
@@ -376,17 +370,15 @@ class Prefetch(Primitive):
         outside = loops[: loops.index(nest.site.loop) + 1]
         around = nest.loops if self.own else outside
         self.check(self.ahead in around and self.spread in around, "no such loop around it")
-        read = {load.buffer.name for load in loads(nest.stage.value)}
-        given = {buffer.name for buffer in schedule.definition.inputs}
-        self.check(self.buffer in read & given, "not an input that the stage reads")
+        self.check_reads_input(nest, schedule, self.buffer)
         return dataclasses.replace(nest, prefetch=self)
 
 
 @dataclass(frozen=True)
 class Warm(Primitive):
-    """Starts each iteration of `loop` by fetching the lines that it will write, or read but once.
+    """Prefetches, at the start of each iteration of `loop`, what it will write or read only once.
 
-    They then arrive while the stages that are computed in the iteration run.
+    Those cache lines then arrive while the iteration's producers run.
     """
 
     loop: str
@@ -401,17 +393,15 @@ class Warm(Primitive):
 
 @dataclass(frozen=True)
 class ReadAhead(Primitive):
-    """Fetches what lies ahead, while a product or a copy reads `buffer` as a dense stream.
+    """Prefetches at a fixed distance, while a product or a copy reads `buffer` sequentially.
 
-    Left to itself, the hardware asks for too few lines at a time to keep the memory busy.
+    The hardware prefetcher alone keeps too few lines in flight to use the memory's bandwidth.
     """
 
     buffer: str
     by_pages: bool = False
-    """From several pages at a time. That slows down a CPU whose prefetcher crosses pages."""
+    """Fetches from several pages at once. That is slower if the prefetcher crosses pages."""
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
-        read = {load.buffer.name for load in loads(nest.stage.value)}
-        given = {buffer.name for buffer in schedule.definition.inputs}
-        self.check(self.buffer in read & given, "not an input that the stage reads")
+        self.check_reads_input(nest, schedule, self.buffer)
         return dataclasses.replace(nest, read_ahead=self)

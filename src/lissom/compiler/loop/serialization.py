@@ -1,4 +1,4 @@
-"""Kernels and schedules as they are kept outside the process."""
+"""The fingerprints of kernels and the JSON of schedules, as tuning files store them."""
 
 from __future__ import annotations
 
@@ -14,15 +14,15 @@ from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.text import procedure_text
 
 _NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.]*")
-"""The name of a loop ends up in generated code."""
+"""Names are restricted, because a loop's name ends up in generated code."""
 _MAX_FACTOR = 1 << 40
 
 
 def fingerprint(definition: Definition) -> str:
-    """Equal, in any process, for kernels that compute the same by the same stages."""
+    """A hash that is equal, in any process, for kernels with the same stages."""
     bounds = [(size.name, *size.bounds) for size in definition.sizes]
     stages = [
-        (stage.name, [f"{axis.name}<{axis.extent}" for axis in (*stage.axes, *stage.reduced)])
+        (stage.name, [f"{axis.name}<{axis.extent}" for axis in stage.all_axes])
         for stage in definition.stages
     ]
     loops = procedure_text("kernel", lower(Schedule.plain(definition), compensated=False))

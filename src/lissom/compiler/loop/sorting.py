@@ -1,4 +1,4 @@
-"""A stable sort of integer keys, as part of a routine."""
+"""A stable sort of integer keys, in explicit loops."""
 
 from __future__ import annotations
 
@@ -42,7 +42,7 @@ class SortBuffer:
 
     def __init__(self, builder: LoopBuilder, dtype: DType, capacity: Dim) -> None:
         self._builder, self._capacity = builder, index_value(capacity)
-        # A merge goes from one half of these to the other.
+        # Each pass of the sort copies from one half of these arrays to the other.
         self._keys = builder.scratch("keys", key_dtype(dtype), 2 * capacity + 1)
         self._positions = builder.scratch("positions", I64, 2 * capacity + 1)
         self._dtype, self._counts = key_dtype(dtype), builder.scratch("counts", I64, _DIGITS)
@@ -81,7 +81,7 @@ class SortBuffer:
             self._sort_by_merging()
 
     def _sort_by_bytes(self) -> None:
-        """A counting sort for each byte of the keys, the lowest first."""
+        """A radix sort: one counting sort for each byte of the keys, the lowest first."""
         builder, source, counts = self._builder, self._half.value, self._counts
         length = builder.index(self.length.value)
         sign = 1 << (8 * self._dtype.itemsize - 1) if self._dtype.kind == "i" else 0

@@ -1,11 +1,11 @@
-"""What a kernel computes, with nothing said about order, tiles or threads."""
+"""What a kernel computes, independent of loop order, tiles and threads."""
 
 from __future__ import annotations
 
 import dataclasses
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import Any, TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import (
@@ -23,11 +23,9 @@ from lissom.compiler.loop.scalar import (
     loads,
     walk,
 )
+from lissom.compiler.loop.statements import Parallel
 from lissom.compiler.sym import Dim, Shape, Symbol
 from lissom.forks import cached_property
-
-if TYPE_CHECKING:
-    from lissom.compiler.loop.statements import Parallel
 
 PANEL = 16
 """Columns in a panel of a packed matrix: a cache line of f32, whatever the target."""
@@ -52,11 +50,11 @@ class Term:
     """The size of one term in a product with packed panels."""
 
     products: int = 1
-    """Steps of the depth."""
+    """How many elements along the depth it covers."""
     lines: int = 1
-    """Of a panel. With 0, several terms share a line."""
+    """How many lines of a panel it reads. With 0, several terms share a line."""
     registers: int = 1
-    """That a vector of columns occupies while the rows are multiplied by it."""
+    """How many registers one vector of columns takes while the rows are multiplied by it."""
     dot: Fn | None = None
 
 
@@ -78,11 +76,26 @@ class Stage:
     condition: Dim = 1
     term: Term | None = None
     when: Dim = 1
-    """The sizes at which it is computed at all, in a kernel that has several forms."""
+    """In a kernel with several variants, the condition on sizes under which it runs."""
     compute_root: bool = False
-    """Whether it is meant to be complete before its readers start."""
+    """Whether it must be computed whole before its consumers start, never inside them."""
     needed: Scalar | None = None
-    """A bool from data, seldom true. Where it is false, the element may be left undefined."""
+    """A bool from data that is seldom true. Where it is false, the element may be skipped."""
+
+    @classmethod
+    def temporary(cls, name: str, axes: tuple[Axis, ...], value: Scalar, **fields: Any) -> Stage:
+        """A stage that fills a new buffer, with an element for each point of `axes`."""
+        buffer = Buffer(name, value.dtype, tuple(axis.extent for axis in axes))
+        return cls(name, buffer, axes, own_index(axes), value, **fields)
+
+    @property
+    def all_axes(self) -> tuple[Axis, ...]:
+        return (*self.axes, *self.reduced)
+
+    @property
+    def sources(self) -> set[Buffer]:
+        """The buffers that `value` reads."""
+        return {read.buffer for read in loads(self.value)}
 
     @property
     def loads(self) -> list[Load]:
@@ -98,9 +111,9 @@ class Definition:
     sizes: tuple[Symbol, ...]
     stages: tuple[Stage, ...]
     explicit_loops: tuple[Parallel, ...] = ()
-    """The loops of a kernel that no stages can describe."""
+    """The loops of a sequential kernel, which stages cannot describe."""
     is_cold: bool = False
-    """Whether its weights come from memory at each call."""
+    """Whether its weights are evicted from the cache between one call and the next."""
 
     def consumers(self, stage: Stage) -> list[Stage]:
         return self._readers.get(stage.buffer, [])
@@ -144,14 +157,14 @@ class Traversal:
 class StageBuilder:
     """Collects the stages that operators ask for as they describe their computation."""
 
-    materializes_copies: bool = True
-    """Whether padded or rearranged operands get a buffer, from which vectors are cheap to load."""
+    stores_copies: bool = True
+    """Whether padded or rearranged operands are copied, so that vector loads are cheap."""
     stages: list[Stage] = field(default_factory=list)
     _lookups: int = 0
 
     def compute(self, name: str, shape: Shape, element: Element) -> Operand:
         axes = _axes("i", shape)
-        return self._temporary(name, axes, element(identity_index(axes)))
+        return self._temporary(name, axes, element(own_index(axes)))
 
     def reduce(
         self,
@@ -164,16 +177,9 @@ class StageBuilder:
     ) -> Operand:
         """At each index of `shape`, `term(index, offsets)` combined over `extents`."""
         axes, reduced = _axes("i", shape), _axes("r", extents)
-        point = (identity_index(axes), identity_index(reduced))
-        return self._temporary(name, axes, term(*point), reducer, reduced, condition(*point))
-
-    def multiply(
-        self, shape: Shape, extents: Shape, product: Callable[[Shape, Shape], Scalar], term: Term
-    ) -> Operand:
-        """A sum whose terms read rows, alike for all columns, and panels, alike for all rows."""
-        result = self.reduce("product", shape, Fn.ADD, extents, product)
-        self.update_last_stage(term=term)
-        return result
+        point = (own_index(axes), own_index(reduced))
+        value, test = term(*point), condition(*point)
+        return self._temporary(name, axes, value, reducer=reducer, reduced=reduced, condition=test)
 
     def update_last_stage(self, **fields: Any) -> None:
         """Sets those fields of the newest stage."""
@@ -181,9 +187,9 @@ class StageBuilder:
 
     def materialize(self, name: str, operand: Operand, dense_axes: int = 1) -> Operand:
         """`operand`, computed once unless it is in memory with its last `dense_axes` contiguous."""
-        index = identity_index(_axes("i", operand.shape))
+        index = own_index(_axes("i", operand.shape))
         element = operand[index]
-        if not self.materializes_copies and all(
+        if not self.stores_copies and all(
             isinstance(x, Load | Guard | Literal) for x in walk(element)
         ):
             return operand
@@ -208,26 +214,17 @@ class StageBuilder:
     ) -> None:
         """Stores, for each index, a value at a flat position of the kernel's output."""
         axes = _axes("i", order.shape)
-        position, value = element(order.index(identity_index(axes)))
-        inside = order.is_inside(identity_index(axes))
+        position, value = element(order.index(own_index(axes)))
+        inside = order.is_inside(own_index(axes))
         self.stages.append(
             Stage(self._unique("out"), output, axes, (position,), value, condition=inside)
         )
 
     def _temporary(
-        self,
-        name: str,
-        axes: tuple[Axis, ...],
-        value: Scalar,
-        reducer: Fn | None = None,
-        reduced: tuple[Axis, ...] = (),
-        condition: Dim = 1,
+        self, name: str, axes: tuple[Axis, ...], value: Scalar, **fields: Any
     ) -> Operand:
-        name = self._unique(name)
-        buffer = Buffer(name, value.dtype, tuple(axis.extent for axis in axes))
-        self.stages.append(
-            Stage(name, buffer, axes, identity_index(axes), value, reducer, reduced, condition)
-        )
+        self.stages.append(Stage.temporary(self._unique(name), axes, value, **fields))
+        buffer = self.stages[-1].buffer
         return Operand(buffer.dtype, buffer.shape, lambda index: load(buffer, index))
 
     def _unique(self, name: str) -> str:
@@ -239,6 +236,6 @@ def _axes(prefix: str, shape: Shape) -> tuple[Axis, ...]:
     return tuple(Axis(f"{prefix}{number}", extent) for number, extent in enumerate(shape))
 
 
-def identity_index(axes: Sequence[Axis]) -> Shape:
-    """The index of the point that a stage with these axes is at."""
+def own_index(axes: Sequence[Axis]) -> Shape:
+    """The index that is each axis's own symbol, or 0 where its extent is 1."""
     return tuple(0 if axis.extent == 1 else axis.symbol for axis in axes)

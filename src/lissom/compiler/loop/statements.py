@@ -1,4 +1,4 @@
-"""Loop nests, as a schedule spells them out. Every buffer is flat here."""
+"""The statements of lowered loop nests. Every buffer is flat here."""
 
 from __future__ import annotations
 
@@ -7,11 +7,22 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from lissom.compiler.loop.scalar import Buffer, Scalar
-from lissom.compiler.loop.schedule import LoopKind
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 ONLY_ITEM = Symbol("item", 0, 0)
 LINE_BYTES = 64
+
+
+class LoopKind(enum.Enum):
+    SERIAL = "range"
+    PARALLEL = "parallel"
+    UNROLLED = "unrolled"
+    INTERLEAVED = "interleaved"
+    VECTOR = "vector"
+    ITEM = "item"
+
+
+IN_REGISTERS = (LoopKind.UNROLLED, LoopKind.INTERLEAVED, LoopKind.VECTOR)
 
 
 @dataclass(frozen=True)
@@ -34,7 +45,7 @@ class Parallel:
     cycles: Dim
     body: Body
     item: Symbol = ONLY_ITEM
-    """On a GPU, each of a task's items runs the body. This is its number."""
+    """The number of a work-item. Each item of a task's work-group runs the body."""
 
     @property
     def items(self) -> int:
@@ -93,10 +104,11 @@ class PrefetchHint:
     buffer: Buffer
     index: Dim
     is_near: bool = False
-    """So soon that it belongs in the first level of cache."""
+    """Whether to fetch it into the first level of cache."""
     pages: int = 0
-    """If any, the element is a place in a stream, and one line is fetched from each of that many
-    pages after it. The stream then needs a hint for each `pages` lines."""
+    """If not 0, the element is a position in a stream, and one line is fetched from each
+    of that many pages after it. The stream then needs one hint for every `pages` lines.
+    """
 
 
 @dataclass(frozen=True)
@@ -108,6 +120,10 @@ Statement: TypeAlias = For | Let | If | While | Allocate | Store | PrefetchHint 
 Body: TypeAlias = tuple[Statement, ...]
 
 
+def only_if(condition: Dim, body: Body) -> Body:
+    return body if condition == 1 else (If(condition, body),)
+
+
 @dataclass(frozen=True)
 class Procedure:
     """A kernel: one parallel step after another. The caller also provides its `workspaces`."""
@@ -117,3 +133,7 @@ class Procedure:
     workspaces: tuple[Buffer, ...]
     sizes: tuple[Symbol, ...]
     steps: tuple[Parallel, ...]
+
+    @property
+    def buffers(self) -> tuple[Buffer, ...]:
+        return (*self.inputs, self.output, *self.workspaces)

@@ -8,17 +8,17 @@ from lissom.compiler.loop.stage import Axis, Stage
 from lissom.compiler.sym import Dim
 
 SHORT_STRIDE = 4
-"""Up to this, whole vectors are loaded and shuffled. Beyond it, each element is a load."""
+"""Up to this stride, whole vectors are loaded and shuffled. Beyond it, a load is a gather."""
 
 
 def strides(stage: Stage, axis: Axis) -> list[Dim | None]:
-    """For each load, in elements. None where the steps are uneven."""
+    """The stride of each load along `axis`, in elements. None where it is not constant."""
     addresses = (sym.flatten(x.index, x.buffer.shape) for x in scalar.loads(stage.value))
-    return [(sym.linear(address, axis.symbol) or (None,))[0] for address in addresses]
+    return [sym.stride(address, axis.symbol) for address in addresses]
 
 
 def count_gathers(stage: Stage, axis: Axis) -> int:
-    """How many loads a vector along `axis` would have to make element by element."""
+    """How many of the stage's loads would be gathers, if vectors ran along `axis`."""
     return sum(
         stride is None or max(map(abs, sym.bounds(stride))) > SHORT_STRIDE
         for stride in strides(stage, axis)

@@ -1,8 +1,8 @@
 """Bounds the rounding error of long float sums, under any schedule and on any device.
 
-An accumulator takes at most `MAX_TERMS` terms. Its subtotal then moves to a running total, and it
-restarts from what that addition rounded away, as in Kahan's summation. So the error does not grow
-with the length of the sum.
+An accumulator takes at most `MAX_TERMS` terms. It is then added to a running total, and restarts
+from that addition's rounding error, as in Kahan's summation. So the error does not grow with the
+length of the sum.
 """
 
 from __future__ import annotations
@@ -13,12 +13,22 @@ from collections.abc import Callable, Mapping, Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.context import LoweringContext, loop_symbol
+from lissom.compiler.loop.context import Context, loop_symbol
 from lissom.compiler.loop.register_tile import RegisterTile, tile_start
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
-from lissom.compiler.loop.schedule import MAX_UNROLL, LoopKind, Nest, Schedule
+from lissom.compiler.loop.schedule import MAX_UNROLL, Nest, Schedule
 from lissom.compiler.loop.stage import Stage
-from lissom.compiler.loop.statements import Allocate, Body, For, If, Let, Scope, Statement, Store
+from lissom.compiler.loop.statements import (
+    Allocate,
+    Body,
+    For,
+    If,
+    Let,
+    LoopKind,
+    Scope,
+    Statement,
+    Store,
+)
 from lissom.compiler.sym import Dim
 
 MAX_TERMS = 1024
@@ -46,10 +56,10 @@ def rounding_error(total: Scalar, term: Scalar) -> Scalar:
 
 
 def with_compensation(
-    tile: RegisterTile, context: LoweringContext, loops: Sequence[str], updates: Body
+    tile: RegisterTile, ctx: Context, loops: Sequence[str], updates: Body
 ) -> Body:
     """Adds compensation to `updates`, which accumulate into `tile` in `loops`."""
-    terms, chunk_lengths = _chunk_lengths(context, loops)
+    terms, chunk_lengths = _chunk_lengths(ctx, loops)
     if not chunk_lengths:
         return updates
     is_long = sym.at_least(terms, MAX_TERMS + 1)
@@ -58,15 +68,15 @@ def with_compensation(
     return totals.allocated((If(is_long, totals.clear()), *chunked, If(is_long, totals.finish())))
 
 
-def _chunk_lengths(context: LoweringContext, loops: Sequence[str]) -> tuple[Dim, dict[str, Dim]]:
+def _chunk_lengths(ctx: Context, loops: Sequence[str]) -> tuple[Dim, dict[str, Dim]]:
     """The terms of one accumulator, and how many iterations of each long loop it may take."""
-    nest = context.cursor.nest
+    nest = ctx.cursor.nest
     terms: Dim = 1
     lengths = {}
     for loop in reversed(loops if _is_float_sum(nest.stage) else ()):
         if nest.reduces(loop) and nest.kind(loop) in (LoopKind.SERIAL, LoopKind.UNROLLED):
             limit, inside = nest.limit(loop), terms
-            terms *= int(limit) if limit <= MAX_UNROLL else context.cursor.extent(loop)
+            terms *= int(limit) if limit <= MAX_UNROLL else ctx.cursor.extent(loop)
             if nest.kind(loop) is LoopKind.SERIAL and sym.bounds(terms)[1] > MAX_TERMS:
                 fitting = sym.floordiv(MAX_TERMS, sym.maximum(inside, 1))
                 lengths[loop_symbol(nest, loop, 1).name] = sym.maximum(fitting, 1)

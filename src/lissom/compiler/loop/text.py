@@ -26,8 +26,7 @@ _INDENT = "    "
 
 
 def procedure_text(name: str, procedure: Procedure) -> str:
-    buffers = (*procedure.inputs, procedure.output, *procedure.workspaces)
-    params = [*map(_declaration, buffers), *(f"{size}: int" for size in procedure.sizes)]
+    params = [*map(_declaration, procedure.buffers), *(f"{size}: int" for size in procedure.sizes)]
     lines = [f"def {name}({', '.join(params)}):"]
     for step in procedure.steps:
         names = ", ".join(map(str, step.symbols)) or "_"
@@ -77,7 +76,7 @@ def _lines(body: Body, indent: str) -> Iterator[str]:
 
 
 def _expression(root: Scalar | Dim) -> str:
-    """What is used twice gets a name, by `:=`, at its first use."""
+    """A subexpression that is used twice gets a name, by `:=`, at its first use."""
     if not isinstance(root, Scalar):
         return str(root)
     uses = Counter(child for node in scalar.walk(root) for child in scalar.children(node))
@@ -86,16 +85,16 @@ def _expression(root: Scalar | Dim) -> str:
     def text(node: Scalar) -> str:
         if node in names:
             return names[node]
-        spelled = _spell(node, [text(child) for child in scalar.children(node)])
+        result = _node_text(node, [text(child) for child in scalar.children(node)])
         if uses[node] > 1 and not isinstance(node, scalar.Literal):
             names[node] = f"t{len(names)}"
-            return f"({names[node]} := {spelled})"
-        return spelled
+            return f"({names[node]} := {result})"
+        return result
 
     return text(root)
 
 
-def _spell(node: Scalar, args: list[str]) -> str:
+def _node_text(node: Scalar, args: list[str]) -> str:
     match node:
         case scalar.Literal():
             return repr(node.value)

@@ -1,6 +1,6 @@
 """Work-groups: which item takes which iteration, and how the items combine their results.
 
-All items run the code outside spread loops alike, so only there may they wait for each other.
+Barriers may only stand outside spread loops, where all items run the same code.
 """
 
 from __future__ import annotations
@@ -12,36 +12,25 @@ from collections.abc import Callable
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import Buffer, Scalar
-from lissom.compiler.loop.schedule import LoopKind, Nest, Schedule
-from lissom.compiler.loop.statements import Allocate, Barrier, Body, If, Scope, Store
+from lissom.compiler.loop.schedule import Nest, Schedule
+from lissom.compiler.loop.statements import Allocate, Barrier, Body, LoopKind, Scope, Store, only_if
 from lissom.compiler.sym import Dim, Symbol
 
 _FAN_IN = 4
-"""Of each node of a tree. A few more reads cost less than another barrier."""
-
-
-def spread_loops(nest: Nest) -> list[str]:
-    return [loop for loop in nest.loops if nest.kind(loop) is LoopKind.ITEM]
+"""The fan-in of a reduction tree. A few more reads cost less than another barrier."""
 
 
 def item_of(schedule: Schedule, root: Nest) -> Symbol:
     """An item's number in a group that is large enough for `root` and all that runs inside it."""
-
-    def is_inside(nest: Nest) -> bool:
-        return nest is root or (nest.site is not None and is_inside(schedule.nests[nest.site.host]))
-
-    inside = filter(is_inside, schedule.nests.values())
-    return sym.index_symbol("item", max(_count(nest, spread_loops(nest)) for nest in inside))
+    inside = (nest for nest in schedule.nests.values() if schedule.root_of(nest) is root)
+    return sym.index_symbol("item", max(_items(nest) for nest in inside))
 
 
 def position(nest: Nest, loop: str, item: Symbol) -> Dim:
-    """The iteration that an item takes. A spare item gets one beyond the first loop's last."""
+    """The iteration that an item takes. A surplus item's is out of the first loop's range."""
     number = sym.floordiv(item, _stride(nest, loop))
-    return number if loop == spread_loops(nest)[0] else sym.mod(number, int(nest.limit(loop)))
-
-
-def only_if(condition: Dim, body: Body) -> Body:
-    return body if condition == 1 else (If(condition, body),)
+    is_first = loop == nest.loops_of(LoopKind.ITEM)[0]
+    return number if is_first else sym.mod(number, int(nest.limit(loop)))
 
 
 def tree_reduce(
@@ -51,7 +40,7 @@ def tree_reduce(
     reducer, at = nest.stage.reducer, position(nest, loop, item)
     assert reducer is not None
     parts = Buffer(f"{nest.stage.name}_parts", own.dtype, (int(item.bounds[1]) + 1,))
-    is_used = sym.at_least(_count(nest, spread_loops(nest)) - 1, item)
+    is_used = sym.at_least(_items(nest) - 1, item)
     body: Body = (Store(parts, item, own), Barrier())
     left = int(nest.limit(loop))
     while left > 1:
@@ -67,9 +56,9 @@ def tree_reduce(
 
 
 def _stride(nest: Nest, loop: str) -> int:
-    loops = spread_loops(nest)
-    return _count(nest, loops[loops.index(loop) + 1 :])
+    return _items(nest, nest.loops_of(LoopKind.ITEM).index(loop) + 1)
 
 
-def _count(nest: Nest, loops: list[str]) -> int:
-    return math.prod(int(nest.limit(loop)) for loop in loops)
+def _items(nest: Nest, start: int = 0) -> int:
+    """How many items the spread loops take, from the one at `start` inwards."""
+    return math.prod(int(nest.limit(loop)) for loop in nest.loops_of(LoopKind.ITEM)[start:])

@@ -78,6 +78,6 @@ class Accumulate(SequentialOp):
         high, low = call(Fn.MAX, total, value), call(Fn.MIN, total, value)
         ratio = call(Fn.EXP, low - high)
         rounded = ratio + 1
-        # The logarithm of 1 + ratio, corrected for what that sum has rounded away.
+        # This is log1p(ratio): the logarithm, corrected for the rounding error of the sum.
         gain = call(Fn.LOG, rounded) + (ratio - (rounded - 1)) / rounded
         return where(call(Fn.ABS, high) < math.inf, high + gain, high)

@@ -89,7 +89,8 @@ class PackedConv(TensorOp):
         window, groups = self.window, panels.shape[0]
         positions = (x.shape[0], *window.positions(x.shape))
         terms = sym.floordiv(x.shape[-1], groups * self.encoding.term(x.dtype).products)
-        images = [self._padded(kernel, operand) for operand in (x, *scales)]
+        padded = (window.padding().applied_to(kernel, operand) for operand in (x, *scales))
+        images = [kernel.materialize("image", image, dense_axes=2) for image in padded]
         taps_and_terms = (*window.taps, terms)
         # Where the last axis's taps are neighbours in memory, one long loop covers them all.
         adjacent = groups == 1 and window.dilations[-1] == 1
@@ -102,12 +103,6 @@ class PackedConv(TensorOp):
 
         rows = (groups, sym.product(positions))
         return contract(kernel, rows, extents, locate, images, panels, self.encoding)
-
-    def _padded(self, kernel: StageBuilder, x: Operand) -> Operand:
-        padding = self.window.padding()
-        if padding.padded(x.shape) != x.shape:
-            x = Operand(x.dtype, padding.padded(x.shape), padding.define(kernel, x))
-        return kernel.materialize("image", x, dense_axes=2)
 
 
 @dataclass(frozen=True)

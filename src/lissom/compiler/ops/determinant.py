@@ -17,7 +17,7 @@ from lissom.compiler.sym import Dim
 
 @dataclass(frozen=True)
 class Determinant(SequentialOp):
-    """Of each square matrix in `[count, size, size]`, computed in float64."""
+    """The determinant of each matrix in `[count, size, size]`, computed in float64."""
 
     def infer(self, x: TensorType) -> TensorType:
         is_square = x.rank == 3 and x.shape[1] == x.shape[2]
@@ -50,7 +50,7 @@ class Determinant(SequentialOp):
             result[number] = cast(product.value, x.dtype)
 
 
-# The corner of the matrix that ends at row and column `last` is still to be done.
+# In these functions, rows and columns 0 to `last` are still to be eliminated.
 
 
 def _largest_in_column(builder: LoopBuilder, matrix: MutableArray, last: Dim) -> Dim:

@@ -65,7 +65,7 @@ def _shift(function: Callable[..., Array]) -> Callable[..., Array]:
 class _Signature:
     arity: int
     kinds: str
-    """NumPy's letters for the dtypes that it takes. Only SELECT takes a narrow one."""
+    """The NumPy kinds of dtype that it takes. Only SELECT takes a narrow dtype."""
     reference: Callable[..., Array]
 
 

@@ -1,7 +1,8 @@
-"""The forms in which a contraction's panels hold the weights, and how each form multiplies.
+"""How weights are encoded in a contraction's panels, and how each encoding is multiplied.
 
-All but `Plain` fill the panels with 32-bit words, so a line of any panel is one cache line, and one
-schedule serves them all. Within a word, the lowest bits come first along the depth.
+The *depth* is the reduction axis of a product. A panel's *line* holds one element for each of its
+columns. All encodings but `Plain` have 32-bit words for elements, so that a line is one cache line
+and one schedule serves them all. Within a word, the lowest bits come first along the depth.
 """
 
 from __future__ import annotations
@@ -22,9 +23,9 @@ from lissom.compiler.loop.stage import Term
 from lissom.compiler.sym import Dim, Shape
 
 BLOCK = 32
-"""Steps of the depth that share a scale in `Blocks`."""
+"""How many consecutive elements along the depth share a scale in `Blocks`."""
 ROW_ZEROS = {U8: 128, I8: 0}
-"""The code that stands for 0 in the rows that multiply `Blocks`."""
+"""The zero point of the activations that multiply `Blocks`."""
 
 _WORD_BITS = 32
 _EACH_BYTE = 0x01010101
@@ -35,15 +36,15 @@ class TermOperands:
     """What one term of a sum of products reads."""
 
     dtype: DType
-    """Of the row."""
+    """The left operand's dtype."""
     offsets: Shape
-    """Which term it is, in the encoding's `loops`."""
+    """The term's index in the encoding's `loops`."""
     element: Callable[[int], Scalar]
-    """The row's, counted from the first that the term covers."""
+    """Gives an element of the left operand's row, counted from the term's first."""
     scale: Callable[[], Scalar]
-    """Of those elements, where the rows have scales."""
+    """Gives the scale of those elements, if the encoding has row scales."""
     line: Callable[[Dim], Scalar]
-    """The column's element in a line of its panel."""
+    """Gives this column's element in a line of its panel."""
 
 
 class BaseEncoding(ABC):
@@ -51,7 +52,7 @@ class BaseEncoding(ABC):
 
     @abstractmethod
     def result(self, rows: DType, panels: DType) -> DType | None:
-        """None if it cannot multiply those."""
+        """The product's dtype, or None if the encoding cannot multiply these dtypes."""
 
     @abstractmethod
     def term(self, rows: DType) -> Term: ...
@@ -61,18 +62,18 @@ class BaseEncoding(ABC):
 
     @abstractmethod
     def weights(self, lines: Array, rows: DType) -> Array:
-        """For references: the numbers in `[*batch, lines, columns]`, in the result's dtype."""
+        """Decodes `[*batch, lines, columns]` to the result's dtype, for the NumPy reference."""
 
     def lines(self, depth: Dim, rows: DType) -> Dim:
         term = self.term(rows)
         return sym.ceildiv(depth, term.products) * term.lines
 
     def loops(self, depth: Dim, rows: DType) -> Shape:
-        """Over the terms."""
+        """The extents of the loops over the terms of one sum."""
         return (sym.ceildiv(depth, self.term(rows).products),)
 
     def rows(self, x: Array, *scales: Array) -> Array:
-        """For references: the numbers that the left operand stands for."""
+        """Decodes the left operand, for the NumPy reference."""
         return x
 
 
@@ -139,7 +140,7 @@ class Blocks(BaseEncoding):
         lines = self.term(factors.dtype).lines
         header, *words = (factors.line(factors.offsets[0] * lines + n) for n in range(lines))
         if self.bits == 4:
-            # Each byte gains 128 less the zero point, which carries into no other byte.
+            # Adding 128 minus the zero point to each byte never carries into the next byte.
             shift = (scalar.literal(128, U32) - (header & 15)) * _EACH_BYTE
             nibbles = [(word >> at) & 15 * _EACH_BYTE for word in words for at in (0, 4)]
             words = [scalar.call(scalar.Fn.XOR, x + shift, 128 * _EACH_BYTE) for x in nibbles]
@@ -215,7 +216,7 @@ class Fields(BaseEncoding):
         return factors.element(0) * ((cast(code, F32) - zero) * bitcast(factors.line(start), F32))
 
     def encode(self, codes: Array, zeros: Array, scales: Array) -> Array:
-        """As for `Blocks`, with scales and zero points of f32."""
+        """Like `Blocks.encode`, but with scales and zero points of f32."""
         header = [scales, zeros][: self._header_lines]
         return _in_lines(*(x.view(U32) for x in header), _words(codes, self.bits))
 
@@ -246,7 +247,7 @@ PLAIN = Plain()
 
 
 def _words(codes: Array, bits: int) -> Array:
-    """Joins neighbours along the middle one of three axes."""
+    """Packs consecutive codes along the middle one of three axes into 32-bit words."""
     count = _WORD_BITS // bits
     words = codes[:, ::count].astype(U32)
     for field in range(1, count):

@@ -1,4 +1,4 @@
-"""Stretches of a signal, which may overlap."""
+"""Splits a signal into frames, which may overlap."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ class Frames(TensorOp):
     count: Dim
     length: Dim
     step: Dim
-    access = Access.GATHER  # A view's input could be computed anew for each row.
+    access = Access.GATHER  # As a VIEW, its input could be recomputed for each frame.
 
     def infer(self, x: TensorType) -> TensorType:
         self.expect(x.rank > 0, f"{x} has no axis")

@@ -37,13 +37,13 @@ def checked_indices(indices: Array, size: int) -> Array:
 
 
 def _at(x: Array, *leading: Any) -> Array:
-    """Always an array, even of rank 0."""
+    """Indexes `x`, and gives an array even where NumPy would give a scalar."""
     result: Array = x[(*leading, ...)]
     return result
 
 
 def checked_index(index: Scalar, size: Dim) -> Check:
-    """`index` counted from the front."""
+    """`index`, checked to be in range, with a negative one counted from the end."""
     given, limit = cast(index, I64), index_value(size)
     inside = (-limit <= given) & (given < limit)
     position = where(given < 0, given + limit, given)

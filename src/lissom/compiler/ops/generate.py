@@ -1,4 +1,4 @@
-"""Tensors made from sizes alone."""
+"""Operators that make a tensor from sizes alone."""
 
 from __future__ import annotations
 

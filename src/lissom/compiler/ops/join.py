@@ -1,4 +1,4 @@
-"""Operators that put tensors side by side."""
+"""Concatenation and padding."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ class Concat(TensorOp):
 
 @dataclass(frozen=True)
 class Append(PureOp):
-    """`Concat` of two, by the VM, which leaves room after the first and grows into it."""
+    """A `Concat` of two that the VM does in place, in spare capacity after the first."""
 
     axis: int
 
@@ -100,8 +100,20 @@ class Pad(TensorOp):
 
         return element
 
+    @classmethod
+    def at_end(cls, shape: Shape, axis: int, length: Dim) -> Pad:
+        """Zeros that extend one axis of `shape` to `length`."""
+        after: list[Dim] = [0] * len(shape)
+        after[axis] = length - shape[axis]
+        return cls((0,) * len(shape), tuple(after))
+
     def padded(self, shape: Shape) -> Shape:
         return tuple(map(sym.total, zip(self.before, shape, self.after, strict=True)))
+
+    def applied_to(self, kernel: StageBuilder, x: Operand) -> Operand:
+        """For an operator that pads one of its own operands."""
+        shape = self.padded(x.shape)
+        return x if shape == x.shape else Operand(x.dtype, shape, self.define(kernel, x))
 
     def inside(self, source: Shape, shape: Shape) -> Dim:
         """The condition that an index relative to the input, of `shape`, is not in the padding."""

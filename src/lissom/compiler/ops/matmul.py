@@ -37,7 +37,7 @@ class MatMul(PureOp):
     """`[*batch, m, k]` by `[*batch, k, n]`, of equal rank. A batch size of 1 broadcasts."""
 
     exact: bool = False
-    """Whether a lower precision leaves it alone: it is part of another kind of operator."""
+    """Keeps it in full precision, for a product that implements another kind of operator."""
 
     def infer(self, a: TensorType, b: TensorType) -> TensorType:
         pairs = list(zip(a.shape[:-2], b.shape[:-2], strict=False))
@@ -85,7 +85,7 @@ class PackPanels(TensorOp):
 
 @dataclass(frozen=True)
 class PackWords(TensorOp):
-    """`[*batch, k, n]` of one or two bytes as u32, each of neighbours along `k`, then zeros."""
+    """Packs `[*batch, k, n]` of 8 or 16 bits into u32 words along `k`, padded with zeros."""
 
     access = Access.INDEXED
 
@@ -105,7 +105,7 @@ class PackWords(TensorOp):
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
         count = _per_word(x.dtype)
-        filled = zero_padded(kernel, x, -2, sym.round_up(x.shape[-2], count))
+        filled = _zero_padded(kernel, x, -2, sym.round_up(x.shape[-2], count))
         return lambda i: join([filled[(*i[:-2], i[-2] * count + n, i[-1])] for n in range(count)])
 
 
@@ -113,13 +113,8 @@ def _per_word(dtype: DType) -> int:
     return U32.itemsize // dtype.itemsize
 
 
-def zero_padded(kernel: StageBuilder, x: Operand, axis: int, length: Dim) -> Operand:
-    if x.shape[axis] == length:
-        return x
-    after: list[Dim] = [0] * len(x.shape)
-    after[axis] = length - x.shape[axis]
-    padding = Pad((0,) * len(after), tuple(after))
-    return Operand(x.dtype, padding.padded(x.shape), padding.define(kernel, x))
+def _zero_padded(kernel: StageBuilder, x: Operand, axis: int, length: Dim) -> Operand:
+    return Pad.at_end(x.shape, axis, length).applied_to(kernel, x)
 
 
 def unpack_panels(panels: Array, columns: int) -> Array:
@@ -138,9 +133,9 @@ def contract(
 ) -> Element:
     """`[*batch, m, n]`: the sum, over the terms in `extents`, of a row times a column of `panels`.
 
-    `rows` is `[*batch, m]`, and `operands` are the left one and any scales that it has. A term's
-    `locate(row, offsets)` is its index in them, with the last axis counted in terms.
-    Whole panels are defined, so a schedule may compute whole vectors.
+    `rows` is `[*batch, m]`. `operands` are the left operand and any scales that it has, and
+    `locate(row, offsets)` is a term's index in them, with the last axis counted in terms. The
+    result is defined for whole panels, so that a schedule may compute whole vectors.
     """
     if not _is_narrow_matrix(panels):
         panels = kernel.materialize("panels", panels, dense_axes=2)
@@ -161,24 +156,26 @@ def contract(
         )
         return encoding.product(factors)
 
-    return kernel.multiply((*rows, panels.shape[-3] * PANEL), extents, product, term).element
+    result = kernel.reduce("product", (*rows, panels.shape[-3] * PANEL), Fn.ADD, extents, product)
+    kernel.update_last_stage(term=term)
+    return result.element
 
 
 def _is_narrow_matrix(panels: Operand) -> bool:
-    """Whether it is in memory with rows so short that a tile reads it in order as it is."""
+    """Whether it is in memory, with rows so short that a tile can read it without packing."""
     index = tuple(sym.index_symbol(f"i{n}", size) for n, size in enumerate(panels.shape))
     element = panels[tuple(0 if n == 1 else i for i, n in zip(index, panels.shape, strict=True))]
     if not isinstance(element, Load):
         return False
     address = sym.flatten(element.index, element.buffer.shape)
-    line, lane = ((sym.linear(address, i) or (0,))[0] for i in index[-2:])
+    line, lane = (sym.stride(address, i) for i in index[-2:])
     return lane == 1 and line in range(PANEL, _NARROW_MATRIX + 1)
 
 
 def product_dtype(
     op: Op, encoding: Encoding, x: TensorType, panels: TensorType, scales: Sequence[TensorType]
 ) -> DType:
-    """Checks that the encoding takes these operands."""
+    """The product's dtype. Also checks that the encoding takes these operands."""
     dtype = encoding.result(x.dtype, panels.dtype)
     op.expect(dtype is not None, f"{encoding} cannot multiply {x} by {panels}")
     blocks = TensorType(F32, (*x.shape[:-1], sym.floordiv(x.shape[-1], BLOCK)))
@@ -219,7 +216,7 @@ class PackedMatMul(TensorOp):
         extents = self.encoding.loops(a.shape[-1], a.dtype)
         depth = sym.product(extents) * self.encoding.term(a.dtype).products
         operands = [
-            kernel.materialize("rows", x) for x in (zero_padded(kernel, a, -1, depth), *scales)
+            kernel.materialize("rows", x) for x in (_zero_padded(kernel, a, -1, depth), *scales)
         ]
         return contract(
             kernel,

@@ -1,4 +1,4 @@
-"""Operators that combine many elements by one function."""
+"""Reductions along axes, and over sliding windows."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ REDUCERS: dict[Fn, np.ufunc] = {
 
 
 def accumulator(reducer: Fn, dtype: DType) -> DType:
-    """The dtype in which to combine any number of elements one after another."""
+    """The dtype in which a sequential reduction of any length stays accurate."""
     return F64 if reducer is Fn.ADD and dtype.kind == "f" else dtype
 
 

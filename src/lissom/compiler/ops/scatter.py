@@ -1,4 +1,4 @@
-"""Stores at indices that are data."""
+"""Operators that store at indices that come from data."""
 
 from __future__ import annotations
 
@@ -18,10 +18,9 @@ from lissom.compiler.loop.scalar import (
     Fn,
     Scalar,
     call,
-    dims,
     index_value,
     literal,
-    walk,
+    symbols,
 )
 from lissom.compiler.loop.stage import Operand
 from lissom.compiler.loop.summation import MAX_TERMS, rounding_error
@@ -82,7 +81,7 @@ class Scatter(SequentialOp):
         updates: Operand,
     ) -> None:
         builder.copy(x, result)
-        # Updates that differ on another axis never meet, so they can be tasks and lanes.
+        # Updates that differ on another axis never collide, so they can run in parallel.
         before, (count, *after) = indices.shape[: self.axis], indices.shape[self.axis :]
         *middle, width = after or [1]
         tasks = (*before, *middle, sym.ceildiv(width, _TASK_COLUMNS))
@@ -125,7 +124,7 @@ class _ScatterTask:
         self._for_each_update(apply)
 
     def add_compensated(self) -> None:
-        """Kahan's summation: what an addition rounds away joins that element's next update."""
+        """Kahan's summation: an addition's rounding error joins that element's next update."""
         result, axis, dtype = self._result, self._axis, self._result.buffer.dtype
         errors = self._builder.scratch("rests", dtype, result.shape[axis], self._most_columns)
         terms = self._builder.scratch("terms", dtype, _TASK_COLUMNS)
@@ -145,8 +144,7 @@ class _ScatterTask:
         """Whether an element may get so many updates that a plain sum would round badly."""
         builder, is_long = self._builder, index_value(self._count) > MAX_TERMS
         column = sym.index_symbol("column", self._columns)
-        place = self._indices[self._index(0, column)]
-        used = sym.symbols(*(dim for node in walk(place) for dim in dims(node)))
+        used = symbols(self._indices[self._index(0, column)])
         if self._columns != 1 and column not in used:
             # All columns go to one row, so counting costs much less than compensating.
             hits = builder.scratch("hits", I64, self._result.shape[self._axis])

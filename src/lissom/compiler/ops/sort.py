@@ -1,4 +1,4 @@
-"""Sorting, whole or as far as the first few elements."""
+"""Sorting and top-k."""
 
 from __future__ import annotations
 
@@ -65,7 +65,7 @@ class Sort(SequentialOp):
                 worst.set(entries.key(entries.length.value - 1))
 
     def _merge(self, builder: LoopBuilder, entries: SortBuffer, x: Operand, row: Shape) -> None:
-        """Collects what beats the worst element so far, and halves the list when it is full."""
+        """Collects elements that beat the worst one kept, and halves the list when it is full."""
         count, length = index_value(self.count), index_value(x.shape[-1])
         worst = builder.variable("worst", literal(0, key_dtype(x.dtype)))
         is_first = builder.variable("is_first", literal(True, BOOL))

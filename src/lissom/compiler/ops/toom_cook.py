@@ -1,4 +1,4 @@
-"""Winograd's minimal filtering along one axis: a few outputs from few products.
+"""The matrices of Winograd's minimal filtering algorithm, along one axis.
 
 The filter, as a polynomial, is evaluated at some points, and the inputs are transformed to match.
 One product for each point then gives all the outputs of a tile.
@@ -17,7 +17,10 @@ from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.scalar import Fn, Scalar, call
 
 POINTS = {1: (), 4: (0, 1, -1), 6: (0, 0.625, -0.625, 1.5, -1.5)}
-"""By their count, which includes infinity. Near 1 they round least, and a pair shares its sums."""
+"""The finite interpolation points for each tile size. The last point is infinity.
+
+Points near 1 have the least rounding error, and a pair of opposite points shares partial sums.
+"""
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class ToomCook:
 
     @property
     def size(self) -> int:
-        """Of a tile of inputs, and of its transform."""
+        """The length of an input tile, and of its transform."""
         return self.outputs + self.taps - 1
 
     def input_matrix(self) -> Array:
@@ -50,7 +53,7 @@ class ToomCook:
         return np.vstack([finite, np.eye(count)[-1]])
 
     def transformed_inputs(self, inputs: Sequence[Scalar]) -> list[Scalar]:
-        """The rows of a pair of points differ in the sign of their odd terms alone."""
+        """The input transform. Rows for opposite points share their odd and even sums."""
         results = []
         for row in self.input_matrix():
             halves = [list(zip(row[start::2], inputs[start::2], strict=True)) for start in (1, 0)]
@@ -59,7 +62,7 @@ class ToomCook:
         return results
 
     def tile_outputs(self, products: Sequence[Scalar]) -> list[Scalar]:
-        """A pair of points enters as its sum or its difference."""
+        """The output transform. Opposite points enter as their sum or their difference."""
         results = []
         for power, row in enumerate(self.output_matrix()):
             combine = operator.sub if power % 2 else operator.add
@@ -70,7 +73,7 @@ class ToomCook:
 
 
 def _signed_sum(terms: Sequence[tuple[float, Scalar]]) -> tuple[float, Scalar]:
-    """A factor and a sum, in which the last term has the factor 1, so that multiples are equal."""
+    """A factor and a sum whose last coefficient is 1, so that multiples share the sum."""
     last = next(factor for factor, _ in reversed(terms) if factor)
     return last, _sum([(factor / last, x) for factor, x in terms])
 

@@ -34,6 +34,10 @@ class Window:
     def padding(self, value: float = 0) -> Pad:
         return Pad((0, *self.before, 0), (0, *self.after, 0), value)
 
+    def without_padding(self) -> Window:
+        none = (0,) * len(self.taps)
+        return dataclasses.replace(self, before=none, after=none)
+
     def positions(self, shape: Shape) -> Shape:
         """The result's spatial sizes. Unless they are provably not negative, require it first."""
         padded = self.padding().padded(shape)[1:-1]
@@ -67,12 +71,10 @@ class Window:
     ) -> Element:
         """`term(element, index, tap)` over each window of each channel, without the padding."""
         window, shape = self, (x.shape[0], *self.positions(x.shape), x.shape[-1])
-        padding = self.padding(identity(reducer, x.dtype).value)
-        if x.shape[-1] == 1 and padding.padded(x.shape) != x.shape:
+        if x.shape[-1] == 1:
             # Vectors will run along a row, where they cannot skip the padding.
-            x = Operand(x.dtype, padding.padded(x.shape), padding.define(kernel, x))
-            none = (0,) * len(self.taps)
-            window = dataclasses.replace(self, before=none, after=none)
+            x = self.padding(identity(reducer, x.dtype).value).applied_to(kernel, x)
+            window = self.without_padding()
         image = kernel.materialize("image", x)
         return kernel.reduce(
             name,

@@ -1,4 +1,4 @@
-"""Convolution of tile after tile in a transformed space, where it takes far fewer products."""
+"""Winograd's convolution, which multiplies transformed tiles and so needs fewer products."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ from lissom.compiler.loop.scalar import (
     index_value,
     where,
 )
-from lissom.compiler.loop.stage import Element, Operand, StageBuilder, Traversal, identity_index
+from lissom.compiler.loop.stage import Element, Operand, StageBuilder, Traversal, own_index
 from lissom.compiler.ops.conv import Conv
 from lissom.compiler.ops.matmul import PackPanels, contract
 from lissom.compiler.ops.toom_cook import POINTS, ToomCook
@@ -32,7 +32,7 @@ from lissom.compiler.sym import Dim, Shape
 from lissom.forks import BLAS_LOCK
 
 _MAX_ENERGY_RATIO = 1024
-"""The transforms' error grows with a tile's magnitude. This keeps it near 6e-5 of any output's."""
+"""The transforms' error grows with a tile's magnitude. This limits it to 6e-5 of an output."""
 _LEAST_GAIN = 2.0**-20
 _TINY = float(np.finfo(F32).tiny)
 
@@ -123,10 +123,9 @@ class WinogradConv(TensorOp):
 
         def element(index: Shape) -> Scalar:
             corner, within = [index[0]], []
-            for at, step, dilation in zip(
-                index[1:-1], self.tile, self.window.dilations, strict=True
-            ):
-                # In two divisions, each of which cancels against the traversal's index.
+            axes = zip(index[1:-1], self.tile, self.window.dilations, strict=True)
+            for at, step, dilation in axes:
+                # These are two divisions, so that each cancels against the traversal's index.
                 undilated = sym.floordiv(at, dilation)
                 corner += [sym.floordiv(undilated, step), sym.mod(at, dilation)]
                 within.append(sym.mod(undilated, step))
@@ -149,7 +148,7 @@ class WinogradConv(TensorOp):
         """`[*pixels that a tile reads, tiles, channels]`, with zeros in the padding."""
 
         def element(index: Shape) -> Scalar:
-            # With no branch, a transform's rows share their loads.
+            # Masking needs no branch, so the rows of a transform can share their loads.
             pixel, inside = self._nearest_pixel(image.shape, counts, index[-2], index[:-2])
             bits = bitcast(image[(*pixel, index[-1])], I32)
             return bitcast(bits & -cast(index_value(inside), I32), F32)
@@ -178,10 +177,8 @@ class WinogradConv(TensorOp):
             energies = [energy[(*pixel, 0)] for pixel in pixels]
             # Floats that are not negative are ordered as their bits, which are quicker to compare.
             least = bitcast(_tree_reduce(Fn.MIN, [bitcast(x, I32) for x in energies]), F32)
-            excess = (
-                _tree_reduce(Fn.ADD, energies) * (1 / (_MAX_ENERGY_RATIO * len(pixels))) - least
-            )
-            return call(Fn.NOT, excess <= 0)
+            threshold = _tree_reduce(Fn.ADD, energies) * (1 / (_MAX_ENERGY_RATIO * len(pixels)))
+            return call(Fn.NOT, threshold - least <= 0)
 
         return kernel.compute("uneven", (sym.product(counts),), is_uneven)
 
@@ -196,11 +193,11 @@ class WinogradConv(TensorOp):
 
         shape = (*self.tile, patches.shape[-2], self.columns)
         direct = kernel.reduce("direct", shape, Fn.ADD, weights.shape[:-1], term)
-        kernel.update_last_stage(needed=is_uneven[identity_index(kernel.stages[-1].axes[-2:-1])])
+        kernel.update_last_stage(needed=is_uneven[own_index(kernel.stages[-1].axes[-2:-1])])
         return direct
 
     def _tile_counts(self, result: Shape) -> Shape:
-        """The batch, and for each axis its stretches and the tiles that interleave in one."""
+        """The batch size, then for each axis its number of tiles and its dilation's phases."""
         axes = zip(result[1:-1], self.tile, self.window.dilations, strict=True)
         pairs = ((sym.ceildiv(size, step * dilation), dilation) for size, step, dilation in axes)
         return (result[0], *(count for pair in pairs for count in pair))
@@ -208,10 +205,8 @@ class WinogradConv(TensorOp):
     def _position(self, counts: Shape, tile: Dim, within: Shape) -> Shape:
         batch, *corner = sym.unflatten(tile, counts)
         axes = zip(corner[::2], corner[1::2], self.tile, self.window.dilations, within, strict=True)
-        return (
-            batch,
-            *((n * step + at) * dilation + phase for n, phase, step, dilation, at in axes),
-        )
+        pixel = ((n * step + at) * dilation + phase for n, phase, step, dilation, at in axes)
+        return (batch, *pixel)
 
 
 def channel_gains(weights: Array) -> Array:
@@ -223,13 +218,10 @@ def channel_gains(weights: Array) -> Array:
 
 
 def _tree_reduce(fn: Fn, terms: Sequence[Scalar]) -> Scalar:
-    """`terms` combined in a tree, whose operations do not wait for each other."""
-    half = len(terms) // 2
-    return (
-        call(fn, _tree_reduce(fn, terms[:half]), _tree_reduce(fn, terms[half:]))
-        if half
-        else terms[0]
-    )
+    """Combines `terms` pairwise, so that the operations are not one dependency chain."""
+    if not (half := len(terms) // 2):
+        return terms[0]
+    return call(fn, _tree_reduce(fn, terms[:half]), _tree_reduce(fn, terms[half:]))
 
 
 def _transformed(

@@ -1,4 +1,4 @@
-"""Decisions between algorithms that a pass makes by a guess, and that a tuner may overrule."""
+"""Choices between algorithms, which a pass makes by a heuristic and a tuner may override."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import TypeAlias
 @dataclass(frozen=True)
 class Choice:
     subject: str
-    """All that the answer may depend on, in words that are the same in every process."""
+    """Describes all that the answer may depend on. A tuning file is keyed on it."""
     options: tuple[str, ...]
     """The default, and then the others from the most promising on."""
     nodes: tuple[str, ...]

@@ -9,12 +9,10 @@ from __future__ import annotations
 import functools
 import math
 
-import numpy as np
-
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule, scalar_of
 from lissom.compiler.graph.ir import Value
-from lissom.compiler.loop.scalar import F32, F64, Fn
+from lissom.compiler.loop.scalar import F32, F64, I64, Fn
 from lissom.compiler.ops import Broadcast, Cast, Elementwise, Reduce, Reshape, Sizes
 from lissom.compiler.sym import Dim
 
@@ -52,9 +50,9 @@ def _exact_mean(builder: Builder, mean: Value, has_f64: bool) -> Value | None:
         counts = builder.emit(Cast(F64), _filled(builder, count, x.rank))
         wide = builder.emit(_DIV, builder.emit(total.op, builder.emit(Cast(F64), x)), counts)
         return builder.emit(Cast(F32), wide)
-    # The mean stands on the left here, so this subtraction does not match the rule again.
+    # The mean is the left operand here, so this subtraction does not match the rule again.
     error = builder.emit(_DIV, builder.emit(total.op, builder.emit(_SUB, mean, x)), divisor)
-    infinity = builder.constant(np.full((1,) * x.rank, math.inf, x.dtype))
+    infinity = builder.scalar(math.inf, x.dtype, x.rank)
     is_finite = builder.emit(
         Elementwise(Fn.LESS), builder.emit(Elementwise(Fn.ABS), error), infinity
     )
@@ -74,5 +72,5 @@ def _as_count(divisor: Value, terms: Dim) -> Dim | None:
 
 def _filled(builder: Builder, count: Dim, rank: int) -> Value:
     if isinstance(count, int):
-        return builder.constant(np.full((1,) * rank, count, np.int64))
+        return builder.scalar(count, I64, rank)
     return builder.emit(Sizes((count,), (1,) * rank))

@@ -32,7 +32,7 @@ def _derived(op: PureOp, sources: Sequence[Data]) -> Data:
 
 
 def constant_data(x: Value, steps: int = 2 * _MAX_DEFERRED_DEPTH) -> Data | None:
-    """The elements of what depends on constants alone, even if folding leaves it."""
+    """The value of `x` if it depends on constants alone, even where it was not folded."""
     op, types = x.op, (y.tensor for y in x.inputs)
     if isinstance(op, Constant):
         return op.data
@@ -73,5 +73,5 @@ def _fold_all_but_codes(builder: Builder, op: PureOp, *inputs: Value) -> Value |
 
 
 FOLD: tuple[Rule, ...] = ((PureOp, _fold_all_but_codes),)
-"""Quantised weights stay recognisable until their products have been chosen."""
+"""Leaves quantised weights alone, so that the `quantized` stage can still recognise them."""
 FOLD_ALL: tuple[Rule, ...] = ((PureOp, _fold),)

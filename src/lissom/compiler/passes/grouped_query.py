@@ -1,6 +1,6 @@
-"""Reads keys and values once, where an exporter has repeated them for several heads of queries.
+"""Grouped-query attention: reads keys and values once, where an exporter has repeated them.
 
-Those heads become rows of one matrix, from the scores through to the result.
+The query heads that share them become rows of one matrix, from the scores through to the result.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ from lissom.compiler.graph.ir import Value
 from lissom.compiler.ops import Broadcast, Cast, Elementwise, MatMul, Reduce, Reshape, Transpose
 
 _MAX_STEPS = 24
-"""From the scores to the weights of the values."""
+"""The most operators between the scores and the attention weights."""
 
 
 def _attention(builder: Builder, op: MatMul, weights: Value, values: Value) -> Value | None:

@@ -1,16 +1,15 @@
-"""Stores a contraction's result only in the form that the next one reads.
+"""Moves the conversion of a contraction's result, to bf16 or between i8 and u8, into its epilogue.
 
-A kernel has one result. If a residual connection read the original, the conversion would need a
-kernel of its own, so it converts back instead. In bf16 that rounds the residual too, and a small
-update to it is lost. So only images get it, which are large enough for their traffic to count.
+A kernel has one result. If a residual connection read the unconverted value, the conversion would
+need a kernel of its own, so the residual converts back instead. In bf16 that rounds the residual
+too, and loses small updates to it. So this is only done for images, whose memory traffic matters.
 """
 
 from __future__ import annotations
 
-from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import Access, Op
-from lissom.compiler.graph.rewrite import map_bodies, prune, replace
+from lissom.compiler.graph.rewrite import Replay, map_bodies, transform
 from lissom.compiler.loop.scalar import F32
 from lissom.compiler.ops import Cast, Recenter
 from lissom.compiler.passes.fuse.epilogues import find_epilogues
@@ -20,11 +19,29 @@ _IMAGE_RANK = 4
 
 
 def hoist_conversions(module: Module) -> Module:
-    def change(body: Block) -> Block:
-        has_any = any(_inverse(node) for node in body.walk())
-        return prune(_replay(body, Builder(), {})) if has_any else body
+    return map_bodies(
+        module, lambda body: _hoisted(body) if any(map(_inverse, body.walk())) else body
+    )
 
-    return map_bodies(module, change)
+
+def _hoisted(body: Block) -> Block:
+    conversions: dict[Node, Node | None] = {}
+    for block in body.walk_blocks():
+        uses = Uses(block)
+        conversions |= {x: _conversion(x.output, uses) for x in find_epilogues(block, uses)}
+    hoisted: set[Node] = set()
+
+    def visit(replay: Replay, node: Node) -> None:
+        if node in hoisted:
+            return
+        replay.emit(node)
+        if (conversion := conversions.get(node)) and (inverse := _inverse(conversion)):
+            hoisted.add(conversion)
+            stored = replay.builder.emit(conversion.op, replay.new[node.output])
+            replay.new[conversion.output] = stored
+            replay.new[node.output] = replay.builder.emit(inverse, stored)
+
+    return transform(body, visit)
 
 
 def _inverse(node: Node) -> Op | None:
@@ -32,23 +49,6 @@ def _inverse(node: Node) -> Op | None:
     if isinstance(op, Cast) and op.quick and node.output.rank >= _IMAGE_RANK:
         return Cast(F32)
     return op if isinstance(op, Recenter) else None
-
-
-def _replay(block: Block, builder: Builder, new: dict[Value, Value]) -> Block:
-    uses, converted = Uses(block), set[Node]()
-    epilogues = find_epilogues(block, uses)
-    new.update((param, param) for param in block.params)
-    for node in (node for node in block.nodes if node not in converted):
-        builder.origins = node.origins
-        blocks = tuple(_replay(inner, builder.nested(), new) for inner in node.blocks)
-        replace(new, node, builder.emit_node(node.op, [new[x] for x in node.inputs], blocks))
-        if node in epilogues and (conversion := _conversion(node.output, uses)):
-            converted.add(conversion)
-            inverse = _inverse(conversion)
-            assert inverse is not None
-            new[conversion.output] = stored = builder.emit(conversion.op, new[node.output])
-            new[node.output] = builder.emit(inverse, stored)
-    return builder.finish(block.params, [new[value] for value in block.results])
 
 
 def _conversion(x: Value, uses: Uses) -> Node | None:

@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
+from lissom.compiler.graph.op import Op
 from lissom.compiler.graph.structure import Constant
 from lissom.compiler.ops import (
     Cast,
@@ -61,18 +62,28 @@ def _concat(builder: Builder, op: Concat, *inputs: Value) -> Value | None:
     return builder.emit(transpose, joined)
 
 
-def _reduce(builder: Builder, op: Reduce, x: Value) -> Value | None:
+def _by_axes(builder: Builder, op: Op, x: Value, *indices: Value) -> Value | None:
+    """An operator that keeps its input's axes can run first, with its attributes permuted."""
     if not isinstance(x.op, Transpose):
         return None
-    # Along rows that are rows in memory too, it fuses with its neighbours, which is worth more.
-    if op.axes == (x.rank - 1,) == x.op.axes[-1:]:
-        return None
-    axes = tuple(sorted(x.op.axes[axis] for axis in op.axes))
-    return builder.emit(x.op, builder.emit(Reduce(op.reducer, axes), *x.inputs))
+    axes, undo = x.op.axes, x.op.inverse.permute
+    match op:
+        # A reduction of rows that are contiguous fuses with its neighbours, which is worth more.
+        case Reduce() if not op.axes == (x.rank - 1,) == axes[-1:]:
+            op = Reduce(op.reducer, tuple(sorted(axes[axis] for axis in op.axes)))
+        case Pad():
+            op = Pad(undo(op.before), undo(op.after), op.value)
+        case Slice():
+            op = Slice(undo(op.starts), undo(op.steps), undo(op.shape))
+        case Gather() if indices[0].rank == 1:
+            op = Gather(axes[op.axis])
+        case _:
+            return None
+    return builder.emit(x.op, builder.emit(op, *x.inputs, *indices))
 
 
 def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
-    """Possible where the axes that it merges were neighbours before the transpose too."""
+    """Possible if the axes that it merges were also adjacent before the transpose."""
     if not isinstance(x.op, Transpose) or (runs := matching_axis_groups(x.shape, op.shape)) is None:
         return None
     [source] = x.inputs
@@ -88,7 +99,7 @@ def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
 
 
 def matching_axis_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
-    """The axes longer than 1, in the shortest runs that hold the same elements in both shapes."""
+    """Pairs the smallest groups of axes, ignoring size 1, that hold the same elements."""
     left, right = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (old, new))
     runs = []
     while left and right and 0 not in old:
@@ -103,35 +114,9 @@ def matching_axis_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[i
     return None if left or right else runs
 
 
-def _pad(builder: Builder, op: Pad, x: Value) -> Value | None:
-    if not isinstance(x.op, Transpose):
-        return None
-    undo = x.op.inverse.permute
-    return builder.emit(
-        x.op, builder.emit(Pad(undo(op.before), undo(op.after), op.value), *x.inputs)
-    )
-
-
-def _slice(builder: Builder, op: Slice, x: Value) -> Value | None:
-    if not isinstance(x.op, Transpose):
-        return None
-    undone = Slice(*map(x.op.inverse.permute, (op.starts, op.steps, op.shape)))
-    return builder.emit(x.op, builder.emit(undone, *x.inputs))
-
-
-def _gather(builder: Builder, op: Gather, x: Value, indices: Value) -> Value | None:
-    if not isinstance(x.op, Transpose) or indices.rank != 1:
-        return None
-    return builder.emit(x.op, builder.emit(Gather(x.op.axes[op.axis]), *x.inputs, indices))
-
-
 LAYOUT: tuple[Rule, ...] = (
-    (Elementwise, _pointwise),
-    (Cast, _pointwise),
+    (Elementwise | Cast, _pointwise),
     (Concat, _concat),
-    (Reduce, _reduce),
     (Reshape, _reshape),
-    (Pad, _pad),
-    (Slice, _slice),
-    (Gather, _gather),
+    (Reduce | Pad | Slice | Gather, _by_axes),
 )

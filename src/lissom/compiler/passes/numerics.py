@@ -1,4 +1,4 @@
-"""How a back end computes products."""
+"""The precision in which a back end computes products."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ PRECISIONS = ("f32", "bf16", "int8", "int4")
 class Numerics:
     precision: str = "f32"
     activation_dtype: DType = U8
-    """The dtype of the left operand of 8-bit products. It changes no result."""
+    """The dtype of the left operand of 8-bit products. It does not affect results."""
 
     @property
     def weight_bits(self) -> int | None:

@@ -38,10 +38,10 @@ from lissom.compiler.passes.packed_products import (
     packed_matmul,
     reads_matrix_once,
 )
-from lissom.compiler.passes.quantization.blockwise import can_quantize, encode_blockwise
+from lissom.compiler.passes.quantization.blockwise import can_quantize, encode_blocks
 
-_MIN_REDUCED_PRECISION_DEPTH = 16
-"""A shorter sum gains nothing from a lower precision, and is often of positions or coordinates."""
+_MIN_DEPTH = 16
+"""Shorter sums stay in f32: they would gain no speed, and often hold coordinates."""
 _FEW_CHANNELS = 4
 _LONG_ROW = 32
 _SMALL_WEIGHTS = 16384
@@ -50,7 +50,7 @@ _MAX_EPILOGUE_STEPS = 8
 
 
 def pack_rules(numerics: Numerics, *, fuses_rows: bool = False) -> tuple[Rule, ...]:
-    """`fuses_rows` is for a back end that gains from fusing a product with what makes its rows."""
+    """`fuses_rows` is for a back end that can fuse a product with its left operand's producer."""
     return (
         (MatMul, functools.partial(_matmul, numerics, fuses_rows)),
         (Conv, functools.partial(_conv, numerics)),
@@ -61,14 +61,13 @@ def pack_rules(numerics: Numerics, *, fuses_rows: bool = False) -> tuple[Rule, .
 def _matmul(
     numerics: Numerics, fuses_rows: bool, builder: Builder, op: MatMul, a: Value, b: Value
 ) -> Value:
-    # Attention over a cache becomes one kernel, which has its own form for a single row.
+    # Attention over a cache becomes one kernel, which has its own variant for a single row.
     is_decoding = fuses_rows and b.shape[-1] != 1 and _is_kv_cache(b, _MAX_EPILOGUE_STEPS)
     if reads_matrix_once(a, b) and not is_decoding:
-        return builder.emit(
-            Reshape(op.infer(a.tensor, b.tensor).shape), _matrix_vector(builder, a, b)
-        )
+        shape = op.infer(a.tensor, b.tensor).shape
+        return builder.emit(Reshape(shape), _matrix_vector(builder, a, b))
     shortest, longest = sym.bounds(b.shape[-2])
-    is_exact = op.exact or longest < _MIN_REDUCED_PRECISION_DEPTH
+    is_exact = op.exact or longest < _MIN_DEPTH
     encode = _encoder(EXACT if is_exact else numerics, builder, b, shortest >= BLOCK)
     keeps_rows = fuses_rows and _takes_rows_from_window(a, b)
     return packed_matmul(builder, a, b, encode, merges_rows=not keeps_rows)
@@ -79,15 +78,13 @@ def _encoder(numerics: Numerics, builder: Builder, weights: Value, fills_blocks:
         return Encoded
     if numerics.precision == "bf16" and not _is_kv_cache(weights, _MAX_EPILOGUE_STEPS):
         return functools.partial(_in_bf16, builder)
-    if numerics.weight_bits and fills_blocks and can_quantize(weights):
-        return functools.partial(
-            encode_blockwise, numerics.weight_bits, numerics.activation_dtype, builder
-        )
+    if (bits := numerics.weight_bits) and fills_blocks and can_quantize(weights):
+        return functools.partial(encode_blocks, bits, numerics.activation_dtype, builder)
     return Encoded
 
 
 def _is_kv_cache(x: Value, steps: int) -> bool:
-    """Keys or values that grow. Converting them all for each new token costs more than it gains."""
+    """Whether `x` is a growing cache, which is too costly to convert for each new token."""
     if isinstance(x.op, Concat):
         return bool(sym.symbols(x.inputs[0].shape[x.op.axis]))
     is_cheap = isinstance(x.op, Broadcast | Elementwise | Reshape | Transpose)
@@ -121,7 +118,7 @@ def _is_epilogue_of_window(x: Value, steps: int) -> bool:
 
 
 def _matrix_vector(builder: Builder, a: Value, b: Value) -> Value:
-    """With one row or column, each element of the matrix is read once, so packing cannot pay."""
+    """A product with one row or column, as a plain reduction that needs no packing."""
     swap = Transpose((*range(a.rank - 2), a.rank - 1, a.rank - 2))
     along_rows = b.shape[-1] == 1 or (isinstance(b.op, Transpose) and b.op.axes[-2] == b.rank - 1)
     pair = (a, builder.emit(swap, b)) if along_rows else (builder.emit(swap, a), b)
@@ -130,9 +127,9 @@ def _matrix_vector(builder: Builder, a: Value, b: Value) -> Value:
 
 
 def _pool(builder: Builder, op: Pool, x: Value) -> Value | None:
-    """Makes each channel an image of its own, where a few would leave most of a vector empty.
+    """Pools each channel as its own image, where few channels would leave vectors mostly empty.
 
-    That also spares the transpose of an input that is channels-first.
+    That also saves the transpose of an input that is channels-first.
     """
     batch, *spatial, channels = x.shape
     to_first = Transpose((0, x.rank - 1, *range(1, x.rank - 1)))

@@ -35,11 +35,11 @@ class Encoded:
 
 
 Encoder: TypeAlias = Callable[[Value, Value], Encoded]
-"""From a left operand, whose last axis is the depth, and matrices `[*batch, depth, columns]`."""
+"""Encodes a left operand, whose last axis is the depth, and `[*batch, depth, columns]`."""
 
 
 def reads_matrix_once(a: Value, b: Value) -> bool:
-    """Then packing cannot pay."""
+    """Whether each element of `b` is read only once, in which case packing cannot pay."""
     has_own_matrix = a.shape[:-2] == b.shape[:-2] and not isinstance(b.op, Constant)
     return b.shape[-1] == 1 or (a.shape[-2] == 1 and has_own_matrix)
 
@@ -71,16 +71,15 @@ def is_pointwise(op: Conv, x: Value) -> bool:
 def packed_conv(
     builder: Builder, op: Conv, x: Value, weights: Value, encode: Encoder, multiple: int = 1
 ) -> Value:
-    """Zeros fill each group's input channels up to a `multiple`."""
+    """Each group's input channels are padded with zeros to a `multiple`."""
     shape = op.infer(x.tensor, x.tensor.with_shape(weights.shape)).shape
     inputs, outputs = concrete(weights.shape[-2:])
     if inputs % multiple:
         groups = builder.emit(Reshape((*x.shape[:-1], op.groups, inputs)), x)
         weights = pad_to_multiple(builder, weights, -2, multiple)
         wider = Reshape((*x.shape[:-1], op.groups * weights.shape[-2]))
-        x = builder.emit(
-            wider, pad_to_multiple(builder, groups if op.groups > 1 else x, -1, multiple)
-        )
+        padded = pad_to_multiple(builder, groups if op.groups > 1 else x, -1, multiple)
+        x = builder.emit(wider, padded)
     columns = outputs // op.groups
     grouped = builder.emit(Reshape((sym.product(weights.shape[:-1]), op.groups, columns)), weights)
     parts = encode(x, builder.emit(_SWAP_FIRST_TWO, grouped))
@@ -91,6 +90,4 @@ def packed_conv(
 
 
 def pad_to_multiple(builder: Builder, x: Value, axis: int, multiple: int) -> Value:
-    after: list[sym.Dim] = [0] * x.rank
-    after[axis] = sym.round_up(x.shape[axis], multiple) - x.shape[axis]
-    return builder.emit(Pad((0,) * x.rank, tuple(after)), x)
+    return builder.emit(Pad.at_end(x.shape, axis, sym.round_up(x.shape[axis], multiple)), x)

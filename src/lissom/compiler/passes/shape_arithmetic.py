@@ -99,7 +99,7 @@ def _objects(values: tuple[Value, ...]) -> list[Array] | None:
 
 
 def _operands(values: tuple[Value, ...]) -> list[Array] | None:
-    """Like `_objects`, but not for arbitrary int64s: in tensors, their arithmetic wraps around."""
+    """Like `_objects`, but refuses unbounded int64s, whose arithmetic must wrap around."""
     arrays = _objects(values)
     symbols = sym.symbols(*(element for array in arrays or () for element in array.flat))
     return None if any(symbol.high is None for symbol in symbols) else arrays

@@ -22,7 +22,7 @@ from lissom.compiler.ops import (
 )
 
 _MAX_PIECES = 32
-"""Each piece of a concatenation gets its own loops, so longer ones are joined in stages."""
+"""Each piece of a concatenation gets its own loops, so longer ones are split into a tree."""
 _MAX_DECODING_STEPS = 7
 
 
@@ -64,7 +64,7 @@ def _concat(builder: Builder, op: Concat, *inputs: Value) -> Value | None:
 
 
 def _broadcast_last(builder: Builder, op: Elementwise | Cast, *inputs: Value) -> Value | None:
-    """Computes on the small tensors, such as a mask, and stretches the result."""
+    """Computes on the small tensors, such as a mask, and broadcasts the result."""
     types = [x.tensor for x in inputs]
     narrow = tuple(map(_before_broadcast, inputs))
     if narrow == inputs or op.may_fail(*types):
@@ -95,7 +95,7 @@ def _pad_in_conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value 
 
 
 def _gather_first(builder: Builder, op: Gather, x: Value, indices: Value) -> Value | None:
-    """Decodes just the wanted rows of a table that is kept in a smaller form, as if quantised."""
+    """Gathers from a compressed table before decoding, so that only those rows are decoded."""
     if isinstance(x.op, Constant) or not _decodes_constants(x, _MAX_DECODING_STEPS):
         return None
     shape = op.infer(x.tensor, indices.tensor).shape
@@ -126,12 +126,9 @@ SIMPLIFY: tuple[Rule, ...] = (
     (Reshape, _reshape),
     (Transpose, _transpose),
     (Slice, _slice),
-    (Broadcast, _unchanged),
-    (Cast, _unchanged),
-    (Pad, _unchanged),
+    (Broadcast | Cast | Pad, _unchanged),
     (Concat, _concat),
-    (Elementwise, _broadcast_last),
-    (Cast, _broadcast_last),
+    (Elementwise | Cast, _broadcast_last),
     (Conv, _pad_in_conv),
     (Gather, _gather_first),
 )

@@ -29,17 +29,20 @@ from lissom.compiler.sym.expr import (
     Symbol,
     atoms,
     bounds,
+    estimate,
     evaluate,
     factors,
     linear,
     ordered_terms,
+    polynomial_text,
     product,
+    stride,
     symbols,
     terms,
     total,
 )
 from lissom.compiler.sym.indexing import flatten, index_symbol, reshape_index, unflatten
-from lissom.compiler.sym.overflow import bounds_within, parts, peak_within
+from lissom.compiler.sym.overflow import bounds_within, parts, peak, peak_within
 from lissom.compiler.sym.proof import proves_nonnegative
 from lissom.compiler.sym.ranges import common_divisor, extremes, possible_values
 
@@ -65,6 +68,7 @@ __all__ = [
     "complexity",
     "either",
     "equal",
+    "estimate",
     "evaluate",
     "expand_broadcast",
     "extremes",
@@ -79,13 +83,16 @@ __all__ = [
     "mod",
     "ordered_terms",
     "parts",
+    "peak",
     "peak_within",
+    "polynomial_text",
     "possible_values",
     "product",
     "proves_nonnegative",
     "reshape_index",
     "round_up",
     "select",
+    "stride",
     "substitute",
     "symbols",
     "terms",

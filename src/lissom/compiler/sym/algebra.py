@@ -80,7 +80,7 @@ def _within(dim: Dim, limit: Dim) -> bool:
 
 
 def _common_factors(dividend: Dim, divisor: Dim) -> Iterator[Dim]:
-    """What a monomial divisor shares with each of the dividend's terms."""
+    """The factors that a monomial divisor shares with each of the dividend's terms."""
     if len(terms(divisor)) != 1:
         return
     [(divisor_atoms, scale)] = terms(divisor).items()

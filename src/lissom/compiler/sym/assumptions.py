@@ -1,4 +1,4 @@
-"""What checked conditions say about how small each size can be.
+"""Lower bounds on sizes that follow from run-time checks, and simplify later expressions.
 
 An exporter writes a convolution's size as `(n - 3) / 2 + 1`, with a division that rounds toward
 zero. Only once `n >= 3` is known does that equal the size that the convolution itself has.
@@ -19,7 +19,7 @@ _LARGEST_MINIMUM = 1 << 20
 @dataclass(frozen=True)
 class Assumptions:
     _narrowed: Mapping[Symbol, Symbol] = field(default_factory=dict)
-    """For a size, a stand-in with a higher lower bound."""
+    """For each size, a symbol of the same name that has a higher lower bound."""
 
     def given(self, condition: Dim) -> Assumptions:
         """These assumptions, and the least sizes for which `condition` can hold."""
@@ -46,6 +46,6 @@ def _least(condition: Dim, size: Symbol, known: int) -> int:
     guess = bisect.bisect_left(
         range(_LARGEST_MINIMUM), 1, known, key=lambda value: evaluate(condition, {size: value})
     )
-    # The search takes for granted that larger sizes only help, so its answer needs a proof.
+    # Bisection assumes that the condition is monotonic, so its answer needs a proof.
     below = Symbol(size.name, known, guess - 1)
     return guess if guess > known and substitute(condition, {size: below}) == 0 else known

@@ -23,7 +23,7 @@ from lissom.compiler.sym.expr import (
 
 MAX_COMPLEXITY = 24
 _MAX_TERMS = 8
-"""An element count multiplies out the terms of all axes."""
+"""Low, because counting a tensor's elements multiplies out the terms of all its axes."""
 
 
 @functools.lru_cache(maxsize=1 << 14)
@@ -43,7 +43,7 @@ def is_unwieldy(dim: Dim) -> bool:
 def cancel_extremes(dim: Dim) -> Dim:
     """`dim` without minima and maxima that offset each other: `max(0, n - 3) + min(3, n)` is `n`.
 
-    Those that switch at the same point are the same `max(0, d)`, but for polynomial parts.
+    Each is rewritten as a polynomial plus or minus `max(0, d)`, so that equal ones cancel.
     """
     hinged = {atom: _as_hinge(atom) for atom in atoms(dim)}
     if all(atom == hinge for atom, hinge in hinged.items()):

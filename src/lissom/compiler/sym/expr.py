@@ -10,13 +10,13 @@ from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from lissom.forks import cached_property
 
 MAX_SIZE = 2**48
-"""No axis is longer. The bound lets `min(n, INT64_MAX)`, an exporter's open end, become `n`."""
+"""The longest axis. With it `min(n, INT64_MAX)`, an exporter's open-ended slice, becomes `n`."""
 
 _MAX_DIVISION_ROUNDS = 4
 
@@ -108,7 +108,7 @@ class Symbol(Atom):
         self.depth = 0 if high is None else _depth_above([high])
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Expressions are rebuilt, because the hash of a name differs between processes."""
+        """Unpickling must rebuild it, because a string's hash differs between processes."""
         return Symbol, (self.name, self.low, self.high)
 
 
@@ -142,7 +142,7 @@ class Apply(Atom):
 
 
 class Polynomial(Expr):
-    """Most are steps on the way to another, so what describes them is worked out on demand."""
+    """A sum of monomials. Most are intermediate results, so their properties are lazy."""
 
     def __init__(self, nonzero: Terms) -> None:
         self.terms = nonzero
@@ -157,25 +157,11 @@ class Polynomial(Expr):
 
     @cached_property
     def bounds(self) -> Interval:
-        low: float = 0
-        high: float = 0
-        for monomial, coefficient in self.terms.items():
-            interval: Interval = (coefficient, coefficient)
-            for atom in monomial:
-                interval = multiply_intervals(interval, atom.bounds)
-            low, high = low + interval[0], high + interval[1]
-        return low, high
+        return polynomial_bounds(self, bounds)
 
     @cached_property
     def text(self) -> str:
-        parts = []
-        for monomial, coefficient in ordered_terms(self):
-            names = [atom.text for atom in monomial]
-            if abs(coefficient) != 1 or not names:
-                names.insert(0, str(abs(coefficient)))
-            parts.append(("- " if coefficient < 0 else "+ ") + "*".join(names))
-        text = " ".join(parts)
-        return text[2:] if text[0] == "+" else "-" + text[2:]
+        return polynomial_text(self, str)
 
 
 def terms(dim: Dim) -> Terms:
@@ -188,6 +174,28 @@ def terms(dim: Dim) -> Terms:
 def ordered_terms(dim: Dim) -> list[tuple[Monomial, int]]:
     """The terms in an order that does not depend on how `dim` was built, highest degree first."""
     return sorted(terms(dim).items(), key=lambda t: (-len(t[0]), [atom.text for atom in t[0]]))
+
+
+def polynomial_text(dim: Dim, atom_text: Callable[[Atom], str]) -> str:
+    parts = []
+    for monomial, coefficient in ordered_terms(dim):
+        names = [*map(atom_text, monomial)]
+        if abs(coefficient) != 1 or not names:
+            names.insert(0, str(abs(coefficient)))
+        parts.append(("- " if coefficient < 0 else "+ ") + "*".join(names))
+    text = " ".join(parts)
+    return text[2:] if text[0] == "+" else "-" + text[2:]
+
+
+def polynomial_bounds(dim: Dim, atom_bounds: Callable[[Atom], Interval]) -> Interval:
+    low: float = 0
+    high: float = 0
+    for monomial, coefficient in terms(dim).items():
+        interval: Interval = (coefficient, coefficient)
+        for atom in monomial:
+            interval = _multiply_intervals(interval, atom_bounds(atom))
+        low, high = low + interval[0], high + interval[1]
+    return low, high
 
 
 def from_terms(coefficients: Terms) -> Dim:
@@ -277,8 +285,18 @@ def linear(dim: Dim, symbol: Symbol) -> tuple[Dim, Dim] | None:
     """`(stride, offset)`, both free of `symbol`, if `dim == stride * symbol + offset`."""
     if isinstance(dim, int) or symbol not in dim.symbols:
         return 0, dim
-    stride, offset = split(dim, symbol)
-    return None if symbol in symbols(stride, offset) else (stride, offset)
+    step, offset = split(dim, symbol)
+    return None if symbol in symbols(step, offset) else (step, offset)
+
+
+def stride(dim: Dim, symbol: Symbol) -> Dim | None:
+    """How much `dim` grows with each step of `symbol`. None unless it is linear in `symbol`."""
+    return (linear(dim, symbol) or (None,))[0]
+
+
+def estimate(dim: Dim, size: int) -> int:
+    """The value of `dim` if every symbol were `size`."""
+    return evaluate(dim, dict.fromkeys(symbols(dim), size))
 
 
 def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
@@ -322,7 +340,7 @@ def _depth_above(dims: Iterable[Dim]) -> int:
     return max((a.depth + 1 for dim in dims for m in terms(dim) for a in m), default=0)
 
 
-def multiply_intervals(a: Interval, b: Interval) -> Interval:
+def _multiply_intervals(a: Interval, b: Interval) -> Interval:
     if b[0] >= 0 and b[1] > 0 and a[0] == a[1] != 0:
         return (a[0] * b[0], a[0] * b[1]) if a[0] > 0 else (a[0] * b[1], a[0] * b[0])
     corners = [x * y if x and y else 0 for x in a for y in b]

@@ -57,7 +57,7 @@ def _nonnegative(dim: Dim, steps: int) -> bool:
         return True
     if high < 0 or steps == 0 or _has_counterexample(dim):
         return False
-    # Deepest first: an index's bound names sizes, which may then cancel.
+    # The deepest atoms go first, since an index's bound names sizes that may then cancel.
     for atom in atoms(dim)[:2]:
         scale, rest = split(dim, atom)
         for rising in (True, False):
@@ -87,7 +87,7 @@ def _holds_at_worst(atom: Atom, scale: Dim, rest: Dim, rising: bool, steps: int)
         if remainder == 0:
             relaxed = multiple * scaled_quotient + rest
         else:
-            # An integer is at least 0 when `divisor` times it exceeds `-divisor`.
+            # An integer `x` is at least 0 if `x * divisor > -divisor`.
             relaxed = scale * scaled_quotient + (rest + 1) * divisor - 1
         if _nonnegative(relaxed, steps):
             return True

@@ -36,10 +36,10 @@ from lissom.runtime.program import Build, Kernel
 
 @dataclass(frozen=True, eq=False)
 class CpuKernel(GeneratedKernel):
-    """Its versions take the same arguments and fail alike, so that one bytecode calls them all."""
+    """One version for each target, all with the same arguments and failure codes."""
 
     jobs: tuple[driver.Job, ...]
-    """For each target."""
+    """The LLVM job for each target."""
     features: tuple[tuple[str, ...], ...]
     """For each target, the CPU features that its version needs."""
 
@@ -59,7 +59,7 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         return find_target(name)
 
     @property
-    def int8_activation_dtype(self) -> DType:
+    def activation_dtype(self) -> DType:
         # Arm's dot product wants both sides signed, and x86's wants one unsigned.
         return I8 if all(x.architecture == "aarch64" for x in self.targets) else U8
 
@@ -117,7 +117,7 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
 
 
 def _with_same_workspaces(procedures: Sequence[Procedure]) -> list[Procedure]:
-    """Each also takes, and ignores, the workspaces that only the others need."""
+    """Gives all procedures one signature: each ignores the workspaces that only others need."""
     needed = {buffer.name: buffer for each in procedures for buffer in each.workspaces}
 
     def padded(procedure: Procedure) -> Procedure:

@@ -9,11 +9,11 @@ from lissom.compiler import sym
 from lissom.compiler.backends.cpu.target import CpuTarget
 from lissom.compiler.backends.llvm.indices import Indices
 from lissom.compiler.backends.llvm.memory import Lanes, Memory, stored_dtype
-from lissom.compiler.backends.llvm.shuffles import select_lanes, transposed
+from lissom.compiler.backends.llvm.shuffles import pick_lanes, transposed
 from lissom.compiler.backends.llvm.values import Values
 from lissom.compiler.backends.llvm.writer import UNLIKELY, Register, Writer, constant, lane_numbers
-from lissom.compiler.loop.scalar import I32, I64, Buffer, Scalar
-from lissom.compiler.loop.schedule import LoopKind, ScheduleError
+from lissom.compiler.loop.scalar import I32, I64, Scalar
+from lissom.compiler.loop.schedule import ScheduleError
 from lissom.compiler.loop.stage import THREADS
 from lissom.compiler.loop.statements import (
     Allocate,
@@ -21,6 +21,7 @@ from lissom.compiler.loop.statements import (
     For,
     If,
     Let,
+    LoopKind,
     Parallel,
     PrefetchHint,
     Procedure,
@@ -33,7 +34,7 @@ from lissom.compiler.sym import Dim, Symbol
 ENTRY = "kernel"
 _ALIGNMENT = 64
 _TINY_CYCLES = 2000
-"""Too few for threads, and few enough that going through the pool would show."""
+"""A step up to this long is called directly, since the thread pool's overhead would show."""
 _MAX_STACK_BUFFER_BYTES = 1024
 """LLVM can keep a buffer on the stack in registers. Larger ones go in the thread's scratch."""
 
@@ -52,10 +53,6 @@ def kernel_module(procedure: Procedure, target: CpuTarget, failures: list[str]) 
     return "\n".join([*functions, *declarations, attributes, UNLIKELY])
 
 
-def _buffers(procedure: Procedure) -> tuple[Buffer, ...]:
-    return (*procedure.inputs, procedure.output, *procedure.workspaces)
-
-
 def _sizes(procedure: Procedure) -> tuple[Symbol, ...]:
     return (*procedure.sizes, THREADS)
 
@@ -67,7 +64,7 @@ def _argument(writer: Writer, type_: str, position: int) -> str:
 
 def _read_sizes(procedure: Procedure, writer: Writer) -> Indices:
     indices = Indices(writer)
-    for position, size in enumerate(_sizes(procedure), len(_buffers(procedure))):
+    for position, size in enumerate(_sizes(procedure), len(procedure.buffers)):
         indices.define(size, Register(_argument(writer, "i64", position), I64))
     return indices
 
@@ -75,7 +72,7 @@ def _read_sizes(procedure: Procedure, writer: Writer) -> Indices:
 def _entry(procedure: Procedure, writer: Writer) -> str:
     indices = _read_sizes(procedure, writer)
     empty = writer.binary("icmp eq", indices.value(procedure.output.shape[0]), constant(0))
-    writer.return_if(empty, lambda: constant(0, I32))
+    writer.return_if(empty, constant(0, I32))
     for number, step in enumerate(procedure.steps):
         count, scratch = sym.product(step.extents), sym.total(_scratch(step.body).values())
         if scratch == 0 and sym.bounds(step.cycles)[1] <= _TINY_CYCLES:
@@ -86,19 +83,16 @@ def _entry(procedure: Procedure, writer: Writer) -> str:
             counts = ", ".join(str(indices.value(n)) for n in (count, step.cycles, scratch))
             parallel_for = writer.name("load ptr, ptr %context")
             call = f"call i32 {parallel_for}(ptr %context, ptr @task{number}, ptr %args, {counts})"
-        _pass_on_failure(writer, Register(writer.name(call), I32))
+        status = Register(writer.name(call), I32)
+        writer.return_if(writer.binary("icmp ne", status, constant(0, I32)), status)
     writer.line("ret i32 0")
     return writer.text(f"define i32 @{ENTRY}(ptr %args, ptr %context) #0")
 
 
-def _pass_on_failure(writer: Writer, status: Register) -> None:
-    writer.return_if(writer.binary("icmp ne", status, constant(0, I32)), lambda: status)
-
-
 def _task(procedure: Procedure, number: int, writer: Writer) -> str:
-    """Unpacks the arguments for the step, in whose parameters LLVM can see that none overlap."""
+    """Unpacks the arguments and calls the step, whose parameters can then be `noalias`."""
     indices = _read_sizes(procedure, writer)
-    pointers = [_argument(writer, "ptr", n) for n in range(len(_buffers(procedure)))]
+    pointers = [_argument(writer, "ptr", n) for n in range(len(procedure.buffers))]
     offset: Dim = 0
     for size in _scratch(procedure.steps[number].body).values():
         pointers.append(writer.name(f"getelementptr i8, ptr %scratch, {indices.value(offset)}"))
@@ -158,7 +152,7 @@ class _StepWriter:
 
     def text(self, number: int) -> str:
         params = []
-        for buffer in _buffers(self._procedure):
+        for buffer in self._procedure.buffers:
             self._memory.bind(buffer, f"%{buffer.name}.data")
             params.append(f"ptr noalias %{buffer.name}.data")
         params += [
@@ -175,13 +169,13 @@ class _StepWriter:
         )
 
     def _tasks(self) -> None:
-        """Counts like an odometer, so that only the first task's number takes divisions."""
+        """Increments the task's indices with carries, so only the first task needs divisions."""
         writer, step = self._writer, self._step
         extents = [self._indices.value(extent) for extent in step.extents]
         counters = [writer.alloca(I64, 1) for _ in extents]
         rest = Register("%begin", I64)
         idle = writer.binary("icmp sge", rest, Register("%end", I64))
-        writer.return_if(idle, lambda: constant(0, I32))  # An extent may be 0.
+        writer.return_if(idle, constant(0, I32))  # An extent may be 0.
         for counter, extent in zip(reversed(counters), reversed(extents), strict=True):
             writer.line(f"store {writer.binary('urem', rest, extent)}, ptr {counter}")
             rest = writer.binary("udiv", rest, extent)
@@ -271,17 +265,17 @@ class _StepWriter:
                     self._if(If(sym.at_least(extent, number + 1), loop.body), Lanes())
 
     def _store_transposed(self, loop: For) -> bool:
-        """Writes an unrolled loop whose vectors would be scattered, if shuffles can prevent that.
+        """Writes an unrolled loop of scattered vector stores as shuffles and whole stores.
 
-        That is where the copies' elements, not the lanes', are neighbours in the result.
+        That applies if the unrolled loop, not the vector, runs along adjacent elements.
         """
         match loop.body:
             case [For(kind=LoopKind.VECTOR, body=[Store() as store]) as vector] if loop.limit > 1:
                 width, index = vector.limit, self._indices.simplify(store.index)
             case _:
                 return False
-        stride, _ = sym.linear(index, vector.symbol) or (None, 0)
-        is_transposed = stride is not None and (sym.linear(index, loop.symbol) or (0,))[0] == 1
+        stride = sym.stride(index, vector.symbol)
+        is_transposed = stride is not None and sym.stride(index, loop.symbol) == 1
         if not is_transposed or vector.extent != width or loop.limit not in (width, stride):
             return False
         assert stride is not None
@@ -295,7 +289,7 @@ class _StepWriter:
             else:
                 places = [divmod(at, loop.limit)[::-1] for at in range(loop.limit * width)]
                 runs = [places[at : at + width] for at in range(0, len(places), width)]
-                lines, step = [select_lanes(self._writer, copies, run) for run in runs], width
+                lines, step = [pick_lanes(self._writer, copies, run) for run in runs], width
             start = sym.substitute(index, {loop.symbol: 0, vector.symbol: 0}) + vector.symbol
             for number, line in enumerate(lines):
                 self._memory.store(store.buffer, start + step * number, line, lanes)

@@ -1,4 +1,4 @@
-"""The facts about a core from which schedules take every width and size."""
+"""The properties of a CPU core from which schedules derive their widths and tile sizes."""
 
 from __future__ import annotations
 
@@ -13,9 +13,9 @@ class Machine:
     vector_registers: int
     l2_bytes: int
     dots: frozenset[Fn] = frozenset()
-    """Those that take one instruction."""
+    """The dot products that are a single instruction."""
     prefetches_by_page: bool = False
-    """Its own prefetcher stops at the end of each page, as Intel's does."""
+    """Whether the hardware prefetcher stops at the end of each page, as Intel's does."""
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types get no more lanes than f32, with which they usually share a kernel."""

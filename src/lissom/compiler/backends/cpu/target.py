@@ -25,7 +25,7 @@ from lissom.runtime.cpus import (
 )
 
 _VECTORS_OF_RISCV = Machine(16, 32, l2_bytes=256 << 10)
-"""The least that the V extension has. The same code runs on longer vectors."""
+"""The minimum that the V extension guarantees. The same code runs on longer vectors."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +41,10 @@ class CpuTarget:
     processor: str | None = None
     """The name of this machine's CPU, if the target is `host`."""
     optional_features: tuple[str, ...] = ()
-    """More features, which a file only needs if one of its kernels gains from them."""
+    """Features that a file only requires if one of its kernels uses them."""
 
     def for_functions(self, functions: Collection[Fn]) -> CpuTarget:
-        """The target for a kernel that calls those."""
+        """This target, with the optional features that those functions use."""
         return self.with_features(x.feature for x in INSTRUCTIONS if x.fn in functions)
 
     def with_features(self, wanted: Iterable[str]) -> CpuTarget:
@@ -79,7 +79,7 @@ TARGETS = {
         ("x86-64-v3", "x86-64-v3", Machine(32, 16, l2_bytes=512 << 10)),
         ("x86-64-v4", "x86-64-v4", Machine(64, 32, l2_bytes=1 << 20)),
         ("aarch64", "generic", Machine(16, 32, l2_bytes=512 << 10)),
-        # It has no vectors, so pairs of its 32 scalar registers stand in for them.
+        # Base RISC-V has no vectors, so pairs of its 32 scalar registers stand in for them.
         ("riscv64", "generic-rv64", Machine(8, 16, l2_bytes=256 << 10)),
     )
 }

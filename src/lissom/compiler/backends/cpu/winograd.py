@@ -1,4 +1,4 @@
-"""Computes a convolution by Winograd's algorithm where a rough model of its cost says it wins.
+"""Chooses Winograd's algorithm for a convolution where a rough cost model says it is faster.
 
 The choice does not depend on the target, since all targets read the same packed weights.
 """
@@ -26,14 +26,14 @@ from lissom.compiler.passes.choices import Choice, Decider
 _TYPICAL_LENGTH = 256
 """Stands in for a symbol in a spatial size."""
 _WEIGHT_COST = 14
-"""Reading a weight from main memory, in multiply-adds."""
+"""The cost of reading a weight from main memory, in multiply-adds."""
 _TRANSFORM_COST = 14
-"""For an element of a transformed tile, on its way in or out."""
+"""The cost of transforming one element of a tile, in multiply-adds."""
 _MAX_COST_RATIO = 0.85
-"""Of the direct cost. Less gain does not pay for the memory and the rounding."""
+"""Relative to direct convolution. A smaller gain is not worth the memory and the rounding."""
 _MAX_POINTS = 96
 _PRUNING_RATIO = 1.6
-"""Times the least cost. The model does not err by that much."""
+"""The tuner skips tiles that are estimated above this many times the cheapest."""
 
 _Tile = tuple[int, ...] | None
 """None is the direct algorithm."""
@@ -78,9 +78,8 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
         data.depth + 1,
     )
     panels = builder.emit(PackPanels(), builder.emit(Constant(matrices)))
-    return builder.emit(
-        winograd, x, panels, weights, builder.emit(Constant(channel_gains_data(data)))
-    )
+    gains = builder.emit(Constant(channel_gains_data(data)))
+    return builder.emit(winograd, x, panels, weights, gains)
 
 
 def channel_gains_data(weights: Data) -> Data:
@@ -98,7 +97,7 @@ def _text(sizes: Iterable[object]) -> str:
 
 
 def _typical(size: sym.Dim) -> int:
-    return max(sym.evaluate(size, dict.fromkeys(sym.symbols(size), _TYPICAL_LENGTH)), 1)
+    return max(sym.estimate(size, _TYPICAL_LENGTH), 1)
 
 
 def _ranked_tiles(window: Window, sizes: list[int], inputs: int, outputs: int) -> list[_Tile]:
@@ -110,9 +109,7 @@ def _ranked_tiles(window: Window, sizes: list[int], inputs: int, outputs: int) -
 
     def cost(tile: tuple[int, ...]) -> float:
         axes = zip(sizes, tile, window.dilations, strict=True)
-        tiles = math.prod(
-            math.ceil(size / (step * dilation)) * dilation for size, step, dilation in axes
-        )
+        tiles = math.prod(math.ceil(n / (step * dilation)) * dilation for n, step, dilation in axes)
         moved = math.ceil(inputs / PANEL) * PANEL + outputs
         transforms = _TRANSFORM_COST * len(taps) * moved * tiles
         return points(tile) * (matrix * math.hypot(tiles, _WEIGHT_COST) + transforms)

@@ -11,9 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from lissom.compiler import sym
-from lissom.compiler.backends.gpu.context import RuleContext, next_power_of_two
+from lissom.compiler.backends.gpu.context import Context, ceil_pow2
 from lissom.compiler.backends.gpu.staging import MAX_DEPTH, MAX_TILE
-from lissom.compiler.loop.scalar import loads
 from lissom.compiler.loop.schedule import (
     Align,
     Alternate,
@@ -50,10 +49,10 @@ class _Tiles:
         return self.rows // self.item_rows * (self.columns // self.item_columns)
 
 
-def schedule_contraction(context: RuleContext, root: Stage, product: Stage) -> Iterator[Primitive]:
-    read = {load.buffer for load in loads(product.value)}
-    operands = [stage for stage in context.definition.stages if stage.buffer in read]
-    tiles = _shrunk_to_fit(context, _preferred_tiles(context, root), product, operands)
+def schedule_contraction(ctx: Context, root: Stage, product: Stage) -> Iterator[Primitive]:
+    read = product.sources
+    operands = [stage for stage in ctx.definition.stages if stage.buffer in read]
+    tiles = _shrunk_to_fit(ctx, _preferred_tiles(ctx, root), product, operands)
     name, (*batch, rows, columns) = root.name, root.axes
 
     across = min(tiles.columns, tiles.items)
@@ -73,36 +72,30 @@ def schedule_contraction(context: RuleContext, root: Stage, product: Stage) -> I
         yield Alternate(operand.name)
 
 
-def _preferred_tiles(context: RuleContext, root: Stage) -> _Tiles:
+def _preferred_tiles(ctx: Context, root: Stage) -> _Tiles:
     *_, height, width = (axis.extent for axis in root.axes)
     usual = _UNKNOWN_ROWS if sym.symbols(height) else _TILE
-    rows = context.pick(root, "rows", usual, next_power_of_two(height, MAX_TILE), least=8)
-    columns = context.pick(
-        root, "columns", _TILE, max(next_power_of_two(width, MAX_TILE), 4), least=8
-    )
+    rows = ctx.pick(root, "rows", usual, ceil_pow2(height, MAX_TILE), least=8)
+    columns = ctx.pick(root, "columns", _TILE, max(ceil_pow2(width, MAX_TILE), 4), least=8)
     return _Tiles(
         rows,
         columns,
-        context.pick(root, "depth", MAX_DEPTH >> (rows * columns >= _TILE**2), MAX_DEPTH, least=4),
-        context.pick(root, "item_rows", rows // _ITEMS_PER_SIDE, min(rows, _MAX_ITEM_ROWS)),
-        context.pick(
-            root, "item_columns", columns // _ITEMS_PER_SIDE, min(columns, _MAX_ITEM_COLUMNS)
-        ),
+        ctx.pick(root, "depth", MAX_DEPTH >> (rows * columns >= _TILE**2), MAX_DEPTH, least=4),
+        ctx.pick(root, "item_rows", rows // _ITEMS_PER_SIDE, min(rows, _MAX_ITEM_ROWS)),
+        ctx.pick(root, "item_columns", columns // _ITEMS_PER_SIDE, min(columns, _MAX_ITEM_COLUMNS)),
     )
 
 
-def _shrunk_to_fit(
-    context: RuleContext, tiles: _Tiles, product: Stage, operands: list[Stage]
-) -> _Tiles:
-    """Smaller, until a group fits the device."""
+def _shrunk_to_fit(ctx: Context, tiles: _Tiles, product: Stage, operands: list[Stage]) -> _Tiles:
+    """Halves the tiles until a work-group fits the device's limits."""
     result = tiles.rows * tiles.columns * product.buffer.dtype.itemsize
     sides = (
         (tiles.rows if _is_left(x, product) else tiles.columns) * x.buffer.dtype.itemsize
         for x in operands
     )
     copies = 2 * tiles.depth * sum(sides)
-    too_many_items = tiles.items > context.gpu.group_items
-    if not too_many_items and result + copies <= context.gpu.local_bytes:
+    too_many_items = tiles.items > ctx.gpu.group_items
+    if not too_many_items and result + copies <= ctx.gpu.local_bytes:
         return tiles
     if not too_many_items and tiles.depth > 1 and (copies > result or tiles.items == 1):
         smaller = replace(tiles, depth=tiles.depth // 2)
@@ -112,7 +105,7 @@ def _shrunk_to_fit(
         smaller = replace(tiles, columns=tiles.columns // 2)
     else:
         return tiles
-    return _shrunk_to_fit(context, smaller, product, operands)
+    return _shrunk_to_fit(ctx, smaller, product, operands)
 
 
 def _register_tile(product: Stage, tiles: _Tiles) -> Iterator[Primitive]:
@@ -139,7 +132,7 @@ def _is_left(operand: Stage, product: Stage) -> bool:
 
 
 def _copy(operand: Stage, product: Stage, tiles: _Tiles) -> Iterator[Primitive]:
-    """Neighbouring items follow the axis along which the source lies in memory."""
+    """Copies an operand's tile. Adjacent items read adjacent elements, so loads coalesce."""
     sizes = (
         (tiles.rows, tiles.depth) if _is_left(operand, product) else (tiles.depth, tiles.columns)
     )

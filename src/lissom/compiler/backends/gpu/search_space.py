@@ -6,15 +6,16 @@ import math
 import random
 from collections.abc import Sequence
 
-from lissom.compiler.backends.gpu import GpuLimits, gpu_schedule
-from lissom.compiler.backends.search import Candidate, Chooser, Description, Gene
+from lissom.compiler.backends.gpu.context import GpuLimits
+from lissom.compiler.backends.gpu.rules import gpu_schedule
+from lissom.compiler.backends.search import Candidate, Chooser, Description, Gene, SearchSpace
 from lissom.compiler.loop.schedule import Schedule, Split
 from lissom.compiler.loop.stage import Definition
 
 _SPLITS = 64
 
 
-class GpuSpace:
+class GpuSpace(SearchSpace):
     def __init__(self, definition: Definition, gpu: GpuLimits) -> None:
         self._definition, self._gpu = definition, gpu
         defaults: dict[str, Gene] = {}
@@ -25,24 +26,17 @@ class GpuSpace:
 
         self.start = Candidate(gpu_schedule(definition, gpu, usual), defaults)
 
-    def sample(self, rng: random.Random) -> Candidate:
-        return self._build(Chooser(rng, {}))
-
     def mutate(self, parent: Candidate, rng: random.Random) -> Candidate:
         genes = parent.genes or {}
         changed = rng.choices(sorted(genes), k=rng.choice([1, 1, 2])) if genes else []
-        return self._build(Chooser(rng, genes, changed))
-
-    def cross(self, a: Candidate, b: Candidate, rng: random.Random) -> Candidate:
-        taken = {name: gene for name, gene in (b.genes or {}).items() if rng.random() < 0.5}
-        return self._build(Chooser(rng, {**(a.genes or {}), **taken}))
+        return self.build(Chooser(rng, genes, changed))
 
     def describe(self, schedule: Schedule) -> Description:
-        """Devices differ too much for a guess, so the cost model learns all from the trials."""
+        """Devices differ too much for an estimate, so the cost model has only the trials."""
         factors = [math.log2(step.factor) for step in schedule.trace if isinstance(step, Split)]
         return Description(tuple([*factors, *[0.0] * _SPLITS][:_SPLITS]), cycles=1)
 
-    def _build(self, chooser: Chooser) -> Candidate:
+    def build(self, chooser: Chooser) -> Candidate:
         def choose(name: str, default: int, options: Sequence[int]) -> int:
             near = [x for x in options if default <= 2 * x <= 4 * default]
             return chooser.choose(name, [*options, *near, *near])

@@ -5,18 +5,18 @@ from __future__ import annotations
 import dataclasses
 
 from lissom.compiler import sym
-from lissom.compiler.backends.gpu.context import typical_extent
+from lissom.compiler.backends.gpu.context import typical
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.inline import inlining, value_at
-from lissom.compiler.loop.scalar import Buffer, Literal, Scalar
-from lissom.compiler.loop.stage import Axis, Definition, Stage, identity_index
+from lissom.compiler.loop.scalar import Fn, Literal, Scalar
+from lissom.compiler.loop.stage import Axis, Definition, Stage, own_index
 
 MAX_TILE = 128
 MAX_DEPTH = 16
 """Products are defined up to whole multiples of these, so that no tile has an edge."""
 
 _FEW_ROWS = 4
-"""Too few to repay a copy of the columns."""
+"""With no more rows than this, copying the columns to local memory does not pay."""
 _SHORT_SUM = 64
 
 
@@ -33,21 +33,21 @@ def stage_for_gpu(definition: Definition) -> Definition:
 
 
 def _with_one_reduced_axis(stage: Stage) -> Stage:
-    """So that items can share a long sum out evenly, whatever its shape."""
+    """Flattens a long reduction's axes, so that items can share it evenly."""
     extents = [axis.extent for axis in stage.reduced]
-    is_long = stage.term or typical_extent(sym.product(extents)) >= _SHORT_SUM
+    is_long = stage.term or typical(sym.product(extents)) >= _SHORT_SUM
     if len(extents) < 2 or stage.condition != 1 or not is_long:
         return stage
     depth = Axis("r", sym.product(extents))
-    value = value_at(stage.value, stage.reduced, sym.unflatten(identity_index([depth])[0], extents))
+    value = value_at(stage.value, stage.reduced, sym.unflatten(own_index([depth])[0], extents))
     return dataclasses.replace(stage, value=value, reduced=(depth,))
 
 
 def _staged_product(stage: Stage) -> list[Stage]:
     """The operands, their padded product, and a copy of that in the stage's own buffer.
 
-    An operand is any largest part of a term that is alike for all columns, or for all rows. So
-    encoded weights are decoded once for a tile. Zeros fill the padding, and add nothing.
+    An operand is a maximal subexpression that does not depend on the column, or on the row. So
+    encoded weights are decoded once for a tile. The padding is zeros, which add nothing.
     """
     *batch, rows, columns = stage.axes
     own = (rows, columns, *stage.reduced)
@@ -61,16 +61,17 @@ def _staged_product(stage: Stage) -> list[Stage]:
 
     def operand(value: Scalar, pair: tuple[Axis, Axis]) -> Scalar:
         inside = sym.product(sym.at_least(limits[axis] - 1, axis.symbol) for axis in pair)
-        value = value_at(value, own, identity_index(padded))
+        value = value_at(value, own, own_index(padded))
         value = scalar.guard(inside, value, scalar.literal(0, value.dtype))
-        operands.append(_temporary(f"{stage.name}_operand{len(operands)}", (*batch, *pair), value))
+        name = f"{stage.name}_operand{len(operands)}"
+        operands.append(Stage.temporary(name, (*batch, *pair), value))
         return scalar.load(operands[-1].buffer, operands[-1].position)
 
     def term(node: Scalar) -> Scalar:
         if isinstance(node, Literal):
             return node
         if node not in rebuilt:
-            used = sym.symbols(*(dim for inner in scalar.walk(node) for dim in scalar.dims(inner)))
+            used = scalar.symbols(node)
             if columns.symbol not in used:
                 rebuilt[node] = operand(node, (wide_rows, depth))
             elif rows.symbol not in used:
@@ -80,19 +81,14 @@ def _staged_product(stage: Stage) -> list[Stage]:
                 rebuilt[node] = dataclasses.replace(node, args=tuple(map(term, node.args)))
         return rebuilt[node]
 
-    tiles = _temporary(f"{stage.name}_tiles", (*batch, wide_rows, wide_columns), term(stage.value))
-    tiles = dataclasses.replace(tiles, reducer=stage.reducer, reduced=(depth,), term=stage.term)
+    name, axes, value = f"{stage.name}_tiles", (*batch, wide_rows, wide_columns), term(stage.value)
+    tiles = Stage.temporary(name, axes, value, reducer=Fn.ADD, reduced=(depth,), term=stage.term)
     value = scalar.load(tiles.buffer, stage.position)
     return [*operands, tiles, Stage(stage.name, stage.buffer, stage.axes, stage.position, value)]
 
 
-def _temporary(name: str, axes: tuple[Axis, ...], value: Scalar) -> Stage:
-    buffer = Buffer(name, value.dtype, tuple(axis.extent for axis in axes))
-    return Stage(name, buffer, axes, identity_index(axes), value)
-
-
 def _with_epilogues(definition: Definition) -> Definition:
-    """A product's copy gives way to a stage that takes its elements one for one."""
+    """Inlines each product's copy into its consumer, where that reads it element for element."""
     stages = {stage.name: stage for stage in definition.stages}
     taken = set()
     for product in (stage for stage in definition.stages if stage.term):
@@ -101,7 +97,7 @@ def _with_epilogues(definition: Definition) -> Definition:
         reads = {x.index for x in scalar.loads(reader.value) if x.buffer is copy.buffer}
         is_operand = any(stage.term for stage in definition.consumers(reader))
         is_unsuitable = others or reader.reducer or is_operand or reader in taken
-        if not is_unsuitable and reads == {identity_index(reader.axes)}:
+        if not is_unsuitable and reads == {own_index(reader.axes)}:
             stages[reader.name] = inlining(reader, [stages.pop(copy.name)])
             taken.add(reader)
     return dataclasses.replace(definition, stages=tuple(stages.values()))

@@ -1,4 +1,4 @@
-"""Shares a stage's points out among the items of a group, so that neighbours read neighbours."""
+"""Maps a stage's elements to the items of a work-group, so that their accesses coalesce."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator, Mapping
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.backends.gpu.context import next_power_of_two
+from lissom.compiler.backends.gpu.context import ceil_pow2
 from lissom.compiler.loop.schedule import Primitive, Reorder, Split, Spread
 from lissom.compiler.loop.stage import Axis, Stage
 from lissom.compiler.loop.strides import count_gathers, strides
@@ -16,13 +16,13 @@ Tile: TypeAlias = Mapping[str, int]
 """For some axes, how many items lie along each. Neighbouring items differ in the last."""
 
 LINE_ITEMS = 16
-"""As many f32 fill a line of memory."""
+"""This many f32 fill a cache line."""
 _UNKNOWN_ROW = 64
 """Along an axis of unknown length, more items would often be idle."""
 
 
 def tile_of(stage: Stage, items: int) -> Tile:
-    """The last axes, as far as the items go. A transpose also gets the axis of its loads."""
+    """Gives `items` to the last axes. A transpose also gets the axis along which it loads."""
     axes = [axis for axis in reversed(stage.axes) if axis.extent != 1]
     limit = _UNKNOWN_ROW if len(axes) > 1 and sym.symbols(axes[0].extent) else items
     if axes and count_gathers(stage, axes[0]):
@@ -32,7 +32,7 @@ def tile_of(stage: Stage, items: int) -> Tile:
     tile: dict[str, int] = {}
     for axis in axes:
         left = items // math.prod(tile.values())
-        if (count := next_power_of_two(axis.extent, left if tile else min(left, limit))) > 1:
+        if (count := ceil_pow2(axis.extent, left if tile else min(left, limit))) > 1:
             tile = {axis.name: count, **tile}
     return tile
 
@@ -48,7 +48,7 @@ def _split(stage: Stage, tile: Tile) -> Generator[Primitive, None, tuple[str, ..
 
 
 def spread_elements(stage: Stage, tile: Tile) -> Generator[Primitive, None, tuple[str, ...]]:
-    """An item takes a point, with all its terms. Gives the spread loops."""
+    """Gives each item one element, with its whole reduction. Returns the spread loops."""
     items = yield from _split(stage, tile)
     yield Reorder(stage.name, (*items, *(axis.name for axis in stage.reduced)))
     if items:
@@ -56,17 +56,15 @@ def spread_elements(stage: Stage, tile: Tile) -> Generator[Primitive, None, tupl
     return items
 
 
-def spread_reduction(
-    stage: Stage, tile: Tile, ways: int, *, is_adjacent: bool
-) -> Iterator[Primitive]:
-    """Each point has `ways` items, which take every so-manyth term, and then meet in a tree."""
+def spread_reduction(stage: Stage, tile: Tile, ways: int, *, adjacent: bool) -> Iterator[Primitive]:
+    """Gives each element `ways` items, which sum interleaved terms and then reduce in a tree."""
     if ways == 1:
         yield from spread_elements(stage, tile)
         return
     [depth] = reduction_axes(stage)
     points = yield from _split(stage, tile)
     yield Split(stage.name, depth.name, "pass", "way", ways)
-    items = (*points, "way") if is_adjacent else ("way", *points)
+    items = (*points, "way") if adjacent else ("way", *points)
     yield Reorder(stage.name, ("pass", *items))
     yield Spread(stage.name, items)
 

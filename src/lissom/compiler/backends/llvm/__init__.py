@@ -1,1 +1,1 @@
-"""From loop nests to linked machine code. The only user of LLVM."""
+"""Generates LLVM IR and links machine code. No other package uses LLVM."""

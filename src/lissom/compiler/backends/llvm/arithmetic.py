@@ -39,7 +39,7 @@ _FLOAT_INTRINSICS = {
 def apply(writer: Writer, fn: Fn, dtype: DType, *args: Register) -> Register:
     """`fn` of `args`, giving a `dtype`."""
     a, kind = args[0], args[-1].dtype.kind
-    if args[-1].dtype in NARROW and fn not in (Fn.SELECT, Fn.CAST, Fn.BITCAST, Fn.JOIN):
+    if args[-1].dtype in NARROW and fn not in (Fn.SELECT, Fn.CAST, Fn.BITCAST):
         raise UnsupportedError(f"arithmetic in {args[-1].dtype} is not supported: cast it first")
     if fn in _OPCODES:
         return writer.binary(_OPCODES[fn]["fi".index(kind) if kind in "fi" else 2], *args)
@@ -56,8 +56,6 @@ def apply(writer: Writer, fn: Fn, dtype: DType, *args: Register) -> Register:
             return writer.convert("bitcast", a, dtype)
         case Fn.TO_BF16:
             return dots.to_bf16(writer, a) or _narrow_cast(writer, a, dtype)
-        case Fn.JOIN:
-            return dots.join(writer, args)
         case Fn.DOT_BF16 | Fn.DOT_U8 | Fn.DOT_I8:
             return dots.dot(writer, fn, *args)
         case Fn.NOT:

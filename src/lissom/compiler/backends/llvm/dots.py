@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import functools
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -21,7 +19,7 @@ class DotInstruction:
     fn: Fn
     widths: tuple[int, ...]
     intrinsic: str
-    """With `{bits}` for those of a vector, `{lanes}` for its words and `{parts}` for theirs."""
+    """Its name, with a vector's `{bits}`, its words as `{lanes}` and its elements as `{parts}`."""
 
 
 INSTRUCTIONS = (
@@ -38,7 +36,7 @@ _PAIR_PRODUCTS = (
     ("avx2", 8, "x86.avx2.pmadd.wd"),
     ("sse3", 4, "x86.sse2.pmadd.wd"),
 )
-"""They multiply i16 into i32. The like for bytes would saturate."""
+"""Instructions that multiply pairs of i16 into i32. The one for bytes would saturate."""
 
 
 def dot(writer: Writer, fn: Fn, row: Register, column: Register, total: Register) -> Register:
@@ -62,24 +60,16 @@ def dot(writer: Writer, fn: Fn, row: Register, column: Register, total: Register
                 sums = Register(writer.intrinsic(total.type, name, a, b), I32, width)
                 total = writer.binary("add", total, sums)
             return total
+    row, column = (Register(x.name, I32, x.width) for x in (row, column))
     for a, b in zip(
-        _bytes(writer, row, fn is Fn.DOT_I8), _bytes(writer, column, True), strict=True
+        _parts(writer, row, fn is Fn.DOT_I8), _parts(writer, column, True), strict=True
     ):
         total = writer.binary("add", total, writer.binary("mul", a, b))
     return total
 
 
-def join(writer: Writer, parts: Sequence[Register]) -> Register:
-    bits = 32 // len(parts)
-    shifted = (
-        writer.binary("shl", writer.convert("zext", part, U32), constant(bits * number, U32))
-        for number, part in enumerate(parts)
-    )
-    return functools.reduce(functools.partial(writer.binary, "or"), shifted)
-
-
 def to_bf16(writer: Writer, value: Register) -> Register | None:
-    """None if no instruction does it."""
+    """Converts with the CPU's own instruction, or gives None if it has none."""
     if instruction := _instruction(writer, Fn.TO_BF16, value.width):
         vector, name = f"<{value.width} x bfloat>", instruction.intrinsic
         rounded = writer.intrinsic(vector, name.format(bits=32 * value.width), value)
@@ -88,7 +78,7 @@ def to_bf16(writer: Writer, value: Register) -> Register | None:
     if not _instruction(writer, Fn.TO_BF16, half := value.width // 2):
         return None
     low, high = (to_bf16(writer, writer.shuffle(value, range(at, at + half))) for at in (0, half))
-    return low and high and writer.shuffle_pair(low, high, range(value.width))
+    return low and high and writer.permute(low, high, range(value.width))
 
 
 def _instruction(writer: Writer, fn: Fn, width: int) -> DotInstruction | None:
@@ -106,10 +96,6 @@ def _halves(writer: Writer, word: Register, is_signed: bool) -> list[Register]:
     """The even bytes and the odd ones, as i16."""
     name = writer.name(f"bitcast {word} to <{2 * word.width} x i16>")
     return _parts(writer, Register(name, _I16, 2 * word.width), is_signed)
-
-
-def _bytes(writer: Writer, word: Register, is_signed: bool) -> list[Register]:
-    return _parts(writer, Register(word.name, I32, word.width), is_signed)
 
 
 def _parts(writer: Writer, x: Register, is_signed: bool) -> list[Register]:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from lissom.compiler import sym
@@ -30,7 +31,7 @@ class Indices:
 
     @contextmanager
     def fix(self, symbol: Symbol, number: int) -> Iterator[None]:
-        """One copy of an unrolled loop."""
+        """Gives an unrolled loop's symbol a constant value, for one copy of the body."""
         self._unrolled[symbol] = number
         yield
         del self._unrolled[symbol]
@@ -62,15 +63,12 @@ class Indices:
         return known[dim]
 
     def condition(self, dim: Dim) -> Register:
-        result = None
-        for factor in sym.factors(dim) or (1,):
+        def test(factor: Dim) -> Register:
             if isinstance(factor, Apply) and factor.operator is Operator.NONNEGATIVE:
-                test = self._writer.binary("icmp sge", self.value(factor.args[0]), constant(0))
-            else:
-                test = self._writer.binary("icmp ne", self.value(factor), constant(0))
-            result = test if result is None else self._writer.binary("and", result, test)
-        assert result is not None
-        return result
+                return self._writer.binary("icmp sge", self.value(factor.args[0]), constant(0))
+            return self._writer.binary("icmp ne", self.value(factor), constant(0))
+
+        return self._chain("and", map(test, sym.factors(dim) or (1,)))
 
     def _polynomial(self, dim: Dim) -> Register:
         summands = []
@@ -80,20 +78,15 @@ class Indices:
                 summands.append(self._chain("mul", [*scale, *map(self.value, monomial)]))
         return self._chain("add", summands)
 
-    def _chain(self, opcode: str, operands: list[Register]) -> Register:
-        result = operands[0]
-        for operand in operands[1:]:
-            result = self._writer.binary(opcode, result, operand)
-        return result
+    def _chain(self, opcode: str, operands: Iterable[Register]) -> Register:
+        return functools.reduce(functools.partial(self._writer.binary, opcode), operands)
 
     def _apply(self, dim: Apply) -> Register:
         writer = self._writer
         match dim.operator:
             case Operator.MIN | Operator.MAX:
-                result, *rest = map(self.value, dim.args)
-                for operand in rest:
-                    result = writer.function(f"s{dim.operator.value}", result, operand)
-                return result
+                extreme = functools.partial(writer.function, f"s{dim.operator.value}")
+                return functools.reduce(extreme, [*map(self.value, dim.args)])
             case Operator.NONNEGATIVE:
                 return writer.convert("zext", self.condition(dim), I64)
             case Operator.BROADCAST:

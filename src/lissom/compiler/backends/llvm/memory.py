@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +9,7 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.backends.llvm.indices import Indices
-from lissom.compiler.backends.llvm.shuffles import select_lanes
+from lissom.compiler.backends.llvm.shuffles import pick_lanes
 from lissom.compiler.backends.llvm.writer import (
     Register,
     Writer,
@@ -25,7 +24,7 @@ from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Dim, Expr, Symbol
 
 _PAGE_BYTES = 4096
-"""As prefetchers see it, whatever the size of the pages that are mapped."""
+"""The page size of hardware prefetchers, whatever the size of the mapped pages."""
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,6 @@ class Lanes:
     symbol: Symbol | None = None
     width: int = 1
     mask: Register | None = None
-
-    def masked(self, mask: Register | None) -> Lanes:
-        return dataclasses.replace(self, mask=mask)
 
 
 def stored_dtype(dtype: DType) -> DType:
@@ -82,13 +78,11 @@ class Memory:
             # A broadcast that only the sizes decide: either way it needs no gather.
             assert lanes.symbol is not None
             following = start + lanes.symbol
-            result = writer.branch(
+            return writer.choose(
                 self._indices.condition(stride),
                 lambda: self._load(buffer, following, lanes),
                 lambda: writer.splat(self._load(buffer, start, lanes), width),
             )
-            assert result is not None
-            return result
         if stride == 1 and (lanes.mask is None or self._scopes[buffer] is Scope.REGISTERS):
             name = writer.name(f"load {vector}, {self._address(buffer, start)}, {align}")
         elif stride == 1:
@@ -107,16 +101,15 @@ class Memory:
         return Register(name, dtype, width)
 
     def _load_span(self, buffer: Buffer, start: Dim, stride: int, lanes: Lanes) -> Register:
-        """Loads all that lies between the first element and the last, and picks from that."""
+        """Loads the whole range from the first element to the last, and shuffles it."""
         assert lanes.symbol is not None
         width, span = lanes.width, abs(stride) * (lanes.width - 1) + 1
         lowest = min(stride * (width - 1), 0)
         offsets = [min(offset, span - width) for offset in range(0, span, width)]
         parts = [self._load(buffer, start + lowest + at + lanes.symbol, lanes) for at in offsets]
         places = [stride * lane - lowest for lane in range(width)]
-        return select_lanes(
-            self._writer, parts, [(p // width, p - offsets[p // width]) for p in places]
-        )
+        picks = [(p // width, p - offsets[p // width]) for p in places]
+        return pick_lanes(self._writer, parts, picks)
 
     def store(self, buffer: Buffer, index: Dim, value: Register, lanes: Lanes) -> None:
         writer, index, scope = self._writer, self._indices.simplify(index), self._scopes[buffer]
@@ -177,7 +170,7 @@ class Memory:
         return parts
 
     def _address(self, buffer: Buffer, index: Dim) -> str:
-        """One step for each loop, so that LLVM hoists the outer ones and shares the inner ones."""
+        """One `getelementptr` per loop level, so that LLVM can hoist and share them."""
         writer, element = self._writer, element_type(stored_dtype(buffer.dtype))
         pointer = self._pointers[buffer]
         for part in self._indices.by_depth(index):

@@ -1,4 +1,4 @@
-"""How each architecture's instructions and tables take an address, by its ELF ABI."""
+"""The ELF relocation types of each architecture."""
 
 from __future__ import annotations
 
@@ -10,13 +10,13 @@ from lissom.errors import CompileError
 
 @dataclass(frozen=True)
 class Relocation:
-    """A place in an image that must refer to `target`. Both count from the image's start."""
+    """A `position` in an image that must refer to `target`. Both are offsets in the image."""
 
     image: bytearray
     position: int
     target: int
     targets: Mapping[int, int]
-    """Of all relocations, by place."""
+    """The targets of all relocations, by position."""
 
     @property
     def distance(self) -> int:
@@ -26,7 +26,7 @@ class Relocation:
         return int.from_bytes(self.image[self.position : self.position + 4], "little")
 
     def insert(self, value: int, *fields: tuple[int, int, int], offset: int = 0) -> None:
-        """Each field copies some bits of `value`: from which, how many, and to which."""
+        """Patches in bits of `value`. A field is a source bit, a count and a destination bit."""
         start = self.position + offset
         size = 2 if all(at + count <= 16 for _, count, at in fields) else 4
         word = int.from_bytes(self.image[start : start + size], "little")
@@ -47,7 +47,7 @@ def _fitting(value: int, bits: int) -> int:
 
 
 def _relative(bits: int, *fields: tuple[int, int, int]) -> _Apply:
-    return lambda relocation: relocation.insert(_fitting(relocation.distance, bits), *fields)
+    return lambda reloc: reloc.insert(_fitting(reloc.distance, bits), *fields)
 
 
 _relative32 = _relative(32, _WHOLE_WORD)
@@ -57,51 +57,49 @@ _arm_branch = _relative(28, (2, 26, 0))
 _ARM_BRANCH = (0x14000000).to_bytes(4, "little")
 
 
-def _moved_to_veneer(relocation: Relocation) -> Relocation:
+def _moved_to_veneer(reloc: Relocation) -> Relocation:
     """Puts an instruction at the image's end, between a branch to there and a branch back."""
-    image = relocation.image
+    image = reloc.image
     image += bytes(-len(image) % 16)  # so that it is not at a page's end again
     veneer = len(image)
-    image += image[relocation.position : relocation.position + 4] + _ARM_BRANCH
-    image[relocation.position : relocation.position + 4] = _ARM_BRANCH
-    _arm_branch(replace(relocation, target=veneer))
-    _arm_branch(replace(relocation, position=veneer + 4, target=relocation.position + 4))
-    return replace(relocation, position=veneer)
+    image += image[reloc.position : reloc.position + 4] + _ARM_BRANCH
+    image[reloc.position : reloc.position + 4] = _ARM_BRANCH
+    _arm_branch(replace(reloc, target=veneer))
+    _arm_branch(replace(reloc, position=veneer + 4, target=reloc.position + 4))
+    return replace(reloc, position=veneer)
 
 
-def _arm_page(relocation: Relocation) -> None:
+def _arm_page(reloc: Relocation) -> None:
     # By Cortex-A53's erratum 843419, an ADRP in the last two words of a page can misdirect a later
     # load or store. Kernels start on a page boundary wherever they are loaded.
-    if relocation.position & 0xFFF >= 0xFF8:
-        relocation = _moved_to_veneer(relocation)
-    pages = (relocation.target >> 12) - (relocation.position >> 12)
-    relocation.insert(_fitting(pages, 21), (0, 2, 29), (2, 19, 5))
+    if reloc.position & 0xFFF >= 0xFF8:
+        reloc = _moved_to_veneer(reloc)
+    pages = (reloc.target >> 12) - (reloc.position >> 12)
+    reloc.insert(_fitting(pages, 21), (0, 2, 29), (2, 19, 5))
 
 
 def _arm_within_page(scale: int) -> _Apply:
-    def apply(relocation: Relocation) -> None:
-        if relocation.target % (1 << scale):
+    def apply(reloc: Relocation) -> None:
+        if reloc.target % (1 << scale):
             raise CompileError("a kernel has a constant that is not aligned for its load")
-        relocation.insert(relocation.target & 0xFFF, (scale, 12, 10))
+        reloc.insert(reloc.target & 0xFFF, (scale, 12, 10))
 
     return apply
 
 
-def _riscv_high(relocation: Relocation) -> None:
+def _riscv_high(reloc: Relocation) -> None:
     # The low part is signed, so the high part rounds.
-    relocation.insert(_fitting(relocation.distance + 0x800, 32), (12, 20, 12))
+    reloc.insert(_fitting(reloc.distance + 0x800, 32), (12, 20, 12))
 
 
 def _riscv_low(*fields: tuple[int, int, int]) -> _Apply:
     """Its target is the instruction that holds the high part."""
-    return lambda relocation: relocation.insert(
-        relocation.targets[relocation.target] - relocation.target, *fields
-    )
+    return lambda reloc: reloc.insert(reloc.targets[reloc.target] - reloc.target, *fields)
 
 
-def _riscv_call(relocation: Relocation) -> None:
-    _riscv_high(relocation)
-    relocation.insert(relocation.distance, (0, 12, 20), offset=4)
+def _riscv_call(reloc: Relocation) -> None:
+    _riscv_high(reloc)
+    reloc.insert(reloc.distance, (0, 12, 20), offset=4)
 
 
 RELOCATIONS: Mapping[str, Mapping[int, _Apply]] = {
@@ -123,12 +121,8 @@ RELOCATIONS: Mapping[str, Mapping[int, _Apply]] = {
         23: _riscv_high,  # PCREL_HI20
         24: _riscv_low((0, 12, 20)),  # PCREL_LO12_I
         25: _riscv_low((0, 5, 7), (5, 7, 25)),  # PCREL_LO12_S
-        35: lambda relocation: relocation.insert(
-            relocation.word() + relocation.target, _WHOLE_WORD
-        ),  # ADD32
-        39: lambda relocation: relocation.insert(
-            relocation.word() - relocation.target, _WHOLE_WORD
-        ),  # SUB32
+        35: lambda reloc: reloc.insert(reloc.word() + reloc.target, _WHOLE_WORD),  # ADD32
+        39: lambda reloc: reloc.insert(reloc.word() - reloc.target, _WHOLE_WORD),  # SUB32
         57: _relative32,  # 32_PCREL
     },
 }

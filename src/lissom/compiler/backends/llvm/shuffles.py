@@ -17,15 +17,12 @@ def transposed(writer: Writer, rows: Sequence[Register]) -> list[Register]:
         high = [side + lane if lane & step else lane + step for lane in range(side)]
         for row in (row for row in range(side) if not row & step):
             a, b = rows[row], rows[row + step]
-            rows[row], rows[row + step] = (
-                writer.shuffle_pair(a, b, low),
-                writer.shuffle_pair(a, b, high),
-            )
+            rows[row], rows[row + step] = (writer.permute(a, b, low), writer.permute(a, b, high))
         step *= 2
     return rows
 
 
-def select_lanes(
+def pick_lanes(
     writer: Writer, sources: Sequence[Register], lanes: Sequence[tuple[int, int]]
 ) -> Register:
     """A vector like the sources, each of whose elements is given by a source's number and lane."""
@@ -34,5 +31,5 @@ def select_lanes(
     result = writer.shuffle(sources[first], [lane for _, lane in lanes])
     for other in others:
         choices = [width + lane if n == other else at for at, (n, lane) in enumerate(lanes)]
-        result = writer.shuffle_pair(result, sources[other], choices)
+        result = writer.permute(result, sources[other], choices)
     return result

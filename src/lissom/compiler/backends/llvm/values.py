@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from lissom.compiler import sym
 from lissom.compiler.backends.llvm import arithmetic
 from lissom.compiler.backends.llvm.indices import Indices
@@ -72,13 +74,11 @@ class Values:
         if not self._indices.varies(condition):
             # A value that is the same in all lanes stays scalar, as it may be an index.
             width = lanes.width if self._varies(node) else 1
-            result = writer.branch(
+            return writer.choose(
                 self._indices.condition(condition),
                 lambda: writer.splat(self._value(node.then, lanes), width),
                 lambda: writer.splat(self._value(node.otherwise, lanes), width),
             )
-            assert result is not None
-            return result
         holds = self._indices.condition(condition)
 
         def mixed() -> Register:
@@ -89,35 +89,28 @@ class Values:
         # Masked accesses are slow, so the usual case gets its own code, unless that would nest.
         if any(isinstance(inner, scalar.Guard) for inner in scalar.walk(node.then)):
             return mixed()
-        result = writer.branch(
+        return writer.choose(
             self._reduce("and", holds),
             lambda: writer.splat(self._value(node.then, lanes), lanes.width),
             mixed,
         )
-        assert result is not None
-        return result
 
     def _varies(self, node: Scalar) -> bool:
-        nodes = list(scalar.walk(node))
-        bound_inside = {inner.symbol for inner in nodes if isinstance(inner, scalar.Bind)}
-        used = sym.symbols(
-            *(self._indices.simplify(d) for inner in nodes for d in scalar.dims(inner))
-        )
-        return any(map(self._indices.varies, used - bound_inside))
+        held = (dim for inner in scalar.walk(node) for dim in scalar.dims(inner))
+        used = sym.symbols(*map(self._indices.simplify, held))
+        return any(map(self._indices.varies, used - scalar.data_indices(node)))
 
     def _in_lanes(self, node: Scalar, lanes: Lanes, wanted: Register) -> Register:
-        """`node` in the `wanted` lanes. With none of them, not even a scalar load is safe."""
+        """`node` in the `wanted` lanes. If there are none, even its scalar loads are skipped."""
         writer = self._writer
         if isinstance(node, scalar.Literal):
             return self._value(node, lanes)
         mask = wanted if lanes.mask is None else writer.binary("and", wanted, lanes.mask)
-        result = writer.branch(
+        return writer.choose(
             self._reduce("or", mask),
-            lambda: writer.splat(self._value(node, lanes.masked(mask)), lanes.width),
+            lambda: writer.splat(self._value(node, replace(lanes, mask=mask)), lanes.width),
             lambda: writer.splat(constant(0, node.dtype), lanes.width),
         )
-        assert result is not None
-        return result
 
     def _reduce(self, operation: str, mask: Register) -> Register:
         if mask.width == 1:

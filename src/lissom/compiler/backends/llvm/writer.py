@@ -8,9 +8,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-import numpy as np
-
-from lissom.compiler.loop.narrow import NARROW, code_dtype
+from lissom.compiler.loop.narrow import NARROW, bit_pattern
 from lissom.compiler.loop.scalar import BOOL, F32, F64, I32, I64, DType
 
 
@@ -50,7 +48,7 @@ class Register:
 
 def constant(value: float, dtype: DType = I64) -> Register:
     if dtype in NARROW:
-        return Register(str(np.array(value, dtype).view(code_dtype(dtype))), dtype, literal=value)
+        return Register(str(bit_pattern(value, dtype)), dtype, literal=value)
     if dtype.kind == "f":
         return Register(f"0x{struct.pack('>d', value).hex()}", dtype, literal=value)
     return Register(str(int(value)), dtype, literal=value)
@@ -154,7 +152,7 @@ class Writer:
         name = self.name(f"shufflevector {value}, {value.type} poison, {lane_numbers(lanes)}")
         return Register(name, value.dtype, len(lanes))
 
-    def shuffle_pair(self, a: Register, b: Register, lanes: Sequence[int]) -> Register:
+    def permute(self, a: Register, b: Register, lanes: Sequence[int]) -> Register:
         """A shuffle of two vectors, in which `b`'s lanes are numbered after `a`'s."""
         name = self.name(f"shufflevector {a}, {b}, {lane_numbers(lanes)}")
         return Register(name, a.dtype, len(lanes))
@@ -196,11 +194,19 @@ class Writer:
         name = self.name(f"phi {a.type} [{a.name}, %{from_a}], [{b.name}, %{from_b}]")
         return Register(name, a.dtype, a.width)
 
-    def return_if(self, condition: Register, status: Callable[[], Register]) -> None:
+    def choose(
+        self, condition: Register, then: Callable[[], Register], otherwise: Callable[[], Register]
+    ) -> Register:
+        """Like `select`, but only the chosen value is computed."""
+        result = self.branch(condition, then, otherwise)
+        assert result is not None
+        return result
+
+    def return_if(self, condition: Register, status: Register | Callable[[], Register]) -> None:
         leave, stay = self.fresh("leave"), self.fresh("stay")
         self.line(f"br {condition}, label %{leave}, label %{stay}, !prof !0")
         self._start(leave)
-        self.line(f"ret {status()}")
+        self.line(f"ret {status() if callable(status) else status}")
         self._start(stay)
 
     def loop(self, start: Register, stop: Register, body: Callable[[Register], None]) -> None:

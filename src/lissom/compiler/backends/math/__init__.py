@@ -1,6 +1,6 @@
-"""Elementary functions, from operations that every target has as vector instructions.
+"""Scalar functions in terms of simpler ones, for code generators that lack them.
 
-None has a branch or a table, and all are within a few units in the last place.
+None has a branch or a table, so all vectorise. All are within a few units in the last place.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from lissom.compiler.backends.math import exact, float32, float64, shared
-from lissom.compiler.loop.scalar import F32, Fn, Scalar, call
+from lissom.compiler.loop.scalar import F32, Fn, Scalar
 
 _Expansion = Callable[..., Scalar]
 
@@ -23,10 +23,9 @@ def _pow(x: Scalar, y: Scalar) -> Scalar:
     return _by_dtype(float32.power, float64.power)(x, y)
 
 
-_exp = _by_dtype(float32.exp, float64.exp)
-
 EXPANSIONS: dict[Fn, _Expansion] = {
-    Fn.EXP: _exp,
+    Fn.EXP: _by_dtype(float32.exp, float64.exp),
+    Fn.JOIN: exact.join,
     Fn.EXPM1: shared.expm1,
     Fn.LOG: shared.log,
     Fn.LOG1P: shared.log1p,
@@ -34,7 +33,7 @@ EXPANSIONS: dict[Fn, _Expansion] = {
     Fn.FMOD: _by_dtype(exact.fmod_f32, exact.fmod_f64),
     Fn.TANH: _by_dtype(float32.tanh, float64.tanh),
     Fn.ERF: _by_dtype(float32.erf, float64.erf),
-    Fn.SIGMOID: lambda x: call(Fn.DIV, 1.0, _exp(-x) + 1),
+    Fn.SIGMOID: shared.sigmoid,
     Fn.SIN: _by_dtype(lambda x: float32.sine(x, 0), lambda x: float64.sine(x, 0)),
     Fn.COS: _by_dtype(lambda x: float32.sine(x, 1), lambda x: float64.sine(x, 1)),
 }

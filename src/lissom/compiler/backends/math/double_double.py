@@ -1,4 +1,4 @@
-"""Numbers held as the sum of two f64, for about 100 bits. No fused multiply-add is assumed."""
+"""Double-double arithmetic: a sum of two f64 has about 100 bits. It needs no fused multiply-add."""
 
 from __future__ import annotations
 
@@ -9,40 +9,38 @@ from lissom.compiler.loop.scalar import F64, Scalar, literal
 
 
 @dataclass(frozen=True)
-class DoubleDouble:
+class Pair:
     high: Scalar
     low: Scalar
 
     @classmethod
-    def of(cls, number: Fraction) -> DoubleDouble:
+    def of(cls, number: Fraction) -> Pair:
         high = float(number)
         return cls(literal(high, F64), literal(float(number - Fraction(high)), F64))
 
-    def __add__(self, other: DoubleDouble) -> DoubleDouble:
+    def __add__(self, other: Pair) -> Pair:
         total = two_sum(self.high, other.high)
-        return DoubleDouble(total.high, total.low + (self.low + other.low))
+        return Pair(total.high, total.low + (self.low + other.low))
 
-    def __mul__(self, other: DoubleDouble) -> DoubleDouble:
+    def __mul__(self, other: Pair) -> Pair:
         product = two_product(self.high, other.high)
-        return DoubleDouble(
-            product.high, product.low + (self.high * other.low + self.low * other.high)
-        )
+        return Pair(product.high, product.low + (self.high * other.low + self.low * other.high))
 
 
-def two_sum(a: Scalar, b: Scalar) -> DoubleDouble:
+def two_sum(a: Scalar, b: Scalar) -> Pair:
     total = a + b
     part = total - a
-    return DoubleDouble(total, (a - (total - part)) + (b - part))
+    return Pair(total, (a - (total - part)) + (b - part))
 
 
-def two_product(a: Scalar, b: Scalar) -> DoubleDouble:
-    """Dekker's, for factors far from overflow."""
+def two_product(a: Scalar, b: Scalar) -> Pair:
+    """Dekker's exact product, for factors that are far from overflow."""
     product, x, y = a * b, _halves(a), _halves(b)
     error = x.high * y.high - product + x.high * y.low + x.low * y.high + x.low * y.low
-    return DoubleDouble(product, error)
+    return Pair(product, error)
 
 
-def _halves(x: Scalar) -> DoubleDouble:
+def _halves(x: Scalar) -> Pair:
     scaled = x * (2.0**27 + 1)
     high = scaled - (scaled - x)
-    return DoubleDouble(high, x - high)
+    return Pair(high, x - high)

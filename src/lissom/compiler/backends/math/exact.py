@@ -1,4 +1,4 @@
-"""Functions without a rounding error: the remainder of floats, and the power of integers."""
+"""Functions without a rounding error: `fmod`, integer powers, and joining elements into a word."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import math
 
 from lissom.compiler.backends.math.double_double import two_product
 from lissom.compiler.backends.math.shared import with_sign
+from lissom.compiler.loop.narrow import code_dtype
 from lissom.compiler.loop.scalar import (
     F32,
     F64,
     I64,
+    U32,
     Fn,
     Scalar,
     bitcast,
@@ -21,9 +23,16 @@ from lissom.compiler.loop.scalar import (
 )
 
 _QUOTIENT_BITS = 28
-"""An f32 times an integer of so many bits is exact in f64."""
+"""An f32 times an integer of this many bits is exact in f64."""
 _EXPONENT_RANGE = 277
 """The largest f32 is less than 2**277 times the smallest."""
+
+
+def join(*parts: Scalar) -> Scalar:
+    word, *others = (cast(bitcast(part, code_dtype(part.dtype)), U32) for part in parts)
+    for number, part in enumerate(others, 1):
+        word |= part << 32 // len(parts) * number
+    return word
 
 
 def integer_power(x: Scalar, y: Scalar) -> Scalar:

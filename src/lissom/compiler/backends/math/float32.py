@@ -60,7 +60,7 @@ _ERFC_REACH = 4.2
 # 2^r for |r| <= 1/2.
 _EXP2 = (1.0, 0.693146978, 0.24022242, 0.0555073376, 0.00967152065, 0.001326475)
 _LN2_HIGH = 355 / 512
-"""So short that its product with an exponent is exact."""
+"""It has so few bits that its product with an exponent is exact."""
 _TURNS_PER_RADIAN = turns_per_radian(7 * 28)
 
 
@@ -100,7 +100,7 @@ def erf(x: Scalar) -> Scalar:
 
 
 def one_plus_erf(node: Call) -> Scalar | None:
-    """For the sum `1 + erf(x)` of a GELU, which would cancel for negative `x`. It is `erfc(-x)`."""
+    """Rewrites a GELU's `1 + erf(x)` as `erfc(-x)`, which does not cancel for negative `x`."""
     match node:
         case Call(fn=Fn.ADD, args=[Call(fn=Fn.ERF, args=[x]), Literal(value=1)]):
             pass
@@ -136,7 +136,7 @@ def _saturating(x: Scalar, top: Sequence[float], bottom: Sequence[float], reach:
 
 
 def _without_division(x: Scalar) -> Scalar:
-    """A soft cap divides by a constant. One more rounding is lost in the approximation's error."""
+    """Multiplies by a constant divisor's inverse, whose error is below the approximation's."""
     match x:
         case Call(fn=Fn.DIV, args=[top, Literal(value=bottom)]) if 1 <= bottom <= 2**20:
             return top * (1 / bottom)

@@ -8,7 +8,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from lissom.compiler.backends.math.double_double import DoubleDouble, two_product, two_sum
+from lissom.compiler.backends.math.double_double import Pair, two_product, two_sum
 from lissom.compiler.backends.math.shared import (
     clamp,
     expm1,
@@ -37,7 +37,7 @@ _U64 = np.dtype(np.uint64)
 _ZERO = literal(0, F64)
 _LN2 = sum((Fraction(2, k * 3**k) for k in range(1, 80, 2)), Fraction(0))
 _LN2_HIGH = math.floor(_LN2 * 2**40) / 2**40
-"""So short that its product with an exponent is exact."""
+"""It has so few bits that its product with an exponent is exact."""
 _LN2_LOW = float(_LN2 - Fraction(_LN2_HIGH))
 
 # erfc(x) * exp(x^2) for 1 <= x <= 6, as a Chebyshev fit in (x - 2.5) / (x + 2.5).
@@ -51,7 +51,7 @@ _SCALED_ERFC = (
 
 
 def exp(x: Scalar, tail: Scalar = _ZERO) -> Scalar:
-    """Of `x + tail`. The error is so near half a unit that a whole power comes out exact."""
+    """`exp(x + tail)`. The error is so near half a unit that a whole power comes out exact."""
     # As for f32, 2^n is applied in two halves, each exactly 0 at the lower clamp.
     x = clamp(x, -1418.0, 710.0)
     rounder = 1.5 * 2**52 + 2 * 1023
@@ -66,21 +66,19 @@ def exp(x: Scalar, tail: Scalar = _ZERO) -> Scalar:
     return (linear + rest) * first * second
 
 
-def _precise_log(x: Scalar) -> DoubleDouble:
-    """Of a positive, finite `x`, to about 64 bits."""
+def _precise_log(x: Scalar) -> Pair:
+    """The logarithm of a positive, finite `x`, to about 64 bits."""
     denormal = x < 2.0**-1022
     m, exponent = split_exponent(where(denormal, x * 2.0**53, x))
     exponent = where(denormal, exponent - 53, exponent)
     top, bottom = m - 1, two_sum(m, literal(1, F64))
     quotient = top / bottom.high
     back = two_product(quotient, bottom.high)
-    s = DoubleDouble(quotient, (top - back.high - back.low - quotient * bottom.low) / bottom.high)
+    s = Pair(quotient, (top - back.high - back.low - quotient * bottom.low) / bottom.high)
     square = s * s
     small = square.high * polynomial(square.high, [2 / k for k in range(5, 27, 2)])
-    series = DoubleDouble.of(Fraction(2)) + square * (
-        DoubleDouble.of(Fraction(2, 3)) + DoubleDouble(small, _ZERO)
-    )
-    total = DoubleDouble(exponent * _LN2_HIGH, exponent * _LN2_LOW) + s * series
+    series = Pair.of(Fraction(2)) + square * (Pair.of(Fraction(2, 3)) + Pair(small, _ZERO))
+    total = Pair(exponent * _LN2_HIGH, exponent * _LN2_LOW) + s * series
     return two_sum(total.high, total.low)
 
 
@@ -89,7 +87,7 @@ def power(x: Scalar, y: Scalar) -> Scalar:
     logarithm = _precise_log(magnitude)
     rough = with_log_limits(magnitude, logarithm.high) * y
     # Elsewhere the result is 0, infinity or NaN, and the product's low part is meaningless.
-    tail = where(call(Fn.ABS, rough) < 750, (logarithm * DoubleDouble(y, _ZERO)).low, 0)
+    tail = where(call(Fn.ABS, rough) < 750, (logarithm * Pair(y, _ZERO)).low, 0)
     return with_power_limits(x, y, exp(rough, tail))
 
 

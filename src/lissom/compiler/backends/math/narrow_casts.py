@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
 from lissom.compiler.loop.narrow import (
     BF16,
     E8M0,
     NARROW_FLOATS,
     NARROW_INTEGERS,
     Specials,
+    bit_pattern,
     code_dtype,
     finite_range,
     wide_dtype,
@@ -47,7 +46,8 @@ def convert(x: Scalar, dtype: DType) -> Scalar:
         code = _encode_integer(x, dtype)
     elif (x.dtype, dtype) == (F32, BF16):
         bits = bitcast(x, I32)
-        code = where(equal(x, x), (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16, _code(math.nan, BF16))
+        rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
+        code = where(equal(x, x), rounded, bit_pattern(math.nan, BF16))
     elif x.dtype not in _LAYOUTS:
         return cast(_as_float(x), dtype)
     else:
@@ -115,7 +115,7 @@ def _encode_float(x: Scalar, dtype: DType) -> Scalar:
     signed = where(bitcast(x, integer) < 0, code | form.sign_bit, code)
     if form.specials is Specials.NEGATIVE_ZERO_IS_NAN:
         signed = where(equal(code, 0), 0, signed)
-    nan = 0 if form.specials is Specials.NONE else _code(math.nan, dtype)
+    nan = 0 if form.specials is Specials.NONE else bit_pattern(math.nan, dtype)
     return where(equal(x, x), signed, nan)
 
 
@@ -126,8 +126,4 @@ def _encode_power(x: Scalar) -> Scalar:
 
 
 def _highest_code(dtype: DType) -> int:
-    return _code(finite_range(dtype)[1], dtype)
-
-
-def _code(number: float, dtype: DType) -> int:
-    return int(np.array(number, dtype).view(code_dtype(dtype)))
+    return bit_pattern(finite_range(dtype)[1], dtype)

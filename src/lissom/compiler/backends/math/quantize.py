@@ -1,6 +1,6 @@
-"""Quantising to 8 or 16 bits in fewer instructions, with the same result to the bit.
+"""Quantises to 8 or 16 bits in fewer instructions, with the same result to the bit.
 
-After a shallow integer product, it takes longer than the product does.
+After an integer product with a short reduction, quantising takes longer than the product.
 """
 
 from __future__ import annotations
@@ -28,7 +28,7 @@ _FARTHEST_ZERO = 2**16
 
 
 def fast_quantize(node: Call, has_fma: bool) -> Scalar | None:
-    """For a cast that makes a code, or that widens one just made."""
+    """A cheaper form of a cast that quantises, or that widens a value just quantised."""
     if node.fn is not Fn.CAST:
         return None
     code = _quantized_i32(node.args[0] if node.dtype == I32 else node, has_fma)
@@ -36,7 +36,7 @@ def fast_quantize(node: Call, has_fma: bool) -> Scalar | None:
 
 
 def _quantized_i32(node: Scalar, has_fma: bool) -> Scalar | None:
-    """As an i32, if `node` is the saturating cast of `round(steps) + zero`."""
+    """The result as an i32, if `node` is the saturating cast of `round(steps) + zero`."""
     dtype = node.dtype
     if dtype in NARROW or dtype.kind not in "iu" or dtype.itemsize >= I32.itemsize:
         return None

@@ -1,1 +1,1 @@
-"""Spells loop IR in OpenCL C. All decisions about speed have been made before."""
+"""The OpenCL back end. It only prints OpenCL C, and takes its schedules from `gpu`."""

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-import numpy as np
-
-from lissom.compiler.loop.narrow import NARROW, code_dtype, finite_range
+from lissom.compiler.loop.narrow import NARROW, bit_pattern, code_dtype, finite_range
 from lissom.compiler.loop.scalar import BOOL, F32, DType, Fn
 from lissom.errors import UnsupportedError
 
@@ -32,7 +30,7 @@ _OF_FLOATS = {
     Fn.MAX: "(({1} > {0}) | ({1} != {1})) ? {1} : {0}",
     Fn.MAX_NUMBER: "{1} > {0} ? {1} : {0}",
 }
-"""The others are spelled as for integers, or else are built in under their own names."""
+"""Other functions are written as for integers, or are built in under their own names."""
 _ROUNDED_EXACTLY = {Fn.DIV: "exact_divide", Fn.SQRT: "exact_sqrt"}
 
 EXACT_ROUNDING = """\
@@ -79,7 +77,7 @@ def type_name(dtype: DType) -> str:
 
 def literal_text(value: float, dtype: DType) -> str:
     if dtype in NARROW:
-        value, dtype = int(np.array(value, dtype).view(code_dtype(dtype))), code_dtype(dtype)
+        value, dtype = bit_pattern(value, dtype), code_dtype(dtype)
     if dtype.kind != "f":
         if 0 <= value < 2**31:
             return f"({type_name(dtype)}){int(value)}"

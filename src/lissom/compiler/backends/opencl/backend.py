@@ -10,14 +10,10 @@ from typing import Self
 
 from lissom.compiler import sym
 from lissom.compiler.backends.backend import Backend, GeneratedKernel
-from lissom.compiler.backends.gpu import gpu_schedule, stage_for_gpu
+from lissom.compiler.backends.gpu.rules import gpu_schedule
 from lissom.compiler.backends.gpu.search_space import GpuSpace
-from lissom.compiler.backends.opencl.kernel import (
-    PRELUDE,
-    kernel_source,
-    uses_doubles,
-    why_unsupported,
-)
+from lissom.compiler.backends.gpu.staging import stage_for_gpu
+from lissom.compiler.backends.opencl.kernel import PRELUDE, kernel_source, uses_doubles
 from lissom.compiler.backends.opencl.target import OpenclTarget, find_target, parse_target
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.loop.lower import lower
@@ -26,6 +22,9 @@ from lissom.compiler.loop.stage import Definition
 from lissom.runtime.device import ACCELERATOR
 from lissom.runtime.opencl import FP64, OPENCL
 from lissom.runtime.program import Build, Kernel
+
+_ARGUMENT_BYTES = 1024
+"""The total size of a kernel's arguments that every device accepts."""
 
 
 class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
@@ -46,11 +45,20 @@ class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
         return self.targets[0].has_doubles
 
     def why_unsupported(self, source: KernelSource) -> str | None:
-        return why_unsupported(self.define(source), self.targets[0])
+        definition = self.define(source)
+        if definition.explicit_loops:
+            return "its algorithm is sequential"
+        if not self.has_f64 and uses_doubles(definition):
+            return "it computes in float64, and the target lacks +fp64"
+        temporaries = sum(stage.buffer is not definition.output for stage in definition.stages)
+        addresses = len(definition.inputs) + temporaries + 2
+        if 16 * addresses + 8 * (len(definition.sizes) + 1) > _ARGUMENT_BYTES:
+            return "it has too many inputs"
+        return None
 
     def define(self, source: KernelSource) -> Definition:
         # Padding and packing would cost a pass over memory. Tiles can as well read the source.
-        return source.define(materializes_copies=False)
+        return source.define(stores_copies=False)
 
     def prepare(self, definition: Definition) -> Definition:
         return stage_for_gpu(definition)

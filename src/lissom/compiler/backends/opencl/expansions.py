@@ -1,13 +1,12 @@
-"""Rewrites what a C-like language lacks, such as some functions and masks, in its own terms."""
+"""Rewrites functions and masks that OpenCL C lacks in terms of those that it has."""
 
 from __future__ import annotations
 
 from lissom.compiler import sym
-from lissom.compiler.backends.math import narrow_casts
-from lissom.compiler.backends.math.exact import integer_power
+from lissom.compiler.backends.math import EXPANSIONS, narrow_casts
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.narrow import NARROW, code_dtype
-from lissom.compiler.loop.scalar import F32, I32, U32, Call, Fn, Guard, Scalar, bitcast, call, cast
+from lissom.compiler.loop.narrow import NARROW
+from lissom.compiler.loop.scalar import F32, I32, Call, Fn, Guard, Scalar, bitcast, call
 from lissom.compiler.sym import Apply, Dim, Operator, Symbol
 
 
@@ -45,15 +44,10 @@ def _expand(node: Scalar) -> Scalar:
             stand_in = Scalar(x.dtype)
             result = expanded(narrow_casts.convert(stand_in, node.dtype))
             return scalar.transform(result, lambda inner: x if inner is stand_in else inner)
-        case Fn.SIGMOID:
-            return call(Fn.DIV, 1.0, call(Fn.EXP, -x) + 1)
+        case Fn.SIGMOID | Fn.JOIN:
+            return EXPANSIONS[node.fn](*node.args)
         case Fn.POW if x.dtype.kind != "f":
-            return integer_power(*node.args)
-        case Fn.JOIN:
-            word, *others = (cast(bitcast(part, code_dtype(x.dtype)), U32) for part in node.args)
-            for number, part in enumerate(others, 1):
-                word |= part << 8 * x.dtype.itemsize * number
-            return word
+            return EXPANSIONS[node.fn](*node.args)
         case Fn.DOT_BF16 | Fn.DOT_U8 | Fn.DOT_I8:
             row, column, total = node.args
             parts = _parts(node.fn, row, node.fn is Fn.DOT_I8), _parts(node.fn, column, True)

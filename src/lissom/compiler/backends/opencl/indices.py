@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-
 from lissom.compiler import sym
 from lissom.compiler.backends.opencl.writer import Writer
 from lissom.compiler.sym import Apply, Dim, Operator, Symbol
@@ -12,15 +10,7 @@ _MAX_INT = 2**31 - 1
 
 
 def index_type(*dims: Dim) -> str:
-    return "int" if all(_peak(dim) <= _MAX_INT for dim in dims) else "long"
-
-
-def _peak(dim: Dim) -> float:
-    """The most that any partial sum or product can be."""
-    return sum(
-        abs(coefficient) * math.prod(max(1, *map(abs, atom.bounds)) for atom in monomial)
-        for monomial, coefficient in sym.terms(dim).items()
-    )
+    return "int" if all(sym.peak(dim) <= _MAX_INT for dim in dims) else "long"
 
 
 class Indices:
@@ -29,7 +19,7 @@ class Indices:
         self.unrolled: set[Symbol] = set()
 
     def bind(self, symbol: Symbol, value: str) -> None:
-        """Up to the end of the open block."""
+        """Gives `symbol` a value until the end of the current block."""
         stem = symbol.name if symbol.name.isidentifier() else "i"
         self._writer.known[symbol] = self._writer.name(index_type(symbol), value, stem)
 

@@ -15,7 +15,7 @@ from lissom.compiler.backends.opencl.values import ALIGNMENT, Values
 from lissom.compiler.backends.opencl.writer import Writer
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.scalar import F64, Scalar
-from lissom.compiler.loop.schedule import LoopKind, ScheduleError
+from lissom.compiler.loop.schedule import ScheduleError
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import (
     Allocate,
@@ -24,6 +24,7 @@ from lissom.compiler.loop.statements import (
     For,
     If,
     Let,
+    LoopKind,
     Parallel,
     Procedure,
     Scope,
@@ -48,8 +49,6 @@ static inline void report(global int* flag, int status, int site, long first, lo
     + EXACT_ROUNDING
 )
 
-_ARGUMENT_BYTES = 1024
-"""What every device takes."""
 _MAX_PRIVATE_BYTES = 4096
 
 
@@ -64,19 +63,6 @@ def uses_doubles(definition: Definition) -> bool:
     nodes = (node for stage in definition.stages for node in scalar.walk(expanded(stage.value)))
     buffers = (*definition.inputs, definition.output)
     return any(x.dtype == F64 for x in buffers) or any(node.dtype == F64 for node in nodes)
-
-
-def why_unsupported(definition: Definition, target: OpenclTarget) -> str | None:
-    """Why the device cannot run a kernel, if it cannot."""
-    if definition.explicit_loops:
-        return "its algorithm is sequential"
-    if not target.has_doubles and uses_doubles(definition):
-        return "it computes in float64, and the target lacks +fp64"
-    temporaries = sum(stage.buffer is not definition.output for stage in definition.stages)
-    addresses = len(definition.inputs) + temporaries + 2
-    if 16 * addresses + 8 * (len(definition.sizes) + 1) > _ARGUMENT_BYTES:
-        return "it has too many inputs"
-    return None
 
 
 def kernel_source(name: str, procedure: Procedure, target: OpenclTarget) -> OpenclSource:
@@ -101,8 +87,7 @@ class _StepWriter:
     def __init__(self, procedure: Procedure, step: Parallel, failures: list[str]) -> None:
         self._procedure, self._writer = procedure, Writer()
         self._indices = indices = Indices(self._writer)
-        self._buffers = (*procedure.inputs, procedure.output, *procedure.workspaces)
-        self._names = {buffer: f"{_identifier(buffer.name)}_" for buffer in self._buffers}
+        self._names = {buffer: f"{_identifier(buffer.name)}_" for buffer in procedure.buffers}
         self._values = Values(self._writer, indices, self._names, failures)
         self._shared: list[str] = []
         self.items, self.local_bytes = step.items, 0
@@ -122,7 +107,7 @@ class _StepWriter:
     def text(self, entry: str, can_fail: bool) -> str:
         tensors = [
             (self._names[x], "const " * (x in self._procedure.inputs) + type_name(x.dtype))
-            for x in self._buffers
+            for x in self._procedure.buffers
         ]
         flag = [("flag", "int")] * can_fail
 
@@ -200,7 +185,7 @@ class _StepWriter:
                 self._loop(loop)
 
     def _vector(self, loop: For, store: Store) -> None:
-        """Lane by lane only where it reaches an edge."""
+        """A vector store, with a scalar loop where its guards do not hold in every lane."""
         inside, value = interior(store.value, loop.symbol)
         whole = Store(store.buffer, store.index, value)
         if not self._values.fits_vector(whole, loop.symbol, loop.limit):

@@ -6,7 +6,7 @@ import dataclasses
 import re
 from dataclasses import dataclass
 
-from lissom.compiler.backends.gpu import GpuLimits
+from lissom.compiler.backends.gpu.context import GpuLimits
 from lissom.errors import CompileError, Error
 from lissom.runtime.cpus import OPTIONAL
 from lissom.runtime.drivers import DRIVERS
@@ -20,7 +20,7 @@ _LEAST_LOCAL_KB = 4
 class OpenclTarget:
     machine: GpuLimits
     has_doubles: bool
-    """A file only needs them if a kernel uses them."""
+    """Whether the device has float64. A file only requires it if a kernel uses it."""
     processor: str | None = None
     """The name of this machine's own device, if it stands for that."""
 

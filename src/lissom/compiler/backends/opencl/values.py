@@ -15,7 +15,7 @@ from lissom.compiler.loop.statements import Store
 from lissom.compiler.sym import Dim, Symbol
 
 ALIGNMENT = 64
-"""Of the arrays that a kernel declares."""
+"""The alignment, in bytes, of the arrays that a kernel declares."""
 
 _OF_VECTORS = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.MULADD)
 _WIDTHS = (2, 4, 8, 16)
@@ -60,7 +60,7 @@ class Values:
 
         def is_plain(node: Scalar) -> bool:
             if isinstance(node, scalar.Load):
-                return (sym.linear(node.index[0], lane) or (None,))[0] in (0, 1)
+                return sym.stride(node.index[0], lane) in (0, 1)
             return isinstance(node, scalar.Call) and node.fn in _OF_VECTORS
 
         return (
@@ -107,7 +107,8 @@ class Values:
                     self._assign(result, node.otherwise)
                 return result
             case scalar.Bind():
-                # An item cannot leave while the others may wait for it, so it skips the element.
+                # After a failed check an item skips the element. It cannot return, since others may
+                # wait for it at a barrier.
                 index, result = (
                     self._value(node.value),
                     self._writer.name(type_name(node.dtype), "0"),

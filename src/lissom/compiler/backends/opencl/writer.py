@@ -23,7 +23,7 @@ class Writer:
         return f"{stem}_{next(self._numbers)}"
 
     def name(self, type_: str, value: str, stem: str = "t") -> str:
-        """One operation a statement, since the compiler may only contract within an expression."""
+        """Declares a variable. One operation per statement keeps the driver from fusing them."""
         name = self.fresh(stem)
         self.line(f"{type_} {name} = {value};")
         return name

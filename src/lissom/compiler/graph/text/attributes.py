@@ -28,7 +28,7 @@ class AttributePrinter:
         for field in dataclasses.fields(record):
             if field.repr and field.name not in omitted:
                 text = self._field(field, getattr(record, field.name))
-                # Texts tell -0.0 from 0, which compare equal.
+                # The texts are compared, since -0.0 == 0.
                 has_default = field.default is not dataclasses.MISSING
                 if not has_default or text != self._field(field, field.default):
                     texts.append(f"{field.name}={text}")

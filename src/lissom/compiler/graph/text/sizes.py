@@ -30,16 +30,9 @@ class SymbolTable:
             return self._identifiers.get(dim) or self._declare(dim)
         if isinstance(dim, Apply):
             text = self._application(dim)
-            # The reader simplifies, so it must be told of a form that it would change.
+            # The reader simplifies, so a form that it would change is marked as verbatim.
             return text if sym.apply(dim.operator, *dim.args) == dim else f"verbatim({text})"
-        parts = []
-        for monomial, coefficient in sym.ordered_terms(dim):
-            factors = [self._operand(atom) for atom in monomial]
-            if abs(coefficient) != 1 or not factors:
-                factors.insert(0, str(abs(coefficient)))
-            parts.append(("- " if coefficient < 0 else "+ ") + "*".join(factors))
-        text = " ".join(parts)
-        return text[2:] if text[0] == "+" else "-" + text[2:]
+        return sym.polynomial_text(dim, self._operand)
 
     def _application(self, dim: Apply) -> str:
         if dim.operator is Operator.FLOORDIV:

@@ -1,4 +1,4 @@
-"""Tells which weights cannot stay in a cache from one use to the next."""
+"""Finds the products whose weights are evicted from the cache between uses."""
 
 from __future__ import annotations
 
@@ -11,11 +11,11 @@ from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.passes.fuse.uses import access
 
 _CACHED_BYTES = 32 << 20
-"""About a last-level cache."""
+"""About the size of a last-level cache."""
 
 
 def cold_products(body: Block) -> set[Node]:
-    """Those of a function, or of a scan, that multiplies by more weights than a cache holds."""
+    """The products of a function, or of a scan, that has more weights than a cache holds."""
     nodes = list(body.walk())
     weights = {data for node in nodes for data in _weights(node)}
     if sum(data.nbytes for data in weights) <= _CACHED_BYTES:

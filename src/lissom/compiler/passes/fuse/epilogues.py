@@ -1,4 +1,4 @@
-"""Finds, for each anchor, the work that can be done on its elements as they are produced."""
+"""Finds each anchor's epilogue: the work that can be done on its results as they are made."""
 
 from __future__ import annotations
 
@@ -7,13 +7,7 @@ import heapq
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access, Op
 from lissom.compiler.ops import Rearrangement, Transpose
-from lissom.compiler.passes.fuse.uses import (
-    MAX_RESHAPES,
-    Uses,
-    access,
-    is_anchor,
-    splits_or_merges_axes,
-)
+from lissom.compiler.passes.fuse.uses import MAX_RESHAPES, Uses, access, is_anchor, remaps_axes
 
 _MAX_NODES = 32
 
@@ -24,7 +18,7 @@ _Path = tuple[Op, ...]
 def find_epilogues(block: Block, uses: Uses) -> dict[Node, list[Node]]:
     """For each node in an epilogue, that epilogue: its anchor first, the kernel's result last."""
     claimed: dict[Node, list[Node]] = {}
-    # Last first: where two anchors meet, the earlier one's result is ready for the later one.
+    # In reverse, so that a node that reads two anchors joins the later one, when both are ready.
     for anchor in filter(is_anchor, reversed(block.nodes)):
         epilogue = _grow(anchor, block, uses, claimed)
         claimed.update(dict.fromkeys(epilogue, epilogue))
@@ -44,7 +38,7 @@ def _grow(anchor: Node, block: Block, uses: Uses, claimed: dict[Node, list[Node]
             break
         node = block.nodes[heapq.heappop(waiting)]
         path = None if node in claimed else _path_through(node, paths)
-        if path is None or sum(map(splits_or_merges_axes, (*members, node))) > MAX_RESHAPES:
+        if path is None or sum(map(remaps_axes, (*members, node))) > MAX_RESHAPES:
             break
         paths[node.output] = path
         members.append(node)

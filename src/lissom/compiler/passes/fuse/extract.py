@@ -17,11 +17,11 @@ from lissom.compiler.passes.fuse.uses import access
 
 
 def fuse(module: Module, *, across_labels: bool = True, has_f64: bool = True) -> Module:
-    """Afterwards every tensor operator is inside a `Fused` node, but for reshapes that are views.
+    """Puts every tensor operator inside a `Fused` node, except reshapes that are mere views.
 
-    Each row of a scan is the result of a kernel of its own, which can write it in place.
-    Without `across_labels`, so is each value that the model has a name for.
-    Without `has_f64`, float64 scalars get kernels of their own, so that only they need the CPU.
+    Each stacked result of a scan comes from a kernel of its own, which can write it in place.
+    Without `across_labels`, every value that has a name in the model is a kernel's result. Without
+    `has_f64`, float64 scalars get their own kernels, so that only these need the host.
     """
 
     def kept(block: Block) -> Iterator[Value]:
@@ -73,7 +73,7 @@ def _fuse_block(
 
 
 def _is_view(node: Node, new: dict[Value, Value]) -> bool:
-    """A reshape of something in memory. It is pruned if kernels alone read it."""
+    """Whether it reshapes a tensor in memory. It is pruned later if only kernels read it."""
     return isinstance(node.op, Reshape) and node.inputs[0] in new
 
 
@@ -84,7 +84,7 @@ def _computes(node: Node) -> bool:
 def _kernel(
     members: Sequence[Node], new: dict[Value, Value], working: Set[str], *, cold: bool = False
 ) -> Node:
-    """A model's node that is `working` is not credited to kernels that merely view its result."""
+    """`working` names the model's nodes that compute. A kernel that only views one omits it."""
     credited = [m for m in members if _computes(m) or working.isdisjoint(m.origins)] or members
     inner: dict[Value, Value] = {}
     params: dict[Value, Value] = {}

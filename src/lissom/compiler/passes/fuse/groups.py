@@ -4,7 +4,7 @@ A view joins every kernel that reads it. Any other node joins its users' kernel 
 all in one, and it would be computed once there. That is so in two cases:
 
 - each of its elements is read at one place, for one element of the kernel's result;
-- its rows pair off with the rows of the result, so the kernel can keep one row at a time. Softmax
+- each of its rows serves one row of the result, so the kernel can keep one row at a time. Softmax
   and the norms become one kernel this way, and with a matmul on either side, so does attention.
   A depthwise convolution joins the pointwise one after it likewise, by the rows of the image.
 """
@@ -33,14 +33,14 @@ from lissom.compiler.passes.fuse.uses import (
     access,
     is_anchor,
     reduces_rows,
-    splits_or_merges_axes,
+    remaps_axes,
 )
 
 _MAX_NODES = 64
 
 
 class _ReadPattern(enum.Enum):
-    """How a kernel reads a value. Any other hashable names the one way in which it reads it."""
+    """How a kernel reads a value. Any other hashable means once, and identifies the reader."""
 
     BY_ROW = enum.auto()
     REPEATEDLY = enum.auto()
@@ -49,8 +49,8 @@ class _ReadPattern(enum.Enum):
 @dataclass(eq=False)
 class Group:
     members: dict[Node, Hashable] = field(default_factory=dict)
-    """Each node's reach, the kernel's result first."""
-    reshape_depths: dict[Node, int] = field(default_factory=dict)
+    """How the kernel reads each node's value. The kernel's result comes first."""
+    reshapes: dict[Node, int] = field(default_factory=dict)
     """For each node, the most reshapes between its inputs and the loops that read them."""
     row_product: Node | None = None
     """The matmul, if any, whose left operand is computed a few rows at a time."""
@@ -96,17 +96,15 @@ class _Grouping:
 
     def _join(self, node: Node, group: Group, pattern: Hashable) -> None:
         group.members[node] = pattern
-        group.reshape_depths[node] = 0 if is_anchor(node) else self._reshape_depth(node, group)
+        group.reshapes[node] = 0 if is_anchor(node) else self._reshapes(node, group)
         self._groups.setdefault(node, []).append(group)
         is_first_anchor = is_anchor(node) and sum(map(is_anchor, group.members)) == 1
         if is_first_anchor and _multiplies_activations(node):
             group.row_product = node
 
-    def _reshape_depth(self, node: Node, group: Group) -> int:
+    def _reshapes(self, node: Node, group: Group) -> int:
         users = self._uses.users[node.output]
-        return splits_or_merges_axes(node) + max(
-            (group.reshape_depths.get(user, 0) for user in users), default=0
-        )
+        return remaps_axes(node) + max((group.reshapes.get(user, 0) for user in users), default=0)
 
     def _readers(self, value: Value) -> dict[Group, Hashable]:
         """How each kernel reads `value`. Empty if something else needs it in memory."""
@@ -127,7 +125,7 @@ class _Grouping:
             return False
         epilogue = self._epilogues.get(node)
         if access(node) is Access.VIEW and epilogue is None:
-            return all(self._reshape_depth(node, group) <= MAX_RESHAPES for group in readers)
+            return all(self._reshapes(node, group) <= MAX_RESHAPES for group in readers)
         [(group, pattern), *others] = readers.items()
         ends_kernel = access(node) in (Access.PIECEWISE, Access.SEQUENTIAL)
         if others or pattern is _ReadPattern.REPEATEDLY or ends_kernel:
@@ -144,7 +142,7 @@ def _multiplies_activations(node: Node) -> bool:
 
 
 def _fuses_as_attention(epilogue: list[Node], group: Group) -> bool:
-    """Whether a matmul can give `group`'s own matmul its rows as it needs them."""
+    """Whether a matmul can produce the rows of `group`'s own matmul as they are needed."""
     anchor = epilogue[0]
     return (
         group.row_product is not None
@@ -158,7 +156,7 @@ def _fuses_as_attention(epilogue: list[Node], group: Group) -> bool:
 
 
 def _fuses_as_separable_conv(epilogue: list[Node], users: list[Node], group: Group) -> bool:
-    """Whether a depthwise convolution can give a pointwise one a row of the image at a time."""
+    """Whether a depthwise convolution can feed a pointwise one, an image row at a time."""
     anchor, *rest = epilogue
     user, *others = users
     return (

@@ -9,7 +9,7 @@ from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.ops import Reduce, Reshape
 
 MAX_RESHAPES = 3
-"""Along one path through a kernel. Each can multiply the length of the index expressions."""
+"""The limit along one path through a kernel, since each can double the length of an index."""
 
 
 class Uses:
@@ -32,12 +32,12 @@ def reduces_rows(node: Node) -> bool:
 
 
 def is_anchor(node: Node) -> bool:
-    """Whether its loops are the loops of the kernel that it is in."""
+    """Whether it is a heavy operator, whose loops become those of its kernel."""
     heavy = access(node) in (Access.CONTRACTION, Access.WINDOW, Access.REDUCTION)
     return heavy and not reduces_rows(node)
 
 
-def splits_or_merges_axes(node: Node) -> bool:
+def remaps_axes(node: Node) -> bool:
     """Whether it splits or merges axes."""
     return isinstance(node.op, Reshape) and [n for n in node.inputs[0].shape if n != 1] != [
         n for n in node.output.shape if n != 1

@@ -1,7 +1,7 @@
-"""Gives each kernel a device, and copies tensors to where they are read.
+"""Assigns each kernel a device, and copies tensors to where they are read.
 
-`aliases` follows tensors through views, branches, loops and calls, `choice` decides, with `cut`
-for the kernels that could go either way, and `copies` rebuilds the module.
+`aliases` follows tensors through views, branches, loops and calls. `assignment` picks the devices,
+with `min_cut` for kernels that could run on either, and `copies` rebuilds the module.
 """
 
 from __future__ import annotations
@@ -16,15 +16,11 @@ from lissom.compiler.passes.place.copies import insert_copies
 __all__ = ["SupportCheck", "nodes_left_to_host", "place"]
 
 
-def place(module: Module, why_unsupported: SupportCheck | None = None) -> Module:
-    """Without `why_unsupported`, there is only the CPU."""
-    ops = (node.op for function in module.functions for node in function.body.walk())
-    is_marked = any(
-        isinstance(op, PlacementOp) or (isinstance(op, Fused) and op.device) for op in ops
-    )
-    if why_unsupported is None and not is_marked:
+def place(module: Module, refuses: SupportCheck | None = None) -> Module:
+    """`refuses` is None if there is no accelerator."""
+    ops = (node.op for node in module.walk())
+    is_marked = any(isinstance(x, PlacementOp) or (isinstance(x, Fused) and x.device) for x in ops)
+    if refuses is None and not is_marked:
         return module
     aliases = AliasSets(module)
-    return insert_copies(
-        module, aliases, choose_devices(aliases, why_unsupported), why_unsupported is not None
-    )
+    return insert_copies(module, aliases, choose_devices(aliases, refuses), refuses is not None)

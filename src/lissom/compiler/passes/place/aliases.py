@@ -1,7 +1,7 @@
-"""Which nodes may have made a tensor, and which may read it.
+"""Finds which nodes may produce a tensor, and which may read it.
 
-Passing a tensor to a function, a branch or a record moves no data, so all values that may be one
-tensor count as one *flow*.
+Passing a tensor to a function, a branch or a record moves no data, so all values that may be the
+same tensor form one *alias set*.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.ops import Append, Reshape
 
 VIEWS = Reshape | WithRoom | PinnedInput | DeviceCopy
-"""Copies from an earlier placement are dropped."""
+"""These include `DeviceCopy`, since copies from an earlier placement are dropped."""
 DEVICE_OPS = Fused | Append
 
 
@@ -37,7 +37,7 @@ class AliasSets:
         given = [x for f in module.functions if f.public or f.name in called for x in f.body.params]
 
         self.producers: dict[Value, list[Node | None]] = defaultdict(list)
-        """By flow. None is a caller, whose tensors may be anywhere. Constants are everywhere."""
+        """For each alias set. None is a caller, on any device. Constants have no producer."""
         for value, producer in (*made, *((value, None) for value in given)):
             self.producers[self.of(value)].append(producer)
         self.readers: dict[Value, list[Node]] = defaultdict(list)
@@ -47,7 +47,7 @@ class AliasSets:
                     self.readers[alias_set].append(node)
 
     def of(self, value: Value) -> Value:
-        """The value that stands for its flow."""
+        """The representative of the value's alias set."""
         path = []
         while value in self._parents:
             path.append(value)
@@ -56,7 +56,7 @@ class AliasSets:
         return value
 
     def _follow(self, node: Node) -> Sequence[Value]:
-        """Joins the values that `node` hands on, and gives those that it makes."""
+        """Merges the sets of the values that `node` passes on, and returns those it produces."""
         match op := node.op:
             case If():
                 self._join(node.outputs, *(block.results for block in node.blocks))
@@ -80,7 +80,7 @@ class AliasSets:
 
 
 def _walk(block: Block) -> Iterator[Node]:
-    """Not into kernels."""
+    """Like `Block.walk`, but does not enter kernels."""
     for node in block.nodes:
         yield node
         for inner in () if isinstance(node.op, Fused) else node.blocks:

@@ -1,8 +1,8 @@
 """Decides where each kernel runs.
 
-Kernels go to the accelerator, unless it cannot run them or the user says otherwise. Bookkeeping
-that ends on the CPU, as a size, a condition or a sequential kernel's indices, goes where it causes
-the least copying.
+Kernels go to the accelerator, unless it cannot run them or the user has pinned them. Light kernels
+whose results end up on the host, as a size, a condition or a sequential kernel's indices, go
+wherever they cause the least copying.
 """
 
 from __future__ import annotations
@@ -25,11 +25,11 @@ from lissom.errors import CompileError
 from lissom.runtime.device import ACCELERATOR, HOST
 
 SupportCheck: TypeAlias = Callable[[Node], str | None]
-"""Why the accelerator cannot run a kernel, if it cannot."""
+"""Gives the reason why the accelerator cannot run a kernel, or None if it can."""
 
 _INSIDE_PINS = PureOp | DEVICE_OPS | VIEWS
 _COPY_BYTES = 1 << 16
-"""Starting a copy takes as long as moving this much."""
+"""The fixed cost of a copy, as the number of bytes that could be moved in that time."""
 _TYPICAL_SIZE = 64
 
 
@@ -38,46 +38,44 @@ def nodes_left_to_host(module: Module, *, has_f64: bool) -> set[Node]:
 
     Their weights can then be packed for the device that reads them.
     """
-    nodes = [node for function in module.functions for node in function.body.walk()]
+    nodes = list(module.walk())
     pinned = {node for node, device in _inside_pins(nodes).items() if device == HOST}
     operators = (node for node in nodes if isinstance(node.op, PureOp))
     return pinned | {node for node in operators if not has_f64 and node.output.dtype == F64}
 
 
-def choose_devices(aliases: AliasSets, why_unsupported: SupportCheck | None) -> dict[Node, int]:
-    """For every node that makes or reads tensors on a known device."""
-    fixed = dict(_pinned(aliases, why_unsupported))
+def choose_devices(aliases: AliasSets, refuses: SupportCheck | None) -> dict[Node, int]:
+    """The device of every node that must make or read its tensors on a particular one."""
+    fixed = dict(_pinned(aliases, refuses))
     for node in aliases.nodes:
-        is_barred = (
-            isinstance(node.op, Fused) and why_unsupported is not None and why_unsupported(node)
-        )
+        is_barred = isinstance(node.op, Fused) and refuses is not None and refuses(node)
         if is_barred or isinstance(node.op, ReadSize | RandomKey):
             fixed[node] = HOST
     workers = [node for node in aliases.nodes if isinstance(node.op, DEVICE_OPS)]
-    devices = dict.fromkeys(workers, ACCELERATOR if why_unsupported else HOST) | fixed
-    if why_unsupported and (free := _flexible_kernels(aliases, fixed)):
+    devices = dict.fromkeys(workers, ACCELERATOR if refuses else HOST) | fixed
+    if refuses and (free := _flexible_kernels(aliases, fixed)):
         stay = source_side(_nets(aliases, devices, free), ACCELERATOR, HOST)
         devices |= {node: HOST for node in free if node not in stay}
     return devices
 
 
-def _pinned(aliases: AliasSets, why_unsupported: SupportCheck | None) -> Iterator[tuple[Node, int]]:
+def _pinned(aliases: AliasSets, refuses: SupportCheck | None) -> Iterator[tuple[Node, int]]:
     for node, device in _inside_pins(aliases.nodes).items():
         if device != HOST:
             where = f" ({node.origins[0]})" if node.origins else ""
-            if why_unsupported is None:
+            if refuses is None:
                 raise CompileError(
                     f"an expression{where} is pinned to a GPU: "
                     "compile for one, as with target='opencl'"
                 )
-            if isinstance(node.op, Fused) and (reason := why_unsupported(node)):
+            if isinstance(node.op, Fused) and (reason := refuses(node)):
                 raise CompileError(f"an expression{where} cannot run on the GPU: {reason}")
         if isinstance(node.op, DEVICE_OPS | Pin):
             yield node, device
 
 
 def _inside_pins(nodes: Sequence[Node]) -> dict[Node, int]:
-    """What follows a `PinnedInput`, and what leads to that or to a `Pin` without one between."""
+    """The device of each node in a pinned expression, between `PinnedInput`s and a `Pin`."""
     inside: dict[Node, int] = {}
     for node in nodes:
         if isinstance(node.op, Pin | PinnedInput):
@@ -98,13 +96,8 @@ def _flexible_kernels(aliases: AliasSets, fixed: dict[Node, int]) -> dict[Node, 
     found, pending = dict[Node, None](), [node for node in fixed if fixed[node] == HOST]
     while pending:
         for value in pending.pop().inputs:
-            for producer in aliases.producers[aliases.of(value)]:
-                if (
-                    producer
-                    and producer not in fixed
-                    and producer not in found
-                    and _is_light(producer)
-                ):
+            for producer in filter(None, aliases.producers[aliases.of(value)]):
+                if producer not in fixed and producer not in found and _is_light(producer):
                     found[producer] = None
                     pending.append(producer)
     return found
@@ -120,18 +113,14 @@ def _is_light(node: Node) -> bool:
 
 def _nets(aliases: AliasSets, devices: dict[Node, int], free: dict[Node, None]) -> Iterator[Net]:
     def end(node: Node | None) -> Hashable:
-        """Inputs, and what is in records, usually start on the CPU."""
+        """Inputs and the fields of records are assumed to start on the host."""
         return node if node in free else devices.get(node, HOST) if node else HOST
 
     touched = (aliases.of(x) for node in free for x in (*node.inputs, *node.outputs))
     for alias_set in dict.fromkeys(touched):
         if producers := aliases.producers[alias_set]:
-            yield Net(
-                [*map(end, producers), *map(end, aliases.readers[alias_set])], _cost(alias_set)
-            )
+            yield Net([*map(end, (*producers, *aliases.readers[alias_set]))], _cost(alias_set))
 
 
 def _cost(value: Value) -> int:
-    nbytes = value.tensor.nbytes
-    typical = sym.evaluate(nbytes, dict.fromkeys(sym.symbols(nbytes), _TYPICAL_SIZE))
-    return _COPY_BYTES + max(typical, 0)
+    return _COPY_BYTES + max(sym.estimate(value.tensor.nbytes, _TYPICAL_SIZE), 0)

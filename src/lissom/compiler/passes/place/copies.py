@@ -1,4 +1,4 @@
-"""Rebuilds a module with each kernel on its device, and its inputs brought there."""
+"""Rebuilds a module with each kernel on its device, and copies of its inputs there."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.devices import DeviceCopy, PlacementOp
-from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.rewrite import map_bodies, prune, replace
+from lissom.compiler.graph.ir import Module, Node, Value
+from lissom.compiler.graph.rewrite import Replay, map_bodies, replace, transform
 from lissom.compiler.ops import Reshape
 from lissom.compiler.passes.place.aliases import AliasSets, origin
 
@@ -17,38 +17,30 @@ from lissom.compiler.passes.place.aliases import AliasSets, origin
 def insert_copies(
     module: Module, aliases: AliasSets, devices: Mapping[Node, int], has_accelerator: bool
 ) -> Module:
-    new: dict[Value, Value] = {}
-
     def is_there(value: Value, reader: Node) -> bool:
         source = origin(value)
-        producers = (
-            [source.node] if source.node in devices else aliases.producers[aliases.of(source)]
-        )
-        if not isinstance(reader.op, Fused) and source.node not in devices:
+        if source.node and source.node in devices:
+            return devices[source.node] == devices[reader]
+        if not isinstance(reader.op, Fused):
             return False  # it may be a constant, which only kernels find on every device
-        return all(producer and devices.get(producer) == devices[reader] for producer in producers)
+        producers = aliases.producers[aliases.of(source)]
+        return all(node and devices.get(node) == devices[reader] for node in producers)
 
-    def replay(block: Block, builder: Builder) -> Block:
-        new.update((param, param) for param in block.params)
-        for node in block.nodes:
-            builder.origins, op, blocks = node.origins, node.op, node.blocks
-            inputs = [
-                _copied(builder, new[x], devices[node])
-                if has_accelerator and node in devices and not is_there(x, node)
-                else new[x]
-                for x in node.inputs
-            ]
-            if isinstance(op, PlacementOp):
-                replace(new, node, inputs)
-                continue
-            if isinstance(op, Fused):
-                op = dataclasses.replace(op, device=devices[node])
-            else:
-                blocks = tuple(replay(inner, builder.nested()) for inner in blocks)
-            replace(new, node, builder.emit_node(op, inputs, blocks))
-        return builder.finish(block.params, [new[value] for value in block.results])
+    def visit(replay: Replay, node: Node) -> None:
+        inputs = [
+            _copied(replay.builder, replay.new[x], devices[node])
+            if has_accelerator and node in devices and not is_there(x, node)
+            else replay.new[x]
+            for x in node.inputs
+        ]
+        if isinstance(node.op, PlacementOp):
+            replace(replay.new, node, inputs)
+        elif isinstance(node.op, Fused):
+            replay.emit(node, dataclasses.replace(node.op, device=devices[node]), inputs)
+        else:
+            replay.emit(node, inputs=inputs)
 
-    return map_bodies(module, lambda body: prune(replay(body, Builder())))
+    return map_bodies(module, lambda body: transform(body, visit))
 
 
 def _copied(builder: Builder, value: Value, device: int) -> Value:

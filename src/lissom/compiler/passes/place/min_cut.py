@@ -1,4 +1,4 @@
-"""The cheapest way to part some things in two, where each net that spans both sides has a cost."""
+"""The minimum cut of a hypergraph: each net with ends on both sides adds its cost."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ class Net(NamedTuple):
 
 
 def source_side(nets: Iterable[Net], source: Hashable, sink: Hashable) -> set[Hashable]:
-    """The smallest of the best, by Edmonds and Karp's maximum flow."""
+    """The smallest source side of any minimum cut, by the Edmonds-Karp algorithm."""
     residual: _Capacities = defaultdict(lambda: defaultdict(float))
     for number, net in enumerate(nets):
         entrance, exit_ = (number, "in"), (number, "out")

@@ -1,4 +1,4 @@
-"""Quantises f32 by blocks: weights at compile time, and the rows for them at run time."""
+"""Quantises f32 in blocks: weights at compile time, and activations at run time."""
 
 from __future__ import annotations
 
@@ -16,22 +16,20 @@ from lissom.compiler.ops.encodings import BLOCK, ROW_ZEROS, Blocks
 from lissom.compiler.passes.packed_products import Encoded, pad_to_multiple
 
 LARGE_MATRIX = 1 << 20
-"""Elements: as large as a vocabulary's, and larger than a table of positions."""
+"""In elements. A vocabulary's matrix is at least this large, and a position table smaller."""
 _LM_HEAD_ASPECT = 16
-"""Columns for each step of the depth. No later layer averages out such a matrix's errors."""
+"""A matrix this much wider than deep keeps 8 bits, since no later layer averages its errors."""
 _CLIP_RATIOS = (1.0, 0.95, 0.9)
-"""Of a block's range. Clipping its extremes can serve the rest better."""
+"""The fractions of a block's range to try. Clipping outliers can lower the total error."""
 _ELEMENTS_AT_ONCE = 1 << 18
 
 
 def can_quantize(weights: Value) -> bool:
-    """Infinities and NaN have no code."""
+    """Whether the weights are constant and finite. Infinities and NaN have no code."""
     return isinstance(weights.op, Constant) and bool(np.isfinite(weights.op.data.read()).all())
 
 
-def encode_blockwise(
-    bits: int, rows: DType, builder: Builder, a: Value, matrices: Value
-) -> Encoded:
+def encode_blocks(bits: int, rows: DType, builder: Builder, a: Value, matrices: Value) -> Encoded:
     assert isinstance(matrices.op, Constant)
     *batch, depth, columns = concrete(matrices.shape)
     if columns >= _LM_HEAD_ASPECT * depth and columns * depth >= LARGE_MATRIX:
@@ -56,7 +54,7 @@ def encode_blockwise(
 
 
 def quantize_rows(builder: Builder, x: Value, dtype: DType) -> tuple[Value, Value]:
-    """Codes and scales. A NaN or an infinity stays in its block's scale."""
+    """The codes and scales of activations. A NaN or an infinity survives in its block's scale."""
 
     def apply(fn: Fn, *args: Value | float) -> Value:
         values = (y if isinstance(y, Value) else builder.constant([[y]], F32) for y in args)
@@ -95,6 +93,6 @@ def _quantize_int4(blocks: Array) -> tuple[Array, Array, Array]:
 
 
 def _rounded_up(scales: Array) -> Array:
-    """To a normal number that bf16 holds, so that codes are chosen for the scale that is stored."""
+    """Rounds up to a normal bf16, so that codes are chosen for the scale that is stored."""
     bits = np.maximum(scales, np.finfo(F32).tiny).view(U32)
     return np.asarray((bits + 0xFFFF) & 0xFFFF0000).view(F32)

@@ -1,4 +1,4 @@
-"""Recognises a tensor that is `(codes - zero) * scale`, under any views."""
+"""Recognises a dequantised tensor, `(codes - zero) * scale`, under any views."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _View = Reshape | Slice | Transpose
 
 @dataclass(frozen=True)
 class QuantParam:
-    """Scales or zero points. Along an axis, one serves all codes, or each serves a run of them."""
+    """Scales or zero points. Along each axis there is one in all, or one for each block."""
 
     value: Value
     block_sizes: tuple[int, ...]
@@ -36,7 +36,7 @@ class QuantParam:
 @dataclass(frozen=True)
 class Quantized:
     codes: Value
-    """Integers of at most 8 bits."""
+    """The quantised integers, of at most 8 bits."""
     zero: QuantParam | None = None
     scale: QuantParam | None = None
 
@@ -46,27 +46,27 @@ class Quantized:
 
 
 def has_quantized_tensors(module: Module) -> bool:
-    nodes = (node for function in module.functions for node in function.body.walk())
-    return any(isinstance(x.op, Cast) and wide_dtype(x.inputs[0].dtype) in (U8, I8) for x in nodes)
+    casts = (node for node in module.walk() if isinstance(node.op, Cast))
+    return any(wide_dtype(node.inputs[0].dtype) in (U8, I8) for node in casts)
 
 
-def match_dequantize(builder: Builder, x: Value) -> Quantized | None:
-    """It may emit views of the parts, which are dropped if nothing uses them."""
+def as_quantized(builder: Builder, x: Value) -> Quantized | None:
+    """The parts of `x`, or None. Views of them may be emitted, and are pruned if unused."""
     op = x.op
     if isinstance(op, Cast) and x.dtype in (I32, F32):
         [source] = x.inputs
         if wide_dtype(source.dtype) in (U8, I8):
             return Quantized(source)
-        return match_dequantize(builder, source) if source.dtype == I32 else None
+        return as_quantized(builder, source) if source.dtype == I32 else None
     if op == Elementwise(Fn.SUB) or (op == Elementwise(Fn.MUL) and x.dtype == F32):
         numbers, parameter = x.inputs
-        inner = match_dequantize(builder, numbers) if numbers.shape == x.shape else None
+        inner = as_quantized(builder, numbers) if numbers.shape == x.shape else None
         if inner is None or inner.scale:
             return None
         if op == Elementwise(Fn.MUL):
             return dataclasses.replace(inner, scale=QuantParam.of(parameter))
         return None if inner.zero else dataclasses.replace(inner, zero=QuantParam.of(parameter))
-    if isinstance(op, _View) and (inner := match_dequantize(builder, *x.inputs)):
+    if isinstance(op, _View) and (inner := as_quantized(builder, *x.inputs)):
         shape = inner.codes.shape
         zero, scale = (p and _viewed(builder, op, p, shape) for p in (inner.zero, inner.scale))
         if (bool(zero), bool(scale)) == (bool(inner.zero), bool(inner.scale)):

@@ -1,4 +1,4 @@
-"""Stores large embedding tables by blocks of 8 bits. Few rows are read, so fewer gain no speed."""
+"""Quantises large embedding tables to 8 bits. Few rows are read, so 4 bits would be no faster."""
 
 from __future__ import annotations
 
@@ -28,15 +28,15 @@ from lissom.compiler.ops.encodings import BLOCK
 from lissom.compiler.passes.fold import constant_data
 from lissom.compiler.passes.quantization.blockwise import LARGE_MATRIX, can_quantize, quantize_int8
 
-_DATA_MOVEMENT = Broadcast | Concat | Gather | Reshape | Slice | Transpose
+_MOVES = Broadcast | Concat | Gather | Reshape | Slice | Transpose
 _NORM_FUNCTIONS = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.SQRT, Fn.POW, Fn.SELECT)
-"""What residuals and norms are made of."""
+"""The functions that residual connections and norms are made of."""
 
 
 def embedding_rules(module: Module) -> tuple[Rule, ...]:
     users: dict[Value, list[Node]] = defaultdict(list)
     lookups: dict[Data, list[Value]] = defaultdict(list)
-    for node in (node for function in module.functions for node in function.body.walk()):
+    for node in module.walk():
         for x in node.inputs:
             users[x].append(node)
         if isinstance(node.op, Gather) and isinstance(table := node.inputs[0].op, Constant):
@@ -48,7 +48,7 @@ def embedding_rules(module: Module) -> tuple[Rule, ...]:
 
 
 def _feeds_weights(rows: Value, users: dict[Value, list[Node]]) -> bool:
-    """Then the rows get rounded to 8 bits anyway. Masks, ids and angles must stay as they are."""
+    """Whether the rows only reach products that quantise them. Masks and ids must stay exact."""
     waiting, seen, found = [rows], {rows}, False
     while waiting:
         for node in users[waiting.pop()]:
@@ -66,9 +66,7 @@ def _tolerates_rounding(node: Node) -> bool:
     op = node.op
     if isinstance(op, Reduce):
         return op.reducer is Fn.ADD
-    return (
-        op.fn in _NORM_FUNCTIONS if isinstance(op, Elementwise) else isinstance(op, _DATA_MOVEMENT)
-    )
+    return op.fn in _NORM_FUNCTIONS if isinstance(op, Elementwise) else isinstance(op, _MOVES)
 
 
 def _lookup(

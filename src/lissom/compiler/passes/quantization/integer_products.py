@@ -1,4 +1,4 @@
-"""Multiplies quantised tensors as the bytes that they are.
+"""Multiplies quantised tensors as 8-bit integers, without dequantising them.
 
 With zero points `p` and `q`, `(a - p) @ (b - q)` is `a @ b - sum(a) * q - p * sum(b - q)`, also
 where the sums wrap around. The corrections and any scales become the kernel's epilogue.
@@ -6,7 +6,6 @@ where the sums wrap around. The corrections and any scales become the kernel's e
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -42,14 +41,14 @@ from lissom.compiler.passes.packed_products import (
     packed_matmul,
     reads_matrix_once,
 )
-from lissom.compiler.passes.quantization.dequantize import Quantized, match_dequantize
+from lissom.compiler.passes.quantization.dequantize import Quantized, as_quantized
 
 _MAX_EXACT_DEPTH = 2**31 // 255**2
-"""A longer sum may wrap around, which a product of floats must not."""
+"""A longer sum may overflow an i32, which is wrong where the model multiplies floats."""
 
 
 @dataclass(frozen=True)
-class _ByteOperand:
+class _Operand:
     codes: Value
     zero: Value | None
     """An i32 within the codes' range."""
@@ -57,7 +56,7 @@ class _ByteOperand:
 
 
 def integer_product_rules(rows: DType) -> tuple[Rule, ...]:
-    """`rows` is the byte that the targets multiply best by an i8."""
+    """`rows` is the dtype, i8 or u8, that the targets multiply fastest by an i8."""
     return (
         (MatMul, functools.partial(_matmul, rows)),
         (Conv, functools.partial(_conv, rows)),
@@ -66,19 +65,19 @@ def integer_product_rules(rows: DType) -> tuple[Rule, ...]:
 
 
 def _matmul(rows: DType, builder: Builder, op: MatMul, x: Value, y: Value) -> Value | None:
-    a, b = _byte_operand(builder, x, rows, [-1]), _byte_operand(builder, y, I8, [-2])
+    a, b = _as_operand(builder, x, rows, [-1]), _as_operand(builder, y, I8, [-2])
     if not (a and b and _fits(x, x.shape[-1])) or reads_matrix_once(a.codes, b.codes):
         return None
     sums = packed_matmul(builder, a.codes, b.codes, functools.partial(_in_words, builder))
     row_sums = functools.partial(_total, builder, a.codes, (x.rank - 1,))
-    return _with_corrections(builder, sums, a, b, row_sums, (y.rank - 2,), x.dtype)
+    return _corrected(builder, sums, a, b, row_sums, (y.rank - 2,), x.dtype)
 
 
 def _conv(rows: DType, builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
     depth_axes = [*range(x.rank - 1)]
     a, b = (
-        _byte_operand(builder, x, rows, [*depth_axes, -1]),
-        _byte_operand(builder, weights, I8, depth_axes),
+        _as_operand(builder, x, rows, [*depth_axes, -1]),
+        _as_operand(builder, weights, I8, depth_axes),
     )
     if not (a and b and _fits(x, sym.product(weights.shape[:-1]))) or is_depthwise(op, weights):
         return None
@@ -97,12 +96,12 @@ def _conv(rows: DType, builder: Builder, op: Conv, x: Value, weights: Value) -> 
         unsqueezed = builder.emit(Reshape((*by_group.shape, 1)), by_group)
         return builder.emit(Reshape(sums.shape), builder.emit(broadcast, unsqueezed))
 
-    return _with_corrections(builder, sums, a, b, window_sums, tuple(depth_axes), x.dtype)
+    return _corrected(builder, sums, a, b, window_sums, tuple(depth_axes), x.dtype)
 
 
 def _pool(builder: Builder, op: Pool, x: Value) -> Value | None:
-    """The greatest code stands for the greatest number."""
-    quantized = match_dequantize(builder, x) if op.reducer is Fn.MAX and x.dtype == F32 else None
+    """Max-pools the codes, since dequantising with a positive scale keeps their order."""
+    quantized = as_quantized(builder, x) if op.reducer is Fn.MAX and x.dtype == F32 else None
     if not quantized or not quantized.scale or quantized.codes.dtype not in (U8, I8):
         return None
     window, scale = op.window, scalar_of(quantized.scale.value)
@@ -126,28 +125,25 @@ def _fits(x: Value, depth: sym.Dim) -> bool:
     return x.dtype == I32 or sym.bounds(depth)[1] <= _MAX_EXACT_DEPTH
 
 
-def _byte_operand(
-    builder: Builder, x: Value, dtype: DType, depth_axes: list[int]
-) -> _ByteOperand | None:
-    quantized = match_dequantize(builder, x)
+def _as_operand(builder: Builder, x: Value, dtype: DType, depth_axes: list[int]) -> _Operand | None:
+    quantized = as_quantized(builder, x)
     if quantized is None or not _parameters_factor_out(quantized, depth_axes):
         return None
     codes = builder.emit(Cast(wide_dtype(quantized.codes.dtype)), quantized.codes)
-    zero = _folded(builder, quantized.zero.value) if quantized.zero else _number(builder, 0, x.rank)
+    zero, scale = (param.value if param else None for param in (quantized.zero, quantized.scale))
+    zero = _folded(builder, zero) if zero else builder.scalar(0, I32, x.rank)
     if not _is_code(zero, codes.dtype):
         return None
     if codes.dtype != dtype:
         codes = builder.emit(Recenter(), codes)
-        shift = _number(builder, 128 if dtype == U8 else -128, x.rank)
+        shift = builder.scalar(128 if dtype == U8 else -128, I32, x.rank)
         zero = builder.emit(Elementwise(Fn.ADD), zero, shift)
     is_centered = (known := constant_of(zero)) is not None and not known.any()
-    return _ByteOperand(
-        codes, None if is_centered else zero, quantized.scale.value if quantized.scale else None
-    )
+    return _Operand(codes, None if is_centered else zero, scale)
 
 
 def _parameters_factor_out(quantized: Quantized, depth_axes: list[int]) -> bool:
-    """Whether they are alike for all terms of a sum, and broadcast to the result."""
+    """Whether scales and zero points are constant over each sum, and broadcast to the result."""
     return all(
         max(param.block_sizes) == 1 and all(map(param.is_uniform_along, depth_axes))
         for param in quantized.parameters
@@ -165,8 +161,8 @@ def _is_code(zero: Value, dtype: DType) -> bool:
     return isinstance(zero.op, Reshape) and _is_code(zero.inputs[0], dtype)
 
 
-def _padded(builder: Builder, op: Conv, a: _ByteOperand) -> tuple[Value, Conv]:
-    """The padding is the zero point."""
+def _padded(builder: Builder, op: Conv, a: _Operand) -> tuple[Value, Conv]:
+    """The image, padded with its zero point, and the convolution without that padding."""
     window, image = op.window, a.codes
     if a.zero is None or window.padding().padded(image.shape) == image.shape:
         return image, op
@@ -176,19 +172,18 @@ def _padded(builder: Builder, op: Conv, a: _ByteOperand) -> tuple[Value, Conv]:
         zero, flip = builder.emit(Cast(image.dtype), a.zero), Elementwise(Fn.XOR)
         image = builder.emit(window.padding(), builder.emit(flip, image, zero))
         image = builder.emit(flip, image, zero)
-    none = (0,) * len(window.taps)
-    return image, Conv(dataclasses.replace(window, before=none, after=none), op.groups)
+    return image, Conv(window.without_padding(), op.groups)
 
 
 def _in_words(builder: Builder, rows: Value, matrices: Value) -> Encoded:
     return Encoded(rows, builder.emit(PackWords(), matrices), Dots())
 
 
-def _with_corrections(
+def _corrected(
     builder: Builder,
     sums: Value,
-    a: _ByteOperand,
-    b: _ByteOperand,
+    a: _Operand,
+    b: _Operand,
     row_sums: Callable[[], Value],
     depth_axes: tuple[int, ...],
     dtype: DType,
@@ -214,7 +209,3 @@ def _total(builder: Builder, x: Value, axes: tuple[int, ...]) -> Value:
 
 def _folded(builder: Builder, x: Value) -> Value:
     return builder.emit(Constant(data)) if (data := constant_data(x)) else x
-
-
-def _number(builder: Builder, number: int, rank: int) -> Value:
-    return builder.constant(np.full((1,) * rank, number, I32))

@@ -1,4 +1,4 @@
-"""Keeps constant weights that are quantised, where the rows are not, as small as they came."""
+"""Keeps a model's quantised weights at their size, where its activations are floats."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from lissom.compiler.passes.fold import constant_data
 from lissom.compiler.passes.numerics import Numerics
 from lissom.compiler.passes.packed_products import Encoded, packed_matmul
 from lissom.compiler.passes.quantization.blockwise import quantize_rows
-from lissom.compiler.passes.quantization.dequantize import Quantized, QuantParam, match_dequantize
+from lissom.compiler.passes.quantization.dequantize import Quantized, QuantParam, as_quantized
 
 
 def weight_only_rules(numerics: Numerics) -> tuple[Rule, ...]:
@@ -28,7 +28,7 @@ def weight_only_rules(numerics: Numerics) -> tuple[Rule, ...]:
 
 def _matmul(numerics: Numerics, builder: Builder, op: MatMul, a: Value, b: Value) -> Value | None:
     is_matrix = all(size == 1 for size in b.shape[:-2]) and b.shape[-1] != 1 and 0 not in b.shape
-    quantized = match_dequantize(builder, b) if is_matrix and b.dtype == F32 else None
+    quantized = as_quantized(builder, b) if is_matrix and b.dtype == F32 else None
     if not quantized or not quantized.scale or constant_data(b) is None:
         return None
     weights = _Weights(quantized)
@@ -47,17 +47,15 @@ def _matmul(numerics: Numerics, builder: Builder, op: MatMul, a: Value, b: Value
 
 
 class _Weights:
-    """A matrix, with its codes and zero points raised so that the least code is 0."""
+    """A quantised matrix, with its codes and zero points offset so that the least code is 0."""
 
     def __init__(self, quantized: Quantized) -> None:
         self._quantized, dtype = quantized, quantized.codes.dtype
         self._depth, self._columns = concrete(quantized.codes.shape[-2:])
         self._offset = -int(finite_range(dtype)[0])
         self.bits = bit_width(dtype)
-        block_sizes = [
-            x.block_sizes[-2] for x in quantized.parameters if not x.is_uniform_along(-2)
-        ]
-        self.block = math.gcd(*block_sizes) or -(-self._depth // BLOCK) * BLOCK
+        sizes = [x.block_sizes[-2] for x in quantized.parameters if not x.is_uniform_along(-2)]
+        self.block = math.gcd(*sizes) or -(-self._depth // BLOCK) * BLOCK
 
     def as_fields(self) -> Fields:
         zeros = self._zeros(self.block)

@@ -1,8 +1,8 @@
-"""The one schedule for matmul, batched matmul, convolution and attention.
+"""The schedule for matmul, batched matmul, convolution and attention.
 
-A register tile of some rows by some vectors runs through the whole reduction: each step
-broadcasts one element for each row, and multiplies it by a line of the packed panels. The host
-stage, the epilogue, finishes the tile while it is still in registers or the nearest cache.
+A register tile of some rows by some vectors runs through the whole reduction: each step broadcasts
+one element for each row, and multiplies it by a line of the packed panels. The root stage is the
+epilogue, which finishes the tile while it is still in registers or in L1.
 """
 
 from __future__ import annotations
@@ -18,6 +18,7 @@ from lissom.compiler.backends.cpu.schedule.rowwise import (
     schedule_producer,
     vector_width,
 )
+from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
 from lissom.compiler.backends.cpu.schedule.window import schedule_window
 from lissom.compiler.backends.patterns import (
     Contraction,
@@ -38,7 +39,6 @@ from lissom.compiler.loop.schedule import (
     Specialize,
     Split,
     Unroll,
-    Vectorize,
     Warm,
 )
 from lissom.compiler.loop.stage import Definition, Stage, Term
@@ -47,7 +47,7 @@ _CHEAP_EPILOGUE = 10
 _ATTENTION_BLOCK_ROWS = 192
 _MANY_ROWS = 192
 _BLOCK_ROWS = (132, 264)
-"""Shorter blocks read the weights too often, even if the rows then come from L3."""
+"""The range of a block's rows. Fewer would reread the weights too often, even to stay in L2."""
 _ASSUMED_DEPTH = 512
 
 
@@ -62,9 +62,8 @@ def schedule_contraction(
     """
     left = producer_of(definition, product.left.buffer)
     window = left and window_reduction(definition, left)
-    computes_rows = left is not None and any(
-        s.reduced for s in (left, *all_producers(definition, left))
-    )
+    row_stages = [left, *all_producers(definition, left)] if left else []
+    computes_rows = any(stage.reduced for stage in row_stages)
     packing = producer_of(definition, product.panels.buffer)
     *batch, rows, columns = root.axes
     tile = choose_tile(rows.extent, columns.extent, machine, product.stage)
@@ -79,16 +78,14 @@ def schedule_contraction(
 
     yield Split(name, rows.name, "tiles", "row", tile.rows)
     yield Split(name, "tiles", "block", "tile", max(most // tile.rows, 1), even=True)
-    yield Split(name, columns.name, "panel", "column", tile.columns)
-    yield Split(name, "column", "vector", "lane", lanes)
+    yield from split_vectors(name, columns.name, "panel", "column", tile.columns, lanes)
     middle = ("tile", "panel") if weight_stationary else ("panel", "tile")
     yield Reorder(name, ("block", *middle, "row", "vector", "lane"))
     yield Specialize(name, "column")
     if instructions(root.value) <= _CHEAP_EPILOGUE:
         yield Specialize(name, "row")
         yield Unroll(name, "row")
-    yield Unroll(name, "vector")
-    yield Vectorize(name, "lane")
+    yield from vectorize(name, ["vector"])
     tasks = (*(axis.name for axis in batch), "block", *(() if weight_stationary else ("panel",)))
     yield Parallelize(name, tasks)
     if window or not computes_rows:
@@ -111,14 +108,14 @@ def schedule_contraction(
     elif not weight_stationary:
         if sym.bounds(rows.extent)[1] > tile.rows:
             yield Prefetch(product.stage.name, product.panels.buffer.name, "panel", "tile")
-        if definition.is_cold:  # from a cache, plain weights come faster without the hints
+        if definition.is_cold:  # prefetching slows down plain weights that are already cached
             yield read_ahead
 
 
 def _row_producers(
     definition: Definition, root: Stage, product: Contraction, tile: Tile, machine: Machine
 ) -> Iterator[Primitive]:
-    """Attention: a tile's rows of scores exist only for that tile, and a block packs once."""
+    """For attention: scores are computed for each tile, and keys and values packed by block."""
     stages = all_producers(definition, product.stage)
     contractions = [product, *filter(None, map(as_contraction, stages))]
     packed = {contraction.panels.buffer for contraction in contractions}
@@ -141,9 +138,8 @@ def _pack(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Pr
 
 
 def _is_weight_stationary(product: Contraction, machine: Machine) -> bool:
-    """With the weights fixed in cache only rows are shared out, so larger ones need many rows."""
-    rows = product.stage.axes[-2].extent
-    fewest = sym.evaluate(rows, dict.fromkeys(sym.symbols(rows), 1))
+    """Whether the weights stay in cache. Tasks then split only rows, so large ones need many."""
+    fewest = sym.estimate(product.stage.axes[-2].extent, 1)
     nbytes = sym.bounds(product.panels.buffer.shape[0])[1] * product.panels.dtype.itemsize
     share = 2 if fewest >= _MANY_ROWS else 8 if fewest > 1 else 32
     return nbytes <= machine.l2_bytes // share

@@ -1,6 +1,6 @@
-"""A product for a few rows, whose columns lie along the depth, as attention's keys do.
+"""A product with few rows, vectorised over the reduction axis, as for attention's scores.
 
-Turning those into panels would take longer than to multiply them.
+The keys are contiguous along that axis, and packing them would take longer than multiplying them.
 """
 
 from __future__ import annotations
@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.cpu.schedule.vectors import vectorize
 from lissom.compiler.loop.scalar import Fn, loads
 from lissom.compiler.loop.schedule import (
     Parallelize,
@@ -17,8 +18,6 @@ from lissom.compiler.loop.schedule import (
     Reorder,
     Specialize,
     Split,
-    Unroll,
-    Vectorize,
 )
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.loop.strides import count_gathers
@@ -26,7 +25,7 @@ from lissom.compiler.loop.strides import count_gathers
 _TILE_ROWS = 8
 _TASK_COLUMNS = 64
 _DEPTHS = range(16, 257)
-"""Enough to fill a vector, and few enough to unroll."""
+"""Reductions that are long enough to fill a vector, and short enough to unroll."""
 
 
 def is_dot_product(stage: Stage) -> bool:
@@ -45,9 +44,7 @@ def schedule_dot_product(
     yield Split(name, depth.name, "vector", "lane", machine.lanes(stage.buffer.dtype))
     yield Reorder(name, ("task", "tile", "column", "vector", "row", "lane"))
     yield Specialize(name, "row", every=True)
-    yield Unroll(name, "vector")
-    yield Unroll(name, "row")
-    yield Vectorize(name, "lane")
+    yield from vectorize(name, ["vector", "row"])
     yield Parallelize(name, (*(axis.name for axis in batch), "task"))
     streams = (x for x in loads(stage.value) if x.buffer in definition.inputs)
     if stream := next((x for x in streams if columns.symbol in sym.symbols(*x.index)), None):

@@ -1,7 +1,7 @@
-"""Pointwise stages whose vectors should not run along the last axis.
+"""Outer-loop vectorisation of pointwise stages: for transposes, and for a very short last axis.
 
-That is so in a transpose, and where the last axis is very short. Each position along the last axis
-then gets a vector across another axis, and the vectors are shuffled into lines to be stored.
+Vectors run along another axis, one for each position on the last axis. They are then transposed in
+registers, so that the stores are contiguous.
 """
 
 from __future__ import annotations
@@ -10,8 +10,9 @@ from collections.abc import Generator
 
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
 from lissom.compiler.loop.cost import instructions
-from lissom.compiler.loop.schedule import Primitive, Reorder, Specialize, Split, Unroll, Vectorize
+from lissom.compiler.loop.schedule import Primitive, Reorder, Specialize, Split, Unroll
 from lissom.compiler.loop.stage import PANEL, Axis, Stage
 from lissom.compiler.loop.strides import SHORT_STRIDE, count_gathers
 
@@ -39,13 +40,12 @@ def outer_vector_axis(stage: Stage, machine: Machine) -> Axis | None:
 def schedule_outer_loop(
     stage: Stage, outer: Axis, machine: Machine
 ) -> Generator[Primitive, None, tuple[str, ...]]:
-    """Gives the loops that can be tasks."""
+    """Returns the loops that can be parallelised."""
     name, last, lanes = stage.name, stage.axes[-1], machine.lanes(stage.buffer.dtype)
     tasks = (*(axis.name for axis in stage.axes[:-1] if axis is not outer), "band")
     # A band reads whole cache lines.
     band = _TASK_ELEMENTS if _is_short(last) else PANEL
-    yield Split(name, outer.name, "band", "line", band)
-    yield Split(name, "line", "vector", "lane", lanes)
+    yield from split_vectors(name, outer.name, "band", "line", band, lanes)
     if _is_short(last):
         yield Reorder(name, ("band", "vector", last.name, "lane"))
         yield Unroll(name, last.name)
@@ -57,7 +57,7 @@ def schedule_outer_loop(
         yield Unroll(name, "column")
         tasks = (*tasks, "task")
     yield Specialize(name, "lane")
-    yield Vectorize(name, "lane")
+    yield from vectorize(name)
     return tasks
 
 

@@ -7,26 +7,19 @@ from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
-from lissom.compiler.loop.schedule import (
-    Align,
-    Primitive,
-    Reorder,
-    Specialize,
-    Split,
-    Unroll,
-    Vectorize,
-)
+from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
+from lissom.compiler.loop.schedule import Align, Primitive, Reorder, Specialize, Split
 from lissom.compiler.loop.stage import PANEL, Stage, Term
 from lissom.compiler.sym import Dim
 
 _MAX_ROWS = 8
 """Each row takes a general register for its address."""
 _CONFLICT_FREE_ROWS = 6
-"""More rows, at a stride of a power of two, crowd the panels out of their set of L1."""
+"""More rows, at a stride that is a power of two, evict the panels from their set in L1."""
 _MIN_ACCUMULATORS = 8
-"""Fewer leave the multiply-add units waiting for their own results."""
+"""With fewer, the multiply-add units stall on their own latency."""
 _SPILLING_ROWS = 6
-"""Where one vector of columns alone fills the registers, these still share its decoding."""
+"""Even if one vector of columns fills the registers, this many rows share its decoding."""
 _DEPTH_UNROLL = 2
 
 
@@ -46,8 +39,7 @@ def register_tile(stage: Stage, tile: Tile) -> Iterator[Primitive]:
     depth = [axis.name for axis in stage.reduced]
     yield Align(name, columns.name, tile.lanes if isinstance(columns.extent, int) else PANEL)
     yield Split(name, rows.name, "tile", "row", tile.rows)
-    yield Split(name, columns.name, "panel", "column", tile.columns)
-    yield Split(name, "column", "vector", "lane", tile.lanes)
+    yield from split_vectors(name, columns.name, "panel", "column", tile.columns, tile.lanes)
     unrolled = ["row", "vector"]
     lines = (stage.term or Term()).lines
     if lines == 0:
@@ -59,8 +51,7 @@ def register_tile(stage: Stage, tile: Tile) -> Iterator[Primitive]:
     yield Reorder(name, ("panel", "tile", *depth, "row", "vector", "lane"))
     yield Specialize(name, "row", every=True)
     yield Specialize(name, "column")
-    yield from (Unroll(name, loop) for loop in unrolled)
-    yield Vectorize(name, "lane")
+    yield from vectorize(name, unrolled)
 
 
 def choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> Tile:
@@ -70,12 +61,11 @@ def choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> Tile
     # Without the instruction, each side is taken apart into two registers.
     parts = 2 if term.dot and term.dot not in machine.dots else 1
     for vectors in range(1, _MIN_ACCUMULATORS + 1):
-        # Beside the accumulators: one line of the panels and one broadcast, unless a single row
-        # lets the multiply-add read the panels itself.
+        # Besides the accumulators, registers hold one line of the panels and one broadcast.
         free = machine.vector_registers - parts * (vectors * term.registers + 1)
         height = min(most_rows, max(free // vectors, _SPILLING_ROWS if vectors == 1 else 1))
         if vectors > 1 and term.lines > 1:
-            break  # Its terms are chains of their own, which LLVM interleaves until it spills.
+            break  # Such terms are independent chains, which LLVM interleaves until it spills.
         if isinstance(columns, int) or vectors == 2 or PANEL % (vectors * lanes) == 0:
             tiles.append(Tile(height, vectors, lanes))
     return min(tiles, key=lambda tile: _relative_time(tile, rows, columns))

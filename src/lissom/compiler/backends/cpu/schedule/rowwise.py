@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.outer_loop import outer_vector_axis, schedule_outer_loop
+from lissom.compiler.backends.cpu.schedule.vectors import vectorize
 from lissom.compiler.backends.patterns import exclusive_producers
 from lissom.compiler.loop.cost import instructions
 from lissom.compiler.loop.schedule import (
@@ -17,14 +18,13 @@ from lissom.compiler.loop.schedule import (
     Specialize,
     Split,
     Unroll,
-    Vectorize,
 )
 from lissom.compiler.loop.stage import Definition, Stage
 
 _TASK_ELEMENTS = 4096
 _SHORT_ROW = 512
 _ROWS_TOGETHER = 4
-"""The end of a row's reduction is a long chain of latency, which other rows' work can hide."""
+"""Rows in a task. A reduction ends in a long dependency chain, which other rows can overlap."""
 _PARTIAL_SUMS = 4
 _CHEAP_INSTRUCTIONS = 8
 _LONG_CHAIN = 12
@@ -54,7 +54,7 @@ def schedule_rowwise(definition: Definition, stage: Stage, machine: Machine) -> 
     else:
         yield Split(name, last.name, "task", "part", _TASK_ELEMENTS)
         tasks.append("task")
-        yield from _vectorize(stage, "part", machine)
+        yield from _vectorize_loop(stage, "part", machine)
     yield Parallelize(name, tuple(tasks))
     for producer in producers if tasks else ():
         yield from schedule_producer(producer, machine)
@@ -62,7 +62,7 @@ def schedule_rowwise(definition: Definition, stage: Stage, machine: Machine) -> 
 
 
 def schedule_producer(stage: Stage, machine: Machine) -> Iterator[Primitive]:
-    """The vectors of a stage that is computed inside another."""
+    """Vectorises a stage that is computed inside another."""
     if vector_axis := outer_vector_axis(stage, machine):
         yield from schedule_outer_loop(stage, vector_axis, machine)
     else:
@@ -71,7 +71,7 @@ def schedule_producer(stage: Stage, machine: Machine) -> Iterator[Primitive]:
 
 def schedule_interleaved_rows(stage: Stage, rows: int, machine: Machine) -> Iterator[Primitive]:
     """A few rows advance together, so that they share a loop and hide each other's latency."""
-    along = (*stage.axes, *stage.reduced)[-1]
+    along = stage.all_axes[-1]
     if len(stage.axes) < 2 or along.extent == 1 or instructions(stage.value) > _LONG_CHAIN:
         yield from schedule_producer(stage, machine)
         return
@@ -80,14 +80,13 @@ def schedule_interleaved_rows(stage: Stage, rows: int, machine: Machine) -> Iter
     yield Split(name, along.name, "vector", "lane", machine.lanes(stage.buffer.dtype))
     yield Reorder(name, ("band", "vector", "row", "lane"))
     yield Specialize(name, "lane")
-    yield Unroll(name, "row")
-    yield Vectorize(name, "lane")
+    yield from vectorize(name, ["row"])
 
 
 def _vectorize_rows(stage: Stage, machine: Machine) -> Iterator[Primitive]:
     if not stage.reduced:
         if stage.axes and stage.axes[-1].extent != 1:
-            yield from _vectorize(stage, stage.axes[-1].name, machine)
+            yield from _vectorize_loop(stage, stage.axes[-1].name, machine)
         return
     name, lanes = stage.name, machine.lanes(stage.buffer.dtype)
     along = next((axis for axis in reversed(stage.reduced) if axis.extent != 1), None)
@@ -100,16 +99,16 @@ def _vectorize_rows(stage: Stage, machine: Machine) -> Iterator[Primitive]:
     yield Specialize(name, "within")
     yield Specialize(name, "lane")
     yield Unroll(name, "copy", interleaved=True)
-    yield Vectorize(name, "lane")
+    yield from vectorize(name)
 
 
 def vector_width(stage: Stage, machine: Machine) -> int:
-    """Two registers wide for a long formula, so that one half fills the other's waits."""
+    """The lanes to use: two registers for a long formula, to hide its latency."""
     is_long = _LONG_CHAIN < instructions(stage.value) <= _MAX_DOUBLED
     return machine.lanes(stage.buffer.dtype) * (2 if is_long else 1)
 
 
-def _vectorize(stage: Stage, loop: str, machine: Machine) -> Iterator[Primitive]:
+def _vectorize_loop(stage: Stage, loop: str, machine: Machine) -> Iterator[Primitive]:
     yield Split(stage.name, loop, "vector", "lane", vector_width(stage, machine))
     yield Specialize(stage.name, "lane")
-    yield Vectorize(stage.name, "lane")
+    yield from vectorize(stage.name)

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
+from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
 from lissom.compiler.loop.schedule import (
     ComputeAt,
     Parallelize,
@@ -14,7 +15,6 @@ from lissom.compiler.loop.schedule import (
     Specialize,
     Split,
     Unroll,
-    Vectorize,
 )
 from lissom.compiler.loop.stage import Stage
 from lissom.compiler.sym import Dim
@@ -26,10 +26,10 @@ _ACCUMULATORS = 8
 def schedule_window(
     root: Stage, reduction: Stage, machine: Machine, site: ComputeAt | None = None
 ) -> Iterator[Primitive]:
-    """A register tile of neighbouring positions, which share their loads, by channel vectors.
+    """A register tile of adjacent positions, which share their loads, by vectors of channels.
 
-    With one channel, the last spatial axis takes the channels' part. Without a `site` in another
-    stage, the outer loops are tasks.
+    With one channel, vectors run along the last spatial axis. The outer loops are parallel, unless
+    `site` computes the stage inside another.
     """
     lanes = machine.lanes(reduction.buffer.dtype)
     count = max(number for number, axis in enumerate(root.axes) if axis.extent != 1) + 1
@@ -41,8 +41,7 @@ def schedule_window(
     name = root.name
 
     yield Reorder(name, (*units, *(axis.name for axis in root.axes[:count])))
-    yield Split(name, channels.name, "group", "channel", vectors * lanes)
-    yield Split(name, "channel", "vector", "lane", lanes)
+    yield from split_vectors(name, channels.name, "group", "channel", vectors * lanes, lanes)
     tasks = [*units, *(axis.name for axis in outer)]
     if positions is None:
         tasks.append("group")
@@ -57,15 +56,13 @@ def schedule_window(
         else:
             tasks.append("tile")
     yield Specialize(name, "channel")
-    yield Unroll(name, "vector")
-    yield Vectorize(name, "lane")
+    yield from vectorize(name, ["vector"])
     yield site or Parallelize(name, tuple(tasks))
 
     name = reduction.name
     long = [axis for axis in reduction.reduced if axis.extent != 1]
     taps = [axis.name for axis in long or reduction.reduced]
-    yield Split(name, channels.name, "group", "channel", vectors * lanes)
-    yield Split(name, "channel", "vector", "lane", lanes)
+    yield from split_vectors(name, channels.name, "group", "channel", vectors * lanes, lanes)
     tile = ["vector", "lane"]
     unrolled = ["vector"]
     short = [a.name for a in reduction.reduced if sym.bounds(a.extent)[1] <= _MAX_UNROLLED_TAPS]
@@ -77,13 +74,12 @@ def schedule_window(
         unrolled.append("position")
         tile.insert(0, "position")
     yield Reorder(name, (*taps, *tile))
-    yield from (Unroll(name, loop) for loop in unrolled)
-    yield Vectorize(name, "lane")
+    yield from vectorize(name, unrolled)
     yield ComputeAt(name, root.name, "group")
 
 
 def _tile_width(positions: Dim) -> int:
-    """The widest tile, of even parts where the size is known."""
+    """The widest tile that divides a known number of positions about evenly."""
     if not isinstance(positions, int):
         return _ACCUMULATORS - 2
     tiles = max(1, -(-positions // _ACCUMULATORS))

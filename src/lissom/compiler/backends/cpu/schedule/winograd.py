@@ -1,7 +1,7 @@
-"""Many small products between two transforms, as in Winograd's convolution.
+"""The schedule for Winograd's convolution: many small products between two transforms.
 
-The host is `[tiles, *within a tile, columns]`, and the other stages `[*points, tiles, channels]`.
-A task takes a block of tiles through all of them, a group of columns at a time, within its cache.
+The root is `[tiles, *within a tile, columns]`, and the other stages `[*points, tiles, channels]`. A
+task takes a block of tiles through all of them, a group of columns at a time, within its cache.
 """
 
 from __future__ import annotations
@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.register_tiles import choose_tile, register_tile
+from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
 from lissom.compiler.backends.patterns import Contraction, all_producers, producer_of
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.schedule import (
@@ -21,8 +22,6 @@ from lissom.compiler.loop.schedule import (
     Reorder,
     Specialize,
     Split,
-    Unroll,
-    Vectorize,
 )
 from lissom.compiler.loop.stage import Axis, Definition, Stage
 
@@ -30,13 +29,13 @@ _CHANNELS_AT_ONCE = 64
 _GROUP_COLUMNS = 32
 _DIRECT_VECTORS = 2
 _SMALL_WEIGHT_BYTES = 5 << 19
-"""A task can afford to read these from L3 for each of its few rows of register tiles."""
+"""Weights up to this size are cheap enough for every task to read from L3."""
 
 
 def schedule_winograd(
     definition: Definition, root: Stage, product: Contraction, machine: Machine
 ) -> Iterator[Primitive]:
-    """With large weights, tasks share out the columns, and the rows are transformed beforehand."""
+    """With large weights, tasks also split the columns, and inputs are transformed first."""
     name, (tiles, *_, columns) = root.name, root.axes
     rows = producer_of(definition, product.left.buffer)
     assert rows is not None
@@ -78,16 +77,13 @@ def schedule_winograd(
 
 
 def _direct(stage: Stage, machine: Machine) -> Iterator[Primitive]:
-    """A small register tile for the few tiles that cannot be transformed: one line of outputs."""
+    """A small register tile, one line of outputs, for tiles that fall back to direct sums."""
     name, (*points, _, columns) = stage.name, stage.axes
     line = max(reversed(points), key=lambda axis: sym.bounds(axis.extent)[1]).name
     lanes = machine.lanes(stage.buffer.dtype)
-    yield Split(name, columns.name, "panel", "column", _DIRECT_VECTORS * lanes)
-    yield Split(name, "column", "vector", "lane", lanes)
+    yield from split_vectors(name, columns.name, "panel", "column", _DIRECT_VECTORS * lanes, lanes)
     yield Reorder(name, (*(axis.name for axis in stage.reduced), line, "vector", "lane"))
-    yield Unroll(name, line)
-    yield Unroll(name, "vector")
-    yield Vectorize(name, "lane")
+    yield from vectorize(name, [line, "vector"])
 
 
 def _inner_transform(stage: Stage, machine: Machine) -> Iterator[Primitive]:
@@ -98,14 +94,13 @@ def _inner_transform(stage: Stage, machine: Machine) -> Iterator[Primitive]:
 def _transform(
     stage: Stage, outer: Sequence[str], points: Sequence[Axis], machine: Machine
 ) -> Iterator[Primitive]:
-    """Vectors along `column`, in each of which the positions of one axis share their loads."""
+    """Vectorises `column`, and unrolls the transformed axis so that its points share loads."""
     name, unrolled = stage.name, _chosen_by_guards(stage, points)
     others = [axis.name for axis in points if axis.name not in unrolled]
     yield Split(name, "column", "vector", "lane", machine.lanes(stage.buffer.dtype))
     yield Reorder(name, (*outer, *others, "vector", *unrolled, "lane"))
     yield Specialize(name, "lane")
-    yield from (Unroll(name, loop) for loop in unrolled)
-    yield Vectorize(name, "lane")
+    yield from vectorize(name, unrolled)
 
 
 def _chosen_by_guards(stage: Stage, axes: Sequence[Axis]) -> list[str]:

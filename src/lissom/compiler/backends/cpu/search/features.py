@@ -1,10 +1,9 @@
-"""Describes a schedule by numbers that mean the same for every kernel, and guesses its time."""
+"""The cost model's features of a schedule, and an estimate of its time."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import astuple, dataclass
 
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.search.loop_analysis import (
@@ -16,59 +15,29 @@ from lissom.compiler.backends.cpu.search.loop_analysis import (
 )
 from lissom.compiler.backends.patterns import as_contraction
 from lissom.compiler.backends.search import Description
-from lissom.compiler.loop.context import IN_REGISTERS
-from lissom.compiler.loop.schedule import LoopKind, Nest, Schedule
+from lissom.compiler.loop.schedule import Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
-from lissom.compiler.loop.statements import LINE_BYTES
+from lissom.compiler.loop.statements import IN_REGISTERS, LINE_BYTES, LoopKind
 from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Symbol
 
 _STAGES = 3
-"""Described one by one, the heaviest first. The others count only in the totals."""
+"""This many of the heaviest stages get their own features. Others only count in the totals."""
 _L1_BYTES = 32 << 10
 _LATENCY = 4
 _UNITS = 2
-"""For arithmetic, and as many for loads."""
+"""The number of vector arithmetic units, and of load units."""
 _LOOP_CYCLES, _TASK_CYCLES = 12, 40
 _CYCLES_PER_MISS = (1.0, 4.0)
-"""From L2, and from beyond."""
-
-
-@dataclass(frozen=True)
-class _StageFeatures:
-    """Amounts of work are for each point of the stage."""
-
-    cycles: float
-    repeated: float
-    lanes: float
-    lanes_used: float
-    accumulators: float
-    spilled: float
-    unrolled: float
-    loads: float
-    scattered: float
-    inner_trips: float
-    tile_trips: float
-    entries: float
-    l1_misses: float
-    l2_misses: float
-    run_of_reads: float
-    run_of_writes: float
-    depth: float
-    prefetches: float
-    warms: float
-    branches: float
+"""The cost of a cache line from L2, and from beyond it."""
 
 
 class FeatureExtractor:
     def __init__(
         self, definition: Definition, sizes: Mapping[Symbol, int], machine: Machine, threads: int
     ) -> None:
-        self._analyzer, self._machine, self._threads = (
-            LoopAnalyzer(definition, sizes),
-            machine,
-            threads,
-        )
+        self._analyzer = LoopAnalyzer(definition, sizes)
+        self._machine, self._threads = machine, threads
         info = self._analyzer.info
         self._by_weight = sorted(info, key=lambda x: -info[x].points * info[x].instructions)
         self._fused = {stage for stage in info if as_contraction(stage)}
@@ -81,12 +50,12 @@ class FeatureExtractor:
         }
         tasks = {stage: _tasks(schedule, stage, estimates) for stage in stages}
         cycles = sum(
-            (stages[x].cycles * info[x].points + _TASK_CYCLES * n) / self._speed_up(n)
+            (stages[x]["cycles"] * info[x].points + _TASK_CYCLES * n) / self._speed_up(n)
             for x, n in tasks.items()
         )
         heaviest, *_ = chosen = self._by_weight[:_STAGES]
         points = info[heaviest].points
-        described = [value for stage in chosen for value in astuple(stages[stage])]
+        described = [value for stage in chosen for value in stages[stage].values()]
         described += [0.0] * (len(described) // len(chosen) * (_STAGES - len(chosen)))
         roots = sum(nest.site is None for nest in schedule.nests.values())
         totals = [points, cycles / points, tasks[heaviest], self._speed_up(tasks[heaviest]), roots]
@@ -95,7 +64,8 @@ class FeatureExtractor:
     def _speed_up(self, tasks: float) -> float:
         return tasks / math.ceil(tasks / self._threads - 1e-6)
 
-    def _stage(self, nest: Nest, info: StageInfo, estimate: NestEstimate) -> _StageFeatures:
+    def _stage(self, nest: Nest, info: StageInfo, estimate: NestEstimate) -> dict[str, float]:
+        """A stage's features. Amounts of work are per point of the stage."""
         stage, loops = nest.stage, [loop for loop in estimate.loops if loop.trips > 1]
         count = next(
             (n for n, x in enumerate(loops[::-1]) if x.kind not in IN_REGISTERS), len(loops)
@@ -107,7 +77,7 @@ class FeatureExtractor:
         width = max(lanes / self._machine.lanes(stage.buffer.dtype), 1)
 
         def instances(access: BufferAccess) -> float:
-            """Of the access in the unrolled body, whose copies share what they can."""
+            """Instructions for the access in the unrolled body, whose copies share loads."""
             stride = access.strides.get(vector.axis, 0) if vector else 0
             each = 1 if stride == 0 else width * stride if stride <= SHORT_STRIDE else 2 * lanes
             return each * _trips([x for x in copies if x.axis in access.strides])
@@ -142,28 +112,30 @@ class FeatureExtractor:
         ]
         computing = cycles * done / _trips(body) / points
         waiting = sum(n * cost for n, cost in zip(misses, _CYCLES_PER_MISS, strict=True))
-        return _StageFeatures(
-            cycles=math.hypot(computing, waiting),
-            repeated=done / points,
-            lanes=lanes,
-            lanes_used=vector.trips / lanes if vector else 0,
-            accumulators=accumulators,
-            spilled=spilled,
-            unrolled=unrolled,
-            loads=loads / unrolled,
-            scattered=stores / unrolled,
-            inner_trips=inner_trips,
-            tile_trips=tile_trips,
-            entries=estimate.entry.runs / points,
-            l1_misses=misses[0],
-            l2_misses=misses[1],
-            run_of_reads=min((_contiguous_run(estimate, read) for read in info.reads), default=0),
-            run_of_writes=_contiguous_run(estimate, info.write),
-            depth=len(rolled),
-            prefetches=nest.prefetch is not None,
-            warms=nest.warmed_at is not None,
-            branches=len(nest.specialized),
-        )
+        return {
+            "cycles": math.hypot(computing, waiting),
+            "repeated": done / points,
+            "lanes": lanes,
+            "lanes_used": vector.trips / lanes if vector else 0,
+            "accumulators": accumulators,
+            "spilled": spilled,
+            "unrolled": unrolled,
+            "loads": loads / unrolled,
+            "scattered": stores / unrolled,
+            "inner_trips": inner_trips,
+            "tile_trips": tile_trips,
+            "entries": estimate.entry.runs / points,
+            "l1_misses": misses[0],
+            "l2_misses": misses[1],
+            "run_of_reads": min(
+                (_contiguous_run(estimate, read) for read in info.reads), default=0
+            ),
+            "run_of_writes": _contiguous_run(estimate, info.write),
+            "depth": len(rolled),
+            "prefetches": nest.prefetch is not None,
+            "warms": nest.warmed_at is not None,
+            "branches": len(nest.specialized),
+        }
 
 
 def _trips(loops: Sequence[Loop]) -> float:
@@ -171,14 +143,12 @@ def _trips(loops: Sequence[Loop]) -> float:
 
 
 def _tasks(schedule: Schedule, stage: Stage, estimates: Mapping[Stage, NestEstimate]) -> float:
-    nest = schedule.nests[stage.name]
-    while nest.site:
-        nest = schedule.nests[nest.site.host]
-    return _trips([x for x in estimates[nest.stage].loops if x.kind is LoopKind.PARALLEL])
+    root = schedule.root_of(schedule.nests[stage.name])
+    return _trips([x for x in estimates[root.stage].loops if x.kind is LoopKind.PARALLEL])
 
 
 def _misses(estimate: NestEstimate, accesses: Sequence[BufferAccess], capacity: int) -> float:
-    """Lines are reused across the iterations of a loop whose body fits the cache."""
+    """Cache misses, if lines are reused across the iterations of a loop whose body fits."""
     levels = estimate.levels
 
     def lines(number: int) -> float:
@@ -192,7 +162,7 @@ def _misses(estimate: NestEstimate, accesses: Sequence[BufferAccess], capacity: 
 
 
 def _contiguous_run(estimate: NestEstimate, access: BufferAccess) -> float:
-    """The neighbouring elements that are touched within a few hundred lines' time."""
+    """How many adjacent elements are accessed within a few hundred cache lines of traffic."""
     axis = next((name for name, stride in access.strides.items() if stride == 1), None)
     near = (level for level in estimate.levels if access.lines(level.spans) <= 256)
     return next(near, estimate.levels[-1]).spans[axis] if axis else 1

@@ -1,6 +1,6 @@
-"""A schedule's loops in numbers, at typical sizes, without lowering it.
+"""Estimates a schedule's trip counts and footprints at typical sizes, without lowering it.
 
-Lowering takes a hundred times as long, and the search weighs hundreds of schedules for each one
+Lowering takes a hundred times as long, and the search scores hundreds of schedules for each one
 that it builds. Regions are estimated from how far each index moves along each axis.
 """
 
@@ -16,13 +16,13 @@ from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.cost import instructions
 from lissom.compiler.loop.scalar import Buffer
-from lissom.compiler.loop.schedule import LoopKind, Nest, Schedule
+from lissom.compiler.loop.schedule import Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
-from lissom.compiler.loop.statements import LINE_BYTES
+from lissom.compiler.loop.statements import LINE_BYTES, LoopKind
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 Spans: TypeAlias = Mapping[str, float]
-"""How much of each of a stage's axes."""
+"""An extent for each of a stage's axes."""
 
 
 @dataclass(frozen=True)
@@ -30,12 +30,12 @@ class BufferAccess:
     buffer: Buffer
     shape: tuple[int, ...]
     strides: Mapping[str, float]
-    """In elements, for each axis on which the address depends."""
+    """The address's stride in elements, for each axis that it depends on."""
     slopes: tuple[Mapping[str, float], ...]
-    """The same for each index."""
+    """The strides of each separate index."""
 
     def lines(self, spans: Spans) -> float:
-        """Of cache, to touch that much of the stage."""
+        """The cache lines that it touches while the stage covers `spans`."""
         per_line = LINE_BYTES / self.buffer.dtype.itemsize
         count, reach = 1.0, 1.0
         for axis, stride in self.strides.items():
@@ -65,12 +65,12 @@ class Loop:
     axis: str
     kind: LoopKind
     trips: float
-    """On average, so a last short tile counts."""
+    """The average trip count, so that a short last tile is accounted for."""
     reduces: bool
 
 
 @dataclass(frozen=True)
-class LoopLevel:
+class Level:
     """A loop's body: how often it runs in all, and what it covers each time."""
 
     runs: float
@@ -80,11 +80,11 @@ class LoopLevel:
 @dataclass(frozen=True)
 class NestEstimate:
     loops: tuple[Loop, ...]
-    levels: tuple[LoopLevel, ...]
-    """Outermost first: those of the hosts, the stage's own whole, and one for each of its loops."""
+    levels: tuple[Level, ...]
+    """Outermost first: the hosts' levels, the whole stage, and one for each of its loops."""
 
     @property
-    def entry(self) -> LoopLevel:
+    def entry(self) -> Level:
         return self.levels[-1 - len(self.loops)]
 
 
@@ -98,14 +98,12 @@ class LoopAnalyzer:
         found: dict[Stage, NestEstimate] = {}
         for stage in reversed(self.info):
             nest = schedule.nests[stage.name]
-            levels = [LoopLevel(1, self.info[stage].extents)]
+            levels = [Level(1, self.info[stage].extents)]
             if nest.site:
                 host = schedule.nests[nest.site.host]
                 inside = len(host.loops) - host.loops.index(nest.site.loop) - 1
                 around = found[host.stage].levels[: -inside or None]
-                levels = [
-                    LoopLevel(x.runs, self._needed(stage, {host.stage: x.spans})) for x in around
-                ]
+                levels = [Level(x.runs, self._needed(stage, {host.stage: x.spans})) for x in around]
             found[stage] = _own_loops(nest, levels)
         return found
 
@@ -125,7 +123,7 @@ class LoopAnalyzer:
         return known[stage]
 
     def _stage_info(self, stage: Stage) -> StageInfo:
-        axes = (*stage.axes, *stage.reduced)
+        axes = stage.all_axes
         extents = {axis.name: max(sym.evaluate(axis.extent, self._sizes), 1) for axis in axes}
         origin = defaultdict(int, self._sizes)
 
@@ -157,13 +155,13 @@ class LoopAnalyzer:
         )
 
 
-def _own_loops(nest: Nest, levels: list[LoopLevel]) -> NestEstimate:
+def _own_loops(nest: Nest, levels: list[Level]) -> NestEstimate:
     stage, (*_, entry) = nest.stage, levels
     spans: dict[str, float] = {
         name: math.ceil(span / nest.alignments.get(name, 1) - 0.01) * nest.alignments.get(name, 1)
         for name, span in entry.spans.items()
     }
-    levels[-1] = LoopLevel(entry.runs, dict(spans))
+    levels[-1] = Level(entry.runs, dict(spans))
     loops: dict[str, Loop] = {}
     full: dict[str, float] = {}
 
@@ -175,7 +173,7 @@ def _own_loops(nest: Nest, levels: list[LoopLevel]) -> NestEstimate:
         parts = math.ceil(extent / split.factor - 1e-6)
         each = extent / parts
         divide(split.outer, axis, parts, unit * (each if split.even else split.factor), reduces)
-        # What is split again is whole in most tiles, so the rounding is that of the total.
+        # An inner loop that is split again is whole in most tiles, so only the total is rounded.
         inner = nest.split_of(split.inner)
         if inner and not split.even and split.factor % inner.factor == 0:
             count = math.ceil(extent / inner.factor - 1e-6)
@@ -184,9 +182,9 @@ def _own_loops(nest: Nest, levels: list[LoopLevel]) -> NestEstimate:
         else:
             divide(split.inner, axis, each, unit, reduces)
 
-    for axis in (*stage.axes, *stage.reduced):
+    for axis in stage.all_axes:
         divide(axis.name, axis.name, spans[axis.name], 1, axis in stage.reduced)
     for loop in map(loops.__getitem__, nest.loops):
         spans[loop.axis] = min(spans[loop.axis], full[loop.name])
-        levels.append(LoopLevel(levels[-1].runs * loop.trips, dict(spans)))
+        levels.append(Level(levels[-1].runs * loop.trips, dict(spans)))
     return NestEstimate(tuple(loops[name] for name in nest.loops), tuple(levels))

@@ -14,7 +14,7 @@ from lissom.compiler.backends.cpu.search.features import FeatureExtractor
 from lissom.compiler.backends.cpu.search.mutations import mutated
 from lissom.compiler.backends.cpu.search.tiling import Tiling, can_tile
 from lissom.compiler.backends.patterns import schedule_roots
-from lissom.compiler.backends.search import Candidate, Chooser, Description
+from lissom.compiler.backends.search import Candidate, Chooser, Description, SearchSpace
 from lissom.compiler.loop.schedule import Primitive, Schedule, ScheduleError
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.loop.summation import has_bounded_rounding
@@ -24,7 +24,7 @@ _CACHE_SCALES = (0.125, 0.25, 0.5, 1, 1, 1, 2, 4, 16)
 _REGISTER_SCALES = (0.625, 0.8125, 1, 1, 1)
 
 
-class CpuSpace:
+class CpuSpace(SearchSpace):
     """Each root stage is tiled, or follows its default rule for a somewhat different machine.
 
     Without `rules`, the start is the plain loop nest, and only tilings are drawn.
@@ -45,16 +45,13 @@ class CpuSpace:
         default = default_schedule(definition, machine)
         self.start = Candidate(default if rules else Schedule.plain(definition))
         self._disabled = {x.name for x in definition.stages if sym.evaluate(x.when, sizes) == 0}
-        """The stages of a form for other sizes, which keeps its default."""
+        """The stages of a variant for other sizes, which keep their default schedule."""
         self._tileable = {stage for stage in definition.stages if can_tile(definition, stage)}
-
-    def sample(self, rng: random.Random) -> Candidate | None:
-        return self._build(Chooser(rng, {}))
 
     def mutate(self, parent: Candidate, rng: random.Random) -> Candidate | None:
         if parent.genes and rng.random() < 0.85:
             changed = rng.choices(sorted(parent.genes), k=rng.choice([1, 1, 2, 3]))
-            return self._build(Chooser(rng, parent.genes, changed))
+            return self.build(Chooser(rng, parent.genes, changed))
         with contextlib.suppress(ScheduleError):
             return _accepted(Candidate(self._mutated(parent.schedule, rng)))
         return None
@@ -68,16 +65,10 @@ class CpuSpace:
             disabled + changed if disabled_first else changed + disabled
         )
 
-    def cross(self, a: Candidate, b: Candidate, rng: random.Random) -> Candidate | None:
-        if not (a.genes and b.genes):
-            return self.mutate(a, rng)
-        taken = {name: gene for name, gene in b.genes.items() if rng.random() < 0.5}
-        return self._build(Chooser(rng, {**a.genes, **taken}))
-
     def describe(self, schedule: Schedule) -> Description:
         return self._extractor.describe(schedule)
 
-    def _build(self, chooser: Chooser) -> Candidate | None:
+    def build(self, chooser: Chooser) -> Candidate | None:
         def steps(stage: Stage) -> Iterable[Primitive]:
             definition, machine, name = self._definition, self._machine, stage.name
             if name in self._disabled:
@@ -103,5 +94,5 @@ class CpuSpace:
 
 
 def _accepted(candidate: Candidate) -> Candidate | None:
-    """A check at the tuned sizes would not show that a sum rounds badly at larger ones."""
+    """Rejects a schedule whose sums round badly at sizes that the tuner does not check."""
     return candidate if has_bounded_rounding(candidate.schedule) else None

@@ -1,8 +1,8 @@
-"""Tilings of any stage, and of the reduction that it finishes, from their loops alone.
+"""Generic tilings of any stage, and of the reduction whose epilogue it is.
 
-Each axis is cut into blocks, which are tasks, and a block into tiles. One axis of a tile runs along
-vectors, and one more may be unrolled. The reduction fills one tile at a time in registers, or goes
-over a whole block for each stretch of its depth.
+Each axis is split into blocks, which are tasks, and a block into tiles. One axis of a tile is
+vectorised, and one more may be unrolled. The reduction fills one tile at a time in registers, or is
+itself split into blocks, each of which passes over all of a task's tiles.
 """
 
 from __future__ import annotations
@@ -12,11 +12,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.rowwise import schedule_producer
-from lissom.compiler.backends.patterns import (
-    as_contraction,
-    exclusive_producers,
-    fused_reduction,
-)
+from lissom.compiler.backends.cpu.schedule.vectors import vectorize
+from lissom.compiler.backends.patterns import as_contraction, exclusive_producers, fused_reduction
 from lissom.compiler.backends.search import Chooser, T
 from lissom.compiler.loop.schedule import (
     Align,
@@ -28,7 +25,6 @@ from lissom.compiler.loop.schedule import (
     Specialize,
     Split,
     Unroll,
-    Vectorize,
     Warm,
 )
 from lissom.compiler.loop.stage import Axis, Definition, Stage, Term
@@ -39,12 +35,12 @@ _TILES_PER_BLOCK = (1, 2, 3, 4, 6, 8, 11, 16, 22, 32, 44, 64, 128, 256, 1024)
 _UNROLLED_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14)
 _VECTORS = (1, 2, 3, 4, 5, 6, 7, 8)
 _REDUCTION_BLOCKS = (4, 8, 16, 32, 64, 128, 256, 512, 1024)
-_MAX_UNROLLED_TERMS = 7
+_SHORT_SUM = 7
 _LONG_TERM_ROWS = 8
 
 
 def can_tile(definition: Definition, root: Stage) -> bool:
-    """Not where other reductions serve it, as in a norm: their regions follow its rows."""
+    """False if other reductions feed it, as in a norm, since those need whole rows."""
     reduction = fused_reduction(definition, root)
     others = (x for x in exclusive_producers(definition, root) if x is not reduction)
     return any(axis.extent != 1 for axis in root.axes) and not any(x.reduced for x in others)
@@ -76,17 +72,14 @@ class Tiling:
         # A term of many instructions takes too long to compile in many copies.
         self._has_long_terms = (main.term or Term()).lines > 1
         counts = _VECTORS[:1] if self._has_long_terms else _VECTORS
-        vectors = self._choose(
-            "vectors", self._useful_factors(counts, self._vector_axis, self._lanes)
-        )
+        vectors = self._choose("vectors", self._up_to_size(counts, self._vector_axis, self._lanes))
         self._factors = {self._vector_axis.name: vectors * self._lanes}
         others = [axis for axis in axes if axis is not self._vector_axis]
         self._row_axis = self._axis("across", others) if others else None
         if self._row_axis:
-            most = (
-                _LONG_TERM_ROWS if self._has_long_terms else 2 * machine.vector_registers // vectors
-            )
-            rows = [n for n in self._useful_factors(_UNROLLED_ROWS, self._row_axis) if n <= most]
+            fitting = 2 * machine.vector_registers // vectors
+            most = _LONG_TERM_ROWS if self._has_long_terms else fitting
+            rows = [n for n in self._up_to_size(_UNROLLED_ROWS, self._row_axis) if n <= most]
             self._factors[self._row_axis.name] = self._choose("rows", rows)
         self._tiled = self._chooser.order(f"{root.name}.tiles", [axis.name for axis in axes])
 
@@ -94,7 +87,7 @@ class Tiling:
         root, name = self._root, self._root.name
         yield from self._register_splits(root)
         for axis in self._axes:
-            counts = self._useful_factors(_TILES_PER_BLOCK, axis, self._factors.get(axis.name, 1))
+            counts = self._up_to_size(_TILES_PER_BLOCK, axis, self._factors.get(axis.name, 1))
             count, even = (
                 self._choose(f"{axis.name}.tiles", counts),
                 self._flip(f"{axis.name}.even"),
@@ -144,7 +137,7 @@ class Tiling:
                 yield Prefetch(stage.name, product.panels.buffer.name, ahead, spread)
 
     def _reduce(self, stage: Stage, outer: list[str], tiles: list[str]) -> Iterator[Primitive]:
-        """Stretches of the depth go around the tiles, and the rest of it inside them."""
+        """Blocks of the reduction go outside the tiles, and the rest of it inside them."""
         name = stage.name
         depth = [axis for axis in stage.reduced if axis.extent != 1] or list(stage.reduced)
         loops, block_loops, unrolled = [axis.name for axis in depth], [], []
@@ -155,9 +148,7 @@ class Tiling:
         elif len(loops) > 1 and self._flip("taps outside"):
             block_loops, loops = loops[:1], loops[1:]
         last = block or depth[-1].extent
-        is_short = (
-            isinstance(last, int) and last <= _MAX_UNROLLED_TERMS and not self._has_long_terms
-        )
+        is_short = isinstance(last, int) and last <= _SHORT_SUM and not self._has_long_terms
         if is_short and self._flip("short unrolled"):
             unrolled = [loops[-1]]
         elif (step := self._choose("step", [1] if self._has_long_terms else [1, 2, 4])) > 1:
@@ -181,8 +172,7 @@ class Tiling:
         if self._row_axis and unrolls_rows:
             yield Specialize(stage.name, "row", every=bool(stage.reduced))
             yield Unroll(stage.name, "row")
-        yield Unroll(stage.name, "vector")
-        yield Vectorize(stage.name, "lane")
+        yield from vectorize(stage.name, ["vector"])
 
     def _registers(self) -> list[str]:
         return ["row", "vector", "lane"] if self._row_axis else ["vector", "lane"]
@@ -190,8 +180,8 @@ class Tiling:
     def _tiles(self, axis: str) -> str:
         return f"{axis}_tiles" if axis in self._factors else axis
 
-    def _useful_factors(self, options: Sequence[int], axis: Axis, unit: int = 1) -> list[int]:
-        """Those up to the first that takes in the whole axis, and the one that just halves it."""
+    def _up_to_size(self, options: Sequence[int], axis: Axis, unit: int = 1) -> list[int]:
+        """The options that are less than the axis needs, plus its whole and its half."""
         needed = max(-(-sym.evaluate(axis.extent, self._sizes) // unit), 1)
         ends = [n for n in (-(-needed // 2), needed) if n <= options[-1]]
         return sorted({*(n for n in options if n < needed), *ends})
