@@ -38,7 +38,7 @@ def compile_model(
     source = model.source(needed_by="compile")
     output = output or _default_output(source)
     model.check_output(output)
-    # A bare kind of accelerator still leaves the device to say which target it is.
+    # A bare kind of accelerator is allowed, since the device still fills in its features.
     if where.config() and compiling.targets and compiling.targets not in ([x] for x in DRIVERS):
         raise Error("give --target, or a device to ask for its target, but not both")
     with open_session(where, device) as session:

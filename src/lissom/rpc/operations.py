@@ -22,7 +22,7 @@ from lissom.rpc import values
 from lissom.rpc.errors import RemoteError
 from lissom.rpc.messages import Message
 from lissom.rpc.store import Store, StoredExecutable, Upload
-from lissom.runtime.device import Device, parse_device
+from lissom.runtime.device import CPU, Device, parse_device
 from lissom.runtime.discovery import list_devices
 from lissom.runtime.evaluator import time_evaluator
 from lissom.runtime.function import Named, Positional
@@ -142,7 +142,7 @@ class Operations:
         if not isinstance(value, Tensor | np.ndarray):
             return None
         kept = to_device(value, parse_device(where)) if isinstance(where, str) else value
-        device = kept.device if isinstance(kept, Tensor) else "cpu"
+        device = kept.device if isinstance(kept, Tensor) else CPU.kind
         return ["handle", self._hold(kept), kept.dtype.name, kept.shape, str(device)]
 
     def _find(self, digest: str) -> int | None:

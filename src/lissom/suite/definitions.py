@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from lissom.errors import Error
 from lissom.forks import cached_property
+from lissom.measure.tolerances import BY_PRECISION
 from lissom.runtime.cpus import LEVELS
 from lissom.runtime.device import Device, default_device
 from lissom.suite.choices import refuse_typo
@@ -154,7 +155,7 @@ class CompileConfig(Record):
     targets: Many[_Target] = (CompileTarget(),)
     precision: Choice[Literal["f32", "bf16", "int8", "int4"]] = "f32"
     tuning: FilePath | None = None
-    tolerance: Annotated[Number, pydantic.Field(ge=0)] = 1e-4
+    tolerance: Annotated[Number, pydantic.Field(ge=0)] = BY_PRECISION["f32"]
     tags: Tags = ()
 
     def __post_init__(self) -> None:

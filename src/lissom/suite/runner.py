@@ -118,9 +118,8 @@ class _Runner:
         for number in range(1, rounds + 1):
             due = [x for x in self._suite.run_configs if self._is_due(x, number)]
             self._round(due, number, f"round {number} of {rounds}")
-        for number in (
-            range(rounds + 1, _MAX_ROUNDS_FACTOR * rounds + 1) if rounds >= AGREEING_TURNS else ()
-        ):
+        max_rounds = _MAX_ROUNDS_FACTOR * rounds if rounds >= AGREEING_TURNS else rounds
+        for number in range(rounds + 1, max_rounds + 1):
             due = [x for x in self._suite.run_configs if self._is_unsettled(x, number)]
             self._round(due, number, f"round {number}, for turns that disagree")
         if self._lost:
@@ -155,7 +154,7 @@ class _Runner:
         name, module = config.target_device_spec.name, config.module_generation_config
         fresh = RunResult(name=config.name, tool=config.tool, device=name, case=case_of(config))
         earlier = self._journal.earlier and self._journal.earlier.runs.get(config.id)
-        # What failed is tried again, since its cause may have been mended.
+        # What failed is tried again, since its cause may have been fixed.
         earlier = earlier if earlier and earlier.status == "pending" else None
         try:
             if name not in self._lost and (reason := self._executor.skip_reason(config, is_named)):

@@ -1,1 +1,1 @@
-"""Runs an executable beside a reference, to find where its answer first goes wrong."""
+"""Runs an executable beside a reference, to find where its result first goes wrong."""
