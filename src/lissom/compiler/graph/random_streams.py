@@ -17,7 +17,7 @@ class RandomStreams:
         self._draws: Counter[Hashable] = Counter()
 
     def next(self, owner: Hashable, seed: int | None) -> int:
-        """From the `owner`'s own stream if it has a seed, else from the one that all share."""
+        """The next key, from the `owner`'s own stream if it has a seed, else the shared one."""
         if seed is None:
             owner, seed = None, self._seed
         self._draws[owner] += 1

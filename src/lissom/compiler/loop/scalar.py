@@ -45,9 +45,9 @@ class Fn(enum.Enum):
     DIV = enum.auto()
     """Integers round toward zero."""
     REM = enum.auto()
-    """Of integers, with the dividend's sign."""
+    """The remainder of integers, with the dividend's sign."""
     FMOD = enum.auto()
-    """Of floats, exactly, with the dividend's sign."""
+    """The exact remainder of floats, with the dividend's sign."""
     MULADD = enum.auto()
     """`a * b + c`, rounded once or twice."""
     MIN = enum.auto()

@@ -27,7 +27,7 @@ def item_of(schedule: Schedule, root: Nest) -> Symbol:
 
 
 def position(nest: Nest, loop: str, item: Symbol) -> Dim:
-    """The iteration that an item takes. A surplus item's is out of the first loop's range."""
+    """The iteration that an item takes. A surplus item gets one past the first loop's end."""
     number = sym.floordiv(item, _stride(nest, loop))
     is_first = loop == nest.loops_of(LoopKind.ITEM)[0]
     return number if is_first else sym.mod(number, int(nest.limit(loop)))

@@ -111,7 +111,7 @@ class Pad(TensorOp):
         return tuple(map(sym.total, zip(self.before, shape, self.after, strict=True)))
 
     def applied_to(self, kernel: StageBuilder, x: Operand) -> Operand:
-        """For an operator that pads one of its own operands."""
+        """The padded operand, for an operator that pads one of its own inputs."""
         shape = self.padded(x.shape)
         return x if shape == x.shape else Operand(x.dtype, shape, self.define(kernel, x))
 

@@ -31,7 +31,7 @@ def gpu_schedule(
     gpu: GpuLimits,
     choose: Choose = lambda _name, default, _options: default,
 ) -> Schedule:
-    """For a definition from `stage_for_gpu`."""
+    """The schedule for a definition that `stage_for_gpu` has prepared."""
     ctx = Context(definition, gpu, choose)
     return schedule_roots(definition, lambda stage: _root_steps(ctx, stage))
 

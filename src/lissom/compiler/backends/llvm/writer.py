@@ -64,7 +64,7 @@ class Writer:
 
     def __init__(self, declarations: dict[str, None], features: Sequence[str] = ()) -> None:
         self.features = features
-        """Those of the target's that the code may count on."""
+        """The CPU features that the code may use."""
         self._declarations = declarations
         self._allocas: list[str] = []
         self._lines: list[str] = []

@@ -9,7 +9,7 @@ from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.ops import Reduce, Reshape
 
 MAX_RESHAPES = 3
-"""The limit along one path through a kernel, since each can double the length of an index."""
+"""The limit on one path through a kernel, since each can multiply the length of an index."""
 
 
 class Uses:

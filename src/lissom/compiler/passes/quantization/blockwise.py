@@ -16,7 +16,7 @@ from lissom.compiler.ops.encodings import BLOCK, ROW_ZEROS, Blocks
 from lissom.compiler.passes.packed_products import Encoded, pad_to_multiple
 
 LARGE_MATRIX = 1 << 20
-"""In elements. A vocabulary's matrix is at least this large, and a position table smaller."""
+"""A vocabulary's matrix has at least this many elements, and a position table has fewer."""
 _LM_HEAD_ASPECT = 16
 """A matrix this much wider than deep keeps 8 bits, since no later layer averages its errors."""
 _CLIP_RATIOS = (1.0, 0.95, 0.9)
