@@ -92,7 +92,8 @@ def test_a_vocabulary_keeps_eight_bits_on_the_way_in_and_out():
         x = Gather(table, ids)  h = LayerNormalization(x, gain)  y = MatMul(h, w) }"""
     model = parse(text, table=normal(17000, 64), gain=normal(64), w=normal(64, 17000))
     exe, feed = lissom.compile(model, precision="int4"), {"ids": np.array([0, 16999, -5])}
-    assert len(exe.save()[0]) < 2 * 64 * 17000 * 1.2
+    for each in (exe, lissom.compile(model, "opencl", precision="int4")):
+        assert len(each.save()[0]) < 2 * 64 * 17000 * 1.2
     assert relative_error(engine_of(exe)(feed), onnx_runtime(model)(feed)) < ERRORS["int8"]
 
 

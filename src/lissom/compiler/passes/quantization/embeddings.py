@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections import defaultdict
 
-from lissom.compiler.graph.builder import Builder, Rule
+from lissom.compiler.graph.builder import Builder, Rule, scalar_of
 from lissom.compiler.graph.ir import Module, Node, Value
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import Array, TensorType, concrete
 from lissom.compiler.loop.narrow import BF16
-from lissom.compiler.loop.scalar import F32, I8, DType, Fn
+from lissom.compiler.loop.scalar import F32, F64, I8, DType, Fn
 from lissom.compiler.ops import (
     Broadcast,
     Cast,
@@ -29,7 +30,7 @@ from lissom.compiler.passes.fold import constant_data
 from lissom.compiler.passes.quantization.blockwise import LARGE_MATRIX, can_quantize, quantize_int8
 
 _MOVES = Broadcast | Concat | Gather | Reshape | Slice | Transpose
-_NORM_FUNCTIONS = (Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.SQRT, Fn.POW, Fn.SELECT)
+_NORM_FUNCTIONS = (Fn.ADD, Fn.SUB, Fn.NEG, Fn.MUL, Fn.DIV, Fn.SQRT, Fn.POW, Fn.SELECT)
 """The functions that residual connections and norms are made of."""
 
 
@@ -54,6 +55,8 @@ def _feeds_weights(rows: Value, users: dict[Value, list[Node]]) -> bool:
         for node in users[waiting.pop()]:
             if isinstance(node.op, MatMul | Conv):
                 found = found or constant_data(node.inputs[1]) is not None
+            elif _only_tests_finiteness(node, users):
+                continue
             elif not _tolerates_rounding(node):
                 return False
             elif node.output not in seen:
@@ -62,8 +65,18 @@ def _feeds_weights(rows: Value, users: dict[Value, list[Node]]) -> bool:
     return found
 
 
+def _only_tests_finiteness(node: Node, users: dict[Value, list[Node]]) -> bool:
+    """Whether it is the `abs(x) < inf` that `exact_mean` adds, which rounding cannot change."""
+    return node.op == Elementwise(Fn.ABS) and all(
+        user.op == Elementwise(Fn.LESS) and scalar_of(user.inputs[1]) == math.inf
+        for user in users[node.output]
+    )
+
+
 def _tolerates_rounding(node: Node) -> bool:
     op = node.op
+    if isinstance(op, Cast):
+        return op.dtype in (F32, F64)  # a norm's mean may be summed in f64
     if isinstance(op, Reduce):
         return op.reducer is Fn.ADD
     return op.fn in _NORM_FUNCTIONS if isinstance(op, Elementwise) else isinstance(op, _MOVES)
