@@ -1,5 +1,6 @@
 """`torch.compile(backend="lissom")` against eager PyTorch."""
 
+import functools
 import gc
 import importlib.metadata
 import tomllib
@@ -291,3 +292,27 @@ def test_constants_are_folded_without_flushing_denormals():
     finally:
         torch.set_flush_denormal(False)
     assert_close(result, expected, atol=0, rtol=1e-4)
+
+
+def _views(offset):
+    memory = torch.arange(8.0)
+    return memory[:4], memory[offset : offset + 4]
+
+
+def _one_array_twice():
+    array = np.arange(4, dtype=np.float32)
+    return torch.from_numpy(array), torch.from_numpy(array)
+
+
+@pytest.mark.parametrize("offsets", [(4, 2, 4), (2, 1, 4)])
+def test_a_write_reaches_the_inputs_that_overlap_in_this_call(offsets, builds):
+    def function(a, b):
+        a.add_(1)
+        return b * 2, a * 2
+
+    fast = compiled(function)
+    calls = [*(functools.partial(_views, offset) for offset in offsets), _one_array_twice]
+    with pytest.warns(UserWarning, match="shares memory with another"):
+        results = [fast(*make()) for make in calls]
+    assert_close(results, [function(*make()) for make in calls])
+    assert len(builds) == (offsets[0] == 4)
