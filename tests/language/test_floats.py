@@ -155,6 +155,19 @@ def test_formulas_that_numpy_has_in_float64_decide_as_they_do_there():
     assert_like_python(main, (np.array([100, 100_000_000, 100_000_001]), np.ones(3)))
 
 
+def test_terms_that_numpy_has_in_float64_cancel_as_they_do_there():
+    times = 1.7e9 + np.arange(4.0)
+
+    @lissom.function
+    def main(x: f32[4], ticks: i64[4], t: float):
+        numbers = np.floor(t) - 1.7e9, np.sqrt(t) ** 2 - t + 1, ticks.var()
+        return *numbers, x * (times - times.mean()), ticks - ticks.mean(), np.sin(ticks / 3)
+
+    inputs = X, times.astype(np.int64), 1.7e9 + 1.5
+    for actual, wanted in zip(vm_for(main).run(*inputs), main(*inputs), strict=True):
+        np.testing.assert_allclose(actual.numpy(), wanted, 1e-6)
+
+
 def test_a_total_of_integers_and_floats_is_float64():
     @lissom.function
     def main(ids: i64["n"]):

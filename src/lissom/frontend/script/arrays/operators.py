@@ -105,8 +105,8 @@ def binary(tracer: Tracer, op: ast.operator | ast.cmpop, a: Value, b: Value) -> 
         return _on_python_numbers(tracer, op, a, b)
     if isinstance(op, ast.MatMult):
         return on_tensors(tracer, op, a, b)
-    rounds = isinstance(op, ast.FloorDiv | ast.Mod)
-    return with_float64(on_tensors, rounds=rounds)(tracer, op, a, b)
+    is_ill_conditioned = not isinstance(op, ast.Mult | ast.Div)
+    return with_float64(on_tensors, is_ill_conditioned=is_ill_conditioned)(tracer, op, a, b)
 
 
 def on_tensors(tracer: Tracer, op: ast.operator | ast.cmpop, a: Value, b: Value) -> Tensor:

@@ -1,8 +1,8 @@
-"""Keeps a model in f32 where NumPy would use float64, without changing any discrete result.
+"""Keeps a model in f32 where NumPy would use float64, with f32's accuracy in each result.
 
 NumPy makes float64 of integers, Python floats and captured float64 arrays, as in `ids / 3`. Such a
 formula is traced in both dtypes, and gives a `DemotedTensor`. The float64 version is used where a
-rounding error could change the result outright: in a floor, a comparison or a conversion to
+rounding error could spoil the result: in a floor, a difference, a comparison or a conversion to
 integers. Otherwise nothing reads it, and it is pruned.
 """
 
@@ -20,9 +20,9 @@ from lissom.frontend.tensors import Tensor, Tracer
 
 
 def with_float64(
-    implementation: Callable[..., Value], *, rounds: bool = False
+    implementation: Callable[..., Value], *, is_ill_conditioned: bool = False
 ) -> Callable[..., Value]:
-    """Traces in both dtypes. If it `rounds`, even the f32 result is converted from float64."""
+    """An ill-conditioned function magnifies errors, so even its f32 result comes from float64."""
 
     @functools.wraps(implementation)
     def call(tracer: Tracer, /, *args: Value, **kwargs: Value) -> Value:
@@ -37,7 +37,7 @@ def with_float64(
             wide = trace()
         if not _holds(wide, F32) and not _holds(wide, F64):
             return wide
-        return _combine(trace(), wide, rounds)
+        return _combine(trace(), wide, is_ill_conditioned)
 
     return call
 
@@ -51,11 +51,14 @@ def _holds(result: Value, dtype: DType) -> bool:
     return any(isinstance(x, Tensor) and x.dtype == dtype for x in leaves(result))
 
 
-def _combine(narrow: Value, wide: Value, rounds: bool) -> Value:
+def _combine(narrow: Value, wide: Value, is_ill_conditioned: bool) -> Value:
     if isinstance(narrow, tuple):
-        return type(narrow)(_combine(*pair, rounds) for pair in zip(narrow, wide, strict=True))
+        return type(narrow)(
+            _combine(*pair, is_ill_conditioned) for pair in zip(narrow, wide, strict=True)
+        )
     if not _holds(narrow, F32):
         return wide
     if not _holds(wide, F64):
         return narrow  # The program asked for f32.
-    return DemotedTensor(wide.tracer, (wide.astype(F32) if rounds else narrow).value, wide)
+    demoted = wide.astype(F32) if is_ill_conditioned else narrow
+    return DemotedTensor(wide.tracer, demoted.value, wide)

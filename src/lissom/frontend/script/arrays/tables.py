@@ -20,9 +20,14 @@ FUNCTIONS: dict[object, Implementation] = {}
 METHODS: dict[str, Implementation] = {}
 """The methods of numeric values, by name. The receiver comes after the tracer."""
 
-_ROUNDING = {
+_ILL_CONDITIONED = {
+    # A rounding error in an operand can carry the result over a step,
     *(ops.floor, ops.ceil, ops.round, "round", ops.trunc, ops.sign),
     *(ops.floor_divide, ops.remainder),
+    # or be all that is left when terms cancel,
+    *(ops.add, ops.subtract, ops.sum, "sum", ops.mean, "mean", ops.var, "var", ops.std, "std"),
+    # or grow with the size of an operand.
+    *(ops.exp, ops.log, ops.sin, ops.cos, ops.power, ops.prod, "prod"),
 }
 _ALWAYS_F32 = {
     # These make f32 of Python's numbers when they run as Python, too.
@@ -44,4 +49,6 @@ def implements(*functions: object, method: str | None = None) -> Callable[[F], F
 
 
 def _with_precision(key: object, function: Implementation) -> Implementation:
-    return function if key in _ALWAYS_F32 else with_float64(function, rounds=key in _ROUNDING)
+    if key in _ALWAYS_F32:
+        return function
+    return with_float64(function, is_ill_conditioned=key in _ILL_CONDITIONED)
