@@ -36,6 +36,12 @@ def test_as_in_onnx_runtime(nodes):
     assert_same(engine_of(lissom.compile(model))({"x": X}), expected, 1e-6)
 
 
+def test_a_guard_against_overflow_sees_it():
+    model = parse("(float16[1, 2] x) => (y) { s = Mul(x, x) i = IsInf(s) y = Where(i, x, s) }", 20)
+    expected = onnx_runtime(model)({"x": X})
+    assert_same(engine_of(lissom.compile(model))({"x": X}), expected, 1e-6)
+
+
 @pytest.mark.parametrize(
     ("nodes", "functions"),
     [

@@ -94,9 +94,11 @@ def _bit_shift(node: Node) -> Tensor:
     return node.choice("direction", shifts)(*node.inputs)
 
 
-@converts("IsInf")
+@converts("IsInf", narrow=True)
 def _is_inf(node: Node) -> Tensor:
-    x, positive, negative = node.input(), node.flag("detect_positive"), node.flag("detect_negative")
+    # A model asks this to catch an overflow of its own dtype, so it must see the rounded number.
+    x = Tensor(node.tracer, node.input().value).widened()
+    positive, negative = node.flag("detect_positive"), node.flag("detect_negative")
     if not positive and not negative:
         return full(x.shape, constant(node.tracer, False, BOOL))
     return arithmetic.equal(abs(x) if positive and negative else x if positive else -x, math.inf)
