@@ -14,7 +14,13 @@ from lissom.compiler.graph.types import Array, TensorType, concrete, is_concrete
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.ops.encodings import PLAIN, Encoding
-from lissom.compiler.ops.matmul import PackPanels, contract, product_dtype, unpack_panels
+from lissom.compiler.ops.matmul import (
+    PackPanels,
+    contract,
+    matmul_in_steps,
+    product_dtype,
+    unpack_panels,
+)
 from lissom.compiler.ops.window import Window
 from lissom.compiler.sym import Shape
 
@@ -46,7 +52,8 @@ class Conv(PureOp):
         result = np.zeros((self.groups, math.prod(shape), outputs // self.groups), x.dtype)
         for tap, view in self.window.shifted(x, 0):
             rows = view.reshape(math.prod(shape), self.groups, inputs).swapaxes(0, 1)
-            result += rows @ weights[tap].reshape(inputs, self.groups, -1).swapaxes(0, 1)
+            matrices = weights[tap].reshape(inputs, self.groups, -1).swapaxes(0, 1)
+            result += matmul_in_steps(rows, matrices, x.dtype)
         return result.swapaxes(0, 1).reshape(*shape, outputs)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -31,6 +32,8 @@ from lissom.compiler.sym import Dim, Shape
 
 _NARROW_MATRIX = 128
 
+_PRODUCTS_PER_STEP = 1 << 31
+
 
 @dataclass(frozen=True)
 class MatMul(PureOp):
@@ -53,8 +56,21 @@ class MatMul(PureOp):
 
     def evaluate(self, a: Array, b: Array) -> Array:
         dtype = accumulator(Fn.ADD, a.dtype) if a.shape[-1] > MAX_TERMS else a.dtype
-        result: Array = np.matmul(a, b, dtype=dtype)
-        return result.astype(a.dtype, copy=False)
+        return matmul_in_steps(a, b, dtype)
+
+
+def matmul_in_steps(a: Array, b: Array, sum_dtype: DType) -> Array:
+    """`a @ b`, a few rows at a time, since Ctrl-C and forks wait for a call of NumPy to end."""
+    batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    result = np.empty((*batch, a.shape[-2], b.shape[-1]), a.dtype)
+    products_per_row = math.prod((*batch, *b.shape[-2:]))
+    # NumPy has no BLAS for integers.
+    budget = _PRODUCTS_PER_STEP if sum_dtype.kind == "f" else _PRODUCTS_PER_STEP // 64
+    step, b = max(budget // max(products_per_row, 1), 1), b.astype(sum_dtype, copy=False)
+    for start in range(0, a.shape[-2], step):
+        rows = np.s_[..., start : start + step, :]
+        result[rows] = np.matmul(a[rows], b, dtype=sum_dtype)
+    return result
 
 
 @dataclass(frozen=True)
