@@ -102,12 +102,16 @@ def test_large_weights_are_shared_out_by_columns(any_width):
     assert_outliers_stay_in_reach(module, run, *arrays)
 
 
-def convolution(weights, sizes):
+def convolution_module(weights, sizes):
     window = Window((3, 3), (1, 1), (1, 1), (1, 1), (1, 1))
-    module = trace(
+    return trace(
         lambda x: x.apply(Conv(window), constant(x.tracer, weights, x.dtype)),
         tensor_type(1, *sizes, weights.shape[-2]),
     )
+
+
+def convolution(weights, sizes):
+    module = convolution_module(weights, sizes)
     assert is_transformed(module)
     return module, compiled(module)
 
@@ -130,6 +134,25 @@ def test_a_large_channel_with_small_weights_hides_no_outlier():
     outside[5:8, 8:11] = False
     [actual], [expected] = run(x), interpret(module, [x])
     np.testing.assert_allclose(actual[0, outside], expected[0, outside], atol=1e-3)
+
+
+def test_an_outlier_in_a_faint_image_is_found():
+    rng = np.random.default_rng(0)
+    x = rng.random((1, 22, 19, 64), np.float32) * np.float32(1e-30)
+    x[0, 6, 9, 3] = 1e-23
+    module, run = convolution(rng.standard_normal((3, 3, 64, 64)), (22, 19))
+    outside = np.ones((22, 19), bool)
+    outside[5:8, 8:11] = False
+    [actual], [expected] = run(x), interpret(module, [x])
+    np.testing.assert_allclose(actual[0, outside], expected[0, outside], atol=1e-33)
+
+
+def test_separate_branches_are_computed_directly():
+    weights = np.random.default_rng(0).standard_normal((3, 3, 64, 64))
+    weights[:, :, :32, 32:] = 0
+    assert not is_transformed(convolution_module(weights, (22, 19)))
+    weights[:, :, 32:, 32:] = 0
+    assert is_transformed(convolution_module(weights, (22, 19))), "unused outputs hide nothing"
 
 
 def test_a_tap_of_zero_connects_nothing():

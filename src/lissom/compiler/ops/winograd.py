@@ -34,6 +34,8 @@ from lissom.forks import BLAS_LOCK
 _MAX_ENERGY_RATIO = 1024
 """The transforms' error grows with a tile's magnitude. This limits it to 6e-5 of an output."""
 _LEAST_GAIN = 2.0**-20
+_GAIN_SCALE = 2.0**30
+"""Squares of faint pixels must not vanish. Those that overflow only take the direct path."""
 _TINY = float(np.finfo(F32).tiny)
 
 
@@ -210,11 +212,11 @@ class WinogradConv(TensorOp):
 
 
 def channel_gains(weights: Array) -> Array:
-    """For `[*taps, inputs, outputs]`, each input's largest weight over the largest of all."""
+    """For `[*taps, inputs, outputs]`, each input's largest weight, on a common scale."""
     peaks = np.abs(weights).max((*range(weights.ndim - 2), -1), initial=_TINY)
     # A channel with no weight still spreads an overflow in the transform, so it counts a little.
     gains: Array = np.maximum(peaks / peaks.max(initial=_TINY), _LEAST_GAIN)
-    return gains
+    return gains * _GAIN_SCALE
 
 
 def _tree_reduce(fn: Fn, terms: Sequence[Scalar]) -> Scalar:

@@ -10,11 +10,13 @@ import itertools
 import math
 from collections.abc import Iterable
 
+import numpy as np
+
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant, Data
-from lissom.compiler.graph.types import concrete
+from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.loop.scalar import F32
 from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.ops import Conv, PackPanels, WinogradConv
@@ -32,6 +34,7 @@ _TRANSFORM_COST = 14
 _MAX_COST_RATIO = 0.85
 """Relative to direct convolution. A smaller gain is not worth the memory and the rounding."""
 _MAX_POINTS = 96
+_MIN_CONNECTED_SHARE = 0.8
 _PRUNING_RATIO = 1.6
 """The tuner skips tiles that are estimated above this many times the cheapest."""
 
@@ -62,6 +65,8 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
         n > 1 and sym.symbols(size) for n, size in zip(window.dilations, positions, strict=True)
     ):
         ranked = [None, *ranked]
+    if ranked != [None] and _has_separate_branches(source.data.read()):
+        return None
     tiles = {_name(tile): tile for tile in ranked}
     batch = x.shape[0] if isinstance(x.shape[0], int) else "?"
     sizes = [batch, *(n if isinstance(n, int) else f"~{_typical(n)}" for n in positions)]
@@ -80,6 +85,16 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
     panels = builder.emit(PackPanels(), builder.emit(Constant(matrices)))
     gains = builder.emit(Constant(channel_gains_data(data)))
     return builder.emit(winograd, x, panels, weights, gains)
+
+
+def _has_separate_branches(weights: Array) -> bool:
+    """Whether many outputs ignore many inputs, as when a grouped convolution is written out.
+
+    The kernel judges a pixel by all its channels, so a loud branch would hide another's outliers.
+    """
+    is_connected = weights.reshape(-1, *weights.shape[-2:]).any(0)
+    in_use = is_connected[is_connected.any(1)][:, is_connected.any(0)]
+    return np.count_nonzero(in_use) < _MIN_CONNECTED_SHARE * in_use.size
 
 
 def channel_gains_data(weights: Data) -> Data:
