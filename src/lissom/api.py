@@ -94,7 +94,7 @@ def tune(
         model: as for `compile`, like `params`, `shapes` and `precision`.
         path: the tuning file. One that exists is resumed, and may serve other models too.
         target: one target. With `remote`, `host` is the device's.
-        seconds: the budget, without the last race. It is 300 if there is no other.
+        seconds: the budget, without the final validation. It is 300 if there is no other.
         trials: the budget in candidates. With both, the first that is spent ends the search.
         inputs: a typical call: a dict of inputs and of sizes for named dimensions, such as
             `{"length": 128}`, or a tuple of all inputs. A list gives several. The rest is made up.

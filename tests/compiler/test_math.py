@@ -63,8 +63,9 @@ def test_one_plus_erf_does_not_cancel(any_width):
     x = np.concatenate([SPECIAL, np.linspace(-12, 12, 50_001, dtype=np.float32)])
     plain, halved, activation = compiled(trace(sums, tensor_type("n")), any_width)(x)
     erfc, wide = np.vectorize(math.erfc), x.astype(np.float64)
-    np.testing.assert_allclose(plain, erfc(-wide), rtol=3e-7, atol=8e-8)
-    np.testing.assert_allclose(halved, erfc(-wide / 2), rtol=3e-7, atol=8e-8)
+    # Two units in the last place of erf, which x86-64-v2 needs for its unfused multiply-adds.
+    np.testing.assert_allclose(plain, erfc(-wide), rtol=3e-7, atol=1.2e-7)
+    np.testing.assert_allclose(halved, erfc(-wide / 2), rtol=3e-7, atol=1.2e-7)
     np.testing.assert_allclose(plain[x < -3], erfc(-wide[x < -3]), rtol=0, atol=4e-8)
     assert not activation[np.isfinite(x) & (x < -6)].any()
     np.testing.assert_array_equal(activation[x > 6], x[x > 6])

@@ -84,9 +84,9 @@ def test_stale_and_foreign_records_are_skipped_with_a_note(won, change, note):
     assert exe._image == lissom.compile(dense_model())._image
 
 
-def test_trials_without_a_last_race_are_not_applied(won):
+def test_trials_without_a_final_validation_are_not_applied(won):
     query(won, "DELETE FROM verdicts")
-    with pytest.warns(lissom.TuningWarning, match="before its last race"):
+    with pytest.warns(lissom.TuningWarning, match="before its final validation"):
         exe = lissom.compile(dense_model(), tuning=won)
     assert exe._image == lissom.compile(dense_model())._image
 

@@ -56,7 +56,7 @@ def test_the_default_is_the_first_trial_and_a_second_run_goes_on(path):
 
 
 @pytest.mark.slow
-def test_a_lucky_trial_does_not_survive_the_last_race(path):
+def test_a_lucky_trial_does_not_survive_the_final_validation(path):
     tune(path, trials=1)
     query(path, "UPDATE trials SET trace = '[]', ratio = 0.1")
     query(path, "UPDATE verdicts SET trace = '[]'")

@@ -87,7 +87,7 @@ def tune_model(
     except KeyboardInterrupt:
         terminal.note(
             f"stopped: the finished trials are in {output}. Tune again to go on, or with "
-            "--trials 0 for just the last race, which they need before they are applied."
+            "--trials 0 for just the final validation, without which they are not applied."
         )
         raise typer.Exit(128 + signal.SIGINT) from None
     terminal.print_text(report.json() if as_json else report.table())

@@ -1,1 +1,1 @@
-"""Measures compiled models. Nothing here is public yet."""
+"""The profiler and the debugger, and the parts of the tuner that run on a device."""

@@ -73,7 +73,7 @@ class TuningReport:
         outcome = (
             f"{tuned} of {len(self.tasks)} kernels are tuned, for {self.target} with "
             f"{self.threads} thread{'s' * (self.threads != 1)}. {self.trials} trials took "
-            f"{self.seconds:.0f} s, and the last race {self.race_seconds:.0f} s."
+            f"{self.seconds:.0f} s, and the final validation {self.race_seconds:.0f} s."
         )
         remarks = [*map(": ".join, self.algorithms.items()), outcome, *self.notes]
         table = Table(["before, ms", "after, ms", "speed-up", "layer"], rows, text_columns=[3])
@@ -91,7 +91,7 @@ class TuningReport:
         predicted = [seconds * 1e3 for seconds in self.history]
         axes.step(range(len(predicted)), predicted, where="post", label="by the best trials")
         axes.axhline(self.before * 1e3, color="grey", linestyle=":", label="untuned")
-        axes.axhline(self.after * 1e3, color="green", linestyle="--", label="in the last race")
+        axes.axhline(self.after * 1e3, color="green", linestyle="--", label="validated")
         axes.set(xlabel="trials", ylabel="latency, ms")
         axes.legend()
         image = io.BytesIO()

@@ -114,7 +114,7 @@ class _Tuner:
         latencies = self._search(context, profile, tasks)
         seconds = self.budget.elapsed
 
-        self.display.say("the last race")
+        self.display.say("the final validation")
         result = FinalValidation(context, settings).run(algorithms, tasks)
         # The algorithms were the first trials. The history is scaled to the validation's times.
         latencies = [untuned] * (self.budget.trials_done + 1 - len(latencies)) + latencies

@@ -1,4 +1,4 @@
-"""The final validation, or "last race", which alone decides what `compile` applies.
+"""The final validation, which alone decides what `compile` applies.
 
 The best of many noisy trials looks better than it is, and a kernel may behave differently among its
 neighbours. So the finalists are timed afresh inside the model. The winners together then have to
@@ -76,7 +76,7 @@ class FinalValidation:
         medians = [ratio.median if ratio else 1.0 for ratio in ratios]
         index = min(winners, key=medians.__getitem__, default=0)
         if not index:
-            self._notes.append("Nothing beat the untuned model in the last race, so it stays.")
+            self._notes.append("Nothing beat the untuned model in validation, so it stays.")
         before = float(np.median(times[0], axis=1).mean())
         after = before * medians[index] if index else before
         profile = context.profile(compiled, _LAYER_ROUNDS, _LAYER_SECONDS)

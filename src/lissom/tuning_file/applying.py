@@ -24,7 +24,7 @@ from lissom.tuning_file.records import Records, Subject, Verdict, baseline_of
 
 _UNKNOWN = "of another model, or of another version of Lissom"
 _STALE = "stale, since the compiler has changed: tune again"
-_NOT_VALIDATED = "from a tuner that was stopped before its last race: tune again, even for 0 trials"
+_NOT_VALIDATED = "from a tuner that stopped before its final validation: tune again, for 0 trials"
 _DISPUTED = (
     "at other threads or sizes, where the verdict differs: give the threads with `lissom.Tuning` "
     "or --threads, and tune all sizes in one run"

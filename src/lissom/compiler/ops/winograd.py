@@ -10,6 +10,7 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.graph.structure import Data
 from lissom.compiler.graph.types import Array, TensorType, concrete
 from lissom.compiler.loop.scalar import (
     F32,
@@ -211,12 +212,17 @@ class WinogradConv(TensorOp):
         return (batch, *pixel)
 
 
-def channel_gains(weights: Array) -> Array:
+def channel_gains(weights: Data) -> Data:
     """For `[*taps, inputs, outputs]`, each input's largest weight, on a common scale."""
-    peaks = np.abs(weights).max((*range(weights.ndim - 2), -1), initial=_TINY)
-    # A channel with no weight still spreads an overflow in the transform, so it counts a little.
-    gains: Array = np.maximum(peaks / peaks.max(initial=_TINY), _LEAST_GAIN)
-    return gains * _GAIN_SCALE
+
+    def compute() -> Array:
+        peaks = np.abs(weights.read()).max((*range(weights.type.rank - 2), -1), initial=_TINY)
+        # A channel with no weight still spreads an overflow in the transform, so it has some gain.
+        gains: Array = np.maximum(peaks / peaks.max(initial=_TINY), _LEAST_GAIN)
+        return gains * _GAIN_SCALE
+
+    type_ = weights.type.with_shape(weights.type.shape[-2:-1])
+    return Data(type_, compute, (channel_gains, weights), weights.depth + 1)
 
 
 def _tree_reduce(fn: Fn, terms: Sequence[Scalar]) -> Scalar:

@@ -9,7 +9,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from lissom.compiler.backends.cpu.winograd import channel_gains_data
 from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Block, Module, Node, Value
@@ -20,7 +19,7 @@ from lissom.compiler.graph.types import Array, TensorType
 from lissom.compiler.loop.scalar import F32
 from lissom.compiler.ops import Window, WinogradConv
 from lissom.compiler.ops.matmul import unpack_panels
-from lissom.compiler.ops.winograd import along_leading_axes
+from lissom.compiler.ops.winograd import along_leading_axes, channel_gains
 from lissom.compiler.passes.fold import constant_data
 from lissom.errors import CompileError
 from lissom.frontend.ir_text.operators import Operators
@@ -101,4 +100,4 @@ def _direct_operands(builder: Builder, node: Node, panels: Value) -> list[Value]
         return along_leading_axes(inverses, unpack_panels(source.read(), op.columns)).astype(F32)
 
     weights = Data(op.weights_type(node.inputs[0].tensor), recover, (op, source), source.depth + 1)
-    return [builder.emit(Constant(data)) for data in (weights, channel_gains_data(weights))]
+    return [builder.emit(Constant(data)) for data in (weights, channel_gains(weights))]

@@ -208,7 +208,7 @@ def common_stored(context: JoinContext, members: Sequence[ScriptType]) -> Script
     """The stored type that values of all `members` can be converted to."""
     joiner = TypeJoiner(context, "s")
     try:
-        return stored(context, functools.reduce(joiner.join, members, NEVER))
+        return stored(context, functools.reduce(joiner.join, [NEVER, *members]))
     except MismatchError as error:
         raise CompileError("{} and {} must be of one type".format(*error.types)) from None
 
@@ -252,6 +252,9 @@ def fits(context: JoinContext, type_: ScriptType, wanted: ScriptType) -> bool:
 
 def _as_record_field(type_: ScriptType) -> ScriptType:
     """A record stores a number as a scalar tensor, so either can be read as the other."""
-    return types.map_stored(
-        type_, lambda x: types.boxed_type(x) if isinstance(x, types.Integer | types.Real) else x
-    )
+
+    def as_field(leaf: ScriptType) -> ScriptType:
+        held = types.boxed_type(leaf) if isinstance(leaf, types.Integer | types.Real) else None
+        return held if isinstance(held, TensorType) else leaf
+
+    return types.map_stored(type_, as_field)

@@ -18,10 +18,10 @@ from lissom.compiler.graph import ir
 from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError
 from lissom.frontend.script import types
-from lissom.frontend.script.aliasing.observations import Observations
 from lissom.frontend.script.annotations import Annotations
 from lissom.frontend.script.definitions import FunctionDefinition
 from lissom.frontend.script.lattice import SCALAR, TypeJoiner
+from lissom.frontend.script.observations import Observations
 from lissom.frontend.script.registry import Registry
 from lissom.frontend.script.source import Location, SourceError, errors_at
 from lissom.frontend.script.types import NEVER, ScriptType

@@ -8,9 +8,9 @@ import numpy as np
 
 from lissom.compiler.loop.scalar import F32, F64, dtype_name
 from lissom.errors import CompileError
-from lissom.frontend.script.aliasing.observations import Category, category
 from lissom.frontend.script.expressions import evaluate, iterable, operate
 from lissom.frontend.script.frame import Frame, Variables
+from lissom.frontend.script.observations import Category, category
 from lissom.frontend.script.values import Value, default_dtype, describe, is_demoted
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.shaping import view

@@ -83,7 +83,7 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
         data.depth + 1,
     )
     panels = builder.emit(PackPanels(), builder.emit(Constant(matrices)))
-    gains = builder.emit(Constant(channel_gains_data(data)))
+    gains = builder.emit(Constant(channel_gains(data)))
     return builder.emit(winograd, x, panels, weights, gains)
 
 
@@ -92,15 +92,9 @@ def _has_separate_branches(weights: Array) -> bool:
 
     The kernel judges a pixel by all its channels, so a loud branch would hide another's outliers.
     """
-    is_connected = weights.reshape(-1, *weights.shape[-2:]).any(0)
+    is_connected: Array = np.count_nonzero(weights, axis=tuple(range(weights.ndim - 2))) > 0
     in_use = is_connected[is_connected.any(1)][:, is_connected.any(0)]
-    return np.count_nonzero(in_use) < _MIN_CONNECTED_SHARE * in_use.size
-
-
-def channel_gains_data(weights: Data) -> Data:
-    type_ = weights.type.with_shape(weights.type.shape[-2:-1])
-    key = (channel_gains, weights)
-    return Data(type_, lambda: channel_gains(weights.read()), key, weights.depth + 1)
+    return bool(in_use.sum() < _MIN_CONNECTED_SHARE * in_use.size)
 
 
 def _name(tile: _Tile) -> str:

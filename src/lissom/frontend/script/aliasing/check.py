@@ -10,7 +10,6 @@ from collections.abc import Hashable, Iterable, Iterator, Sequence
 
 from lissom.frontend.script.aliasing import sharing
 from lissom.frontend.script.aliasing.evaluation import CAPTURED, Evaluator
-from lissom.frontend.script.aliasing.observations import ARRAYS, Category, Observations
 from lissom.frontend.script.aliasing.sharing import (
     NOTHING,
     Memory,
@@ -20,6 +19,7 @@ from lissom.frontend.script.aliasing.sharing import (
 )
 from lissom.frontend.script.definitions import FunctionDefinition
 from lissom.frontend.script.flow import has_star
+from lissom.frontend.script.observations import ARRAYS, Category, Observations
 from lissom.frontend.script.program import PathEnds
 from lissom.frontend.script.source import Location
 

@@ -9,14 +9,6 @@ from functools import partial
 from typing import TypeVar
 
 from lissom.frontend.script.aliasing import sharing
-from lissom.frontend.script.aliasing.observations import (
-    ARRAYS,
-    Category,
-    DisjointViews,
-    ItemAt,
-    Observations,
-    Provenance,
-)
 from lissom.frontend.script.aliasing.sharing import (
     NOTHING,
     Memory,
@@ -31,6 +23,14 @@ from lissom.frontend.script.aliasing.sharing import (
 from lissom.frontend.script.comprehensions import Comprehension
 from lissom.frontend.script.definitions import FunctionDefinition
 from lissom.frontend.script.flow import has_star
+from lissom.frontend.script.observations import (
+    ARRAYS,
+    Category,
+    DisjointViews,
+    ItemAt,
+    Observations,
+    Provenance,
+)
 from lissom.frontend.script.program import PathEnds
 
 T = TypeVar("T")
