@@ -13,6 +13,8 @@ os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
 WIDE = "wide-vectors"
 # Without AVX-512 the host is x86-64-v3 already.
 USUAL = ["host", *["x86-64-v3"] * _core.host_has_feature("avx512f")]
+WIDTHS = [*USUAL, WIDE, "x86-64-v2"]
+"""The first two cover AVX2 and AVX-512 on any machine."""
 
 
 @pytest.fixture(
@@ -22,7 +24,9 @@ def target(request):
     return request.param
 
 
-@pytest.fixture(params=[*USUAL, "x86-64-v2", WIDE])
+@pytest.fixture(
+    params=[*WIDTHS[:2], *(pytest.param(x, marks=pytest.mark.slow) for x in WIDTHS[2:])]
+)
 def any_width(request, monkeypatch):
     """A target for each vector width. AVX-512's schedules run as pairs of AVX2 vectors."""
     from lissom.compiler.backends.cpu.backend import CpuBackend

@@ -41,7 +41,7 @@ def fork_at_each_lock():
     moments = {
         "an import": lambda code: code.co_filename.endswith("compiler/pipeline.py"),
         "a cached property": lambda code: code.co_qualname.endswith("._readers"),
-        "a session's lock": lambda code: code.co_qualname == "Variant.applied_to",
+        "a session's lock": lambda code: code.co_name == "_compile_or_specialize",
         "LLVM's import": lambda code: code.co_qualname == "_LLVMLock.__enter__",
         "LLVM's work": lambda code: code.co_qualname == "_LLVMLock.__enter__" and sessions,
         "a spawn": lambda code: code.co_qualname == "Popen._close_pipe_fds",

@@ -48,11 +48,11 @@ CASES = [
         tolerance=2e-3,
     ),
     Case(
-        "float16-is-rounded-after-each-operator",
+        "float16-keeps-float32-between-operators",
         "(float16[n] x, float16[n] big) => (y) { sum = Add(x, big)  y = Sub(sum, big) }",
         LENGTHS,
         values={"big": one_of(1, 1024, 65504)},
-        reference=lambda x, big: [x + big - big],
+        reference=lambda x, big: [(x.astype(np.float32) + big - big).astype(np.float16)],
         tolerance=0,
     ),
     Case(
