@@ -10,7 +10,8 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
-.PHONY: test slow conformance cross opencl fuzz fuzz-torch sanitize lint format demo bench smoke
+.PHONY: test slow conformance cross opencl fuzz fuzz-torch sanitize lint format demo bench smoke \
+	docs pages tutorial figures
 
 # A file's tests stay in one process, so that they share the models that they compile.
 test slow: $(VENV)/installed-test
@@ -65,6 +66,24 @@ bench: $(VENV)/installed-bench
 # Small models and programs through the whole suite, for their results and not their times.
 smoke: $(VENV)/installed-test
 	$(BIN)/lissom suite run --preset smoke --rounds 1 -o $(VENV)/smoke.json
+
+# The manual as a site, in build/site.
+docs: $(VENV)/installed-docs
+	$(BIN)/mkdocs build --quiet
+
+# The tables, listings and API reference that are generated into the Markdown files.
+pages: $(VENV)/installed-test
+	$(BIN)/python -m scripts.figures
+	$(BIN)/python -m scripts.manual -r README.md 'docs/reference/*.md' 'docs/internals/*.md'
+
+# The tutorial's outputs, which include times, and the picture of a profile.
+tutorial: $(VENV)/installed-test
+	$(BIN)/python -m scripts.manual -r docs/getting-started/tutorial.md
+
+# The stored results behind the published figures. Run nothing else meanwhile, then `make pages`.
+figures: $(VENV)/installed-bench
+	$(BIN)/python -m compileall -q src
+	$(BIN)/python -m benchmarks.publish $(ARGS)
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

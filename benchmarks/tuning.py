@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import itertools
 import json
 import math
@@ -21,6 +22,7 @@ from lissom.compiler.options import CompileOptions
 from lissom.driver import compile_model
 from lissom.measure.comparison import relative_error
 from lissom.measure.engines import Inputs, lissom_engine
+from lissom.measure.sampler import take_turns
 from lissom.reporting.tables import Table
 from lissom.runtime.assembler import assemble
 from lissom.suite.builtin.feeds import CASES
@@ -39,22 +41,19 @@ _Rows = Iterator[Sequence[str]]
 def _speedup(
     exes: Sequence[lissom.Executable], inputs: Inputs, threads: int
 ) -> tuple[float, float, float]:
-    """The first's seconds, the second's speed-up, and its error, apart from the tuner's own race.
+    """The first's seconds, the second's speed-up, and its error, measured apart from the tuner.
 
     Where a copy's pages lie moves its time by a few percent, so several copies take turns.
     """
-    pairs = []
+
+    def time(vm: lissom.VirtualMachine) -> float:
+        return vm.benchmark(lissom.cpu(), inputs, repeat=1, number=1, min_repeat_ms=_TURN_MS).median
+
+    pairs: list[list[float]] = []
     for _ in range(_COPIES):
         copies = (lissom.Executable.load_exec(*exe.save()) for exe in exes)
         vms = [lissom.VirtualMachine(exe, threads=threads) for exe in copies]
-        for pair in range(_PAIRS_A_COPY):
-            seconds = [0.0, 0.0]
-            for side in (pair % 2, 1 - pair % 2):
-                timed = vms[side].benchmark(
-                    lissom.cpu(), inputs, repeat=1, number=1, min_repeat_ms=_TURN_MS
-                )
-                seconds[side] = timed.median
-            pairs.append(seconds)
+        pairs += take_turns([functools.partial(time, vm) for vm in vms], _PAIRS_A_COPY)
     expected, outputs = (lissom_engine(vm)(inputs) for vm in vms)
     before = statistics.median(first for first, _ in pairs)
     return before, statistics.median(a / b for a, b in pairs), relative_error(outputs, expected)
@@ -63,7 +62,16 @@ def _speedup(
 def _gains(
     models: Sequence[tuple[api.Model, dict[str, Inputs]]], options: argparse.Namespace
 ) -> _Rows:
-    yield "case", "untuned, ms", "tuned, ms", "speed-up", "error", "trials", "search, s", "race, s"
+    yield (
+        "case",
+        "untuned, ms",
+        "tuned, ms",
+        "speed-up",
+        "error",
+        "trials",
+        "search, s",
+        "validation, s",
+    )
     speedups = []
     for model, cases in models:
         with _tuning_file(options, next(iter(cases))) as path:

@@ -1,4 +1,4 @@
-// The calling convention of generated kernels. docs/bytecode.md has the rules in full.
+// The calling convention of generated kernels. docs/internals/bytecode.md has the rules in full.
 #pragma once
 
 #include <cstdint>

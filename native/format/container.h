@@ -1,4 +1,4 @@
-// The outer layer of every file: header, checksum and sections. See docs/file-format.md.
+// The outer layer of every file: header, checksum and sections. See docs/reference/file-format.md.
 #pragma once
 
 #include <array>

@@ -1,5 +1,6 @@
 // The instruction set. This one table drives the assembler, the decoder, the verifier, the
-// disassembler and the interpreter's dispatch. docs/bytecode.md says what each instruction does.
+// disassembler and the interpreter's dispatch. docs/internals/bytecode.md says what each
+// instruction does.
 #pragma once
 
 #include <cstdint>

@@ -1,4 +1,4 @@
-/* Lissom's C API: loads an executable and calls its functions. docs/c.md is its manual.
+/* Lissom's C API: loads an executable and calls its functions. docs/guides/c.md is its manual.
  *
  * A function that can fail gives a status, and `lissom_last_error` then says why. Executables and
  * VMs may be used by many threads at once, and a call by one at a time. Objects may be freed in any

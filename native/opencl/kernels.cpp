@@ -92,7 +92,7 @@ class ProgramBuilder {
   const char* const options_;
 };
 
-// docs/bytecode.md gives the calling convention.
+// docs/internals/bytecode.md gives the calling convention.
 class OpenclKernels final : public Kernels {
  public:
   OpenclKernels(OpenclDevice& device, const Module& module, const OwnedProgram& program)

@@ -9,9 +9,14 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
 
 import lissom
 from docs.examples import ROOT, blocks_of
+from lissom.compiler.backends import platform
+from lissom.frontend import readers
 from support.onnx_models import parse
 from support.opencl import need_opencl
 
@@ -50,6 +55,9 @@ def every_page(reader, hub_cache):
     (repository / "refs/main").write_text(commit)
     minilm = encoder("last_hidden_state", "token_type_ids")
     onnx.save(minilm, repository / f"snapshots/{commit}/onnx/model.onnx")
+    tokenizer = Tokenizer(WordLevel({"?": 0}, unk_token="?"))
+    tokenizer.pre_tokenizer = Whitespace()
+    tokenizer.save(str(repository / f"snapshots/{commit}/tokenizer.json"))
     reader.give(x=X, ids=IDS, mask=np.ones_like(IDS), ops=lissom.ops)
     reader.replacements |= {
         r"lissom tune\b": "lissom tune --trials 2",
@@ -66,6 +74,12 @@ def every_page(reader, hub_cache):
 @before("README")
 def _readme(reader):
     onnx.save(encoder("hidden"), "model.onnx")
+
+
+@before("extending")
+def _extending(reader):
+    for module, table in ((platform, "BACKENDS"), (readers, "READERS")):
+        reader.enter_context(mock.patch.object(module, table, [*getattr(module, table)]))
 
 
 @before("language")

@@ -16,6 +16,8 @@ NOT_RUN = {
     },
     "bytecode": {r"^typedef ": "It shows the kernels' types in C."},
     "c": {r"^(project\(|#include|cmake |qemu-)": "tests/cross builds and runs such programs."},
+    "extending": {r"^(@|Case\()": "It is an excerpt from the source or the tests."},
+    "install": {r"^pip ": "It installs the project, as CI does."},
     "pools": {
         r"^(export|for|done|dask|python)\b|--advertise board1": "tests/rpc/test_pool.py runs these."
     },
@@ -23,13 +25,18 @@ NOT_RUN = {
     "remote": {
         r"^ssh ": "It needs a second machine. The server is on loopback, as behind a tunnel."
     },
+    "tutorial": {
+        r"^pip ": "It installs the project, as CI does.",
+        r"^(#include|cmake)": "tests/cross builds and runs such programs.",
+    },
 }
 """By page: a pattern in the example, and why it is not run."""
-QUICK = {"language", "onnx", "runtime", "text-form"}
+QUICK = {"extending", "language", "onnx", "runtime", "text-form"}
 
 
 def runnable(page):
-    patterns = NOT_RUN.get(page, ())
+    # The API reference's blocks are signatures.
+    patterns = [""] if page.startswith("api") else NOT_RUN.get(page, ())
     return [x for x in examples_of(page) if not any(re.search(y, x.code) for y in patterns)]
 
 

@@ -460,7 +460,7 @@ def write_certificates(folder):
 def test_the_documented_tls_cluster_works_and_admits_no_stranger(tmp_path, monkeypatch):
     import distributed
 
-    page = (Path(__file__).parents[2] / "docs/pools.md").read_text()
+    page = (Path(__file__).parents[2] / "docs/guides/pools.md").read_text()
     blocks = dict(re.findall(r"On ([a-z ]+):\n\n```sh\n(.*?)```", page, re.DOTALL))
     ours, theirs = (write_certificates(tmp_path / name) for name in ("ours", "theirs"))
     watcher, log = Watcher(tmp_path), tmp_path / "scheduler.txt"

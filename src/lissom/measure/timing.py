@@ -30,7 +30,7 @@ def timer_of(work: Callable[..., object], *arguments: object) -> Timer:
 
 
 def time_engines(timers: Mapping[str, Timer], rounds: int) -> dict[str, BenchmarkResult]:
-    """All samples of each engine, by name. docs/cli.md describes the method."""
+    """All samples of each engine, by name. docs/reference/cli.md describes the method."""
     by_round = take_turns([partial(_warm_samples, timer) for timer in timers.values()], rounds)
     return {
         name: BenchmarkResult(tuple(sample for turn in turns for sample in turn))

@@ -15,7 +15,7 @@ _FORMAT, _VERSION = "lissom-profile", 1
 
 @dataclass(repr=False)
 class Report:
-    """Where a model's time went. docs/profiling.md lists the keys of a row.
+    """Where a model's time went. docs/guides/profiling.md lists the keys of a row.
 
     Attributes:
         calls: A row for each call site of a kernel, in running order, and then the VM's own rows.

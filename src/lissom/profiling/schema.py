@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 Row = dict[str, Any]
-"""A row of a profile. docs/profiling.md lists its keys."""
+"""A row of a profile. docs/guides/profiling.md lists its keys."""
 
 _Test = Callable[[Any], bool]
 _MAX_AMOUNT = 1e100  # so that sums stay finite

@@ -30,7 +30,7 @@ Formula = int | str
 
 @dataclass(frozen=True)
 class SiteDetails:
-    """The keys of a call site's details, which docs/file-format.md describes. Any may be absent."""
+    """A call site's details, as in docs/reference/file-format.md. Any may be absent."""
 
     kernel: str
     nodes: tuple[str, ...]

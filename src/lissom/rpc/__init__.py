@@ -1,4 +1,4 @@
-"""Runs, times and profiles executables on other machines. See docs/remote.md."""
+"""Runs, times and profiles executables on other machines. See docs/guides/remote.md."""
 
 from lissom.rpc.config import Config, run_module_via_rpc
 from lissom.rpc.errors import RemoteError, SessionCrashError, SessionTimeError

@@ -1,4 +1,4 @@
-"""Writes a program as the image of a `.lsm` file. docs/file-format.md describes the layout."""
+"""Writes a program as the image of a `.lsm` file. See docs/reference/file-format.md."""
 
 import json
 import math

@@ -1,4 +1,4 @@
-"""Writes the outer layer of every file, and finds its sections. See docs/file-format.md."""
+"""Writes each file's outer layer, and finds its sections. See docs/reference/file-format.md."""
 
 import struct
 from collections.abc import Callable, Iterable, Mapping, Sequence

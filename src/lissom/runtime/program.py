@@ -1,4 +1,4 @@
-"""A program as the compiler hands it to the assembler. docs/bytecode.md lists the instructions."""
+"""A program as the compiler hands it to the assembler. See docs/internals/bytecode.md."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

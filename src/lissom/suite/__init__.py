@@ -1,4 +1,4 @@
-"""Benchmark suites: defined once, run on each device, and compared. See docs/suites.md."""
+"""Benchmark suites: defined once, run on each device, and compared. See docs/guides/suites.md."""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -1,4 +1,4 @@
-"""Judges each metric of two runs of a suite. docs/suites.md explains the allowance for noise."""
+"""Judges each metric of two runs of a suite, allowing for noise as docs/guides/suites.md says."""
 
 import functools
 import math

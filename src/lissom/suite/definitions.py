@@ -1,4 +1,4 @@
-"""What is compiled, and how and where it is run. docs/suites.md describes each field."""
+"""What is compiled, and how and where it is run. docs/guides/suites.md describes each field."""
 
 import hashlib
 import json

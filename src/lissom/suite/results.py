@@ -1,4 +1,4 @@
-"""What a run of a suite leaves in its file. docs/suites.md describes the format."""
+"""What a run of a suite leaves in its file. docs/guides/suites.md describes the format."""
 
 import json
 import os

@@ -38,10 +38,9 @@ def _parts(results: Results) -> Iterator[str | Table]:
             by_device[run.device, run.hardware].append(run)
     for (device, hardware), runs in by_device.items():
         yield f"{device}: {hardware_text(hardware or results.hardware)}"
-        cases, used = _cases(runs), [x for x in _TITLES if any(run.tool == x for run in runs)]
-        yield _speed_table(cases, used)
-        yield _memory_table(cases, used)
-    yield _module_table(results)
+        yield speed_table(runs)
+        yield memory_table(runs)
+    yield module_table(results)
     skipped = defaultdict(list)
     for run in results.runs.values():
         if run.status == "skipped":
@@ -57,7 +56,7 @@ def _parts(results: Results) -> Iterator[str | Table]:
     yield from (f"failed: {line}" for line in results.failures)
 
 
-def _cases(runs: Sequence[RunResult]) -> list[tuple[str, _Case]]:
+def group_by_case(runs: Sequence[RunResult]) -> list[tuple[str, _Case]]:
     """Each run of Lissom has a row, with the peers' runs of its case. Other runs get their own."""
     rows: list[tuple[RunResult, _Case]] = [(x, {LISSOM: x}) for x in runs if x.tool == LISSOM]
     for run in (x for x in runs if x.tool != LISSOM):
@@ -71,16 +70,26 @@ def _cases(runs: Sequence[RunResult]) -> list[tuple[str, _Case]]:
     return [(first.name, row) for first, row in rows]
 
 
-def _speed_table(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
-    """The speed-up is relative to the fastest peer."""
+def speedup(case: _Case) -> float | None:
+    """Lissom's, over the fastest peer."""
+    seconds = {tool: run.seconds for tool, run in case.items() if run.seconds}
+    ours = seconds.pop(LISSOM, None)
+    return min(seconds.values()) / ours if ours and seconds else None
+
+
+def _tools(runs: Sequence[RunResult]) -> list[str]:
+    return [tool for tool in _TITLES if any(run.tool == tool for run in runs)]
+
+
+def speed_table(runs: Sequence[RunResult]) -> Table:
+    tools = _tools(runs)
     rows, speedups, others = [], [], [tool for tool in tools if tool != LISSOM]
-    for name, case in cases:
+    for name, case in group_by_case(runs):
         ours, seconds = case.get(LISSOM), {tool: run.seconds for tool, run in case.items()}
-        peers = [x for tool, x in seconds.items() if x and tool != LISSOM]
         row = [name, *(format_number(seconds.get(tool), 1e3) for tool in tools), "", "", ""]
-        if ours and ours.seconds and peers:
-            speedups.append(min(peers) / ours.seconds)
-            row[-3] = f"{speedups[-1]:.2f}"
+        if ratio := speedup(case):
+            speedups.append(ratio)
+            row[-3] = f"{ratio:.2f}"
         if ours:
             row[-2] = "" if ours.share_of_limit is None else f"{ours.share_of_limit:.0%}"
             row[-1] = "unchecked" if ours.error is None else f"{ours.error:.1e}"
@@ -94,19 +103,19 @@ def _speed_table(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Ta
     return Table(header, rows).without_empty_columns()
 
 
-def _memory_table(cases: Sequence[tuple[str, _Case]], tools: Sequence[str]) -> Table:
-    rows = []
-    for name, case in cases:
-        runs = [case.get(tool) for tool in tools]
-        starts = [format_number(run.first_result_seconds, 1e3, 0) if run else "" for run in runs]
-        peaks = [format_number(run.peak_bytes, 1e-6, 0) if run else "" for run in runs]
+def memory_table(runs: Sequence[RunResult]) -> Table:
+    rows, tools = [], _tools(runs)
+    for name, case in group_by_case(runs):
+        row = [case.get(tool) for tool in tools]
+        starts = [format_number(run.first_result_seconds, 1e3, 0) if run else "" for run in row]
+        peaks = [format_number(run.peak_bytes, 1e-6, 0) if run else "" for run in row]
         activations = format_number(case[LISSOM].activation_bytes, 1e-6) if LISSOM in case else ""
         rows.append([name, *starts, *peaks, activations])
     starts, peaks = ([f"{_TITLES[x]} {what}" for x in tools] for what in ("start, ms", "peak, MB"))
     return Table(["case", *starts, *peaks, "activations, MB"], rows).without_empty_columns()
 
 
-def _module_table(results: Results) -> Table:
+def module_table(results: Results) -> Table:
     rows = [
         [
             module.name,

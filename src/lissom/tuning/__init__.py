@@ -1,1 +1,1 @@
-"""The auto-tuner, behind `lissom.tune`. docs/tuning.md describes how its parts work together."""
+"""The auto-tuner, behind `lissom.tune`. docs/guides/tuning.md says how it works."""

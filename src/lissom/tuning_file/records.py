@@ -1,4 +1,4 @@
-"""The tuning file. docs/tuning.md describes its tables."""
+"""The tuning file. docs/guides/tuning.md describes its tables."""
 
 from __future__ import annotations
 

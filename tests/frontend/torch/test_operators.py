@@ -2,7 +2,6 @@
 
 import functools
 import math
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -13,7 +12,6 @@ from torch.utils._pytree import tree_leaves
 import lissom
 from lissom.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, operator_name
 from lissom.frontend.torch.rewriting import decompositions
-from lissom.frontend.torch.table import operator_table
 from support.torch_programs import as_torch, assert_same, exported, vm_for
 
 aten = torch.ops.aten
@@ -287,8 +285,3 @@ def test_core_aten_is_covered_but_for_gradients():
             missing |= {name} if torch.Tag.core in op.tags else set()
     # These write to an argument, and are rewritten as their twins.
     assert missing == {"atan2.out", "resize_"}
-
-
-def test_the_table_is_up_to_date():
-    page = Path(__file__).parents[3] / "docs" / "pytorch-operators.md"
-    assert page.read_text() == operator_table() + "\n"

@@ -1,4 +1,4 @@
-"""What a call site tells profilers and debuggers. docs/file-format.md describes the keys."""
+"""What a call site tells profilers and debuggers. See docs/reference/file-format.md."""
 
 from __future__ import annotations
 

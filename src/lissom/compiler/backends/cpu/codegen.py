@@ -1,4 +1,4 @@
-"""A procedure as an LLVM module, in the calling convention of docs/bytecode.md."""
+"""A procedure as an LLVM module, in the calling convention of docs/internals/bytecode.md."""
 
 from __future__ import annotations
 

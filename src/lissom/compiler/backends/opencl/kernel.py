@@ -1,4 +1,4 @@
-"""A procedure as OpenCL kernels, one a step, in the calling convention of docs/bytecode.md."""
+"""A procedure as OpenCL kernels, in the calling convention of docs/internals/bytecode.md."""
 
 from __future__ import annotations
 

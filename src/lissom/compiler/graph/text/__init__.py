@@ -1,4 +1,4 @@
-"""Prints graph IR in the syntax of docs/text-form.md. `lissom.frontend.ir_text` reads it back."""
+"""Prints graph IR as in docs/reference/text-form.md. `frontend.ir_text` reads it back."""
 
 from lissom.compiler.graph.text.module import HEADER, VERSION, module_text
 

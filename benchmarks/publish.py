@@ -1,0 +1,53 @@
+"""Measures the manual's figures: `python -m benchmarks.publish [PRESET...]`.
+
+Each preset of the built-in suite runs three times. The run with the median speed-up is stored
+whole in `benchmarks/results`, from where `make pages` draws the tables and the chart.
+"""
+
+import argparse
+import statistics
+import tempfile
+from pathlib import Path
+
+from lissom import suite
+from lissom.suite.summary import group_by_case, speedup
+
+RESULTS = Path(__file__).parent / "results"
+ROUNDS = {"standard": 3, "dynamic": 3, "zoo": 1, "bf16": 2, "quantized": 2, "decoding": 2}
+"""For each published preset."""
+_RUNS = 3
+
+
+def speedups(results: suite.Results) -> dict[str, float]:
+    """By case."""
+    cases = group_by_case([*results.runs.values()])
+    return {name: ratio for name, case in cases if (ratio := speedup(case))}
+
+
+def mean_speedup(results: suite.Results) -> float:
+    return statistics.geometric_mean(speedups(results).values())
+
+
+def _run(preset: str) -> suite.Results:
+    with tempfile.TemporaryDirectory() as folder:
+        part = suite.builtin_suite().select([preset])
+        results = suite.run_suite(part, Path(folder, "results.json"), rounds=ROUNDS[preset])
+    if results.failures:
+        raise SystemExit("\n".join(results.failures))
+    print(f"{preset}: a speed-up of {mean_speedup(results):.2f}", flush=True)
+    return results
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("presets", nargs="*", metavar="PRESET", help=", ".join(ROUNDS))
+    presets = parser.parse_args().presets or ROUNDS
+    if unknown := set(presets) - set(ROUNDS):
+        parser.error(f"no figures are published for {', '.join(sorted(unknown))}")
+    for preset in presets:
+        runs = sorted((_run(preset) for _ in range(_RUNS)), key=mean_speedup)
+        (RESULTS / f"{preset}.json").write_text(runs[_RUNS // 2].json() + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Tools for those who work on Lissom. None is installed with it."""
