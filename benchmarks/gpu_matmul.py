@@ -8,8 +8,8 @@ import numpy as np
 import onnx.parser
 
 import lissom
+from lissom.compilation import compile_model
 from lissom.compiler.options import CompileOptions
-from lissom.driver import compile_model
 from lissom.measure.comparison import relative_error
 from lissom.reporting.tables import Table
 from lissom.runtime.assembler import assemble

@@ -15,11 +15,11 @@ from typing import Any
 import lissom
 from benchmarks.workloads import WORKLOADS, Workload, matmul
 from lissom import api
+from lissom.compilation import compile_model
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.serialization import trace_from_json
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.options import CompileOptions
-from lissom.driver import compile_model
 from lissom.measure.comparison import relative_error
 from lissom.measure.engines import Inputs, lissom_engine
 from lissom.measure.sampler import take_turns

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy.typing as npt
 
+from lissom.compilation import compile_model
 from lissom.compiler.options import CompileOptions
-from lissom.driver import compile_model
 from lissom.errors import Error
 from lissom.frontend.readers import Shapes
 from lissom.language.decorators import ScriptFunction

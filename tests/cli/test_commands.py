@@ -68,9 +68,9 @@ def test_inspect_shows_the_executable(cli, target: str) -> None:
 
 
 def test_inspect_shows_every_stage_and_the_assembly(cli) -> None:
-    from lissom import driver
+    from lissom import compilation
 
-    for stage in driver.ir_stages():
+    for stage in compilation.ir_stages():
         outcome = cli(f"inspect net.onnx --ir {stage}" + " --target opencl" * (stage == "opencl"))
         assert (outcome.status, bool(outcome.out.strip())) == (0, True), stage
     assert "no kernel has the stage" in cli("inspect net.onnx --ir opencl").err

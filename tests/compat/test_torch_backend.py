@@ -14,7 +14,7 @@ from torch.nn import functional as nn
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
-from lissom import driver
+from lissom import compilation
 
 # Otherwise a graph that fell back on PyTorch would pass.
 pytestmark = pytest.mark.filterwarnings("error:.*Lissom")
@@ -40,13 +40,13 @@ class Model(torch.nn.Module):
 @pytest.fixture(autouse=True)
 def builds(monkeypatch):
     """The executables that have been compiled."""
-    found, assemble = [], driver.assemble
+    found, assemble = [], compilation.assemble
 
     def record(program):
         found.append(assemble(program))
         return found[-1]
 
-    monkeypatch.setattr(driver, "assemble", record)
+    monkeypatch.setattr(compilation, "assemble", record)
     torch.compiler.reset()
     torch.manual_seed(0)
     with torch.no_grad():

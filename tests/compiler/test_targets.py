@@ -11,7 +11,7 @@ import pytest
 
 import lissom
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
-from lissom.compiler.backends.llvm import driver, workers
+from lissom.compiler.backends.llvm import toolchain, workers
 from lissom.compiler.loop.schedule import Schedule
 from lissom.frontend.tensors import norms
 from support.graphs import assert_matches_interpreter, compiled, tensor_type, trace
@@ -34,8 +34,8 @@ def run(exe):
 def builds(tmp_path, monkeypatch):
     """The jobs that reach LLVM, starting from an empty cache."""
     monkeypatch.setenv("LISSOM_CACHE", str(tmp_path))
-    jobs, build = [], driver.machine_code
-    monkeypatch.setattr(driver, "machine_code", lambda job: jobs.append(job) or build(job))
+    jobs, build = [], toolchain.machine_code
+    monkeypatch.setattr(toolchain, "machine_code", lambda job: jobs.append(job) or build(job))
     return jobs
 
 

@@ -9,12 +9,12 @@ import onnx.parser
 from onnx import numpy_helper
 
 import lissom
+from lissom.compilation import Compilation, compile_model
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.loop.narrow import wide_dtype
 from lissom.compiler.options import CompileOptions
-from lissom.driver import Compilation, compile_model
 from lissom.frontend.onnx import import_model
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"

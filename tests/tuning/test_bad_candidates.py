@@ -7,7 +7,7 @@ import threading
 import pytest
 
 import lissom
-from lissom.compiler.backends.llvm import driver
+from lissom.compiler.backends.llvm import toolchain
 from lissom.compiler.backends.platform import find_platform
 from lissom.tuning import builders, session, variants
 from lissom.tuning.trial_program import trial_image
@@ -24,7 +24,7 @@ CODE = {
 
 
 def image_of(schedule, start, monkeypatch):
-    real = driver.machine_code
+    real = toolchain.machine_code
 
     def patched(job):
         code = real(job)
@@ -33,7 +33,7 @@ def image_of(schedule, start, monkeypatch):
         return dataclasses.replace(code, image=bytes(image))
 
     with monkeypatch.context() as patch:
-        patch.setattr(driver, "machine_code", patched)
+        patch.setattr(toolchain, "machine_code", patched)
         return trial_image(schedule, find_platform("host"))
 
 

@@ -20,7 +20,7 @@ from lissom.runtime.files import load, starts_like_executable
 from lissom.runtime.paths import PathLike
 
 if TYPE_CHECKING:
-    from lissom.driver import Compilation
+    from lissom.compilation import Compilation
 
 EXECUTABLE_SUFFIX = ".lsm"
 _HOST = "host"
@@ -106,7 +106,7 @@ class ModelArgument:
     def ir(self, stage: str) -> str:
         """On a terminal it leaves out large constants. A file needs them, to be compiled again."""
         self.source(needed_by="--ir")
-        from lissom.driver import ir_stages
+        from lissom.compilation import ir_stages
 
         if stage not in ir_stages():
             stages = ", ".join(ir_stages())
@@ -140,8 +140,8 @@ class ModelArgument:
         return first
 
     def compilation(self, needed_by: str) -> Compilation:
+        from lissom.compilation import compile_model
         from lissom.compiler.options import CompileOptions
-        from lissom.driver import compile_model
         from lissom.tuning_file.applying import Tuning
 
         tuning: PathLike | None = self.flags.tuning

@@ -10,9 +10,9 @@ import onnx
 
 from lissom.compat.session_options import apply_options
 from lissom.compat.variant import ModelVariant
+from lissom.compilation import compile_model
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.options import CompileOptions
-from lissom.driver import compile_model
 from lissom.errors import CompileError
 from lissom.frontend import hub
 from lissom.frontend.onnx import import_model

@@ -1,4 +1,4 @@
-"""What a run's turns say about its true time. Noise only adds time, and comes in bursts."""
+"""Estimates a run's time from repeated turns. Noise only adds time, and comes in bursts."""
 
 from lissom.suite.results import RunResult
 

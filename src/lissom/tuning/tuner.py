@@ -10,10 +10,10 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Literal
 
+from lissom.compilation import Compilation
 from lissom.compiler.backends.backend import AnyBackend
 from lissom.compiler.options import CompileOptions
 from lissom.device_session import Remote
-from lissom.driver import Compilation
 from lissom.errors import Error
 from lissom.rpc.config import as_config
 from lissom.rpc.errors import require_extra

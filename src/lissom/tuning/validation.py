@@ -131,7 +131,7 @@ class FinalValidation:
         return finalists
 
     def _best_kernels(self, algorithms: Mapping[str, str], tasks: Sequence[Task]) -> Variant:
-        """Picks each kernel's fastest finalist. The n-th of all kernels run in one variant."""
+        """Picks each kernel's fastest finalist. Variant n uses every kernel's n-th finalist."""
         finalists = self._finalists(algorithms, tasks)
         variants = [
             Variant(algorithms, {key: each[n] for key, each in finalists.items() if n < len(each)})

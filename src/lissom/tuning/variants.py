@@ -10,6 +10,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from lissom.compilation import Compilation
 from lissom.compiler import pipeline
 from lissom.compiler.backends.backend import AnyBackend, GeneratedKernel, Target
 from lissom.compiler.emit.kernels import KernelTable, fused_nodes, generate_kernel
@@ -20,7 +21,6 @@ from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.serialization import fingerprint
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.passes.choices import Choice, default_choice
-from lissom.driver import Compilation
 from lissom.runtime.assembler import assemble
 from lissom.runtime.executable import Executable
 from lissom.runtime.program import Program

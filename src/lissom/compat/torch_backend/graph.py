@@ -16,10 +16,10 @@ from lissom import forks
 from lissom.compat.torch_backend.results import ResultLayout
 from lissom.compat.torch_backend.views import base_of, split_off_views, take_views_of_inputs
 from lissom.compat.torch_backend.weights import fingerprint
+from lissom.compilation import compile_model
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.structure import RandomKey
 from lissom.compiler.options import CompileOptions
-from lissom.driver import compile_model
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.diagnostics import error_context
 from lissom.frontend.readers import ModelSource

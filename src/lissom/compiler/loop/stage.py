@@ -50,7 +50,7 @@ class Term:
     """The size of one term in a product with packed panels."""
 
     products: int = 1
-    """How many elements along the depth it covers."""
+    """How many elements of the reduction axis it covers."""
     lines: int = 1
     """How many lines of a panel it reads. With 0, several terms share a line."""
     registers: int = 1

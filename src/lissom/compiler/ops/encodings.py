@@ -2,7 +2,7 @@
 
 The *depth* is the reduction axis of a product. A panel's *line* holds one element for each of its
 columns. All encodings but `Plain` have 32-bit words for elements, so that a line is one cache line
-and one schedule serves them all. Within a word, the lowest bits come first along the depth.
+and one schedule serves them all. Within a word, the lowest bits hold the first element.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from lissom.compiler.loop.stage import Term
 from lissom.compiler.sym import Dim, Shape
 
 BLOCK = 32
-"""How many consecutive elements along the depth share a scale in `Blocks`."""
+"""How many consecutive elements of the reduction axis share a scale in `Blocks`."""
 ROW_ZEROS = {U8: 128, I8: 0}
 """The zero point of the activations that multiply `Blocks`."""
 
@@ -123,7 +123,7 @@ class Blocks(BaseEncoding):
     A block is a header and its codes. The header's upper half is the scale, a bf16. Its lower half
     is the sum of the block's integers, which makes up for unsigned rows: an i16, or with 4 bits an
     i12 above the zero point. Codes of 8 bits are signed. With 4 bits, a word's lower nibbles are
-    four steps of the depth, and its upper nibbles the next four.
+    four steps of the reduction, and its upper nibbles the next four.
     """
 
     bits: int

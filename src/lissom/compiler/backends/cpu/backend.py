@@ -17,7 +17,7 @@ from lissom.compiler.backends.cpu.schedule.split_kv import with_split_kv_variant
 from lissom.compiler.backends.cpu.search.space import CpuSpace
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
 from lissom.compiler.backends.cpu.winograd import winograd_rules
-from lissom.compiler.backends.llvm import driver, workers
+from lissom.compiler.backends.llvm import toolchain, workers
 from lissom.compiler.backends.llvm.link import MachineCode
 from lissom.compiler.backends.llvm.relocations import ALIGNMENTS
 from lissom.compiler.graph.builder import Rule
@@ -38,7 +38,7 @@ from lissom.runtime.program import Build, Kernel
 class CpuKernel(GeneratedKernel):
     """One version for each target, all with the same arguments and failure codes."""
 
-    jobs: tuple[driver.Job, ...]
+    jobs: tuple[toolchain.Job, ...]
     """The LLVM job for each target."""
     features: tuple[tuple[str, ...], ...]
     """For each target, the CPU features that its version needs."""
@@ -89,7 +89,7 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         targets = [target.for_functions(functions) for target in self.targets]
         failures: list[str] = []
         jobs = tuple(
-            driver.Job(
+            toolchain.Job(
                 kernel_module(procedure, x, failures), ENTRY, x.triple, x.cpu, x.llvm_features
             )
             for procedure, x in zip(procedures, targets, strict=True)
@@ -131,16 +131,16 @@ def _with_same_workspaces(procedures: Sequence[Procedure]) -> list[Procedure]:
     return list(map(padded, procedures))
 
 
-def _compile_now(job: driver.Job) -> Future[MachineCode]:
+def _compile_now(job: toolchain.Job) -> Future[MachineCode]:
     future: Future[MachineCode] = Future()
-    future.set_result(driver.machine_code(job))
+    future.set_result(toolchain.machine_code(job))
     return future
 
 
 @dataclass
 class _Linker:
     targets: Sequence[CpuTarget]
-    submit: Callable[[driver.Job], Future[MachineCode]]
+    submit: Callable[[toolchain.Job], Future[MachineCode]]
     code: dict[CpuKernel, list[Future[MachineCode]]] = field(default_factory=dict)
 
     def add(self, kernel: CpuKernel) -> None:

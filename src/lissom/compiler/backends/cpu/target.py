@@ -11,7 +11,7 @@ from pathlib import Path
 
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.llvm.dots import INSTRUCTIONS
-from lissom.compiler.backends.llvm.driver import host_cpu_name
+from lissom.compiler.backends.llvm.toolchain import host_cpu_name
 from lissom.compiler.loop.scalar import Fn
 from lissom.errors import CompileError
 from lissom.runtime.cpus import (

@@ -90,7 +90,8 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
 def _has_separate_branches(weights: Array) -> bool:
     """Whether many outputs ignore many inputs, as when a grouped convolution is written out.
 
-    The kernel judges a pixel by all its channels, so a loud branch would hide another's outliers.
+    The kernel judges a pixel by all its channels, so large values in one group of channels would
+    hide the outliers of another.
     """
     is_connected: Array = np.count_nonzero(weights, axis=tuple(range(weights.ndim - 2))) > 0
     in_use = is_connected[is_connected.any(1)][:, is_connected.any(0)]

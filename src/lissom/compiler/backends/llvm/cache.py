@@ -15,9 +15,9 @@ from pathlib import Path
 
 import llvmlite
 
-from lissom.compiler.backends.llvm import driver, link, relocations
-from lissom.compiler.backends.llvm.driver import Job
+from lissom.compiler.backends.llvm import link, relocations, toolchain
 from lissom.compiler.backends.llvm.link import MachineCode
+from lissom.compiler.backends.llvm.toolchain import Job
 from lissom.runtime.paths import cache_folder
 
 _DIGEST_BYTES = 32
@@ -59,6 +59,6 @@ def _path(job: Job) -> Path:
 
 @functools.cache
 def _toolchain() -> bytes:
-    versions = f"{driver.llvm_version()} {llvmlite.__version__}".encode()
-    sources = (Path(str(module.__file__)).read_bytes() for module in (driver, link, relocations))
+    versions = f"{toolchain.llvm_version()} {llvmlite.__version__}".encode()
+    sources = (Path(str(module.__file__)).read_bytes() for module in (toolchain, link, relocations))
     return hashlib.sha256(b"".join((versions, *sources))).digest()

@@ -1,4 +1,4 @@
-"""Compiles kernels in the background, on every core, while the caller prepares the next ones.
+"""Compiles kernels in the background, on several cores, while the caller prepares the next ones.
 
 llvmlite lets one thread of a process into LLVM at a time, so one thread works here, and others
 drive child processes. A child takes a moment to start, so only a backlog or a large kernel calls
@@ -11,9 +11,9 @@ from concurrent.futures import Future
 from typing import Any
 
 from lissom import _core
-from lissom.compiler.backends.llvm import cache, driver
-from lissom.compiler.backends.llvm.driver import Job
+from lissom.compiler.backends.llvm import cache, toolchain
 from lissom.compiler.backends.llvm.link import MachineCode
+from lissom.compiler.backends.llvm.toolchain import Job
 from lissom.errors import CompileError
 from lissom.processes.child import ChildError
 from lissom.processes.pool import ForkedError, ProcessPool
@@ -60,10 +60,10 @@ def assembly(job: Job) -> str:
 
 
 def _run(function: str, job: Job, pool: ProcessPool, worker: Worker) -> Any:
-    """Calls one of `driver`'s functions, in the worker's process or in this one."""
+    """Calls one of `toolchain`'s functions, in the worker's process or in this one."""
     is_for_this_process = worker is pool.workers[0] and len(job.ir) <= _LARGE_IR
     if not is_for_this_process and not worker.has_crashed:
         # Where no child can run, as in an embedded interpreter, the work is done here.
         with contextlib.suppress(ChildError):
-            return worker.call(f"{driver.__name__}.{function}", job)
-    return getattr(driver, function)(job)
+            return worker.call(f"{toolchain.__name__}.{function}", job)
+    return getattr(toolchain, function)(job)

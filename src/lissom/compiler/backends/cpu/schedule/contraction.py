@@ -141,8 +141,9 @@ def _is_weight_stationary(product: Contraction, machine: Machine) -> bool:
     """Whether the weights stay in cache. Tasks then split only rows, so large ones need many."""
     fewest = sym.estimate(product.stage.axes[-2].extent, 1)
     nbytes = sym.bounds(product.panels.buffer.shape[0])[1] * product.panels.dtype.itemsize
-    share = 2 if fewest >= _MANY_ROWS else 8 if fewest > 1 else 32
-    return nbytes <= machine.l2_bytes // share
+    # The larger the weights, the more rows it takes to pay for each thread reading all of them.
+    l2_divisor = 2 if fewest >= _MANY_ROWS else 8 if fewest > 1 else 32
+    return nbytes <= machine.l2_bytes // l2_divisor
 
 
 def _rows_in_cache(product: Contraction, machine: Machine) -> int:
