@@ -89,7 +89,8 @@ def _language(reader):
 
 @before("onnx")
 def _onnx(reader):
-    onnx.save(parse("(float[n, 4] x, int64[1] k) => (y) { y = ReduceSum(x, k) }"), "model.onnx")
+    open_axes = parse("(float[n, 4] x, int64[1] k) => (y) { y = ReduceSum(x, k) }")
+    reader.preparations["params="] = lambda: onnx.save(open_axes, "model.onnx")
     text = """(seq(float[n, 16]) parts, optional(float[16]) bias) => (y, z) {
         y = ConcatFromSequence<axis = 0>(parts) z = OptionalHasElement(bias) }"""
     reader.give(vm=machine(text), a=X, b=X)
