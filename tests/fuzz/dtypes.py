@@ -1,5 +1,6 @@
 """The same graph in other floats: in 16 bits to be tested, and wider to be its reference."""
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -22,7 +23,8 @@ def widened(model, wide, noise=None):
     """Computes in `wide`, but a Cast to a narrower float still rounds.
 
     With `noise`, a seed and a size, each node's float operands get relative errors of that size.
-    Equal numbers get equal errors, as they would from rounding.
+    Equal numbers get equal errors, as they would from rounding. Opposite ones do not, since in
+    `a * x - a * x` a fused multiply-add rounds only one product.
     """
     narrower = _FLOATS[: _FLOATS.index(wide)]
     result = _retyped(model, dict.fromkeys(narrower, wide))
@@ -38,10 +40,28 @@ def widened(model, wide, noise=None):
             rounded = f"{node.output[0]}_rounded"
             nodes.append(helper.make_node("Cast", node.input, [rounded], to=to))
             node.input[0] = rounded
+        if node.op_type == "Clip" and types.get(old.input[0]) in narrower:
+            nodes += _finite(node, types[old.input[0]], wide)
         nodes.append(node)
     graph = result.graph
     graph = helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer)
     return helper.make_model(graph, ir_version=model.ir_version, opset_imports=model.opset_import)
+
+
+def _finite(clip, narrow, wide):
+    """Nodes that replace infinities as the default bounds of a Clip in the `narrow` type would."""
+    names = (f"{clip.output[0]}_{name}" for name in ("limit", "is_inf", "sign", "bound", "finite"))
+    limit, is_inf, sign, bound, finite = names
+    x, clip.input[0] = clip.input[0], finite
+    largest = ml_dtypes.finfo(helper.tensor_dtype_to_np_dtype(narrow)).max
+    value = numpy_helper.from_array(np.array(largest, helper.tensor_dtype_to_np_dtype(wide)))
+    return [
+        helper.make_node("Constant", [], [limit], value=value),
+        helper.make_node("IsInf", [x], [is_inf]),
+        helper.make_node("Sign", [x], [sign]),
+        helper.make_node("Mul", [sign, limit], [bound]),
+        helper.make_node("Where", [is_inf, bound, x], [finite]),
+    ]
 
 
 def cast_feed(feed, model):
@@ -82,24 +102,23 @@ def _retyped(model, types):
 
 
 def _with_noise(source, target, seed, size, number):
-    """`source * (1 + size * sin(c * log(abs(source))))`, where that is a number."""
+    """`source * (1 + size * sin(c * log(abs(source)) + sign(source)))`, where that is a number."""
     speed = np.random.default_rng([seed, number]).uniform(1e6, 1e7)
-    names = {
-        key: f"{target}_{key}"
-        for key in ["c", "s", "one", "abs", "log", "turn", "sin", "e", "f", "y", "nan"]
-    }
     constants = {"c": speed, "s": size, "one": 1.0}
     steps = [
         ("Abs", [source], "abs"),
         ("Log", ["abs"], "log"),
         ("Mul", ["log", "c"], "turn"),
-        ("Sin", ["turn"], "sin"),
+        ("Sign", [source], "sign"),
+        ("Add", ["turn", "sign"], "phase"),
+        ("Sin", ["phase"], "sin"),
         ("Mul", ["sin", "s"], "e"),
         ("Add", ["e", "one"], "f"),
         ("Mul", [source, "f"], "y"),
         ("IsNaN", ["y"], "nan"),
         ("Where", ["nan", source, "y"], target),
     ]
+    names = {key: f"{target}_{key}" for key in [*constants, *(step[2] for step in steps[:-1])]}
     return [
         *(
             helper.make_node("Constant", [], [names[k]], value=numpy_helper.from_array(np.array(x)))

@@ -42,7 +42,7 @@ def _split_all(stage: Stage) -> Stage:
 
 def _is_factor(size: Dim, extent: Dim) -> bool:
     is_size = sym.symbols(size) <= sym.symbols(extent) and sym.proves_nonnegative(size)
-    return is_size and size != 0 and sym.mod(extent, size) == 0
+    return is_size and size not in (0, extent) and sym.mod(extent, size) == 0
 
 
 def _split(stage: Stage, axis: Axis, size: Dim) -> Stage:
@@ -55,6 +55,7 @@ def _split(stage: Stage, axis: Axis, size: Dim) -> Stage:
 
 def _merge_all(stage: Stage, axes: tuple[Axis, ...]) -> tuple[Stage, tuple[Axis, ...]]:
     merged: list[Axis] = []
+    stage = _at(stage, {axis.symbol: 0 for axis in axes if axis.extent == 1})
     for axis in [axis for axis in axes if axis.extent != 1] or axes[:1]:
         both = Axis(axis.name, merged[-1].extent * axis.extent) if merged else None
         if both is not None and (joined := _merge(stage, merged[-1], axis, both)) is not None:
@@ -86,4 +87,5 @@ def _at(stage: Stage, point: dict[Symbol, Dim]) -> Stage:
         stage,
         position=tuple(sym.substitute(dim, point) for dim in stage.position),
         value=scalar.substitute(stage.value, point),
+        condition=sym.substitute(stage.condition, point),
     )
