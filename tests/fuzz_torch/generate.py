@@ -121,6 +121,10 @@ class _Draft:
             raise RejectedError
         if "interpolate" in template and group is steps.REDUCTIONS and not self._is_finite(main):
             raise RejectedError  # Eager mode spreads a NaN to where it has no weight.
+        if "std_mean" in template and not self._is_finite(main):
+            raise RejectedError  # Eager mode's running mean turns an infinity into NaN.
+        if "index_add_" in template and not all(scope[main].numel() for scope in self.scopes):
+            raise RejectedError  # Eager mode checks no index of an empty tensor.
         if group in _WRITES:
             is_input = any(self._shares_memory(main, given) for given in ("x0", "x1"))
             is_truncated = not (is_exact or x.is_floating_point())

@@ -158,5 +158,7 @@ def check(text, backend=compile_graph):
     with mode(), warnings.catch_warnings(action="ignore"):
         # Otherwise a graph that fell back on PyTorch would pass.
         warnings.filterwarnings("error", ".*Lissom")
+        # The backend takes an unused view of such an input for a write, to be safe.
+        warnings.filterwarnings("ignore", ".*float64 input of rank 0")
         for sizes, seen in calls:
             _compare(text, module, sizes, seen)

@@ -29,7 +29,8 @@ def _subtraction(has_f64: bool, builder: Builder, op: Elementwise, *inputs: Valu
         return None
     x, center = inputs
     exact = _exact_mean(builder, center, has_f64)
-    return exact and builder.emit(op, x, exact)
+    # A mean minus itself must stay 0.
+    return exact and builder.emit(op, exact if x is center else x, exact)
 
 
 def _exact_mean(builder: Builder, mean: Value, has_f64: bool) -> Value | None:

@@ -51,7 +51,8 @@ def sqrt(x: Tensor) -> Tensor:
 def hypot(a: Tensor, b: Tensor) -> Tensor:
     """The squares are float64, in which those of a float32 cannot overflow."""
     x, y = a.astype(F64), b.astype(F64)
-    return sqrt(x * x + y * y).astype(a.dtype)
+    is_infinite = equal(abs(a), math.inf) | equal(abs(b), math.inf)  # even beside a NaN
+    return where(is_infinite, math.inf, sqrt(x * x + y * y).astype(a.dtype))
 
 
 def exp(x: Tensor) -> Tensor:

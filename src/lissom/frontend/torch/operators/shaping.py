@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+import torch
+
 from lissom.compiler import sym
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors import Tensor, indexing, shaping
@@ -98,7 +100,7 @@ def _squeeze(call: Call, x: Tensor, axes: int | Sequence[int] | None = None) -> 
     named = range(x.rank) if axes is None else [axes] if isinstance(axes, int) else axes
     traced = call.example().shape
     removed = [axis for axis in named if x.rank and str(traced[axis]) == "1"]
-    if x.rank and any(operator_name(user.target) not in _IGNORING_RANK for user in call.node.users):
+    if x.rank and not all(map(_ignores_rank, call.node.users)):
         for axis in (axis for axis in named if axis not in removed):
             message = (
                 f"axis {axis} has size 1, but the program was exported with that axis kept: "
@@ -106,6 +108,15 @@ def _squeeze(call: Call, x: Tensor, axes: int | Sequence[int] | None = None) -> 
             )
             x.tracer.require(1 - sym.equal(x.shape[axis], 1), message)
     return shaping.squeeze(x, removed)
+
+
+def _ignores_rank(user: torch.fx.Node) -> bool:
+    if operator_name(user.target) not in _IGNORING_RANK:
+        return False
+    # Sizes that repeat the operand's shape may have been read from it, as in `x.view(x.shape)`.
+    sizes = torch.fx.node.map_arg(user.args[-1], lambda node: node.meta["val"])
+    shape = user.args[0].meta["val"].shape
+    return not isinstance(sizes, list | tuple) or [*map(str, sizes)] != [*map(str, shape)]
 
 
 @converts("cat concat concatenate")
