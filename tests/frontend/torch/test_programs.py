@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves
 
 import lissom
 from lissom.cli.main import main
+from lissom.frontend.torch import graphs
 from lissom.runtime.signature import signature
 from support.torch_programs import as_torch, assert_like_eager, assert_same, exported, vm_for
 
@@ -392,3 +393,12 @@ def test_pytorch_is_only_loaded_when_it_is_needed(saved):
         [sys.executable, "-c", script, saved], capture_output=True, text=True, check=False
     )
     assert "needs PyTorch: install lissom[torch]" in run.stderr
+
+
+def test_the_parts_of_a_split_are_each_examined_a_few_times(monkeypatch):
+    parts, examined, flatten = 200, [], graphs.tree_leaves
+    monkeypatch.setattr(graphs, "tree_leaves", lambda x: examined.extend(flatten(x)) or flatten(x))
+    x = torch.arange(float(parts))
+    vm = vm_for(exported(lambda x: x.split(1)[7] * 2, x))
+    assert vm.run(x).numpy().tolist() == [14]
+    assert parts < len(examined) < 20 * parts

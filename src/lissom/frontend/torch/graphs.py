@@ -65,7 +65,9 @@ def find_converter(node: torch.fx.Node) -> Converter | None:
 
 
 def _involves_complex(node: torch.fx.Node) -> bool:
-    examples = tree_leaves([x.meta.get("val") for x in (node, *node.all_input_nodes)])
+    # Each part of a split has a `getitem`, so looking at the whole list would take quadratic time.
+    operands = [] if node.target is operator.getitem else node.all_input_nodes
+    examples = tree_leaves([x.meta.get("val") for x in (node, *operands)])
     return any(torch.is_tensor(x) and x.is_complex() for x in examples)
 
 
