@@ -205,7 +205,7 @@ def test_every_structural_operator():
 
 
 def test_the_example_in_the_docs():
-    page = (Path(__file__).parents[2] / "docs" / "text-form.md").read_text(encoding="utf-8")
+    page = (Path(__file__).parents[2] / "docs/reference/text-form.md").read_text(encoding="utf-8")
     module = read(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
     for run in (compiled(module), lambda *arrays: interpret(module, arrays)):
         assert run(np.float32([[1, 2]]), np.array(1))[0].tolist() == [[1.5, 1], [1.5, 1]]

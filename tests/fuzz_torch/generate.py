@@ -117,8 +117,8 @@ class _Draft:
             raise RejectedError  # Eager mode checks no dtype if there is nothing to compute.
         if group is steps.DISCONTINUOUS and not is_exact:
             raise RejectedError
-        if ("@" in template or "attention" in template) and max(x.shape, default=0) > 100:
-            raise RejectedError
+        if re.search("@|attention|split|unbind", template) and max(x.shape, default=0) > 100:
+            raise RejectedError  # These would take too long to compute or to trace.
         if "interpolate" in template and group is steps.REDUCTIONS and not self._is_finite(main):
             raise RejectedError  # Eager mode spreads a NaN to where it has no weight.
         if "std_mean" in template and not self._is_finite(main):

@@ -196,6 +196,6 @@ def test_an_executable_describes_itself():
 
 
 def test_the_reference_lists_every_instruction():
-    reference = (Path(__file__).parents[2] / "docs" / "bytecode.md").read_text()
+    reference = (Path(__file__).parents[2] / "docs/internals/bytecode.md").read_text()
     for mnemonic, _ in _core.INSTRUCTIONS:
         assert re.search(rf"^\|[^|]*`{mnemonic}`", reference, re.MULTILINE), mnemonic
