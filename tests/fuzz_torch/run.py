@@ -8,6 +8,7 @@ run it. Given such files in the place of seeds, this command runs them.
 import collections
 import gc
 import logging
+import resource
 import sys
 import time
 import traceback
@@ -27,6 +28,8 @@ def _programs(arguments):
 
 def main(arguments):
     torch.set_num_threads(1)
+    # The generator tries each step in eager mode. A huge broadcast must fail, to be rejected.
+    resource.setrlimit(resource.RLIMIT_DATA, (9 << 30, 9 << 30))
     logging.disable()  # PyTorch logs a traceback for each error.
     counts = collections.Counter(passed=0, failed=0, untraceable=0)
     for name, text in _programs(arguments):
