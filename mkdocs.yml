@@ -6,12 +6,11 @@ validation: {omitted_files: warn, unrecognized_links: warn, anchors: warn}
 hooks: [scripts/mkdocs_hooks.py]
 
 theme:
-  name: material
-  font: false # or each page would ask Google for one
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  name: readthedocs
+  highlightjs: false # or each page would fetch it from another site
+  navigation_depth: 2
 
 markdown_extensions:
-  - pymdownx.superfences
   - toc: {permalink: true, toc_depth: 3}
 
 nav:
