@@ -29,30 +29,43 @@ def replace_file(name: str, contents: memoryview) -> None:
     # A rename would put a regular file in the place of a device such as /dev/null.
     if old and not stat.S_ISREG(old.st_mode):
         raise OSError(0, "it exists and is not a regular file")
-    _remove_abandoned_drafts(path.parent)
-    draft = path.with_name(f".lissom-{os.urandom(8).hex()}.draft")
-    with _new_draft(draft, old.st_mode & 0o600 if old else 0o666) as descriptor:
+    with new_draft(path.parent, old.st_mode & 0o600 if old else 0o666) as draft:
+        draft.write(contents)
+        if old:
+            _copy_permissions(path, old, draft.descriptor)
+        os.fsync(draft.descriptor)
+        draft.publish(path)
+
+
+class Draft:
+    def __init__(self, path: Path, descriptor: int) -> None:
+        self._path, self.descriptor = path, descriptor
+
+    def write(self, contents: memoryview) -> None:
         # Unbuffered and whole, so that the page cache can hold the file in huge pages.
         while contents:
-            contents = contents[os.write(descriptor, contents) :]
-        if old:
-            _copy_permissions(path, old, descriptor)
-        os.fsync(descriptor)
-        if not draft.exists():
+            contents = contents[os.write(self.descriptor, contents) :]
+
+    def publish(self, path: Path | str) -> None:
+        """Gives the file its name, anywhere on the same file system."""
+        if not self._path.exists():
             # Only with a `src_dir_fd` does Python ask the system to follow the link.
-            os.link(_proc_link(descriptor), draft, src_dir_fd=descriptor)
-        draft.replace(path)
+            os.link(_proc_link(self.descriptor), self._path, src_dir_fd=self.descriptor)
+        self._path.replace(path)
 
 
 @contextmanager
-def _new_draft(draft: Path, mode: int) -> Iterator[int]:
+def new_draft(folder: Path | str, mode: int) -> Iterator[Draft]:
+    """A file that is removed unless it has been published."""
+    path = Path(folder, f".lissom-{os.urandom(8).hex()}.draft")
+    _remove_abandoned_drafts(path.parent)
     with ExitStack() as cleanup:
-        cleanup.callback(_remove, draft)
-        descriptor = _open_unnamed(draft.parent, mode)
+        cleanup.callback(_remove, path)
+        descriptor = _open_unnamed(path.parent, mode)
         if descriptor is None:
-            descriptor = _open_named(draft, mode)
+            descriptor = _open_named(path, mode)
         cleanup.callback(os.close, descriptor)
-        yield descriptor
+        yield Draft(path, descriptor)
 
 
 def _open_unnamed(folder: Path, mode: int) -> int | None:

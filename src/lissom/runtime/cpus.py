@@ -4,16 +4,15 @@ It needs no compiler, so a device that only runs models can say what to compile 
 """
 
 import contextlib
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+import functools
+import itertools
+from typing import Any, NamedTuple
 
 from lissom import _core
 from lissom._version import __version__
 
 
-@dataclass(frozen=True, slots=True)
-class Level:
+class Level(NamedTuple):
     """A baseline instruction set, such as x86-64-v3. Features have LLVM's names."""
 
     architecture: str
@@ -79,10 +78,25 @@ def describe_host() -> dict[str, Any]:
 
 
 def read_cpuinfo(*keys: str) -> str:
-    """The first value in /proc/cpuinfo under any of those keys, or "unknown"."""
-    with contextlib.suppress(OSError):
-        for line in Path("/proc/cpuinfo").read_text(errors="replace").splitlines():
-            key, _, value = line.partition(":")
-            if key.strip() in keys:
-                return value.strip()
-    return "unknown"
+    """The first CPU's value in /proc/cpuinfo under any of those keys, or "unknown"."""
+    return next((value for key, value in _first_cpuinfo() if key in keys), "unknown")
+
+
+@functools.cache
+def _first_cpuinfo() -> list[tuple[str, str]]:
+    # Linux describes each CPU only as the file is read, which is slow for hundreds.
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as file:
+        fields = (line.partition(":") for line in itertools.takewhile(str.strip, file))
+        return [(key.strip(), value.strip()) for key, _, value in fields]
+    return []
+
+
+def l2_bytes() -> int | None:
+    def read(index: int, name: str) -> str:
+        with open(f"/sys/devices/system/cpu/cpu0/cache/index{index}/{name}") as file:
+            return file.read().strip()
+
+    with contextlib.suppress(OSError, ValueError):
+        index = next(index for index in itertools.count() if read(index, "level") == "2")
+        return int(read(index, "size").removesuffix("K")) << 10
+    return None

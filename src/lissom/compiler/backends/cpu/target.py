@@ -7,7 +7,6 @@ import functools
 import platform
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.llvm.dots import INSTRUCTIONS
@@ -20,6 +19,7 @@ from lissom.runtime.cpus import (
     OPTIONAL,
     describe_host,
     host_target,
+    l2_bytes,
     optional_host_features,
     read_cpuinfo,
 )
@@ -128,19 +128,9 @@ def _host() -> CpuTarget:
     best = find_target(name + optional_host_features())
     machine = dataclasses.replace(
         best.machine,
-        l2_bytes=_l2_bytes() or best.machine.l2_bytes,
+        l2_bytes=l2_bytes() or best.machine.l2_bytes,
         prefetches_by_page=read_cpuinfo("vendor_id") == "GenuineIntel",
     )
     return dataclasses.replace(
         best, machine=machine, tune_cpu=host_cpu_name(), processor=describe_host()["processor"]
     )
-
-
-def _l2_bytes() -> int | None:
-    try:
-        for cache in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
-            if (cache / "level").read_text().strip() == "2":
-                return int((cache / "size").read_text().strip().removesuffix("K")) << 10
-    except (OSError, ValueError):
-        pass
-    return None
