@@ -85,7 +85,8 @@ class Compilation:
 
     def _kernel_table(self, scheduler: Scheduler | None = None) -> KernelTable:
         scheduler = scheduler or (self.tuned.schedule if self.tuned else default_scheduler)
-        return KernelTable(self.options.platform, scheduler)
+        # A tuning file knows each kernel by a fingerprint that covers its constants.
+        return KernelTable(self.options.platform, scheduler, shares=self.tuned is None)
 
     def _warn_of_skipped_records(self) -> None:
         if self.tuned and (note := self.tuned.note()):

@@ -21,10 +21,12 @@ _Labels = Iterator[tuple[str, tuple[Op, ...]]]
 
 def call_site_details(node: Node, call: KernelCall) -> dict[str, object]:
     [block], definition = node.blocks, call.kernel.definition
-    own = dict(zip(call.sizes, definition.sizes, strict=True))
+    given = dict(zip(call.sizes, definition.sizes, strict=True))
+    own = {size: name for size, name in given.items() if isinstance(size, sym.Symbol)}
 
     def formula(dim: sym.Dim) -> int | str:
-        renamed = sym.substitute(dim, own)
+        is_argument = not isinstance(dim, int) and dim in given
+        renamed = given[dim] if is_argument else sym.substitute(dim, own)
         return renamed if isinstance(renamed, int) else str(renamed)
 
     def view(op: Op) -> list[object]:
@@ -46,7 +48,7 @@ def call_site_details(node: Node, call: KernelCall) -> dict[str, object]:
         "inputs": [str(value.type) for value in node.inputs],
         "outputs": [str(node.output.type)],
         "operators": [inner.op.name for inner in block.nodes],
-        "sizes": [size.name for size in call.sizes],
+        "sizes": [x.name if isinstance(x, sym.Symbol) else str(x) for x in call.sizes],
         "shapes": [[*map(formula, value.shape)] for value in (*node.inputs, node.output)],
         "operations": str(operations(definition)),
         "bytes": str(bytes_moved(definition)),

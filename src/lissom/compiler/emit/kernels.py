@@ -13,11 +13,12 @@ from lissom.compiler.backends.backend import (
     default_scheduler,
 )
 from lissom.compiler.backends.platform import Platform
+from lissom.compiler.emit.sources import kernel_sources
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module, Node
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.kernels.source import KernelSource
-from lissom.compiler.sym import Dim, Shape, Symbol
+from lissom.compiler.sym import Dim, Shape
 
 _NAME_PARTS = 4
 
@@ -27,7 +28,7 @@ class KernelCall:
     """One use of a kernel, in the graph's symbols."""
 
     kernel: GeneratedKernel
-    sizes: tuple[Symbol, ...]
+    sizes: Shape
 
     @property
     def arguments(self) -> Shape:
@@ -43,15 +44,19 @@ class KernelCall:
 
 
 class KernelTable:
-    def __init__(self, platform: Platform, scheduler: Scheduler = default_scheduler) -> None:
-        self.platform, self._scheduler = platform, scheduler
+    def __init__(
+        self, platform: Platform, scheduler: Scheduler = default_scheduler, *, shares: bool = False
+    ) -> None:
+        """With `shares`, kernels that differ only in offsets or scalars become one."""
+        self.platform, self._scheduler, self._shares = platform, scheduler, shares
+        self._sources: dict[Node, tuple[KernelSource, Shape]] = {}
         self._kernels: dict[tuple[KernelSource, int], GeneratedKernel] = {}
         self._calls: dict[Node, KernelCall] = {}
 
     def call(self, fused: Node) -> KernelCall:
         if fused not in self._calls:
             assert isinstance(fused.op, Fused)
-            source, sizes = KernelSource.of(fused)
+            source, sizes = self._sources[fused]
             if (key := (source, fused.op.device)) not in self._kernels:
                 self._kernels[key] = self.generate(*key, _name(fused))
             self._calls[fused] = KernelCall(self._kernels[key], sizes)
@@ -59,8 +64,9 @@ class KernelTable:
 
     def kernels_of(self, fused: Module) -> Iterator[GeneratedKernel]:
         """Each distinct kernel, as soon as it has been generated."""
-        seen = set()
-        for node in fused_nodes(fused):
+        seen, nodes = set(), fused_nodes(fused)
+        self._sources |= kernel_sources(nodes, self.platform, shares=self._shares)
+        for node in nodes:
             if (kernel := self.call(node).kernel) not in seen:
                 seen.add(kernel)
                 yield kernel

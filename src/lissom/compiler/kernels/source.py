@@ -18,17 +18,19 @@ from lissom.compiler.loop import scalar
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import Buffer, Scalar
 from lissom.compiler.loop.stage import Definition, Element, Operand, Stage, StageBuilder, Traversal
-from lissom.compiler.ops import Concat, Rearrangement
+from lissom.compiler.ops import Concat, Gather, Rearrangement
 from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 
 @dataclass(frozen=True)
-class _Operation:
+class Step:
     op: Op
     inputs: tuple[int, ...]
     origin: int | None
     """The position, among the call site's nodes, of the one that a failure names."""
+    argument: Dim | None = None
+    """In a shared kernel: an integer constant's value, a float's bits, or a gather's position."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,7 @@ class KernelSource:
     """A fused block with its names taken out, so that equal kernels compare equal."""
 
     params: tuple[TensorType, ...]
-    steps: tuple[_Operation, ...]
+    steps: tuple[Step, ...]
     sizes: tuple[Symbol, ...]
     is_cold: bool
 
@@ -47,9 +49,6 @@ class KernelSource:
         [block] = fused.blocks
         params = tuple(value.tensor for value in block.params)
         arguments = tuple(symbols_in((params, tuple(node.op for node in block.nodes))))
-        renamed = {
-            old: Symbol(f"n{n}", old.low, _numeric_bound(old)) for n, old in enumerate(arguments)
-        }
         values = (*block.params, *(node.output for node in block.nodes))
         numbers = {value: number for number, value in enumerate(values)}
         steps = []
@@ -57,19 +56,29 @@ class KernelSource:
             types = [value.tensor for value in node.inputs]
             fails = isinstance(node.op, TensorOp) and node.op.may_fail(*types) and node.origins
             origin = fused.origins.index(node.origins[0]) if fails else None
-            steps.append(_Operation(node.op, tuple(numbers[x] for x in node.inputs), origin))
-        source = cls(params, tuple(steps), arguments, fused.op.cold)
-        return map_dims(source, lambda dim: sym.substitute(dim, renamed)), arguments
+            steps.append(Step(node.op, tuple(numbers[x] for x in node.inputs), origin))
+        return cls(params, tuple(steps), arguments, fused.op.cold).numbered(), arguments
+
+    def numbered(self) -> KernelSource:
+        """The same kernel, with its sizes named `n0`, `n1`..."""
+        renamed = {
+            old: Symbol(f"n{n}", old.low, _numeric_bound(old)) for n, old in enumerate(self.sizes)
+        }
+        return map_dims(self, lambda dim: sym.substitute(dim, renamed))
+
+    def block(self) -> Block:
+        """A node for each step."""
+        values = [Value(param) for param in self.params]
+        nodes = []
+        for step in self.steps:
+            nodes.append(Node(step.op, [values[number] for number in step.inputs]))
+            values.append(nodes[-1].output)
+        return Block(tuple(values[: len(self.params)]), tuple(nodes), (values[-1],))
 
     def define(self, *, stores_copies: bool = True) -> Definition:
-        values = [Value(param) for param in self.params]
-        origin: dict[Node, int | None] = {}
-        for step in self.steps:
-            node = Node(step.op, [values[number] for number in step.inputs])
-            origin[node] = step.origin
-            values.append(node.output)
-        block = Block(tuple(values[: len(self.params)]), tuple(origin), (values[-1],))
-        definition = _Inliner(block, origin, StageBuilder(stores_copies)).definition(self.sizes)
+        block = self.block()
+        steps = dict(zip(block.nodes, self.steps, strict=True))
+        definition = _Inliner(block, steps, StageBuilder(stores_copies)).definition(self.sizes)
         return dataclasses.replace(definition, is_cold=self.is_cold)
 
 
@@ -79,10 +88,8 @@ def _numeric_bound(symbol: Symbol) -> int | None:
 
 
 class _Inliner:
-    def __init__(
-        self, block: Block, origin: Mapping[Node, int | None], kernel: StageBuilder
-    ) -> None:
-        self._block, self._origins, self._kernel = block, origin, kernel
+    def __init__(self, block: Block, steps: Mapping[Node, Step], kernel: StageBuilder) -> None:
+        self._block, self._steps, self._kernel = block, steps, kernel
         self._operands: dict[Value, Operand] = {}
         self._sources: dict[tuple[Node, Shape], Shape] = {}
         self._inputs = tuple(
@@ -95,7 +102,7 @@ class _Inliner:
         for node in block.nodes:
             if access(node) in (Access.PIECEWISE, Access.SEQUENTIAL):
                 continue
-            self._bind(node.output, _naming_origin(self._element(node), origin[node]))
+            self._bind(node.output, _naming_origin(self._element(node), steps[node].origin))
             if node.output in kept:
                 operand = self._operands[node.output]
                 self._operands[node.output] = self._kernel.materialize(node.op.name, operand)
@@ -104,6 +111,8 @@ class _Inliner:
         self._operands[value] = Operand(value.dtype, value.shape, functools.cache(element))
 
     def _element(self, node: Node) -> Element:
+        if (argument := self._steps[node].argument) is not None:
+            return self._from_argument(node, argument)
         if not isinstance(node.op, TensorOp):
             number = scalar_of(node.output)
             assert number is not None
@@ -116,11 +125,18 @@ class _Inliner:
         sources = self._sources
         return lambda i: inputs[0][sources[node, i]] if (node, i) in sources else element(i)
 
+    def _from_argument(self, node: Node, argument: Dim) -> Element:
+        if not isinstance(node.op, Gather):
+            number = scalar.from_bits(argument, node.output.dtype)
+            return lambda _index: number
+        x, axis = self._operands[node.inputs[0]], node.op.axis
+        return lambda index: x[(*index[:axis], argument, *index[axis + node.inputs[1].rank :])]
+
     def definition(self, sizes: tuple[Symbol, ...]) -> Definition:
         root = self._block.nodes[-1]
         output = Buffer("y", root.output.dtype, (root.output.tensor.size,))
         if isinstance(root.op, SequentialOp):
-            builder = LoopBuilder(functools.partial(_name_origin, self._origins[root]))
+            builder = LoopBuilder(functools.partial(_name_origin, self._steps[root].origin))
             operands = (self._operands[value] for value in root.inputs)
             root.op.write(builder, MutableArray(builder, output, root.output.shape), *operands)
             return Definition(self._inputs, output, sizes, (), tuple(builder.steps))

@@ -30,9 +30,28 @@ def instructions(value: Scalar) -> int:
     """About how many instructions one element, or one vector of them, takes."""
     return sum(
         _INSTRUCTIONS.get(node.fn, 1) if isinstance(node, scalar.Call) else 1
-        for node in scalar.walk(value)
-        if not isinstance(node, scalar.Literal)
+        for node in _computed(value)
     )
+
+
+def _computed(value: Scalar) -> set[Scalar]:
+    """The nodes but for constants, among them the floats whose bits a kernel is given."""
+    nodes: set[Scalar] = set()
+    for node in scalar.walk(value):
+        match node:
+            case scalar.Call(fn=Fn.BITCAST, args=[bits]) if isinstance(
+                _before_cast(bits), scalar.Index
+            ):
+                nodes -= {bits, _before_cast(bits)}
+            case scalar.Literal():
+                pass
+            case _:
+                nodes.add(node)
+    return nodes
+
+
+def _before_cast(node: Scalar) -> Scalar:
+    return node.args[0] if isinstance(node, scalar.Call) and node.fn is Fn.CAST else node
 
 
 def points(stage: Stage) -> Dim:
@@ -50,7 +69,7 @@ def _operations_at_a_point(stage: Stage) -> int:
 
 def _arithmetic(value: Scalar) -> int:
     """The number of operations, without those that compute an index from data."""
-    nodes = set(scalar.walk(value))
+    nodes = _computed(value)
     for lookup in [node for node in nodes if isinstance(node, scalar.Bind)]:
         nodes -= set(scalar.walk(lookup.value))
     return sum(isinstance(node, scalar.Call) for node in nodes)

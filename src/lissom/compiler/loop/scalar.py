@@ -208,6 +208,15 @@ def index_value(dim: Dim) -> Scalar:
     return Literal(I64, dim) if isinstance(dim, int) else Index(I64, dim)
 
 
+def from_bits(bits: Dim, dtype: DType) -> Scalar:
+    """The number of 32 or 64 bits that has the same bits as a signed integer."""
+    word = I32 if dtype.itemsize == I32.itemsize else I64
+    if isinstance(bits, int):
+        return Literal(dtype, np.array(bits, word).view(dtype).item())
+    value = cast(index_value(bits), word)
+    return value if dtype == word else bitcast(value, dtype)
+
+
 def load(buffer: Buffer, index: Shape) -> Load:
     return Load(buffer.dtype, buffer, index)
 
