@@ -97,6 +97,8 @@ class Fn(enum.Enum):
     DOT_I8 = enum.auto()
     """`(word of i8, word of i8, i32)`, exactly."""
 
+    __hash__ = object.__hash__  # Enum's own is a Python function, which is slow.
+
 
 COMPARISONS = frozenset({Fn.EQUAL, Fn.LESS, Fn.LESS_EQUAL})
 DOTS = {BF16: Fn.DOT_BF16, U8: Fn.DOT_U8, I8: Fn.DOT_I8}

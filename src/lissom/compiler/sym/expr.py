@@ -4,21 +4,27 @@ An atom is a `Symbol` or an `Apply` (a floor division, a minimum...). A constant
 `int`, never an `Expr`, and `==` compares canonical forms: true means "always equal", false means
 "not known to be". There is no remainder atom. `x % d` is `x - d * (x // d)`, so that taking an
 index apart and putting it together again cancels by plain polynomial arithmetic.
+
+Expressions are interned: equal ones are one object, so they compare and hash by identity, and what
+is derived from one is computed once.
 """
 
 from __future__ import annotations
 
 import enum
 import math
-from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias
+import operator as operators
+import weakref
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from typing import Any, TypeAlias, TypeVar
 
-from lissom.forks import cached_property
+from lissom.forks import Lock, cached_property
 
 MAX_SIZE = 2**48
 """The longest axis. With it `min(n, INT64_MAX)`, an exporter's open-ended slice, becomes `n`."""
 
 _MAX_DIVISION_ROUNDS = 4
+_text_of = operators.attrgetter("text")
 
 Interval: TypeAlias = tuple[float, float]
 Monomial: TypeAlias = tuple["Atom", ...]
@@ -33,20 +39,6 @@ class Expr:
     bounds: Interval
     text: str
 
-    def _identify(self, identity: object) -> None:
-        self._identity = identity
-        self._hash = hash(identity)
-
-    def __hash__(self) -> int:
-        return self._hash
-
-    def __eq__(self, other: object) -> bool:
-        return self is other or (
-            isinstance(other, Expr)
-            and self._hash == other._hash
-            and self._identity == other._identity
-        )
-
     def __repr__(self) -> str:
         return self.text
 
@@ -54,7 +46,7 @@ class Expr:
         raise TypeError(f"the truth of {self} is not known at compile time")
 
     def __add__(self, other: Dim) -> Dim:
-        return self if other == 0 else total((self, other))
+        return self if other == 0 else _add(self, other, 1)
 
     __radd__ = __add__
 
@@ -62,16 +54,16 @@ class Expr:
         return self * -1
 
     def __sub__(self, other: Dim) -> Dim:
-        return self + -other
+        return self if other == 0 else _add(self, other, -1)
 
     def __rsub__(self, other: Dim) -> Dim:
-        return -self + other
+        return _add(other, self, -1)
 
     def __mul__(self, other: Dim) -> Dim:
         if isinstance(other, int):
-            if other == 1:
-                return self
-            return from_terms({monomial: c * other for monomial, c in self.terms.items()})
+            if other in (0, 1):
+                return self if other else 0
+            return _from_nonzero({monomial: c * other for monomial, c in self.terms.items()})
         result: dict[Monomial, int] = {}
         for left, a in self.terms.items():
             for right, b in other.terms.items():
@@ -85,6 +77,17 @@ class Expr:
 Dim: TypeAlias = int | Expr
 Shape: TypeAlias = tuple[Dim, ...]
 
+_Kind = TypeVar("_Kind", bound=Expr)
+_interned: weakref.WeakValueDictionary[Hashable, Any] = weakref.WeakValueDictionary()
+_interning = Lock()
+
+
+def _intern(key: Hashable, new: _Kind) -> _Kind:
+    """`new`, unless another thread has just made an equal expression."""
+    with _interning():
+        first: _Kind = _interned.setdefault(key, new)
+    return first
+
 
 class Atom(Expr):
     """A factor of a monomial. Its `depth` exceeds that of every atom it is defined by."""
@@ -95,9 +98,16 @@ class Atom(Expr):
 class Symbol(Atom):
     """A named integer in `[low, high]`: a size by default. `None` means no bound."""
 
-    def __init__(self, name: str, low: int | None = 0, high: Dim | None = MAX_SIZE) -> None:
-        self.name, self.low, self.high = name, low, high
-        self._identify((name, low, high))
+    name: str
+    low: int | None
+    high: Dim | None
+
+    def __new__(cls, name: str, low: int | None = 0, high: Dim | None = MAX_SIZE) -> Symbol:
+        self: Symbol | None = _interned.get(key := (name, low, high))
+        if self is not None:
+            return self
+        self = super().__new__(cls)
+        self.name, self.low, self.high = key
         self.text = name if name.isidentifier() else f"`{name}`"
         self.terms = {(self,): 1}
         self.symbols = frozenset((self,))
@@ -106,9 +116,10 @@ class Symbol(Atom):
             math.inf if high is None else bounds(high)[1],
         )
         self.depth = 0 if high is None else _depth_above([high])
+        return _intern(key, self)
 
     def __reduce__(self) -> tuple[object, ...]:
-        """Unpickling must rebuild it, because a string's hash differs between processes."""
+        """Unpickling and copying must find the interned object."""
         return Symbol, (self.name, self.low, self.high)
 
 
@@ -121,13 +132,21 @@ class Operator(enum.Enum):
     BROADCAST = "broadcast"
     """The size to which sizes broadcast: the one that is not 1, if any."""
 
+    __hash__ = object.__hash__  # Enum's own is a Python function, which is slow.
+
 
 class Apply(Atom):
     """An operation that polynomials cannot express. Build one through `algebra`."""
 
-    def __init__(self, operator: Operator, args: tuple[Dim, ...]) -> None:
-        self.operator, self.args = operator, args
-        self._identify((operator.value, args))
+    operator: Operator
+    args: tuple[Dim, ...]
+
+    def __new__(cls, operator: Operator, args: tuple[Dim, ...]) -> Apply:
+        self: Apply | None = _interned.get(key := (operator, args))
+        if self is not None:
+            return self
+        self = super().__new__(cls)
+        self.operator, self.args = key
         if operator is Operator.FLOORDIV:
             self.text = f"({_operand_text(args[0])} // {_operand_text(args[1])})"
         else:
@@ -136,6 +155,7 @@ class Apply(Atom):
         self.symbols = symbols(*args)
         self.bounds = apply_bounds(operator, [bounds(arg) for arg in args])
         self.depth = _depth_above(args)
+        return _intern(key, self)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Apply, (self.operator, self.args)
@@ -144,9 +164,13 @@ class Apply(Atom):
 class Polynomial(Expr):
     """A sum of monomials. Most are intermediate results, so their properties are lazy."""
 
-    def __init__(self, nonzero: Terms) -> None:
+    def __new__(cls, nonzero: Terms) -> Polynomial:
+        self: Polynomial | None = _interned.get(key := frozenset(nonzero.items()))
+        if self is not None:
+            return self
+        self = super().__new__(cls)
         self.terms = nonzero
-        self._identify(frozenset(nonzero.items()))
+        return _intern(key, self)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Polynomial, (dict(self.terms),)
@@ -199,7 +223,10 @@ def polynomial_bounds(dim: Dim, atom_bounds: Callable[[Atom], Interval]) -> Inte
 
 
 def from_terms(coefficients: Terms) -> Dim:
-    nonzero = {monomial: c for monomial, c in coefficients.items() if c}
+    return _from_nonzero({monomial: c for monomial, c in coefficients.items() if c})
+
+
+def _from_nonzero(nonzero: Terms) -> Dim:
     if not nonzero:
         return 0
     if len(nonzero) == 1:
@@ -209,6 +236,17 @@ def from_terms(coefficients: Terms) -> Dim:
         if len(monomial) == 1 and coefficient == 1:
             return monomial[0]
     return Polynomial(nonzero)
+
+
+def _add(a: Dim, b: Dim, scale: int) -> Dim:
+    """`a + scale * b`."""
+    result = dict(terms(a))
+    for monomial, coefficient in terms(b).items():
+        if summed := result.get(monomial, 0) + scale * coefficient:
+            result[monomial] = summed
+        else:
+            del result[monomial]
+    return _from_nonzero(result)
 
 
 def total(dims: Iterable[Dim]) -> Dim:
@@ -234,7 +272,11 @@ def factors(condition: Dim) -> tuple[Dim, ...]:
 
 
 def symbols(*dims: Dim) -> frozenset[Symbol]:
-    return frozenset().union(*(dim.symbols for dim in dims if isinstance(dim, Expr)))
+    found: frozenset[Symbol] = frozenset()
+    for dim in dims:
+        if isinstance(dim, Expr):
+            found = found | dim.symbols if found else dim.symbols
+    return found
 
 
 def bounds(dim: Dim) -> Interval:
@@ -329,7 +371,7 @@ def _multiply(left: Monomial, right: Monomial) -> Monomial:
         return left or right
     # A condition is its own square.
     fresh = [a for a in right if not (a in left and a.bounds == (0, 1))]
-    return tuple(sorted((*left, *fresh), key=lambda atom: atom.text))
+    return tuple(sorted((*left, *fresh), key=_text_of))
 
 
 def _operand_text(dim: Dim) -> str:

@@ -7,11 +7,12 @@ from collections.abc import Iterator
 
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.target import CpuTarget
+from lissom.compiler.backends.llvm import registers
 from lissom.compiler.backends.llvm.indices import Indices
-from lissom.compiler.backends.llvm.memory import Lanes, Memory, stored_dtype
+from lissom.compiler.backends.llvm.memory import SCALAR, Lanes, Memory, stored_dtype
 from lissom.compiler.backends.llvm.shuffles import pick_lanes, transposed
 from lissom.compiler.backends.llvm.values import Values
-from lissom.compiler.backends.llvm.writer import UNLIKELY, Register, Writer, constant, lane_numbers
+from lissom.compiler.backends.llvm.writer import UNLIKELY, Register, Writer, constant, lane_range
 from lissom.compiler.loop.scalar import I32, I64, Scalar
 from lissom.compiler.loop.schedule import ScheduleError
 from lissom.compiler.loop.stage import THREADS
@@ -120,19 +121,15 @@ def _allocations(body: Body) -> Iterator[Allocate]:
 
 def _stack_elements(allocation: Allocate) -> int | None:
     [count] = allocation.buffer.shape
-    if isinstance(count, int) and (
-        allocation.scope is Scope.REGISTERS
-        or count * allocation.buffer.dtype.itemsize <= _MAX_STACK_BUFFER_BYTES
-    ):
-        return count
-    return None
+    itemsize = allocation.buffer.dtype.itemsize
+    return count if isinstance(count, int) and count * itemsize <= _MAX_STACK_BUFFER_BYTES else None
 
 
 def _scratch(body: Body) -> dict[str, Dim]:
     """Bytes of scratch by buffer name, which the branches of a specialised loop share."""
     sizes: dict[str, Dim] = {}
     for allocation in _allocations(body):
-        if _stack_elements(allocation) is None:
+        if allocation.scope is not Scope.REGISTERS and _stack_elements(allocation) is None:
             buffer = allocation.buffer
             size = sym.round_up(buffer.shape[0] * buffer.dtype.itemsize, _ALIGNMENT)
             sizes[buffer.name] = sym.maximum(sizes.get(buffer.name, 0), size)
@@ -172,26 +169,23 @@ class _StepWriter:
         """Increments the task's indices with carries, so only the first task needs divisions."""
         writer, step = self._writer, self._step
         extents = [self._indices.value(extent) for extent in step.extents]
-        counters = [writer.alloca(I64, 1) for _ in extents]
+        counters = list(zip(step.symbols, extents, strict=True))[::-1]
         rest = Register("%begin", I64)
         idle = writer.binary("icmp sge", rest, Register("%end", I64))
         writer.return_if(idle, constant(0, I32))  # An extent may be 0.
-        for counter, extent in zip(reversed(counters), reversed(extents), strict=True):
-            writer.line(f"store {writer.binary('urem', rest, extent)}, ptr {counter}")
+        for symbol, extent in counters:
+            writer.variables[symbol] = writer.binary("urem", rest, extent)
             rest = writer.binary("udiv", rest, extent)
 
         def task(_number: Register) -> None:
-            values = [Register(writer.name(f"load i64, ptr {c}"), I64) for c in counters]
-            for symbol, value in zip(step.symbols, values, strict=True):
-                self._indices.define(symbol, value)
-            self._body(step.body, Lanes())
+            for symbol in step.symbols:
+                self._indices.define(symbol, writer.variables[symbol])
+            self._body(step.body, SCALAR)
             carry = constant(1)
-            for counter, value, extent in reversed(
-                list(zip(counters, values, extents, strict=True))
-            ):
-                value = writer.binary("add", value, carry)
+            for symbol, extent in counters:
+                value = writer.binary("add", writer.variables[symbol], carry)
                 wraps = writer.binary("icmp eq", value, extent)
-                writer.line(f"store {writer.select(wraps, constant(0), value)}, ptr {counter}")
+                writer.variables[symbol] = writer.select(wraps, constant(0), value)
                 carry = writer.convert("zext", wraps, I64)
 
         writer.loop(Register("%begin", I64), Register("%end", I64), task)
@@ -199,6 +193,9 @@ class _StepWriter:
     def _body(self, body: Body, lanes: Lanes) -> None:
         for statement in body:
             match statement:
+                case Store():
+                    value = self._values.statement(statement.value, lanes)
+                    self._memory.store(statement.buffer, statement.index, value, lanes)
                 case For():
                     self._for(statement)
                 case Let():
@@ -209,11 +206,7 @@ class _StepWriter:
                 case While():
                     self._while(statement)
                 case Allocate():
-                    self._allocate(statement)
-                    self._body(statement.body, lanes)
-                case Store():
-                    value = self._values.statement(statement.value, lanes)
-                    self._memory.store(statement.buffer, statement.index, value, lanes)
+                    self._allocate(statement, lanes)
                 case PrefetchHint():
                     self._memory.prefetch(statement)
 
@@ -222,13 +215,16 @@ class _StepWriter:
             return self._values.statement(value, lanes)
         return self._indices.value(self._indices.simplify(value))
 
-    def _allocate(self, allocation: Allocate) -> None:
-        buffer, count = allocation.buffer, _stack_elements(allocation)
-        if count is None:
-            pointer = f"%{buffer.name}.data"
-        else:
-            pointer = self._writer.alloca(stored_dtype(buffer.dtype), count)
-        self._memory.bind(buffer, pointer, allocation.scope)
+    def _allocate(self, allocation: Allocate, lanes: Lanes) -> None:
+        writer, buffer = self._writer, allocation.buffer
+        if allocation.scope is not Scope.REGISTERS:
+            if (count := _stack_elements(allocation)) is None:
+                pointer = f"%{buffer.name}.data"
+            else:
+                pointer = writer.alloca(stored_dtype(buffer.dtype), count)
+            self._memory.bind(buffer, pointer, is_private=True)
+        self._body(allocation.body, lanes)
+        registers.release(writer, buffer)
 
     def _if(self, statement: If, lanes: Lanes) -> None:
         if isinstance(statement.condition, Scalar):
@@ -248,7 +244,7 @@ class _StepWriter:
 
     def _while(self, loop: While) -> None:
         self._writer.loop_while(
-            lambda: self._value(loop.condition, Lanes()), lambda: self._body(loop.body, Lanes())
+            lambda: self._value(loop.condition, SCALAR), lambda: self._body(loop.body, SCALAR)
         )
 
     def _for(self, loop: For) -> None:
@@ -260,9 +256,11 @@ class _StepWriter:
                 constant(0), self._indices.value(extent), functools.partial(self._iteration, loop)
             )
         elif extent != loop.limit or not self._store_transposed(loop):
-            for number in range(loop.limit):
-                with self._indices.fix(loop.symbol, number):
-                    self._if(If(sym.at_least(extent, number + 1), loop.body), Lanes())
+            for number in self._indices.unroll(loop.symbol, loop.limit):
+                if not isinstance(extent, int):
+                    self._if(If(sym.at_least(extent, number + 1), loop.body), SCALAR)
+                elif number < extent:
+                    self._body(loop.body, SCALAR)
 
     def _store_transposed(self, loop: For) -> bool:
         """Writes an unrolled loop of scattered vector stores as shuffles and whole stores.
@@ -271,43 +269,50 @@ class _StepWriter:
         """
         match loop.body:
             case [For(kind=LoopKind.VECTOR, body=[Store() as store]) as vector] if loop.limit > 1:
-                width, index = vector.limit, self._indices.simplify(store.index)
+                width, (index, offset) = vector.limit, self._indices.split(store.index)
             case _:
                 return False
+        if sym.terms(index).get((loop.symbol,)) != 1:
+            return False
         stride = sym.stride(index, vector.symbol)
         is_transposed = stride is not None and sym.stride(index, loop.symbol) == 1
         if not is_transposed or vector.extent != width or loop.limit not in (width, stride):
             return False
         assert stride is not None
-        lanes, copies = Lanes(vector.symbol, width), []
-        with self._indices.bind(vector.symbol, lane_numbers(range(width), I64)):
-            for number in range(loop.limit):
-                with self._indices.fix(loop.symbol, number):
-                    copies.append(self._writer.splat(self._value(store.value, lanes), width))
+        lanes = Lanes(vector.symbol, width)
+        with self._indices.bind(vector.symbol, lane_range(width, I64)):
+            copies = [
+                self._writer.splat(self._value(store.value, lanes), width)
+                for _ in self._indices.unroll(loop.symbol, loop.limit)
+            ]
             if loop.limit == width:
                 lines, step = transposed(self._writer, copies), stride
             else:
                 places = [divmod(at, loop.limit)[::-1] for at in range(loop.limit * width)]
                 runs = [places[at : at + width] for at in range(0, len(places), width)]
                 lines, step = [pick_lanes(self._writer, copies, run) for run in runs], width
-            start = sym.substitute(index, {loop.symbol: 0, vector.symbol: 0}) + vector.symbol
+            start = (
+                sym.substitute(index, {loop.symbol: 0, vector.symbol: 0}) + vector.symbol + offset
+            )
             for number, line in enumerate(lines):
                 self._memory.store(store.buffer, start + step * number, line, lanes)
         return True
 
     def _iteration(self, loop: For, counter: Register) -> None:
         with self._indices.bind(loop.symbol, counter):
-            self._body(loop.body, Lanes())
+            self._body(loop.body, SCALAR)
 
     def _vector(self, loop: For, extent: Dim) -> None:
         if extent == 1:
-            self._iteration(loop, constant(0))
+            for _ in self._indices.unroll(loop.symbol, 1):
+                self._body(loop.body, SCALAR)
             return
         if isinstance(extent, int) and extent > 1:
             lanes = Lanes(loop.symbol, extent)
         else:
             count = self._writer.convert("trunc", self._indices.value(extent), I32)
-            mask = self._writer.binary("icmp slt", lane_numbers(range(loop.limit)), count)
+            mask = self._writer.binary("icmp slt", lane_range(loop.limit, I32), count)
             lanes = Lanes(loop.symbol, loop.limit, mask)
-        with self._indices.bind(loop.symbol, lane_numbers(range(lanes.width), I64)):
-            self._body(loop.body, lanes)
+        self._indices.start_vector(loop.symbol, lanes.width)
+        self._body(loop.body, lanes)
+        self._indices.end_vector(loop.symbol)

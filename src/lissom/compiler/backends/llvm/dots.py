@@ -44,7 +44,7 @@ def dot(writer: Writer, fn: Fn, row: Register, column: Register, total: Register
     if instruction := _instruction(writer, fn, total.width):
         part, count = ("bfloat", 2) if fn is Fn.DOT_BF16 else ("i8", 4)
         vector = f"<{count * total.width} x {part}>"
-        args = (f"{vector} {writer.name(f'bitcast {x} to {vector}')}" for x in (row, column))
+        args = (f"{vector} {writer.pure(f'bitcast {x} to {vector}')}" for x in (row, column))
         name = instruction.intrinsic.format(
             bits=32 * total.width, lanes=total.width, parts=count * total.width
         )
@@ -94,7 +94,7 @@ def _floats(writer: Writer, word: Register) -> list[Register]:
 
 def _halves(writer: Writer, word: Register, is_signed: bool) -> list[Register]:
     """The even bytes and the odd ones, as i16."""
-    name = writer.name(f"bitcast {word} to <{2 * word.width} x i16>")
+    name = writer.pure(f"bitcast {word} to <{2 * word.width} x i16>")
     return _parts(writer, Register(name, _I16, 2 * word.width), is_signed)
 
 

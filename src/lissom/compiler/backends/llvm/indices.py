@@ -3,64 +3,122 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from typing import NamedTuple
 
 from lissom.compiler import sym
-from lissom.compiler.backends.llvm.writer import Register, Writer, constant
+from lissom.compiler.backends.llvm.writer import Register, Writer, constant, lane_range
 from lissom.compiler.loop.scalar import I64
-from lissom.compiler.sym import Apply, Dim, Operator, Symbol
+from lissom.compiler.sym import Apply, Dim, Expr, Operator, Symbol
+
+
+class _Strided(NamedTuple):
+    """An index as `base + offset`, plus a constant stride times each of some unrolled symbols."""
+
+    base: Dim
+    offset: int
+    strides: list[tuple[Symbol, int]]
+    others: list[Symbol]
+    """The unrolled symbols that are left in `base`."""
+    bases: dict[tuple[int, ...], tuple[Dim, int]]
+    """For values of those, what `base` has simplified to, and its constant term apart."""
 
 
 class Indices:
     def __init__(self, writer: Writer) -> None:
         self._writer = writer
         self._bound: dict[Symbol, tuple[int, Register]] = {}
-        self._unrolled: dict[Symbol, Dim] = {}
+        self._vectors: set[Symbol] = set()
+        self._width = 1
+        self._unrolled: dict[Symbol, int] = {}
+        self._strided: dict[tuple[Expr, tuple[Symbol, ...]], _Strided] = {}
 
     def define(self, symbol: Symbol, value: Register) -> None:
         self._bound[symbol] = (len(self._bound), value)
+        (self._vectors.add if value.width > 1 else self._vectors.discard)(symbol)
 
     @contextmanager
     def bind(self, symbol: Symbol, value: Register) -> Iterator[None]:
-        outer = dict(self._bound)
+        outer = dict(self._bound), set(self._vectors)
         self.define(symbol, value)
         with self._writer.scope():
             yield
-        self._bound = outer
+        self._bound, self._vectors = outer
 
-    @contextmanager
-    def fix(self, symbol: Symbol, number: int) -> Iterator[None]:
-        """Gives an unrolled loop's symbol a constant value, for one copy of the body."""
-        self._unrolled[symbol] = number
-        yield
-        del self._unrolled[symbol]
+    def start_vector(self, lane: Symbol, width: int) -> None:
+        """Unlike `bind`, this lets the unrolled copies of a vector loop share their values."""
+        self.define(lane, lane_range(width, I64))
+        self._width = width
+
+    def end_vector(self, lane: Symbol) -> None:
+        del self._bound[lane]
+        self._vectors.discard(lane)
+        self._width = 1
+
+    def unroll(self, symbol: Symbol, count: int) -> Iterator[int]:
+        """Gives `symbol` each constant value in turn, for one copy of a loop's body."""
+        for number in range(count):
+            self._unrolled[symbol] = number
+            yield number
+        self._unrolled.pop(symbol, None)
 
     def simplify(self, dim: Dim) -> Dim:
-        """`dim` in this copy of the unrolled loops. The other methods take such a result."""
+        """`dim` in this copy of the unrolled loops. The methods after `split` take its result."""
         return sym.substitute(dim, self._unrolled)
+
+    def split(self, dim: Dim) -> tuple[Dim, int]:
+        """`simplify(dim)` without its constant term, and that term.
+
+        The copies of an address mostly differ only in the term, which takes no algebra to find.
+        """
+        if isinstance(dim, int):
+            return 0, dim
+        unrolled = self._unrolled
+        if (strided := self._strided.get(key := (dim, tuple(unrolled)))) is None:
+            strided = self._strided[key] = self._find_strides(dim)
+        base, offset, strides, others, bases = strided
+        for symbol, stride in strides:
+            offset += stride * unrolled[symbol]
+        if not others:
+            return base, offset
+        if (copy := tuple([unrolled[symbol] for symbol in others])) not in bases:
+            simplified = self.simplify(base)
+            term = sym.terms(simplified).get((), 0)
+            bases[copy] = simplified - term, term
+        base, term = bases[copy]
+        return base, offset + term
+
+    def _find_strides(self, dim: Expr) -> _Strided:
+        rest = dict(dim.terms)
+        offset = rest.pop((), 0)
+        strides = [(symbol, rest.pop((symbol,))) for symbol in self._unrolled if (symbol,) in rest]
+        base = sym.from_terms(rest)
+        others = [symbol for symbol in sym.symbols(base) if symbol in self._unrolled]
+        return _Strided(base, offset, strides, others, {})
 
     def varies(self, dim: Dim) -> bool:
         """Whether it may differ between the lanes of a vector."""
-        return any(self._bound[symbol][1].width > 1 for symbol in sym.symbols(dim))
+        return not isinstance(dim, int) and not self._vectors.isdisjoint(dim.symbols)
 
     def by_depth(self, dim: Dim) -> list[Dim]:
         """Parts that sum to `dim`, from the outermost loop's inwards, and the constant last."""
-        parts: dict[float, Dim] = {}
+        parts: dict[float, dict[sym.Monomial, int]] = {}
         for monomial, coefficient in sym.terms(dim).items():
-            depth = max((self._bound[s][0] for s in sym.symbols(*monomial)), default=float("inf"))
-            parts[depth] = parts.get(depth, 0) + sym.product(monomial) * coefficient
-        return [parts[depth] for depth in sorted(parts)]
+            depths = [self._bound[symbol][0] for atom in monomial for symbol in atom.symbols]
+            parts.setdefault(max(depths, default=math.inf), {})[monomial] = coefficient
+        return [sym.from_terms(parts[depth]) for depth in sorted(parts)]
 
     def value(self, dim: Dim) -> Register:
         if isinstance(dim, int):
             return constant(dim)
         if isinstance(dim, Symbol):
             return self._bound[dim][1]
-        known = self._writer.known
-        if dim not in known:
-            known[dim] = self._apply(dim) if isinstance(dim, Apply) else self._polynomial(dim)
-        return known[dim]
+        known, key = self._writer.known, (dim, self._width if self.varies(dim) else 1)
+        if key not in known:
+            known[key] = self._apply(dim) if isinstance(dim, Apply) else self._polynomial(dim)
+        return known[key]
 
     def condition(self, dim: Dim) -> Register:
         def test(factor: Dim) -> Register:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from lissom.compiler import sym
+from lissom.compiler.backends.llvm import registers
 from lissom.compiler.backends.llvm.indices import Indices
 from lissom.compiler.backends.llvm.shuffles import pick_lanes
 from lissom.compiler.backends.llvm.writer import (
@@ -19,7 +21,7 @@ from lissom.compiler.backends.llvm.writer import (
     type_text,
 )
 from lissom.compiler.loop.scalar import BOOL, I64, U32, Buffer, DType, Load, Scalar
-from lissom.compiler.loop.statements import PrefetchHint, Scope
+from lissom.compiler.loop.statements import PrefetchHint
 from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Dim, Expr, Symbol
 
@@ -27,8 +29,7 @@ _PAGE_BYTES = 4096
 """The page size of hardware prefetchers, whatever the size of the mapped pages."""
 
 
-@dataclass(frozen=True)
-class Lanes:
+class Lanes(NamedTuple):
     """The vector loop being written. Only the lanes in `mask`, if given, may touch memory."""
 
     symbol: Symbol | None = None
@@ -36,6 +37,10 @@ class Lanes:
     mask: Register | None = None
 
 
+SCALAR = Lanes()
+
+
+@functools.cache
 def stored_dtype(dtype: DType) -> DType:
     return np.dtype(np.uint8) if dtype == BOOL else dtype
 
@@ -44,15 +49,31 @@ class Memory:
     def __init__(self, writer: Writer, indices: Indices) -> None:
         self._writer, self._indices = writer, indices
         self._pointers: dict[Buffer, str] = {}
-        self._scopes: dict[Buffer, Scope | None] = {}
+        self._private: set[Buffer] = set()
+        self._linear: dict[tuple[Dim, Symbol], tuple[Dim, Dim] | None] = {}
+        self._stores: dict[str, int] = {}
+        """How many stores each pointer has had. A loaded value is reused until the next."""
 
-    def bind(self, buffer: Buffer, pointer: str, scope: Scope | None = None) -> None:
-        self._pointers[buffer], self._scopes[buffer] = pointer, scope
+    def bind(self, buffer: Buffer, pointer: str, *, is_private: bool = False) -> None:
+        """A private buffer has padded rows, so a short vector may be stored whole."""
+        self._pointers[buffer] = pointer
+        self._stores.setdefault(pointer, 0)
+        if is_private:
+            self._private.add(buffer)
 
     def load(self, buffer: Buffer, index: Dim, lanes: Lanes) -> Register:
-        value = self._load(buffer, self._indices.simplify(index), lanes)
-        if buffer.dtype == BOOL:
-            return self._writer.binary("icmp ne", value, constant(0, value.dtype))
+        """A buffer that has no pointer is in registers."""
+        writer, (base, offset) = self._writer, self._indices.split(index)
+        if (pointer := self._pointers.get(buffer)) is None:
+            return registers.read(writer, buffer, offset, _register_width(base, lanes))
+        # In a loop, a store that is written later may have run already.
+        state = self._stores[pointer], writer.loops_started
+        key = (pointer, base, offset, state, lanes.width, lanes.mask and lanes.mask.name)
+        if (value := writer.known.get(key)) is None:
+            value = self._load(buffer, base, offset, lanes)
+            if buffer.dtype == BOOL:
+                value = writer.binary("icmp ne", value, constant(0, value.dtype))
+            writer.known[key] = value
         return value
 
     def load_word(self, parts: Sequence[Scalar]) -> Register | None:
@@ -60,19 +81,21 @@ class Memory:
         loads = [x for x in parts if isinstance(x, Load)]
         if len(loads) < len(parts) or any(x.buffer is not loads[0].buffer for x in loads):
             return None
-        starts = {self._indices.simplify(x.index[0] - n) for n, x in enumerate(loads)}
-        if len(starts) > 1 or self._indices.varies(start := starts.pop()):
+        places = [self._indices.split(x.index[0]) for x in loads]
+        buffer, (base, offset) = loads[0].buffer, places[0]
+        are_adjacent = places == [(base, offset + n) for n in range(len(places))]
+        if not are_adjacent or self._indices.varies(base):
             return None
-        pointer = self._address(loads[0].buffer, start)
+        pointer = self._address(buffer, base, offset)
         return Register(self._writer.name(f"load i32, {pointer}, align 1"), U32)
 
-    def _load(self, buffer: Buffer, index: Dim, lanes: Lanes) -> Register:
+    def _load(self, buffer: Buffer, base: Dim, offset: int, lanes: Lanes) -> Register:
         writer, dtype, width = self._writer, stored_dtype(buffer.dtype), lanes.width
         vector, align = type_text(dtype, width), f"align {dtype.itemsize}"
-        if not self._indices.varies(index):
-            pointer = self._address(buffer, index)
+        if not self._indices.varies(base):
+            pointer = self._address(buffer, base, offset)
             return Register(writer.name(f"load {element_type(dtype)}, {pointer}, {align}"), dtype)
-        stride, start = self._progression(index, lanes)
+        stride, start = self._progression(base, lanes)
         suffix, zeros = type_suffix(dtype, width), f"{vector} zeroinitializer"
         if isinstance(stride, Expr) and sym.bounds(stride) == (0, 1):
             # A broadcast that only the sizes decide: either way it needs no gather.
@@ -80,70 +103,75 @@ class Memory:
             following = start + lanes.symbol
             return writer.choose(
                 self._indices.condition(stride),
-                lambda: self._load(buffer, following, lanes),
-                lambda: writer.splat(self._load(buffer, start, lanes), width),
+                lambda: self._load(buffer, following, offset, lanes),
+                lambda: writer.splat(self._load(buffer, start, offset, lanes), width),
             )
-        if stride == 1 and (lanes.mask is None or self._scopes[buffer] is Scope.REGISTERS):
-            name = writer.name(f"load {vector}, {self._address(buffer, start)}, {align}")
+        if stride == 1 and lanes.mask is None:
+            name = writer.name(f"load {vector}, {self._address(buffer, start, offset)}, {align}")
         elif stride == 1:
-            pointer = self._address(buffer, start)
+            pointer = self._address(buffer, start, offset)
             name = writer.intrinsic(vector, f"masked.load.{suffix}.p0", pointer, lanes.mask, zeros)
         elif isinstance(stride, int) and abs(stride) <= SHORT_STRIDE and lanes.mask is None:
-            return self._load_span(buffer, start, stride, lanes)
+            return self._load_span(buffer, start, offset, stride, lanes)
         elif stride is not None and lanes.mask is None:
             name = "poison"
             for lane in range(width):
-                element = self._load(buffer, start + stride * lane, lanes)
+                element = self._load(buffer, *_advanced(start, offset, stride, lane), lanes)
                 name = writer.name(f"insertelement {vector} {name}, {element}, i32 {lane}")
         else:
-            arguments = (self._addresses(buffer, index), self._mask(lanes), zeros)
+            arguments = (self._addresses(buffer, base + offset), self._mask(lanes), zeros)
             name = writer.intrinsic(vector, f"masked.gather.{suffix}.v{width}p0", *arguments)
         return Register(name, dtype, width)
 
-    def _load_span(self, buffer: Buffer, start: Dim, stride: int, lanes: Lanes) -> Register:
+    def _load_span(
+        self, buffer: Buffer, start: Dim, first: int, stride: int, lanes: Lanes
+    ) -> Register:
         """Loads the whole range from the first element to the last, and shuffles it."""
         assert lanes.symbol is not None
         width, span = lanes.width, abs(stride) * (lanes.width - 1) + 1
         lowest = min(stride * (width - 1), 0)
         offsets = [min(offset, span - width) for offset in range(0, span, width)]
-        parts = [self._load(buffer, start + lowest + at + lanes.symbol, lanes) for at in offsets]
+        parts = [
+            self._load(buffer, start + lanes.symbol, first + lowest + at, lanes) for at in offsets
+        ]
         places = [stride * lane - lowest for lane in range(width)]
         picks = [(p // width, p - offsets[p // width]) for p in places]
         return pick_lanes(self._writer, parts, picks)
 
     def store(self, buffer: Buffer, index: Dim, value: Register, lanes: Lanes) -> None:
-        writer, index, scope = self._writer, self._indices.simplify(index), self._scopes[buffer]
+        writer, (base, offset) = self._writer, self._indices.split(index)
+        if buffer not in self._pointers:
+            width = _register_width(base, lanes)
+            registers.write(writer, buffer, offset, value, width, lanes.mask)
+            return
+        self._stores[self._pointers[buffer]] += 1
         if buffer.dtype == BOOL:
             value = writer.convert("zext", value, stored_dtype(BOOL))
         align = f"align {value.dtype.itemsize}"
-        if not self._indices.varies(index):
+        if not self._indices.varies(base):
             # Only a vector that the simplifier knew to have one lane stores to one place.
             value = writer.extract(value, constant(0))
-            writer.line(f"store {value}, {self._address(buffer, index)}, {align}")
+            writer.line(f"store {value}, {self._address(buffer, base, offset)}, {align}")
             return
         value, suffix = writer.splat(value, lanes.width), type_suffix(value.dtype, lanes.width)
-        stride, start = self._progression(index, lanes)
-        if stride is not None and stride != 1 and lanes.mask is None:
+        stride, start = self._progression(base, lanes)
+        if stride == 1:
+            pointer = self._address(buffer, start, offset)
+            if lanes.mask is None or buffer in self._private:
+                writer.line(f"store {value}, {pointer}, {align}")
+            else:
+                writer.intrinsic("void", f"masked.store.{suffix}.p0", value, pointer, lanes.mask)
+        elif stride is not None and lanes.mask is None:
             for lane in range(lanes.width):
                 element = writer.extract(value, constant(lane))
-                writer.line(
-                    f"store {element}, {self._address(buffer, start + stride * lane)}, {align}"
-                )
-            return
-        if stride != 1:
-            arguments = (value, self._addresses(buffer, index), self._mask(lanes))
+                pointer = self._address(buffer, *_advanced(start, offset, stride, lane))
+                writer.line(f"store {element}, {pointer}, {align}")
+        else:
+            arguments = (value, self._addresses(buffer, base + offset), self._mask(lanes))
             writer.intrinsic("void", f"masked.scatter.{suffix}.v{lanes.width}p0", *arguments)
-            return
-        pointer = self._address(buffer, start)
-        if lanes.mask is not None and scope is None:
-            writer.intrinsic("void", f"masked.store.{suffix}.p0", value, pointer, lanes.mask)
-            return
-        if lanes.mask is not None and scope is Scope.REGISTERS:
-            value = writer.select(lanes.mask, value, self._load(buffer, index, lanes))
-        writer.line(f"store {value}, {pointer}, {align}")
 
     def prefetch(self, hint: PrefetchHint) -> None:
-        pointer = self._address(hint.buffer, self._indices.simplify(hint.index))
+        pointer = self._address(hint.buffer, *self._indices.split(hint.index))
         read, locality, data = "i32 0", f"i32 {3 if hint.is_near else 2}", "i32 1"
         for target in self._lines_ahead(pointer, hint.pages) if hint.pages else [pointer]:
             self._writer.intrinsic("void", "prefetch.p0", target, read, locality, data)
@@ -164,22 +192,23 @@ class Memory:
     def _progression(self, index: Dim, lanes: Lanes) -> tuple[Dim | None, Dim]:
         """The step from lane to lane, if there is one, and the first lane's index."""
         assert lanes.symbol is not None
-        parts = sym.linear(index, lanes.symbol)
+        if (key := (index, lanes.symbol)) not in self._linear:
+            self._linear[key] = sym.linear(index, lanes.symbol)
+        parts = self._linear[key]
         if parts is None or any(map(self._indices.varies, parts)):
             return None, index
         return parts
 
-    def _address(self, buffer: Buffer, index: Dim) -> str:
+    def _address(self, buffer: Buffer, base: Dim, offset: int) -> str:
         """One `getelementptr` per loop level, so that LLVM can hoist and share them."""
-        writer, element = self._writer, element_type(stored_dtype(buffer.dtype))
-        pointer = self._pointers[buffer]
-        for part in self._indices.by_depth(index):
-            key = (pointer, part)
-            if key not in writer.known:
-                step = f"getelementptr {element}, ptr {pointer}, {self._indices.value(part)}"
-                writer.known[key] = Register(writer.name(step), I64)
-            pointer = writer.known[key].name
-        return f"ptr {pointer}"
+        writer, pointer = self._writer, self._pointers[buffer]
+        step = f"getelementptr {element_type(stored_dtype(buffer.dtype))}, ptr"
+        if (key := (pointer, base)) not in writer.known:
+            for part in self._indices.by_depth(base):
+                pointer = writer.pure(f"{step} {pointer}, {self._indices.value(part)}")
+            writer.known[key] = Register(pointer, I64)
+        pointer = writer.known[key].name
+        return f"ptr {writer.pure(f'{step} {pointer}, i64 {offset}') if offset else pointer}"
 
     def _addresses(self, buffer: Buffer, index: Dim) -> str:
         offsets, element = self._indices.value(index), element_type(stored_dtype(buffer.dtype))
@@ -190,3 +219,15 @@ class Memory:
 
     def _mask(self, lanes: Lanes) -> Register:
         return lanes.mask or self._writer.splat(constant(True, BOOL), lanes.width)
+
+
+def _advanced(base: Dim, offset: int, stride: Dim, steps: int) -> tuple[Dim, int]:
+    term = sym.terms(stride).get((), 0)
+    return base + (stride - term) * steps, offset + term * steps
+
+
+def _register_width(base: Dim, lanes: Lanes) -> int:
+    if base is lanes.symbol:
+        return lanes.width
+    assert base == 0, "registers are indexed by constants"
+    return 1

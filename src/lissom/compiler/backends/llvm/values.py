@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from lissom.compiler import sym
 from lissom.compiler.backends.llvm import arithmetic
 from lissom.compiler.backends.llvm.indices import Indices
 from lissom.compiler.backends.llvm.memory import Lanes, Memory
-from lissom.compiler.backends.llvm.writer import Register, Writer, constant, lane_numbers
+from lissom.compiler.backends.llvm.writer import Register, Writer, constant, lane_range
 from lissom.compiler.backends.math import EXPANSIONS
 from lissom.compiler.backends.math.float32 import one_plus_erf
 from lissom.compiler.backends.math.quantize import fast_quantize
@@ -23,6 +21,7 @@ class Values:
         self._writer, self._indices, self._memory = writer, indices, memory
         self._failures = failures
         self._statement = 0
+        self._rewrites: dict[Scalar, Scalar | None] = {}
 
     def statement(self, node: Scalar, lanes: Lanes) -> Register:
         """The value for a new statement, before which memory may have changed."""
@@ -30,31 +29,21 @@ class Values:
         return self._value(node, lanes)
 
     def _value(self, node: Scalar, lanes: Lanes) -> Register:
-        key = (self._statement, node)
-        if key not in self._writer.known:
-            value = self._compute(node, lanes)
-            self._writer.known[key] = value
-        return self._writer.known[key]
+        known, key = self._writer.known, (self._statement, node)
+        if (value := known.get(key)) is None:
+            value = known[key] = self._compute(node, lanes)
+        return value
 
     def _compute(self, node: Scalar, lanes: Lanes) -> Register:
         match node:
+            case scalar.Load():
+                return self._memory.load(node.buffer, node.index[0], lanes)
+            case scalar.Call():
+                return self._call(node, lanes)
             case scalar.Literal():
                 return constant(node.value, node.dtype)
             case scalar.Index():
                 return self._indices.value(self._indices.simplify(node.dim))
-            case scalar.Load():
-                return self._memory.load(node.buffer, node.index[0], lanes)
-            case scalar.Call(fn=scalar.Fn.JOIN) if word := self._memory.load_word(node.args):
-                return word
-            case scalar.Call() if code := fast_quantize(node, "fma" in self._writer.features):
-                return self._value(code, lanes)
-            case scalar.Call() if accurate := one_plus_erf(node):
-                return self._value(accurate, lanes)
-            case scalar.Call():
-                args = [self._value(arg, lanes) for arg in node.args]
-                if node.fn in EXPANSIONS:
-                    return self._value(EXPANSIONS[node.fn](*node.args), lanes)
-                return arithmetic.apply(self._writer, node.fn, node.dtype, *args)
             case scalar.Guard():
                 return self._guard(node, lanes)
             case scalar.Bind():
@@ -66,6 +55,22 @@ class Values:
             case scalar.VectorReduce():
                 return self._vector_reduce(node)
         raise AssertionError(node)
+
+    def _call(self, node: scalar.Call, lanes: Lanes) -> Register:
+        if node.fn is scalar.Fn.JOIN and (word := self._memory.load_word(node.args)):
+            return word
+        if node not in self._rewrites:
+            self._rewrites[node] = self._rewrite(node)
+        if rewritten := self._rewrites[node]:
+            return self._value(rewritten, lanes)
+        args = [self._value(arg, lanes) for arg in node.args]
+        return arithmetic.apply(self._writer, node.fn, node.dtype, *args)
+
+    def _rewrite(self, node: scalar.Call) -> Scalar | None:
+        """What to compute for `node`, if it has no instruction or a better formula exists."""
+        if node.fn in EXPANSIONS:
+            return EXPANSIONS[node.fn](*node.args)
+        return fast_quantize(node, "fma" in self._writer.features) or one_plus_erf(node)
 
     def _guard(self, node: scalar.Guard, lanes: Lanes) -> Register:
         writer, condition = self._writer, self._indices.simplify(node.condition)
@@ -108,7 +113,7 @@ class Values:
         mask = wanted if lanes.mask is None else writer.binary("and", wanted, lanes.mask)
         return writer.choose(
             self._reduce("or", mask),
-            lambda: writer.splat(self._value(node, replace(lanes, mask=mask)), lanes.width),
+            lambda: writer.splat(self._value(node, lanes._replace(mask=mask)), lanes.width),
             lambda: writer.splat(constant(0, node.dtype), lanes.width),
         )
 
@@ -141,7 +146,7 @@ class Values:
 
     def _vector_reduce(self, node: scalar.VectorReduce) -> Register:
         writer = self._writer
-        with self._indices.bind(node.lane, lane_numbers(range(node.width), I64)):
+        with self._indices.bind(node.lane, lane_range(node.width, I64)):
             value = self._value(node.body, Lanes(node.lane, node.width))
         if node.dtype == BOOL and node.fn is scalar.Fn.OR:
             return self._reduce("or", value)

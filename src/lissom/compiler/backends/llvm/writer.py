@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import struct
-from collections import ChainMap
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from typing import TypeAlias
 
 from lissom.compiler.loop.narrow import NARROW, bit_pattern
 from lissom.compiler.loop.scalar import BOOL, F32, F64, I32, I64, DType
 
 
+@functools.cache
 def element_type(dtype: DType) -> str:
     """A narrow dtype is the integer of its bits."""
     if dtype in (F32, F64):
@@ -19,28 +20,28 @@ def element_type(dtype: DType) -> str:
     return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
 
 
+@functools.cache
 def type_text(dtype: DType, width: int) -> str:
     return element_type(dtype) if width == 1 else f"<{width} x {element_type(dtype)}>"
 
 
+@functools.cache
 def type_suffix(dtype: DType, width: int) -> str:
     """How a type is spelled in the name of an intrinsic."""
     element = f"f{8 * dtype.itemsize}" if dtype in (F32, F64) else element_type(dtype)
     return element if width == 1 else f"v{width}{element}"
 
 
-@dataclass(frozen=True, slots=True)
 class Register:
     """An LLVM value. In a vector loop, one of width 1 is the same in every lane."""
 
-    name: str
-    dtype: DType
-    width: int = 1
-    literal: float | None = None
+    __slots__ = ("dtype", "literal", "name", "type", "width")
 
-    @property
-    def type(self) -> str:
-        return type_text(self.dtype, self.width)
+    def __init__(
+        self, name: str, dtype: DType, width: int = 1, literal: float | None = None
+    ) -> None:
+        self.name, self.dtype, self.width, self.literal = name, dtype, width, literal
+        self.type = type_text(dtype, width)
 
     def __str__(self) -> str:
         return f"{self.type} {self.name}"
@@ -55,12 +56,21 @@ def constant(value: float, dtype: DType = I64) -> Register:
 
 
 def lane_numbers(numbers: Sequence[int], dtype: DType = I32) -> Register:
-    listed = ", ".join(f"{element_type(dtype)} {number}" for number in numbers)
-    return Register(f"<{listed}>", dtype, len(numbers))
+    element = element_type(dtype)
+    listed = f", {element} ".join(map(str, numbers))
+    return Register(f"<{element} {listed}>", dtype, len(numbers))
+
+
+@functools.cache
+def lane_range(width: int, dtype: DType) -> Register:
+    return lane_numbers(range(width), dtype)
+
+
+_Variables: TypeAlias = dict[Hashable, Register]
 
 
 class Writer:
-    """The body of one function."""
+    """The body of one function, in SSA form and without repeated computations."""
 
     def __init__(self, declarations: dict[str, None], features: Sequence[str] = ()) -> None:
         self.features = features
@@ -70,8 +80,13 @@ class Writer:
         self._lines: list[str] = []
         self._count = 0
         self._block = "entry"
-        self.known: ChainMap[Hashable, Register] = ChainMap()
-        """Values computed so far that dominate the current line."""
+        self.known: dict[Hashable, Register] = {}
+        """Values computed so far that dominate the current line, in the order of their lines."""
+        self._numbered: dict[Hashable, str] = {}
+        """The same for the results of pure instructions, by the instruction's text."""
+        self.variables: _Variables = {}
+        """The current value of each mutable variable. Branches and loops join them with phis."""
+        self.loops_started = 0
 
     def text(self, header: str) -> str:
         return "\n".join([f"{header} {{", "entry:", *self._allocas, *self._lines, "}", ""])
@@ -85,8 +100,16 @@ class Writer:
 
     def name(self, instruction: str) -> str:
         """Writes an instruction, and gives the name of its result."""
-        name = self.fresh()
+        self._count += 1
+        name = f"%v{self._count}"
         self._lines.append(f"  {name} = {instruction}")
+        return name
+
+    def pure(self, instruction: str) -> str:
+        """Like `name`, for a result that depends only on the operands, and so may be reused."""
+        name = self._numbered.get(instruction)
+        if name is None:
+            name = self._numbered[instruction] = self.name(instruction)
         return name
 
     def alloca(self, dtype: DType, count: int) -> str:
@@ -110,58 +133,65 @@ class Writer:
         if value.literal is not None:
             return Register(f"splat ({value})", value.dtype, width)
         vector = type_text(value.dtype, width)
-        first = self.name(f"insertelement {vector} poison, {value}, i32 0")
+        first = self.pure(f"insertelement {vector} poison, {value.type} {value.name}, i32 0")
         zeros = f"<{width} x i32> zeroinitializer"
-        name = self.name(f"shufflevector {vector} {first}, {vector} poison, {zeros}")
+        name = self.pure(f"shufflevector {vector} {first}, {vector} poison, {zeros}")
         return Register(name, value.dtype, width)
 
     def unify(self, *values: Register) -> list[Register]:
-        width = max(value.width for value in values)
-        return [self.splat(value, width) for value in values]
+        width = max([value.width for value in values])
+        return [x if x.width == width else self.splat(x, width) for x in values]
 
     def binary(self, opcode: str, a: Register, b: Register) -> Register:
-        a, b = self.unify(a, b)
+        if a.width != b.width:
+            a, b = self.unify(a, b)
         dtype = BOOL if opcode.startswith(("icmp", "fcmp")) else a.dtype
-        return Register(self.name(f"{opcode} {a}, {b.name}"), dtype, a.width)
+        return Register(self.pure(f"{opcode} {a.type} {a.name}, {b.name}"), dtype, a.width)
 
     def select(self, condition: Register, then: Register, otherwise: Register) -> Register:
         condition, then, otherwise = self.unify(condition, then, otherwise)
-        name = self.name(f"select {condition}, {then}, {otherwise}")
+        name = self.pure(f"select {condition}, {then}, {otherwise}")
         return Register(name, then.dtype, then.width)
 
     def convert(self, opcode: str, value: Register, dtype: DType) -> Register:
-        name = self.name(f"{opcode} {value} to {type_text(dtype, value.width)}")
+        name = self.pure(f"{opcode} {value} to {type_text(dtype, value.width)}")
         return Register(name, dtype, value.width)
 
     def function(self, name: str, *args: Register) -> Register:
-        """An intrinsic whose arguments and result have one type."""
-        first, *rest = self.unify(*args)
-        full_name = f"{name}.{type_suffix(first.dtype, first.width)}"
-        return Register(
-            self.intrinsic(first.type, full_name, first, *rest), first.dtype, first.width
-        )
+        """A pure intrinsic whose arguments and result have one type."""
+        unified = self.unify(*args)
+        first = unified[0]
+        type_, callee = first.type, f"@llvm.{name}.{type_suffix(first.dtype, first.width)}"
+        self._declarations[f"declare {type_} {callee}({', '.join([type_] * len(args))})"] = None
+        operands = f", {type_} ".join([x.name for x in unified])
+        result = self.pure(f"call {type_} {callee}({type_} {operands})")
+        return Register(result, first.dtype, first.width)
 
     def extract(self, value: Register, lane: Register) -> Register:
         if value.width == 1:
             return value
-        return Register(self.name(f"extractelement {value}, {lane}"), value.dtype)
+        return Register(self.pure(f"extractelement {value}, {lane}"), value.dtype)
 
     def shuffle(self, value: Register, lanes: Sequence[int]) -> Register:
         if len(lanes) == 1:
             return self.extract(value, constant(lanes[0]))
-        name = self.name(f"shufflevector {value}, {value.type} poison, {lane_numbers(lanes)}")
+        name = self.pure(f"shufflevector {value}, {value.type} poison, {lane_numbers(lanes)}")
         return Register(name, value.dtype, len(lanes))
 
     def permute(self, a: Register, b: Register, lanes: Sequence[int]) -> Register:
         """A shuffle of two vectors, in which `b`'s lanes are numbered after `a`'s."""
-        name = self.name(f"shufflevector {a}, {b}, {lane_numbers(lanes)}")
+        name = self.pure(f"shufflevector {a}, {b}, {lane_numbers(lanes)}")
         return Register(name, a.dtype, len(lanes))
 
     @contextmanager
     def scope(self) -> Iterator[None]:
-        self.known = self.known.new_child()
+        """Forgets, at its end, the values that were computed within it."""
+        known, numbered = len(self.known), len(self._numbered)
         yield
-        self.known = self.known.parents
+        for _ in range(len(self.known) - known):
+            self.known.popitem()
+        for _ in range(len(self._numbered) - numbered):
+            self._numbered.popitem()
 
     def _start(self, label: str) -> None:
         self._lines.append(f"{label}:")
@@ -180,19 +210,30 @@ class Writer:
         self.line(
             f"br {condition}, label %{labels[0]}, label %{labels[1]}" + ", !prof !0" * is_rare
         )
-        arrivals = []
+        arrivals, before = [], self.variables
         for label, write in zip(labels, (then, otherwise), strict=True):
             self._start(label)
+            self.variables = dict(before)
             with self.scope():
                 value = write()
-            arrivals.append((value, self._block))
+            arrivals.append((value, self.variables, self._block))
             self.line(f"br label %{end}")
         self._start(end)
-        (a, from_a), (b, from_b) = arrivals
+        (a, a_variables, from_a), (b, b_variables, from_b) = arrivals
+        self._join(a_variables, from_a, b_variables, from_b)
         if a is None or b is None:
             return None
-        name = self.name(f"phi {a.type} [{a.name}, %{from_a}], [{b.name}, %{from_b}]")
-        return Register(name, a.dtype, a.width)
+        return Register(self.name(_phi(a, from_a, b, from_b)), a.dtype, a.width)
+
+    def _join(self, a: _Variables, from_a: str, b: _Variables, from_b: str) -> None:
+        """Sets the variables where two paths meet. One that only one path has set is undefined."""
+        self.variables = {}
+        for key, value in a.items():
+            if (other := b.get(key)) is value:
+                self.variables[key] = value
+            elif other is not None:
+                name = self.name(_phi(value, from_a, other, from_b))
+                self.variables[key] = Register(name, value.dtype, value.width)
 
     def choose(
         self, condition: Register, then: Callable[[], Register], otherwise: Callable[[], Register]
@@ -206,39 +247,66 @@ class Writer:
         leave, stay = self.fresh("leave"), self.fresh("stay")
         self.line(f"br {condition}, label %{leave}, label %{stay}, !prof !0")
         self._start(leave)
-        self.line(f"ret {status() if callable(status) else status}")
+        with self.scope():
+            self.line(f"ret {status() if callable(status) else status}")
         self._start(stay)
 
-    def loop(self, start: Register, stop: Register, body: Callable[[Register], None]) -> None:
-        top, latch, end = self.fresh("loop"), self.fresh("next"), self.fresh("end")
-        following = self.fresh()
-        self.line(f"br {self.binary('icmp slt', start, stop)}, label %{top}, label %{end}")
-        before = self._block
-        self._start(top)
-        counter = self.name(f"phi i64 [{start.name}, %{before}], [{following}, %{latch}]")
+    @contextmanager
+    def _loop_header(self, label: str) -> Iterator[_Variables]:
+        """Starts a block that the last block written within this context jumps back to."""
+        before, initial = self._block, self.variables
+        self._start(label)
+        self.loops_started += 1
+        carried = {key: Register(self.fresh(), x.dtype, x.width) for key, x in initial.items()}
+        self.variables, position = dict(carried), len(self._lines)
         with self.scope():
-            body(Register(counter, I64))
-        self.line(f"br label %{latch}")
-        self._start(latch)
-        self.line(f"{following} = add nuw nsw i64 {counter}, 1")
-        more = self.binary("icmp slt", Register(following, I64), stop)
-        self.line(f"br {more}, label %{top}, label %{end}")
+            yield carried
+        self._lines[position:position] = [
+            f"  {phi.name} = {_phi(initial[key], before, self.variables[key], self._block)}"
+            for key, phi in carried.items()
+        ]
+        for key, phi in carried.items():
+            if self.variables[key] is phi:
+                self.variables[key] = initial[key]
+
+    def loop(self, start: Register, stop: Register, body: Callable[[Register], None]) -> None:
+        top, end = self.fresh("loop"), self.fresh("end")
+        first, last = start.literal, stop.literal
+        if runs := first is not None and last is not None and first < last:
+            self.line(f"br label %{top}")
+        else:
+            self.line(f"br {self.binary('icmp slt', start, stop)}, label %{top}, label %{end}")
+        before, initial = self._block, self.variables
+        self.variables = {**initial, top: start}
+        with self._loop_header(top) as carried:
+            body(carried[top])
+            following = Register(self.name(f"add nuw nsw {carried[top]}, 1"), I64)
+            self.variables[top] = following
+            self.line(f"br {self.binary('icmp slt', following, stop)}, label %{top}, label %{end}")
+        del self.variables[top]
+        latch = self._block
         self._start(end)
+        if not runs:
+            self._join(initial, before, self.variables, latch)
 
     def loop_while(self, condition: Callable[[], Register], body: Callable[[], None]) -> None:
         test, top, end = self.fresh("test"), self.fresh("loop"), self.fresh("end")
         self.line(f"br label %{test}")
-        self._start(test)
-        with self.scope():
+        with self._loop_header(test) as carried:
             self.line(f"br {condition()}, label %{top}, label %{end}")
             self._start(top)
             body()
-        self.line(f"br label %{test}")
+            self.line(f"br label %{test}")
+        self.variables = carried
         self._start(end)
 
 
 UNLIKELY = '!0 = !{!"branch_weights", i32 1, i32 100000}'
 """The metadata that `return_if` refers to."""
+
+
+def _phi(a: Register, from_a: str, b: Register, from_b: str) -> str:
+    return f"phi {a.type} [{a.name}, %{from_a}], [{b.name}, %{from_b}]"
 
 
 def _type_of(typed_value: str) -> str:
