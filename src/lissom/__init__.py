@@ -3,7 +3,10 @@
 import importlib
 from typing import TYPE_CHECKING
 
-from lissom import forks  # noqa: F401 (it must watch for forks before the compiler is imported)
+from lissom import (
+    forks,  # noqa: F401 (it must watch for forks before the compiler is imported)
+    garbage,
+)
 from lissom._version import __version__ as __version__
 from lissom.errors import (
     CancelledError,
@@ -109,7 +112,8 @@ else:
 
     def __getattr__(name: str) -> object:
         if name in _HOMES:
-            return getattr(importlib.import_module(f"lissom.{_HOMES[name]}"), name)
+            with garbage.rare_collections():
+                return getattr(importlib.import_module(f"lissom.{_HOMES[name]}"), name)
         if name in ("onnx_backend", "ops", "prelude", "rpc", "suite"):
             return importlib.import_module(f"lissom.{name}")
         raise AttributeError(f"module 'lissom' has no attribute {name!r}")

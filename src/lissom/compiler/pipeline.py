@@ -32,6 +32,7 @@ from lissom.compiler.passes.quantization.integer_products import integer_product
 from lissom.compiler.passes.quantization.weight_only import weight_only_rules
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.simplify import SIMPLIFY
+from lissom.garbage import rare_collections
 from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.program import Program
 
@@ -99,6 +100,7 @@ GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
 }
 
 
+@rare_collections()
 @default_float_mode()
 def run_passes(
     module: Module, options: CompileOptions, until: str = "place", decide: Decider = default_choice
@@ -111,6 +113,7 @@ def run_passes(
     return module
 
 
+@rare_collections()
 @default_float_mode()
 def emit_program(variants: Mapping[str, tuple[Module, KernelTable]]) -> Program:
     """One program from fused variants of a module. Each key prefixes its functions' names."""

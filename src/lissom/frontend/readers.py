@@ -15,6 +15,7 @@ from typing import Any, TypeAlias
 from lissom.compiler.graph.ir import Module
 from lissom.errors import CompileError
 from lissom.frontend import hub
+from lissom.garbage import rare_collections
 from lissom.language.decorators import ScriptFunction
 from lissom.runtime.float_mode import default_float_mode
 
@@ -96,6 +97,7 @@ def reader_of_file(path: Path) -> Reader:
     return next((x for x in READERS if path.suffix.lower() in x.suffixes), ONNX)
 
 
+@rare_collections()
 @default_float_mode()  # the frontends fold constants too
 def read_model(model: object, params: Params | None = None, shapes: Shapes | None = None) -> Module:
     params, shapes = params or {}, shapes or {}

@@ -180,15 +180,17 @@ def test_a_proto_cannot_find_its_external_data(tmp_path):
         import_model(onnx.load(path, load_external_data=False))
 
 
-def test_the_module_holds_each_weight_once(tmp_path):
+@pytest.mark.parametrize("is_file", [False, True], ids=["proto", "file"])
+def test_the_module_holds_a_weight_once_or_leaves_it_in_its_file(tmp_path, is_file):
     weights = np.ones((1024, 1024), np.float32)
     text = "(float[n, 1024] x) => (y) { t = Gemm<transB=1>(x, w)  y = MatMul(t, w) }"
-    onnx.save(parse(text, w=weights), tmp_path / "m.onnx")
+    model = parse(text, w=weights)
+    onnx.save(model, tmp_path / "m.onnx")
     tracemalloc.start()
     try:
-        module = import_model(tmp_path / "m.onnx")
+        module = import_model(tmp_path / "m.onnx" if is_file else model)
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()
     assert module["main"].result_names == ("y",)
-    assert weights.nbytes <= held < 1.5 * weights.nbytes
+    assert round(held / weights.nbytes) == (0 if is_file else 1)

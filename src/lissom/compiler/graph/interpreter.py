@@ -23,7 +23,7 @@ from lissom.compiler.graph.control import (
 )
 from lissom.compiler.graph.devices import PlacementOp
 from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.op import Op, PureOp, map_dims
+from lissom.compiler.graph.op import Access, Op, PureOp, TensorOp, map_dims
 from lissom.compiler.graph.random_streams import RandomStreams
 from lissom.compiler.graph.structure import (
     Constant,
@@ -76,9 +76,14 @@ def interpret(
     return outcome
 
 
+_WITHOUT_PRODUCTS = (Access.VIEW, Access.POINTWISE, Access.INDEXED, Access.GATHER, Access.PIECEWISE)
+"""These take no lock, so that several threads can prepare weights."""
+
+
 def evaluate(op: PureOp, arrays: Sequence[Array]) -> Array:
     """`op` by its NumPy reference. Overflow and NaN are results here, not warnings."""
-    with np.errstate(all="ignore"), BLAS_LOCK:
+    may_multiply = not isinstance(op, TensorOp) or op.access not in _WITHOUT_PRODUCTS
+    with np.errstate(all="ignore"), BLAS_LOCK if may_multiply else contextlib.nullcontext():
         return np.asarray(op.evaluate(*arrays))
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,14 @@ SMALL_BYTES = 1 << 16
 """Constants up to this size are held as arrays and compared by value."""
 
 
+class Slabs(NamedTuple):
+    """A way to get part of a large constant without computing the rest."""
+
+    axis: int
+    read: Callable[[int, int], Array]
+    """Gives the elements from a start to a stop along `axis`."""
+
+
 class Data:
     """A constant's elements.
 
@@ -23,19 +32,27 @@ class Data:
     the model's own weights, and one transformed weight at a time.
     """
 
-    __slots__ = ("_key", "depth", "read", "type")
+    __slots__ = ("_key", "depth", "read", "slabs", "type")
 
     def __init__(
-        self, type_: TensorType, read: Callable[[], Array], key: Hashable, depth: int = 0
+        self,
+        type_: TensorType,
+        read: Callable[[], Array],
+        key: Hashable,
+        depth: int = 0,
+        slabs: Slabs | None = None,
     ) -> None:
         """Equal keys mean equal elements. `depth` counts the operators that `read` runs."""
-        self.type, self.read, self.depth = type_, read, depth
+        self.type, self.read, self.depth, self.slabs = type_, read, depth, slabs
         self._key = (type_, key)
 
     @classmethod
     def of(cls, array: Array) -> Data:
-        key = array.tobytes() if array.nbytes <= SMALL_BYTES else id(array)
-        return cls(TensorType(array.dtype, array.shape), lambda: array, key)
+        type_ = TensorType(array.dtype, array.shape)
+        if array.nbytes <= SMALL_BYTES:
+            return cls(type_, lambda: array, array.tobytes())
+        rows = Slabs(0, lambda start, stop: array[start:stop])
+        return cls(type_, lambda: array, id(array), slabs=rows)
 
     @property
     def nbytes(self) -> int:

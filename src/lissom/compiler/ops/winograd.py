@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -85,7 +86,7 @@ class WinogradConv(TensorOp):
     def transformed_weights(self, weights: Array) -> Array:
         """`[*taps, inputs, outputs]` as a matrix for each point of a transformed tile."""
         matrices = [axis.filter_matrix() for axis in self.axes]
-        return along_leading_axes(matrices, weights.astype(np.float64)).astype(F32)
+        return along_leading_axes(matrices, weights.astype(np.float64, order="C")).astype(F32)
 
     def evaluate(self, x: Array, panels: Array, weights: Array, gains: Array) -> Array:
         return Conv(self.window).evaluate(x, weights)
@@ -216,7 +217,9 @@ def channel_gains(weights: Data) -> Data:
     """For `[*taps, inputs, outputs]`, each input's largest weight, on a common scale."""
 
     def compute() -> Array:
-        peaks = np.abs(weights.read()).max((*range(weights.type.rank - 2), -1), initial=_TINY)
+        # Two reductions are much faster than one, since the taps are innermost in a model's file.
+        by_tap = np.abs(weights.read()).max(-1, initial=_TINY)
+        peaks = by_tap.max(tuple(range(weights.type.rank - 2)), initial=_TINY)
         # A channel with no weight still spreads an overflow in the transform, so it has some gain.
         gains: Array = np.maximum(peaks / peaks.max(initial=_TINY), _LEAST_GAIN)
         return gains * _GAIN_SCALE
@@ -249,6 +252,8 @@ def _transformed(
 
 def along_leading_axes(matrices: Sequence[Array], array: Array) -> Array:
     for axis, matrix in enumerate(matrices):
+        before, size, after = array.shape[:axis], array.shape[axis], array.shape[axis + 1 :]
+        stacked = array.reshape(*before, size, math.prod(after))
         with BLAS_LOCK:
-            array = np.moveaxis(np.tensordot(matrix, array, (1, axis)), 0, axis)
+            array = np.matmul(matrix, stacked).reshape(*before, len(matrix), *after)
     return array

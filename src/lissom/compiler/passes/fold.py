@@ -12,11 +12,12 @@ from lissom.compiler.graph.interpreter import evaluate
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.op import PureOp, symbols_in
 from lissom.compiler.graph.structure import SMALL_BYTES, Constant, Data
-from lissom.compiler.graph.types import Array
+from lissom.compiler.graph.types import Array, TensorType
 from lissom.compiler.loop.narrow import wide_dtype
 from lissom.compiler.loop.scalar import I8, I32, U8
 from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.ops import Cast, PackPanels
+from lissom.compiler.passes.slabs import packed_panels, slabs_after
 from lissom.errors import ExecutionError
 
 _MAX_DEFERRED_DEPTH = 8
@@ -25,10 +26,15 @@ _FEW_CODES = 16
 
 def _derived(op: PureOp, sources: Sequence[Data]) -> Data:
     def compute() -> Array:
+        if isinstance(op, PackPanels):
+            return packed_panels(*sources)
         return evaluate(op, [source.read() for source in sources])
 
     depth = 1 + max((source.depth for source in sources), default=0)
-    return Data(op.infer(*(source.type for source in sources)), compute, (op, *sources), depth)
+    [type_] = op.result_types(*(source.type for source in sources))
+    assert isinstance(type_, TensorType)
+    slabs = slabs_after(op, *sources) if len(sources) == 1 else None
+    return Data(type_, compute, (op, *sources), depth, slabs)
 
 
 def constant_data(x: Value, steps: int = 2 * _MAX_DEFERRED_DEPTH) -> Data | None:

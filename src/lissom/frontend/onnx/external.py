@@ -61,10 +61,11 @@ class FileRegion:
             raise CompileError(f"the model's data file '{path}' {identify_non_model(head) or cut}")
         return cls(path.absolute(), offset, nbytes, version)
 
-    def read(self) -> Array:
-        """A copy of the bytes. A mapping would change with the file, and fault if it shrank."""
+    def read(self, start: int = 0, stop: int | None = None) -> Array:
+        """A copy of some bytes. A mapping would change with the file, and fault if it shrank."""
+        count = (self.nbytes if stop is None else stop) - start
         with _opened(self.path) as file:
-            data = np.fromfile(file, np.uint8, self.nbytes, offset=self.offset)
+            data = np.fromfile(file, np.uint8, count, offset=self.offset + start)
             if _version(file) != self.version:
                 raise CompileError(f"the model's data file '{self.path}' changed while it was read")
         return data

@@ -2,14 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
+import os
 import re
+import stat
+from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 import onnx
 from google.protobuf.message import DecodeError
 
 from lissom.errors import CompileError
 from lissom.frontend.file_types import HEAD_BYTES, identify_non_model
+from lissom.frontend.onnx.external import FileVersion
+from lissom.frontend.onnx.wire_format import without_large_tensors
 
 _MAX_PROTOBUF_BYTES = 2**31
 _IR_VERSION_TAG = b"\x08"
@@ -18,7 +25,20 @@ _IR_VERSION_TAG = b"\x08"
 
 def read_model(path: Path) -> onnx.ModelProto:
     """The protobuf alone: external data stays where it is."""
-    return parse_model(_read(path), f"'{path}'")
+    with _opened(path) as file:
+        return parse_model(file.read(), f"'{path}'")
+
+
+def read_structure(path: Path) -> tuple[onnx.ModelProto, FileVersion]:
+    """The protobuf with its large tensors as external data, in this version of the same file."""
+    with _opened(path) as file:
+        status = os.fstat(file.fileno())
+        content = None
+        if stat.S_ISREG(status.st_mode):
+            content = without_large_tensors(file, path.name)
+            file.seek(0)
+        model = parse_model(file.read() if content is None else content, f"'{path}'")
+    return model, FileVersion.of(status)
 
 
 def parse_model(content: bytes, subject: str) -> onnx.ModelProto:
@@ -35,7 +55,8 @@ def parse_model(content: bytes, subject: str) -> onnx.ModelProto:
     return model
 
 
-def _read(path: Path) -> bytes:
+@contextlib.contextmanager
+def _opened(path: Path) -> Iterator[BinaryIO]:
     try:
         if path.is_dir():
             raise CompileError(f"'{path}' is a directory, not an ONNX model")
@@ -44,7 +65,8 @@ def _read(path: Path) -> bytes:
                 f"'{path}' is not an ONNX model: one of 2 GB or more keeps its weights in "
                 "other files"
             )
-        return path.read_bytes()
+        with path.open("rb") as file:
+            yield file
     except FileNotFoundError:
         raise CompileError(f"'{path}' does not exist") from None
     except (OSError, ValueError) as error:

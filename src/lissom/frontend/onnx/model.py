@@ -11,7 +11,7 @@ from lissom.compiler.graph.ir import Function, Module
 from lissom.compiler.graph.rewrite import prune
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.diagnostics import error_context, unsupported_list
-from lissom.frontend.onnx.files import read_model
+from lissom.frontend.onnx.files import read_structure
 from lissom.frontend.onnx.graphs import initializers
 from lissom.frontend.onnx.limits import check_limits
 from lissom.frontend.onnx.resolver import OperatorResolver
@@ -37,15 +37,18 @@ def import_model(
 
     `folder` holds the external data of a protobuf. For the other arguments, see `InputOverrides`.
     """
+    versions = {}
     if not isinstance(model, onnx.ModelProto):
-        folder, model = model.parent, read_model(model)
+        path = model
+        model, versions[path] = read_structure(path)
+        folder = path.parent
     with error_context(None):
         graph = model.graph
         if not graph.output:
             raise CompileError("the model has no outputs")
         resolver = OperatorResolver(model)
         check_limits(graph, resolver)
-        scope = Scope(Tracer(), resolver, WeightReader(folder), resolver.opsets)
+        scope = Scope(Tracer(), resolver, WeightReader(folder, versions), resolver.opsets)
         overrides = InputOverrides(params or {}, shapes or {}, ranks or {}, declared_shapes or {})
         if missing := resolver.missing_operators(graph):
             raise unsupported_list(missing, find_unsupported(graph, scope, overrides))

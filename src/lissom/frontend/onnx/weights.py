@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from lissom.compiler.graph.structure import SMALL_BYTES, Data
+from lissom.compiler.graph.structure import SMALL_BYTES, Data, Slabs
 from lissom.compiler.graph.types import STORED_DTYPES, Array, TensorType
 from lissom.compiler.loop.narrow import bit_width
 from lissom.compiler.loop.scalar import BOOL, DType
@@ -35,15 +36,18 @@ def element_type(code: int) -> DType:
 class WeightReader:
     """Its results do not refer to the protobuf, so that can be freed after the import."""
 
-    def __init__(self, folder: Path | None) -> None:
+    def __init__(
+        self, folder: Path | None, versions: Mapping[Path, FileVersion] | None = None
+    ) -> None:
+        """A file that is in `versions` must still have that version."""
         self._folder = folder
-        self._versions: dict[Path, FileVersion] = {}
+        self._versions = dict(versions or {})
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
         return self.data(tensor).read()
 
     def data(self, tensor: TensorProto | onnx.SparseTensorProto) -> Data:
-        """A large tensor in a file of its own stays there until it is needed."""
+        """A large tensor in a file stays there until it is needed."""
         if isinstance(tensor, onnx.SparseTensorProto):
             return Data.of(self._sparse(tensor))
         code, shape = tensor.data_type, tuple(tensor.dims)
@@ -57,12 +61,18 @@ class WeightReader:
             region = FileRegion.of(tensor, nbytes, self._folder, self._versions)
         except ValueError as error:
             raise CompileError(f"the data does not fit {dtype}{list(shape)}: {error}") from error
-        is_large = region.nbytes > SMALL_BYTES
 
         def read() -> Array:
             return _decoded(region.read(), code, shape)
 
-        return Data(TensorType(dtype, shape), read, region) if is_large else Data.of(read())
+        def read_rows(start: int, stop: int) -> Array:
+            row = nbytes // shape[0]
+            return _decoded(region.read(start * row, stop * row), code, (stop - start, *shape[1:]))
+
+        if nbytes <= SMALL_BYTES:
+            return Data.of(read())
+        rows = Slabs(0, read_rows) if bit_width(dtype) >= 8 else None
+        return Data(TensorType(dtype, shape), read, region, slabs=rows)
 
     def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.read(tensor.values), self.read(tensor.indices)

@@ -15,7 +15,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
-from lissom.compiler.graph.structure import Constant, Data
+from lissom.compiler.graph.structure import Constant, Data, Slabs
 from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.loop.scalar import F32
 from lissom.compiler.loop.stage import PANEL
@@ -76,15 +76,24 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
     if tile is None:
         return None
     winograd, data = WinogradConv(window, tile, outputs), source.data
-    matrices = Data(
-        data.type.with_shape((*(axis.size for axis in winograd.axes), inputs, outputs)),
-        lambda: winograd.transformed_weights(data.read()),
-        (WinogradConv, tile, data),
-        data.depth + 1,
-    )
-    panels = builder.emit(PackPanels(), builder.emit(Constant(matrices)))
+    panels = builder.emit(PackPanels(), builder.emit(Constant(_transformed(winograd, data))))
     gains = builder.emit(Constant(channel_gains(data)))
     return builder.emit(winograd, x, panels, weights, gains)
+
+
+def _transformed(op: WinogradConv, weights: Data) -> Data:
+    shape = (*(axis.size for axis in op.axes), *weights.type.shape[-2:])
+    slabs = None
+    if weights.slabs is not None and weights.slabs.axis >= len(op.tile):
+        axis, read = weights.slabs
+        slabs = Slabs(axis, lambda start, stop: op.transformed_weights(read(start, stop)))
+    return Data(
+        weights.type.with_shape(shape),
+        lambda: op.transformed_weights(weights.read()),
+        (WinogradConv, op.tile, weights),
+        weights.depth + 1,
+        slabs,
+    )
 
 
 def _has_separate_branches(weights: Array) -> bool:
@@ -93,6 +102,9 @@ def _has_separate_branches(weights: Array) -> bool:
     The kernel judges a pixel by all its channels, so large values in one group of channels would
     hide the outliers of another.
     """
+    first_tap = weights[(0,) * (weights.ndim - 2)]
+    if np.count_nonzero(first_tap != 0) >= _MIN_CONNECTED_SHARE * first_tap.size:
+        return False  # The usual case, found without a pass over all the weights.
     is_connected: Array = np.count_nonzero(weights, axis=tuple(range(weights.ndim - 2))) > 0
     in_use = is_connected[is_connected.any(1)][:, is_connected.any(0)]
     return bool(in_use.sum() < _MIN_CONNECTED_SHARE * in_use.size)

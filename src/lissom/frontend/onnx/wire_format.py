@@ -1,0 +1,116 @@
+"""Reads a model's protobuf without its large tensors, which become external data in the same file.
+
+Protobuf's parser would need the whole file in memory, and copy each tensor twice more. This only
+walks the few fields that are long enough to hold one, and leaves all the rest to that parser.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+from google.protobuf.message import DecodeError
+from onnx import ModelProto, TensorProto
+
+from lissom.compiler.graph.structure import SMALL_BYTES
+
+_VARINT, _LENGTH_DELIMITED = 0, 2
+_FIXED_BYTES = {1: 8, 5: 4}
+_MAX_HEADER_BYTES = 20
+_MAX_DEPTH = 100
+"""Protobuf's own limit."""
+
+
+class _Field(NamedTuple):
+    """A length-delimited field. The others are offsets in the file."""
+
+    number: int
+    start: int
+    content: int
+    end: int
+
+
+def without_large_tensors(file: BinaryIO, name: str) -> bytes | None:
+    """The serialised model in the file called `name`. None if it has some unusual encoding."""
+    try:
+        return _message(file, name, ModelProto.DESCRIPTOR, 0, file.seek(0, os.SEEK_END), 0)
+    except (DecodeError, UnicodeError):
+        return None
+
+
+def _message(file: BinaryIO, name: str, kind: Any, start: int, end: int, depth: int) -> bytes:
+    if depth > _MAX_DEPTH:
+        raise DecodeError
+    fields = list(_long_fields(file, start, end))
+    if kind is TensorProto.DESCRIPTOR:
+        tensor = _as_external(file, name, fields[0], start, end) if len(fields) == 1 else None
+        return _read(file, start, end) if tensor is None else tensor
+    parts = []
+    for field in fields:
+        declared = kind.fields_by_number.get(field.number)
+        if declared is not None and declared.message_type is not None:
+            inner = _message(file, name, declared.message_type, field.content, field.end, depth + 1)
+            header = _encode(field.number << 3 | _LENGTH_DELIMITED) + _encode(len(inner))
+            parts += [_read(file, start, field.start), header, inner]
+            start = field.end
+    return b"".join([*parts, _read(file, start, end)])
+
+
+def _as_external(file: BinaryIO, name: str, data: _Field, start: int, end: int) -> bytes | None:
+    """The tensor with a reference in the place of `data`, if that holds its plain bytes."""
+    tensor = TensorProto.FromString(_read(file, start, data.start) + _read(file, data.end, end))
+    is_plain = data.number == TensorProto.RAW_DATA_FIELD_NUMBER or (
+        data.number == TensorProto.FLOAT_DATA_FIELD_NUMBER and tensor.data_type == TensorProto.FLOAT
+    )
+    has_more = tensor.float_data or tensor.HasField("raw_data") or tensor.HasField("segment")
+    if not is_plain or has_more or tensor.data_location == TensorProto.EXTERNAL:
+        return None
+    tensor.data_location = TensorProto.EXTERNAL
+    del tensor.external_data[:]
+    place = {"location": name, "offset": data.content, "length": data.end - data.content}
+    for key, value in place.items():
+        tensor.external_data.add(key=key, value=str(value))
+    return tensor.SerializeToString()
+
+
+def _long_fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
+    while start < end:
+        file.seek(start)
+        header = file.read(_MAX_HEADER_BYTES)
+        tag, used = _decode(header, 0)
+        wire_type, length = tag & 7, 0
+        if wire_type == _LENGTH_DELIMITED:
+            length, used = _decode(header, used)
+        elif wire_type == _VARINT:
+            _, used = _decode(header, used)
+        elif wire_type in _FIXED_BYTES:
+            length = _FIXED_BYTES[wire_type]
+        else:
+            raise DecodeError
+        if (following := start + used + length) > end:
+            raise DecodeError
+        if length > SMALL_BYTES:
+            yield _Field(tag >> 3, start, start + used, following)
+        start = following
+
+
+def _read(file: BinaryIO, start: int, end: int) -> bytes:
+    file.seek(start)
+    return file.read(end - start)
+
+
+def _decode(data: bytes, position: int) -> tuple[int, int]:
+    """The varint at `position`, and the position after it."""
+    number = shift = 0
+    for byte in data[position:]:
+        number |= (byte & 0x7F) << shift
+        shift += 7
+        if byte < 0x80:
+            return number, position + shift // 7
+    raise DecodeError
+
+
+def _encode(number: int) -> bytes:
+    low, rest = number & 0x7F, number >> 7
+    return bytes([low | 0x80]) + _encode(rest) if rest else bytes([low])
