@@ -36,3 +36,10 @@ def any_width(request, monkeypatch):
     monkeypatch.setitem(TARGETS, WIDE, wide)
     monkeypatch.setattr(CpuBackend, "target_names", (*CpuBackend.target_names, WIDE))
     return request.param
+
+
+@pytest.fixture
+def patched_compiler(monkeypatch):
+    """For a test that patches the compiler. Neither the cache nor a worker would see the patch."""
+    monkeypatch.setenv("LISSOM_CACHE_SIZE", "0")
+    monkeypatch.setattr("lissom.compiler.emit.workers._MAX_WORKERS", 0)

@@ -6,9 +6,10 @@ import warnings
 from dataclasses import dataclass
 
 from lissom.compiler import pipeline
-from lissom.compiler.backends.backend import GeneratedKernel, Scheduler, default_scheduler
+from lissom.compiler.backends.backend import GeneratedKernel, Scheduler
 from lissom.compiler.backends.platform import BACKENDS
 from lissom.compiler.emit.kernels import KernelTable
+from lissom.compiler.emit.workers import KernelCompiler
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.text import module_text
 from lissom.compiler.loop.text import procedure_text
@@ -48,13 +49,15 @@ class Compilation:
         return pipeline.run_passes(self.module, self.options, until, decide)
 
     def kernels(self) -> list[GeneratedKernel]:
-        kernels = list(self._kernel_table().kernels_of(self.graph()))
+        kernels = [job.generate() for job in self._kernel_table().jobs]
         self._warn_of_skipped_records()
         return kernels
 
     def program(self, scheduler: Scheduler | None = None) -> Program:
         """The compiled program. `scheduler` overrides the rules and any tuning file."""
-        return pipeline.emit_program({"": (self.graph(), self._kernel_table(scheduler))})
+        with KernelCompiler(self.options.platform) as compiler:
+            compiler.expect(self.module)
+            return pipeline.emit_program({"": self._kernel_table(scheduler)}, compiler)
 
     def executable(self) -> Executable:
         program = self.program()
@@ -84,9 +87,11 @@ class Compilation:
         return self.options.platform.backends[kernel.entry.device].assembly(kernel)
 
     def _kernel_table(self, scheduler: Scheduler | None = None) -> KernelTable:
-        scheduler = scheduler or (self.tuned.schedule if self.tuned else default_scheduler)
+        scheduler = scheduler or (self.tuned.schedule if self.tuned else None)
         # A tuning file knows each kernel by a fingerprint that covers its constants.
-        return KernelTable(self.options.platform, scheduler, shares=self.tuned is None)
+        return KernelTable(
+            self.graph(), self.options.platform, scheduler, shares=self.tuned is None
+        )
 
     def _warn_of_skipped_records(self) -> None:
         if self.tuned and (note := self.tuned.note()):

@@ -8,6 +8,7 @@ import lissom
 from lissom.compilation import compile_model
 from lissom.compiler import pipeline
 from lissom.compiler.emit.kernels import KernelTable
+from lissom.compiler.emit.workers import KernelCompiler
 from lissom.compiler.loop.serialization import fingerprint
 from lissom.compiler.options import CompileOptions
 from lissom.runtime.assembler import assemble
@@ -48,8 +49,9 @@ def run(exe, *inputs):
 
 def unshared(model):
     compilation = compile_model(model, CompileOptions())
-    table = KernelTable(compilation.options.platform)
-    return assemble(pipeline.emit_program({"": (compilation.graph(), table)}))
+    table = KernelTable(compilation.graph(), compilation.options.platform)
+    with KernelCompiler(compilation.options.platform) as compiler:
+        return assemble(pipeline.emit_program({"": table}, compiler))
 
 
 ROWS = RNG.standard_normal((9, 40), F32)

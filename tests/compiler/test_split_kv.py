@@ -163,7 +163,7 @@ def test_three_heads_give_work_to_sixteen_threads(kernel):
 
 def test_a_prompt_takes_no_memory_for_its_scores(kernel):
     def elements(m, n):
-        return sum(sym.evaluate(buffer.shape[0], at(kernel, m, n)) for buffer in kernel.workspaces)
+        return sum(sym.evaluate(x.shape[0], at(kernel, m, n)) for x in kernel.procedure.workspaces)
 
     assert elements(1000, 1000) == 0
     assert elements(3, 1000) >= 3 * 3 * 1000

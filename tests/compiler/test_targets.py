@@ -6,12 +6,10 @@ import subprocess
 import sys
 
 import numpy as np
-import onnx
 import pytest
 
 import lissom
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
-from lissom.compiler.backends.llvm import toolchain, workers
 from lissom.compiler.loop.schedule import Schedule
 from lissom.frontend.tensors import norms
 from support.graphs import assert_matches_interpreter, compiled, tensor_type, trace
@@ -30,38 +28,6 @@ def run(exe):
     return lissom.VirtualMachine(exe).run(X).numpy()
 
 
-@pytest.fixture
-def builds(tmp_path, monkeypatch):
-    """The jobs that reach LLVM, starting from an empty cache."""
-    monkeypatch.setenv("LISSOM_CACHE", str(tmp_path))
-    jobs, build = [], toolchain.machine_code
-    monkeypatch.setattr(toolchain, "machine_code", lambda job: jobs.append(job) or build(job))
-    return jobs
-
-
-def test_the_cache_spares_llvm_only_for_the_same_code(builds):
-    assert (run(lissom.compile(dense())) == 128).all()
-    assert (run(lissom.compile(dense())) == 128).all()
-    assert len(builds) == 1
-    assert (run(lissom.compile(dense(scale=3.0))) == 192).all()
-    assert (run(lissom.compile(dense(), "x86-64-v2")) == 128).all()
-    assert len(builds) == 3
-
-
-def test_a_damaged_cache_entry_is_a_miss(builds, tmp_path):
-    lissom.compile(dense())
-    [entry] = (tmp_path / "kernels").iterdir()
-    entry.write_bytes(entry.read_bytes()[:-1] + b"\xcc")
-    assert (run(lissom.compile(dense())) == 128).all()
-    assert len(builds) == 2
-
-
-def test_a_cache_that_cannot_be_written_is_no_error(tmp_path, monkeypatch):
-    (tmp_path / "file").touch()
-    monkeypatch.setenv("LISSOM_CACHE", str(tmp_path / "file"))
-    assert (run(lissom.compile(dense())) == 128).all()
-
-
 def test_an_optional_feature_is_needed_only_where_a_kernel_uses_it(tmp_path):
     def needs(precision):
         exe = lissom.compile(dense(), "aarch64+dotprod?+bf16?", precision=precision)
@@ -72,30 +38,6 @@ def test_an_optional_feature_is_needed_only_where_a_kernel_uses_it(tmp_path):
     assert needs("f32") == ["aarch64"]
     assert needs("int8") == ["aarch64+dotprod"]
     assert needs("bf16") == ["aarch64+bf16"]
-
-
-def many_kernels():
-    nodes = " ".join(f"t{n} = MatMul(x{n}, w) x{n + 1} = Add(t{n}, c{n})" for n in range(10))
-    constants = {f"c{n}": float(n) for n in range(10)}
-    text = f"(float[n, 64] x0) => (float[n, 64] x10) {{ {nodes} }}"
-    return parse(text, w=np.eye(64, dtype=np.float32), **constants)
-
-
-@pytest.mark.parametrize("executable", [sys.executable, "/no/such/python", shutil.which("false")])
-def test_child_processes_are_optional(builds, monkeypatch, executable):
-    monkeypatch.setattr(workers, "_BACKLOG_PER_CHILD", 0)
-    monkeypatch.setattr(sys, "executable", executable)
-    assert (run(lissom.compile(many_kernels())) == 46).all()
-
-
-def test_the_same_model_gives_the_same_bytes(tmp_path, monkeypatch):
-    onnx.save(many_kernels(), tmp_path / "model.onnx")
-    for seed in "12":
-        monkeypatch.setenv("PYTHONHASHSEED", seed)
-        monkeypatch.setenv("LISSOM_CACHE", str(tmp_path / seed))
-        command = [sys.executable, "-m", "lissom", "compile", "model.onnx", "-o", f"{seed}.lsm"]
-        subprocess.run(command, cwd=tmp_path, check=True)
-    assert (tmp_path / "1.lsm").read_bytes() == (tmp_path / "2.lsm").read_bytes()
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,6 @@ import sys
 import numpy as np
 
 import lissom
-from lissom.compiler.backends.backend import default_scheduler
 from lissom.compiler.backends.gpu.rules import gpu_schedule
 from lissom.runtime.assembler import assemble
 from operators.cases.case import Case, between, check, grid, rows
@@ -75,7 +74,7 @@ def at_random(seed):
     )
 
 
-def check_rule(case, target="opencl", scheduler=default_scheduler):
+def check_rule(case, target="opencl", scheduler=None):
     model = case.model()
     exe = assemble(compilation(model, target).program(scheduler))
     with np.errstate(all="ignore"):

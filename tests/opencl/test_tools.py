@@ -86,6 +86,7 @@ def test_a_session_has_the_device(server):
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("patched_compiler")
 def test_the_tuner_finds_better_tiles_and_compile_applies_them(tmp_path, monkeypatch):
     def worst(definition, gpu):
         return gpu_schedule(definition, gpu, lambda _name, _default, options: options[0])

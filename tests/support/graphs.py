@@ -3,7 +3,6 @@
 import numpy as np
 
 import lissom
-from lissom.compiler.backends.backend import default_scheduler
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Function, Module, Value
@@ -32,11 +31,11 @@ def trace(body, *types):
     return Module((function(body, *types),))
 
 
-def executable(module, target="host", scheduler=default_scheduler):
+def executable(module, target="host", scheduler=None):
     return assemble(compilation(module, target).program(scheduler))
 
 
-def compiled(module, target="host", scheduler=default_scheduler):
+def compiled(module, target="host", scheduler=None):
     vm = lissom.VirtualMachine(executable(module, target, scheduler))
 
     def run(*arrays):

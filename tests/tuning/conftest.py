@@ -10,6 +10,6 @@ def path(tmp_path):
 
 
 @pytest.fixture
-def slow_defaults(monkeypatch):
+def slow_defaults(monkeypatch, patched_compiler):
     """Untuned kernels are plain scalar loops, so that a search wins whatever the noise."""
     monkeypatch.setattr(CpuBackend, "schedule", lambda _, kernel, target: Schedule.plain(kernel))

@@ -138,8 +138,8 @@ def test_each_setting_has_a_verdict_of_its_own(path, races, threads, applied, is
     tuned = TuningLookup(
         lissom.Tuning(path, threads=threads) if threads else path, Platform(CpuBackend((host,)))
     )
-    chosen = trace_text(tuned.schedule(CpuBackend((host,)), kernel.definition, host).trace)
-    assert chosen == traces.get(applied, trace_text(default))
+    chosen = tuned.schedule(CpuBackend((host,)), kernel.definition, host)
+    assert (chosen and trace_text(chosen.trace)) == traces.get(applied)
     assert ("other threads or sizes" in (tuned.note() or "")) == is_disputed
 
 

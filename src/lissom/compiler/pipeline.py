@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
 
-from lissom.compiler.backends.backend import AnyBackend, GeneratedKernel
+from lissom.compiler.backends.backend import AnyBackend
 from lissom.compiler.emit.bytecode import Emitter
 from lissom.compiler.emit.kernels import KernelTable
+from lissom.compiler.emit.workers import KernelCompiler
 from lissom.compiler.graph.builder import Rule
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.rewrite import rewrite
@@ -33,6 +33,7 @@ from lissom.compiler.passes.quantization.weight_only import weight_only_rules
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.simplify import SIMPLIFY
 from lissom.garbage import rare_collections
+from lissom.reporting import progress
 from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.program import Program
 
@@ -105,7 +106,8 @@ GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
 def run_passes(
     module: Module, options: CompileOptions, until: str = "place", decide: Decider = default_choice
 ) -> Module:
-    for name, stage in GRAPH_STAGES.items():
+    for number, (name, stage) in enumerate(GRAPH_STAGES.items()):
+        progress.report("optimising the graph", number, len(GRAPH_STAGES))
         module = stage(module, options, decide)
         verify(module)
         if name == until:
@@ -115,22 +117,20 @@ def run_passes(
 
 @rare_collections()
 @default_float_mode()
-def emit_program(variants: Mapping[str, tuple[Module, KernelTable]]) -> Program:
+def emit_program(variants: Mapping[str, KernelTable], compiler: KernelCompiler) -> Program:
     """One program from fused variants of a module. Each key prefixes its functions' names."""
-    [platform] = {table.platform for _, table in variants.values()}
-    with contextlib.ExitStack() as stack:
-        linkers = [stack.enter_context(backend.linker()) for backend in platform.backends]
-        seen: dict[GeneratedKernel, None] = {}
-        for fused, table in variants.values():
-            for kernel in table.kernels_of(fused):
-                if kernel not in seen:
-                    seen[kernel] = None
-                    linkers[kernel.entry.device].add(kernel)
-        kernels = sorted(seen, key=lambda kernel: kernel.entry.device)
-        emitter = Emitter(kernels)
-        for prefix, (fused, table) in variants.items():
-            emitter.add(fused, table, prefix)
-        host_builds, *device_builds = (linker.builds() for linker in linkers)
+    jobs = list(dict.fromkeys(job for table in variants.values() for job in table.jobs))
+    compiled = compiler.compile(jobs)
+    progress.report("writing bytecode")
+    kernels = sorted((compiled[job] for job in jobs), key=lambda kernel: kernel.entry.device)
+    emitter = Emitter(kernels)
+    for prefix, table in variants.items():
+        emitter.add(table.module, table.calls(compiled), prefix)
+    host_builds, *device_builds = (
+        backend.link([kernel for kernel in kernels if kernel.entry.device == device])
+        for device, backend in enumerate(compiler.backends)
+    )
+    fused = table.module
     return Program(
         tuple(emitter.functions),
         tuple(emitter.constants),

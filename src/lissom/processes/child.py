@@ -25,6 +25,7 @@ _EMPTY_PACKAGE = (
     "sys.modules['lissom'] = importlib.util.module_from_spec(importlib.util.find_spec('lissom')); "
 )
 _PR_SET_PDEATHSIG = 1
+_own_pid: set[int] = set()
 _spawn_lock = forks.barrier()
 """A process forked during a spawn would hold pipes open whose end the spawner waits for."""
 
@@ -130,7 +131,13 @@ class Child:
             self.wait()
 
 
+def is_child() -> bool:
+    """Whether this process is a `Child`, which its parent can kill at any moment."""
+    return os.getpid() in _own_pid
+
+
 def main(parent: int, descriptor: int, function: str, arguments: tuple[str, ...]) -> None:
+    _own_pid.add(os.getpid())
     set_parent_death_signal(signal.SIGKILL)
     if os.getppid() == parent:  # or else the parent died while this process started
         os.set_inheritable(descriptor, False)

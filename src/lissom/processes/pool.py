@@ -35,13 +35,12 @@ class ProcessPool:
     Args:
         size: The most workers.
         name: For the threads.
-        backlog: Add a worker only when this many tasks wait for each existing one.
         options: As for `Worker`.
     """
 
-    def __init__(self, size: int, name: str, *, backlog: int = 0, **options: Any) -> None:
+    def __init__(self, size: int, name: str, **options: Any) -> None:
         self.workers = [Worker(**options) for _ in range(size)]
-        self._name, self._backlog, self._owner = name, backlog, forks.OwningProcess()
+        self._name, self._owner = name, forks.OwningProcess()
         self._tasks = queue.SimpleQueue[tuple[Callable[[Worker], Any], _Future] | None]()
         self._threads: list[threading.Thread] = []
         self._lock, self._is_closed = forks.Lock(), False
@@ -53,8 +52,7 @@ class ProcessPool:
                 raise WorkerClosedError("the pool of worker processes was closed")
             self._tasks.put((task, future))
             count = len(self._threads)
-            is_behind = self._tasks.qsize() >= count * self._backlog
-            if count < len(self.workers) and is_behind and self._owner.is_current:
+            if count < len(self.workers) and self._owner.is_current:
                 arguments = [self.workers[count]]
                 thread = threading.Thread(target=self._work, name=self._name, args=arguments)
                 self._threads.append(thread)

@@ -39,7 +39,6 @@ class Worker:
         self._options = {"log": log, **options}
         self._child: Child | None = None
         self._lock, self._is_closed = threading.Lock(), False
-        self.has_crashed = False
 
     def call(
         self,
@@ -67,7 +66,6 @@ class Worker:
             child.wait(_EXIT_SECONDS)
             child.stop()
             self.require_open()
-            self.has_crashed = True
             cause = child.failure or "exit status 0"
             raise ChildCrashError(f"its process ended with {cause}") from None
         except BaseException:

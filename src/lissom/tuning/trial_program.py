@@ -4,28 +4,23 @@ from __future__ import annotations
 
 import numpy as np
 
-from lissom.compiler import sym
-from lissom.compiler.backends.backend import GeneratedKernel
+from lissom.compiler.backends.backend import CompiledKernel
 from lissom.compiler.backends.platform import Platform
 from lissom.compiler.emit.builder import BytecodeBuilder, Integer
 from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.loop.schedule import Schedule
 from lissom.profiling.kernel_benchmark import GUARD_BYTES, Control
 from lissom.runtime.assembler import assemble
-from lissom.runtime.program import Build, BytecodeFunction, CallSite, Parameter, Program, Reg
+from lissom.runtime.program import BytecodeFunction, CallSite, Parameter, Program, Reg
 
 _BYTE = np.dtype(np.uint8)
 
 
 def trial_image(schedule: Schedule, platform: Platform) -> bytes:
     """Builds it for the platform's main device, which has one target."""
-    kernel = platform.main.generate("trial", schedule.definition, [schedule])
-    builds: list[Build] = []
-    for backend in platform.backends:
-        with backend.linker(is_trial=True) as linker:
-            if backend is platform.main:
-                linker.add(kernel)
-            builds += linker.builds()
+    main = platform.main
+    kernel = main.compile(main.generate("trial", schedule.definition, [schedule]))
+    builds = [build for x in platform.backends for build in x.link([kernel] * (x is main))]
     functions = (_Writer(kernel).check(), _Writer(kernel).time())
     tables = (), (kernel.entry,), (CallSite(0, (), {}),), (builds[0],)
     device_build = builds[1] if platform.accelerator else None
@@ -33,20 +28,17 @@ def trial_image(schedule: Schedule, platform: Platform) -> bytes:
 
 
 class _Writer:
-    def __init__(self, kernel: GeneratedKernel) -> None:
+    def __init__(self, kernel: CompiledKernel) -> None:
         self._device = kernel.entry.device
         self._code = code = BytecodeBuilder()
         self._control, self._poison = code.register(), code.register()
-        self._rings = [code.register() for _ in kernel.definition.inputs]
+        self._rings = [code.register() for _ in range(kernel.entry.inputs)]
         for ring in self._rings:
             code.add("device_copy", ring, ring, self._device)
-        for number, symbol in enumerate(kernel.definition.sizes):
+        for number, symbol in enumerate(kernel.sizes):
             code.bind(symbol, self._read(Control.SIZES + number))
-        self._sizes = code.sizes(KernelCall(kernel, kernel.definition.sizes).arguments)
-        self._workspaces = [
-            self._allocate(code.size(sym.product(buffer.shape) * buffer.dtype.itemsize))
-            for buffer in kernel.workspaces
-        ]
+        self._sizes = code.sizes(KernelCall(kernel, kernel.sizes).arguments)
+        self._workspaces = [self._allocate(code.size(x)) for x in kernel.workspace_bytes]
 
     def check(self) -> BytecodeFunction:
         code = self._code

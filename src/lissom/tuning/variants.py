@@ -12,8 +12,10 @@ from dataclasses import dataclass, field
 
 from lissom.compilation import Compilation
 from lissom.compiler import pipeline
-from lissom.compiler.backends.backend import AnyBackend, GeneratedKernel, Target
-from lissom.compiler.emit.kernels import KernelTable, fused_nodes, generate_kernel
+from lissom.compiler.backends.backend import AnyBackend, Target
+from lissom.compiler.emit.jobs import KernelJob
+from lissom.compiler.emit.kernels import KernelTable, fused_nodes, kernel_job
+from lissom.compiler.emit.workers import KernelCompiler
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module, Node
 from lissom.compiler.kernels.source import KernelSource
@@ -78,29 +80,26 @@ class VariantCompiler:
         """By subject."""
         self._fused = {frozenset[tuple[str, str]](): self._run_passes(decide=self._note_choice)}
         self._kernels: dict[tuple[KernelSource, int], KernelInfo] = {}
-        self._generated: dict[tuple[KernelSource, int, str | None], GeneratedKernel] = {}
+        self._jobs: dict[tuple[KernelSource, int, str | None], KernelJob] = {}
 
     def compile(self, variants: Sequence[Variant]) -> VariantExecutable:
-        parts = {
-            f"{n}:": (self._graph(x), _VariantKernels(self, x)) for n, x in enumerate(variants)
-        }
-        program = pipeline.emit_program(parts)
+        parts = {f"{n}:": _VariantKernels(self._graph(x), self, x) for n, x in enumerate(variants)}
+        with KernelCompiler(self.platform) as compiler:
+            program = pipeline.emit_program(parts, compiler)
         return VariantExecutable(
             assemble(program),
             [prefix + self._function for prefix in parts],
-            self._sites(program, [fused for fused, _ in parts.values()]),
+            self._sites(program, [table.module for table in parts.values()]),
             sum(math.prod(x.shape) * x.dtype.itemsize for x in program.constants if not x.is_table),
         )
 
     def kernels(self, algorithms: Mapping[str, str]) -> list[KernelInfo]:
         """The model's kernels when it is compiled with these algorithms."""
         variant = Variant(algorithms)
-        list(_VariantKernels(self, variant).kernels_of(self._graph(variant)))  # fills `_kernels`
+        _VariantKernels(self._graph(variant), self, variant)  # fills `_kernels`
         return [self._kernel_of(node) for node in fused_nodes(self._graph(variant))]
 
-    def generate(
-        self, source: KernelSource, device: int, name: str, variant: Variant
-    ) -> GeneratedKernel:
+    def job(self, source: KernelSource, device: int, name: str, variant: Variant) -> KernelJob:
         if (source, device) not in self._kernels:
             self._kernels[source, device] = self._kernel(
                 source, device, f"{name}_{len(self._kernels)}"
@@ -113,12 +112,10 @@ class VariantCompiler:
                 definition, target
             )
 
-        if (key := (source, device, trace)) not in self._generated:
-            name = f"{kernel.name}.{len(self._generated)}"
-            self._generated[key] = generate_kernel(
-                self.platform.backends[device], source, name, schedule
-            )
-        return self._generated[key]
+        if (key := (source, device, trace)) not in self._jobs:
+            name = f"{kernel.name}.{len(self._jobs)}"
+            self._jobs[key] = kernel_job(self.platform.backends[device], source, name, schedule)
+        return self._jobs[key]
 
     def _kernel(self, source: KernelSource, device: int, name: str) -> KernelInfo:
         backend = self.platform.backends[device]
@@ -155,9 +152,9 @@ class VariantCompiler:
 
 
 class _VariantKernels(KernelTable):
-    def __init__(self, compiler: VariantCompiler, variant: Variant) -> None:
-        super().__init__(compiler.platform)
+    def __init__(self, module: Module, compiler: VariantCompiler, variant: Variant) -> None:
         self._compiler, self._variant = compiler, variant
+        super().__init__(module, compiler.platform)
 
-    def generate(self, source: KernelSource, device: int, name: str) -> GeneratedKernel:
-        return self._compiler.generate(source, device, name, self._variant)
+    def new_job(self, source: KernelSource, device: int, name: str) -> KernelJob:
+        return self._compiler.job(source, device, name, self._variant)

@@ -102,7 +102,9 @@ class TuningLookup:
             self._skipped[choice.subject] = _STALE
         return default
 
-    def schedule(self, backend: AnyBackend, definition: Definition, target: Target) -> Schedule:
+    def schedule(
+        self, backend: AnyBackend, definition: Definition, target: Target
+    ) -> Schedule | None:
         kernel = fingerprint(definition)
         if kernel in self._subjects and (
             trace := self._winner(kernel, target, baseline_of(backend, definition, target.name))
@@ -110,7 +112,7 @@ class TuningLookup:
             if schedule := usable(definition, trace):
                 return schedule
             self._skipped[kernel] = _STALE
-        return backend.schedule(definition, target)
+        return None
 
     def note(self) -> str | None:
         """The warning to give once the compilation has ended, if any."""

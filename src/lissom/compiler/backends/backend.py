@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, Protocol, Self, TypeAlias, TypeVar
 
 from lissom.compiler.backends.search import SearchSpace
 from lissom.compiler.graph.builder import Rule
 from lissom.compiler.kernels.source import KernelSource
-from lissom.compiler.loop.scalar import U8, Buffer, DType
+from lissom.compiler.loop.cost import bytes_moved, operations
+from lissom.compiler.loop.scalar import U8, DType
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import Procedure
@@ -51,21 +51,35 @@ class GeneratedKernel:
     def name(self) -> str:
         return self.entry.name
 
-    @property
-    def workspaces(self) -> tuple[Buffer, ...]:
-        return self.procedure.workspaces
+
+@dataclass(frozen=True)
+class KernelCode:
+    """A kernel's code for one target."""
+
+    image: bytes
+    entry: int = 0
+    """Where in the image it starts."""
+    features: tuple[str, ...] = ()
+    """What it needs of the device."""
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledKernel:
+    """All that an executable needs of a kernel. Workers return it, and the cache holds it."""
+
+    entry: Kernel
+    sizes: tuple[Symbol, ...]
+    """Its size arguments, of which the following are formulas."""
+    launch_sizes: tuple[Dim, ...]
+    workspace_bytes: tuple[Dim, ...]
+    operations: str
+    bytes_moved: str
+    code: tuple[KernelCode, ...]
+    """For each target."""
 
 
 TargetT = TypeVar("TargetT", bound=Target)
 KernelT = TypeVar("KernelT", bound=GeneratedKernel)
-
-
-class Linker(Protocol[KernelT]):  # type: ignore[misc]
-    def add(self, kernel: KernelT) -> None:
-        """May start to compile `kernel`, while the caller generates the next one."""
-
-    def builds(self) -> tuple[Build, ...]:
-        """For each target, the code of all added kernels, in their order."""
 
 
 @dataclass(frozen=True)
@@ -133,8 +147,28 @@ class Backend(ABC, Generic[TargetT, KernelT]):
         """Lowers a kernel by one schedule for each target, and writes its code."""
 
     @abstractmethod
-    def linker(self, *, is_trial: bool = False) -> AbstractContextManager[Linker[KernelT]]:
-        """Compiles kernels. A tuner's trial is compiled in the calling thread, and not cached."""
+    def code(self, kernel: KernelT) -> tuple[KernelCode, ...]:
+        """Turns a kernel's text into what a file holds, for each target."""
+
+    @abstractmethod
+    def link(self, kernels: Sequence[CompiledKernel]) -> tuple[Build, ...]:
+        """For each target, the code of all those kernels, in their order."""
+
+    def compile(self, kernel: KernelT) -> CompiledKernel:
+        definition = kernel.definition
+        return CompiledKernel(
+            kernel.entry,
+            definition.sizes,
+            kernel.launch_sizes,
+            tuple(x.shape[0] * x.dtype.itemsize for x in kernel.procedure.workspaces),
+            str(operations(definition)),
+            str(bytes_moved(definition)),
+            self.code(kernel),
+        )
+
+    def renamed(self, kernel: CompiledKernel, name: str) -> CompiledKernel:
+        """The kernel as if it had been generated under that name. The cache ignores names."""
+        return replace(kernel, entry=replace(kernel.entry, name=name))
 
     def assembly(self, kernel: KernelT) -> str:
         """The lowest form of a kernel's code that can be shown."""
@@ -142,8 +176,5 @@ class Backend(ABC, Generic[TargetT, KernelT]):
 
 
 AnyBackend: TypeAlias = Backend[Any, Any]
-Scheduler: TypeAlias = Callable[[AnyBackend, Definition, Target], Schedule]
-
-
-def default_scheduler(backend: AnyBackend, prepared: Definition, target: Target) -> Schedule:
-    return backend.schedule(prepared, target)
+Scheduler: TypeAlias = Callable[[AnyBackend, Definition, Target], Schedule | None]
+"""Gives the schedule for a prepared kernel, or None to leave it to the back end."""

@@ -7,10 +7,10 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.backends.backend import GeneratedKernel
+from lissom.compiler.backends.backend import CompiledKernel
 from lissom.compiler.emit.builder import BytecodeBuilder, Integer
 from lissom.compiler.emit.call_sites import call_site_details
-from lissom.compiler.emit.kernels import KernelTable
+from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
 from lissom.compiler.emit.lookup_tables import lookup_tables
 from lissom.compiler.emit.memory_plan import Arena
@@ -52,7 +52,7 @@ _Object = Reg | Const
 class Emitter:
     """Emits functions, and gathers the constants and call sites that they refer to."""
 
-    def __init__(self, kernels: Iterable[GeneratedKernel]) -> None:
+    def __init__(self, kernels: Iterable[CompiledKernel]) -> None:
         self.kernel_index = {kernel: n for n, kernel in enumerate(kernels)}
         self.functions: list[program.BytecodeFunction] = []
         self.sites: list[CallSite] = []
@@ -60,12 +60,12 @@ class Emitter:
         self._constant_index: dict[Data, Const] = {}
         self._tables: set[Data] = set()
 
-    def add(self, module: ir.Module, kernels: KernelTable, prefix: str = "") -> None:
+    def add(self, module: ir.Module, calls: Mapping[Node, KernelCall], prefix: str = "") -> None:
         """Several modules share their equal constants. `prefix` tells their functions apart."""
         self._tables.update(lookup_tables(module))
         index = {x.name: n for n, x in enumerate(module.functions, len(self.functions))}
         for function in module.functions:
-            code = _FunctionEmitter(self, kernels, index).emit(function.body)
+            code = _FunctionEmitter(self, calls, index).emit(function.body)
             self.functions.append(_declared(function, prefix + function.name, code))
 
     def constant(self, data: Data) -> Const:
@@ -126,9 +126,9 @@ def _parameter(name: str, value: Value, layout: int | None) -> Parameter:
 
 class _FunctionEmitter:
     def __init__(
-        self, emitter: Emitter, kernels: KernelTable, function_index: Mapping[str, int]
+        self, emitter: Emitter, calls: Mapping[Node, KernelCall], function_index: Mapping[str, int]
     ) -> None:
-        self._emitter, self._kernels, self._function_index = emitter, kernels, function_index
+        self._emitter, self._calls, self._function_index = emitter, calls, function_index
         self._code = BytecodeBuilder()
         self._objects: dict[Value, _Object] = {}
         self._storages: dict[Arena, Reg] = {}
@@ -185,7 +185,7 @@ class _FunctionEmitter:
     def _nodes(
         self, block: Block, nodes: Sequence[Node], destinations: Mapping[Value, Reg] | None = None
     ) -> None:
-        plan = plan_block(block, self._kernels)
+        plan = plan_block(block, self._calls)
         for step, node in enumerate(nodes):
             if isinstance(node.op, Fused):
                 self._kernel(node, plan, (destinations or {}).get(node.output))
@@ -251,7 +251,7 @@ class _FunctionEmitter:
         self._bind(node.outputs, integers)
 
     def _kernel(self, node: Node, plan: BlockPlan, destination: Reg | None) -> None:
-        call, sites, result = self._kernels.call(node), self._emitter.sites, node.output
+        call, sites, result = self._calls[node], self._emitter.sites, node.output
         device = _device_of(result)
         outputs = [destination or self._allocate(result.tensor, device, result, plan)]
         for number, nbytes in enumerate(call.workspace_bytes):

@@ -11,7 +11,6 @@ from lissom.compiler.graph.devices import DeviceCopy
 from lissom.compiler.graph.ir import Node, Value
 from lissom.compiler.graph.op import Op, symbols_in
 from lissom.compiler.graph.structure import Constant
-from lissom.compiler.loop.cost import bytes_moved, operations
 from lissom.compiler.loop.narrow import BF16
 from lissom.compiler.ops import PackedConv, PackedMatMul, Reshape, Transpose
 from lissom.compiler.ops.encodings import Blocks
@@ -20,8 +19,8 @@ _Labels = Iterator[tuple[str, tuple[Op, ...]]]
 
 
 def call_site_details(node: Node, call: KernelCall) -> dict[str, object]:
-    [block], definition = node.blocks, call.kernel.definition
-    given = dict(zip(call.sizes, definition.sizes, strict=True))
+    [block], kernel = node.blocks, call.kernel
+    given = dict(zip(call.sizes, kernel.sizes, strict=True))
     own = {size: name for size, name in given.items() if isinstance(size, sym.Symbol)}
 
     def formula(dim: sym.Dim) -> int | str:
@@ -50,8 +49,8 @@ def call_site_details(node: Node, call: KernelCall) -> dict[str, object]:
         "operators": [inner.op.name for inner in block.nodes],
         "sizes": [x.name if isinstance(x, sym.Symbol) else str(x) for x in call.sizes],
         "shapes": [[*map(formula, value.shape)] for value in (*node.inputs, node.output)],
-        "operations": str(operations(definition)),
-        "bytes": str(bytes_moved(definition)),
+        "operations": kernel.operations,
+        "bytes": kernel.bytes_moved,
         "values": values,
         "fused": [name for name in inside if name not in values],
     } | ({"precision": precision} if precision else {})

@@ -1,18 +1,14 @@
-"""Generates each distinct kernel of a module once, with the back end of its device."""
+"""Finds the distinct kernels of a module, and the job that compiles each."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from lissom.compiler import sym
-from lissom.compiler.backends.backend import (
-    AnyBackend,
-    GeneratedKernel,
-    Scheduler,
-    default_scheduler,
-)
+from lissom.compiler.backends.backend import AnyBackend, CompiledKernel, Scheduler
 from lissom.compiler.backends.platform import Platform
+from lissom.compiler.emit.jobs import KernelJob
 from lissom.compiler.emit.sources import kernel_sources
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Module, Node
@@ -27,7 +23,7 @@ _NAME_PARTS = 4
 class KernelCall:
     """One use of a kernel, in the graph's symbols."""
 
-    kernel: GeneratedKernel
+    kernel: CompiledKernel
     sizes: Shape
 
     @property
@@ -36,58 +32,60 @@ class KernelCall:
 
     @property
     def workspace_bytes(self) -> list[Dim]:
-        buffers = self.kernel.workspaces
-        return [self._in_graph(buffer.shape[0]) * buffer.dtype.itemsize for buffer in buffers]
+        return [*map(self._in_graph, self.kernel.workspace_bytes)]
 
     def _in_graph(self, dim: Dim) -> Dim:
-        return sym.substitute(dim, dict(zip(self.kernel.definition.sizes, self.sizes, strict=True)))
+        return sym.substitute(dim, dict(zip(self.kernel.sizes, self.sizes, strict=True)))
 
 
 class KernelTable:
+    """The job for each fused node of a module. Equal kernels share one."""
+
     def __init__(
-        self, platform: Platform, scheduler: Scheduler = default_scheduler, *, shares: bool = False
+        self,
+        module: Module,
+        platform: Platform,
+        scheduler: Scheduler | None = None,
+        *,
+        shares: bool = False,
     ) -> None:
         """With `shares`, kernels that differ only in offsets or scalars become one."""
-        self.platform, self._scheduler, self._shares = platform, scheduler, shares
-        self._sources: dict[Node, tuple[KernelSource, Shape]] = {}
-        self._kernels: dict[tuple[KernelSource, int], GeneratedKernel] = {}
-        self._calls: dict[Node, KernelCall] = {}
+        self.module, self._platform, self._scheduler = module, platform, scheduler
+        self._jobs: dict[tuple[KernelSource, int], KernelJob] = {}
+        nodes = fused_nodes(module)
+        sources = kernel_sources(nodes, platform, shares=shares)
+        self._uses = {node: (self._job(node, sources[node][0]), sources[node][1]) for node in nodes}
 
-    def call(self, fused: Node) -> KernelCall:
-        if fused not in self._calls:
-            assert isinstance(fused.op, Fused)
-            source, sizes = self._sources[fused]
-            if (key := (source, fused.op.device)) not in self._kernels:
-                self._kernels[key] = self.generate(*key, _name(fused))
-            self._calls[fused] = KernelCall(self._kernels[key], sizes)
-        return self._calls[fused]
+    @property
+    def jobs(self) -> list[KernelJob]:
+        return list(self._jobs.values())
 
-    def kernels_of(self, fused: Module) -> Iterator[GeneratedKernel]:
-        """Each distinct kernel, as soon as it has been generated."""
-        seen, nodes = set(), fused_nodes(fused)
-        self._sources |= kernel_sources(nodes, self.platform, shares=self._shares)
-        for node in nodes:
-            if (kernel := self.call(node).kernel) not in seen:
-                seen.add(kernel)
-                yield kernel
+    def calls(self, kernels: Mapping[KernelJob, CompiledKernel]) -> dict[Node, KernelCall]:
+        return {node: KernelCall(kernels[job], sizes) for node, (job, sizes) in self._uses.items()}
 
-    def generate(self, source: KernelSource, device: int, name: str) -> GeneratedKernel:
-        name = f"{name}_{len(self._kernels)}"
-        return generate_kernel(self.platform.backends[device], source, name, self._scheduler)
+    def new_job(self, source: KernelSource, device: int, name: str) -> KernelJob:
+        name = f"{name}_{len(self._jobs)}"
+        return kernel_job(self._platform.backends[device], source, name, self._scheduler)
+
+    def _job(self, fused: Node, source: KernelSource) -> KernelJob:
+        assert isinstance(fused.op, Fused)
+        if (job := self._jobs.get(key := (source, fused.op.device))) is None:
+            job = self._jobs[key] = self.new_job(*key, _name(fused))
+        return job
 
 
 def fused_nodes(module: Module) -> list[Node]:
     return [node for node in module.walk() if isinstance(node.op, Fused)]
 
 
-def generate_kernel(
-    backend: AnyBackend, source: KernelSource, name: str, scheduler: Scheduler
-) -> GeneratedKernel:
-    definition = backend.define(source)
-    prepared = backend.prepare(definition)
-    schedules = [scheduler(backend, prepared, target) for target in backend.targets]
-    kernel: GeneratedKernel = backend.generate(name, definition, schedules)
-    return kernel
+def kernel_job(
+    backend: AnyBackend, source: KernelSource, name: str, scheduler: Scheduler | None
+) -> KernelJob:
+    if scheduler is None:
+        return KernelJob(name, backend, source, (None,) * len(backend.targets))
+    prepared = backend.prepare(backend.define(source))
+    schedules = (scheduler(backend, prepared, target) for target in backend.targets)
+    return KernelJob(name, backend, source, tuple(x.trace if x else None for x in schedules))
 
 
 def _name(fused: Node) -> str:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 
-from lissom.compiler.emit.kernels import KernelTable
+from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.emit.memory_plan import Arena, Temporary, plan_arena
 from lissom.compiler.graph.control import Fused, If
 from lissom.compiler.graph.devices import DeviceCopy
-from lissom.compiler.graph.ir import Block, Value
+from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.structure import ReadSize, WithRoom
 from lissom.compiler.ops import Append, Reshape
 
@@ -23,7 +23,7 @@ class BlockPlan:
     """For each step, the block's own values that no later step reads."""
 
 
-def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
+def plan_block(block: Block, calls: Mapping[Node, KernelCall]) -> BlockPlan:
     owner: dict[Value, Value] = {}
     last_read: dict[Value, int] = {}
     for step, node in enumerate(block.nodes):
@@ -45,7 +45,7 @@ def plan_block(block: Block, kernels: KernelTable) -> BlockPlan:
             result, segment = node.output, segments[start, node.op.device]
             if result not in escaping:
                 segment.append(Temporary(result, result.tensor.nbytes, step, last_read[result]))
-            for number, nbytes in enumerate(kernels.call(node).workspace_bytes):
+            for number, nbytes in enumerate(calls[node].workspace_bytes):
                 segment.append(Temporary((node, number), nbytes, step, step))
     arenas = {key: arena for arena in map(plan_arena, segments.values()) for key in arena.offsets}
     last_uses, results = defaultdict(list), set(block.results)

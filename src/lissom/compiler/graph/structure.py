@@ -64,6 +64,9 @@ class Data:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Data) and self._key == other._key
 
+    def __reduce__(self) -> tuple[object, ...]:
+        return Data.of, (self.read(),)
+
     def __repr__(self) -> str:
         return "..." if self.nbytes > 64 else str(np.ravel(self.read()).tolist())
 

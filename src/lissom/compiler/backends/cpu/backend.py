@@ -2,23 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import Future
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import Self
 
-from lissom.compiler.backends.backend import Backend, GeneratedKernel
+from lissom.compiler.backends.backend import Backend, CompiledKernel, GeneratedKernel, KernelCode
 from lissom.compiler.backends.cpu.codegen import ENTRY, kernel_module
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
 from lissom.compiler.backends.cpu.schedule.split_kv import with_split_kv_variant
 from lissom.compiler.backends.cpu.search.space import CpuSpace
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
 from lissom.compiler.backends.cpu.winograd import winograd_rules
-from lissom.compiler.backends.llvm import toolchain, workers
-from lissom.compiler.backends.llvm.link import MachineCode
+from lissom.compiler.backends.llvm import interruptible, toolchain
 from lissom.compiler.backends.llvm.relocations import ALIGNMENTS
 from lissom.compiler.graph.builder import Rule
 from lissom.compiler.loop.lower import lower
@@ -106,14 +102,18 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
             features=tuple(target.features for target in targets),
         )
 
-    @contextlib.contextmanager
-    def linker(self, *, is_trial: bool = False) -> Iterator[_Linker]:
-        with workers.open_pool() as pool:
-            submit = _compile_now if is_trial else partial(workers.machine_code, pool)
-            yield _Linker(self.targets, submit)
+    def code(self, kernel: CpuKernel) -> tuple[KernelCode, ...]:
+        versions = zip(map(interruptible.machine_code, kernel.jobs), kernel.features, strict=True)
+        return tuple(KernelCode(code.image, code.entry, features) for code, features in versions)
+
+    def link(self, kernels: Sequence[CompiledKernel]) -> tuple[Build, ...]:
+        return tuple(
+            _join(target, [kernel.code[number] for kernel in kernels])
+            for number, target in enumerate(self.targets)
+        )
 
     def assembly(self, kernel: CpuKernel) -> str:
-        return workers.assembly(kernel.jobs[0])
+        return interruptible.assembly(kernel.jobs[0])
 
 
 def _with_same_workspaces(procedures: Sequence[Procedure]) -> list[Procedure]:
@@ -131,32 +131,8 @@ def _with_same_workspaces(procedures: Sequence[Procedure]) -> list[Procedure]:
     return list(map(padded, procedures))
 
 
-def _compile_now(job: toolchain.Job) -> Future[MachineCode]:
-    future: Future[MachineCode] = Future()
-    future.set_result(toolchain.machine_code(job))
-    return future
-
-
-@dataclass
-class _Linker:
-    targets: Sequence[CpuTarget]
-    submit: Callable[[toolchain.Job], Future[MachineCode]]
-    code: dict[CpuKernel, list[Future[MachineCode]]] = field(default_factory=dict)
-
-    def add(self, kernel: CpuKernel) -> None:
-        self.code[kernel] = [self.submit(job) for job in kernel.jobs]
-
-    def builds(self) -> tuple[Build, ...]:
-        return tuple(
-            _join(
-                target.with_features(x for kernel in self.code for x in kernel.features[number]),
-                (versions[number].result() for versions in self.code.values()),
-            )
-            for number, target in enumerate(self.targets)
-        )
-
-
-def _join(target: CpuTarget, kernels: Iterable[MachineCode]) -> Build:
+def _join(target: CpuTarget, kernels: Sequence[KernelCode]) -> Build:
+    target = target.with_features(feature for code in kernels for feature in code.features)
     image = bytearray()
     offsets = []
     for code in kernels:

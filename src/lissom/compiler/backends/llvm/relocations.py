@@ -102,9 +102,10 @@ def _riscv_call(reloc: Relocation) -> None:
     reloc.insert(reloc.distance, (0, 12, 20), offset=4)
 
 
-RELOCATIONS: Mapping[str, Mapping[int, _Apply]] = {
-    "EM_X86_64": {2: _relative32, 4: _relative32},  # PC32, PLT32
-    "EM_AARCH64": {
+_EM_X86_64, _EM_AARCH64, _EM_RISCV = 62, 183, 243
+RELOCATIONS: Mapping[int, Mapping[int, _Apply]] = {
+    _EM_X86_64: {2: _relative32, 4: _relative32},  # PC32, PLT32
+    _EM_AARCH64: {
         261: _relative32,  # PREL32
         275: _arm_page,  # ADR_PREL_PG_HI21
         277: _arm_within_page(0),  # ADD_ABS_LO12_NC
@@ -116,7 +117,7 @@ RELOCATIONS: Mapping[str, Mapping[int, _Apply]] = {
         282: _arm_branch,  # JUMP26
         283: _arm_branch,  # CALL26
     },
-    "EM_RISCV": {
+    _EM_RISCV: {
         19: _riscv_call,  # CALL_PLT
         23: _riscv_high,  # PCREL_HI20
         24: _riscv_low((0, 12, 20)),  # PCREL_LO12_I

@@ -17,17 +17,11 @@ with _llvm_lock:  # the import already calls LLVM
 
 @dataclass(frozen=True)
 class Job:
-    """With this package's and LLVM's versions, everything that a kernel's code depends on."""
-
     ir: str
     entry: str
     triple: str
     cpu: str
     features: str
-
-
-def llvm_version() -> str:
-    return ".".join(map(str, llvm.llvm_version_info))
 
 
 def host_cpu_name() -> str:
@@ -72,5 +66,11 @@ def _optimized(job: Job) -> Any:
     options.loop_vectorization = options.slp_vectorization = False
     options.loop_unrolling = options.loop_interleaving = False
     builder = llvm.create_pass_builder(machine, options)
-    builder.getModulePassManager().run(module, builder)
+    passes = builder.getModulePassManager()
+    try:
+        passes.run(module, builder)
+    finally:
+        # llvmlite 0.50 never frees a pass manager: an empty inherited method hides this one.
+        llvm.NewPassManager._dispose(passes)
+        passes.detach()
     return module

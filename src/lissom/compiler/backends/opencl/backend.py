@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import replace
 from typing import Self
 
 from lissom.compiler import sym
-from lissom.compiler.backends.backend import Backend, GeneratedKernel
+from lissom.compiler.backends.backend import Backend, CompiledKernel, GeneratedKernel, KernelCode
 from lissom.compiler.backends.gpu.rules import gpu_schedule
 from lissom.compiler.backends.gpu.search_space import GpuSpace
 from lissom.compiler.backends.gpu.staging import stage_for_gpu
-from lissom.compiler.backends.opencl.kernel import PRELUDE, kernel_source, uses_doubles
+from lissom.compiler.backends.opencl.kernel import PRELUDE, kernel_source, step_name, uses_doubles
 from lissom.compiler.backends.opencl.target import OpenclTarget, find_target, parse_target
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.loop.lower import lower
@@ -89,22 +88,24 @@ class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
         entry = Kernel(name, *counts, source.failures, ACCELERATOR, source.steps)
         return GeneratedKernel(entry, definition, schedule, procedure, source.text, groups)
 
-    def linker(self, *, is_trial: bool = False) -> contextlib.nullcontext[_Linker]:
-        return contextlib.nullcontext(_Linker(self.targets[0]))
+    def code(self, kernel: GeneratedKernel) -> tuple[KernelCode, ...]:
+        features = (FP64,) * uses_doubles(kernel.definition)
+        return (KernelCode(kernel.text.encode("ascii"), features=features),)
 
+    def renamed(self, kernel: CompiledKernel, name: str) -> CompiledKernel:
+        # All kernels form one program, so their functions carry their names.
+        [code], old = kernel.code, kernel.entry.steps
+        steps = tuple(replace(step, entry=step_name(name, n)) for n, step in enumerate(old))
+        text = code.image.decode()
+        for before, after in zip(old, steps, strict=True):
+            text = text.replace(f"void {before.entry}(", f"void {after.entry}(")
+        entry = replace(kernel.entry, name=name, steps=steps)
+        return replace(kernel, entry=entry, code=(replace(code, image=text.encode()),))
 
-@dataclass
-class _Linker:
-    target: OpenclTarget
-    kernels: list[GeneratedKernel] = field(default_factory=list)
-
-    def add(self, kernel: GeneratedKernel) -> None:
-        self.kernels.append(kernel)
-
-    def builds(self) -> tuple[Build, ...]:
-        kernels = self.kernels
-        texts = [PRELUDE, *(f"\n// {x.name}{x.text}" for x in kernels)] if kernels else []
-        features = (FP64,) * any(uses_doubles(kernel.definition) for kernel in kernels)
+    def link(self, kernels: Sequence[CompiledKernel]) -> tuple[Build, ...]:
+        texts = [f"\n// {x.entry.name}".encode("ascii") + x.code[0].image for x in kernels]
+        texts = [PRELUDE.encode("ascii"), *texts] if kernels else []
+        features = tuple(sorted({name for x in kernels for name in x.code[0].features}))
         offsets = tuple(itertools.accumulate(map(len, texts[:-1])))
-        name = "+".join([self.target.name, *features])
-        return (Build(name, OPENCL, features, "".join(texts).encode("ascii"), offsets),)
+        name = "+".join([self.targets[0].name, *features])
+        return (Build(name, OPENCL, features, b"".join(texts), offsets),)

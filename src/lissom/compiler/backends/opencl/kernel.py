@@ -69,14 +69,17 @@ def kernel_source(name: str, procedure: Procedure, target: OpenclTarget) -> Open
     failures: list[str] = []
     steps = [_StepWriter(procedure, step, failures) for step in procedure.steps]
     entries = tuple(
-        Step(f"{_identifier(name)}_step{n}", step.items, step.local_bytes)
-        for n, step in enumerate(steps)
+        Step(step_name(name, n), step.items, step.local_bytes) for n, step in enumerate(steps)
     )
     gpu = target.machine
     if any(x.items > gpu.group_items or x.local_bytes > gpu.local_bytes for x in entries):
         raise ScheduleError(f"a work-group of {name} is too large for {target.name}")
     texts = (step.text(x.entry, bool(failures)) for step, x in zip(steps, entries, strict=True))
     return OpenclSource("".join(texts), entries, tuple(failures))
+
+
+def step_name(kernel: str, number: int) -> str:
+    return f"{_identifier(kernel)}_step{number}"
 
 
 def _identifier(name: str) -> str:
