@@ -84,6 +84,9 @@ class BytecodeBuilder:
     def sizes(self, dims: tuple[Dim, ...]) -> tuple[Integer, ...]:
         return tuple(map(self.size, dims))
 
+    def plus(self, a: Integer, b: Integer) -> Integer:
+        return b if a == 0 else self.integer("add", a, b)
+
     def _chain(self, opcode: str, dims: list[Dim]) -> Integer:
         return functools.reduce(lambda a, b: self.integer(opcode, a, b), map(self.size, dims))
 

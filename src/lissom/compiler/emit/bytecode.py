@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 
 import numpy as np
@@ -131,7 +132,8 @@ class _FunctionEmitter:
         self._emitter, self._calls, self._function_index = emitter, calls, function_index
         self._code = BytecodeBuilder()
         self._objects: dict[Value, _Object] = {}
-        self._storages: dict[Arena, Reg] = {}
+        self._storages: dict[Arena, tuple[Reg, list[Integer]]] = {}
+        """The memory of each arena, and where each of its sections starts."""
 
     def emit(self, body: Block) -> tuple[program.Instruction, ...]:
         self._bind(body.params, self._define(body.params)[1])
@@ -273,9 +275,11 @@ class _FunctionEmitter:
             code.add("alloc_tensor", storage, storage, 0, tensor.dtype, shape)
             return storage
         if arena not in self._storages:
-            self._storages[arena] = code.new("alloc_storage", code.size(arena.nbytes), device)
-        offset = code.size(arena.offsets[key])
-        return code.new("alloc_tensor", self._storages[arena], offset, tensor.dtype, shape)
+            *starts, nbytes = itertools.accumulate((0, *code.sizes(arena.sections)), code.plus)
+            self._storages[arena] = code.new("alloc_storage", nbytes, device), starts
+        (storage, starts), (section, within) = self._storages[arena], arena.offsets[key]
+        offset = code.plus(starts[section], code.size(within))
+        return code.new("alloc_tensor", storage, offset, tensor.dtype, shape)
 
     def _branches(self, op: If, node: Node, emit: Callable[[Block], None]) -> None:
         code = self._code

@@ -19,6 +19,8 @@ from lissom.compiler.sym import Dim
 _ALIGNMENT = 64
 _TYPICAL_SIZE = 64
 """Stands in for every symbol when sizes are compared. A wrong guess wastes memory, nothing more."""
+_MAX_TERMS = 16
+"""An offset with more starts a new section, which keeps the bytecode linear in the slots."""
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,10 @@ class Temporary:
 
 @dataclass(frozen=True, eq=False)
 class Arena:
-    nbytes: Dim
-    offsets: dict[Hashable, Dim]
+    sections: tuple[Dim, ...]
+    """The bytes in each. They lie one after another, and most arenas have only one."""
+    offsets: dict[Hashable, tuple[int, Dim]]
+    """Each temporary's section, and its offset in that."""
 
 
 def plan_arena(temporaries: Iterable[Temporary]) -> Arena:
@@ -54,10 +58,14 @@ def plan_arena(temporaries: Iterable[Temporary]) -> Arena:
         heapq.heappush(busy, (temporary.last, max(capacity, typical), number))
         slots[number].add(temporary.nbytes)
         chosen[temporary.key] = number
-    starts: list[Dim] = [0]
+    sections: list[Dim] = [0]
+    starts: list[tuple[int, Dim]] = []
     for sizes in slots:
-        starts.append(starts[-1] + sym.round_up(_largest(sizes), _ALIGNMENT))
-    return Arena(starts[-1], {key: starts[number] for key, number in chosen.items()})
+        if len(sym.terms(sections[-1])) > _MAX_TERMS:
+            sections.append(0)
+        starts.append((len(sections) - 1, sections[-1]))
+        sections[-1] += sym.round_up(_largest(sizes), _ALIGNMENT)
+    return Arena(tuple(sections), {key: starts[number] for key, number in chosen.items()})
 
 
 def _largest(sizes: set[Dim]) -> Dim:

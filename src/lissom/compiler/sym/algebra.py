@@ -170,7 +170,8 @@ def broadcast(*sizes: Dim) -> Dim:
         if isinstance(size, int) or bounds(size)[0] > 1:
             return size
     # `min(n, 512)` is 1 only when `n` is, so the two can only broadcast by being equal.
-    candidates = [size for size in candidates if _uncapped(size) not in candidates]
+    distinct = set(candidates)
+    candidates = [size for size in candidates if _uncapped(size) not in distinct]
     if len(candidates) <= 1:
         return candidates[0] if candidates else 1
     return Apply(Operator.BROADCAST, tuple(candidates))
@@ -186,6 +187,8 @@ def _uncapped(size: Dim) -> Dim | None:
 
 def expand_broadcast(atom: Apply) -> Dim:
     """A broadcast size in terms of simpler operators: the largest size, unless one is 0."""
+    if len(atom.args) > 3:  # Comparing each pair of sizes would take quadratic time.
+        return Apply(Operator.MAX, atom.args) * Apply(Operator.MIN, (1, *atom.args))
     return maximum(*atom.args) * minimum(1, *atom.args)
 
 
@@ -204,7 +207,7 @@ def apply(operator: Operator, *args: Dim) -> Dim:
 
 def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
     """`dim` with symbols replaced, all at once, and simplified again."""
-    if isinstance(dim, int) or dim.symbols.isdisjoint(values):
+    if isinstance(dim, int) or values.keys().isdisjoint(dim.symbols):
         return dim
     if isinstance(dim, Symbol):
         return values[dim]
@@ -218,7 +221,7 @@ def _substitute(dim: Dim, replacements: frozenset[tuple[Symbol, Dim]]) -> Dim:
         return apply(dim.operator, *(substitute(arg, values) for arg in dim.args))
     result: dict[Monomial, int] = {}
     for monomial, coefficient in terms(dim).items():
-        changed = any(not atom.symbols.isdisjoint(values) for atom in monomial)
+        changed = any(not values.keys().isdisjoint(atom.symbols) for atom in monomial)
         new = terms(product(substitute(a, values) for a in monomial)) if changed else {monomial: 1}
         for part, scale in new.items():
             result[part] = result.get(part, 0) + scale * coefficient

@@ -72,6 +72,7 @@ def split(x: Tensor, axis: int, sizes: Sequence[Dim]) -> list[Tensor]:
     x.tracer.require_equal(x.shape[x.axis(axis)], sym.total(sizes), message)
     parts, start = [], sym.total([])
     for size in sizes:
+        start = checked_size(x.tracer, start) if sym.is_unwieldy(start) else start
         parts.append(narrow(x, axis, start, size))
         start += size
     return parts

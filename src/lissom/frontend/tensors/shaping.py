@@ -6,11 +6,13 @@ from collections.abc import Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.ops import Broadcast, Concat, Reshape, Transpose
-from lissom.compiler.sym import Dim, Shape
+from lissom.compiler.sym import Apply, Dim, Operator, Shape
 from lissom.frontend.tensors.broadcasting import align, broadcast_shapes
 from lissom.frontend.tensors.sizes import checked_size, is_from_data, with_short_sizes
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import ShapeError
+
+_MAX_OPEN_SIZES = 4
 
 
 def distinct_axes(axes: Sequence[int], rank: int) -> tuple[int, ...]:
@@ -119,6 +121,21 @@ def aligned(x: Tensor, shape: Shape) -> Tensor:
 def broadcast_to(x: Tensor, shape: Shape) -> Tensor:
     x = aligned(x, shape)
     return x if x.shape == shape else x.apply(Broadcast(shape))
+
+
+def with_common_sizes(tensors: Sequence[Tensor]) -> Sequence[Tensor]:
+    """Operands of one formula. If many open sizes meet on an axis, they get one symbol for it.
+
+    Broadcasting them pair by pair would give each step a longer formula, and a kernel of its own.
+    """
+    tracer, shape = tensors[0].tracer, broadcast_shapes([x.shape for x in tensors])
+    named = tuple(tracer.name_size(dim) if _joins_many_sizes(dim) else dim for dim in shape)
+    return tensors if named == shape else [aligned(x, named) for x in tensors]
+
+
+def _joins_many_sizes(dim: Dim) -> bool:
+    sizes = dim.args if isinstance(dim, Apply) and dim.operator is Operator.BROADCAST else ()
+    return len(sizes) > _MAX_OPEN_SIZES
 
 
 def expand(x: Tensor, shape: Sequence[Dim]) -> Tensor:

@@ -14,6 +14,7 @@ from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.onnx.widening import rounded
 from lissom.frontend.tensors import Tensor, arithmetic, trigonometry
 from lissom.frontend.tensors.creation import full
+from lissom.frontend.tensors.shaping import with_common_sizes
 from lissom.frontend.tensors.tensor import constant, elementwise
 
 _PRIMITIVES = {
@@ -50,7 +51,7 @@ _PRIMITIVES = {
 
 
 def _variadic(combine: Callable[[Tensor, Tensor], Tensor]) -> Callable[..., Tensor]:
-    return lambda *inputs: functools.reduce(combine, inputs)
+    return lambda *inputs: functools.reduce(combine, with_common_sizes(inputs))
 
 
 converts_directly({name: functools.partial(elementwise, fn) for name, fn in _PRIMITIVES.items()})
@@ -60,7 +61,7 @@ converts_directly(
         "GreaterOrEqual": operator.ge,
         "IsNaN": arithmetic.is_nan,
         "Max": _variadic(arithmetic.maximum),
-        "Mean": lambda *inputs: functools.reduce(operator.add, inputs) / len(inputs),
+        "Mean": lambda *inputs: _variadic(operator.add)(*inputs) / len(inputs),
         "Min": _variadic(arithmetic.minimum),
         "Pow": arithmetic.power,
         "Reciprocal": lambda x: 1 / x,
