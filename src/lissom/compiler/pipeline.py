@@ -106,10 +106,12 @@ GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
 def run_passes(
     module: Module, options: CompileOptions, until: str = "place", decide: Decider = default_choice
 ) -> Module:
+    verified = None
     for number, (name, stage) in enumerate(GRAPH_STAGES.items()):
         progress.report("optimising the graph", number, len(GRAPH_STAGES))
         module = stage(module, options, decide)
-        verify(module)
+        if module is not verified:
+            verify(verified := module)
         if name == until:
             break
     return module

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import ChainMap
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import UnionType
@@ -28,7 +27,8 @@ class Builder:
         """The names of the model's nodes that the nodes being added come from."""
         self.rules = rules
         self._nodes: list[Node] = []
-        self._known: ChainMap[tuple[Op, tuple[Value, ...]], Node] = ChainMap()
+        self._known: list[dict[tuple[Op, tuple[Value, ...]], Node]] = [{}]
+        """The nodes of this block, and then of each block around it."""
         self._pinned: tuple[PinnedInput, set[Value]] | None = None
 
     @contextmanager
@@ -47,7 +47,7 @@ class Builder:
     def nested(self) -> Builder:
         """A builder for a block of the next node."""
         inner = Builder(self.rules, self.origins)
-        inner._known = self._known.new_child()
+        inner._known += self._known
         inner._pinned = self._pinned
         return inner
 
@@ -75,8 +75,10 @@ class Builder:
 
     def _add(self, op: Op, inputs: Sequence[Value], blocks: Sequence[Block]) -> tuple[Value, ...]:
         key = (op, tuple(inputs))
-        if not blocks and key in self._known:
-            return self._known[key].outputs
+        if not blocks:
+            for known in self._known:
+                if (same := known.get(key)) is not None:
+                    return same.outputs
         node = Node(op, inputs, blocks, self.origins)
         for pattern, rule in self.rules:
             if isinstance(op, pattern) and (better := rule(self, op, *inputs)) is not None:
@@ -84,7 +86,7 @@ class Builder:
                 return (better,)
         self._nodes.append(node)
         if not blocks and not isinstance(op, RandomKey):
-            self._known[key] = node
+            self._known[0][key] = node
         return node.outputs
 
     def constant(self, value: npt.ArrayLike, dtype: np.dtype[Any] | None = None) -> Value:

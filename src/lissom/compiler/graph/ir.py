@@ -3,29 +3,36 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import Final
 
 from lissom.compiler.graph.op import Op
 from lissom.compiler.graph.types import TensorType, Type
 from lissom.compiler.loop.scalar import DType
 from lissom.compiler.sym import Shape
+from lissom.forks import cached_property
 from lissom.runtime.program import Layout
 
 
-@dataclass(frozen=True, eq=False)
 class Value:
     """Defined once: by `node`, or as a parameter of a block."""
 
-    type: Type
-    node: Node | None = None
-    name: str = ""
-    labels: dict[str, tuple[Op, ...]] = field(default_factory=dict)
-    """For debuggers: the model's names for this value, each with the views to apply first."""
+    __slots__ = ("inputs", "labels", "name", "node", "op", "type")
+
+    def __init__(self, type_: Type, node: Node | None = None, name: str = "") -> None:
+        self.type: Final = type_
+        self.node: Final = node
+        self.name: Final = name
+        self.op: Final[Op | None] = node.op if node else None
+        self.inputs: Final[tuple[Value, ...]] = node.inputs if node else ()
+        """What this value is computed from."""
+        self.labels: Final[dict[str, tuple[Op, ...]]] = {}
+        """For debuggers: the model's names for this value, each with the views to apply first."""
 
     def label(self, name: str, views: tuple[Op, ...] = ()) -> None:
         """Names this value. Passes move and merge views, so a view's source gets the label."""
         value = self
-        while value.op is not None and value.op.undo(*(x.type for x in value.inputs)):
+        while len(value.inputs) == 1 and value.op and value.op.undo(value.inputs[0].type):
             views, value = (value.op, *views), value.inputs[0]
         if value.node is not None:
             value.labels[name] = views
@@ -52,15 +59,6 @@ class Value:
     def rank(self) -> int:
         return self.tensor.rank
 
-    @property
-    def op(self) -> Op | None:
-        return self.node.op if self.node else None
-
-    @property
-    def inputs(self) -> tuple[Value, ...]:
-        """What this value is computed from."""
-        return self.node.inputs if self.node else ()
-
     def __repr__(self) -> str:
         return f"<{self.op.name if self.op else self.name}: {self.type}>"
 
@@ -81,8 +79,8 @@ class Node:
         self.inputs = tuple(inputs)
         self.blocks = tuple(blocks)
         self.origins = tuple(origins)
-        types = op.result_types(*(value.type for value in inputs))
-        self.outputs = tuple(Value(result, self) for result in types)
+        types = op.result_types(*[value.type for value in inputs])
+        self.outputs = tuple([Value(result, self) for result in types])
 
     @property
     def output(self) -> Value:
@@ -91,7 +89,10 @@ class Node:
 
     def reads(self) -> list[Value]:
         """The inputs, and the outer values that the blocks use."""
-        return [*self.inputs, *(value for block in self.blocks for value in block.captures())]
+        values = list(self.inputs)
+        for block in self.blocks:
+            values += block.captures
+        return values
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,10 +103,11 @@ class Block:
     nodes: tuple[Node, ...]
     results: tuple[Value, ...]
 
-    def captures(self) -> list[Value]:
+    @cached_property
+    def captures(self) -> tuple[Value, ...]:
         own = {*self.params, *(value for node in self.nodes for value in node.outputs)}
         used = [*(value for node in self.nodes for value in node.reads()), *self.results]
-        return [value for value in dict.fromkeys(used) if value not in own]
+        return tuple(value for value in dict.fromkeys(used) if value not in own)
 
     @property
     def tail(self) -> Node | None:

@@ -6,10 +6,10 @@ import dataclasses
 import enum
 import functools
 import re
-from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, TypeVar, cast
+from typing import Any, ClassVar, TypeVar
 
 from lissom.compiler.graph.types import Array, TensorType, Type
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
@@ -21,8 +21,11 @@ T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Op(ABC):
-    """An operator with its attributes, which are its dataclass fields and may hold symbols."""
+class Op:
+    """An operator with its attributes, which are its dataclass fields and may hold symbols.
+
+    It is no `ABC`, since that makes `isinstance` several times slower.
+    """
 
     has_effect: ClassVar[bool] = False
     """Whether it must run even if nothing uses its results, since it may end the run."""
@@ -60,6 +63,7 @@ class BindingOp(Op):
         return (self.symbol,)
 
 
+@functools.cache
 def operator_name(kind: type[Op]) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
 
@@ -159,21 +163,26 @@ def map_dims(item: T, change: Callable[[Expr], Dim]) -> T:
 def symbols_in(item: object) -> list[Symbol]:
     """The symbols in an operator, a type or a tuple of them, in order of first appearance."""
     found: dict[Symbol, None] = {}
-    pending = [item]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, tuple):
-            pending += reversed(item)
-        elif isinstance(item, Expr):
-            found.update(dict.fromkeys(sorted(item.symbols, key=str)))
-        elif not isinstance(item, int):
-            pending += [
-                getattr(item, name) for name in _fields_backwards(cast(Hashable, type(item)))
-            ]
+    _gather_symbols((item,), found)
     return list(found)
 
 
+def _gather_symbols(items: Iterable[object], found: dict[Symbol, None]) -> None:
+    for item in items:
+        kind: Any = type(item)
+        if kind is int:
+            continue
+        if isinstance(item, tuple):
+            _gather_symbols(item, found)
+        elif isinstance(item, Symbol):
+            found[item] = None
+        elif isinstance(item, Expr):
+            found.update(dict.fromkeys(sorted(item.symbols, key=str)))
+        elif names := _field_names(kind):
+            _gather_symbols([getattr(item, name) for name in names], found)
+
+
 @functools.cache
-def _fields_backwards(kind: Any) -> list[str]:
+def _field_names(kind: Any) -> list[str]:
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
-    return [field.name for field in reversed(fields)]
+    return [field.name for field in fields]

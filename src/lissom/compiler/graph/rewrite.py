@@ -13,7 +13,10 @@ from lissom.compiler.sym import Symbol
 
 
 def map_bodies(module: Module, change: Callable[[Block], Block]) -> Module:
+    """`module` itself, if no body changes."""
     functions = tuple(dataclasses.replace(f, body=change(f.body)) for f in module.functions)
+    if all(new.body is old.body for new, old in zip(functions, module.functions, strict=True)):
+        return module
     return dataclasses.replace(module, functions=functions)
 
 
@@ -31,7 +34,7 @@ class Replay:
         if inputs is None:
             inputs = [self.new[x] for x in node.inputs]
         blocks = node.blocks
-        if not isinstance(node.op, Fused):
+        if blocks and not isinstance(node.op, Fused):
             nested = self.builder.nested
             blocks = tuple(Replay(self.visit, nested(), self.new).run(x) for x in blocks)
         replace(self.new, node, self.builder.emit_node(op or node.op, inputs, blocks))
@@ -66,31 +69,36 @@ def replace(new: dict[Value, Value], node: Node, outputs: Sequence[Value]) -> No
     """Records in `new` that `outputs` replace the results of `node`, and moves their labels."""
     for old, value in zip(node.outputs, outputs, strict=True):
         new[old] = value
-        value.take_labels(old)
+        if old.labels:
+            value.take_labels(old)
 
 
 def prune(block: Block) -> Block:
     """`block` without the nodes that neither its results nor its checks need."""
     live: set[Node] = set()
-    _mark(block, live, set(), set())
+    values: set[Value] = set()
+    symbols: set[Symbol] = set()
+    has_bindings = any(node.op.binds for node in block.walk())
+
+    def mark(current: Block) -> None:
+        values.update(current.results)
+        symbols.update(symbols_in(tuple(value.type for value in current.results)))
+        for node in reversed(current.nodes):
+            if (
+                not values.isdisjoint(node.outputs)
+                or node.op.has_effect
+                or not symbols.isdisjoint(node.op.binds)
+                or any(inner.op.has_effect for nested in node.blocks for inner in nested.walk())
+            ):
+                live.add(node)
+                values.update(node.inputs)
+                if has_bindings:
+                    symbols.update(symbols_in((node.op, *[value.type for value in node.inputs])))
+                for inner in node.blocks:
+                    mark(inner)
+
+    mark(block)
     return rebuild(block, lambda inner: [node for node in inner.nodes if node in live])
-
-
-def _mark(block: Block, live: set[Node], values: set[Value], symbols: set[Symbol]) -> None:
-    values.update(block.results)
-    symbols.update(symbols_in(tuple(value.type for value in block.results)))
-    for node in reversed(block.nodes):
-        if (
-            node.op.has_effect
-            or any(inner.op.has_effect for nested in node.blocks for inner in nested.walk())
-            or not values.isdisjoint(node.outputs)
-            or not symbols.isdisjoint(node.op.binds)
-        ):
-            live.add(node)
-            values.update(node.inputs)
-            symbols.update(symbols_in((node.op, *(value.type for value in node.inputs))))
-            for inner in node.blocks:
-                _mark(inner, live, values, symbols)
 
 
 def rebuild(
@@ -98,15 +106,26 @@ def rebuild(
     choose: Callable[[Block], Sequence[Node]],
     replacements: Mapping[Value, Value] | None = None,
 ) -> Block:
-    """A copy in which each block holds the nodes that `choose` picks from it, in that order."""
+    """A copy in which each block holds the nodes that `choose` picks from it, in that order.
+
+    With `replacements` every node is new. Otherwise what does not change is shared with `block`.
+    """
+    shares = replacements is None
     new = dict(replacements or {})
 
     def copy(old: Block) -> Block:
         nodes = []
         for node in choose(old):
+            blocks = tuple(map(copy, node.blocks))
+            if shares and blocks == node.blocks and new.keys().isdisjoint(node.inputs):
+                nodes.append(node)
+                continue
             inputs = [new.get(value, value) for value in node.inputs]
-            nodes.append(Node(node.op, inputs, [*map(copy, node.blocks)], node.origins))
+            nodes.append(Node(node.op, inputs, blocks, node.origins))
             replace(new, node, nodes[-1].outputs)
-        return Block(old.params, tuple(nodes), tuple(new.get(v, v) for v in old.results))
+        results = tuple([new.get(value, value) for value in old.results])
+        if shares and (tuple(nodes), results) == (old.nodes, old.results):
+            return old
+        return Block(old.params, tuple(nodes), results)
 
     return copy(block)

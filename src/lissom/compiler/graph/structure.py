@@ -32,7 +32,7 @@ class Data:
     the model's own weights, and one transformed weight at a time.
     """
 
-    __slots__ = ("_key", "depth", "read", "slabs", "type")
+    __slots__ = ("_hash", "_key", "depth", "read", "slabs", "type")
 
     def __init__(
         self,
@@ -45,6 +45,7 @@ class Data:
         """Equal keys mean equal elements. `depth` counts the operators that `read` runs."""
         self.type, self.read, self.depth, self.slabs = type_, read, depth, slabs
         self._key = (type_, key)
+        self._hash = hash(self._key)
 
     @classmethod
     def of(cls, array: Array) -> Data:
@@ -59,7 +60,7 @@ class Data:
         return concrete((self.type.nbytes,))[0]
 
     def __hash__(self) -> int:
-        return hash(self._key)
+        return self._hash
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Data) and self._key == other._key

@@ -13,6 +13,7 @@ from lissom.compiler.loop.narrow import NARROW
 from lissom.compiler.loop.scalar import DType, dtype_name
 from lissom.compiler.sym import Dim, Shape
 from lissom.errors import CompileError, UnsupportedError
+from lissom.forks import cached_property
 
 Array: TypeAlias = npt.NDArray[Any]
 
@@ -30,8 +31,20 @@ class TensorType:
     def __post_init__(self) -> None:
         if self.dtype not in STORED_DTYPES:
             raise UnsupportedError(f"tensors of {self.dtype} are not supported")
-        if any(isinstance(dim, int) and dim < 0 for dim in self.shape):
-            raise CompileError(f"{self} has a negative size")
+        for dim in self.shape:
+            if isinstance(dim, int) and dim < 0:
+                raise CompileError(f"{self} has a negative size")
+
+    def __hash__(self) -> int:
+        return self._hash
+
+    @cached_property
+    def _hash(self) -> int:
+        return hash((self.dtype, self.shape))
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Leaves out what is cached, because a hash differs between processes."""
+        return TensorType, (self.dtype, self.shape)
 
     def __str__(self) -> str:
         return f"{dtype_name(self.dtype)}[{', '.join(map(str, self.shape)) or '()'}]"
@@ -44,7 +57,7 @@ class TensorType:
     def rank(self) -> int:
         return len(self.shape)
 
-    @property
+    @cached_property
     def size(self) -> Dim:
         return sym.product(self.shape)
 

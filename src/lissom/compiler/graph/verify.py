@@ -18,7 +18,7 @@ from collections.abc import Sequence
 from lissom.compiler import sym
 from lissom.compiler.graph.control import Call, Closure, Fused, If, Opaque, Scan
 from lissom.compiler.graph.ir import Block, Function, Module, Node, Value
-from lissom.compiler.graph.op import TensorOp, map_dims, symbols_in
+from lissom.compiler.graph.op import PureOp, TensorOp, map_dims, symbols_in
 from lissom.compiler.graph.structure import Constant
 from lissom.compiler.graph.text import module_text
 from lissom.compiler.graph.types import IntType, TensorType, Type
@@ -34,6 +34,7 @@ class InvalidGraphError(CompileError):
         self.cause, self.culprit = cause, culprit
 
 
+_PLAIN = (PureOp, Constant)
 _INVARIANTS = {
     1: "a value must be defined once, before its uses",
     2: "a symbol must be bound once, before its uses, and a fresh one by a result's dimension",
@@ -86,28 +87,40 @@ class _Verifier:
         params = set(block.params) - values
         values |= params
         for node in block.nodes:
-            op = node.op
             self.check(values.issuperset(node.inputs) and values.isdisjoint(node.outputs), 1, node)
-            step = {op.step} if isinstance(op, Scan) else set()
-            self.check(symbols.isdisjoint({*op.binds, *step}), 2, node)
-            for used in symbols_in(op):
-                bound = used in symbols or used in op.binds or used in step
-                self.check(bound, 2, node, f"nothing has bound the symbol {used} here")
-            self.check(op.result_types(*_types(node.inputs)) == _types(node.outputs), 4, node)
-            symbols |= step
-            for inner in node.blocks:
-                self.block(inner, values, symbols)
-            symbols -= step
-            revealed = {dim for value in node.outputs for dim in value.type.dims}
-            self.check(not isinstance(op, Opaque) or revealed.issuperset(op.fresh), 2, node)
-            self.check(self._blocks_fit(node), 5, node)
-            if isinstance(op, Fused):
-                self.check(_is_kernel(node.blocks[0]), 6, node)
+            # Most nodes bind nothing and hold no blocks.
+            if isinstance(node.op, _PLAIN) and not node.blocks:
+                self._operator(node, symbols)
+            else:
+                self._structured(node, values, symbols)
             values.update(node.outputs)
-            symbols.update(op.binds)
         self.check(values.issuperset(block.results), 1, None)
         values.difference_update(params, *(node.outputs for node in block.nodes))
         symbols.difference_update(*(node.op.binds for node in block.nodes))
+
+    def _operator(self, node: Node, symbols: set[Symbol], own: Sequence[Symbol] = ()) -> None:
+        for used in symbols_in(node.op):
+            if used not in symbols and used not in own:
+                self.check(False, 2, node, f"nothing has bound the symbol {used} here")
+        self.check(node.op.result_types(*_types(node.inputs)) == _types(node.outputs), 4, node)
+
+    def _structured(self, node: Node, values: set[Value], symbols: set[Symbol]) -> None:
+        op = node.op
+        step = {op.step} if isinstance(op, Scan) else set()
+        own = (*op.binds, *step)
+        self.check(symbols.isdisjoint(own), 2, node)
+        self._operator(node, symbols, own)
+        symbols |= step
+        for inner in node.blocks:
+            self.block(inner, values, symbols)
+        symbols -= step
+        if isinstance(op, Opaque) and op.fresh:
+            revealed = {dim for value in node.outputs for dim in value.type.dims}
+            self.check(revealed.issuperset(op.fresh), 2, node)
+        self.check(self._blocks_fit(node), 5, node)
+        if isinstance(op, Fused):
+            self.check(_is_kernel(node.blocks[0]), 6, node)
+        symbols.update(op.binds)
 
     def _blocks_fit(self, node: Node) -> bool:
         op, inputs = node.op, _types(node.inputs)
@@ -144,7 +157,7 @@ class _Verifier:
 
 
 def _types(values: Sequence[Value]) -> tuple[Type, ...]:
-    return tuple(value.type for value in values)
+    return tuple([value.type for value in values])
 
 
 def _bind(params: tuple[Type, ...], arguments: Sequence[Type]) -> dict[Symbol, Dim] | None:
@@ -168,7 +181,7 @@ def _dtype_and_rank(item: Type) -> object:
 
 
 def _is_kernel(block: Block) -> bool:
-    return not block.captures() and all(
+    return not block.captures and all(
         isinstance(node.op, TensorOp)
         or (isinstance(node.op, Constant) and node.output.tensor.size == 1)
         for node in block.nodes

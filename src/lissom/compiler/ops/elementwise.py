@@ -127,20 +127,23 @@ class Elementwise(TensorOp):
     def infer(self, *inputs: TensorType) -> TensorType:
         signature = _SIGNATURES[self.fn]
         self.expect(len(inputs) == signature.arity, f"takes {signature.arity} inputs")
-        dtype, given = inputs[-1].dtype, ", ".join(map(str, inputs))
+        dtype = inputs[-1].dtype
         first = BOOL if self.fn is Fn.SELECT else dtype
-        self.expect(
-            inputs[0].dtype == first and all(x.dtype == dtype for x in inputs[1:]),
-            f"the element types of {given} do not go together",
-        )
+        if inputs[0].dtype != first or any(x.dtype != dtype for x in inputs[1:]):
+            self._refuse("the element types of {} do not go together", inputs)
         supported = self.fn is Fn.SELECT if dtype in NARROW else dtype.kind in signature.kinds
         if not supported:
             raise UnsupportedError(f"{self.name}: {dtype} is not supported")
-        self.expect(all(x.rank == inputs[0].rank for x in inputs), f"ranks differ in {given}")
+        if any(x.rank != inputs[0].rank for x in inputs):
+            self._refuse("ranks differ in {}", inputs)
         sizes = [set(axis) - {1} for axis in zip(*(x.shape for x in inputs), strict=True)]
-        self.expect(all(len(axis) <= 1 for axis in sizes), f"{given} do not broadcast")
+        if any(len(axis) > 1 for axis in sizes):
+            self._refuse("{} do not broadcast", inputs)
         shape = tuple(axis.pop() if axis else 1 for axis in sizes)
         return TensorType(BOOL if self.fn in scalar.COMPARISONS else dtype, shape)
+
+    def _refuse(self, problem: str, inputs: tuple[TensorType, ...]) -> None:
+        self.expect(False, problem.format(", ".join(map(str, inputs))))
 
     def evaluate(self, *inputs: Array) -> Array:
         return _SIGNATURES[self.fn].reference(*inputs)

@@ -70,7 +70,7 @@ def _fold(builder: Builder, op: PureOp, *inputs: Value) -> Value | None:
 
 
 def _fold_all_but_codes(builder: Builder, op: PureOp, *inputs: Value) -> Value | None:
-    if op == Cast(I32):
+    if isinstance(op, Cast) and op == Cast(I32):
         [x] = inputs
         is_matrix = x.rank > 1 and sym.bounds(x.tensor.size)[0] > _FEW_CODES
         if is_matrix and wide_dtype(x.dtype) in (U8, I8):

@@ -47,6 +47,8 @@ def _undo(builder: Builder, transpose: Transpose, inputs: Sequence[Value]) -> li
 
 
 def _pointwise(builder: Builder, op: Elementwise | Cast, *inputs: Value) -> Value | None:
+    if not any(isinstance(x.op, Transpose) for x in inputs):
+        return None
     shape = op.infer(*(x.tensor for x in inputs)).shape
     transpose = _shared_transpose(inputs, [x for x in inputs if x.shape == shape])
     if transpose is None:

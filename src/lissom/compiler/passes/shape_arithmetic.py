@@ -100,8 +100,9 @@ def _objects(values: tuple[Value, ...]) -> list[Array] | None:
 
 def _operands(values: tuple[Value, ...]) -> list[Array] | None:
     """Like `_objects`, but refuses unbounded int64s, whose arithmetic must wrap around."""
-    arrays = _objects(values)
-    symbols = sym.symbols(*(element for array in arrays or () for element in array.flat))
+    if (arrays := _objects(values)) is None:
+        return None
+    symbols = sym.symbols(*(element for array in arrays for element in array.flat))
     return None if any(symbol.high is None for symbol in symbols) else arrays
 
 
@@ -183,8 +184,10 @@ def _map(
     function: Callable[..., Dim],
     inputs: tuple[Value, ...],
 ) -> Value | None:
-    result, arrays = op.infer(*(value.tensor for value in inputs)), _operands(inputs)
-    if arrays is None or not _is_small(result.shape):
+    if (arrays := _operands(inputs)) is None:
+        return None
+    result = op.infer(*(value.tensor for value in inputs))
+    if not _is_small(result.shape):
         return None
     if op.fn in (Fn.DIV, Fn.REM):
         for divisor in arrays[1].flat:

@@ -65,9 +65,8 @@ def _concat(builder: Builder, op: Concat, *inputs: Value) -> Value | None:
 
 def _broadcast_last(builder: Builder, op: Elementwise | Cast, *inputs: Value) -> Value | None:
     """Computes on the small tensors, such as a mask, and broadcasts the result."""
-    types = [x.tensor for x in inputs]
     narrow = tuple(map(_before_broadcast, inputs))
-    if narrow == inputs or op.may_fail(*types):
+    if narrow == inputs or op.may_fail(*(types := [x.tensor for x in inputs])):
         return None
     return builder.emit(Broadcast(op.infer(*types).shape), builder.emit(op, *narrow))
 

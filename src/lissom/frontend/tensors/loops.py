@@ -192,7 +192,7 @@ def _as_tail_calls(
 
 def _captures(block: Block, limit: Dim | None, local: set[Dim]) -> tuple[list[Value], list[Symbol]]:
     """The values and symbols that `block` takes from the code around it."""
-    nodes, values = list(block.walk()), block.captures()
+    nodes, values = list(block.walk()), block.captures
     bound = {symbol for node in nodes for symbol in node.op.binds}
     bound |= {node.op.step for node in nodes if isinstance(node.op, Scan)}
     types = types_of([*block.params, *values, *block.results])
@@ -202,7 +202,7 @@ def _captures(block: Block, limit: Dim | None, local: set[Dim]) -> tuple[list[Va
 
 def _closure_converted(name: str, block: Block) -> Function:
     """Makes a function of `block`: outer values become parameters, and constants are copied in."""
-    constants = {value: Node(value.op, ()) for value in block.captures() if value.op is not None}
+    constants = {value: Node(value.op, ()) for value in block.captures if value.op is not None}
     params = {value: Value(value.type) for value in block.params}
     new = {**params, **{value: node.output for value, node in constants.items()}}
     body = rebuild(block, lambda each: each.nodes, new)
