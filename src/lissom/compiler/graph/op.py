@@ -19,6 +19,8 @@ from lissom.errors import CompileError
 
 T = TypeVar("T")
 
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=[A-Z])")
+
 
 @dataclass(frozen=True)
 class Op:
@@ -63,9 +65,8 @@ class BindingOp(Op):
         return (self.symbol,)
 
 
-@functools.cache
 def operator_name(kind: type[Op]) -> str:
-    return re.sub(r"(?<=[a-z])(?=[A-Z])", "_", kind.__name__).lower()
+    return _WORD_BOUNDARY.sub("_", kind.__name__).lower()
 
 
 class Access(enum.Enum):
