@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 import onnx
 
-from lissom.frontend.onnx.operators import CONVERTERS
+from lissom.frontend.onnx.registry import all_converters
 from lissom.frontend.onnx.resolver import OLDEST_OPSET, REVIEWED_OPSET, operator_schema
 
 
@@ -20,10 +20,10 @@ def onnx_operators() -> None:
     print(f"\n## Opsets {OLDEST_OPSET} to {REVIEWED_OPSET}\n\n| operator | versions |\n|---|---|")
     for name in sorted(standard):
         print(f"| {name} | {_in_use(versions[name])} |")
-    unofficial = (name for domain, name in CONVERTERS if not domain and name not in versions)
+    unofficial = (name for domain, name in all_converters() if not domain and name not in versions)
     _section("Without a domain, outside the standard", sorted(unofficial))
-    for domain in sorted({domain for domain, _ in CONVERTERS} - {""}):
-        _section(domain, sorted(name for other, name in CONVERTERS if other == domain))
+    for domain in sorted({domain for domain, _ in all_converters()} - {""}):
+        _section(domain, sorted(name for other, name in all_converters() if other == domain))
     _section("Not supported", sorted(versions.keys() - standard))
 
 

@@ -9,7 +9,7 @@ import lissom
 from conformance.test_nodes import CASES, plain
 from lissom.compiler.graph.types import STORED_DTYPES
 from lissom.compiler.loop.narrow import BF16, F16
-from lissom.frontend.onnx.operators import CONVERTERS
+from lissom.frontend.onnx.registry import find_converter
 from lissom.frontend.onnx.value_types import type_name
 from lissom.frontend.tensors.static_values import NotStaticError
 from support.onnx_models import assert_same, interpreter
@@ -38,7 +38,7 @@ def examples():
             inputs = list(map(np.asarray, plain(case.data_sets[0][0])))
             if inputs and all(x.dtype in STORED_DTYPES and x.size < 10_000 for x in inputs):
                 found.setdefault(graph.node[0].op_type, (case.model, inputs))
-    return {name: found[name] for name in found.keys() - OWN_TESTS if ("", name) in CONVERTERS}
+    return {name: found[name] for name in found.keys() - OWN_TESTS if find_converter("", name)}
 
 
 def retyped(model, inputs):

@@ -1,5 +1,8 @@
 """The structure of graphs, and the IR that they become."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from onnx import helper, numpy_helper
@@ -172,3 +175,19 @@ def test_the_batch_first_layout_only_moves_axes():
     y, last, memory = interpreter(lstm(0))({"x": x, "h": h})
     expected = [y.transpose(2, 0, 1, 3), last.swapaxes(0, 1), memory.swapaxes(0, 1)]
     assert_same(interpreter(lstm(1))({"x": x.swapaxes(0, 1), "h": h.swapaxes(0, 1)}), expected)
+
+
+def test_a_plain_model_imports_few_converters_and_a_rare_operator_finds_its_own():
+    script = """
+import sys, onnx.parser
+from lissom.frontend.onnx import import_model
+
+def loads_microsoft(node):
+    header = '<ir_version: 9, opset_import: ["": 18, "com.microsoft": 1]>'
+    import_model(onnx.parser.parse_model(f"{header} g (float[2] x) => (y) {{ y = {node}(x) }}"))
+    return "lissom.frontend.onnx.microsoft" in sys.modules
+
+print(loads_microsoft("Relu"), loads_microsoft("com.microsoft.QuickGelu"))
+"""
+    output = subprocess.check_output([sys.executable, "-c", script], text=True)
+    assert output.split() == ["False", "True"]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import enum
 import functools
+import operator
 import re
 from abc import abstractmethod
 from collections.abc import Callable, Iterable
@@ -151,13 +152,17 @@ class SequentialOp(TensorOp):
 def map_dims(item: T, change: Callable[[Expr], Dim]) -> T:
     """An operator, a type or a tuple of them, with each symbolic expression in it changed."""
     result: Any = item
+    kind: Any = type(item)
     if isinstance(item, Expr):
         result = change(item)
     elif isinstance(item, tuple):
-        result = tuple(map_dims(part, change) for part in item)
-    elif dataclasses.is_dataclass(item) and not isinstance(item, type):
-        fields = {f.name: map_dims(getattr(item, f.name), change) for f in dataclasses.fields(item)}
-        result = dataclasses.replace(item, **fields)
+        parts = [part if type(part) is int else map_dims(part, change) for part in item]
+        if any(map(operator.is_not, parts, item)):
+            result = tuple(parts)
+    elif names := _field_names(kind):
+        old = tuple([getattr(item, name) for name in names])
+        if (new := map_dims(old, change)) is not old:
+            result = dataclasses.replace(result, **dict(zip(names, new, strict=True)))
     return result  # type: ignore[no-any-return]
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.loop.narrow import BF16, NARROW
 from lissom.compiler.sym import Dim, Shape, Symbol
+from lissom.runtime.dtypes import rounded_once
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -203,7 +204,7 @@ class VectorReduce(Scalar):
 
 
 def literal(value: float, dtype: DType) -> Literal:
-    return Literal(dtype, np.array(value).astype(dtype).item())
+    return Literal(dtype, rounded_once(np.array(value), dtype).item())
 
 
 def index_value(dim: Dim) -> Scalar:

@@ -27,6 +27,7 @@ from lissom.compiler.loop.scalar import BOOL, F32, I8, U8, DType, Fn, Scalar
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.sym import Shape
 from lissom.errors import ExecutionError, UnsupportedError
+from lissom.runtime.dtypes import rounded_once
 
 _DIVISION_BY_ZERO = "integer division by zero"
 _OTHER_BYTE = {U8: I8, I8: U8}
@@ -210,7 +211,7 @@ def _narrowed(x: Array, dtype: DType) -> Array:
         return codes.astype(U8).view(dtype)
     if NARROW_FLOATS[dtype].specials is Specials.NONE:
         x = np.where(np.isnan(x), 0, x)
-    return x.astype(dtype)
+    return rounded_once(x, dtype)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias, cast
 
 import lissom.compiler.graph.devices
 import lissom.compiler.ops  # noqa: F401  (defining an operator is what registers it)
@@ -30,7 +30,7 @@ def find_operators() -> Operators:
     for kind in _concrete_subclasses(Op.__subclasses__()):
         if hidden := [field.name for field in dataclasses.fields(kind) if not field.repr]:
             [field] = hidden
-            for member in field_hints(kind)[field]:
+            for member in field_hints(cast(Any, kind))[field]:
                 families[unreserved(member.name.lower())] = (kind, {field: member})
         else:
             plain[unreserved(operator_name(kind))] = (kind, {})

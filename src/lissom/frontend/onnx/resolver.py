@@ -10,7 +10,7 @@ import onnx
 
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.graphs import subgraphs
-from lissom.frontend.onnx.operators import CONVERTERS
+from lissom.frontend.onnx.registry import find_converter
 from lissom.frontend.onnx.schema import Schema, find_schema
 
 Opsets: TypeAlias = Mapping[str, int]
@@ -27,6 +27,8 @@ class OperatorResolver:
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
 
     def function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
+        if not self._functions:
+            return None
         return self._functions.get((_domain(node.domain), node.op_type, node.overload))
 
     def opsets_of(self, function: onnx.FunctionProto) -> Opsets:
@@ -56,11 +58,12 @@ def operator_schema(node: onnx.NodeProto, opsets: Opsets) -> Schema | None:
     domain = _domain(node.domain)
     if not domain and domain not in opsets:
         raise CompileError("the model does not say which opset it uses: is the file cut short?")
+    has_converter = find_converter(domain, node.op_type) is not None
     schema = find_schema(domain, node.op_type, opsets.get(domain, 1))
     if schema is None:
         return None
-    converts = schema.key in CONVERTERS and schema.version <= REVIEWED_OPSET
-    return schema if converts or (schema.has_body and schema.key not in CONVERTERS) else None
+    is_supported = schema.version <= REVIEWED_OPSET if has_converter else schema.has_body
+    return schema if is_supported else None
 
 
 def qualified_name(node: onnx.NodeProto, opsets: Opsets) -> str:

@@ -28,6 +28,8 @@ class Schema:
         self.key: tuple[str, str] = (schema.domain, schema.name)
         self._schema = schema
         self._inputs = list(schema.inputs)
+        self._allowed: set[tuple[OpSchema.FormalParameter, DType, bool]] = set()
+        """The kinds of input that have passed their check, which is slow."""
         self._attributes = dict(schema.attributes)
         self._defaults = {
             name: attribute.default_value
@@ -63,10 +65,9 @@ class Schema:
                     raise CompileError(f"its input '{formal.name}' is missing")
                 continue
             dtype, sequence = element_of(x).dtype, is_sequence(x)
-            code, allowed = onnx.helper.np_dtype_to_tensor_dtype(dtype), formal.types
-            if all(type_name(code, sequence, flag) not in allowed for flag in (False, True)):
-                kind = "a sequence " if sequence else "a tensor " * _only_sequences(allowed)
-                raise CompileError(f"its input '{formal.name}' cannot be {kind}of {dtype}")
+            if (formal, dtype, sequence) not in self._allowed:
+                _check_type(formal, dtype, sequence)
+                self._allowed.add((formal, dtype, sequence))
             if formal.is_homogeneous and variables.setdefault(formal.type_str, dtype) != dtype:
                 raise CompileError(
                     f"its input '{formal.name}' is of {dtype}, "
@@ -137,6 +138,13 @@ def declared_type(x: Tensor) -> onnx.TypeProto:
     """The type of `x` as ONNX would state it."""
     shape = [size if isinstance(size, int) else None for size in x.shape]
     return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+
+
+def _check_type(formal: OpSchema.FormalParameter, dtype: DType, sequence: bool) -> None:
+    code, allowed = onnx.helper.np_dtype_to_tensor_dtype(dtype), formal.types
+    if all(type_name(code, sequence, flag) not in allowed for flag in (False, True)):
+        kind = "a sequence " if sequence else "a tensor " * _only_sequences(allowed)
+        raise CompileError(f"its input '{formal.name}' cannot be {kind}of {dtype}")
 
 
 def _only_sequences(types: Iterable[str]) -> bool:

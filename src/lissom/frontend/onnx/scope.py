@@ -17,7 +17,7 @@ from lissom.frontend.diagnostics import error_context
 from lissom.frontend.onnx.graphs import describe, first_output, initializers, topological_order
 from lissom.frontend.onnx.limits import MAX_NESTING, TOO_DEEP
 from lissom.frontend.onnx.node import Node
-from lissom.frontend.onnx.operators import CONVERTERS
+from lissom.frontend.onnx.registry import find_converter
 from lissom.frontend.onnx.resolver import OperatorResolver, Opsets, operator_schema
 from lissom.frontend.onnx.schema import Schema, declared_type
 from lissom.frontend.onnx.weights import WeightReader
@@ -133,10 +133,10 @@ class Scope:
                 return self._apply(node, schema, known, attributes, origin)[: len(node.output)]
 
             return for_each_rank(self.tracer, boxes[0], with_rank)
-        if schema.key not in CONVERTERS:
+        if (converter := find_converter(*schema.key)) is None:
             body = _body(schema, node, inputs, attributes)
             return self._inline(body, node, inputs, attributes, origin)
-        results = CONVERTERS[schema.key](Node(self, schema, inputs, attributes, node.output))
+        results = converter(Node(self, schema, inputs, attributes, node.output))
         return [results] if isinstance(results, Item) else results
 
     def _attributes(self, node: onnx.NodeProto) -> dict[str, onnx.AttributeProto]:

@@ -18,6 +18,7 @@ from lissom.compiler.sym import Shape
 from lissom.errors import CompileError
 from lissom.frontend.tensors.broadcasting import align, broadcast_shapes
 from lissom.frontend.tensors.tracer import ShapeError, Tracer
+from lissom.runtime.dtypes import rounded_once
 
 Operand: TypeAlias = "Tensor | float"
 """A Python number takes the dtype of the tensors beside it. Tensors are never promoted."""
@@ -66,7 +67,7 @@ class Tensor:
     def scalar(self, number: float) -> Tensor:
         """`number` in this tensor's dtype."""
         with np.errstate(all="ignore"):
-            array = np.array(number).astype(self.dtype)
+            array = rounded_once(np.array(number), self.dtype)
         if not is_float(self.dtype) and array.item() != number:
             raise CompileError(f"{number} cannot be combined with a tensor of {self.dtype}")
         return constant(self.tracer, array)

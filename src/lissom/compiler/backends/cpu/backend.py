@@ -11,11 +11,11 @@ from lissom.compiler.backends.backend import Backend, CompiledKernel, GeneratedK
 from lissom.compiler.backends.cpu.codegen import ENTRY, kernel_module
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
 from lissom.compiler.backends.cpu.schedule.split_kv import with_split_kv_variant
-from lissom.compiler.backends.cpu.search.space import CpuSpace
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
 from lissom.compiler.backends.cpu.winograd import winograd_rules
 from lissom.compiler.backends.llvm import interruptible, toolchain
 from lissom.compiler.backends.llvm.relocations import ALIGNMENTS
+from lissom.compiler.backends.search import SearchSpace
 from lissom.compiler.graph.builder import Rule
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.scalar import I8, U8, Call, DType, walk
@@ -72,7 +72,9 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
 
     def search_space(
         self, prepared: Definition, sizes: Mapping[Symbol, int], threads: int, *, from_default: bool
-    ) -> CpuSpace:
+    ) -> SearchSpace:
+        from lissom.compiler.backends.cpu.search.space import CpuSpace  # only the tuner needs it
+
         return CpuSpace(prepared, sizes, self.targets[0].machine, threads, rules=from_default)
 
     def generate(
