@@ -13,7 +13,15 @@ from lissom import suite
 from lissom.suite.summary import group_by_case, speedup
 
 RESULTS = Path(__file__).parent / "results"
-ROUNDS = {"standard": 3, "dynamic": 3, "zoo": 1, "bf16": 2, "quantized": 2, "decoding": 2}
+ROUNDS = {
+    "standard": 3,
+    "dynamic": 3,
+    "zoo": 1,
+    "bf16": 2,
+    "quantized": 2,
+    "decoding": 2,
+    "startup": 1,
+}
 """For each published preset."""
 _RUNS = 3
 

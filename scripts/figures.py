@@ -7,6 +7,7 @@ from lissom import suite
 from lissom.measure.engines import LISSOM, TITLES
 from lissom.reporting.tables import Table
 from lissom.suite import summary
+from lissom.suite.start_tables import start_table
 from scripts.captures import ROOT
 
 _COLOURS = {LISSOM: "#1f6fb2", "onnxruntime": "#8a8f98", "openvino": "#c9ccd1"}
@@ -27,6 +28,11 @@ def speed(preset: str) -> None:
 
 def start_and_memory(preset: str) -> None:
     _print(summary.memory_table([*_results(preset).runs.values()]))
+
+
+def starts(*, is_first: bool, is_torch: bool = False) -> None:
+    runs = [*_results("startup").runs.values()]
+    _print(start_table(runs, is_first=is_first, is_torch=is_torch))
 
 
 def compilation(preset: str) -> None:

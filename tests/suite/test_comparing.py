@@ -157,7 +157,7 @@ def test_the_command_exits_with_1_on_a_regression(save, cli, tmp_path):
     ("fields", "message"),
     [
         ({"format": "other"}, "does not hold the results"),
-        ({"version": 2}, "its version is 2"),
+        ({"version": 3}, "its version is 3"),
         ({"runs": {"a": measured(0)}}, "must be positive"),
         ({"hardware": []}, "hardware: expected"),
     ],

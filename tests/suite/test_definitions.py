@@ -191,7 +191,7 @@ def test_a_file_as_people_save_it_is_the_same_suite(file):
         ("threads = 1", 'environment = { "A=B" = "c" }', "cannot hold 'A=B'"),
         ('precision = "f32"', f"tolerance = {10**400}", "must be a number"),
         ("[[models]]", "[models]", r"with \[\[models\]\]"),
-        ("[[models]]", "version = 2\n[[models]]", "its version is 2"),
+        ("[[models]]", "version = 3\n[[models]]", "its version is 3"),
         ("[[models]]", "[[models]", "line 2"),
     ],
 )

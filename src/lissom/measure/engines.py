@@ -128,14 +128,18 @@ def _onnxruntime(onnxruntime: Any, model: Path, threads: int, _precision: str) -
     return lambda inputs: session.run(None, inputs)
 
 
-def _openvino(openvino: Any, model: Path, threads: int, precision: str) -> Engine:
-    settings = {
+def openvino_settings(threads: int, precision: str) -> dict[str, Any]:
+    return {
         "INFERENCE_PRECISION_HINT": precision,  # it would pick bf16 where the CPU has it
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_HYPER_THREADING": True,  # or it may get fewer threads than the others
         "ENABLE_CPU_PINNING": False,  # or it binds the calling thread, which all engines share
     }
+
+
+def _openvino(openvino: Any, model: Path, threads: int, precision: str) -> Engine:
+    settings = openvino_settings(threads, precision)
     request = openvino.Core().compile_model(model, "CPU", settings).create_infer_request()
     return lambda inputs: list(request.infer(inputs, share_inputs=True).to_tuple())
 

@@ -31,7 +31,11 @@ def _children(parent: int) -> Iterator[int]:
 
 def _status_bytes(process: int | str, field: str) -> int:
     with contextlib.suppress(OSError):
-        for line in Path(f"/proc/{process}/status").read_text().splitlines():
-            if line.startswith(f"{field}:"):
-                return int(line.split()[1]) * 1024
+        return bytes_in_status(Path(f"/proc/{process}/status").read_text(), field)
     return 0
+
+
+def bytes_in_status(status: str, field: str) -> int:
+    """A field of the text of `/proc/PID/status`, or 0 if it is absent."""
+    lines = (line for line in status.splitlines() if line.startswith(f"{field}:"))
+    return next((int(line.split()[1]) * 1024 for line in lines), 0)

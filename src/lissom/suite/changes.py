@@ -38,6 +38,7 @@ class Metric:
 METRICS = {
     "latency": Metric("turns", 5, "ms", 1e3),
     "memory": Metric("peak_bytes", 10, "MB", 1e-6, noise=8e6),
+    "first_start": Metric("first_start_seconds", 50, "s", noise=1),
     "size": Metric("file_bytes", 5, "MB", 1e-6),
     "compile_time": Metric("compile_seconds", 50, "s", noise=1),
     "kernels": Metric("kernels", math.inf),
@@ -108,7 +109,7 @@ def _changes_of(
     if isinstance(base, RunResult) and isinstance(new, RunResult):
         (before, at_most_before), (after, at_most_after) = bounds(base), bounds(new)
         yield change("latency", before, after, after / at_most_before, at_most_after / before)
-        metrics = ["memory"]
+        metrics = ["memory", "first_start"]
     for metric in metrics:
         before, after = (getattr(result, METRICS[metric].field) for result in (base, new))
         if before and after:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from lissom.measure.resources import tree_memory
 from lissom.processes.worker import call_in_child
@@ -41,6 +42,17 @@ def _target_names(targets: Sequence[CompileTarget], host: str) -> list[str]:
     return names if any(Device(x.backend).is_host for x in targets) else [*names, cpu]
 
 
+def compile_options(config: ModuleGenerationConfig, host: str, folder: Path) -> dict[str, Any]:
+    """The arguments of `lissom.compile`."""
+    settings = config.compile_config
+    return {
+        "target": _target_names(settings.targets, host),
+        "shapes": dict(config.imported_model.shapes),
+        "precision": settings.precision,
+        "tuning": settings.tuning and str(local_path(settings.tuning, folder)),
+    }
+
+
 def compile_module(
     config: ModuleGenerationConfig,
     source: ModelSource,
@@ -50,13 +62,7 @@ def compile_module(
     timeout: float,
 ) -> ModuleResult:
     """`host` is the CPU target that `host` stands for, with any accelerator's after a comma."""
-    settings, peak = config.compile_config, 0
-    options = {
-        "target": _target_names(settings.targets, host),
-        "shapes": dict(config.imported_model.shapes),
-        "precision": settings.precision,
-        "tuning": settings.tuning and local_path(settings.tuning, folder),
-    }
+    options, peak = compile_options(config, host, folder), 0
 
     def watch(process: int) -> None:
         nonlocal peak

@@ -32,6 +32,7 @@ from lissom.suite.validation import (
 )
 
 Tool: TypeAlias = Literal["lissom", "onnxruntime", "openvino", "pytorch"]
+Interface: TypeAlias = Literal["session", "compile", "load", "torch"]
 DeviceKind: TypeAlias = Literal["cpu", "opencl", "cuda", "rocm", "vulkan", "metal"]
 
 CPU_NAMES = ("host", *LEVELS)
@@ -187,6 +188,8 @@ class ModuleExecutionConfig(Record):
     allocator: Choice[Literal["pooled", "naive"]] = "pooled"
     cold: Flag = False
     """Whether to time the first pass over the inputs, with no warm-up."""
+    start: Choice[Interface] | None = None
+    """The interface through which to time a first and a second start, in the place of calls."""
     environment: ByName[Text] = FrozenMap()
     tags: Tags = ()
 
@@ -294,7 +297,8 @@ def case_of(config: E2EModelRunConfig) -> str:
     """A key that runs share if they do the same work on the same device, in different tools."""
     execution = config.module_execution_config
     work = config.module_generation_config.imported_model, config.input_data
-    return _hash(*work, config.target_device_spec, execution.threads, execution.cold)
+    start = [] if execution.start is None else ["torch" if execution.start == "torch" else "file"]
+    return _hash(*work, config.target_device_spec, execution.threads, execution.cold, *start)
 
 
 def _suffix(*ids: str) -> str:

@@ -25,9 +25,11 @@ from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment
 from lissom.suite.local_turn import TurnRequest, read_calls, untimed_facts
 from lissom.suite.results import Hardware
 from lissom.suite.selection import filter_and_group_run_configs, host_text
+from lissom.suite.starting import measure_starts
 
 _FAMILIES = {"x86_64": "x86|x64|amd64", "aarch64": "arm|aarch64", "riscv64": "riscv|rv64"}
 """For each architecture, the prefixes of other tools' names for it."""
+_PEER_INTERFACES = {"onnxruntime": "session", "openvino": "session", "pytorch": "torch"}
 
 
 class UnreachableError(RemoteError):
@@ -89,10 +91,15 @@ class Executor:
         """Why the run cannot be made here. `is_named`: the user has chosen its device by name."""
         if reason := self._hardware_mismatch(config, is_named or self._is_by_name):
             return reason
-        if not self.is_local and (
-            config.tool != "lissom" or config.module_execution_config.environment
-        ):
+        execution = config.module_execution_config
+        if not self.is_local and (config.tool != "lissom" or execution.environment):
             return "peers and environments need `lissom suite run` on the device itself"
+        if execution.start and not self.is_local:
+            return "starts need `lissom suite run` on the device itself"
+        if execution.start and execution.start != _PEER_INTERFACES.get(
+            config.tool, execution.start
+        ):
+            return f"{config.tool} starts only through {_PEER_INTERFACES[config.tool]!r}"
         return None
 
     def measure(
@@ -104,6 +111,8 @@ class Executor:
             turn = partial(_remote_turn, session, request)
             return session.retry(turn, unless=(SessionCrashError, SessionTimeError))
         start, environment = time.monotonic(), config.module_execution_config.environment
+        if interface := config.module_execution_config.start:
+            return measure_starts(request, interface, environment, timeout)
         found: dict[str, Any] = call_in_child(
             "lissom.suite.local_turn.measure", request, environment=environment, timeout=timeout
         )

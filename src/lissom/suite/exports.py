@@ -11,7 +11,7 @@ from lissom.suite.definitions import E2EModelRunConfig, HostEnvironment, ModuleG
 from lissom.suite.selection import Suite, filter_and_group_run_configs
 from lissom.suite.validation import ByName, Many, Record, Text, check_version, to_json, within
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _MODULE = "module_generation_config"
 

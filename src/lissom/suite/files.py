@@ -19,7 +19,7 @@ from lissom.suite.exports import read_export
 from lissom.suite.selection import Suite
 from lissom.suite.validation import FrozenMap, Many, Record, Text, check_keys, check_version, within
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _SECTIONS: Mapping[str, tuple[Any, str]] = {
     # section: (its class, what messages call one entry)

@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import pickle
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +46,8 @@ class TurnRequest:
     precision: str = "f32"
     """For a peer. A compiled module has its own."""
     device: Device | None = None
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """For the compiler, where a start is measured."""
 
 
 def read_calls(file: Path) -> list[Inputs]:

@@ -10,8 +10,8 @@ from typing import Any
 
 from lissom.errors import Error
 from lissom.processes.worker import call_in_child, describe_error
-from lissom.suite.compiling import compile_module, unsupported
-from lissom.suite.definitions import E2EModelRunConfig, Model, ModuleGenerationConfig
+from lissom.suite.compiling import compile_module, compile_options, unsupported
+from lissom.suite.definitions import CompileConfig, E2EModelRunConfig, Model, ModuleGenerationConfig
 from lissom.suite.journal import Journal
 from lissom.suite.results import ModuleResult
 from lissom.suite.sources import ModelSource, fetch, fingerprint_of, local_path
@@ -20,12 +20,14 @@ from lissom.suite.sources import ModelSource, fetch, fingerprint_of, local_path
 @dataclass(frozen=True)
 class Prepared:
     model: str
-    """The compiled module for Lissom, or else what the peer loads."""
+    """The compiled module for Lissom, or else the source that a peer or a start opens."""
     calls: Path
     reference: str | None
     expected: list[list[Any]]
     fingerprint: str
     """A hash of the files that the run reads, which may change before it is resumed."""
+    options: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """For the compiler, where a start is measured."""
 
 
 class Preparer:
@@ -62,19 +64,33 @@ class Preparer:
         return result
 
     def prepare(self, config: E2EModelRunConfig, key: str | None) -> Prepared:
-        """A peer's run has no module's `key`."""
+        """A run that opens the model's source has no module's `key`."""
         module = config.module_generation_config
         compiled = self.compile(module, key) if key else None
         if compiled and compiled.status != "ok":
             raise Error("its module was not compiled")
         source = self._source(config.model)
-        model = str(self._file(key)) if key else _for_peer(config, source)
+        model = str(self._file(key)) if key else _source_to_open(config, source)
         subject = module.imported_model, config.input_data
         if subject not in self._calls:
             self._calls[subject] = self._with_reference(config, source, key or module.id)
         shared = self._calls[subject]
         fingerprint = fingerprint_of(shared.fingerprint, compiled.fingerprint if compiled else None)
-        return dataclasses.replace(shared, model=model, fingerprint=fingerprint)
+        options = self._start_options(config) if config.tool == "lissom" and not key else {}
+        return dataclasses.replace(shared, model=model, fingerprint=fingerprint, options=options)
+
+    def _start_options(self, config: E2EModelRunConfig) -> dict[str, Any]:
+        module, interface = config.module_generation_config, config.module_execution_config.start
+        if interface == "compile":
+            return compile_options(module, "host", self._folder)
+        settings = module.compile_config
+        if (
+            module.imported_model.shapes
+            or settings.tuning
+            or settings.targets != CompileConfig().targets
+        ):
+            raise Error(f"a start through {interface!r} takes no targets, shapes or tuning file")
+        return {} if settings.precision == "f32" else {"precision": settings.precision}
 
     def _compiled(
         self, config: ModuleGenerationConfig, key: str, known: ModuleResult | None
@@ -125,13 +141,25 @@ class Preparer:
         return self._journal.folder / f"{key}.lsm"
 
 
-def _for_peer(config: E2EModelRunConfig, source: ModelSource) -> str:
-    if config.tool != "pytorch":
+def _source_to_open(config: E2EModelRunConfig, source: ModelSource) -> str:
+    interface = config.module_execution_config.start
+    if interface == "compile":
+        if source.kind == "python":
+            raise Error("a start through 'compile' needs a model in a file")
+        return source.location
+    if config.tool != "pytorch" and interface != "torch":
         if source.kind != "onnx":
-            raise Error(f"{config.tool} needs an ONNX model")
+            user = "a session" if config.tool == "lissom" else config.tool
+            raise Error(f"{user} needs an ONNX model")
         return source.location
     if source.kind == "pt2":
         return source.location
+    if interface == "torch":
+        from lissom.suite.builtin.models import TRANSFORMERS, transformers_model
+
+        if config.model.source_type != "builtin" or config.model.source not in TRANSFORMERS:
+            raise Error("a start through 'torch' needs a .pt2 model")
+        return transformers_model(config.model.source)
     if (config.model.source_type, source.kind) != ("builtin", "python"):
         raise Error("pytorch needs a .pt2 model")
     return config.model.source

@@ -25,7 +25,7 @@ from lissom.suite.validation import (
     within,
 )
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _FORMAT = "lissom suite results"
 
 
@@ -62,6 +62,9 @@ class Turn(Record, kw_only=True):
     peak_bytes: Integer
     first_result_seconds: Number | None = None
     share_of_limit: Number | None = None
+    first_start_seconds: Number | None = None
+    """For a run that measures starts. The other fields are then those of the second start."""
+    first_start_peak_bytes: Integer | None = None
 
     def __post_init__(self) -> None:
         if min([*(self.samples or [0]), self.fastest_seconds]) <= 0:
@@ -76,6 +79,8 @@ class RunResult(Record, kw_only=True):
     detail: Text = ""
     case: Text = ""
     """The same for the runs that do the same work, whatever their tools."""
+    start: Text | None = None
+    """The interface, for a run that measures starts."""
     fingerprint: Text | None = None
     module: Text | None = None
     hardware: Hardware | None = None
@@ -105,6 +110,10 @@ class RunResult(Record, kw_only=True):
     def first_result_seconds(self) -> float | None:
         times = [turn.first_result_seconds for turn in self.turns if turn.first_result_seconds]
         return statistics.median(times) if times else None
+
+    @property
+    def first_start_seconds(self) -> float | None:
+        return min(filter(None, (turn.first_start_seconds for turn in self.turns)), default=None)
 
     def _with_turn(self, turn: Turn) -> Self:
         turns = [*self.turns, turn]
@@ -141,7 +150,7 @@ def load_results(path: PathLike) -> Results:
     """Reads the file that `run_suite` wrote, even if that run was interrupted.
 
     Raises:
-        Error: The file does not hold results, or is of another version of the format.
+        Error: The file does not hold results, or is of a later version of the format.
     """
     file = Path(os.fsdecode(path))
     text = read_text(file)

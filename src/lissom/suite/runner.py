@@ -152,7 +152,10 @@ class _Runner:
 
     def _initial_result(self, config: E2EModelRunConfig, is_named: bool) -> RunResult:
         name, module = config.target_device_spec.name, config.module_generation_config
-        fresh = RunResult(name=config.name, tool=config.tool, device=name, case=case_of(config))
+        start = config.module_execution_config.start
+        fresh = RunResult(
+            name=config.name, tool=config.tool, device=name, case=case_of(config), start=start
+        )
         earlier = self._journal.earlier and self._journal.earlier.runs.get(config.id)
         # What failed is tried again, since its cause may have been fixed.
         earlier = earlier if earlier and earlier.status == "pending" else None
@@ -175,9 +178,8 @@ class _Runner:
             key += f":{machine.cpu_target}"
         accelerator_name = accelerator["name"] if accelerator else None
         hardware = dataclasses.replace(machine.hardware, accelerator=accelerator_name)
-        fresh = dataclasses.replace(
-            fresh, hardware=hardware, module=key if config.tool == "lissom" else None
-        )
+        loads_module = config.tool == "lissom" and start in (None, "load")
+        fresh = dataclasses.replace(fresh, hardware=hardware, module=key if loads_module else None)
         if fresh.module:
             self._preparer.adopt(fresh.module)
         return earlier if earlier and earlier.hardware == fresh.hardware else fresh
@@ -194,7 +196,9 @@ class _Runner:
         return run.status == "pending" and run.device not in self._lost and len(run.turns) < number
 
     def _is_unsettled(self, config: E2EModelRunConfig, number: int) -> bool:
-        return self._is_due(config, number) and not is_settled(self._journal.runs[config.id])
+        run = self._journal.runs[config.id]
+        # Starts seldom agree as closely as calls, and each turn of theirs compiles.
+        return self._is_due(config, number) and not run.start and not is_settled(run)
 
     def _round(self, due: list[E2EModelRunConfig], number: int, title: str) -> None:
         if due:
@@ -228,6 +232,7 @@ class _Runner:
             is_profiled=len(run.turns) < _PROFILED_TURNS,
             precision=config.module_generation_config.compile_config.precision,
             device=device_of(config),
+            options=prepared.options,
         )
         lock = self._lock.hold() if self._executor.is_local else contextlib.nullcontext()
         with lock, self._recording_failure(config):
@@ -262,7 +267,9 @@ class _Runner:
 def _with_checked_outputs(
     run: RunResult, config: E2EModelRunConfig, outputs: list[list[Any]], prepared: Prepared
 ) -> RunResult:
-    pairs = zip(outputs, prepared.expected, strict=True)
+    # Each start makes only the first call.
+    expected = prepared.expected[:1] * len(outputs) if run.start else prepared.expected
+    pairs = zip(outputs, expected, strict=True)
     error = max(relative_error(*pair, noisy=config.model.noisy_outputs) for pair in pairs)
     tolerance = config.module_generation_config.compile_config.tolerance
     if config.tool != "lissom":

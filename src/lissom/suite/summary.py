@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import statistics
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,6 +11,7 @@ from lissom.measure.engines import LISSOM, TITLES
 from lissom.reporting.tables import Table, document
 from lissom.reporting.text import format_number
 from lissom.suite.results import Hardware, Results, RunResult
+from lissom.suite.start_tables import start_table
 
 _TITLES = {**TITLES, "pytorch": "PyTorch"}
 _ROUNDING_ERROR = 1e-4
@@ -38,8 +40,10 @@ def _parts(results: Results) -> Iterator[str | Table]:
             by_device[run.device, run.hardware].append(run)
     for (device, hardware), runs in by_device.items():
         yield f"{device}: {hardware_text(hardware or results.hardware)}"
-        yield speed_table(runs)
-        yield memory_table(runs)
+        yield speed_table(calls := [run for run in runs if not run.start])
+        yield memory_table(calls)
+        for is_torch, is_first in itertools.product((False, True), (True, False)):
+            yield start_table(runs, is_first=is_first, is_torch=is_torch)
     yield module_table(results)
     skipped = defaultdict(list)
     for run in results.runs.values():

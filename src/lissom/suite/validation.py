@@ -163,8 +163,9 @@ def check_keys(table: Iterable[str], known: Collection[str]) -> None:
 
 
 def check_version(version: object, supported: int) -> None:
-    if version != supported:
-        raise Error(f"its version is {version!r}, and this Lissom reads {supported}")
+    """Each version so far has only added fields, so one reader serves them all."""
+    if version not in range(1, supported + 1):
+        raise Error(f"its version is {version!r}, and this Lissom reads up to {supported}")
 
 
 def to_json(

@@ -13,7 +13,7 @@ from lissom.suite import definitions as d
 from lissom.suite.builtin import feeds, programs
 from lissom.suite.builtin.decoding import smollm2_steps
 from lissom.suite.builtin.feeds import CASES, Case, image_inputs, normal, text_inputs
-from lissom.suite.builtin.models import BERT_SIZES
+from lissom.suite.builtin.models import BERT_SIZES, TRANSFORMERS
 from lissom.suite.builtin.operators import OPERATOR_CASES
 from lissom.suite.builtin.zoo import ZOO
 from lissom.suite.selection import Suite
@@ -76,6 +76,9 @@ _QUANTIZED = (
     Case("ResNet-50 1x224x224, QDQ", "resnet-qdq", _PICTURE, reference="resnet"),
 )
 _DECODING = Case("SmolLM2-135M, a token at 1,000", "smollm2", partial(smollm2_steps, 976, 48))
+_DETECTOR = Case(
+    "text detector 1x480x640", "text-detector", _tensor("pixel_values", 1, 3, 480, 640)
+)
 
 INPUTS: Mapping[str, Callable[[], feeds.Calls]] = {
     case.name: case.make_inputs
@@ -90,6 +93,7 @@ INPUTS: Mapping[str, Callable[[], feeds.Calls]] = {
         _ONE_OPERATOR,
         *_QUANTIZED,
         _DECODING,
+        _DETECTOR,
     )
 }
 
@@ -98,7 +102,8 @@ INPUTS: Mapping[str, Callable[[], feeds.Calls]] = {
 def builtin_suite() -> Suite:
     """The one that `lissom suite` uses when no file is named."""
     standard = dict.fromkeys(_module(case, presets=["comp-stats"]) for case in CASES)
-    return Suite([*_on_this_machine(), *_in_low_precision(), *_by_architecture()], list(standard))
+    runs = [*_on_this_machine(), *_in_low_precision(), *_starts(), *_by_architecture()]
+    return Suite(runs, list(standard))
 
 
 def _on_this_machine() -> Iterator[d.E2EModelRunConfig]:
@@ -144,6 +149,26 @@ def _in_low_precision() -> Iterator[d.E2EModelRunConfig]:
     for name in ("bf16", "int8", "int4"):
         config = d.CompileConfig(name, precision=name, tolerance=BY_PRECISION[name])
         yield from _runs("decoding", [_DECODING], config=config, remark=f", {name}")
+
+
+def _starts() -> Iterator[d.E2EModelRunConfig]:
+    by_model: dict[str, Case] = {}
+    for case in (*CASES, *ZOO, _DETECTOR):
+        by_model.setdefault(case.model, case)
+    tools: dict[d.Interface, Sequence[d.Tool]] = {
+        "session": _ALL_TOOLS,
+        "compile": ["lissom"],
+        "load": ["lissom"],
+        "torch": ["lissom", "pytorch"],
+    }
+    for name, case in by_model.items():
+        for interface in (x for x in tools if x != "torch" or name in TRANSFORMERS):
+            execution = d.ModuleExecutionConfig(
+                f"2 threads, {interface}", threads=2, start=interface
+            )
+            yield from _runs(
+                "startup", [case], tools[interface], execution, remark=f", {interface}"
+            )
 
 
 def _by_architecture() -> Iterator[d.E2EModelRunConfig]:

@@ -19,6 +19,13 @@ from lissom.suite.scratch import scratch_folder
 BERT_SIZES = {"tiny": (2, 128), "mini": (4, 256), "medium": (8, 512), "base": (12, 768)}
 """Layers and hidden size."""
 SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
+TRANSFORMERS = {
+    "bert": ("google-bert/bert-base-uncased", "BertModel"),
+    "resnet": ("microsoft/resnet-50", "ResNetForImageClassification"),
+    "vit": ("google/vit-base-patch16-224", "ViTForImageClassification"),
+    "wav2vec2": ("facebook/wav2vec2-base-960h", "Wav2Vec2ForCTC"),
+}
+"""The repository and the class, for the models that are exported as `transformers` loads them."""
 _MODEL_FILE = "model.onnx"
 _KOKORO = "hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"
 _KOKORO_BEFORE_NOISE = (
@@ -44,6 +51,12 @@ def model_path(name: str) -> Path:
                 if not folder.exists():  # otherwise another process got there first
                     raise
     return folder / _MODEL_FILE
+
+
+def transformers_model(name: str) -> str:
+    """One of `TRANSFORMERS`, as `folder:class`."""
+    repository, kind = TRANSFORMERS[name]
+    return f"{_fetch_checkpoint(repository)}:{kind}"
 
 
 def _copy_minilm(file: str, destination: Path) -> None:
@@ -85,8 +98,7 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "minilm": partial(_copy_minilm, "model.onnx"),
     "minilm-quantized": partial(_copy_minilm, "model_quantized.onnx"),
     "resnet-qdq": _make_qdq_resnet,
-    "bert": _exported("export.export_bert", "google-bert/bert-base-uncased"),
-    "resnet": _exported("export.export_resnet", "microsoft/resnet-50"),
+    **{name: _exported(f"export.export_{name}", x) for name, (x, _) in TRANSFORMERS.items()},
     "mobilenet": partial(_export, "export.export_mobilenet"),
     "lstm": _saved(networks.lstm),
     "loop": _saved(programs.loop),
@@ -96,12 +108,11 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "resnet18-3d": _saved(networks.resnet_3d),
     "mobilenet-v2": _saved(networks.mobilenet_v2),
     "mobilenet-v3": _saved(networks.mobilenet_v3),
+    "text-detector": _saved(networks.text_detector),
     "dcgan": _saved(networks.dcgan),
     **{f"bert-{name}": _saved(networks.bert, *size) for name, size in BERT_SIZES.items()},
     **{f"operator-{name}": _saved(case.model) for name, case in OPERATOR_CASES.items()},
-    "vit": _exported("export.export_vit", "google/vit-base-patch16-224"),
     "detr": _exported("export.export_detr", "facebook/detr-resnet-50"),
-    "wav2vec2": _exported("export.export_wav2vec2", "facebook/wav2vec2-base-960h"),
     "t5-encoder": _exported("export_decoders.export_t5_encoder", "google-t5/t5-small"),
     "t5-decoder": _exported("export_decoders.export_t5_decoder", "google-t5/t5-small"),
     "distilgpt2": _exported("export_decoders.export_distilgpt2", "distilbert/distilgpt2"),

@@ -28,6 +28,9 @@ _V3_BLOCKS = (
 )
 """Taps, inner channels, channels and stride."""
 _V3_FIRST_SWISH, _V3_FIRST_WIDE_GATE = 6, 10
+_DETECTOR_STAGES = ((3, 48, 2), (3, 96, 2), (5, 192, 5), (5, 384, 4))
+"""Taps, channels and blocks. Each stage halves the picture."""
+_PYRAMID_CHANNELS = 96
 
 
 class _Value(NamedTuple):
@@ -147,10 +150,54 @@ def _inverted_residual(
     y = x if inner == x.channels else net.conv(x, inner, then=activation)
     y = net.conv(y, inner, taps, stride, groups=inner, then=activation)
     if is_gated:
-        squeezed = net.conv(net.op("GlobalAveragePool", y), math.ceil(inner / 32) * 8)
-        y = net.op("Mul", y, net.conv(squeezed, inner, then="HardSigmoid"))
+        y = _squeeze_and_excite(net, y)
     y = net.conv(y, channels, then=None)
     return net.op("Add", x, y) if (stride, channels) == (1, x.channels) else y
+
+
+def _squeeze_and_excite(net: _Net, x: _Value) -> _Value:
+    squeezed = net.conv(net.op("GlobalAveragePool", x), math.ceil(x.channels / 32) * 8)
+    return net.op("Mul", x, net.conv(squeezed, x.channels, then="HardSigmoid"))
+
+
+def text_detector() -> onnx.ModelProto:
+    """Gives each pixel's chance of being text. The height and the width are multiples of 32."""
+    net = _Net()
+
+    def scaled(x: _Value) -> _Value:
+        """Each layer learns a scale and a shift of its own."""
+        return net.op("Add", net.op("Mul", x, 1.1 + net.weights(0.05, 1)), net.weights(0.05, 1))
+
+    def block(x: _Value, taps: int, channels: int, stride: int, is_gated: bool = False) -> _Value:
+        x = scaled(net.conv(x, x.channels, taps, stride, groups=x.channels, then="HardSwish"))
+        x = _squeeze_and_excite(net, x) if is_gated else x
+        return scaled(net.conv(x, channels, then="HardSwish"))
+
+    def enlarged(x: _Value, factor: int) -> _Value:
+        scales = np.array([1, 1, factor, factor], np.float32)
+        settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        return net.op("Resize", x, np.zeros(0, np.float32), scales, **settings) if factor > 1 else x
+
+    x = block(
+        net.conv(net.input("pixel_values", ["batch", 3, "height", "width"]), 16, 3, 2), 3, 32, 1
+    )
+    levels = []
+    for taps, channels, blocks in _DETECTOR_STAGES:
+        for number in range(blocks):
+            is_gated = channels == _DETECTOR_STAGES[-1][1] and number < blocks - 1
+            x = block(x, taps, channels, 1 if number else 2, is_gated)
+        levels.append(_squeeze_and_excite(net, net.conv(x, _PYRAMID_CHANNELS, then=None)))
+    for number in reversed(range(len(levels) - 1)):
+        levels[number] = net.op("Add", levels[number], enlarged(levels[number + 1], 2))
+    width = _PYRAMID_CHANNELS // len(levels)
+    parts = [enlarged(net.conv(x, width, 3, then=None), 2**n) for n, x in enumerate(levels)]
+    x = net.conv(net.op("Concat", *parts, channels=_PYRAMID_CHANNELS, axis=1), width, 3)
+    for channels, activation in ((width, "Relu"), (1, "Sigmoid")):
+        scale = math.sqrt(2 / x.channels)
+        parameters = net.weights(scale, x.channels, channels, 2, 2), net.weights(0.1, channels)
+        x = net.op("ConvTranspose", x, *parameters, channels=channels, strides=[2, 2])
+        x = net.op(activation, x)
+    return net.finish(x)
 
 
 def dcgan() -> onnx.ModelProto:
