@@ -88,6 +88,7 @@ def test_ids_are_the_same_in_every_process_and_release():
 
 
 OTHER_VALUES = {
+    "start": "load",
     "source": "n.onnx",
     "source_type": "lir",
     "checksum": "0" * 64,

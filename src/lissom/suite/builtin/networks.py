@@ -175,7 +175,10 @@ def text_detector() -> onnx.ModelProto:
 
     def enlarged(x: _Value, factor: int) -> _Value:
         scales = np.array([1, 1, factor, factor], np.float32)
-        settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+        settings: dict[str, Any] = {
+            "coordinate_transformation_mode": "asymmetric",
+            "nearest_mode": "floor",
+        }
         return net.op("Resize", x, np.zeros(0, np.float32), scales, **settings) if factor > 1 else x
 
     x = block(
