@@ -81,8 +81,15 @@ def cycles(schedule: Schedule, root: Nest) -> Dim:
     for nest in (x for x in schedule.nests.values() if schedule.root_of(x) is root):
         lanes = max((int(nest.limit(x)) for x in nest.loops_of(LoopKind.VECTOR)), default=1)
         work = points(nest.stage) * (instructions(nest.stage.value) + 1)
-        result += sym.floordiv(work, lanes * _INSTRUCTIONS_PER_CYCLE) + _streaming(nest.stage)
+        result += _quotient(work, lanes * _INSTRUCTIONS_PER_CYCLE) + _streaming(nest.stage)
     return result
+
+
+def _quotient(work: Dim, divisor: int) -> Dim:
+    """Not simplified: the proofs for a product of many sizes take longer than the whole kernel."""
+    if isinstance(work, int):
+        return work // divisor
+    return sym.Apply(sym.Operator.FLOORDIV, (work, divisor))
 
 
 def _streaming(stage: Stage) -> Dim:
