@@ -63,7 +63,7 @@ class Context:
         return only_if(sym.at_least(0, self.item), body) if self.is_converged else body
 
     def at(self, cursor: Cursor) -> Context:
-        return dataclasses.replace(self, cursor=cursor)
+        return Context(cursor, self.storage, self.pending_tests, self.item, self.is_divergent)
 
     def value(self) -> Scalar:
         return self.instantiate(self.cursor.nest.stage.value)
@@ -72,14 +72,14 @@ class Context:
         """A formula of the stage, at the cursor's point and with flat addresses."""
         point = self.cursor.point()
 
-        def flatten(node: Scalar) -> Scalar:
+        def place(node: Scalar) -> Scalar:
             if not isinstance(node, scalar.Load):
-                return node
+                return scalar.substitute_own(node, point)
             storage = self.storage[node.buffer]
-            return scalar.load(storage.buffer, (storage.address(node.index),))
+            index = tuple([sym.substitute(i, point) for i in node.index])
+            return scalar.load(storage.buffer, (storage.address(index),))
 
-        value = scalar.substitute(formula, point)
-        return scalar.transform(value, flatten)
+        return scalar.transform(formula, place)
 
     def target(self) -> tuple[Buffer, Dim]:
         stage, point = self.cursor.nest.stage, self.cursor.point()

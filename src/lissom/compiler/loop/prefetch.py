@@ -32,8 +32,10 @@ def _next_panel_hints(ctx: Context, loop: str) -> Body:
     """For `Prefetch`: each iteration of `loop` fetches a part of the next tile's panels."""
     cursor = ctx.cursor
     nest, wanted, host = cursor.nest, cursor.nest.prefetch, cursor.parent
+    if wanted is None or host is None:
+        return ()
     rolled = [x for x in nest.loops_of(LoopKind.SERIAL) if nest.reduces(x)]
-    if wanted is None or host is None or [loop] != rolled[-1:]:
+    if [loop] != rolled[-1:]:
         return ()
     if wanted.own:
         host = cursor
@@ -92,8 +94,10 @@ class _Streams(NamedTuple):
 
 def _read_ahead_hints(cursor: Cursor, loop: str) -> Body:
     nest, wanted, stage = cursor.nest, cursor.nest.read_ahead, cursor.nest.stage
+    if wanted is None or len(stage.axes) < 2:
+        return ()
     rolled = [x for x in nest.loops_of(LoopKind.SERIAL) if nest.limit(x) > 1]
-    if wanted is None or [loop] != rolled[-1:] or len(stage.axes) < 2:
+    if [loop] != rolled[-1:]:
         return ()
     read = next(load for load in scalar.loads(stage.value) if load.buffer.name == wanted.buffer)
     data_indices = scalar.data_indices(stage.value)

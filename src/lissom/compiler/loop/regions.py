@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeAlias
@@ -44,13 +43,15 @@ class Cursor:
     """For a loop that is split evenly, symbols for the current part."""
 
     def enter(self, loop: str, value: Dim) -> Cursor:
-        return dataclasses.replace(self, entered={**self.entered, loop: value})
+        entered = {**self.entered, loop: value}
+        return Cursor(self.nest, self.region, self.parent, entered, self.known, self.parts)
 
     def assume(self, loop: str, extent: Dim) -> Cursor:
-        return dataclasses.replace(self, known={**self.known, loop: extent})
+        known = {**self.known, loop: extent}
+        return Cursor(self.nest, self.region, self.parent, self.entered, known, self.parts)
 
     def is_inside(self, loop: str) -> bool:
-        return all(leaf in self.entered for leaf in self.nest.leaves(loop))
+        return all(map(self.entered.__contains__, self.nest.leaves(loop)))
 
     def knows_extent(self, loop: str) -> bool:
         split = self.nest.origin_of(loop)
@@ -97,7 +98,7 @@ class Cursor:
         split = self.nest.split_of(loop)
         if loop in self.entered:
             return Span(self.entered[loop], 1)
-        if split is None or not any(leaf in self.entered for leaf in self.nest.leaves(loop)):
+        if split is None or self.entered.keys().isdisjoint(self.nest.leaves(loop)):
             return Span(0, self.extent(loop))
         outer = self.span(split.outer)
         start = self.part(split).start if split.even else outer.start * split.factor

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import dataclasses
 import enum
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -17,6 +17,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.loop.narrow import BF16, NARROW
 from lissom.compiler.sym import Dim, Shape, Symbol
+from lissom.forks import cached_property
 from lissom.runtime.dtypes import rounded_once
 
 DType: TypeAlias = np.dtype[Any]
@@ -139,6 +140,22 @@ class Scalar:
 
     def __neg__(self) -> Scalar:
         return call(Fn.NEG, self)
+
+    @cached_property
+    def descendants(self) -> tuple[Scalar, ...]:
+        """Each node below this one once, after its children."""
+        found: dict[Scalar, bool] = {}
+        order = []
+        pending = list(reversed(children(self)))
+        while pending:
+            node = pending[-1]
+            if node not in found:
+                found[node] = False
+                pending.extend(reversed(children(node)))
+            elif not found[pending.pop()]:
+                found[node] = True
+                order.append(node)
+        return tuple(order)
 
 
 @dataclass(frozen=True, eq=False)
@@ -301,18 +318,9 @@ def dims(node: Scalar) -> Shape:
     return ()
 
 
-def walk(root: Scalar) -> Iterator[Scalar]:
+def walk(root: Scalar) -> tuple[Scalar, ...]:
     """Each node once, after its children."""
-    seen: set[Scalar] = set()
-    pending = [(root, False)]
-    while pending:
-        node, expanded = pending.pop()
-        if expanded:
-            yield node
-        elif node not in seen:
-            seen.add(node)
-            pending.append((node, True))
-            pending.extend((child, False) for child in reversed(children(node)))
+    return (*root.descendants, root)
 
 
 def loads(root: Scalar) -> list[Load]:
@@ -333,36 +341,38 @@ def transform(root: Scalar, change: Callable[[Scalar], Scalar]) -> Scalar:
     """`root` rebuilt from the leaves up, with `change` applied to each node. Sharing is kept."""
     new: dict[Scalar, Scalar] = {}
     for node in walk(root):
-        new[node] = change(_with_children(node, [new[child] for child in children(node)]))
+        old = children(node)
+        changed = tuple([new[child] for child in old])
+        new[node] = change(node if changed == old else _with_children(node, changed))
     return new[root]
 
 
 def substitute(root: Scalar, values: Mapping[Symbol, Dim]) -> Scalar:
-    def visit(node: Scalar) -> Scalar:
-        match node:
-            case Index():
-                return index_value(sym.substitute(node.dim, values))
-            case Load():
-                return load(node.buffer, tuple(sym.substitute(i, values) for i in node.index))
-            case Guard():
-                return guard(sym.substitute(node.condition, values), node.then, node.otherwise)
-        return node
-
-    return transform(root, visit)
+    return transform(root, lambda node: substitute_own(node, values))
 
 
-def _with_children(node: Scalar, new: list[Scalar]) -> Scalar:
-    if all(a is b for a, b in zip(children(node), new, strict=True)):
-        return node
+def substitute_own(node: Scalar, values: Mapping[Symbol, Dim]) -> Scalar:
+    """Substitutes in the index expressions that `node` itself holds."""
+    match node:
+        case Index():
+            return index_value(sym.substitute(node.dim, values))
+        case Load():
+            return load(node.buffer, tuple(sym.substitute(i, values) for i in node.index))
+        case Guard():
+            return guard(sym.substitute(node.condition, values), node.then, node.otherwise)
+    return node
+
+
+def _with_children(node: Scalar, new: tuple[Scalar, ...]) -> Scalar:
     match node:
         case Call():
-            return Call(node.dtype, node.fn, tuple(new))
+            return Call(node.dtype, node.fn, new)
         case Guard():
             return dataclasses.replace(node, then=new[0], otherwise=new[1])
         case Bind():
             return dataclasses.replace(node, value=new[0], body=new[1])
         case Check():
-            return Check(node.dtype, new[0], new[1], node.message, tuple(new[2:]))
+            return Check(node.dtype, new[0], new[1], node.message, new[2:])
         case VectorReduce():
             return dataclasses.replace(node, body=new[0])
     raise AssertionError(node)

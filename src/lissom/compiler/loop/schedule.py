@@ -17,6 +17,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.stage import Definition, Stage
 from lissom.compiler.loop.statements import LoopKind
 from lissom.errors import CompileError
+from lissom.forks import cached_property
 
 MAX_UNROLL = 64
 MAX_ITEMS = 8192
@@ -50,18 +51,37 @@ class Nest:
 
     def origin_of(self, loop: str) -> Split | None:
         """The split that made `loop`, or None if it is one of the stage's axes."""
-        return next((s for s in self.splits if loop in (s.outer, s.inner)), None)
+        return self._origins.get(loop)
 
     def split_of(self, loop: str) -> Split | None:
-        return next((s for s in self.splits if s.loop == loop), None)
+        return self._splits_by_loop.get(loop)
 
-    def leaves(self, loop: str) -> list[str]:
+    def leaves(self, loop: str) -> tuple[str, ...]:
         """The loops that `loop` has been split into, outermost first."""
-        split = self.split_of(loop)
-        return [loop] if split is None else self.leaves(split.outer) + self.leaves(split.inner)
+        return self._leaves.get(loop) or (loop,)
 
     def reduces(self, loop: str) -> bool:
-        return any(loop in self.leaves(axis.name) for axis in self.stage.reduced)
+        return loop in self._reduced_loops
+
+    @cached_property
+    def _origins(self) -> dict[str, Split]:
+        return {loop: split for split in self.splits for loop in (split.outer, split.inner)}
+
+    @cached_property
+    def _splits_by_loop(self) -> dict[str, Split]:
+        return {split.loop: split for split in self.splits}
+
+    @cached_property
+    def _leaves(self) -> dict[str, tuple[str, ...]]:
+        leaves: dict[str, tuple[str, ...]] = {}
+        for split in reversed(self.splits):
+            outer, inner = (leaves.get(loop, (loop,)) for loop in (split.outer, split.inner))
+            leaves[split.loop] = outer + inner
+        return leaves
+
+    @cached_property
+    def _reduced_loops(self) -> set[str]:
+        return {loop for axis in self.stage.reduced for loop in self.leaves(axis.name)}
 
     def is_conditional(self, loop: str) -> bool:
         """Whether the reduction's condition changes along `loop`."""
@@ -73,7 +93,7 @@ class Nest:
         """The most iterations that `loop` can have."""
         split = self.origin_of(loop)
         if split is None:
-            return next(sym.bounds(x.extent)[1] for x in self.stage.all_axes if x.name == loop)
+            return sym.bounds(self.stage.extents[loop])[1]
         return split.factor if loop == split.inner else -(-self.limit(split.loop) // split.factor)
 
 

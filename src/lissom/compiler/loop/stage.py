@@ -40,7 +40,7 @@ class Axis:
     name: str
     extent: Dim
 
-    @property
+    @cached_property
     def symbol(self) -> Symbol:
         return sym.index_symbol(self.name, self.extent)
 
@@ -88,9 +88,13 @@ class Stage:
         buffer = Buffer(name, value.dtype, tuple(axis.extent for axis in axes))
         return cls(name, buffer, axes, own_index(axes), value, **fields)
 
-    @property
+    @cached_property
     def all_axes(self) -> tuple[Axis, ...]:
         return (*self.axes, *self.reduced)
+
+    @cached_property
+    def extents(self) -> dict[str, Dim]:
+        return {axis.name: axis.extent for axis in self.all_axes}
 
     @property
     def sources(self) -> set[Buffer]:

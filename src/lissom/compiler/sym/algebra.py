@@ -11,6 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from lissom.compiler.sym.expr import (
+    MEMO_SIZE,
     Apply,
     Dim,
     Monomial,
@@ -28,7 +29,7 @@ from lissom.compiler.sym.expr import (
 from lissom.compiler.sym.proof import proves_nonnegative
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@functools.lru_cache(maxsize=MEMO_SIZE)
 def floordiv(dividend: Dim, divisor: Dim) -> Dim:
     if divisor == 0:
         return 0
@@ -122,7 +123,8 @@ def maximum(*dims: Dim) -> Dim:
     return _extreme(Operator.MAX, dims)
 
 
-def _extreme(operator: Operator, dims: Iterable[Dim]) -> Dim:
+@functools.lru_cache(maxsize=MEMO_SIZE)
+def _extreme(operator: Operator, dims: tuple[Dim, ...]) -> Dim:
     def beats(a: Dim, b: Dim) -> bool:
         return proves_nonnegative(b - a if operator is Operator.MIN else a - b)
 
@@ -143,7 +145,11 @@ def _flattened(operator: Operator, dims: Iterable[Dim]) -> list[Dim]:
 
 def at_least(a: Dim, b: Dim) -> Dim:
     """The condition `a >= b`. Conditions are 0 or 1: `*` is "and", and `1 - c` is "not"."""
-    difference = a - b
+    return _is_nonnegative(a - b)
+
+
+@functools.lru_cache(maxsize=MEMO_SIZE)
+def _is_nonnegative(difference: Dim) -> Dim:
     if proves_nonnegative(difference):
         return 1
     if proves_nonnegative(-difference - 1):
@@ -196,7 +202,7 @@ _BUILDERS: dict[Operator, Callable[..., Dim]] = {
     Operator.FLOORDIV: floordiv,
     Operator.MIN: minimum,
     Operator.MAX: maximum,
-    Operator.NONNEGATIVE: lambda dim: at_least(dim, 0),
+    Operator.NONNEGATIVE: _is_nonnegative,
     Operator.BROADCAST: broadcast,
 }
 
@@ -211,10 +217,10 @@ def substitute(dim: Dim, values: Mapping[Symbol, Dim]) -> Dim:
         return dim
     if isinstance(dim, Symbol):
         return values[dim]
-    return _substitute(dim, frozenset((s, values[s]) for s in dim.symbols if s in values))
+    return _substitute(dim, frozenset([(s, values[s]) for s in dim.symbols if s in values]))
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@functools.lru_cache(maxsize=MEMO_SIZE)
 def _substitute(dim: Dim, replacements: frozenset[tuple[Symbol, Dim]]) -> Dim:
     values = dict(replacements)
     if isinstance(dim, Apply):

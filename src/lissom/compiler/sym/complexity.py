@@ -10,6 +10,7 @@ import functools
 
 from lissom.compiler.sym.algebra import maximum
 from lissom.compiler.sym.expr import (
+    MEMO_SIZE,
     Apply,
     Atom,
     Dim,
@@ -26,7 +27,7 @@ _MAX_TERMS = 8
 """Low, because counting a tensor's elements multiplies out the terms of all its axes."""
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@functools.lru_cache(maxsize=MEMO_SIZE)
 def complexity(dim: Dim) -> int:
     """The number of atoms in `dim`, written out in full."""
     if isinstance(dim, Apply):

@@ -12,16 +12,20 @@ is derived from one is computed once.
 from __future__ import annotations
 
 import enum
+import functools
 import math
 import operator as operators
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 from lissom.forks import Lock, cached_property
 
 MAX_SIZE = 2**48
 """The longest axis. With it `min(n, INT64_MAX)`, an exporter's open-ended slice, becomes `n`."""
+
+MEMO_SIZE = 1 << 12
+"""How many results each operation remembers. Kernels and their variants repeat the same ones."""
 
 _MAX_DIVISION_ROUNDS = 4
 _text_of = operators.attrgetter("text")
@@ -60,16 +64,7 @@ class Expr:
         return _add(other, self, -1)
 
     def __mul__(self, other: Dim) -> Dim:
-        if isinstance(other, int):
-            if other in (0, 1):
-                return self if other else 0
-            return _from_nonzero({monomial: c * other for monomial, c in self.terms.items()})
-        result: dict[Monomial, int] = {}
-        for left, a in self.terms.items():
-            for right, b in other.terms.items():
-                monomial = _multiply(left, right)
-                result[monomial] = result.get(monomial, 0) + a * b
-        return from_terms(result)
+        return self if other == 1 else _times(self, other)
 
     __rmul__ = __mul__
 
@@ -238,6 +233,17 @@ def _from_nonzero(nonzero: Terms) -> Dim:
     return Polynomial(nonzero)
 
 
+@functools.lru_cache(maxsize=MEMO_SIZE)
+def _times(a: Expr, b: Dim) -> Dim:
+    result: dict[Monomial, int] = {}
+    for left, x in a.terms.items():
+        for right, y in terms(b).items():
+            monomial = _multiply(left, right)
+            result[monomial] = result.get(monomial, 0) + x * y
+    return from_terms(result)
+
+
+@functools.lru_cache(maxsize=MEMO_SIZE)
 def _add(a: Dim, b: Dim, scale: int) -> Dim:
     """`a + scale * b`."""
     result = dict(terms(a))
@@ -352,8 +358,11 @@ def evaluate(dim: Dim, values: Mapping[Symbol, int]) -> int:
             coefficient * math.prod(evaluate(atom, values) for atom in monomial)
             for monomial, coefficient in dim.terms.items()
         )
-    args = [evaluate(arg, values) for arg in dim.args]
-    match dim.operator:
+    return apply_to_numbers(dim.operator, [evaluate(arg, values) for arg in dim.args])
+
+
+def apply_to_numbers(operator: Operator, args: Sequence[int]) -> int:
+    match operator:
         case Operator.FLOORDIV:
             return args[0] // args[1] if args[1] else 0
         case Operator.MIN:

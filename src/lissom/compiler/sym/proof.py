@@ -6,17 +6,17 @@ import functools
 
 from lissom.compiler.sym.expr import (
     MAX_SIZE,
+    MEMO_SIZE,
     Apply,
     Atom,
     Dim,
     Operator,
     Symbol,
+    apply_to_numbers,
     atoms,
     bounds,
     divide,
-    evaluate,
     split,
-    symbols,
 )
 
 _MAX_STEPS = 8
@@ -28,34 +28,36 @@ def proves_nonnegative(dim: Dim) -> bool:
     return _nonnegative(dim, _MAX_STEPS)
 
 
-def _has_counterexample(dim: Dim) -> bool:
-    """Most claims are false, and trying two points is far quicker than failing to prove them."""
+@functools.lru_cache(maxsize=MEMO_SIZE)
+def _samples(dim: Dim) -> tuple[int, int]:
+    """The values of `dim` with all indices at their start, and with all at their end."""
+    if isinstance(dim, int):
+        return dim, dim
+    if isinstance(dim, Symbol):
+        low = -_SAMPLE_SIZE if dim.low is None else dim.low
+        top = _SAMPLE_SIZE if dim.high is None else _samples(dim.high)[1]
+        if top >= MAX_SIZE:
+            return max(low, _SAMPLE_SIZE), max(low, _SAMPLE_SIZE)
+        return low, max(low, top)
+    if isinstance(dim, Apply):
+        starts, ends = zip(*map(_samples, dim.args), strict=True)
+        return apply_to_numbers(dim.operator, starts), apply_to_numbers(dim.operator, ends)
+    at_start = at_end = 0
+    for monomial, coefficient in dim.terms.items():
+        first = last = coefficient
+        for start, end in map(_samples, monomial):
+            first, last = first * start, last * end
+        at_start, at_end = at_start + first, at_end + last
+    return at_start, at_end
 
-    def assign(symbol: Symbol, point: dict[Symbol, int], at_end: bool) -> None:
-        if symbol not in point:
-            high = _SAMPLE_SIZE if symbol.high is None else symbol.high
-            for other in symbols(high):
-                assign(other, point, True)
-            low = -_SAMPLE_SIZE if symbol.low is None else symbol.low
-            top = evaluate(high, point)
-            is_size = top >= MAX_SIZE
-            point[symbol] = max(low, _SAMPLE_SIZE if is_size else top if at_end else low)
 
-    for at_end in (False, True):
-        point: dict[Symbol, int] = {}
-        for symbol in sorted(symbols(dim), key=lambda s: (s.depth, s.name)):
-            assign(symbol, point, at_end)
-        if evaluate(dim, point) < 0:
-            return True
-    return False
-
-
-@functools.lru_cache(maxsize=1 << 14)
+@functools.lru_cache(maxsize=MEMO_SIZE)
 def _nonnegative(dim: Dim, steps: int) -> bool:
     low, high = bounds(dim)
     if low >= 0:
         return True
-    if high < 0 or steps == 0 or _has_counterexample(dim):
+    # Most claims are false, and trying two points is far quicker than failing to prove them.
+    if high < 0 or steps == 0 or min(_samples(dim)) < 0:
         return False
     # The deepest atoms go first, since an index's bound names sizes that may then cancel.
     for atom in atoms(dim)[:2]:
