@@ -108,7 +108,7 @@ def lower_loop(ctx: Context, loop: str, inner: Inner) -> Body:
     indexes_registers = nest.stage.reducer is not None and not nest.reduces(loop)
     if kind is LoopKind.UNROLLED and not isinstance(extent, int) and not indexes_registers:
         kind = LoopKind.SERIAL
-    return (For(symbol, extent, body, kind, int(nest.limit(loop)) if kind in IN_REGISTERS else 0),)
+    return (For(symbol, extent, body, kind, cursor.limit(loop) if kind in IN_REGISTERS else 0),)
 
 
 def _item_loop(ctx: Context, loop: str, inner: Inner) -> Body:

@@ -132,7 +132,7 @@ class _Lowering:
         return self._loops(ctx, loops[:first], in_blocks)
 
     def _tile(self, ctx: Context, loops: Sequence[str], resumes: bool) -> Body:
-        tile = RegisterTile(ctx.cursor.nest, loops)
+        tile = RegisterTile(ctx.cursor, loops)
 
         def tested(conditions: Shape) -> Body:
             testing = dataclasses.replace(ctx, pending_tests=conditions)

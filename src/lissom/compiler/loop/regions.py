@@ -74,6 +74,21 @@ class Cursor:
             return split.factor
         return sym.minimum(split.factor, undivided - self.span(split.outer).start * split.factor)
 
+    def limit(self, loop: str) -> int:
+        """The lanes of a vector loop, or the copies of an unrolled one: fewer in a remainder."""
+        most = self.nest.limit(loop)
+        if self.nest.kind(loop) is LoopKind.UNROLLED and self.knows_extent(loop):
+            most = min(most, max(sym.bounds(self.extent(loop))[1], 1))
+        return int(most)
+
+    @property
+    def is_in_remainder(self) -> bool:
+        """Whether it is in the one branch for all the short extents of an unrolled loop."""
+        return any(
+            self.nest.kind(loop) is LoopKind.UNROLLED and not isinstance(extent, int)
+            for loop, extent in self.known.items()
+        ) or bool(self.parent and self.parent.is_in_remainder)
+
     def _outer_extent(self, split: Split, undivided: Dim) -> Dim:
         nest, fewest = self.nest, sym.ceildiv(undivided, split.factor)
         if not split.even or nest.kind(split.outer) is not LoopKind.PARALLEL:
@@ -124,7 +139,10 @@ def interior(cursor: Cursor, conditions: Shape) -> tuple[Dim, Shape]:
     """A test that the conditions that vary among unrolled copies hold in all, and the others.
 
     Away from the edges a register tile then needs no branches, and its copies share their loads.
+    A remainder lies at an edge, so it gets no such version.
     """
+    if not conditions or cursor.is_in_remainder:
+        return 1, conditions
     nest = cursor.nest
     axes = [a for a in nest.stage.axes if LoopKind.UNROLLED in map(nest.kind, nest.leaves(a.name))]
     point, offsets = _whole_region(nest.stage, cursor.remaining())

@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar, work_groups
 from lissom.compiler.loop.context import Context, loop_symbol, plain_loops
+from lissom.compiler.loop.regions import Cursor
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
 from lissom.compiler.loop.schedule import Nest, ScheduleError
 from lissom.compiler.loop.stage import Stage
@@ -21,7 +22,8 @@ class RegisterTile:
     Loops that are spread take none, since each item has its own.
     """
 
-    def __init__(self, nest: Nest, loops: Sequence[str]) -> None:
+    def __init__(self, cursor: Cursor, loops: Sequence[str]) -> None:
+        nest = cursor.nest
         assert nest.stage.reducer is not None
         self.stage, self._nest, self._reducer = nest.stage, nest, nest.stage.reducer
         self.spatial = [loop for loop in loops if not nest.reduces(loop)]
@@ -33,7 +35,7 @@ class RegisterTile:
         spread = nest.loops_of(LoopKind.ITEM)
         self._spread_reduction = next(filter(nest.reduces, spread), None)
         slots = [x for x in loops if x in (*self.spatial, *self._partial) and x not in spread]
-        self._limits = {loop: int(nest.limit(loop)) for loop in slots}
+        self._limits = {loop: cursor.limit(loop) for loop in slots}
         size = sym.product(self._limits.values())
         self.registers = Buffer(f"{self.stage.name}_tile", self.stage.buffer.dtype, (size,))
 

@@ -84,18 +84,21 @@ def _chunk_lengths(ctx: Context, loops: Sequence[str]) -> tuple[Dim, dict[str, D
 
 
 def _in_chunks(body: Body, lengths: Mapping[str, Dim], is_long: Dim, restart: Body) -> Body:
-    """Splits the loops whose symbols have `lengths`, with a `restart` between their chunks."""
+    """Splits the loops whose symbols have `lengths`, innermost first, and `restart` each chunk."""
+
+    # A loop that would restart in each iteration leaves that to the chunks of the loop inside it.
+    shared = [name for name in list(lengths)[1:] if lengths[name] == 1]
 
     def visit(statement: Statement) -> Statement:
         match statement:
-            case For(symbol, extent, inner) if symbol.name in lengths:
+            case For(symbol, extent, inner) if symbol.name in lengths and symbol.name not in shared:
                 length = lengths[symbol.name]
                 count = sym.ceildiv(extent, length)
                 chunk = sym.index_symbol(f"{symbol.name}_chunk", count)
                 steps = sym.minimum(length, extent - chunk * length)
                 step = sym.index_symbol(f"{symbol.name}_in_chunk", steps)
                 named = Let(symbol, chunk * length + step, tuple(map(visit, inner)))
-                between = If(sym.at_least(chunk, 1) * is_long, restart)
+                between = If(is_long * (1 if shared else sym.at_least(chunk, 1)), restart)
                 return For(chunk, count, (between, For(step, steps, (named,))))
             case For() | Let() | Allocate():
                 return dataclasses.replace(statement, body=tuple(map(visit, statement.body)))

@@ -227,20 +227,30 @@ class _StepWriter:
         registers.release(writer, buffer)
 
     def _if(self, statement: If, lanes: Lanes) -> None:
-        if isinstance(statement.condition, Scalar):
-            holds = self._value(statement.condition, lanes)
-        elif isinstance(condition := self._indices.simplify(statement.condition), int):
-            self._body(statement.then if condition else statement.otherwise, lanes)
-            return
+        holds = self._condition(statement.condition, lanes)
+        if isinstance(holds, bool):
+            self._body(statement.then if holds else statement.otherwise, lanes)
+        elif statement.otherwise or statement.is_rare:
+            self._writer.branch(
+                holds,
+                lambda: self._body(statement.then, lanes),
+                lambda: self._body(statement.otherwise, lanes),
+                is_rare=statement.is_rare,
+            )
         else:
-            holds = self._indices.condition(condition)
+            with self._writer.skippable() as skip_unless:
+                skip_unless(holds)
+                self._body(statement.then, lanes)
+
+    def _condition(self, condition: Scalar | Dim, lanes: Lanes) -> Register | bool:
+        if isinstance(condition, Scalar):
+            holds = self._value(condition, lanes)
+        elif isinstance(simplified := self._indices.simplify(condition), int):
+            return bool(simplified)
+        else:
+            holds = self._indices.condition(simplified)
         assert holds.width == 1, "a branch's condition differs by lane"
-        self._writer.branch(
-            holds,
-            lambda: self._body(statement.then, lanes),
-            lambda: self._body(statement.otherwise, lanes),
-            is_rare=statement.is_rare,
-        )
+        return holds
 
     def _while(self, loop: While) -> None:
         self._writer.loop_while(
@@ -249,17 +259,29 @@ class _StepWriter:
 
     def _for(self, loop: For) -> None:
         extent = self._indices.simplify(loop.extent)
-        if loop.kind is LoopKind.VECTOR:
+        if extent == 1:
+            self._unrolled(loop, extent)
+        elif loop.kind is LoopKind.VECTOR:
             self._vector(loop, extent)
         elif loop.kind is LoopKind.SERIAL:
             self._writer.loop(
                 constant(0), self._indices.value(extent), functools.partial(self._iteration, loop)
             )
         elif extent != loop.limit or not self._store_transposed(loop):
+            self._unrolled(loop, extent)
+
+    def _unrolled(self, loop: For, extent: Dim) -> None:
+        if isinstance(extent, int):
+            for _ in self._indices.unroll(loop.symbol, min(extent, loop.limit or extent)):
+                self._body(loop.body, SCALAR)
+            return
+        # The first copy beyond the extent skips all the rest, so each can use those before it.
+        with self._writer.skippable() as skip_unless:
             for number in self._indices.unroll(loop.symbol, loop.limit):
-                if not isinstance(extent, int):
-                    self._if(If(sym.at_least(extent, number + 1), loop.body), SCALAR)
-                elif number < extent:
+                holds = self._condition(sym.at_least(extent, number + 1), SCALAR)
+                if isinstance(holds, Register):
+                    skip_unless(holds)
+                if holds:
                     self._body(loop.body, SCALAR)
 
     def _store_transposed(self, loop: For) -> bool:
@@ -303,10 +325,6 @@ class _StepWriter:
             self._body(loop.body, SCALAR)
 
     def _vector(self, loop: For, extent: Dim) -> None:
-        if extent == 1:
-            for _ in self._indices.unroll(loop.symbol, 1):
-                self._body(loop.body, SCALAR)
-            return
         if isinstance(extent, int) and extent > 1:
             lanes = Lanes(loop.symbol, extent)
         else:

@@ -197,15 +197,31 @@ class Writer:
         self._lines.append(f"{label}:")
         self._block = label
 
+    @contextmanager
+    def skippable(self) -> Iterator[Callable[[Register], None]]:
+        """Gives a function that skips the rest of this context, unless its condition holds."""
+        end, arrivals = self.fresh("end"), []
+
+        def skip_unless(condition: Register) -> None:
+            then = self.fresh("then")
+            self.line(f"br {condition}, label %{then}, label %{end}")
+            arrivals.append((dict(self.variables), self._block))
+            self._start(then)
+
+        with self.scope():
+            yield skip_unless
+        if arrivals:
+            self.line(f"br label %{end}")
+            self._join(end, [*arrivals, (self.variables, self._block)])
+
     def branch(
         self,
         condition: Register,
-        then: Callable[[], Register | None],
-        otherwise: Callable[[], Register | None] = lambda: None,
+        then: Callable[[], None],
+        otherwise: Callable[[], None],
         *,
         is_rare: bool = False,
-    ) -> Register | None:
-        """Runs one of two pieces of code. If both give a value, of one type, so does this."""
+    ) -> None:
         labels, end = (self.fresh("then"), self.fresh("else")), self.fresh("end")
         self.line(
             f"br {condition}, label %{labels[0]}, label %{labels[1]}" + ", !prof !0" * is_rare
@@ -215,33 +231,35 @@ class Writer:
             self._start(label)
             self.variables = dict(before)
             with self.scope():
-                value = write()
-            arrivals.append((value, self.variables, self._block))
+                write()
+            arrivals.append((self.variables, self._block))
             self.line(f"br label %{end}")
-        self._start(end)
-        (a, a_variables, from_a), (b, b_variables, from_b) = arrivals
-        self._join(a_variables, from_a, b_variables, from_b)
-        if a is None or b is None:
-            return None
-        return Register(self.name(_phi(a, from_a, b, from_b)), a.dtype, a.width)
+        self._join(end, arrivals)
 
-    def _join(self, a: _Variables, from_a: str, b: _Variables, from_b: str) -> None:
-        """Sets the variables where two paths meet. One that only one path has set is undefined."""
+    def _join(self, label: str, arrivals: Sequence[tuple[_Variables, str]]) -> None:
+        """Starts a block where paths meet. A variable that some path has not set is undefined."""
+        self._start(label)
         self.variables = {}
-        for key, value in a.items():
-            if (other := b.get(key)) is value:
-                self.variables[key] = value
-            elif other is not None:
-                name = self.name(_phi(value, from_a, other, from_b))
-                self.variables[key] = Register(name, value.dtype, value.width)
+        paths, blocks = zip(*arrivals, strict=True)
+        for key, first in paths[0].items():
+            values = [variables[key] for variables in paths if key in variables]
+            if values.count(first) == len(paths):
+                self.variables[key] = first
+            elif len(values) == len(paths):
+                name = self.name(_phi(values, blocks))
+                self.variables[key] = Register(name, first.dtype, first.width)
 
     def choose(
         self, condition: Register, then: Callable[[], Register], otherwise: Callable[[], Register]
     ) -> Register:
         """Like `select`, but only the chosen value is computed."""
-        result = self.branch(condition, then, otherwise)
-        assert result is not None
-        return result
+        key = self.fresh()
+
+        def assign(compute: Callable[[], Register]) -> None:
+            self.variables[key] = compute()
+
+        self.branch(condition, lambda: assign(then), lambda: assign(otherwise))
+        return self.variables.pop(key)
 
     def return_if(self, condition: Register, status: Register | Callable[[], Register]) -> None:
         leave, stay = self.fresh("leave"), self.fresh("stay")
@@ -262,7 +280,7 @@ class Writer:
         with self.scope():
             yield carried
         self._lines[position:position] = [
-            f"  {phi.name} = {_phi(initial[key], before, self.variables[key], self._block)}"
+            f"  {phi.name} = {_phi((initial[key], self.variables[key]), (before, self._block))}"
             for key, phi in carried.items()
         ]
         for key, phi in carried.items():
@@ -284,10 +302,8 @@ class Writer:
             self.variables[top] = following
             self.line(f"br {self.binary('icmp slt', following, stop)}, label %{top}, label %{end}")
         del self.variables[top]
-        latch = self._block
-        self._start(end)
-        if not runs:
-            self._join(initial, before, self.variables, latch)
+        skipped = [] if runs else [(initial, before)]
+        self._join(end, [*skipped, (self.variables, self._block)])
 
     def loop_while(self, condition: Callable[[], Register], body: Callable[[], None]) -> None:
         test, top, end = self.fresh("test"), self.fresh("loop"), self.fresh("end")
@@ -305,8 +321,9 @@ UNLIKELY = '!0 = !{!"branch_weights", i32 1, i32 100000}'
 """The metadata that `return_if` refers to."""
 
 
-def _phi(a: Register, from_a: str, b: Register, from_b: str) -> str:
-    return f"phi {a.type} [{a.name}, %{from_a}], [{b.name}, %{from_b}]"
+def _phi(values: Sequence[Register], blocks: Sequence[str]) -> str:
+    sources = [f"[{x.name}, %{block}]" for x, block in zip(values, blocks, strict=True)]
+    return f"phi {values[0].type} {', '.join(sources)}"
 
 
 def _type_of(typed_value: str) -> str:

@@ -49,6 +49,8 @@ _MANY_ROWS = 192
 _BLOCK_ROWS = (132, 264)
 """The range of a block's rows. Fewer would reread the weights too often, even to stay in L2."""
 _ASSUMED_DEPTH = 512
+_IMAGE_AXES = 3
+"""Rows that depend on this many sizes are taken for pixels: a batch, a height and a width."""
 
 
 def schedule_contraction(
@@ -91,7 +93,9 @@ def schedule_contraction(
     if window or not computes_rows:
         yield Warm(name, middle[-1])
 
-    yield from register_tile(product.stage, tile)
+    is_image = len(sym.symbols(rows.extent)) >= _IMAGE_AXES
+    may_be_short = root.compute_root or not (is_image or computes_rows)
+    yield from register_tile(product.stage, tile, may_be_short=may_be_short)
     yield ComputeAt(product.stage.name, name, middle[-1])
     read_ahead = ReadAhead(
         product.stage.name, product.panels.buffer.name, machine.prefetches_by_page

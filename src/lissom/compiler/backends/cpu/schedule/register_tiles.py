@@ -34,7 +34,12 @@ class Tile:
         return self.vectors * self.lanes
 
 
-def register_tile(stage: Stage, tile: Tile) -> Iterator[Primitive]:
+def register_tile(stage: Stage, tile: Tile, *, may_be_short: bool = False) -> Iterator[Primitive]:
+    """One tile that skips its missing rows serves all remainders, which halves the code.
+
+    Its branches take up to 5% more time. So each remainder gets its own tile if the product
+    `may_be_short`, with so few rows that it is little but the remainder, or has weights to decode.
+    """
     name, (rows, columns) = stage.name, stage.axes[-2:]
     depth = [axis.name for axis in stage.reduced]
     yield Align(name, columns.name, tile.lanes if isinstance(columns.extent, int) else PANEL)
@@ -49,7 +54,8 @@ def register_tile(stage: Stage, tile: Tile) -> Iterator[Primitive]:
         depth += ["steps", "step"]
         unrolled.append("step")
     yield Reorder(name, ("panel", "tile", *depth, "row", "vector", "lane"))
-    yield Specialize(name, "row", every=True)
+    is_encoded = stage.term not in (None, Term())
+    yield Specialize(name, "row", every=may_be_short or is_encoded)
     yield Specialize(name, "column")
     yield from vectorize(name, unrolled)
 
