@@ -6,6 +6,7 @@ from collections import Counter
 
 import pytest
 
+from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
 from lissom.compiler.graph.control import Fused
@@ -95,6 +96,18 @@ def test_random_schedules(workload, seed):
     run = compiled(module, scheduler=lambda _, definition, __: random_schedule(rng, definition))
     for m, k in ((1, 1), (7, 19), (16, 8), (2, 2100)):
         assert_matches_interpreter(module, run, m=m, k=k)
+
+
+@pytest.mark.parametrize("every", [False, True])
+def test_a_specialised_reduction_may_be_empty(every):
+    def specialized(_backend, definition, _target):
+        return Schedule.plain(definition).apply([Specialize("product", "r0", every)])
+
+    depth = sym.Symbol("k", 0, 2)
+    module = trace(lambda a, b: matmul(a, b) + 1, tensor_type(3, depth), tensor_type(depth, 21))
+    run = compiled(module, scheduler=specialized)
+    for k in (2, 1, 0):
+        assert_matches_interpreter(module, run, k=k)
 
 
 def test_enough_random_steps_apply():

@@ -1,10 +1,17 @@
+import copy
+import gc
 import operator
+import pickle
 import random
+import sys
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from lissom.compiler import sym
 from lissom.compiler.sym import Symbol, index_symbol
+from lissom.compiler.sym.expr import MEMO_SIZE
 
 B, S, H = Symbol("b"), Symbol("s"), Symbol("h")
 
@@ -93,6 +100,34 @@ def test_equal_expressions_are_one():
     assert (B + S) * (B - S) == B * B - S * S
     assert str(S * B + 1 + S) == str(1 + (B + 1) * S) == "b*s + s + 1"
     assert B - B == 0
+
+
+def test_a_copy_of_an_expression_is_the_same_object():
+    size = sym.minimum(sym.ceildiv(B * S, 6), H) + TILE
+    assert pickle.loads(pickle.dumps(size)) is size
+    assert copy.deepcopy(size) is size
+
+
+def test_threads_that_make_equal_expressions_get_the_same_objects():
+    def make(_thread):
+        return [sym.floordiv(Symbol(f"raced{n}") + 1, 7) * B for n in range(500)]
+
+    interval = sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            first, *others = pool.map(make, range(4))
+    finally:
+        sys.setswitchinterval(interval)
+    assert all(other == first for other in others)
+
+
+def test_an_expression_is_not_remembered_for_ever():
+    forgotten = weakref.ref(Symbol("forgotten") * 3 + 1)
+    for number in range(2, MEMO_SIZE + 2):
+        assert B * number + S != 0
+    gc.collect()
+    assert forgotten() is None
 
 
 def test_an_index_taken_apart_and_put_together_is_itself():

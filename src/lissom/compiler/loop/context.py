@@ -148,7 +148,7 @@ def plain_loops(ctx: Context, loops: Sequence[str], inner: Inner) -> Body:
 
 def specialize(ctx: Context, step: Specialize, inner: Inner) -> Body:
     """`inner` once for each extent of the loop that gets its own code, the largest first."""
-    extent = ctx.cursor.extent(step.loop)
+    nest, host, extent = ctx.cursor.nest, ctx.cursor.parent, ctx.cursor.extent(step.loop)
 
     def case(value: Dim) -> Body:
         return inner(ctx.at(ctx.cursor.assume(step.loop, value)))
@@ -160,9 +160,13 @@ def specialize(ctx: Context, step: Specialize, inner: Inner) -> Body:
     if values is None or (len(values) > 2 and not step.every):
         multiple = sym.common_divisor(extent)
         values = [v for v in range(int(high), int(max(low, 1)) - 1, -1) if v % multiple == 0]
-        values = values if step.every else values[:1]
-        # The range leaves out extents below 1, for which there is nothing to do.
-        body = () if step.every else case(sym.minimum(extent, int(high) - multiple))
+        if len(values) > 2 and not step.every:
+            if host and host.is_in_remainder and high < nest.limit(step.loop):
+                return case(extent)  # No extent is more likely than the others.
+            values, body = values[:1], case(sym.minimum(extent, int(high) - multiple))
+        else:
+            # The range leaves out extents below 1, for which only a reduction has a result.
+            body = case(0) if low < 1 and nest.reduces(nest.leaves(step.loop)[0]) else ()
     else:
         body = case(values.pop()) if values else ()
     for value in reversed(values):

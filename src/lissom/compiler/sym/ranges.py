@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Set
+import operator
+from collections.abc import Sequence, Set
 
 from lissom.compiler.sym.algebra import substitute
 from lissom.compiler.sym.expr import (
@@ -12,8 +13,8 @@ from lissom.compiler.sym.expr import (
     Dim,
     Operator,
     Symbol,
+    apply_to_numbers,
     bounds,
-    evaluate,
     product,
     symbols,
     terms,
@@ -80,12 +81,30 @@ def possible_values(dim: Dim) -> list[int] | None:
     if math.prod(s.bounds[1] - s.bounds[0] + 1 for s in involved) > _MAX_ENUMERATED:
         return None
     ordered = list(involved)
-    values = set()
-    for point in itertools.product(*(_numbers(symbol) for symbol in ordered)):
-        binding = dict(zip(ordered, point, strict=True))
-        if all(s.high is not None and binding[s] <= evaluate(s.high, binding) for s in ordered):
-            values.add(evaluate(dim, binding))
-    return sorted(values, reverse=True)
+    points = list(itertools.product(*map(_numbers, ordered)))
+    columns: dict[Dim, Sequence[int]] = {s: [x[n] for x in points] for n, s in enumerate(ordered)}
+
+    def at_points(dim: Dim) -> Sequence[int]:
+        """Subexpressions repeat, so each is evaluated once, at all the points."""
+        if dim in columns:
+            return columns[dim]
+        if isinstance(dim, Apply):
+            args = zip(*map(at_points, dim.args), strict=True)
+            column = [apply_to_numbers(dim.operator, numbers) for numbers in args]
+        else:
+            column = [0] * len(points)
+            for monomial, coefficient in terms(dim).items():
+                products = map(
+                    math.prod,
+                    zip([coefficient] * len(points), *map(at_points, monomial), strict=True),
+                )
+                column = list(map(operator.add, column, products))
+        columns[dim] = column
+        return column
+
+    slacks = [at_points(s.high - s) for s in ordered if s.high is not None]
+    rows = zip(at_points(dim), *slacks, strict=True)
+    return sorted({value for value, *rest in rows if min(rest, default=0) >= 0}, reverse=True)
 
 
 def _numbers(symbol: Symbol) -> range:
