@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import lissom
-from lissom.compiler.passes.numerics import PRECISIONS
+from lissom.compiler.options import PRECISIONS
 from lissom.reporting.tables import Table
 from lissom.suite.builtin.decoding import prose
 

@@ -76,17 +76,21 @@ Header checked_header(const Mapping& mapping, FileKind kind) {
   }
   constexpr size_t kFirstChecked = offsetof(Header, format_version);
   const Bytes checked = image.slice(kFirstChecked, image.size() - kFirstChecked);
-  // Release each block once it is checked, so that only the weights that calls use stay resident.
-  if (crc32c(checked, [&](Bytes block) { mapping.release(block); }) != header.checksum) {
+  if (releasing_checksum(mapping, checked) != header.checksum) {
     fail<LoadError>("it is damaged: its checksum does not match its contents");
   }
-  mapping.release(image);  // reading one block maps parts of its neighbours again
   check_version("kernel calling convention", header.kernel_abi_version, kKernelAbiVersion,
                 kKernelAbiVersion);
   return header;
 }
 
 }  // namespace
+
+uint32_t releasing_checksum(const Mapping& mapping, Bytes part) {
+  const uint32_t checksum = crc32c(part, [&](Bytes block) { mapping.release(block); });
+  mapping.release(mapping.bytes());  // reading one block maps parts of its neighbours again
+  return checksum;
+}
 
 Container::Container(const Mapping& mapping, FileKind file_kind) {
   const Bytes image = mapping.bytes();

@@ -68,4 +68,8 @@ class Container {
   Fingerprint fingerprint_;
 };
 
+// The CRC-32C of a part of `mapping`. It releases each block once it is read, so that only the
+// weights that calls use stay resident.
+uint32_t releasing_checksum(const Mapping& mapping, Bytes part);
+
 }  // namespace lissom

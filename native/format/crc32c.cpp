@@ -125,11 +125,11 @@ Status checksum_blocks(const int64_t* closure, int64_t begin, int64_t end, void*
 
 }  // namespace
 
-uint32_t crc32c(Bytes bytes, const std::function<void(Bytes)>& done_with) {
+uint32_t crc32c(Bytes bytes, const std::function<void(Bytes)>& done_with, uint32_t before) {
   const Extend extend = fastest_extend();
   std::vector<uint32_t> crcs(bytes.size() / kBlockBytes);
   const size_t covered = crcs.size() * kBlockBytes;
-  uint32_t crc = ~0u;
+  uint32_t crc = ~before;
   if (!crcs.empty()) {
     const Blocks blocks{bytes, extend, crcs.data(), done_with};
     const Loop loop{checksum_blocks, reinterpret_cast<const int64_t*>(&blocks),

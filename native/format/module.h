@@ -36,10 +36,11 @@ struct Constant {
   DType dtype{};
   std::vector<int64_t> shape;
   size_t bytes = 0;
-  bool is_table = false;            // a run reads only some of its rows
-  bool is_late = false;             // it lies in a file of its own
-  size_t offset = 0;                // in the weights of the file that it lies in
-  const std::byte* data = nullptr;  // null until that file is loaded
+  bool is_table = false;                // a run reads only some of its rows
+  bool is_late = false;                 // it lies in a file of its own
+  size_t offset = 0;                    // in the weights of the file that it lies in
+  const std::byte* data = nullptr;      // null until that file is loaded
+  std::shared_ptr<const Mapping> home;  // the image that holds `data`
 };
 
 // One launch on an accelerator.
@@ -76,6 +77,8 @@ struct Module {
   // The file of the late-bound constants, if there is one, and its image once it is loaded.
   Fingerprint late_file;
   std::shared_ptr<const Mapping> late_image;
+  // Images that hold constants for this module and perhaps for others. See `share_constants`.
+  std::vector<std::shared_ptr<const Mapping>> shared_images;
 
   std::vector<std::string_view> strings;
   std::vector<int64_t> literals;
@@ -97,6 +100,7 @@ struct Module {
   void check_intact() const {
     image->check_intact();
     if (late_image) late_image->check_intact();
+    for (const auto& shared : shared_images) shared->check_intact();
   }
 
   const Build& build() const { return builds[chosen_build]; }

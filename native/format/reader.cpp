@@ -110,17 +110,21 @@ void read_placement(Table table, Module& module) {
   table.finish();
 }
 
+void locate(Constant& constant, const std::shared_ptr<const Mapping>& image, Bytes weights) {
+  if (constant.offset % kAlignment != 0 || constant.offset > weights.size() ||
+      constant.bytes > weights.size() - constant.offset) {
+    fail<LoadError>("a constant of ", constant.bytes, " bytes cannot be at offset ",
+                    constant.offset, " of its weights");
+  }
+  constant.home = image;
+  constant.data = weights.data() + constant.offset;
+  if (constant.is_table) constant.data = image->sparse_alias({constant.data, constant.bytes});
+}
+
 void locate_constants(Module& module, bool late, Bytes weights) {
-  const Mapping& image = late ? *module.late_image : *module.image;
   for (Constant& constant : module.constants) {
-    if (constant.is_late != late) continue;
-    if (constant.offset % kAlignment != 0 || constant.offset > weights.size() ||
-        constant.bytes > weights.size() - constant.offset) {
-      fail<LoadError>("a constant of ", constant.bytes, " bytes cannot be at offset ",
-                      constant.offset, " of its weights");
-    }
-    constant.data = weights.data() + constant.offset;
-    if (constant.is_table) constant.data = image.sparse_alias({constant.data, constant.bytes});
+    if (constant.is_late == late)
+      locate(constant, late ? module.late_image : module.image, weights);
   }
 }
 
@@ -321,6 +325,23 @@ std::shared_ptr<const Module> bind_late_constants(const Module& module,
   auto bound = std::make_shared<Module>(module);
   bound->late_image = std::move(image);
   locate_constants(*bound, /*late=*/true, container[Section::kWeights]);
+  return bound;
+}
+
+std::shared_ptr<const Module> share_constants(const Module& module,
+                                              const std::vector<ConstantLocation>& locations) {
+  auto bound = std::make_shared<Module>(module);
+  auto& images = bound->shared_images;
+  auto next = locations.begin();
+  for (Constant& constant : bound->constants) {
+    if (!std::exchange(constant.is_late, false)) continue;
+    if (next == locations.end()) fail<LoadError>("a late-bound constant has no location");
+    const auto& [image, offset] = *next++;
+    constant.offset = offset;
+    locate(constant, image, image->bytes());
+    if (std::find(images.begin(), images.end(), image) == images.end()) images.push_back(image);
+  }
+  bound->late_file = {};
   return bound;
 }
 

@@ -17,4 +17,14 @@ std::shared_ptr<const Module> read_library(std::shared_ptr<const Mapping> image)
 std::shared_ptr<const Module> bind_late_constants(const Module& module,
                                                   std::shared_ptr<const Mapping> image);
 
+struct ConstantLocation {
+  std::shared_ptr<const Mapping> image;
+  size_t offset = 0;
+};
+
+// `module` with its late-bound constants at `locations`, in their order. They then count as its
+// own.
+std::shared_ptr<const Module> share_constants(const Module& module,
+                                              const std::vector<ConstantLocation>& locations);
+
 }  // namespace lissom

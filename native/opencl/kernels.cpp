@@ -40,7 +40,7 @@ class ProgramBuilder {
   OwnedProgram build(const std::string& cache_folder) const {
     if (cache_folder.empty()) return from_source();
     const DeviceInfo& info = device_.info();
-    const CacheEntry entry(cache_folder + "/opencl",
+    const CacheEntry entry(cache_folder + "/compiled/opencl",
                            concat(info.platform, "\n", info.name, "\n", info.version, "\n",
                                   info.driver, "\n", options_, "\n", source_));
     if (OwnedProgram cached = from_binary(entry.read())) return cached;

@@ -20,6 +20,12 @@ struct Image {
   bool writable;
 };
 
+// One constant of a module, wherever it lies.
+struct ConstantBytes {
+  std::shared_ptr<const Mapping> home;
+  Bytes bytes;
+};
+
 Bytes intact_bytes(const Mapping& mapping) {
   mapping.check_intact();
   return mapping.bytes();
@@ -28,6 +34,11 @@ Bytes intact_bytes(const Mapping& mapping) {
 Bytes image_bytes(const Image& image) { return intact_bytes(*image.mapping); }
 bool image_is_writable(const Image& image) { return image.writable; }
 Bytes module_bytes(const LoadedModule& self) { return intact_bytes(*self.module->image); }
+
+Bytes constant_bytes(const ConstantBytes& self) {
+  self.home->check_intact();
+  return self.bytes;
+}
 
 nb::object dimension_entry(const Dimension& dimension) {
   if (dimension.kind == Dimension::Kind::kFixed) return nb::int_(dimension.size);
@@ -62,7 +73,7 @@ nb::tuple function_entry(const Function& function) {
 nb::tuple constant_entry(const Constant& constant) {
   return nb::make_tuple(to_str(constant.name), static_cast<int>(constant.dtype),
                         to_tuple(constant.shape, [](int64_t size) { return size; }), constant.bytes,
-                        constant.is_late, constant.offset);
+                        constant.is_late);
 }
 
 nb::tuple kernel_entries(const LoadedModule& self) {
@@ -110,6 +121,22 @@ Image map_file(const nb::bytes& path) {
   return {std::make_shared<Mapping>(Mapping::of_file(name)), false};
 }
 
+Image map_descriptor(int descriptor) {
+  const WithoutGil unlocked;
+  return {std::make_shared<Mapping>(Mapping::of_descriptor(descriptor)), false};
+}
+
+nb::object map_without_copying(int descriptor) {
+  std::optional<Mapping> mapping = Mapping::shared(descriptor);
+  if (!mapping) return nb::none();
+  return nb::cast(Image{std::make_shared<Mapping>(std::move(*mapping)), false});
+}
+
+uint32_t image_checksum(const Image& image) {
+  const WithoutGil unlocked;
+  return releasing_checksum(*image.mapping, intact_bytes(*image.mapping));
+}
+
 void check_code(nb::handle code) {
   BufferView view;
   if (!view.acquire(code, PyBUF_SIMPLE)) throw nb::python_error();
@@ -128,9 +155,23 @@ LoadedModule with_late_constants(const LoadedModule& self, Image& image) {
   return load(image, [&](auto mapping) { return bind_late_constants(*self.module, mapping); });
 }
 
+LoadedModule with_shared_constants(const LoadedModule& self, const nb::list& places) {
+  std::vector<ConstantLocation> locations;
+  for (nb::handle place : places) {
+    locations.push_back({nb::cast<Image&>(place[0]).seal(), nb::cast<size_t>(place[1])});
+  }
+  return {share_constants(*self.module, locations)};
+}
+
+nb::object loaded_constant(const LoadedModule& self, size_t index) {
+  const Constant& constant = self.module->constants.at(index);
+  if (!constant.home) return nb::none();
+  return nb::cast(ConstantBytes{constant.home, {constant.data, constant.bytes}});
+}
+
 void release_pages(const LoadedModule& self) {
-  const Mapping& image = *self.module->image;
-  image.release(image.bytes());
+  self.module->image->release(self.module->image->bytes());
+  for (const auto& image : self.module->shared_images) image->release(image->bytes());
 }
 
 nb::object late_image(const LoadedModule& self) {
@@ -143,10 +184,18 @@ nb::object late_image(const LoadedModule& self) {
 void bind_module(nb::module_& core) {
   nb::class_<Image>(core, "Image", buffer_slots<Image, image_bytes, image_is_writable>())
       .def_static("of_file", map_file)
+      .def_static("of_descriptor", map_descriptor)
+      .def_static("shared", map_without_copying)
+      .def("checksum", image_checksum)
+      .def("release_pages", [](const Image& self) { self.mapping->release(self.mapping->bytes()); })
       .def_static("of_size", [](size_t bytes) {
         return Image{std::make_shared<Mapping>(Mapping::anonymous(bytes)), true};
       });
+  nb::class_<ConstantBytes>(core, "ConstantBytes",
+                            buffer_slots<ConstantBytes, constant_bytes, never<ConstantBytes>>());
   core.def("check_code", check_code);
+  core.def("file_system_of", file_system_of);
+  core.def("is_local", is_local);
 
   using Self = const LoadedModule&;
   nb::class_<LoadedModule>(core, "Module",
@@ -154,6 +203,9 @@ void bind_module(nb::module_& core) {
       .def_static("from_image", [](Image& image) { return load(image, read_module); })
       .def_static("from_library", [](Image& image) { return load(image, read_library); })
       .def("with_late_constants", with_late_constants)
+      .def("with_shared_constants", with_shared_constants)
+      .def("shares_constants", [](Self self) { return !self.module->shared_images.empty(); })
+      .def("constant", loaded_constant)
       .def("late_image", late_image)
       .def("release_pages", release_pages)
       .def("layouts", [](Self self) { return to_tuple(self.module->layouts, layout_entry); })
@@ -168,6 +220,7 @@ void bind_module(nb::module_& core) {
       .def("devices", device_entries)
       .def("functions", [](Self self) { return to_tuple(self.module->functions, function_entry); })
       .def("constants", [](Self self) { return to_tuple(self.module->constants, constant_entry); })
+      .def("fixed_names", [](Self self) { return to_tuple(self.module->fixed_names, to_str); })
       .def("kernels", kernel_entries)
       .def("targets", targets)
       .def("sites", [](Self self) { return to_tuple(self.module->sites, site_entry); })

@@ -70,13 +70,13 @@ void bind_format(nb::module_& core) {
 
   core.def(
       "crc32c",
-      [](nb::handle data, bool portable) {
+      [](nb::handle data, uint32_t before, bool portable) {
         BufferView view;
         if (!view.acquire(data, PyBUF_SIMPLE)) throw nb::python_error();
         const WithoutGil unlocked;
-        return portable ? crc32c_portable(view.bytes()) : crc32c(view.bytes());
+        return portable ? crc32c_portable(view.bytes()) : crc32c(view.bytes(), nullptr, before);
       },
-      "data"_a, "portable"_a = false);
+      "data"_a, "before"_a = 0, "portable"_a = false);
 }
 
 nb::dict device_entry(const DeviceDescription& description) {

@@ -38,9 +38,9 @@ OpenFile open_to_read(const std::string& path) {
   return {descriptor};
 }
 
-size_t regular_size(const OpenFile& file) {
+size_t regular_size(int descriptor) {
   struct stat status {};
-  if (fstat(file.descriptor, &status) != 0) fail<LoadError>(error_text(errno));
+  if (fstat(descriptor, &status) != 0) fail<LoadError>(error_text(errno));
   if (S_ISDIR(status.st_mode)) fail<LoadError>("it is a directory, not a file");
   if (!S_ISREG(status.st_mode)) fail<LoadError>("it is not a regular file");
   return static_cast<size_t>(status.st_size);
@@ -68,14 +68,15 @@ Status read_blocks(const int64_t* closure, int64_t begin, int64_t end, void*, in
   return kSuccess;
 }
 
-Mapping read_whole(const OpenFile& file, size_t size) {
+Mapping read_whole(int descriptor) {
+  const size_t size = regular_size(descriptor);
   Mapping mapping;
   try {
     mapping = Mapping::anonymous(size);
   } catch (const Error& error) {
     fail<LoadError>(error.what());
   }
-  const FileCopy copy{file.descriptor, mapping.data(), size};
+  const FileCopy copy{descriptor, mapping.data(), size};
   const auto blocks = static_cast<int64_t>(round_up(size, kHugePage) / kHugePage);
   const Loop loop{read_blocks, reinterpret_cast<const int64_t*>(&copy), blocks,
                   static_cast<int64_t>(size), 0};
@@ -121,18 +122,24 @@ Mapping Mapping::borrowed(Bytes bytes) {
 }
 
 Mapping Mapping::of_file(const std::string& path) {
-  const OpenFile file = open_to_read(path);
-  const size_t size = regular_size(file);
-  auto shared = size >= kLeastSharedBytes ? SharedFile::map(file.descriptor) : nullptr;
-  if (!shared) return read_whole(file, size);
-  Mapping mapping = borrowed(shared->bytes());
-  mapping.file_ = std::move(shared);
+  return of_descriptor(open_to_read(path).descriptor);
+}
+
+Mapping Mapping::of_descriptor(int descriptor) {
+  std::optional<Mapping> mapping = shared(descriptor);
+  return mapping ? std::move(*mapping) : read_whole(descriptor);
+}
+
+std::optional<Mapping> Mapping::shared(int descriptor) {
+  auto file = regular_size(descriptor) >= kLeastSharedBytes ? SharedFile::map(descriptor) : nullptr;
+  if (!file) return std::nullopt;
+  Mapping mapping = borrowed(file->bytes());
+  mapping.file_ = std::move(file);
   return mapping;
 }
 
 Mapping Mapping::copy_of_file(const std::string& path) {
-  const OpenFile file = open_to_read(path);
-  return read_whole(file, regular_size(file));
+  return read_whole(open_to_read(path).descriptor);
 }
 
 Mapping Mapping::of_memory(Bytes bytes) {

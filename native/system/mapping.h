@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -29,6 +30,9 @@ class Mapping {
   // A file's bytes as they are now, whatever is written to it later. They are shared with other
   // processes where that is safe, and copied otherwise.
   static Mapping of_file(const std::string& path);
+  static Mapping of_descriptor(int descriptor);
+  // The same, or nothing if the file would have to be copied.
+  static std::optional<Mapping> shared(int descriptor);
   // The same, always copied.
   static Mapping copy_of_file(const std::string& path);
   // Bytes that outlive it and never change. They are copied only if they are not aligned.

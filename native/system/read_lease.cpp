@@ -29,14 +29,17 @@ constexpr uint32_t kLocalFileSystems[] = {
     0x794c7630,  // overlayfs
 };
 
-bool is_local(int descriptor) {
+}  // namespace
+
+uint32_t file_system_of(int descriptor) {
   struct statfs system {};
-  return fstatfs(descriptor, &system) == 0 &&
-         std::count(std::begin(kLocalFileSystems), std::end(kLocalFileSystems),
-                    static_cast<uint32_t>(system.f_type)) > 0;
+  return fstatfs(descriptor, &system) == 0 ? static_cast<uint32_t>(system.f_type) : 0;
 }
 
-}  // namespace
+bool is_local(int descriptor) {
+  return std::count(std::begin(kLocalFileSystems), std::end(kLocalFileSystems),
+                    file_system_of(descriptor)) > 0;
+}
 
 std::unique_ptr<ReadLease> ReadLease::take(int descriptor, pid_t thread) noexcept {
   std::unique_ptr<ReadLease> lease(new (std::nothrow) ReadLease);

@@ -3,9 +3,15 @@
 #include <sys/types.h>
 
 #include <csignal>
+#include <cstdint>
 #include <memory>
 
 namespace lissom {
+
+// statfs's magic number for an open file, or 0.
+uint32_t file_system_of(int descriptor);
+// Whether only this kernel writes to that file system.
+bool is_local(int descriptor);
 
 // A read lease of Linux (see fcntl(2)). Whoever opens the file for writing, or truncates it, has to
 // wait until the lease ends, and one thread of this process gets a signal.

@@ -7,7 +7,6 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -45,9 +44,7 @@ SharedFile* file_being_copied = nullptr;
 // A read-only mount is not enough, since another mount of the same files may be writable.
 bool is_on_read_only_format(int descriptor) {
   constexpr uint32_t kErofsMagic = 0xe0f5e1e2;  // older headers lack it
-  struct statfs system {};
-  if (fstatfs(descriptor, &system) != 0) return false;
-  const auto magic = static_cast<uint32_t>(system.f_type);
+  const uint32_t magic = file_system_of(descriptor);
   return magic == SQUASHFS_MAGIC || magic == kErofsMagic;
 }
 

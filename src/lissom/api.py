@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeAlias
 
 import numpy.typing as npt
 
-from lissom.compilation import compile_model
+from lissom.cached_compilation import compile_executable
 from lissom.compiler.options import CompileOptions
 from lissom.errors import Error
 from lissom.frontend.readers import Shapes
@@ -45,6 +45,8 @@ def compile(  # noqa: A001
 ) -> Executable:
     """Compiles a model or a program once, for every input size.
 
+    The result is kept in the cache, so the same call in a later process returns at once.
+
     Args:
         model: an `.onnx`, `.pt2` or `.lir` file, `hf://owner/repo/path.onnx`, an
             `onnx.ModelProto`, a `torch.export.ExportedProgram`, a `@lissom.function`, or a list of
@@ -67,7 +69,7 @@ def compile(  # noqa: A001
         CompileError: The model cannot be read or compiled, or an option is wrong.
     """
     options = CompileOptions(target, target_host, params, shapes, precision, tuning, fuse)
-    return compile_model(model, options).executable()
+    return compile_executable(model, options)
 
 
 def tune(
@@ -114,6 +116,7 @@ def tune(
         InputError: `inputs` do not fit the function.
         RemoteError: The device cannot be reached, or was lost for good.
     """
+    from lissom.compilation import compile_model
     from lissom.tuning import tuner
     from lissom.tuning.budget import Budget
     from lissom.tuning.samples import example_list

@@ -17,15 +17,14 @@ from lissom.compiler.options import CompileOptions
 from lissom.compiler.passes.choices import Decider, default_choice
 from lissom.errors import CompileError, TuningWarning
 from lissom.frontend.readers import read_model
-from lissom.runtime.assembler import assemble
-from lissom.runtime.executable import Executable
 from lissom.runtime.program import Program
 from lissom.tuning_file.applying import TuningLookup
 
 
 def compile_model(model: object, options: CompileOptions) -> Compilation:
     """Reads `model`. No pass runs until a method of the result asks for its output."""
-    tuned = None if options.tuning is None else TuningLookup(options.tuning, options.platform)
+    platform = options.platform  # A wrong target is reported before the model is read.
+    tuned = None if options.tuning is None else TuningLookup(options.tuning, platform)
     return Compilation(read_model(model, options.params, options.shapes), options, tuned)
 
 
@@ -50,7 +49,8 @@ class Compilation:
 
     def kernels(self) -> list[GeneratedKernel]:
         kernels = [job.generate() for job in self._kernel_table().jobs]
-        self._warn_of_skipped_records()
+        if note := self.tuning_note():
+            warnings.warn(note, TuningWarning, stacklevel=2)
         return kernels
 
     def program(self, scheduler: Scheduler | None = None) -> Program:
@@ -59,10 +59,9 @@ class Compilation:
             compiler.expect(self.module)
             return pipeline.emit_program({"": self._kernel_table(scheduler)}, compiler)
 
-    def executable(self) -> Executable:
-        program = self.program()
-        self._warn_of_skipped_records()
-        return assemble(program)
+    def tuning_note(self) -> str | None:
+        """Once the kernels have been made, which records of the tuning file did not apply."""
+        return self.tuned.note() if self.tuned else None
 
     def ir(self, stage: str, *, weights: bool = True) -> str:
         """The text of one of `ir_stages()`."""
@@ -92,7 +91,3 @@ class Compilation:
         return KernelTable(
             self.graph(), self.options.platform, scheduler, shares=self.tuned is None
         )
-
-    def _warn_of_skipped_records(self) -> None:
-        if self.tuned and (note := self.tuned.note()):
-            warnings.warn(note, TuningWarning, stacklevel=4)  # the caller of `lissom.compile`

@@ -34,7 +34,7 @@ class BackendRep(base.BackendRep):
 
     def __init__(self, runner: VariantRunner) -> None:
         self._runner = runner
-        self._outputs: Any = base.namedtupledict("Outputs", runner.output_names)
+        self._outputs: Any = base.namedtupledict("Outputs", runner.description.output_names)
 
     def __reduce__(self) -> tuple[type[BackendRep], tuple[VariantRunner]]:
         return BackendRep, (self._runner,)

@@ -84,7 +84,7 @@ def test_descriptions_match():
             [(x.name, x.type, x.shape) for x in getattr(s, method)()] for s in (ours, theirs)
         )
         assert got == wanted
-    for field, value in vars(ours.get_modelmeta()).items():
+    for field, value in ours.get_modelmeta()._asdict().items():
         assert value == getattr(theirs.get_modelmeta(), field)
     assert ours.get_providers() == theirs.get_providers()
 

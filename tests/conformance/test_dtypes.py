@@ -9,9 +9,9 @@ import lissom
 from conformance.test_nodes import CASES, plain
 from lissom.compiler.graph.types import STORED_DTYPES
 from lissom.compiler.loop.narrow import BF16, F16
+from lissom.frontend.diagnostics import NotStaticError
 from lissom.frontend.onnx.registry import find_converter
 from lissom.frontend.onnx.value_types import type_name
-from lissom.frontend.tensors.static_values import NotStaticError
 from support.onnx_models import assert_same, interpreter
 
 DTYPES = {

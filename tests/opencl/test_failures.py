@@ -91,7 +91,7 @@ def test_built_programs_are_cached_and_a_damaged_entry_is_replaced(program, tmp_
 
     def run_and_list():
         assert lissom.VirtualMachine(exe).run(ONE, [2]).numpy().tolist() == [1, 1]
-        return {file: file.stat().st_ino for file in (tmp_path / "opencl").iterdir()}
+        return {file: file.stat().st_ino for file in (tmp_path / "compiled/opencl").iterdir()}
 
     [file] = written = run_and_list()
     assert run_and_list() == written

@@ -15,7 +15,7 @@ from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.loop.narrow import wide_dtype
 from lissom.compiler.options import CompileOptions
-from lissom.frontend.onnx import import_model
+from lissom.frontend.readers import read_model
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
@@ -58,7 +58,7 @@ def compilation(model, target="host", **options):
 
 
 def imported(model, **options) -> Module:
-    module = import_model(model, **options)
+    module = read_model(model, **options)
     verify(module)
     return module
 

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 
 from lissom.cache import store
+from lissom.reporting import progress
 
 _POLL_SECONDS, _HEARTBEAT_SECONDS = 0.02, 1.0
 _PATIENCE_SECONDS = 20.0
@@ -69,6 +70,7 @@ def _wait_for(descriptor: int, path: str) -> bool:
             last_beat, deadline = beat, time.monotonic() + _PATIENCE_SECONDS
         elif time.monotonic() > deadline:
             os.unlink(path)
+        progress.report("waiting for another compilation of this model")
         time.sleep(_POLL_SECONDS)
     return False
 

@@ -6,11 +6,15 @@ import pickle
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from typing import BinaryIO, Literal, NamedTuple, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
 from lissom.cache.keys import digest, source_digest
 from lissom.errors import Error
+from lissom.garbage import rare_collections
 from lissom.runtime.paths import cache_folder
+
+if TYPE_CHECKING:
+    from lissom.runtime.atomic_replace import Draft
 
 Kind: TypeAlias = Literal["executables", "weights", "kernels", "facts", "opencl"]
 """A folder of entries. `facts` has small values such as files' digests. The native core writes
@@ -57,7 +61,7 @@ def read(kind: Kind, key: bytes) -> bytes | None:
 
 def write(kind: Kind, key: bytes, data: bytes) -> None:
     with suppress(OSError), new_entry(_DIGEST_BYTES + len(data)) as entry:
-        entry.write(memoryview(digest(key, data) + data))
+        entry.write([memoryview(digest(key, data) + data)])
         entry.commit(kind, key)
 
 
@@ -67,7 +71,8 @@ def memoized(key: bytes, compute: Callable[[], T]) -> T:
     if (data := read("facts", key)) is not None:
         known: T = pickle.loads(data)
         return known
-    value = compute()
+    with rare_collections():  # It is likely to import much of the compiler.
+        value = compute()
     write("facts", key, pickle.dumps(value))
     return value
 
@@ -96,12 +101,12 @@ def remove(kind: Kind, key: bytes) -> None:
 class NewEntry:
     """A file that readers only see once it is whole."""
 
-    def __init__(self, write: Callable[[memoryview], None], publish: Callable[[str], None]) -> None:
-        self.write, self._publish = write, publish
+    def __init__(self, draft: "Draft") -> None:
+        self._draft, self.write = draft, draft.write
 
     def commit(self, kind: Kind, key: bytes) -> None:
         path = os.path.join(private_folder(kind), key.hex())
-        self._publish(path)
+        self._draft.publish(path)
         _account_for(path)
 
 
@@ -118,7 +123,7 @@ def new_entry(most_bytes: int) -> Iterator[NewEntry]:
         raise OSError("the disk is nearly full")
     # There is no fsync: after a crash, a checksum finds what did not reach the disk.
     with new_draft(drafts, 0o600) as draft:
-        yield NewEntry(draft.write, draft.publish)
+        yield NewEntry(draft)
 
 
 def private_folder(name: str) -> str:

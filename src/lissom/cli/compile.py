@@ -7,11 +7,11 @@ from typing import Annotated
 from typer import Option
 
 from lissom.cli import options, terminal
-from lissom.cli.model import EXECUTABLE_SUFFIX, ModelArgument
+from lissom.cli.model import ModelArgument
 from lissom.cli.running import open_session
 from lissom.errors import Error
 from lissom.runtime.drivers import DRIVERS
-from lissom.runtime.files import save, starts_like_executable
+from lissom.runtime.files import EXECUTABLE_SUFFIX, save, starts_like_executable
 
 
 def compile_model(

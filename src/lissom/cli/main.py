@@ -11,6 +11,7 @@ import typer
 from lissom._version import __version__
 from lissom.cli import suite, terminal
 from lissom.cli.bench import bench_model
+from lissom.cli.cache import show_cache
 from lissom.cli.compile import compile_model
 from lissom.cli.devices import list_devices
 from lissom.cli.groups import with_option_groups
@@ -37,6 +38,7 @@ _COMMANDS: dict[str, Callable[..., None]] = {
     "verify": verify_model,
     "tune": tune_model,
     "devices": list_devices,
+    "cache": show_cache,
     "serve": serve,
 }
 for _name, _command in _COMMANDS.items():

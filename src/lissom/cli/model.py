@@ -11,18 +11,18 @@ from typing import TYPE_CHECKING
 
 from lissom.cli import terminal
 from lissom.cli.options import CompileFlags, parse_shapes
+from lissom.compiler.options import CompileOptions
 from lissom.device_session import DeviceSession
 from lissom.errors import Error
 from lissom.frontend import hub
 from lissom.runtime.device import CPU, default_device
 from lissom.runtime.executable import Executable
-from lissom.runtime.files import load, starts_like_executable
+from lissom.runtime.files import EXECUTABLE_SUFFIX, load, starts_like_executable
 from lissom.runtime.paths import PathLike
 
 if TYPE_CHECKING:
     from lissom.compilation import Compilation
 
-EXECUTABLE_SUFFIX = ".lsm"
 _HOST = "host"
 
 
@@ -79,7 +79,9 @@ class ModelArgument:
             if self.constants:
                 raise Error(f"--constants needs a .lsm file, not '{self.location}'")
             terminal.note(f"compiling {self.location}")
-            return self.compilation("compile").executable()
+            from lissom.cached_compilation import compile_executable
+
+            return compile_executable(self.path, self._options())
         options = {
             "--target": self.flags.targets,
             "--shape": self.flags.shapes,
@@ -141,17 +143,19 @@ class ModelArgument:
 
     def compilation(self, needed_by: str) -> Compilation:
         from lissom.compilation import compile_model
-        from lissom.compiler.options import CompileOptions
-        from lissom.tuning_file.applying import Tuning
 
+        return compile_model(self.source(needed_by), self._options())
+
+    def _options(self) -> CompileOptions:
         tuning: PathLike | None = self.flags.tuning
         if self.flags.tuning and self.threads:
+            from lissom.tuning_file.applying import Tuning
+
             tuning = Tuning(self.flags.tuning, threads=self.threads)
-        options = CompileOptions(
+        return CompileOptions(
             self.flags.targets or _HOST,
             shapes=parse_shapes(self.flags.shapes),
             precision=self.flags.precision or "f32",
             tuning=tuning,
             fuse=self.fuse,
         )
-        return compile_model(self.source(needed_by), options)

@@ -3,51 +3,33 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
-import onnx
-
-from lissom.compiler.graph.types import Array
-from lissom.errors import InputError
-from lissom.frontend.diagnostics import error_context
-from lissom.frontend.onnx.graphs import initializers
-from lissom.frontend.onnx.value_types import ValueType
-from lissom.frontend.options import Size
+from lissom.compat.description import Description
+from lissom.errors import InputError, UnsupportedError
 from lissom.runtime import dtypes
-from lissom.runtime.inputs import convert_input
+from lissom.runtime.inputs import Array, convert_input
+from lissom.runtime.tensor import Tensor
 
 OnnxValue: TypeAlias = Array | list[Array] | None
 """A tensor, a sequence, or an empty optional."""
-
-_FIRST_IR_WITH_DEFAULTS = 4
-"""In earlier versions every initializer is listed as an input, and none can be overridden."""
-
-
-def declared_shape(tensor: onnx.TypeProto.Tensor) -> list[Size]:
-    """Empty for a scalar and for an unknown rank, which ONNX Runtime does not tell apart."""
-    return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in tensor.shape.dim
-    ]
 
 
 def arrays_in(value: OnnxValue) -> list[Array]:
     return value if isinstance(value, list) else [] if value is None else [value]
 
 
+def plain_result(result: object) -> Any:
+    if isinstance(result, list):
+        return [*map(plain_result, result)]
+    return result.numpy() if isinstance(result, Tensor) else result
+
+
 class DeclaredInputs:
-    def __init__(self, model: onnx.ModelProto) -> None:
-        stored = initializers(model.graph)
-        self.types: dict[str, ValueType] = {}
-        for info in model.graph.input:
-            with error_context(f"input '{info.name}'"):
-                self.types[info.name] = ValueType.of(info.type)
-        self.shapes = {name: declared_shape(type_.tensor) for name, type_ in self.types.items()}
-        self.required = [name for name in self.types if name not in stored]
-        """The inputs without a default. An optional that a feed leaves out is empty."""
-        has_defaults = model.ir_version >= _FIRST_IR_WITH_DEFAULTS
-        self.overridable = [name for name in self.types if name in stored and has_defaults]
-        self._accepted = {*self.required, *self.overridable}
+    def __init__(self, description: Description) -> None:
+        self.types, self.required = description.inputs, description.required
+        self.shapes = {name: declared.shape for name, declared in self.types.items()}
+        self._accepted = {*self.required, *description.overridable}
 
     def values(self, feed: Mapping[str, object]) -> dict[str, OnnxValue]:
         """`feed` in the model's order and dtypes. A value of None counts as left out."""
@@ -85,9 +67,9 @@ class DeclaredInputs:
         return [self._array(name, x, f"[{index}]") for index, x in enumerate(value)]
 
     def _array(self, name: str, value: object, path: str) -> Array:
-        with error_context(f"input '{name}'"):
-            dtype = self.types[name].dtype
+        if (code := self.types[name].dtype) is None:
+            raise UnsupportedError(f"input '{name}': a {self.types[name].type} is not supported")
         try:
-            return convert_input(value, dtypes.to_code(dtype)).view(dtype)
+            return convert_input(value, code).view(dtypes.from_code(code))
         except InputError as error:
             raise InputError(f"input '{name}'{path} {error}") from None

@@ -9,26 +9,46 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import sys
-import tempfile
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from pathlib import Path
-from typing import Any
-
-import onnx
-from onnx import TensorProto, ValueInfoProto, helper, numpy_helper
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 from lissom import forks
-from lissom.compiler.graph.types import Array
-from lissom.errors import InputError
 
-_PLACEHOLDER_SHAPE = [0, 7, 0, 7]
+PLACEHOLDER_SHAPE = [0, 7, 0, 7]
 """An empty shape that no real weight has."""
-_SPARE_OUTPUT = "lissom stub"
+SPARE_OUTPUT = "lissom stub"
 """A model needs at least one output."""
-_IR_VERSION, _OPSET = 9, 17
 _stub_lock = forks.barrier()
+
+
+class RawTensor(NamedTuple):
+    """As bytes, since NumPy lacks some of ONNX's dtypes."""
+
+    dtype: int
+    shape: list[int]
+    data: bytes
+
+
+class Stub(NamedTuple):
+    """A serialised model. Declared inputs would have to be fed, so they are in a second one."""
+
+    weights: bytes
+    with_inputs: bytes | None
+
+
+class Stubs(NamedTuple):
+    """The stubs of one model. The cache keeps them, since making them needs the onnx package."""
+
+    empty: Stub
+    placeholders: Stub
+    """It has a placeholder for each weight."""
+    with_external_data: Stub
+    """The same, but with the weights that have external data as they are."""
+    data_files: list[Stub]
+    """For each file of external data, one of its weights alone."""
+    shapes: dict[str, list[object]]
+    """The declared shapes of the inputs."""
 
 
 class OrtError(Exception):
@@ -39,76 +59,21 @@ def is_instance(options: object, class_name: str) -> bool:
     return isinstance(options, getattr(sys.modules.get("onnxruntime"), class_name, ()))
 
 
-def placeholder(name: str, dtype: int = TensorProto.FLOAT) -> TensorProto:
-    return TensorProto(name=name, data_type=dtype, dims=_PLACEHOLDER_SHAPE)
-
-
-def load(
-    options: object, stored: Sequence[TensorProto], inputs: Sequence[ValueInfoProto] = ()
-) -> tuple[dict[str, list[object]], dict[str, TensorProto]]:
-    """A session's shapes for these inputs, and its values for these initializers, by name.
+def load(options: object, stub: Stub) -> tuple[dict[str, list[object]], dict[str, RawTensor]]:
+    """A session's shapes for the stub's inputs, and its values for the initializers, by name.
 
     A placeholder that the options leave as it is has no value.
     """
-    session = _session(options, stored, inputs)
-    shapes = {x.name: x.shape for x in session.get_inputs()}
-    # Declared inputs would have to be fed.
-    values = _outputs(_session(options, stored) if inputs else session)
-    return shapes, {tensor.name: tensor for tensor in values}
+    inputs = stub_session(options, stub.with_inputs).get_inputs() if stub.with_inputs else ()
+    return {x.name: x.shape for x in inputs}, stub_outputs(stub_session(options, stub.weights))
 
 
-def has_adapter(run_options: object) -> bool:
-    """An adapter can be added at any time, so every call checks. It takes about 3 µs."""
-    if not is_instance(run_options, "RunOptions"):
-        return False
-    session = _session_without_inputs()
-    try:
-        session.run([_SPARE_OUTPUT], {}, run_options)
-    except Exception:  # an adapter feeds inputs, which this model lacks
-        return True
-    return False
+def stub_session(options: Any, model: bytes) -> Any:
+    import tempfile
+    from pathlib import Path
 
-
-def adapter_weights(run_options: object, inputs: Mapping[str, int]) -> dict[str, Array]:
-    """What the active adapters feed to a model whose `inputs` have these dtypes."""
-    try:
-        tensors = _outputs(_session_with_defaults(tuple(inputs.items())), run_options)
-    except OrtError as error:
-        raise InputError(f"an active adapter does not fit the model: {error}") from None
-    return {tensor.name: numpy_helper.to_array(tensor) for tensor in tensors}
-
-
-@functools.cache
-def _session_without_inputs() -> Any:
-    return _session(_quiet_options(), [])
-
-
-@functools.lru_cache(maxsize=8)
-def _session_with_defaults(inputs: Collection[tuple[str, int]]) -> Any:
-    defaults = [placeholder(name, dtype) for name, dtype in inputs]
-    infos = [helper.make_tensor_value_info(name, dtype, None) for name, dtype in inputs]
-    return _session(_quiet_options(), defaults, infos)
-
-
-def _quiet_options() -> Any:
-    options = sys.modules["onnxruntime"].SessionOptions()
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return options
-
-
-def _session(
-    options: Any, stored: Sequence[TensorProto], inputs: Sequence[ValueInfoProto] = ()
-) -> Any:
     onnxruntime = sys.modules["onnxruntime"]
     onnxruntime.disable_telemetry_events()  # it would report each stub as a session
-    stored = [*stored, placeholder(_SPARE_OUTPUT)]
-    outputs = [helper.make_empty_tensor_value_info(x.name) for x in stored]
-    model = helper.make_model(
-        helper.make_graph([], "stub", inputs, outputs, stored),
-        ir_version=_IR_VERSION,
-        opset_imports=[helper.make_opsetid("", _OPSET)],
-    )
     # In a folder of its own, external data can come only from the options.
     with (
         _stub_lock,
@@ -116,26 +81,22 @@ def _session(
         _writing_no_files(options),
         _reported(),
     ):
-        onnx.save(model, path := Path(folder, "stub.onnx"))
+        (path := Path(folder, "stub.onnx")).write_bytes(model)
         return onnxruntime.InferenceSession(path, options, enable_fallback=False)
 
 
-def _outputs(session: Any, run_options: object = None) -> list[TensorProto]:
+def stub_outputs(session: Any, run_options: object = None) -> dict[str, RawTensor]:
     with _reported():
         values: Iterable[Any] = session.run_with_ort_values(None, {}, run_options)
-    # As bytes, since NumPy lacks some of ONNX's dtypes.
-    return [
-        TensorProto(
-            name=output.name,
-            data_type=value.element_type(),
-            dims=value.shape(),
-            raw_data=bytes(
-                (ctypes.c_char * value.tensor_size_in_bytes()).from_address(value.data_ptr())
-            ),
+    return {
+        output.name: RawTensor(
+            value.element_type(),
+            value.shape(),
+            bytes((ctypes.c_char * value.tensor_size_in_bytes()).from_address(value.data_ptr())),
         )
         for output, value in zip(session.get_outputs(), values, strict=True)
-        if value.shape() != _PLACEHOLDER_SHAPE
-    ]
+        if value.shape() != PLACEHOLDER_SHAPE
+    }
 
 
 @contextlib.contextmanager

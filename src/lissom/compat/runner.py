@@ -3,27 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import pickle
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
-
-import onnx
+from collections.abc import Mapping
 
 from lissom import forks
-from lissom.compat.feeds import DeclaredInputs, OnnxValue
+from lissom.compat.description import NodeArg
+from lissom.compat.feeds import DeclaredInputs, OnnxValue, plain_result
 from lissom.compat.session_model import SessionModel
 from lissom.compat.variant import ModelVariant, Specialization
 from lissom.errors import ExecutionError, InputError, LoadError
-from lissom.frontend.onnx.graphs import subgraphs
-from lissom.frontend.tensors import ShapeError
-from lissom.frontend.tensors.static_values import NotStaticError
+from lissom.frontend.diagnostics import NotStaticError, ShapeError
 from lissom.runtime.executable import Executable
-from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
 
 MAX_VARIANTS = 8
-"""The number kept in addition to the general executable. Each has its own copy of the weights."""
+"""The number kept in addition to the general executable."""
 
 
 class VariantRunner:
@@ -33,14 +28,12 @@ class VariantRunner:
         self, model: SessionModel, threads: int | None = None, compiled: bytes | None = None
     ) -> None:
         """`compiled` is the general executable of another runner of this model, pickled."""
-        proto = model.proto
-        self.inputs = DeclaredInputs(proto)
-        self.output_names = [info.name for info in proto.graph.output]
+        self.description = model.description
+        self.inputs = DeclaredInputs(self.description)
         self.model, self._threads = model, threads
         self._declared = ModelVariant.declared(self.inputs)
         self._required = set(self.inputs.required)
-        bodies = [proto.graph.node, *(function.node for function in proto.functions)]
-        self._squeezes = any(map(_squeezes_all, bodies))
+        self._squeezes = self.description.squeezes_all
         self._specialization = Specialization()
         self._variants: OrderedDict[ModelVariant, VirtualMachine] = OrderedDict()
         self._cache_lock, self._compile_lock = forks.Lock(), forks.Lock()
@@ -50,6 +43,9 @@ class VariantRunner:
     def __reduce__(self) -> tuple[type[VariantRunner], tuple[SessionModel, int | None, bytes]]:
         """Variants are left behind, and compiled again where they are needed."""
         return VariantRunner, (self.model, self._threads, pickle.dumps(self._executable))
+
+    def outputs(self) -> list[NodeArg]:
+        return self.model.outputs()
 
     def run(self, feed: Mapping[str, object]) -> list[OnnxValue]:
         if self._general is not None and feed.keys() == self._required:
@@ -86,7 +82,7 @@ class VariantRunner:
     ) -> VirtualMachine:
         def variant() -> ModelVariant:
             everything = all_shapes or self._specialization.all_shapes
-            fixed = dataclasses.replace(self._specialization, ones=ones, all_shapes=everything)
+            fixed = self._specialization._replace(ones=ones, all_shapes=everything)
             return ModelVariant.of(self.inputs, values, fixed)
 
         if (machine := self._cached(variant())) is not None:
@@ -135,24 +131,9 @@ def _runnable_here(pickled: bytes | None) -> Executable | None:
 
 def _call(machine: VirtualMachine, feed: Mapping[str, object]) -> list[OnnxValue]:
     result = machine.run(**feed)
-    return [_plain(x) for x in (result if isinstance(result, tuple) else [result])]
+    return [plain_result(x) for x in (result if isinstance(result, tuple) else [result])]
 
 
 def _call_variant(machine: VirtualMachine, values: Mapping[str, OnnxValue]) -> list[OnnxValue]:
     """Leaves out the inputs whose values the variant was compiled with."""
     return _call(machine, {k: x for k, x in values.items() if machine.get_input_index(k) >= 0})
-
-
-def _plain(result: Tensor | list[Tensor] | None) -> OnnxValue:
-    if isinstance(result, list):
-        return [x.numpy() for x in result]
-    return None if result is None else result.numpy()
-
-
-def _squeezes_all(nodes: Iterable[onnx.NodeProto]) -> bool:
-    """Whether there is a Squeeze without axes, whose result's rank depends on the sizes."""
-    return any(
-        (node.op_type == "Squeeze" and not node.attribute and not any(node.input[1:]))
-        or any(_squeezes_all(graph.node) for graph in subgraphs(node))
-        for node in nodes
-    )

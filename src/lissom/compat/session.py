@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import onnx
-
-from lissom.compat import ort_introspection
-from lissom.compat.metadata import ModelMetadata, NodeArg, inferred_outputs
+from lissom.compat import adapters
+from lissom.compat.description import ModelMetadata, NodeArg
 from lissom.compat.runner import VariantRunner
 from lissom.compat.session_model import ModelArgument, SessionModel
 from lissom.compat.session_options import check_keywords, threads_of
 from lissom.errors import CancelledError, Error, InputError
 from lissom.forks import cached_property
-from lissom.frontend.onnx.value_types import ValueType
+from lissom.frontend import hub
+from lissom.runtime.files import EXECUTABLE_SUFFIX, load
+
+if TYPE_CHECKING:
+    from lissom.compat.saved_model import SavedModelRunner
 
 _CPU = "CPUExecutionProvider"
 _OPTIMIZER_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_from_model")
@@ -25,10 +28,12 @@ _OPTIMIZER_KEYWORDS = ("disabled_optimizers", "enable_fallback", "read_config_fr
 class InferenceSession:
     """Compiles an ONNX model for this machine, and runs it, with ONNX Runtime's interface.
 
-    A session is safe to call from many threads. It can be pickled, with its compiled code.
+    A model that has been compiled before comes from the cache. A session is safe to call from many
+    threads. It can be pickled, with its compiled code.
 
     Args:
-        path_or_bytes: A path, an `hf://` address, a file's bytes or an `onnx.ModelProto`.
+        path_or_bytes: A path, an `hf://` address, a file's bytes or an `onnx.ModelProto`. A path
+            may also name a `.lsm` file.
         sess_options: An `onnxruntime.SessionOptions`. Its threads, weights and sizes are used.
         providers: Names, or pairs of a name and options. The model runs on the CPU, and any other
             provider gives a warning.
@@ -51,11 +56,11 @@ class InferenceSession:
         **kwargs: object,
     ) -> None:
         check_keywords("InferenceSession", kwargs, _OPTIMIZER_KEYWORDS)
-        threads = threads_of(sess_options)
         if others := [name for name in _provider_names(providers) if name != _CPU]:
             warnings.warn(f"Lissom runs the model on the CPU, not with {others}", stacklevel=2)
-        self._runner = VariantRunner(SessionModel(path_or_bytes, sess_options, precision), threads)
-        self._positions = {name: index for index, name in enumerate(self._runner.output_names)}
+        self._runner = _open(path_or_bytes, sess_options, precision)
+        self._description = self._runner.description
+        self._positions = {name: n for n, name in enumerate(self._description.output_names)}
 
     def run(
         self,
@@ -94,21 +99,20 @@ class InferenceSession:
 
     def get_inputs(self) -> list[NodeArg]:
         """The `name`, `shape` and `type` of each input that has no default."""
-        inputs = self._runner.inputs
-        return [NodeArg.of(name, inputs.types[name]) for name in inputs.required]
+        return [self._description.inputs[name].node_arg() for name in self._description.required]
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """The `name`, `shape` and `type` of each input that has a default."""
-        inputs = self._runner.inputs
-        return [NodeArg.of(name, inputs.types[name]) for name in inputs.overridable]
+        return [self._description.inputs[name].node_arg() for name in self._description.overridable]
 
     def get_outputs(self) -> list[NodeArg]:
         """The `name`, `shape` and `type` of each output, by ONNX's shape inference."""
-        return [NodeArg.of(info.name, ValueType.of(info.type)) for info in self._outputs]
+        return [x._replace(shape=[*x.shape]) for x in self._outputs]
 
     def get_modelmeta(self) -> ModelMetadata:
         """The model's producer, names, descriptions, version and custom metadata."""
-        return ModelMetadata.of(self._runner.model.proto)
+        metadata = self._description.metadata
+        return metadata._replace(custom_metadata_map={**metadata.custom_metadata_map})
 
     def get_providers(self) -> list[str]:
         """Always `["CPUExecutionProvider"]`."""
@@ -120,18 +124,33 @@ class InferenceSession:
             raise InputError(f"run_options must be an onnxruntime.RunOptions, not {options!r:.60}")
         if options.terminate:
             raise CancelledError("the run options have terminate set")
-        if not ort_introspection.has_adapter(options):
+        if not adapters.has_adapter(options):
             return feed
-        types = self._runner.inputs.types
-        dtypes = {name: x.tensor.elem_type for name, x in types.items() if x.is_tensor}
-        weights = ort_introspection.adapter_weights(options, dtypes)
+        types = self._description.inputs
+        dtypes = {name: x.element_type for name, x in types.items() if x.is_tensor}
+        weights = adapters.adapter_weights(options, dtypes)
         if both := [name for name in weights if feed.get(name) is not None]:
             raise InputError(f"both the feed and an active adapter give the input {both[0]!r}")
         return {**feed, **weights}
 
     @cached_property
-    def _outputs(self) -> list[onnx.ValueInfoProto]:
-        return inferred_outputs(self._runner.model.proto, self._runner.inputs.overridable)
+    def _outputs(self) -> list[NodeArg]:
+        return self._runner.outputs()
+
+
+def _open(
+    model: ModelArgument, options: object, precision: str
+) -> VariantRunner | SavedModelRunner:
+    threads = threads_of(options)
+    # Only its name makes a file count as native code, so that an untrusted "model" cannot.
+    name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else ""
+    if not name.endswith(EXECUTABLE_SUFFIX) or name.startswith(hub.SCHEME):
+        return VariantRunner(SessionModel(model, options, precision), threads)
+    from lissom.compat.saved_model import SavedModelRunner
+
+    if precision != "f32":
+        raise Error(f"precision={precision!r} needs the source model, but '{name}' is compiled")
+    return SavedModelRunner(load(name), threads, options)
 
 
 def _provider_names(providers: object) -> list[object]:

@@ -1,82 +1,120 @@
-"""The model behind a session, which must stay the same for as long as variants are compiled."""
+"""The model behind a session, which must stay the same for as long as variants are compiled.
+
+All that a session asks of it is kept in the cache, so a second start does not parse the model.
+"""
 
 from __future__ import annotations
 
 import os
-from pathlib import Path
-from typing import TypeAlias
+import pickle
+from typing import TYPE_CHECKING, TypeAlias
 
-import onnx
-
-from lissom.compat.session_options import apply_options
+from lissom.cache import store
+from lissom.cache.keys import NoDigestError, digest, source_digest
+from lissom.cached_compilation import compile_executable
+from lissom.compat.description import Description, NodeArg
+from lissom.compat.ort_introspection import Stubs
+from lissom.compat.session_options import read_overrides
 from lissom.compat.variant import ModelVariant
-from lissom.compilation import compile_model
-from lissom.compiler.graph.ir import Module
 from lissom.compiler.options import CompileOptions
 from lissom.errors import CompileError
 from lissom.frontend import hub
-from lissom.frontend.onnx import import_model
-from lissom.frontend.onnx.external import FileVersion
-from lissom.frontend.onnx.files import parse_model, read_model
-from lissom.frontend.onnx.limits import check_limits
-from lissom.frontend.onnx.resolver import OperatorResolver
-from lissom.frontend.readers import ModelSource, Params, Shapes
+from lissom.frontend.diagnostics import NotStaticError, ShapeError
+from lissom.frontend.onnx_source import OnnxSource
+from lissom.frontend.readers import ONNX, ModelSource, Params, Shapes
 from lissom.runtime.executable import Executable
 
-ModelArgument: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto
+if TYPE_CHECKING:
+    import onnx
+
+    from lissom.compiler.graph.ir import Module
+
+ModelArgument: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
 
 
 class SessionModel:
-    """Keeps its own protobuf, so the caller may change or delete the file or object."""
+    """The caller may change or delete the file or object afterwards."""
 
     def __init__(
         self, model: ModelArgument, options: object = None, precision: str = "f32"
     ) -> None:
         # A wrong precision is reported before the model is read, which can take long.
         self._precision = CompileOptions(precision=precision).precision
-        self._folder: Path | None = None
-        if isinstance(model, onnx.ModelProto):
-            check_limits(model.graph, OperatorResolver(model))
-            self.proto = onnx.ModelProto()
-            self.proto.CopyFrom(model)
-        elif isinstance(model, bytes):
-            self.proto = parse_model(model, "the byte string")
-        elif isinstance(model, str | os.PathLike):
-            path = hub.resolve(model)
-            self.proto, self._folder = read_model(path), path.absolute().parent
-        else:
-            raise CompileError(
-                f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}"
-            )
-        apply_options(options, self.proto)
-        self._versions: dict[Path, FileVersion | None] = {}
-        if self._folder is not None:
-            files = [self._folder / name for name in hub.data_locations(self.proto)]
-            self._versions = {file: _version(file) for file in files}
+        self._source = _source_of(model)
+        self._overrides = read_overrides(
+            options, lambda: self._source.memoized("stubs", self._stubs)
+        )
+        self._overrides_key = digest(self._overrides)
+        self.description = self._source.memoized(("inputs", self._overrides_key), self._describe)
+
+    def outputs(self) -> list[NodeArg]:
+        def infer() -> list[NodeArg]:
+            from lissom.compat.describing import inferred_outputs
+
+            return inferred_outputs(self._proto(), self.description.overridable)
+
+        return self._source.memoized(("outputs", self._overrides_key), infer)
 
     def compile(self, variant: ModelVariant) -> Executable:
+        def key() -> bytes:
+            return digest(self._source.key(), self._overrides_key, variant)
+
         def read(params: Params, _shapes: Shapes) -> Module:
-            return import_model(
-                self.proto,
+            return self._source.read(
+                self._proto(),
                 params=params,
                 declared_shapes=dict(variant.shapes),
                 ranks=dict(variant.ranks),
-                folder=self._folder,
             )
 
         options = CompileOptions(params=variant.params(), precision=self._precision)
-        compilation = compile_model(ModelSource(read), options)
-        for file, version in self._versions.items():
-            if _version(file) != version:
-                raise CompileError(
-                    f"the model's data file '{file}' has changed since it was loaded: "
-                    "load the model again"
-                )
-        return compilation.executable()
+        source = ModelSource(read, key)
+        try:
+            refusal = digest(source_digest(), "refusal", key())
+        except NoDigestError:
+            return compile_executable(source, options)
+        # These errors lead the session to another variant, so a second start meets them too.
+        if (known := store.read("facts", refusal)) is not None:
+            raise pickle.loads(known)
+        try:
+            return compile_executable(source, options)
+        except (NotStaticError, ShapeError) as error:
+            store.write("facts", refusal, pickle.dumps(error))
+            raise
+        finally:
+            self._source.release_pages()
+
+    def _proto(self) -> onnx.ModelProto:
+        if not any(self._overrides):
+            return self._source.proto
+        from lissom.compat.stubs import with_overrides
+
+        return with_overrides(self._source.proto, self._overrides)
+
+    def _stubs(self) -> Stubs:
+        from lissom.compat.stubs import stubs_for_model
+
+        return stubs_for_model(self._source.proto)
+
+    def _describe(self) -> Description:
+        from lissom.compat.describing import describe
+
+        return describe(self._proto())
 
 
-def _version(file: Path) -> FileVersion | None:
-    try:
-        return FileVersion.of(file.stat())
-    except (OSError, ValueError):
-        return None  # the importer says what is wrong with it
+def _source_of(model: ModelArgument) -> OnnxSource:
+    if isinstance(model, bytes):
+        return OnnxSource(model)
+    if isinstance(model, str | os.PathLike):
+        return OnnxSource(hub.resolve(model))
+    if not ONNX.accepts(model):
+        raise CompileError(
+            f"a model is a path, bytes or an onnx.ModelProto, not {type(model).__name__}"
+        )
+    from lissom.frontend.onnx.limits import check_limits
+    from lissom.frontend.onnx.resolver import OperatorResolver
+
+    check_limits(model.graph, OperatorResolver(model))
+    copy = type(model)()
+    copy.CopyFrom(model)
+    return OnnxSource(copy)

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from lissom.compat.description import Size
 from lissom.compat.feeds import DeclaredInputs, OnnxValue, arrays_in
-from lissom.compiler.graph.types import Array
-from lissom.compiler.loop.scalar import DType
-from lissom.frontend.options import Size
-from lissom.frontend.tensors.static_values import NotStaticError
+from lissom.frontend.diagnostics import NotStaticError
+from lissom.runtime import dtypes
+from lissom.runtime.inputs import Array
 
 
-@dataclass(frozen=True)
-class Specialization:
+class Specialization(NamedTuple):
     """The properties of a feed that must be fixed before the model compiles."""
 
     values: frozenset[str] = frozenset()
@@ -29,36 +26,33 @@ class Specialization:
 
     def after(self, error: NotStaticError) -> Specialization:
         """Adds the least that may avoid `error`. The result is equal if nothing is left to add."""
-        fixed = dataclasses.replace(
-            self,
+        fixed = self._replace(
             values=self.values | error.inputs,
             dimensions=self.dimensions | error.dimensions,
             shapes=self.shapes | error.shapes,
         )
-        return fixed if fixed != self else dataclasses.replace(self, all_shapes=True)
+        return fixed if fixed != self else self._replace(all_shapes=True)
 
 
-@dataclass(frozen=True)
-class _FrozenArray:
+class _FrozenArray(NamedTuple):
     """An array as bytes, which can be hashed, and which no caller changes during a compilation."""
 
-    dtype: DType
+    dtype: int
     shape: tuple[int, ...]
     data: bytes
 
     @classmethod
     def of(cls, array: Array) -> _FrozenArray:
-        return cls(array.dtype, array.shape, array.tobytes())
+        return cls(dtypes.to_code(array.dtype), array.shape, array.tobytes())
 
     def array(self) -> Array:
-        return np.frombuffer(self.data, self.dtype).reshape(self.shape)
+        return np.frombuffer(self.data, dtypes.from_code(self.dtype)).reshape(self.shape)
 
 
 _Frozen: TypeAlias = _FrozenArray | tuple[_FrozenArray, ...] | None
 
 
-@dataclass(frozen=True)
-class ModelVariant:
+class ModelVariant(NamedTuple):
     """Everything that a compilation takes from a feed, so equal variants share an executable."""
 
     shapes: tuple[tuple[str, tuple[Size, ...]], ...] = ()
@@ -111,7 +105,7 @@ class ModelVariant:
 
 
 def _is_covered(inputs: DeclaredInputs, name: str, value: OnnxValue) -> bool:
-    has_rank = inputs.types[name].tensor.HasField("shape")
+    has_rank = inputs.types[name].has_rank
     return has_rank and not any(inputs.shape_mismatch(name, x) for x in arrays_in(value))
 
 
@@ -122,6 +116,6 @@ def _frozen(value: OnnxValue) -> _Frozen:
 
 
 def _thawed(value: _Frozen) -> OnnxValue:
-    if isinstance(value, tuple):
-        return [copy.array() for copy in value]
-    return None if value is None else value.array()
+    if isinstance(value, _FrozenArray):
+        return value.array()
+    return None if value is None else [copy.array() for copy in value]

@@ -3,9 +3,34 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from lissom.errors import CompileError, UnsupportedError
+
+
+class ShapeError(CompileError):
+    """An operation that cannot succeed on inputs of these shapes."""
+
+
+class NotStaticError(CompileError):
+    """The program compiles once more is known about its inputs.
+
+    It needs the values of `inputs`, the sizes of the named `dimensions`, or the shapes of the
+    inputs in `shapes`. If all three are empty, it may need the shapes of all inputs.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        *,
+        inputs: Iterable[str] = (),
+        dimensions: Iterable[str] = (),
+        shapes: Iterable[str] = (),
+    ) -> None:
+        super().__init__(message)
+        self.inputs = frozenset(inputs)
+        self.dimensions = frozenset(dimensions)
+        self.shapes = frozenset(shapes)
 
 
 @contextlib.contextmanager

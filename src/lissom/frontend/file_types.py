@@ -27,3 +27,11 @@ def identify_non_model(head: bytes) -> str | None:
 def is_web_text(head: bytes) -> bool:
     """Whether a file that starts with `head` is a web page or a Git LFS pointer."""
     return any(re.match(start, head) for start in _WEB_TEXTS) and b"\0" not in head
+
+
+def stays_inside(location: str) -> bool:
+    """Whether a relative path names something within its folder.
+
+    The check is on the name alone, since the Hugging Face cache links to files elsewhere.
+    """
+    return not location.startswith("/") and ".." not in location.split("/")

@@ -11,9 +11,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from lissom.errors import CompileError
+from lissom.frontend.file_types import stays_inside
+from lissom.frontend.onnx_source import OnnxSource
 
 if TYPE_CHECKING:
     from huggingface_hub import HfUri
@@ -61,20 +63,16 @@ def _parse(address: str) -> HfUri:
         file = parse_hf_uri(address)
     except errors.HfUriError as error:
         raise CompileError(f"{_first_line(error)} {advice}") from None
-    if not (file.is_repo and file.path_in_repo and _stays_inside(file.path_in_repo)):
+    if not (file.is_repo and file.path_in_repo and stays_inside(file.path_in_repo)):
         raise CompileError(f"'{address}' names no file in a repository. {advice}")
     return file
 
 
 def _beside(model: HfUri, location: str) -> HfUri:
-    if not _stays_inside(location):
+    if not stays_inside(location):
         raise CompileError(f"{_name(model)} refers to data outside its folder: '{location}'")
     path = posixpath.join(posixpath.dirname(model.path_in_repo), location)
     return replace(model, path_in_repo=posixpath.normpath(path))
-
-
-def _stays_inside(path: str) -> bool:
-    return not path.startswith("/") and ".." not in path.split("/")
 
 
 @contextmanager
@@ -155,28 +153,7 @@ def _first_line(error: BaseException) -> str:
 
 def external_data_paths(model_file: Path) -> list[str]:
     """The files that hold an ONNX model's external data, relative to the model's folder."""
-    import onnx
-    from google.protobuf.message import DecodeError
-
     try:
-        return data_locations(onnx.load(model_file, "protobuf", load_external_data=False))
-    except DecodeError:
+        return OnnxSource(model_file).data_locations()
+    except CompileError:
         return []  # the importer says what is wrong with the file
-
-
-def data_locations(model: Any) -> list[str]:
-    """As `external_data_paths`, for an `onnx.ModelProto`."""
-    import onnx
-    from google.protobuf.message import Message
-
-    def locations(message: Any) -> Iterator[str]:
-        if isinstance(message, onnx.TensorProto):
-            if message.data_location == onnx.TensorProto.EXTERNAL:
-                yield from (item.value for item in message.external_data if item.key == "location")
-            return
-        for field, value in message.ListFields():
-            if field.message_type is not None:
-                for child in [value] if isinstance(value, Message) else value:
-                    yield from locations(child)
-
-    return sorted(set(locations(model)))

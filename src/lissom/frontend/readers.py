@@ -8,35 +8,43 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from lissom.compiler.graph.ir import Module
 from lissom.errors import CompileError
 from lissom.frontend import hub
+from lissom.frontend.onnx_source import OnnxSource
 from lissom.garbage import rare_collections
 from lissom.language.decorators import ScriptFunction
 from lissom.runtime.float_mode import default_float_mode
+
+if TYPE_CHECKING:
+    from lissom.compiler.graph.ir import Module
 
 Params: TypeAlias = Mapping[str, Any]
 Shapes: TypeAlias = Mapping[str, Sequence[int | str]]
 
 
-@dataclass(frozen=True)
-class Reader:
+class Reader(NamedTuple):
     name: str
     read: Callable[[Any, Params, Shapes], Module]
     """Takes a `Path` with one of the suffixes, or an object that the reader accepts."""
     suffixes: tuple[str, ...] = ()
     accepts: Callable[[object], bool] = lambda _model: False
+    identify: Callable[[Any], tuple[Any, Callable[[], bytes] | None]] = lambda model: (model, None)
+    """Gives what to pass to `read`, and a `ModelSource.key` for that."""
 
 
-@dataclass(frozen=True)
-class ModelSource:
-    """A model that brings its own reader, as those of sessions and of `torch.compile` do."""
+class ModelSource(NamedTuple):
+    """A model that is ready to be read. Sessions and `torch.compile` make their own."""
 
     read: Callable[[Params, Shapes], Module]
+    key: Callable[[], bytes] | None = None
+    """The digest of all else that `read` depends on, so that the cache can skip it.
+
+    Without one, or if it raises `NoDigestError`, the model is read and then looked up by its IR.
+    """
 
 
 def _is_instance(model: object, package: str, find_class: Callable[[Any], type]) -> bool:
@@ -44,10 +52,19 @@ def _is_instance(model: object, package: str, find_class: Callable[[Any], type])
     return package in sys.modules and isinstance(model, find_class(sys.modules[package]))
 
 
-def _read_onnx(model: Any, params: Params, shapes: Shapes) -> Module:
-    from lissom.frontend.onnx import import_model
+def _identify_onnx(model: Any) -> tuple[OnnxSource, Callable[[], bytes]]:
+    source = OnnxSource(model)
+    return source, source.key
 
-    return import_model(model, params=params, shapes=shapes)
+
+def _read_onnx(source: OnnxSource, params: Params, shapes: Shapes) -> Module:
+    return source.read(source.proto, params=params, shapes=shapes)
+
+
+def _identify_torch(model: Any) -> tuple[Any, Callable[[], bytes] | None]:
+    from lissom.frontend.torch.files import file_key
+
+    return model, file_key(model) if isinstance(model, Path) else None
 
 
 def _read_torch(model: Any, params: Params, shapes: Shapes) -> Module:
@@ -77,7 +94,11 @@ def _read_functions(model: object, params: Params, shapes: Shapes) -> Module:
 
 
 ONNX = Reader(
-    "onnx", _read_onnx, (".onnx",), lambda x: _is_instance(x, "onnx", lambda onnx: onnx.ModelProto)
+    "onnx",
+    _read_onnx,
+    (".onnx",),
+    lambda x: _is_instance(x, "onnx", lambda onnx: onnx.ModelProto),
+    _identify_onnx,
 )
 READERS = [
     ONNX,
@@ -86,6 +107,7 @@ READERS = [
         _read_torch,
         (".pt2",),
         lambda x: _is_instance(x, "torch", lambda torch: torch.export.ExportedProgram),
+        _identify_torch,
     ),
     Reader("lir", _read_text, (".lir",)),
     Reader("python", _read_functions, accepts=lambda x: bool(_as_functions(x))),
@@ -100,15 +122,24 @@ def reader_of_file(path: Path) -> Reader:
 @rare_collections()
 @default_float_mode()  # the frontends fold constants too
 def read_model(model: object, params: Params | None = None, shapes: Shapes | None = None) -> Module:
-    params, shapes = params or {}, shapes or {}
+    return open_model(model).read(params or {}, shapes or {})
+
+
+def open_model(model: object) -> ModelSource:
     if isinstance(model, ModelSource):
-        return model.read(params, shapes)
+        return model
     if isinstance(model, str | os.PathLike):
-        path = hub.resolve(model)
-        return reader_of_file(path).read(path, params, shapes)
+        reader = reader_of_file(model := hub.resolve(model))
+    else:
+        reader = _reader_of_object(model)
+    opened, key = reader.identify(model)
+    return ModelSource(partial(reader.read, opened), key)
+
+
+def _reader_of_object(model: object) -> Reader:
     for reader in READERS:
         if reader.accepts(model):
-            return reader.read(model, params, shapes)
+            return reader
     if _is_instance(model, "torch", lambda torch: torch.nn.Module):
         raise CompileError("export the module first: torch.export.export(model, example_inputs)")
     raise CompileError(

@@ -1,9 +1,9 @@
 """Writes a program as the image of a `.lsm` file. See docs/reference/file-format.md."""
 
 import json
-import math
 import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from functools import partial
 from typing import TypeVar
 
 import numpy as np
@@ -39,40 +39,46 @@ T = TypeVar("T")
 _ANY_SIZE, _FIXED_SIZE, _NAMED_SIZE = range(3)
 
 
-@default_float_mode()  # large constants are only computed here
 def assemble(program: Program) -> Executable:
     """Builds the executable, which the reader then checks as it would a file.
 
     The same program always gives the same bytes.
     """
-    weights = [_block(constant) for constant in program.constants]
+    return Executable(assemble_module(program), program.classes)
+
+
+def assemble_module(program: Program, late_bound: Container[int] = ()) -> _core.Module:
+    """The constants whose indices are in `late_bound` are left out, and never computed."""
+    blocks = {
+        index: container.WeightBlock(constant.nbytes, partial(constant_bytes, constant))
+        for index, constant in enumerate(program.constants)
+    }
+    own = {index: block for index, block in blocks.items() if index not in late_bound}
+    late = {index: block for index, block in blocks.items() if index not in own}
+    late_file = container.write("constants", {}) if late else None
     sections = _Tables(program).sections() | {
-        "placement": container.placement(dict(enumerate(weights)), {}, None),
+        "placement": container.placement(own, late, late_file),
         "code": b"".join(build.code for build in (*program.builds, *_device_builds(program))),
     }
-    image = container.write("executable", sections, weights)
     try:
-        return Executable(_core.Module.from_image(image), program.classes)
+        return _core.Module.from_image(container.write("executable", sections, [*own.values()]))
     except LoadError as error:
         raise CompileError(f"the compiled program is malformed: {error}") from None
 
 
+@default_float_mode()  # large constants are only computed here
+def constant_bytes(constant: Constant) -> memoryview:
+    array = constant.produce()
+    if array.shape != constant.shape or array.dtype != constant.dtype:
+        raise CompileError(
+            f"constant {constant.name!r} is declared as {constant.dtype}"
+            f"{list(constant.shape)}, but came out as {array.dtype}{list(array.shape)}"
+        )
+    return np.ascontiguousarray(array).reshape(-1).view(np.uint8).data
+
+
 def _device_builds(program: Program) -> list[Build]:
     return [program.device_build] if program.device_build else []
-
-
-def _block(constant: Constant) -> container.WeightBlock:
-    def fill(target: memoryview) -> None:
-        array = constant.produce()
-        if array.shape != constant.shape or array.dtype != constant.dtype:
-            raise CompileError(
-                f"constant {constant.name!r} is declared as {constant.dtype}"
-                f"{list(constant.shape)}, but came out as {array.dtype}{list(array.shape)}"
-            )
-        if array.size:
-            np.ndarray(constant.shape, constant.dtype, target)[...] = array
-
-    return container.WeightBlock(math.prod(constant.shape) * constant.dtype.itemsize, fill)
 
 
 def _integers(*values: int) -> bytes:

@@ -10,16 +10,18 @@ import fcntl
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+
+from lissom import _core
 
 _DRAFT_NAME = re.compile(r"\.lissom-[0-9a-f]{16}\.draft")
 _ACL = "system.posix_acl_access"
 _NO_ACL = (errno.ENODATA, errno.EOPNOTSUPP)
 
 
-def replace_file(name: str, contents: memoryview) -> None:
+def replace_file(name: str, pieces: Iterable[memoryview]) -> None:
     """An existing file keeps its permissions, and a new one follows the umask."""
     path = Path(os.path.realpath(name))
     try:
@@ -30,7 +32,7 @@ def replace_file(name: str, contents: memoryview) -> None:
     if old and not stat.S_ISREG(old.st_mode):
         raise OSError(0, "it exists and is not a regular file")
     with new_draft(path.parent, old.st_mode & 0o600 if old else 0o666) as draft:
-        draft.write(contents)
+        draft.write(pieces)
         if old:
             _copy_permissions(path, old, draft.descriptor)
         os.fsync(draft.descriptor)
@@ -41,8 +43,20 @@ class Draft:
     def __init__(self, path: Path, descriptor: int) -> None:
         self._path, self.descriptor = path, descriptor
 
-    def write(self, contents: memoryview) -> None:
-        # Unbuffered and whole, so that the page cache can hold the file in huge pages.
+    def write(self, pieces: Iterable[memoryview]) -> None:
+        """Writes all the contents, in whole huge pages, so that the page cache can hold it so."""
+        pending = bytearray()
+        for piece in pieces:
+            head = -len(pending) % _core.HUGE_PAGE
+            pending += piece[:head]
+            if len(piece) >= head:
+                tail = len(piece) - (len(piece) - head) % _core.HUGE_PAGE
+                self._write_all(memoryview(pending))
+                self._write_all(piece[head:tail])
+                pending = bytearray(piece[tail:])
+        self._write_all(memoryview(pending))
+
+    def _write_all(self, contents: memoryview) -> None:
         while contents:
             contents = contents[os.write(self.descriptor, contents) :]
 

@@ -20,34 +20,49 @@ _LARGE_WEIGHTS = 8 * _core.HUGE_PAGE
 
 
 class WeightBlock(NamedTuple):
-    """A part of the weights. `fill` writes it straight into the image."""
+    """A part of the weights. `read` is called once, and its result is dropped before the next's."""
 
     size: int
-    fill: Callable[[memoryview], None]
+    read: Callable[[], memoryview]
 
     @staticmethod
     def of(data: memoryview) -> "WeightBlock":
-        def copy(target: memoryview) -> None:
-            target[:] = data
-
-        return WeightBlock(len(data), copy)
+        return WeightBlock(len(data), lambda: data)
 
 
 def write(kind: Kind, tables: Sections, weights: Sequence[WeightBlock] = ()) -> _core.Image:
     """The image of a file. Sections that are not given are empty."""
-    block_offsets, weights_size = _pack(block.size for block in weights)
-    sizes = {name: len(tables.get(name, b"")) for name in _core.SECTIONS}
-    sizes["weights"] = weights_size
-    offsets = _section_offsets(sizes)
-
-    image = _core.Image.of_size(offsets["weights"] + weights_size)
+    header, blocks, size = _layout(tables, weights)
+    image = _core.Image.of_size(size)
     with memoryview(image) as view:
-        for name, data in tables.items():
-            view[offsets[name] : offsets[name] + len(data)] = data
-        for block, offset in zip(weights, block_offsets, strict=True):
-            start = offsets["weights"] + offset
-            block.fill(view[start : start + block.size])
-        _write_header(view, kind, offsets, sizes)
+        view[_PREAMBLE.size : _PREAMBLE.size + len(header)] = header
+        for offset, block in blocks:
+            view[offset : offset + block.size] = block.read()
+        _PREAMBLE.pack_into(view, 0, _core.MAGICS[kind], _core.crc32c(view[_PREAMBLE.size :]))
+    return image
+
+
+def pieces(kind: Kind, tables: Sections, weights: Sequence[WeightBlock]) -> list[memoryview]:
+    """The same bytes as `write` gives, as views of the blocks and of what lies between them."""
+    header, blocks, size = _layout(tables, weights)
+    views, end = [memoryview(header)], _PREAMBLE.size + len(header)
+    for offset, block in (*blocks, (size, WeightBlock.of(memoryview(b"")))):
+        views += memoryview(bytes(offset - end)), block.read()
+        end = offset + block.size
+    checksum = 0
+    for view in views:
+        checksum = _core.crc32c(view, checksum)
+    return [memoryview(_PREAMBLE.pack(_core.MAGICS[kind], checksum)), *views]
+
+
+def file_size(tables: Sections, weights: Sequence[WeightBlock]) -> int:
+    return _layout(tables, weights)[2]
+
+
+def image_of(contents: bytes) -> _core.Image:
+    image = _core.Image.of_size(len(contents))
+    with memoryview(image) as view:
+        view[:] = contents
     return image
 
 
@@ -100,13 +115,18 @@ def _section_offsets(sizes: dict[str, int]) -> dict[str, int]:
     return offsets
 
 
-def _write_header(
-    view: memoryview, kind: Kind, offsets: dict[str, int], sizes: dict[str, int]
-) -> None:
-    header = _HEADER.pack(
-        _core.FORMAT_VERSION, len(view), _core.KERNEL_ABI_VERSION, len(_core.SECTIONS)
-    )
+def _layout(
+    tables: Sections, weights: Sequence[WeightBlock]
+) -> tuple[bytes, list[tuple[int, WeightBlock]], int]:
+    """What follows the preamble, the tables and the weights by offset, and the file's size."""
+    block_offsets, weights_size = _pack(block.size for block in weights)
+    sizes = {name: len(tables.get(name, b"")) for name in _core.SECTIONS}
+    sizes["weights"] = weights_size
+    offsets = _section_offsets(sizes)
+    size = offsets["weights"] + weights_size
+    header = _HEADER.pack(_core.FORMAT_VERSION, size, _core.KERNEL_ABI_VERSION, len(_core.SECTIONS))
     for index, name in enumerate(_core.SECTIONS):
         header += _SECTION.pack(index, offsets[name], sizes[name])
-    view[_PREAMBLE.size : _PREAMBLE.size + len(header)] = header
-    _PREAMBLE.pack_into(view, 0, _core.MAGICS[kind], _core.crc32c(view[_PREAMBLE.size :]))
+    blocks = [(offsets[x], WeightBlock.of(memoryview(tables[x]))) for x in offsets if x in tables]
+    blocks += [(offsets["weights"] + at, x) for at, x in zip(block_offsets, weights, strict=True)]
+    return header, blocks, size

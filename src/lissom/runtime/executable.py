@@ -25,6 +25,8 @@ class Executable:
     def __init__(self, module: _core.Module, classes: tuple[type, ...] = ()) -> None:
         self._module = module
         self._classes = classes
+        self._weight_files: object = None
+        """While these live, later executables can share their constants."""
         self._caches_builds = True
         """Whether a driver should cache the binaries that it compiles from the kernels."""
         self._functions = module.functions()
@@ -70,8 +72,8 @@ class Executable:
     def stats(self) -> str:
         """A summary: the targets, and the counts and sizes of functions, kernels and constants."""
         module = self._module
-        sizes = [size for *_, size, _, _ in module.constants()]
-        late = [size for *_, size, is_late, _ in module.constants() if is_late]
+        sizes = [size for *_, size, _ in module.constants()]
+        late = [size for *_, size, is_late in module.constants() if is_late]
         instructions = sum(map(module.instruction_count, range(len(self._functions))))
         devices = module.devices()
         host, architecture, features = devices[HOST]
@@ -84,7 +86,7 @@ class Executable:
             "kernels": f"{len(module.kernels())} ({_size_text(code_bytes)} of code)",
             "call sites": f"{len(module.sites())}",
             "constants": f"{len(sizes)} ({_size_text(sum(sizes))})",
-            "file size": _size_text(len(memoryview(module))),
+            "file size": _size_text(parts.file_size(module)),
         }
         if others := [name for name in self.targets if name not in (self.target, host)]:
             rows["also for"] = ", ".join(others)
@@ -100,7 +102,7 @@ class Executable:
             f"c{index}: {_core.DTYPES[dtype]}{list(shape)}, {_size_text(size)}"
             + (f", {name!r}" if name else "")
             + (", late-bound" if is_late else "")
-            for index, (name, dtype, shape, size, is_late, _) in enumerate(self._module.constants())
+            for index, (name, dtype, shape, size, is_late) in enumerate(self._module.constants())
         )
 
     @property
@@ -228,7 +230,7 @@ class Executable:
     @property
     def _lacks_constants(self) -> bool:
         module = self._module
-        return module.late_image() is None and any(late for *_, late, _ in module.constants())
+        return module.late_image() is None and any(late for *_, late in module.constants())
 
     def _whole_image(self, needed_by: str) -> memoryview:
         if self._lacks_constants:

@@ -2,9 +2,12 @@
 
 from lissom import _core
 from lissom.errors import Error
+from lissom.runtime import parts
 from lissom.runtime.executable import Executable
 from lissom.runtime.library import Library
 from lissom.runtime.paths import PathLike, read_mapped, write_atomically
+
+EXECUTABLE_SUFFIX = ".lsm"
 
 
 def load(path: PathLike) -> Executable:
@@ -31,7 +34,7 @@ def save(exe: Executable, path: PathLike) -> None:
     """
     if not isinstance(exe, Executable):
         raise Error(f"save takes an Executable and then a path, not {type(exe).__name__}")
-    write_atomically(path, exe._image)
+    write_atomically(path, *parts.file_pieces(exe._module))
 
 
 def load_module(path: PathLike) -> Library:

@@ -40,30 +40,52 @@ def split_constants(module: _core.Module, byte_limit: int) -> tuple[_core.Module
 
 
 def with_loaded_constants_inside(module: _core.Module) -> _core.Module:
-    if module.late_image() is None:
-        return module
+    return _with_weights(module, *_all_inside(module)) if _lies_apart(module) else module
+
+
+def file_pieces(module: _core.Module) -> list[memoryview]:
+    """The bytes of `with_loaded_constants_inside(module)`, with no copy of the weights."""
+    if not _lies_apart(module):
+        return [memoryview(module)]
+    return container.pieces("executable", *_sections(module, *_all_inside(module)))
+
+
+def file_size(module: _core.Module) -> int:
+    """It counts shared constants, and not late-bound ones."""
+    if not module.shares_constants():
+        return len(memoryview(module))
+    return container.file_size(*_sections(module, *_all_inside(module)))
+
+
+def _lies_apart(module: _core.Module) -> bool:
+    return module.shares_constants() or module.late_image() is not None
+
+
+def _all_inside(module: _core.Module) -> tuple[dict[int, WeightBlock], bytes]:
     blocks = _constant_blocks(module)
-    return _with_weights(module, blocks, container.placement(blocks, {}, None))
+    return blocks, container.placement(blocks, {}, None)
 
 
 def _constant_blocks(module: _core.Module) -> dict[int, WeightBlock]:
-    own = container.read(memoryview(module))[1]
-    late_image = module.late_image()
-    late = None if late_image is None else container.read(memoryview(late_image))[1]
     blocks = {}
-    for index, (*_, size, is_late, offset) in enumerate(module.constants()):
-        weights = late if is_late else own
-        if weights is None:
+    for index in range(len(module.constants())):
+        if (constant := module.constant(index)) is None:
             raise Error("constants have been moved already: call load_late_bound_consts first")
-        blocks[index] = WeightBlock.of(weights[offset : offset + size])
+        blocks[index] = WeightBlock.of(memoryview(constant))
     return blocks
+
+
+def _sections(
+    module: _core.Module, blocks: dict[int, WeightBlock], placement: bytes
+) -> tuple[container.Sections, list[WeightBlock]]:
+    tables, _ = container.read(memoryview(module))
+    return {**tables, "placement": placement}, list(blocks.values())
 
 
 def _with_weights(
     module: _core.Module, blocks: dict[int, WeightBlock], placement: bytes
 ) -> _core.Module:
-    tables, _ = container.read(memoryview(module))
-    image = container.write("executable", {**tables, "placement": placement}, list(blocks.values()))
+    image = container.write("executable", *_sections(module, blocks, placement))
     return _core.Module.from_image(image)
 
 

@@ -24,14 +24,14 @@ def read_mapped(path: PathLike, read: Callable[[_core.Image], T]) -> T:
         raise LoadError(f"cannot load {name!r}: {error}") from None
 
 
-def write_atomically(path: PathLike, contents: memoryview) -> None:
+def write_atomically(path: PathLike, *pieces: memoryview) -> None:
     """A reader sees the old file or the new one, and one that has the old one loaded keeps it."""
     # A process that only loads should not pay for importing pathlib.
     from lissom.runtime.atomic_replace import replace_file
 
     name = _file_name(path, Error)
     try:
-        replace_file(name, contents)
+        replace_file(name, pieces)
     except OSError as error:
         raise Error(f"cannot save {name!r}: {error.strerror}") from error
 

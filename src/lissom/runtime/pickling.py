@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 
 from lissom import _core
+from lissom.runtime import container, parts
 
 
 def importable(classes: Iterable[type]) -> tuple[type, ...]:
@@ -20,21 +21,16 @@ def importable(classes: Iterable[type]) -> tuple[type, ...]:
 
 def _reduce(module: _core.Module) -> tuple[Callable[..., _core.Module], tuple[bytes, bytes | None]]:
     late = module.late_image()
-    return _restore, (bytes(module), None if late is None else bytes(late))
+    if late is None:
+        return _restore, (b"".join(parts.file_pieces(module)), None)
+    return _restore, (bytes(module), bytes(late))
 
 
 def _restore(image: bytes, late: bytes | None) -> _core.Module:
     if image.startswith(_core.MAGICS["library"]):
-        return _core.Module.from_library(_image_of(image))
-    module = _core.Module.from_image(_image_of(image))
-    return module if late is None else module.with_late_constants(_image_of(late))
-
-
-def _image_of(contents: bytes) -> _core.Image:
-    image = _core.Image.of_size(len(contents))
-    with memoryview(image) as view:
-        view[:] = contents
-    return image
+        return _core.Module.from_library(container.image_of(image))
+    module = _core.Module.from_image(container.image_of(image))
+    return module if late is None else module.with_late_constants(container.image_of(late))
 
 
 copyreg.pickle(_core.Module, _reduce)

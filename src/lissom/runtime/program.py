@@ -1,5 +1,6 @@
 """A program as the compiler hands it to the assembler. See docs/internals/bytecode.md."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from enum import IntEnum
@@ -161,6 +162,10 @@ class Constant:
     name: str = ""
     is_table: bool = False
     """Whether a run reads only some of its rows, as with an embedding table."""
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
+from typing import TYPE_CHECKING
 
+from lissom.cache.keys import digest
 from lissom.compiler.backends.backend import AnyBackend, Target
-from lissom.compiler.backends.platform import Platform
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.serialization import fingerprint, trace_from_json
@@ -21,6 +22,9 @@ from lissom.compiler.passes.choices import Choice, default_choice
 from lissom.errors import CompileError, Error
 from lissom.runtime.paths import PathLike
 from lissom.tuning_file.records import Records, Subject, Verdict, baseline_of
+
+if TYPE_CHECKING:
+    from lissom.compiler.backends.platform import Platform
 
 _UNKNOWN = "of another model, or of another version of Lissom"
 _STALE = "stale, since the compiler has changed: tune again"
@@ -68,18 +72,29 @@ def usable(definition: Definition, trace: str) -> Schedule | None:
     return None
 
 
+def tuning_digest(path: PathLike) -> bytes:
+    """Covers all that a `TuningLookup` takes from the file."""
+    return digest(repr((path, _read(path))))
+
+
+def _read(path: PathLike) -> tuple[list[Verdict], list[Subject], list[Verdict]]:
+    """The verdicts, the subjects of all trials, and the verdicts whose winner has failed since."""
+    try:
+        with contextlib.closing(Records(path, create=False)) as records:
+            verdicts = records.verdicts()
+            return verdicts, records.subjects(), [*filter(records.is_faulty, verdicts)]
+    except Error as error:
+        raise CompileError(str(error)) from None
+
+
 class TuningLookup:
     """Applies only the winners of a final validation. `note` says what was skipped, and why."""
 
     def __init__(self, path: PathLike, platform: Platform) -> None:
         self._threads = path.threads if isinstance(path, Tuning) else None
         self._path, self._platform = path.path if isinstance(path, Tuning) else path, platform
-        try:
-            with contextlib.closing(Records(path, create=False)) as records:
-                verdicts, tried = records.verdicts(), records.subjects()
-                self._faulty = set(filter(records.is_faulty, verdicts))
-        except Error as error:
-            raise CompileError(str(error)) from None
+        verdicts, tried, faulty = _read(path)
+        self._faulty = set(faulty)
         self._subjects: dict[str, list[Subject]] = defaultdict(list)
         for subject in (*tried, *(x.subject for x in verdicts)):
             self._subjects[subject.kernel].append(subject)

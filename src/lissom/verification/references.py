@@ -5,12 +5,12 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
+import onnx
 from onnx import helper
 
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Module
 from lissom.errors import Error, InputError
-from lissom.frontend.onnx.files import read_model
 from lissom.measure.engines import REFERENCE, Inputs, import_peer
 from lissom.runtime.inputs import Array
 
@@ -72,7 +72,7 @@ def onnx_runtime(path: Path) -> Reference:
     onnxruntime = import_peer(REFERENCE)
 
     def run(inputs: Inputs, names: Collection[str]) -> Histories:
-        model = read_model(path)
+        model = onnx.load(path, "protobuf", load_external_data=False)
         graph = model.graph
         outputs = {output.name for output in graph.output}
         inner = [x for node in graph.node for x in node.output if x in names and x not in outputs]

@@ -10,8 +10,8 @@ import pytest
 
 import lissom
 from lissom.errors import CompileError
-from lissom.frontend.onnx import import_model
 from lissom.frontend.onnx.weights import WeightReader
+from lissom.frontend.readers import read_model
 from support.onnx_models import assert_same, interpreter, parse
 
 WEIGHTS = np.arange(1000, dtype=np.float32)
@@ -59,14 +59,14 @@ def test_a_file_that_is_no_model_is_named_for_what_it_is(tmp_path, content, mess
     path = tmp_path / "model.onnx"
     path.write_bytes(content)
     with pytest.raises(CompileError, match=f"model.onnx' is not an ONNX model: .*{message}"):
-        import_model(path)
+        read_model(path)
 
 
 def test_a_directory_and_a_missing_file(tmp_path):
     with pytest.raises(CompileError, match="is a directory"):
-        import_model(tmp_path)
+        read_model(tmp_path)
     with pytest.raises(CompileError, match="does not exist"):
-        import_model(tmp_path / "absent.onnx")
+        read_model(tmp_path / "absent.onnx")
 
 
 def test_a_file_cut_before_its_opsets(tmp_path):
@@ -74,7 +74,7 @@ def test_a_file_cut_before_its_opsets(tmp_path):
     model.ClearField("opset_import")
     (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
     with pytest.raises(CompileError, match="cut short"):
-        import_model(tmp_path / "model.onnx")
+        read_model(tmp_path / "model.onnx")
 
 
 def test_external_data_at_an_unaligned_offset_in_a_subfolder(tmp_path):
@@ -152,7 +152,7 @@ def test_external_data_cannot_be_outside_the_folder(tmp_path):
     (tmp_path / "model/sub").mkdir(parents=True)
     for location in (outside, "../outside.data", "sub/../../outside.data"):
         with pytest.raises(CompileError, match="outside the model's folder"):
-            import_model(save_pointing_to(tmp_path / "model/m.onnx", location))
+            read_model(save_pointing_to(tmp_path / "model/m.onnx", location))
 
 
 @pytest.mark.parametrize(
@@ -171,13 +171,13 @@ def test_bad_external_data(tmp_path, content, fields, message):
     if content is not None:
         (tmp_path / "w.data").write_bytes(content)
     with pytest.raises(CompileError, match=f"initializer 'w': .*{message}"):
-        import_model(save_pointing_to(tmp_path / "m.onnx", "w.data", **fields))
+        read_model(save_pointing_to(tmp_path / "m.onnx", "w.data", **fields))
 
 
 def test_a_proto_cannot_find_its_external_data(tmp_path):
     path = save_pointing_to(tmp_path / "m.onnx", "w.data")
     with pytest.raises(CompileError, match="pass the model's path"):
-        import_model(onnx.load(path, load_external_data=False))
+        read_model(onnx.load(path, load_external_data=False))
 
 
 @pytest.mark.parametrize("is_file", [False, True], ids=["proto", "file"])
@@ -188,7 +188,7 @@ def test_the_module_holds_a_weight_once_or_leaves_it_in_its_file(tmp_path, is_fi
     onnx.save(model, tmp_path / "m.onnx")
     tracemalloc.start()
     try:
-        module = import_model(tmp_path / "m.onnx" if is_file else model)
+        module = read_model(tmp_path / "m.onnx" if is_file else model)
         held, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

@@ -9,9 +9,9 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 from lissom.errors import CompileError
-from lissom.frontend.onnx import import_model
-from lissom.frontend.onnx.files import read_structure
 from lissom.frontend.onnx.weights import WeightReader
+from lissom.frontend.onnx_source import OnnxSource
+from lissom.frontend.readers import read_model
 from support.onnx_models import interpreter, parse
 
 LARGE = np.random.default_rng(0).standard_normal((130, 129), np.float32)
@@ -48,12 +48,13 @@ def test_tensors_in_any_place_and_encoding(tmp_path):
     )
     model.graph.initializer[0].data_location = TensorProto.DEFAULT
     onnx.save(model, tmp_path / "m.onnx")
-    read, _ = read_structure(tmp_path / "m.onnx")
+    source = OnnxSource(tmp_path / "m.onnx")
+    read = source.proto
     pairs = list(zip(tensors(read.graph), tensors(model.graph), strict=True))
     stays = [tensor.data_location == TensorProto.EXTERNAL for tensor, _ in pairs]
     assert stays == [True, True, False, True, False, True]
     for tensor, original in pairs:
-        array = WeightReader(tmp_path).read(tensor)
+        array = WeightReader(None, source.content()).read(tensor)
         np.testing.assert_array_equal(array, numpy_helper.to_array(original), strict=True)
         assert tensor.name == original.name
         tensor.CopyFrom(original)
@@ -64,7 +65,7 @@ def test_tensors_in_any_place_and_encoding(tmp_path):
 def test_a_large_file_that_is_cut_short(tmp_path, length):
     (tmp_path / "m.onnx").write_bytes(adder().SerializeToString()[:length])
     with pytest.raises(CompileError, match=r"is not an ONNX model: .*cut short"):
-        import_model(tmp_path / "m.onnx")
+        read_model(tmp_path / "m.onnx")
 
 
 def test_a_large_tensor_with_the_wrong_length(tmp_path):
@@ -72,16 +73,7 @@ def test_a_large_tensor_with_the_wrong_length(tmp_path):
     model.graph.initializer[0].dims[0] -= 1
     onnx.save(model, tmp_path / "m.onnx")
     with pytest.raises(CompileError, match="initializer 'w': the data does not fit"):
-        import_model(tmp_path / "m.onnx")
-
-
-def test_a_file_that_is_replaced_after_its_structure_was_read(tmp_path):
-    onnx.save(adder(), path := tmp_path / "m.onnx")
-    model, version = read_structure(path)
-    onnx.save(adder(), tmp_path / "new.onnx")
-    (tmp_path / "new.onnx").replace(path)
-    with pytest.raises(CompileError, match="changed while it was read"):
-        WeightReader(tmp_path, {path: version}).read(model.graph.initializer[0])
+        read_model(tmp_path / "m.onnx")
 
 
 def test_a_pipe_is_read_whole(tmp_path):

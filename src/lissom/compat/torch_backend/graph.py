@@ -13,16 +13,16 @@ from typing import Any
 import torch
 
 from lissom import forks
+from lissom.cached_compilation import compile_executable
 from lissom.compat.torch_backend.results import ResultLayout
 from lissom.compat.torch_backend.views import base_of, split_off_views, take_views_of_inputs
 from lissom.compat.torch_backend.weights import fingerprint
-from lissom.compilation import compile_model
 from lissom.compiler.graph.ir import Module
 from lissom.compiler.graph.structure import RandomKey
 from lissom.compiler.options import CompileOptions
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.diagnostics import error_context
-from lissom.frontend.readers import ModelSource
+from lissom.frontend.readers import ModelSource, read_model
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.torch.dtypes import as_array
 from lissom.frontend.torch.graphs import convert_graph
@@ -156,11 +156,10 @@ class CompiledGraph:
         if elsewhere := {str(x.device) for x in tensors if not x.is_cpu}:
             raise UnsupportedError(f"tensors on {', '.join(sorted(elsewhere))} are not supported")
         weights = {n: _Weight(arguments[n]) for n in self._weights}
-        source = ModelSource(lambda _params, _shapes: self._convert(arguments))
-        compilation = compile_model(source, CompileOptions())
-        nodes = (node for function in compilation.module.functions for node in function.body.walk())
-        is_random = any(isinstance(node.op, RandomKey) for node in nodes)
-        return _CompiledVariant(compilation.executable(), weights, is_random)
+        module = read_model(ModelSource(lambda _params, _shapes: self._convert(arguments)))
+        is_random = any(isinstance(node.op, RandomKey) for node in module.walk())
+        source = ModelSource(lambda _params, _shapes: module)
+        return _CompiledVariant(compile_executable(source, CompileOptions()), weights, is_random)
 
     def _convert(self, arguments: Sequence[Any]) -> Module:
         variable = {

@@ -6,8 +6,6 @@ from dataclasses import dataclass
 
 from lissom.compiler.loop.scalar import U8, DType
 
-PRECISIONS = ("f32", "bf16", "int8", "int4")
-
 
 @dataclass(frozen=True)
 class Numerics:

@@ -6,28 +6,37 @@ import contextlib
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
-from typing import BinaryIO, NamedTuple
+from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from onnx import TensorProto
 
+from lissom.cache.files import FileVersion
 from lissom.compiler.graph.types import Array
 from lissom.errors import CompileError
-from lissom.frontend.file_types import HEAD_BYTES, identify_non_model, is_web_text
+from lissom.frontend.file_types import HEAD_BYTES, identify_non_model, is_web_text, stays_inside
 
 
-class FileVersion(NamedTuple):
-    """Changes whenever a file's content does: unlike mtime, ctime cannot be set back."""
+def locate_data(tensor: TensorProto, nbytes: int) -> tuple[str, int]:
+    """The file and the offset of a tensor's external data."""
+    fields = {entry.key: entry.value for entry in tensor.external_data}
+    offset, length = int(fields.get("offset") or 0), int(fields.get("length") or 0)
+    if offset < 0 or length not in (0, nbytes):
+        raise ValueError(f"it is said to have {length} bytes at offset {offset}")
+    return fields.get("location", ""), offset
 
-    inode: int
-    size: int
-    modified: int
-    changed: int
 
-    @classmethod
-    def of(cls, status: os.stat_result) -> FileVersion:
-        return cls(status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+@dataclass(frozen=True, eq=False)
+class EmbeddedRegion:
+    """A tensor's bytes within the model's own."""
+
+    content: memoryview
+
+    def read(self, start: int = 0, stop: int | None = None) -> Array:
+        data = np.frombuffer(self.content[start:stop], np.uint8).copy()  # The copy is aligned.
+        memoryview(self.content.obj)  # A mapped file raises here if its bytes have been lost.
+        return data
 
 
 @dataclass(frozen=True)
@@ -42,17 +51,14 @@ class FileRegion:
     @classmethod
     def of(
         cls,
-        tensor: TensorProto,
+        location: str,
+        offset: int,
         nbytes: int,
         folder: Path | None,
         versions: dict[Path, FileVersion],
     ) -> FileRegion:
         """`versions` keeps the first version seen of each file, so that a model never mixes two."""
-        fields = {entry.key: entry.value for entry in tensor.external_data}
-        path = _locate(fields.get("location", ""), folder)
-        offset, length = int(fields.get("offset") or 0), int(fields.get("length") or 0)
-        if offset < 0 or length not in (0, nbytes):
-            raise ValueError(f"it is said to have {length} bytes at offset {offset}")
+        path = _locate(location, folder)
         with _opened(path) as file:
             head, version = file.read(HEAD_BYTES), versions.setdefault(path, _version(file))
         # Real weights can start with an archive's magic bytes by chance, but not with web text.
@@ -77,11 +83,9 @@ def _locate(location: str, folder: Path | None) -> Path:
             f"the data is in the file '{location}', which a ModelProto does not locate: "
             "pass the model's path instead"
         )
-    # The check is on the name alone, since the Hugging Face cache links to files elsewhere.
-    relative = PurePosixPath(location)
-    if relative.is_absolute() or ".." in relative.parts:
+    if not stays_inside(location):
         raise CompileError(f"the data file '{location}' is outside the model's folder")
-    path = folder / relative
+    path = folder / location
     if not path.is_file():
         raise CompileError(f"the model's data file '{path}' is missing")
     return path

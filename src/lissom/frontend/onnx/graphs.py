@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import graphlib
 import heapq
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterator, MutableSequence, Sequence
 
 import onnx
 
 from lissom.errors import CompileError
+from lissom.frontend.onnx.wire_format import EMBEDDED
 
 
 def describe(node: onnx.NodeProto) -> str:
@@ -34,6 +35,40 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
+
+
+def data_locations(model: onnx.ModelProto) -> list[str]:
+    """The files that hold the model's external data, relative to its folder."""
+    defaults = (x for function in model.functions for x in function.attribute_proto)
+    nodes = (node for function in model.functions for node in function.node)
+    tensors = [*_tensors_of(model.graph)]
+    for attribute in (*defaults, *(x for node in nodes for x in node.attribute)):
+        tensors += _tensors_in(attribute)
+    entries = (entry for x in tensors if x.data_location == x.EXTERNAL for entry in x.external_data)
+    return sorted({entry.value for entry in entries if entry.key == "location"} - {EMBEDDED})
+
+
+def _tensors_of(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+    yield from graph.initializer
+    for sparse in graph.sparse_initializer:
+        yield from (sparse.values, sparse.indices)
+    for node in graph.node:
+        for attribute in node.attribute:
+            yield from _tensors_in(attribute)
+
+
+def _tensors_in(attribute: onnx.AttributeProto) -> Iterator[onnx.TensorProto]:
+    for _, value in attribute.ListFields():
+        is_list = isinstance(value, MutableSequence)
+        for item in value if is_list else [value]:
+            if isinstance(item, onnx.TensorProto):
+                yield item
+            elif isinstance(item, onnx.SparseTensorProto):
+                yield from (item.values, item.indices)
+            elif isinstance(item, onnx.GraphProto):
+                yield from _tensors_of(item)
+            else:
+                break
 
 
 def passed_through(graph: onnx.GraphProto) -> list[str]:

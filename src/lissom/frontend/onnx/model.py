@@ -11,7 +11,6 @@ from lissom.compiler.graph.ir import Function, Module
 from lissom.compiler.graph.rewrite import prune
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.diagnostics import error_context, unsupported_list
-from lissom.frontend.onnx.files import read_structure
 from lissom.frontend.onnx.graphs import initializers
 from lissom.frontend.onnx.limits import check_limits
 from lissom.frontend.onnx.resolver import OperatorResolver
@@ -25,30 +24,27 @@ from lissom.frontend.tensors.interface import FunctionInterface
 
 
 def import_model(
-    model: Path | onnx.ModelProto,
+    model: onnx.ModelProto,
     *,
     params: Mapping[str, object] | None = None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
     ranks: Mapping[str, Collection[int]] | None = None,
     declared_shapes: Mapping[str, Sequence[Size]] | None = None,
     folder: Path | None = None,
+    content: memoryview | None = None,
 ) -> Module:
     """`model` as a module with the one function `main`. It keeps no reference to the protobuf.
 
-    `folder` holds the external data of a protobuf. For the other arguments, see `InputOverrides`.
+    `folder` holds its external data, and `content` is what `parse_model` made it from.
+    For the other arguments, see `InputOverrides`.
     """
-    versions = {}
-    if not isinstance(model, onnx.ModelProto):
-        path = model
-        model, versions[path] = read_structure(path)
-        folder = path.parent
     with error_context(None):
         graph = model.graph
         if not graph.output:
             raise CompileError("the model has no outputs")
         resolver = OperatorResolver(model)
         check_limits(graph, resolver)
-        scope = Scope(Tracer(), resolver, WeightReader(folder, versions), resolver.opsets)
+        scope = Scope(Tracer(), resolver, WeightReader(folder, content), resolver.opsets)
         overrides = InputOverrides(params or {}, shapes or {}, ranks or {}, declared_shapes or {})
         if missing := resolver.missing_operators(graph):
             raise unsupported_list(missing, find_unsupported(graph, scope, overrides))

@@ -13,7 +13,7 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop.scalar import DType
 from lissom.compiler.sym import MAX_SIZE, Dim, Symbol
 from lissom.errors import CompileError
-from lissom.frontend.diagnostics import error_context
+from lissom.frontend.diagnostics import NotStaticError, error_context
 from lissom.frontend.onnx.graphs import initializers
 from lissom.frontend.onnx.value_types import ValueType
 from lissom.frontend.options import (
@@ -27,7 +27,6 @@ from lissom.frontend.options import (
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.tensors.interface import FunctionInterface
 from lissom.frontend.tensors.items import Item, PartialShape, StaticList, TensorInfo, absent
-from lissom.frontend.tensors.static_values import NotStaticError
 from lissom.frontend.tensors.tensor import constant
 
 

@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 import onnx
 from onnx import TensorProto, numpy_helper
 
+from lissom.cache.files import FileVersion
 from lissom.compiler.graph.structure import SMALL_BYTES, Data, Slabs
 from lissom.compiler.graph.types import STORED_DTYPES, Array, TensorType
 from lissom.compiler.loop.narrow import bit_width
 from lissom.compiler.loop.scalar import BOOL, DType
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.onnx.external import FileRegion, FileVersion
+from lissom.frontend.onnx.external import EmbeddedRegion, FileRegion, locate_data
+from lissom.frontend.onnx.wire_format import EMBEDDED
 
 _DTYPES: dict[int, DType] = {
     onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in STORED_DTYPES
@@ -36,12 +37,9 @@ def element_type(code: int) -> DType:
 class WeightReader:
     """Its results do not refer to the protobuf, so that can be freed after the import."""
 
-    def __init__(
-        self, folder: Path | None, versions: Mapping[Path, FileVersion] | None = None
-    ) -> None:
-        """A file that is in `versions` must still have that version."""
-        self._folder = folder
-        self._versions = dict(versions or {})
+    def __init__(self, folder: Path | None, content: memoryview | None = None) -> None:
+        self._folder, self._content = folder, content
+        self._versions: dict[Path, FileVersion] = {}
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
         return self.data(tensor).read()
@@ -58,7 +56,7 @@ class WeightReader:
             if tensor.data_location != TensorProto.EXTERNAL:
                 return Data.of(_normalised(numpy_helper.to_array(tensor)))
             nbytes = -(-math.prod(shape) * bit_width(dtype) // 8)
-            region = FileRegion.of(tensor, nbytes, self._folder, self._versions)
+            region = self._region(tensor, nbytes)
         except ValueError as error:
             raise CompileError(f"the data does not fit {dtype}{list(shape)}: {error}") from error
 
@@ -73,6 +71,12 @@ class WeightReader:
             return Data.of(read())
         rows = Slabs(0, read_rows) if bit_width(dtype) >= 8 else None
         return Data(TensorType(dtype, shape), read, region, slabs=rows)
+
+    def _region(self, tensor: TensorProto, nbytes: int) -> FileRegion | EmbeddedRegion:
+        location, offset = locate_data(tensor, nbytes)
+        if location == EMBEDDED and self._content is not None:
+            return EmbeddedRegion(self._content[offset : offset + nbytes])
+        return FileRegion.of(location, offset, nbytes, self._folder, self._versions)
 
     def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.read(tensor.values), self.read(tensor.indices)

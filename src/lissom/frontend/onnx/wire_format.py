@@ -6,14 +6,16 @@ walks the few fields that are long enough to hold one, and leaves all the rest t
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
 from onnx import ModelProto, TensorProto
 
 from lissom.compiler.graph.structure import SMALL_BYTES
+
+EMBEDDED = "\0"
+"""The location of such data. No file can have this name."""
 
 _VARINT, _LENGTH_DELIMITED = 0, 2
 _FIXED_BYTES = {1: 8, 5: 4}
@@ -31,35 +33,35 @@ class _Field(NamedTuple):
     end: int
 
 
-def without_large_tensors(file: BinaryIO, name: str) -> bytes | None:
-    """The serialised model in the file called `name`. None if it has some unusual encoding."""
+def without_large_tensors(content: memoryview) -> bytes:
+    """The serialised model. One with some unusual encoding keeps its tensors."""
     try:
-        return _message(file, name, ModelProto.DESCRIPTOR, 0, file.seek(0, os.SEEK_END), 0)
+        return _message(content, ModelProto.DESCRIPTOR, 0, len(content), 0)
     except (DecodeError, UnicodeError):
-        return None
+        return bytes(content)
 
 
-def _message(file: BinaryIO, name: str, kind: Any, start: int, end: int, depth: int) -> bytes:
+def _message(model: memoryview, kind: Any, start: int, end: int, depth: int) -> bytes:
     if depth > _MAX_DEPTH:
         raise DecodeError
-    fields = list(_long_fields(file, start, end))
+    fields = list(_long_fields(model, start, end))
     if kind is TensorProto.DESCRIPTOR:
-        tensor = _as_external(file, name, fields[0], start, end) if len(fields) == 1 else None
-        return _read(file, start, end) if tensor is None else tensor
+        tensor = _as_external(model, fields[0], start, end) if len(fields) == 1 else None
+        return _read(model, start, end) if tensor is None else tensor
     parts = []
     for field in fields:
         declared = kind.fields_by_number.get(field.number)
         if declared is not None and declared.message_type is not None:
-            inner = _message(file, name, declared.message_type, field.content, field.end, depth + 1)
+            inner = _message(model, declared.message_type, field.content, field.end, depth + 1)
             header = _encode(field.number << 3 | _LENGTH_DELIMITED) + _encode(len(inner))
-            parts += [_read(file, start, field.start), header, inner]
+            parts += [_read(model, start, field.start), header, inner]
             start = field.end
-    return b"".join([*parts, _read(file, start, end)])
+    return b"".join([*parts, _read(model, start, end)])
 
 
-def _as_external(file: BinaryIO, name: str, data: _Field, start: int, end: int) -> bytes | None:
+def _as_external(model: memoryview, data: _Field, start: int, end: int) -> bytes | None:
     """The tensor with a reference in the place of `data`, if that holds its plain bytes."""
-    tensor = TensorProto.FromString(_read(file, start, data.start) + _read(file, data.end, end))
+    tensor = TensorProto.FromString(_read(model, start, data.start) + _read(model, data.end, end))
     is_plain = data.number == TensorProto.RAW_DATA_FIELD_NUMBER or (
         data.number == TensorProto.FLOAT_DATA_FIELD_NUMBER and tensor.data_type == TensorProto.FLOAT
     )
@@ -68,16 +70,15 @@ def _as_external(file: BinaryIO, name: str, data: _Field, start: int, end: int) 
         return None
     tensor.data_location = TensorProto.EXTERNAL
     del tensor.external_data[:]
-    place = {"location": name, "offset": data.content, "length": data.end - data.content}
+    place = {"location": EMBEDDED, "offset": data.content, "length": data.end - data.content}
     for key, value in place.items():
         tensor.external_data.add(key=key, value=str(value))
     return tensor.SerializeToString()
 
 
-def _long_fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
+def _long_fields(model: memoryview, start: int, end: int) -> Iterator[_Field]:
     while start < end:
-        file.seek(start)
-        header = file.read(_MAX_HEADER_BYTES)
+        header = _read(model, start, start + _MAX_HEADER_BYTES)
         tag, used = _decode(header, 0)
         wire_type, length = tag & 7, 0
         if wire_type == _LENGTH_DELIMITED:
@@ -95,9 +96,8 @@ def _long_fields(file: BinaryIO, start: int, end: int) -> Iterator[_Field]:
         start = following
 
 
-def _read(file: BinaryIO, start: int, end: int) -> bytes:
-    file.seek(start)
-    return file.read(end - start)
+def _read(model: memoryview, start: int, end: int) -> bytes:
+    return bytes(model[start:end])
 
 
 def _decode(data: bytes, position: int) -> tuple[int, int]:

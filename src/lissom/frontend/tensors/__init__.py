@@ -4,7 +4,8 @@ Whatever a function needs of its inputs' sizes is proved, or checked at run time
 never hold, a `ShapeError`.
 """
 
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError, Tracer
+from lissom.frontend.tensors.tracer import Tracer
 
 __all__ = ["ShapeError", "Tensor", "Tracer"]

@@ -13,6 +13,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, I64, Fn
 from lissom.compiler.sym import Dim, Shape
 from lissom.errors import CompileError
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.activations import tanh
 from lissom.frontend.tensors.arithmetic import exp, maximum, sqrt, where
 from lissom.frontend.tensors.creation import iota, positions
@@ -32,7 +33,7 @@ from lissom.frontend.tensors.shaping import (
 )
 from lissom.frontend.tensors.sizes import size_scalar
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError, Tracer
+from lissom.frontend.tensors.tracer import Tracer
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ from lissom.compiler import sym
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.ops import Broadcast, Reshape
 from lissom.compiler.sym import Apply, Dim, Operator, Shape, Symbol
-from lissom.frontend.tensors.tracer import ShapeError, Tracer, escape
+from lissom.frontend.diagnostics import ShapeError
+from lissom.frontend.tensors.tracer import Tracer, escape
 
 
 def with_rank(shape: Shape, rank: int) -> Shape:

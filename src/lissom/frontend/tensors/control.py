@@ -12,15 +12,15 @@ from lissom.compiler.graph.control import If, ReadTag, Scan
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError, UnsupportedError
+from lissom.frontend.diagnostics import NotStaticError, ShapeError
 from lissom.frontend.tensors import item_types
 from lissom.frontend.tensors.item_types import ItemType
 from lissom.frontend.tensors.items import Boxed, Item, PartialShape, only_tensors, unpack
 from lissom.frontend.tensors.joining import OpenBlock, join_types, trace_block, types_of
 from lissom.frontend.tensors.shaping import reshape
 from lissom.frontend.tensors.sizes import read_elements
-from lissom.frontend.tensors.static_values import NotStaticError
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError, Tracer, UnsupportedShapeError, escape
+from lissom.frontend.tensors.tracer import Tracer, UnsupportedShapeError, escape
 
 Branch: TypeAlias = Callable[[], Sequence[Item]]
 Step: TypeAlias = Callable[[Dim, Sequence[Tensor]], tuple[Sequence[Tensor], Sequence[Tensor]]]

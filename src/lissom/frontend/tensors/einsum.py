@@ -9,12 +9,12 @@ from typing import NamedTuple
 from lissom.compiler import sym
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.reductions import total
 from lissom.frontend.tensors.shaping import aligned, squeeze, transpose, view
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError
 
 _TERM = re.compile(r"([A-Za-z]*)(\.\.\.)?([A-Za-z]*)")
 

@@ -6,6 +6,7 @@ import itertools
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow, slice_at, take
 from lissom.frontend.tensors.linear import matmul
@@ -14,7 +15,6 @@ from lissom.frontend.tensors.shaping import concat, conform, squeeze, unsqueeze,
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar
 from lissom.frontend.tensors.sorting import argsort
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError
 
 _MAX_UNROLLED_GROUPS = 512
 

@@ -17,6 +17,7 @@ from lissom.compiler.graph.types import concrete
 from lissom.compiler.loop.scalar import F64, DType, Fn
 from lissom.compiler.ops import Frames
 from lissom.compiler.sym import Dim
+from lissom.frontend.diagnostics import NotStaticError, ShapeError
 from lissom.frontend.tensors.arithmetic import equal, where
 from lissom.frontend.tensors.control import cond, scan
 from lissom.frontend.tensors.creation import iota, positions
@@ -24,7 +25,6 @@ from lissom.frontend.tensors.indexing import narrow, pad
 from lissom.frontend.tensors.linear import matmul
 from lissom.frontend.tensors.shaping import conform, move_axis, transpose, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_as, size_scalar
-from lissom.frontend.tensors.static_values import NotStaticError
 from lissom.frontend.tensors.tables import (
     cos_of_turns,
     doublings_to_reach,
@@ -32,7 +32,7 @@ from lissom.frontend.tensors.tables import (
     tabulated,
 )
 from lissom.frontend.tensors.tensor import Tensor, constant, elementwise
-from lissom.frontend.tensors.tracer import ShapeError, Tracer
+from lissom.frontend.tensors.tracer import Tracer
 
 _RADIX_BITS = 4
 _RADIX = 1 << _RADIX_BITS

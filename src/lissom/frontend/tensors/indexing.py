@@ -9,13 +9,13 @@ from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.loop.scalar import BOOL
 from lissom.compiler.ops import Gather, GatherElements, GatherND, Pad, Slice
 from lissom.compiler.sym import MAX_SIZE, Dim
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.arithmetic import where
 from lissom.frontend.tensors.creation import full, positions
 from lissom.frontend.tensors.shaping import conform, squeeze, view
 from lissom.frontend.tensors.sizes import checked_size, clamp_index, known_elements
 from lissom.frontend.tensors.static_values import not_static_error
 from lissom.frontend.tensors.tensor import Tensor, constant
-from lissom.frontend.tensors.tracer import ShapeError
 
 
 def narrow(x: Tensor, axis: int, start: Dim, size: Dim, step: Dim = 1) -> Tensor:

@@ -17,9 +17,10 @@ from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop.scalar import DType
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import CompileError, UnsupportedError
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors import trees
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError, Tracer
+from lissom.frontend.tensors.tracer import Tracer
 
 PartialShape: TypeAlias = tuple[Dim | None, ...]
 """A shape in which None is any size."""

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from lissom.compiler import sym
 from lissom.compiler.ops import Determinant, MatMul
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
 from lissom.frontend.tensors.shaping import aligned, squeeze, unsqueeze, view
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError
 
 
 def matmul(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:

@@ -15,6 +15,7 @@ from lissom.compiler.graph.random_streams import INCREMENT, ROUNDS
 from lissom.compiler.graph.structure import RandomKey
 from lissom.compiler.loop.scalar import F32, F64, DType, Fn
 from lissom.compiler.sym import Dim, Shape
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.arithmetic import equal, exp, log, sqrt, where
 from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.cumulative import running_sum
@@ -24,7 +25,7 @@ from lissom.frontend.tensors.searching import first_reaching
 from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.sizes import require_true
 from lissom.frontend.tensors.tensor import Tensor, elementwise, emit
-from lissom.frontend.tensors.tracer import ShapeError, Tracer
+from lissom.frontend.tensors.tracer import Tracer
 
 
 def uniform(tracer: Tracer, shape: Shape, dtype: DType, seed: int | None = None) -> Tensor:

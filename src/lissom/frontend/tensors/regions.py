@@ -11,6 +11,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64, Fn
 from lissom.compiler.ops import PoolRegions
 from lissom.compiler.sym import Dim
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.arithmetic import (
     ceil,
     clip,
@@ -29,7 +30,6 @@ from lissom.frontend.tensors.sampling import pixel_offsets, pixel_table
 from lissom.frontend.tensors.shaping import broadcast_to, conform, move_axis, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_as, size_scalar
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError
 
 _END = -1
 """The offset of a tap that its bin does not have."""

@@ -15,6 +15,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import F64, I64, Fn
 from lissom.compiler.ops import Window
 from lissom.compiler.sym import Dim, Shape
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.arithmetic import clip, floor, maximum, minimum, where
 from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow, pad, take
@@ -30,7 +31,6 @@ from lissom.frontend.tensors.shaping import (
 )
 from lissom.frontend.tensors.sizes import checked_size, size_as, size_scalar
 from lissom.frontend.tensors.tensor import Tensor, elementwise
-from lissom.frontend.tensors.tracer import ShapeError
 from lissom.frontend.tensors.windows import channels_last, check_filter, conv
 
 Padding: TypeAlias = Callable[[Tensor, Tensor], Tensor]

@@ -9,6 +9,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, I64, Fn
 from lissom.compiler.ops import Compact
 from lissom.compiler.sym import Dim, Shape
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.arithmetic import equal, is_nan
 from lissom.frontend.tensors.control import scan
 from lissom.frontend.tensors.creation import full, iota
@@ -20,7 +21,6 @@ from lissom.frontend.tensors.shaping import concat, move_axis, ravel, stack, vie
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_scalar, size_vector
 from lissom.frontend.tensors.sorting import argsort
 from lissom.frontend.tensors.tensor import Tensor, constant
-from lissom.frontend.tensors.tracer import ShapeError
 
 
 def flat_nonzero(x: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.loop.scalar import I64, DType
 from lissom.compiler.ops import Broadcast, Reshape
 from lissom.compiler.sym import Dim
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors import items, shaping, trees
 from lissom.frontend.tensors.control import choose, for_each_rank, scan
 from lissom.frontend.tensors.cumulative import running_sum
@@ -25,7 +26,7 @@ from lissom.frontend.tensors.items import (
 from lissom.frontend.tensors.loops import iterate
 from lissom.frontend.tensors.sizes import checked_size, clamp_index, read_elements
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError, Tracer
+from lissom.frontend.tensors.tracer import Tracer
 
 MAX_STATIC_LENGTH = 64
 """The most parts of a split that each get code of their own."""

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from lissom.compiler import sym
 from lissom.compiler.ops import Broadcast, Concat, Reshape, Transpose
 from lissom.compiler.sym import Apply, Dim, Operator, Shape
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.broadcasting import align, broadcast_shapes
 from lissom.frontend.tensors.sizes import checked_size, is_from_data, with_short_sizes
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError
 
 _MAX_OPEN_SIZES = 4
 

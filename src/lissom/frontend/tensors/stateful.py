@@ -11,6 +11,7 @@ from lissom.compiler.graph.types import concrete
 from lissom.compiler.ops import Window
 from lissom.compiler.sym import Dim, Shape
 from lissom.errors import CompileError
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.arithmetic import exp
 from lissom.frontend.tensors.attention import group_size, repeat_heads
 from lissom.frontend.tensors.control import scan
@@ -19,7 +20,6 @@ from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.reductions import total
 from lissom.frontend.tensors.shaping import aligned, concat, conform, move_axis, unsqueeze, view
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError
 from lissom.frontend.tensors.windows import conv, filter_taps
 
 _MAX_UNROLLED_TAPS = 8

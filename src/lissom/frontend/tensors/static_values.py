@@ -10,29 +10,9 @@ from lissom.compiler.graph.ir import Node, Value
 from lissom.compiler.graph.op import symbols_in
 from lissom.compiler.graph.structure import NameSize
 from lissom.compiler.sym import Dim, Symbol
-from lissom.errors import CompileError, UnsupportedError
+from lissom.errors import UnsupportedError
+from lissom.frontend.diagnostics import NotStaticError
 from lissom.frontend.tensors.tracer import Tracer
-
-
-class NotStaticError(CompileError):
-    """The program compiles once more is known about its inputs.
-
-    It needs the values of `inputs`, the sizes of the named `dimensions`, or the shapes of the
-    inputs in `shapes`. If all three are empty, it may need the shapes of all inputs.
-    """
-
-    def __init__(
-        self,
-        message: str,
-        *,
-        inputs: Iterable[str] = (),
-        dimensions: Iterable[str] = (),
-        shapes: Iterable[str] = (),
-    ) -> None:
-        super().__init__(message)
-        self.inputs = frozenset(inputs)
-        self.dimensions = frozenset(dimensions)
-        self.shapes = frozenset(shapes)
 
 
 class _LoopDependentError(NotStaticError, UnsupportedError):

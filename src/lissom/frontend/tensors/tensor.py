@@ -16,8 +16,9 @@ from lissom.compiler.loop.scalar import COMPARISONS, DType, Fn
 from lissom.compiler.ops import Cast, Elementwise
 from lissom.compiler.sym import Shape
 from lissom.errors import CompileError
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.broadcasting import align, broadcast_shapes
-from lissom.frontend.tensors.tracer import ShapeError, Tracer
+from lissom.frontend.tensors.tracer import Tracer
 from lissom.runtime.dtypes import rounded_once
 
 Operand: TypeAlias = "Tensor | float"

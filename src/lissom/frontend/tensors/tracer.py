@@ -15,11 +15,8 @@ from lissom.compiler.loop.scalar import BOOL
 from lissom.compiler.passes.fold import FOLD
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC, as_sizes
 from lissom.compiler.sym import Dim, Symbol
-from lissom.errors import CompileError, UnsupportedError
-
-
-class ShapeError(CompileError):
-    """An operation that cannot succeed on inputs of these shapes."""
+from lissom.errors import UnsupportedError
+from lissom.frontend.diagnostics import ShapeError
 
 
 class UnsupportedShapeError(ShapeError, UnsupportedError):

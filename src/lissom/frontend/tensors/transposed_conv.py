@@ -15,12 +15,12 @@ from lissom.compiler import sym
 from lissom.compiler.graph.types import concrete
 from lissom.compiler.ops import Conv, Window
 from lissom.compiler.sym import Shape
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.indexing import narrow, pad
 from lissom.frontend.tensors.shaping import concat, conform, move_axis, transpose, view
 from lissom.frontend.tensors.sizes import checked_size
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError
 
 
 @dataclass(frozen=True)

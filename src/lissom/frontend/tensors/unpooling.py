@@ -6,6 +6,7 @@ from lissom.compiler import sym
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Window
 from lissom.compiler.sym import Shape
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.arithmetic import clip, equal, is_nan, where
 from lissom.frontend.tensors.creation import full, positions
 from lissom.frontend.tensors.indexing import narrow, take
@@ -14,7 +15,7 @@ from lissom.frontend.tensors.scattering import put
 from lissom.frontend.tensors.shaping import conform, move_axis, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, size_scalar
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError, Tracer
+from lissom.frontend.tensors.tracer import Tracer
 
 
 def positions_of_maxima(x: Tensor, maxima: Tensor, window: Window) -> Tensor:

@@ -10,11 +10,11 @@ from lissom.compiler.graph.types import concrete, is_concrete
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Conv, Pool, Window
 from lissom.compiler.sym import Dim, Shape
+from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.shaping import conform, move_axis, transpose, view
 from lissom.frontend.tensors.static_values import not_static_error
 from lissom.frontend.tensors.tensor import Tensor
-from lissom.frontend.tensors.tracer import ShapeError
 
 
 def padded_to_same(window: Window, spatial: Shape, *, extra_first: bool) -> Window:

@@ -8,10 +8,8 @@ from __future__ import annotations
 import contextlib
 import json
 import re
-import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from torch.utils import _pytree as pytree
@@ -47,9 +45,8 @@ pytree.register_pytree_node(
 
 
 @contextlib.contextmanager
-def placeholders_for_unknown_classes(path: Path) -> Iterator[None]:
-    with zipfile.ZipFile(path) as archive:
-        texts = [archive.read(name) for name in archive.namelist() if "/models/" in name]
+def placeholders_for_unknown_classes(texts: Sequence[bytes]) -> Iterator[None]:
+    """`texts` describe the graphs of a file."""
     known = pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE
     unknown = {name.decode() for text in texts for name in _TYPE_NAME.findall(text)} - known.keys()
     known.update(dict.fromkeys(unknown, _Container))

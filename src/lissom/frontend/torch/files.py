@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import os
+import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from lissom.cache import store
+from lissom.cache.files import FileSnapshot, FileVersion
+from lissom.cache.keys import digest
 from lissom.errors import CompileError
 from lissom.frontend.file_types import HEAD_BYTES, identify_non_model
 
 _ZIP = b"PK"
+_CUSTOM_OPERATOR = re.compile(rb"torch\.ops\.(?!aten\.|prims\.|higher_order\.)")
 
 
 def read_program(path: Path) -> Any:
@@ -35,7 +41,7 @@ def read_program(path: Path) -> Any:
 
     with (
         path.open("rb") as file,
-        placeholders_for_unknown_classes(path),
+        placeholders_for_unknown_classes(graph_texts(path)),
         _logged_errors() as causes,
     ):
         try:
@@ -46,6 +52,35 @@ def read_program(path: Path) -> Any:
                 cause = cause.__cause__
             reason = f"{type(cause).__name__}: {str(cause).strip().partition(chr(10))[0]}"
             raise CompileError(f"PyTorch cannot load '{path}': {reason}") from error
+
+
+def file_key(path: Path) -> Callable[[], bytes] | None:
+    """None if it has custom operators, whose meaning lies outside the file, or cannot be read."""
+    try:
+        file = FileSnapshot(path)
+        if not store.memoized(digest(file.digest, "is plain"), lambda: _is_self_contained(path)):
+            return None
+    except (OSError, ValueError, RuntimeError, EOFError, zipfile.BadZipFile, zlib.error):
+        return None
+
+    def key() -> bytes:
+        with contextlib.suppress(OSError):
+            if FileVersion.of(path.stat()) == file.version:
+                return file.digest
+        return os.urandom(32)  # What was read may not be what the digest stands for.
+
+    return key
+
+
+def graph_texts(path: Path) -> list[bytes]:
+    """The parts of the archive that describe its graphs, in JSON."""
+    with zipfile.ZipFile(path) as archive:
+        return [archive.read(name) for name in archive.namelist() if "/models/" in name]
+
+
+def _is_self_contained(path: Path) -> bool:
+    texts = graph_texts(path)
+    return bool(texts) and not any(map(_CUSTOM_OPERATOR.search, texts))
 
 
 def _fault(path: Path) -> str | None:

@@ -1,0 +1,102 @@
+"""Gives a model's executable, from the cache if it can. Only a miss imports the compiler."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from lissom.cache.executables import Built, cached_executable
+from lissom.cache.keys import NoDigestError, digest, host_digest
+from lissom.compiler.options import CompileOptions
+from lissom.errors import Error, TuningWarning
+from lissom.frontend.readers import ModelSource, open_model, read_model
+from lissom.runtime.drivers import DRIVERS
+from lissom.runtime.executable import Executable
+
+if TYPE_CHECKING:
+    from lissom.compilation import Compilation
+    from lissom.compiler.graph.ir import Module
+
+
+def compile_executable(model: object, options: CompileOptions) -> Executable:
+    """`model` is as for `lissom.compile`, or a `ModelSource`."""
+    source = open_model(model)
+    classes: tuple[type, ...] = ()
+    if (key := _source_key(source, options)) is None:
+        module = read_model(source, options.params, options.shapes)
+        source, classes = ModelSource(lambda _params, _shapes: module), module.classes
+        key = _module_key(module, options)
+    executable, note = cached_executable(key, functools.partial(_build, source, options))
+    executable._classes = classes
+    if note:
+        warnings.warn(note, TuningWarning, stacklevel=3)  # the caller of `lissom.compile`
+    return executable
+
+
+def _source_key(source: ModelSource, options: CompileOptions) -> Callable[[], bytes] | None:
+    """None if the model must be read before it can be looked up."""
+    if (content := source.key) is None:
+        return None
+
+    def key() -> bytes:
+        return digest(content(), options.params, options.shapes, _options_key(options))
+
+    try:
+        key()
+    except (NoDigestError, RecursionError):
+        return None
+    return key
+
+
+def _module_key(module: Module, options: CompileOptions) -> Callable[[], bytes]:
+    from lissom.compiler.graph.digest import constants_digest, structure_digest
+
+    # Constants may share their memory with the caller's arrays, so they are read each time.
+    structure = structure_digest(module)
+    return lambda: digest(structure, constants_digest(module), _options_key(options))
+
+
+def _options_key(options: CompileOptions) -> bytes:
+    """Covers all but `params` and `shapes`, which have gone into a module once it is read."""
+    targets = options.target, options.target_host
+    names = [name for x in targets for name in (x if isinstance(x, list | tuple) else [x])]
+    try:
+        devices = [_first_device(kind) for kind in DRIVERS if kind in names]
+        plain = targets, options.precision, bool(options.fuse)
+        return digest(plain, host_digest(), devices, _tuning_key(options))
+    except (NoDigestError, Error):
+        return os.urandom(32)  # The compiler says what is wrong.
+
+
+def _first_device(kind: str) -> tuple[str, str] | None:
+    """What a target such as `opencl` stands for, if no features follow it."""
+    with contextlib.suppress(Error):
+        for device in DRIVERS[kind].devices():
+            return device["name"], DRIVERS[kind].best_target(device)
+    return None
+
+
+def _tuning_key(options: CompileOptions) -> bytes | None:
+    if options.tuning is None:
+        return None
+    from lissom.tuning_file.applying import tuning_digest
+
+    return tuning_digest(options.tuning)
+
+
+def _build(source: ModelSource, options: CompileOptions) -> Built[str | None]:
+    from lissom.compilation import compile_model
+
+    compilation = compile_model(source, options)
+    program = compilation.program()
+    return Built(program, compilation.tuning_note(), _is_all_our_own(compilation))
+
+
+def _is_all_our_own(compilation: Compilation) -> bool:
+    """The keys do not cover the source of a back end or an operator from outside the package."""
+    parts = (*compilation.options.platform.backends, *(x.op for x in compilation.module.walk()))
+    return all(kind.__module__.startswith("lissom.") for kind in set(map(type, parts)))
