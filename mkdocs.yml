@@ -22,6 +22,7 @@ nav:
       - guides/onnx.md
       - guides/pytorch.md
       - guides/onnxruntime.md
+      - guides/cache.md
       - The language: guides/language.md
       - Low precision: guides/precision.md
       - Profiling and debugging: guides/profiling.md

@@ -1,14 +1,30 @@
 import dataclasses
 import os
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from lissom import _core
+from lissom.runtime.paths import cache_folder
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 # PyTorch's spinning threads crawl when other tests hold the cores.
 os.environ["OMP_WAIT_POLICY"] = "PASSIVE"
+
+
+def pytest_configure(config):
+    """Each run has an empty cache, so that tests reach the compiler. Models stay in the user's."""
+    if hasattr(config, "workerinput"):
+        return
+    models = Path(cache_folder(), "benchmark-models")
+    models.mkdir(parents=True, exist_ok=True)
+    folder = tempfile.TemporaryDirectory(prefix="lissom-tests-", ignore_cleanup_errors=True)
+    config.add_cleanup(folder.cleanup)
+    Path(folder.name, models.name).symlink_to(models)
+    os.environ["LISSOM_CACHE"] = folder.name
+
 
 WIDE = "wide-vectors"
 # Without AVX-512 the host is x86-64-v3 already.

@@ -26,6 +26,7 @@ _KEPT_SHARE = 0.8
 """Eviction frees this much more than it must, since it has to list every entry."""
 _SPARE_DISK_BYTES = 256 << 20
 """The cache leaves this much of a disk to others."""
+_NEGLIGIBLE_BYTES = 256 << 10
 _BLOCK_BYTES = 4096
 _DIGEST_BYTES = 32
 
@@ -167,19 +168,20 @@ def _on_disk(size: int) -> int:
 def _account_for(added: str) -> None:
     """Keeps a running total, as ccache does, so that only an eviction lists the entries.
 
-    Nothing waits for its lock, which a stopped process may hold. The total is only an estimate, and
-    one that may have missed an entry is removed, so that the next writer counts them all.
+    Nothing waits for its lock, which a stopped process may hold. The total is only an estimate. One
+    that would miss a large entry is removed, so that the next writer counts them all.
     """
-    limit, path = size_limit(), folder("size")
+    limit, path, size = size_limit(), folder("size"), _on_disk(os.stat(added).st_size)
     with open(path, "a+b", buffering=0) as file:
         try:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except OSError:
-            os.unlink(path)
+            if size > _NEGLIGIBLE_BYTES:
+                os.unlink(path)
             return
         try:
             text = os.pread(file.fileno(), 20, 0)
-            total = int(text) + _on_disk(os.stat(added).st_size) if text.isdigit() else limit + 1
+            total = int(text) + size if text.isdigit() else limit + 1
             if total > limit:
                 total = _evict(limit, added)
             file.truncate(0)
