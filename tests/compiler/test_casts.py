@@ -9,7 +9,12 @@ import lissom
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.text import module_text
 from lissom.compiler.graph.types import DTYPES
-from lissom.compiler.loop.narrow import E8M0, NARROW, NARROW_FLOATS, NARROW_INTEGERS
+from lissom.compiler.loop.narrow import (
+    NARROW,
+    NARROW_FLOATS,
+    NARROW_INTEGERS,
+    e8m0,
+)
 from lissom.compiler.loop.scalar import F32, F64, I64
 from lissom.frontend.tensors.tensor import constant
 from support.graphs import compiled, executable, tensor_type, trace
@@ -67,7 +72,7 @@ def test_every_narrow_value_widens_exactly(dtype, cast):
 
 @pytest.mark.parametrize("source", [F32, F64, I64], ids=str)
 def test_narrow_floats_are_rounded_once(source, cast):
-    dtypes = [dtype for dtype in NARROW_FLOATS if dtype != E8M0]
+    dtypes = [dtype for dtype in NARROW_FLOATS if dtype != e8m0()]
     middles = np.concatenate([(m[:-1] + m[1:]) / 2 for m in map(magnitudes, dtypes)])
     if source == I64:
         ties = middles[middles < 2.0**63].astype(I64)

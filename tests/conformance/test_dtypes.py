@@ -7,8 +7,8 @@ from onnx import helper
 
 import lissom
 from conformance.test_nodes import CASES, plain
-from lissom.compiler.graph.types import STORED_DTYPES
-from lissom.compiler.loop.narrow import BF16, F16
+from lissom.compiler.graph.types import stored_dtypes
+from lissom.compiler.loop.narrow import F16, bf16
 from lissom.frontend.diagnostics import NotStaticError
 from lissom.frontend.onnx.registry import find_converter
 from lissom.frontend.onnx.value_types import type_name
@@ -16,7 +16,7 @@ from support.onnx_models import assert_same, interpreter
 
 DTYPES = {
     type_name(helper.np_dtype_to_tensor_dtype(dtype), False, False): dtype
-    for dtype in STORED_DTYPES
+    for dtype in stored_dtypes()
 }
 OWN_TESTS = {"Bernoulli", "BitCast", "If", "Loop", "Scan", "SequenceMap"}
 """Their results are random, or their attributes fix the dtypes."""
@@ -36,7 +36,7 @@ def examples():
         values = [*graph.input, *graph.output]
         if len(graph.node) == 1 and all(x.type.HasField("tensor_type") for x in values):
             inputs = list(map(np.asarray, plain(case.data_sets[0][0])))
-            if inputs and all(x.dtype in STORED_DTYPES and x.size < 10_000 for x in inputs):
+            if inputs and all(x.dtype in stored_dtypes() and x.size < 10_000 for x in inputs):
                 found.setdefault(graph.node[0].op_type, (case.model, inputs))
     return {name: found[name] for name in found.keys() - OWN_TESTS if find_converter("", name)}
 
@@ -107,5 +107,5 @@ def test_every_allowed_dtype(op_type):
         exe, rest = with_structure(lissom.compile, model, feed)
         results = lissom.VirtualMachine(exe).run(rest)
         actual = [x.numpy() for x in (results if isinstance(results, tuple) else [results])]
-        is_short = any(x.dtype in (F16, BF16) for x in expected)
+        is_short = any(x.dtype in (F16, bf16()) for x in expected)
         assert_same(actual, expected, 1e-2 if is_short else 1e-4, note)

@@ -116,7 +116,7 @@ def _cast(array: Array, dtype: np.dtype[Any], may_round: bool) -> Array:
     name = array.dtype.name
     with np.errstate(all="ignore"), default_float_mode():
         array = _as_builtin(array)
-        converted = dtypes.rounded_once(array, dtype)
+        converted = array.astype(dtype, order="C")
         if may_round:
             return converted
         changed = _changed(array, _as_builtin(converted))

@@ -11,7 +11,7 @@ from lissom.compiler.graph.devices import DeviceCopy
 from lissom.compiler.graph.ir import Node, Value
 from lissom.compiler.graph.op import Op, symbols_in
 from lissom.compiler.graph.structure import Constant
-from lissom.compiler.loop.narrow import BF16
+from lissom.compiler.loop.narrow import is_bf16
 from lissom.compiler.ops import PackedConv, PackedMatMul, Reshape, Transpose
 from lissom.compiler.ops.encodings import Blocks
 
@@ -62,7 +62,7 @@ def _precision(node: Node) -> str | None:
         return None
     if isinstance(node.op.encoding, Blocks):
         return f"int{node.op.encoding.bits}"
-    return "bf16" if node.inputs[0].dtype == BF16 else None
+    return "bf16" if is_bf16(node.inputs[0].dtype) else None
 
 
 def _result_labels(value: Value) -> _Labels:

@@ -19,8 +19,11 @@ Array: TypeAlias = npt.NDArray[Any]
 
 DTYPES = frozenset(map(np.dtype, ("?", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "f4", "f8")))
 """The element types that kernels compute with."""
-STORED_DTYPES = DTYPES.union(NARROW)
-"""The element types that a tensor can have."""
+
+
+def stored_dtypes() -> frozenset[DType]:
+    """The element types that a tensor can have."""
+    return DTYPES.union(NARROW)
 
 
 @dataclass(frozen=True)
@@ -29,7 +32,7 @@ class TensorType:
     shape: Shape
 
     def __post_init__(self) -> None:
-        if self.dtype not in STORED_DTYPES:
+        if self.dtype not in DTYPES and self.dtype not in NARROW:
             raise UnsupportedError(f"tensors of {self.dtype} are not supported")
         for dim in self.shape:
             if isinstance(dim, int) and dim < 0:

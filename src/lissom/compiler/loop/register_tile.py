@@ -64,7 +64,7 @@ class RegisterTile:
         if self._reducer is Fn.ADD and isinstance(term, scalar.Call):
             if term.fn is Fn.MUL:
                 return scalar.call(Fn.MULADD, *term.args, so_far)
-            if term.fn in scalar.DOTS.values():
+            if term.fn in scalar.DOTS:
                 row, column, start = term.args
                 if isinstance(start, scalar.Literal) and start.value == 0:
                     return scalar.Call(term.dtype, term.fn, (row, column, so_far))

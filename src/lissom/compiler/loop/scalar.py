@@ -15,10 +15,9 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.loop.narrow import BF16, NARROW
+from lissom.compiler.loop.narrow import NARROW, is_bf16
 from lissom.compiler.sym import Dim, Shape, Symbol
 from lissom.forks import cached_property
-from lissom.runtime.dtypes import rounded_once
 
 DType: TypeAlias = np.dtype[Any]
 
@@ -103,7 +102,7 @@ class Fn(enum.Enum):
 
 
 COMPARISONS = frozenset({Fn.EQUAL, Fn.LESS, Fn.LESS_EQUAL})
-DOTS = {BF16: Fn.DOT_BF16, U8: Fn.DOT_U8, I8: Fn.DOT_I8}
+DOTS = (Fn.DOT_BF16, Fn.DOT_U8, Fn.DOT_I8)
 """The dot product for each dtype of the elements in its first word."""
 
 
@@ -221,7 +220,7 @@ class VectorReduce(Scalar):
 
 
 def literal(value: float, dtype: DType) -> Literal:
-    return Literal(dtype, rounded_once(np.array(value), dtype).item())
+    return Literal(dtype, np.array(value).astype(dtype).item())
 
 
 def index_value(dim: Dim) -> Scalar:
@@ -269,9 +268,16 @@ def join(parts: Sequence[Scalar]) -> Scalar:
     return Call(U32, Fn.JOIN, tuple(parts))
 
 
+def dot_of(elements: DType) -> Fn | None:
+    """The dot product of words that hold such elements, if there is one."""
+    return Fn.DOT_BF16 if is_bf16(elements) else {U8: Fn.DOT_U8, I8: Fn.DOT_I8}.get(elements)
+
+
 def dot(elements: DType, row: Scalar, column: Scalar, total: Scalar | None = None) -> Scalar:
-    total = total or literal(0, F32 if elements == BF16 else I32)
-    return Call(total.dtype, DOTS[elements], (row, column, total))
+    total = total or literal(0, F32 if is_bf16(elements) else I32)
+    fn = dot_of(elements)
+    assert fn is not None, elements
+    return Call(total.dtype, fn, (row, column, total))
 
 
 def guard(condition: Dim, then: Scalar, otherwise: Scalar) -> Scalar:

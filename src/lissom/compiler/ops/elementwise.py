@@ -12,8 +12,6 @@ from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.types import Array, TensorType
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.narrow import (
-    BF16,
-    E8M0,
     NARROW,
     NARROW_FLOATS,
     NARROW_INTEGERS,
@@ -21,13 +19,14 @@ from lissom.compiler.loop.narrow import (
     bit_width,
     code_dtype,
     finite_range,
+    is_bf16,
+    is_e8m0,
     wide_dtype,
 )
 from lissom.compiler.loop.scalar import BOOL, F32, I8, U8, DType, Fn, Scalar
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.sym import Shape
 from lissom.errors import ExecutionError, UnsupportedError
-from lissom.runtime.dtypes import rounded_once
 
 _DIVISION_BY_ZERO = "integer division by zero"
 _OTHER_BYTE = {U8: I8, I8: U8}
@@ -192,8 +191,8 @@ class Cast(TensorOp):
         return np.where(wide >= high, high, np.where(wide <= low, low, wide.astype(self.dtype)))
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
-        if self.quick and (x.dtype, self.dtype) == (F32, BF16):
-            return lambda index: scalar.Call(BF16, Fn.TO_BF16, (x[index],))
+        if self.quick and x.dtype == F32 and is_bf16(self.dtype):
+            return lambda index: scalar.Call(self.dtype, Fn.TO_BF16, (x[index],))
         return lambda index: scalar.cast(x[index], self.dtype)
 
 
@@ -203,7 +202,7 @@ def _narrowed(x: Array, dtype: DType) -> Array:
         if x.dtype.kind == "f":
             x = np.where((x > low - 1) & (x < high + 1), x, 0)
         return np.asarray(x.astype(np.int8).astype(U8) & int(high - low)).view(dtype)
-    if dtype == E8M0:
+    if is_e8m0(dtype):
         wide = x.astype(np.float64)
         if x.dtype.kind in "iu":  # Rounding to f64 could reach the next power.
             wide = np.where(wide >= 2**53, (x >> 11 << 11).astype(np.float64), wide)
@@ -211,7 +210,7 @@ def _narrowed(x: Array, dtype: DType) -> Array:
         return codes.astype(U8).view(dtype)
     if NARROW_FLOATS[dtype].specials is Specials.NONE:
         x = np.where(np.isnan(x), 0, x)
-    return rounded_once(x, dtype)
+    return x.astype(dtype)
 
 
 @dataclass(frozen=True)

@@ -17,8 +17,8 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.narrow import BF16
-from lissom.compiler.loop.scalar import DOTS, F32, I8, I32, U8, U32, DType, Scalar, bitcast, cast
+from lissom.compiler.loop.narrow import is_bf16
+from lissom.compiler.loop.scalar import F32, I8, I32, U8, U32, DType, Scalar, bitcast, cast, dot_of
 from lissom.compiler.loop.stage import Term
 from lissom.compiler.sym import Dim, Shape
 
@@ -99,21 +99,21 @@ class Dots(BaseEncoding):
     """A word is two bf16 for rows of bf16, or four i8 for rows of u8 or i8. Sums have 32 bits."""
 
     def result(self, rows: DType, panels: DType) -> DType | None:
-        return (F32 if rows == BF16 else I32) if rows in DOTS and panels == U32 else None
+        return (F32 if is_bf16(rows) else I32) if dot_of(rows) and panels == U32 else None
 
     def term(self, rows: DType) -> Term:
-        return Term(products=U32.itemsize // rows.itemsize, dot=DOTS[rows])
+        return Term(products=U32.itemsize // rows.itemsize, dot=dot_of(rows))
 
     def product(self, factors: TermOperands) -> Scalar:
         row = scalar.join([*map(factors.element, range(self.term(factors.dtype).products))])
         return scalar.dot(factors.dtype, row, factors.line(*factors.offsets))
 
     def weights(self, lines: Array, rows: DType) -> Array:
-        parts = np.ascontiguousarray(lines.swapaxes(-1, -2)).view(BF16 if rows == BF16 else I8)
+        parts = np.ascontiguousarray(lines.swapaxes(-1, -2)).view(rows if is_bf16(rows) else I8)
         return self.rows(parts).swapaxes(-1, -2)
 
     def rows(self, x: Array, *scales: Array) -> Array:
-        return x.astype(F32 if x.dtype == BF16 else I32)
+        return x.astype(F32 if is_bf16(x.dtype) else I32)
 
 
 @dataclass(frozen=True)
@@ -134,7 +134,7 @@ class Blocks(BaseEncoding):
 
     def term(self, rows: DType) -> Term:
         lines = 1 + BLOCK * self.bits // _WORD_BITS
-        return Term(products=BLOCK, lines=lines, registers=2 + BLOCK // 4, dot=DOTS[rows])
+        return Term(products=BLOCK, lines=lines, registers=2 + BLOCK // 4, dot=dot_of(rows))
 
     def product(self, factors: TermOperands) -> Scalar:
         lines = self.term(factors.dtype).lines

@@ -11,7 +11,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant
-from lissom.compiler.loop.narrow import BF16
+from lissom.compiler.loop.narrow import bf16
 from lissom.compiler.loop.scalar import F32, Fn
 from lissom.compiler.ops import (
     Broadcast,
@@ -92,7 +92,7 @@ def _is_kv_cache(x: Value, steps: int) -> bool:
 
 
 def _in_bf16(builder: Builder, *operands: Value) -> Encoded:
-    rows, matrices = (builder.emit(Cast(BF16, quick=True), x) for x in operands)
+    rows, matrices = (builder.emit(Cast(bf16(), quick=True), x) for x in operands)
     return Encoded(rows, builder.emit(PackWords(), matrices), Dots())
 
 

@@ -6,13 +6,13 @@ import ast
 from collections.abc import Callable, Mapping
 
 from lissom.compiler import sym
-from lissom.compiler.graph.types import OBJECT, STORED_DTYPES, IntType, TensorType, Type
+from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type, stored_dtypes
 from lissom.compiler.loop.scalar import dtype_name
 from lissom.compiler.sym import MAX_SIZE, Apply, Dim, Operator, Symbol
 from lissom.frontend.ir_text import syntax
 from lissom.frontend.ir_text.syntax import LineError, unexpected
 
-ELEMENT_TYPES = {dtype_name(dtype): dtype for dtype in sorted(STORED_DTYPES, key=dtype_name)}
+ELEMENT_TYPES = {dtype_name(dtype): dtype for dtype in sorted(stored_dtypes(), key=dtype_name)}
 
 _FUNCTIONS = {op.value: op for op in Operator if op is not Operator.FLOORDIV}
 _MAX_RANK = 64

@@ -13,6 +13,7 @@ from onnx.defs import OpSchema
 from lissom.compiler.loop.scalar import DType
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.value_types import type_name
+from lissom.frontend.onnx.weights import element_code
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.items import Item, element_of, is_sequence
 
@@ -76,7 +77,7 @@ class Schema:
 
     def check_output(self, index: int, dtype: DType) -> None:
         """For an output whose dtype an attribute chooses."""
-        formal, code = self._schema.outputs[index], onnx.helper.np_dtype_to_tensor_dtype(dtype)
+        formal, code = self._schema.outputs[index], element_code(dtype)
         if type_name(code, False, False) not in formal.types:
             raise CompileError(f"its output '{formal.name}' cannot be of {dtype}")
 
@@ -137,11 +138,11 @@ def find_schema(domain: str, op_type: str, opset: int) -> Schema | None:
 def declared_type(x: Tensor) -> onnx.TypeProto:
     """The type of `x` as ONNX would state it."""
     shape = [size if isinstance(size, int) else None for size in x.shape]
-    return onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(x.dtype), shape)
+    return onnx.helper.make_tensor_type_proto(element_code(x.dtype), shape)
 
 
 def _check_type(formal: OpSchema.FormalParameter, dtype: DType, sequence: bool) -> None:
-    code, allowed = onnx.helper.np_dtype_to_tensor_dtype(dtype), formal.types
+    code, allowed = element_code(dtype), formal.types
     if all(type_name(code, sequence, flag) not in allowed for flag in (False, True)):
         kind = "a sequence " if sequence else "a tensor " * _only_sequences(allowed)
         raise CompileError(f"its input '{formal.name}' cannot be {kind}of {dtype}")

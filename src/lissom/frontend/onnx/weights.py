@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from pathlib import Path
 
@@ -11,16 +12,28 @@ from onnx import TensorProto, numpy_helper
 
 from lissom.cache.files import FileVersion
 from lissom.compiler.graph.structure import SMALL_BYTES, Data, Slabs
-from lissom.compiler.graph.types import STORED_DTYPES, Array, TensorType
-from lissom.compiler.loop.narrow import bit_width
+from lissom.compiler.graph.types import DTYPES, Array, TensorType
+from lissom.compiler.loop.narrow import NARROW, bit_width
 from lissom.compiler.loop.scalar import BOOL, DType
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.external import EmbeddedRegion, FileRegion, locate_data
 from lissom.frontend.onnx.wire_format import EMBEDDED
 
+# ONNX's own table and decoder import ml_dtypes, so they are only used for the rarer dtypes.
 _DTYPES: dict[int, DType] = {
-    onnx.helper.np_dtype_to_tensor_dtype(dtype): dtype for dtype in STORED_DTYPES
+    TensorProto.FLOAT: np.dtype(np.float32),
+    TensorProto.DOUBLE: np.dtype(np.float64),
+    TensorProto.FLOAT16: np.dtype(np.float16),
+    **{TensorProto.DataType.Value(x.name.upper()): x for x in DTYPES if x.kind != "f"},
 }
+_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_FIELDS: dict[int, str] = {
+    TensorProto.FLOAT: "float_data",
+    TensorProto.DOUBLE: "double_data",
+    TensorProto.INT32: "int32_data",
+    TensorProto.INT64: "int64_data",
+}
+"""Where a tensor without raw data lists its elements, if they need no conversion."""
 
 
 def element_type(code: int) -> DType:
@@ -29,9 +42,16 @@ def element_type(code: int) -> DType:
         return _DTYPES[code]
     if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
         raise CompileError(f"{code} is not an element type")
+    with contextlib.suppress(KeyError):
+        if (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)) in NARROW:
+            return dtype
     raise UnsupportedError(
         f"tensors of {TensorProto.DataType.Name(code).lower()} are not supported"
     )
+
+
+def element_code(dtype: DType) -> int:
+    return _CODES.get(dtype) or onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
 
 class WeightReader:
@@ -54,7 +74,7 @@ class WeightReader:
             raise CompileError(f"a tensor cannot have the shape {list(shape)}")
         try:
             if tensor.data_location != TensorProto.EXTERNAL:
-                return Data.of(_normalised(numpy_helper.to_array(tensor)))
+                return Data.of(_normalised(_inline_array(tensor)))
             nbytes = -(-math.prod(shape) * bit_width(dtype) // 8)
             region = self._region(tensor, nbytes)
         except ValueError as error:
@@ -88,6 +108,16 @@ class WeightReader:
         except (ValueError, IndexError, TypeError) as error:
             raise CompileError(f"the sparse tensor is malformed: {error}") from error
         return dense
+
+
+def _inline_array(tensor: TensorProto) -> Array:
+    code, shape = tensor.data_type, tuple(tensor.dims)
+    if code in _DTYPES and not tensor.HasField("segment"):
+        if tensor.HasField("raw_data"):
+            return np.frombuffer(tensor.raw_data, _DTYPES[code]).reshape(shape)
+        if code in _FIELDS:
+            return np.array(getattr(tensor, _FIELDS[code]), _DTYPES[code]).reshape(shape)
+    return numpy_helper.to_array(tensor)
 
 
 def _decoded(raw: Array, code: int, shape: tuple[int, ...]) -> Array:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import math
 
-from lissom.compiler.loop.narrow import E8M0, finite_range
+from lissom.compiler.loop.narrow import e8m0, finite_range
 from lissom.compiler.loop.scalar import BOOL, F32, F64, I64, U8, DType
 from lissom.compiler.ops import Reinterpret
 from lissom.frontend.tensors.arithmetic import clip, where
@@ -37,9 +37,9 @@ def saturated(x: Tensor, dtype: DType) -> Tensor:
 
 def power_of_two(x: Tensor, rounding: Rounding, *, saturate: bool) -> Tensor:
     """The magnitude of `x` as e8m0. Unless it saturates, what is out of range becomes NaN."""
-    low, high = finite_range(E8M0)
+    low, high = finite_range(e8m0())
     size = abs(x.astype(F64))
     if saturate:
         size = clip(size, low, high)
     rounded = reinterpret(reinterpret(size, I64) + rounding.value, F64)
-    return where((size >= low) & (size <= high), rounded, math.nan).astype(E8M0)
+    return where((size >= low) & (size <= high), rounded, math.nan).astype(e8m0())

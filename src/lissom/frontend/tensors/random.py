@@ -7,12 +7,12 @@ from __future__ import annotations
 
 import math
 
-import ml_dtypes
 import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.graph.random_streams import INCREMENT, ROUNDS
 from lissom.compiler.graph.structure import RandomKey
+from lissom.compiler.loop.narrow import number_limits
 from lissom.compiler.loop.scalar import F32, F64, DType, Fn
 from lissom.compiler.sym import Dim, Shape
 from lissom.frontend.diagnostics import ShapeError
@@ -30,7 +30,7 @@ from lissom.frontend.tensors.tracer import Tracer
 
 def uniform(tracer: Tracer, shape: Shape, dtype: DType, seed: int | None = None) -> Tensor:
     """Floats in [0, 1), on the finest even grid that `dtype` holds."""
-    digits = ml_dtypes.finfo(dtype).nmant + 1
+    digits = number_limits(dtype).nmant + 1
     whole = _leading(_bits(_key(tracer, seed), shape), digits)
     return view((whole * 2.0**-digits).astype(dtype), shape)
 

@@ -19,7 +19,6 @@ from lissom.errors import CompileError
 from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.broadcasting import align, broadcast_shapes
 from lissom.frontend.tensors.tracer import Tracer
-from lissom.runtime.dtypes import rounded_once
 
 Operand: TypeAlias = "Tensor | float"
 """A Python number takes the dtype of the tensors beside it. Tensors are never promoted."""
@@ -68,7 +67,7 @@ class Tensor:
     def scalar(self, number: float) -> Tensor:
         """`number` in this tensor's dtype."""
         with np.errstate(all="ignore"):
-            array = rounded_once(np.array(number), self.dtype)
+            array = np.array(number).astype(self.dtype)
         if not is_float(self.dtype) and array.item() != number:
             raise CompileError(f"{number} cannot be combined with a tensor of {self.dtype}")
         return constant(self.tracer, array)

@@ -2,25 +2,25 @@
 
 from __future__ import annotations
 
+import functools
+
 import numpy as np
 import torch
 
-from lissom.compiler.graph.types import STORED_DTYPES, Array
+from lissom import _core
+from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.narrow import NARROW, NARROW_INTEGERS
 from lissom.compiler.loop.scalar import DType
 from lissom.errors import CompileError, UnsupportedError
-
-_TO_NUMPY = {
-    getattr(torch, dtype.name): dtype
-    for dtype in STORED_DTYPES
-    if hasattr(torch, dtype.name) and dtype not in NARROW_INTEGERS
-}
+from lissom.runtime.dtypes import from_name
 
 
+@functools.cache
 def element_type(dtype: torch.dtype) -> DType:
-    if dtype not in _TO_NUMPY:
+    name = str(dtype).removeprefix("torch.")
+    if name not in _core.DTYPES or from_name(name) in NARROW_INTEGERS:
         raise UnsupportedError(f"tensors of {dtype} are not supported")
-    return _TO_NUMPY[dtype]
+    return from_name(name)
 
 
 def torch_type(dtype: DType) -> torch.dtype:

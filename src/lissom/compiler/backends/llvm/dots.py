@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from lissom.compiler.backends.llvm.writer import Register, Writer, constant
-from lissom.compiler.loop.narrow import BF16
+from lissom.compiler.loop.narrow import bf16
 from lissom.compiler.loop.scalar import F32, I32, U32, Fn
 
 _I16 = np.dtype(np.int16)
@@ -74,7 +74,7 @@ def to_bf16(writer: Writer, value: Register) -> Register | None:
         vector, name = f"<{value.width} x bfloat>", instruction.intrinsic
         rounded = writer.intrinsic(vector, name.format(bits=32 * value.width), value)
         bits = writer.name(f"bitcast {vector} {rounded} to <{value.width} x i16>")
-        return Register(bits, BF16, value.width)
+        return Register(bits, bf16(), value.width)
     if not _instruction(writer, Fn.TO_BF16, half := value.width // 2):
         return None
     low, high = (to_bf16(writer, writer.shuffle(value, range(at, at + half))) for at in (0, half))

@@ -5,14 +5,15 @@ from __future__ import annotations
 import math
 
 from lissom.compiler.loop.narrow import (
-    BF16,
-    E8M0,
     NARROW_FLOATS,
     NARROW_INTEGERS,
     Specials,
+    bf16,
     bit_pattern,
     code_dtype,
     finite_range,
+    is_bf16,
+    is_e8m0,
     wide_dtype,
 )
 from lissom.compiler.loop.scalar import (
@@ -44,14 +45,14 @@ def convert(x: Scalar, dtype: DType) -> Scalar:
         return (_decode_float if x.dtype in NARROW_FLOATS else _decode_integer)(code, x.dtype)
     if dtype in NARROW_INTEGERS:
         code = _encode_integer(x, dtype)
-    elif (x.dtype, dtype) == (F32, BF16):
+    elif x.dtype == F32 and is_bf16(dtype):
         bits = bitcast(x, I32)
         rounded = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
-        code = where(equal(x, x), rounded, bit_pattern(math.nan, BF16))
+        code = where(equal(x, x), rounded, bit_pattern(math.nan, bf16()))
     elif x.dtype not in _LAYOUTS:
         return cast(_as_float(x), dtype)
     else:
-        code = _encode_power(x) if dtype == E8M0 else _encode_float(x, dtype)
+        code = _encode_power(x) if is_e8m0(dtype) else _encode_float(x, dtype)
     return bitcast(cast(code, code_dtype(dtype)), dtype)
 
 
@@ -79,9 +80,9 @@ def _as_float(x: Scalar) -> Scalar:
 
 
 def _decode_float(code: Scalar, dtype: DType) -> Scalar:
-    if dtype == BF16:
+    if is_bf16(dtype):
         return bitcast(code << 16, F32)
-    if dtype == E8M0:
+    if is_e8m0(dtype):
         power = where(equal(code, 0), 2.0**-127, bitcast(code << 23, F32))
         return where(equal(code, 0xFF), math.nan, power)
     form = NARROW_FLOATS[dtype]

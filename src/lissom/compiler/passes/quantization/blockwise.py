@@ -9,7 +9,7 @@ from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.narrow import BF16
+from lissom.compiler.loop.narrow import bf16
 from lissom.compiler.loop.scalar import F32, I8, U8, U32, DType, Fn
 from lissom.compiler.ops import Cast, Elementwise, Reduce, Reshape
 from lissom.compiler.ops.encodings import BLOCK, ROW_ZEROS, Blocks
@@ -73,7 +73,7 @@ def quantize_int8(blocks: Array) -> tuple[Array, Array, Array]:
     """Codes, zero points and scales, with each block along the middle axis."""
     scales = _rounded_up(np.abs(blocks).max(1, keepdims=True) / 127)
     codes = np.rint(blocks / scales).astype(I8)
-    return codes, np.zeros(scales.shape, U8), scales.astype(BF16)
+    return codes, np.zeros(scales.shape, U8), scales.astype(bf16())
 
 
 def _quantize_int4(blocks: Array) -> tuple[Array, Array, Array]:
@@ -89,7 +89,7 @@ def _quantize_int4(blocks: Array) -> tuple[Array, Array, Array]:
         pairs = (errors, least), (scales, best), (points, zeros)
         least, best, zeros = (np.where(errors < pairs[0][1], new, old) for new, old in pairs)
     codes = (np.rint(blocks / best) + zeros).clip(0, 15)
-    return codes.astype(U8), zeros.astype(U8), best.astype(BF16)
+    return codes.astype(U8), zeros.astype(U8), best.astype(bf16())
 
 
 def _rounded_up(scales: Array) -> Array:

@@ -10,7 +10,7 @@ from lissom.compiler.graph.builder import Builder, Rule, scalar_of
 from lissom.compiler.graph.ir import Module, Node, Value
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.narrow import BF16
+from lissom.compiler.loop.narrow import bf16
 from lissom.compiler.loop.scalar import F32, F64, I8, DType, Fn
 from lissom.compiler.ops import (
     Broadcast,
@@ -101,5 +101,5 @@ def _lookup(
         data = Data(TensorType(dtype, shape), compute, (_lookup, part, source), depth=1)
         return builder.emit(Cast(F32), builder.emit(op, builder.emit(Constant(data)), indices))
 
-    rows = builder.emit(Elementwise(Fn.MUL), looked_up(0, I8, BLOCK), looked_up(2, BF16, 1))
+    rows = builder.emit(Elementwise(Fn.MUL), looked_up(0, I8, BLOCK), looked_up(2, bf16(), 1))
     return builder.emit(Reshape((*indices.shape, width)), rows)

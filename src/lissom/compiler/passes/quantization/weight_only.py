@@ -11,7 +11,12 @@ from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import Array, TensorType, concrete
-from lissom.compiler.loop.narrow import BF16, bit_width, finite_range, wide_dtype
+from lissom.compiler.loop.narrow import (
+    bf16,
+    bit_width,
+    finite_range,
+    wide_dtype,
+)
 from lissom.compiler.loop.scalar import F32, I8, U8, U32
 from lissom.compiler.ops import MatMul
 from lissom.compiler.ops.encodings import BLOCK, Blocks, Fields
@@ -83,7 +88,7 @@ class _Weights:
                 return encoding.encode(codes, zeros, scales)
             if encoding.bits == 8:
                 codes, zeros = (codes ^ 128).view(I8), zeros - 128
-            return encoding.encode(codes, zeros.astype(U8), scales.astype(BF16))
+            return encoding.encode(codes, zeros.astype(U8), scales.astype(bf16()))
 
         sources = [(constant_data(x.value), x.block_sizes) for x in quantized.parameters]
         key = (encoding, constant_data(quantized.codes), *sources)

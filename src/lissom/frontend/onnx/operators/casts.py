@@ -4,7 +4,13 @@ from __future__ import annotations
 
 import math
 
-from lissom.compiler.loop.narrow import E8M0, NARROW_FLOATS, Specials, bit_width, is_float
+from lissom.compiler.loop.narrow import (
+    NARROW_FLOATS,
+    Specials,
+    bit_width,
+    is_e8m0,
+    is_float,
+)
 from lissom.compiler.loop.scalar import DType
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
@@ -31,7 +37,7 @@ def _converted(node: Node, dtype: DType) -> Tensor:
     if x.dtype == dtype or dtype not in NARROW_FLOATS or bit_width(dtype) != 8:
         return x.astype(dtype)
     saturate = node.flag("saturate")
-    if dtype == E8M0:
+    if is_e8m0(dtype):
         return power_of_two(x, node.choice("round_mode", _ROUNDINGS), saturate=saturate)
     if not saturate:
         return x.astype(dtype)

@@ -4,9 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 
-import ml_dtypes
-import numpy as np
-
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import I64, U8
 from lissom.errors import CompileError, UnsupportedError
@@ -36,6 +33,7 @@ from lissom.frontend.tensors.quantization import (
 )
 from lissom.frontend.tensors.shaping import aligned, conform, move_axis, transpose, view
 from lissom.frontend.tensors.sizes import size_scalar
+from lissom.runtime.dtypes import from_name
 
 converts_microsoft(
     "QuantizeLinear", "x y_scale y_zero_point:code?", "y:code", {"axis": 1}, narrow=True
@@ -130,7 +128,7 @@ def _quantized_embed_layer_normalization(node: Node) -> list[Tensor]:
     return convert_as("EmbedLayerNormalization", node, operands, "com.microsoft")
 
 
-_CODES = {2: np.dtype(ml_dtypes.uint2), 4: np.dtype(ml_dtypes.uint4), 8: U8}
+_CODES = {2: "uint2", 4: "uint4", 8: "uint8"}
 
 
 # `accuracy_level` allows a coarser product, and does not ask for one.
@@ -162,7 +160,7 @@ def _matmul_n_bits(node: Node) -> Tensor:
         zeros = full(scales.shape, codes.scalar(2 ** (bits - 1)))
     else:
         zeros = narrow(unpacked(3, count), 1, 0, count) if given.dtype == U8 else table(3, count)
-    codes = codes.astype(_CODES[bits])
+    codes = codes.astype(from_name(_CODES[bits]))
     if (groups := node.optional(4)) is None:
         weights = by_blocks(decode, codes, [scales, zeros], 1, block)
     else:

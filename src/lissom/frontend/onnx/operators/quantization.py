@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from lissom.compiler.loop.narrow import BF16, E8M0, F16, bit_width, is_float
+from lissom.compiler.loop.narrow import F16, bit_width, is_bf16, is_e8m0, is_float
 from lissom.compiler.loop.scalar import F32, F64, U8, DType
 from lissom.compiler.sym import MAX_SIZE
 from lissom.errors import CompileError
@@ -45,8 +45,9 @@ def quantize_linear(node: Node) -> Tensor:
 def _precision(node: Node) -> DType:
     """The dtype of the division. From opset 23 on, it defaults to the scale's."""
     scale = node.input(1).dtype
-    default = F64 if not is_float(scale) else F32 if scale == E8M0 or node.version < 23 else scale
-    if (precision := _stated_dtype(node, "precision", default)) not in (F16, BF16, F32, F64):
+    default = F64 if not is_float(scale) else F32 if is_e8m0(scale) or node.version < 23 else scale
+    precision = _stated_dtype(node, "precision", default)
+    if precision not in (F16, F32, F64) and not is_bf16(precision):
         raise CompileError(f"a division cannot have the precision of {precision}")
     return precision
 
