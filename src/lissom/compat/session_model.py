@@ -49,9 +49,10 @@ class SessionModel:
 
     def outputs(self) -> list[NodeArg]:
         def infer() -> list[NodeArg]:
+            proto = self._proto()
             from lissom.compat.describing import inferred_outputs
 
-            return inferred_outputs(self._proto(), self.description.overridable)
+            return inferred_outputs(proto, self.description.overridable)
 
         return self._source.memoized(("outputs", self._overrides_key), infer)
 
@@ -85,21 +86,25 @@ class SessionModel:
             self._source.release_pages()
 
     def _proto(self) -> onnx.ModelProto:
+        """Call it before importing what uses onnx: the frontend imports that package faster."""
+        proto = self._source.proto
         if not any(self._overrides):
-            return self._source.proto
+            return proto
         from lissom.compat.stubs import with_overrides
 
-        return with_overrides(self._source.proto, self._overrides)
+        return with_overrides(proto, self._overrides)
 
     def _stubs(self) -> Stubs:
+        proto = self._source.proto
         from lissom.compat.stubs import stubs_for_model
 
-        return stubs_for_model(self._source.proto)
+        return stubs_for_model(proto)
 
     def _describe(self) -> Description:
+        proto = self._proto()
         from lissom.compat.describing import describe
 
-        return describe(self._proto())
+        return describe(proto)
 
 
 def _source_of(model: ModelArgument) -> OnnxSource:

@@ -14,6 +14,7 @@ from lissom.cache.keys import NoDigestError, digest
 from lissom.errors import CompileError
 from lissom.forks import cached_property
 from lissom.frontend.file_types import stays_inside
+from lissom.garbage import rare_collections
 
 if TYPE_CHECKING:
     import onnx
@@ -50,6 +51,7 @@ class OnnxSource:
         return state
 
     @cached_property
+    @rare_collections()
     def proto(self) -> onnx.ModelProto:
         """If it was parsed here, its large tensors stay in the bytes, where `read` finds them."""
         from lissom.frontend.onnx.files import parse_model

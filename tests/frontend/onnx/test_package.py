@@ -16,7 +16,9 @@ import lissom
 
 x = np.ones((1, 32), np.float32)
 for path in sys.argv[1:]:
-    y = lissom.VirtualMachine(lissom.compile(path)).run(x).numpy()
+    session = lissom.InferenceSession(path)
+    [y] = session.run([session.get_outputs()[0].name], {"x": x})
+    assert (y == lissom.VirtualMachine(lissom.compile(path)).run(x).numpy()).all()
     print(y.sum(), "ml_dtypes" in sys.modules)
 
 import ml_dtypes, onnx
