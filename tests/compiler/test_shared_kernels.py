@@ -36,7 +36,7 @@ def model_of(layer, x, shape, count=COUNT):
                     names[-1] = f"w{len(weights)}"
                     weights.append(numpy_helper.from_array(np.asarray(value), names[-1]))
             last = f"y{k}" if number == len(steps) - 1 else f"t{k}_{number}"
-            nodes.append(helper.make_node(kind, names, [last], f"{kind}{k}", **attributes))
+            nodes.append(helper.make_node(kind, names, [last], f"node {last}", **attributes))
     given = helper.make_tensor_value_info("x", helper.np_dtype_to_tensor_dtype(x.dtype), shape)
     results = [helper.make_empty_tensor_value_info(f"y{k}") for k in range(count)]
     graph = helper.make_graph(nodes, "g", [given], results, weights)
@@ -55,6 +55,7 @@ def unshared(model):
 
 
 ROWS = RNG.standard_normal((9, 40), F32)
+DEEP = RNG.standard_normal((9, 20, 16), F32)
 WEIGHTS = RNG.standard_normal((8, 16), F32)
 SHARED = {
     "slices": (ROWS, lambda k: [("Slice", ..., [4 * k + 1], [4 * k + 9], [1])]),
@@ -71,6 +72,21 @@ SHARED = {
     "gathers on an open axis": (ROWS, lambda k: [("Gather", ..., np.array([k - 2], np.int32))]),
     "shifts": (ROWS, lambda k: [("Pad", ..., [0, k + 1, 0, 9 - k], F32(3))]),
     "pads of an open axis": (ROWS, lambda k: [("Pad", ..., [k + 1, 0, 2 * k + 1, 0])]),
+    "values of pads": (ROWS, lambda k: [("Pad", ..., [0, 2, 0, 1], F32(k - 1.5))]),
+    "pads of an outer axis": (DEEP, lambda k: [("Pad", ..., [0, k + 1, 0, 0, 3, 0])]),
+    "prefixes": (DEEP, lambda k: [("Slice", ..., [0], [k + 4], [1])]),
+    "rotations": (
+        DEEP,
+        lambda k: [
+            ("Slice", "x", [k + 4], [20], [1]),
+            ("Slice", "x", [0], [k + 4], [1]),
+            ("Concat", f"t{k}_0", ..., {"axis": 1}),
+        ],
+    ),
+    "joins of whole vectors": (
+        DEEP,
+        lambda k: [("Concat", RNG.standard_normal((k + 2, 20, 16), F32), ..., {"axis": 0})],
+    ),
     "scales": (ROWS, lambda k: [("Mul", ..., F32(0.3 * k - 0.7)), ("Add", ..., F32(5 + k))]),
     "divisors": (ROWS, lambda k: [("Div", ..., F32(2 * k + 3)), ("Softmax", ...)]),
     "special values": (ROWS, lambda k: [("Mul", ..., F32([np.nan, np.inf, -0.0, 1e-42, -3][k]))]),
@@ -83,7 +99,7 @@ SHARED = {
 @pytest.mark.parametrize("name", SHARED)
 def test_one_kernel_gives_the_bits_of_many(name):
     x, layer = SHARED[name]
-    model = model_of(layer, x, ["n", 40])
+    model = model_of(layer, x, ["n", *x.shape[1:]])
     exe, separate = lissom.compile(model), unshared(model)
     assert (len(exe.primitive_ops), len(separate.primitive_ops)) == (1, COUNT)
     assert_same(run(exe, x), onnx_runtime(model)({"x": x}), 1e-5)
@@ -91,11 +107,13 @@ def test_one_kernel_gives_the_bits_of_many(name):
         assert [y.tobytes() for y in run(exe, rows)] == [y.tobytes() for y in run(separate, rows)]
 
 
-@pytest.mark.parametrize("name", ["slices into a product", "gathers", "shifts", "scales"])
+@pytest.mark.parametrize(
+    "name", ["slices into a product", "gathers", "shifts", "scales", "rotations"]
+)
 def test_an_accelerator_shares_kernels(name):
     need_opencl()
     x, layer = SHARED[name]
-    model = model_of(layer, x, ["n", 40])
+    model = model_of(layer, x, ["n", *x.shape[1:]])
     exe = lissom.compile(model, "opencl")
     assert len(exe.primitive_ops) == 1
     assert_same(run(exe, x), onnx_runtime(model)({"x": x}), 1e-5)
@@ -118,7 +136,7 @@ def test_a_constant_stays_where_it_makes_the_kernel_faster(name):
 def test_an_error_names_the_node_that_failed():
     exe = lissom.compile(model_of(lambda k: [("Gather", ..., k)], ROWS, ["n", 40]))
     assert len(exe.primitive_ops) == 1
-    with pytest.raises(lissom.ExecutionError, match=r"'Gather3': index 3 is out of range"):
+    with pytest.raises(lissom.ExecutionError, match=r"'node y3': index 3 is out of range"):
         run(exe, ROWS[:3])
 
 

@@ -16,6 +16,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.op import map_dims, symbols_in
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.kernels.templates import Template, has_long_sums, template_of
+from lissom.compiler.ops import Concat
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 T = TypeVar("T")
@@ -53,7 +54,8 @@ def _groups(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T
 def _outline(source: KernelSource) -> Hashable:
     """Quick to find, and equal for kernels that could share a template."""
     known = [[x if isinstance(x, int) else None for x in param.shape] for param in source.params]
-    return str(known), tuple((step.op.name, step.inputs) for step in source.steps)
+    extents = None if isinstance(source.steps[-1].op, Concat) else str(known)
+    return extents, tuple((step.op.name, step.inputs) for step in source.steps)
 
 
 def _instances(family: dict[KernelSource, Template]) -> Iterator[tuple[KernelSource, Instance]]:
@@ -79,7 +81,7 @@ def _fill(slot: Symbol, values: Shape, columns: dict[Symbol, Shape]) -> Dim:
     """What stands for a slot with these values. Adds any new argument's values to `columns`.
 
     Numbers become `least + step * argument`, which keeps their range and their alignment. Slots
-    that move together, as in `x[k] + x[k + 1]`, thus get the same argument.
+    that move together, as in `x[k] + x[k + 1]` or `x[:k]` and `x[k:]`, get the same argument.
     """
     numbers = [value for value in values if isinstance(value, int)]
     if len(numbers) < len(values) or max(numbers) - min(numbers) > _WIDEST_RANGE:
@@ -88,11 +90,15 @@ def _fill(slot: Symbol, values: Shape, columns: dict[Symbol, Shape]) -> Dim:
     least = min(numbers)
     if (step := math.gcd(*(number - least for number in numbers))) == 0:
         return least
-    counts = [(number - least) // step for number in numbers]
-    argument = next((x for x, known in columns.items() if known == tuple(counts)), None)
-    if argument is None:
-        argument = Symbol(slot.name, 0, max(counts))
-        columns[argument] = tuple(counts)
+    counts = tuple((number - least) // step for number in numbers)
+    greatest = max(numbers)
+    mirrored = tuple((greatest - number) // step for number in numbers)
+    for argument, known in columns.items():
+        if known == counts:
+            return argument * step + least
+        if known == mirrored:
+            return greatest - argument * step
+    columns[argument := Symbol(slot.name, 0, max(counts))] = counts
     return argument * step + least
 
 

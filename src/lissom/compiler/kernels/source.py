@@ -18,7 +18,7 @@ from lissom.compiler.loop import scalar
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import Buffer, Scalar
 from lissom.compiler.loop.stage import Definition, Element, Operand, Stage, StageBuilder, Traversal
-from lissom.compiler.ops import Concat, Gather, Rearrangement
+from lissom.compiler.ops import Concat, Gather, Pad, Rearrangement
 from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor
 from lissom.compiler.sym import Dim, Shape, Symbol
 
@@ -30,7 +30,7 @@ class Step:
     origin: int | None
     """The position, among the call site's nodes, of the one that a failure names."""
     argument: Dim | None = None
-    """In a shared kernel: an integer constant's value, a float's bits, or a gather's position."""
+    """In a shared kernel: the bits of a constant or of a pad's value, or a gather's position."""
 
 
 @dataclass(frozen=True)
@@ -126,6 +126,9 @@ class _Inliner:
         return lambda i: inputs[0][sources[node, i]] if (node, i) in sources else element(i)
 
     def _from_argument(self, node: Node, argument: Dim) -> Element:
+        if isinstance(node.op, Pad):
+            fill = scalar.from_bits(argument, node.output.dtype)
+            return node.op.filled_with(fill, self._operands[node.inputs[0]])
         if not isinstance(node.op, Gather):
             number = scalar.from_bits(argument, node.output.dtype)
             return lambda _index: number

@@ -1,8 +1,8 @@
 """Takes out of a kernel the offsets, scalars and sizes whose values do not make it faster.
 
 Each becomes a *slot*: a symbol that a call fills. What code generation or a proof gains from stays
-in place: extents, strides, exponents, the bounds of a clip, and the constants of `erf` and of
-quantisation.
+in place: the extents of all but long copies, strides, exponents, the bounds of a clip, and the
+constants of `erf` and of quantisation.
 """
 
 from __future__ import annotations
@@ -19,15 +19,17 @@ from lissom.compiler.graph.builder import constant_of
 from lissom.compiler.graph.ir import Node, Value
 from lissom.compiler.graph.op import Access, map_dims
 from lissom.compiler.graph.structure import Constant, Data
+from lissom.compiler.graph.types import Array, TensorType
 from lissom.compiler.kernels.source import KernelSource, Step
 from lissom.compiler.loop.scalar import COMPARISONS, F32, F64, I32, I64, Fn
 from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.ops import Broadcast, Concat, Elementwise, Gather, Pad, Sizes, Slice
 from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor, remaps_axes
-from lissom.compiler.sym import Apply, Dim, Expr, Symbol
+from lissom.compiler.sym import Apply, Dim, Expr, Shape, Symbol
 
 _LONG_AXIS = 2**32
 """No schedule tells greater bounds apart, and no greater integer is taken for an offset."""
+_LONG_RUN = 4 * PANEL
 _SAME_FOR_ANY_VALUE = frozenset({Fn.ADD, Fn.SUB, Fn.SELECT, *COMPARISONS})
 
 
@@ -42,7 +44,7 @@ class Template:
 def template_of(source: KernelSource, *, names_sizes: bool) -> Template:
     """With `names_sizes`, a size such as `(h + 7) // 8` is a slot, if `h` has no other use."""
     maker = _TemplateMaker(source)
-    general = dataclasses.replace(source, steps=maker.steps(), sizes=())
+    general = dataclasses.replace(source, params=maker.params(), steps=maker.steps(), sizes=())
     if has_long_sums(source):
         general = maker.name_long_sums(general)
     if names_sizes:
@@ -61,6 +63,15 @@ class _TemplateMaker:
         self.slots: dict[Symbol, Dim] = {}
         self._source, self._block = source, source.block()
         self._users = Uses(self._block).users
+
+    def params(self) -> tuple[TensorType, ...]:
+        types = []
+        for param in self._block.params:
+            shape, axis = list(param.shape), self._joined_axis(param)
+            if axis is not None and _is_long_run(param.shape, axis):
+                shape[axis] = self._slot(shape[axis])
+            types.append(param.tensor.with_shape(tuple(shape)))
+        return tuple(types)
 
     def steps(self) -> tuple[Step, ...]:
         return tuple(map(self._step, self._source.steps, self._block.nodes))
@@ -114,31 +125,46 @@ class _TemplateMaker:
             case Slice() if _is_linear(node.inputs[0]):
                 return dataclasses.replace(step, op=self._slice(op, node))
             case Pad() if _is_linear(node.inputs[0]) and not any(map(is_anchor, self._block.nodes)):
-                return dataclasses.replace(step, op=self._pad(op, node))
+                if node.output.dtype != F32:
+                    return dataclasses.replace(step, op=self._pad(op, node))
+                pad = dataclasses.replace(self._pad(op, node), value=0)
+                fill = _bits(np.array(op.value).astype(F32))
+                return dataclasses.replace(step, op=pad, argument=self._slot(fill))
         return step
 
     def _slice(self, op: Slice, node: Node) -> Slice:
-        starts, shape = list(op.starts), list(op.shape)
-        for axis, whole in enumerate(node.inputs[0].shape):
-            if op.shape[axis] != whole:
+        starts, shape, [x] = list(op.starts), list(op.shape), node.inputs
+        for axis, extent in enumerate(op.shape):
+            if extent != x.shape[axis]:
                 starts[axis] = self._slot(op.starts[axis])
-                if isinstance(op.shape[axis], Expr) and self._decides_shape(node):
-                    shape[axis] = self._size(op.shape[axis])
+                is_piece = x.node is None and self._joined_axis(node.output) == axis
+                if isinstance(extent, Expr) and self._decides_shape(node):
+                    shape[axis] = self._size(extent)
+                elif _is_long_run(op.shape, axis) and (is_piece or self._decides_shape(node)):
+                    shape[axis] = self._slot(extent)
         return Slice(tuple(starts), op.steps, tuple(shape))
 
     def _pad(self, op: Pad, node: Node) -> Pad:
         """An amount of 0 stays, since it saves a guard. So do the masks of a single vector."""
-        before, after = list(op.before), list(op.after)
+        before, after, [x] = list(op.before), list(op.after), node.inputs
         for axis, padded in enumerate(node.output.shape):
+            row = sym.product(node.output.shape[axis + 1 :])
+            is_open = isinstance(x.shape[axis], Expr) or isinstance(row, Expr) or row % PANEL == 0
             is_shift = isinstance(before[axis], int) and 0 not in (before[axis], after[axis])
-            if isinstance(node.inputs[0].shape[axis], Expr) and self._decides_shape(node):
+            if is_open and self._decides_shape(node):
                 for amounts in (before, after):
                     if isinstance(amounts[axis], int) and amounts[axis] != 0:
-                        amounts[axis] = self._slot(amounts[axis], 0, sym.MAX_SIZE)
+                        amounts[axis] = self._slot(amounts[axis])
             elif is_shift and sym.bounds(padded)[1] > PANEL:
-                before[axis] = self._slot(op.before[axis], 0, sym.MAX_SIZE)
+                before[axis] = self._slot(op.before[axis])
                 after[axis] += op.before[axis] - before[axis]
         return Pad(tuple(before), tuple(after), op.value)
+
+    def _joined_axis(self, value: Value) -> int | None:
+        """The axis of the concatenation, if that is all that reads `value`."""
+        root = self._block.nodes[-1]
+        is_piece = self._users[value] == [root]
+        return root.op.axis if is_piece and isinstance(root.op, Concat) else None
 
     def _decides_shape(self, node: Node) -> bool:
         """Whether no other operand has to agree with the shape of this node's result."""
@@ -154,7 +180,7 @@ class _TemplateMaker:
         if not all(self._takes_any(user, value) for user in self._users[value]):
             return None
         if value.dtype in (F32, F64):
-            return int(array.reshape(()).view(I32 if value.dtype == F32 else I64))
+            return _bits(array)
         is_modest = value.dtype in (I32, I64) and abs(int(array.item())) < _LONG_AXIS
         return int(array.item()) if is_modest else None
 
@@ -178,6 +204,17 @@ class _TemplateMaker:
             is_function = isinstance(user.op, Elementwise)
             found |= _function(user.output) if is_function else self._reading_functions(user.output)
         return found
+
+
+def _bits(number: Array) -> int:
+    return int(number.reshape(()).view(I32 if number.dtype == F32 else I64))
+
+
+def _is_long_run(shape: Shape, axis: int) -> bool:
+    """Whether a copy is as fast without knowing this constant extent: it has no tail to mask."""
+    run = sym.product(shape[axis:])
+    is_whole = isinstance(run, Expr) or (run >= _LONG_RUN and run % PANEL == 0)
+    return isinstance(shape[axis], int) and shape[axis] != 1 and is_whole
 
 
 def _function(value: Value) -> set[Fn]:

@@ -92,10 +92,12 @@ class Pad(TensorOp):
         return result
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
+        return self.filled_with(literal(self.value, x.dtype), x)
+
+    def filled_with(self, fill: Scalar, x: Operand) -> Element:
         def element(index: Shape) -> Scalar:
             source = tuple(i - start for i, start in zip(index, self.before, strict=True))
             inside = self.inside(source, x.shape)
-            fill = literal(self.value, x.dtype)
             return fill if inside == 0 else guard(inside, x[source], fill)
 
         return element
