@@ -7,7 +7,7 @@ import functools
 import os
 import warnings
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from lissom.cache.executables import Built, cached_executable
 from lissom.cache.keys import NoDigestError, digest, host_digest
@@ -20,6 +20,8 @@ from lissom.runtime.executable import Executable
 if TYPE_CHECKING:
     from lissom.compilation import Compilation
     from lissom.compiler.graph.ir import Module
+
+Extra = TypeVar("Extra")
 
 
 def compile_executable(model: object, options: CompileOptions) -> Executable:
@@ -35,6 +37,22 @@ def compile_executable(model: object, options: CompileOptions) -> Executable:
     if note:
         warnings.warn(note, TuningWarning, stacklevel=3)  # the caller of `lissom.compile`
     return executable
+
+
+def compile_keyed(
+    key: Callable[[], bytes], read: Callable[[], tuple[Module, Extra]], options: CompileOptions
+) -> tuple[Executable, Extra]:
+    """For a caller that learns more from reading a model than its module, and needs that on a hit.
+
+    `key` must cover all that decides what `read` gives.
+    """
+
+    def build() -> Built[Extra]:
+        module, extra = read()
+        built = _build(ModelSource(lambda _params, _shapes: module), options)
+        return Built(built.program, extra, built.is_cacheable)
+
+    return cached_executable(lambda: digest(key(), _options_key(options)), build)
 
 
 def _source_key(source: ModelSource, options: CompileOptions) -> Callable[[], bytes] | None:

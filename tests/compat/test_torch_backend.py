@@ -14,7 +14,7 @@ from torch.nn import functional as nn
 from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
-from lissom import compilation
+from lissom.compat.torch_backend import graph
 
 # Otherwise a graph that fell back on PyTorch would pass.
 pytestmark = pytest.mark.filterwarnings("error:.*Lissom")
@@ -39,14 +39,14 @@ class Model(torch.nn.Module):
 
 @pytest.fixture(autouse=True)
 def builds(monkeypatch):
-    """The executables that have been compiled."""
-    found, assemble = [], compilation.assemble
+    """The executables that have been compiled, or loaded from the cache."""
+    found, variant = [], graph._CompiledVariant
 
-    def record(program):
-        found.append(assemble(program))
-        return found[-1]
+    def record(executable, *others):
+        found.append(executable)
+        return variant(executable, *others)
 
-    monkeypatch.setattr(compilation, "assemble", record)
+    monkeypatch.setattr(graph, "_CompiledVariant", record)
     torch.compiler.reset()
     torch.manual_seed(0)
     with torch.no_grad():

@@ -1,70 +1,68 @@
-"""`torch.compile(model, backend="lissom")`, which PyTorch finds through an entry point."""
+"""`torch.compile(model, backend="lissom")`, which PyTorch finds through an entry point.
+
+Tracing and compiling are imported on first use, since a graph that is in the cache needs neither.
+"""
 
 from __future__ import annotations
 
-import warnings
+import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch._dynamo.backends.common import aot_autograd
-from torch._functorch.aot_autograd import make_boxed_func
+from torch._dynamo.convert_frame import compile_lock
 
-from lissom.compat.torch_backend.graph import CompiledGraph
-from lissom.compat.torch_backend.overlaps import has_overlapping_write
-from lissom.compat.torch_backend.tracing import eager_semantics, writes_to_float_scalar
-from lissom.errors import CompileError
-from lissom.frontend.torch.rewriting import decompositions
+from lissom.cache.keys import digest
+from lissom.compat.torch_backend import captured, guards
+from lissom.compat.torch_backend.graph import CompiledGraph, weight_positions
+from lissom.errors import CompileError, UnsupportedError
 
-_OVERLAP = "it writes to an input that shares memory with another"
+if TYPE_CHECKING:
+    from lissom.compat.torch_backend.traced import TracedGraph
 
 
 def compile_graph(
     graph: torch.fx.GraphModule, examples: Sequence[Any], **settings: Any
 ) -> Callable[..., Any]:
-    """AOTAutograd turns writes into results, and knows whether a call needs gradients."""
     if any(value not in (None, "default", {}) for value in settings.values()):
         raise CompileError(f"the lissom backend has no modes or options, but was given {settings}")
-    if writes_to_float_scalar(graph):
-        return _left_to_pytorch(
-            graph, "it writes to a float64 input of rank 0, and AOTAutograd would lose that write"
-        )
-    inputs: list[Any] = []
+    key, shape_env = captured.graph_key(graph, examples), torch._guards.detect_fake_mode().shape_env
+    if key is not None and (assumed := guards.replay(key, shape_env, examples)) is not None:
+        return _standalone(graph, key, assumed, functools.partial(_trace_again, graph, assumed))
 
-    def for_inference(module: torch.fx.GraphModule, traced: Sequence[Any]) -> CompiledGraph:
-        inputs.extend(torch._guards.TracingContext.get().fw_metadata.input_info)
-        return CompiledGraph(module, traced)
+    from lissom.compat.torch_backend.tracing import trace
 
-    compiler = aot_autograd(
-        inference_compiler=for_inference,
-        fw_compiler=_for_training,
-        bw_compiler=lambda graph, examples: make_boxed_func(graph.forward),
-        decompositions=decompositions(),
-    )
-    with eager_semantics():
-        compiled: Callable[..., Any] = compiler(graph, examples)
-    if not (written := {n for n, facts in enumerate(inputs) if facts.mutates_data}):
-        return compiled
-    if len(inputs) < len(examples):  # AOTAutograd has merged some, at their offsets of this call.
-        return _left_to_pytorch(graph, _OVERLAP)
-
-    def call(*arguments: Any) -> Any:
-        is_unsafe = has_overlapping_write(arguments, written)
-        return (_left_to_pytorch(graph, _OVERLAP) if is_unsafe else compiled)(*arguments)
-
-    return call
+    with guards.recording(shape_env) as assumed:
+        traced = trace(graph, examples, key is not None)
+    if callable(traced):
+        return traced
+    assert key is not None
+    guards.save(key, assumed)
+    return _standalone(graph, key, assumed, lambda: traced)
 
 
-def _left_to_pytorch(graph: torch.fx.GraphModule, reason: str) -> Callable[..., Any]:
-    warnings.warn(f"PyTorch runs a graph that Lissom cannot compile: {reason}", stacklevel=1)
-    forward: Callable[..., Any] = graph.forward
-    return forward
+def _standalone(
+    graph: torch.fx.GraphModule,
+    key: bytes,
+    assumed: guards.Guards,
+    trace: Callable[[], TracedGraph],
+) -> CompiledGraph:
+    weights = weight_positions(captured.example_inputs(graph), captured.static_inputs(graph))
+    key = digest(key, [*map(str, assumed)])
+    return CompiledGraph(functools.cache(trace), key, weights, graph.forward)
 
 
-def _for_training(graph: torch.fx.GraphModule, examples: Sequence[Any]) -> Any:
-    warnings.warn(
-        "Lissom only compiles for inference, and this call needs gradients, so PyTorch runs it: "
-        "call the model under torch.no_grad() or torch.inference_mode()",
-        stacklevel=1,
-    )
-    return make_boxed_func(graph.forward)
+def _trace_again(graph: torch.fx.GraphModule, assumed: guards.Guards) -> TracedGraph:
+    """For weights that the cache has not seen. Dynamo has finished, and takes no more guards."""
+    from lissom.compat.torch_backend.tracing import trace
+
+    fake_mode = captured.fake_mode_of(graph)
+    with (
+        compile_lock,
+        torch._guards.tracing(torch._guards.TracingContext(fake_mode)),
+        guards.recording(fake_mode.shape_env) as added,
+    ):
+        traced = trace(graph, captured.example_inputs(graph), has_key=True)
+    if callable(traced) or not {*added} <= {*assumed}:
+        raise UnsupportedError("PyTorch has traced it differently than when it was cached")
+    return traced

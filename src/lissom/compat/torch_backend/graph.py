@@ -6,30 +6,27 @@ import gc
 import warnings
 import weakref
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Callable, Container, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
 from lissom import forks
-from lissom.cached_compilation import compile_executable
-from lissom.compat.torch_backend.results import ResultLayout
-from lissom.compat.torch_backend.views import base_of, split_off_views, take_views_of_inputs
-from lissom.compat.torch_backend.weights import fingerprint
-from lissom.compiler.graph.ir import Module
-from lissom.compiler.graph.structure import RandomKey
+from lissom.cache.keys import digest
+from lissom.cached_compilation import compile_executable, compile_keyed
+from lissom.compat.torch_backend.results import Signature
+from lissom.compat.torch_backend.weights import contents, fingerprint
 from lissom.compiler.options import CompileOptions
-from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.diagnostics import error_context
-from lissom.frontend.readers import ModelSource, read_model
-from lissom.frontend.tensors import Tracer
+from lissom.errors import CompileError
+from lissom.frontend.readers import ModelSource
 from lissom.frontend.torch.dtypes import as_array
-from lissom.frontend.torch.graphs import convert_graph
-from lissom.frontend.torch.inputs import GraphInputs
-from lissom.frontend.torch.program import as_module
 from lissom.runtime.executable import Executable
 from lissom.runtime.vm import VirtualMachine
+
+if TYPE_CHECKING:
+    from lissom.compat.torch_backend.traced import TracedGraph
+    from lissom.compiler.graph.ir import Module
 
 _MAX_CHANGES = 2
 """A weight that changes more often is passed as an input, so that compiling comes to an end."""
@@ -57,15 +54,15 @@ class _Weight:
 @dataclass
 class _CompiledVariant:
     executable: Executable
+    signature: Signature
     weights: dict[int, _Weight]
     """By position among the arguments."""
-    is_random: bool
     machine: VirtualMachine | None = None
     threads: int = 0
 
     def run(self, arguments: Sequence[Any]) -> Sequence[Any]:
         machine, threads = self.machine, torch.get_num_threads()
-        if self.is_random:
+        if self.signature.is_random:
             # With a seed from PyTorch's generator, `torch.manual_seed` repeats a run.
             seed = int(torch.randint(2**62, (), device="cpu"))
             machine = VirtualMachine(self.executable, threads=threads, seed=seed)
@@ -74,42 +71,36 @@ class _CompiledVariant:
             self.machine, self.threads = machine, threads
         given = (x for position, x in enumerate(arguments) if position not in self.weights)
         results = machine.run(*(as_array(x) if torch.is_tensor(x) else x for x in given))
-        return results if isinstance(results, tuple) else (results,)
+        outputs = results if isinstance(results, tuple) else (results,)
+        return self.signature.results(arguments, (x.numpy() for x in outputs))
 
 
 class CompiledGraph:
-    _boxed_call = True
-    """AOTAutograd passes the arguments as one list."""
+    """Runs a graph that writes to no input.
 
-    def __init__(self, module: torch.fx.GraphModule, examples: Sequence[Any]) -> None:
-        self._module = module
-        written = _written_inputs(len(examples))
-        take_views_of_inputs(module, written)
-        self._computation, self._views = split_off_views(module)
-        placeholders = module.graph.find_nodes(op="placeholder")
-        self._examples = {
-            node.name: node.meta.get("val", example)
-            for node, example in zip(placeholders, examples, strict=True)
-        }
-        temporaries = _temporaries(module, written)
-        self._results = [
-            ResultLayout(node.meta["val"], node.name in temporaries)
-            for node in self._computation.graph.output_node().args[0]
-        ]
-        self._weights = _weight_positions([*self._examples.values()])
-        self._offsets = _assumed_offsets(module)
+    `trace` is only called if there is something to compile. If there is a `key`, it stands for the
+    traced graph in the cache. `in_pytorch` runs the graph when Lissom cannot.
+    """
+
+    def __init__(
+        self,
+        trace: Callable[[], TracedGraph],
+        key: bytes | None,
+        weights: list[int],
+        in_pytorch: Callable[..., Any],
+    ) -> None:
+        self._trace, self._trace_key, self._in_pytorch = trace, key, in_pytorch
+        self._weights = weights
         self._variants: dict[object, _CompiledVariant] = {}
         self._changes: Counter[int] = Counter()
-        self._is_left_to_pytorch = not self._results
+        self._is_left_to_pytorch = False
         self._lock = forks.Lock()
 
-    def __call__(self, arguments: list[Any]) -> Any:
-        has_moved = any(arguments[n].storage_offset() != at for n, at in self._offsets.items())
-        if has_moved or (variant := self._variant(arguments)) is None:
-            return self._module.forward(*arguments)
-        outputs = (x.numpy() for x in variant.run(arguments))
-        results = [result.read(outputs) for result in self._results]
-        return results if self._views is None else self._views.forward(*arguments, results)
+    def __call__(self, *arguments: Any) -> Any:
+        variant = self._variant(arguments)
+        if variant is None or not variant.signature.accepts(arguments):
+            return self._in_pytorch(*arguments)
+        return variant.run(arguments)
 
     def _variant(self, arguments: Sequence[Any]) -> _CompiledVariant | None:
         with self._lock():
@@ -123,9 +114,7 @@ class CompiledGraph:
                     self._variants[key] = self._compile(arguments)
                 except CompileError as error:
                     self._is_left_to_pytorch = True
-                    warnings.warn(
-                        f"PyTorch runs a graph that Lissom cannot compile: {error}", stacklevel=1
-                    )
+                    warn_of_fallback(str(error))
             return self._variants.get(key)
 
     def _key(self, arguments: Sequence[Any]) -> object:
@@ -151,42 +140,27 @@ class CompiledGraph:
             self._variants.clear()
 
     def _compile(self, arguments: Sequence[Any]) -> _CompiledVariant:
-        examples = [result.example for result in self._results]
-        tensors = [x for x in (*arguments, *examples) if torch.is_tensor(x)]
-        if elsewhere := {str(x.device) for x in tensors if not x.is_cpu}:
-            raise UnsupportedError(f"tensors on {', '.join(sorted(elsewhere))} are not supported")
         weights = {n: _Weight(arguments[n]) for n in self._weights}
-        module = read_model(ModelSource(lambda _params, _shapes: self._convert(arguments)))
-        is_random = any(isinstance(node.op, RandomKey) for node in module.walk())
+
+        def key() -> bytes:
+            return digest(self._trace_key, [*weights], contents(arguments[n] for n in weights))
+
+        def read() -> tuple[Module, Signature]:
+            return self._trace().read(arguments, weights)
+
+        if self._trace_key is not None:
+            return _CompiledVariant(*compile_keyed(key, read, CompileOptions()), weights)
+        module, signature = read()
         source = ModelSource(lambda _params, _shapes: module)
-        return _CompiledVariant(compile_executable(source, CompileOptions()), weights, is_random)
-
-    def _convert(self, arguments: Sequence[Any]) -> Module:
-        variable = {
-            name: x for n, (name, x) in enumerate(self._examples.items()) if n not in self._weights
-        }
-        with error_context(None):
-            inputs = GraphInputs(Tracer())
-            bound = inputs.bind(variable, {}, {})
-            values = [bound.get(name, x) for name, x in zip(self._examples, arguments, strict=True)]
-            results = convert_graph(inputs.tracer, self._computation, values)
-            outputs = [
-                output
-                for result, value in zip(self._results, results, strict=True)
-                for output in result.outputs(inputs, value)
-            ]
-            return as_module(inputs, {f"output{n}": x for n, x in enumerate(outputs)})
+        return _CompiledVariant(compile_executable(source, CompileOptions()), signature, weights)
 
 
-def _weight_positions(examples: Sequence[Any]) -> list[int]:
-    """The positions of the parameters and buffers that the graph only reads."""
-    metadata = torch._guards.TracingContext.get().fw_metadata
-    written = {position for position, info in enumerate(metadata.input_info) if info.mutates_data}
+def weight_positions(examples: Sequence[Any], candidates: Container[int]) -> list[int]:
+    """Those of the `candidates` whose tensors can be compiled in."""
     return [
         position
         for position, x in enumerate(examples)
-        if position in metadata.static_input_indices
-        and position not in written
+        if position in candidates
         and torch.is_tensor(x)
         and x.is_cpu
         and x.layout == torch.strided
@@ -194,30 +168,5 @@ def _weight_positions(examples: Sequence[Any]) -> list[int]:
     ]
 
 
-def _written_inputs(count: int) -> dict[int, int]:
-    """For each result that AOTAutograd copies into one of the `count` inputs, that input."""
-    metadata = torch._guards.TracingContext.get().fw_metadata
-    if len(metadata.input_info) != count:  # A subclass has been taken apart into several inputs.
-        return {}
-    return {
-        position: index
-        for position, index in enumerate(metadata.mutated_inp_runtime_indices)
-        if not metadata.input_info[index].mutates_metadata
-    }
-
-
-def _temporaries(module: torch.fx.GraphModule, written: Container[int]) -> set[str]:
-    """The names of the results that are new values of inputs, and nothing else."""
-    results = module.graph.output_node().args[0]
-    nodes = [(n, node) for n, node in enumerate(results) if isinstance(node, torch.fx.Node)]
-    kept = {base_of(node) for n, node in nodes if n not in written or base_of(node) is not node}
-    return {node.name for _, node in nodes if node not in kept}
-
-
-def _assumed_offsets(module: torch.fx.GraphModule) -> dict[int, int]:
-    """The storage offsets of the inputs that `as_strided` reads. PyTorch does not guard them."""
-    nodes = module.graph.find_nodes(op="call_function", target=torch.ops.aten.as_strided.default)
-    bases = {base_of(node) for node in nodes if len(node.args) > 3}
-    placeholders = enumerate(module.graph.find_nodes(op="placeholder"))
-    offsets = {n: node.meta["val"].storage_offset() for n, node in placeholders if node in bases}
-    return {n: offset for n, offset in offsets.items() if isinstance(offset, int)}
+def warn_of_fallback(reason: str) -> None:
+    warnings.warn(f"PyTorch runs a graph that Lissom cannot compile: {reason}", stacklevel=1)

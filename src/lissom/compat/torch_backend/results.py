@@ -2,50 +2,68 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
+from torch._functorch._aot_autograd.runtime_wrappers import mark_dynamo_propagated_dynamic_indices
 
 from lissom.compiler.graph.types import Array
-from lissom.frontend.tensors.shaping import transpose
 from lissom.frontend.torch.dtypes import as_array, from_array
-from lissom.frontend.torch.inputs import GraphInputs
-from lissom.frontend.torch.operators.strides import is_dense, memory_order
 
 
+@dataclass(frozen=True)
 class ResultLayout:
-    """The memory layout of one result of a graph, taken from PyTorch's traced `example`.
+    """The memory layout of one result of a graph, as PyTorch traced it."""
 
-    A result that `is_temporary` is only copied into an input, so it can stay in the VM's memory.
-    """
-
-    def __init__(self, example: Any, is_temporary: bool) -> None:
-        self.example, self._is_temporary = example, is_temporary
-        self._is_tensor = torch.is_tensor(example)
-        self._order = memory_order(example) if self._is_tensor else []
-        self._inverse = [*map(self._order.index, range(len(self._order)))]
-        self._has_gaps = self._is_tensor and not is_temporary and not is_dense(example)
-
-    def outputs(self, inputs: GraphInputs, value: Any) -> list[Any]:
-        """What the executable must return for it: the elements, and the layout if it has gaps."""
-        if not self._is_tensor:
-            return [value]
-        layout = [self.example.storage_offset(), *self.example.stride()] * self._has_gaps
-        return [transpose(value, self._order), *map(inputs.size, layout)]
+    dtype: torch.dtype | None
+    """None for a number."""
+    axes: tuple[int, ...] = ()
+    """The permutation that turns the executable's output into the result."""
+    has_gaps: bool = False
+    """If so, the next outputs are its offset and strides."""
+    is_temporary: bool = False
+    """It is only copied into an input, so it can stay in the VM's memory."""
 
     def read(self, outputs: Iterator[Array]) -> Any:
         """Takes its own outputs from the front of `outputs`."""
         array = next(outputs)
-        if not self._is_tensor:
+        if self.dtype is None:
             return array.item()
-        array = array.transpose(self._inverse)
-        if self._has_gaps:
+        array = array.transpose(self.axes)
+        if self.has_gaps:
             offset, *strides = (next(outputs).item() for _ in range(1 + array.ndim))
-            return _spread(array, self.example.dtype, strides, offset)
+            return _spread(array, self.dtype, strides, offset)
         # PyTorch can only resize memory that it has allocated itself.
-        return from_array(array) if self._is_temporary else from_array(array).clone()
+        return from_array(array) if self.is_temporary else from_array(array).clone()
+
+
+@dataclass(frozen=True)
+class Signature:
+    """All that calling a graph's executable needs from the trace. It is cached beside it."""
+
+    layouts: list[ResultLayout]
+    views: torch.fx.GraphModule | None
+    """See `split_off_views`."""
+    offsets: dict[int, int]
+    """The storage offsets that the arguments at these positions must have."""
+    dynamic_axes: dict[int, set[int]]
+    """By position among the results."""
+    is_random: bool
+
+    def accepts(self, arguments: Sequence[Any]) -> bool:
+        return all(arguments[n].storage_offset() == at for n, at in self.offsets.items())
+
+    def results(self, arguments: Sequence[Any], outputs: Iterator[Array]) -> Sequence[Any]:
+        results = [layout.read(outputs) for layout in self.layouts]
+        if self.views is not None:
+            results = self.views.forward(*arguments, results)
+        # A graph that takes these tensors is then compiled for all sizes at once.
+        for position, axes in self.dynamic_axes.items():
+            mark_dynamo_propagated_dynamic_indices(results[position], axes)
+        return results
 
 
 def _spread(array: Array, dtype: torch.dtype, strides: list[int], offset: int) -> torch.Tensor:

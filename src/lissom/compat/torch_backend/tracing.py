@@ -1,153 +1,103 @@
-"""Corrects AOTAutograd where the graph that it traces would not mean what eager mode does."""
+"""Turns a graph that Dynamo has captured into ATen's operators, with writes as results."""
 
 from __future__ import annotations
 
-import contextlib
-import functools
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from torch._C import DispatchKey
-from torch._decomp.decompositions import upsample_compute_output_size
-from torch._dispatch.python import no_python_dispatcher
-from torch._prims_common import is_contiguous_or_false
-from torch._subclasses.functional_tensor import FunctionalTensor
-from torch.fx.experimental.symbolic_shapes import statically_known_true, sym_eq
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
-from torch.utils._pytree import tree_leaves, tree_map
+from torch._dynamo.backends.common import aot_autograd
+from torch._functorch.aot_autograd import make_boxed_func
+from torch.fx import GraphModule
 
-from lissom.frontend.torch.operators import CONVERTERS
-from lissom.frontend.torch.operators.strides import at_traced_sizes, memory_order
+from lissom.compat.torch_backend import captured
+from lissom.compat.torch_backend.eager_semantics import eager_semantics
+from lissom.compat.torch_backend.graph import CompiledGraph, warn_of_fallback, weight_positions
+from lissom.compat.torch_backend.overlaps import has_overlapping_write
+from lissom.compat.torch_backend.templates import trace_by_templates
+from lissom.compat.torch_backend.traced import TracedGraph
+from lissom.frontend.torch.rewriting import decompositions
 
-aten = torch.ops.aten
-_KEYS = (DispatchKey.Autograd, DispatchKey.CompositeImplicitAutograd)
-_TRACED_WITH_OTHER_STRIDES = {
-    aten._native_batch_norm_legit,
-    aten._native_batch_norm_legit_no_training,
-    aten.channel_shuffle,
-    aten.copysign,
-    aten.div,
-    aten.floor_divide,
-    aten.heaviside,
-    aten.log_sigmoid_forward,
-    aten.logaddexp,
-    aten.logical_and,
-    aten.logical_or,
-    aten.logical_xor,
-    aten.max_unpool2d,
-    aten.nll_loss2d_forward,
-    aten.reflection_pad3d,
-    aten.replication_pad3d,
-    aten.xlogy,
-}
-"""Their meta functions or decompositions order the axes unlike their CPU kernels."""
+_OVERLAP = "it writes to an input that shares memory with another"
 
 
-@contextlib.contextmanager
-def eager_semantics() -> Iterator[None]:
-    """PyTorch traces some operators with Python kernels that differ from eager mode's.
+def trace(
+    graph: GraphModule, examples: Sequence[Any], has_key: bool
+) -> TracedGraph | Callable[..., Any]:
+    """Gives a function that is ready to be called, unless the graph can be cached on its own.
 
-    Dropout's copies its input where eager mode returns it, and those of `interpolate` read other
-    pixels. They are replaced within this context, which Dynamo enters under its own lock.
+    That takes a key, and no need for AOTAutograd's wrapper, which writes to inputs, rebuilds
+    subclasses and records gradients.
     """
-    replacements: dict[Any, Callable[..., Any] | None] = {aten.dropout.default: _dropout}
-    for name in CONVERTERS:
-        if "upsample_" in name and name.endswith(".vec"):
-            packet = getattr(aten, name.removesuffix(".vec"))
-            replacements[packet.vec] = functools.partial(_upsample, packet.default)
-            replacements[packet.default] = None
-    originals = {op: dict(op.py_kernels) for op in replacements}
-    try:
-        for op, kernel in replacements.items():
-            others = {key: f for key, f in op.py_kernels.items() if key not in _KEYS}
-            _install(op, others | (dict.fromkeys(_KEYS, kernel) if kernel else {}))
-        with _EagerStrides():
-            yield
-    finally:
-        for op, kernels in originals.items():
-            _install(op, kernels)
+    if _writes_to_float_scalar(graph):
+        return _left_to_pytorch(
+            graph, "it writes to a float64 input of rank 0, and AOTAutograd would lose that write"
+        )
+    with eager_semantics():
+        if has_key and (module := trace_by_templates(graph)) is not None:
+            traced = TracedGraph(module, captured.example_inputs(graph), {})
+            return traced if traced.computes else graph.forward
+        return _trace_whole(graph, examples, has_key)
 
 
-def _install(op: Any, kernels: dict[Any, Callable[..., Any]]) -> None:
-    op.py_kernels = kernels
-    op._dispatch_cache.clear()
+def _trace_whole(
+    graph: GraphModule, examples: Sequence[Any], has_key: bool
+) -> TracedGraph | Callable[..., Any]:
+    inputs: list[Any] = []
+    standalone: list[TracedGraph] = []
+
+    def for_inference(module: GraphModule, fakes: Sequence[Any]) -> Any:
+        metadata = torch._guards.TracingContext.get().fw_metadata
+        inputs.extend(metadata.input_info)
+        traced = TracedGraph(module, fakes, _written_inputs(metadata, len(fakes)))
+        if not traced.computes:
+            return make_boxed_func(module.forward)
+        if has_key and len(fakes) == len(examples) and not _needs_wrapper(metadata):
+            standalone.append(traced)
+        written = {n for n, facts in enumerate(inputs) if facts.mutates_data}
+        weights = weight_positions(fakes, {*metadata.static_input_indices} - written)
+        return make_boxed_func(CompiledGraph(lambda: traced, None, weights, module.forward))
+
+    compiled: Callable[..., Any] = aot_autograd(
+        inference_compiler=for_inference,
+        fw_compiler=_for_training,
+        bw_compiler=lambda graph, examples: make_boxed_func(graph.forward),
+        decompositions=decompositions(),
+    )(graph, examples)
+    if not (written := {n for n, facts in enumerate(inputs) if facts.mutates_data}):
+        return standalone[0] if standalone else compiled
+    if len(inputs) < len(examples):  # AOTAutograd has merged some, at their offsets of this call.
+        return _left_to_pytorch(graph, _OVERLAP)
+
+    def call(*arguments: Any) -> Any:
+        is_unsafe = has_overlapping_write(arguments, written)
+        return (_left_to_pytorch(graph, _OVERLAP) if is_unsafe else compiled)(*arguments)
+
+    return call
 
 
-def _dropout(x: torch.Tensor, p: float, train: bool) -> torch.Tensor:
-    return aten.native_dropout(x, p, train)[0] if train and p != 0 else x
+def _needs_wrapper(metadata: Any) -> bool:
+    return bool(
+        any(facts.mutates_data or facts.mutates_metadata for facts in metadata.input_info)
+        or metadata.num_intermediate_bases
+        or metadata.tokens
+        or metadata.grad_enabled_mutation is not None
+    )
 
 
-def _upsample(op: Any, x: torch.Tensor, sizes: Any, *options: Any) -> torch.Tensor:
-    *corners, scales = options
-    sizes = upsample_compute_output_size(x.shape, sizes, scales)
-    if statically_known_true(x.shape[0] == 0):  # The meta functions fail on an empty batch.
-        return x.new_empty([*x.shape[:2], *sizes])
-    return op(x, sizes, *corners, *scales or ())
+def _written_inputs(metadata: Any, count: int) -> dict[int, int]:
+    """For each result that AOTAutograd copies into one of the `count` inputs, that input."""
+    if len(metadata.input_info) != count:  # A subclass has been taken apart into several inputs.
+        return {}
+    return {
+        position: index
+        for position, index in enumerate(metadata.mutated_inp_runtime_indices)
+        if not metadata.input_info[index].mutates_metadata
+    }
 
 
-class _EagerStrides(TorchDispatchMode):  # type: ignore[misc]
-    """Strides decide whether a later `reshape` copies, and the caller sees those of results."""
-
-    supports_higher_order_operators = True
-
-    @classmethod
-    def ignore_compile_internals(cls) -> bool:
-        return True
-
-    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, x = kwargs or {}, args[0] if args else None
-        if isinstance(out := kwargs.get("out"), FunctionalTensor):
-            return _write_out(out, op, args, kwargs)
-        if not (isinstance(op, torch._ops.OpOverload) and isinstance(x, FunctionalTensor)):
-            return op(*args, **kwargs)
-        if _writes_elements(op) and not is_contiguous_or_false(x):
-            # Otherwise `x.triu_()` would become `x = x.triu()`, which is contiguous.
-            return x.copy_(op(x.clone(), *args[1:], **kwargs))
-        result = op(*args, **kwargs)
-        if op.overloadpacket not in _TRACED_WITH_OTHER_STRIDES or op._schema.is_mutable:
-            return result
-        if isinstance(result, tuple):
-            return _as_in_eager_mode(result[0], op, args, kwargs), *result[1:]
-        return _as_in_eager_mode(result, op, args, kwargs)
-
-
-def _writes_elements(op: Any) -> bool:
-    is_in_place = torch.Tag.inplace in op.tags and torch.Tag.inplace_view not in op.tags
-    return is_in_place and op is not aten.copy_.default
-
-
-def _write_out(out: torch.Tensor, op: Any, args: Any, kwargs: Any) -> Any:
-    """`out` keeps its strides, unless it must be resized."""
-    result = op(*args, **kwargs | {"out": out.clone()})
-    if torch.is_tensor(result) and statically_known_true(sym_eq(result.shape, out.shape)):
-        return out.copy_(result)
-    return op(*args, **kwargs)
-
-
-def _as_in_eager_mode(result: torch.Tensor, op: Any, args: Any, kwargs: Any) -> torch.Tensor:
-    """`result` with the order of axes that the real kernel gives, when it runs on zeros."""
-    tensors = [x for x in tree_leaves(args) if torch.is_tensor(x)]
-    if all(map(is_contiguous_or_false, tensors)) or not result.is_cpu:
-        return result
-    with _disable_current_modes(), no_python_dispatcher():
-        try:
-            real = tree_leaves(op(*tree_map(_zeros_like, args), **kwargs))[0]
-        except RuntimeError:  # Zeros are no valid input, as for an integer division.
-            return result
-        if real.stride() == at_traced_sizes(result).stride():
-            return result
-    options = {"dtype": result.dtype, "device": "cpu"}
-    return torch.empty_permuted(result.shape, memory_order(real), **options).copy_(result)
-
-
-def _zeros_like(traced: Any) -> Any:
-    if isinstance(traced, torch.SymInt | torch.SymFloat):
-        return traced.node.hint
-    return at_traced_sizes(traced, "cpu").zero_() if torch.is_tensor(traced) else traced
-
-
-def writes_to_float_scalar(graph: torch.fx.GraphModule) -> bool:
+def _writes_to_float_scalar(graph: GraphModule) -> bool:
     """PyTorch takes a float64 input of rank 0 for a Python float, and drops writes to it."""
     return any(
         node.op.startswith("call_")
@@ -155,3 +105,18 @@ def writes_to_float_scalar(graph: torch.fx.GraphModule) -> bool:
         and isinstance(getattr(node.meta.get("example_value"), "item_memo", None), torch.SymFloat)
         for node in graph.graph.nodes
     )
+
+
+def _left_to_pytorch(graph: GraphModule, reason: str) -> Callable[..., Any]:
+    warn_of_fallback(reason)
+    forward: Callable[..., Any] = graph.forward
+    return forward
+
+
+def _for_training(graph: GraphModule, examples: Sequence[Any]) -> Any:
+    warnings.warn(
+        "Lissom only compiles for inference, and this call needs gradients, so PyTorch runs it: "
+        "call the model under torch.no_grad() or torch.inference_mode()",
+        stacklevel=1,
+    )
+    return make_boxed_func(graph.forward)

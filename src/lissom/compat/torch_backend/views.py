@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from torch.fx import Graph, GraphModule, Node
+from torch.fx._lazy_graph_module import _LazyGraphModule
 from torch.fx.node import map_arg
 
 
@@ -40,7 +41,7 @@ def split_off_views(module: GraphModule) -> tuple[GraphModule, GraphModule | Non
     originals: dict[Node, Any] = {}
     main.graph_copy(graph, originals)
     main.output([originals[node] for node in computed])
-    return GraphModule(module, main), GraphModule(module, views)
+    return _LazyGraphModule(module, main), GraphModule(module, views)
 
 
 def take_views_of_inputs(module: GraphModule, written: Mapping[int, int]) -> None:

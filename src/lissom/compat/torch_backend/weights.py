@@ -18,6 +18,7 @@ from collections.abc import Callable, Hashable, Iterable
 import torch
 
 from lissom import _core
+from lissom.cache.keys import digest
 from lissom.compat.torch_backend.dirty_pages import DirtyPageTracker
 
 _MIN_TRACKED_BYTES = 8 * mmap.PAGESIZE
@@ -31,9 +32,16 @@ def fingerprint(tensors: Iterable[torch.Tensor]) -> Hashable:
         return tuple([(cache.checksum(x.untyped_storage()), x.storage_offset()) for x in tensors])
 
 
+def contents(tensors: Iterable[torch.Tensor]) -> list[tuple[bytes, int]]:
+    """As `fingerprint`, with digests that are strong enough for a key that outlives the process."""
+    cache = _checksum_cache()
+    with cache.lock:
+        return [(cache.digest(x.untyped_storage()), x.storage_offset()) for x in tensors]
+
+
 def _memory(start: int, end: int) -> memoryview:
     """The view does not keep the memory alive."""
-    return memoryview((ctypes.c_char * (end - start)).from_address(start))
+    return memoryview((ctypes.c_char * (end - start)).from_address(start)).cast("B")
 
 
 class _StorageState:
@@ -52,6 +60,7 @@ class _StorageState:
         self.have_pages_changed: Callable[[], bool] | None = None
         self.edge_copies: list[bytes] = []
         self.checksum = 0
+        self.digest: bytes | None = None
 
     def is_current(self) -> bool:
         """Whether `checksum` is known to hold."""
@@ -76,12 +85,19 @@ class _ChecksumCache:
             state = self._states[storage] = _StorageState(storage)
         if not state.is_current():
             state.edge_copies = []  # An interruption must not leave the old checksum current.
+            state.digest = None
             state.have_pages_changed = self._protect(state)
             state.is_trackable = state.have_pages_changed is not None
             copies = [*map(bytes, state.edges)]
             state.checksum = _core.crc32c(_memory(state.start, state.start + state.size))
             state.edge_copies = copies
         return state.checksum
+
+    def digest(self, storage: torch.UntypedStorage) -> bytes:
+        self.checksum(storage)
+        state = self._states[storage]
+        state.digest = state.digest or digest(_memory(state.start, state.start + state.size))
+        return state.digest
 
     def _protect(self, state: _StorageState) -> Callable[[], bool] | None:
         if self._tracker is None or not (state.pages and state.is_trackable):
