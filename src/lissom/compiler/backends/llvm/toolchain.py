@@ -61,16 +61,25 @@ def _optimized(job: Job) -> Any:
     header = f'target triple = "{job.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     module = llvm.parse_assembly(header + job.ir, llvm.create_context())
     module.verify()
-    # The schedule has already placed every vector and unrolled what it wants.
-    options = llvm.create_pipeline_tuning_options(speed_level=2)
-    options.loop_vectorization = options.slp_vectorization = False
-    options.loop_unrolling = options.loop_interleaving = False
-    builder = llvm.create_pass_builder(machine, options)
-    passes = builder.getModulePassManager()
+    for function in module.functions:
+        if not function.is_declaration:
+            _simplify(function, machine)
+    return module
+
+
+def _simplify(function: Any, machine: Any) -> None:
+    """Runs O1's passes for one function: SROA, CSE, InstCombine, LICM and those for loops.
+
+    The schedule has already placed every vector, and inlined and unrolled what it wants. The rest
+    of O2 would take twice as long again, and leave the inner loops as they are.
+    """
+    options = llvm.create_pipeline_tuning_options(speed_level=1)
+    options.loop_unrolling = False
+    builder = llvm.create_pass_builder(machine, options)  # llvmlite's are good for one run
+    passes = builder.getFunctionPassManager()
     try:
-        passes.run(module, builder)
+        passes.run(function, builder)
     finally:
         # llvmlite 0.50 never frees a pass manager: an empty inherited method hides this one.
         llvm.NewPassManager._dispose(passes)
         passes.detach()
-    return module
