@@ -14,6 +14,7 @@ from lissom.cache.keys import NoDigestError, digest, host_digest
 from lissom.compiler.options import CompileOptions
 from lissom.errors import Error, TuningWarning
 from lissom.frontend.readers import ModelSource, open_model, read_model
+from lissom.reporting import progress
 from lissom.runtime.drivers import DRIVERS
 from lissom.runtime.executable import Executable
 
@@ -26,13 +27,15 @@ Extra = TypeVar("Extra")
 
 def compile_executable(model: object, options: CompileOptions) -> Executable:
     """`model` is as for `lissom.compile`, or a `ModelSource`."""
-    source = open_model(model)
-    classes: tuple[type, ...] = ()
-    if (key := _source_key(source, options)) is None:
-        module = read_model(source, options.params, options.shapes)
-        source, classes = ModelSource(lambda _params, _shapes: module), module.classes
-        key = _module_key(module, options)
-    executable, note = cached_executable(key, functools.partial(_build, source, options))
+    with progress.shown():
+        progress.report("reading the model")
+        source = open_model(model)
+        classes: tuple[type, ...] = ()
+        if (key := _source_key(source, options)) is None:
+            module = read_model(source, options.params, options.shapes)
+            source, classes = ModelSource(lambda _params, _shapes: module), module.classes
+            key = _module_key(module, options)
+        executable, note = cached_executable(key, functools.partial(_build, source, options))
     executable._classes = classes
     if note:
         warnings.warn(note, TuningWarning, stacklevel=3)  # the caller of `lissom.compile`
@@ -107,10 +110,14 @@ def _tuning_key(options: CompileOptions) -> bytes | None:
 
 
 def _build(source: ModelSource, options: CompileOptions) -> Built[str | None]:
-    from lissom.compilation import compile_model
+    from lissom.compiler.emit.workers import KernelCompiler
 
-    compilation = compile_model(source, options)
-    program = compilation.program()
+    with KernelCompiler() as compiler:
+        compiler.expect_file(source.nbytes)
+        from lissom.compilation import compile_model
+
+        compilation = compile_model(source, options)
+        program = compilation.program(compiler=compiler)
     return Built(program, compilation.tuning_note(), _is_all_our_own(compilation))
 
 

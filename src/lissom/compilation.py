@@ -53,11 +53,17 @@ class Compilation:
             warnings.warn(note, TuningWarning, stacklevel=2)
         return kernels
 
-    def program(self, scheduler: Scheduler | None = None) -> Program:
-        """The compiled program. `scheduler` overrides the rules and any tuning file."""
-        with KernelCompiler(self.options.platform) as compiler:
-            compiler.expect(self.module)
-            return pipeline.emit_program({"": self._kernel_table(scheduler)}, compiler)
+    def program(
+        self, scheduler: Scheduler | None = None, compiler: KernelCompiler | None = None
+    ) -> Program:
+        """The compiled program.
+
+        `scheduler` overrides the rules and any tuning file. `compiler` may have started its workers
+        already, and is closed here.
+        """
+        with compiler or KernelCompiler() as workers:
+            workers.expect_module(self.module)
+            return pipeline.emit_program({"": self._kernel_table(scheduler)}, workers)
 
     def tuning_note(self) -> str | None:
         """Once the kernels have been made, which records of the tuning file did not apply."""

@@ -58,6 +58,7 @@ def fork_at_each_lock():
     def work():
         sessions.append(summing_session())
         assert_sums(sessions[0], 0)
+        use_a_worker()
         lissom.compile(LARGE_KERNEL)
         os.write(finish, bytes(count))
 
@@ -90,8 +91,20 @@ def fork_while_weights_are_multiplied():
         os.waitpid(os.fork() or os._exit(0), 0)
 
 
+def use_a_worker():
+    from lissom.compiler.emit import workers
+
+    lissom._core.usable_cpus, workers._LARGE_FILE_BYTES = lambda: 2, 0
+
+
+def use_a_child_for_llvm():
+    from lissom.compiler.backends.llvm import interruptible
+
+    lissom._core.usable_cpus, interruptible._LARGE_IR = lambda: 1, 0
+
+
 def stop_a_worker_and_send(number):
-    """The kernel then takes for ever, until the worker is resumed."""
+    """A kernel that it has taken then lasts for ever, until it is resumed."""
 
     def watch():
         while not (workers := [x for x in psutil.Process().children() if "-c" in x.cmdline()]):
@@ -102,7 +115,8 @@ def stop_a_worker_and_send(number):
     threading.Thread(target=watch, daemon=True).start()
 
 
-def interrupt():
+def interrupt(prepare=use_a_worker):
+    prepare()
     signal.signal(signal.SIGINT, signal.default_int_handler)
     stop_a_worker_and_send(signal.SIGINT)
     with pytest.raises(KeyboardInterrupt):
@@ -111,7 +125,12 @@ def interrupt():
     assert_sums(summing_session(), 0)
 
 
-def fork_in_a_signal_handler():
+def interrupt_llvm():
+    interrupt(use_a_child_for_llvm)
+
+
+def fork_in_a_signal_handler(prepare=use_a_worker):
+    prepare()
     parent, statuses = os.getpid(), []
 
     def handle(*_):
@@ -129,6 +148,10 @@ def fork_in_a_signal_handler():
     assert statuses == [0]
 
 
+def fork_while_llvm_runs():
+    fork_in_a_signal_handler(use_a_child_for_llvm)
+
+
 @pytest.mark.parametrize(
     "scenario",
     [
@@ -136,6 +159,8 @@ def fork_in_a_signal_handler():
         interrupt,
         pytest.param(fork_while_weights_are_multiplied, marks=pytest.mark.slow),
         pytest.param(fork_in_a_signal_handler, marks=pytest.mark.slow),
+        pytest.param(interrupt_llvm, marks=pytest.mark.slow),
+        pytest.param(fork_while_llvm_runs, marks=pytest.mark.slow),
     ],
 )
 def test_nothing_hangs(scenario, tmp_path):

@@ -198,7 +198,7 @@ def test_an_error_in_a_worker_reaches_the_caller_as_it_is(defined, two_workers, 
     monkeypatch.setattr(KernelJob, "estimated_seconds", 1)
     source = compilation(many_kernels())
     first, second, *_ = KernelTable(source.graph(), source.options.platform).jobs
-    compiler = workers.KernelCompiler(source.options.platform)
+    compiler = workers.KernelCompiler()
     with compiler, pytest.raises(ValueError, match="zip"):
         compiler.compile([first, dataclasses.replace(second, traces=())])
 

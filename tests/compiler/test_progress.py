@@ -47,7 +47,7 @@ class Terminal:
 @contextlib.contextmanager
 def terminal():
     screen, device = pty.openpty()
-    with open(device, "w", encoding="utf-8") as stream, contextlib.redirect_stderr(stream):
+    with os.fdopen(device, "w", encoding="utf-8") as stream, contextlib.redirect_stderr(stream):
         yield Terminal(screen)
     os.close(screen)
 

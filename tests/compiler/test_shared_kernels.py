@@ -50,7 +50,7 @@ def run(exe, *inputs):
 def unshared(model):
     compilation = compile_model(model, CompileOptions())
     table = KernelTable(compilation.graph(), compilation.options.platform)
-    with KernelCompiler(compilation.options.platform) as compiler:
+    with KernelCompiler() as compiler:
         return assemble(pipeline.emit_program({"": table}, compiler))
 
 

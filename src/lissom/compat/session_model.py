@@ -69,7 +69,7 @@ class SessionModel:
             )
 
         options = CompileOptions(params=variant.params(), precision=self._precision)
-        source = ModelSource(read, key)
+        source = ModelSource(read, key, self._source.nbytes)
         try:
             refusal = digest(source_digest(), "refusal", key())
         except NoDigestError:

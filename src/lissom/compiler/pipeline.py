@@ -121,6 +121,7 @@ def run_passes(
 @default_float_mode()
 def emit_program(variants: Mapping[str, KernelTable], compiler: KernelCompiler) -> Program:
     """One program from fused variants of a module. Each key prefixes its functions' names."""
+    [platform] = {table.platform for table in variants.values()}
     jobs = list(dict.fromkeys(job for table in variants.values() for job in table.jobs))
     compiled = compiler.compile(jobs)
     progress.report("writing bytecode")
@@ -130,7 +131,7 @@ def emit_program(variants: Mapping[str, KernelTable], compiler: KernelCompiler) 
         emitter.add(table.module, table.calls(compiled), prefix)
     host_builds, *device_builds = (
         backend.link([kernel for kernel in kernels if kernel.entry.device == device])
-        for device, backend in enumerate(compiler.backends)
+        for device, backend in enumerate(platform.backends)
     )
     fused = table.module
     return Program(

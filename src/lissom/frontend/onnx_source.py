@@ -60,6 +60,13 @@ class OnnxSource:
             return self._model
         return parse_model(self.content(), self._subject)
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the file or the byte string, or else 0."""
+        if isinstance(self._model, FileSnapshot):
+            return self._model.version.size
+        return len(self._model) if isinstance(self._model, bytes) else 0
+
     def content(self) -> memoryview:
         """The bytes of the file or the byte string."""
         if isinstance(self._model, bytes):

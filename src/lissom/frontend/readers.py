@@ -45,6 +45,8 @@ class ModelSource(NamedTuple):
 
     Without one, or if it raises `NoDigestError`, the model is read and then looked up by its IR.
     """
+    nbytes: int = 0
+    """The size of its file, if that is known. It hints at how long a compilation will take."""
 
 
 def _is_instance(model: object, package: str, find_class: Callable[[Any], type]) -> bool:
@@ -133,7 +135,8 @@ def open_model(model: object) -> ModelSource:
     else:
         reader = _reader_of_object(model)
     opened, key = reader.identify(model)
-    return ModelSource(partial(reader.read, opened), key)
+    nbytes = opened.nbytes if isinstance(opened, OnnxSource) else 0
+    return ModelSource(partial(reader.read, opened), key, nbytes)
 
 
 def _reader_of_object(model: object) -> Reader:

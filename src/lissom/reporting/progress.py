@@ -11,7 +11,6 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from typing import TextIO
 
 from lissom import forks
@@ -21,12 +20,9 @@ _REFRESH_SECONDS = 0.2
 _BAR_WIDTH = 20
 
 
-@dataclass
 class _Task:
-    started: float = field(default_factory=time.monotonic)
-    phase: str = ""
-    done: int = 0
-    total: int = 0
+    def __init__(self) -> None:
+        self.started, self.phase, self.done, self.total = time.monotonic(), "", 0, 0
 
 
 def report(phase: str, done: int = 0, total: int = 0) -> None:
@@ -45,7 +41,8 @@ def shown() -> Iterator[None]:
     try:
         with state.lock():
             state.tasks[thread] = _Task()
-            state.display = state.display or _Display(stream, state.tasks)
+            with contextlib.suppress(RuntimeError):  # the process may be out of threads, or ending
+                state.display = state.display or _Display(stream, state.tasks)
         yield
     finally:
         with state.lock():
@@ -97,7 +94,7 @@ class _Display:
         if not console.is_interactive:
             return
         try:
-            while not self._closed.is_set() and (tasks := list(self._tasks.copy().values())):
+            while not self._closed.is_set() and (tasks := [*self._tasks.copy().values()]):
                 task = tasks[0]
                 line = Text(f"lissom: {task.phase} ")
                 if task.total:
@@ -121,12 +118,12 @@ class _Display:
         os.write(self._stream.fileno(), encoded)
 
 
-@dataclass
 class _State:
-    lock: forks.Lock = field(default_factory=forks.Lock)
-    tasks: dict[int, _Task] = field(default_factory=dict)
-    """By thread, the oldest first."""
-    display: _Display | None = None
+    def __init__(self) -> None:
+        self.lock = forks.Lock()
+        self.tasks: dict[int, _Task] = {}
+        """By thread, the oldest first."""
+        self.display: _Display | None = None
 
 
 def _forget_after_fork() -> None:

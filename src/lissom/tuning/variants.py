@@ -84,7 +84,7 @@ class VariantCompiler:
 
     def compile(self, variants: Sequence[Variant]) -> VariantExecutable:
         parts = {f"{n}:": _VariantKernels(self._graph(x), self, x) for n, x in enumerate(variants)}
-        with KernelCompiler(self.platform) as compiler:
+        with KernelCompiler() as compiler:
             program = pipeline.emit_program(parts, compiler)
         return VariantExecutable(
             assemble(program),

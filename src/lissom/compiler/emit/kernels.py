@@ -50,7 +50,7 @@ class KernelTable:
         shares: bool = False,
     ) -> None:
         """With `shares`, kernels that differ only in offsets or scalars become one."""
-        self.module, self._platform, self._scheduler = module, platform, scheduler
+        self.module, self.platform, self._scheduler = module, platform, scheduler
         self._jobs: dict[tuple[KernelSource, int], KernelJob] = {}
         nodes = fused_nodes(module)
         sources = kernel_sources(nodes, platform, shares=shares)
@@ -65,7 +65,7 @@ class KernelTable:
 
     def new_job(self, source: KernelSource, device: int, name: str) -> KernelJob:
         name = f"{name}_{len(self._jobs)}"
-        return kernel_job(self._platform.backends[device], source, name, self._scheduler)
+        return kernel_job(self.platform.backends[device], source, name, self._scheduler)
 
     def _job(self, fused: Node, source: KernelSource) -> KernelJob:
         assert isinstance(fused.op, Fused)

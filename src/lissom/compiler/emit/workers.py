@@ -1,24 +1,22 @@
 """Compiles the kernels that the cache lacks, in this process and in a worker on each other core.
 
 All take jobs from one queue, the longest first. A worker takes none until it has imported the
-compiler, so no compilation waits for one to start.
+compiler, so no compilation waits for one to start. This module itself does not import the compiler,
+so that the workers and their parent can do that at the same time.
 """
 
 from __future__ import annotations
 
 import contextlib
 import gc
+import importlib
 import itertools
 import queue
 from collections.abc import Iterator, Sequence
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from lissom import _core, forks
 from lissom.cache import keys
-from lissom.compiler.backends.backend import AnyBackend, CompiledKernel
-from lissom.compiler.backends.platform import Platform
-from lissom.compiler.emit.jobs import KernelJob
-from lissom.compiler.graph.ir import Module
 from lissom.errors import CompileError
 from lissom.garbage import rare_collections
 from lissom.processes.child import ONE_BLAS_THREAD
@@ -26,10 +24,17 @@ from lissom.processes.pool import ProcessPool
 from lissom.processes.worker import Worker
 from lissom.reporting import progress
 
+if TYPE_CHECKING:
+    from lissom.compiler.backends.backend import CompiledKernel
+    from lissom.compiler.emit.jobs import KernelJob
+    from lissom.compiler.graph.ir import Module
+
 _MAX_WORKERS = 15
 """Each takes about 100 MB."""
 _EARLY_WORKERS = 3
-_NODES_FOR_EARLY_START = 100
+_LARGE_FILE_BYTES, _LARGE_MODULE_NODES = 256 << 10, 100
+"""Such a model probably has work for them."""
+_WORKER_IMPORTS = ("lissom.compiler.emit.jobs", "lissom.compiler.backends.platform")
 _SECONDS_PER_WORKER = 0.3
 """A worker takes about this long to start, so with less work than that it would come too late."""
 _POLL_SECONDS = 0.2
@@ -38,13 +43,15 @@ _POLL_SECONDS = 0.2
 class KernelCompiler:
     """A context manager, whose exit kills the workers."""
 
-    def __init__(self, platform: Platform) -> None:
-        self.backends, self._owner = platform.backends, forks.OwningProcess()
+    def __init__(self) -> None:
+        self._owner = forks.OwningProcess()
         size = min(_core.usable_cpus() - 1, _MAX_WORKERS)
         self._pool = ProcessPool(size, "lissom-compile", variables=ONE_BLAS_THREAD, skip_init=True)
         self._started = 0
-        self._waiting = queue.SimpleQueue[KernelJob | None]()
-        self._finished = queue.SimpleQueue[tuple[KernelJob, CompiledKernel | None]]()
+        self._waiting: queue.SimpleQueue[KernelJob | None] = queue.SimpleQueue()
+        self._finished: queue.SimpleQueue[tuple[KernelJob, CompiledKernel | None]] = (
+            queue.SimpleQueue()
+        )
 
     def __enter__(self) -> Self:
         return self
@@ -52,9 +59,14 @@ class KernelCompiler:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def expect(self, module: Module) -> None:
-        """For a module of some size, a few workers start while the passes find its kernels."""
-        if next(itertools.islice(module.walk(), _NODES_FOR_EARLY_START, None), None):
+    def expect_file(self, nbytes: int) -> None:
+        """For a large model, a few workers start while it is being read."""
+        if nbytes >= _LARGE_FILE_BYTES:
+            self._start(_EARLY_WORKERS)
+
+    def expect_module(self, module: Module) -> None:
+        """For a large module, they start while the passes find its kernels."""
+        if next(itertools.islice(module.walk(), _LARGE_MODULE_NODES, None), None):
             self._start(_EARLY_WORKERS)
 
     def compile(self, jobs: Sequence[KernelJob]) -> dict[KernelJob, CompiledKernel]:
@@ -105,7 +117,7 @@ class KernelCompiler:
     def _drive(self, worker: Worker) -> None:
         """Feeds one worker until it fails. An embedded interpreter, for one, can start none."""
         # If Lissom has been upgraded since this process imported it, the worker has other code.
-        if worker.call(f"{__name__}.prepare_worker", self.backends) != keys.source_digest():
+        if worker.call(f"{__name__}.prepare_worker") != keys.source_digest():
             return
         for job in iter(self._waiting.get, None):
             kernel = None
@@ -116,8 +128,10 @@ class KernelCompiler:
                 self._finished.put((job, kernel))
 
 
-def prepare_worker(_backends: Sequence[AnyBackend]) -> bytes:
-    """Unpickling the argument has imported the back ends."""
+def prepare_worker() -> bytes:
+    with rare_collections():
+        for name in _WORKER_IMPORTS:
+            importlib.import_module(name)
     gc.freeze()
     return keys.source_digest()
 

@@ -7,10 +7,10 @@ from lissom.compiler.backends.llvm import toolchain
 from lissom.compiler.backends.llvm.link import MachineCode
 from lissom.compiler.backends.llvm.toolchain import Job
 from lissom.processes import child
-from lissom.processes.worker import Worker
+from lissom.processes.pool import ForkedError, ProcessPool
 
-_LARGE_IR = 1 << 20
-"""Python handles signals between LLVM's phases. At this length, each takes about half a second."""
+_LARGE_IR = 512 << 10
+"""Python handles signals between LLVM's phases. At this length, each usually takes 0.3 s."""
 
 
 def machine_code(job: Job) -> MachineCode:
@@ -24,7 +24,9 @@ def assembly(job: Job) -> str:
 
 def _run(function: str, job: Job) -> Any:
     if len(job.ir) > _LARGE_IR and not child.is_child():
+        name = f"{toolchain.__name__}.{function}"
+        pool = ProcessPool(1, "lissom-llvm", skip_init=True)
         # Where no child can run, as in an embedded interpreter, the work is done here.
-        with closing(Worker(skip_init=True)) as worker, suppress(child.ChildError):
-            return worker.call(f"{toolchain.__name__}.{function}", job)
+        with closing(pool), suppress(child.ChildError, ForkedError):
+            return pool.submit(lambda worker: worker.call(name, job)).result()
     return getattr(toolchain, function)(job)
