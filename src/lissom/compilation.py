@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import warnings
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 from lissom.compiler import pipeline
 from lissom.compiler.backends.backend import GeneratedKernel, Scheduler
@@ -18,13 +19,19 @@ from lissom.compiler.passes.choices import Decider, default_choice
 from lissom.errors import CompileError, TuningWarning
 from lissom.frontend.readers import read_model
 from lissom.runtime.program import Program
-from lissom.tuning_file.applying import TuningLookup
+
+if TYPE_CHECKING:
+    from lissom.tuning_file.applying import TuningLookup
 
 
 def compile_model(model: object, options: CompileOptions) -> Compilation:
     """Reads `model`. No pass runs until a method of the result asks for its output."""
     platform = options.platform  # A wrong target is reported before the model is read.
-    tuned = None if options.tuning is None else TuningLookup(options.tuning, platform)
+    tuned = None
+    if options.tuning is not None:
+        from lissom.tuning_file.applying import TuningLookup  # imports sqlite
+
+        tuned = TuningLookup(options.tuning, platform)
     return Compilation(read_model(model, options.params, options.shapes), options, tuned)
 
 

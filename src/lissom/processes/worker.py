@@ -12,6 +12,7 @@ from multiprocessing.connection import Connection
 from typing import IO, Any
 
 from lissom.errors import Error
+from lissom.garbage import rare_collections
 from lissom.processes.child import Child, ChildError, import_function
 
 _START_SECONDS = 60
@@ -123,7 +124,8 @@ def serve(parent: Connection) -> None:
     with contextlib.suppress(EOFError):
         for name, pickled, is_timed in iter(parent.recv, None):
             try:
-                function, arguments = import_function(name), pickle.loads(pickled)
+                with rare_collections():  # Both may import much.
+                    function, arguments = import_function(name), pickle.loads(pickled)
                 if is_timed:
                     parent.send(None)  # starts the clock
                 parent.send((True, function(*arguments)))
