@@ -157,8 +157,15 @@ class Indices:
         a, b = self.value(dividend), self.value(divisor)
         if not isinstance(divisor, int):
             b = writer.select(writer.binary("icmp eq", b, constant(0)), constant(1), b)
-        if sym.proves_nonnegative(divisor) and sym.proves_nonnegative(dividend):
-            return writer.binary("udiv", a, b)
+        if sym.proves_nonnegative(divisor):
+            if sym.proves_nonnegative(dividend):
+                return writer.binary("udiv", a, b)
+            if isinstance(divisor, int) and divisor.bit_count() == 1:
+                return writer.binary("ashr", a, constant(divisor.bit_length() - 1))
+            # For a negative `a`, `a // b` is `~(~a // b)`.
+            sign = writer.binary("ashr", a, constant(63))
+            magnitude = writer.binary("udiv", writer.binary("xor", a, sign), b)
+            return writer.binary("xor", magnitude, sign)
         quotient = writer.binary("sdiv", a, b)
         remainder = writer.binary("sub", a, writer.binary("mul", quotient, b))
         inexact = writer.binary("icmp ne", remainder, constant(0))
