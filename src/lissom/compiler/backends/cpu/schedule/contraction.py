@@ -49,6 +49,8 @@ _MANY_ROWS = 192
 _BLOCK_ROWS = (132, 264)
 """The range of a block's rows. Fewer would reread the weights too often, even to stay in L2."""
 _ASSUMED_DEPTH = 512
+_TALL_TILES = 4
+"""With this many full tiles, the speed of a remainder hardly matters."""
 _IMAGE_AXES = 3
 """Rows that depend on this many sizes are taken for pixels: a batch, a height and a width."""
 
@@ -93,8 +95,7 @@ def schedule_contraction(
     if window or not computes_rows:
         yield Warm(name, middle[-1])
 
-    is_image = len(sym.symbols(rows.extent)) >= _IMAGE_AXES
-    may_be_short = root.compute_root or not (is_image or computes_rows)
+    may_be_short = root.compute_root or not (computes_rows or _is_tall(rows.extent, tile))
     yield from register_tile(product.stage, tile, may_be_short=may_be_short)
     yield ComputeAt(product.stage.name, name, middle[-1])
     read_ahead = ReadAhead(
@@ -139,6 +140,11 @@ def _pack(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Pr
     source = next((x.buffer for x in loads(stage.value)), None)
     if source in definition.inputs and source and outer_vector_axis(stage, machine):
         yield ReadAhead(stage.name, source.name, machine.prefetches_by_page)
+
+
+def _is_tall(rows: sym.Dim, tile: Tile) -> bool:
+    is_image = len(sym.symbols(rows)) >= _IMAGE_AXES
+    return is_image or sym.estimate(rows, 1) >= _TALL_TILES * tile.rows
 
 
 def _is_weight_stationary(product: Contraction, machine: Machine) -> bool:
