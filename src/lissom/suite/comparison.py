@@ -67,8 +67,8 @@ def compare_results(
     Args:
         base: The earlier results, or their file.
         new: The later results, or their file.
-        thresholds: The change that counts, in percent, for any of `latency`, `memory`, `size`,
-            `compile_time` and `kernels`.
+        thresholds: The change that counts, in percent, for any of `latency`, `memory`,
+            `first_start`, `size`, `compile_time` and `kernels`.
     """
     percents = {name: metric.threshold for name, metric in METRICS.items()}
     for name, percent in (thresholds or {}).items():
