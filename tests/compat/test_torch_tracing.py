@@ -11,7 +11,7 @@ from torch.nn import functional as nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.testing import assert_close
 
-from lissom.compat.torch_backend import compile_graph, templates, tracing
+from lissom.compat.torch_backend import compile_graph, templates, traced, tracing
 
 # Otherwise a graph that fell back on PyTorch would pass.
 pytestmark = pytest.mark.filterwarnings("error:.*Lissom")
@@ -103,6 +103,19 @@ def test_a_write_reaches_the_aliases_that_are_read_later(alias):
         return y.mul_(2) + 1, other * 3
 
     check(model, torch.rand(2, 3))
+
+
+def test_a_size_that_is_passed_as_a_number_leaves_other_sizes_static(monkeypatch):
+    """Dynamo passes each dynamic size beside its tensor. The heads must not depend on it."""
+    modules, as_module = [], traced.as_module
+    monkeypatch.setattr(
+        traced, "as_module", lambda *xs: modules.append(as_module(*xs)) or modules[0]
+    )
+    x = torch.rand(5, 12)
+    torch._dynamo.mark_dynamic(x, 0)
+    check(lambda x: x.view(x.shape[0], -1, 4) + 1, x)
+    [result] = modules[0]["main"].body.results
+    assert result.type.shape[1:] == (3, 4)
 
 
 @pytest.mark.parametrize("dynamic", [False, True])

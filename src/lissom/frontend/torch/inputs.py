@@ -135,6 +135,9 @@ class GraphInputs:
         if not unknown and not expression.is_Integer:
             message += ", which is {1}"
         self.tracer.require(sym.equal(size, expected), message, size, expected)
+        if axis is None and not unknown:
+            # A number that is read could be anything, even -1. A tensor's size says more.
+            return expected
         if axis is None or isinstance(size, int):
             return expected if isinstance(expected, int) else size
         return size if unknown else checked_size(self.tracer, expected)
