@@ -181,7 +181,6 @@ CHANGES = {
 SETTINGS = {
     "autocast": lambda: torch.autocast("cpu", torch.bfloat16),
     "default dtype": _float64_by_default,
-    "inference mode": torch.inference_mode,
     "attention": lambda: sdpa_kernel(SDPBackend.MATH),
     "release": _another_release,
 }
@@ -199,13 +198,16 @@ def test_each_change_is_a_miss(change, traces):
     assert len(traces) == 2
 
 
-@pytest.mark.parametrize("dynamic", [False, True])
-def test_a_weight_changes_after_a_hit(dynamic, traces):
+@pytest.mark.parametrize(
+    ("dynamic", "mode"), [(False, torch.no_grad), (True, torch.inference_mode)]
+)
+def test_a_weight_changes_after_a_hit(dynamic, mode, traces):
     model, x = Model(), torch.randn(5, 4)
     check(model, x, dynamic=dynamic)
     fast = restarted(model, dynamic=dynamic)
     for count in (1, 2, 2):
-        assert_close(fast(x), model(x))
+        with mode():
+            assert_close(fast(x), model(x))
         assert len(traces) == count
         model.layer.bias.add_(1)
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch._dynamo.convert_frame import compile_lock
+from torch._dynamo.utils import maybe_disable_inference_mode
 
 from lissom.cache.keys import digest
 from lissom.compat.torch_backend import captured, guards
@@ -59,6 +60,7 @@ def _trace_again(graph: torch.fx.GraphModule, assumed: guards.Guards) -> TracedG
     fake_mode = captured.fake_mode_of(graph)
     with (
         compile_lock,
+        maybe_disable_inference_mode(),  # as while Dynamo compiles
         torch._guards.tracing(torch._guards.TracingContext(fake_mode)),
         guards.recording(fake_mode.shape_env) as added,
     ):
