@@ -19,6 +19,7 @@ from lissom.runtime.drivers import DRIVERS
 from lissom.runtime.executable import Executable
 
 if TYPE_CHECKING:
+    from lissom.cache.packing import WeightPacker
     from lissom.compilation import Compilation
     from lissom.compiler.graph.ir import Module
 
@@ -50,9 +51,9 @@ def compile_keyed(
     `key` must cover all that decides what `read` gives.
     """
 
-    def build() -> Built[Extra]:
+    def build(packer: WeightPacker) -> Built[Extra]:
         module, extra = read()
-        built = _build(ModelSource(lambda _params, _shapes: module), options)
+        built = _build(ModelSource(lambda _params, _shapes: module), options, packer)
         return Built(built.program, extra, built.is_cacheable)
 
     return cached_executable(lambda: digest(key(), _options_key(options)), build)
@@ -109,7 +110,7 @@ def _tuning_key(options: CompileOptions) -> bytes | None:
     return tuning_digest(options.tuning)
 
 
-def _build(source: ModelSource, options: CompileOptions) -> Built[str | None]:
+def _build(source: ModelSource, options: CompileOptions, packer: WeightPacker) -> Built[str | None]:
     from lissom.compiler.emit.workers import KernelCompiler
 
     with KernelCompiler() as compiler:
@@ -117,7 +118,7 @@ def _build(source: ModelSource, options: CompileOptions) -> Built[str | None]:
         from lissom.compilation import compile_model
 
         compilation = compile_model(source, options)
-        program = compilation.program(compiler=compiler)
+        program = compilation.program(compiler=compiler, expect=packer.start)
     return Built(program, compilation.tuning_note(), _is_all_our_own(compilation))
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lissom.compiler import pipeline
 from lissom.compiler.backends.backend import GeneratedKernel, Scheduler
 from lissom.compiler.backends.platform import BACKENDS
+from lissom.compiler.emit.constants import stored_constants
 from lissom.compiler.emit.kernels import KernelTable
 from lissom.compiler.emit.workers import KernelCompiler
 from lissom.compiler.graph.ir import Module
@@ -18,7 +20,7 @@ from lissom.compiler.options import CompileOptions
 from lissom.compiler.passes.choices import Decider, default_choice
 from lissom.errors import CompileError, TuningWarning
 from lissom.frontend.readers import read_model
-from lissom.runtime.program import Program
+from lissom.runtime.program import Constant, Program
 
 if TYPE_CHECKING:
     from lissom.tuning_file.applying import TuningLookup
@@ -61,16 +63,21 @@ class Compilation:
         return kernels
 
     def program(
-        self, scheduler: Scheduler | None = None, compiler: KernelCompiler | None = None
+        self,
+        scheduler: Scheduler | None = None,
+        compiler: KernelCompiler | None = None,
+        expect: Callable[[Iterable[Constant]], None] = lambda _constants: None,
     ) -> Program:
         """The compiled program.
 
         `scheduler` overrides the rules and any tuning file. `compiler` may have started its workers
-        already, and is closed here.
+        already, and is closed here. `expect` is told the constants before the kernels are compiled.
         """
         with compiler or KernelCompiler() as workers:
             workers.expect_module(self.module)
-            return pipeline.emit_program({"": self._kernel_table(scheduler)}, workers)
+            table = self._kernel_table(scheduler)
+            expect(stored_constants(table.module).values())
+            return pipeline.emit_program({"": table}, workers)
 
     def tuning_note(self) -> str | None:
         """Once the kernels have been made, which records of the tuning file did not apply."""

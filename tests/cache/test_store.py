@@ -172,6 +172,15 @@ def test_variants_share_their_weights(cache, monkeypatch, limit):
     assert first == second
 
 
+def test_weights_that_few_runs_read_come_last():
+    text = "(float[1, 64, 32, 32] x) => (y) { h = Conv(x, a) y = Conv(h, b) }"
+    a, b = np.random.default_rng(0).standard_normal((2, 64, 64, 3, 3), np.float32)
+    exe = lissom.compile(parse(text, a=a, b=b))
+    assert all("winograd" in name for name in exe.primitive_ops if "conv" in name)
+    [file] = exe._weight_files
+    assert [*np.diff([*file.index.offsets.values(), file.index.size])[2:]] == [a.nbytes] * 2
+
+
 def test_a_session_takes_a_saved_file(tmp_path, model):
     lissom.save(lissom.compile(model), path := tmp_path / "m.lsm")
     saved, source = lissom.InferenceSession(path), lissom.InferenceSession(model)

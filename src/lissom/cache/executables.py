@@ -15,6 +15,7 @@ from lissom.runtime import container
 from lissom.runtime.executable import Executable
 
 if TYPE_CHECKING:
+    from lissom.cache.packing import WeightPacker
     from lissom.runtime.program import Program
 
 Extra = TypeVar("Extra")
@@ -39,7 +40,7 @@ class _Entry(NamedTuple, Generic[Extra]):
 
 
 def cached_executable(
-    key: Callable[[], bytes], build: Callable[[], Built[Extra]]
+    key: Callable[[], bytes], build: Callable[[WeightPacker], Built[Extra]]
 ) -> tuple[Executable, Extra]:
     """The executable that is stored for the key, or else a new one, which is then stored.
 
@@ -52,15 +53,16 @@ def cached_executable(
     if found := _load(name):
         return found
     from lissom.cache.locks import building
-    from lissom.cache.packing import pack
+    from lissom.cache.packing import WeightPacker
     from lissom.reporting import progress
 
     with progress.shown(), building(name), rare_collections():
         if found := _load(name):
             return found
         progress.report("reading the model")
-        built = build()
-        module, digests, weight_bytes, files = pack(built.program)
+        with WeightPacker() as packer:
+            built = build(packer)
+            module, digests, weight_bytes, files = packer.finish(built.program)
         if built.is_cacheable and key() == before:
             used = set(files.values())
             for file in used:

@@ -2,10 +2,10 @@
 
 import contextlib
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from lissom import _core
 from lissom.cache.keys import digest
@@ -30,36 +30,73 @@ class Packed(NamedTuple):
     files: dict[bytes, WeightFile]
 
 
-def pack(program: Program) -> Packed:
-    large = {n: x for n, x in enumerate(program.constants) if x.nbytes >= _MIN_SHARED_BYTES}
-    module, constants = assemble_module(program, large), [*large.values()]
-    if not constants:
-        return Packed(module, [], 0, {})
+_Places = dict[Constant, tuple[bytes, WeightFile]]
+"""Each constant's digest, and the file that has it."""
+
+
+class WeightPacker:
+    """A context manager, whose exit stops its threads."""
+
+    def __init__(self) -> None:
+        # One more thread writes the file.
+        self._pool = ProcessPool(min(_core.usable_cpus(), _MAX_THREADS) + 1, "lissom-weights")
+        self._started: Future[_Places] | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        self._pool.close()
+        if error_type is None:  # After Ctrl-C, a constant may be finished in the background.
+            self._pool.join()
+
+    def start(self, constants: Iterable[Constant]) -> None:
+        """Begins with the constants that the program will have, while its kernels are compiled."""
+        if large := [*filter(_is_large, constants)]:
+            self._started = self._pool.submit(lambda _worker: _place(large, self._pool))
+
+    def finish(self, program: Program) -> Packed:
+        progress.report("packing weights")
+        large = {n: x for n, x in enumerate(program.constants) if _is_large(x)}
+        module = assemble_module(program, large)
+        places = self._started.result() if self._started else {}
+        if unexpected := [x for x in large.values() if x not in places]:
+            places |= _place(unexpected, self._pool)
+        found = [places[constant] for constant in large.values()]
+        return Packed(module, [name for name, _ in found], _size(large.values()), dict(found))
+
+
+def _is_large(constant: Constant) -> bool:
+    return constant.nbytes >= _MIN_SHARED_BYTES
+
+
+def _size(constants: Iterable[Constant]) -> int:
+    return sum(constant.nbytes + _core.ALIGNMENT for constant in constants)
+
+
+def _place(constants: Sequence[Constant], pool: ProcessPool) -> _Places:
+    # Tables come last, so that none shares a huge page with the weights that every call reads.
+    constants = sorted(constants, key=lambda constant: constant.is_table)
     with contextlib.suppress(OSError, LoadError):
-        return _pack(module, constants, in_memory=False)
-    return _pack(module, constants, in_memory=True)
+        return _write(constants, pool, in_memory=False)
+    return _write(constants, pool, in_memory=True)
 
 
-def _pack(module: _core.Module, constants: Sequence[Constant], *, in_memory: bool) -> Packed:
-    size = sum(constant.nbytes + _core.ALIGNMENT for constant in constants)
-    known = mapped_weights(size)
+def _write(constants: Sequence[Constant], pool: ProcessPool, *, in_memory: bool) -> _Places:
+    known = mapped_weights(size := _size(constants))
     digests: list[bytes] = []
 
-    def new_constants(pool: ProcessPool) -> Iterator[tuple[bytes, memoryview]]:
+    def new_constants() -> Iterator[tuple[bytes, memoryview]]:
         seen = set(known)
         for name, data in _computed(constants, pool):
             digests.append(name)
-            progress.report("packing weights", len(digests), len(constants))
             if name not in seen:
                 seen.add(name)
                 yield name, data
 
-    threads = min(_core.usable_cpus(), _MAX_THREADS)
-    with contextlib.closing(ProcessPool(threads, "lissom-weights")) as pool:
-        if file := write_weights(new_constants(pool), size, in_memory=in_memory):
-            known |= dict.fromkeys(file.index.offsets, file)
-    pool.join()
-    return Packed(module, digests, size, {name: known[name] for name in digests})
+    if file := write_weights(new_constants(), size, in_memory=in_memory):
+        known |= dict.fromkeys(file.index.offsets, file)
+    return {x: (name, known[name]) for x, name in zip(constants, digests, strict=True)}
 
 
 def _computed(

@@ -161,7 +161,7 @@ class Constant:
     produce: Callable[[], np.ndarray[Any, Any]]
     name: str = ""
     is_table: bool = False
-    """Whether a run reads only some of its rows, as with an embedding table."""
+    """Whether a run usually reads little of it, as with an embedding table."""
 
     @property
     def nbytes(self) -> int:

@@ -11,9 +11,9 @@ from lissom.compiler import sym
 from lissom.compiler.backends.backend import CompiledKernel
 from lissom.compiler.emit.builder import BytecodeBuilder, Integer
 from lissom.compiler.emit.call_sites import call_site_details
+from lissom.compiler.emit.constants import stored_constants
 from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
-from lissom.compiler.emit.lookup_tables import lookup_tables
 from lissom.compiler.emit.memory_plan import Arena
 from lissom.compiler.graph import ir
 from lissom.compiler.graph.control import (
@@ -40,7 +40,7 @@ from lissom.compiler.graph.structure import (
     Require,
     WithRoom,
 )
-from lissom.compiler.graph.types import IntType, TensorType, concrete
+from lissom.compiler.graph.types import IntType, TensorType
 from lissom.compiler.ops import Append, Reshape
 from lissom.compiler.sym import Symbol
 from lissom.runtime import program
@@ -59,11 +59,11 @@ class Emitter:
         self.sites: list[CallSite] = []
         self.constants: list[program.Constant] = []
         self._constant_index: dict[Data, Const] = {}
-        self._tables: set[Data] = set()
+        self._stored: dict[Data, program.Constant] = {}
 
     def add(self, module: ir.Module, calls: Mapping[Node, KernelCall], prefix: str = "") -> None:
         """Several modules share their equal constants. `prefix` tells their functions apart."""
-        self._tables.update(lookup_tables(module))
+        self._stored |= stored_constants(module)
         index = {x.name: n for n, x in enumerate(module.functions, len(self.functions))}
         for function in module.functions:
             code = _FunctionEmitter(self, calls, index).emit(function.body)
@@ -72,10 +72,7 @@ class Emitter:
     def constant(self, data: Data) -> Const:
         if data not in self._constant_index:
             self._constant_index[data] = Const(len(self.constants))
-            shape = concrete(data.type.shape)
-            self.constants.append(
-                program.Constant(data.type.dtype, shape, data.read, is_table=data in self._tables)
-            )
+            self.constants.append(self._stored[data])
         return self._constant_index[data]
 
 

@@ -133,6 +133,10 @@ class TensorOp(PureOp):
         """
         raise AssertionError(f"{self.name} has no formula for one element")
 
+    def reads_sparsely(self, position: int) -> bool:
+        """Whether a run usually reads little of that input, so that its pages can stay on disk."""
+        return self.access is Access.GATHER and position == 0
+
     def traversal(self, shape: Shape) -> Traversal:
         """The order in which a kernel around this operator produces its result, of `shape`."""
         return Traversal(shape)

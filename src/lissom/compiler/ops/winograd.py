@@ -83,6 +83,9 @@ class WinogradConv(TensorOp):
         )
         return Conv(window).infer(x, weights)
 
+    def reads_sparsely(self, position: int) -> bool:
+        return position == 2  # Only uneven tiles need the weights as they are.
+
     def transformed_weights(self, weights: Array) -> Array:
         """`[*taps, inputs, outputs]` as a matrix for each point of a transformed tile."""
         matrices = [axis.filter_matrix() for axis in self.axes]
