@@ -70,7 +70,8 @@ def source_digest() -> bytes:
     try:
         for name, path in (*_source_files(_PACKAGE, ""), ("core", _core.__file__)):
             with open(path, "rb", buffering=0) as file:
-                _add(hasher, (name, file.readall()))
+                content = file.readall()
+                hasher.update(f"{name!a} {len(content)}:".encode()).update(content)
                 if _version.IMPORTED_NS < os.fstat(file.fileno()).st_ctime_ns <= time.time_ns():
                     return os.urandom(32)
     except OSError:  # as in a frozen application
