@@ -13,7 +13,7 @@ from lissom.compiler.backends.llvm.memory import SCALAR, Lanes, Memory, stored_d
 from lissom.compiler.backends.llvm.shuffles import pick_lanes, transposed
 from lissom.compiler.backends.llvm.values import Values
 from lissom.compiler.backends.llvm.writer import UNLIKELY, Register, Writer, constant, lane_range
-from lissom.compiler.loop.scalar import I32, I64, Scalar
+from lissom.compiler.loop.scalar import I32, I64, Buffer, Scalar
 from lissom.compiler.loop.schedule import ScheduleError
 from lissom.compiler.loop.stage import THREADS
 from lissom.compiler.loop.statements import (
@@ -27,6 +27,7 @@ from lissom.compiler.loop.statements import (
     PrefetchHint,
     Procedure,
     Scope,
+    Statement,
     Store,
     While,
 )
@@ -109,14 +110,22 @@ def _task(procedure: Procedure, number: int, writer: Writer) -> str:
     return writer.text(f"define internal i32 @task{number}({params}) #0")
 
 
-def _allocations(body: Body) -> Iterator[Allocate]:
-    for statement in body:
-        if isinstance(statement, Allocate):
-            yield statement
-        if isinstance(statement, Allocate | For | Let | While):
-            yield from _allocations(statement.body)
+def _statements(body: Body) -> Iterator[Statement]:
+    pending = [*reversed(body)]
+    while pending:
+        yield (statement := pending.pop())
+        if isinstance(statement, (Allocate, For, Let, While)):
+            pending += reversed(statement.body)
         elif isinstance(statement, If):
-            yield from _allocations(statement.then + statement.otherwise)
+            pending += reversed(statement.then + statement.otherwise)
+
+
+def _allocations(body: Body) -> list[Allocate]:
+    return [statement for statement in _statements(body) if isinstance(statement, Allocate)]
+
+
+def _stored(body: Body) -> set[Buffer]:
+    return {statement.buffer for statement in _statements(body) if isinstance(statement, Store)}
 
 
 def _stack_elements(allocation: Allocate) -> int | None:
@@ -174,21 +183,22 @@ class _StepWriter:
         idle = writer.binary("icmp sge", rest, Register("%end", I64))
         writer.return_if(idle, constant(0, I32))  # An extent may be 0.
         for symbol, extent in counters:
-            writer.variables[symbol] = writer.binary("urem", rest, extent)
+            writer.variables[symbol, 0] = writer.binary("urem", rest, extent)
             rest = writer.binary("udiv", rest, extent)
 
         def task(_number: Register) -> None:
             for symbol in step.symbols:
-                self._indices.define(symbol, writer.variables[symbol])
+                self._indices.define(symbol, writer.variables[symbol, 0])
             self._body(step.body, SCALAR)
             carry = constant(1)
             for symbol, extent in counters:
-                value = writer.binary("add", writer.variables[symbol], carry)
+                value = writer.binary("add", writer.variables[symbol, 0], carry)
                 wraps = writer.binary("icmp eq", value, extent)
-                writer.variables[symbol] = writer.select(wraps, constant(0), value)
+                writer.variables[symbol, 0] = writer.select(wraps, constant(0), value)
                 carry = writer.convert("zext", wraps, I64)
 
-        writer.loop(Register("%begin", I64), Register("%end", I64), task)
+        changes = {*step.symbols, *_stored(step.body)}
+        writer.loop(Register("%begin", I64), Register("%end", I64), changes, task)
 
     def _body(self, body: Body, lanes: Lanes) -> None:
         for statement in body:
@@ -254,7 +264,9 @@ class _StepWriter:
 
     def _while(self, loop: While) -> None:
         self._writer.loop_while(
-            lambda: self._value(loop.condition, SCALAR), lambda: self._body(loop.body, SCALAR)
+            lambda: self._value(loop.condition, SCALAR),
+            _stored(loop.body),
+            lambda: self._body(loop.body, SCALAR),
         )
 
     def _for(self, loop: For) -> None:
@@ -264,9 +276,9 @@ class _StepWriter:
         elif loop.kind is LoopKind.VECTOR:
             self._vector(loop, extent)
         elif loop.kind is LoopKind.SERIAL:
-            self._writer.loop(
-                constant(0), self._indices.value(extent), functools.partial(self._iteration, loop)
-            )
+            iteration = functools.partial(self._iteration, loop)
+            stop = self._indices.value(extent)
+            self._writer.loop(constant(0), stop, _stored(loop.body), iteration)
         elif extent != loop.limit or not self._store_transposed(loop):
             self._unrolled(loop, extent)
 

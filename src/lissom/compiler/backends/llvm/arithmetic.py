@@ -61,7 +61,7 @@ def apply(writer: Writer, fn: Fn, dtype: DType, *args: Register) -> Register:
         case Fn.NOT:
             return writer.binary("xor", a, constant(-1, dtype))
         case Fn.NEG if kind == "f":
-            return Register(writer.name(f"fneg {a}"), dtype, a.width)
+            return Register(writer.pure(f"fneg {a}"), dtype, a.width)
         case Fn.NEG:
             return writer.binary("sub", constant(0, dtype), a)
         case Fn.ABS:
@@ -108,8 +108,8 @@ def _narrow_cast(writer: Writer, value: Register, dtype: DType) -> Register:
     if {value.dtype, dtype} == {F16, F32} and "f16c" in writer.features:
         half = "half" if value.width == 1 else f"<{value.width} x half>"
         first, second = ("fptrunc", "bitcast") if dtype == F16 else ("bitcast", "fpext")
-        middle = writer.name(f"{first} {value} to {half}")
-        name = writer.name(f"{second} {half} {middle} to {type_text(dtype, value.width)}")
+        middle = writer.pure(f"{first} {value} to {half}")
+        name = writer.pure(f"{second} {half} {middle} to {type_text(dtype, value.width)}")
         return Register(name, dtype, value.width)
     source = scalar.Scalar(value.dtype)
     result, registers = narrow_casts.convert(source, dtype), {source: value}

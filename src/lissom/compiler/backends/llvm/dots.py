@@ -73,7 +73,7 @@ def to_bf16(writer: Writer, value: Register) -> Register | None:
     if instruction := _instruction(writer, Fn.TO_BF16, value.width):
         vector, name = f"<{value.width} x bfloat>", instruction.intrinsic
         rounded = writer.intrinsic(vector, name.format(bits=32 * value.width), value)
-        bits = writer.name(f"bitcast {vector} {rounded} to <{value.width} x i16>")
+        bits = writer.pure(f"bitcast {vector} {rounded} to <{value.width} x i16>")
         return Register(bits, bf16(), value.width)
     if not _instruction(writer, Fn.TO_BF16, half := value.width // 2):
         return None

@@ -87,14 +87,15 @@ class Memory:
         if not are_adjacent or self._indices.varies(base):
             return None
         pointer = self._address(buffer, base, offset)
-        return Register(self._writer.name(f"load i32, {pointer}, align 1"), U32)
+        return Register(self._writer.load(f"load i32, {pointer}, align 1", buffer), U32)
 
     def _load(self, buffer: Buffer, base: Dim, offset: int, lanes: Lanes) -> Register:
         writer, dtype, width = self._writer, stored_dtype(buffer.dtype), lanes.width
         vector, align = type_text(dtype, width), f"align {dtype.itemsize}"
         if not self._indices.varies(base):
             pointer = self._address(buffer, base, offset)
-            return Register(writer.name(f"load {element_type(dtype)}, {pointer}, {align}"), dtype)
+            name = writer.load(f"load {element_type(dtype)}, {pointer}, {align}", buffer)
+            return Register(name, dtype)
         stride, start = self._progression(base, lanes)
         suffix, zeros = type_suffix(dtype, width), f"{vector} zeroinitializer"
         if isinstance(stride, Expr) and sym.bounds(stride) == (0, 1):
@@ -107,20 +108,22 @@ class Memory:
                 lambda: writer.splat(self._load(buffer, start, offset, lanes), width),
             )
         if stride == 1 and lanes.mask is None:
-            name = writer.name(f"load {vector}, {self._address(buffer, start, offset)}, {align}")
-        elif stride == 1:
             pointer = self._address(buffer, start, offset)
-            name = writer.intrinsic(vector, f"masked.load.{suffix}.p0", pointer, lanes.mask, zeros)
+            name = writer.load(f"load {vector}, {pointer}, {align}", buffer)
+        elif stride == 1:
+            pointer, callee = self._address(buffer, start, offset), f"masked.load.{suffix}.p0"
+            name = writer.intrinsic(vector, callee, pointer, lanes.mask, zeros, reads=buffer)
         elif isinstance(stride, int) and abs(stride) <= SHORT_STRIDE and lanes.mask is None:
             return self._load_span(buffer, start, offset, stride, lanes)
         elif stride is not None and lanes.mask is None:
             name = "poison"
             for lane in range(width):
                 element = self._load(buffer, *_advanced(start, offset, stride, lane), lanes)
-                name = writer.name(f"insertelement {vector} {name}, {element}, i32 {lane}")
+                name = writer.pure(f"insertelement {vector} {name}, {element}, i32 {lane}")
         else:
             arguments = (self._addresses(buffer, base + offset), self._mask(lanes), zeros)
-            name = writer.intrinsic(vector, f"masked.gather.{suffix}.v{width}p0", *arguments)
+            callee = f"masked.gather.{suffix}.v{width}p0"
+            name = writer.intrinsic(vector, callee, *arguments, reads=buffer)
         return Register(name, dtype, width)
 
     def _load_span(
@@ -182,12 +185,12 @@ class Memory:
         A CPU's own prefetcher follows a page at a time, and this sets it to work on several.
         """
         writer = self._writer
-        address = Register(writer.name(f"ptrtoint {pointer} to i64"), I64)
+        address = Register(writer.pure(f"ptrtoint {pointer} to i64"), I64)
         within = writer.binary("and", address, constant(_PAGE_BYTES - 1))
         slowed = writer.binary("udiv", within, constant(pages))
-        base = writer.name(f"getelementptr i8, {pointer}, {writer.binary('sub', slowed, within)}")
+        base = writer.pure(f"getelementptr i8, {pointer}, {writer.binary('sub', slowed, within)}")
         distances = ((pages - n) * _PAGE_BYTES + n * _PAGE_BYTES // pages for n in range(pages))
-        return [f"ptr {writer.name(f'getelementptr i8, ptr {base}, i64 {x}')}" for x in distances]
+        return [f"ptr {writer.pure(f'getelementptr i8, ptr {base}, i64 {x}')}" for x in distances]
 
     def _progression(self, index: Dim, lanes: Lanes) -> tuple[Dim | None, Dim]:
         """The step from lane to lane, if there is one, and the first lane's index."""
@@ -212,7 +215,7 @@ class Memory:
 
     def _addresses(self, buffer: Buffer, index: Dim) -> str:
         offsets, element = self._indices.value(index), element_type(stored_dtype(buffer.dtype))
-        name = self._writer.name(
+        name = self._writer.pure(
             f"getelementptr {element}, ptr {self._pointers[buffer]}, {offsets}"
         )
         return f"<{offsets.width} x ptr> {name}"

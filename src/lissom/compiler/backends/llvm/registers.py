@@ -37,5 +37,5 @@ def write(
 
 def release(writer: Writer, buffer: Buffer) -> None:
     """Ends the buffer's lifetime, so that later branches and loops need not carry it."""
-    for key in [key for key in writer.variables if isinstance(key, tuple) and key[0] is buffer]:
+    for key in [key for key in writer.variables if key[0] is buffer]:
         del writer.variables[key]

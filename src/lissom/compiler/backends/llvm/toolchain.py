@@ -61,24 +61,23 @@ def _optimized(job: Job) -> Any:
     header = f'target triple = "{job.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     module = llvm.parse_assembly(header + job.ir, llvm.create_context())
     module.verify()
-    for function in module.functions:
-        if not function.is_declaration:
-            _simplify(function, machine)
+    _simplify(module, machine)
     return module
 
 
-def _simplify(function: Any, machine: Any) -> None:
-    """Runs O1's passes for one function: SROA, CSE, InstCombine, LICM and those for loops.
+def _simplify(module: Any, machine: Any) -> None:
+    """Moves small buffers into registers, and puts instructions in the form that selection expects.
 
-    The schedule has already placed every vector, and inlined and unrolled what it wants. The rest
-    of O2 would take twice as long again, and leave the inner loops as they are.
+    The schedule has already placed every vector, and inlined and unrolled what it wants. The writer
+    has removed repeated and loop-invariant computations.
     """
-    options = llvm.create_pipeline_tuning_options(speed_level=1)
-    options.loop_unrolling = False
-    builder = llvm.create_pass_builder(machine, options)  # llvmlite's are good for one run
-    passes = builder.getFunctionPassManager()
+    passes = llvm.create_new_module_pass_manager()
     try:
-        passes.run(function, builder)
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.add_simplify_cfg_pass()
+        passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
     finally:
         # llvmlite 0.50 never frees a pass manager: an empty inherited method hides this one.
         llvm.NewPassManager._dispose(passes)

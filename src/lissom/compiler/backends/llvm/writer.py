@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import functools
 import struct
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Container, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import TypeAlias
 
+from lissom.compiler.backends.llvm.hoisting import Loop, hoist
 from lissom.compiler.loop.narrow import NARROW, bit_pattern
 from lissom.compiler.loop.scalar import BOOL, F32, F64, I32, I64, DType
 
@@ -66,11 +67,13 @@ def lane_range(width: int, dtype: DType) -> Register:
     return lane_numbers(range(width), dtype)
 
 
-_Variables: TypeAlias = dict[Hashable, Register]
+_DIVISIONS = frozenset(("udiv", "urem", "sdiv", "srem"))
+_Variables: TypeAlias = dict[tuple[Hashable, int], Register]
+"""By owner, such as a buffer in registers, and position in it."""
 
 
 class Writer:
-    """The body of one function, in SSA form and without repeated computations."""
+    """The body of one function, in SSA form, without repeated or loop-invariant computations."""
 
     def __init__(self, declarations: dict[str, None], features: Sequence[str] = ()) -> None:
         self.features = features
@@ -87,6 +90,10 @@ class Writer:
         self.variables: _Variables = {}
         """The current value of each mutable variable. Branches and loops join them with phis."""
         self.loops_started = 0
+        self._loops: list[Loop] = []
+        """The enclosing loops that instructions may be hoisted from, the outermost first."""
+        self._last_branch = self._last_check = 0
+        """The count of values at the innermost branch that leads here, and at the last return."""
 
     def text(self, header: str) -> str:
         return "\n".join([f"{header} {{", "entry:", *self._allocas, *self._lines, "}", ""])
@@ -105,27 +112,40 @@ class Writer:
         self._lines.append(f"  {name} = {instruction}")
         return name
 
-    def pure(self, instruction: str) -> str:
+    def pure(self, instruction: str, *, may_trap: bool = False) -> str:
         """Like `name`, for a result that depends only on the operands, and so may be reused."""
         name = self._numbered.get(instruction)
         if name is None:
-            name = self._numbered[instruction] = self.name(instruction)
+            name = hoist(instruction, self._loops, self._fence() if may_trap else 0)
+            name = name or self.name(instruction)
+            self._numbered[instruction] = name
         return name
 
+    def load(self, instruction: str, buffer: Hashable) -> str:
+        """Like `name`, for a result that depends only on the operands and on `buffer`."""
+        return hoist(instruction, self._loops, self._fence(), buffer) or self.name(instruction)
+
+    def _fence(self) -> int:
+        """Loops numbered from here on always reach this line, so what may trap can leave them."""
+        return max(self._last_branch, self._last_check)
+
     def alloca(self, dtype: DType, count: int) -> str:
-        name = self.fresh()
+        name = self.fresh("%stack")
         self._allocas.append(f"  {name} = alloca [{count} x {element_type(dtype)}], align 64")
         return name
 
-    def intrinsic(self, result: str, name: str, *args: object) -> str:
-        """Calls `llvm.<name>` with arguments that print as a type and a value."""
+    def intrinsic(self, result: str, name: str, *args: object, reads: Hashable = None) -> str:
+        """Calls `llvm.<name>` with arguments that print as a type and a value.
+
+        One that has a result must be pure, apart from the buffer that it `reads`.
+        """
         types = ", ".join(_type_of(str(arg)) for arg in args)
         self._declarations[f"declare {result} @llvm.{name}({types})"] = None
         instruction = f"call {result} @llvm.{name}({', '.join(map(str, args))})"
         if result == "void":
             self.line(instruction)
             return ""
-        return self.name(instruction)
+        return self.pure(instruction) if reads is None else self.load(instruction, reads)
 
     def splat(self, value: Register, width: int) -> Register:
         if value.width == width:
@@ -143,10 +163,12 @@ class Writer:
         return [x if x.width == width else self.splat(x, width) for x in values]
 
     def binary(self, opcode: str, a: Register, b: Register) -> Register:
+        may_trap = opcode in _DIVISIONS and (b.literal is None or b.literal <= 0)
         if a.width != b.width:
             a, b = self.unify(a, b)
         dtype = BOOL if opcode.startswith(("icmp", "fcmp")) else a.dtype
-        return Register(self.pure(f"{opcode} {a.type} {a.name}, {b.name}"), dtype, a.width)
+        name = self.pure(f"{opcode} {a.type} {a.name}, {b.name}", may_trap=may_trap)
+        return Register(name, dtype, a.width)
 
     def select(self, condition: Register, then: Register, otherwise: Register) -> Register:
         condition, then, otherwise = self.unify(condition, then, otherwise)
@@ -198,6 +220,15 @@ class Writer:
         self._block = label
 
     @contextmanager
+    def _conditional(self, *, is_rare: bool = False) -> Iterator[None]:
+        """The scope of code that may not run. Rare code takes no registers from its loops."""
+        outer = self._last_branch, self._loops
+        self._last_branch, self._loops = self._count, [] if is_rare else self._loops
+        with self.scope():
+            yield
+        self._last_branch, self._loops = outer
+
+    @contextmanager
     def skippable(self) -> Iterator[Callable[[Register], None]]:
         """Gives a function that skips the rest of this context, unless its condition holds."""
         end, arrivals = self.fresh("end"), []
@@ -207,8 +238,9 @@ class Writer:
             self.line(f"br {condition}, label %{then}, label %{end}")
             arrivals.append((dict(self.variables), self._block))
             self._start(then)
+            self._last_branch = self._count
 
-        with self.scope():
+        with self._conditional():
             yield skip_unless
         if arrivals:
             self.line(f"br label %{end}")
@@ -230,7 +262,7 @@ class Writer:
         for label, write in zip(labels, (then, otherwise), strict=True):
             self._start(label)
             self.variables = dict(before)
-            with self.scope():
+            with self._conditional(is_rare=is_rare and write is then):
                 write()
             arrivals.append((self.variables, self._block))
             self.line(f"br label %{end}")
@@ -253,7 +285,7 @@ class Writer:
         self, condition: Register, then: Callable[[], Register], otherwise: Callable[[], Register]
     ) -> Register:
         """Like `select`, but only the chosen value is computed."""
-        key = self.fresh()
+        key = self.fresh(), 0
 
         def assign(compute: Callable[[], Register]) -> None:
             self.variables[key] = compute()
@@ -265,55 +297,90 @@ class Writer:
         leave, stay = self.fresh("leave"), self.fresh("stay")
         self.line(f"br {condition}, label %{leave}, label %{stay}, !prof !0")
         self._start(leave)
-        with self.scope():
+        with self._conditional(is_rare=True):
             self.line(f"ret {status() if callable(status) else status}")
         self._start(stay)
+        self._last_check = self._count
 
     @contextmanager
-    def _loop_header(self, label: str) -> Iterator[_Variables]:
+    def _loop_header(
+        self, label: str, changes: Container[object], counter: Hashable = None
+    ) -> Iterator[None]:
         """Starts a block that the last block written within this context jumps back to."""
-        before, initial = self._block, self.variables
+        before, initial, loop = self._block, self.variables, Loop(self._count, changes)
+        preheader = len(self._lines)
+        self.line(f"br label %{label}")
         self._start(label)
         self.loops_started += 1
-        carried = {key: Register(self.fresh(), x.dtype, x.width) for key, x in initial.items()}
-        self.variables, position = dict(carried), len(self._lines)
+        carried = {
+            key: Register(self.fresh(), value.dtype, value.width)
+            for key, value in initial.items()
+            if key[0] in changes or key[0] is counter
+        }
+        self.variables, header = initial | carried, len(self._lines)
+        self._loops.append(loop)
         with self.scope():
-            yield carried
-        self._lines[position:position] = [
+            yield
+        self._loops.pop()
+        self._lines[header:header] = [
             f"  {phi.name} = {_phi((initial[key], self.variables[key]), (before, self._block))}"
             for key, phi in carried.items()
         ]
-        for key, phi in carried.items():
-            if self.variables[key] is phi:
-                self.variables[key] = initial[key]
+        self._lines[preheader:preheader] = [
+            f"  {name} = {instruction}" for instruction, name in loop.preheader.items()
+        ]
 
-    def loop(self, start: Register, stop: Register, body: Callable[[Register], None]) -> None:
-        top, end = self.fresh("loop"), self.fresh("end")
+    def loop(
+        self,
+        start: Register,
+        stop: Register,
+        changes: Container[object],
+        body: Callable[[Register], None],
+    ) -> None:
+        """`changes` has every buffer and every owner of variables that `body` writes."""
         first, last = start.literal, stop.literal
-        if runs := first is not None and last is not None and first < last:
-            self.line(f"br label %{top}")
+        if first is None or last is None or first >= last:
+            with self.skippable() as skip_unless:
+                skip_unless(self.binary("icmp slt", start, stop))
+                self._loop_at_least_once(start, stop, changes, body)
+        elif last - first == 1:
+            body(start)
         else:
-            self.line(f"br {self.binary('icmp slt', start, stop)}, label %{top}, label %{end}")
-        before, initial = self._block, self.variables
-        self.variables = {**initial, top: start}
-        with self._loop_header(top) as carried:
-            body(carried[top])
-            following = Register(self.name(f"add nuw nsw {carried[top]}, 1"), I64)
-            self.variables[top] = following
-            self.line(f"br {self.binary('icmp slt', following, stop)}, label %{top}, label %{end}")
-        del self.variables[top]
-        skipped = [] if runs else [(initial, before)]
-        self._join(end, [*skipped, (self.variables, self._block)])
+            self._loop_at_least_once(start, stop, changes, body)
 
-    def loop_while(self, condition: Callable[[], Register], body: Callable[[], None]) -> None:
+    def _loop_at_least_once(
+        self,
+        start: Register,
+        stop: Register,
+        changes: Container[object],
+        body: Callable[[Register], None],
+    ) -> None:
+        top, end = self.fresh("loop"), self.fresh("end")
+        self.variables = {**self.variables, (top, 0): start}
+        with self._loop_header(top, changes, top):
+            counter = self.variables[top, 0]
+            body(counter)
+            following = Register(self.name(f"add nuw nsw {counter}, 1"), I64)
+            self.variables[top, 0] = following
+            self.line(f"br {self.binary('icmp ne', following, stop)}, label %{top}, label %{end}")
+        del self.variables[top, 0]
+        self._start(end)
+
+    def loop_while(
+        self,
+        condition: Callable[[], Register],
+        changes: Container[object],
+        body: Callable[[], None],
+    ) -> None:
         test, top, end = self.fresh("test"), self.fresh("loop"), self.fresh("end")
-        self.line(f"br label %{test}")
-        with self._loop_header(test) as carried:
+        with self._loop_header(test, changes):
             self.line(f"br {condition()}, label %{top}, label %{end}")
+            at_exit = dict(self.variables)
             self._start(top)
-            body()
+            with self._conditional():
+                body()
             self.line(f"br label %{test}")
-        self.variables = carried
+        self.variables = at_exit
         self._start(end)
 
 
