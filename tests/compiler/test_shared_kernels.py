@@ -54,6 +54,15 @@ def unshared(model):
         return assemble(pipeline.emit_program({"": table}, compiler))
 
 
+def work(exe, x):
+    calls = lissom.VirtualMachineProfiler(exe).profile(x).calls
+    return sorted(
+        (call["nodes"], call["inputs"], call["outputs"], call["operations"])
+        for call in calls
+        if call["kind"] == "kernel"
+    )
+
+
 ROWS = RNG.standard_normal((9, 40), F32)
 DEEP = RNG.standard_normal((9, 20, 16), F32)
 WEIGHTS = RNG.standard_normal((8, 16), F32)
@@ -151,16 +160,75 @@ def test_sizes_with_different_formulas_share_a_kernel_and_a_profile_shows_them()
     assert len(exe.primitive_ops) == len(unshared(model).primitive_ops) - 2
     expected = onnx_runtime(model)({"x": x})
     assert_same(run(exe, x), expected, 1e-5)
+    assert work(exe, x) == work(unshared(model), x)
 
-    def work(executable):
-        calls = lissom.VirtualMachineProfiler(executable).profile(x).calls
-        return sorted(
-            (x["nodes"], x["inputs"], x["outputs"], x["operations"])
-            for x in calls
-            if x["kind"] == "kernel"
-        )
 
-    assert work(exe) == work(unshared(model))
+def weights(*shape):
+    return RNG.standard_normal(shape, F32) / F32(np.sqrt(shape[0]))
+
+
+def product(depth, columns):
+    """`x`, widened to `depth` by another kernel, through a dense layer."""
+    return [
+        ("Gather", "x", np.arange(depth) % 40, {"axis": -1}),
+        ("Softmax", ...),
+        ("Concat", ..., ..., {"axis": 0}),
+        ("MatMul", ..., weights(depth, columns)),
+        ("Add", ..., weights(columns)),
+    ]
+
+
+def scaled_product(k):
+    *widen, multiply, add = product(288 + 32 * k, 64)
+    return [*widen, ("Mul", ..., weights(288 + 32 * k)), ("Relu", ...), multiply, add]
+
+
+def residual(k):
+    """The depth and the columns are the same operand's, and the order of the sum varies."""
+    operands = [..., f"t{k}_2"]
+    return [*product(256, 256), ("Add", *operands[:: 1 if k % 2 else -1])]
+
+
+def product_of_rows(k):
+    *widen, multiply, add = product(48, 32)
+    return [*widen, ("Concat", *[...] * (8 + k), {"axis": 1}), multiply, add]
+
+
+PRODUCTS = {
+    "depths": (lambda k: product(272 + 16 * k, 64), 1),
+    "columns": (lambda k: product(1024, 64 * (5 + k)), 1),
+    "depths and columns": (lambda k: product(768 + 16 * k, 64 * (8 - k)), 1),
+    "rows": (product_of_rows, 1),
+    "a prologue": (scaled_product, 1),
+    "operands in another order": (residual, 1),
+    "compensated sums apart": (lambda k: product(1008 + 16 * k, 256), 2),
+    "short depths apart": (lambda k: product(32 + 16 * k, 64), 4),
+    "ragged columns apart": (lambda k: product(256, 65 + k), 4),
+}
+
+
+@pytest.mark.parametrize("name", PRODUCTS)
+def test_products_that_differ_in_trip_counts_share_a_kernel(name):
+    layer, count = PRODUCTS[name]
+    model = model_of(layer, ROWS, ["n", 13, 40], 4)
+    jobs = KernelTable(
+        compile_model(model, CompileOptions("x86-64-v4")).graph(),
+        CompileOptions("x86-64-v4").platform,
+        shares=True,
+    ).jobs
+    assert sum("matmul" in job.name for job in jobs) == count
+    exe, expected = lissom.compile(model), onnx_runtime(model)
+    for batch in (1, 4):
+        x = RNG.standard_normal((batch, 13, 40), F32) * 5
+        assert_same(run(exe, x), expected({"x": x}), 1e-5)
+
+
+def test_a_profile_shows_the_work_of_each_product_that_shares_a_kernel():
+    x = RNG.standard_normal((2, 13, 40), F32)
+    model = model_of(PRODUCTS["depths and columns"][0], x, ["n", 13, 40], 2)
+    exe, alone = lissom.compile(model), unshared(model)
+    assert len(exe.primitive_ops) < len(alone.primitive_ops)
+    assert work(exe, x) == work(alone, x)
 
 
 def test_a_verdict_on_a_kernel_with_its_constants_still_applies(tmp_path):

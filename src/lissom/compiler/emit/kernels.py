@@ -49,7 +49,7 @@ class KernelTable:
         *,
         shares: bool = False,
     ) -> None:
-        """With `shares`, kernels that differ only in offsets or scalars become one."""
+        """With `shares`, kernels that differ only in offsets, scalars or trip counts become one."""
         self.module, self.platform, self._scheduler = module, platform, scheduler
         self._jobs: dict[tuple[KernelSource, int], KernelJob] = {}
         nodes = fused_nodes(module)

@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from lissom.compiler import sym
+from lissom.compiler.backends.backend import AnyBackend
 from lissom.compiler.backends.platform import Platform
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Node
-from lissom.compiler.kernels.sharing import Instance, share_kernels
+from lissom.compiler.kernels.sharing import Instance, share_kernels, share_products
 from lissom.compiler.kernels.source import KernelSource
+from lissom.compiler.loop.schedule import Align, Split
 from lissom.runtime.device import HOST
 
 
@@ -27,7 +29,9 @@ def kernel_sources(
         }
         sources = [source for source, _ in own.values() if shares]
         # A GPU's schedules guess how large a size is from its formula.
-        instances = share_kernels(sources, names_sizes=device == HOST)
+        is_host, strategy = device == HOST, functools.partial(_strategy, backend)
+        instances = share_products(sources, strategy) if is_host else {}
+        instances |= share_kernels((x for x in sources if x not in instances), names_sizes=is_host)
         why_unsupported = functools.cache(backend.why_unsupported)
         for node, (source, sizes) in own.items():
             calls[node] = source, sizes
@@ -35,3 +39,12 @@ def kernel_sources(
                 in_graph = dict(zip(source.sizes, sizes, strict=True))
                 calls[node] = instance[0], tuple(sym.substitute(x, in_graph) for x in instance[1])
     return calls
+
+
+def _strategy(backend: AnyBackend, source: KernelSource) -> Hashable:
+    """The default schedules, but for what hardly matters: padding and the size of a task."""
+    prepared = backend.prepare(backend.define(source))
+    steps = (x for target in backend.targets for x in backend.schedule(prepared, target).trace)
+    return tuple(
+        x for x in steps if not (isinstance(x, Align) or (isinstance(x, Split) and x.even))
+    )

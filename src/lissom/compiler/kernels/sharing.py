@@ -1,4 +1,4 @@
-"""Makes one kernel of those that differ only in offsets, scalars or the formulas of their sizes.
+"""Makes one kernel of those that differ only in offsets, scalars, sizes' formulas or trip counts.
 
 The kernel takes what differs as integer arguments, after the manner of its sizes. A kernel that is
 like no other keeps all its constants.
@@ -14,6 +14,8 @@ from typing import TypeAlias, TypeVar
 
 from lissom.compiler import sym
 from lissom.compiler.graph.op import map_dims, symbols_in
+from lissom.compiler.graph.types import concrete
+from lissom.compiler.kernels.products import EXTENTS, on_matrices, product_template
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.kernels.templates import Template, has_long_sums, template_of
 from lissom.compiler.ops import Concat
@@ -22,6 +24,8 @@ from lissom.compiler.sym import Dim, Shape, Symbol
 T = TypeVar("T")
 Instance: TypeAlias = tuple[KernelSource, Shape]
 """A shared kernel, and the arguments that make it do another's work, in that one's sizes."""
+Strategy: TypeAlias = Callable[[KernelSource], Hashable]
+"""The choices in a kernel's schedule that its speed depends on."""
 
 _WIDEST_RANGE = 2**40
 """Numbers further apart, such as the bits of two float64s, are passed as they are."""
@@ -42,6 +46,45 @@ def share_kernels(
                 if len(family) > 1 or has_long_sums(family[0][0]):
                     instances.update(_instances(dict(family)))
     return instances
+
+
+def share_products(
+    sources: Iterable[KernelSource], strategy: Strategy
+) -> dict[KernelSource, Instance]:
+    """Likewise for matrix products, which may also differ in extents if `strategy` does not."""
+    forms = {x: form for x in dict.fromkeys(sources) if (form := on_matrices(x))}
+    templates = {x: product_template(form) for x, form in forms.items()}
+    instances: dict[KernelSource, Instance] = {}
+    for alike in _groups(templates, lambda x: templates[x].source):
+        by_extents = list(_groups(alike, lambda x: _extents(templates[x])))
+        families = [{x: templates[x] for x in equal} for equal in by_extents]
+        if len(families) == 1:
+            instances.update(_merge_extents(families, None, strategy))
+            continue
+        families.sort(key=lambda family: _extents(next(iter(family.values())))[::-1])
+        chosen = [(strategy(forms[next(iter(family))]), family) for family in families]
+        for same in _groups(chosen, lambda pair: pair[0]):
+            instances.update(_merge_extents([x for _, x in same], same[0][0], strategy))
+    return instances
+
+
+def _extents(template: Template) -> tuple[int, ...]:
+    return concrete(tuple(template.slots.get(slot, 0) for slot in EXTENTS))
+
+
+def _merge_extents(
+    families: Sequence[dict[KernelSource, Template]], wanted: Hashable, strategy: Strategy
+) -> dict[KernelSource, Instance]:
+    """One kernel for all the families, or for each half if its ranges lose the strategy."""
+    merged = {source: template for family in families for source, template in family.items()}
+    instances = dict(_instances(merged)) if len(merged) > 1 else {}
+    if len(families) == 1 or strategy(next(iter(instances.values()))[0]) == wanted:
+        return instances
+    half = len(families) // 2
+    first, second = (
+        _merge_extents(x, wanted, strategy) for x in (families[:half], families[half:])
+    )
+    return first | second
 
 
 def _groups(items: Iterable[T], key: Callable[[T], Hashable]) -> Iterable[list[T]]:

@@ -12,7 +12,12 @@ from collections.abc import Iterator
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.outer_loop import outer_vector_axis
-from lissom.compiler.backends.cpu.schedule.register_tiles import Tile, choose_tile, register_tile
+from lissom.compiler.backends.cpu.schedule.register_tiles import (
+    Tile,
+    choose_tile,
+    has_ranged_depth,
+    register_tile,
+)
 from lissom.compiler.backends.cpu.schedule.rowwise import (
     schedule_interleaved_rows,
     schedule_producer,
@@ -160,6 +165,8 @@ def _rows_in_cache(product: Contraction, machine: Machine) -> int:
     """How many rows of the left operand stay in L2 while the panels stream past them."""
     depth = product.stage.reduced[-1].extent
     depth *= (product.stage.term or Term()).products
-    row_bytes = (depth if isinstance(depth, int) else _ASSUMED_DEPTH) * product.left.dtype.itemsize
+    if not isinstance(depth, int):
+        depth = int(sym.bounds(depth)[1]) if has_ranged_depth(product.stage) else _ASSUMED_DEPTH
+    row_bytes = depth * product.left.dtype.itemsize
     least, most = _BLOCK_ROWS
     return min(max(machine.l2_bytes // 2 // max(row_bytes, 1), least), most)

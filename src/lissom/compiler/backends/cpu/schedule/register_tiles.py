@@ -14,6 +14,8 @@ from lissom.compiler.sym import Dim
 
 _MAX_ROWS = 8
 """Each row takes a general register for its address."""
+_ADDRESS_REGISTERS = 14
+"""With more addresses in its loop, LLVM orders a tile so that its accumulators spill."""
 _CONFLICT_FREE_ROWS = 6
 """More rows, at a stride that is a power of two, evict the panels from their set in L1."""
 _MIN_ACCUMULATORS = 8
@@ -72,9 +74,18 @@ def choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> Tile
         height = min(most_rows, max(free // vectors, _SPILLING_ROWS if vectors == 1 else 1))
         if vectors > 1 and term.lines > 1:
             break  # Such terms are independent chains, which LLVM interleaves until it spills.
-        if isinstance(columns, int) or vectors == 2 or PANEL % (vectors * lanes) == 0:
+        if height + 2 * vectors > _ADDRESS_REGISTERS and has_ranged_depth(stage):
+            continue  # Each vector's panel, and its prefetch, then has an address of its own.
+        is_whole = 0 in (PANEL % (vectors * lanes), sym.mod(columns, vectors * lanes))
+        if isinstance(columns, int) or vectors == 2 or is_whole:
             tiles.append(Tile(height, vectors, lanes))
     return min(tiles, key=lambda tile: _relative_time(tile, rows, columns))
+
+
+def has_ranged_depth(stage: Stage) -> bool:
+    """Whether the depth is one of several known ones, as in a kernel that products share."""
+    shortest, longest = sym.bounds(stage.reduced[-1].extent)
+    return PANEL <= shortest < longest < sym.MAX_SIZE
 
 
 def _relative_time(tile: Tile, rows: Dim, columns: Dim) -> float:
