@@ -63,6 +63,16 @@ def test_one_build_serves_all_sizes_and_holds_the_weights(builds):
     assert len(exe.get_function_params("main")) == 2  # The tensor, and its number of rows.
 
 
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_16_bit_weights_keep_their_size(builds, dtype):
+    model = torch.nn.Sequential(torch.nn.Embedding(1024, 512), torch.nn.Linear(512, 1024)).to(dtype)
+    ids = torch.tensor([[5, 1023, 0]])
+    assert_close(compiled(model)(ids), model(ids), atol=1e-3, rtol=1e-2)
+    [exe] = builds
+    if dtype == torch.bfloat16:  # The size of float16 weights depends on the CPU.
+        assert len(exe.save()[0]) < 1.1 * sum(x.nbytes for x in model.parameters())
+
+
 def test_graph_breaks_and_numbers(builds):
     def model(x, count, factor):
         y = x.softmax(1)[:count] * factor

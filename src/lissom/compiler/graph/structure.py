@@ -32,7 +32,7 @@ class Data:
     the model's own weights, and one transformed weight at a time.
     """
 
-    __slots__ = ("_hash", "_key", "depth", "read", "slabs", "type")
+    __slots__ = ("_hash", "_key", "depth", "narrow", "read", "slabs", "type")
 
     def __init__(
         self,
@@ -41,9 +41,12 @@ class Data:
         key: Hashable,
         depth: int = 0,
         slabs: Slabs | None = None,
+        narrow: Data | None = None,
     ) -> None:
         """Equal keys mean equal elements. `depth` counts the operators that `read` runs."""
         self.type, self.read, self.depth, self.slabs = type_, read, depth, slabs
+        self.narrow = narrow
+        """The same elements as 16-bit floats, if these were widened from such."""
         self._key = (type_, key)
         self._hash = hash(self._key)
 

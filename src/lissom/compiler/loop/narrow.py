@@ -104,6 +104,10 @@ def is_bf16(dtype: np.dtype[Any]) -> bool:
     return dtype.type.__name__ == "bfloat16"
 
 
+def is_16_bit_float(dtype: np.dtype[Any]) -> bool:
+    return dtype == F16 or is_bf16(dtype)
+
+
 def e8m0() -> np.dtype[Any]:
     """A power of two, without a sign or a zero."""
     return from_name("float8_e8m0fnu")

@@ -1,8 +1,8 @@
 """How weights are encoded in a contraction's panels, and how each encoding is multiplied.
 
 The *depth* is the reduction axis of a product. A panel's *line* holds one element for each of its
-columns. All encodings but `Plain` have 32-bit words for elements, so that a line is one cache line
-and one schedule serves them all. Within a word, the lowest bits hold the first element.
+columns. Integer codes and the operands of dot products are packed into 32-bit words, so that one
+schedule serves all encodings. Within a word, the lowest bits hold the first element.
 """
 
 from __future__ import annotations
@@ -17,7 +17,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop import scalar
-from lissom.compiler.loop.narrow import is_bf16
+from lissom.compiler.loop.narrow import is_16_bit_float, is_bf16
 from lissom.compiler.loop.scalar import F32, I8, I32, U8, U32, DType, Scalar, bitcast, cast, dot_of
 from lissom.compiler.loop.stage import Term
 from lissom.compiler.sym import Dim, Shape
@@ -92,6 +92,23 @@ class Plain(BaseEncoding):
 
     def weights(self, lines: Array, rows: DType) -> Array:
         return lines
+
+
+@dataclass(frozen=True)
+class Widened(BaseEncoding):
+    """Rows and sums of f32, and weights of f16 or bf16, which widen to f32 exactly."""
+
+    def result(self, rows: DType, panels: DType) -> DType | None:
+        return F32 if rows == F32 and is_16_bit_float(panels) else None
+
+    def term(self, rows: DType) -> Term:
+        return Term()
+
+    def product(self, factors: TermOperands) -> Scalar:
+        return factors.element(0) * cast(factors.line(*factors.offsets), F32)
+
+    def weights(self, lines: Array, rows: DType) -> Array:
+        return lines.astype(F32)
 
 
 @dataclass(frozen=True)
@@ -242,7 +259,7 @@ class Fields(BaseEncoding):
         return self._header_lines + self.block // self._per_word
 
 
-Encoding: TypeAlias = Plain | Dots | Blocks | Fields
+Encoding: TypeAlias = Plain | Widened | Dots | Blocks | Fields
 PLAIN = Plain()
 
 

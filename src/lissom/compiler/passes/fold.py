@@ -13,10 +13,10 @@ from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.op import PureOp, symbols_in
 from lissom.compiler.graph.structure import SMALL_BYTES, Constant, Data
 from lissom.compiler.graph.types import Array, TensorType
-from lissom.compiler.loop.narrow import wide_dtype
-from lissom.compiler.loop.scalar import I8, I32, U8
+from lissom.compiler.loop.narrow import is_16_bit_float, wide_dtype
+from lissom.compiler.loop.scalar import F32, I8, I32, U8
 from lissom.compiler.loop.stage import PANEL
-from lissom.compiler.ops import Cast, PackPanels
+from lissom.compiler.ops import Cast, Concat, PackPanels, Reshape, Slice, Transpose
 from lissom.compiler.passes.slabs import packed_panels, slabs_after
 from lissom.errors import ExecutionError
 
@@ -34,7 +34,18 @@ def _derived(op: PureOp, sources: Sequence[Data]) -> Data:
     [type_] = op.result_types(*(source.type for source in sources))
     assert isinstance(type_, TensorType)
     slabs = slabs_after(op, *sources) if len(sources) == 1 else None
-    return Data(type_, compute, (op, *sources), depth, slabs)
+    return Data(type_, compute, (op, *sources), depth, slabs, _narrow(op, sources))
+
+
+def _narrow(op: PureOp, sources: Sequence[Data]) -> Data | None:
+    """The result of `op` as 16-bit floats, if it only widens them or moves widened ones."""
+    if op == Cast(F32) and is_16_bit_float(sources[0].type.dtype):
+        return sources[0]
+    if not isinstance(op, Concat | Reshape | Slice | Transpose):
+        return None
+    narrow = [source.narrow for source in sources if source.narrow]
+    is_alike = len(narrow) == len(sources) and len({x.type.dtype for x in narrow}) == 1
+    return _derived(op, narrow) if is_alike else None
 
 
 def constant_data(x: Value, steps: int = 2 * _MAX_DEFERRED_DEPTH) -> Data | None:

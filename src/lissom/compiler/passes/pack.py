@@ -6,12 +6,14 @@ Folding then packs constant weights at compile time. Other operands are packed i
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
+from typing import TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Constant
-from lissom.compiler.loop.narrow import bf16
+from lissom.compiler.loop.narrow import F16, bf16
 from lissom.compiler.loop.scalar import F32, Fn
 from lissom.compiler.ops import (
     Broadcast,
@@ -20,6 +22,7 @@ from lissom.compiler.ops import (
     Conv,
     DepthwiseConv,
     Elementwise,
+    Gather,
     MatMul,
     PackWords,
     Pool,
@@ -27,7 +30,7 @@ from lissom.compiler.ops import (
     Reshape,
     Transpose,
 )
-from lissom.compiler.ops.encodings import BLOCK, Dots
+from lissom.compiler.ops.encodings import BLOCK, Dots, Widened
 from lissom.compiler.passes.numerics import EXACT, Numerics
 from lissom.compiler.passes.packed_products import (
     Encoded,
@@ -48,18 +51,33 @@ _SMALL_WEIGHTS = 16384
 _WIDE_IMAGE = 24
 _MAX_EPILOGUE_STEPS = 8
 
+_EncoderChoice: TypeAlias = Callable[[Numerics, Builder, Value, bool], Encoder]
 
-def pack_rules(numerics: Numerics, *, fuses_rows: bool = False) -> tuple[Rule, ...]:
-    """`fuses_rows` is for a back end that can fuse a product with its left operand's producer."""
+
+def pack_rules(
+    numerics: Numerics, *, fuses_rows: bool = False, converts_f16: bool = True
+) -> tuple[Rule, ...]:
+    """`fuses_rows` is for a back end that can fuse a product with its left operand's producer.
+
+    Unless it `converts_f16` in one instruction, products are faster with such weights in f32.
+    """
+    encoder = functools.partial(_encoder, converts_f16)
     return (
-        (MatMul, functools.partial(_matmul, numerics, fuses_rows)),
-        (Conv, functools.partial(_conv, numerics)),
+        (MatMul, functools.partial(_matmul, numerics, encoder, fuses_rows)),
+        (Conv, functools.partial(_conv, numerics, encoder)),
         (Pool, _pool),
+        (Gather, _lookup),
     )
 
 
 def _matmul(
-    numerics: Numerics, fuses_rows: bool, builder: Builder, op: MatMul, a: Value, b: Value
+    numerics: Numerics,
+    encoder: _EncoderChoice,
+    fuses_rows: bool,
+    builder: Builder,
+    op: MatMul,
+    a: Value,
+    b: Value,
 ) -> Value:
     # Attention over a cache becomes one kernel, which has its own variant for a single row.
     is_decoding = fuses_rows and b.shape[-1] != 1 and _is_kv_cache(b, _MAX_EPILOGUE_STEPS)
@@ -68,19 +86,39 @@ def _matmul(
         return builder.emit(Reshape(shape), _matrix_vector(builder, a, b))
     shortest, longest = sym.bounds(b.shape[-2])
     is_exact = op.exact or longest < _MIN_DEPTH
-    encode = _encoder(EXACT if is_exact else numerics, builder, b, shortest >= BLOCK)
+    encode = encoder(EXACT if is_exact else numerics, builder, b, shortest >= BLOCK)
     keeps_rows = fuses_rows and _takes_rows_from_window(a, b)
     return packed_matmul(builder, a, b, encode, merges_rows=not keeps_rows)
 
 
-def _encoder(numerics: Numerics, builder: Builder, weights: Value, fills_blocks: bool) -> Encoder:
+def _encoder(
+    converts_f16: bool, numerics: Numerics, builder: Builder, weights: Value, fills_blocks: bool
+) -> Encoder:
     if weights.dtype != F32 or 0 in weights.shape:
         return Encoded
     if numerics.precision == "bf16" and not _is_kv_cache(weights, _MAX_EPILOGUE_STEPS):
         return functools.partial(_in_bf16, builder)
     if (bits := numerics.weight_bits) and fills_blocks and can_quantize(weights):
         return functools.partial(encode_blocks, bits, numerics.activation_dtype, builder)
-    return Encoded
+    return functools.partial(_in_own_dtype, converts_f16, builder)
+
+
+def _in_own_dtype(converts_f16: bool, builder: Builder, rows: Value, matrices: Value) -> Encoded:
+    narrow = _before_widening(builder, matrices)
+    if narrow is None or (narrow.dtype == F16 and not converts_f16):
+        return Encoded(rows, matrices)
+    return Encoded(rows, narrow, Widened())
+
+
+def _lookup(builder: Builder, op: Gather, table: Value, indices: Value) -> Value | None:
+    narrow = _before_widening(builder, table)
+    return None if narrow is None else builder.emit(Cast(F32), builder.emit(op, narrow, indices))
+
+
+def _before_widening(builder: Builder, x: Value) -> Value | None:
+    """The constant of 16-bit floats that `x` was folded from, if any."""
+    narrow = x.op.data.narrow if isinstance(x.op, Constant) else None
+    return None if narrow is None else builder.emit(Constant(narrow))
 
 
 def _is_kv_cache(x: Value, steps: int) -> bool:
@@ -142,12 +180,19 @@ def _pool(builder: Builder, op: Pool, x: Value) -> Value | None:
     return builder.emit(to_first.inverse, result)
 
 
-def _conv(numerics: Numerics, builder: Builder, op: Conv, x: Value, weights: Value) -> Value:
+def _conv(
+    numerics: Numerics,
+    encoder: _EncoderChoice,
+    builder: Builder,
+    op: Conv,
+    x: Value,
+    weights: Value,
+) -> Value:
     if is_depthwise(op, weights):
         weights = builder.emit(Reshape((*op.window.taps, op.groups)), weights)
         return builder.emit(DepthwiseConv(op.window), x, weights)
     if is_pointwise(op, x):
         return builder.emit(MatMul(), x, weights)
-    encode = _encoder(numerics, builder, weights, sym.mod(weights.shape[-2], BLOCK) == 0)
+    encode = encoder(numerics, builder, weights, sym.mod(weights.shape[-2], BLOCK) == 0)
     multiple = 2 if numerics.precision == "bf16" and x.dtype == F32 else 1
     return packed_conv(builder, op, x, weights, encode, multiple)

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from lissom.compiler.graph.op import Op
-from lissom.compiler.loop.narrow import F16, NARROW, is_bf16, wide_dtype
+from lissom.compiler.loop.narrow import NARROW, is_16_bit_float, wide_dtype
 from lissom.compiler.loop.scalar import DType
 from lissom.compiler.ops import Reshape
 from lissom.frontend.onnx.node import Node
@@ -53,7 +53,7 @@ class Rounded(Tensor):
 def rounded(x: Tensor, dtype: DType) -> Tensor:
     """An operator's result `x` in the `dtype` that the model gives it."""
     result = x.astype(dtype)
-    if (dtype == F16 or is_bf16(dtype)) and x.dtype == wide_dtype(dtype):
+    if is_16_bit_float(dtype) and x.dtype == wide_dtype(dtype):
         return Rounded(x.tracer, result.value, x)
     return result
 

@@ -62,7 +62,8 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
     def packing_rules(self, numerics: Numerics, decide: Decider) -> Sequence[Rule]:
         # Winograd's transforms would magnify the rounding errors of a lower precision.
         algorithms = winograd_rules(decide) if numerics.precision == "f32" else ()
-        return (*algorithms, *pack_rules(numerics, fuses_rows=True))
+        converts_f16 = all("f16c" in target.features for target in self.targets)
+        return (*algorithms, *pack_rules(numerics, fuses_rows=True, converts_f16=converts_f16))
 
     def prepare(self, definition: Definition) -> Definition:
         return with_split_kv_variant(definition)
