@@ -34,7 +34,12 @@ class _TimedBackend:
 
         compiled = self._timed(lambda: torch._dynamo.lookup_backend("lissom")(graph, examples))
         first_call = [functools.partial(self._timed, compiled)]
-        return lambda *arguments: (first_call.pop() if first_call else compiled)(*arguments)
+
+        def call(*arguments: Any) -> Any:
+            function = first_call.pop() if first_call else compiled
+            return function(*arguments)
+
+        return call
 
     def _timed(self, function: Callable[..., Any], *arguments: Any) -> Any:
         start = time.perf_counter()

@@ -15,9 +15,10 @@ import numpy as np
 import pytest
 
 import lissom
-from lissom.cache import locks, store
+from lissom.cache import locks, packing, store
 from lissom.cache.keys import digest
 from lissom.cli.main import main
+from lissom.runtime.assembler import constant_bytes
 from support.cached_models import START, X, assert_dense, has_compiled, save_dense, start, weights
 from support.onnx_models import parse
 
@@ -179,6 +180,28 @@ def test_weights_that_few_runs_read_come_last():
     assert all("winograd" in name for name in exe.primitive_ops if "conv" in name)
     [file] = exe._weight_files
     assert [*np.diff([*file.index.offsets.values(), file.index.size])[2:]] == [a.nbytes] * 2
+
+
+def test_a_large_weight_that_is_mapped_already_is_never_whole_in_memory(monkeypatch):
+    monkeypatch.setattr(packing, "_BYTES_IN_FLIGHT", 1 << 20)
+    w, sizes = np.random.default_rng(0).standard_normal((2001, 512), np.float32), []
+
+    def recorded(constant):
+        sizes.append(constant.nbytes)
+        return constant_bytes(constant)
+
+    def compiled(rows):
+        model = parse(f"(float[{rows}, 512] x) => (y) {{ y = Gemm<transB=1>(x, w) }}", w=w)
+        exe, x = lissom.compile(model), np.ones((rows, 512), np.float32)
+        np.testing.assert_allclose(lissom.VirtualMachine(exe).run(x).numpy(), x @ w.T, atol=1e-3)
+        return exe
+
+    first = compiled(1)
+    monkeypatch.setattr(packing, "constant_bytes", recorded)
+    assert compiled(2)._weight_files == first._weight_files
+    assert max(sizes) <= 1 << 20
+    w[-1, -1] += 1
+    assert compiled(2)._weight_files != first._weight_files
 
 
 def test_a_session_takes_a_saved_file(tmp_path, model):

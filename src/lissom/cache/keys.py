@@ -6,7 +6,7 @@ import importlib.util
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from blake3 import blake3
@@ -32,6 +32,14 @@ def digest(*parts: object) -> bytes:
     """
     hasher = blake3()
     _add(hasher, parts)
+    return hasher.digest()
+
+
+def digest_of_pieces(pieces: Iterable[memoryview]) -> bytes:
+    """Depends on the bytes alone, and not on where they are cut."""
+    hasher = blake3()
+    for piece in pieces:
+        hasher.update(piece)
     return hasher.digest()
 
 

@@ -1,14 +1,15 @@
 """Computes a program's large constants on several threads, and puts them in a file of weights."""
 
 import contextlib
+import dataclasses
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import NamedTuple, Self
 
 from lissom import _core
-from lissom.cache.keys import digest
+from lissom.cache.keys import digest_of_pieces
 from lissom.cache.weights import WeightFile, mapped_weights, write_weights
 from lissom.errors import LoadError
 from lissom.processes.pool import ProcessPool
@@ -20,6 +21,7 @@ _MIN_SHARED_BYTES = 16 << 10
 _MAX_THREADS = 4
 _BYTES_IN_FLIGHT = 32 << 20
 """Threads run this far ahead of the file, or by one constant if that is larger."""
+_PIECE_BYTES = 1 << 20
 
 
 class Packed(NamedTuple):
@@ -88,7 +90,7 @@ def _write(constants: Sequence[Constant], pool: ProcessPool, *, in_memory: bool)
 
     def new_constants() -> Iterator[tuple[bytes, memoryview]]:
         seen = set(known)
-        for name, data in _computed(constants, pool):
+        for name, data in _computed(constants, frozenset(known), pool):
             digests.append(name)
             if name not in seen:
                 seen.add(name)
@@ -100,21 +102,39 @@ def _write(constants: Sequence[Constant], pool: ProcessPool, *, in_memory: bool)
 
 
 def _computed(
-    constants: Sequence[Constant], pool: ProcessPool
+    constants: Sequence[Constant], known: Container[bytes], pool: ProcessPool
 ) -> Iterator[tuple[bytes, memoryview]]:
     """In their order, so that a call reads the file from start to end."""
-    pending = deque[Future[tuple[bytes, memoryview]]]()
+    pending = deque[tuple[int, Future[tuple[bytes, memoryview]]]]()
     in_flight = 0
     for constant in constants:
         while pending and in_flight + constant.nbytes > _BYTES_IN_FLIGHT:
-            in_flight -= len(pending[0].result()[1])
-            yield pending.popleft().result()
-        pending.append(pool.submit(partial(_with_digest, constant)))
+            in_flight -= pending[0][0]
+            yield pending.popleft()[1].result()
+        pending.append((constant.nbytes, pool.submit(partial(_with_digest, constant, known))))
         in_flight += constant.nbytes
     while pending:
-        yield pending.popleft().result()
+        yield pending.popleft()[1].result()
 
 
-def _with_digest(constant: Constant, _worker: object) -> tuple[bytes, memoryview]:
+def _with_digest(
+    constant: Constant, known: Container[bytes], _worker: object
+) -> tuple[bytes, memoryview]:
+    """A `known` constant comes without its bytes, and a large one is never whole in memory."""
+    if known and constant.produce_rows and constant.nbytes > _BYTES_IN_FLIGHT:
+        name = digest_of_pieces(map(constant_bytes, _pieces(constant)))
+        if name in known:
+            return name, memoryview(b"")
     data = constant_bytes(constant)
-    return digest(data), data
+    name = digest_of_pieces([data])
+    return name, memoryview(b"") if name in known else data
+
+
+def _pieces(constant: Constant) -> Iterator[Constant]:
+    assert constant.produce_rows is not None
+    count, *rest = constant.shape
+    step = max(_PIECE_BYTES * count // constant.nbytes, 1)
+    for start in range(0, count, step):
+        stop = min(start + step, count)
+        produce = partial(constant.produce_rows, start, stop)
+        yield dataclasses.replace(constant, shape=(stop - start, *rest), produce=produce)

@@ -162,6 +162,8 @@ class Constant:
     name: str = ""
     is_table: bool = False
     """Whether a run usually reads little of it, as with an embedding table."""
+    produce_rows: Callable[[int, int], np.ndarray[Any, Any]] | None = None
+    """Gives the elements from a start to a stop along the first axis, without the rest."""
 
     @property
     def nbytes(self) -> int:

@@ -18,10 +18,12 @@ from lissom.compat.torch_backend.overlaps import has_overlapping_write
 from lissom.compat.torch_backend.templates import trace_by_templates
 from lissom.compat.torch_backend.traced import TracedGraph
 from lissom.frontend.torch.rewriting import decompositions
+from lissom.garbage import rare_collections
 
 _OVERLAP = "it writes to an input that shares memory with another"
 
 
+@rare_collections()
 def trace(
     graph: GraphModule, examples: Sequence[Any], has_key: bool
 ) -> TracedGraph | Callable[..., Any]:

@@ -20,10 +20,13 @@ def stored_constants(fused: Module) -> dict[Data, Constant]:
                 so_far = is_table.get(value.op.data, True)
                 is_table[value.op.data] = so_far and _reads_sparsely(node, position)
     found = (node.op.data for node in fused.walk() if isinstance(node.op, structure.Constant))
-    return {
-        x: Constant(x.type.dtype, concrete(x.type.shape), x.read, is_table=is_table.get(x, False))
-        for x in dict.fromkeys(found)
-    }
+    return {x: _stored(x, is_table.get(x, False)) for x in dict.fromkeys(found)}
+
+
+def _stored(data: Data, is_table: bool) -> Constant:
+    dtype, shape = data.type.dtype, concrete(data.type.shape)
+    rows = data.slabs.read if data.slabs and data.slabs.axis == 0 else None
+    return Constant(dtype, shape, data.read, is_table=is_table, produce_rows=rows)
 
 
 def _reads_sparsely(node: Node, position: int) -> bool:

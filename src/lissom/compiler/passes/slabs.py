@@ -28,6 +28,13 @@ def slabs_after(op: PureOp, source: Data) -> Slabs | None:
     if isinstance(op, Transpose | Cast):
         moved = op.axes.index(axis) if isinstance(op, Transpose) else axis
         return Slabs(moved, lambda start, stop: evaluate(op, [read(start, stop)]))
+    if isinstance(op, PackPanels) and axis == source.type.rank - 1:
+        [columns] = concrete(source.type.shape[-1:])
+
+        def panels(start: int, stop: int) -> Array:
+            return evaluate(op, [read(start * PANEL, min(stop * PANEL, columns))])
+
+        return Slabs(axis - 1, panels)
     if isinstance(op, Reshape):
         old, new = concrete(source.type.shape), concrete(op.shape)
         for kept, size in enumerate(new):
