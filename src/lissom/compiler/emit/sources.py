@@ -12,7 +12,7 @@ from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Node
 from lissom.compiler.kernels.sharing import Instance, share_kernels, share_products
 from lissom.compiler.kernels.source import KernelSource
-from lissom.compiler.loop.schedule import Align, Split
+from lissom.compiler.loop.schedule import Align, Primitive, Split
 from lissom.runtime.device import HOST
 
 
@@ -42,9 +42,12 @@ def kernel_sources(
 
 
 def _strategy(backend: AnyBackend, source: KernelSource) -> Hashable:
-    """The default schedules, but for what hardly matters: padding and the size of a task."""
     prepared = backend.prepare(backend.define(source))
     steps = (x for target in backend.targets for x in backend.schedule(prepared, target).trace)
-    return tuple(
-        x for x in steps if not (isinstance(x, Align) or (isinstance(x, Split) and x.even))
-    )
+    return tuple(filter(_decides_speed, steps))
+
+
+def _decides_speed(step: Primitive) -> bool:
+    """Padding and the size of a task hardly do."""
+    sizes_tasks = isinstance(step, Split) and (step.even or step.outer == "task")
+    return not (sizes_tasks or isinstance(step, Align))

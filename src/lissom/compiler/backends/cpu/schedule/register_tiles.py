@@ -68,14 +68,17 @@ def choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> Tile
     term, tiles = stage.term or Term(), []
     # Without the instruction, each side is taken apart into two registers.
     parts = 2 if term.dot and term.dot not in machine.dots else 1
+    # A tall matrix gains nothing from a wide tile, and without one it can share a kernel.
+    is_tall = len(stage.axes) == 2 and term == Term() and sym.bounds(rows)[0] >= 4 * _MAX_ROWS
+    is_narrow = is_tall or has_ranged_depth(stage)
     for vectors in range(1, _MIN_ACCUMULATORS + 1):
         # Besides the accumulators, registers hold one line of the panels and one broadcast.
         free = machine.vector_registers - parts * (vectors * term.registers + 1)
         height = min(most_rows, max(free // vectors, _SPILLING_ROWS if vectors == 1 else 1))
         if vectors > 1 and term.lines > 1:
             break  # Such terms are independent chains, which LLVM interleaves until it spills.
-        if height + 2 * vectors > _ADDRESS_REGISTERS and has_ranged_depth(stage):
-            continue  # Each vector's panel, and its prefetch, then has an address of its own.
+        if height + 2 * vectors > _ADDRESS_REGISTERS and is_narrow:
+            continue  # With a ranged depth, each vector's panel and prefetch has its own address.
         is_whole = 0 in (PANEL % (vectors * lanes), sym.mod(columns, vectors * lanes))
         if isinstance(columns, int) or vectors == 2 or is_whole:
             tiles.append(Tile(height, vectors, lanes))
