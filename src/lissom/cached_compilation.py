@@ -13,8 +13,10 @@ from lissom.cache.executables import Built, cached_executable
 from lissom.cache.keys import NoDigestError, digest, host_digest
 from lissom.compiler.options import CompileOptions
 from lissom.errors import Error, TuningWarning
+from lissom.frontend.extensions import FOREIGN_CONVERTERS
 from lissom.frontend.readers import ModelSource, open_model, read_model
 from lissom.reporting import progress
+from lissom.runtime.cpus import LEVELS
 from lissom.runtime.drivers import DRIVERS
 from lissom.runtime.executable import Executable
 
@@ -28,6 +30,9 @@ Extra = TypeVar("Extra")
 
 def compile_executable(model: object, options: CompileOptions) -> Executable:
     """`model` is as for `lissom.compile`, or a `ModelSource`."""
+    known = ("host", *LEVELS, *DRIVERS)
+    if any(str(name).partition("+")[0] not in known for name in _target_names(options)):
+        _ = options.platform  # A wrong target is reported before the model is read.
     with progress.shown():
         progress.report("reading the model")
         source = open_model(model)
@@ -54,14 +59,16 @@ def compile_keyed(
     def build(packer: WeightPacker) -> Built[Extra]:
         module, extra = read()
         built = _build(ModelSource(lambda _params, _shapes: module), options, packer)
-        return Built(built.program, extra, built.is_cacheable)
+        return Built(built.program, extra, built.is_cacheable and not FOREIGN_CONVERTERS)
 
-    return cached_executable(lambda: digest(key(), _options_key(options)), build)
+    return cached_executable(
+        lambda: digest(key(), _options_key(options), bool(FOREIGN_CONVERTERS)), build
+    )
 
 
 def _source_key(source: ModelSource, options: CompileOptions) -> Callable[[], bytes] | None:
     """None if the model must be read before it can be looked up."""
-    if (content := source.key) is None:
+    if (content := source.key) is None or FOREIGN_CONVERTERS:
         return None
 
     def key() -> bytes:
@@ -84,14 +91,17 @@ def _module_key(module: Module, options: CompileOptions) -> Callable[[], bytes]:
 
 def _options_key(options: CompileOptions) -> bytes:
     """Covers all but `params` and `shapes`, which have gone into a module once it is read."""
-    targets = options.target, options.target_host
-    names = [name for x in targets for name in (x if isinstance(x, list | tuple) else [x])]
     try:
-        devices = [_first_device(kind) for kind in DRIVERS if kind in names]
-        plain = targets, options.precision, bool(options.fuse)
+        devices = [_first_device(kind) for kind in DRIVERS if kind in _target_names(options)]
+        plain = options.target, options.target_host, options.precision, bool(options.fuse)
         return digest(plain, host_digest(), devices, _tuning_key(options))
     except (NoDigestError, Error):
         return os.urandom(32)  # The compiler says what is wrong.
+
+
+def _target_names(options: CompileOptions) -> list[object]:
+    given = (options.target, options.target_host or ())
+    return [name for x in given for name in (x if isinstance(x, list | tuple) else [x])]
 
 
 def _first_device(kind: str) -> tuple[str, str] | None:

@@ -121,6 +121,7 @@ def test_each_option_is_in_the_key(misses):
         {"params": {"p": -one}},
         {"params": {"p": [0.0, 0.0]}},
         {"params": {"p": [0.0, -0.0]}},
+        {"params": {"p": memoryview(3 * one)}},
         {"params": {"p": range(2)}},
         {"params": {"p": range(1, 3)}},
     ]
@@ -191,9 +192,42 @@ sys.path.insert(0, {str(copy.parent)!r})
 {START}"""
     path = save_dense(tmp_path / "m.onnx")
     assert [has_compiled(start(path, program)) for _ in range(2)] == [True, False]
-    with (copy / "compiler/passes/simplify.py").open("a") as file:
-        file.write("# a change\n")
+    source = copy / "compiler/passes/simplify.py"
+    original = source.read_text()
+    source.write_text(f"{original}# a change\n")
     assert has_compiled(start(path, program))
+
+    # A process that imports the compiler after an upgrade stores nothing for its old version.
+    other = save_dense(tmp_path / "other.onnx", 1)
+    upgrade = f"open({str(source)!r}, 'a').write('#')\nlissom.compile({str(other)!r})"
+    source.write_text(original)
+    assert not has_compiled(start(path, program + upgrade))
+    source.write_text(original)
+    assert has_compiled(start(other, program), 1)
+
+
+@pytest.mark.slow
+def test_a_converter_from_outside_the_package(tmp_path):
+    model = parse("(uint8[1] x) => (y) { y = ImageDecoder(x) }")
+    onnx.save(model, path := tmp_path / "m.onnx")
+    program = """
+import sys, lissom
+from lissom.frontend.onnx.registry import converts
+converts("ImageDecoder")(lambda node: node.input() * {})
+print(lissom.InferenceSession(sys.argv[1]).run(None, dict(x=[1]))[0][0])"""
+    assert [float(start(path, program.format(n)).communicate()[0]) for n in (2, 3)] == [2, 3]
+    with pytest.raises(lissom.UnsupportedError):
+        lissom.compile(path)
+
+
+def test_new_attributes_of_external_data_are_no_change(tmp_path):
+    text = "(float[n, 512] x, int64[k] axes) => (y) { h = MatMul(x, w) y = ReduceSum(h, axes) }"
+    onnx.save(parse(text, w=weights()), path := tmp_path / "m.onnx", **EXTERNAL)
+    session = lissom.InferenceSession(path)
+    let_the_clock_tick()
+    (tmp_path / "w.data").chmod(0o400)
+    [y] = session.run(None, {"x": X, "axes": [0]})
+    np.testing.assert_allclose(y[0], (X @ weights()).sum(0), atol=0.01)
 
 
 @pytest.mark.slow

@@ -61,6 +61,24 @@ def test_a_session_outlives_its_entries(cache, model, misses):
     assert not has_compiled(start(model))
 
 
+def test_a_file_in_the_place_of_a_folder(cache, model, misses):
+    cache.mkdir(parents=True)
+    (cache / "weights").write_text("damage")
+    for _start in range(2):
+        assert_dense(run(model))
+    assert misses() == 1
+
+
+@pytest.mark.slow
+def test_many_sessions_leave_descriptors_to_the_application(model):
+    program = f"""
+import resource, sys, lissom
+resource.setrlimit(resource.RLIMIT_NOFILE, (64, 64))
+sessions = [lissom.InferenceSession(sys.argv[1]) for _ in range(80)]
+{START}"""
+    assert has_compiled(start(model, program))
+
+
 def test_a_folder_that_cannot_be_made(cache, model):
     cache.parent.write_text("a file")
     assert_dense(run(model))

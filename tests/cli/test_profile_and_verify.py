@@ -25,7 +25,7 @@ def layers():
 
 
 @pytest.fixture
-def wrong_tanh(monkeypatch):
+def wrong_tanh(patched_compiler, monkeypatch):
     right = math.EXPANSIONS[Fn.TANH]
     monkeypatch.setitem(math.EXPANSIONS, Fn.TANH, lambda x: right(x) * 0.99)
 

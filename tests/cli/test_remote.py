@@ -55,7 +55,9 @@ def test_bench_and_profile(cli, remote):
     assert "page_faults" in cli(f"profile net.lsm {remote} --counters system").out
 
 
-def test_verify_names_the_node_that_goes_wrong_on_the_device(cli, remote, monkeypatch):
+def test_verify_names_the_node_that_goes_wrong_on_the_device(
+    cli, remote, patched_compiler, monkeypatch
+):
     text = """(float[4] x) => (y) {
         state = Loop(four, , x) <body = b (int64 i, bool c, float[4] s) => (go, next) {
             go = Identity(c)  m = Softmax(s)  [squash] t = Tanh(m)  next = Add(t, s)

@@ -9,7 +9,8 @@ import pytest
 import lissom
 from lissom.compiler.backends.llvm import toolchain
 from lissom.compiler.backends.platform import find_platform
-from lissom.tuning import builders, session, variants
+from lissom.compiler.emit.jobs import KernelJob
+from lissom.tuning import builders, session
 from lissom.tuning.trial_program import trial_image
 from support.onnx_models import compilation, parse
 from support.tuning import assert_dense_is_right, dense_model, normal, query
@@ -67,9 +68,12 @@ def test_a_winner_that_changes_the_models_output_is_dropped(path, slow_defaults,
         }""",
         w=normal(96, 80),
     )
-    [kernel] = variants.VariantCompiler(compilation(other), "main").kernels({})
-    real = variants.replay
-    monkeypatch.setattr(variants, "replay", lambda _, trace: real(kernel.definition, trace))
+    [wrong], generate = compilation(other)._kernel_table().jobs, KernelJob.generate
+
+    def wrong_if_tuned(job):
+        return generate(dataclasses.replace(job, source=wrong.source) if any(job.traces) else job)
+
+    monkeypatch.setattr(KernelJob, "generate", wrong_if_tuned)
     report = lissom.tune(dense_model(), path, trials=3, inputs={"n": 64}, progress=False)
     assert report.speedup == 1
     assert "the model's output differs" in report.table()

@@ -6,6 +6,7 @@ mapping to a page that is dirty already. Some file systems do not keep it at all
 """
 
 import os
+import resource
 import stat
 import time
 import weakref
@@ -63,7 +64,11 @@ class FileSnapshot:
             self.digest = self._digest_of(file.fileno())
             if self._content is None:
                 self._descriptor = os.dup(file.fileno())
-                weakref.finalize(self, os.close, self._descriptor)
+                close = weakref.finalize(self, os.close, self._descriptor)
+                # Most descriptors are left to the application.
+                if self._descriptor > resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 2:
+                    self._content = bytes(self.content())
+                    close()
 
     def content(self) -> memoryview:
         if self._content is not None:

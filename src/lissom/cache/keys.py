@@ -47,8 +47,10 @@ def _add(hasher: blake3, value: object) -> None:
     kind = type(value)
     if value is None or kind in (bool, int, str):
         hasher.update(f"{value!a},".encode())
-    elif isinstance(value, bytes | memoryview):
+    elif isinstance(value, bytes):
         hasher.update(b"b%d:" % len(value)).update(value)
+    elif isinstance(value, memoryview) and (value.format, value.strides) == ("B", (1,)):
+        hasher.update(b"m%d:" % len(value)).update(value)
     elif isinstance(value, tuple | list):
         hasher.update(b"%c%d:" % (b"[" if isinstance(value, list) else b"(", len(value)))
         for item in value:
@@ -67,24 +69,50 @@ def _add(hasher: blake3, value: object) -> None:
         raise NoDigestError(kind.__name__)
 
 
-@functools.cache
 def source_digest() -> bytes:
     """Covers Lissom's own source and native core, and the versions of what it compiles with.
 
     If a file was written since Lissom was imported, this process may run either version of it. The
     digest is then random, so that nothing is shared with other processes.
     """
-    hasher = blake3(digest(sys.version, _dependency_versions()))
+    return _installation()[0]
+
+
+def is_source_unchanged() -> bool:
+    """Whether all that this process has imported so far is what `source_digest` stands for."""
+    return _is_unchanged(len(sys.modules))
+
+
+@functools.lru_cache(maxsize=1)
+def _is_unchanged(_modules: int) -> bool:
+    """New code only comes with an import, so the answer holds until there is one."""
+    with contextlib.suppress(OSError):
+        changes = [os.stat(path).st_ctime_ns for _, path in _installed_files()]
+        return _installation()[1] == (_dependency_versions(), changes)
+    return False
+
+
+@functools.cache
+def _installation() -> tuple[bytes, object]:
+    """The digest, and the versions and change times that it was computed from."""
+    versions, changes = _dependency_versions(), []
+    hasher = blake3(digest(sys.version, versions))
     try:
-        for name, path in (*_source_files(_PACKAGE, ""), ("core", _core.__file__)):
+        for name, path in _installed_files():
             with open(path, "rb", buffering=0) as file:
                 content = file.readall()
                 hasher.update(f"{name!a} {len(content)}:".encode()).update(content)
-                if _version.IMPORTED_NS < os.fstat(file.fileno()).st_ctime_ns <= time.time_ns():
-                    return os.urandom(32)
+                changes.append(os.fstat(file.fileno()).st_ctime_ns)
     except OSError:  # as in a frozen application
-        return os.urandom(32)
-    return hasher.digest()
+        return os.urandom(32), None
+    now = time.time_ns()
+    if any(_version.IMPORTED_NS < changed <= now for changed in changes):
+        return os.urandom(32), None
+    return hasher.digest(), (versions, changes)
+
+
+def _installed_files() -> list[tuple[str, str]]:
+    return [*_source_files(_PACKAGE, ""), ("core", _core.__file__)]
 
 
 def _source_files(folder: str, prefix: str) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO, Literal, NamedTuple, TypeAlias, TypeVar, get_args
 
-from lissom.cache.keys import digest, source_digest
+from lissom.cache.keys import digest, is_source_unchanged, source_digest
 from lissom.errors import Error
 from lissom.garbage import rare_collections
 from lissom.runtime.paths import cache_folder
@@ -106,6 +106,8 @@ class NewEntry:
         self._draft, self.write = draft, draft.write
 
     def commit(self, kind: Kind, key: bytes) -> None:
+        if not is_source_unchanged():
+            raise OSError("Lissom has been upgraded under this process")
         path = os.path.join(private_folder(kind), key.hex())
         self._draft.publish(path)
         _account_for(path)
@@ -131,6 +133,8 @@ def private_folder(name: str) -> str:
     """A folder of the cache, made if need be. Raises `OSError` if it is not this user's alone."""
     root, path = folder(), folder(name)
     for each in (root, path):
+        if each == path and os.path.isfile(path):  # damage
+            os.unlink(path)
         try:
             status = os.lstat(each)
         except FileNotFoundError:

@@ -23,9 +23,15 @@ def show_cache(clear: _Clear = False, as_json: options.Json = False) -> None:
     if as_json:
         terminal.print_json({"folder": store.folder(), "limit": limit, "kinds": kinds, **total})
         return
-    terminal.print_text(f"{store.folder()}, limited to {limit / 1e6:,.0f} MB")
+    state = f"limited to {limit / 1e6:,.0f} MB" if limit else "switched off"
+    terminal.print_text(f"{store.folder()}, {state}")
     rows = (
         [name, f"{kind['entries']:,}", f"{kind['bytes'] / 1e6:,.1f}"]
         for name, kind in (*kinds.items(), ("total", total))
     )
     terminal.print_table(("kind", "entries", "MB"), rows, text_columns=1)
+    try:
+        with store.new_entry(0):
+            pass
+    except OSError as error:
+        terminal.note(f"note: nothing can be added to the cache: {error}")

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING
 
 from lissom.cli import terminal
 from lissom.cli.options import CompileFlags, parse_shapes
-from lissom.compiler.options import CompileOptions
 from lissom.device_session import DeviceSession
 from lissom.errors import Error
 from lissom.frontend import hub
@@ -22,6 +21,7 @@ from lissom.runtime.paths import PathLike
 
 if TYPE_CHECKING:
     from lissom.compilation import Compilation
+    from lissom.compiler.options import CompileOptions
 
 _HOST = "host"
 
@@ -147,6 +147,8 @@ class ModelArgument:
         return compile_model(self.source(needed_by), self._options())
 
     def _options(self) -> CompileOptions:
+        from lissom.compiler.options import CompileOptions
+
         tuning: PathLike | None = self.flags.tuning
         if self.flags.tuning and self.threads:
             from lissom.tuning_file.applying import Tuning

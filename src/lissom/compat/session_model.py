@@ -20,6 +20,7 @@ from lissom.compiler.options import CompileOptions
 from lissom.errors import CompileError
 from lissom.frontend import hub
 from lissom.frontend.diagnostics import NotStaticError, ShapeError
+from lissom.frontend.extensions import FOREIGN_CONVERTERS
 from lissom.frontend.onnx_source import OnnxSource
 from lissom.frontend.readers import ONNX, ModelSource, Params, Shapes
 from lissom.runtime.executable import Executable
@@ -71,7 +72,7 @@ class SessionModel:
         options = CompileOptions(params=variant.params(), precision=self._precision)
         source = ModelSource(read, key, self._source.nbytes)
         try:
-            refusal = digest(source_digest(), "refusal", key())
+            refusal = digest(source_digest(), "refusal", key(), frozenset(FOREIGN_CONVERTERS))
         except NoDigestError:
             return compile_executable(source, options)
         # These errors lead the session to another variant, so a second start meets them too.

@@ -109,6 +109,10 @@ class OnnxSource:
         from lissom.frontend.onnx import import_model
 
         files = self._data_files
+        for file, (version, expected) in files.items():
+            # A new version need not have other bytes, as after `chmod`.
+            if _version(file) != version and (now := _identify(file))[1] == expected:
+                files[file] = now
         content = self.content() if isinstance(self._model, FileSnapshot | bytes) else None
         try:
             return import_model(proto, folder=self.folder, content=content, **options)

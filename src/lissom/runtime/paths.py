@@ -12,8 +12,8 @@ T = TypeVar("T")
 
 
 def cache_folder() -> str:
-    usual = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")  # noqa: PTH111
-    return os.environ.get("LISSOM_CACHE") or f"{usual}/lissom"
+    usual = os.environ.get("XDG_CACHE_HOME") or "~/.cache"
+    return os.path.expanduser(os.environ.get("LISSOM_CACHE") or f"{usual}/lissom")  # noqa: PTH111
 
 
 def read_mapped(path: PathLike, read: Callable[[_core.Image], T]) -> T:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
 from lissom import forks
+from lissom.frontend.extensions import note_converter
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.widening import (
     CONTAINERS,
@@ -70,6 +71,7 @@ def converts(
 
     def register(converter: _ConverterT) -> _ConverterT:
         assert (domain, op_type) not in _CONVERTERS, op_type
+        note_converter()
         _CONVERTERS[domain, op_type] = (
             converter if narrow else functools.partial(adapter, converter)
         )

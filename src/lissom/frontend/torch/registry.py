@@ -8,6 +8,7 @@ from typing import Any, TypeAlias, TypeVar
 
 import torch
 
+from lissom.frontend.extensions import note_converter
 from lissom.frontend.torch.call import Call
 
 Converter: TypeAlias = Callable[..., Any]
@@ -42,6 +43,7 @@ def converts(
     """Registers the converter of the operators whose names are listed, with spaces between."""
 
     def register(converter: _ConverterT) -> _ConverterT:
+        note_converter()
         for name in names.split():
             assert name not in table, name
             table[name] = converter

@@ -162,7 +162,9 @@ def _starts() -> Iterator[d.E2EModelRunConfig]:
         "torch": ["lissom", "pytorch"],
     }
     for name, case in by_model.items():
-        for interface in (x for x in tools if x != "torch" or name in TRANSFORMERS):
+        # The other interfaces differ from a session by little, so fewer models show that.
+        others = ("compile", "load", *["torch"] * (name in TRANSFORMERS)) if case in CASES else ()
+        for interface in (x for x in tools if x == "session" or x in others):
             execution = d.ModuleExecutionConfig(
                 f"2 threads, {interface}", threads=2, start=interface
             )
