@@ -26,10 +26,6 @@ def speed(preset: str) -> None:
     _print(summary.speed_table([*_results(preset).runs.values()]))
 
 
-def start_and_memory(preset: str) -> None:
-    _print(summary.memory_table([*_results(preset).runs.values()]))
-
-
 def starts(*, is_first: bool, is_torch: bool = False) -> None:
     runs = [*_results("startup").runs.values()]
     _print(start_table(runs, is_first=is_first, is_torch=is_torch))

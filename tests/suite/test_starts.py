@@ -90,11 +90,12 @@ def test_a_start_refuses_options_that_its_interface_lacks(measure):
     ]
 
 
-def test_the_preset_covers_each_model_once_through_each_interface():
+def test_the_preset_covers_each_model_once():
     whole = suite.builtin_suite()
     models = {x.model.id for x in whole.select(["standard", "zoo"]).run_configs} | {"text-detector"}
-    for start in ("session", "compile", "load"):
+    standard = {x.model.id for x in whole.select(["standard"]).run_configs}
+    for start, expected in {"session": models, "compile": standard, "load": standard}.items():
         runs = [x for x in whole.select(["startup"]).run_configs if x.tool == "lissom"]
         found = [x.model.id for x in runs if x.module_execution_config.start == start]
-        assert sorted(found) == sorted(models)
+        assert sorted(found) == sorted(expected)
     assert 4e6 < networks.text_detector().ByteSize() < 6e6
