@@ -45,7 +45,7 @@ def cached_executable(
     """The executable that is stored for the key, or else a new one, which is then stored.
 
     Processes and threads that ask together build once. `key` is called again after a build, which
-    is not stored if its inputs have changed meanwhile. Only a new executable has its `classes`.
+    is not stored if its inputs have changed meanwhile. The user's classes are not kept.
     """
     before = key()
     name = digest(source_digest(), before)
@@ -70,7 +70,7 @@ def cached_executable(
             indices = [file.index for file in used]
             entry = _Entry(bytes(module), digests, weight_bytes, indices, built.extra)
             store.write("executables", name, pickle.dumps(entry))
-    return _bound(module, digests, files, built.program.classes), built.extra
+    return _bound(module, digests, files), built.extra
 
 
 def _load(name: bytes) -> tuple[Executable, Extra] | None:
@@ -84,12 +84,9 @@ def _load(name: bytes) -> tuple[Executable, Extra] | None:
 
 
 def _bound(
-    module: _core.Module,
-    digests: list[bytes],
-    files: dict[bytes, WeightFile],
-    classes: tuple[type, ...] = (),
+    module: _core.Module, digests: list[bytes], files: dict[bytes, WeightFile]
 ) -> Executable:
     places = [(files[name].image, files[name].index.offsets[name]) for name in digests]
-    exe = Executable(module.with_shared_constants(places) if places else module, classes)
+    exe = Executable(module.with_shared_constants(places) if places else module)
     exe._weight_files = set(files.values())
     return exe

@@ -24,6 +24,7 @@ from lissom.measure.comparison import relative_error
 from lissom.measure.sampler import take_turns
 from lissom.measure.tolerances import between_schedules
 from lissom.profiling.intermediates import as_array
+from lissom.runtime.container import image_of
 from lissom.runtime.executable import Executable
 from lissom.runtime.function import Positional
 from lissom.runtime.inputs import Array
@@ -129,10 +130,7 @@ class KernelBenchmark:
             return Status.WRONG, None, str(error)
 
     def _load(self, contents: Array, timeout: float | None) -> VirtualMachine:
-        image = _core.Image.of_size(contents.nbytes)
-        with memoryview(image) as view:
-            view[:] = contents.data
-        exe = Executable(_core.Module.from_image(image))
+        exe = Executable(_core.Module.from_image(image_of(contents.data)))
         exe._caches_builds = False
         return VirtualMachine(exe, self._devices, threads=self._threads, timeout=timeout)
 

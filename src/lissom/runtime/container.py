@@ -59,7 +59,7 @@ def file_size(tables: Sections, weights: Sequence[WeightBlock]) -> int:
     return _layout(tables, weights)[2]
 
 
-def image_of(contents: bytes) -> _core.Image:
+def image_of(contents: bytes | memoryview) -> _core.Image:
     image = _core.Image.of_size(len(contents))
     with memoryview(image) as view:
         view[:] = contents
