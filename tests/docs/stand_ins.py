@@ -1,6 +1,6 @@
 """The files and variables that each page takes for granted."""
 
-import importlib.util
+import importlib
 import os
 import shutil
 from pathlib import Path
@@ -67,8 +67,6 @@ def every_page(reader, hub_cache):
         r"while \.\.\.:": "for _ in range(3):",
         r"\bboard:": "localhost:",
     }
-    if not importlib.util.find_spec("openvino"):
-        reader.replacements[",openvino"] = ""
 
 
 @before("README")

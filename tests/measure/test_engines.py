@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import sys
 from pathlib import Path
@@ -17,8 +16,6 @@ WEIGHTS = np.random.default_rng(0).standard_normal((256, 256), np.float32)
 
 @pytest.fixture(params=["onnxruntime", "openvino"])
 def peer(request: pytest.FixtureRequest) -> str:
-    if importlib.util.find_spec(request.param) is None:
-        pytest.skip(f"{request.param} is not installed")
     return request.param
 
 
