@@ -8,7 +8,6 @@ _TEXT = (
 REFUSED = {
     f"test_({_TEXT})": "not supported",
     "test_image_decoder_.*": "ImageDecoder",
-    "test_not_[234]d": "uses opset 1, but the oldest supported is 7",
 }
 """What the error must say."""
 

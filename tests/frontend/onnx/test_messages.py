@@ -165,12 +165,10 @@ def test_a_function_that_calls_itself():
     assert "the function 'F' calls itself" in refusal(model)
 
 
-@pytest.mark.parametrize(
-    ("opset", "message"),
-    [(6, "the oldest supported is 7"), (onnx.defs.onnx_opset_version() + 1, "knows none after")],
-)
-def test_an_opset_out_of_range(opset, message):
-    assert message in refusal(parse("(float[2] x) => (y) { y = Neg(x) }", opset), UnsupportedError)
+def test_an_opset_out_of_range():
+    text, newest = "(float[2] x) => (y) { y = Neg(x) }", onnx.defs.onnx_opset_version()
+    assert "knows none after" in refusal(parse(text, newest + 1), UnsupportedError)
+    assert "there is no opset 0" in refusal(parse(text, 0))
 
 
 def test_an_initializer_with_too_few_bytes():

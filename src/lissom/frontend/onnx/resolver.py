@@ -17,6 +17,7 @@ Opsets: TypeAlias = Mapping[str, int]
 """The version of each domain. The standard domain is ""."""
 
 OLDEST_OPSET = 7
+"""The oldest that converters know. `old_opsets` brings earlier nodes up to it."""
 REVIEWED_OPSET = 29
 """An operator that changed after this opset may mean something that its converter does not do."""
 
@@ -24,6 +25,9 @@ REVIEWED_OPSET = 29
 class OperatorResolver:
     def __init__(self, model: onnx.ModelProto) -> None:
         self.opsets = _opsets(model.opset_import)
+        if "ai.onnx.ml" in self.opsets:
+            # Exporters of classical models may name no other. ONNX Runtime then takes the newest.
+            self.opsets = {"": min(REVIEWED_OPSET, onnx.defs.onnx_opset_version()), **self.opsets}
         self._functions = {(_domain(f.domain), f.name, f.overload): f for f in model.functions}
 
     def function(self, node: onnx.NodeProto) -> onnx.FunctionProto | None:
@@ -79,11 +83,8 @@ def _domain(name: str) -> str:
 def _opsets(imports: Iterable[onnx.OperatorSetIdProto]) -> Opsets:
     opsets = {_domain(entry.domain): entry.version for entry in imports}
     version, newest = opsets.get("", OLDEST_OPSET), onnx.defs.onnx_opset_version()
-    if version < OLDEST_OPSET:
-        raise UnsupportedError(
-            f"the model uses opset {version}, but the oldest supported is {OLDEST_OPSET}: "
-            "convert it with onnx.version_converter"
-        )
+    if version < 1:
+        raise CompileError(f"there is no opset {version}")
     if version > newest:
         raise UnsupportedError(
             f"the model uses opset {version}, but the installed onnx {onnx.__version__} "

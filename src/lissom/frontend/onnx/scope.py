@@ -17,6 +17,7 @@ from lissom.frontend.diagnostics import error_context
 from lissom.frontend.onnx.graphs import describe, first_output, initializers, topological_order
 from lissom.frontend.onnx.limits import MAX_NESTING, TOO_DEEP
 from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.old_opsets import is_outdated, upgrade
 from lissom.frontend.onnx.registry import find_converter
 from lissom.frontend.onnx.resolver import OperatorResolver, Opsets, operator_schema
 from lissom.frontend.onnx.schema import Schema, declared_type
@@ -133,6 +134,10 @@ class Scope:
                 return self._apply(node, schema, known, attributes, origin)[: len(node.output)]
 
             return for_each_rank(self.tracer, boxes[0], with_rank)
+        if is_outdated(schema):
+            tensors = [x if isinstance(x, Tensor) else None for x in inputs]
+            body, arguments = upgrade(node, schema, tensors, self._attributes(node))
+            return self._inline(body, node, arguments, {}, origin)
         if (converter := find_converter(*schema.key)) is None:
             body = _body(schema, node, inputs, attributes)
             return self._inline(body, node, inputs, attributes, origin)
