@@ -25,6 +25,12 @@ _T = TypeVar("_T")
 _DType: TypeAlias = DTypeLike | ElementType | None
 _Shape: TypeAlias = int | Sequence[int]
 
+
+def _astype(x: ArrayLike, dtype: DTypeLike, /) -> _Array:
+    """For NumPy 1, which has only the method."""
+    return np.array(x, dtype)
+
+
 abs = np.abs
 """The absolute value of each element."""
 add = np.add
@@ -37,7 +43,7 @@ argmax = np.argmax
 """The index of the largest element along an axis."""
 argmin = np.argmin
 """The index of the smallest element along an axis."""
-astype = np.astype
+astype = getattr(np, "astype", _astype)
 """Converts a tensor to another dtype."""
 bitwise_and = np.bitwise_and
 """The elementwise `&` of integers or bools."""
@@ -299,7 +305,7 @@ def layer_norm(
 
 def argsort(a: ArrayLike, axis: int | None = -1) -> _Array:
     """The indices that sort `a` along an axis. The sort is stable, with NaN last."""
-    return np.argsort(a, axis, stable=True)
+    return np.argsort(a, axis, kind="stable")
 
 
 def top_k(a: ArrayLike, k: int, axis: int = -1) -> tuple[_Array, _Array]:

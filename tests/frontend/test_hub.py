@@ -1,4 +1,5 @@
 import hashlib
+import socket
 import threading
 import time
 from collections.abc import Iterator
@@ -7,23 +8,31 @@ from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import unquote
 
+import huggingface_hub
 import numpy as np
 import onnx
 import pytest
-from huggingface_hub import constants, hf_hub_download
+from huggingface_hub import constants, file_download, hf_hub_download, hf_hub_url
+from huggingface_hub.utils import _cache_assets, _http
 from onnx import helper, numpy_helper
 
 import lissom
 from lissom.frontend.hub import HubUnreachableError, resolve
 
+IS_OLD_CLIENT = huggingface_hub.__version__.startswith("0.")
 WEIGHTS = np.arange(6, dtype=np.float32)
 
 
 class MockHub(HTTPServer):
-    """Serves the repository `acme/net` on the loopback interface."""
+    """Serves the repository `acme/net` on the loopback interface, at the port of `reserved`.
 
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), MockHubHandler)
+    That socket never listens. After `stop` it refuses connections, and keeps the port from others.
+    """
+
+    allow_reuse_port = True
+
+    def __init__(self, reserved: socket.socket) -> None:
+        super().__init__(reserved.getsockname(), MockHubHandler)
         self.revisions: dict[str, dict[str, bytes]] = {"main": {}}
         self.failures: list[int] = []
         self.user_agents: list[str] = []
@@ -76,8 +85,30 @@ class MockHubHandler(BaseHTTPRequestHandler):
 
 
 @pytest.fixture
-def hub(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[MockHub]:
-    server = MockHub()
+def reserved(monkeypatch: pytest.MonkeyPatch) -> Iterator[socket.socket]:
+    """A bound socket. A client that turns to any other address is stopped, and the test fails."""
+    look_up, strays = socket.getaddrinfo, []
+
+    def only_reserved(host, port, *args, **options):
+        if (host, port) != bound.getsockname():
+            strays.append((host, port))
+            raise socket.gaierror(f"{host}:{port} is not the mock hub")
+        return look_up(host, port, *args, **options)
+
+    with socket.socket() as bound:
+        bound.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEPORT, 1)
+        bound.bind(("127.0.0.1", 0))
+        monkeypatch.setattr(socket, "getaddrinfo", only_reserved)
+        monkeypatch.setenv("no_proxy", "*")
+        yield bound
+    assert not strays
+
+
+@pytest.fixture
+def hub(
+    reserved: socket.socket, tmp_path: Path, monkeypatch: pytest.MonkeyPatch
+) -> Iterator[MockHub]:
+    server = MockHub(reserved)
     endpoint = f"http://127.0.0.1:{server.server_port}"
     # The client has read its environment variables by now, so its settings are changed directly.
     settings = {
@@ -90,11 +121,17 @@ def hub(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> Iterator[MockHub]:
         "HF_HUB_DISABLE_IMPLICIT_TOKEN": True,
     }
     for name, value in settings.items():
-        monkeypatch.setattr(constants, name, value)
+        for module in (constants, file_download, _cache_assets):  # Old clients copy some.
+            monkeypatch.setattr(module, name, value, raising=module is constants)
+    assert hf_hub_url("acme/net", "net.onnx").startswith(f"{endpoint}/")
     no_pauses = SimpleNamespace(**vars(time) | {"sleep": lambda _: None})
-    monkeypatch.setattr("huggingface_hub.utils._http.time", no_pauses)
+    monkeypatch.setattr(_http, "time", no_pauses)
     threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    if IS_OLD_CLIENT:  # Its session reads HF_HUB_OFFLINE once, when it is made.
+        _http.reset_sessions()
     yield server
+    if IS_OLD_CLIENT:
+        _http.reset_sessions()
     server.stop()
 
 
@@ -188,11 +225,16 @@ def test_only_the_cache_serves_when_the_hub_is_gone(hub: MockHub) -> None:
 
 
 @pytest.mark.parametrize("status", [429, 503])
-def test_a_passing_failure_is_retried_and_a_lasting_one_named(hub: MockHub, status: int) -> None:
-    hub.revisions["main"] = {"net.onnx": b"net"}
+def test_a_lasting_failure_is_named(hub: MockHub, status: int) -> None:
     hub.failures = [status] * 100
     with pytest.raises(HubUnreachableError, match=str(status)):
         resolve("hf://acme/net/net.onnx")
+
+
+@pytest.mark.skipif(IS_OLD_CLIENT, reason="huggingface_hub 0 does not retry its first request")
+@pytest.mark.parametrize("status", [429, 503])
+def test_a_passing_failure_is_retried(hub: MockHub, status: int) -> None:
+    hub.revisions["main"] = {"net.onnx": b"net"}
     hub.failures = [status] * 2
     assert resolve("hf://acme/net/net.onnx").read_bytes() == b"net"
 

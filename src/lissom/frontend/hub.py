@@ -1,26 +1,37 @@
 """Turns a model's location, a path or an `hf://` address, into a local file.
 
-`huggingface_hub` parses the address, retries and caches. This module adds a model's external data.
+`huggingface_hub` downloads, retries and caches. This module adds a model's external data.
 """
 
 from __future__ import annotations
 
 import os
 import posixpath
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from urllib.parse import unquote
 
 from lissom.errors import CompileError
 from lissom.frontend.file_types import stays_inside
 from lissom.frontend.onnx_source import OnnxSource
 
-if TYPE_CHECKING:
-    from huggingface_hub import HfUri
-
 SCHEME = "hf://"
+# The client's own parser is only in releases that Transformers 4 cannot be installed with.
+_ADDRESS = re.compile(
+    r"(?:(?P<type>model|dataset|space|kernel|bucket)s/)?+(?P<id>[^/@]+/[^/@]+)"
+    r"(?:@(?P<revision>refs/(?:pr|convert)/[^/]+|[^/]*))?(?:/(?P<path>.*))?"
+)
+
+
+@dataclass(frozen=True)
+class _HubFile:
+    type: str
+    id: str
+    revision: str | None
+    path_in_repo: str
 
 
 class HubUnreachableError(CompileError):
@@ -55,20 +66,33 @@ def resolve(source: str | os.PathLike[str], *, for_peers: bool = False) -> Path:
     return cached
 
 
-def _parse(address: str) -> HfUri:
-    from huggingface_hub import errors, parse_hf_uri
+def _parse(address: str) -> _HubFile:
+    from huggingface_hub.utils import validate_repo_id
 
-    advice = f"Write {SCHEME}owner/repo/model.onnx or {SCHEME}owner/repo@revision/model.onnx"
+    def mistake(problem: str) -> CompileError:
+        return CompileError(
+            f"Invalid address '{address}': it {problem}. "
+            f"Write {SCHEME}owner/repo/model.onnx or {SCHEME}owner/repo@revision/model.onnx"
+        )
+
+    parts = _ADDRESS.fullmatch(address.removeprefix(SCHEME).strip("/"))
+    if (
+        not parts
+        or parts["type"] == "bucket"
+        or not (parts["path"] and stays_inside(parts["path"]))
+    ):
+        raise mistake("names no file in a repository")
+    if parts["revision"] == "":
+        raise mistake("has no revision after the '@'")
     try:
-        file = parse_hf_uri(address)
-    except errors.HfUriError as error:
-        raise CompileError(f"{_first_line(error)} {advice}") from None
-    if not (file.is_repo and file.path_in_repo and stays_inside(file.path_in_repo)):
-        raise CompileError(f"'{address}' names no file in a repository. {advice}")
-    return file
+        validate_repo_id(parts["id"])
+    except ValueError:
+        raise mistake(f"has '{parts['id']}', which no repository can be called") from None
+    revision = parts["revision"] and unquote(parts["revision"])
+    return _HubFile(parts["type"] or "model", parts["id"], revision, parts["path"])
 
 
-def _beside(model: HfUri, location: str) -> HfUri:
+def _beside(model: _HubFile, location: str) -> _HubFile:
     if not stays_inside(location):
         raise CompileError(f"{_name(model)} refers to data outside its folder: '{location}'")
     path = posixpath.join(posixpath.dirname(model.path_in_repo), location)
@@ -87,7 +111,7 @@ def _without_telemetry() -> Iterator[None]:
         constants.HF_HUB_DISABLE_TELEMETRY = before
 
 
-def _download(file: HfUri, folder: Path | None = None) -> Path:
+def _download(file: _HubFile, folder: Path | None = None) -> Path:
     """Fetches one file into `folder`, or else into the hub's cache."""
     from huggingface_hub import hf_hub_download
 
@@ -105,12 +129,14 @@ def _download(file: HfUri, folder: Path | None = None) -> Path:
     return Path(path)
 
 
-def _explain(file: HfUri, error: BaseException) -> CompileError:
+def _explain(file: _HubFile, error: BaseException) -> CompileError:
     from huggingface_hub import errors
 
     match error:
         case errors.LocalEntryNotFoundError(__cause__=BaseException() as cause):
             return _explain(file, cause)
+        case errors.LocalEntryNotFoundError():
+            reason = _first_line(error)
         case errors.GatedRepoError():
             return CompileError(
                 f"the repository '{file.id}' is gated: "
@@ -122,7 +148,7 @@ def _explain(file: HfUri, error: BaseException) -> CompileError:
             )
         case errors.RevisionNotFoundError():
             return CompileError(f"the repository '{file.id}' has no revision '{file.revision}'")
-        case errors.RemoteEntryNotFoundError():
+        case errors.EntryNotFoundError():
             return CompileError(f"the repository '{file.id}' has no file '{file.path_in_repo}'")
         case errors.HfHubHTTPError():
             status = error.response.status_code
@@ -133,7 +159,7 @@ def _explain(file: HfUri, error: BaseException) -> CompileError:
             reason = f"HTTP status {status}"
         case errors.OfflineModeIsEnabled():
             reason = "HF_HUB_OFFLINE is set"
-        case OSError(errno=int()):  # a full disk, say; network failures are not `OSError`s
+        case OSError(errno=int()):  # a full disk, say; network failures have no `errno`
             return CompileError(f"cannot store {_name(file)}: {error}")
         case _:
             reason = _first_line(error)
@@ -143,7 +169,7 @@ def _explain(file: HfUri, error: BaseException) -> CompileError:
     )
 
 
-def _name(file: HfUri) -> str:
+def _name(file: _HubFile) -> str:
     return f"'{file.path_in_repo}' of '{file.id}'"
 
 

@@ -59,7 +59,10 @@ class Tensor:
         self, dtype: np.dtype[Any] | None = None, copy: bool | None = None
     ) -> np.ndarray[Any, Any]:
         self._allow_copy(copy is not False)
-        return np.asarray(self.numpy(), dtype, copy=copy)
+        array = self.numpy()
+        if copy is False and dtype not in (None, array.dtype):
+            raise ValueError(f"a tensor of {array.dtype} cannot become {dtype} without a copy")
+        return np.array(array, dtype) if copy else np.asarray(array, dtype)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
         self._allow_copy(copy is not False and options.get("dl_device") == _DLPACK_CPU)

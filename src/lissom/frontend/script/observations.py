@@ -85,7 +85,7 @@ class Observation:
 
 _VIEWS = (
     *(ops.reshape, ops.ravel, ops.transpose, ops.swapaxes, ops.moveaxis, ops.expand_dims),
-    *(ops.squeeze, ops.broadcast_to, ops.flip, ops.asarray, np.asarray, np.permute_dims),
+    *(ops.squeeze, ops.broadcast_to, ops.flip, ops.asarray, np.asarray),
     *("reshape", "ravel", "transpose", "swapaxes", "squeeze"),
 )
 _CREATORS = (

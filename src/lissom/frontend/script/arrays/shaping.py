@@ -47,7 +47,7 @@ def _ravel(tracer: Tracer, a: Value) -> Tensor:
     return along(tracer, a, None)[0]
 
 
-@implements(ops.transpose, np.permute_dims)
+@implements(ops.transpose)
 def _transpose(tracer: Tracer, a: Value, axes: Value = None) -> Tensor:
     x = tensor(tracer, a)
     return shaping.transpose(x, range(x.rank)[::-1] if axes is None else axes_of(axes))
