@@ -23,6 +23,7 @@ nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN lis
   native/python/bind_tensors.cpp
   native/python/converters.cpp
   native/python/core.cpp
+  native/python/externs.cpp
   native/python/flatten.cpp
   native/python/leaves.cpp
   native/python/observers.cpp

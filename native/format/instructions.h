@@ -47,7 +47,8 @@
   X(seeded_key,        kNext,       Reg, Int, DeviceId)                                            \
   X(append,            kNext,       Reg, Obj, Obj, Index)                                          \
   X(with_room,         kNext,       Reg, Obj, Index)                                               \
-  X(clone,             kNext,       Reg, Obj, DeviceId)
+  X(clone,             kNext,       Reg, Obj, DeviceId)                                            \
+  X(call_extern,       kNext,       Index, List<Obj>, List<Reg>)
 
 // X(type, the assembler's name for it). Each is one word.
 #define LISSOM_OPERANDS(X)                                                                         \

@@ -88,6 +88,7 @@ struct Module {
   std::vector<Layout> layouts;
   std::vector<Function> functions;
   std::vector<std::string_view> fixed_names;  // of weights, and of inputs that were compiled in
+  std::string_view glue;                      // JSON that only Python reads, or empty
   size_t symbols = 0;                         // the number of distinct dimension names
 
   std::vector<Build> builds;

@@ -303,8 +303,10 @@ std::shared_ptr<const Module> read_module(std::shared_ptr<const Mapping> image) 
   Table functions = table(Section::kFunctions);
   module.functions = functions.list(read_function);
   if (!functions.is_finished()) {
-    module.fixed_names = functions.last_list([](Table& entry) { return entry.string(); });
+    module.fixed_names = functions.list([](Table& entry) { return entry.string(); });
   }
+  if (!functions.is_finished()) module.glue = functions.string();
+  functions.finish();
   verify(module);
   return result;
 }

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "python/arguments.h"
 #include "python/bindings.h"
+#include "python/externs.h"
 #include "python/flatten.h"
 #include "python/gil.h"
 #include "python/loaded_module.h"
@@ -20,18 +21,22 @@ namespace {
 using namespace nb::literals;
 
 // A driver may take seconds to build the kernels.
-Machine load(const LoadedModule& loaded, const MachineOptions& options) {
+Machine load(const LoadedModule& loaded, MachineOptions options, nb::handle externs) {
+  options.call_extern = python_externs(externs);
   const WithoutGil unlocked;
   return Machine(loaded.module, options);
 }
 
 struct SharedMachine {
   SharedMachine(const LoadedModule& loaded, const MachineOptions& options, nb::handle tensor_class,
-                nb::callable convert_input, nb::callable key_of, nb::callable class_for)
-      : machine(load(loaded, options)),
+                nb::callable convert_input, nb::callable key_of, nb::callable class_for,
+                nb::tuple extern_functions)
+      : externs(std::move(extern_functions)),
+        machine(load(loaded, options, externs)),
         converters(machine, tensor_class, std::move(convert_input), std::move(key_of),
                    std::move(class_for)) {}
 
+  const nb::tuple externs;
   Machine machine;
   const Converters converters;
 };
@@ -198,7 +203,7 @@ void bind_machine(nb::module_& core) {
 
   nb::class_<SharedMachine>(core, "Machine")
       .def(nb::init<const LoadedModule&, const MachineOptions&, nb::handle, nb::callable,
-                    nb::callable, nb::callable>())
+                    nb::callable, nb::callable, nb::tuple>())
       .def("threads", [](const SharedMachine& self) { return self.machine.threads(); })
       .def("memory_stats", memory_stats)
       .def("cancel", [](SharedMachine& self) { self.machine.cancel(); })

@@ -220,6 +220,7 @@ void bind_module(nb::module_& core) {
       .def("devices", device_entries)
       .def("functions", [](Self self) { return to_tuple(self.module->functions, function_entry); })
       .def("constants", [](Self self) { return to_tuple(self.module->constants, constant_entry); })
+      .def("glue", [](Self self) { return to_str(self.module->glue); })
       .def("fixed_names", [](Self self) { return to_tuple(self.module->fixed_names, to_str); })
       .def("kernels", kernel_entries)
       .def("targets", targets)

@@ -17,6 +17,7 @@ using namespace operand;
 // adds a cycle for each byte of its tensors, and its parallel loops report their own cost.
 constexpr int64_t kJumpCycles = 64;
 constexpr int64_t kKernelCycles = 512;
+constexpr int64_t kExternCycles = int64_t{1} << 32;  // unknown, so the watchdog looks at its clock
 
 constexpr DType kKeyDType = dtype_named("uint64");
 
@@ -60,6 +61,31 @@ void launch(const Environment& environment, size_t site, const int64_t* args, Wa
                                 std::cref(run),
                                 environment.device(kernel.device),
                                 std::cref(synchronize)});
+}
+
+// Gives the results as the fields of a record. Out of line, to keep the interpreter's loop small.
+[[gnu::noinline]] Record* call_extern(const Environment& environment, const Function& caller,
+                                      Heap& heap, size_t function, Span<const Tensor*> inputs,
+                                      size_t result_count) {
+  if (!*environment.externs) trap(caller, "there is no extern function ", function);
+  for (const Tensor* input : inputs) require_device(caller, *input, kHost);
+  if (environment.offload) environment.offload->synchronize();
+  auto results = heap.make<Record>();
+  const auto make_result = [&](DType dtype, Shape shape) {
+    const auto storage = heap.make_storage(*dense_bytes(dtype, shape), kHost);
+    auto tensor = heap.make<Tensor>();
+    tensor->dtype = dtype;
+    tensor->shape.assign(shape.begin(), shape.end());
+    bind_storage(caller, *tensor, *storage, storage->data, 0);
+    results->fields.reserve(results->fields.size() + 1);
+    results->fields.push_back(tensor.take());
+    return storage->data;
+  };
+  (*environment.externs)(function, inputs, std::cref(make_result));
+  if (results->fields.size() != result_count) {
+    trap(caller, "extern function ", function, " gave the wrong number of results");
+  }
+  return results.take();
 }
 
 class Interpreter {
@@ -409,6 +435,16 @@ class Interpreter {
     const Function& caller = *function_;
     enter_in_place(
         stage_closure(closure, objects, integers, caller.results.size(), caller.int_results));
+  }
+
+  void op_call_extern(Index function, List<Obj> sources, List<Reg> targets) {
+    std::vector<const Tensor*> inputs;
+    for (size_t i = 0; i < sources.size(); ++i) inputs.push_back(&get_dense(sources[i]));
+    const Heap::Ref<Record> results{
+        heap_, call_extern(environment_, *function_, heap_, static_cast<size_t>(function.word),
+                           inputs, targets.size())};
+    for (size_t i = 0; i < targets.size(); ++i) set(targets[i], retain(results->fields[i]));
+    spend(kExternCycles);
   }
 
   void op_return(List<Obj> objects, List<Int> integers) {

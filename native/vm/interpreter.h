@@ -5,6 +5,7 @@
 #include "format/module.h"
 #include "vm/accelerator.h"
 #include "vm/device.h"
+#include "vm/externs.h"
 #include "vm/heap.h"
 #include "vm/observer.h"
 #include "vm/random_streams.h"
@@ -28,6 +29,7 @@ struct Environment {
   RandomStreams* random;
   int threads;
   Observer* observer;          // of this call, if it has one
+  const CallExtern* externs;   // empty if the embedding program has none
   Offload* offload = nullptr;  // of this call, if there is an accelerator
 };
 

@@ -72,6 +72,9 @@ Machine::Machine(std::shared_ptr<const Module> module, const MachineOptions& opt
       kernels_(cpu_device().load(*module_, options.cache_folder)),
       constant_objects_(module_->constants.size()) {
   check_constants(*module_);
+  if (!module_->glue.empty() && !options.call_extern) {
+    fail<LoadError>("this executable has strings or maps, so only Python can run it");
+  }
   if (module_->device_build) {
     accelerator_.emplace(*module_, open_accelerator(*module_->device_build, options.accelerator),
                          options.accelerator_allocator, options.cache_folder);
@@ -97,7 +100,7 @@ Results Machine::call(const Function& function, Span<Parameter> parameters,
   if (!function.is_public) fail<InputError>("function '", function.name, "' is private");
   const Accelerator* const accelerator = accelerator_ ? &*accelerator_ : nullptr;
   const Environment environment{module_.get(), constants_.data(), kernels_.get(), accelerator,
-                                &random_,      threads_,          observer};
+                                &random_, threads_, observer, &options_.call_extern};
   const DefaultFloatMode ieee_mode;  // the mode that the pool's workers use
   Watchdog watchdog(options_.timeout, cancellations_, options_.check_interrupt);
   // A call that hit a limit may have taken far more memory than others will, so trim after it.

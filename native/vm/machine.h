@@ -9,6 +9,7 @@
 #include "vm/accelerator.h"
 #include "vm/allocator.h"
 #include "vm/device.h"
+#include "vm/externs.h"
 #include "vm/heap.h"
 #include "vm/observer.h"
 #include "vm/random_streams.h"
@@ -30,6 +31,8 @@ struct MachineOptions {
   size_t accelerator = 0;  // its index among the devices of its kind
   AllocatorKind accelerator_allocator = AllocatorKind::kPooled;
   std::string cache_folder{};  // for binaries that its driver compiles; empty for none
+
+  CallExtern call_extern{};  // a module that has glue needs one
 };
 
 // A module made ready to run on its devices. Any number of threads may call it at once.

@@ -39,6 +39,7 @@ OPERANDS = {
     "append": "roox",
     "with_room": "rox",
     "clone": "rod",
+    "call_extern": "xOR",
 }
 MNEMONICS = list(OPERANDS)
 LEAVING = {"tail_call", "return", "tail_call_closure", "jump", "branch", "fail"}
@@ -120,6 +121,7 @@ class File:
     def functions_and_fixed_names(self):
         functions = self.many(self.function)
         self.fixed_names = self.many(self.name) if self.rest else []
+        self.glue = self.name() if self.rest else b""
         return functions
 
     def constant(self):

@@ -72,6 +72,8 @@ def every_instruction_but_kernel():
         op("jump", Label(7)),
         op("fail", "skipped", []),
         op("tail_call", 1, [R[1]], [N[0]]),
+        op("call_extern", 0, [R[1]], [R[0]]),
+        op("jump", Label(7)),
     ]
     tree = (Parameter("tree", layout=layout("tree")),)
     relay = [op("tail_call_closure", R[0], [], [2])]

@@ -10,6 +10,7 @@ import onnx
 
 from lissom.compat.description import (
     NO_VERSION,
+    STRING_TYPE,
     DeclaredValue,
     Description,
     ModelMetadata,
@@ -19,7 +20,7 @@ from lissom.compat.description import (
 from lissom.errors import CompileError
 from lissom.frontend.diagnostics import error_context
 from lissom.frontend.onnx.graphs import initializers, subgraphs
-from lissom.frontend.onnx.value_types import ValueType, type_name
+from lissom.frontend.onnx.value_types import ValueType
 from lissom.runtime import dtypes
 
 _FIRST_IR_WITH_DEFAULTS = 4
@@ -47,10 +48,10 @@ def describe(model: onnx.ModelProto) -> Description:
 
 def _declared(info: onnx.ValueInfoProto) -> DeclaredValue:
     type_, dtype = ValueType.of(info.type), None
-    tensor, kind = type_.tensor, (type_.is_sequence, type_.is_optional)
+    tensor, kind = type_.tensor, (type_.is_sequence, type_.is_optional, type_.key_type is not None)
     with contextlib.suppress(CompileError):  # The importer reports it.
-        dtype = dtypes.to_code(type_.dtype)
-    text, shape = type_name(tensor.elem_type, *kind), declared_shape(tensor)
+        dtype = None if tensor.elem_type == STRING_TYPE else dtypes.to_code(type_.dtype)
+    text, shape = type_.name, declared_shape(tensor)
     has_rank = tensor.HasField("shape")
     return DeclaredValue(info.name, text, shape, has_rank, tensor.elem_type, dtype, *kind)
 

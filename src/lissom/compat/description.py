@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeAlias
 Size: TypeAlias = int | str | None
 
 NO_VERSION = 2**63 - 1
+STRING_TYPE = 8
+"""ONNX's code."""
 
 
 class NodeArg(NamedTuple):
@@ -27,7 +29,7 @@ class ModelMetadata(NamedTuple):
 
 
 class DeclaredValue(NamedTuple):
-    """A tensor or a sequence of them, which may be optional."""
+    """A tensor, a map, or a sequence of either, which may be optional."""
 
     name: str
     type: str
@@ -41,13 +43,20 @@ class DeclaredValue(NamedTuple):
     """The runtime's code, or None if it has no such dtype."""
     is_sequence: bool = False
     is_optional: bool = False
+    is_map: bool = False
 
     @property
     def is_tensor(self) -> bool:
-        return not (self.is_sequence or self.is_optional)
+        return not (self.is_sequence or self.is_optional or self.is_map)
+
+    @property
+    def holds_strings(self) -> bool:
+        return self.element_type == STRING_TYPE
 
     def node_arg(self) -> NodeArg:
-        return NodeArg(self.name, self.type, [] if self.is_sequence else [*self.shape])
+        return NodeArg(
+            self.name, self.type, [] if self.is_sequence or self.is_map else [*self.shape]
+        )
 
 
 class Description(NamedTuple):

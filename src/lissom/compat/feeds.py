@@ -10,9 +10,10 @@ from lissom.errors import InputError, UnsupportedError
 from lissom.runtime import dtypes
 from lissom.runtime.inputs import Array, convert_input
 from lissom.runtime.tensor import Tensor
+from lissom.runtime.text.strings import as_strings
 
 OnnxValue: TypeAlias = Array | list[Array] | None
-"""A tensor, a sequence, or an empty optional."""
+"""A tensor, a sequence, or an empty optional. Maps are passed on as they are."""
 
 
 def arrays_in(value: OnnxValue) -> list[Array]:
@@ -20,9 +21,12 @@ def arrays_in(value: OnnxValue) -> list[Array]:
 
 
 def plain_result(result: object) -> Any:
-    if isinstance(result, list):
+    if isinstance(result, Tensor):
+        return result.numpy()
+    # A long list of dicts needs no second pass.
+    if isinstance(result, list) and result and not isinstance(result[0], dict):
         return [*map(plain_result, result)]
-    return result.numpy() if isinstance(result, Tensor) else result
+    return result
 
 
 class DeclaredInputs:
@@ -55,7 +59,9 @@ class DeclaredInputs:
                 return f"has {size} on axis {axis}, but must have {fixed}"
         return None
 
-    def _value(self, name: str, value: object) -> OnnxValue:
+    def _value(self, name: str, value: Any) -> OnnxValue:
+        if self.types[name].is_map:
+            return value  # type: ignore[no-any-return]  # No variant depends on it.
         if not self.types[name].is_sequence:
             array = self._array(name, value, "")
             if self.shapes[name] and (fault := self.shape_mismatch(name, array)):
@@ -67,9 +73,12 @@ class DeclaredInputs:
         return [self._array(name, x, f"[{index}]") for index, x in enumerate(value)]
 
     def _array(self, name: str, value: object, path: str) -> Array:
-        if (code := self.types[name].dtype) is None:
-            raise UnsupportedError(f"input '{name}': a {self.types[name].type} is not supported")
+        declared = self.types[name]
         try:
+            if declared.holds_strings:
+                return as_strings(value)
+            if (code := declared.dtype) is None:
+                raise UnsupportedError(f"input '{name}': a {declared.type} is not supported")
             return convert_input(value, code).view(dtypes.from_code(code))
         except InputError as error:
             raise InputError(f"input '{name}'{path} {error}") from None

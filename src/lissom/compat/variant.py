@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Mapping
 from typing import NamedTuple, TypeAlias
 
@@ -12,6 +13,7 @@ from lissom.compat.feeds import DeclaredInputs, OnnxValue, arrays_in
 from lissom.frontend.diagnostics import NotStaticError
 from lissom.runtime import dtypes
 from lissom.runtime.inputs import Array
+from lissom.runtime.text.strings import object_array
 
 
 class Specialization(NamedTuple):
@@ -37,15 +39,20 @@ class Specialization(NamedTuple):
 class _FrozenArray(NamedTuple):
     """An array as bytes, which can be hashed, and which no caller changes during a compilation."""
 
-    dtype: int
+    dtype: int | None
+    """None for strings."""
     shape: tuple[int, ...]
     data: bytes
 
     @classmethod
     def of(cls, array: Array) -> _FrozenArray:
+        if array.dtype == object:
+            return cls(None, array.shape, json.dumps([*array.flat]).encode())
         return cls(dtypes.to_code(array.dtype), array.shape, array.tobytes())
 
     def array(self) -> Array:
+        if self.dtype is None:
+            return object_array(json.loads(self.data), self.shape)
         return np.frombuffer(self.data, dtypes.from_code(self.dtype)).reshape(self.shape)
 
 
@@ -105,6 +112,8 @@ class ModelVariant(NamedTuple):
 
 
 def _is_covered(inputs: DeclaredInputs, name: str, value: OnnxValue) -> bool:
+    if inputs.types[name].is_map:
+        return True
     has_rank = inputs.types[name].has_rank
     return has_rank and not any(inputs.shape_mismatch(name, x) for x in arrays_in(value))
 

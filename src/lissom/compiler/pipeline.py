@@ -144,4 +144,5 @@ def emit_program(variants: Mapping[str, KernelTable], compiler: KernelCompiler) 
         fused.classes,
         device_builds[0][0] if device_builds else None,
         fused.fixed_names,
+        fused.glue,
     )

@@ -111,8 +111,7 @@ class _Tables:
             + _list(self._build, program.builds)
             + _list(self._build, _device_builds(program)),
             "sites": _list(self._site, program.sites),
-            "functions": _list(self._function, program.functions)
-            + (_list(self._string, program.fixed_names) if program.fixed_names else b""),
+            "functions": _list(self._function, program.functions) + self._after_functions(),
             "layouts": _list(self._layout, [*program.layouts, *self._tensor_layouts.values()]),
         }
         texts = [text.encode(errors="replace") for text in self._strings.values()]
@@ -120,6 +119,12 @@ class _Tables:
             "strings": _list(_blob, texts),
             "literals": _list(_integers, self._literals.values()),
         }
+
+    def _after_functions(self) -> bytes:
+        """The optional fields, as far as the last one that is used."""
+        names, glue = self._program.fixed_names, self._program.glue
+        listed = _list(self._string, names) if names or glue else b""
+        return listed + (self._string(glue) if glue else b"")
 
     def _string(self, text: str) -> bytes:
         return _integers(self._strings.index(text))

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterable
 from numbers import Integral
+from typing import TYPE_CHECKING
 
 from lissom import _core
 from lissom.errors import Error, InputError, LoadError
@@ -13,6 +14,9 @@ from lissom.runtime import parts, pickling
 from lissom.runtime.device import CPU, HOST
 from lissom.runtime.library import Library
 from lissom.runtime.paths import PathLike, read_mapped, write_atomically
+
+if TYPE_CHECKING:
+    from lissom.runtime.text.glue import Glue
 
 
 class Executable:
@@ -199,10 +203,13 @@ class Executable:
             name: The library's name, a C identifier. `<name>_load` gives the executable.
 
         Raises:
-            Error: `name` is not valid, a file is in the way, or the model is too large to link.
+            Error: `name` is not valid, a file is in the way, or the model is too large to link, or
+                has strings or maps.
         """
         from lissom.runtime.c_project import write_project
 
+        if self._module.glue():
+            raise Error("export_c cannot take a model with strings or maps, which Python handles")
         write_project(folder, name, self._whole_image("export_c"))
 
     def __reduce__(self) -> tuple[type[Executable], tuple[_core.Module, tuple[type, ...]]]:
@@ -221,6 +228,15 @@ class Executable:
     def _image(self) -> memoryview:
         """The bytes of the `.lsm` file."""
         return memoryview(parts.with_loaded_constants_inside(self._module))
+
+    @cached_property
+    def _glue(self) -> Glue | None:
+        """What Python does for a model with strings or maps."""
+        if not (text := self._module.glue()):
+            return None
+        from lissom.runtime.text.glue import Glue  # slower to import than a model to load
+
+        return Glue(text)
 
     @property
     def _accelerator_kind(self) -> str | None:

@@ -236,3 +236,5 @@ class Program:
     """The accelerator's build, if there is one."""
     fixed_names: tuple[str, ...] = ()
     """The names of weights and of inputs that were compiled in. A call may not give them values."""
+    glue: str = ""
+    """JSON that tells Python how to handle strings and maps. See `lissom.runtime.text`."""

@@ -73,15 +73,16 @@ class VirtualMachine:
             cache_folder=os.fsencode(cache_folder() if exe._caches_builds else ""),
         )
         class_for = partial(records.class_for, {records.key_of(cls): cls for cls in exe._classes})
-        self._machine = _core.Machine(
-            exe._module, options, Tensor, convert_input, records.key_of, class_for
+        glue = exe._glue
+        externs = glue.externs if glue else ()
+        self._machine = machine = _core.Machine(
+            exe._module, options, Tensor, convert_input, records.key_of, class_for, externs
         )
-        self._functions = {
-            name: VMFunction(
-                name, exe.get_function_params(name), _core.Entry(self._machine, index), devices
-            )
-            for name, index in exe._public_functions.items()
-        }
+        self._functions: dict[str, VMFunction] = {}
+        for name, index in exe._public_functions.items():
+            params = exe.get_function_params(name)
+            entry = glue.entry(machine, index, params) if glue else _core.Entry(machine, index)
+            self._functions[name] = VMFunction(name, params, entry, devices)
         self._outputs: list[Any] | None = None
 
     @property

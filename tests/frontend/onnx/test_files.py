@@ -12,6 +12,7 @@ import lissom
 from lissom.errors import CompileError
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.readers import read_model
+from lissom.frontend.tensors.glue import GlueBuilder
 from support.onnx_models import assert_same, interpreter, parse
 
 WEIGHTS = np.arange(1000, dtype=np.float32)
@@ -120,7 +121,7 @@ def test_a_weight_that_was_read_outlives_its_file(tmp_path):
     w, path = np.arange(1 << 16, dtype=np.float32), tmp_path / "m.onnx"
     model = parse("() => (y) { y = Identity(w) }", w=w)
     onnx.save(model, path, save_as_external_data=True, location="w.data")
-    read = WeightReader(tmp_path).read(model.graph.initializer[0])
+    read = WeightReader(GlueBuilder(), tmp_path).read(model.graph.initializer[0])
     (tmp_path / "w.data").write_bytes(bytes(w.nbytes))
     np.testing.assert_array_equal(read, w)
 
@@ -128,7 +129,7 @@ def test_a_weight_that_was_read_outlives_its_file(tmp_path):
 def test_one_model_does_not_mix_two_versions_of_a_file(tmp_path):
     model = parse("() => (y) { y = Add(a, b) }", a=WEIGHTS, b=WEIGHTS)
     onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="w.data")
-    reader, (first, second) = WeightReader(tmp_path), model.graph.initializer
+    reader, (first, second) = WeightReader(GlueBuilder(), tmp_path), model.graph.initializer
     reader.read(first)
     (tmp_path / "new").write_bytes(bytes(2 * WEIGHTS.nbytes))
     (tmp_path / "new").replace(tmp_path / "w.data")

@@ -40,10 +40,10 @@ def test_unsupported_modes_and_dtypes_are_listed_beside_the_operators():
         a = Gelu<approximate="fast">(x)  b = Gelu<approximate="fast">(a)  c = local.F(b)
         y = StringNormalizer(c) }
         <domain: "local", opset_import: ["": 21]>
-        F (x) => (y) { y = Cast<to=8>(x) }""")
+        F (x) => (y) { y = Cast<to=15>(x) }""")
     assert [line.replace(" (ai.onnx, opset 21)", "") for line in refusal(model).split("\n  ")] == [
         "the model uses operators that are not supported:",
-        "Cast: tensors of string are not supported",
+        "Cast: tensors of complex128 are not supported",
         "Gelu: approximate='fast' is not supported, only ['none', 'tanh'] (2 times)",
         "StringNormalizer: 1 node",
     ]
@@ -54,11 +54,11 @@ def test_an_unsupported_input_or_weight_hides_nothing_after_it():
         """(complex64[n] x, bool c) => (y) { a = Concat<axis=0>(x, w)  b = Shape(a)
             fine = Cast<to=1>(b)
             y = If(c) <then_branch = t() => (u) { u = Gelu<approximate="fast">(fine) },
-                       else_branch = e() => (v) { v = Cast<to=8>(fine) }> }""",
+                       else_branch = e() => (v) { v = Cast<to=15>(fine) }> }""",
         w=np.ones(1, np.complex64),
     )
     assert refusal(model).split("\n  ")[1:] == [
-        "Cast (ai.onnx, opset 21): tensors of string are not supported",
+        "Cast (ai.onnx, opset 21): tensors of complex128 are not supported",
         "Gelu (ai.onnx, opset 21): approximate='fast' is not supported, only ['none', 'tanh']",
         "tensors of complex64 are not supported (2 times)",
     ]

@@ -12,6 +12,7 @@ from lissom.errors import CompileError
 from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.onnx_source import OnnxSource
 from lissom.frontend.readers import read_model
+from lissom.frontend.tensors.glue import GlueBuilder
 from support.onnx_models import interpreter, parse
 
 LARGE = np.random.default_rng(0).standard_normal((130, 129), np.float32)
@@ -54,7 +55,7 @@ def test_tensors_in_any_place_and_encoding(tmp_path):
     stays = [tensor.data_location == TensorProto.EXTERNAL for tensor, _ in pairs]
     assert stays == [True, True, False, True, False, True]
     for tensor, original in pairs:
-        array = WeightReader(None, source.content()).read(tensor)
+        array = WeightReader(GlueBuilder(), None, source.content()).read(tensor)
         np.testing.assert_array_equal(array, numpy_helper.to_array(original), strict=True)
         assert tensor.name == original.name
         tensor.CopyFrom(original)

@@ -18,6 +18,7 @@ from lissom.compiler.emit.memory_plan import Arena
 from lissom.compiler.graph import ir
 from lissom.compiler.graph.control import (
     Call,
+    CallExtern,
     Closure,
     Construct,
     Fused,
@@ -240,6 +241,8 @@ class _FunctionEmitter:
         match op:
             case Invocation():
                 self._invoke(node, "", objects, integers)
+            case CallExtern():
+                self._code.add("call_extern", op.function, self._read(node.inputs), objects)
             case Unpack():
                 for number, register in enumerate(objects):
                     self._code.add("field", register, self._objects[node.inputs[0]], number)

@@ -54,6 +54,19 @@ class CallClosure(Invocation):
         return self.results
 
 
+@dataclass(frozen=True, kw_only=True)
+class CallExtern(Opaque):
+    """Has Python run the function of that number in the module's glue, from tensors to tensors."""
+
+    function: int
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        types = (*inputs, *self.results)
+        self.expect(all(isinstance(x, TensorType) for x in types), "takes and gives only tensors")
+        self.expect(0 <= self.function < 2**31, "the function's number is out of range")
+        return self.results
+
+
 @dataclass(frozen=True)
 class Unreachable(Opaque):
     """Stands for the results of code that has failed, or never ends."""

@@ -147,6 +147,8 @@ class Module:
     """The user's own classes for those data types, if the program came from Python."""
     fixed_names: tuple[str, ...] = ()
     """The model's names for its weights, and for the inputs that have become constants."""
+    glue: str = ""
+    """JSON that tells Python how to handle strings and maps, and lists the extern functions."""
 
     def walk(self) -> Iterator[Node]:
         """Every node of every function."""

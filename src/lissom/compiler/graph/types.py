@@ -10,7 +10,7 @@ import numpy.typing as npt
 
 from lissom.compiler import sym
 from lissom.compiler.loop.narrow import NARROW
-from lissom.compiler.loop.scalar import DType, dtype_name
+from lissom.compiler.loop.scalar import STRING, DType, dtype_name
 from lissom.compiler.sym import Dim, Shape
 from lissom.errors import CompileError, UnsupportedError
 from lissom.forks import cached_property
@@ -32,7 +32,7 @@ class TensorType:
     shape: Shape
 
     def __post_init__(self) -> None:
-        if self.dtype not in DTYPES and self.dtype not in NARROW:
+        if self.dtype not in DTYPES and self.dtype not in NARROW and self.dtype != STRING:
             raise UnsupportedError(f"tensors of {self.dtype} are not supported")
         for dim in self.shape:
             if isinstance(dim, int) and dim < 0:

@@ -31,7 +31,16 @@ F32: DType = np.dtype(np.float32)
 F64: DType = np.dtype(np.float64)
 
 
+STRING: DType = np.dtype(np.int32).newbyteorder()
+"""The ids of strings. To NumPy and to type rules it is an integer, but it equals no other dtype.
+
+Only frontends use it, and they replace it with int32 before any pass runs.
+"""
+
+
 def dtype_name(dtype: DType) -> str:
+    if dtype == STRING:
+        return "string"
     if dtype in NARROW:
         return NARROW[dtype].name
     return "bool" if dtype == BOOL else f"{dtype.kind}{8 * dtype.itemsize}"

@@ -74,7 +74,7 @@ def _fold(builder: Builder, op: PureOp, *inputs: Value) -> Value | None:
         return None
     if result.nbytes <= SMALL_BYTES or result.depth > _MAX_DEFERRED_DEPTH or op.may_fail(*types):
         try:
-            result = Data.of(np.array(result.read(), order="C"))
+            result = Data.of(np.array(result.read(), result.type.dtype, order="C"))
         except ExecutionError:
             return None  # Only an error if this node runs.
     return builder.emit(Constant(result))

@@ -41,6 +41,7 @@ class ModuleContext:
     data: dict[str, Data] = field(default_factory=dict)
     layouts: tuple[Layout, ...] = ()
     fixed_names: tuple[str, ...] = ()
+    glue: str = ""
     sources: dict[Node | Function, ast.stmt] = field(default_factory=dict)
 
 

@@ -71,7 +71,12 @@ def _read(header: ast.Call, version: int, statements: Sequence[ast.stmt]) -> Mod
         syntax.define(functions, function.name, function, definition)
     if not any(function.public for function in functions.values()):
         raise LineError(header, "the file has no public function")
-    module = Module(tuple(functions.values()), context.layouts, fixed_names=context.fixed_names)
+    module = Module(
+        tuple(functions.values()),
+        context.layouts,
+        fixed_names=context.fixed_names,
+        glue=context.glue,
+    )
     try:
         verify(module)
     except InvalidGraphError as error:
@@ -84,7 +89,7 @@ def _read(header: ast.Call, version: int, statements: Sequence[ast.stmt]) -> Mod
 
 def _declare(statements: Sequence[ast.stmt], context: ModuleContext) -> None:
     sizes = SizeReader(context.symbols)
-    tables: dict[str, tuple[Any, ...]] = {}
+    tables: dict[str, Any] = {}
     for statement in statements:
         with errors_at(statement):
             match statement:
@@ -92,17 +97,18 @@ def _declare(statements: Sequence[ast.stmt], context: ModuleContext) -> None:
                     syntax.define(context.symbols, name, sizes.declaration(name, call), call)
                 case ast.Assign([ast.Name(name)], ast.Call(ast.Name("data")) as call):
                     syntax.define(context.data, name, constants.read_definition(call), call)
-                case ast.Assign([ast.Name("layouts" | "fixed_names" as name)], value):
+                case ast.Assign([ast.Name("layouts" | "fixed_names" | "glue" as name)], value):
                     table = AttributeReader(sizes, {}).named(name, value, field_hints(Module)[name])
                     if name == "layouts":
                         _check_references(table, syntax.items(value))
                     syntax.define(tables, name, table, statement)
                 case _:
                     raise unexpected(
-                        statement, "a function, a symbol, data, layouts or fixed_names"
+                        statement, "a function, a symbol, data, layouts, fixed_names or glue"
                     )
     context.layouts = tables.get("layouts", ())
     context.fixed_names = tables.get("fixed_names", ())
+    context.glue = tables.get("glue", "")
 
 
 def _check_references(layouts: Sequence[Layout], sources: Sequence[ast.expr]) -> None:

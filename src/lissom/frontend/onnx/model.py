@@ -21,6 +21,7 @@ from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.options import Size
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.tensors.interface import FunctionInterface
+from lissom.frontend.tensors.strings import strings_as_integers
 
 
 def import_model(
@@ -44,7 +45,8 @@ def import_model(
             raise CompileError("the model has no outputs")
         resolver = OperatorResolver(model)
         check_limits(graph, resolver)
-        scope = Scope(Tracer(), resolver, WeightReader(folder, content), resolver.opsets)
+        tracer = Tracer()
+        scope = Scope(tracer, resolver, WeightReader(tracer.glue, folder, content), resolver.opsets)
         overrides = InputOverrides(params or {}, shapes or {}, ranks or {}, declared_shapes or {})
         if missing := resolver.missing_operators(graph):
             raise unsupported_list(missing, find_unsupported(graph, scope, overrides))
@@ -67,4 +69,5 @@ def _convert(graph: onnx.GraphProto, scope: Scope, overrides: InputOverrides) ->
     names = tuple(str(output.name) for output in graph.output)
     main = Function("main", body, names, layouts=interface.indices)
     fixed = tuple(sorted({*initializers(graph), *overrides.params} - {x.name for x in body.params}))
-    return Module((main, *tracer.functions), tuple(interface.layouts), fixed_names=fixed)
+    functions, layouts = (main, *tracer.functions), tuple(interface.layouts)
+    return strings_as_integers(Module(functions, layouts, (), fixed, tracer.glue.text()))

@@ -18,9 +18,11 @@ from lissom.frontend.onnx.schema import Schema
 from lissom.frontend.onnx.weights import WeightReader, element_type
 from lissom.frontend.tensors import ShapeError, Tensor, Tracer
 from lissom.frontend.tensors.items import Item, TensorSequence
+from lissom.frontend.tensors.maps import AnyMaps
 from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.sizes import read_elements
 from lissom.frontend.tensors.static_values import not_static_error
+from lissom.runtime.text.strings import decoded
 
 T = TypeVar("T")
 
@@ -157,14 +159,16 @@ class Node:
 
     def texts(self, name: str) -> list[str]:
         strings = self.attributes[name].strings if self.has(name) else []
-        return [text.decode(errors="replace") for text in strings]
+        return list(map(decoded, strings))
+
+    def text(self, name: str, default: str = "") -> str:
+        return decoded(self.attributes[name].s) if self.has(name) else default
 
     def choice(self, name: str, options: Mapping[str, T]) -> T:
         """What a string attribute selects: the first option in the opsets that lack it."""
         if not self.has(name):
             return next(iter(options.values()))
-        text = self.attributes[name].s.decode(errors="replace")
-        if text not in options:
+        if (text := self.text(name)) not in options:
             raise UnsupportedError(f"{name}='{text}' is not supported, only {list(options)}")
         return options[text]
 
@@ -183,4 +187,7 @@ class Node:
             names = [each for each in names if each not in stored]
         if len(names) != len(inputs):
             raise CompileError(f"'{name}' must have {len(inputs)} inputs, not {len(names)}")
-        return self.scope.run_graph(graph, dict(zip(names, inputs, strict=True)))
+        results = self.scope.run_graph(graph, dict(zip(names, inputs, strict=True)))
+        if any(isinstance(x, AnyMaps) for x in results):
+            raise CompileError(f"'{name}' cannot give a map")
+        return results

@@ -12,10 +12,11 @@ from onnx.defs import OpSchema
 
 from lissom.compiler.loop.scalar import DType
 from lissom.errors import CompileError, UnsupportedError
-from lissom.frontend.onnx.value_types import type_name
-from lissom.frontend.onnx.weights import element_code
+from lissom.frontend.onnx.value_types import map_type_name, type_name
+from lissom.frontend.onnx.weights import element_code, element_name
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.items import Item, element_of, is_sequence
+from lissom.frontend.tensors.maps import AnyMaps
 
 _FOREIGN: dict[tuple[str, str], Schema] = {}
 
@@ -65,21 +66,24 @@ class Schema:
                 if formal.option != OpSchema.FormalParameterOption.Optional:
                     raise CompileError(f"its input '{formal.name}' is missing")
                 continue
+            if isinstance(x, AnyMaps):
+                _check_map_type(formal, x)
+                continue
             dtype, sequence = element_of(x).dtype, is_sequence(x)
             if (formal, dtype, sequence) not in self._allowed:
                 _check_type(formal, dtype, sequence)
                 self._allowed.add((formal, dtype, sequence))
             if formal.is_homogeneous and variables.setdefault(formal.type_str, dtype) != dtype:
                 raise CompileError(
-                    f"its input '{formal.name}' is of {dtype}, "
-                    f"but must match an earlier one of {variables[formal.type_str]}"
+                    f"its input '{formal.name}' is of {element_name(dtype)}, "
+                    f"but must match an earlier one of {element_name(variables[formal.type_str])}"
                 )
 
     def check_output(self, index: int, dtype: DType) -> None:
         """For an output whose dtype an attribute chooses."""
         formal, code = self._schema.outputs[index], element_code(dtype)
         if type_name(code, False, False) not in formal.types:
-            raise CompileError(f"its output '{formal.name}' cannot be of {dtype}")
+            raise CompileError(f"its output '{formal.name}' cannot be of {element_name(dtype)}")
 
     def with_defaults(self, given: Mapping[str, AttributeProto]) -> dict[str, AttributeProto]:
         """All attributes that have a value, once those `given` are found valid."""
@@ -145,7 +149,13 @@ def _check_type(formal: OpSchema.FormalParameter, dtype: DType, sequence: bool) 
     code, allowed = element_code(dtype), formal.types
     if all(type_name(code, sequence, flag) not in allowed for flag in (False, True)):
         kind = "a sequence " if sequence else "a tensor " * _only_sequences(allowed)
-        raise CompileError(f"its input '{formal.name}' cannot be {kind}of {dtype}")
+        raise CompileError(f"its input '{formal.name}' cannot be {kind}of {element_name(dtype)}")
+
+
+def _check_map_type(formal: OpSchema.FormalParameter, x: AnyMaps) -> None:
+    name = map_type_name(element_code(x.key_dtype), element_code(x.dtype), x.is_sequence)
+    if name not in formal.types:
+        raise CompileError(f"its input '{formal.name}' cannot be a {name}")
 
 
 def _only_sequences(types: Iterable[str]) -> bool:

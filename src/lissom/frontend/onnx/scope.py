@@ -12,6 +12,7 @@ from typing import TypeAlias
 import onnx
 
 from lissom.compiler.graph.structure import Constant, Data
+from lissom.compiler.loop.scalar import STRING
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.diagnostics import error_context
 from lissom.frontend.onnx.graphs import describe, first_output, initializers, topological_order
@@ -26,6 +27,7 @@ from lissom.frontend.onnx.widening import Rounded
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.control import for_each_rank
 from lissom.frontend.tensors.items import Boxed, Item, Maybe, content
+from lissom.frontend.tensors.maps import AnyMaps
 from lissom.frontend.tensors.sizes import with_short_sizes
 from lissom.frontend.tensors.tensor import emit
 
@@ -188,7 +190,8 @@ class Scope:
             if index >= len(results):
                 raise CompileError(f"it has no result for its output '{name}'")
             x = results[index]
-            if isinstance(x, Tensor):
+            # Debuggers would show the ids of strings, and only a part of a map.
+            if isinstance(x, Tensor) and x.dtype != STRING and not isinstance(x, AnyMaps):
                 x = with_short_sizes(x)
                 is_unrounded = isinstance(x, Rounded) and name not in self.graph_outputs
                 (x.widened() if is_unrounded else x).value.label(self.path + name)

@@ -9,13 +9,14 @@ import onnx
 
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.structure import Data
-from lissom.compiler.graph.types import TensorType
-from lissom.compiler.loop.scalar import DType
+from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.loop.scalar import I64, STRING, DType
 from lissom.compiler.sym import MAX_SIZE, Dim, Symbol
-from lissom.errors import CompileError
+from lissom.errors import CompileError, InputError, UnsupportedError
 from lissom.frontend.diagnostics import NotStaticError, error_context
 from lissom.frontend.onnx.graphs import initializers
 from lissom.frontend.onnx.value_types import ValueType
+from lissom.frontend.onnx.weights import element_type
 from lissom.frontend.options import (
     PLAIN_NAME,
     Size,
@@ -28,6 +29,7 @@ from lissom.frontend.tensors import Tracer
 from lissom.frontend.tensors.interface import FunctionInterface
 from lissom.frontend.tensors.items import Item, PartialShape, StaticList, TensorInfo, absent
 from lissom.frontend.tensors.tensor import constant
+from lissom.runtime.text.strings import as_strings
 
 
 @dataclass(frozen=True)
@@ -68,7 +70,7 @@ def bind_inputs(
             if not entry.type.is_tensor:
                 bound[name] = _constant_item(tracer, value, entry)
                 continue
-            array = converted(value, entry.dtype)
+            array = _fixed_array(tracer, value, entry.dtype)
             given[name] = fitted(array.shape, given.get(name, entry.shape))
             bound[name] = Data.of(array)
     replacements = _replacements(declared, given)
@@ -90,6 +92,11 @@ def bind_inputs(
             type_ = TensorType(entry.dtype, tuple(map(dimension, shape_of(name, entry))))
             bound[name] = interface.add_tensor_parameter(Value(type_, name=name))
             continue
+        if (keys := entry.type.key_type) is not None:
+            bound[name] = interface.add_map_parameter(
+                name, element_type(keys), entry.dtype, sequence=entry.type.is_sequence
+            )
+            continue
         if name in overrides.ranks:
             shapes: list[PartialShape] = [(None,) * rank for rank in sorted(overrides.ranks[name])]
         else:
@@ -104,15 +111,27 @@ def bind_inputs(
     return bound
 
 
+def _fixed_array(tracer: Tracer, value: object, dtype: DType) -> Array:
+    if dtype != STRING:
+        return converted(value, dtype)
+    try:
+        strings = as_strings(value)
+    except InputError as error:
+        raise CompileError(f"the value {error}") from None
+    return tracer.glue.intern(strings.flat).reshape(strings.shape)
+
+
 def _constant_item(tracer: Tracer, value: object, entry: _Input) -> Item:
+    if entry.type.key_type is not None:
+        raise UnsupportedError("a map cannot be fixed")
     if value is None and entry.type.is_optional:
         return absent(tracer, entry.dtype, sequence=entry.type.is_sequence)
     if not entry.type.is_sequence:
-        return constant(tracer, converted(value, entry.dtype))
+        return constant(tracer, _fixed_array(tracer, value, entry.dtype))
     if not isinstance(value, list | tuple):
         raise CompileError(f"the input takes a list of arrays, not {type(value).__name__}")
     return StaticList(
-        entry.dtype, tuple(constant(tracer, converted(x, entry.dtype)) for x in value)
+        entry.dtype, tuple(constant(tracer, _fixed_array(tracer, x, entry.dtype)) for x in value)
     )
 
 
@@ -137,6 +156,8 @@ def _declared(type_: onnx.TypeProto) -> _Input:
     if type_.WhichOneof("value") is None:
         raise CompileError("it has no type")
     kind = ValueType.of(type_)
+    if kind.key_type is not None and element_type(kind.key_type) not in (I64, STRING):
+        raise UnsupportedError("maps are only supported with keys of int64 or string")
     tensor = kind.tensor
     shape = tuple(map(_declared_size, tensor.shape.dim)) if tensor.HasField("shape") else None
     return _Input(kind, kind.dtype, shape)

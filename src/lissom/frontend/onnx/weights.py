@@ -14,10 +14,12 @@ from lissom.cache.files import FileVersion
 from lissom.compiler.graph.structure import SMALL_BYTES, Data, Slabs
 from lissom.compiler.graph.types import DTYPES, Array, TensorType
 from lissom.compiler.loop.narrow import NARROW, bit_width
-from lissom.compiler.loop.scalar import BOOL, DType
+from lissom.compiler.loop.scalar import BOOL, STRING, DType
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.external import EmbeddedRegion, FileRegion, locate_data
 from lissom.frontend.onnx.wire_format import EMBEDDED
+from lissom.frontend.tensors.glue import GlueBuilder
+from lissom.runtime.text.strings import decoded
 
 # ONNX's own table and decoder import ml_dtypes, so they are only used for the rarer dtypes.
 _DTYPES: dict[int, DType] = {
@@ -26,7 +28,7 @@ _DTYPES: dict[int, DType] = {
     TensorProto.FLOAT16: np.dtype(np.float16),
     **{TensorProto.DataType.Value(x.name.upper()): x for x in DTYPES if x.kind != "f"},
 }
-_CODES = {dtype: code for code, dtype in _DTYPES.items()}
+_CODES = {dtype: code for code, dtype in _DTYPES.items()} | {STRING: TensorProto.STRING}
 _FIELDS: dict[int, str] = {
     TensorProto.FLOAT: "float_data",
     TensorProto.DOUBLE: "double_data",
@@ -40,6 +42,8 @@ def element_type(code: int) -> DType:
     """The dtype for a `TensorProto.DataType` code."""
     if code in _DTYPES:
         return _DTYPES[code]
+    if code == TensorProto.STRING:
+        return STRING
     if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
         raise CompileError(f"{code} is not an element type")
     with contextlib.suppress(KeyError):
@@ -54,11 +58,19 @@ def element_code(dtype: DType) -> int:
     return _CODES.get(dtype) or onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
 
+def element_name(dtype: DType) -> str:
+    """For messages."""
+    return "string" if dtype == STRING else str(dtype)
+
+
 class WeightReader:
     """Its results do not refer to the protobuf, so that can be freed after the import."""
 
-    def __init__(self, folder: Path | None, content: memoryview | None = None) -> None:
-        self._folder, self._content = folder, content
+    def __init__(
+        self, glue: GlueBuilder, folder: Path | None, content: memoryview | None = None
+    ) -> None:
+        """Strings become ids in the vocabulary of `glue`."""
+        self._glue, self._folder, self._content = glue, folder, content
         self._versions: dict[Path, FileVersion] = {}
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
@@ -73,12 +85,16 @@ class WeightReader:
         if any(size < 0 for size in shape):
             raise CompileError(f"a tensor cannot have the shape {list(shape)}")
         try:
+            if dtype == STRING:
+                return Data.of(self._glue.intern(map(decoded, tensor.string_data)).reshape(shape))
             if tensor.data_location != TensorProto.EXTERNAL:
                 return Data.of(_normalised(_inline_array(tensor)))
             nbytes = -(-math.prod(shape) * bit_width(dtype) // 8)
             region = self._region(tensor, nbytes)
         except ValueError as error:
-            raise CompileError(f"the data does not fit {dtype}{list(shape)}: {error}") from error
+            raise CompileError(
+                f"the data does not fit {element_name(dtype)}{list(shape)}: {error}"
+            ) from error
 
         def read() -> Array:
             return _decoded(region.read(), code, shape)

@@ -5,9 +5,11 @@ from __future__ import annotations
 from lissom.compiler import sym
 from lissom.compiler.graph.control import Construct, ReadTag, Unpack
 from lissom.compiler.graph.ir import Value
-from lissom.compiler.graph.types import OBJECT
+from lissom.compiler.graph.types import OBJECT, TensorType
+from lissom.compiler.loop.scalar import I64, STRING, DType
 from lissom.compiler.sym import Dim, Symbol
 from lissom.frontend.tensors import items, trees
+from lissom.frontend.tensors.glue import Entry
 from lissom.frontend.tensors.items import (
     Boxed,
     Item,
@@ -17,9 +19,17 @@ from lissom.frontend.tensors.items import (
     StaticList,
     TensorInfo,
 )
+from lissom.frontend.tensors.maps import Maps, ZippedRows
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import Tracer
-from lissom.runtime.program import DataLayout, Layout, TensorLayout, UnionLayout, Variant
+from lissom.runtime.program import (
+    DataLayout,
+    Layout,
+    TensorLayout,
+    TupleLayout,
+    UnionLayout,
+    Variant,
+)
 
 _ABSENT = 65
 """The tag of an empty optional. Smaller tags are ranks."""
@@ -42,7 +52,25 @@ class FunctionInterface:
     def add_tensor_parameter(self, value: Value) -> Tensor:
         self.params.append(value)
         self._indices.append(None)
+        if value.dtype == STRING:
+            self._tracer.glue.inputs[value.name] = _strings(sequence=False, optional=False)
         return Tensor(self._tracer, value)
+
+    def add_map_parameter(self, name: str, keys: DType, values: DType, *, sequence: bool) -> Maps:
+        tracer, value = self._tracer, Value(OBJECT, name=name)
+        entries, count = Symbol(tracer.fresh_name()), Symbol(tracer.fresh_name())
+        types = (TensorType(keys, (entries,)), TensorType(values, (entries,)))
+        op = Unpack(types, (entries,))
+        if sequence:
+            op = Unpack((*types, TensorType(I64, (count,))), (entries, count))
+        key_part, value_part, *sizes = (
+            Tensor(tracer, x) for x in tracer.builder.emit_node(op, [value])
+        )
+        maps = Maps(tracer, value_part.value, key_part, *sizes)
+        self.params.append(value)
+        self._indices.append(self._map_layout(maps))
+        tracer.glue.inputs[name] = _maps(maps)
+        return maps
 
     def add_parameter(
         self, name: str, element: TensorInfo, *, sequence: bool, optional: bool
@@ -50,6 +78,8 @@ class FunctionInterface:
         tracer, value = self._tracer, Value(OBJECT, name=name)
         self.params.append(value)
         self._indices.append(self._layout(element, sequence, optional))
+        if element.dtype == STRING:
+            tracer.glue.inputs[name] = _strings(sequence=sequence, optional=optional)
         if not optional:
             return self._stored(value, element) if sequence else Boxed(value, element)
         tag = Symbol(tracer.fresh_name())
@@ -66,6 +96,11 @@ class FunctionInterface:
         return Maybe(present, self._stored(cells, element))
 
     def add_result(self, item: Item) -> None:
+        self._tracer.glue.outputs.append(_conversion(item))
+        if isinstance(item, Maps):
+            self.results.append(self._tracer.builder.emit(Construct(0), *_parts(item)))
+            self._indices.append(self._map_layout(item))
+            return
         if isinstance(item, Tensor):
             self.results.append(item.value)
             self._indices.append(None)
@@ -120,6 +155,34 @@ class FunctionInterface:
             members = [(0, (cells,))]
         return self._add(UnionLayout((*members, *[(_ABSENT, ())] * optional)))
 
+    def _map_layout(self, maps: Maps) -> int:
+        vectors = [self._add(TensorLayout(x.dtype, (None,))) for x in _parts(maps)]
+        return self._add(TupleLayout(tuple(vectors)))
+
     def _add(self, layout: Layout) -> int:
         self.layouts.append(layout)
         return len(self.layouts) - 1
+
+
+def _parts(maps: Maps) -> list[Value]:
+    return [x.value for x in (maps.keys, maps, maps.sizes) if x is not None]
+
+
+def _conversion(item: Item) -> Entry | None:
+    """What Python does to a result, if anything."""
+    if isinstance(item, Maps):
+        return _maps(item)
+    if isinstance(item, ZippedRows):
+        return "rows", {"keys": item.keys}
+    if items.element_of(item).dtype == STRING:
+        return _strings(sequence=items.is_sequence(item), optional=isinstance(item, Maybe))
+    return None
+
+
+def _strings(*, sequence: bool, optional: bool) -> Entry:
+    return "strings", {"is_sequence": sequence, "is_optional": optional}
+
+
+def _maps(maps: Maps) -> Entry:
+    keys, values = ("string" if x.dtype == STRING else x.dtype.name for x in (maps.keys, maps))
+    return "maps", {"keys": keys, "values": values, "is_sequence": maps.is_sequence}

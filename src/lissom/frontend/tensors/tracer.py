@@ -17,6 +17,7 @@ from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC, as_sizes
 from lissom.compiler.sym import Dim, Symbol
 from lissom.errors import UnsupportedError
 from lissom.frontend.diagnostics import ShapeError
+from lissom.frontend.tensors.glue import GlueBuilder
 
 
 class UnsupportedShapeError(ShapeError, UnsupportedError):
@@ -50,6 +51,7 @@ class Tracer:
         """The functions generated for loops, which the module must include."""
         self.params: list[Value] = []
         """The function's parameters, if the frontend wants messages to name them."""
+        self.glue = GlueBuilder()
         self._enclosing: list[Builder] = []
         self._subject = ""
         self._facts = _Facts()

@@ -37,6 +37,7 @@ def module_text(
         symbols.declarations,
         ["layouts = [", *layouts, "]"] if layouts else [],
         [f"fixed_names = {attributes.text(module.fixed_names)}"] if module.fixed_names else [],
+        [f"glue = {attributes.text(module.glue)}"] if module.glue else [],
         *functions,
         constants.definitions(weights),
     ]

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from lissom.compiler.graph.control import Call, Closure, Fused, If, Scan
+from lissom.compiler.graph.control import Call, CallExtern, Closure, Fused, If, Scan
 from lissom.compiler.graph.devices import DeviceCopy, Pin, PinnedInput
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.structure import Constant, ReadSize, WithRoom
@@ -42,7 +42,7 @@ class AliasSets:
             self.producers[self.of(value)].append(producer)
         self.readers: dict[Value, list[Node]] = defaultdict(list)
         for node in self.nodes:
-            if isinstance(node.op, DEVICE_OPS | ReadSize | Pin):
+            if isinstance(node.op, DEVICE_OPS | ReadSize | Pin | CallExtern):
                 for alias_set in dict.fromkeys(map(self.of, node.inputs)):
                     self.readers[alias_set].append(node)
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import TypeAlias
 
 from lissom.compiler import sym
-from lissom.compiler.graph.control import Fused
+from lissom.compiler.graph.control import CallExtern, Fused
 from lissom.compiler.graph.devices import Pin, PinnedInput
 from lissom.compiler.graph.ir import Module, Node, Value
 from lissom.compiler.graph.op import Access, PureOp
@@ -49,7 +49,7 @@ def choose_devices(aliases: AliasSets, refuses: SupportCheck | None) -> dict[Nod
     fixed = dict(_pinned(aliases, refuses))
     for node in aliases.nodes:
         is_barred = isinstance(node.op, Fused) and refuses is not None and refuses(node)
-        if is_barred or isinstance(node.op, ReadSize | RandomKey):
+        if is_barred or isinstance(node.op, ReadSize | RandomKey | CallExtern):
             fixed[node] = HOST
     workers = [node for node in aliases.nodes if isinstance(node.op, DEVICE_OPS)]
     devices = dict.fromkeys(workers, ACCELERATOR if refuses else HOST) | fixed

@@ -11,8 +11,8 @@ from lissom.compiler.loop.narrow import (
     is_e8m0,
     is_float,
 )
-from lissom.compiler.loop.scalar import DType
-from lissom.errors import CompileError
+from lissom.compiler.loop.scalar import STRING, DType
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor
@@ -34,6 +34,8 @@ def _cast_like(node: Node) -> Tensor:
 
 def _converted(node: Node, dtype: DType) -> Tensor:
     x = node.input()
+    if STRING in (x.dtype, dtype) and x.dtype != dtype:
+        raise UnsupportedError("casts of strings are not supported")
     if x.dtype == dtype or dtype not in NARROW_FLOATS or bit_width(dtype) != 8:
         return x.astype(dtype)
     saturate = node.flag("saturate")

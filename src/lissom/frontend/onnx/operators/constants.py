@@ -5,12 +5,14 @@ from __future__ import annotations
 import numpy as np
 
 from lissom.compiler.loop.scalar import F32, I64
-from lissom.errors import CompileError, UnsupportedError
+from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.creation import arange, full
+from lissom.frontend.tensors.shaping import view
 from lissom.frontend.tensors.sizes import size_scalar, size_vector
+from lissom.frontend.tensors.strings import string_constant
 from lissom.frontend.tensors.tensor import constant
 
 
@@ -27,8 +29,10 @@ def _constant(node: Node) -> Tensor:
             return constant(node.tracer, node.number(name), F32)
         case ["value_floats" as name]:
             return constant(node.tracer, node.numbers(name), F32)
-        case [_]:
-            raise UnsupportedError("tensors of string are not supported")
+        case ["value_string" as name]:
+            return view(string_constant(node.tracer, [node.text(name)]), ())
+        case ["value_strings" as name]:
+            return string_constant(node.tracer, node.texts(name))
     raise CompileError(f"it needs exactly one value, not {list(node.attributes)}")
 
 

@@ -8,8 +8,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from lissom.compiler.loop.scalar import F32, F64, I64, Fn
-from lissom.errors import CompileError, UnsupportedError
+from lissom.compiler.graph.types import concrete
+from lissom.compiler.loop.scalar import F32, F64, Fn
+from lissom.errors import CompileError
+from lissom.frontend.onnx.labels import class_labels
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.operators.ml_features import ML, as_samples
 from lissom.frontend.onnx.registry import converts
@@ -81,8 +83,8 @@ def _linear_regressor(node: Node) -> Tensor:
 
 @converts("LinearClassifier", ML)
 def _linear_classifier(node: Node) -> list[Tensor]:
-    labels = _class_labels(node, "classlabels_ints")
-    scores = _linear(node, len(node.numbers("intercepts")) or len(labels))
+    labels = class_labels(node, "classlabels_ints")
+    scores = _linear(node, len(node.numbers("intercepts")) or concrete(labels.shape)[0])
     return _classify(node, scores, labels, are_probabilities=False)
 
 
@@ -104,23 +106,17 @@ def _add_bias(node: Node, scores: Tensor, name: str) -> Tensor:
     )
 
 
-def _class_labels(node: Node, name: str) -> list[int]:
-    if not node.integers(name):
-        raise UnsupportedError(f"it needs '{name}': strings are not supported")
-    return node.integers(name)
-
-
 def _classify(
-    node: Node, scores: Tensor, labels: list[int], *, are_probabilities: bool
+    node: Node, scores: Tensor, labels: Tensor, *, are_probabilities: bool
 ) -> list[Tensor]:
     """A single score for two classes belongs to the second. It is a probability or a margin."""
-    if (scores.shape[1], len(labels)) == (1, 2):
+    if (scores.shape[1], labels.type.size) == (1, 2):
         scores = concat([1 - scores if are_probabilities else -scores, scores], 1)
-    if scores.shape[1] != len(labels):
-        raise CompileError(f"it has {scores.shape[1]} scores for {len(labels)} classes")
+    if scores.shape[1] != labels.type.size:
+        raise CompileError(f"it has {scores.shape[1]} scores for {labels.type.size} classes")
     best = squeeze(position_of_extreme(Fn.MAX, scores, 1), [1])
     transform = node.choice("post_transform", _TRANSFORMS)
-    return [take(constant(node.tracer, labels, I64), best, 0), transform(scores).astype(F32)]
+    return [take(labels, best, 0), transform(scores).astype(F32)]
 
 
 @converts("TreeEnsembleRegressor", ML)
@@ -133,11 +129,12 @@ def _tree_ensemble_regressor(node: Node) -> Tensor:
 
 @converts("TreeEnsembleClassifier", ML)
 def _tree_ensemble_classifier(node: Node) -> list[Tensor]:
-    labels, votes = _class_labels(node, "classlabels_int64s"), _votes(node, "class")
-    is_binary = len(labels) == 2 and len({vote.target for vote in votes}) == 1
+    labels, votes = class_labels(node, "classlabels_int64s"), _votes(node, "class")
+    [classes] = concrete(labels.shape)
+    is_binary = classes == 2 and len({vote.target for vote in votes}) == 1
     if is_binary:
         votes = [vote._replace(target=0) for vote in votes]
-    targets = 1 if is_binary else len(labels)
+    targets = 1 if is_binary else classes
     scores = _scores(node, *_named_trees(node), votes, targets, _AGGREGATES["SUM"])
     bases = _reals(node, "base_values")
     scores = scores + bases[-1] if is_binary and bases else _add_bias(node, scores, "base_values")

@@ -1,0 +1,1 @@
+"""Strings and maps, which Python handles around the kernels. See docs/internals/strings.md."""

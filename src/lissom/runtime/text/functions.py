@@ -1,0 +1,6 @@
+"""The extern functions: all that reads the characters of strings during a run."""
+
+from collections.abc import Callable
+from typing import Any
+
+FUNCTIONS: dict[str, Callable[..., Any]] = {}
