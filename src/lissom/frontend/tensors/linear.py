@@ -1,12 +1,14 @@
-"""Matrix products and determinants."""
+"""Matrix products, distances and determinants."""
 
 from __future__ import annotations
 
 from lissom.compiler import sym
 from lissom.compiler.ops import Determinant, MatMul
 from lissom.frontend.diagnostics import ShapeError
+from lissom.frontend.tensors.arithmetic import maximum
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
-from lissom.frontend.tensors.shaping import aligned, squeeze, unsqueeze, view
+from lissom.frontend.tensors.reductions import mean, total
+from lissom.frontend.tensors.shaping import aligned, squeeze, transpose, unsqueeze, view
 from lissom.frontend.tensors.tensor import Tensor
 
 
@@ -24,6 +26,25 @@ def matmul(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:
     batch = broadcast_shapes([a.shape[:-2], b.shape[:-2]])
     a, b = (aligned(x, (*batch, *x.shape[-2:])) for x in (a, b))
     return a.apply(MatMul(exact), b)
+
+
+def squared_distances(a: Tensor, b: Tensor, *, expands: bool) -> Tensor:
+    """From each row of the matrix `a` to each row of `b`.
+
+    If it `expands` the square, it is a fast matrix product, whose rounding error grows with the
+    rows' squared distances from the mean of `b`.
+    """
+    if (a.rank, b.rank) != (2, 2):
+        raise ShapeError(f"{a.type} and {b.type} must be matrices")
+    message = "points with {0} coordinates have no distance to points with {1}"
+    depth = a.tracer.require_equal(a.shape[1], b.shape[1], message)
+    a, b = view(a, (a.shape[0], depth)), view(b, (b.shape[0], depth))
+    if not expands:
+        differences = unsqueeze(a, [2]) - transpose(b, (1, 0))
+        return squeeze(total(differences * differences, [1]), [1])
+    center = mean(b, [0])
+    a, b = a - center, transpose(b - center, (1, 0))
+    return maximum(matmul(a, b * -2, exact=True) + total(a * a, [1]) + total(b * b, [0]), 0)
 
 
 def determinant(x: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Activations and products, as ONNX Runtime's optimiser fuses them."""
+"""Activations, products and distances, as ONNX Runtime's optimiser fuses them."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from lissom.frontend.onnx.microsoft import Kind, converts_microsoft
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import convert_as
 from lissom.frontend.tensors import ShapeError, Tensor, activations
-from lissom.frontend.tensors.arithmetic import clip
+from lissom.frontend.tensors.arithmetic import clip, sqrt
 from lissom.frontend.tensors.indexing import split_evenly
-from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.linear import matmul, squared_distances
 from lissom.frontend.tensors.shaping import aligned, conform, move_axis
 
 _ACTIVATIONS: dict[str, tuple[int, Callable[..., Tensor]]] = {
@@ -128,3 +128,11 @@ def _activated(node: Node, x: Tensor, parameters: list[float]) -> Tensor:
     if len(parameters) < count:
         raise CompileError(f"the activation needs {count} parameters, not {len(parameters)}")
     return function(x, *parameters[:count])
+
+
+@converts_microsoft("CDist", "A B", attributes={"metric": "sqeuclidean"})
+def _distances(node: Node) -> Tensor:
+    squares = squared_distances(*node.inputs, expands=True)
+    return node.choice(
+        "metric", {"sqeuclidean": lambda: squares, "euclidean": lambda: sqrt(squares)}
+    )()
