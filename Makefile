@@ -3,6 +3,7 @@
 PYTHON ?= python3
 VENV := .venv
 BIN := $(VENV)/bin
+PROGRAMS ?= build/programs
 
 # Both report usage over the network unless told not to.
 export ORT_DISABLE_TELEMETRY := 1
@@ -11,7 +12,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
 .PHONY: test slow conformance cross opencl fuzz fuzz-torch sanitize lint format demo bench smoke \
-	docs pages tutorial figures
+	docs pages tutorial figures programs
 
 # A file's tests stay in one process, so that they share the models that they compile.
 test slow: $(VENV)/installed-test
@@ -84,6 +85,20 @@ tutorial: $(VENV)/installed-test
 figures: $(VENV)/installed-bench
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.publish $(ARGS)
+
+# Public programs on ONNX Runtime and under `lissom exec`. ARGS=--publish stores the figures.
+programs: $(PROGRAMS)/installed
+	$(PROGRAMS)/env/bin/python -m compileall -q src
+	$(PROGRAMS)/env/bin/python -m benchmarks.programs $(PROGRAMS) $(ARGS)
+
+# They need older libraries than the tests do. ONNX Runtime ends up outside their environment.
+$(PROGRAMS)/installed: PIP := $(PROGRAMS)/env/bin/python -m pip --quiet --disable-pip-version-check
+$(PROGRAMS)/installed: benchmarks/programs/requirements.txt pyproject.toml $(NATIVE)
+	$(PYTHON) -m venv $(PROGRAMS)/env
+	$(PIP) install --requirement $< --editable .
+	$(PIP) uninstall --yes onnxruntime
+	$(PIP) install --upgrade --no-deps --constraint $< --target $(PROGRAMS)/onnxruntime onnxruntime
+	touch $@
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

@@ -5,9 +5,12 @@ whole in `benchmarks/results`, from where `make pages` draws the tables and the 
 """
 
 import argparse
+import functools
 import statistics
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
+from typing import TypeVar
 
 from lissom import suite
 from lissom.suite.summary import group_by_case, speedup
@@ -24,6 +27,12 @@ ROUNDS = {
 }
 """For each published preset."""
 _RUNS = 3
+T = TypeVar("T")
+
+
+def median_run(run: Callable[[], T], figure: Callable[[T], float]) -> T:
+    """Of three whole runs, the one with the median figure."""
+    return sorted((run() for _ in range(_RUNS)), key=figure)[_RUNS // 2]
 
 
 def speedups(results: suite.Results) -> dict[str, float]:
@@ -53,8 +62,8 @@ def main() -> None:
     if unknown := set(presets) - set(ROUNDS):
         parser.error(f"no figures are published for {', '.join(sorted(unknown))}")
     for preset in presets:
-        runs = sorted((_run(preset) for _ in range(_RUNS)), key=mean_speedup)
-        (RESULTS / f"{preset}.json").write_text(runs[_RUNS // 2].json() + "\n", encoding="utf-8")
+        results = median_run(functools.partial(_run, preset), mean_speedup)
+        (RESULTS / f"{preset}.json").write_text(results.json() + "\n", encoding="utf-8")
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import functools
 
-from benchmarks.publish import RESULTS, mean_speedup, speedups
+from benchmarks.publish import RESULTS, ROUNDS, mean_speedup, speedups
 from lissom import suite
 from lissom.measure.engines import LISSOM, TITLES
 from lissom.reporting.tables import Table
@@ -36,8 +36,8 @@ def compilation(preset: str) -> None:
 
 
 def machine() -> None:
-    """Prints the hardware and the engines' versions, which all stored results must share."""
-    [text] = {_machine(_results(path.stem)) for path in RESULTS.glob("*.json")}
+    """Prints the hardware and the engines' versions, which all presets' results must share."""
+    [text] = {_machine(_results(preset)) for preset in ROUNDS}
     print(f"\n{text}\n")
 
 

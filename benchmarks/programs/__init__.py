@@ -1,0 +1,1 @@
+"""Public programs that use ONNX Runtime, run unchanged under `lissom exec`."""
