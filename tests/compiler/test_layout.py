@@ -5,11 +5,12 @@ import re
 import numpy as np
 import pytest
 
+import lissom
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.ops import Transpose
 from lissom.frontend.tensors import indexing, reductions, shaping
 from support.graphs import compiled, tensor_type, trace
-from support.onnx_models import assert_same, compilation, parse
+from support.onnx_models import assert_same, compilation, engine_of, onnx_runtime, parse
 
 
 @pytest.mark.parametrize(
@@ -20,6 +21,29 @@ def test_only_the_ends_are_transposed(middle):
     model = parse(text, k=np.ones((4, 4, 1, 1), np.float32), scales=[1.0, 1, 2, 2])
     body = compilation(model).graph(until="layout")["main"].body
     assert sum(isinstance(node.op, Transpose) for node in body.walk()) == 2
+
+
+@pytest.mark.parametrize(
+    ("join", "channels", "sizes"),
+    [
+        ("Concat<axis=1>(up, a)", 8, [(6, 10), (2, 2)]),
+        ("Add(a, up)", 4, [(6, 10), (2, 2), (1, 4), (1, 1)]),
+    ],
+)
+def test_a_skip_connection_stays_channels_last(join, channels, sizes):
+    """Its sizes are `h` and `2 * ((h + 1) // 2)`, which are only found equal at run time."""
+    text = f"""(float[n, 4, h, w] x) => (y) {{
+        a = Conv(x, k)  down = Conv<strides=[2, 2]>(a, k)  up = Resize(down, , scales)
+        b = {join}  y = Conv(b, last) }}"""
+    rng = np.random.default_rng(0)
+    k, last = (rng.standard_normal((4, n, 1, 1), np.float32) for n in (4, channels))
+    model = parse(text, k=k, last=last, scales=[1.0, 1, 2, 2])
+    body = compilation(model).graph(until="layout")["main"].body
+    assert sum(isinstance(node.op, Transpose) for node in body.walk()) == 2
+    ours, theirs = engine_of(lissom.compile(model)), onnx_runtime(model)
+    for size in sizes:
+        feed = {"x": rng.standard_normal((2, 4, *size), np.float32)}
+        assert_same(ours(feed), theirs(feed))
 
 
 SHUFFLES = {

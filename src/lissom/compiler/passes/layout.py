@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
+from typing import TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule
@@ -15,6 +16,7 @@ from lissom.compiler.graph.ir import Value
 from lissom.compiler.graph.op import Op
 from lissom.compiler.graph.structure import Constant
 from lissom.compiler.ops import (
+    Broadcast,
     Cast,
     Concat,
     Elementwise,
@@ -77,6 +79,11 @@ def _by_axes(builder: Builder, op: Op, x: Value, *indices: Value) -> Value | Non
             op = Pad(undo(op.before), undo(op.after), op.value)
         case Slice():
             op = Slice(undo(op.starts), undo(op.steps), undo(op.shape))
+        # Only the kind that stands in for a check, between sizes that are probably equal.
+        case Broadcast() if all(
+            new == 1 for old, new in zip(x.shape, op.shape, strict=True) if old == 1
+        ):
+            op = Broadcast(undo(op.shape))
         case Gather() if indices[0].rank == 1:
             op = Gather(axes[op.axis])
         case _:
@@ -86,7 +93,7 @@ def _by_axes(builder: Builder, op: Op, x: Value, *indices: Value) -> Value | Non
 
 def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
     """Possible if the axes that it merges were also adjacent before the transpose."""
-    if not isinstance(x.op, Transpose) or (runs := matching_axis_groups(x.shape, op.shape)) is None:
+    if not isinstance(x.op, Transpose) or (runs := _axis_groups(x.shape, op.shape)) is None:
         return None
     [source] = x.inputs
     long = [axis for axis, size in enumerate(source.shape) if size != 1]
@@ -100,25 +107,48 @@ def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
     return builder.emit(inverse.inverse, builder.emit(Reshape(inverse.permute(op.shape)), source))
 
 
-def matching_axis_groups(old: Shape, new: Shape) -> list[tuple[list[int], list[int]]] | None:
-    """Pairs the smallest groups of axes, ignoring size 1, that hold the same elements."""
+_AxisGroups: TypeAlias = list[tuple[list[int], list[int]]]
+
+
+def matching_axis_groups(old: Shape, new: Shape) -> _AxisGroups | None:
+    """Pairs the smallest groups of axes, ignoring size 1, that provably hold the same elements."""
+    groups, left, right = _leading_groups(old, new)
+    return None if left or right else groups
+
+
+def _axis_groups(old: Shape, new: Shape) -> _AxisGroups | None:
+    """As `matching_axis_groups`, but the axes that cannot be matched make one more group.
+
+    They must hold the same elements too. This is the usual case where a skip connection joins an
+    upsampled image, whose sizes have other formulas.
+    """
+    groups, left, right = _leading_groups(old, new)
+    while len(left) > 1 and len(right) > 1 and old[left[-1]] == new[right[-1]]:
+        groups.append(([left.pop()], [right.pop()]))
+    if left and right and 0 not in old:
+        return [*groups, (left, right)]
+    return None if left or right else groups
+
+
+def _leading_groups(old: Shape, new: Shape) -> tuple[_AxisGroups, list[int], list[int]]:
+    """The groups that match from the first axis on, and the axes of each shape that remain."""
     left, right = ([axis for axis, size in enumerate(shape) if size != 1] for shape in (old, new))
-    runs = []
+    groups = []
     while left and right and 0 not in old:
         lengths = itertools.product(range(1, len(left) + 1), range(1, len(right) + 1))
         for m, n in sorted(lengths, key=sum):
             if sym.product(old[a] for a in left[:m]) == sym.product(new[a] for a in right[:n]):
-                runs.append((left[:m], right[:n]))
+                groups.append((left[:m], right[:n]))
                 left, right = left[m:], right[n:]
                 break
         else:
-            return None
-    return None if left or right else runs
+            break
+    return groups, left, right
 
 
 LAYOUT: tuple[Rule, ...] = (
     (Elementwise | Cast, _pointwise),
     (Concat, _concat),
     (Reshape, _reshape),
-    (Reduce | Pad | Slice | Gather, _by_axes),
+    (Broadcast | Reduce | Pad | Slice | Gather, _by_axes),
 )
