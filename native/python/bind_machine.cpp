@@ -63,6 +63,14 @@ class Entry {
     return unwrapped(without_gil([&] { return machine_.invoke(function_, inputs.arguments()); }));
   }
 
+  nb::object call_until(const nb::tuple& positional, const nb::dict& named,
+                        const StopFlag& stop) const {
+    Flattener inputs(converters_);
+    flatten(positional, named, inputs);
+    return unwrapped(without_gil(
+        [&] { return machine_.invoke(function_, inputs.arguments(), nullptr, &stop); }));
+  }
+
   // A call whose tensors all start on the host, and end there.
   nb::object round_trip(const nb::tuple& positional, const nb::dict& named) const {
     Flattener inputs(converters_);
@@ -104,13 +112,14 @@ class Entry {
   }
 
   // Logs the events of one call to `sink`, and gives its results and its seconds.
-  nb::tuple record(const nb::tuple& positional, const nb::dict& named, nb::handle sink) const {
+  nb::tuple record(const nb::tuple& positional, const nb::dict& named, nb::handle sink,
+                   const StopFlag* stop) const {
     Flattener inputs(converters_);
     flatten(positional, named, inputs);
     double seconds = 0;
     const nb::tuple results = without_gil([&] {
       Recorder recorder(machine_.module(), cpu_device(), python_sink(sink));
-      Results outcome = machine_.invoke(function_, inputs.arguments(), &recorder);
+      Results outcome = machine_.invoke(function_, inputs.arguments(), &recorder, stop);
       seconds = recorder.finish();
       return outcome;
     });
@@ -209,11 +218,18 @@ void bind_machine(nb::module_& core) {
       .def("cancel", [](SharedMachine& self) { self.machine.cancel(); })
       .def("trim", [](const SharedMachine& self) { self.machine.trim(); });
 
+  nb::class_<StopFlag>(core, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const StopFlag& self) { return self.is_set.load(); },
+          [](StopFlag& self, bool value) { self.is_set = value; });
+
   nb::class_<Entry>(core, "Entry")
       .def(nb::init<const SharedMachine&, size_t>(), nb::keep_alive<1, 2>())
       .def("call", &Entry::call)
+      .def("call_until", &Entry::call_until)
       .def("round_trip", &Entry::round_trip)
-      .def("record", &Entry::record)
+      .def("record", &Entry::record, "args"_a, "kwargs"_a, "sink"_a, "stop"_a = nb::none())
       .def("observe", &Entry::observe)
       .def("snapshot", &Entry::snapshot)
       .def("snapshot_one", &Entry::snapshot_one, "index"_a, "value"_a.none())

@@ -94,7 +94,7 @@ Machine::~Machine() { allocator_->retire(); }
 template <class Body>
 Results Machine::call(const Function& function, Span<Parameter> parameters,
                       const Arguments& arguments, Span<Parameter> results, Observer* observer,
-                      Body body) const {
+                      const StopFlag* stop, Body body) const {
   module_->check_intact();
   if (accelerator_) accelerator_->device().check_usable();
   if (!function.is_public) fail<InputError>("function '", function.name, "' is private");
@@ -102,7 +102,7 @@ Results Machine::call(const Function& function, Span<Parameter> parameters,
   const Environment environment{module_.get(), constants_.data(), kernels_.get(), accelerator,
                                 &random_, threads_, observer, &options_.call_extern};
   const DefaultFloatMode ieee_mode;  // the mode that the pool's workers use
-  Watchdog watchdog(options_.timeout, cancellations_, options_.check_interrupt);
+  Watchdog watchdog(options_.timeout, cancellations_, stop, options_.check_interrupt);
   // A call that hit a limit may have taken far more memory than others will, so trim after it.
   try {
     check_arguments(*module_, parameters, arguments);
@@ -124,8 +124,8 @@ Results Machine::call(const Function& function, Span<Parameter> parameters,
   }
 }
 
-Results Machine::invoke(const Function& function, const Arguments& arguments,
-                        Observer* observer) const {
+Results Machine::invoke(const Function& function, const Arguments& arguments, Observer* observer,
+                        const StopFlag* stop) const {
   const auto run = [&](Environment environment, Workspace& workspace, Watchdog& watchdog) {
     if (!accelerator_) return interpret(environment, function, workspace, watchdog);
     Offload offload(environment, workspace, watchdog);
@@ -138,13 +138,14 @@ Results Machine::invoke(const Function& function, const Arguments& arguments,
     }
     offload.synchronize();
   };
-  return call(function, function.params, arguments, function.results, observer, run);
+  return call(function, function.params, arguments, function.results, observer, stop, run);
 }
 
 Results Machine::snapshot(const Function& function, Span<Parameter> parameters,
                           const Arguments& arguments) const {
   // A call that does nothing returns its inputs, and inputs that are returned are copied.
-  Results copies = call(function, parameters, arguments, parameters, nullptr, [](auto&...) {});
+  Results copies =
+      call(function, parameters, arguments, parameters, nullptr, nullptr, [](auto&...) {});
   for (Result& copy : copies.leaves) {
     if (accelerator_ && !copy.prefix && copy.device().is_host()) {
       copy.mirror.emplace(uploaded(copy.data, copy.bytes));

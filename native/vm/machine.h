@@ -45,8 +45,8 @@ class Machine {
 
   // `function` is a public function of the module. Throws an InputError, an ExecutionError, or what
   // the interrupt check threw.
-  Results invoke(const Function& function, const Arguments& arguments,
-                 Observer* observer = nullptr) const;
+  Results invoke(const Function& function, const Arguments& arguments, Observer* observer = nullptr,
+                 const StopFlag* stop = nullptr) const;
   // Checks `arguments` against some of a function's parameters, and gives a copy of them.
   Results snapshot(const Function& function, Span<Parameter> parameters,
                    const Arguments& arguments) const;
@@ -75,7 +75,7 @@ class Machine {
 
   template <class Body>
   Results call(const Function& function, Span<Parameter> parameters, const Arguments& arguments,
-               Span<Parameter> results, Observer* observer, Body body) const;
+               Span<Parameter> results, Observer* observer, const StopFlag* stop, Body body) const;
 
   Buffer uploaded(const std::byte* data, size_t bytes) const;
 

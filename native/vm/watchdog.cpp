@@ -24,11 +24,12 @@ std::string number_text(double value) {
 }  // namespace
 
 Watchdog::Watchdog(std::optional<double> timeout, const std::atomic<uint64_t>& cancellations,
-                   InterruptCheck check_interrupt)
+                   const StopFlag* stop, InterruptCheck check_interrupt)
     : timeout_(timeout),
       started_(timeout ? now() : 0),
       cancellations_(cancellations),
       earlier_cancellations_(cancellations.load(std::memory_order_relaxed)),
+      stop_(stop),
       check_interrupt_(check_interrupt) {}
 
 // The exception is stored, not thrown, because it cannot unwind through a kernel's frames.
@@ -44,7 +45,8 @@ bool Watchdog::poll() noexcept {
 }
 
 void Watchdog::throw_if_due() {
-  if (cancellations_.load(std::memory_order_relaxed) != earlier_cancellations_) {
+  if (cancellations_.load(std::memory_order_relaxed) != earlier_cancellations_ ||
+      (stop_ && stop_->is_set.load(std::memory_order_relaxed))) {
     fail<CancelledError>("the call was cancelled");
   }
   const double time = now();

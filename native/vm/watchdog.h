@@ -10,6 +10,11 @@ namespace lissom {
 // Runs on the calling thread a few times a second during a long call, and throws to end it.
 using InterruptCheck = void (*)();
 
+// Ends the calls that were given it, and no others, for as long as it is set.
+struct StopFlag {
+  std::atomic<bool> is_set{false};
+};
+
 // Decides when a call has to stop: after its timeout, a cancellation or an interrupt.
 //
 // Reading a clock costs as much as a loop's whole iteration. So the call reports its work in rough
@@ -17,7 +22,7 @@ using InterruptCheck = void (*)();
 class Watchdog {
  public:
   Watchdog(std::optional<double> timeout, const std::atomic<uint64_t>& cancellations,
-           InterruptCheck check_interrupt);
+           const StopFlag* stop, InterruptCheck check_interrupt);
 
   // False if the call has to stop, and `raise` then gives the reason.
   [[nodiscard]] bool spend(int64_t cycles) noexcept { return (credit_ -= cycles) > 0 || poll(); }
@@ -36,6 +41,7 @@ class Watchdog {
   const double started_;  // only read with a timeout
   const std::atomic<uint64_t>& cancellations_;
   const uint64_t earlier_cancellations_;
+  const StopFlag* const stop_;  // may be null
   const InterruptCheck check_interrupt_;
   std::optional<double> last_interrupt_check_;
   std::exception_ptr reason_;

@@ -71,6 +71,7 @@ __all__ = [
     "load",
     "load_module",
     "onnx_backend",
+    "onnxruntime",
     "opencl",
     "ops",
     "prelude",
@@ -87,9 +88,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from lissom import onnx_backend, ops, prelude, rpc, suite
+    from lissom import onnx_backend, onnxruntime, ops, prelude, rpc, suite
     from lissom.api import compile, tune  # noqa: A004
-    from lissom.compat.session import InferenceSession
+    from lissom.onnxruntime.session import InferenceSession
     from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
     from lissom.profiling.profiler import VirtualMachineProfiler
     from lissom.profiling.report import Report
@@ -102,7 +103,7 @@ else:
         "tune": "api",
         "Tuning": "tuning_file.applying",
         "TuningReport": "tuning.report",
-        "InferenceSession": "compat.session",
+        "InferenceSession": "onnxruntime.session",
         "HardwareCounters": "profiling.collectors",
         "MetricCollector": "profiling.collectors",
         "SystemCounters": "profiling.collectors",
@@ -114,6 +115,6 @@ else:
         if name in _HOMES:
             with garbage.rare_collections():
                 return getattr(importlib.import_module(f"lissom.{_HOMES[name]}"), name)
-        if name in ("onnx_backend", "ops", "prelude", "rpc", "suite"):
+        if name in ("onnx_backend", "onnxruntime", "ops", "prelude", "rpc", "suite"):
             return importlib.import_module(f"lissom.{name}")
         raise AttributeError(f"module 'lissom' has no attribute {name!r}")

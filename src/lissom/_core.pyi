@@ -181,17 +181,26 @@ class Launch:
     def run(self) -> None: ...
     def time(self, options: TimingOptions, prepare: Callable[[], object] | None) -> _Timing: ...
 
+class StopFlag:
+    """While it is set, the calls that were given it end with a `CancelledError`."""
+
+    is_set: bool
+
 class Entry:
     """One function of one machine."""
 
     def __init__(self, machine: Machine, function: int, /) -> None: ...
     def call(self, args: tuple[object, ...], kwargs: dict[str, object], /) -> Any: ...
+    def call_until(
+        self, args: tuple[object, ...], kwargs: dict[str, object], stop: StopFlag, /
+    ) -> Any: ...
     def round_trip(self, args: tuple[object, ...], kwargs: dict[str, object], /) -> Any: ...
     def record(
         self,
         args: tuple[object, ...],
         kwargs: dict[str, object],
         sink: Callable[[bytes, int], None],
+        stop: StopFlag | None = None,
         /,
     ) -> tuple[Any, float]:
         """The result and the seconds. native/vm/recorder.h describes what `sink` gets."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,6 @@ from onnx.backend import base
 
 from lissom.compat.runner import VariantRunner
 from lissom.compat.session_model import ModelArgument, SessionModel
-from lissom.compat.session_options import check_keywords
 from lissom.errors import Error, InputError
 
 __all__ = [
@@ -48,8 +47,8 @@ class BackendRep(base.BackendRep):
         Returns:
             The outputs, which can be indexed by position or by name.
         """
-        check_keywords("a prepared model's run", kwargs)
-        results = self._runner.run(_by_name(inputs, self._runner.inputs.required))
+        _check_keywords("a prepared model's run", kwargs)
+        results = self._runner.run(dict(_by_name(inputs, self._runner.inputs.required)))
         outputs: tuple[Any, ...] = self._outputs(*results)
         return outputs
 
@@ -78,7 +77,7 @@ class Backend(base.Backend):
         if not cls.supports_device(device):
             raise Error(f"the device {device!r} is not supported, only 'CPU'")
         precision = kwargs.pop("precision", "f32")
-        check_keywords("the ONNX backend", kwargs, _TEST_RUNNER_KEYWORDS)
+        _check_keywords("the ONNX backend", kwargs, _TEST_RUNNER_KEYWORDS)
         return BackendRep(VariantRunner(SessionModel(model, precision=precision)))
 
     @classmethod
@@ -106,6 +105,14 @@ class Backend(base.Backend):
         opsets = [helper.make_opsetid(*entry) for entry in {node.domain: 1, "": version}.items()]
         model = helper.make_model(graph, opset_imports=opsets)
         return cls.prepare(model, device, **kwargs).run(feed)
+
+
+def _check_keywords(subject: str, given: Collection[str], harmless: Collection[str] = ()) -> None:
+    if unknown := [name for name in given if name not in harmless]:
+        raise Error(
+            f"{subject} has no keyword {unknown[0]!r}: remove it, or use lissom.compile and a "
+            "VirtualMachine, which have more options"
+        )
 
 
 def _by_name(inputs: Any, names: Sequence[str]) -> Mapping[str, object]:

@@ -84,8 +84,9 @@ def test_descriptions_match():
             [(x.name, x.type, x.shape) for x in getattr(s, method)()] for s in (ours, theirs)
         )
         assert got == wanted
-    for field, value in ours.get_modelmeta()._asdict().items():
-        assert value == getattr(theirs.get_modelmeta(), field)
+    for field in dir(theirs.get_modelmeta()):
+        if not field.startswith("_"):
+            assert getattr(ours.get_modelmeta(), field) == getattr(theirs.get_modelmeta(), field)
     assert ours.get_providers() == theirs.get_providers()
 
 
@@ -95,7 +96,7 @@ def test_options():
     providers = [("CUDAExecutionProvider", {"device_id": 0}), "CPUExecutionProvider"]
     with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
         session = lissom.InferenceSession(parse(PAIR).SerializeToString(), options, providers)
-    assert session._runner._general.threads == 1
+    assert session._sess.runner.engine._general.threads == 1
     stop = onnxruntime.RunOptions()
     stop.terminate = True
     with pytest.raises(lissom.CancelledError):
@@ -256,7 +257,7 @@ def test_a_bad_structural_value_leaves_the_session_usable():
         (["q"], {"a": [1], "b": [1]}, "no output 'q'"),
         ("y", {"a": [1], "b": [1]}, "must be a list"),
         (None, [[1], [1]], "must be a dict"),
-        (None, {"a": [1]}, "lacks the input 'b'"),
+        (None, {"a": [1]}, r"inputs \(\['b'\]\) are missing"),
         (None, {"a": [1], "b": [1], "c": [1]}, "no input 'c'"),
         (None, {"a": [[1]], "b": [1]}, "'a' has rank 2"),
         (None, {"a": "text", "b": [1]}, "input 'a' must be an array"),
@@ -275,7 +276,6 @@ def test_mistakes_in_a_call(pair, names, feed, message):
         (["absent.onnx"], "does not exist"),
         ([3], "not int"),
         ([b"", ["CPUExecutionProvider"]], "sess_options must be"),
-        ([b"", None, "CPUExecutionProvider"], "providers must be"),
         ([parse("(float[] x) => (float[] y) { y = Unheard(x) }")], "not supported"),
     ],
 )

@@ -1,1 +1,1 @@
-"""Lissom behind other engines' interfaces: ONNX Runtime's session, and `torch.compile`."""
+"""Lissom behind other engines' interfaces: what runs a session's model, and `torch.compile`."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import sys
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,7 +11,7 @@ from lissom.cache.keys import digest
 from lissom.compat.ort_introspection import (
     SPARE_OUTPUT,
     OrtError,
-    is_instance,
+    real_module,
     stub_outputs,
     stub_session,
 )
@@ -22,8 +21,6 @@ from lissom.runtime.inputs import Array
 
 def has_adapter(run_options: object) -> bool:
     """An adapter can be added at any time, so every call checks. It takes about 3 µs."""
-    if not is_instance(run_options, "RunOptions"):
-        return False
     session = _session_with_defaults(())
     try:
         session.run([SPARE_OUTPUT], {}, run_options)
@@ -36,7 +33,7 @@ def adapter_weights(run_options: object, inputs: Mapping[str, int]) -> dict[str,
     """What the active adapters feed to a model whose `inputs` have these dtypes."""
     from onnx import numpy_helper
 
-    from lissom.compat.stubs import as_proto
+    from lissom.compat.overriding import as_proto
 
     try:
         tensors = stub_outputs(_session_with_defaults(tuple(inputs.items())), run_options)
@@ -58,7 +55,7 @@ def _session_with_defaults(inputs: tuple[tuple[str, int], ...]) -> Any:
 
 
 def _quiet_options() -> Any:
-    options = sys.modules["onnxruntime"].SessionOptions()
+    options = real_module().SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     return options

@@ -29,6 +29,11 @@ def plain_result(result: object) -> Any:
     return result
 
 
+def plain_results(result: object) -> list[Any]:
+    """`result` is what a call gives: a tuple of several outputs, or the only one."""
+    return [*map(plain_result, result)] if type(result) is tuple else [plain_result(result)]
+
+
 class DeclaredInputs:
     def __init__(self, description: Description) -> None:
         self.types, self.required = description.inputs, description.required

@@ -10,24 +10,18 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from lissom import forks
+from lissom.compat.overrides import Overrides, RawTensor
+from lissom.errors import Error
 
 PLACEHOLDER_SHAPE = [0, 7, 0, 7]
 """An empty shape that no real weight has."""
 SPARE_OUTPUT = "lissom stub"
 """A model needs at least one output."""
 _stub_lock = forks.barrier()
-
-
-class RawTensor(NamedTuple):
-    """As bytes, since NumPy lacks some of ONNX's dtypes."""
-
-    dtype: int
-    shape: list[int]
-    data: bytes
 
 
 class Stub(NamedTuple):
@@ -56,7 +50,46 @@ class OrtError(Exception):
 
 
 def is_instance(options: object, class_name: str) -> bool:
-    return isinstance(options, getattr(sys.modules.get("onnxruntime"), class_name, ()))
+    """Whether it is an object of the real ONNX Runtime, whose name Lissom may have taken."""
+    return any(
+        kind.__name__ == class_name and kind.__module__.endswith(".onnxruntime_pybind11_state")
+        for kind in type(options).__mro__
+    )
+
+
+def real_module() -> Any:
+    return sys.modules["onnxruntime"]
+
+
+def read_overrides(options: object, make_stubs: Callable[[], Stubs]) -> Overrides:
+    """`options` are ONNX Runtime's `SessionOptions`, or have been read already."""
+    if isinstance(options, Overrides):
+        return options
+    stubs = make_stubs()
+    # With `add_external_initializers`, a model without those initializers fails to load. With an
+    # in-memory file or a data folder, a model loads although its data file is not beside it.
+    has_external_data = stubs.data_files and (
+        not _loads(options, stubs.empty) or any(_loads(options, x) for x in stubs.data_files)
+    )
+    try:
+        stub = stubs.with_external_data if has_external_data else stubs.placeholders
+        shapes, weights = load(options, stub)
+    except OrtError as error:
+        raise Error(
+            "cannot use sess_options. If they give external data, they must give all of the "
+            f"model's, with its names, shapes and dtypes. ONNX Runtime says: {error}"
+        ) from None
+    return Overrides(
+        weights, shapes={name: x for name, x in shapes.items() if x != stubs.shapes[name]}
+    )
+
+
+def _loads(options: object, stub: Stub) -> bool:
+    try:
+        load(options, stub)
+    except OrtError:
+        return False
+    return True
 
 
 def load(options: object, stub: Stub) -> tuple[dict[str, list[object]], dict[str, RawTensor]]:
@@ -72,7 +105,7 @@ def stub_session(options: Any, model: bytes) -> Any:
     import tempfile
     from pathlib import Path
 
-    onnxruntime = sys.modules["onnxruntime"]
+    onnxruntime = real_module()
     onnxruntime.disable_telemetry_events()  # it would report each stub as a session
     # In a folder of its own, external data can come only from the options.
     with (

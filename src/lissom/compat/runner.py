@@ -9,10 +9,11 @@ from collections.abc import Mapping
 
 from lissom import forks
 from lissom.compat.description import NodeArg
-from lissom.compat.feeds import DeclaredInputs, OnnxValue, plain_result
+from lissom.compat.feeds import DeclaredInputs, OnnxValue, plain_results
+from lissom.compat.invoking import Invoke, invoke_main
 from lissom.compat.session_model import SessionModel
 from lissom.compat.variant import ModelVariant, Specialization
-from lissom.errors import ExecutionError, InputError, LoadError
+from lissom.errors import CancelledError, ExecutionError, InputError, LoadError
 from lissom.frontend.diagnostics import NotStaticError, ShapeError
 from lissom.runtime.executable import Executable
 from lissom.runtime.vm import VirtualMachine
@@ -25,42 +26,53 @@ class VariantRunner:
     """Safe to call from many threads. Compiling never blocks a call that needs no compiling."""
 
     def __init__(
-        self, model: SessionModel, threads: int | None = None, compiled: bytes | None = None
+        self,
+        model: SessionModel,
+        threads: int | None = None,
+        seed: int | None = None,
+        compiled: bytes | None = None,
     ) -> None:
         """`compiled` is the general executable of another runner of this model, pickled."""
         self.description = model.description
         self.inputs = DeclaredInputs(self.description)
-        self.model, self._threads = model, threads
+        self.model, self._threads, self._seed = model, threads, seed
         self._declared = ModelVariant.declared(self.inputs)
         self._required = set(self.inputs.required)
         self._squeezes = self.description.squeezes_all
         self._specialization = Specialization()
         self._variants: OrderedDict[ModelVariant, VirtualMachine] = OrderedDict()
         self._cache_lock, self._compile_lock = forks.Lock(), forks.Lock()
-        self._executable = exe = _runnable_here(compiled) or self._compile_general()
-        self._general = None if exe is None else VirtualMachine(exe, threads=threads)
+        self.executable = exe = _runnable_here(compiled) or self._compile_general()
+        self._general = None if exe is None else VirtualMachine(exe, threads=threads, seed=seed)
 
-    def __reduce__(self) -> tuple[type[VariantRunner], tuple[SessionModel, int | None, bytes]]:
+    def __reduce__(self) -> tuple[type[VariantRunner], tuple[object, ...]]:
         """Variants are left behind, and compiled again where they are needed."""
-        return VariantRunner, (self.model, self._threads, pickle.dumps(self._executable))
+        return VariantRunner, (self.model, self._threads, self._seed, pickle.dumps(self.executable))
 
     def outputs(self) -> list[NodeArg]:
         return self.model.outputs()
 
-    def run(self, feed: Mapping[str, object]) -> list[OnnxValue]:
+    def run(self, feed: dict[str, object], invoke: Invoke = invoke_main) -> list[OnnxValue]:
         if self._general is not None and feed.keys() == self._required:
             # The VM checks the feed faster than Python can. A refused feed takes the slow path.
-            retried = (InputError, ExecutionError) if self._squeezes else (InputError,)
-            with contextlib.suppress(*retried):
-                return _call(self._general, feed)
+            try:
+                return plain_results(invoke(self._general, feed))
+            except (InputError, ExecutionError) as error:
+                if not self._may_need_variant(error):
+                    raise
         values = self.inputs.values(feed)
-        if not self._squeezes:
-            return _call_variant(self._machine(values), values)
         # A Squeeze without axes keeps every symbolic axis, and fails the run if one is 1.
-        for ones in (False, True):
-            with contextlib.suppress(InputError, ExecutionError):
-                return _call_variant(self._machine(values, ones=ones), values)
-        return _call_variant(self._machine(values, all_shapes=True), values)
+        for ones in (False, True) if self._squeezes else ():
+            try:
+                return _call_variant(self._machine(values, ones=ones), values, invoke)
+            except (InputError, ExecutionError) as error:
+                if not self._may_need_variant(error):
+                    raise
+        return _call_variant(self._machine(values, all_shapes=self._squeezes), values, invoke)
+
+    def _may_need_variant(self, error: InputError | ExecutionError) -> bool:
+        is_cancelled = isinstance(error, CancelledError)
+        return isinstance(error, InputError) or (self._squeezes and not is_cancelled)
 
     def _compile_general(self) -> Executable | None:
         """The executable for the declared shapes, unless the model needs to see a feed first."""
@@ -106,7 +118,7 @@ class VariantRunner:
                 raise
             self._specialization = fixed
             return
-        machine = VirtualMachine(exe, threads=self._threads)
+        machine = VirtualMachine(exe, threads=self._threads, seed=self._seed)
         with self._cache_lock():
             self._variants[variant] = machine
             if len(self._variants) > MAX_VARIANTS:
@@ -129,11 +141,9 @@ def _runnable_here(pickled: bytes | None) -> Executable | None:
     return None
 
 
-def _call(machine: VirtualMachine, feed: Mapping[str, object]) -> list[OnnxValue]:
-    result = machine.run(**feed)
-    return [plain_result(x) for x in (result if isinstance(result, tuple) else [result])]
-
-
-def _call_variant(machine: VirtualMachine, values: Mapping[str, OnnxValue]) -> list[OnnxValue]:
+def _call_variant(
+    machine: VirtualMachine, values: Mapping[str, OnnxValue], invoke: Invoke
+) -> list[OnnxValue]:
     """Leaves out the inputs whose values the variant was compiled with."""
-    return _call(machine, {k: x for k, x in values.items() if machine.get_input_index(k) >= 0})
+    feed: dict[str, object] = {k: x for k, x in values.items() if machine.get_input_index(k) >= 0}
+    return plain_results(invoke(machine, feed))

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from lissom.compat.description import DeclaredValue, Description, ModelMetadata, NodeArg
 from lissom.compat.feeds import OnnxValue, plain_result
-from lissom.compat.ort_introspection import Stubs
-from lissom.compat.session_options import read_overrides
+from lissom.compat.invoking import Invoke, invoke_main
+from lissom.compat.ort_introspection import Stubs, read_overrides
+from lissom.compat.overrides import Overrides
 from lissom.errors import Error, InputError
 from lissom.runtime import dtypes
 from lissom.runtime.executable import Executable
@@ -21,32 +20,38 @@ _ONNX_NAMES = {"float32": "float", "float64": "double"}
 class SavedModelRunner:
     """It has no variants, so a feed must fit the function `main` as it was compiled."""
 
-    def __init__(self, exe: Executable, threads: int | None, options: object = None) -> None:
-        self._executable, self._threads, self._signature = exe, threads, signature(exe)
+    def __init__(
+        self, exe: Executable, threads: int | None, seed: int | None, options: object
+    ) -> None:
+        """`options` are as for a `SessionModel`."""
+        self.executable, self._signature = exe, signature(exe)
+        self._threads, self._seed = threads, seed
         inputs = {x.name: _declared(self._signature, x) for x in self._signature.params}
         names = [x.name or f"output{n}" for n, x in enumerate(self._signature.results)]
         self.description = Description(inputs, [*inputs], [], names, ModelMetadata({}))
-        self._machine = VirtualMachine(exe, threads=threads)
-        if given := read_overrides(options, lambda: _stubs(exe)).weights:
+        self._machine = VirtualMachine(exe, threads=threads, seed=seed)
+        overrides = read_overrides(options, lambda: _stubs(exe))
+        given = [name for name in exe._module.fixed_names() if name in overrides.weights]
+        if given := [*given, *overrides.external_weights, *overrides.data_files]:
             raise Error(
-                f"sess_options give '{next(iter(given))}', but the weights of a .lsm file are "
-                "fixed: use the ONNX file"
+                f"sess_options give '{given[0]}', but the weights of a .lsm file are fixed: use "
+                "the ONNX file"
             )
 
-    def __reduce__(self) -> tuple[type[SavedModelRunner], tuple[Executable, int | None]]:
-        return SavedModelRunner, (self._executable, self._threads)
+    def __reduce__(self) -> tuple[type[SavedModelRunner], tuple[object, ...]]:
+        return SavedModelRunner, (self.executable, self._threads, self._seed, Overrides())
 
     def outputs(self) -> list[NodeArg]:
         results = zip(self.description.output_names, self._signature.results, strict=True)
         return [_declared(self._signature, x)._replace(name=name).node_arg() for name, x in results]
 
-    def run(self, feed: Mapping[str, object]) -> list[OnnxValue]:
+    def run(self, feed: dict[str, object], invoke: Invoke = invoke_main) -> list[OnnxValue]:
         inputs = self.description.inputs
         if feed.keys() != inputs.keys():
             if unknown := [name for name in feed if name not in inputs]:
                 raise InputError(f"the model has no input {unknown[0]!r}: it takes {[*inputs]}")
-            feed = {name: None for name, x in inputs.items() if x.is_optional} | dict(feed)
-        result = self._machine.run(**feed)
+            feed = {name: None for name, x in inputs.items() if x.is_optional} | feed
+        result = invoke(self._machine, feed)
         count = len(self.description.output_names)
         return [plain_result(x) for x in ([result] if count == 1 else result or ())]
 

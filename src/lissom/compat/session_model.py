@@ -7,14 +7,15 @@ from __future__ import annotations
 
 import os
 import pickle
+from pathlib import Path
 from typing import TYPE_CHECKING, TypeAlias
 
 from lissom.cache import store
 from lissom.cache.keys import NoDigestError, digest, source_digest
 from lissom.cached_compilation import compile_executable
 from lissom.compat.description import Description, NodeArg
-from lissom.compat.ort_introspection import Stubs
-from lissom.compat.session_options import read_overrides
+from lissom.compat.ort_introspection import Stubs, read_overrides
+from lissom.compat.overrides import Overrides
 from lissom.compat.variant import ModelVariant
 from lissom.compiler.options import CompileOptions
 from lissom.errors import CompileError
@@ -31,20 +32,24 @@ if TYPE_CHECKING:
     from lissom.compiler.graph.ir import Module
 
 ModelArgument: TypeAlias = "str | os.PathLike[str] | bytes | onnx.ModelProto"
+_UNCHANGED = Overrides()
 
 
 class SessionModel:
     """The caller may change or delete the file or object afterwards."""
 
     def __init__(
-        self, model: ModelArgument, options: object = None, precision: str = "f32"
+        self, model: ModelArgument, options: object = _UNCHANGED, precision: str = "f32"
     ) -> None:
+        """`options` are `Overrides`, or ONNX Runtime's own `SessionOptions`."""
         # A wrong precision is reported before the model is read, which can take long.
         self._precision = CompileOptions(precision=precision).precision
         self._source = _source_of(model)
         self._overrides = read_overrides(
             options, lambda: self._source.memoized("stubs", self._stubs)
         )
+        if (folder := self._overrides.data_folder) is not None:
+            self._source.folder = Path(folder)
         self._overrides_key = digest(self._overrides)
         self.description = self._source.memoized(("inputs", self._overrides_key), self._describe)
 
@@ -86,12 +91,21 @@ class SessionModel:
         finally:
             self._source.release_pages()
 
+    def whole_content(self) -> memoryview | None:
+        """The bytes that were given, if they are all that there is to the model."""
+        is_whole = not any(self._overrides) and not self._source.data_locations()
+        return self._source.content() if is_whole and self._source.nbytes else None
+
+    def standalone_proto(self) -> onnx.ModelProto:
+        """A copy with the overrides, and with all data inside."""
+        return self._source.with_data(self._proto())
+
     def _proto(self) -> onnx.ModelProto:
         """Call it before importing what uses onnx: the frontend imports that package faster."""
         proto = self._source.proto
         if not any(self._overrides):
             return proto
-        from lissom.compat.stubs import with_overrides
+        from lissom.compat.overriding import with_overrides
 
         return with_overrides(proto, self._overrides)
 

@@ -1,26 +1,22 @@
-"""The protobuf side of session options: stub models that reveal them, and a model with them."""
+"""The stub models that reveal what ONNX Runtime's own option objects hold."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from typing import TypeAlias
+from collections.abc import Iterable, Sequence
 
 import onnx
 from onnx import TensorProto, ValueInfoProto, helper
 
 from lissom.compat.describing import declared_shape
-from lissom.compat.ort_introspection import PLACEHOLDER_SHAPE, SPARE_OUTPUT, RawTensor, Stub, Stubs
-from lissom.compat.session_options import Overrides
-from lissom.errors import Error
-from lissom.frontend.onnx.graphs import initializers, subgraphs
+from lissom.compat.ort_introspection import PLACEHOLDER_SHAPE, SPARE_OUTPUT, Stub, Stubs
+from lissom.compat.overriding import shaped_inputs, weights_of
 from lissom.frontend.onnx.wire_format import EMBEDDED
 
-_Weight: TypeAlias = TensorProto | onnx.SparseTensorProto | onnx.AttributeProto
 _IR_VERSION, _OPSET = 9, 17
 
 
 def stubs_for_model(model: onnx.ModelProto) -> Stubs:
-    weights, inputs = list(_weights(model.graph)), _shaped_inputs(model.graph)
+    weights, inputs = list(weights_of(model.graph)), shaped_inputs(model.graph)
     placeholders = {name: _placeholder(name) for name, _ in weights}
     external = {
         name: _renamed(weight, name)
@@ -57,24 +53,6 @@ def model_with_defaults(inputs: Iterable[tuple[str, int]]) -> bytes:
     )
 
 
-def with_overrides(original: onnx.ModelProto, overrides: Overrides) -> onnx.ModelProto:
-    model = onnx.ModelProto()
-    model.CopyFrom(original)
-    for name, weight in _weights(model.graph):
-        if name in overrides.weights:
-            _replace(weight, as_proto(name, overrides.weights[name]))
-    for info in _shaped_inputs(model.graph):
-        sizes = overrides.shapes.get(info.name, ())
-        for dim, size in zip(info.type.tensor_type.shape.dim, sizes, strict=False):
-            if isinstance(size, int):
-                dim.dim_value = size
-    return model
-
-
-def as_proto(name: str, tensor: RawTensor) -> TensorProto:
-    return TensorProto(name=name, data_type=tensor.dtype, dims=tensor.shape, raw_data=tensor.data)
-
-
 def _placeholder(name: str, dtype: int = TensorProto.FLOAT) -> TensorProto:
     return TensorProto(name=name, data_type=dtype, dims=PLACEHOLDER_SHAPE)
 
@@ -94,41 +72,8 @@ def _model(stored: Sequence[TensorProto], inputs: Sequence[ValueInfoProto]) -> b
     return model.SerializeToString()
 
 
-def _weights(graph: onnx.GraphProto) -> Iterator[tuple[str, _Weight]]:
-    """What ONNX Runtime takes for initializers, which includes Constant nodes, at any depth."""
-    yield from initializers(graph).items()
-    for node in graph.node:
-        if node.op_type == "Constant" and len(node.output) == len(node.attribute) == 1:
-            [value] = node.attribute
-            yield node.output[0], value.t if value.HasField("t") else value
-        for subgraph in subgraphs(node):
-            yield from _weights(subgraph)
-
-
-def _shaped_inputs(graph: onnx.GraphProto) -> list[onnx.ValueInfoProto]:
-    weights = initializers(graph)
-    return [x for x in graph.input if x.type.tensor_type.shape.dim and x.name not in weights]
-
-
 def _renamed(tensor: TensorProto, name: str) -> TensorProto:
     copy = TensorProto()
     copy.CopyFrom(tensor)
     copy.name = name
     return copy
-
-
-def _replace(weight: _Weight, given: TensorProto) -> None:
-    if not isinstance(weight, TensorProto):
-        raise Error(
-            f"sess_options give '{given.name}', which the model does not store as a dense tensor: "
-            "put the value in the model"
-        )
-    if (weight.data_type, weight.dims) != (given.data_type, given.dims):
-        raise Error(
-            f"sess_options give '{given.name}' as {_type(given)}, but it is {_type(weight)}"
-        )
-    weight.CopyFrom(given)
-
-
-def _type(tensor: TensorProto) -> str:
-    return f"{TensorProto.DataType.Name(tensor.data_type).lower()}{list(tensor.dims)}"

@@ -8,6 +8,14 @@ from collections.abc import Iterable, Iterator, Mapping
 from lissom.errors import CompileError, UnsupportedError
 
 
+class NotAModelError(CompileError):
+    """Bytes that are not an ONNX model. `head` is their start."""
+
+    def __init__(self, message: str, head: bytes = b"") -> None:
+        super().__init__(message)
+        self.head = head
+
+
 class ShapeError(CompileError):
     """An operation that cannot succeed on inputs of these shapes."""
 

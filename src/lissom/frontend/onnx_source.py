@@ -124,6 +124,18 @@ class OnnxSource:
                         "load the model again"
                     )
 
+    def with_data(self, proto: onnx.ModelProto) -> onnx.ModelProto:
+        """A copy of `proto`, which is as for `read`, that holds all of its tensors' bytes."""
+        from lissom.frontend.onnx.graphs import stored_tensors
+        from lissom.frontend.onnx.weights import ExternalData, embed_data
+
+        external = ExternalData(self.folder, self.content() if self.nbytes else None)
+        (copy := type(proto)()).CopyFrom(proto)
+        for tensor in stored_tensors(copy):
+            if tensor.data_location == tensor.EXTERNAL:
+                embed_data(tensor, external.region(tensor).read().tobytes())
+        return copy
+
     @cached_property
     def _data_files(self) -> dict[Path, tuple[FileVersion | None, bytes | None]]:
         if self.folder is None:

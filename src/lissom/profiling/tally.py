@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -119,6 +119,13 @@ class Tally:
             totals.operations += int(end - first) * alike.operations
             totals.bytes += int(end - first) * alike.bytes
         return dataclasses.replace(totals, sizes=alike.sizes, sizes_vary=len(firsts) > 1)
+
+
+def kernel_events(data: bytes, row_length: int) -> Iterator[tuple[int, float, float, list[int]]]:
+    """The call site, start, seconds and sizes of each kernel in a part of a recorded run."""
+    for row in np.frombuffer(data).reshape(-1, row_length).tolist():
+        if row[_SITE] not in (ALLOCATION, COPY):
+            yield int(row[_SITE]), row[_START], row[_END] - row[_START], [*map(int, row[_SIZES:])]
 
 
 def work_of_call(site: SiteDetails, sizes: tuple[int, ...], tensor_bytes: int = 0) -> Totals:

@@ -6,10 +6,8 @@ import numpy as np
 
 from lissom import _core
 from lissom.errors import Error
-from lissom.runtime import dtypes
+from lissom.runtime import dlpack, dtypes
 from lissom.runtime.device import CPU, Device
-
-_DLPACK_CPU = (1, 0)
 
 
 class _NotSharedError(Error, BufferError, ValueError):
@@ -65,17 +63,13 @@ class Tensor:
         return np.array(array, dtype) if copy else np.asarray(array, dtype)
 
     def __dlpack__(self, *, copy: bool | None = None, **options: Any) -> Any:
-        self._allow_copy(copy is not False and options.get("dl_device") == _DLPACK_CPU)
-        array = self.numpy()
-        if dtypes.to_code(array.dtype) != dtypes.BFLOAT16:
-            return array.__dlpack__(copy=copy, **options)
-        bits = (array.copy() if copy else array).view(np.uint16)
-        return _core.uint16_as_bfloat16(bits).__dlpack__(**options)
+        self._allow_copy(copy is not False and options.get("dl_device") == dlpack.CPU_DEVICE)
+        return dlpack.exported(self.numpy(), copy=copy, **options)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         device = self.device
         if device.is_host:
-            return _DLPACK_CPU
+            return dlpack.CPU_DEVICE
         return _core.DLPACK_DEVICE_TYPES[device.kind], device.index
 
     def __bool__(self) -> bool:

@@ -59,7 +59,7 @@ class VirtualMachine:
                 "a VirtualMachine takes an Executable, from lissom.compile or lissom.load, "
                 f"not {type(exe).__name__}"
             )
-        self._weight_files = exe._weight_files
+        self._module, self._weight_files = exe._module, exe._weight_files
         self._devices = devices = _bind_devices(exe, device)
         pooled = _pooled_by_device(memory_cfg, devices)
         options = _core.MachineOptions(

@@ -6,11 +6,11 @@ with the rest of Lissom. Its one argument is a file that holds a request, and th
 
 from __future__ import annotations
 
+import importlib
 import os
 import pickle
 import sys
 import time
-import types
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -23,9 +23,9 @@ def launch(_parent: object, file: str) -> None:
 
 
 def _session(request: dict[str, Any], inputs: dict[str, Any]) -> list[Any]:
-    engine = __import__(request["tool"])
-    # Lissom reads the threads from any object, which saves importing ONNX Runtime for its class.
-    options = getattr(engine, "SessionOptions", types.SimpleNamespace)()
+    tool = request["tool"]
+    engine = importlib.import_module("lissom.onnxruntime" if tool == "lissom" else tool)
+    options = engine.SessionOptions()
     options.intra_op_num_threads = request["threads"]
     session = engine.InferenceSession(
         request["model"], options, providers=["CPUExecutionProvider"], **request["options"]

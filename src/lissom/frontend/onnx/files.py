@@ -8,6 +8,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from lissom.errors import CompileError
+from lissom.frontend.diagnostics import NotAModelError
 from lissom.frontend.file_types import HEAD_BYTES, identify_non_model
 from lissom.frontend.onnx.wire_format import without_large_tensors
 
@@ -25,8 +26,8 @@ def parse_model(content: memoryview, subject: str) -> onnx.ModelProto:
             raise CompileError(f"{subject} has subgraphs that are nested too deeply") from None
         model.Clear()
     if not model.HasField("graph"):
-        diagnosis = _diagnosis(bytes(content[:HEAD_BYTES]))
-        raise CompileError(f"{subject} is not an ONNX model: it {diagnosis}")
+        head = bytes(content[:HEAD_BYTES])
+        raise NotAModelError(f"{subject} is not an ONNX model: it {_diagnosis(head)}", head)
     return model
 
 

@@ -37,14 +37,19 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         yield from attribute.graphs
 
 
-def data_locations(model: onnx.ModelProto) -> list[str]:
-    """The files that hold the model's external data, relative to its folder."""
+def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every tensor in the model: initializers and attributes, in subgraphs and functions too."""
+    yield from _tensors_of(model.graph)
     defaults = (x for function in model.functions for x in function.attribute_proto)
     nodes = (node for function in model.functions for node in function.node)
-    tensors = [*_tensors_of(model.graph)]
     for attribute in (*defaults, *(x for node in nodes for x in node.attribute)):
-        tensors += _tensors_in(attribute)
-    entries = (entry for x in tensors if x.data_location == x.EXTERNAL for entry in x.external_data)
+        yield from _tensors_in(attribute)
+
+
+def data_locations(model: onnx.ModelProto) -> list[str]:
+    """The files that hold the model's external data, relative to its folder."""
+    external = (x for x in stored_tensors(model) if x.data_location == x.EXTERNAL)
+    entries = (entry for x in external for entry in x.external_data)
     return sorted({entry.value for entry in entries if entry.key == "location"} - {EMBEDDED})
 
 

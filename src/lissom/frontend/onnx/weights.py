@@ -63,6 +63,40 @@ def element_name(dtype: DType) -> str:
     return "string" if dtype == STRING else str(dtype)
 
 
+def external_place(tensor: TensorProto) -> tuple[str, int, int]:
+    """The file, the offset and the length of a tensor's external data."""
+    nbytes = _byte_count(tensor)
+    try:
+        return *locate_data(tensor, nbytes), nbytes
+    except ValueError as error:
+        type_ = f"{element_type(tensor.data_type)}{list(tensor.dims)}"
+        raise CompileError(f"the data does not fit {type_}: {error}") from error
+
+
+def embed_data(tensor: TensorProto, data: bytes) -> None:
+    tensor.ClearField("external_data")
+    tensor.ClearField("data_location")
+    tensor.raw_data = data
+
+
+def _byte_count(tensor: TensorProto) -> int:
+    return -(-math.prod(tensor.dims) * bit_width(element_type(tensor.data_type)) // 8)
+
+
+class ExternalData:
+    """Finds the bytes that tensors keep in the files of `folder`, or in the model's `content`."""
+
+    def __init__(self, folder: Path | None, content: memoryview | None) -> None:
+        self._folder, self._content = folder, content
+        self._versions: dict[Path, FileVersion] = {}
+
+    def region(self, tensor: TensorProto) -> FileRegion | EmbeddedRegion:
+        location, offset, nbytes = external_place(tensor)
+        if location == EMBEDDED and self._content is not None:
+            return EmbeddedRegion(self._content[offset : offset + nbytes])
+        return FileRegion.of(location, offset, nbytes, self._folder, self._versions)
+
+
 class WeightReader:
     """Its results do not refer to the protobuf, so that can be freed after the import."""
 
@@ -70,8 +104,7 @@ class WeightReader:
         self, glue: GlueBuilder, folder: Path | None, content: memoryview | None = None
     ) -> None:
         """Strings become ids in the vocabulary of `glue`."""
-        self._glue, self._folder, self._content = glue, folder, content
-        self._versions: dict[Path, FileVersion] = {}
+        self._glue, self._external = glue, ExternalData(folder, content)
 
     def read(self, tensor: TensorProto | onnx.SparseTensorProto) -> Array:
         return self.data(tensor).read()
@@ -89,8 +122,7 @@ class WeightReader:
                 return Data.of(self._glue.intern(map(decoded, tensor.string_data)).reshape(shape))
             if tensor.data_location != TensorProto.EXTERNAL:
                 return Data.of(_normalised(_inline_array(tensor)))
-            nbytes = -(-math.prod(shape) * bit_width(dtype) // 8)
-            region = self._region(tensor, nbytes)
+            nbytes, region = _byte_count(tensor), self._external.region(tensor)
         except ValueError as error:
             raise CompileError(
                 f"the data does not fit {element_name(dtype)}{list(shape)}: {error}"
@@ -107,12 +139,6 @@ class WeightReader:
             return Data.of(read())
         rows = Slabs(0, read_rows) if bit_width(dtype) >= 8 else None
         return Data(TensorType(dtype, shape), read, region, slabs=rows)
-
-    def _region(self, tensor: TensorProto, nbytes: int) -> FileRegion | EmbeddedRegion:
-        location, offset = locate_data(tensor, nbytes)
-        if location == EMBEDDED and self._content is not None:
-            return EmbeddedRegion(self._content[offset : offset + nbytes])
-        return FileRegion.of(location, offset, nbytes, self._folder, self._versions)
 
     def _sparse(self, tensor: onnx.SparseTensorProto) -> Array:
         values, indices = self.read(tensor.values), self.read(tensor.indices)

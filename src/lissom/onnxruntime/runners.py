@@ -1,0 +1,184 @@
+"""`open_runner` turns a model and its options into the `Runner` behind a session."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Protocol
+
+from lissom.compat import description
+from lissom.compat.invoking import Invoke, invoke_main
+from lissom.errors import CancelledError, CompileError, Error, InputError, UnsupportedError
+from lissom.onnxruntime import environment, honoured
+from lissom.onnxruntime.exceptions import (
+    InvalidProtobuf,
+    ModelLoadCanceled,
+    NoSuchFile,
+    failure,
+    translated,
+)
+from lissom.onnxruntime.options import RunOptions, SessionOptions
+from lissom.runtime.files import EXECUTABLE_SUFFIX, load
+from lissom.runtime.vm import VirtualMachine
+
+if TYPE_CHECKING:
+    from lissom.compat.runner import VariantRunner
+    from lissom.compat.saved_model import SavedModelRunner
+    from lissom.compat.session_model import ModelArgument
+    from lissom.onnxruntime.trace import Trace
+
+_SHRINK_MEMORY = "memory.enable_memory_arena_shrinkage"
+
+
+class Runner(Protocol):
+    """All that a session needs of an engine. The real `InferenceSession` has these methods too."""
+
+    def get_inputs(self) -> Sequence[description.NodeArg]: ...
+    def get_overridable_initializers(self) -> Sequence[description.NodeArg]: ...
+    def get_outputs(self) -> Sequence[description.NodeArg]: ...
+    def get_modelmeta(self) -> description.ModelMetadata: ...
+    def get_profiling_start_time_ns(self) -> int: ...
+    def end_profiling(self) -> str: ...
+
+    def run(
+        self, names: Sequence[str] | None, feed: dict[str, object], options: RunOptions | None, /
+    ) -> list[Any]:
+        """The feed holds no `OrtValue`s, and already has the parameters of active adapters."""
+
+
+def open_runner(model: ModelArgument, options: SessionOptions, precision: str) -> Runner:
+    """Raises an `UnsupportedError` for a model or an option that ONNX Runtime may still take."""
+    started = time.time_ns()
+    try:
+        honoured.check_supported(options)
+        _check_not_cancelled(options)
+        engine = _open_engine(model, options, precision)
+        _check_not_cancelled(options)
+        if options.optimized_model_filepath:
+            from lissom.onnxruntime.saving import save_model
+
+            save_model(engine, options)
+        trace = None
+        if options.enable_profiling:
+            from lissom.onnxruntime.trace import Trace
+
+            trace = Trace(options.profile_file_prefix, started)
+    except Error as error:
+        raise translated(error) from error.__cause__
+    message = f"the session was ready after {(time.time_ns() - started) / 1e9:.3f} s"
+    environment.log(environment.INFO, message, options.logid, options.log_severity_level)
+    return CompiledRunner(engine, trace)
+
+
+def _check_not_cancelled(options: SessionOptions) -> None:
+    if options._load_cancellation.is_set:
+        raise failure(ModelLoadCanceled, "the load was cancelled", CancelledError)
+
+
+def _open_engine(
+    model: ModelArgument, options: SessionOptions, precision: str
+) -> VariantRunner | SavedModelRunner:
+    threads, seed = honoured.threads_of(options), environment.settings.seed
+    # ONNX Runtime's own object shows what it changes only once the model is known.
+    overrides = options._original or honoured.overrides_of(options)
+    name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else None
+    is_local = name is not None and "://" not in name
+    if name is not None and is_local and not os.path.exists(name):  # noqa: PTH110
+        raise failure(NoSuchFile, f"'{name}' does not exist", CompileError)
+    # Only its name makes a file count as native code, so that an untrusted "model" cannot.
+    if name is not None and is_local and name.endswith(EXECUTABLE_SUFFIX):
+        from lissom.compat.saved_model import SavedModelRunner
+
+        if precision != "f32":
+            raise Error(f"precision={precision!r} needs the source model, but '{name}' is compiled")
+        return SavedModelRunner(load(name), threads, seed, overrides)
+    from lissom.compat.runner import VariantRunner
+    from lissom.compat.session_model import SessionModel
+    from lissom.frontend.diagnostics import NotAModelError
+
+    try:
+        return VariantRunner(SessionModel(model, overrides, precision), threads, seed)
+    except NotAModelError as error:
+        if error.head[4:8] == b"ORTM":
+            raise UnsupportedError("the model is in the ORT format: use its ONNX file") from None
+        raise failure(InvalidProtobuf, str(error), CompileError) from None
+
+
+class CompiledRunner:
+    """Lissom as a `Runner`."""
+
+    def __init__(
+        self, engine: VariantRunner | SavedModelRunner, trace: Trace | None = None
+    ) -> None:
+        self.engine, self._trace = engine, trace
+        self._description = engine.description
+        self._positions = {name: n for n, name in enumerate(self._description.output_names)}
+
+    def __reduce__(self) -> tuple[type[CompiledRunner], tuple[object]]:
+        """A copy is not profiled, since it would write to the same file."""
+        return CompiledRunner, (self.engine,)
+
+    def get_inputs(self) -> list[description.NodeArg]:
+        return [self._description.inputs[name].node_arg() for name in self._description.required]
+
+    def get_overridable_initializers(self) -> list[description.NodeArg]:
+        return [self._description.inputs[name].node_arg() for name in self._description.overridable]
+
+    def get_outputs(self) -> list[description.NodeArg]:
+        return self.engine.outputs()
+
+    def get_modelmeta(self) -> description.ModelMetadata:
+        return self._description.metadata
+
+    def get_profiling_start_time_ns(self) -> int:
+        return 0 if self._trace is None else self._trace.started_ns
+
+    def end_profiling(self) -> str:
+        return "" if self._trace is None else self._trace.end()
+
+    def run(
+        self, names: Sequence[str] | None, feed: dict[str, object], options: RunOptions | None, /
+    ) -> list[Any]:
+        try:
+            positions = [self._positions[name] for name in names] if names else None
+        except (KeyError, TypeError):
+            raise translated(self._unknown_output(names or ())) from None
+        try:
+            is_plain = options is None and self._trace is None
+            results = self.engine.run(feed, invoke_main if is_plain else self._invoker(options))
+        except Error as error:
+            raise self._translated(error, feed) from error.__cause__
+        return results if positions is None else [results[n] for n in positions]
+
+    def _invoker(self, options: RunOptions | None) -> Invoke:
+        if options is not None and options.terminate:
+            raise CancelledError
+        stop = None if options is None else options._stop
+        shrinks = options is not None and options._entries.get(_SHRINK_MEMORY)
+        trace = self._trace if self._trace is not None and self._trace.is_open else None
+
+        def invoke(machine: VirtualMachine, feed: dict[str, object]) -> Any:
+            result = (invoke_main if trace is None else trace.invoke)(machine, feed, stop)
+            if shrinks:
+                machine.trim()
+            return result
+
+        return invoke
+
+    def _unknown_output(self, names: Sequence[object]) -> InputError:
+        name = next(x for x in names if not isinstance(x, str) or x not in self._positions)
+        return InputError(f"the model has no output {name!r}: it gives {[*self._positions]}")
+
+    def _translated(self, error: Error, feed: dict[str, object]) -> Error:
+        """Programs match ONNX Runtime's words for a terminated run and for a missing input."""
+        if isinstance(error, CancelledError):
+            return translated(CancelledError("Exiting due to terminate flag being set to true."))
+        inputs = self._description.inputs
+        missing = [
+            x for x in self._description.required if not (x in feed or inputs[x].is_optional)
+        ]
+        if missing and isinstance(error, InputError):
+            message = f"Required inputs ({missing}) are missing from input feed ({[*feed]})."
+            return failure(ValueError, message, InputError)
+        return translated(error)
