@@ -147,6 +147,32 @@ def test_quantised_weights_are_not_expanded(model, bits, precision, error):
 
 
 @pytest.mark.parametrize(
+    ("blocks", "axis", "span", "is_kept"),
+    [
+        (1, 1, (300, 900, 1), True),
+        (1, 1, (999, 100, -3), True),
+        (1, 0, (7, 263, 1), True),
+        (8, 0, (128, 384, 1), True),
+        (8, 0, (100, 356, 1), False),
+        (8, 0, (0, 512, 2), False),
+    ],
+)
+def test_a_slice_of_quantised_weights_takes_its_own_scales(blocks, axis, span, is_kept):
+    """As does each direction of a quantised LSTM. A slice that cuts blocks must be expanded."""
+    text = f"""(float[n, {256 if axis == 0 else 512}] x) => (y) {{
+        f = DequantizeLinear<axis=0, block_size={512 // blocks}>(w, s, z)
+        part = Slice(f, start, end, axis, step)  y = MatMul(x, part) }}"""
+    w, z = (RNG.integers(256, size=(rows, 1000), dtype=np.uint8) for rows in (512, blocks))
+    s = RNG.uniform(0.01, 0.02, (blocks, 1000)).astype(np.float32)
+    start, end, step = ([x] for x in span)
+    model = parse(text, w=w, s=s, z=z, start=start, end=end, axis=[axis], step=step)
+    exe = lissom.compile(model)
+    feed = {"x": RNG.standard_normal((3, 256 if axis == 0 else 512), np.float32)}
+    assert_same(engine_of(exe)(feed), onnx_runtime(model)(feed), 1e-4)
+    assert (len(exe.save()[0]) < w.size * 3 / 4) == is_kept
+
+
+@pytest.mark.parametrize(
     "table",
     [
         RNG.integers(256, size=(4000, 128), dtype=np.uint8),

@@ -14,10 +14,16 @@ from support.onnx_models import assert_same, compilation, engine_of, onnx_runtim
 
 
 @pytest.mark.parametrize(
-    "middle", ["Resize(a, , scales)", 'Resize<mode="linear">(a, , scales)', "LRN<size=3>(a)"]
+    "middle",
+    [
+        "b = Resize(a, , scales)",
+        'b = Resize<mode="linear">(a, , scales)',
+        "b = LRN<size=3>(a)",
+        "q, s, z = DynamicQuantizeLinear(a)  b = DequantizeLinear(q, s, z)",
+    ],
 )
 def test_only_the_ends_are_transposed(middle):
-    text = f"(float[n, 4, h, w] x) => (y) {{ a = Conv(x, k)  b = {middle}  y = Conv(b, k) }}"
+    text = f"(float[n, 4, h, w] x) => (y) {{ a = Conv(x, k)  {middle}  y = Conv(b, k) }}"
     model = parse(text, k=np.ones((4, 4, 1, 1), np.float32), scales=[1.0, 1, 2, 2])
     body = compilation(model).graph(until="layout")["main"].body
     assert sum(isinstance(node.op, Transpose) for node in body.walk()) == 2

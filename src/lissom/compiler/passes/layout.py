@@ -91,6 +91,16 @@ def _by_axes(builder: Builder, op: Op, x: Value, *indices: Value) -> Value | Non
     return builder.emit(x.op, builder.emit(op, *x.inputs, *indices))
 
 
+def _reduce_all(builder: Builder, op: Reduce, x: Value) -> Value | None:
+    """The order of the elements means nothing to a reduction of all of them."""
+    if not isinstance(x.op, Reshape) or op.infer(x.tensor).size != 1:
+        return None
+    [source] = x.inputs
+    if not isinstance(source.op, Transpose):
+        return None
+    return builder.emit(op, builder.emit(x.op, *source.inputs))
+
+
 def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
     """Possible if the axes that it merges were also adjacent before the transpose."""
     if not isinstance(x.op, Transpose) or (runs := _axis_groups(x.shape, op.shape)) is None:
@@ -150,5 +160,6 @@ LAYOUT: tuple[Rule, ...] = (
     (Elementwise | Cast, _pointwise),
     (Concat, _concat),
     (Reshape, _reshape),
+    (Reduce, _reduce_all),
     (Broadcast | Reduce | Pad | Slice | Gather, _by_axes),
 )

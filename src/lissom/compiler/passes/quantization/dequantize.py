@@ -82,11 +82,22 @@ def _viewed(builder: Builder, op: _View, param: QuantParam, shape: Shape) -> Qua
         return QuantParam.of(builder.emit(Reshape((1,) * len(op.shape)), value))
     if isinstance(op, Reshape):
         return _reshaped(builder, op.shape, param, shape)
-    if any(start != 0 for start in op.starts) or any(step != 1 for step in op.steps):
-        return None
-    axes = zip(value.shape, op.shape, param.block_sizes, strict=True)
-    kept = tuple(1 if own == 1 else sym.ceildiv(size, run) for own, size, run in axes)
-    return QuantParam(builder.emit(Slice(op.starts, op.steps, kept), value), param.block_sizes)
+    return _sliced(builder, op, param)
+
+
+def _sliced(builder: Builder, op: Slice, param: QuantParam) -> QuantParam | None:
+    """None if the slice starts within a block, or skips elements of one."""
+    spans: list[Shape] = []
+    axes = zip(op.starts, op.steps, op.shape, param.block_sizes, strict=True)
+    for axis, (start, step, size, block) in enumerate(axes):
+        if param.is_uniform_along(axis):
+            spans.append((0, 1, 1))
+        elif block == 1 or (step == 1 and sym.mod(start, block) == 0):
+            spans.append((sym.floordiv(start, block), step, sym.ceildiv(size, block)))
+        else:
+            return None
+    value = builder.emit(Slice(*zip(*spans, strict=True)), param.value)
+    return QuantParam(value, param.block_sizes)
 
 
 def _reshaped(builder: Builder, new: Shape, param: QuantParam, old: Shape) -> QuantParam | None:
