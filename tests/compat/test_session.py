@@ -10,6 +10,7 @@ from onnx import numpy_helper
 
 import lissom
 from lissom.compat import runner
+from lissom.compat.invoking import invoke_main
 from lissom.compat.session_model import SessionModel
 from support.onnx_models import assert_same, onnx_runtime, parse
 
@@ -202,6 +203,24 @@ def test_squeeze_without_axes(compiled):
     assert len(compiled) == 3
     model = parse("(float[n] x) => (float[] y) { s = Slice(x, a, b) y = Squeeze(s) }", a=[1], b=[9])
     check(model, {"x": floats(2)}, {"x": floats(3)})
+
+
+def test_a_run_that_a_squeeze_failed_is_not_tried_again(compiled):
+    text = "(float[n, m] x) => (float[] y) { s = Slice(x, a, b) y = Squeeze(s) }"
+    variants = runner.VariantRunner(SessionModel(parse(text, a=[1], b=[9])))
+    feeds = [{"x": floats(*shape)} for shape in ((3, 4), (3, 1), (2, 4))]
+    for feed in feeds:
+        variants.run(feed)
+    calls = []
+
+    def invoke(machine, feed):
+        calls.append(machine)
+        return invoke_main(machine, feed)
+
+    shapes = [variants.run(feed, invoke)[0].shape for feed in (*feeds, {"x": floats(5, 1)})]
+    assert shapes == [(2, 4), (2,), (4,), (4,)]
+    assert len(calls) == 4
+    assert len(compiled) == 3
 
 
 def test_branches_whose_ranks_differ(compiled):

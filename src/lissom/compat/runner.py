@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import pickle
 from collections import OrderedDict
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from lissom import forks
 from lissom.compat.description import NodeArg
@@ -20,6 +20,8 @@ from lissom.runtime.vm import VirtualMachine
 
 MAX_VARIANTS = 8
 """The number kept in addition to the general executable."""
+_ATTEMPTS = (Specialization(), Specialization(ones=True), Specialization(all_shapes=True))
+"""A Squeeze without axes keeps every symbolic axis, and fails the run if one is 1."""
 
 
 class VariantRunner:
@@ -53,7 +55,8 @@ class VariantRunner:
         return self.model.outputs()
 
     def run(self, feed: dict[str, object], invoke: Invoke = invoke_main) -> list[OnnxValue]:
-        if self._general is not None and feed.keys() == self._required:
+        may_fail_late = self._squeezes and bool(self._variants)
+        if self._general is not None and not may_fail_late and feed.keys() == self._required:
             # The VM checks the feed faster than Python can. A refused feed takes the slow path.
             try:
                 return plain_results(invoke(self._general, feed))
@@ -61,14 +64,23 @@ class VariantRunner:
                 if not self._may_need_variant(error):
                     raise
         values = self.inputs.values(feed)
-        # A Squeeze without axes keeps every symbolic axis, and fails the run if one is 1.
-        for ones in (False, True) if self._squeezes else ():
+        *attempts, last = self._attempts(values)
+        for attempt in attempts:
             try:
-                return _call_variant(self._machine(values, ones=ones), values, invoke)
+                return _call_variant(self._machine(values, attempt), values, invoke)
             except (InputError, ExecutionError) as error:
                 if not self._may_need_variant(error):
                     raise
-        return _call_variant(self._machine(values, all_shapes=self._squeezes), values, invoke)
+        return _call_variant(self._machine(values, last), values, invoke)
+
+    def _attempts(self, values: Mapping[str, OnnxValue]) -> Sequence[Specialization]:
+        """A failure can take a whole run, so those that an earlier feed went past are left out."""
+        if not self._squeezes:
+            return _ATTEMPTS[:1]
+        for number in reversed(range(1, len(_ATTEMPTS))):
+            if self._variant(values, _ATTEMPTS[number]) in self._variants:
+                return _ATTEMPTS[number:]
+        return _ATTEMPTS
 
     def _may_need_variant(self, error: InputError | ExecutionError) -> bool:
         is_cancelled = isinstance(error, CancelledError)
@@ -89,20 +101,18 @@ class VariantRunner:
                 raise
             return None
 
-    def _machine(
-        self, values: Mapping[str, OnnxValue], *, ones: bool = False, all_shapes: bool = False
-    ) -> VirtualMachine:
-        def variant() -> ModelVariant:
-            everything = all_shapes or self._specialization.all_shapes
-            fixed = self._specialization._replace(ones=ones, all_shapes=everything)
-            return ModelVariant.of(self.inputs, values, fixed)
+    def _variant(self, values: Mapping[str, OnnxValue], attempt: Specialization) -> ModelVariant:
+        everything = attempt.all_shapes or self._specialization.all_shapes
+        fixed = self._specialization._replace(ones=attempt.ones, all_shapes=everything)
+        return ModelVariant.of(self.inputs, values, fixed)
 
-        if (machine := self._cached(variant())) is not None:
+    def _machine(self, values: Mapping[str, OnnxValue], attempt: Specialization) -> VirtualMachine:
+        if (machine := self._cached(self._variant(values, attempt))) is not None:
             return machine
         with self._compile_lock():
             before = self._specialization
             try:
-                while (machine := self._cached(wanted := variant())) is None:
+                while (machine := self._cached(wanted := self._variant(values, attempt))) is None:
                     self._compile_or_specialize(wanted)
             except BaseException:
                 # Specializing further did not help, and would only give later feeds more variants.
