@@ -20,17 +20,6 @@ from lissom.errors import (
     TuningWarning,
     UnsupportedError,
 )
-from lissom.language.annotations import bool_, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
-from lissom.language.decorators import data, function
-from lissom.runtime.device import Device, cpu, opencl
-from lissom.runtime.evaluator import time_evaluator
-from lissom.runtime.executable import Executable
-from lissom.runtime.files import load, load_module, save
-from lissom.runtime.library import Library
-from lissom.runtime.tensor import Tensor
-from lissom.runtime.timing import BenchmarkResult
-from lissom.runtime.transfer import to_device
-from lissom.runtime.vm import VirtualMachine
 
 __all__ = [
     "BenchmarkResult",
@@ -91,30 +80,57 @@ if TYPE_CHECKING:
     from lissom import onnx_backend, onnxruntime, ops, prelude, rpc, suite
     from lissom.api import compile, tune  # noqa: A004
     from lissom.onnxruntime.session import InferenceSession
+    from lissom.language.annotations import bool_, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
+    from lissom.language.decorators import data, function
+    from lissom.runtime.device import Device, cpu, opencl
+    from lissom.runtime.evaluator import time_evaluator
+    from lissom.runtime.executable import Executable
+    from lissom.runtime.files import load, load_module, save
+    from lissom.runtime.library import Library
+    from lissom.runtime.tensor import Tensor
+    from lissom.runtime.timing import BenchmarkResult
+    from lissom.runtime.transfer import to_device
+    from lissom.runtime.vm import VirtualMachine
     from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
     from lissom.profiling.profiler import VirtualMachineProfiler
     from lissom.profiling.report import Report
     from lissom.tuning.report import TuningReport
     from lissom.tuning_file.applying import Tuning
 else:
-    # The compiler brings in ONNX and LLVM, which a process that only runs models never needs.
+    # A process that only runs models never needs ONNX and LLVM, nor `lissom exec` even NumPy.
     _HOMES = {
-        "compile": "api",
-        "tune": "api",
-        "Tuning": "tuning_file.applying",
-        "TuningReport": "tuning.report",
-        "InferenceSession": "onnxruntime.session",
-        "HardwareCounters": "profiling.collectors",
-        "MetricCollector": "profiling.collectors",
-        "SystemCounters": "profiling.collectors",
-        "VirtualMachineProfiler": "profiling.profiler",
-        "Report": "profiling.report",
+        name: home
+        for home, names in {
+            "api": "compile tune",
+            "onnxruntime.session": "InferenceSession",
+            "language.annotations": "bool_ f32 f64 i8 i16 i32 i64 u8 u16 u32 u64",
+            "language.decorators": "data function",
+            "profiling.collectors": "HardwareCounters MetricCollector SystemCounters",
+            "profiling.profiler": "VirtualMachineProfiler",
+            "profiling.report": "Report",
+            "runtime.device": "Device cpu opencl",
+            "runtime.evaluator": "time_evaluator",
+            "runtime.executable": "Executable",
+            "runtime.files": "load load_module save",
+            "runtime.library": "Library",
+            "runtime.tensor": "Tensor",
+            "runtime.timing": "BenchmarkResult",
+            "runtime.transfer": "to_device",
+            "runtime.vm": "VirtualMachine",
+            "tuning.report": "TuningReport",
+            "tuning_file.applying": "Tuning",
+        }.items()
+        for name in names.split()
     }
 
     def __getattr__(name: str) -> object:
         if name in _HOMES:
             with garbage.rare_collections():
-                return getattr(importlib.import_module(f"lissom.{_HOMES[name]}"), name)
-        if name in ("onnx_backend", "onnxruntime", "ops", "prelude", "rpc", "suite"):
+                globals()[name] = getattr(importlib.import_module(f"lissom.{_HOMES[name]}"), name)
+            return globals()[name]
+        if name in __all__:
             return importlib.import_module(f"lissom.{name}")
         raise AttributeError(f"module 'lissom' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

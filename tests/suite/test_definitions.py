@@ -71,7 +71,7 @@ def test_a_constructor_checks_its_arguments():
 
 def test_only_a_suites_records_import_pydantic():
     script = (
-        "import sys, lissom.cli.main, lissom.suite.compile_process, lissom.suite.local_turn;"
+        "import sys, lissom.cli.app, lissom.suite.compile_process, lissom.suite.local_turn;"
         "lissom.compile, lissom.Report;"
         "assert 'pydantic' not in sys.modules"
     )

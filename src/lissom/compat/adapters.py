@@ -11,10 +11,10 @@ from lissom.cache.keys import digest
 from lissom.compat.ort_introspection import (
     SPARE_OUTPUT,
     OrtError,
-    real_module,
     stub_outputs,
     stub_session,
 )
+from lissom.substitution.original import import_original
 from lissom.errors import InputError
 from lissom.runtime.inputs import Array
 
@@ -55,7 +55,7 @@ def _session_with_defaults(inputs: tuple[tuple[str, int], ...]) -> Any:
 
 
 def _quiet_options() -> Any:
-    options = real_module().SessionOptions()
+    options = import_original().SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     return options

@@ -9,13 +9,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, NamedTuple
 
 from lissom import forks
 from lissom.compat.overrides import Overrides, RawTensor
 from lissom.errors import Error
+from lissom.substitution.original import import_original
 
 PLACEHOLDER_SHAPE = [0, 7, 0, 7]
 """An empty shape that no real weight has."""
@@ -55,10 +55,6 @@ def is_instance(options: object, class_name: str) -> bool:
         kind.__name__ == class_name and kind.__module__.endswith(".onnxruntime_pybind11_state")
         for kind in type(options).__mro__
     )
-
-
-def real_module() -> Any:
-    return sys.modules["onnxruntime"]
 
 
 def read_overrides(options: object, make_stubs: Callable[[], Stubs]) -> Overrides:
@@ -105,7 +101,7 @@ def stub_session(options: Any, model: bytes) -> Any:
     import tempfile
     from pathlib import Path
 
-    onnxruntime = real_module()
+    onnxruntime: Any = import_original()
     onnxruntime.disable_telemetry_events()  # it would report each stub as a session
     # In a folder of its own, external data can come only from the options.
     with (

@@ -22,6 +22,26 @@ def relative_error(outputs: Sequence[Array], expected: Sequence[Array], noisy: i
     return max(map(_output_error, *sides), default=0.0)
 
 
+def result_error(value: object, expected: object) -> float:
+    """`relative_error` for anything that a session gives: also lists, maps, strings and None.
+
+    It is infinite when strings, keys, lengths or dtypes differ.
+    """
+    if isinstance(value, list) and isinstance(expected, list):
+        if len(value) != len(expected):
+            return math.inf
+        return max(map(result_error, value, expected), default=0.0)
+    if isinstance(value, dict) and isinstance(expected, dict):
+        if value.keys() != expected.keys():
+            return math.inf
+        return result_error(np.array([value[key] for key in expected]), np.array([*expected.values()]))
+    if not (isinstance(value, np.ndarray) and isinstance(expected, np.ndarray)):
+        return 0.0 if value is None and expected is None else math.inf
+    if expected.dtype.kind in "OU":
+        return 0.0 if np.array_equal(value, expected) else math.inf
+    return relative_error([value], [expected]) if value.dtype == expected.dtype else math.inf
+
+
 def _output_error(output: Array, expected: Array) -> float:
     output, expected = output.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(expected) & np.isfinite(output)

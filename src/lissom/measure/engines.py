@@ -1,7 +1,6 @@
 """Lissom and its peers, each as the function that a user would call: arrays in, arrays out."""
 
 import importlib
-import os
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -12,6 +11,7 @@ from lissom.measure.comparison import relative_error
 from lissom.runtime.inputs import Array
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
+from lissom.substitution.original import import_original
 
 Inputs: TypeAlias = dict[str, Array]
 Engine: TypeAlias = Callable[[Inputs], list[Array]]
@@ -110,12 +110,11 @@ def peer_precision(peer: str, precision: str) -> str:
 
 def import_peer(peer: str) -> Any:
     """Imports a peer's package with its usage reports turned off."""
-    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     # None makes an import fail, and OpenVINO then uses a silent stand-in.
     modules: dict[str, Any] = sys.modules
     modules.setdefault("openvino_telemetry", None)
     try:
-        return importlib.import_module(peer)
+        return import_original() if peer == REFERENCE else importlib.import_module(peer)
     except ImportError as error:
         raise Error(f"{TITLES[peer]} is not installed: run 'pip install {peer}'") from error
 

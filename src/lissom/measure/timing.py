@@ -29,20 +29,22 @@ def timer_of(work: Callable[..., object], *arguments: object) -> Timer:
     return lambda **counts: time_evaluator(work, **counts)(*arguments)
 
 
-def time_engines(timers: Mapping[str, Timer], rounds: int) -> dict[str, BenchmarkResult]:
+def time_engines(
+    timers: Mapping[str, Timer], rounds: int, samples: int = _SAMPLES_PER_TURN
+) -> dict[str, BenchmarkResult]:
     """All samples of each engine, by name. docs/reference/cli.md describes the method."""
-    by_round = take_turns([partial(_warm_samples, timer) for timer in timers.values()], rounds)
+    by_round = take_turns([partial(_warm_samples, x, samples) for x in timers.values()], rounds)
     return {
         name: BenchmarkResult(tuple(sample for turn in turns for sample in turn))
         for name, turns in zip(timers, zip(*by_round, strict=True), strict=True)
     }
 
 
-def _warm_samples(timer: Timer) -> Sequence[float]:
+def _warm_samples(timer: Timer, samples: int) -> Sequence[float]:
     time.sleep(_PAUSE_SECONDS)
     # The pause also let this engine's threads fall asleep, and the last turn emptied its caches.
     timer(number=1, repeat=1, min_repeat_ms=_WARM_UP_MS)
-    return timer(number=1, repeat=_SAMPLES_PER_TURN, min_repeat_ms=_SAMPLE_MS).results
+    return timer(number=1, repeat=samples, min_repeat_ms=_SAMPLE_MS).results
 
 
 def measure_engine(

@@ -71,6 +71,12 @@ def open_runner(model: ModelArgument, options: SessionOptions, precision: str) -
     return CompiledRunner(engine, trace)
 
 
+def is_compiled(model: ModelArgument) -> bool:
+    """Only its name makes a file count as native code, so that an untrusted "model" cannot."""
+    name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else ""
+    return name.endswith(EXECUTABLE_SUFFIX) and "://" not in name
+
+
 def _check_not_cancelled(options: SessionOptions) -> None:
     if options._load_cancellation.is_set:
         raise failure(ModelLoadCanceled, "the load was cancelled", CancelledError)
@@ -83,11 +89,9 @@ def _open_engine(
     # ONNX Runtime's own object shows what it changes only once the model is known.
     overrides = options._original or honoured.overrides_of(options)
     name = os.fsdecode(model) if isinstance(model, str | os.PathLike) else None
-    is_local = name is not None and "://" not in name
-    if name is not None and is_local and not os.path.exists(name):  # noqa: PTH110
+    if name is not None and "://" not in name and not os.path.exists(name):  # noqa: PTH110
         raise failure(NoSuchFile, f"'{name}' does not exist", CompileError)
-    # Only its name makes a file count as native code, so that an untrusted "model" cannot.
-    if name is not None and is_local and name.endswith(EXECUTABLE_SUFFIX):
+    if name is not None and is_compiled(name):
         from lissom.compat.saved_model import SavedModelRunner
 
         if precision != "f32":

@@ -25,8 +25,10 @@ from lissom.onnxruntime.providers import (
 )
 from lissom.onnxruntime.real_options import adopted
 from lissom.onnxruntime.refused import refusal
-from lissom.onnxruntime.runners import open_runner
+from lissom.onnxruntime.runners import Runner, is_compiled, open_runner
 from lissom.onnxruntime.values import OrtValue, OrtValueVector
+from lissom.substitution import original
+from lissom.substitution.environment import inherited_settings
 
 if TYPE_CHECKING:
     from lissom.compat.session_model import ModelArgument
@@ -51,7 +53,7 @@ class InferenceSession:
         providers: Names, or pairs of a name and options. The model runs on the CPU, and any other
             provider gives a warning.
         provider_options: A dict for each provider. The CPU provider's do not change results.
-        precision: As for `lissom.compile`.
+        precision: As for `lissom.compile`. The default is `f32`, or that of `lissom exec`.
 
     Raises:
         UnsupportedError: The model or an option needs something that Lissom lacks.
@@ -65,7 +67,7 @@ class InferenceSession:
         providers: Providers = None,
         provider_options: ProviderOptions = None,
         *,
-        precision: str = "f32",
+        precision: str | None = None,
         **kwargs: Any,
     ) -> None:
         if unknown := [name for name in kwargs if name not in _KEYWORDS]:
@@ -83,9 +85,9 @@ class InferenceSession:
 
         options = adopted(sess_options)
         check_providers(providers, provider_options, may_fall_back=self._enable_fallback)
-        runner = open_runner(path_or_bytes, options, precision)
+        runner = _open(path_or_bytes, options, precision)
         if self._read_config_from_model and _configure(options, runner.get_modelmeta()):
-            runner = open_runner(path_or_bytes, options, precision)  # It comes from the cache.
+            runner = _open(path_or_bytes, options, precision)  # It comes from the cache.
         self._sess = CoreSession(runner, options)
         self._sess_options = self._sess_options_initial = options
         self._inputs_meta, self._model_meta = self._sess.inputs_meta, self._sess.model_meta
@@ -241,6 +243,21 @@ class InferenceSession:
     @cached_property
     def _outputs_meta(self) -> list[NodeArg]:
         return self._sess.outputs_meta
+
+
+def _open(model: ModelArgument, options: SessionOptions, precision: str | None) -> Runner:
+    if is_compiled(model) or not original.is_replaced():
+        return open_runner(model, options, "f32" if precision is None else precision)
+    settings = inherited_settings()
+    if precision is None:
+        precision = settings.precision or "f32"
+    if settings.records:
+        from lissom.onnxruntime.comparing import ComparingRunner
+
+        return ComparingRunner(model, options, precision, settings.records)
+    from lissom.onnxruntime.fallback import open_with_fallback
+
+    return open_with_fallback(model, options, precision)
 
 
 def _configure(options: SessionOptions, metadata: Any) -> bool:

@@ -1,0 +1,1 @@
+"""Puts `lissom.onnxruntime` in ONNX Runtime's place, for a process and its children."""
