@@ -13,6 +13,7 @@ from lissom.errors import (
     CompileError,
     Error,
     ExecutionError,
+    FallbackWarning,
     InputError,
     LoadError,
     MemoryLimitError,
@@ -29,6 +30,7 @@ __all__ = [
     "Error",
     "Executable",
     "ExecutionError",
+    "FallbackWarning",
     "HardwareCounters",
     "InferenceSession",
     "InputError",
@@ -79,9 +81,12 @@ __all__ = [
 if TYPE_CHECKING:
     from lissom import onnx_backend, onnxruntime, ops, prelude, rpc, suite
     from lissom.api import compile, tune  # noqa: A004
-    from lissom.onnxruntime.session import InferenceSession
     from lissom.language.annotations import bool_, f32, f64, i8, i16, i32, i64, u8, u16, u32, u64
     from lissom.language.decorators import data, function
+    from lissom.onnxruntime.session import InferenceSession
+    from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
+    from lissom.profiling.profiler import VirtualMachineProfiler
+    from lissom.profiling.report import Report
     from lissom.runtime.device import Device, cpu, opencl
     from lissom.runtime.evaluator import time_evaluator
     from lissom.runtime.executable import Executable
@@ -91,9 +96,6 @@ if TYPE_CHECKING:
     from lissom.runtime.timing import BenchmarkResult
     from lissom.runtime.transfer import to_device
     from lissom.runtime.vm import VirtualMachine
-    from lissom.profiling.collectors import HardwareCounters, MetricCollector, SystemCounters
-    from lissom.profiling.profiler import VirtualMachineProfiler
-    from lissom.profiling.report import Report
     from lissom.tuning.report import TuningReport
     from lissom.tuning_file.applying import Tuning
 else:

@@ -39,3 +39,7 @@ class MemoryLimitError(ExecutionError):
 
 class TuningWarning(UserWarning):
     """`compile` skipped records of a tuning file. The executable is right all the same."""
+
+
+class FallbackWarning(UserWarning):
+    """Under `lissom exec`, a model runs on ONNX Runtime, since Lissom cannot run it."""

@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import textwrap
@@ -44,14 +43,13 @@ def models(tmp_path, monkeypatch):
 def python():
     """Runs a script, after the words of a `lissom` command if there are any."""
 
-    def run(script, command="", status=0, env=None):
+    def run(script, command="", status=0):
         Path("app.py").write_text(PRELUDE + textwrap.dedent(script))
         lissom = [sys.executable, "-m", "lissom", *command.split()] if command else []
         done = subprocess.run(
             [*lissom, sys.executable, "app.py"],
             capture_output=True,
             text=True,
-            env=os.environ | (env or {}),
             timeout=120,
             check=False,
         )

@@ -119,7 +119,8 @@ def test_a_precision_applies_to_sessions_that_name_none(python):
         x, w = np.random.default_rng(0).standard_normal((2, 256, 256), np.float32)
         model.graph.initializer.append(numpy_helper.from_array(w, "w"))
         def error(**named):
-            return np.abs(run(ort.InferenceSession(model.SerializeToString(), **named), x) - x @ w).max()
+            session = ort.InferenceSession(model.SerializeToString(), **named)
+            return np.abs(run(session, x) - x @ w).max()
         assert error(precision="f32") < 1e-3 < error() < 2
     """
     python(script, "exec --precision int8 --")

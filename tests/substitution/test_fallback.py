@@ -9,8 +9,10 @@ def test_a_refused_model_runs_on_onnx_runtime_with_one_warning(python):
         x, inverse = [[2, 0], [0, 4]], [[0.5, 0], [0, 0.25]]
         options = ort.SessionOptions()
         options.enable_profiling = True
-        first, second = ort.InferenceSession("refused.onnx"), ort.InferenceSession("refused.onnx", options)
-        assert run(first, x) == run(second, x) == run(pickle.loads(pickle.dumps(first)), x) == inverse
+        first = ort.InferenceSession("refused.onnx")
+        second = ort.InferenceSession("refused.onnx", options)
+        copy = pickle.loads(pickle.dumps(first))
+        assert run(first, x) == run(second, x) == run(copy, x) == inverse
         assert "Inverse" in open(second.end_profiling()).read()
         assert [(x.name, x.shape) for x in first.get_inputs()] == [("x", [2, 2])]
 
@@ -20,7 +22,7 @@ def test_a_refused_model_runs_on_onnx_runtime_with_one_warning(python):
         first.run_with_iobinding(binding)
         assert binding.copy_outputs_to_cpu()[0].tolist() == inverse
 
-        with pytest.raises(InvalidArgument, match="^.ONNXRuntimeError. : 2 : INVALID_ARGUMENT : Invalid rank"):
+        with pytest.raises(InvalidArgument, match="^[^:]*: 2 : INVALID_ARGUMENT : Invalid rank"):
             run(first, [1])
         (stopped := ort.RunOptions()).terminate = True
         with pytest.raises(Fail, match="terminate flag"):
@@ -57,8 +59,10 @@ def test_a_failure_in_a_call_falls_back_to_the_model_that_was_opened(python):
         import os, lissom, onnxruntime as ort
         from lissom.compat.runner import VariantRunner
         options = ort.SessionOptions()
-        options.add_initializer("table", ort.OrtValue.ortvalue_from_numpy(np.float32([1, 2, 3])))
-        square, lookup = ort.InferenceSession("square.onnx"), ort.InferenceSession("lookup.onnx", options)
+        table = ort.OrtValue.ortvalue_from_numpy(np.float32([1, 2, 3]))
+        options.add_initializer("table", table)
+        square = ort.InferenceSession("square.onnx")
+        lookup = ort.InferenceSession("lookup.onnx", options)
         os.replace("random.onnx", "square.onnx")
         os.remove("lookup.onnx")
         calls = []

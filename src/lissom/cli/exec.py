@@ -16,7 +16,9 @@ _Command = Annotated[
 ]
 _Compare = Annotated[
     bool,
-    typer.Option("--compare", help="Run both engines, and report each model's difference and speed."),
+    typer.Option(
+        "--compare", help="Run both engines, and report each model's difference and speed."
+    ),
 ]
 
 

@@ -14,9 +14,9 @@ from lissom.compat.ort_introspection import (
     stub_outputs,
     stub_session,
 )
-from lissom.substitution.original import import_original
 from lissom.errors import InputError
 from lissom.runtime.inputs import Array
+from lissom.substitution.original import import_original
 
 
 def has_adapter(run_options: object) -> bool:

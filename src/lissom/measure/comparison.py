@@ -34,7 +34,9 @@ def result_error(value: object, expected: object) -> float:
     if isinstance(value, dict) and isinstance(expected, dict):
         if value.keys() != expected.keys():
             return math.inf
-        return result_error(np.array([value[key] for key in expected]), np.array([*expected.values()]))
+        return result_error(
+            np.array([value[key] for key in expected]), np.array([*expected.values()])
+        )
     if not (isinstance(value, np.ndarray) and isinstance(expected, np.ndarray)):
         return 0.0 if value is None and expected is None else math.inf
     if expected.dtype.kind in "OU":

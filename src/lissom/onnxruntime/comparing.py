@@ -62,7 +62,10 @@ class ComparingRunner:
         with _one_call_at_a_time():
             tally = self._tally()
             if self._original is not None and tally.record.lissom_start is None:
-                tally.record.lissom_start, tally.record.original_start = middle - start, end - middle
+                tally.record.lissom_start, tally.record.original_start = (
+                    middle - start,
+                    end - middle,
+                )
             self._save(tally, remark)
 
     def __reduce__(self) -> tuple[object, ...]:
@@ -105,7 +108,10 @@ class ComparingRunner:
             # other's turn. A race has pauses, so it is held ever more rarely.
             tally.next_race = 2 * record.calls
             # A runner of its own keeps the race out of the session's profile.
-            runners: dict[str, Runner] = {"lissom": CompiledRunner(self._lissom.engine), "original": original}
+            runners: dict[str, Runner] = {
+                "lissom": CompiledRunner(self._lissom.engine),
+                "original": original,
+            }
             timers = {name: timer_of(x.run, names, feed, None) for name, x in runners.items()}
             times = time_engines(timers, rounds=1, samples=_SAMPLES)
             seconds = times["original"].median

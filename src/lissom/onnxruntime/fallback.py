@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 from lissom import errors, forks
+from lissom.compiler.options import CompileOptions
 from lissom.onnxruntime import exceptions
 from lissom.onnxruntime.options import RunOptions, SessionOptions
 from lissom.onnxruntime.providers import CPU
@@ -26,10 +27,6 @@ _ASKED_FOR = (errors.CancelledError, errors.InputError, MemoryError, Warning)
 _STATUS = re.compile(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ")
 
 _warned: set[str] = set()
-
-
-class FallbackWarning(UserWarning):
-    """A model runs on ONNX Runtime, since Lissom cannot run it."""
 
 
 class OriginalRunner:
@@ -106,8 +103,9 @@ class FallbackRunner:
         self._current, self.refusal = runner, reason_of(refusal)
         if self.name not in _warned:
             _warned.add(self.name)
-            message = f"{self.name} runs on ONNX Runtime, since Lissom cannot run it: {self.refusal}"
-            warnings.warn(message, FallbackWarning, stacklevel=1)
+            message = f"{self.name} runs on ONNX Runtime, as Lissom cannot run it: {self.refusal}"
+            # The caller is deep in some library, and its line would tell the user nothing.
+            warnings.warn_explicit(message, errors.FallbackWarning, "lissom.onnxruntime", 0)
 
     def _open_second(self, runner: CompiledRunner) -> OriginalRunner:
         with self._lock():
@@ -120,6 +118,7 @@ def open_with_fallback(
     model: ModelArgument, options: SessionOptions, precision: str
 ) -> FallbackRunner:
     """If ONNX Runtime cannot open the model either, the error is Lissom's."""
+    CompileOptions(precision=precision)  # A wrong one is the caller's fault.
     name = _name_of(model)
     try:
         return FallbackRunner(open_runner(model, options, precision), options, name)
@@ -146,7 +145,8 @@ def without_files(options: SessionOptions) -> SessionOptions:
 
 
 def reason_of(error: Exception) -> str:
-    return _STATUS.sub("", str(error)) or type(error).__name__
+    """The message on one line."""
+    return " ".join(_STATUS.sub("", str(error)).split()) or type(error).__name__
 
 
 def _reopened(model: SessionModel, options: SessionOptions) -> OriginalRunner:
@@ -178,4 +178,4 @@ def _own_exceptions() -> Iterator[None]:
         if not (isinstance(kind, type) and issubclass(kind, exceptions.StatusError)):
             raise
         ours = errors.InputError if kind is exceptions.InvalidArgument else errors.Error
-        raise exceptions.failure(kind, reason_of(error), ours) from None
+        raise exceptions.failure(kind, _STATUS.sub("", str(error)), ours) from None

@@ -24,7 +24,9 @@ def is_site(folder: object) -> bool:
 def python_path() -> str:
     """`PYTHONPATH`, with `SITE` first."""
     before = os.environ.get("PYTHONPATH")
-    others = [folder for folder in before.split(os.pathsep) if not is_site(folder)] if before else []
+    others = (
+        [folder for folder in before.split(os.pathsep) if not is_site(folder)] if before else []
+    )
     return os.pathsep.join([SITE, *others])
 
 

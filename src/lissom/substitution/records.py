@@ -68,7 +68,9 @@ def report(records: Sequence[ModelRecord], here: str) -> str:
     for record in sorted(records, key=lambda record: record.model):
         by_model.setdefault(record.model.removeprefix(here + os.sep), []).append(record)
     rows = [_row(model, parts) for model, parts in by_model.items()]
-    remarks = sorted({f"{name}: {x.remark}" for name, parts in by_model.items() for x in parts if x.remark})
+    remarks = sorted(
+        {f"{name}: {x.remark}" for name, parts in by_model.items() for x in parts if x.remark}
+    )
     return document([Table(_HEADER, rows), *remarks])
 
 
