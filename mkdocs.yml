@@ -21,6 +21,7 @@ nav:
   - Guides:
       - guides/onnx.md
       - guides/pytorch.md
+      - lissom exec: guides/exec.md
       - guides/onnxruntime.md
       - guides/cache.md
       - The language: guides/language.md

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from lissom import (
+    _core,  # noqa: F401 (a child that is forked during its import could not import it again)
     forks,  # noqa: F401 (it must watch for forks before the compiler is imported)
     garbage,
 )

@@ -97,11 +97,11 @@ def test_compare_reports_every_model_of_every_process(python):
     """
     done = python(script, "exec --compare --", status=137)
     assert done.stdout == "done\n"
-    timed = r"\d+\.\d\d× +\d+\.\d\d s +\d+\.\d\d s$"
+    timed = r"\d+\.\d\d× +\d+\.\d\d s +\d+\.\d\d s"
     for line in (
-        rf"^square\.onnx +3 +0\.0e\+00 +{timed}",
-        rf"^a model of \d+ bytes \(\w+\) +1 +\d\.\de(\+00|-01) +{timed}",
-        r"^refused\.onnx +1 +- +- +- +-$",
+        rf"^ +3 +0\.0e\+00 +{timed} +square\.onnx$",
+        rf"^ +1 +\d\.\de(\+00|-01) +{timed} +a model of \d+ bytes \(\w+\)$",
+        r"^ +1 +- +- +- +- +refused\.onnx$",
         r"^refused\.onnx: it ran on ONNX Runtime: .*Inverse",
         r"^square\.onnx: a call was not compared: .*tensor\(double\)",
     ):
@@ -131,8 +131,8 @@ def test_the_report_adds_up_processes():
         ModelRecord("/here/a.onnx", 1000, 1e-6, 3.0, 1.0, 0.5, 0.25),
         ModelRecord("/here/a.onnx", 500, 2e-5, 1.0, 1.0, 4.0, 0.125),
     ]
-    row = report(records, "/here").splitlines()[1]
-    assert re.split("  +", row) == ["a.onnx", "1,500", "2.0e-05", "2.00×", "4.00 s", "0.25 s"]
+    row = report(records, "/here").splitlines()[1].strip()
+    assert re.split("  +", row) == ["1,500", "2.0e-05", "2.00×", "4.00 s", "0.25 s", "a.onnx"]
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,7 @@ from lissom.onnxruntime import exceptions
 from lissom.onnxruntime.options import RunOptions, SessionOptions
 from lissom.onnxruntime.providers import CPU
 from lissom.onnxruntime.real_options import real_run_options, real_session_options
-from lissom.onnxruntime.runners import CompiledRunner, open_runner
+from lissom.onnxruntime.runners import CompiledRunner, Runner, open_runner
 from lissom.substitution import original
 
 if TYPE_CHECKING:
@@ -65,9 +65,7 @@ class OriginalRunner:
 class FallbackRunner:
     """Lissom, until it fails in a call that ONNX Runtime completes. Then it is ONNX Runtime."""
 
-    def __init__(
-        self, runner: CompiledRunner | OriginalRunner, options: SessionOptions, name: str
-    ) -> None:
+    def __init__(self, runner: Runner, options: SessionOptions, name: str) -> None:
         self._first = self._current = runner
         self._options, self.name = options, name
         self._second: OriginalRunner | None = None

@@ -12,7 +12,8 @@ from dataclasses import asdict, dataclass
 
 from lissom.reporting.tables import Table, document
 
-_HEADER = ("model", "calls", "largest difference", "speed-up", "Lissom's start", "ONNX Runtime's")
+_HEADER = ("calls", "largest difference", "speed-up", "Lissom's start", "ONNX Runtime's", "model")
+"""Paths can be long, so they come last."""
 
 
 @dataclass
@@ -71,7 +72,7 @@ def report(records: Sequence[ModelRecord], here: str) -> str:
     remarks = sorted(
         {f"{name}: {x.remark}" for name, parts in by_model.items() for x in parts if x.remark}
     )
-    return document([Table(_HEADER, rows), *remarks])
+    return document([Table(_HEADER, rows, [len(_HEADER) - 1]), *remarks])
 
 
 def _row(model: str, records: Sequence[ModelRecord]) -> list[str]:
@@ -80,12 +81,12 @@ def _row(model: str, records: Sequence[ModelRecord]) -> list[str]:
         math.fsum(x.original_seconds for x in records),
     )
     return [
-        model,
         f"{sum(x.calls for x in records):,}",
         _largest("{:.1e}", (x.difference for x in records)),
         f"{original / lissom:.2f}×" if lissom else "-",
         _largest("{:.2f} s", (x.lissom_start for x in records)),
         _largest("{:.2f} s", (x.original_start for x in records)),
+        model,
     ]
 
 
