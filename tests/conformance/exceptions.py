@@ -1,12 +1,6 @@
 """The node tests that do not pass, by regular expressions for their names."""
 
-_TEXT = (
-    "string_concat.*|string_split.*|strnorm.*|regex_full_match.*|equal_string.*"
-    "|ai_onnx_ml_label_encoder_.*"
-)
-
 REFUSED = {
-    f"test_({_TEXT})": "not supported",
     "test_image_decoder_.*": "ImageDecoder",
 }
 """What the error must say."""

@@ -16,7 +16,7 @@ import lissom
 from conformance.exceptions import REFUSED, UNMATCHABLE
 from lissom import onnx_backend
 
-LEAST_PASSING = 2050
+LEAST_PASSING = 2185
 
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")

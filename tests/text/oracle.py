@@ -7,6 +7,10 @@ from onnx import helper
 import lissom
 from support.onnx_models import assert_same, onnx_runtime
 
+ML = "ai.onnx.ml"
+STRING = onnx.TensorProto.STRING
+STRINGS = (STRING, ["n"])
+
 
 def strings(*items):
     return np.array(items, object)
@@ -20,7 +24,7 @@ def one_node(op_type, type_, domain="", outputs=("y",), ml=4, **attributes):
     """A model of the input `x`, whose type is a `TypeProto`, or an element type and a shape."""
     if not isinstance(type_, onnx.TypeProto):
         type_ = helper.make_tensor_type_proto(*type_)
-    node = helper.make_node(op_type, ["x"], outputs, domain=domain, **attributes)
+    node = helper.make_node(op_type, ["x"], [*outputs], domain=domain, **attributes)
     results = [onnx.ValueInfoProto(name=name) for name in outputs]
     graph = helper.make_graph([node], "main", [helper.make_value_info("x", type_)], results)
     opsets = {"": 21, "ai.onnx.ml": ml, "com.microsoft": 1}

@@ -52,7 +52,9 @@ class InputRequest(PartialInputs):
         )
         for name, array in inputs.items():
             if name not in self.given:
-                terminal.note(f"made up {name}: {array.dtype}{terminal.format_shape(array.shape)}")
+                terminal.note(
+                    f"made up {name}: {dtype_text(array)}{terminal.format_shape(array.shape)}"
+                )
         if isinstance(outcome, ExecutionError):
             raise outcome
         return inputs, outcome

@@ -5,7 +5,7 @@ from typing import Annotated
 from typer import Option
 
 from lissom.cli import options, terminal
-from lissom.cli.arrays import describe
+from lissom.cli.arrays import describe, dtype_text
 from lissom.cli.model import ModelArgument
 from lissom.errors import Error
 from lissom.runtime.executable import Executable
@@ -69,7 +69,7 @@ def _print_summary(executable: Executable, function: str | None) -> None:
 def _type_cells(declared: Signature, param: Parameter) -> list[str]:
     if param.layout is not None:
         return [declared.type_text(param.layout)]
-    return [str(param.dtype), terminal.format_shape(param.shape)]
+    return [dtype_text(param), terminal.format_shape(param.shape)]
 
 
 def _print_json(executable: Executable, function: str | None) -> None:

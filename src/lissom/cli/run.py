@@ -15,6 +15,7 @@ from lissom.runtime.archives import write_archive
 from lissom.runtime.inputs import Array
 
 _STATISTICS = ("min", "mean", "max")
+_SHOWN_STRINGS = 3
 
 
 def run_model(
@@ -63,13 +64,21 @@ def _print_table(outputs: Arrays) -> None:
 
 
 def _shape_or_text(array: Array) -> str:
-    return repr(array.item()) if array.dtype.kind == "U" else terminal.format_shape(array.shape)
+    if array.dtype.kind != "U":
+        return terminal.format_shape(array.shape)
+    if not array.ndim:
+        return repr(array.item())
+    shown = [
+        *map(repr, array.ravel()[:_SHOWN_STRINGS].tolist()),
+        *["..."] * (array.size > _SHOWN_STRINGS),
+    ]
+    return f"{terminal.format_shape(array.shape)} {', '.join(shown)}"
 
 
 def _print_json(inputs: Arrays, outputs: Arrays) -> None:
     def summarise(name: str, array: Array) -> dict[str, object]:
         if array.dtype.kind == "U":
-            return describe(name, array) | {"value": array.item()}
+            return describe(name, array) | {"value": array.tolist()}
         return describe(name, array) | dict(finite_json(_statistics(array)))
 
     terminal.print_json(

@@ -2,7 +2,17 @@
 
 from __future__ import annotations
 
-from lissom.compat.description import DeclaredValue, Description, ModelMetadata, NodeArg
+from typing import Any
+
+import numpy as np
+
+from lissom.compat.description import (
+    STRING_TYPE,
+    DeclaredValue,
+    Description,
+    ModelMetadata,
+    NodeArg,
+)
 from lissom.compat.feeds import OnnxValue, plain_result
 from lissom.compat.invoking import Invoke, invoke_main
 from lissom.compat.ort_introspection import Stubs, read_overrides
@@ -11,10 +21,10 @@ from lissom.errors import Error, InputError
 from lissom.runtime import dtypes
 from lissom.runtime.executable import Executable
 from lissom.runtime.program import DataLayout, Parameter, UnionLayout
-from lissom.runtime.signature import Signature, signature
+from lissom.runtime.signature import STR, MapLayout, Signature, signature
 from lissom.runtime.vm import VirtualMachine
 
-_ONNX_NAMES = {"float32": "float", "float64": "double"}
+_ONNX_NAMES = {"float32": "float", "float64": "double", STR.name: "string"}
 
 
 class SavedModelRunner:
@@ -62,13 +72,21 @@ def _stubs(exe: Executable) -> Stubs:
     return stubs_for_names(exe._module.fixed_names())
 
 
+def _onnx_name(dtype: np.dtype[Any]) -> str:
+    return _ONNX_NAMES.get(dtype.name, dtype.name.replace("_", ""))
+
+
 def _declared(function: Signature, parameter: Parameter) -> DeclaredValue:
     name = parameter.name
     if parameter.layout is None:
-        element = _ONNX_NAMES.get(parameter.dtype.name, parameter.dtype.name.replace("_", ""))
-        code = dtypes.to_code(parameter.dtype)
-        return DeclaredValue(name, f"tensor({element})", [*parameter.shape], True, 0, code)
+        dtype = parameter.dtype
+        codes = (STRING_TYPE, None) if dtype == STR else (0, dtypes.to_code(dtype))
+        return DeclaredValue(name, f"tensor({_onnx_name(dtype)})", [*parameter.shape], True, *codes)
     match function.layouts[parameter.layout]:
+        case MapLayout(keys, values, is_sequence):
+            text = f"map({_onnx_name(keys)},tensor({_onnx_name(values)}))"
+            text = f"seq({text})" if is_sequence else text
+            return DeclaredValue(name, text, [], False, 0, None, is_sequence, is_map=True)
         case UnionLayout(members):
             held = [layout for _, layouts in members for layout in layouts]
             item = _declared(function, function.parameter(name, held[0]))

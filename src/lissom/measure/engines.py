@@ -6,8 +6,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from lissom.errors import Error
 from lissom.measure.comparison import relative_error
+from lissom.measure.leaves import arrays_in
 from lissom.runtime.inputs import Array
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.vm import VirtualMachine
@@ -24,17 +27,23 @@ TITLES: Mapping[str, str] = {LISSOM: "Lissom", REFERENCE: "ONNX Runtime", "openv
 
 
 def lissom_engine(vm: VirtualMachine, func_name: str = "main", unread: int = 0) -> Engine:
-    """It gives the outputs that are tensors. The last `unread` are not converted to arrays."""
+    """It gives the tensors and maps among the outputs. The last `unread` are not converted."""
     function = vm[func_name]
 
     def run(inputs: Inputs) -> list[Array]:
         result = function(inputs)
         outputs = result if isinstance(result, tuple) else (result,)
-        tensors: list[Any] = [output for output in outputs if isinstance(output, Tensor)]
-        count = len(tensors) - unread
-        return [tensor.numpy() for tensor in tensors[:count]] + tensors[count:]
+        kept: list[Any] = [x for x in outputs if isinstance(x, Tensor) or _is_glued(x)]
+        count = len(kept) - unread
+        return [x.numpy() if isinstance(x, Tensor) else x for x in kept[:count]] + kept[count:]
 
     return run
+
+
+def _is_glued(output: object) -> bool:
+    """Whether it is an array of strings, a dict or a list of dicts."""
+    first = output[0] if isinstance(output, list) and output else output
+    return isinstance(output, np.ndarray) or isinstance(first, dict)
 
 
 def carried_inputs(calls: Sequence[Inputs]) -> list[str]:
@@ -71,8 +80,8 @@ def engine_errors(engines: Mapping[str, Engine], inputs: Inputs) -> dict[str, fl
     """Each engine's error against the reference, or nothing if that is not among them."""
     if REFERENCE not in engines:
         return {}
-    outputs = {name: engine(inputs) for name, engine in engines.items()}
-    expected = engines[REFERENCE](inputs)
+    outputs = {name: arrays_in(engine(inputs)) for name, engine in engines.items()}
+    expected = arrays_in(engines[REFERENCE](inputs))
     return {name: relative_error(arrays, expected) for name, arrays in outputs.items()}
 
 

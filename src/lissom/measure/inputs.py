@@ -155,6 +155,8 @@ def _make_up(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator)
 def _values(param: Parameter, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     words = set(re.findall(r"[A-Z]?[a-z]+|[A-Z]+", param.name))
     words = {word.lower().removesuffix("s") for word in words}
+    if param.dtype.kind == "U":
+        return np.full(shape, "text")
     if param.dtype.kind == "b" or "mask" in words:
         return np.ones(shape, np.int8)
     if "int" not in param.dtype.name:

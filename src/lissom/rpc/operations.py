@@ -139,7 +139,8 @@ class Operations:
         """Holds a tensor on the device that `where` names, or with True, wherever it is."""
         if isinstance(value, values.Unusable):
             raise InputError(f"a value to keep on the device {value.problem}")
-        if not isinstance(value, Tensor | np.ndarray):
+        # Python handles strings, so no device holds them.
+        if not isinstance(value, Tensor | np.ndarray) or value.dtype == object:
             return None
         kept = to_device(value, parse_device(where)) if isinstance(where, str) else value
         device = kept.device if isinstance(kept, Tensor) else CPU.kind

@@ -15,6 +15,7 @@ from lissom import _core
 from lissom.errors import InputError
 from lissom.runtime import dtypes, records
 from lissom.runtime.inputs import Array, as_array, convert_input
+from lissom.runtime.text.strings import as_strings, object_array
 
 Node: TypeAlias = list[Any]
 Buffers: TypeAlias = Sequence[NDArray[np.uint8]]
@@ -68,6 +69,8 @@ def _split(value: Any, buffers: list[NDArray[np.uint8]]) -> tuple[Node, Sequence
     if records.key_of(type(value)):  # type: ignore[arg-type]
         fields = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
         return ["record", type(value).__name__, fields], [getattr(value, x) for x in fields]
+    if isinstance(value, np.ndarray) and value.dtype.kind in "OUST" and not hasattr(value, "mask"):
+        return ["strings", value.shape, as_strings(value).ravel().tolist()], ()
     try:
         array = as_array(value)
         if array.dtype.name not in _core.DTYPES:
@@ -108,6 +111,8 @@ def decode(
             case ["array", dtype, shape, number]:
                 elements = buffers[number].view(dtypes.from_code(_core.DTYPES.index(dtype)))
                 value = wrap(elements.reshape(shape))
+            case ["strings", shape, list(strings)]:
+                value = object_array(strings, shape)
             case ["other", str(name), str(problem)]:
                 value = type(name, (Unusable,), {})(problem)
             case ["handle", *details]:

@@ -87,7 +87,7 @@ def other_sizes(signature: Signature, samples: Sequence[Positional]) -> Iterator
 
 
 def _leaf(name: str, value: object) -> Any:
-    if isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind == "U"):
+    if isinstance(value, str) or (isinstance(value, np.ndarray) and value.dtype.kind in "OU"):
         return np.asarray(value)
     try:
         return as_array(value)

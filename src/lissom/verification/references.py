@@ -27,6 +27,8 @@ def interpreter(module: Module, function: str) -> Reference:
     """NumPy on the graph as it was imported, before any pass."""
     if function not in (each.name for each in module.functions):
         raise InputError(f"the reference has no function {function!r}")
+    if module.glue:
+        raise Error("the interpreter cannot verify a model with strings or maps")
     main = module[function]
     if any(layout is not None for layout in main.layouts):
         raise Error("the interpreter can only verify a function of tensors that gives tensors")

@@ -109,7 +109,7 @@ class Verifier:
         vm, sites = self.load(exe), read_sites(exe._module)
         results = paired_results(signature(exe, self.function), vm.invoke(self.function, inputs))
         if not all(isinstance(value, Tensor) for _, value in results):
-            raise InputError("only a function that gives tensors can be verified")
+            raise InputError("only a function that gives tensors of numbers can be verified")
         expected = self.reference(inputs, ())
         if missing := [x.name for x, _ in results if x.name not in expected]:
             raise InputError(f"the reference has no output {missing[0]!r}: is it the same model?")

@@ -21,7 +21,7 @@ def test_all_unsupported_operators_are_listed_before_anything_is_converted():
     model = parse("""(bool c, float[2] x) => (y) {
         broken = Add(x, undefined)
         a = com.example.Spin(x)  b = com.example.Spin(a)  f = local.F(b)
-        y = If(c) <then_branch = t() => (u) { u = StringNormalizer(f) },
+        y = If(c) <then_branch = t() => (u) { u = com.example.Twist(f) },
                    else_branch = e() => (w) { w = local.F(x) }> }
         <domain: "local", opset_import: ["": 20]>
         F (x) => (y) { y = ImageDecoder(x) }
@@ -31,21 +31,21 @@ def test_all_unsupported_operators_are_listed_before_anything_is_converted():
         "the model uses operators that are not supported:",
         "  ImageDecoder (ai.onnx, opset 20): 1 node",
         "  Spin (com.example): 2 nodes",
-        "  StringNormalizer (ai.onnx, opset 21): 1 node",
+        "  Twist (com.example): 1 node",
     ]
 
 
 def test_unsupported_modes_and_dtypes_are_listed_beside_the_operators():
     model = parse("""(float[n] x) => (y) {
         a = Gelu<approximate="fast">(x)  b = Gelu<approximate="fast">(a)  c = local.F(b)
-        y = StringNormalizer(c) }
+        y = ImageDecoder(c) }
         <domain: "local", opset_import: ["": 21]>
         F (x) => (y) { y = Cast<to=15>(x) }""")
     assert [line.replace(" (ai.onnx, opset 21)", "") for line in refusal(model).split("\n  ")] == [
         "the model uses operators that are not supported:",
         "Cast: tensors of complex128 are not supported",
         "Gelu: approximate='fast' is not supported, only ['none', 'tanh'] (2 times)",
-        "StringNormalizer: 1 node",
+        "ImageDecoder: 1 node",
     ]
 
 

@@ -11,6 +11,7 @@ from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
 from lissom.compiler.ops.generate import Iota, Sizes
 from lissom.compiler.ops.join import Append, Concat, Pad
 from lissom.compiler.ops.matmul import MatMul, PackedMatMul, PackPanels, PackWords
+from lissom.compiler.ops.murmur import MurmurHash
 from lissom.compiler.ops.reduce import Pool, Reduce
 from lissom.compiler.ops.regions import PoolRegions
 from lissom.compiler.ops.scatter import Compact, Scatter
@@ -39,6 +40,7 @@ __all__ = [
     "GatherND",
     "Iota",
     "MatMul",
+    "MurmurHash",
     "PackPanels",
     "PackWords",
     "PackedConv",

@@ -1,13 +1,25 @@
-"""Class labels, which are integers or strings."""
+"""Attributes that list labels, categories or keys, which are numbers or strings."""
 
 from __future__ import annotations
 
-from lissom.compiler.loop.scalar import I64
+import numpy as np
+
+from lissom.compiler.graph.types import Array
+from lissom.compiler.loop.scalar import F32, I64
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.strings import string_constant
 from lissom.frontend.tensors.tensor import constant
+
+
+def listed(node: Node, name: str) -> Array:
+    """An attribute as a vector, which is empty if it is absent. Its name tells its dtype."""
+    if "string" in name:
+        return node.tracer.glue.intern(node.texts(name))
+    if "float" in name:
+        return np.array(node.numbers(name), F32)
+    return np.array(node.integers(name), I64)
 
 
 def label_list(node: Node, integers: str) -> list[int] | list[str]:

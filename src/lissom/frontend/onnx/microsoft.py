@@ -40,6 +40,9 @@ _TYPES = {
     "i32": ["int32"],
     "i64": ["int64"],
     "index": ["int32", "int64"],
+    "string": ["string"],
+    "hashable": ["string", "float", "double", "int32", "uint32", "int64", "uint64"],
+    "hash": ["int32", "uint32"],
     "any": [*_FLOATS, "bool", *(f"{u}int{bits}" for u in ("", "u") for bits in (8, 16, 32, 64))],
 }
 

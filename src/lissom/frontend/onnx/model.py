@@ -21,7 +21,7 @@ from lissom.frontend.onnx.weights import WeightReader
 from lissom.frontend.options import Size
 from lissom.frontend.tensors import Tracer
 from lissom.frontend.tensors.interface import FunctionInterface
-from lissom.frontend.tensors.strings import strings_as_integers
+from lissom.frontend.tensors.string_lowering import lower_strings
 
 
 def import_model(
@@ -70,4 +70,4 @@ def _convert(graph: onnx.GraphProto, scope: Scope, overrides: InputOverrides) ->
     main = Function("main", body, names, layouts=interface.indices)
     fixed = tuple(sorted({*initializers(graph), *overrides.params} - {x.name for x in body.params}))
     functions, layouts = (main, *tracer.functions), tuple(interface.layouts)
-    return strings_as_integers(Module(functions, layouts, (), fixed, tracer.glue.text()))
+    return lower_strings(Module(functions, layouts, fixed_names=fixed), tracer.glue)

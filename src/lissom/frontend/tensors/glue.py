@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -15,26 +15,30 @@ Entry: TypeAlias = tuple[str, dict[str, object]]
 """A name in one of the tables of `lissom.runtime.text`, and its arguments."""
 
 
+def number_of(entry: Entry, table: list[Entry]) -> int:
+    """Adds `entry` if it is new."""
+    if entry not in table:
+        table.append(entry)
+    return table.index(entry)
+
+
 class GlueBuilder:
     def __init__(self) -> None:
         self.inputs: dict[str, Entry] = {}
         self.outputs: list[Entry | None] = []
         self._ids = {"": 0}  # so that zeros are empty strings, as ONNX's padding needs
-        self._functions: dict[str, int] = {}
+        self.functions: list[Entry] = []
+        """Those that nodes have named, by their number. Some may have become unused."""
 
     def intern(self, strings: Iterable[str]) -> Array:
         """A vector of dtype `STRING`. Its strings join the model's vocabulary."""
         ids = self._ids
         return np.array([ids.setdefault(text, len(ids)) for text in strings], STRING)
 
-    def function(self, name: str, **arguments: object) -> int:
-        """The number of an extern function."""
-        return self._functions.setdefault(json.dumps([name, arguments]), len(self._functions))
-
-    def text(self) -> str:
+    def text(self, functions: Sequence[Entry]) -> str:
         """The JSON that the executable keeps. It is empty if Python has nothing to do."""
-        if not (self.inputs or any(self.outputs) or self._functions):
+        if not (self.inputs or any(self.outputs) or functions):
             return ""
-        tables = {"strings": [*self._ids], "functions": [*map(json.loads, self._functions)]}
+        tables = {"strings": [*self._ids], "functions": functions}
         glue = {**tables, "inputs": self.inputs, "outputs": self.outputs}
         return json.dumps(glue, separators=(",", ":"))

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 from collections.abc import Iterable, Sequence
-from typing import Any, TypeVar
 
 import numpy as np
 
 from lissom.compiler.graph.control import CallExtern
-from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.rewrite import map_bodies, replace
-from lissom.compiler.graph.structure import Data
 from lissom.compiler.graph.types import TensorType
-from lissom.compiler.loop.scalar import I32, STRING, DType
+from lissom.compiler.loop.narrow import is_float, wide_dtype
+from lissom.compiler.loop.scalar import BOOL, F64, I32, I64, STRING, DType
 from lissom.compiler.sym import Expr, Symbol
+from lissom.frontend.tensors.glue import number_of
 from lissom.frontend.tensors.tensor import Tensor, constant
 from lissom.frontend.tensors.tracer import Tracer
-
-T = TypeVar("T")
 
 
 def string_constant(tracer: Tracer, strings: Iterable[str]) -> Tensor:
@@ -44,46 +39,27 @@ def call_extern(
         TensorType(dtype, tuple(found() if size is None else size for size in shape))
         for dtype, shape in results
     )
-    op = CallExtern(types, tuple(fresh), function=tracer.glue.function(name, **arguments))
+    op = CallExtern(
+        types, tuple(fresh), function=number_of((name, arguments), tracer.glue.functions)
+    )
     return [Tensor(tracer, x) for x in tracer.builder.emit_node(op, [x.value for x in inputs])]
 
 
-def strings_as_integers(module: Module) -> Module:
-    """`module` with int32 in the place of `STRING`, which no pass knows."""
-    values = (
-        value
-        for function in module.functions
-        for block in function.body.walk_blocks()
-        for value in (*block.params, *(x for node in block.nodes for x in node.outputs))
-    )
-    module = dataclasses.replace(module, layouts=_erased(module.layouts))
-    if not any(isinstance(x.type, TensorType) and x.dtype == STRING for x in values):
-        return module
-    new: dict[Value, Value] = {}
-
-    def copy(block: Block) -> Block:
-        new.update((x, Value(_erased(x.type), name=x.name)) for x in block.params)
-        nodes = []
-        for node in block.nodes:
-            inputs, blocks = [new[x] for x in node.inputs], [*map(copy, node.blocks)]
-            nodes.append(Node(_erased(node.op), inputs, blocks, node.origins))
-            replace(new, node, nodes[-1].outputs)
-        params, results = (tuple(new[x] for x in xs) for xs in (block.params, block.results))
-        return Block(params, tuple(nodes), results)
-
-    return map_bodies(module, copy)
+def extern_source(x: Tensor, name: str) -> tuple[Tensor, dict[str, object]] | None:
+    """If the extern function `name` made `x`, its first input and its arguments."""
+    if not isinstance(x.value.op, CallExtern):
+        return None
+    called, arguments = x.tracer.glue.functions[x.value.op.function]
+    return (Tensor(x.tracer, x.value.inputs[0]), arguments) if called == name else None
 
 
-def _erased(item: T) -> T:
-    """An operator, a type, a layout or a tuple of them."""
-    result: Any = item
-    if isinstance(item, np.dtype):
-        result = I32 if item == STRING else item
-    elif isinstance(item, Data):
-        result = Data.of(item.read().astype(I32)) if item.type.dtype == STRING else item
-    elif type(item) is tuple:
-        result = tuple(map(_erased, item))
-    elif dataclasses.is_dataclass(item) and not isinstance(item, Expr):
-        fields = {x.name: _erased(getattr(item, x.name)) for x in dataclasses.fields(item)}
-        result = dataclasses.replace(result, **fields)
-    return result  # type: ignore[no-any-return]
+def formatted(x: Tensor, *, fixed_point: bool = False) -> Tensor:
+    """Numbers as strings. A float gets eight digits, or in `fixed_point` six after the point."""
+    numbers = x.astype(I32) if x.dtype == BOOL else x.widened()
+    return call_extern("format", [numbers], [(STRING, x.shape)], fixed_point=fixed_point)[0]
+
+
+def parsed(x: Tensor, dtype: DType) -> Tensor:
+    """Strings as numbers of 64 bits, of the kind of `dtype`."""
+    wide = F64 if is_float(dtype) else I64 if wide_dtype(dtype).kind == "i" else np.dtype(np.uint64)
+    return call_extern("parse", [x], [(wide, x.shape)], dtype=wide.name)[0]

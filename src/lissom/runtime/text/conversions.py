@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from itertools import accumulate, pairwise, repeat
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -19,12 +19,21 @@ _MAX_DISPLAYED_KEYS = 16
 """CPython builds a dict display of up to this many keys in one step."""
 
 
+_MapTypes: TypeAlias = tuple[np.dtype[Any], np.dtype[Any], bool]
+
+
 class Conversion(Protocol):
+    @property
+    def map_types(self) -> _MapTypes | None:
+        """For maps, the dtypes of the keys and the values, and whether they form a list."""
+
     def decode(self, result: Any, table: StringTable) -> Any: ...
 
 
 class Strings:
     """A tensor of strings, a list of them, or None."""
+
+    map_types = None
 
     def __init__(self, is_sequence: bool = False, is_optional: bool = False) -> None:
         self.is_sequence, self.is_optional = is_sequence, is_optional
@@ -54,6 +63,7 @@ class Maps:
 
     def __init__(self, keys: str, values: str, is_sequence: bool = False) -> None:
         self.keys, self.values, self.is_sequence = keys, values, is_sequence
+        self.map_types = _dtype(keys), _dtype(values), is_sequence
 
     def encode(self, value: Any, table: StringTable) -> tuple[Array, ...]:
         maps = value if self.is_sequence else [value]
@@ -61,7 +71,8 @@ class Maps:
             wanted = "a list of dicts" if self.is_sequence else "a dict"
             raise InputError(f"must be {wanted}, but is this {type(value).__name__}: {value!r:.60}")
         key_type = str if self.keys == STRING else int | np.integer
-        keys, values = [], []
+        keys: list[object] = []
+        values: list[object] = []
         for entries in maps:
             for key in entries:
                 if not isinstance(key, key_type):
@@ -82,11 +93,15 @@ class Maps:
         return maps if self.is_sequence else maps[0]
 
 
+def _dtype(element: str) -> np.dtype[Any]:
+    return np.dtype(str) if element == STRING else dtypes.from_name(element)
+
+
 def _column(items: list[Any], element: str, table: StringTable) -> Array:
     if element == STRING:
         array = table.encode(items)
     else:
-        dtype = dtypes.from_name(element)
+        dtype = _dtype(element)
         array = convert_input(items, dtypes.to_code(dtype)).view(dtype)
     if array.ndim != 1:
         raise InputError("has a value that is no single number or string")
@@ -98,7 +113,8 @@ class Rows:
 
     def __init__(self, keys: Sequence[int | str]) -> None:
         self.keys = tuple(keys)
-        is_short = 0 < len(keys) <= _MAX_DISPLAYED_KEYS
+        self.map_types = np.dtype(type(keys[0])), np.dtype(np.float32), True
+        is_short = len(keys) <= _MAX_DISPLAYED_KEYS
         self._display = _dict_display(len(keys))(*keys) if is_short else None
 
     def decode(self, result: Any, _table: StringTable) -> list[dict[Any, float]]:

@@ -3,16 +3,18 @@
 import json
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from lissom import _core
 from lissom.errors import InputError, LoadError
-from lissom.runtime import dtypes
+from lissom.runtime.dtypes import from_code, to_code
 from lissom.runtime.function import Named, Positional
 from lissom.runtime.text.conversions import CONVERSIONS, Conversion, Maps, Strings
 from lissom.runtime.text.strings import StringTable, Vocabulary
+
+T = TypeVar("T")
 
 
 class Glue:
@@ -49,8 +51,8 @@ def _extern(entry: Sequence[Any], running: threading.local) -> Callable[[Any], A
     function = _built(FUNCTIONS, entry)
 
     def call(inputs: Sequence[tuple[int, tuple[int, ...], bytes]]) -> list[Any]:
-        arrays = [np.ndarray(shape, dtypes.from_code(code), raw) for code, shape, raw in inputs]
-        return [(dtypes.to_code(x.dtype), x.shape, x) for x in function(running.table, *arrays)]
+        arrays = [np.ndarray(shape, from_code(code), raw) for code, shape, raw in inputs]
+        return [(to_code(x.dtype), x.shape, x) for x in function(running.table, *arrays)]
 
     return call
 
@@ -84,9 +86,7 @@ class _GluedEntry(_core.Entry):
     def time(
         self, args: Positional, kwargs: Named, options: Any, prepare: Any, clock: int
     ) -> tuple[tuple[float, ...], int]:
-        timing: tuple[tuple[float, ...], int]
-        timing, _ = self._run(_core.Entry.time, args, kwargs, options, prepare, clock)
-        return timing
+        return self._run(_core.Entry.time, args, kwargs, options, prepare, clock)[0]
 
     def snapshot(self, args: Positional, kwargs: Named, /) -> tuple[object, ...]:
         copies, table = self._run(_core.Entry.snapshot, args, kwargs)
@@ -98,8 +98,8 @@ class _GluedEntry(_core.Entry):
         return self._restored(name, super().snapshot_one(index, value), table)
 
     def _run(
-        self, method: Callable[..., Any], args: Positional, kwargs: Named, *options: object
-    ) -> tuple[Any, StringTable]:
+        self, method: Callable[..., T], args: Positional, kwargs: Named, *options: object
+    ) -> tuple[T, StringTable]:
         glue = self._glue
         table = StringTable(glue.vocabulary)
         if glue.inputs:

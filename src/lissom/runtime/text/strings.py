@@ -1,7 +1,7 @@
 """Tensors of strings, which the VM holds as int32 ids. Equal strings have equal ids."""
 
-from collections.abc import Sequence
-from itertools import islice
+from collections.abc import Iterable, Sequence
+from itertools import islice, repeat
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,11 @@ from lissom.errors import InputError
 from lissom.runtime.inputs import Array
 
 ID = np.dtype(np.int32)
+UNKNOWN = -1
+"""The id of any string outside the vocabulary, where a model has no use for its characters."""
+
+_MANY = 100
+"""From this many strings on, NumPy's loops are faster than Python's."""
 
 
 def decoded(raw: bytes) -> str:
@@ -40,9 +45,12 @@ def object_array(strings: Sequence[str], shape: Sequence[int]) -> Array:
 class Vocabulary:
     """A model's own strings, which have the lowest ids."""
 
-    def __init__(self, strings: Sequence[str]) -> None:
+    def __init__(self, strings: list[str]) -> None:
+        self.strings, self.array = strings, object_array(strings, [len(strings)])
         self.ids = dict(zip(strings, range(len(strings)), strict=True))
-        self.strings = object_array(strings, [-1] if strings else [0])
+        numbers = np.arange(len(strings) + _MANY, dtype=ID)
+        self.singles = {rank: numbers.reshape(-1, *[1] * rank) for rank in (1, 2)}
+        """By rank and id, a tensor of only that id. Taking one is much faster than making one."""
 
 
 class StringTable:
@@ -58,36 +66,50 @@ class StringTable:
 
     def encode(self, value: Any) -> Array:
         """The ids for a caller's tensor of strings."""
-        if type(value) is np.ndarray and value.dtype.kind in "OU":
-            items = value.ravel().tolist()
-            for item in items:
-                if type(item) is not str:
-                    break
-            else:
-                return self.ids(items).reshape(value.shape)
-        return self.encode(as_strings(value))
+        if type(value) is not np.ndarray or value.dtype.kind not in "OU":
+            value = as_strings(value)
+        if value.size == 1 and type(text := value.item()) is str:
+            vocabulary, added = self._vocabulary, self._added
+            if (number := vocabulary.ids.get(text)) is None:
+                number = added.setdefault(text, len(vocabulary.ids) + len(added))
+            if len(added) < _MANY and (singles := vocabulary.singles.get(value.ndim)) is not None:
+                single: Array = singles[number]
+                return single
+        items = value.ravel().tolist()
+        if {*map(type, items)} != {str}:
+            items = [*map(str, items)]
+        return self.ids(items).reshape(value.shape)
 
-    def ids(self, strings: Sequence[str]) -> Array:
-        known = self._vocabulary.ids
-        ids = list(map(known.get, strings))
-        if None in ids:
-            added, first = self._added, len(known)
+    def ids(self, texts: Iterable[str]) -> Array:
+        known, added, strings = self._vocabulary.ids, self._added, [*texts]
+        first = len(known)
+        if len(strings) < _MANY:
             ids = [
-                added.setdefault(text, first + len(added)) if number is None else number
-                for number, text in zip(ids, strings, strict=True)
+                known[x] if x in known else added.setdefault(x, first + len(added)) for x in strings
             ]
-        return np.array(ids, ID)
+            return np.array(ids, ID)
+        array = self.known_ids(strings)
+        new = np.flatnonzero(array == UNKNOWN)
+        array[new] = [added.setdefault(strings[n], first + len(added)) for n in new.tolist()]
+        return array
+
+    def known_ids(self, strings: Iterable[str]) -> Array:
+        """Adds no string to the table, and gives `UNKNOWN` for one that is not the model's own."""
+        return np.fromiter(map(self._vocabulary.ids.get, strings, repeat(UNKNOWN)), ID)
 
     def decode(self, ids: Array) -> Array:
         """A new array of `str` objects."""
-        if self._added or not ids.ndim:
-            return object_array(self.strings(ids), ids.shape)
-        return self._vocabulary.strings.take(ids)
+        if ids.ndim:
+            try:
+                return self._vocabulary.array.take(ids)
+            except IndexError:
+                pass
+        return object_array(self.strings(ids), ids.shape)
 
     def strings(self, ids: Array) -> list[str]:
         """In row-major order."""
         known, listed = self._vocabulary.strings, self._listed
         if new := len(self._added) - len(listed):
-            listed += reversed([*islice(reversed(self._added), new)])
+            listed += reversed([*islice(reversed(self._added), new)]) if listed else self._added
         first = len(known)
         return [known[n] if n < first else listed[n - first] for n in ids.ravel().tolist()]

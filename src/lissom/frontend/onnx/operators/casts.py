@@ -12,12 +12,13 @@ from lissom.compiler.loop.narrow import (
     is_float,
 )
 from lissom.compiler.loop.scalar import STRING, DType
-from lissom.errors import CompileError, UnsupportedError
+from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.arithmetic import equal, where
 from lissom.frontend.tensors.casts import Rounding, power_of_two, reinterpret, saturated
+from lissom.frontend.tensors.strings import formatted, parsed
 
 _ROUNDINGS = {rounding.name.lower(): rounding for rounding in Rounding}
 
@@ -34,8 +35,10 @@ def _cast_like(node: Node) -> Tensor:
 
 def _converted(node: Node, dtype: DType) -> Tensor:
     x = node.input()
-    if STRING in (x.dtype, dtype) and x.dtype != dtype:
-        raise UnsupportedError("casts of strings are not supported")
+    if x.dtype != dtype == STRING:
+        return formatted(x)
+    if x.dtype == STRING != dtype:
+        x = parsed(x, dtype)
     if x.dtype == dtype or dtype not in NARROW_FLOATS or bit_width(dtype) != 8:
         return x.astype(dtype)
     saturate = node.flag("saturate")

@@ -1,4 +1,4 @@
-"""The numeric operators of ai.onnx.ml that prepare features."""
+"""The operators of ai.onnx.ml that prepare features."""
 
 from __future__ import annotations
 
@@ -6,15 +6,17 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.graph.types import Array
-from lissom.compiler.loop.scalar import F32, F64, I64, Fn
-from lissom.errors import CompileError, UnsupportedError
+from lissom.compiler.loop.scalar import F32, F64, I64, STRING, DType, Fn
+from lissom.errors import CompileError
+from lissom.frontend.onnx.labels import listed
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
+from lissom.frontend.onnx.weights import element_name
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.arithmetic import equal, is_nan, where
 from lissom.frontend.tensors.indexing import pad, take
+from lissom.frontend.tensors.lookup import table_lookup
 from lissom.frontend.tensors.reductions import euclidean_norm, reduce, total
-from lissom.frontend.tensors.searching import position_among
 from lissom.frontend.tensors.shaping import aligned, concat, ravel, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements
 from lissom.frontend.tensors.tensor import constant
@@ -96,10 +98,17 @@ def _feature_vectorizer(node: Node) -> Tensor:
 
 @converts("OneHotEncoder", ML)
 def _one_hot_encoder(node: Node) -> Tensor:
-    if not (categories := node.integers("cats_int64s")):
-        raise UnsupportedError("it needs 'cats_int64s': strings are not supported")
-    x = unsqueeze(node.input().astype(I64), [-1])
-    result = equal(x, constant(node.tracer, categories, I64))
+    """A float is truncated. A repeated category has its last column."""
+    x = unsqueeze(node.input(), [-1])
+    name = "cats_strings" if x.dtype == STRING else "cats_int64s"
+    if not (categories := listed(node, name)).size:
+        raise CompileError(f"it needs '{name}' for an input of {element_name(x.dtype)}")
+    result = equal(x.astype(categories.dtype), constant(node.tracer, categories))
+    if x.dtype.kind == "f":
+        result &= ~is_nan(x)
+    last = {category: n for n, category in enumerate(categories.tolist())}
+    if len(last) < categories.size:
+        result &= constant(node.tracer, np.isin(np.arange(categories.size), [*last.values()]))
     if not node.flag("zeros"):
         is_unknown = ~reduce(Fn.MAX, result, [-1])
         [unknown] = read_elements(total(is_unknown.astype(I64), range(x.rank)))
@@ -107,27 +116,50 @@ def _one_hot_encoder(node: Node) -> Tensor:
     return result.astype(F32)
 
 
+@converts("CategoryMapper", ML)
+def _category_mapper(node: Node) -> Tensor:
+    return _either_way(node, listed(node, "cats_strings"), listed(node, "cats_int64s"))
+
+
 @converts("LabelEncoder", ML)
 def _label_encoder(node: Node) -> Tensor:
-    x, keys, values = node.input(), _labels(node, "keys"), _labels(node, "values")
+    """As in ONNX Runtime, a repeated key has its first value, and NaN is a key from opset 4 on."""
+    if node.version == 1:
+        classes = listed(node, "classes_strings")
+        return _either_way(node, classes, np.arange(classes.size))
+    keys, values = _labels(node, "keys"), _labels(node, "values")
+    if node.version < 4 and keys.dtype.kind == "f" and keys.size == values.size:
+        keys, values = keys[~np.isnan(keys)], values[~np.isnan(keys)]
+    return _mapped(node, keys[::-1], values[::-1])
+
+
+def _either_way(node: Node, strings: Array, integers: Array) -> Tensor:
+    is_text = node.input().dtype == STRING
+    return _mapped(node, *((strings, integers) if is_text else (integers, strings)))
+
+
+def _mapped(node: Node, keys: Array, values: Array) -> Tensor:
+    x = node.input()
     if keys.dtype != x.dtype or keys.size != values.size:
-        raise CompileError(f"it needs keys of {x.dtype}, and one value for each")
-    default = np.array(
-        node.number("default_float") if values.dtype.kind == "f" else node.integer("default_int64")
-    )
-    if node.has("default_tensor") and (default := node.array("default_tensor")).size != 1:
-        raise CompileError("'default_tensor' must have one element")
-    found = position_among(keys, x)
-    if keys.dtype.kind == "f" and np.isnan(keys).any():
-        found = where(is_nan(x), int(np.flatnonzero(np.isnan(keys))[-1]), found)
-    return take(constant(node.tracer, np.append(values, default.astype(values.dtype))), found, 0)
+        raise CompileError(f"it needs keys of {element_name(x.dtype)}, and one value for each")
+    return table_lookup(keys, values, _default(node, values.dtype), x)
 
 
-def _labels(node: Node, name: str) -> Array:
-    if node.has(f"{name}_tensor"):
-        return node.array(f"{name}_tensor").ravel()
-    if node.has(f"{name}_floats"):
-        return np.array(node.numbers(f"{name}_floats"), F32)
-    if node.has(f"{name}_int64s"):
-        return np.array(node.integers(f"{name}_int64s"), I64)
-    raise UnsupportedError(f"it needs numbers as {name}: strings are not supported")
+def _default(node: Node, dtype: DType) -> float:
+    if node.has("default_tensor"):
+        default = node.array("default_tensor")
+        if default.size != 1 or (default.dtype == STRING) != (dtype == STRING):
+            raise CompileError(f"'default_tensor' must have one element of {element_name(dtype)}")
+    elif dtype == STRING:
+        default = node.tracer.glue.intern([node.text("default_string")])
+    else:
+        return node.number("default_float") if dtype.kind == "f" else node.integer("default_int64")
+    number: float = default.item()
+    return number
+
+
+def _labels(node: Node, prefix: str) -> Array:
+    for kind in ("tensor", "floats", "int64s", "strings"):
+        if node.has(name := f"{prefix}_{kind}"):
+            return node.array(name).ravel() if kind == "tensor" else listed(node, name)
+    raise CompileError(f"it has no {prefix}")

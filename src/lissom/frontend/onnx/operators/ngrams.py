@@ -1,4 +1,4 @@
-"""Counts the n-grams of integer tokens."""
+"""Counts the n-grams of tokens, which are integers or strings."""
 
 from __future__ import annotations
 
@@ -8,18 +8,20 @@ from typing import TypeAlias
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import F32, I64, Fn
+from lissom.compiler.loop.scalar import F32, I64, STRING, Fn
 from lissom.compiler.sym import MAX_SIZE
-from lissom.errors import CompileError, UnsupportedError
+from lissom.errors import CompileError
+from lissom.frontend.onnx.labels import listed
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
+from lissom.frontend.onnx.weights import element_name
 from lissom.frontend.tensors import ShapeError, Tensor
-from lissom.frontend.tensors.arithmetic import minimum
+from lissom.frontend.tensors.arithmetic import maximum, minimum
 from lissom.frontend.tensors.creation import full, iota
-from lissom.frontend.tensors.indexing import narrow, pad, take
+from lissom.frontend.tensors.indexing import pad, take
+from lissom.frontend.tensors.lookup import table_lookup
 from lissom.frontend.tensors.scattering import put_along_axis
-from lissom.frontend.tensors.searching import position_among
-from lissom.frontend.tensors.shaping import broadcast_to, view
+from lissom.frontend.tensors.shaping import concat, view
 from lissom.frontend.tensors.sizes import size_scalar
 from lissom.frontend.tensors.tensor import constant
 
@@ -34,19 +36,20 @@ def _tf_idf_vectorizer(node: Node) -> Tensor:
     shortest, longest = node.integer("min_gram_length"), node.integer("max_gram_length")
     if not 1 <= shortest <= longest or (skips := node.integer("max_skip_count")) < 0:
         raise CompileError("it needs 1 <= min_gram_length <= max_gram_length, and no negative skip")
-    pool, weights = list(_pool(node)), node.numbers("weights") or [1.0] * len(columns)
+    pool, weights = list(_pool(node, x)), node.numbers("weights") or [1.0] * len(columns)
     if not len(pool) == len(columns) == len(weights) > 0:
         raise CompileError(f"each of the {len(pool)} n-grams needs one index and one weight")
     if not all(0 <= column < MAX_SIZE for column in columns):
         raise CompileError("'ngram_indexes' must hold positions")
-    wanted = {gram: n for n, gram in enumerate(pool) if shortest <= len(gram) <= longest}
+    wanted = {
+        gram: n for gram, n in zip(pool, columns, strict=True) if shortest <= len(gram) <= longest
+    }
     tokens, width = view(x, (sym.product(x.shape[:-1]), x.shape[-1])), max(columns) + 1
-    # What matches no n-gram is counted in an extra column.
-    counts = full((tokens.shape[0], width + 1), constant(tracer, 0, F32))
-    for found in _matches(tokens.astype(I64), wanted, len(pool), skips):
-        at = take(constant(tracer, [*columns, width], I64), found, 0)
-        counts = put_along_axis(counts, at, broadcast_to(counts.scalar(1), at.shape), 1, Fn.ADD)
-    counts = view(narrow(counts, 1, 0, width), (*x.shape[:-1], width))
+    counts = full((tokens.shape[0], width), constant(tracer, 0, F32))
+    if wanted:
+        at = concat([*_matches(tokens, wanted, skips)], 1)
+        counts = put_along_axis(counts, maximum(at, 0), (at >= 0).astype(F32), 1, Fn.ADD)
+    counts = view(counts, (*x.shape[:-1], width))
     mode = node.choice("mode", {name: name for name in ("TF", "IDF", "TFIDF")})
     if mode == "TF":
         return counts
@@ -55,9 +58,10 @@ def _tf_idf_vectorizer(node: Node) -> Tensor:
     return (minimum(counts, 1) if mode == "IDF" else counts) * scales
 
 
-def _pool(node: Node) -> Iterator[_Gram]:
-    if not (tokens := node.integers("pool_int64s")):
-        raise UnsupportedError("it needs 'pool_int64s': strings are not supported")
+def _pool(node: Node, x: Tensor) -> Iterator[_Gram]:
+    name = "pool_strings" if x.dtype == STRING else "pool_int64s"
+    if not (tokens := listed(node, name).tolist()):
+        raise CompileError(f"it needs '{name}' for tokens of {element_name(x.dtype)}")
     starts = node.integers("ngram_counts")
     for length, start in enumerate(starts, 1):
         end = starts[length] if length < len(starts) else len(tokens)
@@ -66,29 +70,39 @@ def _pool(node: Node) -> Iterator[_Gram]:
         yield from (tuple(tokens[at : at + length]) for at in range(start, end, length))
 
 
-def _matches(
-    tokens: Tensor, numbers: dict[_Gram, int], no_match: int, skips: int
-) -> Iterator[Tensor]:
-    """For each length, the number of the n-gram at each stride and start. It walks a trie."""
+def _matches(tokens: Tensor, columns: dict[_Gram, int], skips: int) -> Iterator[Tensor]:
+    """For each length, the column of the n-gram at each stride and start, or else -1.
+
+    It walks a trie. A letter is a token's position among those of the n-grams, and a path is the
+    number of a prefix, followed by a letter as one more digit.
+    """
     tracer, (rows, length) = tokens.tracer, tokens.shape
-    vocabulary = sorted({token for gram in numbers for token in gram})
+    vocabulary = sorted({token for gram in columns for token in gram})
     letters, unknown = {token: n for n, token in enumerate(vocabulary)}, len(vocabulary)
-    spelled = position_among(np.array(vocabulary, I64), tokens)
-    spelled = pad(spelled, [0, 0], [0, 1], spelled.scalar(unknown))
-    stride_count = sym.minimum(min(skips, MAX_SIZE) + 1, length)
+    spelled = table_lookup(np.array(vocabulary, I64), np.arange(unknown), unknown, tokens)
+    padded = pad(spelled, [0, 0], [0, 1], spelled.scalar(unknown))
+    stride_count = sym.minimum(min(skips, MAX_SIZE) + 1, length) if skips else 1
     strides = view(iota(tracer, stride_count), (stride_count, 1)) + 1
-    states: dict[_Gram, int] = {(): 0}
-    state = constant(tracer, 0, I64)
-    for depth in range(max(map(len, numbers), default=0)):
-        prefixes = sorted({gram[: depth + 1] for gram in numbers if len(gram) > depth})
-        edges = [states[prefix[:-1]] * (unknown + 1) + letters[prefix[-1]] for prefix in prefixes]
-        states = {prefix: n for n, prefix in enumerate(prefixes)}
-        # The first token is the same at every stride, and counts once.
-        at = iota(tracer, length) + (strides * depth if depth else 0)
-        letter = take(spelled, minimum(at, size_scalar(tracer, length)), 1)
-        letter = letter if depth else view(letter, (rows, 1, length))
-        state = position_among(np.array(edges, I64), state * (unknown + 1) + letter)
-        if any(prefix in numbers for prefix in prefixes):
-            table = [*(numbers.get(prefix, no_match) for prefix in prefixes), no_match]
-            found = take(constant(tracer, table, I64), state, 0)
+    # The first token is the same at every stride, and counts once.
+    paths: dict[_Gram, int] = {(token,): n for token, n in letters.items()}
+    path = view(spelled, (rows, 1, length))
+    for depth in range(1, max(map(len, columns)) + 1):
+        if depth > 1:
+            prefixes = sorted({gram[: depth - 1] for gram in columns if len(gram) >= depth})
+            numbers = {prefix: n for n, prefix in enumerate(prefixes)}
+            at = minimum(iota(tracer, length) + strides * (depth - 1), size_scalar(tracer, length))
+            path = _follow(paths, numbers, path) * (unknown + 1) + take(padded, at, 1)
+            paths = {
+                gram[:depth]: numbers[gram[: depth - 1]] * (unknown + 1) + letters[gram[depth - 1]]
+                for gram in columns
+                if len(gram) >= depth
+            }
+        if ending := {gram: n for gram, n in columns.items() if len(gram) == depth}:
+            found = _follow(paths, ending, path)
             yield view(found, (rows, sym.product(found.shape[1:])))
+
+
+def _follow(paths: dict[_Gram, int], values: dict[_Gram, int], path: Tensor) -> Tensor:
+    """The value of the n-gram that has each `path`, or else -1, from which no path goes on."""
+    keys = np.array([paths[gram] for gram in values], I64)
+    return table_lookup(keys, np.array([*values.values()], I64), -1, path)
