@@ -170,6 +170,38 @@ def test_n_grams_of_tokens(mode, also_gives_tokens):
     check(model, texts, texts[:1], texts[1:2])
 
 
+COUNTING = """counts = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=2,
+    max_skip_count=0, pool_strings=["a", "b", "süß", "a", "a"], ngram_counts=[0, 3],
+    ngram_indexes=[3, 0, 5, 0]>(x)"""
+WEIGHTS = np.linspace(-1, 2, 18, dtype=np.float32).reshape(6, 3)
+
+
+@pytest.mark.parametrize("norm", ["L1", "L2", "MAX"])
+@pytest.mark.parametrize("odd", [-2.0, np.inf])
+def test_products_of_counts(norm, odd):
+    """Column 1 is always 0, which only an infinite factor shows."""
+    model = parse(
+        f"""(string[n, m] x) => (y, z, scaled) {{ {COUNTING}
+        scaled = Mul(counts, scales)  unit = ai.onnx.ml.Normalizer<norm="{norm}">(scaled)
+        y = MatMul(unit, weights)  z = MatMul(counts, odd_weights) }}""",
+        scales=[-1.0, odd if norm != "MAX" else 1.0, 3.0, 0.5, 5.0, -6.0],
+        weights=WEIGHTS,
+        odd_weights=np.where(np.arange(6)[:, None] == 1, np.float32(odd), WEIGHTS),
+    )
+    rows = np.vstack([WORDS, ["a"] * 9, ["b", "a", "a"] * 3, ["none"] * 9])
+    check(model, rows, rows[:1, :1])
+
+
+def test_a_product_of_counts_needs_no_dense_matrix():
+    counting = COUNTING.replace("5, 0]", "99999, 0]")
+    model = parse(
+        f"(string[n, m] x) => (y) {{ {counting}  y = MatMul(counts, weights) }}",
+        weights=np.ones((100_000, 1), np.float32),
+    )
+    vm = lissom.VirtualMachine(lissom.compile(model), memory_limit=10**7)
+    assert vm.run(np.tile(WORDS, (1000, 1))).numpy().tolist() == [[4]] * 1000
+
+
 def test_unknown_tokens_stay_distinct_where_they_are_compared():
     model = parse("""(string[1] x) => (y) {
         tokens = com.microsoft.Tokenizer<mark=0, mincharnum=1, pad_value="", separators=[" "]>(x)

@@ -17,6 +17,7 @@ from lissom.compiler.ops.regions import PoolRegions
 from lissom.compiler.ops.scatter import Compact, Scatter
 from lissom.compiler.ops.sort import Sort
 from lissom.compiler.ops.suppress import Suppress
+from lissom.compiler.ops.tally import Tally
 from lissom.compiler.ops.views import Broadcast, Rearrangement, Reshape, Slice, Transpose
 from lissom.compiler.ops.window import Window
 from lissom.compiler.ops.winograd import WinogradConv
@@ -58,6 +59,7 @@ __all__ = [
     "Slice",
     "Sort",
     "Suppress",
+    "Tally",
     "Transpose",
     "Window",
     "WinogradConv",

@@ -9,6 +9,7 @@ from lissom.frontend.tensors.arithmetic import maximum
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
 from lissom.frontend.tensors.reductions import mean, total
 from lissom.frontend.tensors.shaping import aligned, squeeze, transpose, unsqueeze, view
+from lissom.frontend.tensors.sparse import SparseRows
 from lissom.frontend.tensors.tensor import Tensor
 
 
@@ -16,6 +17,8 @@ def matmul(a: Tensor, b: Tensor, *, exact: bool = False) -> Tensor:
     """As in NumPy: leading axes broadcast, and a vector is a row or a column as needed."""
     if a.rank == 0 or b.rank == 0:
         raise ShapeError(f"{a.type} and {b.type} have no matrix product, as one is a scalar")
+    if isinstance(a, SparseRows) and (product := a.product(b)) is not None:
+        return product
     if b.rank == 1:
         return squeeze(matmul(a, unsqueeze(b, [1]), exact=exact), [-1])
     if a.rank == 1:

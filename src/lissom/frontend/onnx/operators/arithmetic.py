@@ -12,7 +12,7 @@ from lissom.compiler.loop.scalar import BOOL, Fn
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts, converts_directly
 from lissom.frontend.onnx.widening import rounded
-from lissom.frontend.tensors import Tensor, arithmetic, trigonometry
+from lissom.frontend.tensors import Tensor, arithmetic, sparse, trigonometry
 from lissom.frontend.tensors.creation import full
 from lissom.frontend.tensors.shaping import with_common_sizes
 from lissom.frontend.tensors.tensor import constant, elementwise
@@ -37,7 +37,6 @@ _PRIMITIVES = {
     "LessOrEqual": Fn.LESS_EQUAL,
     "Log": Fn.LOG,
     "Log1p": Fn.LOG1P,
-    "Mul": Fn.MUL,
     "Neg": Fn.NEG,
     "Not": Fn.NOT,
     "Or": Fn.OR,
@@ -63,6 +62,7 @@ converts_directly(
         "Max": _variadic(arithmetic.maximum),
         "Mean": lambda *inputs: _variadic(operator.add)(*inputs) / len(inputs),
         "Min": _variadic(arithmetic.minimum),
+        "Mul": sparse.multiply,
         "Pow": arithmetic.power,
         "Reciprocal": lambda x: 1 / x,
         "Sign": arithmetic.sign,

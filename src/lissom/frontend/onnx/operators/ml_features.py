@@ -19,6 +19,7 @@ from lissom.frontend.tensors.lookup import table_lookup
 from lissom.frontend.tensors.reductions import euclidean_norm, reduce, total
 from lissom.frontend.tensors.shaping import aligned, concat, ravel, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements
+from lissom.frontend.tensors.sparse import SparseRows
 from lissom.frontend.tensors.tensor import constant
 
 ML = "ai.onnx.ml"
@@ -47,6 +48,12 @@ def _scaler(node: Node) -> Tensor:
 @converts("Normalizer", ML)
 def _normalizer(node: Node) -> Tensor:
     x = node.input().astype(F32)
+    if isinstance(x, SparseRows) and node.text("norm") != "MAX":
+        return x.with_entries(_normalized(node, x.entries))
+    return _normalized(node, x)
+
+
+def _normalized(node: Node, x: Tensor) -> Tensor:
     norms = {
         "MAX": lambda: reduce(Fn.MAX, x, [-1]),
         "L1": lambda: total(abs(x), [-1]),

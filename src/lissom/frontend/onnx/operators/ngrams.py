@@ -8,7 +8,7 @@ from typing import TypeAlias
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import F32, I64, STRING, Fn
+from lissom.compiler.loop.scalar import F32, I64, STRING
 from lissom.compiler.sym import MAX_SIZE
 from lissom.errors import CompileError
 from lissom.frontend.onnx.labels import listed
@@ -16,13 +16,15 @@ from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.onnx.weights import element_name
 from lissom.frontend.tensors import ShapeError, Tensor
-from lissom.frontend.tensors.arithmetic import maximum, minimum
+from lissom.frontend.tensors.arithmetic import minimum
 from lissom.frontend.tensors.creation import full, iota
 from lissom.frontend.tensors.indexing import pad, take
 from lissom.frontend.tensors.lookup import table_lookup
 from lissom.frontend.tensors.scattering import put_along_axis
 from lissom.frontend.tensors.shaping import concat, view
 from lissom.frontend.tensors.sizes import size_scalar
+from lissom.frontend.tensors.sparse import histograms, multiply
+from lissom.frontend.tensors.tables import tabulated
 from lissom.frontend.tensors.tensor import constant
 
 _Gram: TypeAlias = tuple[int, ...]
@@ -45,17 +47,16 @@ def _tf_idf_vectorizer(node: Node) -> Tensor:
         gram: n for gram, n in zip(pool, columns, strict=True) if shortest <= len(gram) <= longest
     }
     tokens, width = view(x, (sym.product(x.shape[:-1]), x.shape[-1])), max(columns) + 1
-    counts = full((tokens.shape[0], width), constant(tracer, 0, F32))
-    if wanted:
-        at = concat([*_matches(tokens, wanted, skips)], 1)
-        counts = put_along_axis(counts, maximum(at, 0), (at >= 0).astype(F32), 1, Fn.ADD)
-    counts = view(counts, (*x.shape[:-1], width))
+    none = full((tokens.shape[0], 0), constant(tracer, 0, I64))
+    counts = histograms(concat([*_matches(tokens, wanted, skips)], 1) if wanted else none, width)
     mode = node.choice("mode", {name: name for name in ("TF", "IDF", "TFIDF")})
+    if mode == "IDF":
+        counts = counts.with_entries(minimum(counts.entries, 1))
     if mode == "TF":
-        return counts
+        return view(counts, (*x.shape[:-1], width))
     zeros, at = full([width], counts.scalar(0)), constant(tracer, columns, I64)
     scales = put_along_axis(zeros, at, constant(tracer, weights, F32), 0, None)
-    return (minimum(counts, 1) if mode == "IDF" else counts) * scales
+    return view(multiply(counts, tabulated(scales)), (*x.shape[:-1], width))
 
 
 def _pool(node: Node, x: Tensor) -> Iterator[_Gram]:
