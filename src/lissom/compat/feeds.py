@@ -5,10 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
+import numpy as np
+
 from lissom.compat.description import Description
 from lissom.errors import InputError, UnsupportedError
 from lissom.runtime import dtypes
-from lissom.runtime.inputs import Array, convert_input
+from lissom.runtime.inputs import Array, as_array, convert_input
 from lissom.runtime.tensor import Tensor
 from lissom.runtime.text.strings import as_strings
 
@@ -34,6 +36,17 @@ def plain_results(result: object) -> list[Any]:
     return [*map(plain_result, result)] if type(result) is tuple else [plain_result(result)]
 
 
+def _cast_list(value: object, code: int) -> object:
+    """As in ONNX Runtime, the numbers of a list are truncated to integers or taken as truths."""
+    if isinstance(value, list) and (dtype := dtypes.from_code(code)).kind in "biu":
+        numbers = as_array(value)
+        if dtype.kind == "b":
+            return numbers.astype(dtype)
+        if numbers.dtype.kind == "f" and (numbers != (whole := np.trunc(numbers))).any():
+            return whole
+    return value
+
+
 class DeclaredInputs:
     def __init__(self, description: Description) -> None:
         self.types, self.required = description.inputs, description.required
@@ -42,8 +55,8 @@ class DeclaredInputs:
 
     def values(self, feed: Mapping[str, object]) -> dict[str, OnnxValue]:
         """`feed` in the model's order and dtypes. A value of None counts as left out."""
-        for name in feed:
-            if name not in self._accepted:
+        for name, value in feed.items():
+            if name not in self._accepted and value is not None:
                 raise InputError(f"the model has no input {name!r}: it takes {self.required}")
         absent = [name for name in self.required if feed.get(name) is None]
         if missing := [name for name in absent if not self.types[name].is_optional]:
@@ -84,6 +97,6 @@ class DeclaredInputs:
                 return as_strings(value)
             if (code := declared.dtype) is None:
                 raise UnsupportedError(f"input '{name}': a {declared.type} is not supported")
-            return convert_input(value, code).view(dtypes.from_code(code))
+            return convert_input(_cast_list(value, code), code).view(dtypes.from_code(code))
         except InputError as error:
             raise InputError(f"input '{name}'{path} {error}") from None

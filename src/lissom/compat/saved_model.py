@@ -58,7 +58,9 @@ class SavedModelRunner:
     def run(self, feed: dict[str, object], invoke: Invoke = invoke_main) -> list[OnnxValue]:
         inputs = self.description.inputs
         if feed.keys() != inputs.keys():
-            if unknown := [name for name in feed if name not in inputs]:
+            if unknown := [
+                name for name, x in feed.items() if name not in inputs and x is not None
+            ]:
                 raise InputError(f"the model has no input {unknown[0]!r}: it takes {[*inputs]}")
             feed = {name: None for name, x in inputs.items() if x.is_optional} | feed
         result = invoke(self._machine, feed)

@@ -91,6 +91,10 @@ class SessionModel:
         finally:
             self._source.release_pages()
 
+    def nodes(self) -> list[tuple[str, str, str]]:
+        """The name, domain and operator of each node of the main graph."""
+        return [(x.name, x.domain, x.op_type) for x in self._source.proto.graph.node]
+
     def whole_content(self) -> memoryview | None:
         """The bytes that were given, if they are all that there is to the model."""
         is_whole = not any(self._overrides) and not self._source.data_locations()

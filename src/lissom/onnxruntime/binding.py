@@ -10,8 +10,15 @@ import numpy as np
 
 from lissom.errors import ExecutionError, InputError
 from lissom.onnxruntime.devices import OrtDevice, require_cpu
-from lissom.onnxruntime.exceptions import failure, translated
-from lissom.onnxruntime.values import OrtValue, OrtValueVector, array_at, describe, vector_of, write
+from lissom.onnxruntime.exceptions import failure
+from lissom.onnxruntime.values import (
+    OrtValue,
+    OrtValueVector,
+    array_at,
+    check_writable,
+    describe,
+    vector_of,
+)
 
 
 class SessionIOBinding:
@@ -25,24 +32,35 @@ class SessionIOBinding:
 
     def bind_input(self, name: str, value_or_device: Any, *buffer: Any) -> None:
         """Takes an array, or a device followed by an element type, a shape and an address."""
-        if name not in self._session.input_names:
-            message = f"the model has no input {name!r}: it takes {[*self._session.input_names]}"
+        if name not in self._session.input_types:
+            message = f"the model has no input {name!r}: it takes {[*self._session.input_types]}"
             raise failure(RuntimeError, message, InputError)
-        self._inputs[name] = _buffer(value_or_device, *buffer) if buffer else value_or_device
+        value = _buffer(value_or_device, *buffer) if buffer else value_or_device
+        if isinstance(value, OrtValue):
+            value = value._value
+        elif type(value) is np.ndarray:
+            value = np.asarray(value, order="C")  # Otherwise each run would copy it.
+        self._inputs[name] = value
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self.bind_input(name, ortvalue)
 
     def bind_output(self, name: str, device: str | OrtDevice, *buffer: Any) -> None:
-        """With no element type, shape and address after the device, the run allocates it."""
-        require_cpu(device)
-        self.bind_ortvalue_output(
-            name, OrtValue._holding(_buffer(device, *buffer) if buffer else None)
-        )
+        """With no element type, shape and address after the device, the run allocates it.
+
+        It is then on the CPU whatever the device, as in ONNX Runtime with no other provider.
+        """
+        array = _buffer(device, *buffer) if buffer else None
+        self.bind_ortvalue_output(name, OrtValue._holding(array))
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
-        self._outputs[name] = OrtValue(ortvalue)
-        (self._preallocated.add if ortvalue.is_tensor() else self._preallocated.discard)(name)
+        value = OrtValue(ortvalue)
+        if value.is_tensor():
+            check_writable(value._value)
+            self._preallocated.add(name)
+        else:
+            self._preallocated.discard(name)
+        self._outputs[name] = value
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
@@ -55,10 +73,8 @@ class SessionIOBinding:
         return vector_of([*self._outputs.values()])
 
     def copy_outputs_to_cpu(self) -> list[Any]:
-        return [
-            copy.deepcopy(value._value) if not value.is_tensor() else value.numpy().copy()
-            for value in self._outputs.values()
-        ]
+        values = [value._value for value in self._outputs.values()]
+        return [x.copy() if isinstance(x, np.ndarray) else copy.deepcopy(x) for x in values]
 
     def synchronize_inputs(self) -> None:
         """Has nothing to wait for on the CPU."""
@@ -66,30 +82,23 @@ class SessionIOBinding:
     def synchronize_outputs(self) -> None:
         """Has nothing to wait for on the CPU."""
 
-    def _store(self, results: Sequence[OrtValue]) -> None:
+    def _store(self, results: Sequence[Any]) -> None:
         """As in ONNX Runtime, a later run writes into the tensors that an earlier one allocated."""
-        pairs = [*zip(self._outputs.items(), results, strict=True)]
-        for (name, bound), result in pairs:
-            if name in self._preallocated:
-                check_fits(name, bound, result)
-        for (name, bound), result in pairs:
-            if _fits(bound, result):
-                write(bound._value, result._value)
+        for (name, bound), result in zip(self._outputs.items(), results, strict=True):
+            target = bound._value
+            if (
+                type(result) is type(target) is np.ndarray
+                and target.shape == result.shape
+                and target.dtype == result.dtype
+            ):
+                target[...] = result
+            elif name in self._preallocated:
+                found = describe(result) if type(result) is np.ndarray else "no tensor"
+                raise ExecutionError(
+                    f"the output '{name}' is {found}, but its buffer is {describe(target)}"
+                )
             else:
-                self._outputs[name] = result
-
-
-def check_fits(name: str, bound: OrtValue, result: OrtValue) -> None:
-    if not _fits(bound, result):
-        found = describe(result._value) if result.is_tensor() else result.data_type()
-        message = f"the output '{name}' is {found}, but its buffer is {describe(bound.numpy())}"
-        raise translated(ExecutionError(message))
-
-
-def _fits(bound: OrtValue, result: OrtValue) -> bool:
-    target, source = bound._value, result._value
-    are_tensors = isinstance(target, np.ndarray) and isinstance(source, np.ndarray)
-    return are_tensors and (target.shape, target.dtype) == (source.shape, source.dtype)
+                self._outputs[name] = self._session.as_value(name, result)
 
 
 def _buffer(device: str | OrtDevice, element_type: Any, shape: Sequence[int], address: int) -> Any:

@@ -6,19 +6,23 @@ import functools
 import os
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeAlias
+
+import numpy as np
 
 from lissom.compat import description, ort_introspection
 from lissom.errors import Error, InputError
 from lissom.forks import cached_property
 from lissom.onnxruntime import element_types
-from lissom.onnxruntime.binding import SessionIOBinding, check_fits
+from lissom.onnxruntime.binding import SessionIOBinding
 from lissom.onnxruntime.devices import OrtDevice, require_cpu
-from lissom.onnxruntime.exceptions import InvalidArgument, failure, translated
-from lissom.onnxruntime.metadata import ModelMetadata, NodeArg
+from lissom.onnxruntime.exceptions import Fail, InvalidArgument, failure, translated
+from lissom.onnxruntime.honoured import RECORD_ASSIGNMENT
+from lissom.onnxruntime.metadata import ModelMetadata, NodeArg, OrtEpAssignedSubgraph
 from lissom.onnxruntime.options import RunOptions, SessionOptions
 from lissom.onnxruntime.runners import Runner
-from lissom.onnxruntime.values import OrtValue, OrtValueVector, unwrapped, vector_of, write
+from lissom.onnxruntime.values import OrtValue, OrtValueVector, unwrapped, vector_of
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -36,7 +40,7 @@ class CoreSession:
         self.inputs_meta = _node_args(runner.get_inputs())
         self.overridable_initializers = _node_args(runner.get_overridable_initializers())
         self.model_meta = ModelMetadata(runner.get_modelmeta())
-        self.input_names = {
+        self.input_types = {
             x.name: x.type for x in (*self.inputs_meta, *self.overridable_initializers)
         }
 
@@ -51,21 +55,14 @@ class CoreSession:
         if type(feed) is not dict and not isinstance(feed, Mapping):
             message = f"input_feed must be a dict by name, not {type(feed).__name__}"
             raise failure((TypeError, AttributeError), message, InputError)
-        values = unwrapped(feed)
-        if options is None:
-            return self.runner.run(names, values, None)
-        own, parameters = self._read_run_options(options)
-        for weights in parameters:
-            if both := [name for name in weights if values.get(name) is not None]:
-                message = f"both the feed and an active adapter give the input {both[0]!r}"
-                raise translated(InputError(message))
-            values.update(weights)
-        return self.runner.run(names, values, own)
+        return self._run(names, unwrapped(feed), options)
 
     def run_async(
         self, names: Names, feed: Feed, callback: Callback, user_data: Any, options: object = None
     ) -> None:
-        names, feed = names and _listed(names), dict(feed)  # The caller may reuse them at once.
+        self._check_complete(feed)
+        # The caller may reuse its list and its dict at once.
+        names, feed = None if names is None else _listed(names), dict(feed)
 
         def work() -> None:
             try:
@@ -83,7 +80,10 @@ class CoreSession:
         self, feed: Feed, names: Names, options: object = None
     ) -> OrtValueVector:
         results = self.run(names, feed, options)
-        return vector_of([self._value(x, names, n) for n, x in enumerate(results)])
+        if all(type(x) is np.ndarray for x in results):  # Their declarations are not needed.
+            return vector_of([*map(OrtValue._holding, results)])
+        names = names or [x.name for x in self.outputs_meta]
+        return vector_of([*map(self.as_value, names, results)])
 
     def run_with_iobinding(self, binding: SessionIOBinding, options: object = None) -> None:
         if binding._session is not self:
@@ -91,8 +91,7 @@ class CoreSession:
         try:
             if not binding._outputs:
                 raise InputError("no output is bound")
-            values = self.run_with_ort_values(binding._inputs, [*binding._outputs], options)
-            binding._store(values._values)
+            binding._store(self._run([*binding._outputs], binding._inputs, options))
         except Error as error:
             # Here ONNX Runtime raises a RuntimeError, whatever the fault.
             ours = next(x for x in type(error).__mro__ if x.__module__ == Error.__module__)
@@ -112,14 +111,19 @@ class CoreSession:
             require_cpu(device)
         if len(feed_names) != len(feeds) or len(fetches) not in (0, len(fetch_names)):
             raise failure(InvalidArgument, "there must be one value for each name", InputError)
-        feed = dict(zip(feed_names, feeds, strict=True))
-        results = self.run_with_ort_values(feed, fetch_names, options)
-        if not fetches:
-            fetches._values += results
-            return
-        for name, target, result in zip(fetch_names, fetches, results, strict=True):
-            check_fits(name, target, result)
-            write(target.numpy(), result.numpy())
+        binding = SessionIOBinding(self)
+        for name, value in zip(feed_names, feeds, strict=True):
+            binding.bind_ortvalue_input(name, value)
+        for name, value in zip_longest(fetch_names, fetches, fillvalue=OrtValue._holding(None)):
+            binding.bind_ortvalue_output(name, value)
+        self.run_with_iobinding(binding, options)
+        fetches._values[:] = [binding._outputs[name] for name in fetch_names]
+
+    def get_provider_graph_assignment_info(self) -> Sequence[OrtEpAssignedSubgraph]:
+        if self.session_options._entries.get(RECORD_ASSIGNMENT) != "1":
+            message = f"Session configuration entry '{RECORD_ASSIGNMENT}' must be set to \"1\""
+            raise failure(Fail, message)
+        return self.runner.get_provider_graph_assignment_info()
 
     def end_profiling(self) -> str:
         return self.runner.end_profiling()
@@ -128,19 +132,39 @@ class CoreSession:
     def get_profiling_start_time_ns(self) -> int:
         return self.runner.get_profiling_start_time_ns()
 
-    def _value(self, result: object, names: Names, index: int) -> OrtValue:
-        if (value := OrtValue._holding(result)).is_tensor():
-            return value
-        types = {x.name: x.type for x in self.outputs_meta}
-        declared = types[names[index]] if names else self.outputs_meta[index].type
+    def as_value(self, output: str, result: object) -> OrtValue:
+        if isinstance(result, np.ndarray):
+            return OrtValue._holding(result)
+        declared = next(x.type for x in self.outputs_meta if x.name == output)
         if declared.startswith("optional("):
             declared = declared.removeprefix("optional(")[:-1]
         return OrtValue._holding(result, declared)
 
+    def _run(self, names: Names, feed: dict[str, object], options: Any) -> list[Any]:
+        if options is not None and (type(options) is not RunOptions or options._adapters):
+            options, adapters = self._read_run_options(options)
+            for weights in adapters:
+                if both := [name for name in weights if feed.get(name) is not None]:
+                    message = f"both the feed and an active adapter give the input {both[0]!r}"
+                    raise translated(InputError(message))
+                feed = {**feed, **weights}
+        try:
+            return self.runner.run(names, feed, options)
+        except InputError:
+            self._check_complete(feed)
+            raise
+
+    def _check_complete(self, feed: Feed) -> None:
+        """Programs match ONNX Runtime's class and words for this."""
+        absent = (x for x in self.inputs_meta if x.name not in feed)
+        if missing := [x.name for x in absent if not x.type.startswith("optional")]:
+            message = f"Required inputs ({missing}) are missing from input feed ({[*feed]})."
+            raise failure(ValueError, message, InputError) from None
+
     def _read_run_options(self, options: Any) -> tuple[RunOptions | None, Sequence[Feed]]:
         """The options for the runner, and the parameters of each active adapter."""
         if isinstance(options, RunOptions):
-            return options, options._adapters and [x._parameters for x in options._adapters]
+            return options, [adapter._parameters for adapter in options._adapters]
         if not ort_introspection.is_instance(options, "RunOptions"):
             message = f"run_options must be a RunOptions, not {options!r:.60}"
             raise failure(TypeError, message, InputError)
@@ -152,8 +176,11 @@ class CoreSession:
         if not adapters.has_adapter(options):
             return None, ()
         codes = element_types.TENSOR_TYPES
-        inputs = {name: codes[type_] for name, type_ in self.input_names.items() if type_ in codes}
-        return None, [adapters.adapter_weights(options, inputs)]
+        inputs = {name: codes[type_] for name, type_ in self.input_types.items() if type_ in codes}
+        try:
+            return None, [adapters.adapter_weights(options, inputs)]
+        except Error as error:
+            raise translated(error) from None
 
 
 def _node_args(values: Iterable[description.NodeArg]) -> list[NodeArg]:

@@ -67,5 +67,6 @@ def dtype_of(element_type: Any) -> np.dtype[Any]:
     return dtype_named(_TYPES[element_type][1])
 
 
+@functools.cache
 def dtype_named(name: str) -> np.dtype[Any]:
     return np.dtype(name) if name in np.sctypeDict else dtypes.from_name(name)

@@ -1,9 +1,15 @@
 """ONNX Runtime's enumerations, with its names and numbers."""
 
-from enum import IntEnum, IntFlag
+from enum import Enum, IntEnum, IntFlag
 
 
-class GraphOptimizationLevel(IntEnum):
+class _Named(IntEnum):
+    """Prints as its name, which programs put in logs and file names."""
+
+    __str__ = Enum.__str__
+
+
+class GraphOptimizationLevel(_Named):
     ORT_DISABLE_ALL = 0
     ORT_ENABLE_BASIC = 1
     ORT_ENABLE_EXTENDED = 2
@@ -11,28 +17,28 @@ class GraphOptimizationLevel(IntEnum):
     ORT_ENABLE_ALL = 99
 
 
-class ExecutionMode(IntEnum):
+class ExecutionMode(_Named):
     ORT_SEQUENTIAL = 0
     ORT_PARALLEL = 1
 
 
-class ExecutionOrder(IntEnum):
+class ExecutionOrder(_Named):
     DEFAULT = 0
     PRIORITY_BASED = 1
     MEMORY_EFFICIENT = 2
 
 
-class ArenaExtendStrategy(IntEnum):
+class ArenaExtendStrategy(_Named):
     kNextPowerOfTwo = 0
     kSameAsRequested = 1
 
 
-class ModelPackageWriteMode(IntEnum):
+class ModelPackageWriteMode(_Named):
     PRESERVE = 0
     DENSE = 1
 
 
-class OrtAllocatorType(IntEnum):
+class OrtAllocatorType(_Named):
     INVALID = -1
     ORT_DEVICE_ALLOCATOR = 0
     ORT_ARENA_ALLOCATOR = 1
@@ -44,7 +50,7 @@ class OrtCompileApiFlags(IntFlag):
     ERROR_IF_OUTPUT_FILE_EXISTS = 2
 
 
-class OrtDeviceMemoryType(IntEnum):
+class OrtDeviceMemoryType(_Named):
     DEFAULT = 0
     HOST_ACCESSIBLE = 5
 
@@ -60,7 +66,7 @@ class OrtDeviceVendorId(IntEnum):
     INTEL = 0x8086
 
 
-class OrtExecutionProviderDevicePolicy(IntEnum):
+class OrtExecutionProviderDevicePolicy(_Named):
     DEFAULT = 0
     PREFER_CPU = 1
     PREFER_NPU = 2
@@ -70,27 +76,27 @@ class OrtExecutionProviderDevicePolicy(IntEnum):
     MIN_OVERALL_POWER = 6
 
 
-class OrtHardwareDeviceType(IntEnum):
+class OrtHardwareDeviceType(_Named):
     CPU = 0
     GPU = 1
     NPU = 2
 
 
-class OrtMemType(IntEnum):
+class OrtMemType(_Named):
     CPU_INPUT = -2
     CPU_OUTPUT = -1
     CPU = CPU_OUTPUT
     DEFAULT = 0
 
 
-class OrtMemoryInfoDeviceType(IntEnum):
+class OrtMemoryInfoDeviceType(_Named):
     CPU = 0
     GPU = 1
     FPGA = 2
     NPU = 3
 
 
-class OrtSparseFormat(IntEnum):
+class OrtSparseFormat(_Named):
     ORT_SPARSE_UNDEFINED = 0
     ORT_SPARSE_COO = 1
     ORT_SPARSE_CSRC = 2

@@ -34,7 +34,12 @@ from lissom.onnxruntime.environment import (
     set_global_thread_pool_sizes,
     set_seed,
 )
-from lissom.onnxruntime.metadata import ModelMetadata, NodeArg
+from lissom.onnxruntime.metadata import (
+    ModelMetadata,
+    NodeArg,
+    OrtEpAssignedNode,
+    OrtEpAssignedSubgraph,
+)
 from lissom.onnxruntime.options import RunOptions, SessionOptions
 from lissom.onnxruntime.providers import (
     OrtEpDevice,
@@ -45,6 +50,7 @@ from lissom.onnxruntime.providers import (
     get_ep_devices,
 )
 from lissom.onnxruntime.session import InferenceSession
+from lissom.onnxruntime.sparse import SparseTensor
 from lissom.onnxruntime.values import OrtValue, copy_tensors
 
 __all__ = [
@@ -64,6 +70,8 @@ __all__ = [
     "OrtDevice",
     "OrtDeviceMemoryType",
     "OrtDeviceVendorId",
+    "OrtEpAssignedNode",
+    "OrtEpAssignedSubgraph",
     "OrtEpDevice",
     "OrtExecutionProviderDevicePolicy",
     "OrtHardwareDevice",
@@ -76,6 +84,7 @@ __all__ = [
     "RunOptions",
     "SessionIOBinding",
     "SessionOptions",
+    "SparseTensor",
     "copy_tensors",
     "create_and_register_allocator",
     "create_and_register_allocator_v2",

@@ -10,12 +10,12 @@ from lissom.errors import UnsupportedError
 from lissom.onnxruntime import element_types
 from lissom.onnxruntime.environment import settings
 from lissom.onnxruntime.options import SessionOptions
-from lissom.onnxruntime.providers import CPU
 from lissom.runtime.inputs import Array
 
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 SAVED_DATA_FILE = "session.optimized_model_external_initializers_file_name"
 SAVED_DATA_MIN_BYTES = "session.optimized_model_external_initializers_min_size_in_bytes"
+RECORD_ASSIGNMENT = "session.record_ep_graph_assignment_info"
 
 _ONLY_ONNX = "Lissom reads and writes ONNX files, and not the ORT format"
 _REFUSED_ENTRIES: Mapping[str, tuple[str, str]] = {
@@ -28,7 +28,13 @@ _REFUSED_ENTRIES: Mapping[str, tuple[str, str]] = {
     "session.collect_node_memory_stats_to_file": ("", "use lissom.VirtualMachineProfiler"),
 }
 """For each key, the only accepted value, and the advice to give for any other."""
-READ_ENTRIES = (*_REFUSED_ENTRIES, DATA_FOLDER, SAVED_DATA_FILE, SAVED_DATA_MIN_BYTES)
+READ_ENTRIES = (
+    *_REFUSED_ENTRIES,
+    DATA_FOLDER,
+    SAVED_DATA_FILE,
+    SAVED_DATA_MIN_BYTES,
+    RECORD_ASSIGNMENT,
+)
 """The other entries only steer ONNX Runtime's optimiser, threads and allocators."""
 
 
@@ -38,8 +44,6 @@ def check_supported(options: SessionOptions) -> None:
             raise UnsupportedError(f"the session's entry {key}={value} is not supported: {advice}")
     if options.optimized_model_filepath.lower().endswith(".ort"):
         raise UnsupportedError(f"optimized_model_filepath ends in .ort: {_ONLY_ONNX}")
-    if others := [name for name in options._providers if name != CPU]:
-        raise UnsupportedError(f"sess_options add {others[0]}, but the model runs on the CPU")
 
 
 def threads_of(options: SessionOptions) -> int | None:

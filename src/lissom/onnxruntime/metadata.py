@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from lissom.compat.description import Size
+from lissom.onnxruntime.providers import CPU
 
 
 class NodeArg:
@@ -23,6 +24,24 @@ class NodeArg:
 
     def __repr__(self) -> str:
         return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
+
+
+class OrtEpAssignedNode(NamedTuple):
+    name: str
+    domain: str
+    op_type: str
+
+
+class OrtEpAssignedSubgraph:
+    """As with ONNX Runtime's CPU provider, each node is a subgraph of its own."""
+
+    ep_name = CPU
+
+    def __init__(self, node: OrtEpAssignedNode) -> None:
+        self._node = node
+
+    def get_nodes(self) -> list[OrtEpAssignedNode]:
+        return [self._node]
 
 
 class ModelMetadata:

@@ -22,8 +22,8 @@ from lissom.onnxruntime.enums import (
     GraphOptimizationLevel,
     OrtExecutionProviderDevicePolicy,
 )
-from lissom.onnxruntime.exceptions import InvalidArgument, failure
-from lissom.onnxruntime.providers import OrtEpDevice
+from lissom.onnxruntime.exceptions import Fail, InvalidArgument, failure
+from lissom.onnxruntime.providers import CPU, OrtEpDevice
 from lissom.onnxruntime.values import OrtValue
 from lissom.runtime.inputs import Array
 
@@ -33,6 +33,8 @@ class _Settings:
 
     def __setattr__(self, name: str, value: object) -> None:
         if not name.startswith("_"):
+            if type(self).__module__ == __name__ and not hasattr(type(self), name):
+                raise AttributeError(f"{type(self).__name__} has no setting {name!r}")
             value = _converted(name, value, getattr(type(self), name, None))
         super().__setattr__(name, value)
 
@@ -84,7 +86,7 @@ class SessionOptions(_Settings):
         self._sizes_by_name: dict[str, int] = {}
         self._sizes_by_denotation: dict[str, int] = {}
         self._custom_op_libraries: list[str] = []
-        self._providers: list[str] = []
+        self._has_providers = False
         self._load_cancellation = _core.StopFlag()
         self._original: Any = None
         """ONNX Runtime's own object, if these options were read from one."""
@@ -113,36 +115,44 @@ class SessionOptions(_Settings):
         _add_once(self._external_files, {k: memoryview(x).cast("B")[:n] for k, x, n in files})
 
     def add_free_dimension_override_by_name(self, name: str, size: int) -> None:
-        self._sizes_by_name[name] = operator.index(size)
+        self._sizes_by_name[name] = _size(size)
 
     def add_free_dimension_override_by_denotation(self, denotation: str, size: int) -> None:
-        self._sizes_by_denotation[denotation.lower()] = operator.index(size)
+        self._sizes_by_denotation[denotation.lower()] = _size(size)
 
     def register_custom_ops_library(self, path: str | os.PathLike[str]) -> None:
         """Lissom does not load it, and so refuses a model that needs its operators."""
-        self._custom_op_libraries.append(os.fspath(path))
+        name = os.fspath(path)
+        if os.sep in name and not os.path.exists(name):  # noqa: PTH110
+            raise failure(Fail, f"the library '{name}' does not exist", InputError)
+        self._custom_op_libraries.append(name)
 
     def set_load_cancellation_flag(self, value: bool) -> None:
         self._load_cancellation.is_set = bool(value)
 
     def add_provider(self, name: str, options: Mapping[str, str]) -> None:
-        self._providers.append(name)
+        if name != CPU:
+            message = f"the provider '{name}' is not available: Lissom runs models on the CPU"
+            raise failure(InvalidArgument, message, InputError)
+        self._has_providers = True
 
     def add_provider_for_devices(
         self, devices: Sequence[OrtEpDevice], options: Mapping[str, str]
     ) -> None:
         if not devices:
             raise failure(InvalidArgument, "no devices were given", InputError)
-        self._providers += [device.ep_name for device in devices]
+        self._has_providers = True
 
     def has_providers(self) -> bool:
-        return bool(self._providers)
+        return self._has_providers
 
     def set_provider_selection_policy(self, policy: OrtExecutionProviderDevicePolicy) -> None:
-        """Has no effect: every policy falls back to the CPU."""
+        """Every policy falls back to the CPU."""
+        self._has_providers = True
 
     def set_provider_selection_policy_delegate(self, delegate: Callable[..., object]) -> None:
-        """Has no effect: there is only one device to choose."""
+        """It is not called, since there is only one device to choose."""
+        self._has_providers = True
 
     def set_ep_context_data_read_func(self, *reader: object, **limits: object) -> None:
         """Has no effect: it only serves EPContext nodes, which Lissom refuses."""
@@ -219,6 +229,12 @@ def _entry(entries: Mapping[str, str], owner: str, key: str) -> str:
     if key not in entries:
         raise failure(RuntimeError, f"{owner} does not have configuration with key: {key}")
     return entries[key]
+
+
+def _size(size: int) -> int:
+    if operator.index(size) < 0:
+        raise failure(InvalidArgument, f"an axis cannot have the size {size}", InputError)
+    return operator.index(size)
 
 
 def _array_of(value: object) -> Array:

@@ -8,7 +8,7 @@ from typing import NoReturn, TypeAlias
 
 from lissom.errors import Error
 from lissom.onnxruntime.devices import OrtMemoryInfo, cpu_memory
-from lissom.onnxruntime.enums import OrtDeviceMemoryType, OrtDeviceVendorId, OrtHardwareDeviceType
+from lissom.onnxruntime.enums import OrtDeviceMemoryType, OrtHardwareDeviceType
 from lissom.onnxruntime.exceptions import failure, unsupported
 from lissom.runtime import cpus
 
@@ -20,7 +20,7 @@ _KNOWN = (
     *("Tensorrt", "CUDA", "MIGraphX", "OpenVINO", "Dnnl", "VitisAI", "QNN", "Nnapi", "VSINPU"),
     *("Js", "CoreML", "Dml", "Rknpu", "WebNN", "WebGpu", "Xnnpack", "CANN", "Azure", "CPU"),
 )
-_VENDORS = {"GenuineIntel": "Intel", "AuthenticAMD": "AMD"}
+_VENDORS = {"GenuineIntel": ("Intel", 0x8086), "AuthenticAMD": ("AMD", 0x1022)}
 
 
 def get_all_providers() -> list[str]:
@@ -95,8 +95,7 @@ class OrtHardwareDevice:
 
     def __init__(self) -> None:
         self.type, self.device_id = OrtHardwareDeviceType.CPU, 0
-        self.vendor = _VENDORS.get(cpus.read_cpuinfo("vendor_id") or "", "")
-        self.vendor_id = int(OrtDeviceVendorId[self.vendor.upper() or "NONE"])
+        self.vendor, self.vendor_id = _VENDORS.get(cpus.read_cpuinfo("vendor_id"), ("", 0))
         self.metadata: dict[str, str] = {}
 
 

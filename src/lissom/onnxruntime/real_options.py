@@ -24,7 +24,7 @@ def adopted(options: object) -> SessionOptions:
     if isinstance(options, SessionOptions):
         return copy.copy(options)
     ours = SessionOptions()
-    if options is None:
+    if not options:
         return ours
     if not ort_introspection.is_instance(options, "SessionOptions"):
         message = f"sess_options must be a SessionOptions, not {options!r:.60}"

@@ -18,6 +18,7 @@ from lissom.onnxruntime.exceptions import (
     failure,
     translated,
 )
+from lissom.onnxruntime.metadata import OrtEpAssignedNode, OrtEpAssignedSubgraph
 from lissom.onnxruntime.options import RunOptions, SessionOptions
 from lissom.runtime.files import EXECUTABLE_SUFFIX, load
 from lissom.runtime.vm import VirtualMachine
@@ -40,6 +41,7 @@ class Runner(Protocol):
     def get_modelmeta(self) -> description.ModelMetadata: ...
     def get_profiling_start_time_ns(self) -> int: ...
     def end_profiling(self) -> str: ...
+    def get_provider_graph_assignment_info(self) -> Sequence[OrtEpAssignedSubgraph]: ...
 
     def run(
         self, names: Sequence[str] | None, feed: dict[str, object], options: RunOptions | None, /
@@ -141,6 +143,11 @@ class CompiledRunner:
     def end_profiling(self) -> str:
         return "" if self._trace is None else self._trace.end()
 
+    def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
+        if (model := getattr(self.engine, "model", None)) is None:
+            raise translated(UnsupportedError("a .lsm file does not list its model's nodes"))
+        return [OrtEpAssignedSubgraph(OrtEpAssignedNode(*node)) for node in model.nodes()]
+
     def run(
         self, names: Sequence[str] | None, feed: dict[str, object], options: RunOptions | None, /
     ) -> list[Any]:
@@ -151,14 +158,17 @@ class CompiledRunner:
         try:
             is_plain = options is None and self._trace is None
             results = self.engine.run(feed, invoke_main if is_plain else self._invoker(options))
+        except CancelledError:  # Programs match ONNX Runtime's words.
+            message = "Exiting due to terminate flag being set to true."
+            raise translated(CancelledError(message)) from None
         except Error as error:
-            raise self._translated(error, feed) from error.__cause__
+            raise translated(error) from error.__cause__
         return results if positions is None else [results[n] for n in positions]
 
     def _invoker(self, options: RunOptions | None) -> Invoke:
-        if options is not None and options.terminate:
-            raise CancelledError
         stop = None if options is None else options._stop
+        if stop is not None and stop.is_set:  # A short call ends before the VM looks at it.
+            raise CancelledError
         shrinks = options is not None and options._entries.get(_SHRINK_MEMORY)
         trace = self._trace if self._trace is not None and self._trace.is_open else None
 
@@ -173,16 +183,3 @@ class CompiledRunner:
     def _unknown_output(self, names: Sequence[object]) -> InputError:
         name = next(x for x in names if not isinstance(x, str) or x not in self._positions)
         return InputError(f"the model has no output {name!r}: it gives {[*self._positions]}")
-
-    def _translated(self, error: Error, feed: dict[str, object]) -> Error:
-        """Programs match ONNX Runtime's words for a terminated run and for a missing input."""
-        if isinstance(error, CancelledError):
-            return translated(CancelledError("Exiting due to terminate flag being set to true."))
-        inputs = self._description.inputs
-        missing = [
-            x for x in self._description.required if not (x in feed or inputs[x].is_optional)
-        ]
-        if missing and isinstance(error, InputError):
-            message = f"Required inputs ({missing}) are missing from input feed ({[*feed]})."
-            return failure(ValueError, message, InputError)
-        return translated(error)

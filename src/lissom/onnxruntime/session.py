@@ -6,7 +6,7 @@ import json
 import os
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
 from lissom.errors import CompileError, InputError
 from lissom.forks import cached_property
@@ -14,7 +14,7 @@ from lissom.onnxruntime.binding import IOBinding
 from lissom.onnxruntime.core_session import Callback, CoreSession, Feed, Names
 from lissom.onnxruntime.devices import OrtDevice, OrtMemoryInfo, cpu_memory
 from lissom.onnxruntime.exceptions import Fail, InvalidArgument, failure
-from lissom.onnxruntime.metadata import ModelMetadata, NodeArg
+from lissom.onnxruntime.metadata import ModelMetadata, NodeArg, OrtEpAssignedSubgraph
 from lissom.onnxruntime.options import RunOptions, SessionOptions
 from lissom.onnxruntime.providers import (
     CPU,
@@ -24,7 +24,6 @@ from lissom.onnxruntime.providers import (
     check_providers,
 )
 from lissom.onnxruntime.real_options import adopted
-from lissom.onnxruntime.refused import refusal
 from lissom.onnxruntime.runners import Runner, is_compiled, open_runner
 from lissom.onnxruntime.values import OrtValue, OrtValueVector
 from lissom.substitution import original
@@ -203,16 +202,16 @@ class InferenceSession:
         self._enable_fallback = False
 
     def get_input_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [cpu_memory() for _ in self._inputs_meta]
+        return self._input_meminfos
 
     def get_output_memory_infos(self) -> list[OrtMemoryInfo]:
-        return [cpu_memory() for _ in self._outputs_meta]
+        return self._output_meminfos
 
     def get_input_epdevices(self) -> list[OrtEpDevice]:
-        return [OrtEpDevice()] * len(self._inputs_meta)
+        return self._input_epdevices
 
-    def get_provider_graph_assignment_info(self) -> NoReturn:
-        raise refusal("get_provider_graph_assignment_info")
+    def get_provider_graph_assignment_info(self) -> Sequence[OrtEpAssignedSubgraph]:
+        return self._sess.get_provider_graph_assignment_info()
 
     def create_ortvalue_from_shape_and_type(
         self,
@@ -243,6 +242,18 @@ class InferenceSession:
     @cached_property
     def _outputs_meta(self) -> list[NodeArg]:
         return self._sess.outputs_meta
+
+    @cached_property
+    def _input_meminfos(self) -> list[OrtMemoryInfo]:
+        return [cpu_memory() for _ in self._inputs_meta]
+
+    @cached_property
+    def _output_meminfos(self) -> list[OrtMemoryInfo]:
+        return [cpu_memory() for _ in self._outputs_meta]
+
+    @cached_property
+    def _input_epdevices(self) -> list[OrtEpDevice]:
+        return [OrtEpDevice() for _ in self._inputs_meta]
 
 
 def _open(model: ModelArgument, options: SessionOptions, precision: str | None) -> Runner:

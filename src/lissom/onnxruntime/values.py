@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import operator
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NoReturn, Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -13,9 +14,10 @@ from lissom.errors import Error, InputError
 from lissom.onnxruntime import element_types
 from lissom.onnxruntime.devices import OrtDevice, OrtMemoryInfo, require_cpu
 from lissom.onnxruntime.exceptions import InvalidArgument, failure
-from lissom.onnxruntime.refused import refusal
+from lissom.onnxruntime.sparse import SparseTensor
 from lissom.runtime import dlpack
 from lissom.runtime.inputs import Array, as_array
+from lissom.runtime.text.strings import as_strings
 
 
 class OrtValue:
@@ -48,9 +50,7 @@ class OrtValue:
     ) -> Self:
         """Shares the array's memory, unless it is not dense."""
         require_cpu(device_type)
-        array = _dense(numpy_obj)
-        is_text = element_types.code_of(array.dtype) == element_types.STRING
-        return cls._holding(array.astype(object, copy=False) if is_text else array)
+        return cls._holding(_dense(numpy_obj))
 
     @classmethod
     def ortvalue_from_numpy_with_onnx_type(cls, data: Array, /, onnx_element_type: int) -> Self:
@@ -102,7 +102,7 @@ class OrtValue:
         return "cpu"
 
     def shape(self) -> list[int]:
-        return [*self._tensor().shape]
+        return self._value.dense_shape() if self.is_sparse_tensor() else [*self._tensor().shape]
 
     def data_type(self) -> str:
         """As ONNX spells it, such as `tensor(float)`."""
@@ -112,9 +112,11 @@ class OrtValue:
 
     def element_type(self) -> int:
         """ONNX's code for the elements of the tensor, or of the tensors in the sequence."""
-        if self._type is not None and self.is_tensor_sequence():
-            return element_types.TENSOR_TYPES[self._type.removeprefix("seq(")[:-1]]
-        return element_types.code_of(self._tensor().dtype)
+        if self._type is None or self.is_tensor():
+            return element_types.code_of(self._tensor().dtype)
+        if (inner := re.search(r"tensor\(\w+\)", self._type)) is None or "map(" in self._type:
+            raise _misuse(f"a {self._type} has no element type")
+        return element_types.TENSOR_TYPES[inner[0]]
 
     def tensor_size_in_bytes(self) -> int:
         return self._tensor().nbytes
@@ -129,7 +131,7 @@ class OrtValue:
         return self.has_value() and (self._type or "").startswith("seq(tensor")
 
     def is_sparse_tensor(self) -> bool:
-        return False
+        return isinstance(self._value, SparseTensor)
 
     def update_inplace(self, data: Array | OrtValue) -> None:
         """Copies in as many elements of the same type, and keeps the shape and the address."""
@@ -138,14 +140,17 @@ class OrtValue:
             raise failure(TypeError, "data must be a numpy.ndarray or an OrtValue", InputError)
         if (source.size, source.dtype) != (target.size, target.dtype):
             raise _misuse(f"{describe(source)} cannot be copied into {describe(target)}")
-        write(target, source.reshape(target.shape))
+        check_writable(target)
+        target[...] = source.reshape(target.shape)
 
-    def as_sparse_tensor(self) -> NoReturn:
-        raise refusal("as_sparse_tensor")
+    def as_sparse_tensor(self) -> SparseTensor:
+        if not isinstance(self._value, SparseTensor):
+            raise _misuse("this OrtValue is no sparse tensor")
+        return self._value
 
     @classmethod
-    def ort_value_from_sparse_tensor(cls, sparse_tensor: object) -> NoReturn:
-        raise refusal("ort_value_from_sparse_tensor")
+    def ort_value_from_sparse_tensor(cls, sparse_tensor: SparseTensor) -> Self:
+        return cls._holding(sparse_tensor, sparse_tensor.data_type())
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
@@ -207,9 +212,6 @@ class OrtValueVector:
     def element_type_at(self, index: int) -> int:
         return self[index].element_type()
 
-    def bool_tensor_indices(self) -> list[int]:
-        return [n for n, x in enumerate(self) if x.data_type() == "tensor(bool)"]
-
     def dlpack_at(self, index: int) -> Any:
         return self[index].to_dlpack()
 
@@ -261,10 +263,9 @@ def array_at(address: int, shape: Sequence[int], element_type: Any, owner: objec
     return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(dtype)
 
 
-def write(target: Array, source: Array) -> None:
+def check_writable(target: Array) -> None:
     if not target.flags.writeable:
         raise _misuse("the OrtValue shares the memory of an array that is read-only")
-    np.copyto(target, source)
 
 
 def describe(array: Array) -> str:
@@ -275,8 +276,9 @@ def _dense(array: object) -> Array:
     if not isinstance(array, np.ndarray):
         message = f"an OrtValue is made from a NumPy array, not from a {type(array).__name__}"
         raise failure((TypeError, RuntimeError), message, InputError)
-    plain = array if array.dtype.kind in "OSU" else as_array(array)
-    return np.asarray(plain, plain.dtype.newbyteorder("="), order="C")
+    if (code := element_types.code_of(array.dtype)) == element_types.STRING:
+        return as_strings(array)
+    return np.asarray(as_array(array), element_types.dtype_of(code), order="C")
 
 
 def _checked_shape(shape: Sequence[int]) -> tuple[int, ...]:

@@ -22,6 +22,7 @@ from lissom.onnxruntime.exports import *  # noqa: F403
 from lissom.onnxruntime.options import SessionOptions as get_default_session_options  # noqa: F401
 from lissom.onnxruntime.providers import get_hardware_devices  # noqa: F401
 from lissom.onnxruntime.refused import placeholder as __getattr__  # noqa: F401
+from lissom.onnxruntime.sparse import SparseCooView, SparseCsrView  # noqa: F401
 from lissom.onnxruntime.values import OrtValueVector  # noqa: F401
 
 kNextPowerOfTwo, kSameAsRequested = ArenaExtendStrategy

@@ -26,7 +26,7 @@ def as_strings(value: object) -> Array:
     """`value` as an array of `str` objects. As in ONNX Runtime, any object stands for its `str`."""
     is_python_value = isinstance(value, list | tuple | str)
     array = np.asanyarray(value, object if is_python_value else None)
-    if array.dtype.kind not in "OUST":
+    if array.dtype.kind not in "OUST" and array.dtype != f"V{array.itemsize}":
         raise InputError(f"has dtype {array.dtype}, but must hold strings")
     if not is_python_value and not hasattr(value, "__array__"):
         raise InputError(f"must be an array or a list of strings, not {type(value).__name__}")
@@ -35,7 +35,7 @@ def as_strings(value: object) -> Array:
     items = np.asarray(array).ravel().tolist()
     if is_python_value and any(isinstance(item, list | tuple | np.ndarray) for item in items):
         raise InputError("has rows of different lengths")
-    return object_array(list(map(decoded if array.dtype.kind == "S" else str, items)), array.shape)
+    return object_array(list(map(decoded if array.dtype.kind in "SV" else str, items)), array.shape)
 
 
 def object_array(strings: Sequence[str], shape: Sequence[int]) -> Array:
