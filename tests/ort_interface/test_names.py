@@ -70,7 +70,7 @@ def test_a_name_is_implemented_or_refused(real_module, module, name):
     elif inspect.isclass(real):
         if absent := public(real) - public(own):
             assert not absent - public(instance_of(own))
-        for method in {*public(real), "__init__"} - {"__init__"} * (name != "InferenceSession"):
+        for method in [*public(real), *["__init__"] * (name == "InferenceSession")]:
             if inspect.isfunction(f := getattr(real, method)) or inspect.ismethod(f):
                 assert arguments(getattr(own, method)) == arguments(f), method
     else:

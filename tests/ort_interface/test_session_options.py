@@ -143,12 +143,13 @@ def test_a_saved_file_refuses_other_weights(tmp_path):
         ours.InferenceSession(path, options)
 
 
-def test_settings_are_read_from_a_model_on_request(ort):
+def test_settings_are_read_from_a_model_on_request(ort, monkeypatch):
     model = parse(AFFINE_TEXT, w=W, b=B)
     config = {"session_options": {"intra_op_num_threads": 1, "graph_optimization_level": 1}}
     helper.set_model_props(model, {"ort_config": json.dumps(config)})
     for is_read in (False, True):
-        session = ort.InferenceSession(model.SerializeToString(), read_config_from_model=is_read)
+        monkeypatch.setenv("ORT_LOAD_CONFIG_FROM_MODEL", str(int(is_read)))
+        session = ort.InferenceSession(model.SerializeToString())
         kept = session.get_session_options()
         found = kept.intra_op_num_threads, int(kept.graph_optimization_level)
         assert found == ((1, 1) if is_read else (0, 99))

@@ -36,7 +36,7 @@ def test_a_model_comes_from_a_path_or_from_bytes(ort, tmp_path):
         ("int64[n]", [], np.int64([])),
         ("bool[n]", [2, 0], np.array([True, False])),
         ("string[n]", ["é", "你好"], np.array(["é", "你好"], object)),
-        ("string[n]", np.array([b"ab", b"c"]), np.array(["ab", "c"], object)),
+        ("string[n]", np.array([b"ab", b"c"], "S4"), np.array(["ab", "c"], object)),
         ("string[n]", np.array([b"ab", b"cd"], np.void), np.array(["ab", "cd"], object)),
     ],
 )

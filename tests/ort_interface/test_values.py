@@ -46,7 +46,7 @@ def test_update_inplace_keeps_the_address(ort):
     value = ort.OrtValue.ortvalue_from_numpy(array := X.copy())
     value.update_inplace(np.asfortranarray(X * 2))
     assert_same([array], [X * 2])
-    ort.copy_tensors([ort.OrtValue.ortvalue_from_numpy(X)], [value])
+    value.update_inplace(ort.OrtValue.ortvalue_from_numpy(X))
     assert_same([array], [X])
     with pytest.raises(RuntimeError):
         value.update_inplace(X[0])
@@ -54,10 +54,18 @@ def test_update_inplace_keeps_the_address(ort):
         value.update_inplace(X.tolist())
 
 
+def test_tensors_are_copied_in_pairs():
+    source, target = map(ours.OrtValue.ortvalue_from_numpy, (X, np.zeros_like(X)))
+    ours.copy_tensors([source], [target])
+    assert_same([target.numpy()], [X])
+    with pytest.raises(RuntimeError, match="1 sources for 0"):
+        ours.copy_tensors([source], [])
+
+
 def test_dlpack_shares_memory_and_keeps_it_alive(ort, capi):
     array = X.copy()
     shared = ort.OrtValue.from_dlpack(array)
-    from_capsule = capi.OrtValue.from_dlpack(shared._ortvalue.to_dlpack(), False)
+    from_capsule = capi.OrtValue.from_dlpack(shared._ortvalue.to_dlpack())
     assert shared.data_ptr() == from_capsule.data_ptr() == array.ctypes.data
     assert shared.__dlpack_device__() == (1, 0)
     from_capsule.update_inplace(X + 1)
@@ -130,7 +138,7 @@ def test_a_sequence_goes_from_one_session_to_the_next(ort):
 def test_values_hold_maps_and_strings(ort):
     text = """(float[n, 4] x) => (seq(map(int64, float)) m, string[n, 4] s) {
         m = ai.onnx.ml.ZipMap<classlabels_int64s=[1, 2, 3, 4]>(x)
-        i = Cast<to=7>(x) s = Cast<to=8>(i)
+        s = ai.onnx.ml.LabelEncoder<keys_floats=[-3.0], values_strings=["-3"]>(x)
     }"""
     session = ort.InferenceSession(serialised(text))
     maps, strings = session.run_with_ort_values(None, {"x": ort.OrtValue.ortvalue_from_numpy(X)})
@@ -247,10 +255,10 @@ def test_the_native_classes_bind_every_dtype(ort, capi, dtype):
 
 def test_vectors_of_values_are_run(ort, capi, session):
     feeds, fetches = capi.OrtValueVector(), capi.OrtValueVector()
-    feeds.push_back(X.__dlpack__(), False)
+    feeds.push_back(X.__dlpack__())
     devices = [ort.OrtDevice.make("cpu", 0)._get_c_device()] * 2
     session.run_with_ortvaluevector(ort.RunOptions(), ["x"], feeds, ["z", "y"], fetches, devices)
-    results = fetches.to_dlpacks(lambda capsule: capi.OrtValue.from_dlpack(capsule, False))
+    results = fetches.to_dlpacks(capi.OrtValue.from_dlpack)
     assert_same([value.numpy() for value in results], [abs(X), -X])
     assert fetches.element_type_at(1) == TensorProto.FLOAT
 

@@ -54,6 +54,9 @@ class VariantRunner:
     def outputs(self) -> list[NodeArg]:
         return self.model.outputs()
 
+    def nodes(self) -> list[tuple[str, str, str]]:
+        return self.model.nodes()
+
     def run(self, feed: dict[str, object], invoke: Invoke = invoke_main) -> list[OnnxValue]:
         may_fail_late = self._squeezes and bool(self._variants)
         if self._general is not None and not may_fail_late and feed.keys() == self._required:

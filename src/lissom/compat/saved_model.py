@@ -55,6 +55,9 @@ class SavedModelRunner:
         results = zip(self.description.output_names, self._signature.results, strict=True)
         return [_declared(self._signature, x)._replace(name=name).node_arg() for name, x in results]
 
+    def nodes(self) -> None:
+        """The file does not list its model's nodes."""
+
     def run(self, feed: dict[str, object], invoke: Invoke = invoke_main) -> list[OnnxValue]:
         inputs = self.description.inputs
         if feed.keys() != inputs.keys():

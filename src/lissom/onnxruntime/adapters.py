@@ -21,7 +21,7 @@ from lissom.onnxruntime.values import OrtValue
 from lissom.runtime.inputs import Array
 
 _FilePath: TypeAlias = str | os.PathLike[str]
-_IDENTIFIER = b"TORA"
+_IDENTIFIER = b"TORT"
 _FORMAT_VERSION = 1
 _FIELDS = 4
 """Both tables have this many, and each field takes four bytes."""

@@ -65,7 +65,8 @@ def open_runner(model: ModelArgument, options: SessionOptions, precision: str) -
         if options.enable_profiling:
             from lissom.onnxruntime.trace import Trace
 
-            trace = Trace(options.profile_file_prefix, started)
+            operators = {name: operator for name, _, operator in engine.nodes() or ()}
+            trace = Trace(options.profile_file_prefix, started, operators)
     except Error as error:
         raise translated(error) from error.__cause__
     message = f"the session was ready after {(time.time_ns() - started) / 1e9:.3f} s"
@@ -144,9 +145,9 @@ class CompiledRunner:
         return "" if self._trace is None else self._trace.end()
 
     def get_provider_graph_assignment_info(self) -> list[OrtEpAssignedSubgraph]:
-        if (model := getattr(self.engine, "model", None)) is None:
+        if (nodes := self.engine.nodes()) is None:
             raise translated(UnsupportedError("a .lsm file does not list its model's nodes"))
-        return [OrtEpAssignedSubgraph(OrtEpAssignedNode(*node)) for node in model.nodes()]
+        return [OrtEpAssignedSubgraph(OrtEpAssignedNode(*node)) for node in nodes]
 
     def run(
         self, names: Sequence[str] | None, feed: dict[str, object], options: RunOptions | None, /

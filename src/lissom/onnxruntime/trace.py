@@ -5,9 +5,11 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import threading
 import time
 import weakref
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from lissom import _core, forks
@@ -21,6 +23,11 @@ from lissom.runtime.vm import VirtualMachine
 
 MAX_EVENTS = 1_000_000
 """As in ONNX Runtime. Later runs are not recorded."""
+_ONNX_TYPES = {
+    "f32": "float", "f64": "double", "f16": "float16", "bf16": "bfloat16",
+    **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
+    **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
+}
 
 
 class _Run(NamedTuple):
@@ -36,14 +43,17 @@ class _Run(NamedTuple):
 class Trace:
     """As in ONNX Runtime, it is also written when the session or the process ends."""
 
-    def __init__(self, prefix: str, started_ns: int) -> None:
+    def __init__(self, prefix: str, started_ns: int, operators: Mapping[str, str]) -> None:
+        """`operators` has the operator of each node that has a name."""
         self.started_ns, self._events = started_ns, 0
         self._runs: list[_Run] = []
         self._sites = weakref.WeakKeyDictionary[VirtualMachine, list[SiteDetails]]()
         self._path = _new_file(prefix, started_ns)
         absolute = os.path.abspath(self._path)  # noqa: PTH100
         owner, opening = forks.OwningProcess(), self._now()
-        self._finish = weakref.finalize(self, _write, absolute, owner, opening, self._runs)
+        self._finish = weakref.finalize(
+            self, _write, absolute, owner, opening, self._runs, operators
+        )
 
     @property
     def is_open(self) -> bool:
@@ -87,12 +97,18 @@ def _new_file(prefix: str, started_ns: int) -> str:
         milliseconds += 1
 
 
-def _write(path: str, owner: forks.OwningProcess, opening: float, runs: list[_Run]) -> bool:
+def _write(
+    path: str,
+    owner: forks.OwningProcess,
+    opening: float,
+    runs: list[_Run],
+    operators: Mapping[str, str],
+) -> bool:
     if not owner.is_current:
         return False
     events = [_event("Session", "session_initialization", os.getpid(), 0, opening, {})]
     for run in runs.copy():
-        events += _kernel_events(run)
+        events += _kernel_events(run, operators)
         events.append(_event("Session", "model_run", run.thread, run.start, run.duration, {}))
     runs.clear()
     with open(path, "w") as file:  # noqa: PTH123
@@ -101,14 +117,15 @@ def _write(path: str, owner: forks.OwningProcess, opening: float, runs: list[_Ru
     return True
 
 
-def _kernel_events(run: _Run) -> list[dict[str, object]]:
+def _kernel_events(run: _Run, operators: Mapping[str, str]) -> list[dict[str, object]]:
     events = []
     for data, width in run.log:
         for number, start, seconds, sizes in kernel_events(data, width):
             site = run.sites[number]
             inputs, outputs = site.types(sizes)
             details = {
-                "op_name": site.kernel,
+                "op_name": _op_name(site, operators),
+                "kernel": site.kernel,
                 "provider": CPU,
                 "node_index": str(number),
                 "nodes": site.nodes,
@@ -121,9 +138,15 @@ def _kernel_events(run: _Run) -> list[dict[str, object]]:
     return events
 
 
+def _op_name(site: SiteDetails, operators: Mapping[str, str]) -> str:
+    """The operators that a kernel fuses. A node with no name is called `Operator:output`."""
+    names = (operators.get(x) or "".join(re.findall(r"(\w+):", x)[-1:]) for x in site.nodes)
+    return "+".join(dict.fromkeys(filter(None, names))) or site.kernel
+
+
 def _type_and_shape(text: str) -> dict[str, list[int]]:
     dtype, bracket, sizes = text.partition("[")
-    return {dtype: json.loads(bracket + sizes)}
+    return {_ONNX_TYPES.get(dtype, dtype): json.loads(bracket + sizes)}
 
 
 def _event(

@@ -77,7 +77,7 @@ class OrtValue:
     ortvalue_from_shape_and_onnx_type = ortvalue_from_shape_and_type
 
     @classmethod
-    def from_dlpack(cls, data: Any, /, is_bool_tensor: bool = False) -> Self:
+    def from_dlpack(cls, data: Any, is_bool_tensor: bool = False, /) -> Self:
         """Shares the memory of a tensor of another library, or of a DLPack capsule."""
         if not hasattr(data, "__dlpack__"):
             capsule = data
