@@ -12,6 +12,10 @@ _CODES = {name: code for code, name in enumerate(_core.DTYPES)}
 BFLOAT16 = _CODES["bfloat16"]
 
 
+def _is_builtin(name: str) -> bool:
+    return name == "bool" or hasattr(np, name)  # NumPy 1 has no `np.bool`
+
+
 @cache
 def from_code(code: int) -> np.dtype[Any]:
     return from_name(_core.DTYPES[code])
@@ -19,7 +23,7 @@ def from_code(code: int) -> np.dtype[Any]:
 
 @cache
 def from_name(name: str) -> np.dtype[Any]:
-    if hasattr(np, name):
+    if _is_builtin(name):
         return np.dtype(name)
     import ml_dtypes  # slow to import, and few models need it
 
@@ -30,7 +34,7 @@ def from_name(name: str) -> np.dtype[Any]:
 @cache
 def is_extension(dtype: np.dtype[Any]) -> bool:
     """Whether it is a dtype that ml_dtypes adds to NumPy, such as bfloat16."""
-    return dtype.name in _CODES and not hasattr(np, dtype.name)
+    return dtype.name in _CODES and not _is_builtin(dtype.name)
 
 
 @cache

@@ -63,9 +63,10 @@ def _as_tuple(value: object) -> tuple[object, ...]:
     return (value,)
 
 
-def _choice_schema(literal: Any, _: object) -> core_schema.CoreSchema:
-    return core_schema.with_info_plain_validator_function(
-        lambda x, info: pick(f"{info.field_name}".replace("_", " "), x, typing.get_args(literal))
+def _choice_schema(literal: Any, handler: pydantic.GetCoreSchemaHandler) -> core_schema.CoreSchema:
+    name = f"{handler.field_name}".replace("_", " ")
+    return core_schema.no_info_plain_validator_function(
+        lambda x: pick(name, x, typing.get_args(literal))
     )
 
 

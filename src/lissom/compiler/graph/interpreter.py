@@ -84,6 +84,9 @@ def evaluate(op: PureOp, arrays: Sequence[Array]) -> Array:
     """`op` by its NumPy reference. Overflow and NaN are results here, not warnings."""
     may_multiply = not isinstance(op, TensorOp) or op.access not in _WITHOUT_PRODUCTS
     with np.errstate(all="ignore"), BLAS_LOCK if may_multiply else contextlib.nullcontext():
+        if isinstance(op, TensorOp) and op.access is Access.POINTWISE and not arrays[0].ndim:
+            # NumPy 1 chooses the dtype of a result by the values of operands that have no axes.
+            return np.asarray(op.evaluate(*(x.reshape(1) for x in arrays))).reshape(())
         return np.asarray(op.evaluate(*arrays))
 
 

@@ -210,7 +210,21 @@ def _narrowed(x: Array, dtype: DType) -> Array:
         return codes.astype(U8).view(dtype)
     if NARROW_FLOATS[dtype].specials is Specials.NONE:
         x = np.where(np.isnan(x), 0, x)
-    return x.astype(dtype)
+    return (x if np.can_cast(x.dtype, F32) else _rounded_to_odd(x)).astype(dtype)
+
+
+def _rounded_to_odd(x: Array) -> Array:
+    """As f32, with the last bit set if any was lost, so that rounding it again is exact.
+
+    Before its release 0.7, ml_dtypes would round twice, by way of the nearest f32.
+    """
+    wide = x.astype(np.float64)
+    if x.dtype.kind in "iu" and x.itemsize == 8:
+        shortened = (x >> 11 | (x & 2047 != 0)) << 11
+        wide = np.where(np.abs(wide) >= 2**53, shortened.astype(np.float64), wide)
+    nearest = wide.astype(F32)
+    truncated = nearest.view(np.uint32) - (np.abs(nearest) > np.abs(wide))
+    return np.asarray(truncated | (nearest != wide)).view(F32)
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from pathlib import Path
 
@@ -13,15 +12,16 @@ from onnx import TensorProto, numpy_helper
 from lissom.cache.files import FileVersion
 from lissom.compiler.graph.structure import SMALL_BYTES, Data, Slabs
 from lissom.compiler.graph.types import DTYPES, Array, TensorType
-from lissom.compiler.loop.narrow import NARROW, bit_width
+from lissom.compiler.loop.narrow import bit_width, code_dtype
 from lissom.compiler.loop.scalar import BOOL, STRING, DType
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.external import EmbeddedRegion, FileRegion, locate_data
 from lissom.frontend.onnx.wire_format import EMBEDDED
 from lissom.frontend.tensors.glue import GlueBuilder
+from lissom.runtime.dtypes import from_name
 from lissom.runtime.text.strings import decoded
 
-# ONNX's own table and decoder import ml_dtypes, so they are only used for the rarer dtypes.
+# ONNX's own table and decoder import ml_dtypes, or before onnx 1.19 lack the narrow dtypes.
 _DTYPES: dict[int, DType] = {
     TensorProto.FLOAT: np.dtype(np.float32),
     TensorProto.DOUBLE: np.dtype(np.float64),
@@ -29,6 +29,21 @@ _DTYPES: dict[int, DType] = {
     **{TensorProto.DataType.Value(x.name.upper()): x for x in DTYPES if x.kind != "f"},
 }
 _CODES = {dtype: code for code, dtype in _DTYPES.items()} | {STRING: TensorProto.STRING}
+_NARROW_NAMES = {
+    "BFLOAT16": "bfloat16",
+    "FLOAT8E4M3FN": "float8_e4m3fn",
+    "FLOAT8E4M3FNUZ": "float8_e4m3fnuz",
+    "FLOAT8E5M2": "float8_e5m2",
+    "FLOAT8E5M2FNUZ": "float8_e5m2fnuz",
+    "FLOAT8E8M0": "float8_e8m0fnu",
+    "FLOAT6E2M3": "float6_e2m3fn",
+    "FLOAT6E3M2": "float6_e3m2fn",
+    "FLOAT4E2M1": "float4_e2m1fn",
+    **{name.upper(): name for name in ("int4", "uint4", "int2", "uint2")},
+}
+_NARROW = {code: _NARROW_NAMES[x] for x, code in TensorProto.DataType.items() if x in _NARROW_NAMES}
+"""The names in ml_dtypes of the narrow dtypes that the installed onnx knows."""
+_NARROW_CODES = {name: code for code, name in _NARROW.items()}
 _FIELDS: dict[int, str] = {
     TensorProto.FLOAT: "float_data",
     TensorProto.DOUBLE: "double_data",
@@ -46,16 +61,16 @@ def element_type(code: int) -> DType:
         return STRING
     if code == TensorProto.UNDEFINED or code not in TensorProto.DataType.values():
         raise CompileError(f"{code} is not an element type")
-    with contextlib.suppress(KeyError):
-        if (dtype := onnx.helper.tensor_dtype_to_np_dtype(code)) in NARROW:
-            return dtype
+    if code in _NARROW:
+        return from_name(_NARROW[code])
     raise UnsupportedError(
         f"tensors of {TensorProto.DataType.Name(code).lower()} are not supported"
     )
 
 
 def element_code(dtype: DType) -> int:
-    return _CODES.get(dtype) or onnx.helper.np_dtype_to_tensor_dtype(dtype)
+    code = _CODES.get(dtype) or _NARROW_CODES.get(dtype.name)
+    return code or onnx.helper.np_dtype_to_tensor_dtype(dtype)
 
 
 def element_name(dtype: DType) -> str:
@@ -159,16 +174,31 @@ def _inline_array(tensor: TensorProto) -> Array:
             return np.frombuffer(tensor.raw_data, _DTYPES[code]).reshape(shape)
         if code in _FIELDS:
             return np.array(getattr(tensor, _FIELDS[code]), _DTYPES[code]).reshape(shape)
+    if code in _NARROW and bit_width(dtype := element_type(code)) != 6:
+        if tensor.HasField("raw_data"):
+            return _decoded(np.frombuffer(tensor.raw_data, np.uint8), code, shape)
+        # Each entry holds the bits of an element, or a byte of packed elements.
+        return _decoded(np.array(tensor.int32_data).astype(code_dtype(dtype)), code, shape)
     return numpy_helper.to_array(tensor)
 
 
 def _decoded(raw: Array, code: int, shape: tuple[int, ...]) -> Array:
     dtype = element_type(code)
-    if bit_width(dtype) < 8:
+    if (bits := bit_width(dtype)) == 6:
         return numpy_helper.to_array(
             TensorProto(data_type=code, dims=shape, raw_data=raw.tobytes())
         )
+    if bits < 8:
+        raw = _unpacked(raw, bits)[: math.prod(shape)]
     return _normalised(raw.view(dtype).reshape(shape))
+
+
+def _unpacked(packed: Array, bits: int) -> Array:
+    """A byte for each field of `bits` bits. The lowest field of a byte comes first."""
+    fields = np.empty((packed.size, 8 // bits), np.uint8)
+    for index in range(8 // bits):
+        fields[:, index] = (packed >> index * bits) & ((1 << bits) - 1)
+    return fields.reshape(-1)
 
 
 def _normalised(array: Array) -> Array:

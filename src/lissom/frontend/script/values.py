@@ -189,6 +189,10 @@ def as_tensor(tracer: Tracer, value: Value, dtype: DType | None = None) -> Tenso
         native = value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
         return constant(tracer, native).astype(dtype)
     try:
+        if dtype.kind in "iu" and not isinstance(value, np.generic):
+            limits = np.iinfo(dtype)
+            if not limits.min <= int(value) <= limits.max:
+                raise OverflowError  # NumPy 1 would wrap it around.
         with np.errstate(all="ignore"):
             return constant(tracer, np.array(value, dtype))
     except (OverflowError, ValueError):
