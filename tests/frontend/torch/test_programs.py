@@ -11,13 +11,13 @@ import torch
 from torch._higher_order_ops import map as map_rows
 from torch._higher_order_ops import scan
 from torch.export import Dim
-from torch.export._patches import register_lstm_while_loop_decomposition
 from torch.testing._internal.two_tensor import TwoTensor
 from torch.utils._pytree import tree_leaves
 
 import lissom
 from lissom.cli.main import main
 from lissom.frontend.torch import graphs
+from lissom.frontend.torch.releases import recurrent_layers_as_loops
 from lissom.runtime.signature import signature
 from support.torch_programs import as_torch, assert_like_eager, assert_same, exported, vm_for
 
@@ -174,7 +174,7 @@ def test_an_lstm_of_any_length_survives_rewriting():
 
     model = Model().eval()
     torch.ops.aten.lstm.input._dispatch_cache.clear()  # Of the kernel that earlier tests used.
-    with register_lstm_while_loop_decomposition():
+    with recurrent_layers_as_loops():
         program = exported(model, torch.randn(5, 2, 3), dynamic=[{0: Dim("steps")}])
     assert_like_eager(vm_for(program), model, torch.randn(8, 2, 3))
 

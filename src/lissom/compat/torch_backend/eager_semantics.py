@@ -113,8 +113,10 @@ class _EagerStrides(TorchDispatchMode):  # type: ignore[misc]
 
 
 def _writes_elements(op: Any) -> bool:
-    is_in_place = torch.Tag.inplace in op.tags and torch.Tag.inplace_view not in op.tags
-    return is_in_place and op is not aten.copy_.default
+    # Older releases have no `Tag.inplace`. Such an operator writes to its first argument.
+    first = next(iter(op._schema.arguments), None)
+    is_in_place = first and first.is_write and not first.kwarg_only and op._opname.endswith("_")
+    return bool(is_in_place) and torch.Tag.inplace_view not in op.tags and op != aten.copy_.default
 
 
 def _write_out(out: torch.Tensor, op: Any, args: Any, kwargs: Any) -> Any:

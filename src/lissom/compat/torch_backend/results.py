@@ -8,10 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch._functorch._aot_autograd.runtime_wrappers import mark_dynamo_propagated_dynamic_indices
+from torch._functorch._aot_autograd import runtime_wrappers
 
 from lissom.compiler.graph.types import Array
 from lissom.frontend.torch.dtypes import as_array, from_array
+
+_mark_dynamic = (
+    getattr(runtime_wrappers, "mark_dynamo_propagated_dynamic_indices", None)
+    or runtime_wrappers.maybe_mark_dynamic_helper  # its name in older releases
+)
 
 
 @dataclass(frozen=True)
@@ -62,7 +67,7 @@ class Signature:
             results = self.views.forward(*arguments, results)
         # A graph that takes these tensors is then compiled for all sizes at once.
         for position, axes in self.dynamic_axes.items():
-            mark_dynamo_propagated_dynamic_indices(results[position], axes)
+            _mark_dynamic(results[position], axes)
         return results
 
 

@@ -9,13 +9,15 @@ from typing import Any, TypeAlias
 
 import torch
 
+from lissom.frontend.torch.releases import children, source_name
+
 KeyPath: TypeAlias = tuple[Any, ...]
 """The keys, field names and positions that lead to a leaf."""
 
 
 def input_paths(program: torch.export.ExportedProgram) -> list[KeyPath]:
     """Each starts with the name of a parameter of `forward`."""
-    positional, keywords = program.call_spec.in_spec.children()
+    positional, keywords = children(program.call_spec.in_spec)
     names = program.module_call_graph[0].signature.forward_arg_names or ()
     if len(names) < positional.num_children:
         names = [f"input{position}" for position in range(positional.num_children)]
@@ -51,7 +53,7 @@ def dimension_names(examples: Iterable[Any]) -> dict[str, str]:
                 environment = size.node.shape_env
                 for source in environment.var_to_sources.get(size.node._expr, ()):
                     # That of a derived dimension is a formula.
-                    formula = environment.source_name_to_debug_name.get(source.name, "")
+                    formula = environment.source_name_to_debug_name.get(source_name(source), "")
                     if found := re.search(r"[^\W\d]\w*", formula):
                         names.setdefault(next(iter(symbols)).name, found[0])
     # Dimensions that the program treats as unrelated must not come to share a name.
@@ -62,7 +64,7 @@ def dimension_names(examples: Iterable[Any]) -> dict[str, str]:
 def _paths(spec: Any) -> Iterator[KeyPath]:
     if spec.is_leaf():
         yield ()
-    for key, child in zip(_keys(spec), spec.children(), strict=True):
+    for key, child in zip(_keys(spec), children(spec), strict=True):
         yield from ((key, *path) for path in _paths(child))
 
 

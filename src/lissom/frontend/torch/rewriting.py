@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
-from torch.export import ExportedProgram, _patches
+from torch.export import ExportedProgram
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_map_only
 
@@ -18,6 +18,7 @@ from lissom.frontend.torch import formulas
 from lissom.frontend.torch.aliasing import sizes_that_decide_aliasing
 from lissom.frontend.torch.graphs import calls, find_converter
 from lissom.frontend.torch.registry import COMPLEX_CONVERTERS, CONVERTERS, operator_name
+from lissom.frontend.torch.releases import recurrent_layers_as_loops
 
 _DROPOUTS = ("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 _UNWIDENED = (
@@ -76,9 +77,7 @@ def convertible(program: ExportedProgram) -> tuple[ExportedProgram, list[str]]:
     try:
         with (
             warnings.catch_warnings(action="ignore"),
-            # Otherwise PyTorch finds these layers' shapes by unrolling, which fixes the length.
-            _patches.register_lstm_while_loop_decomposition(),
-            _patches.register_gru_while_loop_decomposition(),
+            recurrent_layers_as_loops(),
             _inactive_dropouts_as_views(program),
         ):
             rewritten = program.run_decompositions(table)

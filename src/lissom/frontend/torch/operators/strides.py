@@ -7,7 +7,6 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 from torch._prims_common import compute_required_storage_length
-from torch.fx.experimental.symbolic_shapes import optimization_hint
 
 from lissom.compiler import sym
 from lissom.compiler.graph.types import Array
@@ -23,6 +22,7 @@ from lissom.frontend.tensors.tensor import constant
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.dtypes import as_array
 from lissom.frontend.torch.registry import converts
+from lissom.frontend.torch.releases import size_hint
 
 _TYPICAL_SIZE = 1009
 _NOT_DENSE = "the layout of a slice or a broadcast tensor is not supported"
@@ -38,7 +38,7 @@ def memory_order(example: torch.Tensor) -> list[int]:
 
 
 def _hint(size: int | torch.SymInt) -> int:
-    return int(optimization_hint(size, fallback=_TYPICAL_SIZE))
+    return int(size_hint(size, fallback=_TYPICAL_SIZE))
 
 
 def at_traced_sizes(example: torch.Tensor, device: str = "meta") -> torch.Tensor:
