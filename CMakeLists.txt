@@ -14,9 +14,13 @@ endif()
 
 add_subdirectory(native EXCLUDE_FROM_ALL)
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 find_package(nanobind CONFIG REQUIRED)
-nanobind_add_module(_core NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN lissom
+# scripts/wheel.py asks for the stable ABI. nanobind has it from Python 3.12 on.
+if(SKBUILD_SABI_COMPONENT)
+  set(abi STABLE_ABI)
+endif()
+nanobind_add_module(_core ${abi} NB_STATIC NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN lissom
   native/python/arguments.cpp
   native/python/bind_machine.cpp
   native/python/bind_module.cpp

@@ -16,14 +16,13 @@ bool is_sequence(nb::handle value) {
   return PyList_Check(value.ptr()) || PyTuple_Check(value.ptr());
 }
 
-size_t length(nb::handle sequence) {
-  return static_cast<size_t>(PySequence_Fast_GET_SIZE(sequence.ptr()));
-}
+size_t length(nb::handle sequence) { return static_cast<size_t>(Py_SIZE(sequence.ptr())); }
 
 // Checked, because converting an earlier item ran Python code, which may have shortened the list.
 nb::object item(nb::handle sequence, size_t index) {
   if (index >= length(sequence)) fail<InputError>("a list changed while it was being read");
-  return nb::borrow(PySequence_Fast_GET_ITEM(sequence.ptr(), static_cast<Py_ssize_t>(index)));
+  const auto get = PyList_Check(sequence.ptr()) ? PyList_GetItem : PyTuple_GetItem;
+  return nb::borrow(get(sequence.ptr(), static_cast<Py_ssize_t>(index)));
 }
 
 }  // namespace

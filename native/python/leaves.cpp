@@ -92,7 +92,7 @@ std::optional<Argument> LeafReader::python_scalar(nb::handle value, DType dtype)
   const auto [name, kind, bytes] = info(dtype);
   if (kind == DTypeKind::kBool && PyBool_Check(value.ptr())) return scalar(value.is(Py_True));
   if (kind == DTypeKind::kFloat && PyFloat_CheckExact(value.ptr())) {
-    const double number = PyFloat_AS_DOUBLE(value.ptr());
+    const double number = PyFloat_AsDouble(value.ptr());
     if (bytes == sizeof(double)) return scalar(number);
     if (bytes == sizeof(float)) {
       const DefaultFloatMode ieee_mode;

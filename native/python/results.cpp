@@ -10,7 +10,8 @@ namespace {
 
 // As in pickle, `__init__` does not run, and `set_field` bypasses a frozen class's `__setattr__`.
 nb::object bare_instance(nb::handle type) {
-  return checked(PyBaseObject_Type.tp_new(as_type(type), nb::tuple().ptr(), nullptr));
+  static const auto make = reinterpret_cast<newfunc>(PyType_GetSlot(&PyBaseObject_Type, Py_tp_new));
+  return checked(make(as_type(type), nb::tuple().ptr(), nullptr));
 }
 
 void set_field(nb::handle instance, nb::handle name, nb::handle value) {
@@ -74,7 +75,7 @@ class ResultBuilder {
   nb::tuple tuple_of(Span<size_t> nodes) {
     nb::object items = checked(PyTuple_New(static_cast<Py_ssize_t>(nodes.size())));
     for (size_t index = 0; index < nodes.size(); ++index) {
-      PyTuple_SET_ITEM(items.ptr(), index, object(nodes[index]).inc_ref().ptr());
+      PyTuple_SetItem(items.ptr(), index, object(nodes[index]).inc_ref().ptr());
     }
     return nb::borrow<nb::tuple>(items);
   }

@@ -47,8 +47,7 @@ def machine(text):
     return lissom.VirtualMachine(lissom.compile(parse(text)))
 
 
-def every_page(reader, hub_cache):
-    onnx.save(dense(), "model.onnx")
+def fill_hub_cache(hub_cache):
     repository, commit = hub_cache / "models--Xenova--all-MiniLM-L6-v2", "a" * 40
     for folder in ("refs", f"snapshots/{commit}/onnx"):
         (repository / folder).mkdir(parents=True)
@@ -58,6 +57,11 @@ def every_page(reader, hub_cache):
     tokenizer = Tokenizer(WordLevel({"?": 0}, unk_token="?"))
     tokenizer.pre_tokenizer = Whitespace()
     tokenizer.save(str(repository / f"snapshots/{commit}/tokenizer.json"))
+
+
+def every_page(reader, hub_cache):
+    onnx.save(dense(), "model.onnx")
+    fill_hub_cache(hub_cache)
     reader.give(x=X, ids=IDS, mask=np.ones_like(IDS), ops=lissom.ops)
     reader.replacements |= {
         r"lissom tune\b": "lissom tune --trials 2",
