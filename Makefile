@@ -12,7 +12,7 @@ export HF_HUB_DISABLE_TELEMETRY := 1
 NATIVE := $(wildcard native/*/*.cpp native/*/*.h)
 
 .PHONY: test slow conformance cross opencl fuzz fuzz-torch sanitize lint format demo bench smoke \
-	docs pages tutorial figures programs
+	docs pages tutorial figures programs oldest torch wheel
 
 # A file's tests stay in one process, so that they share the models that they compile.
 test slow: $(VENV)/installed-test
@@ -31,6 +31,32 @@ cross: $(VENV)/installed-test
 opencl: $(VENV)/installed-test
 	LISSOM_TEST_EVERY=$(or $(EVERY),1) $(BIN)/python -m pytest --numprocesses auto --maxprocesses 4 \
 		--quiet tests/opencl/test_operators.py $(ARGS)
+
+# An environment in $(1) with the packages that `uv pip install $(2)` gives. It borrows all others
+# from .venv, among them Lissom itself and the tests' tools.
+define overlay
+$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(1)
+$(BIN)/uv pip install --quiet --python $(1) --only-binary :all: $(2)
+echo "import site; site.addsitedir('$(abspath $(wildcard $(VENV)/lib/*/site-packages))')" \
+	> "$$(echo $(1)/lib/*/site-packages)/borrowed.pth"
+endef
+
+# A part of the tests, with the oldest release of each package that pyproject.toml allows.
+oldest: $(VENV)/installed-test
+	$(call overlay,$(VENV)/oldest,--resolution lowest-direct -r pyproject.toml \
+		--extra demo --extra pool --extra rpc --extra tune)
+	$(VENV)/oldest/bin/python -m pytest --disable-plugin-autoload -p xdist -p support.oldest \
+		--numprocesses auto --maxprocesses 4 --dist loadfile --quiet -rfE $(or $(ARGS),@tests/oldest.txt)
+
+# The PyTorch tests with another release, as in `make torch RELEASE=2.9.1`. It takes several GB.
+torch: $(VENV)/installed-test
+	$(call overlay,$(VENV)/torch,'torch==$(or $(RELEASE),$(error name a release, as in RELEASE=2.9.1))')
+	$(VENV)/torch/bin/python -m pytest --numprocesses auto --maxprocesses 4 --dist loadfile --quiet \
+		tests/frontend/torch tests/compat/test_torch_*.py tests/runtime/test_torch.py tests/fuzz_torch $(ARGS)
+
+# A manylinux wheel, in dist.
+wheel: $(VENV)/installed-wheel
+	$(BIN)/python -m scripts.wheel dist
 
 # Random ONNX graphs, from a first seed up to a last one.
 fuzz: $(VENV)/installed-test
