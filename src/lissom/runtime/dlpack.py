@@ -10,9 +10,8 @@ CPU_DEVICE = (1, 0)
 
 
 def exported(array: np.ndarray[Any, Any], *, copy: bool | None = None, **options: Any) -> Any:
+    if copy:  # NumPy takes this argument only from 2.1 on.
+        array = array.copy()
     if array.dtype.name != "bfloat16":
-        return (
-            array.__dlpack__(**options) if copy is None else array.__dlpack__(copy=copy, **options)
-        )
-    bits = (array.copy() if copy else array).view(np.uint16)
-    return _core.uint16_as_bfloat16(bits).__dlpack__(**options)
+        return array.__dlpack__(**options)
+    return _core.uint16_as_bfloat16(array.view(np.uint16)).__dlpack__(**options)
