@@ -1,7 +1,7 @@
 """Builds a manylinux wheel: `python -m scripts.wheel FOLDER`.
 
 A wheel needs a glibc as new as its compiler's. If micromamba is installed, the compiler is
-therefore conda-forge's GCC for glibc 2.17. Otherwise, or if `CXX` is set, it is the machine's own.
+therefore conda-forge's GCC for glibc 2.28. Otherwise, or if `CXX` is set, it is the machine's own.
 """
 
 import os
@@ -24,7 +24,7 @@ def _compiler_for_old_glibc(folder: Path) -> Path | None:
     machine = platform.machine()
     if "CXX" in os.environ or machine not in _CONDA_PLATFORMS or not shutil.which("micromamba"):
         return None
-    packages = [f"{x}_{_CONDA_PLATFORMS[machine]}={y}" for x, y in (("gxx", 12), ("sysroot", 2.17))]
+    packages = [f"{x}_{_CONDA_PLATFORMS[machine]}={y}" for x, y in (("gxx", 12), ("sysroot", 2.28))]
     command = ["micromamba", "create", "-qy", "--override-channels", "-c", "conda-forge"]
     subprocess.run([*command, "-p", folder, *packages], check=True)
     return folder / "bin" / f"{machine}-conda-linux-gnu-g++"

@@ -2,11 +2,17 @@
 
 import warnings
 
+import pytest
 import torch
 from torch.utils._pytree import tree_leaves
 
 import lissom
 from lissom.frontend.torch.dtypes import from_array
+
+
+def needs_torch(release, fault):
+    """Skips a test in which an earlier PyTorch fails by itself."""
+    return pytest.mark.skipif(torch.__version__ < release, reason=f"this PyTorch {fault}")
 
 
 class Wrapper(torch.nn.Module):

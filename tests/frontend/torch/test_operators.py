@@ -217,6 +217,8 @@ def outcomes(family):
     vm = vm_for(exported(run, inputs(9), dynamic=[dynamic]))
     found = []
     for n in SIZES:
+        if torch.__version__ < "2.10" and FAMILIES[family] is LAYERS:
+            vm = vm_for(exported(run, inputs(n)))  # It guards on the remainders of pooled sizes.
         results = iter(as_torch(vm.run(*inputs(n).values())))
         cases = run(inputs(n)).items()
         found.append({name: ([next(results) for _ in tree_leaves(x)], x) for name, x in cases})
@@ -232,7 +234,8 @@ def test_like_eager(family, name):
         assert_same(*cases[name], tolerance=3e-5)
 
 
-def test_recurrent_layers():
+@pytest.mark.parametrize("lstm_results", [1, 2])
+def test_recurrent_layers(lstm_results):
     torch.manual_seed(0)
 
     class Layers(torch.nn.Module):
@@ -243,10 +246,15 @@ def test_recurrent_layers():
             self.rnn = torch.nn.RNN(6, 3, bias=False, nonlinearity="relu")
 
         def forward(self, x):
-            return self.lstm(x), self.gru(x.transpose(0, 1)), self.rnn(x)
+            return self.lstm(x)[:lstm_results], self.gru(x.transpose(0, 1)), self.rnn(x)
 
     model = Layers().eval()
-    vm = vm_for(exported(model, torch.randn(3, 2, 6), dynamic=[{1: torch.export.Dim("batch")}]))
+    program = exported(model, torch.randn(3, 2, 6), dynamic=[{1: torch.export.Dim("batch")}])
+    if lstm_results == 2 and torch.__version__ < "2.13":
+        with pytest.raises(lissom.UnsupportedError, match="one axis too many"):
+            vm_for(program)
+        return
+    vm = vm_for(program)
     for batch in (1, 4):
         x = torch.randn(3, batch, 6)
         assert_same(as_torch(vm.run(x)), model(x))

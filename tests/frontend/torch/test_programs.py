@@ -19,7 +19,14 @@ from lissom.cli.main import main
 from lissom.frontend.torch import graphs
 from lissom.frontend.torch.releases import recurrent_layers_as_loops
 from lissom.runtime.signature import signature
-from support.torch_programs import as_torch, assert_like_eager, assert_same, exported, vm_for
+from support.torch_programs import (
+    as_torch,
+    assert_like_eager,
+    assert_same,
+    exported,
+    needs_torch,
+    vm_for,
+)
 
 Pair = namedtuple("Pair", "left right")
 
@@ -139,6 +146,7 @@ def test_a_negative_id_is_an_error():
         vm.run([1, -1])
 
 
+@needs_torch("2.10", "exports scan and map only for a fixed length")
 def test_control_flow():
     def model(x, limit):
         chosen = torch.cond(x.sum() > 0, lambda x: x.cos(), lambda x: x[:1] * limit, (x,))
@@ -163,6 +171,7 @@ def test_control_flow():
         assert_same(as_torch(vm.run(x, limit)), expected)
 
 
+@needs_torch("2.10", "exports an LSTM only for a fixed length")
 def test_an_lstm_of_any_length_survives_rewriting():
     class Model(torch.nn.Module):
         def __init__(self):

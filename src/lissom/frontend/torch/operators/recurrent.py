@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
+from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, recurrent
 from lissom.frontend.tensors.activations import relu, sigmoid, tanh
 from lissom.frontend.tensors.indexing import split_evenly
@@ -80,7 +81,19 @@ def _layers(
     ]
 
 
+@converts("lstm.input")
+def _lstm_layers(call: Call, *arguments: Any) -> Sequence[Tensor | None]:
+    results = _layers(_lstm, [0, 3, 1, 2], call, *arguments)
+    if call.node.meta["val"][1].ndim == results[1].rank:
+        return results
+    # Any size or axis that the program took from the states may be wrong as well.
+    if call.wants(1) or call.wants(2):
+        raise UnsupportedError(
+            "PyTorch traced the final states with one axis too many: export with 2.13 or later"
+        )
+    return [results[0], None, None]
+
+
 converts("rnn_tanh.input")(functools.partial(_layers, functools.partial(_simple, tanh), [0]))
 converts("rnn_relu.input")(functools.partial(_layers, functools.partial(_simple, relu), [0]))
 converts("gru.input")(functools.partial(_layers, _gru, [1, 0, 2]))
-converts("lstm.input")(functools.partial(_layers, _lstm, [0, 3, 1, 2]))
