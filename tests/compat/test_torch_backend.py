@@ -15,6 +15,7 @@ from torch.testing import assert_close
 from torch.testing._internal.two_tensor import TwoTensor
 
 from lissom.compat.torch_backend import graph
+from support.torch_programs import needs_torch
 
 # Otherwise a graph that fell back on PyTorch would pass.
 pytestmark = pytest.mark.filterwarnings("error:.*Lissom")

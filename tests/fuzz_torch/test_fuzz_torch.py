@@ -1,6 +1,7 @@
 from pathlib import Path
 
 import pytest
+import torch
 
 from fuzz_torch.generate import random_program
 from fuzz_torch.judge import check
@@ -15,6 +16,8 @@ def test_random_program(seed):
 
 @pytest.mark.parametrize("path", FAILURES, ids=lambda path: path.stem)
 def test_program_that_once_failed(path):
+    if path.stem == "index_fill_with_strides" and torch.__version__ < "2.10":
+        pytest.skip("this PyTorch fails to rewrite the program, which is therefore refused")
     check(path.read_text())
 
 

@@ -24,7 +24,10 @@ from lissom.runtime.vm import VirtualMachine
 MAX_EVENTS = 1_000_000
 """As in ONNX Runtime. Later runs are not recorded."""
 _ONNX_TYPES = {
-    "f32": "float", "f64": "double", "f16": "float16", "bf16": "bfloat16",
+    "f32": "float",
+    "f64": "double",
+    "f16": "float16",
+    "bf16": "bfloat16",
     **{f"i{bits}": f"int{bits}" for bits in (8, 16, 32, 64)},
     **{f"u{bits}": f"uint{bits}" for bits in (8, 16, 32, 64)},
 }
