@@ -6,11 +6,11 @@ walks the few fields that are long enough to hold one, and leaves all the rest t
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
 from google.protobuf.message import DecodeError
-from onnx import ModelProto, TensorProto
+from onnx import AttributeProto, ModelProto, TensorProto
 
 from lissom.compiler.graph.structure import SMALL_BYTES
 
@@ -22,6 +22,15 @@ _FIXED_BYTES = {1: 8, 5: 4}
 _MAX_HEADER_BYTES = 20
 _MAX_DEPTH = 100
 """Protobuf's own limit."""
+_LISTS: dict[object, tuple[int, ...]] = {
+    AttributeProto.DESCRIPTOR: (
+        AttributeProto.FLOATS_FIELD_NUMBER,
+        AttributeProto.INTS_FIELD_NUMBER,
+        AttributeProto.STRINGS_FIELD_NUMBER,
+    ),
+    TensorProto.DESCRIPTOR: (TensorProto.STRING_DATA_FIELD_NUMBER,),
+}
+"""Each element of these is a field, and a forest has millions. Their messages hold no weights."""
 
 
 class _Field(NamedTuple):
@@ -44,7 +53,7 @@ def without_large_tensors(content: memoryview) -> bytes:
 def _message(model: memoryview, kind: Any, start: int, end: int, depth: int) -> bytes:
     if depth > _MAX_DEPTH:
         raise DecodeError
-    fields = list(_long_fields(model, start, end))
+    fields = list(_long_fields(model, start, end, _LISTS.get(kind, ())))
     if kind is TensorProto.DESCRIPTOR:
         tensor = _as_external(model, fields[0], start, end) if len(fields) == 1 else None
         return _read(model, start, end) if tensor is None else tensor
@@ -76,10 +85,15 @@ def _as_external(model: memoryview, data: _Field, start: int, end: int) -> bytes
     return tensor.SerializeToString()
 
 
-def _long_fields(model: memoryview, start: int, end: int) -> Iterator[_Field]:
+def _long_fields(
+    model: memoryview, start: int, end: int, lists: Container[int]
+) -> Iterator[_Field]:
+    """Those before the first element of one of the `lists`."""
     while start < end:
         header = _read(model, start, start + _MAX_HEADER_BYTES)
         tag, used = _decode(header, 0)
+        if tag >> 3 in lists:
+            return
         wire_type, length = tag & 7, 0
         if wire_type == _LENGTH_DELIMITED:
             length, used = _decode(header, used)
