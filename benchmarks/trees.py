@@ -102,9 +102,9 @@ def _models() -> Iterator[tuple[str, bytes, Array]]:
     yield trained("XGBoost, 100 of depth 6, a rare class", "rare class", xgboost.XGBClassifier())
     deep = xgboost.XGBRegressor(n_estimators=300, max_depth=8, learning_rate=0.03)
     yield trained("XGBoost, 300 of depth 8, missing values", "missing", deep)
-    light = lightgbm.LGBMClassifier(n_estimators=30, verbose=-1)
+    light = lightgbm.LGBMClassifier(n_estimators=30, verbose=-1, n_jobs=1)
     yield trained("LightGBM, 300 of 31 leaves, 10 classes", "ten classes", light)
-    light = lightgbm.LGBMRegressor(verbose=-1)
+    light = lightgbm.LGBMRegressor(verbose=-1, n_jobs=1)
     title = "LightGBM, 100 of 31 leaves, categories"
     yield trained(title, "categories", light, categorical_feature=[*range(6)])
 

@@ -7,7 +7,8 @@ import pytest
 from onnx import helper, numpy_helper
 
 import lissom
-from support.onnx_models import assert_same, engine_of, interpreter, onnx_runtime
+from lissom.compiler.ops import Forest
+from support.onnx_models import assert_same, compilation, engine_of, interpreter, onnx_runtime
 
 ORDERS = ("LEQ", "LT", "GTE", "GT")
 NUMBERS = (-np.inf, -2.5, -1e-42, -0.0, 0, 1e-42, 0.1, 1, 2, 3, 30, 31, 32, 77, np.inf, np.nan)
@@ -21,7 +22,7 @@ class Kind:
     modes: tuple[str, ...] = (*ORDERS, "EQ", "NEQ")
     targets: int = 1
     votes: int = 1
-    """The most for a leaf."""
+    """The most for a leaf. With 0, each tree has one target, as in a boosted classifier."""
     aggregate: str = "SUM"
     tracks: tuple[int, ...] = (0, 1)
     dtype: str = "float32"
@@ -40,6 +41,8 @@ KINDS = {
     "wide": Kind(features=3000, trees=3, chain=2),
     "lone leaves": Kind(depth=0, trees=2),
     "one vote of many": Kind(targets=70, aggregate="AVERAGE"),
+    "a target a tree": Kind(targets=3, votes=0, trees=19),
+    "least of a tree": Kind(targets=5, votes=0, aggregate="MIN", trees=4),
     "dense votes": Kind(targets=19, votes=19),
     "sparse votes": Kind(targets=70, votes=3),
     "least": Kind(targets=3, aggregate="MIN", trees=3),
@@ -56,7 +59,9 @@ def regressor(kind, rng):
         number = len(nodes) - first
         if depth <= 0:
             nodes.append([tree, number, "LEAF", 0, 0.0, 0, 0, 0])
-            targets = rng.permutation(kind.targets)[: rng.integers(kind.votes) + 1]
+            targets = [tree % kind.targets]
+            if kind.votes:
+                targets = rng.permutation(kind.targets)[: rng.integers(kind.votes) + 1]
             votes.extend((tree, number, int(k), rng.integers(-8, 8) / 4) for k in targets)
             return number
         mode, feature = rng.choice(kind.modes), int(rng.integers(kind.features))
@@ -109,7 +114,7 @@ def check(kind, target, seed=0):
     # ONNX Runtime has this regressor for floats alone.
     is_integer = kind.dtype == "int64"
     oracle = onnx_runtime(regressor(Kind(), np.random.default_rng(seed)) if is_integer else model)
-    for rows in (1, 7, 16, 43, 333, 2500):
+    for rows in (0, 6, 15, 62, 63, 64, 333, 2500):
         x = samples(kind, rng, rows // (8 if kind.features > 100 else 1) + 1)
         expected = oracle({"x": x.astype(np.float32) if is_integer else x})
         for engine in engines:
@@ -119,6 +124,47 @@ def check(kind, target, seed=0):
 @pytest.mark.parametrize("name", KINDS)
 def test_matches_onnx_runtime(name, target):
     check(KINDS[name], target)
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "is_swept"),
+    [
+        ("sets", "x86-64-v3", True),
+        ("a target a tree", "x86-64-v3", True),
+        ("doubles", "x86-64-v4", True),
+        ("doubles", "x86-64-v3", False),
+        ("sets", "aarch64", False),
+        ("one vote of many", "x86-64-v4", False),
+        ("wide", "x86-64-v4", False),
+    ],
+)
+def test_small_trees_are_swept_by_wide_vectors(name, target, is_swept):
+    module = compilation(regressor(KINDS[name], np.random.default_rng(0)), target).graph("pack")
+    [forest] = (node for node in module["main"].body.nodes if isinstance(node.op, Forest))
+    assert len(forest.inputs) == (6 if is_swept else 4)
+
+
+def test_a_table_that_misses_the_cache():
+    kind, rng = Kind(features=9), np.random.default_rng(0)
+    numbers = np.arange(2**16 + 2**15 - 1)
+    is_leaf, leaves = numbers >= len(numbers) // 2, numbers[len(numbers) // 2 :].tolist()
+    model = model_of(
+        kind,
+        nodes_treeids=[0] * len(numbers),
+        nodes_nodeids=numbers.tolist(),
+        nodes_featureids=rng.integers(9, size=len(numbers)).tolist(),
+        nodes_modes=np.where(is_leaf, "LEAF", "BRANCH_LEQ").tolist(),
+        nodes_values=rng.random(len(numbers), np.float32).tolist(),
+        nodes_truenodeids=np.where(is_leaf, 0, 2 * numbers + 1).tolist(),
+        nodes_falsenodeids=np.where(is_leaf, 0, 2 * numbers + 2).tolist(),
+        target_treeids=[0] * len(leaves),
+        target_nodeids=leaves,
+        target_ids=[0] * len(leaves),
+        target_weights=[*map(float, leaves)],
+        n_targets=1,
+    )
+    feed = {"x": rng.random((30_011, 9), np.float32)}
+    assert_same(engine_of(lissom.compile(model))(feed), onnx_runtime(model)(feed), 0)
 
 
 def stump(kind, mode, **attributes):

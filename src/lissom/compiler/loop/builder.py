@@ -126,9 +126,19 @@ class LoopBuilder:
             vector = functools.partial(For, lane, PANEL, kind=LoopKind.VECTOR, limit=PANEL)
             with self.loop(whole) as number, self._block(vector):
                 body(number * PANEL + lane)
-        if (rest := extent - whole * PANEL) != 0:
+        if isinstance(rest := extent - whole * PANEL, int) and rest > 1:
+            with self._block(functools.partial(For, lane, rest, kind=LoopKind.VECTOR, limit=rest)):
+                body(whole * PANEL + lane)
+        elif rest != 0:
             with self.loop(rest) as offset:
                 body(whole * PANEL + offset)
+
+    def unrolled_vectors(self, extent: int, body: Callable[[Dim], None]) -> None:
+        """A `vector_loop` over a few whole vectors, in which `body` may index `registers`."""
+        lane = self._symbol("lane", PANEL)
+        with self._block(functools.partial(For, lane, PANEL, kind=LoopKind.VECTOR, limit=PANEL)):
+            for start in range(0, extent, PANEL):
+                body(start + lane)
 
     def any_lane(self, condition: Callable[[Dim], Scalar]) -> Scalar:
         """Whether `condition` holds for one of `range(PANEL)`, all of which are evaluated."""
@@ -149,13 +159,16 @@ class LoopBuilder:
 
     def variable(self, name: str, value: Scalar | Dim) -> Variable:
         value = _as_scalar(value)
-        variable = Variable(self._allocate(name, value.dtype, (1,), Scope.REGISTERS))
+        variable = Variable(self.registers(name, value.dtype, 1))
         variable.set(value)
         return variable
 
     def snapshot(self, name: str, value: Scalar) -> Scalar:
         """The current `value`, which later stores do not change."""
         return self.variable(name, value).value
+
+    def registers(self, name: str, dtype: DType, size: int) -> MutableArray:
+        return self._allocate(name, dtype, (size,), Scope.REGISTERS)
 
     def scratch(self, name: str, dtype: DType, *shape: Dim) -> MutableArray:
         """An array private to the task. Its shape may depend only on the kernel's sizes."""

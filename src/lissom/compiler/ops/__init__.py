@@ -5,7 +5,7 @@ from lissom.compiler.ops.conv import Conv, DepthwiseConv, PackedConv
 from lissom.compiler.ops.coupling import CouplePairs
 from lissom.compiler.ops.determinant import Determinant
 from lissom.compiler.ops.elementwise import Cast, Elementwise, Recenter, Reinterpret
-from lissom.compiler.ops.forest import Forest
+from lissom.compiler.ops.forest.op import Forest
 from lissom.compiler.ops.frames import Frames
 from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
 from lissom.compiler.ops.generate import Iota, Sizes

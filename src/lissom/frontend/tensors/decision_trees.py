@@ -12,8 +12,16 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.types import Array
 from lissom.compiler.loop.scalar import I64, DType, Fn, identity
-from lissom.compiler.ops import forest
-from lissom.compiler.ops.forest import CATEGORIES, Forest, KeyEncoding, Leaves
+from lissom.compiler.ops import Forest
+from lissom.compiler.ops.forest import layout
+from lissom.compiler.ops.forest.keys import (
+    CATEGORIES,
+    KeyEncoding,
+    infinity_key,
+    ordered_keys,
+    word_dtype,
+)
+from lissom.compiler.ops.forest.layout import ForestLayout, Leaves
 from lissom.compiler.ops.reduce import REDUCERS
 from lissom.errors import CompileError
 from lissom.frontend.tensors.arithmetic import equal, where
@@ -75,9 +83,9 @@ class _Splits(NamedTuple):
 
 def forest_scores(x: Tensor, trees: Trees, votes: Votes, targets: int, reducer: Fn) -> Tensor:
     """`[samples, targets]`: the votes of the leaves that the rows of `x` reach, or else 0."""
-    if not 1 <= targets <= forest.MAX_TARGETS:
+    if not 1 <= targets <= layout.MAX_TARGETS:
         raise CompileError(
-            f"the number of targets must be from 1 to {forest.MAX_TARGETS}, not {targets}"
+            f"the number of targets must be from 1 to {layout.MAX_TARGETS}, not {targets}"
         )
     if not trees.roots.size:
         raise CompileError("there are no trees")
@@ -90,7 +98,7 @@ def forest_scores(x: Tensor, trees: Trees, votes: Votes, targets: int, reducer: 
     splits = _splits(trees, x.dtype)
     # One more leaf, without votes, fills the last group of trees.
     leaves = _leaf_fields(votes, trees.leaf_count + 1, targets, reducer, x.dtype)
-    spare = -len(trees.roots) % min(len(trees.roots), forest.WALKS)
+    spare = -len(trees.roots) % layout.group_size(len(trees.roots))
     roots = np.append(trees.roots, np.full(spare, ~trees.leaf_count))
     order, depths = _order_and_depths(roots, splits.links)
     features = int(splits.features[order].max(initial=0)) + 1
@@ -99,7 +107,9 @@ def forest_scores(x: Tensor, trees: Trees, votes: Votes, targets: int, reducer: 
     nodes, places = _node_table(roots, splits, columns, order, leaves)
     listed = np.stack([places, depths], 1)[np.argsort(-depths, kind="stable")]
     encodings = tuple(map(KeyEncoding, codes.tolist() or [_NAN_HIGH]))
-    op = Forest(features, encodings, targets, leaves.format, reducer, int(depths.sum()))
+    op = Forest(
+        ForestLayout(features, encodings, targets, leaves.format, reducer, int(depths.sum()))
+    )
     result = x.apply(op, *(constant(x.tracer, table) for table in (nodes, listed, leaves.weights)))
     nothing = identity(reducer, x.dtype).value
     return result if reducer is Fn.ADD else where(equal(result, nothing), 0, result)
@@ -108,12 +118,12 @@ def forest_scores(x: Tensor, trees: Trees, votes: Votes, targets: int, reducer: 
 @np.errstate(over="ignore")
 def _splits(trees: Trees, dtype: DType) -> _Splits:
     """Each decision keeps its number. A test for a set may add splits after them."""
-    tests, thresholds, word = trees.tests, trees.thresholds, forest.word_dtype(dtype)
+    tests, thresholds, word = trees.tests, trees.thresholds, word_dtype(dtype)
     rounded = thresholds.astype(dtype)
     # The bound is the last key on the low side, which is exact even if the threshold was rounded.
     is_strict = np.isin(tests, (Test.LT, Test.GTE))
     is_high = np.where(is_strict, rounded >= thresholds, rounded > thresholds)
-    bounds = forest.ordered_keys(rounded) - is_high.astype(word)
+    bounds = ordered_keys(rounded) - is_high.astype(word)
     passes_high = np.isin(tests, (Test.GTE, Test.GT))
     splits = _Splits(
         trees.features,
@@ -180,10 +190,10 @@ class _SetSearch:
         if all(0 <= x < CATEGORIES and x % 1 == 0 for x in members):
             mask = sum({1 << int(x) for x in members}) | has_nan << CATEGORIES
             return self.feature, _ONE_HOT, 0, mask, self.ends
-        keys = forest.ordered_keys(np.unique(np.array(members, self.dtype))).tolist()
+        keys = ordered_keys(np.unique(np.array(members, self.dtype))).tolist()
         # Membership changes above each of these bounds.
         bounds = [bound for key in keys for bound in (key - 1, key)]
-        bounds += [forest.infinity_key(self.dtype)] * has_nan
+        bounds += [infinity_key(self.dtype)] * has_nan
         return self._bisection(bounds, 0, len(bounds))
 
     def _bisection(self, bounds: Sequence[int], start: int, stop: int) -> tuple[object, ...]:
@@ -194,7 +204,7 @@ class _SetSearch:
             links.append(
                 self.first_number + len(self.added) - 1 if low < high else self.ends[low % 2]
             )
-        mask = np.iinfo(forest.word_dtype(self.dtype)).max
+        mask = np.iinfo(word_dtype(self.dtype)).max
         return self.feature, _NAN_HIGH, bounds[middle], mask, links
 
 
@@ -241,7 +251,7 @@ def _leaf_fields(votes: Votes, count: int, targets: int, reducer: Fn, dtype: DTy
     """The smallest format that is fast, and grows no faster than the votes."""
     if (outside := votes.targets[(votes.targets < 0) | (votes.targets >= targets)]).size:
         raise CompileError(f"a leaf votes for target {outside[0]}, but there are {targets}")
-    nothing, word = identity(reducer, dtype).value, forest.word_dtype(dtype)
+    nothing, word = identity(reducer, dtype).value, word_dtype(dtype)
     counts = votes.weights != nothing
     cells, slots = np.unique((votes.leaves * targets + votes.targets)[counts], return_inverse=True)
     weights = np.full(len(cells), nothing, dtype)
@@ -270,19 +280,19 @@ def _node_table(
     """
     word, root_pairs = splits.bounds.dtype, (len(roots) + 1) // 2
     links = np.concatenate([np.resize(roots, 2 * root_pairs), splits.links[order].ravel()])
-    places = np.arange(len(links)) // 2 * forest.PAIR + np.arange(len(links)) % 2
+    places = np.arange(len(links)) // 2 * layout.PAIR + np.arange(len(links)) % 2
     children = np.zeros(len(splits.links), I64)
     children[order] = places[2 * root_pairs :: 2]
-    table = np.zeros(len(links) // 2 * forest.PAIR, word)
+    table = np.zeros(len(links) // 2 * layout.PAIR, word)
     if max(table.size, leaves.weights.size) > np.iinfo(word).max:
         raise CompileError(f"{len(splits.links)} decisions are too many")
     at, split = places[links >= 0], links[links >= 0]
-    table[at + forest.BOUND] = splits.bounds[split]
-    table[at + forest.COLUMN] = columns[split]
-    table[at + forest.CHILD] = children[split]
-    table[at + forest.PAYLOAD] = splits.masks[split]
+    table[at + layout.BOUND] = splits.bounds[split]
+    table[at + layout.COLUMN] = columns[split]
+    table[at + layout.CHILD] = children[split]
+    table[at + layout.PAYLOAD] = splits.masks[split]
     at, leaf = places[links < 0], ~links[links < 0]
-    table[at + forest.BOUND] = ~leaves.numbers[leaf].astype(word)
-    table[at + forest.CHILD] = at
-    table[at + forest.PAYLOAD] = leaves.payloads[leaf]
+    table[at + layout.BOUND] = ~leaves.numbers[leaf].astype(word)
+    table[at + layout.CHILD] = at
+    table[at + layout.PAYLOAD] = leaves.payloads[leaf]
     return table, places[: len(roots)]

@@ -1,0 +1,1 @@
+"""Ensembles of decision trees: the primitive, its tables, and its two algorithms."""
