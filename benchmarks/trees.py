@@ -8,7 +8,6 @@ import argparse
 import functools
 import json
 import statistics
-import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -19,9 +18,8 @@ import numpy as np
 import lissom
 from benchmarks.publish import RESULTS, median_run
 from lissom.measure.comparison import relative_error
-from lissom.measure.engines import REFERENCE, import_peer
-from lissom.measure.sampler import take_turns
-from lissom.measure.timing import PAUSE_SECONDS, measure_engine
+from lissom.measure.engines import LISSOM, REFERENCE, import_peer
+from lissom.measure.timing import time_engines, timer_of
 from lissom.reporting.tables import Table
 from lissom.runtime.inputs import Array
 
@@ -32,7 +30,7 @@ _THREADS = 2
 _TRAINING_ROWS = 10_000
 _DISTINCT_ROWS = 2000
 """Small batches differ from call to call, or the CPU would learn each branch of the trees."""
-_SECONDS = 0.1
+_SAMPLES = 3
 
 
 @dataclass(frozen=True)
@@ -117,19 +115,20 @@ def _engines(model: bytes) -> list[Callable[[Any], Any]]:
     return [functools.partial(session.run, None) for session in sessions]
 
 
-def _seconds(engine: Callable[[Any], Any], calls: Sequence[dict[str, Array]]) -> float:
-    time.sleep(PAUSE_SECONDS)
-    return float(statistics.median(measure_engine(engine, calls, _SECONDS)["samples"]))
+def _call_all(engine: Callable[[Any], Any], feeds: Sequence[dict[str, Array]]) -> None:
+    for feed in feeds:
+        engine(feed)
 
 
 def _measure(title: str, engines: Sequence[Callable[[Any], Any]], x: Array) -> Row:
-    times = []
+    own, peer = [], []
     for batch in BATCHES:
-        calls = [
-            {"X": rows} for rows in x[: max(batch, _DISTINCT_ROWS)].reshape(-1, batch, x.shape[1])
-        ]
-        times += take_turns([functools.partial(_seconds, each, calls) for each in engines], 1)
-    own, peer = map(list, zip(*times, strict=True))
+        batches = x[: max(batch, _DISTINCT_ROWS)].reshape(-1, batch, x.shape[1])
+        feeds = [{"X": rows} for rows in batches]
+        timers = [timer_of(_call_all, engine, feeds) for engine in engines]
+        times = time_engines(dict(zip((LISSOM, REFERENCE), timers, strict=True)), 1, _SAMPLES)
+        own.append(times[LISSOM].median / len(feeds))
+        peer.append(times[REFERENCE].median / len(feeds))
     scores, expected = (engine({"X": x[:10_000]})[-1:] for engine in engines)
     return Row(title, own, peer, relative_error(scores, expected))
 

@@ -2,6 +2,7 @@
 
 import functools
 
+from benchmarks import trees
 from benchmarks.publish import RESULTS, ROUNDS, mean_speedup, speedups
 from lissom import suite
 from lissom.measure.engines import LISSOM, TITLES
@@ -33,6 +34,10 @@ def starts(*, is_first: bool, is_torch: bool = False) -> None:
 
 def compilation(preset: str) -> None:
     _print(summary.module_table(_results(preset)))
+
+
+def forests() -> None:
+    _print(trees.table(trees.stored_rows()))
 
 
 def machine() -> None:
