@@ -66,13 +66,25 @@ def _datasets() -> dict[str, tuple[Array, Array]]:
     return {name: (x.astype(np.float32), y) for name, (x, y) in tables.items()}
 
 
+def exported(model: Any, x: Array, **options: object) -> Any:
+    """A trained estimator as an ONNX model for rows like those of `x`, without ZipMap."""
+    import onnxmltools
+    import skl2onnx
+    from onnxmltools.convert.common.data_types import FloatTensorType
+
+    types = [("X", FloatTensorType([None, x.shape[1]]))]
+    if type(model).__module__.startswith("xgboost"):
+        return onnxmltools.convert_xgboost(model, initial_types=types)
+    if type(model).__module__.startswith("lightgbm"):
+        return onnxmltools.convert_lightgbm(model, initial_types=types, zipmap=False)
+    options |= {"zipmap": False} if hasattr(model, "classes_") else {}
+    return skl2onnx.to_onnx(model, x[:1], options=options or None)
+
+
 def _models() -> Iterator[tuple[str, bytes, Array]]:
     """Each model's title and file, and rows that it was not trained on."""
     import lightgbm
-    import onnxmltools
-    import skl2onnx
     import xgboost
-    from onnxmltools.convert.common.data_types import FloatTensorType
     from sklearn import ensemble
 
     tables = _datasets()
@@ -80,15 +92,7 @@ def _models() -> Iterator[tuple[str, bytes, Array]]:
     def trained(title: str, data: str, model: Any, **fitting: Any) -> tuple[str, bytes, Array]:
         x, y = tables[data]
         model.set_params(random_state=0).fit(x[:_TRAINING_ROWS], y[:_TRAINING_ROWS], **fitting)
-        types = [("X", FloatTensorType([None, x.shape[1]]))]
-        if isinstance(model, xgboost.XGBModel):
-            exported = onnxmltools.convert_xgboost(model, initial_types=types)
-        elif isinstance(model, lightgbm.LGBMModel):
-            exported = onnxmltools.convert_lightgbm(model, initial_types=types, zipmap=False)
-        else:
-            options = {"zipmap": False} if hasattr(model, "classes_") else None
-            exported = skl2onnx.to_onnx(model, x[:1], options=options)
-        return title, exported.SerializeToString(), x[_TRAINING_ROWS:]
+        return title, exported(model, x).SerializeToString(), x[_TRAINING_ROWS:]
 
     forest = functools.partial(ensemble.RandomForestClassifier, n_jobs=_THREADS)
     yield trained("Random forest, 100 full trees", "binary", forest())

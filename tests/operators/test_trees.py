@@ -129,7 +129,7 @@ def test_matches_onnx_runtime(name, target):
 @pytest.mark.parametrize(
     ("name", "target", "is_swept"),
     [
-        ("sets", "x86-64-v3", True),
+        ("sets", "x86-64-v4", True),
         ("a target a tree", "x86-64-v3", True),
         ("doubles", "x86-64-v4", True),
         ("doubles", "x86-64-v3", False),

@@ -30,7 +30,8 @@ def ordered_keys(x: Array) -> Array:
     """Keys that are in the order of the floats `x`. That of NaN has no meaning."""
     word = word_dtype(x.dtype)
     middle, magnitude = word.type(1 << (8 * word.itemsize - 1)), np.abs(x).view(word)
-    return np.where(x < 0, middle - magnitude, middle + magnitude)
+    keys: Array = np.where(x < 0, middle - magnitude, middle + magnitude)
+    return keys
 
 
 def infinity_key(dtype: DType) -> int:
@@ -41,10 +42,11 @@ def encode_array(x: Array, encoding: KeyEncoding) -> Array:
     word = word_dtype(x.dtype)
     if encoding is KeyEncoding.ONE_HOT:
         is_category = np.isin(x, np.arange(CATEGORIES))
-        keys = is_category.astype(word) << np.where(is_category, x, 0).astype(word)
+        keys: Array = is_category.astype(word) << np.where(is_category, x, 0).astype(word)
     else:
         keys = ordered_keys(x)
-    return np.where(np.isnan(x), word.type(_nan_key(x.dtype, encoding)), keys)
+    keys[np.isnan(x)] = _nan_key(x.dtype, encoding)
+    return keys
 
 
 def encode(x: Scalar, encoding: KeyEncoding) -> Scalar:

@@ -133,6 +133,8 @@ def _activated(node: Node, x: Tensor, parameters: list[float]) -> Tensor:
 @converts_microsoft("CDist", "A B", attributes={"metric": "sqeuclidean"})
 def _distances(node: Node) -> Tensor:
     squares = squared_distances(*node.inputs, expands=True)
-    return node.choice(
-        "metric", {"sqeuclidean": lambda: squares, "euclidean": lambda: sqrt(squares)}
-    )()
+    return (
+        sqrt(squares)
+        if node.choice("metric", {"sqeuclidean": False, "euclidean": True})
+        else squares
+    )

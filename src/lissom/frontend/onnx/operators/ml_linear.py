@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
 from lissom.compiler.graph.types import Array, concrete
@@ -20,10 +22,12 @@ from lissom.frontend.tensors.arithmetic import equal, exp, maximum, minimum, pow
 from lissom.frontend.tensors.indexing import pad, take
 from lissom.frontend.tensors.linear import matmul, squared_distances
 from lissom.frontend.tensors.reductions import total
-from lissom.frontend.tensors.shaping import concat, squeeze
+from lissom.frontend.tensors.shaping import concat, squeeze, unsqueeze
 from lissom.frontend.tensors.tensor import constant, elementwise
 
 _LEAST_PROBABILITY = 1e-7
+_FEW_COLUMNS, _LONG_ROW = 4, 64
+"""Such a matrix would be mostly padding as a panel, so it makes dot products."""
 _CLASSES_IN_A_PRODUCT = 16
 """A vector has no coefficient for the pairs without its class, so more would multiply by zeros."""
 _MAX_EXPANDED_EXPONENT = 16
@@ -95,6 +99,10 @@ def _linear(node: Node, targets: int) -> Tensor:
 
 
 def _product(x: Tensor, matrix: Array) -> Tensor:
+    depth, columns = matrix.shape
+    if x.shape[1] == depth >= _LONG_ROW and 1 < columns <= _FEW_COLUMNS:
+        rows = constant(x.tracer, np.ascontiguousarray(matrix.T, F32))
+        return squeeze(total(unsqueeze(x, [1]) * rows, [2]), [2])
     # Raw features differ too much in magnitude to be quantised with one scale.
     return matmul(x, constant(x.tracer, np.ascontiguousarray(matrix, F32)), exact=True)
 
@@ -125,7 +133,7 @@ def _kernels(node: Node, vectors: Array) -> Tensor:
         expands = bool(gamma * spread <= _MAX_EXPANDED_EXPONENT)
         return exp(squared_distances(x, constant(x.tracer, vectors, F32), expands=expands) * -gamma)
 
-    kernels = {
+    kernels: dict[str, Callable[[], Tensor]] = {
         "LINEAR": lambda: _product(x, vectors.T),
         "POLY": lambda: power(_product(x, vectors.T) * gamma + offset, x.scalar(degree)),
         "RBF": radial,
@@ -141,7 +149,8 @@ def _pair_margins(node: Node, counts: list[int]) -> Tensor:
     coefficients = coefficients.reshape(classes - 1, -1)
     rho = constant(node.tracer, _leading(node, "rho", classes * (classes - 1) // 2), F32)
     owners, (first, second) = np.repeat(np.arange(classes), counts), np.triu_indices(classes, 1)
-    parts, places = [], np.full((2, len(first)), -1)
+    parts: list[Tensor] = []
+    places, start = np.full((2, len(first)), -1), 0
     for group in range(-(-classes // _CLASSES_IN_A_PRODUCT)):
         sides = np.stack([first, second]) // _CLASSES_IN_A_PRODUCT == group
         pairs = np.flatnonzero(sides.any(0))
@@ -150,8 +159,8 @@ def _pair_margins(node: Node, counts: list[int]) -> Tensor:
         # A vector's coefficients are for the other classes, in their order.
         as_first = coefficients[second[pairs, None] - 1, own] * (owners[own] == first[pairs, None])
         as_second = coefficients[first[pairs, None], own] * (owners[own] == second[pairs, None])
-        start = sum(concrete([part.shape[1] for part in parts]))
         places[(places[0, pairs] >= 0).astype(int), pairs] = start + np.arange(len(pairs))
+        start += len(pairs)
         parts.append(_product(_kernels(node, vectors[own]), (as_first + as_second).T))
     if classes <= _CLASSES_IN_A_PRODUCT:
         return parts[0] + rho

@@ -36,7 +36,12 @@ _MAX_ID = 2**31
 @converts("TreeEnsembleRegressor", ML)
 def _tree_ensemble_regressor(node: Node) -> Tensor:
     aggregate = node.choice("aggregate_function", _AGGREGATES)
-    scores = _scores(node, *_named_trees(node, "target"), node.integer("n_targets", 1), aggregate)
+    (trees, votes), targets = _named_trees(node, "target"), node.integer("n_targets", 1)
+    if targets == 1:
+        # ONNX Runtime then counts only a leaf's first vote, and skl2onnx's leaf numbers rely on it.
+        first = np.unique(votes.leaves, return_index=True)[1]
+        votes = Votes(*(column[first] for column in votes))
+    scores = _scores(node, trees, votes, targets, aggregate)
     scores = ml_scores.add_bias(node, scores, "base_values")
     return ml_scores.regression(scores, ml_scores.post_transform(node)).astype(F32)
 
@@ -85,7 +90,7 @@ def _named_trees(node: Node, prefix: str) -> tuple[Trees, Votes]:
     if (below < 0).any() or not np.array_equal(np.sort(tree[roots]), np.unique(tree)):
         raise CompileError("each tree needs one root, and every child must exist")
     link = np.where(decides, np.cumsum(decides) - 1, -np.cumsum(~decides))
-    fields = (column[decides] for column in (features, tests, thresholds, nan_passes))
+    fields = features[decides], tests[decides], thresholds[decides], nan_passes[decides]
     trees = Trees(link[roots], *fields, link[below], {}, int((~decides).sum()))
 
     *voters, targets = (_integers(node, f"{prefix}_{x}") for x in ("treeids", "nodeids", "ids"))
@@ -99,7 +104,8 @@ def _named_trees(node: Node, prefix: str) -> tuple[Trees, Votes]:
 def _names(trees: Array, numbers: Array) -> Array:
     if any(((ids < -_MAX_ID) | (ids >= _MAX_ID)).any() for ids in (trees, numbers)):
         raise CompileError("the numbers of trees and nodes must fit in 32 bits")
-    return trees * (2 * _MAX_ID) + (numbers + _MAX_ID)
+    names: Array = trees * (2 * _MAX_ID) + (numbers + _MAX_ID)
+    return names
 
 
 @converts("TreeEnsemble", ML)
