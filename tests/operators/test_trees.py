@@ -26,6 +26,7 @@ class Kind:
     aggregate: str = "SUM"
     tracks: tuple[int, ...] = (0, 1)
     dtype: str = "float32"
+    members: tuple[float, ...] = NUMBERS[:-1]
     chain: int = 1
     """The longest chain of equalities that lead to one child."""
 
@@ -37,6 +38,7 @@ KINDS = {
     "NaN is high": Kind(modes=("LEQ",), tracks=(0,), features=37),
     "NaN is low": Kind(modes=("LT",), tracks=(1,), trees=16),
     "sets": Kind(modes=("EQ", "LEQ"), chain=6),
+    "categories": Kind(modes=("EQ", "GT"), members=(0, 1, 2, 3, 30), chain=3),
     "deep": Kind(depth=41, trees=9, modes=ORDERS),
     "wide": Kind(features=3000, trees=3, chain=2),
     "lone leaves": Kind(depth=0, trees=2),
@@ -67,7 +69,7 @@ def regressor(kind, rng):
         mode, feature = rng.choice(kind.modes), int(rng.integers(kind.features))
         tracks, chain = int(rng.choice(kind.tracks)), []
         for link in range(rng.integers(kind.chain) + 1 if mode == "EQ" else 1):
-            threshold = float(rng.choice(NUMBERS[:-1] if mode == "EQ" else NUMBERS))
+            threshold = float(rng.choice(kind.members if mode == "EQ" else NUMBERS))
             following = number + link + 1
             chain.append([tree, number + link, f"BRANCH_{mode}", feature, threshold])
             chain[-1] += [None, following, tracks]
@@ -129,11 +131,11 @@ def test_matches_onnx_runtime(name, target):
 @pytest.mark.parametrize(
     ("name", "target", "is_swept"),
     [
-        ("sets", "x86-64-v4", True),
+        ("categories", "x86-64-v3", True),
         ("a target a tree", "x86-64-v3", True),
         ("doubles", "x86-64-v4", True),
         ("doubles", "x86-64-v3", False),
-        ("sets", "aarch64", False),
+        ("categories", "aarch64", False),
         ("one vote of many", "x86-64-v4", False),
         ("wide", "x86-64-v4", False),
     ],
