@@ -4,7 +4,10 @@ import os
 from typing import NamedTuple
 
 SITE = os.path.join(os.path.dirname(__file__), "site")
-"""A folder for Python's path. Its `onnxruntime` module and metadata hide the installed ones."""
+"""A folder for Python's path. Its `onnxruntime` module and metadata hide the installed ones.
+
+The metadata is an `.egg-info` file, because scikit-build-core leaves `.dist-info` out of wheels.
+"""
 
 _SETTINGS = ("LISSOM_EXEC_PRECISION", "LISSOM_EXEC_RECORDS")
 
