@@ -1,5 +1,6 @@
 """Random tree ensembles of every kind that has its own table or loops, against ONNX Runtime."""
 
+import itertools
 from dataclasses import dataclass
 
 import numpy as np
@@ -220,16 +221,27 @@ def test_a_broken_tree_is_refused(attributes, message):
         lissom.compile(stump(Kind(), "LT", nodes_values=[0.5, 0.0, 0.0], **attributes))
 
 
-def test_a_row_gets_the_same_bits_in_any_batch_and_with_any_threads():
-    kind, rng = Kind(trees=50, modes=ORDERS), np.random.default_rng(0)
+@pytest.mark.parametrize(
+    "kind",
+    [
+        Kind(trees=50, modes=ORDERS),
+        # So many trees are shared among the threads where the rows are fewer than those.
+        Kind(trees=2500, modes=ORDERS, targets=3, votes=0),
+        pytest.param(Kind(trees=2500, modes=ORDERS, targets=3, votes=3), marks=pytest.mark.slow),
+    ],
+)
+def test_a_row_gets_the_same_bits_in_any_batch_and_with_any_threads(kind):
+    rng = np.random.default_rng(0)
     model = regressor(kind, rng)
     [weights] = (x for x in model.graph.node[0].attribute if x.name == "target_weights")
     count = len(weights.floats)
     weights.floats[:] = rng.standard_normal(count) * 10 ** rng.uniform(-12, 12, count)
     exe, x = lissom.compile(model), samples(kind, rng, 301)
     whole = lissom.VirtualMachine(exe, threads=2).run(x).numpy()
-    alone = lissom.VirtualMachine(exe, threads=1)
-    np.testing.assert_array_equal(whole, [alone.run(row[None]).numpy()[0] for row in x])
+    np.testing.assert_array_equal(whole, interpreter(model)({"x": x})[0])
+    for threads, rows in itertools.product((1, 12), (1, 3, 8, 9, 40)):
+        vm = lissom.VirtualMachine(exe, threads=threads)
+        np.testing.assert_array_equal(vm.run(x[-rows:]).numpy(), whole[-rows:])
 
 
 def test_size_and_memory_do_not_grow_with_targets_or_with_rows_times_trees():

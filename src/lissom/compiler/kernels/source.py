@@ -142,7 +142,8 @@ class _Inliner:
             builder = LoopBuilder(functools.partial(_name_origin, self._steps[root].origin))
             operands = (self._operands[value] for value in root.inputs)
             root.op.write(builder, MutableArray(builder, output, root.output.shape), *operands)
-            return Definition(self._inputs, output, sizes, (), tuple(builder.steps))
+            loops = tuple(builder.steps), tuple(builder.workspaces)
+            return Definition(self._inputs, output, sizes, (), *loops)
         if isinstance(root.op, Concat):
             corners = root.op.corners([value.shape for value in root.inputs])
             for value, corner in zip(root.inputs, corners, strict=True):

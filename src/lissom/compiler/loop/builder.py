@@ -87,6 +87,7 @@ class LoopBuilder:
         """`name_origin` adds the model's node to the messages of an index's checks."""
         self._name_origin = name_origin
         self.steps: list[Parallel] = []
+        self.workspaces: list[Buffer] = []
         self._blocks: list[list[Statement | _Enclosing]] = []
         self._numbers = itertools.count()
 
@@ -173,6 +174,11 @@ class LoopBuilder:
     def scratch(self, name: str, dtype: DType, *shape: Dim) -> MutableArray:
         """An array private to the task. Its shape may depend only on the kernel's sizes."""
         return self._allocate(name, dtype, shape, Scope.TASK)
+
+    def workspace(self, name: str, dtype: DType, *shape: Dim) -> MutableArray:
+        """An array that all tasks of all steps share."""
+        self.workspaces.append(Buffer(self._name(name), dtype, (sym.product(shape),)))
+        return MutableArray(self, self.workspaces[-1], shape)
 
     def _allocate(self, name: str, dtype: DType, shape: Shape, scope: Scope) -> MutableArray:
         buffer = Buffer(self._name(name), dtype, (sym.product(shape),))

@@ -116,6 +116,7 @@ class Definition:
     stages: tuple[Stage, ...]
     explicit_loops: tuple[Parallel, ...] = ()
     """The loops of a sequential kernel, which stages cannot describe."""
+    explicit_workspaces: tuple[Buffer, ...] = ()
     is_cold: bool = False
     """Whether its weights are evicted from the cache between one call and the next."""
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import functools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
 
 from lissom.compiler import sym
 from lissom.compiler.graph.types import concrete
@@ -49,11 +51,21 @@ _LEVELS_PER_CHECK = 2
 _KEYS_PER_STEP = 8
 """Encoding that many features in advance takes as long as encoding one where a walk reads it."""
 _CACHED_TABLE_BYTES = 1 << 20
+_MISS_FACTOR = 3
+"""How much longer a step takes in a larger table."""
+_SHARED_ROW_CYCLES = 20_000
+"""A shorter row gains less from more threads than it takes to pass its leaves between them."""
+_FEW_ROWS = 8
 _L1_BLOCK_BYTES, _L2_BLOCK_BYTES = 32 << 10, 512 << 10
 
 
+class _Leaf(NamedTuple):
+    bound: Scalar
+    payload: Scalar
+
+
 class Walks:
-    """Writes a parallel step, each of whose tasks takes a block of rows through all trees."""
+    """Writes the parallel steps that walk a forest."""
 
     def __init__(
         self,
@@ -67,73 +79,114 @@ class Walks:
         self._builder, self._layout = builder, layout
         self._x, self._nodes, self._trees, self._weights = x, nodes, trees, weights
         self._stores_keys = layout.columns <= _KEYS_PER_STEP * layout.steps
+        self._columns = layout.columns if self._stores_keys else 1
+        words, self._tree_count = concrete((*nodes.shape, trees.shape[0]))
+        self._is_large = words * nodes.dtype.itemsize > _CACHED_TABLE_BYTES
+        self._row_cycles = CYCLES_PER_STEP * (layout.steps + self._tree_count)
+        self._row_cycles *= _MISS_FACTOR if self._is_large else 1
 
     def write(self, result: MutableArray, rows: Dim, *, groups_rows: bool) -> None:
         """Fills the first `rows` of the result."""
-        builder, layout, word = self._builder, self._layout, self._nodes.dtype
-        table_words, trees = concrete((*self._nodes.shape, self._trees.shape[0]))
+        if self._row_cycles >= _SHARED_ROW_CYCLES and self._tree_count > MAX_WALKS:
+            has_idle_threads = sym.at_least(sym.minimum(THREADS - 1, _FEW_ROWS), rows)
+            self._by_trees(result, rows * has_idle_threads)
+            rows *= 1 - has_idle_threads
+        self._by_rows(result, rows, groups_rows)
+
+    def _by_rows(self, result: MutableArray, rows: Dim, groups_rows: bool) -> None:
+        """Each task takes a block of rows through all trees."""
+        builder, layout, trees = self._builder, self._layout, self._trees
         # A table that misses the cache is read less often, and with more loads under way.
-        is_large = table_words * word.itemsize > _CACHED_TABLE_BYTES
-        width = MAX_WALKS if is_large else _WALKS_IN_REGISTERS
-        columns = layout.columns if self._stores_keys else 1
-        row_bytes = columns * word.itemsize + layout.targets * F64.itemsize
-        limit = max((_L2_BLOCK_BYTES if is_large else _L1_BLOCK_BYTES) // row_bytes // width, 1)
-        limit *= width
+        width = MAX_WALKS if self._is_large else _WALKS_IN_REGISTERS
+        block_bytes = _L2_BLOCK_BYTES if self._is_large else _L1_BLOCK_BYTES
+        row_bytes = self._columns * self._nodes.dtype.itemsize + layout.targets * F64.itemsize
+        limit = max(block_bytes // row_bytes // width, 1) * width
         blocks = sym.maximum(sym.ceildiv(rows, limit * THREADS), 1) * THREADS
         size = sym.ceildiv(rows, blocks)
-        cycles = CYCLES_PER_STEP * (layout.steps + trees) + layout.targets
-        with builder.tasks((sym.minimum(blocks, rows),), size * cycles) as (task,):
-            self._start = builder.index(index_value(sym.minimum(task * size, rows)))
-            count = builder.index(index_value(sym.minimum(rows - self._start, size)))
-            self._keys = builder.scratch("keys", word, limit, columns)
-            self._totals = builder.scratch("totals", F64, limit, layout.targets)
-            self._begin(count)
-            groups = sym.floordiv(count, width) if groups_rows else 0
-            if groups_rows:
-                self._score_groups_of_rows(groups, width)
-            self._score_single_rows(groups * width, count)
+        cycles = size * (self._row_cycles + layout.targets)
+        with builder.tasks((sym.minimum(blocks, rows),), cycles) as (task,):
+            start = builder.index(index_value(sym.minimum(task * size, rows)))
+            count = builder.index(index_value(sym.minimum(rows - start, size)))
+            self._load_rows(start, count, limit)
+            with self._scoring(result, start, count, limit):
+                groups = sym.floordiv(count, width) if groups_rows else 0
+                if groups_rows:
+                    with (
+                        builder.only_if(sym.at_least(groups, 1)),
+                        builder.loop(self._tree_count) as tree,
+                        builder.loop(groups) as group,
+                    ):
+                        walks = [(group * width + n, trees[tree, 0]) for n in range(width)]
+                        leaves = self._walk(walks, trees[tree, 1])
+                        for (row, _), leaf in zip(walks, leaves, strict=True):
+                            self._vote(row, leaf)
+                with (
+                    builder.loop(self._tree_count // group_size(self._tree_count)) as group,
+                    builder.loop(count - groups * width) as offset,
+                ):
+                    row = builder.index(index_value(groups * width + offset))
+                    for leaf in self._walk_group(row, group):
+                        self._vote(row, leaf)
 
-            def store(position: Dim) -> None:
-                total = cast(self._totals[position], self._x.dtype)
-                result[self._start * layout.targets + position] = total
+    def _by_trees(self, result: MutableArray, rows: Dim) -> None:
+        """Threads share each row's trees. A second step counts the votes, in the usual order."""
+        builder, width = self._builder, group_size(self._tree_count)
+        groups, shape = self._tree_count // width, (_FEW_ROWS, self._tree_count, len(_Leaf._fields))
+        reached = builder.workspace("reached", self._nodes.dtype, *shape)
+        parts = sym.minimum(THREADS, groups)
+        with builder.tasks((parts, rows), sym.ceildiv(self._row_cycles, parts)) as (part, row):
+            self._load_rows(row, 1, 1)
+            # The groups are dealt in turn, since the deep ones come first.
+            with builder.loop(sym.ceildiv(groups - part, parts)) as turn:
+                group = builder.index(index_value(turn * parts + part))
+                for number, leaf in enumerate(self._walk_group(0, group)):
+                    tree = group * width + number
+                    reached[row, tree, 0], reached[row, tree, 1] = leaf
+        with (
+            builder.tasks((rows,), self._tree_count + self._layout.targets) as (row,),
+            self._scoring(result, row, 1, 1),
+            builder.loop(self._tree_count) as tree,
+        ):
+            self._vote(0, _Leaf(reached[row, tree, 0], reached[row, tree, 1]))
 
-            builder.vector_loop(count * layout.targets, store)
-
-    def _begin(self, count: Dim) -> None:
+    def _load_rows(self, start: Dim, count: Dim, limit: int) -> None:
+        """Prepares the task's rows, which are numbered from 0 from here on."""
         layout, builder = self._layout, self._builder
-
-        def clear(position: Dim) -> None:
-            self._totals[position] = identity(layout.reducer, F64)
+        self._start = start
+        self._keys = builder.scratch("keys", self._nodes.dtype, limit, self._columns)
 
         def store_keys(row: Dim, feature: Dim) -> None:
-            value = self._x[self._start + row, feature]
+            value = self._x[start + row, feature]
             for number, encoding in enumerate(layout.encodings):
                 self._keys[row, number * layout.features + feature] = encode(value, encoding)
 
-        builder.vector_loop(count * layout.targets, clear)
         if self._stores_keys:
             with builder.loop(count) as row:
                 builder.vector_loop(layout.features, functools.partial(store_keys, row))
 
-    def _score_groups_of_rows(self, groups: Dim, width: int) -> None:
-        builder, trees = self._builder, self._trees
-        with (
-            builder.only_if(sym.at_least(groups, 1)),
-            builder.loop(trees.shape[0]) as tree,
-            builder.loop(groups) as group,
-        ):
-            self._score([(group * width + n, trees[tree, 0]) for n in range(width)], trees[tree, 1])
+    @contextmanager
+    def _scoring(self, result: MutableArray, start: Dim, count: Dim, limit: int) -> Iterator[None]:
+        """The votes that are cast within it become `count` rows of the result."""
+        targets = self._layout.targets
+        self._totals = self._builder.scratch("totals", F64, limit, targets)
 
-    def _score_single_rows(self, start: Dim, stop: Dim) -> None:
-        builder, trees = self._builder, self._trees
-        [count] = concrete(trees.shape[:1])
-        width = group_size(count)
-        with builder.loop(count // width) as group, builder.loop(stop - start) as offset:
-            row, first = builder.index(index_value(start + offset)), group * width
-            self._score([(row, trees[first + n, 0]) for n in range(width)], trees[first, 1])
+        def clear(position: Dim) -> None:
+            self._totals[position] = identity(self._layout.reducer, F64)
 
-    def _score(self, walks: Sequence[tuple[Dim, Scalar]], depth: Scalar) -> None:
-        """Takes each row from its root to a leaf, at most `depth` down, and counts the votes."""
+        def store(position: Dim) -> None:
+            result[start * targets + position] = cast(self._totals[position], self._x.dtype)
+
+        self._builder.vector_loop(count * targets, clear)
+        yield
+        self._builder.vector_loop(count * targets, store)
+
+    def _walk_group(self, row: Dim, group: Dim) -> list[_Leaf]:
+        trees, width = self._trees, group_size(self._tree_count)
+        walks = [(row, trees[group * width + n, 0]) for n in range(width)]
+        return self._walk(walks, trees[group * width, 1])
+
+    def _walk(self, walks: Sequence[tuple[Dim, Scalar]], depth: Scalar) -> list[_Leaf]:
+        """Takes each row from its root to a leaf, which is at most `depth` down."""
         builder = self._builder
         cursors = [builder.variable("node", root) for _, root in walks]
 
@@ -148,8 +201,8 @@ class Walks:
             descend(_LEVELS_PER_CHECK)
             bounds = [self._nodes[(builder.index(x.value) + BOUND,)] for x in cursors]
             goes_on.set(call(Fn.NOT, functools.reduce(operator.and_, bounds)) > 2 * MAX_TARGETS)
-        for (row, _), cursor in zip(walks, cursors, strict=True):
-            self._vote(row, builder.index(cursor.value))
+        leaves = (builder.index(cursor.value) for cursor in cursors)
+        return [_Leaf(self._nodes[(x + BOUND,)], self._nodes[(x + PAYLOAD,)]) for x in leaves]
 
     def _child(self, row: Dim, node: Dim) -> Scalar:
         layout, nodes = self._layout, self._nodes
@@ -169,10 +222,9 @@ class Walks:
             key &= nodes[(node + PAYLOAD,)]
         return cast(nodes[(node + CHILD,)], I64) + cast(key > nodes[(node + BOUND,)], I64)
 
-    def _vote(self, row: Dim, leaf: Dim) -> None:
+    def _vote(self, row: Dim, leaf: _Leaf) -> None:
         layout, builder, weights = self._layout, self._builder, self._weights
-        number = cast(call(Fn.NOT, self._nodes[(leaf + BOUND,)]), I64)
-        payload = self._nodes[(leaf + PAYLOAD,)]
+        number, payload = cast(call(Fn.NOT, leaf.bound), I64), leaf.payload
 
         def combine(target: Dim, weight: Scalar) -> None:
             total = self._totals[row, target]
