@@ -36,6 +36,7 @@ nav:
       - guides/pools.md
   - Reference:
       - reference/performance.md
+      - reference/programs.md
       - reference/cli.md
       - reference/api.md
       - reference/api-rpc.md

@@ -3,6 +3,7 @@
 import functools
 
 from benchmarks import trees
+from benchmarks.programs.results import Results as ProgramResults
 from benchmarks.publish import RESULTS, ROUNDS, mean_speedup, speedups
 from lissom import suite
 from lissom.measure.engines import LISSOM, TITLES
@@ -60,6 +61,26 @@ def headline() -> None:
         f"faster peer (geometric mean, f32, two threads, no tuning).\nOn {len(speedups(zoo))} "
         f"other cases of vision, text and speech it is {mean_speedup(zoo):.2f} times as fast, and "
         f"{min(speedups(zoo).values()):.2f} times at the least."
+    )
+
+
+def programs(table: str) -> None:
+    _print(getattr(ProgramResults.load(), f"{table}_table")())
+
+
+def programs_machine() -> None:
+    results = ProgramResults.load()
+    versions = ", ".join(f"{name} {version}" for name, version in results.versions.items())
+    print(f"\nThe machine is {results.hardware}. The packages are {versions}.\n")
+
+
+def programs_headline() -> None:
+    results = ProgramResults.load()
+    least = min(x.speedup for x in results.programs)
+    print(
+        f"In {len(results.programs)} public programs Lissom is **{results.engine_speedup:.2f} "
+        "times as fast** as ONNX Runtime inside the engine (geometric mean).\nTheir whole jobs "
+        f"are {results.speedup:.2f} times as fast, and {least:.2f} times at the least."
     )
 
 

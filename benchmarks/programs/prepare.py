@@ -143,7 +143,8 @@ def _table_pipeline(path: Path) -> None:
         (OneHotEncoder(handle_unknown="ignore"), categories),
         (make_pipeline(SimpleImputer(), StandardScaler()), numbers),
     )
-    model = make_pipeline(features, RandomForestClassifier(random_state=0))
+    # An odd number of trees cannot tie. ONNX Runtime's label for a tie changes with its threads.
+    model = make_pipeline(features, RandomForestClassifier(101, random_state=0))
     model.fit(pd.DataFrame(table), labels)
     inputs = [
         (x, (FloatTensorType if x in numbers else StringTensorType)([None, 1])) for x in table

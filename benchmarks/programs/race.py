@@ -102,9 +102,11 @@ def race(name: str, program: Program, folder: Path) -> ProgramResult:
         theirs = stack.enter_context(_started(command, folder, peer_variables))
         ours = stack.enter_context(_started(under_lissom, folder, variables))
         turns = zip(*take_turns([theirs.turn, ours.turn], _ROUNDS), strict=True)
-    error = max(_error(x, theirs.results[0]) for x in (*first.results, *ours.results))
-    if error > program.tolerance:
-        raise MismatchError(f"{name} gives\n{ours.results[-1]}\nand not\n{theirs.results[0]}")
+    error = max(
+        _checked_error(name, x, expected, program.tolerance)
+        for results in (*first.results, *ours.results)
+        for x, expected in zip(results, theirs.results[0], strict=True)
+    )
     their_times, our_times = map(_times, (theirs, ours), turns)
     job = ast.get_docstring(ast.parse((_HERE / "apps" / f"{name}.py").read_text())) or ""
     return ProgramResult(program.title, job, their_times, our_times, first.start, error)
@@ -115,11 +117,15 @@ def _times(process: _Process, turns: Sequence[list[tuple[float, float]]]) -> Tim
     return Times(process.start, statistics.median(jobs), statistics.median(in_engine))
 
 
-def _error(results: Sequence[Array], expected: Sequence[Array]) -> float:
+def _checked_error(name: str, result: Array, expected: Array, tolerance: float) -> float:
     """Floats may differ by rounding. Labels, text, tokens and positions must be equal."""
-    if len(results) != len(expected) or not all(x.size for x in expected):
-        return np.inf
-    return max(
-        relative_error([x], [y]) if y.dtype.kind == "f" else 0 if np.array_equal(x, y) else np.inf
-        for x, y in zip(results, expected, strict=True)
-    )
+    if not expected.size:
+        raise MismatchError(f"{name} has an empty result, which shows nothing")
+    if expected.dtype.kind == "f":
+        error = relative_error([result], [expected])
+    else:
+        error = 0 if np.array_equal(result, expected) else np.inf
+    if error > tolerance:
+        with np.printoptions(threshold=50):
+            raise MismatchError(f"{name} has an error of {error:.1e}:\n{result}\nnot\n{expected}")
+    return error
