@@ -186,7 +186,7 @@ def test_variants_share_their_weights(cache, monkeypatch, limit):
     for axis in (0, 1):
         [y] = session.run(None, {"x": X, "axes": [axis]})
         np.testing.assert_allclose(y, (X @ weights()).sum(axis, keepdims=True), atol=0.1)
-    first, second = (vm._weight_files for vm in session._runner._variants.values())
+    first, second = (vm._weight_files for vm in session._sess.runner.engine._variants.values())
     assert len(first) == 1
     assert first == second
 

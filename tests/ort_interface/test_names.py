@@ -1,7 +1,6 @@
 """Every public name of the real ONNX Runtime is implemented, or refused with a reason."""
 
 import importlib
-import importlib.util
 import inspect
 import pkgutil
 import subprocess
@@ -22,6 +21,7 @@ _LEAKED = {"contextlib", "import_capi_exception", "onnxruntime_validation"}
 """What ONNX Runtime's `__init__` imports or assigns for its own use."""
 _NATIVE_SIGNATURES = {"InferenceSession", "OrtValue", "OrtDevice", "SparseTensor", "AdapterFormat"}
 """In `capi` these are other classes than the public ones. Lissom has one class for both."""
+_HEAVY = ("onnxruntime", "onnx", "llvmlite", "blake3", "ml_dtypes", "concurrent.futures")
 _SUBMODULES = {x.name for x in pkgutil.iter_modules(onnxruntime.__path__)}
 
 
@@ -121,7 +121,15 @@ def test_the_version_is_one_that_libraries_accept():
     assert lissom.InferenceSession is ours.InferenceSession
 
 
-def test_the_import_needs_numpy_alone():
-    heavy = ("onnxruntime", "onnx", "llvmlite", "blake3", "ml_dtypes", "concurrent.futures")
-    program = f"import sys, lissom.onnxruntime; print([x for x in {heavy} if x in sys.modules])"
-    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "[]\n"
+def test_a_saved_file_runs_with_numpy_alone(tmp_path):
+    options = ours.SessionOptions()
+    options.optimized_model_filepath = path = tmp_path / "model.lsm"
+    ours.InferenceSession(SIGNS, options)
+    program = f"""
+import sys
+sys.modules.update(dict.fromkeys({_HEAVY}))
+import lissom.onnxruntime as ort
+session = ort.InferenceSession(sys.argv[1], ort.SessionOptions())
+print(session.get_outputs()[1].name, session.run(["z"], dict(x=[[1, -2, 3, -4]]))[0].sum())
+"""
+    assert subprocess.check_output([sys.executable, "-c", program, path], text=True) == "z 10.0\n"

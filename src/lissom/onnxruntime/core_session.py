@@ -6,7 +6,6 @@ import functools
 import os
 import traceback
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import zip_longest
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
@@ -114,7 +113,8 @@ class CoreSession:
         binding = SessionIOBinding(self)
         for name, value in zip(feed_names, feeds, strict=True):
             binding.bind_ortvalue_input(name, value)
-        for name, value in zip_longest(fetch_names, fetches, fillvalue=OrtValue._holding(None)):
+        targets = [*fetches] or [OrtValue._holding(None)] * len(fetch_names)
+        for name, value in zip(fetch_names, targets, strict=True):
             binding.bind_ortvalue_output(name, value)
         self.run_with_iobinding(binding, options)
         fetches._values[:] = [binding._outputs[name] for name in fetch_names]

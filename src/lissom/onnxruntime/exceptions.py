@@ -116,7 +116,7 @@ def translated(error: Error) -> Error:
 
 
 def _instance(classes: tuple[type[Exception], ...], message: str) -> Error:
-    return _combined(classes)(message)
+    return _combined(classes)(message)  # type: ignore[arg-type]  # classes can be hashed
 
 
 @functools.cache

@@ -22,6 +22,12 @@ class NodeArg:
         """A new list each time, since programs fill in its open sizes."""
         return [*self._shape]
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, NodeArg) and repr(self) == repr(other)
+
+    def __hash__(self) -> int:
+        return hash(self.name)
+
     def __repr__(self) -> str:
         return f"NodeArg(name={self.name!r}, type={self.type!r}, shape={self.shape})"
 
