@@ -34,7 +34,11 @@ def test_the_program_keeps_its_arguments_streams_path_and_status(mode):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_reaches_the_program_and_the_report_still_comes(number):
-    script = "import time; print(flush=True); time.sleep(60)"
+    script = (
+        # A shell's background job starts with SIGINT ignored.
+        "import signal, time; signal.signal(signal.SIGINT, signal.SIG_DFL);"
+        "print(flush=True); time.sleep(60)"
+    )
     with subprocess.Popen(
         [*EXEC, "--compare", "--", sys.executable, "-c", script],
         stdout=subprocess.PIPE,
