@@ -179,3 +179,9 @@ def test_a_file_for_another_cpu_is_refused_by_name(built_for, runs_on, message, 
     model = parse("(float[n] x) => (y) { y = Relu(x) }")
     with pytest.raises(lissom.Error, match=message):
         board(runs_on).engine(*saved(model, built_for, tmp_path))({})
+
+
+def test_a_file_with_strings_is_refused(board, tmp_path):
+    model = parse("(float[n] x) => (y) { y = Cast<to=8>(x) }")
+    with pytest.raises(lissom.Error, match="has strings or maps, so only Python can run it"):
+        board("aarch64").engine(*saved(model, "aarch64", tmp_path))({})

@@ -5,6 +5,11 @@ import pytest
 from onnx import TensorProto, helper, numpy_helper
 
 import lissom
+from lissom.compiler.graph.builder import Builder
+from lissom.compiler.graph.ir import Function, Module, Value
+from lissom.compiler.graph.types import TensorType
+from lissom.compiler.ops.words import FindWords, word_table
+from support.graphs import executable
 from support.onnx_models import interpreter, onnx_runtime, parse
 from text.oracle import ML, STRING, STRINGS, assert_equal, check, one_node, strings
 
@@ -67,6 +72,39 @@ def test_data_movement():
         zero=[0],
     )
     check(model, WORDS, strings("x", "y", "y", "z"), strings("a"))
+
+
+@pytest.mark.parametrize("attributes", [{}, {"sorted": 0}, {"axis": 0}])
+def test_unique(attributes):
+    model = one_node("Unique", (STRING, ["n", "m"]), outputs=["y", "i", "j", "k"], **attributes)
+    check(model, WORDS.reshape(3, 3), WORDS[::-1, None], strings("z", "\U0001f600", "\uffff")[None])
+
+
+def test_movements_that_onnx_runtime_lacks_for_strings():
+    model = parse(
+        """(string[2, 2] x) => (padded, filled, upper, places, taken) {
+        padded = Pad(x, pads)  filled = Pad(x, pads, fill)  upper = Trilu(x)  places = NonZero(x)
+        taken = ai.onnx.ml.ArrayFeatureExtractor(x, last) }""",
+        pads=[0, 1, 0, 0],
+        fill=np.array("-", object),
+        last=[1],
+    )
+    results = lissom.InferenceSession(model).run(None, {"x": [["a", ""], ["b", "c"]]})
+    assert [x.tolist() for x in results] == [
+        [["", "a", ""], ["", "b", "c"]],
+        [["-", "a", ""], ["-", "b", "c"]],
+        [["a", ""], ["", "c"]],
+        [[0, 1, 1], [0, 0, 1]],
+        [[""], ["c"]],
+    ]
+
+
+@pytest.mark.parametrize(
+    "node", ['ScatterElements<reduction="add">(x, at, x)', 'Resize<mode="linear">(x, , , at)']
+)
+def test_arithmetic_on_strings_is_refused(node):
+    with pytest.raises(lissom.UnsupportedError, match="strings"):
+        lissom.compile(parse(f"(string[1] x) => (y) {{ y = {node} }}", at=[0]))
 
 
 def test_strings_in_branches_loops_and_sequences():
@@ -141,16 +179,26 @@ def test_a_locale_with_other_cases_is_refused():
         {"tokenexp": r"\b\w+\b", "mark": 1},
         {"tokenexp": r"\b\w\w+\b"},
         {"tokenexp": r"[^ ]+", "mincharnum": 3},
+        {"tokenexp": r"\b[a-c]{2,}\b"},
+        {"tokenexp": r"[a-c]*", "mincharnum": 2},
+        {"tokenexp": r"\b[a-c ]+\b"},
         {"tokenexp": r"a|ab|abc"},
         {"separators": [" ", "[.,]", "é"], "mincharnum": 2},
+        {"separators": [", ", " +", "^a"], "mincharnum": 2},
         {"separators": [r"\b"]},
     ],
     ids=str,
 )
-def test_tokenizer(attributes):
+@pytest.mark.parametrize("is_looked_up", [False, True])
+def test_tokenizer(attributes, is_looked_up):
     attributes = {"mark": 0, "mincharnum": 1, "pad_value": "#", **attributes}
-    texts = strings("abc ab, déjà vu.", "", "a\nb_2  x", " ", "日本 abcd\U0001f600", "I")
+    texts = strings("abc ab, déjà vu.", "", "a\nb_2  x\0y", " ", "日本 abcd\U0001f600", "I")
     model = one_node("Tokenizer", (STRING, None), MICROSOFT, **attributes)
+    if is_looked_up:
+        keys = [*"abé#\0\x02", "ab", "abc", "abcd", "déjà", "vu", "b_2", "日本", "x\0y", ""]
+        table = {"keys_strings": keys, "values_int64s": range(len(keys))}
+        model.graph.node.append(helper.make_node("LabelEncoder", ["y"], ["z"], domain=ML, **table))
+        model.graph.output[0].name = "z"
     check(
         model, texts, texts.reshape(3, 2), texts[:1], texts[1:2], strings("", ""), texts.repeat(30)
     )
@@ -192,14 +240,33 @@ def test_products_of_counts(norm, odd):
     check(model, rows, rows[:1, :1])
 
 
-def test_a_product_of_counts_needs_no_dense_matrix():
+@pytest.mark.parametrize("is_linear_model", [False, True])
+def test_a_product_of_counts_needs_no_dense_matrix(is_linear_model):
     counting = COUNTING.replace("5, 0]", "99999, 0]")
     model = parse(
         f"(string[n, m] x) => (y) {{ {counting}  y = MatMul(counts, weights) }}",
-        weights=np.ones((100_000, 1), np.float32),
+        weights=np.ones((100_000, 2), np.float32),
     )
+    if is_linear_model:
+        linear = {"coefficients": [1.0] * 200_000, "targets": 2, "domain": ML}
+        model.graph.node[1].CopyFrom(helper.make_node("LinearRegressor", ["counts"], "y", **linear))
+        model.opset_import.append(helper.make_opsetid(ML, 4))
     vm = lissom.VirtualMachine(lissom.compile(model), memory_limit=10**7)
-    assert vm.run(np.tile(WORDS, (1000, 1))).numpy().tolist() == [[4]] * 1000
+    assert vm.run(np.tile(WORDS, (1000, 1))).numpy().tolist() == [[4, 4]] * 1000
+
+
+def test_the_kernel_that_finds_words_agrees_with_its_reference():
+    words = [b"", *(b"%d" % (7 * n) for n in range(300))]
+    codes = np.frombuffer(b"0123456789\xfe\xff\xff\xff", np.uint8)
+    text, lengths = np.random.default_rng(0).choice(codes, 3000), np.array([0, 1, 999, 2000])
+    arrays = [text, np.cumsum(lengths) - lengths, lengths, *word_table(words)]
+    params = [Value(TensorType(x.dtype, x.shape), name=f"x{n}") for n, x in enumerate(arrays)]
+    builder, op = Builder(), FindWords(700, pad=-7, shortest=2)
+    body = builder.finish(params, [builder.emit(op, *params)])
+    exe = executable(Module((Function("main", body, ("y",)),)))
+    expected = op.evaluate(*arrays)
+    assert {-7, -1, 3} < {*expected.flat}
+    assert_equal(lissom.VirtualMachine(exe).run(*arrays).numpy(), expected)
 
 
 def test_unknown_tokens_stay_distinct_where_they_are_compared():

@@ -39,7 +39,7 @@ def tokens_of_onnx_runtime(texts, **attributes):
     return [[*filter(None, row)] for row in onnx_runtime(model)({"x": texts})[0]]
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2, 3))])
 def test_random_patterns(seed):
     rng, searchers = random.Random(seed), set()
     for _ in range(100):
@@ -80,7 +80,9 @@ def test_unsupported_syntax_is_refused(pattern):
         lissom.compile(one_node("RegexFullMatch", STRINGS, pattern=pattern))
 
 
-@pytest.mark.parametrize("source", ["(a+)+b", "(a|a)*b", "(a*)*b", "a+b", r"\w+$", "a|a+b"])
+@pytest.mark.parametrize(
+    "source", ["(a+)+b", "(a|a)*b", "(a*)*b", "a+b", r"\w+$", r"\b\w(?:\w ?)+$", "a|a+b"]
+)
 def test_patterns_that_would_backtrack_read_each_character_a_few_times(source):
     class Counting(str):
         reads = 0
@@ -94,6 +96,13 @@ def test_patterns_that_would_backtrack_read_each_character_a_few_times(source):
     assert not pattern.matches(text)
     assert splitting.into_matches(pattern, 1)(text) == ["a"] * 3000 * (source == "a|a+b")
     assert text.reads < 10 * len(text)
+
+
+@pytest.mark.parametrize(
+    "source", [r"\b\w\w+\b", r"\b[a-zA-Z]{3,}\b", r"\S+", r"\w+|[^\w\s]", r"[a-z]+(?:'[a-z]+)?"]
+)
+def test_usual_token_patterns_need_no_automaton(source):
+    assert Pattern(parse_regex(source)).searcher is not None
 
 
 def test_an_automaton_forgets_states(monkeypatch):

@@ -17,6 +17,7 @@ from onnx import TensorProto
 import lissom
 from lissom.compiler.graph.text import module_text
 from support.onnx_models import imported, onnx_runtime, parse
+from support.opencl import need_opencl
 from support.servers import Server
 from text.oracle import ML, STRING, STRINGS, assert_equal, map_type, one_node, strings
 
@@ -51,6 +52,12 @@ def command(*arguments):
 
 def test_on_the_chosen_target(target):
     assert_equal([*lissom.VirtualMachine(lissom.compile(MODEL, target)).run(FEED)], EXPECTED)
+
+
+@pytest.mark.slow
+def test_beside_an_accelerator():
+    need_opencl()
+    assert_equal([*lissom.VirtualMachine(lissom.compile(MODEL, "opencl")).run(FEED)], EXPECTED)
 
 
 def test_each_way_to_call(exe):
@@ -109,6 +116,7 @@ def test_lissom_run(path, tmp_path):
     assert "list[dict[str, float32]]" in command("inspect", path)
 
 
+@pytest.mark.slow
 def test_lissom_run_takes_a_map(tmp_path):
     type_ = map_type(STRING, TensorProto.FLOAT)
     model = one_node("DictVectorizer", type_, ML, string_vocabulary=["a", "b"])

@@ -140,7 +140,7 @@ class Operations:
         if isinstance(value, values.Unusable):
             raise InputError(f"a value to keep on the device {value.problem}")
         # Python handles strings, so no device holds them.
-        if not isinstance(value, Tensor | np.ndarray) or value.dtype == object:
+        if not isinstance(value, Tensor | np.ndarray) or value.dtype.kind in "OU":
             return None
         kept = to_device(value, parse_device(where)) if isinstance(where, str) else value
         device = kept.device if isinstance(kept, Tensor) else CPU.kind

@@ -70,7 +70,8 @@ def _split(value: Any, buffers: list[NDArray[np.uint8]]) -> tuple[Node, Sequence
         fields = [field.name for field in dataclasses.fields(value) if hasattr(value, field.name)]
         return ["record", type(value).__name__, fields], [getattr(value, x) for x in fields]
     if isinstance(value, np.ndarray) and value.dtype.kind in "OUST" and not hasattr(value, "mask"):
-        return ["strings", value.shape, as_strings(value).ravel().tolist()], ()
+        strings = as_strings(value).ravel().tolist()
+        return ["strings", value.shape, strings, value.dtype.kind == "U"], ()
     try:
         array = as_array(value)
         if array.dtype.name not in _core.DTYPES:
@@ -111,8 +112,8 @@ def decode(
             case ["array", dtype, shape, number]:
                 elements = buffers[number].view(dtypes.from_code(_core.DTYPES.index(dtype)))
                 value = wrap(elements.reshape(shape))
-            case ["strings", shape, list(strings)]:
-                value = object_array(strings, shape)
+            case ["strings", shape, list(strings), has_fixed_width]:
+                value = object_array(strings, shape).astype(str if has_fixed_width else object)
             case ["other", str(name), str(problem)]:
                 value = type(name, (Unusable,), {})(problem)
             case ["handle", *details]:

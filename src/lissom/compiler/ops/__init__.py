@@ -21,6 +21,7 @@ from lissom.compiler.ops.tally import Tally
 from lissom.compiler.ops.views import Broadcast, Rearrangement, Reshape, Slice, Transpose
 from lissom.compiler.ops.window import Window
 from lissom.compiler.ops.winograd import WinogradConv
+from lissom.compiler.ops.words import FindWords
 
 __all__ = [
     "Accumulate",
@@ -34,6 +35,7 @@ __all__ = [
     "DepthwiseConv",
     "Determinant",
     "Elementwise",
+    "FindWords",
     "Forest",
     "Frames",
     "Gather",

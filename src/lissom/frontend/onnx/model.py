@@ -70,4 +70,4 @@ def _convert(graph: onnx.GraphProto, scope: Scope, overrides: InputOverrides) ->
     main = Function("main", body, names, layouts=interface.indices)
     fixed = tuple(sorted({*initializers(graph), *overrides.params} - {x.name for x in body.params}))
     functions, layouts = (main, *tracer.functions), tuple(interface.layouts)
-    return lower_strings(Module(functions, layouts, fixed_names=fixed), tracer.glue)
+    return lower_strings(Module(functions, layouts, fixed_names=fixed), tracer)

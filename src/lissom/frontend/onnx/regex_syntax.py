@@ -11,7 +11,7 @@ import re
 import sys
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from itertools import groupby
 from typing import NoReturn, TypeAlias
 
@@ -63,6 +63,14 @@ def parse_regex(pattern: str) -> Tree:
     if _size(tree) > _MAX_SIZE:
         raise UnsupportedError(f"the pattern {pattern!r:.80} is too large")
     return tree
+
+
+def runs_between(separators: Sequence[Tree]) -> Tree | None:
+    """If each separator is one character, the pattern of the tokens that they leave."""
+    if any(kind != "set" for kind, *_ in separators):
+        return None
+    ranges = _merged(span for _, spans in separators for span in spans)
+    return ["repeat", ["set", _complement(ranges)], 1, None]
 
 
 class _Parser:

@@ -10,7 +10,7 @@ import onnx
 from onnx import AttributeProto
 from onnx.defs import OpSchema
 
-from lissom.compiler.loop.scalar import DType
+from lissom.compiler.loop.scalar import STRING, DType
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.value_types import map_type_name, type_name
 from lissom.frontend.onnx.weights import element_code, element_name
@@ -19,6 +19,8 @@ from lissom.frontend.tensors.items import Item, element_of, is_sequence
 from lissom.frontend.tensors.maps import AnyMaps
 
 _FOREIGN: dict[tuple[str, str], Schema] = {}
+_NEED_NUMBERS = ("Col2Im", "GridSample", "Resize", "Upsample")
+"""Their schemas allow strings, but they add elements up."""
 
 
 class Schema:
@@ -70,6 +72,8 @@ class Schema:
                 _check_map_type(formal, x)
                 continue
             dtype, sequence = element_of(x).dtype, is_sequence(x)
+            if dtype == STRING and schema.name in _NEED_NUMBERS:
+                raise UnsupportedError("strings are not supported")
             if (formal, dtype, sequence) not in self._allowed:
                 _check_type(formal, dtype, sequence)
                 self._allowed.add((formal, dtype, sequence))

@@ -26,19 +26,20 @@ class GlueBuilder:
     def __init__(self) -> None:
         self.inputs: dict[str, Entry] = {}
         self.outputs: list[Entry | None] = []
-        self._ids = {"": 0}  # so that zeros are empty strings, as ONNX's padding needs
+        self.ids = {"": 0}
+        """The vocabulary. Zeros are empty strings, as ONNX's padding needs."""
         self.functions: list[Entry] = []
         """Those that nodes have named, by their number. Some may have become unused."""
 
     def intern(self, strings: Iterable[str]) -> Array:
         """A vector of dtype `STRING`. Its strings join the model's vocabulary."""
-        ids = self._ids
+        ids = self.ids
         return np.array([ids.setdefault(text, len(ids)) for text in strings], STRING)
 
     def text(self, functions: Sequence[Entry]) -> str:
         """The JSON that the executable keeps. It is empty if Python has nothing to do."""
         if not (self.inputs or any(self.outputs) or functions):
             return ""
-        tables = {"strings": [*self._ids], "functions": functions}
+        tables = {"strings": [*self.ids], "functions": functions}
         glue = {**tables, "inputs": self.inputs, "outputs": self.outputs}
         return json.dumps(glue, separators=(",", ":"))

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
+from collections.abc import Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
+from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.control import CallExtern
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.op import PureOp
@@ -15,13 +18,20 @@ from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.loop.scalar import I32, STRING, Fn
 from lissom.compiler.ops import Cast, Elementwise
+from lissom.compiler.ops.words import word_table
 from lissom.compiler.sym import Expr
-from lissom.frontend.tensors.glue import Entry, GlueBuilder, number_of
+from lissom.frontend.tensors.glue import number_of
+from lissom.frontend.tensors.tensor import Tensor
+from lissom.frontend.tensors.tokens import known_tokens
+from lissom.frontend.tensors.tracer import Tracer
+from lissom.runtime.text.strings import token_bytes
 
 T = TypeVar("T")
 
 
-def lower_strings(module: Module, glue: GlueBuilder) -> Module:
+def lower_strings(module: Module, tracer: Tracer) -> Module:
+    """`tracer` is the one that made the module."""
+    glue = tracer.glue
     blocks = [block for function in module.functions for block in function.body.walk_blocks()]
     values = [x for block in blocks for x in block.params]
     values += [x for block in blocks for node in block.nodes for x in node.outputs]
@@ -29,26 +39,31 @@ def lower_strings(module: Module, glue: GlueBuilder) -> Module:
     if not any(map(_is_string, values)):
         return dataclasses.replace(module, glue=glue.text([]))
     needed = _needing_own_ids(module, blocks)
-    functions: list[Entry] = []
+    # Only the functions that are still called go into the file.
+    entries, glue.functions = glue.functions, []
+    table = functools.cache(lambda: word_table([*map(token_bytes, glue.ids)]))
     new: dict[Value, Value] = {}
+
+    def lowered(node: Node) -> Sequence[Value]:
+        op, inputs = _erased(node.op), [new[x] for x in node.inputs]
+        if isinstance(op, CallExtern):
+            name, arguments = entry = entries[op.function]
+            if name == "tokenize" and node.output not in needed:
+                texts = Tensor(tracer, inputs[0])
+                return [known_tokens(texts, node.output.shape, table(), arguments).value]
+            op = dataclasses.replace(op, function=number_of(entry, glue.functions))
+        return tracer.builder.emit_node(op, inputs, [*map(copy, node.blocks)])
 
     def copy(block: Block) -> Block:
         new.update((x, Value(_erased(x.type), name=x.name)) for x in block.params)
-        nodes = []
-        for node in block.nodes:
-            if isinstance(op := _erased(node.op), CallExtern):
-                name, arguments = glue.functions[op.function]
-                if name == "tokenize" and node.output not in needed:
-                    arguments = {**arguments, "known_only": True}
-                op = dataclasses.replace(op, function=number_of((name, arguments), functions))
-            inputs = [new[x] for x in node.inputs]
-            nodes.append(Node(op, inputs, [*map(copy, node.blocks)], node.origins))
-            replace(new, node, nodes[-1].outputs)
-        params, results = (tuple(new[x] for x in xs) for xs in (block.params, block.results))
-        return Block(params, tuple(nodes), results)
+        with tracer.inside(builder := Builder()):
+            for node in block.nodes:
+                builder.origins = node.origins
+                replace(new, node, lowered(node))
+        return builder.finish([new[x] for x in block.params], [new[x] for x in block.results])
 
     module = map_bodies(module, copy)
-    return dataclasses.replace(module, glue=glue.text(functions))
+    return dataclasses.replace(module, glue=glue.text(glue.functions))
 
 
 def _is_string(value: Value) -> bool:

@@ -17,12 +17,14 @@ from lissom.errors import ExecutionError
 from lissom.runtime.inputs import Array
 from lissom.runtime.text import numbers, splitting
 from lissom.runtime.text.regex import Pattern, Tree
-from lissom.runtime.text.strings import ID, StringTable
+from lissom.runtime.text.strings import GAP, ID, StringTable, token_bytes
 
 Extern: TypeAlias = Callable[..., Sequence[Array]]
 
 _MANY = 256
 """From this many elements on, it pays to find the distinct ones first."""
+_BYTE, _COUNT = np.dtype(np.uint8), np.dtype(np.int64)
+_GAP = bytes([GAP])
 _START_MARK, _END_MARK = "\x02", "\x03"
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 _ASCII_UPPER = str.maketrans(string.ascii_lowercase, string.ascii_uppercase)
@@ -75,44 +77,39 @@ def _concatenate() -> Extern:
     return run
 
 
-def _padded(
-    ids_of: Callable[[Iterable[str]], Array],
-    rows: Iterable[list[str]],
-    pad: str,
-    shape: Sequence[int],
-) -> tuple[Array, Array]:
-    """The ids of `rows`, along a new last axis that fits the longest, and the rows' lengths."""
-    counts: list[int] = []
+def _padded(table: StringTable, rows: list[list[str]], pad: str, shape: Sequence[int]) -> Array:
+    """The ids of `rows`, along a new last axis that fits the longest."""
+    lengths = np.fromiter(map(len, rows), np.intp, len(rows))
+    width = int(lengths.max(initial=0))
+    ids = np.full((len(rows), width), table.ids([pad])[0], ID)
+    ids[np.arange(width) < lengths[:, None]] = table.ids(chain.from_iterable(rows))
+    return ids.reshape((*shape, width))
 
-    def counted(row: list[str]) -> list[str]:
-        counts.append(len(row))
-        return row
 
-    parts = ids_of(chain.from_iterable(map(counted, rows)))
-    lengths, width = np.array(counts, np.int64), max(counts, default=0)
-    ids = np.full((len(counts), width), ids_of([pad])[0], ID)
-    ids[np.arange(width) < lengths[:, None]] = parts
-    return ids.reshape((*shape, width)), lengths.reshape(shape)
+def _joined(rows: list[bytes]) -> list[Array]:
+    """All the bytes in turn, and a vector of each row's count."""
+    return [np.frombuffer(b"".join(rows), _BYTE), np.array([*map(len, rows)], _COUNT)]
 
 
 def _split(delimiter: str, limit: int) -> Extern:
     splitter = splitting.at_delimiter(delimiter, limit)
-    return lambda table, x: _padded(table.ids, map(splitter, table.strings(x)), "", x.shape)
+
+    def run(table: StringTable, x: Array) -> list[Array]:
+        rows = [*map(splitter, table.strings(x))]
+        counts = np.array([*map(len, rows)], _COUNT).reshape(x.shape)
+        return [_padded(table, rows, "", x.shape), counts]
+
+    return run
 
 
-def _tokenize(
-    pad: str,
+def _tokenizer(
     marks: bool,
     shortest: int,
     token: Tree | None = None,
     separators: Sequence[Tree] = (),
     case: str = "same",
-    known_only: bool = False,
-) -> Extern:
-    """Without a pattern for tokens, or separators, each character is a token.
-
-    With `known_only`, all tokens outside the vocabulary share one id.
-    """
+) -> Callable[[list[str]], Iterable[list[str]]]:
+    """Without a pattern for tokens, or separators, each character is a token."""
     change = _CASES[case]
     splitter: splitting.Splitter = list
     if token is not None:
@@ -120,17 +117,39 @@ def _tokenize(
     elif separators:
         splitter = splitting.at_separators([*map(Pattern, separators)], shortest)
 
-    def run(table: StringTable, x: Array) -> list[Array]:
-        ids_of, texts = table.known_ids if known_only else table.ids, table.strings(x)
-        if len(texts) == 1 and not marks:
-            ids = ids_of(splitter(change(texts[0])))
-            return [ids.reshape((*x.shape, ids.size))]
+    def tokenize(texts: list[str]) -> Iterable[list[str]]:
         rows: Iterable[list[str]] = map(splitter, map(change, texts))
         if marks and any(rows := [*rows]):
-            rows = ([_START_MARK, *row, _END_MARK] for row in rows)
-        return [_padded(ids_of, rows, pad, x.shape)[0]]
+            return ([_START_MARK, *row, _END_MARK] for row in rows)
+        return rows
 
-    return run
+    return tokenize
+
+
+def _tokenize(pad: str, **arguments: Any) -> Extern:
+    tokenize = _tokenizer(**arguments)
+    return lambda table, x: [_padded(table, [*tokenize(table.strings(x))], pad, x.shape)]
+
+
+def _token_bytes(**arguments: Any) -> Extern:
+    """Gives the tokens of each text as bytes, with a `GAP` after each, for a kernel to look up."""
+    tokenize = _tokenizer(**arguments)
+
+    def spelled(tokens: list[str]) -> bytes:
+        text = "\0".join(tokens)
+        if text.count("\0") < len(tokens):
+            return token_bytes(text).replace(b"\0", _GAP) + _GAP
+        return _GAP.join(map(token_bytes, tokens)) + _GAP
+
+    return lambda table, x: _joined([*map(spelled, tokenize(table.strings(x)))])
+
+
+def _translated_bytes(replacements: Sequence[int], case: str) -> Extern:
+    """The same where each byte shows if it is part of a token. It makes no object for a token."""
+    new, change = bytes.maketrans(bytes(range(256)), bytes(replacements)), _CASES[case]
+    return lambda table, x: _joined(
+        [token_bytes(change(text)).translate(new) + _GAP for text in table.strings(x)]
+    )
 
 
 def _elementwise(convert: Callable[[StringTable, Array], Array]) -> Extern:
@@ -167,6 +186,17 @@ def _format(fixed_point: bool) -> Extern:
     return _elementwise(lambda table, x: table.ids(map(write, x.ravel().tolist())))
 
 
+def _rank() -> Extern:
+    """Gives the position of each string among the distinct ones, in the order of their UTF-8."""
+
+    def run(table: StringTable, x: Array) -> list[Array]:
+        strings = table.strings(x)
+        ranks = {text: n for n, text in enumerate(sorted({*strings}))}
+        return [np.array([ranks[text] for text in strings], np.int64).reshape(x.shape)]
+
+    return run
+
+
 def _utf8() -> Extern:
     """Gives the bytes of all strings in turn, and a vector of their counts."""
 
@@ -175,8 +205,7 @@ def _utf8() -> Extern:
             encoded = [text.encode(errors="surrogateescape") for text in table.strings(x)]
         except UnicodeEncodeError as error:
             raise ExecutionError(f"the string {error.object!r:.60} has no UTF-8") from None
-        counts = np.array([*map(len, encoded)], np.int64)
-        return [np.frombuffer(b"".join(encoded), np.uint8), counts]
+        return _joined(encoded)
 
     return run
 
@@ -188,8 +217,11 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "format": _format,
     "full_match": _full_match,
     "parse": _parse,
+    "rank": _rank,
     "split": _split,
+    "token_bytes": _token_bytes,
     "tokenize": _tokenize,
+    "translated_bytes": _translated_bytes,
     "utf8": _utf8,
 }
 """By the names that files use."""

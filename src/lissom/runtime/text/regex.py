@@ -57,8 +57,6 @@ class _Node(NamedTuple):
 
 class Pattern:
     def __init__(self, tree: Tree) -> None:
-        self.run_of = _run_of(tree)
-        """If a match is any run of characters from one set, the ranges of that set."""
         nodes = [_Node([])]
         start = _add_nodes(nodes, tree, _ACCEPT)
         self._automaton = _Automaton(nodes, start)
@@ -72,21 +70,12 @@ class Pattern:
         """Whether all of `text` does."""
         if self._whole is not None:
             return self._whole.fullmatch(text) is not None
-        return self._automaton.longest(text, 0, set()) == len(text)
+        return self._automaton.matches(text)
 
     def search_in(self, text: str) -> Search:
         if (searcher := self.searcher) is None:
             return self._automaton.search_in(text)
         return lambda start: match.span() if (match := searcher.search(text, start)) else None
-
-
-def _run_of(tree: Tree) -> list[list[int]] | None:
-    match tree:
-        case ["repeat", ["set", list(ranges)], 1, None]:
-            return ranges
-        case ["sequence", [["assert", "boundary"], inner, ["assert", "boundary"]]]:
-            return WORD_RANGES if _run_of(inner) == WORD_RANGES else None
-    return None
 
 
 def _add_nodes(nodes: list[_Node], tree: Tree, then: int) -> int:
@@ -169,13 +158,18 @@ def _searches_alike(nodes: Sequence[_Node], steps: _Steps) -> bool:
     if any(_ACCEPT in [*targets][:-1] for targets in steps.values()):
         return False
 
-    def ends_a_match(number: int) -> bool:
-        targets = steps[number]
-        # A loop over all word characters only stops at a boundary.
-        is_word = nodes[number].ranges == WORD_RANGES and targets.get(number) == frozenset()
-        return _ACCEPT in targets and targets[_ACCEPT] <= ({"boundary"} if is_word else set())
+    # If attempts only start at boundaries, few of them can run through the same word.
+    starts_words = all("boundary" in assertions for assertions in steps[_START].values())
 
-    unfinished = {n: steps[n].keys() for n in steps if n != _START and not ends_a_match(n)}
+    def stays_in_word(number: int) -> bool:
+        ranges = nodes[number].ranges or []
+        return all(any(a <= first <= last <= b for a, b in WORD_RANGES) for first, last in ranges)
+
+    unfinished = {
+        number: targets.keys() - ({number} if starts_words and stays_in_word(number) else set())
+        for number, targets in steps.items()
+        if number != _START and targets.get(_ACCEPT) != frozenset()
+    }
     try:
         graphlib.TopologicalSorter(unfinished).prepare()
     except graphlib.CycleError:
@@ -206,19 +200,28 @@ class _Automaton:
         sets = [["set", nodes[number].ranges] for number in first if number != _ACCEPT]
         self._may_start = re.compile("" if self.accepts_empty else _source(["choice", sets]))
 
+    def matches(self, text: str) -> bool:
+        state = self._state(self._start, "")
+        for character in text:
+            _, after = state.transitions.get(character) or self._follow(state, character)
+            if after is None:
+                return False
+            state = after
+        return (state.transitions.get("") or self._follow(state, ""))[0]
+
     def search_in(self, text: str) -> Search:
         dead_ends: set[tuple[_State, int]] = set()
 
         def search(position: int) -> tuple[int, int] | None:
             for candidate in self._may_start.finditer(text, position):
                 start = candidate.start()
-                if (end := self.longest(text, start, dead_ends)) is not None:
+                if (end := self._longest(text, start, dead_ends)) is not None:
                     return start, end
             return None
 
         return search
 
-    def longest(self, text: str, start: int, dead_ends: set[tuple[_State, int]]) -> int | None:
+    def _longest(self, text: str, start: int, dead_ends: set[tuple[_State, int]]) -> int | None:
         """The end of the longest match at `start`.
 
         `dead_ends` gathers the states and positions that lead to no match, so that later attempts

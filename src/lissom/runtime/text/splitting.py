@@ -23,12 +23,6 @@ def at_delimiter(delimiter: str, limit: int) -> Splitter:
 
 
 def into_matches(pattern: Pattern, shortest: int) -> Splitter:
-    ranges = pattern.run_of
-    if ranges and shortest == 1 and ranges[0][0] > ord(" ") and ranges[-1][1] < 128:
-        # Making a space of every other byte of the UTF-8 is several times faster than `re`.
-        kept = {code for first, last in ranges for code in range(first, last + 1)}
-        table = bytes(code if code in kept else ord(" ") for code in range(256))
-        return lambda text: text.encode("utf-8", "surrogatepass").translate(table).decode().split()
     if pattern.searcher is not None and shortest == 1 and not pattern.may_be_empty:
         return pattern.searcher.findall
 

@@ -1,7 +1,8 @@
 """Tensors of strings, which the VM holds as int32 ids. Equal strings have equal ids."""
 
 from collections.abc import Iterable, Sequence
-from itertools import islice, repeat
+from itertools import compress, islice, repeat
+from operator import countOf
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from lissom.runtime.inputs import Array
 ID = np.dtype(np.int32)
 UNKNOWN = -1
 """The id of any string outside the vocabulary, where a model has no use for its characters."""
+GAP = 0xFF
+"""It ends each token in a vector of bytes, as no UTF-8 holds it."""
 
 _MANY = 100
 """From this many strings on, NumPy's loops are faster than Python's."""
@@ -20,6 +23,11 @@ _MANY = 100
 def decoded(raw: bytes) -> str:
     """Bytes that are not UTF-8 still give a string of their own."""
     return raw.decode(errors="surrogateescape")
+
+
+def token_bytes(text: str) -> bytes:
+    """UTF-8, extended so that all strings differ in their bytes."""
+    return text.encode("utf-8", "surrogatepass")
 
 
 def as_strings(value: object) -> Array:
@@ -76,7 +84,7 @@ class StringTable:
                 single: Array = singles[number]
                 return single
         items = value.ravel().tolist()
-        if {*map(type, items)} != {str}:
+        if countOf(map(type, items), str) < len(items):
             items = [*map(str, items)]
         return self.ids(items).reshape(value.shape)
 
@@ -88,22 +96,28 @@ class StringTable:
                 known[x] if x in known else added.setdefault(x, first + len(added)) for x in strings
             ]
             return np.array(ids, ID)
-        array = self.known_ids(strings)
-        new = np.flatnonzero(array == UNKNOWN)
-        array[new] = [added.setdefault(strings[n], first + len(added)) for n in new.tolist()]
+        array = np.fromiter(map(known.get, strings, repeat(UNKNOWN)), ID, len(strings))
+        if not (is_new := array == UNKNOWN).any():
+            return array
+        new = [*compress(strings, is_new.tolist())]
+        for text in dict.fromkeys(new):
+            added.setdefault(text, first + len(added))
+        array[is_new] = np.fromiter(map(added.__getitem__, new), ID, len(new))
         return array
-
-    def known_ids(self, strings: Iterable[str]) -> Array:
-        """Adds no string to the table, and gives `UNKNOWN` for one that is not the model's own."""
-        return np.fromiter(map(self._vocabulary.ids.get, strings, repeat(UNKNOWN)), ID)
 
     def decode(self, ids: Array) -> Array:
         """A new array of `str` objects."""
+        known, added = self._vocabulary.array, self._added
         if ids.ndim:
             try:
-                return self._vocabulary.array.take(ids)
-            except IndexError:
+                return known.take(ids)
+            except IndexError:  # Some are not the model's own.
                 pass
+        if ids.size > max(_MANY, len(added)):
+            strings = known.take(ids, mode="clip")
+            is_new = ids >= len(known)
+            strings[is_new] = object_array([*added], [len(added)])[ids[is_new] - len(known)]
+            return strings
         return object_array(self.strings(ids), ids.shape)
 
     def strings(self, ids: Array) -> list[str]:

@@ -23,6 +23,7 @@ from lissom.frontend.tensors.indexing import pad, take
 from lissom.frontend.tensors.linear import matmul, squared_distances
 from lissom.frontend.tensors.reductions import total
 from lissom.frontend.tensors.shaping import concat, squeeze, unsqueeze
+from lissom.frontend.tensors.sparse import SparseRows
 from lissom.frontend.tensors.tensor import constant, elementwise
 
 _LEAST_PROBABILITY = 1e-7
@@ -100,7 +101,8 @@ def _linear(node: Node, targets: int) -> Tensor:
 
 def _product(x: Tensor, matrix: Array) -> Tensor:
     depth, columns = matrix.shape
-    if x.shape[1] == depth >= _LONG_ROW and 1 < columns <= _FEW_COLUMNS:
+    is_narrow = x.shape[1] == depth >= _LONG_ROW and 1 < columns <= _FEW_COLUMNS
+    if is_narrow and not isinstance(x, SparseRows):
         rows = constant(x.tracer, np.ascontiguousarray(matrix.T, F32))
         return squeeze(total(unsqueeze(x, [1]) * rows, [2]), [2])
     # Raw features differ too much in magnitude to be quantised with one scale.

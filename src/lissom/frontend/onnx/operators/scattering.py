@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import BOOL, Fn
-from lissom.errors import CompileError
+from lissom.compiler.loop.scalar import BOOL, STRING, Fn
+from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor, scattering
@@ -32,6 +32,8 @@ def _scatter_nd(node: Node) -> Tensor:
 def _reduced(node: Node, scatter: scattering.Put) -> Tensor:
     x, updates = node.input(0), node.input(2)
     name = node.choice("reduction", {name: name for name in (*_REDUCERS, "mean")})
+    if x.dtype == STRING and name != "none":
+        raise UnsupportedError(f"reduction='{name}' is not supported for strings")
     if name != "mean":
         return scatter(x, updates, _REDUCERS[name])
     if x.dtype == BOOL:

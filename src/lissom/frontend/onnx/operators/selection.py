@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from lissom.compiler import sym
+from lissom.compiler.loop.scalar import I64, STRING
 from lissom.compiler.ops import Suppress
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
@@ -14,6 +15,7 @@ from lissom.frontend.tensors.indexing import narrow, split, take, take_along_axi
 from lissom.frontend.tensors.shaping import concat, conform, ravel, unsqueeze
 from lissom.frontend.tensors.sizes import checked_size, clamp_index, require_true
 from lissom.frontend.tensors.sorting import positions_of_first
+from lissom.frontend.tensors.strings import call_extern
 
 
 @converts("TopK")
@@ -37,7 +39,13 @@ def _compress(node: Node) -> Tensor:
 
 @converts("Unique")
 def _unique(node: Node) -> list[Tensor]:
-    return list(selection.unique(*_along_axis(node), sort=node.flag("sorted")))
+    x, axis = _along_axis(node)
+    if x.dtype != STRING:
+        return list(selection.unique(x, axis, sort=node.flag("sorted")))
+    # Ids are not in the order of their strings.
+    [ranks] = call_extern("rank", [x], [(I64, x.shape)])
+    _, firsts, *others = selection.unique(ranks, axis, sort=node.flag("sorted"))
+    return [take(x, firsts, axis), firsts, *others]
 
 
 def _along_axis(node: Node) -> tuple[Tensor, int]:

@@ -12,7 +12,7 @@ from lissom.compiler.ops import MurmurHash
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.microsoft import Kind, converts_microsoft
 from lissom.frontend.onnx.node import Node
-from lissom.frontend.onnx.regex_syntax import parse_regex
+from lissom.frontend.onnx.regex_syntax import parse_regex, runs_between
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
@@ -88,7 +88,8 @@ def _tokenizer(node: Node) -> list[Tensor]:
         if shortest > 1:
             raise CompileError("mincharnum must be 1 where each character is a token")
     elif separators:
-        arguments["separators"] = [*map(parse_regex, separators)]
+        runs = runs_between(patterns := [*map(parse_regex, separators)])
+        arguments = {"separators": patterns} if runs is None else {"token": runs}
     else:
         arguments["token"] = parse_regex(token)
     # Changing the case in the same call saves giving an id to each changed text.
