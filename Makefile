@@ -112,6 +112,7 @@ figures: $(VENV)/installed-bench
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.publish $(ARGS)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.trees --publish)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.pipelines --publish)
 
 # Public programs on ONNX Runtime and under `lissom exec`. ARGS=--publish stores the figures.
 programs: $(PROGRAMS)/installed

@@ -2,7 +2,7 @@
 
 import functools
 
-from benchmarks import trees
+from benchmarks import pipelines, trees
 from benchmarks.programs.results import Results as ProgramResults
 from benchmarks.publish import RESULTS, ROUNDS, mean_speedup, speedups
 from lissom import suite
@@ -38,7 +38,11 @@ def compilation(preset: str) -> None:
 
 
 def forests() -> None:
-    _print(trees.table(trees.stored_rows()))
+    _print(trees.BENCHMARK.stored_table())
+
+
+def text_pipelines() -> None:
+    _print(pipelines.BENCHMARK.stored_table())
 
 
 def machine() -> None:
