@@ -20,6 +20,7 @@ nav:
       - Tutorial: getting-started/tutorial.md
   - Guides:
       - guides/onnx.md
+      - guides/strings.md
       - guides/pytorch.md
       - lissom exec: guides/exec.md
       - guides/onnxruntime.md

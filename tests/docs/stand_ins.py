@@ -9,6 +9,11 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
+import skl2onnx
+from skl2onnx.common.data_types import StringTensorType
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.linear_model import LogisticRegression
+from sklearn.pipeline import make_pipeline
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import Whitespace
@@ -176,6 +181,16 @@ def _runtime(reader):
     )
     reader.give(prompt=X, token=X[:1], empty_caches=[X[:0]])
     reader.preparations["empty_caches"] = lambda: reader.give(vm=decoder)
+
+
+@before("strings")
+def _strings(reader):
+    steps = TfidfVectorizer(), LogisticRegression()
+    model = make_pipeline(*steps).fit(["a fine film", "a dull film"], ["positive", "negative"])
+    onnx.save(
+        skl2onnx.to_onnx(model, initial_types=[("text", StringTensorType([None, 1]))]),
+        "pipeline.onnx",
+    )
 
 
 @before("suites")
