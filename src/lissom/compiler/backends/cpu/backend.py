@@ -10,6 +10,7 @@ from typing import Self
 from lissom.compiler.backends.backend import Backend, CompiledKernel, GeneratedKernel, KernelCode
 from lissom.compiler.backends.cpu.codegen import ENTRY, kernel_module
 from lissom.compiler.backends.cpu.forests import forest_rules
+from lissom.compiler.backends.cpu.narrow_conv import NARROW_CONV
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
 from lissom.compiler.backends.cpu.schedule.split_kv import with_split_kv_variant
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
@@ -62,7 +63,7 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
 
     def packing_rules(self, numerics: Numerics, decide: Decider) -> Sequence[Rule]:
         # Winograd's transforms would magnify the rounding errors of a lower precision.
-        algorithms = winograd_rules(decide) if numerics.precision == "f32" else ()
+        algorithms = (*NARROW_CONV, *winograd_rules(decide)) if numerics.precision == "f32" else ()
         narrowest = min((x.machine for x in self.targets), key=lambda x: x.vector_bytes)
         algorithms = (*algorithms, *forest_rules(narrowest))
         converts_f16 = all("f16c" in target.features for target in self.targets)
