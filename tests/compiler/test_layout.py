@@ -52,6 +52,42 @@ def test_a_skip_connection_stays_channels_last(join, channels, sizes):
         assert_same(ours(feed), theirs(feed))
 
 
+GROUP_NORMS = {
+    "GroupNormalization": "b = GroupNormalization<num_groups=3>(a, scale, bias)",
+    "as PyTorch exports it": """g = Reshape(a, grouped)  s = Shape(a)
+        i = InstanceNormalization(g, three, three)  b = Reshape(i, s)""",
+}
+
+
+@pytest.mark.parametrize("name", GROUP_NORMS)
+def test_a_group_norm_stays_channels_last(name):
+    text = f"""(float[n, 4, h, w] x) => (y) {{
+        a = Conv(x, first)  {GROUP_NORMS[name]}  y = Conv(b, last) }}"""
+    rng = np.random.default_rng(0)
+    shapes = {"first": (12, 4, 1, 1), "last": (5, 12, 1, 1), "scale": 12, "bias": 12, "three": 3}
+    weights = {key: rng.standard_normal(shape, np.float32) for key, shape in shapes.items()}
+    model = parse(text, grouped=[0, 3, -1], **weights)
+    body = compilation(model).graph(until="layout")["main"].body
+    assert sum(isinstance(node.op, Transpose) for node in body.walk()) == 2
+    feed = {"x": rng.standard_normal((2, 4, 5, 7), np.float32)}
+    assert_same(engine_of(lissom.compile(model))(feed), onnx_runtime(model)(feed))
+
+
+@pytest.mark.parametrize("name", GROUP_NORMS)
+def test_a_group_of_equal_values_has_no_deviation(name):
+    model = parse(
+        f"(float[n, 21, h] a) => (b) {{ {GROUP_NORMS[name]} }}",
+        grouped=[0, 3, -1],
+        **{
+            key: np.ones(size, np.float32)
+            for key, size in (("scale", 21), ("bias", 21), ("three", 3))
+        },
+    )
+    levels = np.random.default_rng(0).uniform(1e3, 1e6, (20, 3, 1)).astype(np.float32)
+    [result] = engine_of(lissom.compile(model))({"a": levels.repeat(7, 1).repeat(333, 2)})
+    assert (result == 1).all()
+
+
 SHUFFLES = {
     "a transpose": (("a", "b"), lambda x: shaping.transpose(x, [1, 0]) * 2),
     "a short last axis": ((3, "a", "b"), lambda x: shaping.transpose(x, [1, 2, 0])),

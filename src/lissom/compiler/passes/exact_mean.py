@@ -13,7 +13,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder, Rule, scalar_of
 from lissom.compiler.graph.ir import Value
 from lissom.compiler.loop.scalar import F32, F64, I64, Fn
-from lissom.compiler.ops import Broadcast, Cast, Elementwise, Reduce, Reshape, Sizes
+from lissom.compiler.ops import Broadcast, Cast, Elementwise, Gather, Reduce, Reshape, Sizes
 from lissom.compiler.sym import Dim
 
 _ADD, _SUB, _DIV = (Elementwise(fn) for fn in (Fn.ADD, Fn.SUB, Fn.DIV))
@@ -34,10 +34,11 @@ def _subtraction(has_f64: bool, builder: Builder, op: Elementwise, *inputs: Valu
 
 
 def _exact_mean(builder: Builder, mean: Value, has_f64: bool) -> Value | None:
-    """None unless `mean` is a sum over its count, perhaps under views."""
-    if isinstance(mean.op, Reshape | Broadcast):
-        exact = _exact_mean(builder, mean.inputs[0], has_f64)
-        return exact and builder.emit(mean.op, exact)
+    """None unless `mean` is a sum over its count, perhaps rearranged or repeated."""
+    if isinstance(mean.op, Reshape | Broadcast | Gather):
+        source, *indices = mean.inputs
+        exact = _exact_mean(builder, source, has_f64)
+        return exact and builder.emit(mean.op, exact, *indices)
     if mean.op != _DIV:
         return None
     total, divisor = mean.inputs
@@ -47,6 +48,7 @@ def _exact_mean(builder: Builder, mean: Value, has_f64: bool) -> Value | None:
     count = _as_count(divisor, sym.product(x.shape[axis] for axis in total.op.axes))
     if count is None:
         return None
+    x = _exact_mean(builder, x, has_f64) or x  # a group norm's is a mean of means
     if has_f64 and x.dtype == F32:
         counts = builder.emit(Cast(F64), _filled(builder, count, x.rank))
         wide = builder.emit(_DIV, builder.emit(total.op, builder.emit(Cast(F64), x)), counts)

@@ -10,11 +10,13 @@ from typing import NamedTuple
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Pool, Window
+from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.tensors.arithmetic import equal, exp, log1p, power, sqrt, where
-from lissom.frontend.tensors.indexing import narrow, pad
+from lissom.frontend.tensors.creation import iota
+from lissom.frontend.tensors.indexing import narrow, pad, take
 from lissom.frontend.tensors.reductions import mean, reduce, total
-from lissom.frontend.tensors.shaping import conform, merge_trailing, view
+from lissom.frontend.tensors.shaping import broadcast_to, conform, merge_trailing, view
 from lissom.frontend.tensors.tensor import Tensor
 
 _MAX_UNROLLED_CHANNELS = 9
@@ -61,14 +63,36 @@ def _inverse_root_mean_square(rows: Tensor, epsilon: float) -> Tensor:
     return 1 / sqrt(mean(rows * rows, [-1]) + epsilon)
 
 
-def split_channels(x: Tensor, groups: int) -> Tensor:
-    """`[batch, channels, ...]` as `[batch, groups, channels of a group, ...]`."""
+def standardize_groups(x: Tensor, groups: int, epsilon: float) -> Standardized:
+    """`[batch, channels, ...]` standardised in groups of channels, with statistics for each group.
+
+    A group's mean is that of its channels' means. Those suit either layout, so a network stays
+    channels-last.
+    """
     if groups < 1:
         raise CompileError(f"the number of groups must be positive, not {groups}")
     channels = x.shape[x.axis(1)]
     message = f"{{0}} channels do not divide into {groups} groups"
     x.tracer.require(sym.equal(sym.mod(channels, groups), 0), message, channels)
-    return view(x, (x.shape[0], groups, sym.floordiv(channels, groups), *x.shape[2:]))
+    grouped = (x.shape[0], groups, sym.floordiv(channels, groups))
+
+    def group_mean(values: Tensor) -> Tensor:
+        return mean(view(mean(values, [2]), grouped), [2])
+
+    planes = merge_trailing(x, 2)
+    center = group_mean(planes)
+    deviations = planes - for_each_channel(center, 1, channels)
+    scale = 1 / sqrt(group_mean(deviations * deviations) + epsilon)
+    result = deviations * for_each_channel(scale, 1, channels)
+    return Standardized(view(result, x.shape), center, scale)
+
+
+def for_each_channel(values: Tensor, axis: int, channels: Dim) -> Tensor:
+    """`values`, which are one for each group along `axis`, repeated for the group's channels."""
+    groups = values.shape[axis]
+    numbers = view(iota(values.tracer, groups), (groups, 1))
+    owners = broadcast_to(numbers, (groups, sym.floordiv(channels, groups)))
+    return take(values, view(owners, (channels,)), axis)
 
 
 def per_channel(values: Tensor, x: Tensor, name: str, covered: int = 1) -> Tensor:

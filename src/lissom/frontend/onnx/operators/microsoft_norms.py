@@ -120,8 +120,7 @@ def _group_norm(node: Node) -> list[Tensor]:
         skip = unsqueeze(skip, [1, 2]) if skip.rank == 2 else move_axis(skip, axis, -1)
         sums = _add_bias(node, sums + aligned(skip, sums.shape), 4)
     image = move_axis(sums, -1, 1)
-    groups = norms.split_channels(image, node.integer("groups"))
-    result = view(norms.standardize(groups, 2, node.number("epsilon")).result, image.shape)
+    result = norms.standardize_groups(image, node.integer("groups"), node.number("epsilon")).result
     result = _add_bias(node, move_axis(result, 1, -1) * _features(node, 1, sums), 2)
     if node.flag("activation"):
         result = silu(result)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
+from lissom.compiler.graph.types import concrete
 from lissom.compiler.loop.scalar import F32, DType, Fn
+from lissom.compiler.ops import Reshape
 from lissom.errors import CompileError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
 from lissom.frontend.tensors import Tensor, norms, reductions
 from lissom.frontend.tensors.arithmetic import equal, sqrt, where
 from lissom.frontend.tensors.creation import positions
-from lissom.frontend.tensors.shaping import aligned, merge_trailing, view
+from lissom.frontend.tensors.shaping import aligned, conform, merge_trailing, view
 
 
 def _softmax(function: Callable[[Tensor, int], Tensor], node: Node) -> Tensor:
@@ -54,20 +56,35 @@ def _rms_normalization(node: Node) -> Tensor:
 
 @converts("InstanceNormalization")
 def _instance_normalization(node: Node) -> Tensor:
-    x = node.input()
-    return _scale_and_shift(
-        node, norms.standardize(x, x.axis(1) + 1, node.number("epsilon")).result
-    )
+    x, epsilon = node.input(), node.number("epsilon")
+    if (image := _before_grouping(x)) is not None:
+        [groups] = concrete(x.shape[1:2])
+        result = norms.standardize_groups(image, groups, epsilon).result
+        return view(_scale_and_shift_groups(node, result, groups), x.shape)
+    return _scale_and_shift(node, norms.standardize(x, x.axis(1) + 1, epsilon).result)
+
+
+def _before_grouping(x: Tensor) -> Tensor | None:
+    """The image that `x` has in groups of channels, which is how PyTorch exports a group norm."""
+    if not isinstance(x.value.op, Reshape) or x.rank != 3:
+        return None
+    image = Tensor(x.tracer, x.value.inputs[0])
+    if image.rank < 3 or image.shape[0] != x.shape[0]:
+        return None
+    match x.shape[1], image.shape[1]:
+        case int(groups), int(channels) if 0 < groups < channels and channels % groups == 0:
+            return image
+    return None
 
 
 @converts("GroupNormalization")
 def _group_normalization(node: Node) -> Tensor:
-    x, groups = node.input(), norms.split_channels(_widened(node), node.integer("num_groups"))
-    result = norms.standardize(groups, 2, node.number("epsilon")).result.astype(x.dtype)
+    groups, epsilon = node.integer("num_groups"), node.number("epsilon")
+    result = norms.standardize_groups(_widened(node), groups, epsilon).result
+    result = result.astype(node.input().dtype)
     if node.version < 21:
-        # There was one scale and one bias for each group, not for each channel.
-        return view(_scale_and_shift(node, result), x.shape)
-    return _scale_and_shift(node, view(result, x.shape))
+        return _scale_and_shift_groups(node, result, groups)
+    return _scale_and_shift(node, result)
 
 
 @converts("BatchNormalization")
@@ -121,6 +138,17 @@ def _mean_variance_normalization(node: Node) -> Tensor:
 
 def _scale_and_shift(node: Node, x: Tensor) -> Tensor:
     return x * _per_channel(node, 1, x) + _per_channel(node, 2, x)
+
+
+def _scale_and_shift_groups(node: Node, x: Tensor, groups: int) -> Tensor:
+    """With one scale and one bias for each group of channels."""
+
+    def operand(index: int) -> Tensor:
+        name = f"'{node.schema.input_name(index)}'"
+        values = conform(node.input(index), (groups,), name)
+        return norms.per_channel(norms.for_each_channel(values, 0, x.shape[1]), x, name)
+
+    return x * operand(1) + operand(2)
 
 
 def _per_channel(node: Node, index: int, x: Tensor, covered: int = 1) -> Tensor:

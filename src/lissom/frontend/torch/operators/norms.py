@@ -85,10 +85,8 @@ def _native_group_norm(
     groups: int,
     epsilon: float,
 ) -> list[Tensor]:
-    result, *statistics = norms.standardize(
-        norms.split_channels(call.operand(x), groups), 2, epsilon
-    )
-    result = _channel_affine(view(result, x.shape), scale, bias)
+    result, *statistics = norms.standardize_groups(call.operand(x), groups, epsilon)
+    result = _channel_affine(result, scale, bias)
     return [result, *(view(statistic, (x.shape[0], groups)) for statistic in statistics)]
 
 
