@@ -1,5 +1,6 @@
 """`torch.compile(backend="lissom")` against eager PyTorch."""
 
+import contextlib
 import functools
 import gc
 import importlib.metadata
@@ -249,7 +250,8 @@ def test_a_write_to_a_float64_scalar_is_kept():
         return x + 1
 
     total = torch.zeros((), dtype=torch.float64)
-    with pytest.warns(UserWarning, match="float64 input of rank 0"):
+    left_to_pytorch = pytest.warns(UserWarning, match="float64 input of rank 0")
+    with left_to_pytorch if torch.__version__ < "2.14" else contextlib.nullcontext():
         compiled(model)(total, torch.ones(2))
     assert total == 1
 

@@ -17,7 +17,7 @@ NOT_RUN = {
     "bytecode": {r"^typedef ": "It shows the kernels' types in C."},
     "c": {r"^(project\(|#include|cmake |qemu-)": "tests/cross builds and runs such programs."},
     "extending": {r"^(@|Case\()": "It is an excerpt from the source or the tests."},
-    "install": {r"^pip ": "It installs the project, as CI does."},
+    "install": {r"^(make|pip) ": "CI and tests/test_packaging.py install the project."},
     "pools": {
         r"^(export|for|done|dask|python)\b|--advertise board1": "tests/rpc/test_pool.py runs these."
     },

@@ -171,7 +171,7 @@ def test_control_flow():
         assert_same(as_torch(vm.run(x, limit)), expected)
 
 
-@needs_torch("2.10", "exports an LSTM only for a fixed length")
+@needs_torch("2.11", "exports an LSTM only for a fixed length")
 def test_an_lstm_of_any_length_survives_rewriting():
     class Model(torch.nn.Module):
         def __init__(self):

@@ -26,7 +26,7 @@ def source_name(source: Any) -> str:
 @contextlib.contextmanager
 def recurrent_layers_as_loops() -> Iterator[None]:
     """Otherwise PyTorch finds these layers' shapes by unrolling, which fixes the length."""
-    if torch.__version__ < "2.10":
+    if torch.__version__ < "2.11":
         yield
         return
     from torch.export import _patches
