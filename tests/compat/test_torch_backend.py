@@ -124,7 +124,7 @@ def test_weights_that_others_can_write_to(tmp_path):
     assert model.layer.bias[0] == lent[0]
 
 
-@needs_torch("2.10", "keeps weak references to weights, with any backend")
+@needs_torch("2.11", "keeps weak references to weights, with any backend")
 def test_weights_can_be_swapped():
     model, x = Model(), torch.rand(8, 4)
     # Only for a backend that it knows by name does PyTorch drop its own weak references.

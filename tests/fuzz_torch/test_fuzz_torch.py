@@ -16,7 +16,7 @@ def test_random_program(seed):
 
 @pytest.mark.parametrize("path", FAILURES, ids=lambda path: path.stem)
 def test_program_that_once_failed(path):
-    if path.stem == "index_fill_with_strides" and torch.__version__ < "2.10":
+    if path.stem == "index_fill_with_strides" and torch.__version__ < "2.12":
         pytest.skip("this PyTorch fails to rewrite the program, which is therefore refused")
     check(path.read_text())
 

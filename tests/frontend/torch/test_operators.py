@@ -217,7 +217,7 @@ def outcomes(family):
     vm = vm_for(exported(run, inputs(9), dynamic=[dynamic]))
     found = []
     for n in SIZES:
-        if torch.__version__ < "2.10" and FAMILIES[family] is LAYERS:
+        if torch.__version__ < "2.13" and FAMILIES[family] is LAYERS:
             vm = vm_for(exported(run, inputs(n)))  # It guards on the remainders of pooled sizes.
         results = iter(as_torch(vm.run(*inputs(n).values())))
         cases = run(inputs(n)).items()

@@ -146,7 +146,7 @@ def test_a_negative_id_is_an_error():
         vm.run([1, -1])
 
 
-@needs_torch("2.10", "exports scan and map only for a fixed length")
+@needs_torch("2.11", "exports scan and map only for a fixed length")
 def test_control_flow():
     def model(x, limit):
         chosen = torch.cond(x.sum() > 0, lambda x: x.cos(), lambda x: x[:1] * limit, (x,))
