@@ -121,7 +121,7 @@ programs: $(PROGRAMS)/installed
 
 # They need older libraries than the tests do. ONNX Runtime ends up outside their environment.
 $(PROGRAMS)/installed: PIP := $(PROGRAMS)/env/bin/python -m pip --quiet --disable-pip-version-check
-$(PROGRAMS)/installed: benchmarks/programs/requirements.txt pyproject.toml $(NATIVE)
+$(PROGRAMS)/installed: benchmarks/programs/requirements.txt pyproject.toml CMakeLists.txt $(NATIVE)
 	$(PYTHON) -m venv $(PROGRAMS)/env
 	$(PIP) install --requirement $< --editable .
 	$(PIP) uninstall --yes onnxruntime
