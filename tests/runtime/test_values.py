@@ -89,6 +89,7 @@ def test_a_dlpack_export_has_strides(dtype):
     prototype = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     tensor = prototype(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
     strides = ctypes.POINTER(ctypes.c_int64).from_address(tensor + 32)  # in a DLTensor
+    assert strides, "the pointer is null"
     assert strides[:2] == [3, 1]
 
 

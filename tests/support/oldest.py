@@ -16,6 +16,7 @@ _SKIPPED = {
     ),
     r"has_changed.*Reshape": "onnx 1.17's version converter makes an invalid tensor of the shape",
     r"a_ready_array_is_not|shares_its_memory_unless": "NumPy 1's DLPack lacks read-only and copy",
+    r"dlpack_export_has_strides": "NumPy 1 leaves out dense strides, as its DLPack allows",
     r"\.mT|test_decoding_agrees": "NumPy 1 has no mT",
 }
 
