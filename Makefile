@@ -45,8 +45,8 @@ endef
 oldest: $(VENV)/installed-test
 	$(call overlay,$(VENV)/oldest,--resolution lowest-direct -r pyproject.toml \
 		--extra demo --extra pool --extra rpc --extra tune)
-	$(VENV)/oldest/bin/python -m pytest --disable-plugin-autoload -p xdist -p support.oldest \
-		--numprocesses auto --maxprocesses 4 --dist loadfile --quiet -rfE $(or $(ARGS),@tests/oldest.txt)
+	$(VENV)/oldest/bin/python -m pytest --disable-plugin-autoload -p support.oldest --quiet -rfE \
+		$(or $(ARGS),@tests/oldest.txt)
 
 # The PyTorch tests with another release, as in `make torch RELEASE=2.9.1`. It takes several GB.
 torch: $(VENV)/installed-test

@@ -80,8 +80,7 @@ class OrtValue:
     def from_dlpack(cls, data: Any, is_bool_tensor: bool = False, /) -> Self:
         """Shares the memory of a tensor of another library, or of a DLPack capsule."""
         if not hasattr(data, "__dlpack__"):
-            capsule = data
-            data = SimpleNamespace(__dlpack__=lambda **_: capsule)
+            data = dlpack.CapsuleExporter(data)
         array = data if isinstance(data, np.ndarray) else as_array(data)
         if not array.flags.c_contiguous:
             raise _misuse("only a contiguous tensor can be shared through DLPack")
