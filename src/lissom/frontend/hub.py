@@ -67,7 +67,7 @@ def resolve(source: str | os.PathLike[str], *, for_peers: bool = False) -> Path:
 
 
 def _parse(address: str) -> _HubFile:
-    from huggingface_hub.utils import validate_repo_id
+    from huggingface_hub.utils import validate_repo_id  # type: ignore[attr-defined]
 
     def mistake(problem: str) -> CompileError:
         return CompileError(
