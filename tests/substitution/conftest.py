@@ -13,6 +13,12 @@ MODELS = {
     "lookup": """
         net (int64[n] x) => (float[n] y) <float[3] table = {5, 6, 7}> { y = Gather(table, x) }
     """,
+    "foldable": """
+        net (float[n] x) => (float[n] y) <float w = {2}> { v = Neg(w) y = Mul(x, v) }
+    """,
+    "rankless": """
+        net (float[] x) => (float[] y) { y = Neg(x) }
+    """,
     # Only ONNX Runtime has this operator.
     "refused": """
         net (float[2, 2] x) => (float[2, 2] y) { y = com.microsoft.Inverse(x) }

@@ -1,5 +1,7 @@
 """Models that Lissom cannot run, in a program that also has ONNX Runtime."""
 
+import pytest
+
 
 def test_a_refused_model_runs_on_onnx_runtime_with_one_warning(python):
     script = """
@@ -83,3 +85,15 @@ def test_nothing_falls_back_unless_lissom_is_in_onnx_runtimes_place(python):
             lissom.InferenceSession("refused.onnx")
     """
     python(script)
+
+
+@pytest.mark.parametrize("severity", [2, 3])
+def test_onnx_runtime_logs_as_much_as_the_program_asked_for(python, severity):
+    script = f"""
+        import onnx, onnxruntime as ort
+        model = onnx.load("refused.onnx")
+        model.graph.initializer.append(onnx.numpy_helper.from_array(np.ones(1), "unused"))
+        ort.set_default_logger_severity({severity})
+        ort.InferenceSession(model.SerializeToString())
+    """
+    assert ("Removing initializer" in python(script, "exec --").stderr) == (severity == 2)

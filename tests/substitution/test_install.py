@@ -5,6 +5,7 @@ import sys
 from importlib.metadata import Distribution
 from pathlib import Path
 
+import onnx
 import pytest
 
 import lissom.onnxruntime
@@ -85,6 +86,24 @@ def test_tools_come_from_onnx_runtime_and_use_its_sessions(python):
         assert importlib.util.find_spec("onnxruntime.nothing") is None
     """
     python(script, "exec --")
+
+
+def test_a_tool_takes_lissoms_optimization_level(python):
+    script = """
+        import pathlib, onnx, onnxruntime
+        from onnxruntime.tools.onnx_model_utils import optimize_model
+        for level in (onnxruntime.GraphOptimizationLevel(x) for x in (0, 1)):
+            optimize_model(pathlib.Path("foldable.onnx"), pathlib.Path("b.onnx"), level)
+            print(*(node.op_type for node in onnx.load("b.onnx").graph.node))
+    """
+    assert python(script, "exec --").stdout == "Neg Mul\nMul\n"
+
+
+def test_a_tool_runs_as_a_script():
+    tool = [sys.executable, "-m", "onnxruntime.tools.make_dynamic_shape_fixed"]
+    arguments = ["--dim_param", "n", "--dim_value", "3", "square.onnx", "fixed.onnx"]
+    subprocess.run([sys.executable, "-m", "lissom", "exec", "--", *tool, *arguments], check=True)
+    assert onnx.load("fixed.onnx").graph.input[0].type.tensor_type.shape.dim[0].dim_value == 3
 
 
 def test_without_onnx_runtime_its_tools_and_refused_models_give_the_reason(python):

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 from lissom import errors, forks
 from lissom.compiler.options import CompileOptions
-from lissom.onnxruntime import exceptions
+from lissom.onnxruntime import environment, exceptions
 from lissom.onnxruntime.options import RunOptions, SessionOptions
 from lissom.onnxruntime.providers import CPU
 from lissom.onnxruntime.real_options import real_run_options, real_session_options
@@ -34,6 +34,7 @@ class OriginalRunner:
 
     def __init__(self, model: ModelArgument, options: SessionOptions) -> None:
         self._module: Any = original.import_original()
+        self._module.set_default_logger_severity(environment.settings.log_severity)
         if isinstance(model, str | os.PathLike):
             model = os.fsdecode(model)
         elif not isinstance(model, bytes):

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
+from types import CodeType, ModuleType
 from typing import NoReturn
 
 from lissom import forks
@@ -83,6 +83,11 @@ class _AliasLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         module.__spec__ = self._own_spec  # Python has just replaced it
+
+    def get_code(self, name: str) -> CodeType:
+        """What `python -m` runs. Only ONNX Runtime has scripts."""
+        script = f"from {original.__name__} import run_original; run_original({name!r})"
+        return compile(script, name, "exec")
 
 
 def _refuse(name: str, reason: str) -> NoReturn:

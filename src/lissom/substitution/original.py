@@ -45,6 +45,14 @@ def import_original(name: str = NAME) -> ModuleType:
     return importlib.import_module(_private(name))
 
 
+def run_original(name: str) -> None:
+    """Runs one of ONNX Runtime's scripts, as `python -m` does."""
+    import runpy
+
+    import_original()
+    runpy.run_module(_private(name), _private_globals(), "__main__", alter_sys=True)
+
+
 def has_module(name: str) -> bool:
     """Whether the ONNX Runtime that has been set aside has that submodule."""
     if not is_installed():
@@ -88,10 +96,24 @@ def _import_privately(
     return builtins.__import__(name if level else _private(name), globals, locals, fromlist, level)
 
 
+def _private_globals() -> dict[str, object]:
+    return {"__builtins__": {**vars(builtins), "__import__": _import_privately}}
+
+
+def _accept_any_level(module: ModuleType) -> None:
+    """A program passes Lissom's `GraphOptimizationLevel` to tools, which put it in real options."""
+    level = module.SessionOptions.graph_optimization_level
+    module.SessionOptions.graph_optimization_level = level.setter(
+        lambda options, value: level.fset(options, module.GraphOptimizationLevel(int(value)))
+    )
+
+
 class _PrivateLoader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        vars(module)["__builtins__"] = {**vars(builtins), "__import__": _import_privately}
+        vars(module).update(_private_globals())
         super().exec_module(module)
+        if module.__name__ == _PRIVATE_NAME:
+            _accept_any_level(module)
 
 
 class _PrivateFinder:
