@@ -179,7 +179,10 @@ def test_a_structural_input_may_have_a_default():
 
 def test_the_least_recently_used_variant_goes(compiled, monkeypatch):
     monkeypatch.setattr(runner, "MAX_VARIANTS", 2)
-    check(parse(SUM), *({"x": floats(2, 3), "axes": np.array([a])} for a in (0, 1, 0, -1, 0, 1)))
+    feeds = ({"x": floats(2, 3), "axes": np.array([a])} for a in (0, 1, 0, -1, 0, 1))
+    with pytest.warns(UserWarning, match="again when the value of 'axes' changes") as caught:
+        check(parse(SUM), *feeds)
+    assert len(caught) == 1
     assert [params["axes"] for params in compiled] == [[0], [1], [-1], [1]]
 
 

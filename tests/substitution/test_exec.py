@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from lissom.cli.main import main
-from lissom.measure.comparison import result_error
+from lissom.measure.comparison import differing_parts, result_error
 from lissom.substitution.records import ModelRecord, report
 
 EXEC = [sys.executable, "-m", "lissom", "exec"]
@@ -96,6 +96,9 @@ def test_compare_reports_every_model_of_every_process(python):
         # Lissom converts this input, and ONNX Runtime refuses it.
         assert run(square, [3], np.float64) == [9]
         run(ort.InferenceSession("refused.onnx"), [[1, 0], [0, 1]])
+        rankless = ort.InferenceSession("rankless.onnx")
+        for x in ([1], [2], [[3]]):
+            run(rankless, x)
         print("done", flush=True)
         os.kill(os.getpid(), 9)
     """
@@ -106,10 +109,30 @@ def test_compare_reports_every_model_of_every_process(python):
         rf"^ +3 +0\.0e\+00 +{timed} +square\.onnx$",
         rf"^ +1 +\d\.\de(\+00|-01) +{timed} +a model of \d+ bytes \(\w+\)$",
         r"^ +1 +- +- +- +- +refused\.onnx$",
+        r"^a model of .*: at the largest difference, 'y' had \S+ in Lissom, and \S+ in ONNX",
+        r"^rankless\.onnx: 2 of the calls compiled a variant",
         r"^refused\.onnx: it ran on ONNX Runtime: .*Inverse",
         r"^square\.onnx: a call was not compared: .*tensor\(double\)",
     ):
         assert re.search(line, done.stderr, re.MULTILINE), done.stderr
+    assert done.stderr.count("at the largest difference") == 1
+
+
+def test_a_child_forked_for_one_call_does_not_race_again(python):
+    script = """
+        import os, onnxruntime as ort
+        from lissom.onnxruntime import comparing
+        square = ort.InferenceSession("square.onnx")
+        run(square, [3])
+        comparing.time_engines = None
+        if not (child := os.fork()):
+            run(square, [5])
+            os._exit(0)
+        os.waitpid(child, 0)
+    """
+    report = python(script, "exec --compare --").stderr
+    assert re.search(r"^ +2 +0\.0e\+00 .* square\.onnx$", report, re.MULTILINE)
+    assert "not compared" not in report
 
 
 def test_a_precision_applies_to_sessions_that_name_none(python):
@@ -154,3 +177,21 @@ def test_the_report_adds_up_processes():
 )
 def test_the_difference_of_any_result(value, expected, error):
     assert result_error(value, expected) == error
+
+
+@pytest.mark.parametrize(
+    ("value", "expected", "parts"),
+    [
+        (np.float32([[1, 6e-8]]), np.float32([[1, 0]]), ("6e-08", "0.0")),
+        (np.float32([np.nan, np.inf, 2]), np.float32([np.nan, np.inf, 3]), ("2.0", "3.0")),
+        (np.float32([9, np.nan]), np.float32([0, 1]), ("nan", "1.0")),
+        (np.array(7), np.array(8), ("7", "8")),
+        ([{"a": 1.0}, {"b": 0.5, "a": 1.0}], [{"a": 1.0}, {"a": 2.0, "b": 0.5}], ("1.0", "2.0")),
+        ([{"a": 1.0}], [{"b": 1.0}], ("{'a': 1.0}", "{'b': 1.0}")),
+        (np.array(["a", "b"], object), np.array(["a", "c"], object), ("'b'", "'c'")),
+        (np.float32([1]), np.float32([[1, 2]]), ("float32[1]", "float32[1, 2]")),
+        ([np.float32([1])], [], ("a list of 1", "a list of 0")),
+    ],
+)
+def test_the_parts_that_differ_most(value, expected, parts):
+    assert differing_parts(value, expected) == parts

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import pickle
+import warnings
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 
@@ -43,6 +44,7 @@ class VariantRunner:
         self._squeezes = self.description.squeezes_all
         self._specialization = Specialization()
         self._variants: OrderedDict[ModelVariant, VirtualMachine] = OrderedDict()
+        self.variants_compiled = 0
         self._cache_lock, self._compile_lock = forks.Lock(), forks.Lock()
         self.executable = exe = _runnable_here(compiled) or self._compile_general()
         self._general = None if exe is None else VirtualMachine(exe, threads=threads, seed=seed)
@@ -113,7 +115,7 @@ class VariantRunner:
         if (machine := self._cached(self._variant(values, attempt))) is not None:
             return machine
         with self._compile_lock():
-            before = self._specialization
+            before, count = self._specialization, self.variants_compiled
             try:
                 while (machine := self._cached(wanted := self._variant(values, attempt))) is None:
                     self._compile_or_specialize(wanted)
@@ -121,7 +123,23 @@ class VariantRunner:
                 # Specializing further did not help, and would only give later feeds more variants.
                 self._specialization = before
                 raise
+            if count <= MAX_VARIANTS < self.variants_compiled:
+                self._warn_of_variants()
             return machine
+
+    def _warn_of_variants(self) -> None:
+        fixed = self._specialization
+        causes = [
+            *(f"the value of '{name}'" for name in sorted(fixed.values)),
+            *(f"the size '{name}'" for name in sorted(fixed.dimensions)),
+            *(f"the shape of '{name}'" for name in sorted(fixed.shapes)),
+        ]
+        cause = " or ".join(causes) if causes and not fixed.all_shapes else "the feed's shape"
+        message = (
+            f"Lissom compiles this model again when {cause} changes, which is slow. "
+            f"It has needed more than the {MAX_VARIANTS} variants that it keeps in memory"
+        )
+        warnings.warn_explicit(message, UserWarning, "lissom", 0)
 
     def _compile_or_specialize(self, variant: ModelVariant) -> None:
         try:
@@ -132,6 +150,7 @@ class VariantRunner:
             self._specialization = fixed
             return
         machine = VirtualMachine(exe, threads=self._threads, seed=self._seed)
+        self.variants_compiled += 1
         with self._cache_lock():
             self._variants[variant] = machine
             if len(self._variants) > MAX_VARIANTS:

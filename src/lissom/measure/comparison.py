@@ -44,6 +44,35 @@ def result_error(value: object, expected: object) -> float:
     return relative_error([value], [expected]) if value.dtype == expected.dtype else math.inf
 
 
+def differing_parts(value: object, expected: object) -> tuple[str, str]:
+    """What makes `result_error` as large as it is, on each side, in a few words."""
+    if isinstance(value, list) and isinstance(expected, list):
+        if not len(value) == len(expected) > 0:
+            return f"a list of {len(value)}", f"a list of {len(expected)}"
+        return differing_parts(*_worst_pair(value, expected))
+    if isinstance(value, dict) and isinstance(expected, dict) and value.keys() == expected.keys():
+        return differing_parts(
+            np.array([value[key] for key in expected]), np.array([*expected.values()])
+        )
+    if not (isinstance(value, np.ndarray) and isinstance(expected, np.ndarray)):
+        return f"{value!r:.60}", f"{expected!r:.60}"
+    is_text = expected.dtype.kind in "OU"
+    if value.shape != expected.shape or not (is_text or value.dtype == expected.dtype):
+        return f"{value.dtype}{[*value.shape]}", f"{expected.dtype}{[*expected.shape]}"
+    if is_text:
+        at = np.argmax(value != expected)
+        return f"{value.item(at)!r:.60}", f"{expected.item(at)!r:.60}"
+    ours, theirs = value.astype(np.float64), expected.astype(np.float64)
+    is_same = (ours == theirs) | (np.isnan(ours) & np.isnan(theirs))
+    with np.errstate(all="ignore"):
+        at = np.argmax(np.where(is_same, 0, np.abs(ours - theirs)))  # NaN counts as the largest
+    return str(value.flat[at]), str(expected.flat[at])
+
+
+def _worst_pair(values: list[object], expected: list[object]) -> tuple[object, object]:
+    return max(zip(values, expected, strict=True), key=lambda pair: result_error(*pair))
+
+
 def _output_error(output: Array, expected: Array) -> float:
     output, expected = output.astype(np.float64), expected.astype(np.float64)
     finite = np.isfinite(expected) & np.isfinite(output)

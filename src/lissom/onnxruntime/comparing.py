@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lissom import forks
-from lissom.measure.comparison import result_error
+from lissom.measure.comparison import differing_parts, result_error
 from lissom.measure.timing import time_engines, timer_of
 from lissom.onnxruntime.fallback import (
     FallbackRunner,
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
     from lissom.compat.session_model import ModelArgument
 
 _SAMPLES = 3
+_ROUNDING = 1e-3
+"""For a larger difference the report shows the values, since both may be close to zero."""
 
 _one_call_at_a_time = forks.Lock()
 """Another thread's call would slow down one side of a race."""
@@ -34,13 +36,14 @@ class _Tally:
     """All sessions of one model in one process."""
 
     def __init__(self, name: str, folder: str) -> None:
+        self.process = os.getpid()
         self.record, self.file = ModelRecord(name), RecordFile(folder)
         self.next_race = 1
         self.time_ratio = 0.0
         """Lissom's time over ONNX Runtime's, in the latest race."""
 
 
-_tallies: dict[tuple[int, str], _Tally] = {}
+_tallies: dict[str, _Tally] = {}
 
 
 class ComparingRunner:
@@ -79,9 +82,11 @@ class ComparingRunner:
         self, names: Sequence[str] | None, feed: dict[str, object], options: RunOptions | None, /
     ) -> list[Any]:
         with _one_call_at_a_time():
+            variants = self._variants_compiled()
             results = self._lissom.run(names, feed, options)
             tally, remark = self._tally(), ""
             tally.record.calls += 1
+            tally.record.compiling_calls += self._variants_compiled() > variants
             if self._original is not None and not self._lissom.refusal:
                 try:
                     self._compare(tally, self._original, names, feed, results)
@@ -102,7 +107,13 @@ class ComparingRunner:
         start = time.perf_counter()
         expected = original.run(names, feed, None)
         seconds = time.perf_counter() - start
-        record.difference = max(record.difference or 0, result_error(results, expected))
+        errors = [*map(result_error, results, expected)]
+        if (error := max(errors, default=0.0)) > max(record.difference or 0, _ROUNDING):
+            worst = errors.index(error)
+            name = names[worst] if names else original.get_outputs()[worst].name
+            ours, theirs = differing_parts(results[worst], expected[worst])
+            record.example = f"'{name}' had {ours} in Lissom, and {theirs} in ONNX Runtime"
+        record.difference = max(record.difference or 0, error)
         if record.calls >= tally.next_race:
             # The calls above cannot be compared: each engine's idle threads spin through the
             # other's turn. A race has pauses, so it is held ever more rarely.
@@ -119,11 +130,17 @@ class ComparingRunner:
         record.original_seconds += seconds
         record.lissom_seconds += seconds * tally.time_ratio
 
+    def _variants_compiled(self) -> int:
+        return 0 if self._original is None else int(self._lissom.engine.variants_compiled)
+
     def _tally(self) -> _Tally:
-        """A forked child starts its own."""
-        if (key := (os.getpid(), self._lissom.name)) not in _tallies:
-            _tallies[key] = _Tally(self._lissom.name, self._folder)
-        return _tallies[key]
+        """A forked child starts its own, but need not repeat its parent's races."""
+        name = self._lissom.name
+        if (known := _tallies.get(name)) is None or known.process != os.getpid():
+            _tallies[name] = tally = _Tally(name, self._folder)
+            if known is not None:
+                tally.next_race, tally.time_ratio = known.next_race, known.time_ratio
+        return _tallies[name]
 
     def _save(self, tally: _Tally, remark: str) -> None:
         if self._lissom.refusal:

@@ -32,6 +32,10 @@ class ModelRecord:
     original_start: float | None = None
     remark: str = ""
     """Why an engine did not run the model, or a call."""
+    example: str = ""
+    """The output and the values with the largest difference, if that is more than rounding."""
+    compiling_calls: int = 0
+    """The calls for which Lissom first had to compile a variant, or read one from the cache."""
 
 
 class RecordFile:
@@ -69,9 +73,7 @@ def report(records: Sequence[ModelRecord], here: str) -> str:
     for record in sorted(records, key=lambda record: record.model):
         by_model.setdefault(record.model.removeprefix(here + os.sep), []).append(record)
     rows = [_row(model, parts) for model, parts in by_model.items()]
-    remarks = sorted(
-        {f"{name}: {x.remark}" for name, parts in by_model.items() for x in parts if x.remark}
-    )
+    remarks = [f"{name}: {text}" for name, parts in by_model.items() for text in _remarks(parts)]
     return document([Table(_HEADER, rows, [len(_HEADER) - 1]), *remarks])
 
 
@@ -88,6 +90,14 @@ def _row(model: str, records: Sequence[ModelRecord]) -> list[str]:
         _largest("{:.2f} s", (x.original_start for x in records)),
         model,
     ]
+
+
+def _remarks(records: Sequence[ModelRecord]) -> list[str]:
+    worst = max(records, key=lambda record: record.difference or 0)
+    remarks = [f"at the largest difference, {worst.example}"] if worst.example else []
+    if count := sum(x.compiling_calls for x in records):
+        remarks.append(f"{count:,} of the calls compiled a variant, which the speed-up leaves out")
+    return remarks + sorted({x.remark for x in records if x.remark})
 
 
 def _largest(template: str, values: Iterable[float | None]) -> str:
