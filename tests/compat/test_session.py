@@ -177,6 +177,13 @@ def test_a_structural_input_may_have_a_default():
     )
 
 
+def test_a_list_may_give_floats_as_text_and_nan_as_none():
+    model = parse("(float[n, 2] x) => (float[n, 2] y) { y = Neg(x) }")
+    session = check(model, {"x": [[None, 1]]}, {"x": [["1.5", 2]]}, {"x": [["-3e2", None]]})
+    with pytest.raises(lissom.InputError, match="input 'x'"):
+        session.run(None, {"x": [["one", 2]]})
+
+
 def test_the_least_recently_used_variant_goes(compiled, monkeypatch):
     monkeypatch.setattr(runner, "MAX_VARIANTS", 2)
     feeds = ({"x": floats(2, 3), "axes": np.array([a])} for a in (0, 1, 0, -1, 0, 1))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any, TypeAlias
 
@@ -37,8 +38,18 @@ def plain_results(result: object) -> list[Any]:
 
 
 def _cast_list(value: object, code: int) -> object:
-    """As in ONNX Runtime, the numbers of a list are truncated to integers or taken as truths."""
-    if isinstance(value, list) and (dtype := dtypes.from_code(code)).kind in "biu":
+    """As in ONNX Runtime, the numbers of a list are truncated to integers or taken as truths.
+
+    Floats may also be given as text, and NaN as None, as they come from a form or from JSON.
+    """
+    if not isinstance(value, list):
+        return value
+    if (dtype := dtypes.from_code(code)).type in (np.float16, np.float32, np.float64):
+        # The usual conversion reports what is wrong with any other list.
+        with contextlib.suppress(OverflowError, RuntimeError, TypeError, ValueError):
+            if np.asarray(value).dtype.kind in "OU":
+                return np.array(value, dtype)
+    elif dtype.kind in "biu":
         numbers = as_array(value)
         if dtype.kind == "b":
             return numbers.astype(dtype)
