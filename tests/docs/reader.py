@@ -91,6 +91,9 @@ class Reader(contextlib.ExitStack):
                 subprocess.run(words, check=True)
             elif words[1] == "serve":
                 self.serve(*words[2:])
+            elif words[1] == "exec":  # it would replace this process
+                words = [sys.executable if word == "python" else word for word in words]
+                subprocess.run([sys.executable, "-m", *words], check=True)
             else:
                 with pytest.raises(SystemExit) as ending:
                     main(words[1:])

@@ -66,6 +66,7 @@ def fill_hub_cache(hub_cache):
 
 def every_page(reader, hub_cache):
     onnx.save(dense(), "model.onnx")
+    Path("app.py").write_text("import onnxruntime; onnxruntime.InferenceSession('model.onnx')")
     fill_hub_cache(hub_cache)
     reader.give(x=X, ids=IDS, mask=np.ones_like(IDS), ops=lissom.ops)
     reader.replacements |= {

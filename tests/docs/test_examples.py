@@ -16,12 +16,14 @@ NOT_RUN = {
     },
     "bytecode": {r"^typedef ": "It shows the kernels' types in C."},
     "c": {r"^(project\(|#include|cmake |qemu-)": "tests/cross builds and runs such programs."},
+    "exec": {r"\.install\(": "It changes the whole process. tests/substitution runs it."},
     "extending": {r"^(@|Case\()": "It is an excerpt from the source or the tests."},
     "install": {r"^(make|pip) ": "CI and tests/test_packaging.py install the project."},
     "pools": {
         r"^(export|for|done|dask|python)\b|--advertise board1": "tests/rpc/test_pool.py runs these."
     },
     "precision": {r"examples/generate\.py": "It needs a language model. tests/models runs it."},
+    "programs": {r"^make ": "It installs thirteen programs, and downloads their models."},
     "remote": {
         r"^ssh ": "It needs a second machine. The server is on loopback, as behind a tunnel."
     },
