@@ -34,7 +34,11 @@ def plain_result(result: object) -> Any:
 
 def plain_results(result: object) -> list[Any]:
     """`result` is what a call gives: a tuple of several outputs, or the only one."""
-    return [*map(plain_result, result)] if type(result) is tuple else [plain_result(result)]
+    # A small model's whole call takes microseconds, of which `map` would be a tenth.
+    results = []
+    for x in result if type(result) is tuple else (result,):
+        results.append(x.numpy() if type(x) is Tensor else plain_result(x))  # noqa: PERF401
+    return results
 
 
 def _cast_list(value: object, code: int) -> object:

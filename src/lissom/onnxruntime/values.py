@@ -243,6 +243,13 @@ def copy_tensors(src: Sequence[OrtValue], dst: Sequence[OrtValue], stream: None 
 
 
 def unwrapped(feed: Mapping[str, object]) -> dict[str, object]:
+    """`feed` itself if it is a dict of arrays, as it nearly always is."""
+    if type(feed) is dict:
+        for x in feed.values():
+            if type(x) is not np.ndarray:
+                break
+        else:
+            return feed
     return {name: x._value if isinstance(x, OrtValue) else x for name, x in feed.items()}
 
 
