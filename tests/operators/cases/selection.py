@@ -74,6 +74,12 @@ CASES = [
         opset=9,
     ),
     Case(
+        "TopK of a constant few",
+        "(float[b,n] x) => (y, i) { y, i = TopK(x, k) }",
+        rows("b n", (2, 9), (2, 700), (17, 3), (35, 40)),
+        constants={"k": [3]},
+    ),
+    Case(
         "NonZero",
         "(float[a,b,c] x) => (y) { y = NonZero(x) }",
         grid(a=[0, 1, 3], b=[1, 7], c=[0, 1, 65]),

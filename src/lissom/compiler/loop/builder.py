@@ -13,7 +13,6 @@ from dataclasses import dataclass
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import (
-    BOOL,
     I64,
     Buffer,
     DType,
@@ -57,9 +56,11 @@ class MutableArray:
     def __getitem__(self, index: Shape | Dim) -> Scalar:
         return load(self.buffer, (self._address(index),))
 
-    def __setitem__(self, index: Shape | Dim, value: Scalar) -> None:
+    def put(self, index: Shape | Dim, value: Scalar) -> None:
         assert value.dtype == self.buffer.dtype
         self.builder.add(Store(self.buffer, self._address(index), value))
+
+    __setitem__ = put
 
     def _address(self, index: Shape | Dim) -> Dim:
         return sym.flatten(index, self.shape) if isinstance(index, tuple) else index
@@ -78,6 +79,16 @@ class Variable:
 
     def add(self, amount: Scalar | int) -> None:
         self.set(self.value + (amount if isinstance(amount, int) else cast(amount, I64)))
+
+
+class VectorVariable(MutableArray):
+    """One vector in registers. Its index is the lane of a vector loop."""
+
+    def set(self, value: Callable[[Dim], Scalar]) -> None:
+        self.builder.each_lane(lambda lane: self.put(lane, value(lane)))
+
+    def reduced(self, fn: Fn) -> Scalar:
+        return self.builder.reduce_lanes(fn, self.__getitem__)
 
 
 class LoopBuilder:
@@ -141,10 +152,17 @@ class LoopBuilder:
             for start in range(0, extent, PANEL):
                 body(start + lane)
 
+    def each_lane(self, body: Callable[[Dim], None]) -> None:
+        self.unrolled_vectors(PANEL, body)
+
+    def reduce_lanes(self, fn: Fn, value: Callable[[Dim], Scalar]) -> Scalar:
+        lane = self._symbol("lane", PANEL)
+        body = value(lane)
+        return VectorReduce(body.dtype, fn, lane, PANEL, body)
+
     def any_lane(self, condition: Callable[[Dim], Scalar]) -> Scalar:
         """Whether `condition` holds for one of `range(PANEL)`, all of which are evaluated."""
-        lane = self._symbol("lane", PANEL)
-        return VectorReduce(BOOL, Fn.OR, lane, PANEL, condition(lane))
+        return self.reduce_lanes(Fn.OR, condition)
 
     def repeat_while(self, condition: Scalar) -> AbstractContextManager[None]:
         return self._block(functools.partial(While, condition))
@@ -157,6 +175,16 @@ class LoopBuilder:
         symbol = Symbol(self._name("at"))
         self._blocks[-1].append(functools.partial(Let, symbol, self._name_origin(value)))
         return symbol
+
+    def named(self, size: Dim) -> Dim:
+        """A symbol for a non-negative `size`, which keeps the indices that use it short."""
+        return size if isinstance(size, int | Symbol) else self.index(index_value(size))
+
+    def vector(self, name: str, value: Callable[[Dim], Scalar]) -> VectorVariable:
+        cells = self.registers(name, value(0).dtype, PANEL)
+        variable = VectorVariable(self, cells.buffer, cells.shape)
+        variable.set(value)
+        return variable
 
     def variable(self, name: str, value: Scalar | Dim) -> Variable:
         value = _as_scalar(value)

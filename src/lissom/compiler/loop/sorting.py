@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 
+from lissom.compiler import sym
 from lissom.compiler.loop.builder import LoopBuilder
 from lissom.compiler.loop.scalar import (
+    I32,
     I64,
     DType,
     Fn,
@@ -17,9 +21,12 @@ from lissom.compiler.loop.scalar import (
     literal,
     where,
 )
+from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.sym import Dim
 
 _DIGITS = 256
+_SHORT_LIST = 192
+"""Up to this length, comparing all pairs in vectors beats a radix sort."""
 
 
 def sort_key(value: Scalar, *, descending: bool) -> Scalar:
@@ -42,56 +49,43 @@ class SortBuffer:
 
     def __init__(self, builder: LoopBuilder, dtype: DType, capacity: Dim) -> None:
         self._builder, self._capacity = builder, index_value(capacity)
+        self._may_be_long, self.dtype = sym.bounds(capacity)[1] > _SHORT_LIST, key_dtype(dtype)
         # Each pass of the sort copies from one half of these arrays to the other.
-        self._keys = builder.scratch("keys", key_dtype(dtype), 2 * capacity + 1)
+        self._keys = builder.scratch("keys", self.dtype, 2 * capacity + PANEL)
         self._positions = builder.scratch("positions", I64, 2 * capacity + 1)
-        self._dtype, self._counts = key_dtype(dtype), builder.scratch("counts", I64, _DIGITS)
         self._half = builder.variable("half", 0)
         self.length = builder.variable("length", 0)
-
-    def key(self, rank: Scalar) -> Scalar:
-        return self._keys[self._builder.index(self._half.value + rank)]
 
     def position(self, rank: Scalar) -> Scalar:
         return self._positions[self._builder.index(self._half.value + rank)]
 
-    def append(self, key: Scalar, position: Scalar) -> None:
+    def append(self, key: Scalar, position: Scalar, is_wanted: Scalar | int = 1) -> None:
+        """The next entry overwrites an unwanted one, so nothing branches."""
         self._put(self._half.value + self.length.value, key, position)
-        self.length.add(1)
-
-    def insert(self, key: Scalar, position: Scalar) -> None:
-        """Replaces the last entry of a sorted list, which stays sorted."""
-        builder, first = self._builder, self._half.value
-        slot = builder.variable("slot", first + self.length.value - 1)
-        moving = builder.variable("moving", first < slot.value)
-        with builder.repeat_while(moving.value):
-            earlier = builder.index(slot.value - 1)
-            moving.set(key < self._keys[earlier])
-            with builder.only_if(moving.value):
-                self._put(slot.value, self._keys[earlier], self._positions[earlier])
-                slot.add(-1)
-                moving.set(first < slot.value)
-        self._put(slot.value, key, position)
+        self.length.add(is_wanted)
 
     def sort(self) -> None:
-        is_long = self._builder.snapshot("is_long", self.length.value > _DIGITS)
-        with self._builder.only_if(is_long):
+        if not self._may_be_long:
+            self._sort_by_ranks()
+            return
+        with self._builder.only_if(self.length.value > _SHORT_LIST):
             self._sort_by_bytes()
-        with self._builder.only_if(call(Fn.NOT, is_long)):
-            self._sort_by_merging()
+        with self._builder.only_if(self.length.value <= _SHORT_LIST):
+            self._sort_by_ranks()
 
     def _sort_by_bytes(self) -> None:
         """A radix sort: one counting sort for each byte of the keys, the lowest first."""
-        builder, source, counts = self._builder, self._half.value, self._counts
+        builder, source = self._builder, self._half.value
+        counts = builder.scratch("counts", I64, _DIGITS)
         length = builder.index(self.length.value)
-        sign = 1 << (8 * self._dtype.itemsize - 1) if self._dtype.kind == "i" else 0
+        sign = 1 << (8 * self.dtype.itemsize - 1) if self.dtype.kind == "i" else 0
 
         def digit(at: Dim, byte: Dim) -> Dim:
             key = call(Fn.XOR, self._keys[at], -sign)
             shifted = call(Fn.SHIFT_RIGHT, cast(key, I64), index_value(8 * byte))
             return builder.index(shifted & (_DIGITS - 1))
 
-        with builder.loop(self._dtype.itemsize) as byte:
+        with builder.loop(self.dtype.itemsize) as byte:
             with builder.loop(_DIGITS) as value:
                 counts[value] = literal(0, I64)
             with builder.loop(length) as rank:
@@ -109,37 +103,36 @@ class SortBuffer:
                 counts[found] = counts[found] + 1
             self._half.set(self._capacity - source)
 
-    def _sort_by_merging(self) -> None:
-        """Merges runs of 1, 2, 4... entries."""
-        builder, length, source = self._builder, self.length.value, self._half.value
-        run = builder.variable("run", 1)
-        with builder.repeat_while(run.value < length):
-            start = builder.variable("start", 0)
-            with builder.repeat_while(start.value < length):
-                middle = call(Fn.MIN, start.value + run.value, length)
-                end = call(Fn.MIN, middle + run.value, length)
-                target = self._capacity - source + start.value
-                self._merge(source + start.value, source + middle, source + end, target)
-                start.set(end)
-            self._half.set(self._capacity - source)
-            run.add(run.value)
+    def _sort_by_ranks(self) -> None:
+        """An entry's rank is the number of lesser keys, and of equal ones before it."""
+        builder, keys = self._builder, self._keys
+        source, length = builder.index(self._half.value), builder.index(self.length.value)
+        target, stored = self._capacity - index_value(source), builder.scratch("ranks", I32, PANEL)
+        with builder.loop(sym.ceildiv(length, PANEL)) as vector:
+            first = vector * PANEL
+            lanes = builder.named(sym.minimum(length - first, PANEL))
+            own = builder.vector("own", lambda lane: keys[source + first + lane])
+            ranks = builder.vector("rank", lambda _lane: literal(0, I32))
 
-    def _merge(self, start: Scalar, middle: Scalar, end: Scalar, target: Scalar) -> None:
-        """Nothing branches on the keys. The entry after a finished run is read, but not used."""
-        builder = self._builder
-        middle, end = builder.snapshot("middle", middle), builder.snapshot("end", end)
-        left, right = builder.variable("left", start), builder.variable("right", middle)
-        first = builder.snapshot("first", target)
-        with builder.loop(builder.index(end - start)) as done:
-            a, b = builder.index(left.value), builder.index(right.value)
-            right_wins = builder.snapshot(
-                "right_wins",
-                (middle <= left.value) | ((right.value < end) & (self._keys[b] < self._keys[a])),
-            )
-            winner = builder.index(where(right_wins, right.value, left.value))
-            self._put(first + index_value(done), self._keys[winner], self._positions[winner])
-            right.add(right_wins)
-            left.add(cast(call(Fn.NOT, right_wins), I64))
+            def count(precedes: Callable[[Dim], Scalar]) -> None:
+                ranks.set(lambda lane: ranks[lane] + cast(precedes(lane), I32))
+
+            with builder.loop(first) as earlier:
+                count(lambda lane: keys[source + earlier] <= own[lane])
+            with builder.loop(lanes) as near:
+                key, number = keys[source + first + near], cast(index_value(near), I32)
+                count(
+                    lambda lane: where(
+                        number < cast(index_value(lane), I32), key <= own[lane], key < own[lane]
+                    )
+                )
+            with builder.loop(length - first - lanes) as later:
+                count(lambda lane: keys[source + first + PANEL + later] < own[lane])
+            builder.each_lane(lambda lane: stored.put(lane, ranks[lane]))
+            with builder.loop(lanes) as lane:
+                at = source + first + lane
+                self._put(target + cast(stored[lane], I64), keys[at], self._positions[at])
+        self._half.set(target)
 
     def _put(self, slot: Scalar, key: Scalar, position: Scalar) -> None:
         at = self._builder.index(slot)

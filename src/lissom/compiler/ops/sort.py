@@ -10,13 +10,18 @@ from lissom.compiler import sym
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
-from lissom.compiler.loop.scalar import BOOL, I64, Fn, call, index_value, literal
+from lissom.compiler.loop.scalar import I64, Scalar, cast, index_value, loads
+from lissom.compiler.loop.selection import MAX_LENGTH, FoldedRow, least_in_lanes
 from lissom.compiler.loop.sorting import SortBuffer, key_dtype, sort_key
-from lissom.compiler.loop.stage import Operand
+from lissom.compiler.loop.stage import PANEL, Operand
 from lissom.compiler.sym import Dim, Shape
 
-_SHORT_LIST = 48
-"""Up to this length, inserting into a sorted list beats merging."""
+_MAX_COUNT_IN_LANES = 16
+_LOAD_STEPS, _MAX_STEPS = 6, 3500
+"""In lanes, an element takes a step for each rank and a few to load it. A row may take so many."""
+_SHARED_LENGTH, _SHARED_ROWS = 1 << 16, 3
+"""Threads share the first pass over each row, if there are few and they are long."""
+_TASK_COLUMNS = 256
 
 
 @dataclass(frozen=True)
@@ -43,43 +48,103 @@ class Sort(SequentialOp):
         return order[..., : concrete((self.count,))[0]]
 
     def write(self, builder: LoopBuilder, result: MutableArray, x: Operand) -> None:
+        in_lanes = self._write_in_lanes(builder, result, x)
+        if in_lanes != 1:
+            self._write_by_row(builder, result, x, 1 - in_lanes)
+
+    def _key(self, x: Operand, index: Shape) -> Scalar:
+        return sort_key(x[index], descending=self.descending)
+
+    def _write_in_lanes(self, builder: LoopBuilder, result: MutableArray, x: Operand) -> Dim:
+        """Gives each lane a row, if that is faster. Returns the condition under which it is."""
+        (*rows, length), count = x.shape, self.count
+        if not rows or not isinstance(count, int) or count > _MAX_COUNT_IN_LANES:
+            return 0
+        steps = count + _LOAD_STEPS
+        outer, inner, longest = [], rows, _MAX_STEPS // steps
+        if _has_adjacent_rows(x):
+            outer, inner, longest = rows[:-1], rows[-1:], MAX_LENGTH
+        width = sym.product(inner)
+        when = sym.at_least(width, PANEL) * sym.at_least(longest, length)
+        if when == 0:
+            return 0
+        tasks = (*outer, when * sym.ceildiv(width, PANEL))
+        with builder.tasks(tasks, 2 * steps * length + 2 * PANEL * count) as (*place, vector):
+            # The last vector overlaps the one before it, but writes only its own rows.
+            first = builder.named(sym.minimum(vector * PANEL, width - PANEL))
+
+            def row(number: Dim) -> Shape:
+                return (*place, *sym.unflatten(number, inner))
+
+            def key(lane: Dim, at: Dim) -> Scalar:
+                return self._key(x, (*row(first + lane), at))
+
+            ranked = least_in_lanes(builder, key, key_dtype(x.dtype), length, count)
+            with builder.loop(sym.minimum(width - vector * PANEL, PANEL)) as own:
+                number = vector * PANEL + own
+                for rank in range(count):
+                    result[(*row(number), rank)] = cast(ranked[rank, number - first], I64)
+        return when
+
+    def _write_by_row(
+        self, builder: LoopBuilder, result: MutableArray, x: Operand, when: Dim
+    ) -> None:
         *rows, length = x.shape
-        is_short = sym.at_least(_SHORT_LIST, self.count)
-        with builder.tasks(tuple(rows), 2 * length + 100 * self.count) as row:
-            entries = SortBuffer(builder, x.dtype, sym.minimum(2 * self.count, length))
-            for condition, select in ((is_short, self._insert), (1 - is_short, self._merge)):
-                if condition != 0:
-                    with builder.only_if(condition):
-                        select(builder, entries, x, row)
+        folded = FoldedRow.of(length, self.count)
+        is_shared = sym.at_least(length, _SHARED_LENGTH) * sym.at_least(
+            folded.columns, _TASK_COLUMNS
+        )
+        is_shared *= when * sym.at_least(_SHARED_ROWS, sym.product(rows))
+        shared = None if is_shared == 0 else self._share_minima(builder, x, folded, is_shared)
+        cycles = sym.floordiv(length, 4) + 60 * self.count + 200
+        with builder.tasks((when, *rows), cycles) as (_, *row):
+
+            def key(at: Dim) -> Scalar:
+                return self._key(x, (*row, at))
+
+            def fill(minima: MutableArray, columns: Dim) -> None:
+                if shared is not None:
+                    with builder.only_if(is_shared):
+                        start = sym.flatten(row, rows) * columns
+                        builder.vector_loop(columns, lambda i: minima.put(i, shared[start + i]))
+                if is_shared != 1:
+                    with builder.only_if(1 - is_shared):
+                        folded.store_minima(builder, key, 0, columns, minima.put)
+
+            entries = SortBuffer(builder, x.dtype, folded.max_candidates)
+            folded.collect(builder, key, entries, fill)
+            entries.sort()
             with builder.loop(self.count) as rank:
                 result[(*row, rank)] = entries.position(index_value(rank))
 
-    def _insert(self, builder: LoopBuilder, entries: SortBuffer, x: Operand, row: Shape) -> None:
-        worst = builder.variable("worst", literal(0, key_dtype(x.dtype)))
-        with builder.loop(x.shape[-1]) as at:
-            key = builder.snapshot("key", sort_key(x[(*row, at)], descending=self.descending))
-            has_space = index_value(at) < index_value(self.count)
-            with builder.only_if(has_space | (key < worst.value)):
-                entries.length.add(has_space)
-                entries.insert(key, index_value(at))
-                worst.set(entries.key(entries.length.value - 1))
+    def _share_minima(
+        self, builder: LoopBuilder, x: Operand, folded: FoldedRow, when: Dim
+    ) -> MutableArray:
+        """The minima of all rows' columns, from a parallel step of their own."""
+        rows = x.shape[:-1]
+        parts = sym.floordiv(folded.columns, _TASK_COLUMNS)
+        size = when * sym.product(rows) * folded.columns
+        minima = builder.workspace("shared", key_dtype(x.dtype), size)
+        with builder.tasks((*rows, when * parts), _TASK_COLUMNS // 4 * folded.depth) as (
+            *row,
+            part,
+        ):
+            columns, start = builder.named(folded.columns), part * _TASK_COLUMNS
+            is_last = sym.at_least(start + 2 * _TASK_COLUMNS - 1, columns)
+            stop = builder.named(sym.select(is_last, columns, start + _TASK_COLUMNS))
+            offset = sym.flatten(row, rows) * columns
+            folded.store_minima(
+                builder,
+                lambda at: self._key(x, (*row, at)),
+                start,
+                stop,
+                lambda column, least: minima.put(offset + column, least),
+            )
+        return minima
 
-    def _merge(self, builder: LoopBuilder, entries: SortBuffer, x: Operand, row: Shape) -> None:
-        """Collects elements that beat the worst one kept, and halves the list when it is full."""
-        count, length = index_value(self.count), index_value(x.shape[-1])
-        worst = builder.variable("worst", literal(0, key_dtype(x.dtype)))
-        is_first = builder.variable("is_first", literal(True, BOOL))
-        position = builder.variable("position", 0)
-        with builder.repeat_while(position.value < length):
-            with builder.repeat_while(
-                (position.value < length) & (entries.length.value < count * 2)
-            ):
-                element = x[(*row, builder.index(position.value))]
-                key = builder.snapshot("key", sort_key(element, descending=self.descending))
-                with builder.only_if(is_first.value | (key < worst.value)):
-                    entries.append(key, position.value)
-                position.add(1)
-            entries.sort()
-            entries.length.set(call(Fn.MIN, entries.length.value, count))
-            worst.set(entries.key(entries.length.value - 1))
-            is_first.set(literal(False, BOOL))
+
+def _has_adjacent_rows(x: Operand) -> bool:
+    """Whether neighbouring rows are adjacent in memory, as when another axis was moved last."""
+    index = tuple(sym.index_symbol(f"i{n}", size) for n, size in enumerate(x.shape))
+    steps = [sym.stride(load.index[0], index[-2]) for load in loads(x[index])]
+    return steps == [1] and x.shape[-1] != 1
