@@ -118,6 +118,8 @@ class Fused(Opaque):
     device: int = 0
     cold: bool = False
     """Whether its weights are evicted from the cache between one call and the next."""
+    backward: Dim = 0
+    """A condition under which it should read its weights in reverse, the last ones being cached."""
 
 
 @dataclass(frozen=True)

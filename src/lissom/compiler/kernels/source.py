@@ -41,6 +41,7 @@ class KernelSource:
     steps: tuple[Step, ...]
     sizes: tuple[Symbol, ...]
     is_cold: bool
+    backward: Dim = 0
 
     @classmethod
     def of(cls, fused: Node) -> tuple[KernelSource, tuple[Symbol, ...]]:
@@ -48,7 +49,8 @@ class KernelSource:
         assert isinstance(fused.op, Fused)
         [block] = fused.blocks
         params = tuple(value.tensor for value in block.params)
-        arguments = tuple(symbols_in((params, tuple(node.op for node in block.nodes))))
+        ops, backward = tuple(node.op for node in block.nodes), fused.op.backward
+        arguments = tuple(symbols_in((params, ops, backward)))
         values = (*block.params, *(node.output for node in block.nodes))
         numbers = {value: number for number, value in enumerate(values)}
         steps = []
@@ -57,7 +59,7 @@ class KernelSource:
             fails = isinstance(node.op, TensorOp) and node.op.may_fail(*types) and node.origins
             origin = fused.origins.index(node.origins[0]) if fails else None
             steps.append(Step(node.op, tuple(numbers[x] for x in node.inputs), origin))
-        return cls(params, tuple(steps), arguments, fused.op.cold).numbered(), arguments
+        return cls(params, tuple(steps), arguments, fused.op.cold, backward).numbered(), arguments
 
     def numbered(self) -> KernelSource:
         """The same kernel, with its sizes named `n0`, `n1`..."""
@@ -79,7 +81,7 @@ class KernelSource:
         block = self.block()
         steps = dict(zip(block.nodes, self.steps, strict=True))
         definition = _Inliner(block, steps, StageBuilder(stores_copies)).definition(self.sizes)
-        return dataclasses.replace(definition, is_cold=self.is_cold)
+        return dataclasses.replace(definition, is_cold=self.is_cold, backward=self.backward)
 
 
 def _numeric_bound(symbol: Symbol) -> int | None:

@@ -119,6 +119,8 @@ class Definition:
     explicit_workspaces: tuple[Buffer, ...] = ()
     is_cold: bool = False
     """Whether its weights are evicted from the cache between one call and the next."""
+    backward: Dim = 0
+    """A condition on sizes under which its last tasks should run first."""
 
     def consumers(self, stage: Stage) -> list[Stage]:
         return self._readers.get(stage.buffer, [])

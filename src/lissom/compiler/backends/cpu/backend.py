@@ -14,6 +14,7 @@ from lissom.compiler.backends.cpu.narrow_conv import NARROW_CONV
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
 from lissom.compiler.backends.cpu.schedule.split_kv import with_split_kv_variant
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
+from lissom.compiler.backends.cpu.task_order import with_reversed_tasks
 from lissom.compiler.backends.cpu.winograd import winograd_rules
 from lissom.compiler.backends.llvm import interruptible, toolchain
 from lissom.compiler.backends.llvm.relocations import ALIGNMENTS
@@ -86,7 +87,8 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         self, name: str, definition: Definition, schedules: Sequence[Schedule]
     ) -> CpuKernel:
         prepared = schedules[0].definition
-        procedures = _with_same_workspaces([lower(schedule) for schedule in schedules])
+        lowered = [with_reversed_tasks(lower(x), definition.backward) for x in schedules]
+        procedures = _with_same_workspaces(lowered)
         nodes = (node for stage in prepared.stages for node in walk(stage.value))
         functions = {node.fn for node in nodes if isinstance(node, Call)}
         targets = [target.for_functions(functions) for target in self.targets]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 
 from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.graph.control import Fused, Scan
@@ -11,9 +11,10 @@ from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.rewrite import map_bodies, prune, replace
 from lissom.compiler.loop.scalar import F64
 from lissom.compiler.ops import Cast, Reshape, Sizes
-from lissom.compiler.passes.fuse.cold import cold_products
+from lissom.compiler.passes.fuse.cold import backward_products, cold_products
 from lissom.compiler.passes.fuse.groups import find_groups
 from lissom.compiler.passes.fuse.uses import access
+from lissom.compiler.sym import Dim
 
 
 def fuse(module: Module, *, across_labels: bool = True, has_f64: bool = True) -> Module:
@@ -32,9 +33,11 @@ def fuse(module: Module, *, across_labels: bool = True, has_f64: bool = True) ->
                 if any(x.dtype == F64 for x in ends):
                     yield from (x for x in ends if x.dtype != F64 and not isinstance(x.op, Sizes))
 
-    return map_bodies(
-        module, lambda body: prune(_fuse_block(body, {}, 0, kept, cold_products(body)))
-    )
+    def fuse_body(body: Block) -> Block:
+        cold = cold_products(body)
+        return prune(_fuse_block(body, {}, 0, kept, cold, backward_products(body, cold)))
+
+    return map_bodies(module, fuse_body)
 
 
 def _fuse_block(
@@ -43,6 +46,7 @@ def _fuse_block(
     rows: int,
     kept: Callable[[Block], Iterator[Value]],
     cold: Set[Node],
+    backward: Mapping[Node, Dim],
 ) -> Block:
     kernels = find_groups(block, kept(block))
     working = {name for node in block.nodes if _computes(node) for name in node.origins}
@@ -51,12 +55,16 @@ def _fuse_block(
     for node in block.nodes:
         if node in kernels:
             members = list(reversed(kernels[node].members))
-            nodes.append(_kernel(members, new, working, cold=not cold.isdisjoint(members)))
+            when = next((backward[x] for x in members if x in backward), 0)
+            is_cold = not cold.isdisjoint(members)
+            nodes.append(_kernel(members, new, working, cold=is_cold, backward=when))
         elif not isinstance(node.op, TensorOp) or _is_view(node, new):
             inner_rows = len(node.op.rows) if isinstance(node.op, Scan) else 0
             blocks = node.blocks
             if not isinstance(node.op, Fused):
-                blocks = tuple(_fuse_block(inner, new, inner_rows, kept, cold) for inner in blocks)
+                blocks = tuple(
+                    _fuse_block(inner, new, inner_rows, kept, cold, backward) for inner in blocks
+                )
             nodes.append(Node(node.op, [new[v] for v in node.inputs], blocks, node.origins))
         else:
             continue
@@ -82,7 +90,12 @@ def _computes(node: Node) -> bool:
 
 
 def _kernel(
-    members: Sequence[Node], new: dict[Value, Value], working: Set[str], *, cold: bool = False
+    members: Sequence[Node],
+    new: dict[Value, Value],
+    working: Set[str],
+    *,
+    cold: bool = False,
+    backward: Dim = 0,
 ) -> Node:
     """`working` names the model's nodes that compute. A kernel that only views one omits it."""
     credited = [m for m in members if _computes(m) or working.isdisjoint(m.origins)] or members
@@ -103,5 +116,5 @@ def _kernel(
         replace(inner, member, nodes[-1].outputs)
     body = Block(tuple(params.values()), tuple(nodes), (nodes[-1].output,))
     origins = dict.fromkeys(origin for member in credited for origin in member.origins)
-    op = Fused((nodes[-1].output.type,), cold=cold)
+    op = Fused((nodes[-1].output.type,), cold=cold, backward=backward)
     return Node(op, [new[v] for v in params], [body], list(origins))
