@@ -50,7 +50,7 @@ def kernel_module(procedure: Procedure, target: CpuTarget, failures: list[str]) 
     for number, step in enumerate(procedure.steps):
         functions.append(_task(procedure, number, Writer(declarations)))
         writer = Writer(declarations, target.features)
-        functions.append(_StepWriter(procedure, step, writer, failures).text(number))
+        functions.append(_StepWriter(procedure, step, target, writer, failures).text(number))
     attributes = f"attributes #0 = {{ nounwind {target.llvm_attributes} }}"
     return "\n".join([*functions, *declarations, attributes, UNLIKELY])
 
@@ -149,11 +149,16 @@ class _StepWriter:
     """The function that runs the tasks from `%begin` up to `%end` of one parallel step."""
 
     def __init__(
-        self, procedure: Procedure, step: Parallel, writer: Writer, failures: list[str]
+        self,
+        procedure: Procedure,
+        step: Parallel,
+        target: CpuTarget,
+        writer: Writer,
+        failures: list[str],
     ) -> None:
         self._procedure, self._step, self._writer = procedure, step, writer
         self._indices = Indices(writer)
-        self._memory = Memory(writer, self._indices)
+        self._memory = Memory(writer, self._indices, avoids_gathers=target.machine.has_slow_gathers)
         self._values = Values(writer, self._indices, self._memory, failures)
 
     def text(self, number: int) -> str:

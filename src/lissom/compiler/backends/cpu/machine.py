@@ -16,6 +16,8 @@ class Machine:
     """The dot products that are a single instruction."""
     prefetches_by_page: bool = False
     """Whether the hardware prefetcher stops at the end of each page, as Intel's does."""
+    has_slow_gathers: bool = False
+    """Whether a load for each lane beats the gather instruction, as on AMD's CPUs."""
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types get no more lanes than f32, with which they usually share a kernel."""

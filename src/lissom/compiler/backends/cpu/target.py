@@ -126,10 +126,12 @@ def _host() -> CpuTarget:
     if name is None:
         raise CompileError(f"this {platform.machine()} CPU is none of {', '.join(TARGETS)}")
     best = find_target(name + optional_host_features())
+    vendor = read_cpuinfo("vendor_id")
     machine = dataclasses.replace(
         best.machine,
         l2_bytes=l2_bytes() or best.machine.l2_bytes,
-        prefetches_by_page=read_cpuinfo("vendor_id") == "GenuineIntel",
+        prefetches_by_page=vendor == "GenuineIntel",
+        has_slow_gathers=vendor == "AuthenticAMD",
     )
     return dataclasses.replace(
         best, machine=machine, tune_cpu=host_cpu_name(), processor=describe_host()["processor"]

@@ -46,8 +46,8 @@ def stored_dtype(dtype: DType) -> DType:
 
 
 class Memory:
-    def __init__(self, writer: Writer, indices: Indices) -> None:
-        self._writer, self._indices = writer, indices
+    def __init__(self, writer: Writer, indices: Indices, *, avoids_gathers: bool) -> None:
+        self._writer, self._indices, self._avoids_gathers = writer, indices, avoids_gathers
         self._pointers: dict[Buffer, str] = {}
         self._private: set[Buffer] = set()
         self._linear: dict[tuple[Dim, Symbol], tuple[Dim, Dim] | None] = {}
@@ -120,6 +120,14 @@ class Memory:
             for lane in range(width):
                 element = self._load(buffer, *_advanced(start, offset, stride, lane), lanes)
                 name = writer.pure(f"insertelement {vector} {name}, {element}, i32 {lane}")
+        elif lanes.mask is None and self._avoids_gathers:
+            name, type_ = "poison", element_type(dtype)
+            places = self._indices.value(base + offset)
+            for lane in range(width):
+                place = writer.extract(places, constant(lane))
+                at = writer.pure(f"getelementptr {type_}, ptr {self._pointers[buffer]}, {place}")
+                loaded = writer.load(f"load {type_}, ptr {at}, {align}", buffer)
+                name = writer.pure(f"insertelement {vector} {name}, {type_} {loaded}, i32 {lane}")
         else:
             arguments = (self._addresses(buffer, base + offset), self._mask(lanes), zeros)
             callee = f"masked.gather.{suffix}.v{width}p0"
