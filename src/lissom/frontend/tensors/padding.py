@@ -37,25 +37,36 @@ def pad_with_copies(
     x: Tensor, before: Sequence[Dim], after: Sequence[Dim], source: IndexMap
 ) -> Tensor:
     """A negative amount removes elements, before any are copied."""
-    # The last axis is gathered element by element, so it goes first, while it has fewest rows.
-    for axis in reversed(range(x.rank)):
+    amounts: dict[int, tuple[Dim, Dim]] = {}
+    for axis in range(x.rank):
         if (before[axis], after[axis]) != (0, 0):
-            x = _pad_axis(x, axis, clamp_index(before[axis]), clamp_index(after[axis]), source)
-    return x
+            x, amounts[axis] = _crop(x, axis, clamp_index(before[axis]), clamp_index(after[axis]))
+    if not amounts:
+        return x
+
+    def copied(axis: int, start: Dim, count: Dim) -> Tensor:
+        return source(iota(x.tracer, count) + size_scalar(x.tracer, start), x.shape[axis])
+
+    def margin(start: Dim, count: Dim) -> list[Tensor]:
+        return [] if count == 0 else [take(x, copied(last, start, count), last)]
+
+    # The last axis is joined from pieces, so that its middle is copied in vectors. Each piece
+    # gathers whole rows along the other axes, and the result is written only once.
+    last, (left, right) = amounts.popitem()
+    pieces = [*margin(-left, left), x, *margin(x.shape[last], right)]
+    for axis, (low, high) in amounts.items():
+        if (low, high) != (0, 0):
+            rows = copied(axis, -low, low + x.shape[axis] + high)
+            pieces = [take(piece, rows, axis) for piece in pieces]
+    return concat(pieces, last)
 
 
-def _pad_axis(x: Tensor, axis: int, before: Dim, after: Dim, source: IndexMap) -> Tensor:
+def _crop(x: Tensor, axis: int, before: Dim, after: Dim) -> tuple[Tensor, tuple[Dim, Dim]]:
+    """Applies the negative amounts, and gives what is left of the two."""
     tracer = x.tracer
     length = checked_size(tracer, x.shape[axis] + sym.minimum(before, 0) + sym.minimum(after, 0))
     x = narrow(x, axis, checked_size(tracer, sym.maximum(-before, 0)), length)
     before, after = (checked_size(tracer, sym.maximum(amount, 0)) for amount in (before, after))
     can_copy = sym.either(sym.at_least(length, 1), sym.at_least(0, before + after))
     tracer.require(can_copy, f"axis {axis} is empty, so it has no elements to pad with")
-
-    def margin(start: Dim, count: Dim) -> list[Tensor]:
-        if count == 0:
-            return []
-        outside = iota(tracer, count) + size_scalar(tracer, start)
-        return [take(x, source(outside, length), axis)]
-
-    return concat([*margin(-before, before), x, *margin(length, after)], axis)
+    return x, (before, after)
