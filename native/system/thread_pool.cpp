@@ -27,6 +27,11 @@ constexpr auto kRelease = std::memory_order_release;
 
 // Long enough to bridge the serial stretches of a model and the gap between back-to-back calls.
 constexpr std::chrono::microseconds kSpinTime{400};
+// Waking a worker takes the caller up to 10 µs, and the worker longer to arrive. So a burst that is
+// shorter than this is faster without it.
+constexpr std::chrono::microseconds kShortBurst{30};
+// A loop that is estimated at this many cycles is no short burst, even alone.
+constexpr int64_t kWakeCycles = 150000;
 // The least work in a chunk, so that the atomic operation that claims it is negligible.
 constexpr int64_t kChunkCycles = 1000;
 // A chunk is this fraction of what is left in its range.
@@ -202,19 +207,35 @@ Status ThreadPool::run(const Loop& loop, int threads, int64_t* detail) noexcept 
   }
 
   threads = start_workers(threads);
+  if (slots_[1].asleep.load(kRelaxed) && !is_worth_waking(loop.cost)) threads = 1;
   const int64_t grains = std::clamp<int64_t>(loop.cost / kChunkCycles, 1, kMaxGrains);
   const int64_t grain = std::max(loop.count / grains, divide_up(loop.count, kMaxGrains));
   const Job job{loop.task, loop.closure, loop.scratch_bytes, loop.first, loop.count,
                 grain,     threads};
   offer(job);
   wake(threads);
+  const bool is_timed = burst_.busy < kShortBurst;
+  const auto start = is_timed ? Burst::Clock::now() : burst_.end;
   work(job, 0, scratch);
   finish(threads);
+  if (is_timed) {
+    burst_.end = Burst::Clock::now();
+    burst_.busy += burst_.end - start;
+  }
 
   const Status status = std::exchange(failure_.status, kSuccess);
   if (status != kSuccess) std::copy_n(failure_.detail, 2, detail);
   busy_.store(false, kRelease);
   return status;
+}
+
+// A burst is expected to be short if the last one was, until it proves longer.
+bool ThreadPool::is_worth_waking(int64_t cost) {
+  if (Burst::Clock::now() - burst_.end > kSpinTime) {
+    burst_.follows_short = burst_.busy < kShortBurst;
+    burst_.busy = {};
+  }
+  return !burst_.follows_short || burst_.busy >= kShortBurst || cost >= kWakeCycles;
 }
 
 // Returns how many of `threads` there are: the system may refuse to make more.

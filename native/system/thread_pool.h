@@ -1,6 +1,7 @@
 #pragma once
 
 #include <atomic>
+#include <chrono>
 #include <cstdint>
 #include <memory>
 #include <mutex>
@@ -51,6 +52,15 @@ class ThreadPool {
     int64_t detail[2] = {};
   };
 
+  // Loops that follow each other more closely than workers fall asleep, as those of one call do.
+  struct Burst {
+    using Clock = std::chrono::steady_clock;
+    Clock::duration busy{};  // the caller's time in them, measured only while the burst is short
+    Clock::time_point end;   // of the last loop that was measured
+    bool follows_short = false;
+  };
+
+  bool is_worth_waking(int64_t cost);
   int start_workers(int threads);
   void offer(const Job& job);
   void wake(int threads);
@@ -65,6 +75,7 @@ class ThreadPool {
   // On another cache line than the members above, which workers read.
   alignas(128) std::atomic<bool> busy_{false};
   int started_ = 1;
+  Burst burst_;
   std::mutex failure_mutex_;
   Failure failure_;
 };

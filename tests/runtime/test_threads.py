@@ -84,6 +84,16 @@ def test_idle_workers_sleep_and_wake_for_the_next_loop():
         assert set(worker_states()) == {"S"}
 
 
+@needs_two_cpus
+def test_a_long_loop_wakes_the_workers_that_short_ones_left_asleep():
+    short, long = visitor(threads=2), meeting()
+    for _ in range(3):
+        for _ in range(4):
+            time.sleep(0.005)
+            assert (short.run(100, 9000, 64)[0].numpy() == 1).all()
+        assert len(np.unique(long.run())) == 2
+
+
 @pytest.mark.unsanitized
 def test_an_idle_vm_uses_no_cpu():
     def our_threads():
