@@ -12,6 +12,8 @@ from lissom.frontend.tensors import indexing, reductions, shaping
 from support.graphs import compiled, tensor_type, trace
 from support.onnx_models import assert_same, compilation, engine_of, onnx_runtime, parse
 
+ELEMENT_BY_ELEMENT = r"insertelement <\d+ x \w+> %|masked\.gather"
+
 
 @pytest.mark.parametrize(
     "middle",
@@ -50,6 +52,35 @@ def test_a_skip_connection_stays_channels_last(join, channels, sizes):
     for size in sizes:
         feed = {"x": rng.standard_normal((2, 4, *size), np.float32)}
         assert_same(ours(feed), theirs(feed))
+
+
+@pytest.mark.parametrize(("groups", "size"), [(2, 29), (3, 20), (8, 6)])
+def test_a_channel_shuffle_stays_channels_last(groups, size, any_width):
+    text = """(float[n, 4, 5, w] x) => (y) {
+        a = Conv(x, first)  s = Shape(a)  g = Reshape(a, grouped)
+        t = Transpose<perm=[0, 2, 1, 3, 4]>(g)  b = Reshape(t, s)
+        c = Conv<pads=[1, 1, 1, 1]>(b, second)  y = Add(b, c) }"""
+    rng, channels = np.random.default_rng(0), groups * size
+    shapes = {"first": (channels, 4, 1, 1), "second": (1, channels, 3, 3)}
+    weights = {key: rng.standard_normal(shape, np.float32) for key, shape in shapes.items()}
+    model = parse(text, grouped=[0, groups, size, 5, -1], **weights)
+    body = compilation(model).graph(until="layout")["main"].body
+    moves = [node.op.axes for node in body.walk() if isinstance(node.op, Transpose)]
+    assert moves == [(0, 2, 3, 1), (0, 1, 2, 4, 3), (0, 3, 1, 2)]
+    feed = {"x": rng.standard_normal((2, 4, 5, 7), np.float32)}
+    assert_same(engine_of(lissom.compile(model, any_width))(feed), onnx_runtime(model)(feed))
+
+
+def test_a_product_along_an_image_axis_gathers_nothing():
+    """Its rows merge the channels, which are contiguous, with the other axes."""
+    text = "(float[n, 4, h, 40] x) => (y) { a = Conv(x, k)  y = MatMul(a, m) }"
+    rng = np.random.default_rng(0)
+    k, m = (rng.standard_normal(shape, np.float32) for shape in ((24, 4, 1, 1), (40, 16)))
+    model = parse(text, k=k, m=m)
+    kernels = compilation(model, "x86-64-v4").kernels()
+    assert not any(re.search(ELEMENT_BY_ELEMENT, kernel.text) for kernel in kernels[1:])
+    feed = {"x": rng.standard_normal((2, 4, 3, 40), np.float32)}
+    assert_same(engine_of(lissom.compile(model))(feed), onnx_runtime(model)(feed))
 
 
 GROUP_NORMS = {
@@ -92,6 +123,11 @@ SHUFFLES = {
     "a transpose": (("a", "b"), lambda x: shaping.transpose(x, [1, 0]) * 2),
     "a short last axis": ((3, "a", "b"), lambda x: shaping.transpose(x, [1, 2, 0])),
     "a short first axis": (("a", "b", 3), lambda x: shaping.transpose(x, [2, 0, 1])),
+    "a last axis shorter than a vector": ((7, "a", "b"), lambda x: shaping.transpose(x, [1, 2, 0])),
+    "a first axis shorter than a vector": (
+        ("a", "b", 6),
+        lambda x: shaping.transpose(x, [2, 0, 1]),
+    ),
     "a flattened transpose": (
         ("a", "b"),
         lambda x: abs(shaping.merge_trailing(shaping.transpose(x, [1, 0]), 0)),

@@ -1,7 +1,7 @@
 """Each tensor operator once: its attributes, type rule, computation and NumPy reference."""
 
 from lissom.compiler.ops.accumulate import Accumulate
-from lissom.compiler.ops.conv import Conv, DepthwiseConv, PackedConv
+from lissom.compiler.ops.conv import Conv, DepthwiseConv, GroupedConv, PackedConv
 from lissom.compiler.ops.coupling import CouplePairs
 from lissom.compiler.ops.determinant import Determinant
 from lissom.compiler.ops.elementwise import Cast, Elementwise, Recenter, Reinterpret
@@ -41,6 +41,7 @@ __all__ = [
     "Gather",
     "GatherElements",
     "GatherND",
+    "GroupedConv",
     "Iota",
     "MatMul",
     "MurmurHash",

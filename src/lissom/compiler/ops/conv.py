@@ -11,8 +11,8 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.op import Access, PureOp, TensorOp
 from lissom.compiler.graph.types import Array, TensorType, concrete, is_concrete
-from lissom.compiler.loop.scalar import Fn
-from lissom.compiler.loop.stage import Element, Operand, StageBuilder
+from lissom.compiler.loop.scalar import Fn, Scalar
+from lissom.compiler.loop.stage import PANEL, Element, Operand, StageBuilder
 from lissom.compiler.ops.encodings import PLAIN, Encoding
 from lissom.compiler.ops.matmul import (
     PackPanels,
@@ -22,7 +22,7 @@ from lissom.compiler.ops.matmul import (
     unpack_panels,
 )
 from lissom.compiler.ops.window import Window
-from lissom.compiler.sym import Shape
+from lissom.compiler.sym import Dim, Shape
 
 
 @dataclass(frozen=True)
@@ -97,19 +97,85 @@ class PackedConv(TensorOp):
         positions = (x.shape[0], *window.positions(x.shape))
         terms = sym.floordiv(x.shape[-1], groups * self.encoding.term(x.dtype).products)
         padded = (window.padding().applied_to(kernel, operand) for operand in (x, *scales))
-        images = [kernel.materialize("image", image, dense_axes=2) for image in padded]
+        # A copy keeps each group's part of an image row together, so that its taps are neighbours.
+        regroups = groups != 1 and window != window.without_padding()
+        copies = (_by_group(image, groups) if regroups else image for image in padded)
+        images = [kernel.materialize("image", image, dense_axes=2) for image in copies]
         taps_and_terms = (*window.taps, terms)
         # Where the last axis's taps are neighbours in memory, one long loop covers them all.
-        adjacent = groups == 1 and window.dilations[-1] == 1
+        adjacent = (groups == 1 or regroups) and window.dilations[-1] == 1
         extents = (*window.taps[:-1], window.taps[-1] * terms) if adjacent else taps_and_terms
 
         def locate(row: Shape, offsets: Shape) -> Shape:
             batch, *position = sym.unflatten(row[1], positions)
             *tap, term = sym.reshape_index(offsets, extents, taps_and_terms)
-            return batch, *window.padded_source(tuple(position), tuple(tap)), row[0] * terms + term
+            *outer, column = window.padded_source(tuple(position), tuple(tap))
+            inner = (row[0], column, term) if regroups else (column, row[0] * terms + term)
+            return batch, *outer, *inner
 
         rows = (groups, sym.product(positions))
         return contract(kernel, rows, extents, locate, images, panels, self.encoding)
+
+
+def _by_group(image: Operand, groups: Dim) -> Operand:
+    """`[..., width, channels]` as `[..., groups, width, channels of a group]`."""
+    *outer, width, channels = image.shape
+    size = sym.floordiv(channels, groups)
+    shape = (*outer, groups, width, size)
+    return Operand(image.dtype, shape, lambda i: image[(*i[:-3], i[-2], i[-3] * size + i[-1])])
+
+
+@dataclass(frozen=True)
+class GroupedConv(TensorOp):
+    """A `Conv` as a window over all its output channels, each of which reads its own group.
+
+    The weights are `[taps * input channels of a group, channels]`, through `PackPanels`.
+    """
+
+    window: Window
+    groups: int
+    channels: int
+    access = Access.WINDOW
+
+    def infer(self, x: TensorType, panels: TensorType) -> TensorType:
+        depth = math.prod(self.window.taps) * sym.floordiv(x.shape[-1], max(self.groups, 1))
+        matrix = panels.with_shape((depth, self.channels))
+        self.expect(PackPanels().infer(matrix) == panels, f"{panels} is not a packed {matrix}")
+        weights = panels.with_shape(self._weights_shape(x.shape))
+        return Conv(self.window, self.groups).infer(x, weights)
+
+    def _weights_shape(self, image: Shape) -> Shape:
+        return (*self.window.taps, sym.floordiv(image[-1], self.groups), self.channels)
+
+    def evaluate(self, x: Array, panels: Array) -> Array:
+        shape = concrete(self._weights_shape(x.shape))
+        weights = unpack_panels(panels, self.channels).reshape(shape)
+        return Conv(self.window, self.groups).evaluate(x, weights)
+
+    def define(self, kernel: StageBuilder, x: Operand, panels: Operand) -> Element:
+        window, (*depth, channels) = self.window, self._weights_shape(x.shape)
+        image, panels = kernel.materialize("image", x), kernel.materialize("panels", panels)
+        inputs = depth[-1]
+
+        # The last tap is innermost, where neighbouring positions share what they read.
+        def tap(offsets: Shape) -> Shape:
+            return (*offsets[:-2], offsets[-1])
+
+        def term(index: Shape, offsets: Shape) -> Scalar:
+            *pixel, channel = window.source(index, tap(offsets))
+            group = sym.floordiv(channel, sym.floordiv(channels, self.groups))
+            line = sym.flatten((*tap(offsets), offsets[-2]), depth)
+            weight = panels[sym.floordiv(channel, PANEL), line, sym.mod(channel, PANEL)]
+            return image[(*pixel, group * inputs + offsets[-2])] * weight
+
+        return kernel.reduce(
+            "grouped",
+            (x.shape[0], *window.positions(x.shape), channels),
+            Fn.ADD,
+            (*window.taps[:-1], inputs, window.taps[-1]),
+            term,
+            lambda index, offsets: window.inside(index, tap(offsets), x.shape),
+        ).element
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
+import math
+import operator
 from dataclasses import dataclass
 
 import numpy as np
 
 from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.types import Array, TensorType
-from lissom.compiler.loop.scalar import BOOL, F64, DType, Fn, Scalar, identity
+from lissom.compiler.loop.scalar import BOOL, F64, DType, Fn, Scalar, call, identity
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.ops.window import Window
 from lissom.compiler.sym import Shape
@@ -21,6 +24,7 @@ REDUCERS: dict[Fn, np.ufunc] = {
     Fn.MAX: np.maximum,
     Fn.MAX_NUMBER: np.fmax,
 }
+_MAX_UNROLLED_ROWS = 16
 
 
 def accumulator(reducer: Fn, dtype: DType) -> DType:
@@ -81,4 +85,29 @@ class Pool(TensorOp):
         return functools.reduce(REDUCERS[self.reducer], views).astype(x.dtype)
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
-        return self.window.combine(kernel, "pool", self.reducer, x, lambda element, *_: element)
+        window = self.window
+        if kernel.stores_copies and x.shape[-1] == 1 and _is_worth_separating(window):
+            leading, window = window.split(len(window.taps) - 1)
+            x = self._unrolled(kernel, leading, x)
+        return window.combine(kernel, "pool", self.reducer, x, lambda element, *_: element)
+
+    def _unrolled(self, kernel: StageBuilder, window: Window, x: Operand) -> Operand:
+        """The pool of `x` as one formula, which its reader computes."""
+        start, image = identity(self.reducer, x.dtype), kernel.materialize("rows", x, dense_axes=2)
+        padded = window.padding(start.value).applied_to(kernel, image)
+        taps = list(itertools.product(*map(range, window.taps)))
+
+        def element(index: Shape) -> Scalar:
+            terms = [padded[window.without_padding().source(index, tap)] for tap in taps]
+            if self.reducer is Fn.MAX_NUMBER:  # It skips NaN only in its second operand.
+                terms.insert(0, start)
+            return functools.reduce(functools.partial(call, self.reducer), terms)
+
+        return Operand(x.dtype, (x.shape[0], *window.positions(x.shape), 1), element)
+
+
+def _is_worth_separating(window: Window) -> bool:
+    """Whether to combine rows first, in the pass that pads them, and then along each row."""
+    overlaps = any(map(operator.gt, window.taps[:-1], window.strides))
+    is_padded = window != window.without_padding()
+    return (overlaps or is_padded) and 1 < math.prod(window.taps[:-1]) <= _MAX_UNROLLED_ROWS

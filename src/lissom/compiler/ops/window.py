@@ -38,6 +38,17 @@ class Window:
         none = (0,) * len(self.taps)
         return dataclasses.replace(self, before=none, after=none)
 
+    def split(self, first: int) -> tuple[Window, Window]:
+        """Two windows: one acts only on the axes before `first`, and one only on the rest."""
+        rank = len(self.taps)
+        none = Window((1,) * rank, (1,) * rank, (1,) * rank, (0,) * rank, (0,) * rank)
+
+        def joined(head: Window, tail: Window) -> Window:
+            names = (field.name for field in dataclasses.fields(Window))
+            return Window(*(getattr(head, x)[:first] + getattr(tail, x)[first:] for x in names))
+
+        return joined(self, none), joined(none, self)
+
     def positions(self, shape: Shape) -> Shape:
         """The result's spatial sizes. Unless they are provably not negative, require it first."""
         padded = self.padding().padded(shape)[1:-1]

@@ -102,14 +102,23 @@ def _reduce_all(builder: Builder, op: Reduce, x: Value) -> Value | None:
 
 
 def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
-    """Possible if the axes that it merges were also adjacent before the transpose."""
+    """Possible if the axes that it merges were also adjacent before the transpose.
+
+    If they were in another order, as in a channel shuffle, only that part of the transpose stays.
+    """
     if not isinstance(x.op, Transpose) or (runs := _axis_groups(x.shape, op.shape)) is None:
         return None
     [source] = x.inputs
     long = [axis for axis, size in enumerate(source.shape) if size != 1]
     places = [[long.index(x.op.axes[axis]) for axis in old] for old, _ in runs]
-    if any(b != a + 1 for run in places for a, b in itertools.pairwise(run)):
+    if any(max(run) - min(run) >= len(run) for run in places):
         return None
+    if any(run != sorted(run) for run in places):
+        if sorted(runs) == [run for _, run in sorted(zip(places, runs, strict=True))]:
+            return None
+        order = (long[place] for run in sorted(places) for place in run)
+        within = Transpose(tuple(next(order) if a in long else a for a in range(x.rank)))
+        source = builder.emit(within, source)
     moved = [axis for _, (_, new) in sorted(zip(places, runs, strict=True)) for axis in new]
     # An axis of size 1 keeps its place.
     rest = iter(moved)

@@ -46,7 +46,7 @@ from lissom.compiler.passes.quantization.blockwise import can_quantize, encode_b
 _MIN_DEPTH = 16
 """Shorter sums stay in f32: they would gain no speed, and often hold coordinates."""
 _FEW_CHANNELS = 4
-_LONG_ROW = 32
+_LONG_ROW = 8
 _SMALL_WEIGHTS = 16384
 _WIDE_IMAGE = 24
 _MAX_EPILOGUE_STEPS = 8

@@ -31,6 +31,7 @@ from lissom.compiler.loop.statements import (
     Store,
     While,
 )
+from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.sym import Dim, Symbol
 
 ENTRY = "kernel"
@@ -308,14 +309,14 @@ class _StepWriter:
         """
         match loop.body:
             case [For(kind=LoopKind.VECTOR, body=[Store() as store]) as vector] if loop.limit > 1:
-                width, (index, offset) = vector.limit, self._indices.split(store.index)
+                width, (index, offset) = vector.extent, self._indices.split(store.index)
             case _:
                 return False
         if sym.terms(index).get((loop.symbol,)) != 1:
             return False
         stride = sym.stride(index, vector.symbol)
         is_transposed = stride is not None and sym.stride(index, loop.symbol) == 1
-        if not is_transposed or vector.extent != width or loop.limit not in (width, stride):
+        if not is_transposed or not isinstance(width, int) or width < 2:
             return False
         assert stride is not None
         lanes = Lanes(vector.symbol, width)
@@ -324,7 +325,7 @@ class _StepWriter:
                 self._writer.splat(self._value(store.value, lanes), width)
                 for _ in self._indices.unroll(loop.symbol, loop.limit)
             ]
-            if loop.limit == width:
+            if loop.limit == width or loop.limit != stride or loop.limit > SHORT_STRIDE:
                 lines, step = transposed(self._writer, copies), stride
             else:
                 places = [divmod(at, loop.limit)[::-1] for at in range(loop.limit * width)]
@@ -334,7 +335,8 @@ class _StepWriter:
                 sym.substitute(index, {loop.symbol: 0, vector.symbol: 0}) + vector.symbol + offset
             )
             for number, line in enumerate(lines):
-                self._memory.store(store.buffer, start + step * number, line, lanes)
+                whole = Lanes(vector.symbol, line.width)
+                self._memory.store(store.buffer, start + step * number, line, whole)
         return True
 
     def _iteration(self, loop: For, counter: Register) -> None:

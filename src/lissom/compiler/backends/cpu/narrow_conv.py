@@ -6,7 +6,6 @@ weights of several taps at once, and an output is the sum of its neighbours' pro
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import itertools
 import math
@@ -19,7 +18,7 @@ from lissom.compiler.graph.structure import Constant
 from lissom.compiler.graph.types import concrete
 from lissom.compiler.loop.scalar import F32, Fn
 from lissom.compiler.loop.stage import PANEL
-from lissom.compiler.ops import Conv, Elementwise, Reshape, Slice, Transpose, Window
+from lissom.compiler.ops import Conv, Elementwise, Reshape, Slice, Transpose
 
 _MAX_OUTPUTS = 4
 _MIN_INPUTS = 16
@@ -42,7 +41,7 @@ def _conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
     # The padding is no longer multiplied, which would hide the NaN of an infinite weight.
     if folded == 1 or not np.isfinite(weights.op.data.read()).all():
         return None
-    kept, summed = _split(op.window, first)
+    kept, summed = op.window.split(first)
     by_tap = builder.emit(Reshape((math.prod(kept.taps), folded, inputs, outputs)), weights)
     columns = builder.emit(Transpose((0, 2, 1, 3)), by_tap)
     matrices = builder.emit(Reshape((*kept.taps, inputs, folded * outputs)), columns)
@@ -53,18 +52,6 @@ def _conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
         starts = (0, *summed.padded_source((0,) * len(tap), tap), number * outputs)
         terms.append(builder.emit(Slice(starts, (1,) * x.rank, shape), products))
     return functools.reduce(functools.partial(builder.emit, Elementwise(Fn.ADD)), terms)
-
-
-def _split(window: Window, first: int) -> tuple[Window, Window]:
-    """Two windows: one acts only on the axes before `first`, and one only on the rest."""
-    rank = len(window.taps)
-    none = Window((1,) * rank, (1,) * rank, (1,) * rank, (0,) * rank, (0,) * rank)
-
-    def joined(head: Window, tail: Window) -> Window:
-        names = (field.name for field in dataclasses.fields(Window))
-        return Window(*(getattr(head, x)[:first] + getattr(tail, x)[first:] for x in names))
-
-    return joined(window, none), joined(none, window)
 
 
 NARROW_CONV: tuple[Rule, ...] = ((Conv, _conv),)

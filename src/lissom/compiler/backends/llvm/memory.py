@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -27,6 +28,8 @@ from lissom.compiler.sym import Dim, Expr, Symbol
 
 _PAGE_BYTES = 4096
 """The page size of hardware prefetchers, whatever the size of the mapped pages."""
+_MAX_BROADCASTS = 2
+"""A vector of this few elements is blended from broadcasts, which need no shuffle."""
 
 
 class Lanes(NamedTuple):
@@ -113,8 +116,12 @@ class Memory:
         elif stride == 1:
             pointer, callee = self._address(buffer, start, offset), f"masked.load.{suffix}.p0"
             name = writer.intrinsic(vector, callee, pointer, lanes.mask, zeros, reads=buffer)
-        elif isinstance(stride, int) and abs(stride) <= SHORT_STRIDE and lanes.mask is None:
-            return self._load_span(buffer, start, offset, stride, lanes)
+        elif isinstance(stride, int) and 0 < abs(stride) <= SHORT_STRIDE:
+            return self._load_span(
+                buffer, start, [offset + stride * n for n in range(width)], lanes
+            )
+        elif stride is None and (pattern := self._load_pattern(buffer, base, offset, lanes)):
+            return pattern
         elif stride is not None and lanes.mask is None:
             name = "poison"
             for lane in range(width):
@@ -134,19 +141,55 @@ class Memory:
             name = writer.intrinsic(vector, callee, *arguments, reads=buffer)
         return Register(name, dtype, width)
 
-    def _load_span(
-        self, buffer: Buffer, start: Dim, first: int, stride: int, lanes: Lanes
-    ) -> Register:
-        """Loads the whole range from the first element to the last, and shuffles it."""
+    def _load_pattern(
+        self, buffer: Buffer, base: Dim, offset: int, lanes: Lanes
+    ) -> Register | None:
+        """Loads lanes that lie at constant, short distances from the first. None if they do not."""
         assert lanes.symbol is not None
-        width, span = lanes.width, abs(stride) * (lanes.width - 1) + 1
-        lowest = min(stride * (width - 1), 0)
-        offsets = [min(offset, span - width) for offset in range(0, span, width)]
-        parts = [
-            self._load(buffer, start + lanes.symbol, first + lowest + at, lanes) for at in offsets
-        ]
-        places = [stride * lane - lowest for lane in range(width)]
-        picks = [(p // width, p - offsets[p // width]) for p in places]
+        start = sym.substitute(base, {lanes.symbol: 0})
+        if lanes.mask is not None or self._indices.varies(start):
+            return None
+        start -= sym.terms(start).get((), 0)
+        places = []
+        for lane in range(lanes.width):
+            distance = sym.substitute(base, {lanes.symbol: lane}) - start
+            if not isinstance(distance, int):
+                return None
+            places.append(offset + distance)
+        distinct = list(dict.fromkeys(places))
+        if len(distinct) <= _MAX_BROADCASTS:
+            elements = [self._load(buffer, start, place, lanes) for place in distinct]
+            vectors = [self._writer.splat(element, lanes.width) for element in elements]
+            picks = [(distinct.index(place), lane) for lane, place in enumerate(places)]
+            return pick_lanes(self._writer, vectors, picks)
+        if max(places) - min(places) >= SHORT_STRIDE * lanes.width:
+            return None
+        # The vectors that tile the buffer lie within it, and neighbouring loads can share them.
+        common = math.gcd(*map(sym.common_divisor, (start, *buffer.shape)))
+        return self._load_span(buffer, start, places, lanes, math.gcd(common, lanes.width))
+
+    def _load_span(
+        self, buffer: Buffer, start: Dim, places: Sequence[int], lanes: Lanes, unit: int = 1
+    ) -> Register:
+        """Loads the range that holds all `places`, in whole `unit`s, and shuffles it."""
+        assert lanes.symbol is not None
+        low, end = min(places) // unit * unit, (max(places) // unit + 1) * unit
+        # A load of any other width than a power of two takes several instructions.
+        full = 1 << (lanes.width - 1).bit_length()
+        width = full if full <= end - low else min(lanes.width, end - low)
+        offsets = [min(offset, end - width) for offset in range(low, end, width)]
+        picks = [(part := (p - low) // width, p - offsets[part]) for p in places]
+        parts = []
+        for part, at in enumerate(offsets):
+            if mask := lanes.mask:
+                # An element is loaded only if the lane that it goes to is active.
+                readers = {place: lane for lane, (n, place) in enumerate(picks) if n == part}
+                off = self._writer.splat(constant(False, BOOL), lanes.width)
+                choices = [readers.get(place, lanes.width) for place in range(width)]
+                mask = self._writer.permute(mask, off, choices)
+            parts.append(
+                self._load(buffer, start + lanes.symbol, at, Lanes(lanes.symbol, width, mask))
+            )
         return pick_lanes(self._writer, parts, picks)
 
     def store(self, buffer: Buffer, index: Dim, value: Register, lanes: Lanes) -> None:

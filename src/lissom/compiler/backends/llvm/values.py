@@ -84,21 +84,38 @@ class Values:
                 lambda: writer.splat(self._value(node.then, lanes), width),
                 lambda: writer.splat(self._value(node.otherwise, lanes), width),
             )
-        holds = self._indices.condition(condition)
 
         def mixed() -> Register:
+            holds = self._indices.condition(condition)
             fails = writer.binary("xor", holds, constant(True, BOOL))
             then = self._in_lanes(node.then, lanes, holds)
             return writer.select(holds, then, self._in_lanes(node.otherwise, lanes, fails))
 
         # Masked accesses are slow, so the usual case gets its own code, unless that would nest.
-        if any(isinstance(inner, scalar.Guard) for inner in scalar.walk(node.then)):
+        guards = (x for x in scalar.walk(node.then) if isinstance(x, scalar.Guard))
+        if any(map(self._indices.varies, (x.condition for x in guards))):
             return mixed()
         return writer.choose(
-            self._reduce("and", holds),
+            self._holds_in_all_lanes(condition, lanes),
             lambda: writer.splat(self._value(node.then, lanes), lanes.width),
             mixed,
         )
+
+    def _holds_in_all_lanes(self, condition: sym.Dim, lanes: Lanes) -> Register:
+        """Bounds on an index that is linear in the lane need a test only at the vector's ends."""
+        assert lanes.symbol is not None
+        ends: sym.Dim = 1
+        for factor in sym.factors(condition):
+            if not self._indices.varies(factor):
+                ends *= factor
+                continue
+            line = None
+            if isinstance(factor, sym.Apply) and factor.operator is sym.Operator.NONNEGATIVE:
+                line = sym.linear(factor.args[0], lanes.symbol)
+            if line is None or not isinstance(line[0], int) or self._indices.varies(line[1]):
+                return self._reduce("and", self._indices.condition(condition))
+            ends *= sym.at_least(line[1] + min(line[0], 0) * (lanes.width - 1), 0)
+        return self._indices.condition(ends)
 
     def _varies(self, node: Scalar) -> bool:
         held = (dim for inner in scalar.walk(node) for dim in scalar.dims(inner))

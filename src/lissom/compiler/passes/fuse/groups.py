@@ -15,6 +15,7 @@ import enum
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
+from lissom.compiler import sym
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access
 from lissom.compiler.graph.structure import Constant
@@ -125,6 +126,8 @@ class _Grouping:
             return False
         epilogue = self._epilogues.get(node)
         if access(node) is Access.VIEW and epilogue is None:
+            if _merges_transposed_axis(node) and any(map(_has_tiles, readers)):
+                return False
             return all(self._reshapes(node, group) <= MAX_RESHAPES for group in readers)
         [(group, pattern), *others] = readers.items()
         ends_kernel = access(node) in (Access.PIECEWISE, Access.SEQUENTIAL)
@@ -135,6 +138,27 @@ class _Grouping:
                 return _fuses_as_attention(epilogue, group)
             return _fuses_as_separable_conv(epilogue, self._uses.users[node.output], group)
         return pattern is _ReadPattern.BY_ROW or node not in self._after_row_reduction
+
+
+def _merges_transposed_axis(node: Node) -> bool:
+    """Whether it reshapes a transpose, so that the axis that is contiguous in memory is hidden.
+
+    A kernel of its own finds that axis again, and moves whole vectors. A tile would gather them.
+    """
+    if not isinstance(node.op, Reshape) or not isinstance(node.inputs[0].op, Transpose):
+        return False
+    shape, axes = node.inputs[0].shape, node.inputs[0].op.axes
+    long = [axis for axis, size in enumerate(shape) if size != 1]
+    if not long:
+        return False
+    contiguous = max(long, key=axes.__getitem__)
+    ends = {sym.product(node.op.shape[:axis]) for axis in range(len(node.op.shape) + 1)}
+    is_kept = {sym.product(shape[:contiguous]), sym.product(shape[: contiguous + 1])} <= ends
+    return contiguous != long[-1] and not is_kept
+
+
+def _has_tiles(group: Group) -> bool:
+    return any(access(node) in (Access.CONTRACTION, Access.WINDOW) for node in group.members)
 
 
 def _multiplies_activations(node: Node) -> bool:

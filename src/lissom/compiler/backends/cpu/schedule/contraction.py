@@ -89,14 +89,16 @@ def schedule_contraction(
     yield Split(name, "tiles", "block", "tile", max(most // tile.rows, 1), even=True)
     yield from split_vectors(name, columns.name, "panel", "column", tile.columns, lanes)
     middle = ("tile", "panel") if weight_stationary else ("panel", "tile")
-    yield Reorder(name, ("block", *middle, "row", "vector", "lane"))
+    outer = [*(axis.name for axis in batch), "block"]
+    if weight_stationary and not computes_rows and _has_groups_within_rows(root):
+        outer.reverse()
+    yield Reorder(name, (*outer, *middle, "row", "vector", "lane"))
     yield Specialize(name, "column")
     if instructions(root.value) <= _CHEAP_EPILOGUE:
         yield Specialize(name, "row")
         yield Unroll(name, "row")
     yield from vectorize(name, ["vector"])
-    tasks = (*(axis.name for axis in batch), "block", *(() if weight_stationary else ("panel",)))
-    yield Parallelize(name, tasks)
+    yield Parallelize(name, (*outer, *(() if weight_stationary else ("panel",))))
     if window or not computes_rows:
         yield Warm(name, middle[-1])
 
@@ -107,7 +109,8 @@ def schedule_contraction(
         product.stage.name, product.panels.buffer.name, machine.prefetches_by_page
     )
     if left and window:
-        yield from schedule_window(left, window, machine, ComputeAt(left.name, name, "block"))
+        site = ComputeAt(left.name, name, "block")
+        yield from schedule_window(definition, left, window, machine, site)
     elif computes_rows:
         yield from _row_producers(definition, root, product, tile, machine)
     elif packing:
@@ -145,6 +148,15 @@ def _pack(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Pr
     source = next((x.buffer for x in loads(stage.value)), None)
     if source in definition.inputs and source and outer_vector_axis(stage, machine):
         yield ReadAhead(stage.name, source.name, machine.prefetches_by_page)
+
+
+def _has_groups_within_rows(root: Stage) -> bool:
+    """Whether a row of the result holds the columns of each product in turn, as a pixel does.
+
+    If groups were the outer loop, threads would write to the same cache lines.
+    """
+    *batch, _, columns = root.axes
+    return len(batch) == 1 and sym.stride(root.position[0], batch[0].symbol) == columns.extent
 
 
 def _is_tall(rows: sym.Dim, tile: Tile) -> bool:

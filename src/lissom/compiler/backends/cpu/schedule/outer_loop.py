@@ -26,14 +26,15 @@ def outer_vector_axis(stage: Stage, machine: Machine) -> Axis | None:
         return None
     *others, last = stage.axes
     lanes = machine.lanes(stage.buffer.dtype)
-    others = [axis for axis in others if sym.bounds(axis.extent)[1] >= lanes]
+    shortest = min(lanes, SHORT_STRIDE + 1)
+    others = [axis for axis in others if sym.bounds(axis.extent)[1] >= shortest]
     copies = last.extent if _is_short(last) else lanes
     if not others or sym.bounds(copies * instructions(stage.value))[1] > _MAX_UNROLLED_INSTRUCTIONS:
         return None
     best = min(reversed(others), key=lambda axis: count_gathers(stage, axis))
     if _is_short(last):
         return best if best is stage.axes[-2] and count_gathers(stage, best) == 0 else None
-    is_wide = sym.bounds(last.extent)[1] >= lanes
+    is_wide = sym.bounds(last.extent)[1] >= shortest
     return best if is_wide and count_gathers(stage, best) < count_gathers(stage, last) else None
 
 

@@ -35,4 +35,4 @@ def root_steps(definition: Definition, stage: Stage, machine: Machine) -> Iterat
         return schedule_rowwise(definition, stage, machine)
     if contraction := as_contraction(reduction):
         return schedule_contraction(definition, stage, contraction, machine)
-    return schedule_window(stage, reduction, machine)
+    return schedule_window(definition, stage, reduction, machine)
