@@ -82,6 +82,7 @@ def cycles(schedule: Schedule, root: Nest) -> Dim:
         lanes = max((int(nest.limit(x)) for x in nest.loops_of(LoopKind.VECTOR)), default=1)
         work = points(nest.stage) * (instructions(nest.stage.value) + 1)
         result += _quotient(work, lanes * _INSTRUCTIONS_PER_CYCLE) + _streaming(nest.stage)
+        result += _gathering(nest.stage)
     return result
 
 
@@ -99,6 +100,13 @@ def _streaming(stage: Stage) -> Dim:
     columns = stage.axes[-1]
     weights = sym.product(axis.extent for axis in (columns, *stage.reduced)) * stage.term.products
     return sym.floordiv(weights, _WEIGHTS_PER_CYCLE)
+
+
+def _gathering(stage: Stage) -> Dim:
+    """A lookup whose index changes along the last axis takes a cycle for each lane."""
+    last = {axis.symbol for axis in stage.axes[-1:]}
+    lookups = (node for node in scalar.walk(stage.value) if isinstance(node, scalar.Bind))
+    return points(stage) if any(last & scalar.symbols(x.value) for x in lookups) else 0
 
 
 def _places_read(stage: Stage, load: scalar.Load) -> Dim:
