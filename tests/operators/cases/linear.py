@@ -22,6 +22,14 @@ def product(a, b):
 
 CASES = [
     *(dense(*sizes) for sizes in [(1, 1), (7, 5), (33, 17), (16, 64), (19, 65), (1100, 200)]),
+    *(
+        Case(
+            f"MatMul-in-partial-sums-{m}x{k}x{n}",
+            f"(float[{m}, {k}] x, float[{k}, {n}] W) => (y) {{ y = MatMul(x, W) }}",
+            grid(m=[1, 3, 9] if m == "m" else [1]),
+        )
+        for m, k, n in [(1, 4100, 10), (1, 258, 16), ("m", 2500, 3)]
+    ),
     Case(
         "MatMul-of-any-sizes",
         "(float[m, k] a, float[j, n] b) => (y) { y = MatMul(a, b) }",

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
-from lissom.compiler.loop.schedule import Align, Primitive, Reorder, Specialize, Split
+from lissom.compiler.loop.schedule import Align, Primitive, Reorder, Specialize, Split, Unroll
 from lissom.compiler.loop.stage import PANEL, Stage, Term
 from lissom.compiler.sym import Dim
 
@@ -23,6 +23,7 @@ _MIN_ACCUMULATORS = 8
 _SPILLING_ROWS = 6
 """Even if one vector of columns fills the registers, this many rows share its decoding."""
 _DEPTH_UNROLL = 2
+_LONG_DEPTH = 256
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,8 @@ class Tile:
     rows: int
     vectors: int
     lanes: int
+    partial_sums: int = 1
+    """How many accumulators one result may have, which take the steps of its sum in turn."""
 
     @property
     def columns(self) -> int:
@@ -51,6 +54,9 @@ def register_tile(stage: Stage, tile: Tile, *, may_be_short: bool = False) -> It
     lines = (stage.term or Term()).lines
     if lines == 0:
         unrolled.append(depth[-1])
+    elif may_be_short and tile.partial_sums > 1:
+        yield Split(name, depth.pop(), "steps", "partial", tile.partial_sums)
+        depth += ["steps", "partial"]
     elif lines == 1 and sym.mod(stage.reduced[-1].extent, _DEPTH_UNROLL) == 0:
         yield Split(name, depth.pop(), "steps", "step", _DEPTH_UNROLL)
         depth += ["steps", "step"]
@@ -59,6 +65,8 @@ def register_tile(stage: Stage, tile: Tile, *, may_be_short: bool = False) -> It
     is_encoded = stage.term not in (None, Term())
     yield Specialize(name, "row", every=may_be_short or is_encoded)
     yield Specialize(name, "column")
+    if "partial" in depth:
+        yield Unroll(name, "partial", interleaved=True)
     yield from vectorize(name, unrolled)
 
 
@@ -82,7 +90,18 @@ def choose_tile(rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> Tile
         is_whole = 0 in (PANEL % (vectors * lanes), sym.mod(columns, vectors * lanes))
         if isinstance(columns, int) or vectors == 2 or is_whole:
             tiles.append(Tile(height, vectors, lanes))
-    return min(tiles, key=lambda tile: _relative_time(tile, rows, columns))
+    best = min(tiles, key=lambda tile: _relative_time(tile, rows, columns))
+    return replace(best, partial_sums=_partial_sums(best, rows, columns, machine, stage))
+
+
+def _partial_sums(tile: Tile, rows: Dim, columns: Dim, machine: Machine, stage: Stage) -> int:
+    """One row by one panel is a single chain of multiply-adds, unless its sum is split."""
+    depth = stage.reduced[-1].extent
+    is_chain = sym.estimate(rows, 1) == 1 and sym.bounds(columns)[1] <= PANEL
+    if not is_chain or stage.term != Term() or sym.bounds(depth)[0] < _LONG_DEPTH:
+        return 1
+    most = (machine.vector_registers - tile.vectors - 1) // (tile.rows * tile.vectors)
+    return next((n for n in (4, 2) if n <= most and sym.mod(depth, n) == 0), 1)
 
 
 def has_ranged_depth(stage: Stage) -> bool:
