@@ -8,6 +8,7 @@ import lissom
 from fuzz.run import check as check_random_graph
 from operators.cases import CASES
 from operators.cases.case import check
+from support.fourier import check_fixed_length
 from support.onnx_models import assert_same, engine_of, interpreter
 from support.products import INTEGER_PRODUCTS
 
@@ -31,3 +32,9 @@ def test_integer_products_give_the_bits_of_the_interpreter(products):
     engine = engine_of(lissom.compile(model, "opencl"))
     for feed in feeds:
         assert_same(engine(feed), interpreter(model)(feed))
+
+
+@pytest.mark.parametrize(("kind", "length"), [("rfft", 400), ("irfft", 1200), ("fft", 2048)])
+def test_a_fourier_transform_of_a_fixed_length_stays_on_the_device(kind, length):
+    exe = check_fixed_length("opencl", kind, length)
+    assert "fourier" not in exe.primitives

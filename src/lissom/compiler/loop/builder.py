@@ -131,6 +131,20 @@ class LoopBuilder:
         with self._block(functools.partial(For, symbol, extent)):
             yield symbol
 
+    @contextmanager
+    def lanes(self, width: int) -> Iterator[Symbol]:
+        """One vector of independent iterations, which may not branch or set a variable."""
+        lane = self._symbol("lane", width)
+        with self._block(functools.partial(For, lane, width, kind=LoopKind.VECTOR, limit=width)):
+            yield lane
+
+    @contextmanager
+    def unrolled(self, count: int) -> Iterator[Symbol]:
+        """Around `lanes` with one strided store, it transposes in registers where it can."""
+        copy = self._symbol("copy", count)
+        with self._block(functools.partial(For, copy, count, kind=LoopKind.UNROLLED, limit=count)):
+            yield copy
+
     def vector_loop(self, extent: Dim, body: Callable[[Dim], None]) -> None:
         """A loop whose iterations are independent. `body` may not branch, or set a variable."""
         whole, lane = sym.floordiv(extent, PANEL), self._symbol("lane", PANEL)

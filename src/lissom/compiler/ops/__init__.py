@@ -6,6 +6,7 @@ from lissom.compiler.ops.coupling import CouplePairs
 from lissom.compiler.ops.determinant import Determinant
 from lissom.compiler.ops.elementwise import Cast, Elementwise, Recenter, Reinterpret
 from lissom.compiler.ops.forest.op import Forest
+from lissom.compiler.ops.fourier.op import Fourier
 from lissom.compiler.ops.frames import Frames
 from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
 from lissom.compiler.ops.generate import Iota, Sizes
@@ -37,6 +38,7 @@ __all__ = [
     "Elementwise",
     "FindWords",
     "Forest",
+    "Fourier",
     "Frames",
     "Gather",
     "GatherElements",

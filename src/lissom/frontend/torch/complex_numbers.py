@@ -20,24 +20,29 @@ from lissom.frontend.tensors.shaping import stack
 class Complex:
     real: Tensor
     imaginary: Tensor
+    source: Tensor | None = None
+    """The pairs that the parts were taken from, if any. It saves a copy to join them again."""
 
     @classmethod
     def of_pairs(cls, x: Tensor) -> Complex:
         """From a last axis of size 2."""
-        return cls(*unstack(x, -1, 2))
+        real, imaginary = unstack(x, -1, 2)
+        return cls(real, imaginary, x)
 
     @property
     def shape(self) -> Shape:
         return self.real.shape
 
     def pairs(self) -> Tensor:
-        return stack([self.real, self.imaginary], -1)
+        return stack([self.real, self.imaginary], -1) if self.source is None else self.source
 
     def conjugate(self) -> Complex:
         return Complex(self.real, -self.imaginary)
 
     def map(self, function: Callable[[Tensor], Tensor]) -> Complex:
-        return Complex(function(self.real), function(self.imaginary))
+        real, imaginary = function(self.real), function(self.imaginary)
+        is_same = real.value is self.real.value and imaginary.value is self.imaginary.value
+        return self if is_same else Complex(real, imaginary)
 
 
 def part_by_part(function: Callable[..., Any], *arguments: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Self
 from lissom.compiler.backends.backend import Backend, CompiledKernel, GeneratedKernel, KernelCode
 from lissom.compiler.backends.cpu.codegen import ENTRY, kernel_module
 from lissom.compiler.backends.cpu.forests import forest_rules
+from lissom.compiler.backends.cpu.fourier import fourier_rules
 from lissom.compiler.backends.cpu.grouped_conv import grouped_conv_rules
 from lissom.compiler.backends.cpu.narrow_conv import NARROW_CONV
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
@@ -68,6 +69,8 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         algorithms = (*NARROW_CONV, *winograd_rules(decide)) if numerics.precision == "f32" else ()
         narrowest = min((x.machine for x in self.targets), key=lambda x: x.vector_bytes)
         algorithms = (*algorithms, *grouped_conv_rules(numerics), *forest_rules(narrowest))
+        widest = max((x.machine for x in self.targets), key=lambda x: x.vector_bytes)
+        algorithms = (*algorithms, *fourier_rules(widest))
         converts_f16 = all("f16c" in target.features for target in self.targets)
         return (*algorithms, *pack_rules(numerics, fuses_rows=True, converts_f16=converts_f16))
 

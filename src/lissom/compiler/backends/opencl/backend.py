@@ -9,15 +9,19 @@ from typing import Self
 
 from lissom.compiler import sym
 from lissom.compiler.backends.backend import Backend, CompiledKernel, GeneratedKernel, KernelCode
+from lissom.compiler.backends.gpu.fourier import FOURIER_AS_PRODUCTS
 from lissom.compiler.backends.gpu.rules import gpu_schedule
 from lissom.compiler.backends.gpu.search_space import GpuSpace
 from lissom.compiler.backends.gpu.staging import stage_for_gpu
 from lissom.compiler.backends.opencl.kernel import PRELUDE, kernel_source, step_name, uses_doubles
 from lissom.compiler.backends.opencl.target import OpenclTarget, find_target, parse_target
+from lissom.compiler.graph.builder import Rule
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
+from lissom.compiler.passes.choices import Decider
+from lissom.compiler.passes.numerics import Numerics
 from lissom.runtime.device import ACCELERATOR
 from lissom.runtime.opencl import FP64, OPENCL
 from lissom.runtime.program import Build, Kernel
@@ -42,6 +46,9 @@ class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
     @property
     def has_f64(self) -> bool:
         return self.targets[0].has_doubles
+
+    def packing_rules(self, numerics: Numerics, decide: Decider) -> Sequence[Rule]:
+        return (*FOURIER_AS_PRODUCTS, *super().packing_rules(numerics, decide))
 
     def why_unsupported(self, source: KernelSource) -> str | None:
         definition = self.define(source)

@@ -1,0 +1,1 @@
+"""The fast Fourier transform of many signals at once, each in one lane of a vector."""
