@@ -195,6 +195,7 @@ REWRITTEN = {
     "fourier": lambda t: torch.fft.irfft(torch.fft.rfft(t.x, norm="ortho")[:, :3] * 2j, 5),
     "fourier of two axes": lambda t: torch.fft.ifft2(t.x[:1] * 1j, (3, 8)).imag,
     "istft": lambda t: torch.istft(t.image[0, :, :3] * 1j, 4, 2),
+    "istft with a step that leaves a rest": lambda t: torch.istft(t.image[0, :, :3] * 1j, 4, 3),
     "resize_": lambda t: (t.edges + 1).resize_(3, 2),
     "stft": lambda t: torch.stft(
         t.image[0, :, 0], 4, 2, window=weight(4), return_complex=True

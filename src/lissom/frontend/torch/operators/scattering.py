@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Sequence
 
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import BOOL, I64, Fn, identity
+from lissom.compiler.loop.scalar import BOOL, F32, F64, I64, Fn, identity
 from lissom.compiler.sym import Dim
 from lissom.frontend.tensors import Tensor, scattering
 from lissom.frontend.tensors.arithmetic import floor_divide, maximum, where
 from lissom.frontend.tensors.creation import iota
-from lissom.frontend.tensors.indexing import narrow, require_within, slice_axis, take
+from lissom.frontend.tensors.indexing import narrow, pad, require_within, slice_axis, take
 from lissom.frontend.tensors.selection import flat_nonzero
 from lissom.frontend.tensors.shaping import (
     aligned,
@@ -46,6 +47,9 @@ _REDUCERS = {
     "prod": Fn.MUL,
     "sum": Fn.ADD,
 }
+
+_MAX_OVERLAP = 16
+"""Up to this many frames over a sample, overlap-add is a sum of slices and no scatter."""
 
 
 @converts("slice_scatter")
@@ -198,7 +202,30 @@ def _overlap_add(
     call: Call, frames: Tensor, shape: Sequence[Dim], axis: int, size: int, step: int
 ) -> Tensor:
     zeros = call.full(shape, 0, call.operand(frames).dtype)
+    axis = zeros.axis(axis)
     places = unfold(iota(call.tracer, zeros.shape[axis]), 0, size, step)
-    updates = move_axis(call.operand(frames), -1, zeros.axis(axis) + 1)
+    updates = move_axis(call.operand(frames), -1, axis + 1)
     updates = broadcast_to(updates, take(zeros, places, axis).shape)
+    is_fixed = isinstance(size, int) and isinstance(step, int)
+    if is_fixed and step <= size <= _MAX_OVERLAP * step and updates.dtype in (F32, F64):
+        return _sum_of_shifts(updates, axis, step, zeros.shape[axis])
     return scattering.put(zeros, places, updates, axis, Fn.ADD)
+
+
+def _sum_of_shifts(frames: Tensor, axis: int, step: int, length: Dim) -> Tensor:
+    """Overlap-add in vectors: the frames' first `step` samples, plus their second, and so on."""
+    count, size = frames.shape[axis : axis + 2]
+    assert isinstance(size, int)
+    starts, zero = range(0, size, step), frames.scalar(0)
+
+    def shifted(number: int, start: int) -> Tensor:
+        piece = narrow(frames, axis + 1, start, min(step, size - start))
+        before: list[Dim] = [0] * frames.rank
+        after = before.copy()
+        before[axis], after[axis] = number, len(starts) - number
+        after[axis + 1] = step - piece.shape[axis + 1]
+        return pad(piece, before, after, zero)
+
+    sums = functools.reduce(Tensor.__add__, itertools.starmap(shifted, enumerate(starts)))
+    flat = (*frames.shape[:axis], (count + len(starts)) * step, *frames.shape[axis + 2 :])
+    return narrow(view(sums, flat), axis, 0, length)
