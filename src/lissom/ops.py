@@ -322,6 +322,37 @@ def top_k(a: ArrayLike, k: int, axis: int = -1) -> tuple[_Array, _Array]:
     return np.take_along_axis(values, indices, axis), indices
 
 
+def _from_pairs(z: ArrayLike) -> _Array:
+    pairs = _real(z)
+    if pairs.ndim < 2 or pairs.shape[-1] != 2:
+        raise ValueError(f"complex signals have the shape [..., points, 2], not {pairs.shape}")
+    return np.ascontiguousarray(pairs, np.float64).view(np.complex128)[..., 0]
+
+
+def _as_pairs(z: _Array, like: ArrayLike) -> _Array:
+    return np.stack([z.real, z.imag], -1).astype(_real(like).dtype)
+
+
+def fft(z: ArrayLike, n: int | None = None) -> _Array:
+    """The Fourier transform of complex signals `[..., points, 2]`, cut or zero-padded to `n`."""
+    return _as_pairs(np.fft.fft(_from_pairs(z), n), z)
+
+
+def ifft(z: ArrayLike, n: int | None = None) -> _Array:
+    """The inverse of `fft`."""
+    return _as_pairs(np.fft.ifft(_from_pairs(z), n), z)
+
+
+def rfft(x: ArrayLike, n: int | None = None) -> _Array:
+    """The spectra `[..., n // 2 + 1, 2]` of real signals along the last axis, of length `n`."""
+    return _as_pairs(np.fft.rfft(_real(x).astype(np.float64), n), x)
+
+
+def irfft(z: ArrayLike, n: int | None = None) -> _Array:
+    """The real signals of length `n` whose `rfft` is `z`. By default `n` is even."""
+    return np.fft.irfft(_from_pairs(z), n).astype(_real(z).dtype)
+
+
 def on_device(x: _T, device: Device | str) -> _T:
     """Pins an expression to a device. Called from Python, it just returns `x`.
 

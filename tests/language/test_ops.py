@@ -105,6 +105,8 @@ FUNCTIONS = cases("""
     layer_norm(x, v, v, 0.1); argsort(odd); argsort(k, 0); argsort(k, None); argsort(b); sort(odd)
     sort(t, 1); top_k(odd, 10); top_k(k, 3); top_k(x, 2, 0); top_k(odd, n + 7); top_k(u, 0)
     top_k(t.ravel(), 20); top_k(b, 3)
+    rfft(x, 6); rfft(d, 40); irfft(rfft(t, 5), 5); irfft(t[0, :, :3, :2], 4); fft(x[:, :2], 12)
+    ifft(t[..., :2], 3); rfft(v); irfft(x[:, :2])
 
     reshape(x, (2, -1)); x.reshape(n, -1); x.reshape(-1); x.reshape(x.shape[1], x.shape[0])
     x.flatten(); ravel(t); transpose(t); t.transpose(1, 0, 3, 2); x.transpose(); flip(x)
@@ -339,6 +341,7 @@ def test_mistakes_are_reported(case, message):
         ("zeros(m)", "cannot have the size -7"),
         ("max(v[:m])", "an empty axis"),
         ("top_k(v, 5)", "size 4 has no 5 largest"),
+        ("rfft(v, m)", "cannot have the length -7"),
         ("pad(v, m)", "cannot pad by -7"),
         ("int(odd[1])", "NaN"),
         ("v.item()", "one element"),

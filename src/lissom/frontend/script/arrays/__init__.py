@@ -4,6 +4,7 @@
 from lissom.frontend.script.arrays import (  # noqa: F401
     creation,
     elementwise,
+    fourier,
     numbers,
     reductions,
     shaping,

@@ -35,6 +35,7 @@ _ALWAYS_F32 = {
     # A model's layers must never be computed a second time in float64.
     *(ops.matmul, ops.dot, "dot", ops.softmax, ops.log_softmax, ops.layer_norm),
     *(ops.relu, ops.sigmoid, ops.gelu, ops.erf),
+    *(ops.fft, ops.ifft, ops.rfft, ops.irfft),
 }
 
 
