@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lissom
+from lissom.compiler.backends.llvm import toolchain
 from support.onnx_models import assert_same, compilation, engine_of, interpreter, parse
 
 
@@ -27,3 +28,10 @@ def test_planes(operator, shape, is_symbolic, any_width):
         assert "masked.gather" not in kernel.text
         # Only the kernel that counts an average's terms, which has no input, copies an image.
         assert not (kernel.procedure.inputs and kernel.procedure.workspaces)
+
+
+@pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])
+def test_a_maximum_that_keeps_nan_still_uses_the_instruction(target):
+    model = parse("(float[n] a, float[n] b) => (y) { y = Max(a, b) }")
+    [kernel] = compilation(model, target).kernels()
+    assert "vmaxps" in toolchain.assembly(kernel.jobs[0])

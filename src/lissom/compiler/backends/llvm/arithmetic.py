@@ -97,6 +97,8 @@ def _extreme(writer: Writer, fn: Fn, a: Register, b: Register) -> Register:
     result = writer.select(wins, b, a)
     if fn is Fn.MAX_NUMBER or _is_number(b):
         return result
+    # LLVM would merge the two choices, and then no longer find that instruction.
+    result = writer.function("arithmetic.fence", result)
     return writer.select(writer.binary("fcmp uno", b, b), b, result)
 
 
