@@ -55,8 +55,9 @@ def test_node(name):
             check(CASES[name])
         pytest.xfail(f"refused: {message}")
     if reason := entry(UNMATCHABLE, name):
-        with pytest.raises(AssertionError):
-            check(CASES[name])
+        with pytest.raises(AssertionError):  # noqa: PT012
+            for _ in range(10):  # A few random bits can match by chance.
+                check(CASES[name])
         pytest.xfail(reason)
     check(CASES[name])
 
