@@ -161,8 +161,7 @@ class LoopBuilder:
 
     def unrolled_vectors(self, extent: int, body: Callable[[Dim], None]) -> None:
         """A `vector_loop` over a few whole vectors, in which `body` may index `registers`."""
-        lane = self._symbol("lane", PANEL)
-        with self._block(functools.partial(For, lane, PANEL, kind=LoopKind.VECTOR, limit=PANEL)):
+        with self.lanes(PANEL) as lane:
             for start in range(0, extent, PANEL):
                 body(start + lane)
 

@@ -65,12 +65,16 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         return I8 if all(x.architecture == "aarch64" for x in self.targets) else U8
 
     def packing_rules(self, numerics: Numerics, decide: Decider) -> Sequence[Rule]:
-        # Winograd's transforms would magnify the rounding errors of a lower precision.
-        algorithms = (*NARROW_CONV, *winograd_rules(decide)) if numerics.precision == "f32" else ()
         narrowest = min((x.machine for x in self.targets), key=lambda x: x.vector_bytes)
-        algorithms = (*algorithms, *grouped_conv_rules(numerics), *forest_rules(narrowest))
         widest = max((x.machine for x in self.targets), key=lambda x: x.vector_bytes)
-        algorithms = (*algorithms, *fourier_rules(widest))
+        # Winograd's transforms would magnify the rounding errors of a lower precision.
+        f32_only = (*NARROW_CONV, *winograd_rules(decide)) if numerics.precision == "f32" else ()
+        algorithms = (
+            *f32_only,
+            *grouped_conv_rules(numerics),
+            *forest_rules(narrowest),
+            *fourier_rules(widest),
+        )
         converts_f16 = all("f16c" in target.features for target in self.targets)
         return (*algorithms, *pack_rules(numerics, fuses_rows=True, converts_f16=converts_f16))
 
