@@ -5,9 +5,13 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
+import pytest
 from packaging.requirements import Requirement
 
-from examples import demo
+import lissom
+from examples import demo, generate
+from lissom.frontend import hub
 from support.hub import skip_without_hub
 
 
@@ -31,6 +35,16 @@ def test_without_the_hub_it_says_so_and_runs_its_own_model(tmp_path: Path) -> No
     assert "out of reach" in output
     assert "random weights" in output
     assert len(pairs_closest_first(output)) == 10
+
+
+@pytest.mark.slow
+def test_the_generator_reads_bfloat16_weights_and_answers() -> None:
+    with skip_without_hub():
+        hub.resolve(f"hf://{generate.MODEL}/model.safetensors")
+    llama, tokenizer = generate.download()
+    prompt = tokenizer.encode(generate.CHAT.format("What is the capital of France?")).ids
+    answer = lissom.VirtualMachine(lissom.compile(llama.generate)).run(np.array(prompt), 12)
+    assert "Paris" in tokenizer.decode(answer.numpy())
 
 
 def test_no_extra_admits_a_tokenizers_that_the_demo_cannot_call() -> None:

@@ -435,12 +435,13 @@ def write_certificates(folder):
     """An authority's, and one for this machine that it has signed."""
     folder.mkdir()
     keys = {name: ec.generate_private_key(ec.SECP256R1()) for name in ("ca", "machine")}
+    subjects = {x: x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, x)]) for x in keys}
     now, day = dt.datetime.now(dt.UTC), dt.timedelta(days=1)
     for name, key in keys.items():
         certificate = (
             x509.CertificateBuilder()
-            .subject_name(x509.Name.from_rfc4514_string(f"CN={name}"))
-            .issuer_name(x509.Name.from_rfc4514_string("CN=ca"))
+            .subject_name(subjects[name])
+            .issuer_name(subjects["ca"])
             .public_key(key.public_key())
             .serial_number(x509.random_serial_number())
             .not_valid_before(now - day)
