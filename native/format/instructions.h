@@ -48,7 +48,13 @@
   X(append,            kNext,       Reg, Obj, Obj, Index)                                          \
   X(with_room,         kNext,       Reg, Obj, Index)                                               \
   X(clone,             kNext,       Reg, Obj, DeviceId)                                            \
-  X(call_extern,       kNext,       Index, List<Obj>, List<Reg>)
+  X(call_extern,       kNext,       Index, List<Obj>, List<Reg>)                                   \
+  X(unshare,           kNext,       Reg, Obj, DeviceId)                                            \
+  X(reserve,           kNext,       Reg, Obj, Index, Int, Int)                                     \
+  X(trim,              kNext,       Reg, Obj, Index, Int)                                          \
+  X(is_donated,        kNext,       IntReg, Obj)                                                   \
+  X(call_releasing,    kNext,       FunctionId, List<Obj>, List<Int>, List<Reg>, List<IntReg>,     \
+                                    List<Reg>)
 
 // X(type, the assembler's name for it). Each is one word.
 #define LISSOM_OPERANDS(X)                                                                         \

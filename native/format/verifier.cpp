@@ -101,7 +101,8 @@ class FunctionVerifier {
         }
         return;
       }
-      case Opcode::op_call: {
+      case Opcode::op_call:
+      case Opcode::op_call_releasing: {
         const Function& callee = module_.functions[operands[0][0]];
         check_arguments(callee, operands[1].size(), operands[2].size());
         return check_results(callee, operands[3].size(), operands[4].size());

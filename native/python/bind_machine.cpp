@@ -76,6 +76,7 @@ class Entry {
     Flattener inputs(converters_);
     flatten(positional, named, inputs);
     for (Argument& leaf : inputs.arguments().leaves) leaf.mirror = nullptr;
+    inputs.arguments().revoke_donations();
     return unwrapped(without_gil([&] {
       Results results = machine_.invoke(function_, inputs.arguments());
       for (Result& result : results.leaves) {
@@ -89,6 +90,7 @@ class Entry {
   nb::tuple snapshot(const nb::tuple& positional, const nb::dict& named) const {
     Flattener inputs(converters_);
     flatten(positional, named, inputs);
+    inputs.arguments().revoke_donations();
     return without_gil(
         [&] { return machine_.snapshot(function_, function_.params, inputs.arguments()); });
   }
@@ -97,6 +99,7 @@ class Entry {
     const Parameter& parameter = function_.params.at(index);
     Flattener inputs(converters_);
     inputs.add(parameter, std::move(value));
+    inputs.arguments().revoke_donations();
     return without_gil([&] {
       return machine_.snapshot(function_, {&parameter, 1}, inputs.arguments());
     })[0];
@@ -106,6 +109,7 @@ class Entry {
                  nb::handle prepare, size_t clock) const {
     Flattener inputs(converters_);
     flatten(positional, named, inputs);
+    inputs.arguments().revoke_donations();  // each call must see the same inputs
     const std::deque<Buffer> mirrors = machine_.mirror(inputs.arguments());
     const auto invoke = [&] { machine_.invoke(function_, inputs.arguments()); };
     return time_native(invoke, options, prepare, machine_.allocator(clock).device());

@@ -6,6 +6,7 @@
 #include "base/error.h"
 #include "python/bindings.h"
 #include "python/gil.h"
+#include "python/leaves.h"
 #include "vm/drivers.h"
 #include "vm/values.h"
 
@@ -69,6 +70,10 @@ void bind_tensors(nb::module_& core) {
                      return nb::make_tuple(self.device().kind(), self.device().index());
                    })
       .def("downloaded", downloaded);
+
+  nb::class_<Donation>(core, "Donation")
+      .def(nb::init<nb::object>())
+      .def_ro("value", &Donation::value);
 
   core.def("bfloat16_as_uint16", [](nb::handle source) {
     return relabel<nb::ro>(source, kBfloat16, nb::dtype<uint16_t>());

@@ -50,12 +50,26 @@ std::optional<Argument> LeafReader::string(nb::handle value, DType dtype) {
 
 Argument LeafReader::tensor(nb::handle value, DType dtype) {
   if (const auto argument = ready(value, dtype)) return *argument;
+  if (nb::isinstance<Donation>(value)) return donated(nb::cast<Donation&>(value).value, dtype);
   const nb::object array =
       call_python(converters_.convert_input, value, nb::int_(static_cast<int>(dtype)));
   BufferView view;
   if (!view.acquire(array, PyBUF_C_CONTIGUOUS)) throw nb::python_error();
   if (!has_layout_of(view, info(dtype))) fail<Error>("an input was not made ", info(dtype).name);
   return from_buffer(array, view, dtype);
+}
+
+// A value that must be converted first, or may not be written, is passed like any other.
+Argument LeafReader::donated(nb::handle value, DType dtype) {
+  std::optional<Argument> argument = ready(value, dtype);
+  if (!argument) return tensor(value, dtype);
+  BufferView view;
+  const bool is_writable = value.type().is(converters_.tensor_type)
+                               ? !argument->prefix && !argument->mirror
+                               : view.acquire(value, PyBUF_C_CONTIGUOUS | PyBUF_WRITABLE);
+  PyErr_Clear();
+  if (is_writable) argument->donor = value.ptr();
+  return *argument;
 }
 
 std::optional<Argument> LeafReader::ready(nb::handle value, DType dtype) {

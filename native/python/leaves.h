@@ -9,6 +9,11 @@
 
 namespace lissom::python {
 
+// lissom._core.Donation: an input whose memory the call may write to.
+struct Donation {
+  nb::object value;
+};
+
 // Finds the memory of the tensors and strings among a call's inputs, and holds on to it. What is
 // ready to use is taken here; any other value goes through `convert_input`, in Python. Destroy it
 // with the GIL held.
@@ -24,6 +29,7 @@ class LeafReader {
   void hold(nb::handle object) { held_.push_back(nb::borrow(object)); }
 
  private:
+  Argument donated(nb::handle value, DType dtype);
   std::optional<Argument> ready(nb::handle value, DType dtype);
   std::optional<Argument> python_scalar(nb::handle value, DType dtype);
   Argument from_buffer(nb::handle owner, const BufferView& view, DType dtype);

@@ -7,6 +7,13 @@
 namespace lissom::python {
 namespace {
 
+const Tensor* updated_input(const KernelCall& kernel) {
+  for (const Tensor* input : kernel.inputs) {
+    if (!kernel.outputs.empty() && input == kernel.outputs[0]) return input;
+  }
+  return nullptr;
+}
+
 // lissom._core.Launch
 class PausedLaunch {
  public:
@@ -29,8 +36,16 @@ class PausedLaunch {
   nb::tuple time(const TimingOptions& options, nb::handle prepare) {
     const KernelCall& kernel = call();
     const DefaultFloatMode ieee_mode;
+    // A kernel that updates an input in place may add to it at each launch.
+    const Tensor* const updated = updated_input(kernel);
+    std::vector<std::byte> before(updated ? static_cast<size_t>(updated->bytes) : 0);
+    if (updated) kernel.device.download(before.data(), updated->data, before.size());
     nb::tuple timing =
         time_native([&] { kernel.launch(nullptr); }, options, prepare, kernel.device);
+    if (updated) {
+      kernel.device.upload(updated->data, before.data(), before.size());
+      kernel.launch(nullptr);
+    }
     kernel.synchronize();
     has_run_ = true;
     return timing;

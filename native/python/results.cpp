@@ -81,9 +81,19 @@ class ResultBuilder {
   }
 
   nb::object tensor(Result&& result) const {
+    if (result.donor) result.donor_owner = owner_of(static_cast<PyObject*>(result.donor));
     nb::object instance = bare_instance(converters_.tensor_type);
     set_field(instance, converters_.tensor_slot, nb::cast(std::move(result)));
     return instance;
+  }
+
+  // What keeps donated memory alive. A result that is donated again and again forms no chain.
+  std::shared_ptr<void> owner_of(nb::handle donor) const {
+    if (donor.type().is(converters_.tensor_type)) {
+      const nb::object memory = nb::getattr(donor, converters_.tensor_slot);
+      if (const auto& earlier = nb::cast<const Result&>(memory).donor_owner) return earlier;
+    }
+    return std::make_shared<nb::object>(nb::borrow(donor));
   }
 
   static nb::object string(const Result& result) {

@@ -112,6 +112,12 @@ class ResultWalk {
       storage.prefix->detach_from_call();
       return {std::nullopt, tensor.data, bytes, tensor.dtype, tensor.shape, storage.prefix};
     }
+    if (stays && storage.donor && tensor.data == storage.data && tensor.bytes == storage.bytes) {
+      Result result{std::nullopt, tensor.data, bytes, tensor.dtype, tensor.shape};
+      result.donor = std::exchange(storage.donor, nullptr);
+      result.donor_device = &environment_.device(device);
+      return result;
+    }
     if (stays && storage.owned &&
         storage.bytes - tensor.bytes <= std::max(tensor.bytes, kHarmlessWaste)) {
       return {hand_over(storage), tensor.data, bytes, tensor.dtype, tensor.shape};
@@ -156,6 +162,15 @@ void borrow_mirror(const Buffer& mirror, Storage& storage, Heap& heap) {
   storage.mirror->device = kAccelerator;
 }
 
+// A write to memory that another argument also covers would change that one.
+bool overlaps_another(const Argument& leaf, Span<Argument> leaves) {
+  const auto end = [](const Argument& x) { return x.data + *dense_bytes(x.dtype, x.shape); };
+  return std::any_of(leaves.begin(), leaves.end(), [&](const Argument& other) {
+    return &other != &leaf && other.device == leaf.device && other.data < end(leaf) &&
+           leaf.data < end(other);
+  });
+}
+
 }  // namespace
 
 void borrow(const Argument& source, Storage& storage, Tensor& tensor) {
@@ -179,6 +194,10 @@ void stage_arguments(const Environment& environment, const Arguments& arguments,
       const Argument& leaf = arguments.leaves[node.index];
       const auto storage = workspace.heap.make<Storage>();
       borrow(leaf, *storage, objects.add<Tensor>());
+      if (leaf.donor && !overlaps_another(leaf, arguments.leaves)) {
+        storage->donor = leaf.donor;
+        storage->writable = true;
+      }
       if (leaf.mirror && environment.accelerator &&
           &leaf.mirror->device() == &environment.accelerator->device()) {
         borrow_mirror(*leaf.mirror, *storage, workspace.heap);

@@ -131,6 +131,25 @@ class CpuDevice final : public Device {
 
 }  // namespace
 
+void copy_in_parallel(std::byte* to, const std::byte* from, size_t bytes, int threads) {
+  constexpr int64_t kTaskBytes = 16 << 10, kBytesPerCycle = 16;
+  const auto size = static_cast<int64_t>(bytes);
+  const int64_t closure[] = {reinterpret_cast<intptr_t>(to), reinterpret_cast<intptr_t>(from),
+                             size};
+  const Task copy = [](const int64_t* args, int64_t begin, int64_t end, void*, int64_t*) {
+    const int64_t start = begin * kTaskBytes, stop = std::min(end * kTaskBytes, args[2]);
+    std::copy_n(reinterpret_cast<const std::byte*>(args[1] + start), stop - start,
+                reinterpret_cast<std::byte*>(args[0] + start));
+    return kSuccess;
+  };
+  const Loop loop{copy, closure, (size + kTaskBytes - 1) / kTaskBytes, size / kBytesPerCycle, 0};
+  int64_t detail[2];
+  // The pool only fails for lack of scratch memory.
+  if (loop.cost < kParallelCycles || ThreadPool::shared().run(loop, threads, detail) != kSuccess) {
+    std::copy_n(from, bytes, to);
+  }
+}
+
 Device& cpu_device() {
   static Device* const device = new CpuDevice;  // results may be freed after static destructors
   return *device;

@@ -98,6 +98,9 @@ class Device : public Clock {
 
 Device& cpu_device();
 
+// Within the CPU's memory, on at most that many threads.
+void copy_in_parallel(std::byte* to, const std::byte* from, size_t bytes, int threads);
+
 // Within a device, or between the CPU and another.
 void copy_between(Device& target, std::byte* to, Device& source, const std::byte* from,
                   size_t bytes);

@@ -45,7 +45,8 @@ void Heap::destroy(Object* object) noexcept {
           memory_.free(storage->data, static_cast<size_t>(storage->bytes), storage->device);
         }
         drop(std::exchange(storage->mirror, nullptr));
-        storage->was_result = false;
+        storage->was_result = storage->writable = false;
+        storage->donor = nullptr;
         storage->prefix.reset();
         break;
       }

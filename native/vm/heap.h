@@ -36,8 +36,10 @@ struct Storage : Object {
 
   std::byte* data = nullptr;
   int64_t bytes = 0;
-  bool owned = false;       // an input or a constant is borrowed, and read-only
+  bool owned = false;       // an input or a constant is borrowed
+  bool writable = false;    // it is owned, donated, or a prefix's block that this call has grown
   bool was_result = false;  // an input that an earlier call made
+  void* donor = nullptr;    // see `Argument`
   uint8_t device = kHost;
   uint32_t constant = 0;                 // its index in the module, if it is immortal
   Storage* mirror = nullptr;             // a copy on the other device, until a kernel writes here
@@ -56,6 +58,12 @@ struct Tensor : Object {
   bool is_prefix = false;
   std::vector<int64_t> shape;
 };
+
+// Whether one reference is the only way to the tensor's memory, so that no one would see a write.
+inline bool is_exclusive(const Tensor& tensor) {
+  const Storage& storage = *tensor.storage;
+  return (storage.owned || storage.donor) && tensor.references == 1 && storage.references == 1;
+}
 
 struct Record : Object {
   static constexpr ObjectKind kKind = ObjectKind::kRecord;
@@ -116,7 +124,7 @@ class Heap {
     storage->data = memory_.allocate(static_cast<size_t>(bytes), device);
     storage->bytes = bytes;
     storage->device = static_cast<uint8_t>(device);
-    storage->owned = true;
+    storage->owned = storage->writable = true;
     return {*this, storage.take()};
   }
 

@@ -291,10 +291,29 @@ class Interpreter {
     spend(original.bytes);
     if (environment_.offload && device.word == kHost) environment_.offload->synchronize();
     auto tensor = make_tensor(original.dtype, original.shape, original.bytes, device);
-    copy_between(environment_.device(device.word), tensor->data,
-                 environment_.device(original.storage->device), original.data,
-                 static_cast<size_t>(original.bytes));
+    const auto bytes = static_cast<size_t>(original.bytes);
+    if (device.word == kHost && original.storage->device == kHost) {
+      copy_in_parallel(tensor->data, original.data, bytes, environment_.threads);
+    } else {
+      copy_between(environment_.device(device.word), tensor->data,
+                   environment_.device(original.storage->device), original.data, bytes);
+    }
     set(target, tensor.take());
+  }
+
+  void op_unshare(Reg target, Obj source, DeviceId device) {
+    const Tensor& tensor = get_dense(source);
+    if (is_exclusive(tensor) && tensor.storage->device == device.word) {
+      return op_move(target, source);
+    }
+    Observer* const observer = environment_.observer;
+    if (observer) observer->before_allocation();
+    op_clone(target, source, device);
+    if (observer) observer->after_allocation(workspace_.memory.held());
+  }
+
+  void op_is_donated(IntReg target, Obj source) {
+    set(target, get_as<Tensor>(source).storage->donor != nullptr);
   }
 
   void op_append(Reg target, Obj past, Obj added, Index axis) {
@@ -306,6 +325,17 @@ class Interpreter {
 
   void op_with_room(Reg target, Obj source, Index axis) {
     set(target, prefix_ops().with_room(get_as<Tensor>(source), axis.word));
+  }
+
+  void op_reserve(Reg target, Obj source, Index axis, Int start, Int length) {
+    Observer* const observer = environment_.observer;
+    if (observer) observer->before_allocation();
+    set(target, prefix_ops().reserve(get_as<Tensor>(source), axis.word, get(start), get(length)));
+    if (observer) observer->after_allocation(workspace_.memory.held());
+  }
+
+  void op_trim(Reg target, Obj source, Index axis, Int length) {
+    set(target, prefix_ops().trim(get_as<Tensor>(source), axis.word, get(length)));
   }
 
   void op_kernel(SiteId site, List<Obj> inputs, List<Obj> outputs, List<Int> sizes) {
@@ -324,7 +354,9 @@ class Interpreter {
     }
     for (size_t i = 0; i < outputs.size(); ++i) {
       const Tensor& output = get_as<Tensor>(outputs[i]);
-      if (!output.storage->owned) trap("a kernel would write to an input or a constant");
+      if (!output.storage->writable && output.bytes != 0) {
+        trap("a kernel would write to an input or a constant");
+      }
       *next++ = reinterpret_cast<intptr_t>(
           offload ? offload->output_address(*function_, output, device) : output.data);
       cycles += output.bytes;
@@ -410,6 +442,13 @@ class Interpreter {
   void op_call(FunctionId callee, List<Obj> objects, List<Int> integers, List<Reg> results,
                List<IntReg> int_results) {
     stage(objects, integers);
+    enter(module_.functions[callee.word], {pc_, results, int_results});
+  }
+
+  void op_call_releasing(FunctionId callee, List<Obj> objects, List<Int> integers,
+                         List<Reg> results, List<IntReg> int_results, List<Reg> released) {
+    stage(objects, integers);
+    op_release(released);
     enter(module_.functions[callee.word], {pc_, results, int_results});
   }
 

@@ -48,6 +48,7 @@ class Prefix {
   int64_t block_bytes() const;
   size_t axis() const;
   int64_t capacity() const;
+  int64_t length() const { return length_; }
   const std::shared_ptr<Allocator>& allocator() const;
 
   Prefix(std::shared_ptr<Block> block, int64_t length)

@@ -31,6 +31,11 @@ void Result::make_dense() {
   std::exchange(prefix, nullptr)->copy_to(data, dtype, shape);
 }
 
+Device& Result::device() const {
+  if (donor) return *donor_device;
+  return prefix ? prefix->allocator()->device() : buffer->device();
+}
+
 Argument Result::as_argument() const {
   return {data, dtype, shape, true, prefix, &device(), mirror ? &*mirror : nullptr};
 }

@@ -10,7 +10,7 @@
 
 namespace lissom {
 
-// Borrowed for the length of a call, and never written. Dense, row-major and element-aligned.
+// Borrowed for the length of a call. Dense, row-major and element-aligned.
 struct Argument {
   const std::byte* data = nullptr;
   DType dtype{};
@@ -19,10 +19,12 @@ struct Argument {
   std::shared_ptr<const Prefix> prefix = nullptr;  // if so, `data` is not dense
   const Device* device = &cpu_device();            // or the machine's accelerator
   const Buffer* mirror = nullptr;                  // a copy that is on an accelerator already
+  // Only if it is set may the call write to the memory. It is the caller's handle on its owner.
+  void* donor = nullptr;
 };
 
 // A result may outlive the machine that made it. It shares its memory with nothing, unless it is a
-// prefix.
+// prefix or lies in a donated argument.
 struct Result {
   // A copy, in memory of its own.
   static Result on(Device& device, const std::byte* host, DType dtype, Shape shape);
@@ -31,7 +33,7 @@ struct Result {
   // Call this before using `data`. It moves a prefix to dense memory of its own.
   void make_dense();
 
-  Device& device() const { return prefix ? prefix->allocator()->device() : buffer->device(); }
+  Device& device() const;
   Argument as_argument() const;
 
   std::optional<Buffer> buffer;
@@ -41,6 +43,9 @@ struct Result {
   std::vector<int64_t> shape;
   std::shared_ptr<const Prefix> prefix = nullptr;
   std::optional<Buffer> mirror = std::nullopt;  // of a stored input, which never changes
+  void* donor = nullptr;                        // of the argument whose memory this is
+  Device* donor_device = nullptr;
+  std::shared_ptr<void> donor_owner = nullptr;  // for the caller to keep that memory alive
 };
 
 struct ValueNode {
@@ -66,6 +71,10 @@ struct ValueGraph {
     fields.insert(fields.end(), first, roots.end());
     roots.erase(first, roots.end());
     return nodes.size() - 1;
+  }
+
+  void revoke_donations() {
+    for (Leaf& leaf : leaves) leaf.donor = nullptr;
   }
 
   size_t field(const ValueNode& record, size_t index) const {

@@ -53,6 +53,7 @@ __all__ = [
     "compile",
     "cpu",
     "data",
+    "donate",
     "f32",
     "f64",
     "function",
@@ -95,7 +96,7 @@ if TYPE_CHECKING:
     from lissom.runtime.library import Library
     from lissom.runtime.tensor import Tensor
     from lissom.runtime.timing import BenchmarkResult
-    from lissom.runtime.transfer import to_device
+    from lissom.runtime.transfer import donate, to_device
     from lissom.runtime.vm import VirtualMachine
     from lissom.tuning.report import TuningReport
     from lissom.tuning_file.applying import Tuning
@@ -118,7 +119,7 @@ else:
             "runtime.library": "Library",
             "runtime.tensor": "Tensor",
             "runtime.timing": "BenchmarkResult",
-            "runtime.transfer": "to_device",
+            "runtime.transfer": "donate to_device",
             "runtime.vm": "VirtualMachine",
             "tuning.report": "TuningReport",
             "tuning_file.applying": "Tuning",

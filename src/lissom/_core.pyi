@@ -110,6 +110,11 @@ class Module:
     def kernel_calls(self, function: int, /) -> tuple[tuple[int, int, _Names, _Names, _Names], ...]:
         """(instruction, site, inputs, outputs, sizes)"""
 
+class Donation:
+    def __init__(self, value: object, /) -> None: ...
+    @property
+    def value(self) -> object: ...
+
 class Result:
     @staticmethod
     def copy_of(

@@ -39,7 +39,7 @@ def compile_model(model: object, options: CompileOptions) -> Compilation:
 
 def ir_stages() -> list[str]:
     code_stages = dict.fromkeys(backend.code_stage for backend in BACKENDS)
-    return [*pipeline.GRAPH_STAGES, "schedule", "loops", *code_stages]
+    return [*pipeline.GRAPH_STAGES, "buffers", "schedule", "loops", *code_stages]
 
 
 @dataclass(frozen=True)
@@ -55,6 +55,10 @@ class Compilation:
         """The graph IR after the stage `until`. `decide` overrides a tuning file's choices."""
         decide = decide or (self.tuned.decide if self.tuned else default_choice)
         return pipeline.run_passes(self.module, self.options, until, decide)
+
+    def buffers(self, decide: Decider | None = None) -> Module:
+        """The graph IR after the buffer pass, from which kernels and bytecode are made."""
+        return pipeline.with_buffers(self.graph(decide=decide), self.options)
 
     def kernels(self) -> list[GeneratedKernel]:
         kernels = [job.generate() for job in self._kernel_table().jobs]
@@ -87,6 +91,8 @@ class Compilation:
         """The text of one of `ir_stages()`."""
         if stage in pipeline.GRAPH_STAGES:
             return module_text(self.graph(stage), weights=weights)
+        if stage == "buffers":
+            return module_text(self.buffers(), weights=weights)
         kernels, backends = self.kernels(), self.options.platform.backends
         if stage == "schedule":
             texts = ["\n".join([f"# {x.name}", *map(str, x.schedule.trace), ""]) for x in kernels]
@@ -109,5 +115,5 @@ class Compilation:
         scheduler = scheduler or (self.tuned.schedule if self.tuned else None)
         # A tuning file knows each kernel by a fingerprint that covers its constants.
         return KernelTable(
-            self.graph(), self.options.platform, scheduler, shares=self.tuned is None
+            self.buffers(), self.options.platform, scheduler, shares=self.tuned is None
         )

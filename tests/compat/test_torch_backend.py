@@ -330,3 +330,51 @@ def test_a_write_reaches_the_inputs_that_overlap_in_this_call(offsets, builds):
         results = [fast(*make()) for make in calls]
     assert_close(results, [function(*make()) for make in calls])
     assert len(builds) == (offsets[0] == 4)
+
+
+def _by_index(cache, other, token, at):
+    cache.index_copy_(2, at, token)
+
+
+def _by_slices(cache, other, token, at):
+    cache[:, :, 5:6] = token
+    cache[1][2][7] += other[0, 0, 0]
+
+
+def _by_layers(cache, other, token, at):
+    for layer in range(2):
+        cache[layer][:, at] = token[layer] + cache[layer].amax()
+
+
+def _keeping_a_row(cache, other, token, at):
+    old = cache[:, :, 5:6].clone()
+    cache[:, :, at] = token
+    return old * cache[:, :, 5:6]
+
+
+def _swapping(cache, other, token, at):
+    old = cache.index_copy(2, at, token)
+    cache.copy_(other)
+    other.copy_(old)
+
+
+def _returning_both(cache, other, token, at):
+    old = cache.clone()
+    return old, cache.index_add_(2, at, token)
+
+
+@pytest.mark.parametrize(
+    "step", [_by_index, _by_slices, _by_layers, _keeping_a_row, _swapping, _returning_both]
+)
+def test_an_input_is_updated_where_it_lies(step, monkeypatch):
+    machines, make = [], graph.VirtualMachine
+    monkeypatch.setattr(
+        graph, "VirtualMachine", lambda *x, **k: machines.append(make(*x, **k)) or machines[-1]
+    )
+    ours = [torch.randn(2, 3, length, 16) for length in (256, 256, 1)]
+    theirs, fast = [x.clone() for x in ours], compiled(step)
+    for at in torch.tensor([[5], [200]]):
+        assert_close([fast(*ours, at), *ours], [step(*theirs, at), *theirs])
+    if step not in (_swapping, _returning_both):
+        [machine] = machines
+        assert machine.memory_stats()["peak_bytes"] < ours[0].nbytes / 8

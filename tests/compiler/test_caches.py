@@ -125,7 +125,7 @@ def test_a_loop_inside_the_vm_appends_in_place():
     exe = lissom.compile(counting)
     vm = lissom.VirtualMachine(exe)
     np.testing.assert_array_equal(vm.run(500), np.tile(np.arange(500), (4, 1)))
-    assert "append" in exe.bytecode
+    assert "reserve" in exe.bytecode
     # One for each new column, and few for the rest.
     assert vm.memory_stats()["allocations"] < 500 + 30
 

@@ -49,7 +49,7 @@ def run(exe, *inputs):
 
 def unshared(model):
     compilation = compile_model(model, CompileOptions())
-    table = KernelTable(compilation.graph(), compilation.options.platform)
+    table = KernelTable(compilation.buffers(), compilation.options.platform)
     with KernelCompiler() as compiler:
         return assemble(pipeline.emit_program({"": table}, compiler))
 

@@ -115,7 +115,7 @@ def test_a_known_single_row_takes_it_over_a_growing_cache():
         }"""
     )
     module = imported(model)
-    [kernel] = prepared_kernels(module)
+    *_, kernel = prepared_kernels(module)
     assert any(stage.compute_root for stage in kernel.definition.stages)
     run, reference = compiled(module), onnx_runtime(model)
     for n in (0, 190, 191, 700):

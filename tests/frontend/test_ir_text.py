@@ -14,6 +14,7 @@ import pytest
 from compiler.test_random_graphs import random_graph
 from lissom.compiler import pipeline, sym
 from lissom.compiler.graph import control, structure
+from lissom.compiler.graph.buffers import Strided
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.ir import Block, Function, Module, Node, Value
 from lissom.compiler.graph.op import Op
@@ -88,7 +89,8 @@ def main_grow(v0: int[m], x: f32[n]):
     v3: f32[n] = call(x, function='negate')
     v4: f32[m + n] = pad(v3, before=[0], after=[m], value=7.0)
     v5: u64[()] = random_key(seed=7)
-    v6: f32[room] = with_room(x, axis=0, capacity=room)
+    v6: f32[n] = insert(x, x, starts=[0], shape=[n])
+    is_donated(x, symbol=room)
     return v4
 
 @private()
@@ -202,7 +204,7 @@ def test_every_structural_operator():
     defined = [*vars(control).values(), *vars(structure).values()]
     operators = {x for x in defined if isinstance(x, type) and issubclass(x, Op)}
     used.add(control.CallExtern)  # It needs glue, so tests/text reads it back and runs it.
-    assert used >= {kind for kind in operators if not kind.__subclasses__()}
+    assert used >= {kind for kind in operators if not kind.__subclasses__()} - {Strided}
 
 
 def test_the_example_in_the_docs():

@@ -176,3 +176,45 @@ def test_a_change_that_nothing_else_sees_compiles(tmp_path, body):
 )
 def test_an_array_keeps_its_dtype_and_shape(tmp_path, body):
     assert_refused_at_the_mark(tmp_path, body, "cannot take|must fit")
+
+
+ITEMS = [
+    "a[n] = 7",
+    "a[-n] += x[0]",
+    "a[1:] = a[:-1]",
+    "a[::-1] = a",
+    "a[::2] *= x[:2]",
+    "a[n:1] = 5",
+    "a[a.argmax()] = a[0]",
+    "a[[0, n, 0]] = x[1:]",
+    "a[[0, 0]] += 1",
+    "a[...] = x[None]",
+    "a = ops.zeros((3, 4), np.int32)\na[1] = x * 1.5\na[:, n] = [1, 2, 3]\na[2, None, 1:n] -= 4",
+    "a = np.zeros((2, 3, 4))\na[1, :, [0, n]] = x[:3]\na[0, 1:, ::2] = x[:2, None]",
+    "b = a.copy()\nfor i in range(1, 4):\n    a[i] = a[i - 1] * b[i]\na += b",
+    "a = x.copy()\nfirst = a[0]\nif n > 2:\n    a[0] = 9\na[1] = first",
+]
+
+
+@pytest.mark.parametrize("body", ITEMS)
+def test_items_are_assigned_as_in_numpy(tmp_path, body):
+    main = define(tmp_path, f"{body}\nreturn a")
+    assert run(lissom.VirtualMachine(lissom.compile(main)).run) == run(main)
+
+
+@pytest.mark.parametrize(
+    ("body", "problem"),
+    [
+        ("b = a[1:]\nb[0] = 1  # here\nreturn a", r"write `b = b.copy\(\)`"),
+        ("b = a\na[0] = 1  # here\nreturn b", "'b' on line"),
+        ("x[0] = 1  # here\nreturn x", "may be the caller's"),
+        ("b = TABLE[0]\nb[n] = 1  # here\nreturn b", "may be a global"),
+        ("b = [a, a]\nb[0] = x  # here\nreturn a", "only an array with axes"),
+        ("b = ops.zeros((2, 2))\nb[0][1] = 1  # here\nreturn b", r"only `name\[key\] = value`"),
+        ("b = ops.arange(4)\nb[1:] += x[1:]  # here\nreturn b", "cannot take"),
+        ("a[4] = 1  # here\nreturn a", "out of range"),
+        ("a[:2] = x  # here\nreturn a", "4"),
+    ],
+)
+def test_a_wrong_assignment_to_an_item_is_refused(tmp_path, body, problem):
+    assert_refused_at_the_mark(tmp_path, body, problem)

@@ -167,3 +167,33 @@ def test_text_with_the_first_form_of_winograd(stage):
     vm = lissom.VirtualMachine(lissom.compile(SAVED / f"winograd_{stage}.lir"))
     expected = onnx_runtime(parse(text, w=weights))({"x": x})
     assert_same([vm.run(x).numpy()], expected, 1e-3)
+
+
+APPENDING = """lissom_ir(version=1)
+
+p = symbol()
+n = symbol()
+room0 = symbol('?room0')
+
+@public(results=['y', 'longer'])
+def main(cache: f32[2, p, 4], new: f32[2, n, 4]):
+    v2: f32[2, n + p, 4] = append(cache, new, axis=1)
+    v3: f32[2, room0, 4] = with_room(v2, axis=1, capacity=room0)
+    def block0(v5: f32[2, room0, 4]):
+        v6: f32[2, n + p, 4] = slice(v5, starts=[0, 0, 0], steps=[1, 1, 1], shape=[2, n + p, 4])
+        v7: f32[2, n + p, 4] = neg(v6)
+        return v7
+    v8: f32[2, n + p, 4] = fused(v3, block0)
+    return v8, v2
+"""
+
+
+def test_text_that_appends_to_a_cache(tmp_path):
+    (path := tmp_path / "cache.lir").write_text(APPENDING)
+    vm = lissom.VirtualMachine(lissom.compile(path))
+    whole = np.arange(40, dtype=np.float32).reshape(2, 5, 4)
+    cache = whole[:, :1]
+    for end in range(2, 6):
+        y, cache = vm.run(cache, whole[:, end - 1 : end])
+        assert_same([y.numpy()], [-whole[:, :end]], 0)
+    assert_same([cache.numpy()], [whole], 0)

@@ -40,6 +40,11 @@ OPERANDS = {
     "with_room": "rox",
     "clone": "rod",
     "call_extern": "xOR",
+    "unshare": "rod",
+    "reserve": "roxnn",
+    "trim": "roxn",
+    "is_donated": "io",
+    "call_releasing": "fONRIR",
 }
 MNEMONICS = list(OPERANDS)
 LEAVING = {"tail_call", "return", "tail_call_closure", "jump", "branch", "fail"}
@@ -258,9 +263,9 @@ class File:
         counts = list(map(len, operands))
         if mnemonic == "kernel":
             need(counts[1:] == self.sites[operands[0][0]] and min(operands[2], default=0) >= 0)
-        elif mnemonic in ("call", "tail_call"):
+        elif mnemonic in ("call", "tail_call", "call_releasing"):
             callee = self.functions[operands[0][0]]
-            need(counts[1:3] == callee.takes and (counts[3:] or function.gives) == callee.gives)
+            need(counts[1:3] == callee.takes and (counts[3:5] or function.gives) == callee.gives)
         elif mnemonic == "return":
             need(counts == function.gives)
         elif mnemonic == "closure":

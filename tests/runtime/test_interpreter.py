@@ -131,6 +131,10 @@ def test_views_share_storage_at_their_offsets():
         (op("append", R[3], R[0], Const(0), 0), "cannot be appended to float32 [4]"),
         (op("append", R[3], R[0], R[2], 0), "expected a tensor"),
         (op("with_room", R[3], R[0], 2), "rank 1 has no axis 2"),
+        (op("reserve", R[3], R[0], 1, 0, 4), "rank 1 has no axis 1"),
+        (op("reserve", R[3], R[0], 0, 0, 3), "cannot have the shape [3]"),
+        (op("trim", R[3], R[0], 0, 3), "was not reserved for 3 steps"),
+        (op("unshare", R[3], R[1], 0), "expected a tensor"),
         (op("field", R[3], R[2], 1), "field 1 is out of range [0, 1)"),
         (op("tag", N[0], R[0]), "expected a record"),
         (op("call_closure", R[2], [], [], [], []), "expected a closure"),
@@ -236,3 +240,19 @@ def test_closures_pass_what_they_captured_first():
     start[0] = op("closure", R[2], 1, [], [10])
     vm = machine(replace(main, code=tuple(start)), *others)
     assert "'target' is called with the wrong number of values" in message(vm, 1, 2)
+
+
+def test_append_and_with_room_still_serve_older_files():
+    code = [
+        op("append", R[2], R[0], R[1], 1),
+        op("append", R[2], R[2], R[1], 1),
+        op("append", R[2], R[2], R[1], 1),
+        op("with_room", R[3], R[2], 1),
+        op("return", [R[2], R[3]], []),
+    ]
+    params = [param("x", F32, 2, 3), param("y", F32, 2, 1)]
+    x, y = np.arange(6, dtype=F32).reshape(2, 3), np.array([[7], [8]], F32)
+    joined, whole = machine(function("main", params, code, results=2)).run(x, y)
+    assert whole.shape[1] > 6
+    for result in (joined.numpy(), whole.numpy()[:, :6]):
+        np.testing.assert_array_equal(result, np.hstack([x, y, y, y]))

@@ -15,7 +15,7 @@ from lissom.compiler.graph.rewrite import rewrite
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.options import CompileOptions
-from lissom.compiler.passes.append import append_in_place
+from lissom.compiler.passes.buffers import assign_buffers
 from lissom.compiler.passes.choices import Decider, default_choice
 from lissom.compiler.passes.exact_mean import exact_mean_rules
 from lissom.compiler.passes.fold import FOLD, FOLD_ALL
@@ -32,12 +32,13 @@ from lissom.compiler.passes.quantization.integer_products import integer_product
 from lissom.compiler.passes.quantization.weight_only import weight_only_rules
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.simplify import SIMPLIFY
+from lissom.compiler.passes.updates import UPDATES
 from lissom.garbage import rare_collections
 from lissom.reporting import progress
 from lissom.runtime.float_mode import default_float_mode
 from lissom.runtime.program import Program
 
-_CLEAN_UP = (*SIMPLIFY, *FOLD, *SHAPE_ARITHMETIC)
+_CLEAN_UP = (*SIMPLIFY, *UPDATES, *FOLD, *SHAPE_ARITHMETIC)
 
 
 def _rewrite_by_device(
@@ -95,7 +96,6 @@ GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
     "quantized": _quantized,
     "pack": _pack,
     "hoist": lambda module, *_: hoist_checks(module),
-    "append": lambda module, options, _: append_in_place(module) if options.fuse else module,
     "fuse": _fuse,
     "place": _place,
 }
@@ -114,6 +114,17 @@ def run_passes(
             verify(verified := module)
         if name == until:
             break
+    return module
+
+
+@rare_collections()
+@default_float_mode()
+def with_buffers(placed: Module, options: CompileOptions) -> Module:
+    """The last pass. It is not among `GRAPH_STAGES`, whose results can all be compiled again."""
+    has_accelerator = options.platform.accelerator is not None
+    module = assign_buffers(placed, shares_buffers=options.fuse, has_accelerator=has_accelerator)
+    if module is not placed:
+        verify(module)
     return module
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import Any
 
 import numpy as np
@@ -82,8 +82,21 @@ class SessionIOBinding:
     def synchronize_outputs(self) -> None:
         """Has nothing to wait for on the CPU."""
 
-    def _store(self, results: Sequence[Any]) -> None:
+    def _overwritten_inputs(self) -> list[str]:
+        """The inputs whose memory is also bound to an output, so that a run may update them."""
+        targets = {_memory(self._outputs[name]._value) for name in self._preallocated}
+        arrays = ((name, x) for name, x in self._inputs.items() if type(x) is np.ndarray)
+        numeric = ((name, x) for name, x in arrays if x.dtype.kind not in "OSU")
+        return [name for name, x in numeric if _memory(x) in targets] if targets else []
+
+    def _store(self, results: Sequence[Any], donated: Sequence[str]) -> None:
         """As in ONNX Runtime, a later run writes into the tensors that an earlier one allocated."""
+        if reused := {_memory(self._inputs[name])[0] for name in donated}:
+            # A result may lie in memory that belongs to another output.
+            results = [
+                x.copy() if _is_misplaced(x, bound._value, reused) else x
+                for x, bound in zip(results, self._outputs.values(), strict=True)
+            ]
         for (name, bound), result in zip(self._outputs.items(), results, strict=True):
             target = bound._value
             if (
@@ -99,6 +112,16 @@ class SessionIOBinding:
                 )
             else:
                 self._outputs[name] = self._session.as_value(name, result)
+
+
+def _memory(array: Any) -> tuple[int, tuple[int, ...], np.dtype[Any]]:
+    return array.ctypes.data, array.shape, array.dtype
+
+
+def _is_misplaced(result: object, target: object, addresses: Container[int]) -> bool:
+    if type(result) is not np.ndarray or (memory := _memory(result))[0] not in addresses:
+        return False
+    return type(target) is not np.ndarray or memory != _memory(target)
 
 
 def _buffer(device: str | OrtDevice, element_type: Any, shape: Sequence[int], address: int) -> Any:

@@ -20,7 +20,7 @@ from lissom.onnxruntime.exceptions import Fail, InvalidArgument, failure, transl
 from lissom.onnxruntime.honoured import RECORD_ASSIGNMENT
 from lissom.onnxruntime.metadata import ModelMetadata, NodeArg, OrtEpAssignedSubgraph
 from lissom.onnxruntime.options import RunOptions, SessionOptions
-from lissom.onnxruntime.runners import Runner
+from lissom.onnxruntime.runners import CompiledRunner, Runner
 from lissom.onnxruntime.values import OrtValue, OrtValueVector, unwrapped, vector_of
 
 if TYPE_CHECKING:
@@ -90,7 +90,9 @@ class CoreSession:
         try:
             if not binding._outputs:
                 raise InputError("no output is bound")
-            binding._store(self._run([*binding._outputs], binding._inputs, options))
+            donated = binding._overwritten_inputs()
+            results = self._run([*binding._outputs], binding._inputs, options, donated)
+            binding._store(results, donated)
         except Error as error:
             # Here ONNX Runtime raises a RuntimeError, whatever the fault.
             ours = next(x for x in type(error).__mro__ if x.__module__ == Error.__module__)
@@ -140,7 +142,9 @@ class CoreSession:
             declared = declared.removeprefix("optional(")[:-1]
         return OrtValue._holding(result, declared)
 
-    def _run(self, names: Names, feed: dict[str, object], options: Any) -> list[Any]:
+    def _run(
+        self, names: Names, feed: dict[str, object], options: Any, donated: Sequence[str] = ()
+    ) -> list[Any]:
         if options is not None and (type(options) is not RunOptions or options._adapters):
             options, adapters = self._read_run_options(options)
             for weights in adapters:
@@ -149,6 +153,8 @@ class CoreSession:
                     raise translated(InputError(message))
                 feed = {**feed, **weights}
         try:
+            if donated and isinstance(self.runner, CompiledRunner):
+                return self.runner.run(names, feed, options, donated)
             return self.runner.run(names, feed, options)
         except InputError:
             self._check_complete(feed)

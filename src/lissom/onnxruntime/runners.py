@@ -21,6 +21,7 @@ from lissom.onnxruntime.exceptions import (
 from lissom.onnxruntime.metadata import OrtEpAssignedNode, OrtEpAssignedSubgraph
 from lissom.onnxruntime.options import RunOptions, SessionOptions
 from lissom.runtime.files import EXECUTABLE_SUFFIX, load
+from lissom.runtime.transfer import donate
 from lissom.runtime.vm import VirtualMachine
 
 if TYPE_CHECKING:
@@ -150,15 +151,22 @@ class CompiledRunner:
         return [OrtEpAssignedSubgraph(OrtEpAssignedNode(*node)) for node in nodes]
 
     def run(
-        self, names: Sequence[str] | None, feed: dict[str, object], options: RunOptions | None, /
+        self,
+        names: Sequence[str] | None,
+        feed: dict[str, object],
+        options: RunOptions | None,
+        /,
+        donated: Sequence[str] = (),
     ) -> list[Any]:
+        """The run may overwrite the `donated` inputs, and its results may lie in their memory."""
         try:
             positions = [self._positions[name] for name in names] if names else None
         except (KeyError, TypeError):
             raise translated(self._unknown_output(names or ())) from None
         try:
-            is_plain = options is None and self._trace is None
-            results = self.engine.run(feed, invoke_main if is_plain else self._invoker(options))
+            is_plain = options is None and self._trace is None and not donated
+            invoke = invoke_main if is_plain else self._invoker(options, donated)
+            results = self.engine.run(feed, invoke)
         except CancelledError:  # Programs match ONNX Runtime's words.
             message = "Exiting due to terminate flag being set to true."
             raise translated(CancelledError(message)) from None
@@ -166,14 +174,17 @@ class CompiledRunner:
             raise translated(error) from error.__cause__
         return results if positions is None else [results[n] for n in positions]
 
-    def _invoker(self, options: RunOptions | None) -> Invoke:
+    def _invoker(self, options: RunOptions | None, donated: Sequence[str]) -> Invoke:
         stop = None if options is None else options._stop
         if stop is not None and stop.is_set:  # A short call ends before the VM looks at it.
             raise CancelledError
         shrinks = options is not None and options._entries.get(_SHRINK_MEMORY)
         trace = self._trace if self._trace is not None and self._trace.is_open else None
+        if self._description.squeezes_all:  # A failed run may be repeated by another variant.
+            donated = ()
 
         def invoke(machine: VirtualMachine, feed: dict[str, object]) -> Any:
+            feed = feed | {name: donate(feed[name]) for name in donated if name in feed}
             result = (invoke_main if trace is None else trace.invoke)(machine, feed, stop)
             if shrinks:
                 machine.trim()

@@ -17,6 +17,19 @@ def as_array(copy: tuple[int, tuple[int, ...], bytearray]) -> Array:
     return np.frombuffer(elements, dtypes.from_code(code)).reshape(shape)
 
 
+def _strided(vector: Array, numbers: Sequence[int]) -> Array:
+    shape, strides = numbers[: len(numbers) // 2], numbers[len(numbers) // 2 :]
+    steps = [stride * vector.itemsize for stride in strides]
+    return np.ndarray(shape, vector.dtype, vector.view(np.uint8), 0, steps).copy()
+
+
+_VIEWS: dict[str, Callable[[Array, Sequence[int]], Array]] = {
+    "transpose": np.transpose,
+    "reshape": np.reshape,
+    "strided": _strided,
+}
+
+
 def named_values(
     site: SiteDetails, launch: _core.Launch, wanted: Collection[str] | None = None
 ) -> Iterator[tuple[str, Array]]:
@@ -28,7 +41,7 @@ def named_values(
         try:
             for kind, numbers in views:
                 values = [evaluate(number, launch.sizes) for number in numbers]
-                array = array.transpose(values) if kind == "transpose" else array.reshape(values)
+                array = _VIEWS[kind](array, values)
         except ValueError:
             continue  # a reshape in a branch that these sizes do not take
         yield name, array

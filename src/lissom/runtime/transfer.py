@@ -1,10 +1,22 @@
-"""Puts a tensor on a device ahead of the calls that take it."""
+"""Prepares inputs: puts one on a device ahead of its calls, or lets a call write to it."""
 
 from lissom import _core
 from lissom.errors import InputError
 from lissom.runtime.device import Device, require_available
 from lissom.runtime.inputs import as_array, convert_input
 from lissom.runtime.tensor import Tensor
+
+
+def donate(value: object) -> object:
+    """Wraps an input, so that the call may update its memory in the place of a copy.
+
+    Afterwards only the results are valid, and one of them may lie in that memory. An input that is
+    read-only, needs a conversion or overlaps another is left as it is.
+
+    Args:
+        value: A NumPy array or a `Tensor`.
+    """
+    return _core.Donation(value)
 
 
 def to_device(value: object, device: Device) -> Tensor:

@@ -145,7 +145,8 @@ def _sample_calls(
         # Choosing by sizes, not by noisy times, gives a resumed run the same setting.
         site = max(sites, key=lambda x: (times.calls[x.number] > 0, times.sizes[x.number]))
         if count := int(times.calls[site.number]):
-            constants = [_is_weight(value) for value in site.node.inputs]
+            operands = site.node.inputs[: len(site.kernel.definition.inputs)]
+            constants = [*map(_is_weight, operands)]
             use = KernelUse(site.number, count, constants, profile.compiled.weight_bytes)
             sizes = times.sizes[site.number][: len(site.kernel.definition.sizes)]
             calls.append(SampleCall(inputs, use, sizes, float(np.median(seconds))))

@@ -75,7 +75,7 @@ class VariantCompiler:
         self.platform, self._function = compilation.options.platform, function
         self.backend = self.platform.main
         self.target: Target = self.backend.targets[0]
-        self._run_passes = compilation.graph
+        self._run_passes = compilation.buffers
         self.choices: dict[str, list[Choice]] = {}
         """By subject."""
         self._fused = {frozenset[tuple[str, str]](): self._run_passes(decide=self._note_choice)}

@@ -22,6 +22,7 @@ from lissom.errors import CompileError
 from lissom.frontend.readers import ModelSource
 from lissom.frontend.torch.dtypes import as_array
 from lissom.runtime.executable import Executable
+from lissom.runtime.transfer import donate
 from lissom.runtime.vm import VirtualMachine
 
 if TYPE_CHECKING:
@@ -69,14 +70,19 @@ class _CompiledVariant:
         elif machine is None or self.threads != threads:
             machine = VirtualMachine(self.executable, threads=threads)
             self.machine, self.threads = machine, threads
-        given = (x for position, x in enumerate(arguments) if position not in self.weights)
-        results = machine.run(*(as_array(x) if torch.is_tensor(x) else x for x in given))
+        given = {
+            position: as_array(x) if torch.is_tensor(x) else x
+            for position, x in enumerate(arguments)
+            if position not in self.weights
+        }
+        given.update((n, donate(given[n])) for n in self.signature.donated)
+        results = machine.run(*given.values())
         outputs = results if isinstance(results, tuple) else (results,)
         return self.signature.results(arguments, (x.numpy() for x in outputs))
 
 
 class CompiledGraph:
-    """Runs a graph that writes to no input.
+    """Runs a graph whose results include the new values of the inputs that it writes to.
 
     `trace` is only called if there is something to compile. If there is a `key`, it stands for the
     traced graph in the cache. `in_pytorch` runs the graph when Lissom cannot.

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,9 +31,11 @@ class ResultLayout:
     """If so, the next outputs are its offset and strides."""
     is_temporary: bool = False
     """It is only copied into an input, so it can stay in the VM's memory."""
+    input: int | None = None
+    """The position of that input."""
 
-    def read(self, outputs: Iterator[Array]) -> Any:
-        """Takes its own outputs from the front of `outputs`."""
+    def read(self, outputs: Iterator[Array], donated: Mapping[int, torch.Tensor]) -> Any:
+        """Takes its own outputs from the front of `outputs`. They may lie in `donated` inputs."""
         array = next(outputs)
         if self.dtype is None:
             return array.item()
@@ -41,8 +43,15 @@ class ResultLayout:
         if self.has_gaps:
             offset, *strides = (next(outputs).item() for _ in range(1 + array.ndim))
             return _spread(array, self.dtype, strides, offset)
+        result = from_array(array)
+        own = None if self.input is None else donated.get(self.input)
+        if own is not None and own.data_ptr() == result.data_ptr() and result.is_contiguous():
+            return own  # Copying it to itself costs nothing.
+        is_free = self.is_temporary and all(
+            x.data_ptr() != result.data_ptr() for x in donated.values()
+        )
         # PyTorch can only resize memory that it has allocated itself.
-        return from_array(array) if self.is_temporary else from_array(array).clone()
+        return result if is_free else result.clone()
 
 
 @dataclass(frozen=True)
@@ -57,12 +66,15 @@ class Signature:
     dynamic_axes: dict[int, set[int]]
     """By position among the results."""
     is_random: bool
+    donated: tuple[int, ...]
+    """The positions of the arguments that get new values, and so may be updated in place."""
 
     def accepts(self, arguments: Sequence[Any]) -> bool:
         return all(arguments[n].storage_offset() == at for n, at in self.offsets.items())
 
     def results(self, arguments: Sequence[Any], outputs: Iterator[Array]) -> Sequence[Any]:
-        results = [layout.read(outputs) for layout in self.layouts]
+        donated = {position: arguments[position] for position in self.donated}
+        results = [layout.read(outputs, donated) for layout in self.layouts]
         if self.views is not None:
             results = self.views.forward(*arguments, results)
         # A graph that takes these tensors is then compiled for all sizes at once.

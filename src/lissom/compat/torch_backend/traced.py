@@ -39,7 +39,8 @@ class TracedGraph:
         temporaries = _temporaries(module, written)
         computed = self._computation.graph.output_node().args[0]
         self._results = [node.meta["val"] for node in computed]
-        self._layouts = [_layout(node.meta["val"], node.name in temporaries) for node in computed]
+        self._layouts = [_layout(node.meta["val"], temporaries.get(node.name)) for node in computed]
+        self._donated = _donated_inputs(module, written)
         self._offsets = _assumed_offsets(module)
         self._dynamic_axes = _dynamic_axes(module)
 
@@ -56,7 +57,7 @@ class TracedGraph:
         module = read_model(ModelSource(lambda _params, _shapes: self._convert(arguments, weights)))
         is_random = any(isinstance(node.op, RandomKey) for node in module.walk())
         return module, Signature(
-            self._layouts, self._views, self._offsets, self._dynamic_axes, is_random
+            self._layouts, self._views, self._offsets, self._dynamic_axes, is_random, self._donated
         )
 
     def _convert(self, arguments: Sequence[Any], weights: Container[int]) -> Module:
@@ -76,12 +77,14 @@ class TracedGraph:
             return as_module(inputs, {f"output{n}": x for n, x in enumerate(outputs)})
 
 
-def _layout(example: Any, is_temporary: bool) -> ResultLayout:
+def _layout(example: Any, written_to: int | None) -> ResultLayout:
     if not torch.is_tensor(example):
         return ResultLayout(None)
     order = memory_order(example)
     axes = tuple(map(order.index, range(len(order))))
-    return ResultLayout(example.dtype, axes, not (is_temporary or is_dense(example)), is_temporary)
+    is_temporary = written_to is not None
+    has_gaps = not (is_temporary or is_dense(example))
+    return ResultLayout(example.dtype, axes, has_gaps, is_temporary, written_to)
 
 
 def _outputs(inputs: GraphInputs, value: Any, example: Any, layout: ResultLayout) -> list[Any]:
@@ -101,12 +104,19 @@ def _dynamic_axes(module: torch.fx.GraphModule) -> dict[int, set[int]]:
     return {position: found for position, found in axes.items() if found}
 
 
-def _temporaries(module: torch.fx.GraphModule, written: Container[int]) -> set[str]:
-    """The names of the results that are new values of inputs, and nothing else."""
+def _temporaries(module: torch.fx.GraphModule, written: Mapping[int, int]) -> dict[str, int]:
+    """The input of each result, by its name, that is an input's new value and nothing else."""
     results = module.graph.output_node().args[0]
     nodes = [(n, node) for n, node in enumerate(results) if isinstance(node, torch.fx.Node)]
     kept = {base_of(node) for n, node in nodes if n not in written or base_of(node) is not node}
-    return {node.name for _, node in nodes if node not in kept}
+    return {node.name: written[n] for n, node in nodes if n in written and node not in kept}
+
+
+def _donated_inputs(module: torch.fx.GraphModule, written: Mapping[int, int]) -> tuple[int, ...]:
+    """The written inputs, but for any whose old elements PyTorch will copy into another."""
+    results, inputs = module.graph.output_node().args[0], module.graph.find_nodes(op="placeholder")
+    sources = {base_of(results[position]) for position in written}
+    return tuple(index for index in written.values() if inputs[index] not in sources)
 
 
 def _assumed_offsets(module: torch.fx.GraphModule) -> dict[int, int]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence, Set
 
 import numpy as np
 
@@ -13,9 +13,10 @@ from lissom.compiler.emit.builder import BytecodeBuilder, Integer
 from lissom.compiler.emit.call_sites import call_site_details
 from lissom.compiler.emit.constants import stored_constants
 from lissom.compiler.emit.kernels import KernelCall
-from lissom.compiler.emit.lifetimes import BlockPlan, plan_block
+from lissom.compiler.emit.lifetimes import BlockPlan, plan_block, written_buffer
 from lissom.compiler.emit.memory_plan import Arena
 from lissom.compiler.graph import ir
+from lissom.compiler.graph.buffers import Allocate, Reserve, Strided, Trim, Unshare
 from lissom.compiler.graph.control import (
     Call,
     CallExtern,
@@ -34,15 +35,15 @@ from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.structure import (
     Constant,
     Data,
+    IsDonated,
     MakeInt,
     NameSize,
     RandomKey,
     ReadSize,
     Require,
-    WithRoom,
 )
 from lissom.compiler.graph.types import IntType, TensorType
-from lissom.compiler.ops import Append, Reshape
+from lissom.compiler.ops import Reshape
 from lissom.compiler.sym import Symbol
 from lissom.runtime import program
 from lissom.runtime.device import HOST
@@ -66,8 +67,9 @@ class Emitter:
         """Several modules share their equal constants. `prefix` tells their functions apart."""
         self._stored |= stored_constants(module)
         index = {x.name: n for n, x in enumerate(module.functions, len(self.functions))}
+        updates = any(map(_may_copy, module.walk()))
         for function in module.functions:
-            code = _FunctionEmitter(self, calls, index).emit(function.body)
+            code = _FunctionEmitter(self, calls, index, updates=updates).emit(function.body)
             self.functions.append(_declared(function, prefix + function.name, code))
 
     def constant(self, data: Data) -> Const:
@@ -97,9 +99,15 @@ def _declared(
     )
 
 
-def _device_of(result: Value) -> int:
-    assert isinstance(result.op, Fused)
-    return result.op.device
+def _may_copy(node: Node) -> bool:
+    """Whether it copies its input if another register refers to it."""
+    if isinstance(node.op, Reserve):
+        return node.op.start != node.inputs[0].shape[node.op.axis]
+    return isinstance(node.op, Unshare)
+
+
+def _own_results(block: Block) -> set[Value]:
+    return {x for node in block.nodes for x in node.outputs}.intersection(block.results)
 
 
 def _only_objects(values: Sequence[Value]) -> list[Value]:
@@ -125,8 +133,18 @@ def _parameter(name: str, value: Value, layout: int | None) -> Parameter:
 
 class _FunctionEmitter:
     def __init__(
-        self, emitter: Emitter, calls: Mapping[Node, KernelCall], function_index: Mapping[str, int]
+        self,
+        emitter: Emitter,
+        calls: Mapping[Node, KernelCall],
+        function_index: Mapping[str, int],
+        *,
+        updates: bool,
     ) -> None:
+        """In a module that `updates` tensors, a dead reference would force a copy.
+
+        So there every register is released at once. Elsewhere, those that a block is given wait.
+        """
+        self._updates = updates
         self._emitter, self._calls, self._function_index = emitter, calls, function_index
         self._code = BytecodeBuilder()
         self._objects: dict[Value, _Object] = {}
@@ -135,7 +153,7 @@ class _FunctionEmitter:
 
     def emit(self, body: Block) -> tuple[program.Instruction, ...]:
         self._bind(body.params, self._define(body.params)[1])
-        self._tail(body)
+        self._tail(body, {*body.params})
         return self._code.finish()
 
     def _define(self, values: Sequence[Value]) -> tuple[tuple[Reg, ...], tuple[IntReg, ...]]:
@@ -169,32 +187,74 @@ class _FunctionEmitter:
             closure, arguments = self._objects[node.inputs[0]], self._pass(node.inputs[1:])
             self._code.add(f"{prefix}call_closure", closure, *arguments, *results)
 
-    def _tail(self, block: Block) -> None:
+    def _tail(self, block: Block, given: Set[Value]) -> None:
         """Code that returns the block's results. A last call there takes no stack."""
         tail = block.tail
         if tail is None or not isinstance(tail.op, Invocation | If):
-            self._nodes(block, block.nodes)
+            self._nodes(block, block.nodes, given)
             self._code.add("return", *self._pass(block.results))
             return
-        self._nodes(block, block.nodes[:-1])
+        dying = self._nodes(block, block.nodes[:-1], given)
         if isinstance(tail.op, If):
-            self._branches(tail.op, tail, self._tail)
+            self._branches(tail.op, tail, lambda branch: self._tail(branch, dying))
         else:
             self._invoke(tail, "tail_")
 
-    def _nodes(
-        self, block: Block, nodes: Sequence[Node], destinations: Mapping[Value, Reg] | None = None
-    ) -> None:
-        plan = plan_block(block, self._calls)
+    def _nodes(self, block: Block, nodes: Sequence[Node], given: Set[Value]) -> set[Value]:
+        """`given` are the outer values and the parameters that nothing needs after the block.
+
+        Returns the values that die at the node after `nodes`.
+        """
+        plan, given = plan_block(block, self._calls), given if self._updates else set()
+        mortal = {*given, *(x for node in block.nodes for x in node.outputs)} - plan.arenas.keys()
+        self._release(given - {*block.results, *(x for node in block.nodes for x in node.reads())})
         for step, node in enumerate(nodes):
-            if isinstance(node.op, Fused):
-                self._kernel(node, plan, (destinations or {}).get(node.output))
-            else:
+            dying = mortal.intersection(plan.last_uses[step])
+            self._release(dying - {written_buffer(node)}, *self._step(node, plan, dying))
+        return mortal.intersection(plan.last_uses[len(nodes)])
+
+    def _registers(self, values: Iterable[Value]) -> tuple[Reg, ...]:
+        held = {x for x in map(self._objects.get, values) if isinstance(x, Reg)}
+        return tuple(sorted(held, key=lambda register: register.index))
+
+    def _release(self, values: Iterable[Value], *others: Reg) -> None:
+        if registers := (*self._registers(values), *others):
+            self._code.add("release", registers)
+
+    def _step(self, node: Node, plan: BlockPlan, dying: Set[Value]) -> Sequence[Reg]:
+        """Returns the registers that only this node needed."""
+        match op := node.op:
+            case Fused():
+                return self._kernel(op, node, plan)
+            case Allocate():
+                self._objects[node.output] = self._allocate(op.type, op.device, node.output, plan)
+            case Unshare() | Reserve():
+                return self._claim(op, node, dying)
+            case Scan():
+                self._scan(op, node, dying)
+            case Opaque():
+                self._opaque(op, node, dying - {*node.outputs})
+            case _:
                 self._node(node)
-            # An arena's tensors hold no memory of their own.
-            dead = self._read([value for value in plan.last_uses[step] if value not in plan.arenas])
-            if registers := tuple(register for register in dead if isinstance(register, Reg)):
-                self._code.add("release", registers)
+        return ()
+
+    def _claim(self, op: Unshare | Reserve, node: Node, dying: Set[Value]) -> Sequence[Reg]:
+        code, [x], [source] = self._code, node.inputs, self._read(node.inputs)
+        # A second reference tells the VM that the old elements are still needed.
+        held = [code.new("move", source)] if _may_copy(node) and x not in dying else []
+        if isinstance(op, Unshare):
+            self._objects[node.output] = code.new("unshare", source, op.device)
+        else:
+            steps = code.sizes((op.start, op.length))
+            self._objects[node.output] = code.new("reserve", source, op.axis, *steps)
+            self._bind(node.outputs, ())
+        return held
+
+    def _view(self, buffer: Value, window: Strided) -> Reg:
+        """A window with gaps is passed to kernels as the vector that covers it."""
+        code, shape = self._code, window.shape if window.is_dense else (window.span,)
+        offset = code.size(window.offset * buffer.dtype.itemsize)
+        return code.new("view", self._objects[buffer], offset, code.sizes(shape))
 
     def _node(self, node: Node) -> None:
         code, inputs = self._code, self._read(node.inputs)
@@ -203,11 +263,14 @@ class _FunctionEmitter:
                 self._objects[node.output] = self._emitter.constant(op.data)
             case Reshape():
                 self._objects[node.output] = code.new("view", inputs[0], 0, code.sizes(op.shape))
-            case Append():
-                self._objects[node.output] = code.new("append", *inputs, op.axis)
-            case WithRoom():
-                self._objects[node.output] = code.new("with_room", *inputs, op.axis)
-                self._bind(node.outputs, ())
+            case Strided():
+                self._objects[node.output] = self._view(node.inputs[0], op)
+            case Trim():
+                self._objects[node.output] = code.new(
+                    "trim", *inputs, op.axis, code.size(op.length)
+                )
+            case IsDonated():
+                code.bind(op.symbol, code.integer("is_donated", *inputs))
             case DeviceCopy():
                 self._objects[node.output] = code.new("device_copy", *inputs, op.device)
             case RandomKey(seed=None):
@@ -229,16 +292,16 @@ class _FunctionEmitter:
             case Closure():
                 callee = self._function_index[op.function]
                 self._objects[node.output] = code.new("closure", callee, *self._pass(node.inputs))
-            case Scan():
-                self._scan(op, node)
-            case Opaque():
-                self._opaque(op, node)
             case _:
                 raise AssertionError(f"{op.name} should have been fused")
 
-    def _opaque(self, op: Opaque, node: Node) -> None:
+    def _opaque(self, op: Opaque, node: Node, dying: Set[Value]) -> None:
         objects, integers = self._define(node.outputs)
         match op:
+            case Call() if self._updates:
+                callee, arguments = self._function_index[op.function], self._pass(node.inputs)
+                released = self._registers(dying)
+                self._code.add("call_releasing", callee, *arguments, objects, integers, released)
             case Invocation():
                 self._invoke(node, "", objects, integers)
             case CallExtern():
@@ -247,28 +310,31 @@ class _FunctionEmitter:
                 for number, register in enumerate(objects):
                     self._code.add("field", register, self._objects[node.inputs[0]], number)
             case If():
-                self._if(op, node, objects, integers)
+                self._if(op, node, objects, integers, dying)
             case _:
                 self._code.add("fail", "unreachable code was reached", ())
         self._bind(node.outputs, integers)
 
-    def _kernel(self, node: Node, plan: BlockPlan, destination: Reg | None) -> None:
+    def _kernel(self, op: Fused, node: Node, plan: BlockPlan) -> Sequence[Reg]:
         call, sites, result = self._calls[node], self._emitter.sites, node.output
-        device = _device_of(result)
-        outputs = [destination or self._allocate(result.tensor, device, result, plan)]
+        if (buffer := written_buffer(node)) is None:
+            self._objects[result] = self._allocate(result.tensor, op.device, result, plan)
+        else:
+            self._objects[result] = self._objects[buffer]  # which nothing else reads from here on
+        windows = [self._view(result, op.into)] if op.into else []
+        outputs: list[_Object] = [*windows] or [self._objects[result]]
         for number, nbytes in enumerate(call.workspace_bytes):
             workspace = TensorType(np.dtype(np.uint8), (nbytes,))
-            outputs.append(self._allocate(workspace, device, (node, number), plan))
-        self._objects[result] = outputs[0]
-        inputs, sizes = self._read(node.inputs), self._code.sizes(call.arguments)
+            outputs.append(self._allocate(workspace, op.device, (node, number), plan))
+        inputs = self._read(node.inputs[: len(node.blocks[0].params)])
+        sizes = self._code.sizes(call.arguments)
         self._code.add("kernel", len(sites), inputs, tuple(outputs), sizes)
         kernel = self._emitter.kernel_index[call.kernel]
         sites.append(CallSite(kernel, node.origins, call_site_details(node, call)))
+        return windows
 
-    def _allocate(
-        self, tensor: TensorType, device: int, key: Hashable = None, plan: BlockPlan | None = None
-    ) -> Reg:
-        code, arena = self._code, plan.arenas.get(key) if plan else None
+    def _allocate(self, tensor: TensorType, device: int, key: Hashable, plan: BlockPlan) -> Reg:
+        code, arena = self._code, plan.arenas.get(key)
         shape = code.sizes(tensor.shape)
         if arena is None:
             storage = code.new("alloc_storage", code.size(tensor.nbytes), device)
@@ -290,13 +356,20 @@ class _FunctionEmitter:
             with code.scope():
                 emit(block)
 
-    def _if(self, op: If, node: Node, objects: Sequence[Reg], integers: Sequence[IntReg]) -> None:
+    def _if(
+        self,
+        op: If,
+        node: Node,
+        objects: Sequence[Reg],
+        integers: Sequence[IntReg],
+        dying: Set[Value],
+    ) -> None:
         end = self._code.label()
 
         def branch(block: Block) -> None:
-            self._nodes(block, block.nodes)
+            self._nodes(block, block.nodes, dying)
             results, numbers = self._pass(block.results)
-            self._assign(objects, results)
+            self._assign(objects, results, _own_results(block))
             for register, number in zip(integers, numbers, strict=True):
                 self._code.add("move_int", register, number)
             self._code.add("jump", end)
@@ -304,15 +377,12 @@ class _FunctionEmitter:
         self._branches(op, node, branch)
         self._code.mark(end)
 
-    def _scan(self, op: Scan, node: Node) -> None:
-        code, [body], carried = self._code, node.blocks, len(node.inputs)
+    def _scan(self, op: Scan, node: Node, dying: Set[Value]) -> None:
+        assert not op.rows, "the buffer pass makes them states"
+        code, [body] = self._code, node.blocks
         states, _ = self._define(body.params)
-        self._assign(states, self._read(node.inputs))
-        stacks = [
-            self._allocate(stack.tensor, _device_of(row))
-            for stack, row in zip(node.outputs[carried:], body.results[carried:], strict=True)
-        ]
-        self._objects.update(zip(node.outputs, (*states, *stacks), strict=True))
+        self._assign(states, self._read(node.inputs), {*node.inputs} & dying - {*body.captures})
+        self._objects.update(zip(node.outputs, states, strict=True))
         count, done = code.size(op.count), code.integer("move_int", 0)
         test, start, end = code.label(), code.label(), code.label()
         code.mark(test)
@@ -321,20 +391,19 @@ class _FunctionEmitter:
         with code.scope():
             step = code.integer("sub", code.size(op.count - 1), done) if op.reverse else done
             code.bind(op.step, step)
-            rows = {
-                row: code.new(
-                    "view", stack, code.size(op.step * row.tensor.nbytes), code.sizes(row.shape)
-                )
-                for row, stack in zip(body.results[carried:], stacks, strict=True)
-            }
-            self._nodes(body, body.nodes, rows)
-            self._assign(states, self._read(body.results[:carried]))
+            self._nodes(body, body.nodes, {*body.params})
+            self._assign(states, self._read(body.results), _own_results(body))
         code.add("add", done, done, 1)
         code.add("jump", test)
         code.mark(end)
 
-    def _assign(self, targets: Sequence[Reg], sources: Sequence[_Object]) -> None:
+    def _assign(
+        self, targets: Sequence[Reg], sources: Sequence[_Object], dying: Set[Value]
+    ) -> None:
         """A parallel assignment: a source may also be one of the targets."""
-        held = [self._code.new("move", x) if x in targets else x for x in sources]
-        for target, source in zip(targets, held, strict=True):
-            self._code.add("move", target, source)
+        pairs = [(x, y) for x, y in zip(targets, sources, strict=True) if x != y]
+        held = {x: self._code.new("move", x) for _, x in pairs if x in targets}
+        for target, source in pairs:
+            self._code.add("move", target, held.get(source, source))
+        if self._updates:
+            self._release((x for x in dying if self._objects.get(x) not in targets), *held.values())

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from lissom.compiler import sym
 from lissom.compiler.emit.kernels import KernelCall
+from lissom.compiler.graph.buffers import Strided
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.devices import DeviceCopy
 from lissom.compiler.graph.ir import Node, Value
@@ -31,29 +32,40 @@ def call_site_details(node: Node, call: KernelCall) -> dict[str, object]:
     def view(op: Op) -> list[object]:
         if isinstance(op, Transpose):
             return ["transpose", op.axes]
+        if isinstance(op, Strided):
+            return ["strided", [*map(formula, (*op.shape, *op.strides))]]
         assert isinstance(op, Reshape)
         return ["reshape", [*map(formula, op.shape)]]
 
-    operands = [*map(_input_labels, node.inputs), _result_labels(block.results[0])]
+    assert isinstance(node.op, Fused)
+    inputs, [result] = node.inputs[: len(block.params)], block.results
+    operands = [*map(_input_labels, inputs), _result_labels(result)]
+    layouts = [*(_gaps(x.op) for x in inputs), _gaps(node.op.into)]
     values = {
-        name: [position, *map(view, views)]
-        for position, labels in enumerate(operands)
+        name: [position, *map(view, (*layout, *views))]
+        for position, (labels, layout) in enumerate(zip(operands, layouts, strict=True))
         for name, views in labels
-        if all(symbol in own for symbol in symbols_in(views))
+        if all(symbol in own for symbol in symbols_in((layout, views)))
     }
     precision = next(filter(None, map(_precision, block.nodes)), None)
     inside = (name for inner in block.nodes for name in inner.output.labels)
     return {
-        "inputs": [str(value.type) for value in node.inputs],
-        "outputs": [str(node.output.type)],
+        "inputs": [str(value.type) for value in inputs],
+        "outputs": [str(result.type)],
         "operators": [inner.op.name for inner in block.nodes],
         "sizes": [x.name if isinstance(x, sym.Symbol) else str(x) for x in call.sizes],
-        "shapes": [[*map(formula, value.shape)] for value in (*node.inputs, node.output)],
+        "shapes": [[*map(formula, value.shape)] for value in (*inputs, result)],
         "operations": kernel.operations,
         "bytes": kernel.bytes_moved,
         "values": values,
         "fused": [name for name in inside if name not in values],
     } | ({"precision": precision} if precision else {})
+
+
+def _gaps(op: Op | None) -> tuple[Op, ...]:
+    """The view that picks a tensor's elements from the vector that its kernel is given."""
+    has_gaps = isinstance(op, Strided) and not op.is_dense
+    return (Strided(op.shape, op.strides),) if isinstance(op, Strided) and has_gaps else ()
 
 
 def _precision(node: Node) -> str | None:
@@ -74,11 +86,13 @@ def _result_labels(value: Value) -> _Labels:
 
 
 def _input_labels(value: Value) -> _Labels:
-    """Labels of results of loops, branches and calls, which no kernel's output shows."""
+    """Labels of results of loops, branches, calls and joins, which no kernel's output shows."""
     if isinstance(value.op, DeviceCopy):
         [value] = value.inputs
     source = value
     while isinstance(source.op, Reshape):
         [source] = source.inputs
-    is_seen = isinstance(source.op, Fused | Constant)
+    is_seen = isinstance(source.op, Constant) or (
+        isinstance(source.op, Fused) and not source.op.into
+    )
     return iter(()) if is_seen else _result_labels(value)

@@ -8,44 +8,56 @@ from dataclasses import dataclass
 
 from lissom.compiler.emit.kernels import KernelCall
 from lissom.compiler.emit.memory_plan import Arena, Temporary, plan_arena
+from lissom.compiler.graph.buffers import Allocate, Reserve, Strided
 from lissom.compiler.graph.control import Fused, If
 from lissom.compiler.graph.devices import DeviceCopy
 from lissom.compiler.graph.ir import Block, Node, Value
-from lissom.compiler.graph.structure import ReadSize, WithRoom
-from lissom.compiler.ops import Append, Reshape
+from lissom.compiler.graph.structure import ReadSize
+from lissom.compiler.ops import Reshape
 
 
 @dataclass(frozen=True)
 class BlockPlan:
     arenas: dict[Hashable, Arena]
-    """The arena of each temporary: a kernel's result, or `(node, number)` for a workspace."""
+    """The arena of each temporary: a new tensor, or `(node, number)` for a workspace."""
     last_uses: dict[int, list[Value]]
-    """For each step, the block's own values that no later step reads."""
+    """For each step, the values that neither a later step nor the block's results need."""
+
+
+def written_buffer(node: Node) -> Value | None:
+    """The input into which a kernel writes its result, if any."""
+    if not isinstance(node.op, Fused):
+        return None
+    position = -1 if node.op.into else node.op.alias
+    return None if position is None else node.inputs[position]
+
+
+def _memory_of(node: Node) -> Value | None:
+    """The input whose memory the node's result is certain to lie in."""
+    return node.inputs[0] if isinstance(node.op, Reshape | Strided) else written_buffer(node)
 
 
 def plan_block(block: Block, calls: Mapping[Node, KernelCall]) -> BlockPlan:
-    owner: dict[Value, Value] = {}
+    owner: dict[Value | None, Value] = {}
     last_read: dict[Value, int] = {}
+    last_needed: dict[Value | None, int] = {}
     for step, node in enumerate(block.nodes):
-        for value in node.outputs:
-            is_view = isinstance(node.op, Reshape)
-            owner[value] = owner.get(node.inputs[0], value) if is_view else value
-            last_read[value] = step
-        for value in (value for value in node.reads() if value in owner):
-            last_read[value] = last_read[owner[value]] = step
+        owner.update((x, owner.get(_memory_of(node), x)) for x in node.outputs)
+        for value in (*node.reads(), *node.outputs):
+            last_read[value] = last_needed[owner.get(value)] = step
     escaping = _escaping(block)
 
     segments: dict[tuple[int, int], list[Temporary]] = defaultdict(list)
     start = 0
     for step, node in enumerate(block.nodes):
         # No temporary's size depends on a tensor's spare capacity.
-        if node.op.binds and not isinstance(node.op, WithRoom):
+        if node.op.binds and not isinstance(node.op, Reserve):
             start = step
-        if isinstance(node.op, Fused):
+        if isinstance(node.op, Fused | Allocate):
             result, segment = node.output, segments[start, node.op.device]
-            if result not in escaping:
-                segment.append(Temporary(result, result.tensor.nbytes, step, last_read[result]))
-            for number, nbytes in enumerate(calls[node].workspace_bytes):
+            if result not in escaping and _memory_of(node) is None:
+                segment.append(Temporary(result, result.tensor.nbytes, step, last_needed[result]))
+            for number, nbytes in enumerate(calls[node].workspace_bytes if node in calls else ()):
                 segment.append(Temporary((node, number), nbytes, step, step))
     arenas = {key: arena for arena in map(plan_arena, segments.values()) for key in arena.offsets}
     last_uses, results = defaultdict(list), set(block.results)
@@ -61,9 +73,9 @@ def _escaping(block: Block) -> set[Value]:
     for node in reversed(block.nodes):
         if isinstance(node.op, If):
             escaping.update(*map(_escaping, node.blocks))
-        elif isinstance(node.op, Reshape):
+        elif (source := _memory_of(node)) is not None:
             if node.output in escaping:
-                escaping.update(node.inputs)
-        elif not isinstance(node.op, Fused | ReadSize | Append | DeviceCopy):
+                escaping.add(source)
+        elif not isinstance(node.op, Fused | ReadSize | DeviceCopy):
             escaping.update(node.reads())
     return escaping

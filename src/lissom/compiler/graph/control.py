@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from lissom.compiler.graph.buffers import Strided
 from lissom.compiler.graph.op import BindingOp, Op
 from lissom.compiler.graph.types import OBJECT, IntType, TensorType, Type
 from lissom.compiler.sym import Dim, Symbol
@@ -120,6 +121,12 @@ class Fused(Opaque):
     """Whether its weights are evicted from the cache between one call and the next."""
     backward: Dim = 0
     """A condition under which it should read its weights in reverse, the last ones being cached."""
+    into: Strided | None = None
+    """If set, an extra last input is a buffer. The block's result is written to this part of it,
+    and the node's result is the buffer.
+    """
+    alias: int | None = None
+    """The position of the input whose memory is updated in place, and so becomes the result."""
 
 
 @dataclass(frozen=True)

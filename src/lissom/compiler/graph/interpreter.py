@@ -10,6 +10,7 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 
 from lissom.compiler import sym
+from lissom.compiler.graph.buffers import Allocate, Reserve, Unshare
 from lissom.compiler.graph.control import (
     Call,
     Closure,
@@ -27,12 +28,12 @@ from lissom.compiler.graph.op import Access, Op, PureOp, TensorOp, map_dims
 from lissom.compiler.graph.random_streams import RandomStreams
 from lissom.compiler.graph.structure import (
     Constant,
+    IsDonated,
     MakeInt,
     NameSize,
     RandomKey,
     ReadSize,
     Require,
-    WithRoom,
 )
 from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.sym import Symbol
@@ -171,8 +172,18 @@ class _Frame:
             case ReadTag():
                 self._sizes[op.symbol] = inputs[0].tag
                 return []
-            case WithRoom() | PlacementOp():
+            case IsDonated():
+                self._sizes[op.symbol] = 0
+                return []
+            case Unshare() | PlacementOp():
                 return inputs
+            case Allocate():
+                return [np.zeros(concrete(self._concrete(op.type.shape)), op.type.dtype)]
+            case Reserve():
+                widths = [(0, 0)] * inputs[0].ndim
+                added = sym.evaluate(op.length, self._sizes) - inputs[0].shape[op.axis]
+                widths[op.axis] = (0, added + 1)  # with a spare step, so that strides matter
+                return [np.pad(inputs[0], widths)]
             case MakeInt():
                 return [self._concrete(op.value)]
             case Construct():
@@ -183,6 +194,9 @@ class _Frame:
                 return [_Application(op.function, tuple(inputs))]
             case If():
                 return self._run(self._taken(op, node), [])
+            case Fused() if op.into:
+                [part] = self._run(node.blocks[0], inputs[:-1])
+                return [self._concrete(op.into).filled(inputs[-1], part)]
             case Fused():
                 return self._run(node.blocks[0], inputs)
             case Invocation():

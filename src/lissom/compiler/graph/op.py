@@ -129,7 +129,7 @@ class TensorOp(PureOp):
     def define(self, kernel: StageBuilder, *inputs: Any, **_: Any) -> Element:
         """A formula for the result's element at an index, from the inputs' `Operand`s.
 
-        Operators that can only end a kernel, which are `Concat` and each `SequentialOp`, have none.
+        Operators that can only end a kernel, which are the piecewise and sequential, have none.
         """
         raise AssertionError(f"{self.name} has no formula for one element")
 

@@ -11,7 +11,7 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.op import BindingOp, Op
 from lissom.compiler.graph.types import Array, IntType, TensorType, Type, concrete
-from lissom.compiler.sym import Dim, Symbol
+from lissom.compiler.sym import Dim
 
 SMALL_BYTES = 1 << 16
 """Constants up to this size are held as arrays and compared by value."""
@@ -111,21 +111,12 @@ class NameSize(BindingOp):
 
 
 @dataclass(frozen=True)
-class WithRoom(Op):
-    """A tensor with the spare capacity that `Append` left along `axis`. Binds `capacity`."""
-
-    axis: int
-    capacity: Symbol
-
-    @property
-    def binds(self) -> tuple[Symbol, ...]:
-        return (self.capacity,)
+class IsDonated(BindingOp):
+    """Binds `symbol` to 1 if a tensor lies in memory that the caller has donated, and else to 0."""
 
     def result_types(self, *inputs: Type) -> tuple[Type, ...]:
-        [x] = inputs
-        self.expect(isinstance(x, TensorType) and 0 <= self.axis < x.rank, f"{x} lacks the axis")
-        assert isinstance(x, TensorType)
-        return (x.with_shape((*x.shape[: self.axis], self.capacity, *x.shape[self.axis + 1 :])),)
+        self.expect(len(inputs) == 1 and isinstance(inputs[0], TensorType), "takes one tensor")
+        return ()
 
 
 @dataclass(frozen=True)

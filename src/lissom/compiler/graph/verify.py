@@ -9,6 +9,7 @@
 5. Each block that gives a node's results gives values of those types, with a fresh symbol
    standing for any size. A call's arguments fit the callee's parameters.
 6. A fused block captures no values, and holds only tensor operators and scalar constants.
+7. Only kernels read a strided tensor that is not dense.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from lissom.compiler import sym
+from lissom.compiler.graph.buffers import Strided
 from lissom.compiler.graph.control import Call, Closure, Fused, If, Opaque, Scan
 from lissom.compiler.graph.ir import Block, Function, Module, Node, Value
 from lissom.compiler.graph.op import PureOp, TensorOp, map_dims, symbols_in
@@ -43,6 +45,7 @@ _INVARIANTS = {
     4: "a node's result types must be those of its type rule",
     5: "a node's blocks, or the function that it names, must fit its inputs and results",
     6: "a fused block uses no outer values, and holds only tensor operators and scalar constants",
+    7: "only kernels read a strided tensor that is not dense",
 }
 
 
@@ -88,6 +91,7 @@ class _Verifier:
         values |= params
         for node in block.nodes:
             self.check(values.issuperset(node.inputs) and values.isdisjoint(node.outputs), 1, node)
+            self.check(isinstance(node.op, Fused) or not any(map(_has_gaps, node.inputs)), 7, node)
             # Most nodes bind nothing and hold no blocks.
             if isinstance(node.op, _PLAIN) and not node.blocks:
                 self._operator(node, symbols)
@@ -95,6 +99,7 @@ class _Verifier:
                 self._structured(node, values, symbols)
             values.update(node.outputs)
         self.check(values.issuperset(block.results), 1, None)
+        self.check(not any(map(_has_gaps, block.results)), 7, None)
         values.difference_update(params, *(node.outputs for node in block.nodes))
         symbols.difference_update(*(node.op.binds for node in block.nodes))
 
@@ -133,6 +138,9 @@ class _Verifier:
                 )
             case Scan():
                 return signatures == [(inputs, inputs + op.rows)]
+            case Fused() if op.into:
+                part = op.into.result_types(*op.results)
+                return signatures == [(inputs[:-1], part)] and inputs[-1:] == op.results
             case Fused():
                 return signatures == [(inputs, op.results)]
             case Call():
@@ -178,6 +186,10 @@ def _match(
 
 def _dtype_and_rank(item: Type) -> object:
     return (item.dtype, item.rank) if isinstance(item, TensorType) else type(item)
+
+
+def _has_gaps(value: Value) -> bool:
+    return isinstance(value.op, Strided) and not value.op.is_dense
 
 
 def _is_kernel(block: Block) -> bool:

@@ -10,6 +10,7 @@ import dataclasses
 import math
 
 from lissom.compiler import sym
+from lissom.compiler.graph.buffers import Strided
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.structure import Constant, Data
 from lissom.compiler.kernels.source import KernelSource, Step
@@ -46,6 +47,12 @@ def on_matrices(source: KernelSource) -> KernelSource | None:
     params = tuple(
         x.tensor.with_shape(x.shape[-3:] if x is panels else _matrix(x.shape)) for x in block.params
     )
+    strides = []
+    for position, own in source.strides:
+        x = (*block.params, *block.results)[position]
+        if x is panels or (rows := Strided(x.shape, own).reshaped(_matrix(x.shape))) is None:
+            return None
+        strides.append((position, rows.strides))
     numbers, steps = [*range(len(params))], list[Step]()
     for step in source.steps:
         op, inputs = step.op, [numbers[x] for x in step.inputs]
@@ -58,7 +65,7 @@ def on_matrices(source: KernelSource) -> KernelSource | None:
             inputs.sort()
         numbers.append(len(params) + len(steps))
         steps.append(dataclasses.replace(step, op=op, inputs=tuple(inputs)))
-    return dataclasses.replace(source, params=params, steps=tuple(steps))
+    return dataclasses.replace(source, params=params, steps=tuple(steps), strides=tuple(strides))
 
 
 def _product(block: Block) -> Node:
@@ -119,7 +126,12 @@ def product_template(source: KernelSource) -> Template:
         dataclasses.replace(x, op=PackedMatMul(columns)) if x.op == product.op else x
         for x in template.source.steps
     )
-    return Template(dataclasses.replace(template.source, params=params, steps=steps), slots)
+    strides = tuple(
+        (n, (counted(pitch, Symbol(f"pitch{n}", 0, None), 1) if is_long else pitch, step))
+        for n, (pitch, step) in source.strides
+    )
+    general = dataclasses.replace(template.source, params=params, steps=steps, strides=strides)
+    return Template(general, slots)
 
 
 def _operands_of(value: Value, product: Node) -> set[Value]:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 
 from lissom.compiler import sym
+from lissom.compiler.graph.buffers import Strided
 from lissom.compiler.graph.builder import scalar_of
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Block, Node, Value
@@ -18,7 +19,7 @@ from lissom.compiler.loop import scalar
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import Buffer, Scalar
 from lissom.compiler.loop.stage import Definition, Element, Operand, Stage, StageBuilder, Traversal
-from lissom.compiler.ops import Concat, Gather, Pad, Rearrangement
+from lissom.compiler.ops import Concat, Gather, Insert, Pad, Rearrangement
 from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor
 from lissom.compiler.sym import Dim, Shape, Symbol
 
@@ -42,6 +43,10 @@ class KernelSource:
     sizes: tuple[Symbol, ...]
     is_cold: bool
     backward: Dim = 0
+    strides: tuple[tuple[int, Shape], ...] = ()
+    """The strides of the arguments that have gaps, by position. The result comes last."""
+    alias: int | None = None
+    """The position of the input that has the result's memory. It is read through the result."""
 
     @classmethod
     def of(cls, fused: Node) -> tuple[KernelSource, tuple[Symbol, ...]]:
@@ -50,7 +55,13 @@ class KernelSource:
         [block] = fused.blocks
         params = tuple(value.tensor for value in block.params)
         ops, backward = tuple(node.op for node in block.nodes), fused.op.backward
-        arguments = tuple(symbols_in((params, ops, backward)))
+        windows = [*(value.op for value in fused.inputs[: len(params)]), fused.op.into]
+        strides = tuple(
+            (position, _significant_strides(window))
+            for position, window in enumerate(windows)
+            if isinstance(window, Strided) and not window.is_dense
+        )
+        arguments = tuple(symbols_in((params, ops, backward, strides)))
         values = (*block.params, *(node.output for node in block.nodes))
         numbers = {value: number for number, value in enumerate(values)}
         steps = []
@@ -59,7 +70,10 @@ class KernelSource:
             fails = isinstance(node.op, TensorOp) and node.op.may_fail(*types) and node.origins
             origin = fused.origins.index(node.origins[0]) if fails else None
             steps.append(Step(node.op, tuple(numbers[x] for x in node.inputs), origin))
-        return cls(params, tuple(steps), arguments, fused.op.cold, backward).numbered(), arguments
+        source = cls(
+            params, tuple(steps), arguments, fused.op.cold, backward, strides, fused.op.alias
+        )
+        return source.numbered(), arguments
 
     def numbered(self) -> KernelSource:
         """The same kernel, with its sizes named `n0`, `n1`..."""
@@ -78,10 +92,13 @@ class KernelSource:
         return Block(tuple(values[: len(self.params)]), tuple(nodes), (values[-1],))
 
     def define(self, *, stores_copies: bool = True) -> Definition:
-        block = self.block()
-        steps = dict(zip(block.nodes, self.steps, strict=True))
-        definition = _Inliner(block, steps, StageBuilder(stores_copies)).definition(self.sizes)
+        definition = _Inliner(self, StageBuilder(stores_copies)).definition(self.sizes)
         return dataclasses.replace(definition, is_cold=self.is_cold, backward=self.backward)
+
+
+def _significant_strides(window: Strided) -> Shape:
+    pairs = zip(window.shape, window.strides, strict=True)
+    return tuple(0 if extent == 1 else stride for extent, stride in pairs)
 
 
 def _numeric_bound(symbol: Symbol) -> int | None:
@@ -90,16 +107,23 @@ def _numeric_bound(symbol: Symbol) -> int | None:
 
 
 class _Inliner:
-    def __init__(self, block: Block, steps: Mapping[Node, Step], kernel: StageBuilder) -> None:
-        self._block, self._steps, self._kernel = block, steps, kernel
+    def __init__(self, source: KernelSource, kernel: StageBuilder) -> None:
+        self._block = block = source.block()
+        self._steps = steps = dict(zip(block.nodes, source.steps, strict=True))
+        self._kernel, self._alias, strides = kernel, source.alias, dict(source.strides)
         self._operands: dict[Value, Operand] = {}
         self._sources: dict[tuple[Node, Shape], Shape] = {}
-        self._inputs = tuple(
-            Buffer(f"x{number}", value.dtype, (value.tensor.size,))
-            for number, value in enumerate(block.params)
+        *layouts, self._layout = (
+            Strided(x.shape, strides[n]) if n in strides else Strided.dense(x.shape)
+            for n, x in enumerate((*block.params, *block.results))
         )
-        for value, buffer in zip(block.params, self._inputs, strict=True):
-            self._bind(value, functools.partial(_load_flat, buffer, value.shape))
+        self._output = Buffer("y", block.results[0].dtype, (self._layout.span,))
+        self._inputs = tuple(
+            Buffer(f"x{n}", x.dtype, (layouts[n].span,)) for n, x in enumerate(block.params)
+        )
+        for n, value in enumerate(block.params):
+            buffer = self._output if n == source.alias else self._inputs[n]
+            self._bind(value, functools.partial(_load, buffer, layouts[n]))
         kept = _materialized_values(block)
         for node in block.nodes:
             if access(node) in (Access.PIECEWISE, Access.SEQUENTIAL):
@@ -139,14 +163,16 @@ class _Inliner:
 
     def definition(self, sizes: tuple[Symbol, ...]) -> Definition:
         root = self._block.nodes[-1]
-        output = Buffer("y", root.output.dtype, (root.output.tensor.size,))
+        output, touched = self._output, [x.tensor.size for x in (*self._block.params, root.output)]
+        if self._alias is not None:
+            touched[self._alias], touched[-1] = 0, root.inputs[-1].tensor.size
         if isinstance(root.op, SequentialOp):
             builder = LoopBuilder(functools.partial(_name_origin, self._steps[root].origin))
             operands = (self._operands[value] for value in root.inputs)
             root.op.write(builder, MutableArray(builder, output, root.output.shape), *operands)
             loops = tuple(builder.steps), tuple(builder.workspaces)
-            return Definition(self._inputs, output, sizes, (), *loops)
-        if isinstance(root.op, Concat):
+            return Definition(self._inputs, output, sizes, (), *loops, touched=tuple(touched))
+        if isinstance(root.op, Concat | Insert):
             corners = root.op.corners([value.shape for value in root.inputs])
             for value, corner in zip(root.inputs, corners, strict=True):
                 self._kernel.write(
@@ -160,11 +186,11 @@ class _Inliner:
         stages = needed_stages(
             [coalesce(stage, output, self._inputs) for stage in self._kernel.stages], output
         )
-        return Definition(self._inputs, output, sizes, stages)
+        return Definition(self._inputs, output, sizes, stages, touched=tuple(touched))
 
     def _piece(self, value: Value, corner: Shape, index: Shape) -> tuple[Dim, Scalar]:
-        position = [i + start for i, start in zip(index, corner, strict=True)]
-        return sym.flatten(position, self._block.results[0].shape), self._operands[value][index]
+        position = tuple(i + start for i, start in zip(index, corner, strict=True))
+        return self._layout.address(position), self._operands[value][index]
 
     def _result(self, anchor: Node, index: Shape) -> tuple[Dim, Scalar]:
         """The element of the result that comes from `anchor`'s element at `index`."""
@@ -177,11 +203,11 @@ class _Inliner:
                     indices[node.output] = node.op.destination(source, reached[0].shape)
                     self._sources[node, indices[node.output]] = source
         [result] = self._block.results
-        return sym.flatten(indices[result], result.shape), self._operands[result][indices[result]]
+        return self._layout.address(indices[result]), self._operands[result][indices[result]]
 
 
-def _load_flat(buffer: Buffer, shape: Shape, index: Shape) -> Scalar:
-    return scalar.load(buffer, (sym.flatten(index, shape),))
+def _load(buffer: Buffer, layout: Strided, index: Shape) -> Scalar:
+    return scalar.load(buffer, (layout.address(index),))
 
 
 def _naming_origin(element: Element, origin: int | None) -> Element:

@@ -23,7 +23,17 @@ from lissom.compiler.graph.types import Array, TensorType
 from lissom.compiler.kernels.source import KernelSource, Step
 from lissom.compiler.loop.scalar import COMPARISONS, F32, F64, I32, I64, Fn
 from lissom.compiler.loop.stage import PANEL
-from lissom.compiler.ops import Broadcast, Concat, Elementwise, Gather, Pad, Sizes, Slice
+from lissom.compiler.ops import (
+    Broadcast,
+    Concat,
+    Elementwise,
+    Gather,
+    Insert,
+    Pad,
+    Scatter,
+    Sizes,
+    Slice,
+)
 from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor, remaps_axes
 from lissom.compiler.sym import Apply, Dim, Expr, Shape, Symbol
 
@@ -122,6 +132,13 @@ class _TemplateMaker:
             case Sizes():
                 values = tuple(x if isinstance(x, int) else self._slot(x) for x in op.values)
                 return dataclasses.replace(step, op=dataclasses.replace(op, values=values))
+            case Insert():
+                starts = tuple(x if x == 0 else self._slot(x) for x in op.starts)
+                return dataclasses.replace(step, op=dataclasses.replace(op, starts=starts))
+            case Scatter():
+                return dataclasses.replace(
+                    step, op=dataclasses.replace(op, first=self._slot(op.first))
+                )
             case Slice() if _is_linear(node.inputs[0]):
                 return dataclasses.replace(step, op=self._slice(op, node))
             case Pad() if _is_linear(node.inputs[0]) and not any(map(is_anchor, self._block.nodes)):

@@ -123,12 +123,9 @@ def bytes_moved(definition: Definition) -> Dim:
         for load in scalar.loads(stage.value):
             if load.buffer in reads:
                 reads[load.buffer] += _places_read(stage, load)
+    buffers = (*definition.inputs, definition.output)
+    touched = definition.touched or [buffer.shape[0] for buffer in buffers]
     return sym.total(
-        buffer.dtype.itemsize
-        * (
-            sym.minimum(*buffer.shape, reads[buffer])
-            if reads.get(buffer, 0) != 0
-            else buffer.shape[0]
-        )
-        for buffer in (*definition.inputs, definition.output)
+        x.dtype.itemsize * (sym.minimum(size, reads[x]) if reads.get(x, 0) != 0 else size)
+        for x, size in zip(buffers, touched, strict=True)
     )

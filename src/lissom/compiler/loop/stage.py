@@ -121,6 +121,8 @@ class Definition:
     """Whether its weights are evicted from the cache between one call and the next."""
     backward: Dim = 0
     """A condition on sizes under which its last tasks should run first."""
+    touched: Shape = ()
+    """How many elements of each input, and of the output, it may touch. By default, all."""
 
     def consumers(self, stage: Stage) -> list[Stage]:
         return self._readers.get(stage.buffer, [])

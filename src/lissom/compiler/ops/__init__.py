@@ -10,7 +10,7 @@ from lissom.compiler.ops.fourier.op import Fourier
 from lissom.compiler.ops.frames import Frames
 from lissom.compiler.ops.gather import Gather, GatherElements, GatherND
 from lissom.compiler.ops.generate import Iota, Sizes
-from lissom.compiler.ops.join import Append, Concat, Pad
+from lissom.compiler.ops.join import Concat, Insert, Pad
 from lissom.compiler.ops.matmul import MatMul, PackedMatMul, PackPanels, PackWords
 from lissom.compiler.ops.murmur import MurmurHash
 from lissom.compiler.ops.reduce import Pool, Reduce
@@ -26,7 +26,6 @@ from lissom.compiler.ops.words import FindWords
 
 __all__ = [
     "Accumulate",
-    "Append",
     "Broadcast",
     "Cast",
     "Compact",
@@ -44,6 +43,7 @@ __all__ = [
     "GatherElements",
     "GatherND",
     "GroupedConv",
+    "Insert",
     "Iota",
     "MatMul",
     "MurmurHash",

@@ -1,14 +1,15 @@
-"""Concatenation and padding."""
+"""Concatenation, insertion and padding."""
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from lissom.compiler import sym
-from lissom.compiler.graph.op import Access, PureOp, TensorOp
+from lissom.compiler.graph.op import Access, TensorOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
 from lissom.compiler.loop.scalar import Scalar, guard, literal
 from lissom.compiler.loop.stage import Element, Operand, StageBuilder
@@ -50,16 +51,35 @@ class Concat(TensorOp):
 
 
 @dataclass(frozen=True)
-class Append(PureOp):
-    """A `Concat` of two that the VM does in place, in spare capacity after the first."""
+class Insert(TensorOp):
+    """`x` with `piece` put at `starts`. The result has that `shape`, and the piece lies within it.
 
-    axis: int
+    Along one axis the piece may reach beyond `x`, if it starts within `x` and spans the other axes.
+    """
 
-    def infer(self, past: TensorType, added: TensorType) -> TensorType:
-        return Concat(self.axis).infer(past, added)
+    starts: Shape
+    shape: Shape
+    access = Access.PIECEWISE
 
-    def evaluate(self, past: Array, added: Array) -> Array:
-        return Concat(self.axis).evaluate(past, added)
+    def infer(self, x: TensorType, piece: TensorType) -> TensorType:
+        self.expect(
+            x.dtype == piece.dtype
+            and len(self.starts) == len(self.shape) == x.rank == piece.rank
+            and sum(map(operator.ne, x.shape, self.shape)) <= 1,
+            f"{piece} cannot be put into {x}",
+        )
+        return x.with_shape(self.shape)
+
+    def evaluate(self, x: Array, piece: Array) -> Array:
+        result = np.zeros(concrete(self.shape), x.dtype)
+        for corner, part in zip(self.corners(()), (x, piece), strict=True):
+            spans = zip(concrete(corner), part.shape, strict=True)
+            result[tuple(slice(start, start + size) for start, size in spans)] = part
+        return result
+
+    def corners(self, _shapes: Sequence[Shape]) -> list[Shape]:
+        """Where in the result each input starts. The second is written over the first."""
+        return [(0,) * len(self.starts), self.starts]
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from lissom.compiler.loop.scalar import (
     call,
     index_value,
     literal,
+    loads,
     symbols,
 )
 from lissom.compiler.loop.stage import Operand
@@ -42,6 +43,8 @@ class Scatter(SequentialOp):
 
     axis: int
     reducer: Fn | None = None
+    first: Dim = 0
+    """Where on axis 0, if that is not `axis`, the indices' first row belongs."""
 
     def may_fail(self, *inputs: TensorType) -> bool:
         return True
@@ -64,6 +67,7 @@ class Scatter(SequentialOp):
             return x
         result = x.astype(accumulator(self.reducer, x.dtype) if self.reducer else x.dtype, "C")
         grid: list[Array] = list(np.indices(indices.shape, sparse=True))
+        grid[0] = grid[0] + concrete((self.first,))[0]
         grid[self.axis] = checked_indices(indices, x.shape[self.axis]) % x.shape[self.axis]
         targets = np.ravel_multi_index(np.broadcast_arrays(*grid), x.shape).ravel()
         if self.reducer is None:
@@ -80,13 +84,14 @@ class Scatter(SequentialOp):
         indices: Operand,
         updates: Operand,
     ) -> None:
-        builder.copy(x, result)
+        if not any(read.buffer is result.buffer for read in loads(x[(0,) * len(x.shape)])):
+            builder.copy(x, result)  # Otherwise the kernel's result is an alias of `x`.
         # Updates that differ on another axis never collide, so they can run in parallel.
         before, (count, *after) = indices.shape[: self.axis], indices.shape[self.axis :]
         *middle, width = after or [1]
         tasks = (*before, *middle, sym.ceildiv(width, _TASK_COLUMNS))
         with builder.tasks(tasks, count * sym.minimum(width + 1, _TASK_COLUMNS)) as task:
-            part = _ScatterTask(builder, self.axis, task, result, indices, updates)
+            part = _ScatterTask(builder, self, task, result, indices, updates)
             if self.reducer is Fn.ADD and x.dtype.kind == "f" and sym.bounds(count)[1] > MAX_TERMS:
                 has_long_sums = part.has_long_sums()
                 with builder.only_if(has_long_sums):
@@ -103,15 +108,15 @@ class _ScatterTask:
     def __init__(
         self,
         builder: LoopBuilder,
-        axis: int,
+        op: Scatter,
         task: Shape,
         result: MutableArray,
         indices: Operand,
         updates: Operand,
     ) -> None:
-        self._builder, self._axis, self._task = builder, axis, task
+        self._builder, self._axis, self._task, self._first = builder, op.axis, task, op.first
         self._result, self._indices, self._updates = result, indices, updates
-        self._count, *after = indices.shape[axis:]
+        self._count, *after = indices.shape[op.axis :]
         width = after[-1] if after else 1
         self._start = 0 if width == 1 else task[-1] * _TASK_COLUMNS
         self._columns = sym.minimum(width - self._start, _TASK_COLUMNS)
@@ -164,7 +169,8 @@ class _ScatterTask:
 
         def visit(column: Dim) -> None:
             index, row = self._index(step, column), self._row(step, column)
-            target = (*index[: self._axis], row, *index[self._axis + 1 :])
+            moved = (self._first + index[0], *index[1:])
+            target = (*moved[: self._axis], row, *moved[self._axis + 1 :])
             apply(target, column, self._updates[index])
 
         with self._builder.loop(self._count) as step:

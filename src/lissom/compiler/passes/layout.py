@@ -21,6 +21,7 @@ from lissom.compiler.ops import (
     Concat,
     Elementwise,
     Gather,
+    Insert,
     Pad,
     Reduce,
     Reshape,
@@ -64,6 +65,13 @@ def _concat(builder: Builder, op: Concat, *inputs: Value) -> Value | None:
         return None
     joined = builder.emit(Concat(transpose.axes[op.axis]), *_undo(builder, transpose, inputs))
     return builder.emit(transpose, joined)
+
+
+def _insert(builder: Builder, op: Insert, x: Value, piece: Value) -> Value | None:
+    if (transpose := _shared_transpose([x, piece], [x])) is None:
+        return None
+    moved = Insert(*map(transpose.inverse.permute, (op.starts, op.shape)))
+    return builder.emit(transpose, builder.emit(moved, *_undo(builder, transpose, [x, piece])))
 
 
 def _by_axes(builder: Builder, op: Op, x: Value, *indices: Value) -> Value | None:
@@ -168,6 +176,7 @@ def _leading_groups(old: Shape, new: Shape) -> tuple[_AxisGroups, list[int], lis
 LAYOUT: tuple[Rule, ...] = (
     (Elementwise | Cast, _pointwise),
     (Concat, _concat),
+    (Insert, _insert),
     (Reshape, _reshape),
     (Reduce, _reduce_all),
     (Broadcast | Reduce | Pad | Slice | Gather, _by_axes),

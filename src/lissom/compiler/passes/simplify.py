@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import operator
+from collections.abc import Sequence
 
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Value
@@ -55,12 +56,28 @@ def _unchanged(builder: Builder, op: Broadcast | Cast | Pad, x: Value) -> Value 
 
 def _concat(builder: Builder, op: Concat, *inputs: Value) -> Value | None:
     filled = [x for x in inputs if x.shape[op.axis] != 0] or inputs[:1]
+    filled = _rejoined(builder, op.axis, filled)
     if len(filled) == 1:
         return filled[0]
     if len(filled) > _MAX_PIECES:
         runs = [filled[start : start + _MAX_PIECES] for start in range(0, len(filled), _MAX_PIECES)]
         return builder.emit(op, *(builder.emit(op, *run) for run in runs))
     return builder.emit(op, *filled) if len(filled) < len(inputs) else None
+
+
+def _rejoined(builder: Builder, axis: int, pieces: Sequence[Value]) -> list[Value]:
+    """Makes one slice of those that were neighbours before a split."""
+    joined = [pieces[0]]
+    for piece in pieces[1:]:
+        last, op = joined[-1].op, piece.op
+        if isinstance(last, Slice) and isinstance(op, Slice) and piece.inputs == joined[-1].inputs:
+            end = last.source(tuple(size * (n == axis) for n, size in enumerate(last.shape)))
+            if (end, last.steps) == (op.starts, op.steps):
+                shape = Concat(axis).infer(joined[-1].tensor, piece.tensor).shape
+                joined[-1] = builder.emit(Slice(last.starts, last.steps, shape), *piece.inputs)
+                continue
+        joined.append(piece)
+    return joined
 
 
 def _broadcast_last(builder: Builder, op: Elementwise | Cast, *inputs: Value) -> Value | None:

@@ -1,6 +1,7 @@
 """Brings modules in older versions of the text form up to date.
 
-In version 1, `winograd_conv` took only the image and the transformed weights.
+In version 1, `winograd_conv` took only the image and the transformed weights. `append` and
+`with_room` said what grows in place, which the buffer pass now finds by itself.
 """
 
 from __future__ import annotations
@@ -9,18 +10,20 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lissom.compiler.graph.buffers import Reserve
 from lissom.compiler.graph.builder import Builder
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.op import Access, TensorOp
+from lissom.compiler.graph.op import Access, Op, TensorOp
 from lissom.compiler.graph.rewrite import map_bodies, replace
-from lissom.compiler.graph.structure import Constant, Data
-from lissom.compiler.graph.types import Array, TensorType
+from lissom.compiler.graph.structure import Constant, Data, NameSize
+from lissom.compiler.graph.types import Array, TensorType, Type
 from lissom.compiler.loop.scalar import F32
-from lissom.compiler.ops import Window, WinogradConv
+from lissom.compiler.ops import Concat, Reshape, Window, WinogradConv
 from lissom.compiler.ops.matmul import unpack_panels
 from lissom.compiler.ops.winograd import along_leading_axes, channel_gains
 from lissom.compiler.passes.fold import constant_data
+from lissom.compiler.sym import Symbol
 from lissom.errors import CompileError
 from lissom.frontend.ir_text.operators import Operators
 
@@ -46,14 +49,40 @@ class _WinogradConvV1(TensorOp):
         raise AssertionError("`migrate` replaces it before any pass")
 
 
+@dataclass(frozen=True)
+class _AppendV1(Op):
+    axis: int
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        return Concat(self.axis).result_types(*inputs)
+
+
+@dataclass(frozen=True)
+class _WithRoomV1(Op):
+    axis: int
+    capacity: Symbol
+
+    @property
+    def binds(self) -> tuple[Symbol, ...]:
+        return (self.capacity,)
+
+    def result_types(self, *inputs: Type) -> tuple[Type, ...]:
+        [x] = inputs
+        self.expect(isinstance(x, TensorType) and 0 <= self.axis < x.rank, f"{x} lacks the axis")
+        return Reserve(self.axis, 0, 0, self.capacity).result_types(x)
+
+
+_VERSION_1 = {"winograd_conv": _WinogradConvV1, "append": _AppendV1, "with_room": _WithRoomV1}
+
+
 def legacy_operators(version: int) -> Operators:
     """The operators whose meaning has changed since `version`. `migrate` replaces them."""
-    return {"winograd_conv": (_WinogradConvV1, {})} if version == 1 else {}
+    return {name: (kind, {}) for name, kind in _VERSION_1.items()} if version == 1 else {}
 
 
 def migrate(module: Module) -> Module:
     def change(body: Block) -> Block:
-        is_old = any(isinstance(node.op, _WinogradConvV1) for node in body.walk())
+        is_old = any(type(node.op) in _VERSION_1.values() for node in body.walk())
         return _replay(body, Builder(), {}, {}) if is_old else body
 
     return map_bodies(module, change)
@@ -71,6 +100,11 @@ def _replay(
         if isinstance(op, _WinogradConvV1):
             inputs += added.get(node) or _direct_operands(builder, node, inputs[1])
             op = op.current
+        elif isinstance(op, _AppendV1):
+            op = Concat(op.axis)
+        elif isinstance(op, _WithRoomV1):
+            builder.emit_node(NameSize(op.capacity, inputs[0].shape[op.axis]))
+            op = Reshape(node.output.shape)
         elif isinstance(op, Fused):
             arguments = dict(zip(node.blocks[0].params, inputs, strict=True))
             for inner in node.blocks[0].nodes:

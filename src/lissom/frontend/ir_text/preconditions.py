@@ -11,12 +11,14 @@ import string
 from collections.abc import Iterator
 
 from lissom.compiler import sym
+from lissom.compiler.graph.buffers import BufferOp, Strided, Trim
 from lissom.compiler.graph.control import Construct, Fused, Scan, Unpack, Unreachable
 from lissom.compiler.graph.ir import Block, Node
+from lissom.compiler.graph.op import Op
 from lissom.compiler.graph.structure import NameSize, ReadSize, Require
 from lissom.compiler.graph.types import IntType, TensorType
 from lissom.compiler.loop.narrow import is_float
-from lissom.compiler.ops import Broadcast, GatherElements, Pad, Reshape, Slice
+from lissom.compiler.ops import Broadcast, GatherElements, Insert, Pad, Reshape, Scatter, Slice
 from lissom.compiler.passes.fuse.epilogues import find_epilogues
 from lissom.compiler.passes.fuse.uses import Uses, is_anchor
 from lissom.compiler.sym import MAX_SIZE, Dim
@@ -46,6 +48,17 @@ def _problems(node: Node) -> Iterator[str]:
         if isinstance(value.type, TensorType) and any(_less(dim, 0) for dim in value.shape):
             yield f"{value.type} has a negative size"
     match op := node.op:
+        case _ if _is_from_buffer_pass(op):
+            yield "the stage `buffers` cannot be compiled again: use the text of an earlier one"
+        case Insert():
+            whole = Slice(op.starts, (1,) * len(op.starts), node.inputs[1].shape)
+            yield from _slice_problems(whole, node.output.tensor)
+            if any(map(_less, op.shape, node.inputs[0].shape)):
+                yield f"{node.inputs[0].type} does not fit in {node.output.type}"
+        case Scatter() if op.axis != 0:
+            x, indices, _ = node.inputs
+            if _less(op.first, 0) or _less(x.shape[0], op.first + indices.shape[0]):
+                yield f"{indices.type} does not fit in {x.type} from row {op.first} on"
         case Slice():
             yield from _slice_problems(op, node.inputs[0].tensor)
         case Reshape() if _differ(node.inputs[0].tensor.size, node.output.tensor.size):
@@ -78,6 +91,11 @@ def _problems(node: Node) -> Iterator[str]:
             yield from _scan_problems(op, node)
         case Fused():
             yield from _kernel_problems(node)
+
+
+def _is_from_buffer_pass(op: Op) -> bool:
+    writes_in_place = isinstance(op, Fused) and (op.into, op.alias) != (None, None)
+    return writes_in_place or isinstance(op, BufferOp | Strided | Trim)
 
 
 def _slice_problems(op: Slice, x: TensorType) -> Iterator[str]:

@@ -12,6 +12,7 @@ from lissom.forks import cached_property
 from lissom.frontend.script import flow
 from lissom.frontend.script.comprehensions import rewrite_comprehensions
 from lissom.frontend.script.flow import Names
+from lissom.frontend.script.item_assignments import rewrite_item_assignments
 from lissom.frontend.script.source import Location, SourceFile
 
 _MAX_DUPLICATED_TAILS = 3
@@ -65,6 +66,7 @@ class FunctionDefinition:
     @cached_property
     def body(self) -> list[ast.stmt]:
         rewrite_comprehensions(self.node)
+        rewrite_item_assignments(self.node)
         if isinstance(self.node, ast.FunctionDef):
             return self.node.body
         return [ast.copy_location(ast.Return(self.node.body), self.node.body)]

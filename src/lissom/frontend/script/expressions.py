@@ -78,8 +78,7 @@ def assign(frame: Frame, target: ast.expr, value: Value, variables: Variables) -
             return {**variables, frame.definition.variable(target.id): value}
         if not isinstance(target, ast.Tuple | ast.List):
             raise CompileError(
-                "values cannot be changed in place: build a new one, as with ops.where or "
-                "ops.concatenate"
+                "only `name[key] = value` changes a value in place, as a statement of its own"
             )
         items = known_items(frame.program, value)
         if (values := unpacked(target.elts, items)) is None:

@@ -40,8 +40,15 @@ def flip(x: Tensor, axis: int) -> Tensor:
 def slice_axis(
     x: Tensor, axis: int, start: Dim, end: Dim, step: Dim = 1, *, as_python: bool = False
 ) -> Tensor:
-    """Negative bounds count from the end, and bounds outside the axis are moved to its edge.
+    return narrow(x, axis, *slice_span(x, axis, start, end, step, as_python=as_python))
 
+
+def slice_span(
+    x: Tensor, axis: int, start: Dim, end: Dim, step: Dim = 1, *, as_python: bool = False
+) -> tuple[Dim, Dim, Dim]:
+    """A slice's first position, its size and its step.
+
+    Negative bounds count from the end, and bounds outside the axis are moved to its edge.
     Going backward from before the axis gives its first element in ONNX, and nothing `as_python`.
     """
     length, step = x.shape[x.axis(axis)], clamp_index(step)
@@ -56,7 +63,7 @@ def slice_axis(
     )
     size = sym.ceildiv(sym.maximum(span, 0), sym.maximum(step, -step, 1))
     first = sym.minimum(first, sym.select(forward, length, sym.maximum(last, 0)))
-    return narrow(x, axis, checked_size(x.tracer, first), checked_size(x.tracer, size), step)
+    return checked_size(x.tracer, first), checked_size(x.tracer, size), step
 
 
 def _from_front(index: Dim, length: Dim) -> Dim:
@@ -116,13 +123,18 @@ def take(x: Tensor, indices: Tensor, axis: int) -> Tensor:
     if known is None:
         return x.apply(Gather(axis), indices)
     # One known index is a view, which needs no kernel.
-    [index], length = known, x.shape[axis]
+    row = narrow(x, axis, checked_position(x, axis, *known), 1)
+    return view(row, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+
+
+def checked_position(x: Tensor, axis: int, index: Dim) -> Dim:
+    """`index`, required to lie on the axis, and counted from its front."""
+    length = x.shape[axis]
     inside = sym.at_least(clamp_index(index), -length) * sym.at_least(
         length - 1, clamp_index(index)
     )
     x.tracer.require(inside, "index {0} is out of range for an axis of size {1}", index, length)
-    row = narrow(x, axis, _from_front(index, length), 1)
-    return view(row, (*x.shape[:axis], *indices.shape, *x.shape[axis + 1 :]))
+    return _from_front(index, length)
 
 
 def take_along_axis(x: Tensor, indices: Tensor, axis: int) -> Tensor:

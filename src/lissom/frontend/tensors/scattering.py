@@ -9,7 +9,8 @@ import numpy as np
 
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import BOOL, F64, I64, Fn
-from lissom.compiler.ops import Scatter
+from lissom.compiler.ops import Insert, Scatter
+from lissom.compiler.sym import Shape
 from lissom.frontend.tensors.arithmetic import remainder, where
 from lissom.frontend.tensors.creation import full, iota
 from lissom.frontend.tensors.indexing import coordinate_count, narrow, require_within, take
@@ -21,6 +22,11 @@ Put: TypeAlias = Callable[[Tensor, Tensor, Fn | None], Tensor]
 """A scatter at fixed indices, from the data, the updates and the reducer."""
 
 _ON_BOOLS = {None: None, Fn.ADD: Fn.MAX, Fn.MAX: Fn.MAX, Fn.MUL: Fn.MIN, Fn.MIN: Fn.MIN}
+
+
+def put_at(x: Tensor, starts: Shape, piece: Tensor) -> Tensor:
+    """The inverse of slicing, for a `piece` that the caller knows to fit in `x` from `starts`."""
+    return x.apply(Insert(starts, x.shape), piece)
 
 
 def put_along_axis(

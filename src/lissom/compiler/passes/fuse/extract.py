@@ -14,6 +14,7 @@ from lissom.compiler.ops import Cast, Reshape, Sizes
 from lissom.compiler.passes.fuse.cold import backward_products, cold_products
 from lissom.compiler.passes.fuse.groups import find_groups
 from lissom.compiler.passes.fuse.uses import access
+from lissom.compiler.passes.updates import late_reads
 from lissom.compiler.sym import Dim
 
 
@@ -48,7 +49,11 @@ def _fuse_block(
     cold: Set[Node],
     backward: Mapping[Node, Dim],
 ) -> Block:
-    kernels = find_groups(block, kept(block))
+    in_memory = set(kept(block))
+    kernels = find_groups(block, in_memory)
+    while late := {*late_reads(block, {x: kernels[x].members for x in kernels})} - in_memory:
+        in_memory |= late
+        kernels = find_groups(block, in_memory)
     working = {name for node in block.nodes if _computes(node) for name in node.origins}
     new.update((param, param) for param in block.params)
     nodes: list[Node] = []

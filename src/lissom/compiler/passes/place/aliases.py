@@ -12,13 +12,12 @@ from collections.abc import Iterator, Sequence
 from lissom.compiler.graph.control import Call, CallExtern, Closure, Fused, If, Scan
 from lissom.compiler.graph.devices import DeviceCopy, Pin, PinnedInput
 from lissom.compiler.graph.ir import Block, Module, Node, Value
-from lissom.compiler.graph.structure import Constant, ReadSize, WithRoom
+from lissom.compiler.graph.structure import Constant, ReadSize
 from lissom.compiler.graph.types import TensorType
-from lissom.compiler.ops import Append, Reshape
+from lissom.compiler.ops import Reshape
 
-VIEWS = Reshape | WithRoom | PinnedInput | DeviceCopy
+VIEWS = Reshape | PinnedInput | DeviceCopy
 """These include `DeviceCopy`, since copies from an earlier placement are dropped."""
-DEVICE_OPS = Fused | Append
 
 
 def origin(value: Value) -> Value:
@@ -42,7 +41,7 @@ class AliasSets:
             self.producers[self.of(value)].append(producer)
         self.readers: dict[Value, list[Node]] = defaultdict(list)
         for node in self.nodes:
-            if isinstance(node.op, DEVICE_OPS | ReadSize | Pin | CallExtern):
+            if isinstance(node.op, Fused | ReadSize | Pin | CallExtern):
                 for alias_set in dict.fromkeys(map(self.of, node.inputs)):
                     self.readers[alias_set].append(node)
 

@@ -19,7 +19,7 @@ from lissom.compiler.graph.structure import RandomKey, ReadSize
 from lissom.compiler.loop.narrow import is_float
 from lissom.compiler.loop.scalar import F64
 from lissom.compiler.passes.fuse.uses import access
-from lissom.compiler.passes.place.aliases import DEVICE_OPS, VIEWS, AliasSets
+from lissom.compiler.passes.place.aliases import VIEWS, AliasSets
 from lissom.compiler.passes.place.min_cut import Net, source_side
 from lissom.errors import CompileError
 from lissom.runtime.device import ACCELERATOR, HOST
@@ -27,7 +27,7 @@ from lissom.runtime.device import ACCELERATOR, HOST
 SupportCheck: TypeAlias = Callable[[Node], str | None]
 """Gives the reason why the accelerator cannot run a kernel, or None if it can."""
 
-_INSIDE_PINS = PureOp | DEVICE_OPS | VIEWS
+_INSIDE_PINS = PureOp | Fused | VIEWS
 _COPY_BYTES = 1 << 16
 """The fixed cost of a copy, as the number of bytes that could be moved in that time."""
 _TYPICAL_SIZE = 64
@@ -51,7 +51,7 @@ def choose_devices(aliases: AliasSets, refuses: SupportCheck | None) -> dict[Nod
         is_barred = isinstance(node.op, Fused) and refuses is not None and refuses(node)
         if is_barred or isinstance(node.op, ReadSize | RandomKey | CallExtern):
             fixed[node] = HOST
-    workers = [node for node in aliases.nodes if isinstance(node.op, DEVICE_OPS)]
+    workers = [node for node in aliases.nodes if isinstance(node.op, Fused)]
     devices = dict.fromkeys(workers, ACCELERATOR if refuses else HOST) | fixed
     if refuses and (free := _flexible_kernels(aliases, fixed)):
         stay = source_side(_nets(aliases, devices, free), ACCELERATOR, HOST)
@@ -70,7 +70,7 @@ def _pinned(aliases: AliasSets, refuses: SupportCheck | None) -> Iterator[tuple[
                 )
             if isinstance(node.op, Fused) and (reason := refuses(node)):
                 raise CompileError(f"an expression{where} cannot run on the GPU: {reason}")
-        if isinstance(node.op, DEVICE_OPS | Pin):
+        if isinstance(node.op, Fused | Pin):
             yield node, device
 
 

@@ -20,7 +20,7 @@ from lissom.frontend.tensors.attention import (
     rotate,
     split_heads,
 )
-from lissom.frontend.tensors.caches import appended, shifted
+from lissom.frontend.tensors.caches import appended, shifted, updated
 from lissom.frontend.tensors.creation import full, iota
 from lissom.frontend.tensors.indexing import narrow, split, take
 from lissom.frontend.tensors.reductions import reduce
@@ -72,7 +72,10 @@ def _group_query_attention(node: Node) -> list[Tensor]:
         starts, ends = starts - first, ends - first
     else:
         _require_all(is_valid & (kept <= size_scalar(node.tracer, room)))
-        present = _joined(past, kept, [keys, values], sym.maximum(room, total))
+        present = [
+            appended(None, kept, new, total) if old is None else updated(old, kept, new, total)
+            for old, new in zip(past, (keys, values), strict=True)
+        ]
         seen = [narrow(x, 2, 0, total) for x in present]
     attended = _attend(node, queries, seen, starts, ends)
     return [merge_heads(attended.result), *present, *_scores(node, attended)]

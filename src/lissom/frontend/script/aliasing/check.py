@@ -19,6 +19,7 @@ from lissom.frontend.script.aliasing.sharing import (
 )
 from lissom.frontend.script.definitions import FunctionDefinition
 from lissom.frontend.script.flow import has_star
+from lissom.frontend.script.item_assignments import ItemAssign
 from lissom.frontend.script.observations import ARRAYS, Category, Observations
 from lissom.frontend.script.program import PathEnds
 from lissom.frontend.script.source import Location
@@ -161,7 +162,8 @@ class _Statements:
 
     def _update(self, statement: ast.AugAssign) -> None:
         evaluator, observations = self._evaluator, self._evaluator.observations
-        old, change = evaluator.evaluate_all([statement.target, statement.value])
+        keys = [statement.key] if isinstance(statement, ItemAssign) else []
+        old, change, *_ = evaluator.evaluate_all([statement.target, statement.value, *keys])
         if statement in observations.in_place:
             update = Overwritten(Location(self._definition.source, statement))
             categories = observations.of[statement.target].categories

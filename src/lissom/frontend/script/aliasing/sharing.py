@@ -13,6 +13,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from lissom.frontend.script.item_assignments import ItemAssign
 from lissom.frontend.script.source import Location, SourceError
 
 _MAX_DEPTH = 4
@@ -39,6 +40,8 @@ class Overwritten:
         assert isinstance(statement, ast.AugAssign)
         name = ast.unparse(statement.target)
         rewrite = ast.unparse(ast.BinOp(statement.target, statement.op, statement.value))
+        if isinstance(statement, ItemAssign):
+            rewrite = f"{name}.copy()"
         return SourceError(
             self.location,
             f"Python changes the value of {name!r} in place, {problem}. Compiled values never "

@@ -1,4 +1,4 @@
-"""`x[key]`, by NumPy's rules."""
+"""`x[key]` and `x[key] = value`, by NumPy's rules."""
 
 from __future__ import annotations
 
@@ -14,8 +14,25 @@ from lissom.frontend.script.types import ListLiteral
 from lissom.frontend.script.values import Value, as_int, describe, is_numeric
 from lissom.frontend.tensors import Tensor, Tracer
 from lissom.frontend.tensors.broadcasting import broadcast_shapes
-from lissom.frontend.tensors.indexing import narrow, slice_axis, take, take_coordinates
-from lissom.frontend.tensors.shaping import broadcast_to, stack, transpose, unsqueeze, view
+from lissom.frontend.tensors.creation import iota
+from lissom.frontend.tensors.indexing import (
+    checked_position,
+    narrow,
+    slice_axis,
+    slice_span,
+    take,
+    take_coordinates,
+)
+from lissom.frontend.tensors.scattering import put, put_at
+from lissom.frontend.tensors.shaping import (
+    broadcast_to,
+    conform,
+    ravel,
+    stack,
+    transpose,
+    unsqueeze,
+    view,
+)
 from lissom.frontend.tensors.sizes import clamp_index
 
 
@@ -30,8 +47,7 @@ def subscript(tracer: Tracer, x: Value, key: Value) -> Tensor:
     if not has_shape(x):
         raise CompileError(f"{describe(x)} cannot be indexed")
     result = tensor(tracer, x)
-    given = key if isinstance(key, tuple) and not isinstance(key, ListLiteral) else (key,)
-    items = [_item(tracer, item) for item in given]
+    items = _items(tracer, key)
     vectors: dict[int, Tensor] = {}
     axis, first_indexed = 0, None
     for item in _without_ellipsis(result, items):
@@ -54,6 +70,38 @@ def subscript(tracer: Tracer, x: Value, key: Value) -> Tensor:
     return _gather(result, vectors, first_indexed if together else 0)
 
 
+@with_float64
+def with_items(tracer: Tracer, x: Value, key: Value, value: Value) -> Tensor:
+    """What `x[key] = value` makes of `x`."""
+    target = tensor(tracer, x)
+    shape = subscript(tracer, target, key).shape  # It also checks the indices that it knows.
+    new = tensor(tracer, value, target.dtype)
+    surplus = max(new.rank - len(shape), 0)
+    kept = new.shape[surplus:]
+    new = broadcast_to(view(conform(new, (*[1] * surplus, *kept), "the value"), kept), shape)
+    items = [item for item in _without_ellipsis(target, _items(tracer, key)) if item is not None]
+    spans = [_span(target, axis, item) for axis, item in enumerate(items)]
+    if not all(spans):
+        places = subscript(tracer, view(iota(tracer, target.type.size), target.shape), key)
+        return view(put(ravel(target), places, new, 0), target.shape)
+    starts, sizes = ([span[n] for span in spans if span] for n in range(2))
+    rest = target.shape[len(spans) :]
+    return put_at(target, (*starts, *[0] * len(rest)), view(new, (*sizes, *rest)))
+
+
+def _span(x: Tensor, axis: int, item: Value) -> tuple[Dim, Dim] | None:
+    """The start and the number of the elements that `item` picks, if they are neighbours."""
+    if isinstance(item, slice):
+        start, size, step = slice_span(x, axis, *_bounds(x.tracer, item), as_python=True)
+        return (start, size) if step == 1 else None
+    return None if item.rank else (checked_position(x, axis, as_int(x.tracer, item)), 1)
+
+
+def _items(tracer: Tracer, key: Value) -> list[Value]:
+    given = key if isinstance(key, tuple) and not isinstance(key, ListLiteral) else (key,)
+    return [_item(tracer, item) for item in given]
+
+
 def _item(tracer: Tracer, item: Value) -> Value:
     if item is None or item is Ellipsis or isinstance(item, slice):
         return item
@@ -72,17 +120,22 @@ def _without_ellipsis(x: Tensor, items: Sequence[Value]) -> list[Value]:
     return [part for item in items for part in (full_slices if item is Ellipsis else [item])]
 
 
-def _slice(x: Tensor, axis: int, key: slice) -> Tensor:
+def _bounds(tracer: Tracer, key: slice) -> tuple[Dim, Dim, Dim]:
     def bound(value: Value, default: Dim) -> Dim:
-        return default if value is None else as_int(x.tracer, value)
+        return default if value is None else as_int(tracer, value)
 
     step = clamp_index(bound(key.step, 1))
     forward, beyond = sym.at_least(step, 1), MAX_SIZE + 1
-    start = bound(key.start, forward - 1)
-    stop = bound(key.stop, sym.select(forward, beyond, -beyond))
-    if (start, stop, step) == (0, beyond, 1):
-        return x
-    return slice_axis(x, axis, start, stop, step, as_python=True)
+    return (
+        bound(key.start, forward - 1),
+        bound(key.stop, sym.select(forward, beyond, -beyond)),
+        step,
+    )
+
+
+def _slice(x: Tensor, axis: int, key: slice) -> Tensor:
+    bounds = _bounds(x.tracer, key)
+    return x if bounds == (0, MAX_SIZE + 1, 1) else slice_axis(x, axis, *bounds, as_python=True)
 
 
 def _gather(x: Tensor, vectors: dict[int, Tensor], destination: int) -> Tensor:

@@ -17,7 +17,6 @@ from lissom.frontend.tensors.selection import flat_nonzero
 from lissom.frontend.tensors.shaping import (
     aligned,
     broadcast_to,
-    concat,
     conform,
     move_axis,
     ravel,
@@ -60,10 +59,8 @@ def _slice_scatter(
     if step != 1:
         places = sliced(call, iota(x.tracer, x.shape[axis]), 0, start, end, step)
         return scattering.put(x, places, new, axis)
-    before = slice_axis(x, axis, 0, 0 if start is None else start)
-    resume = before.shape[axis] + new.shape[axis]
-    after = narrow(x, axis, resume, sym.maximum(x.shape[axis] - resume, 0))
-    return view(concat([before, new, after], axis), x.shape)
+    first = slice_axis(x, axis, 0, 0 if start is None else start).shape[axis]
+    return scattering.put_at(x, tuple(first * (n == x.axis(axis)) for n in range(x.rank)), new)
 
 
 @converts("select_scatter")
