@@ -67,6 +67,7 @@ class Graph:
         self.inputs: dict[Value, list[int | str]] = {}
         self._constants: list[Value] = []
         self._nodes: list[onnx.NodeProto] = []
+        self._reads: dict[str, list[str]] = {}
         self._count = 0
 
     def _name(self):
@@ -91,13 +92,16 @@ class Graph:
     def node(self, operator, *inputs, **attributes):
         return self.node_with(1, operator, *inputs, **attributes)[0]
 
-    def node_with(self, count, operator, *inputs, **attributes):
-        """The `count` results of a new node. An input of None is left out."""
+    def node_with(self, count, operator, *inputs, captured=(), **attributes):
+        """The `count` results of a new node. An input of None is left out.
+
+        `captured` are the values that its subgraphs read.
+        """
         names = [self._name() for _ in range(count)]
         node = helper.make_node(
             operator, [x.name if x else "" for x in inputs], names, **attributes
         )
-        given = list(dict.fromkeys(filter(None, inputs)))
+        given = list(dict.fromkeys(filter(None, (*inputs, *captured))))
         try:
             run = onnx_runtime(self._model([node], dict.fromkeys(given), names, []))
             results = [run({x.name: x.arrays[n] for x in given}) for n in range(FEEDS)]
@@ -110,6 +114,7 @@ class Graph:
         if not values[0].exact and _cancels(inputs[0], values[0]):
             raise RejectedError
         self._nodes.append(node)
+        self._reads[names[0]] = [x.name for x in given]
         return values
 
     def model(self, outputs):
@@ -118,7 +123,7 @@ class Graph:
         for node in reversed(self._nodes):
             if needed.intersection(node.output):
                 nodes.insert(0, node)
-                needed.update(node.input)
+                needed.update(self._reads[node.output[0]])
         constants = [
             numpy_helper.from_array(x.arrays[0], x.name)
             for x in self._constants

@@ -61,7 +61,7 @@ class Case:
 
 def judge(case: Case, target):
     model = case.model
-    compiled = engine_of(lissom.compile(model, target))
+    compiled = _leaving_inputs_alone(engine_of(lissom.compile(model, target)))
     types = set(element_types(model).values())
     peer, reference = _peer(model, types), _reference(model)
     has_halves = not types.isdisjoint(HALVES)
@@ -83,6 +83,22 @@ def judge(case: Case, target):
         noisy = functools.cache(functools.partial(_noisy_results, model, feed))
         for index, results in enumerate(zip(compiled(feed), theirs, exact, strict=True)):
             _compare(*results, noisy, index, f"output {index} of feed {number}")
+
+
+def _leaving_inputs_alone(engine):
+    """Also checks that no input changes, and that donating the inputs changes no result."""
+
+    def run(feed):
+        given = {name: x.copy() for name, x in feed.items()}
+        results = engine(given)
+        again = engine({name: lissom.donate(x.copy()) for name, x in feed.items()})
+        for name, x in feed.items():
+            assert given[name].tobytes() == x.tobytes(), f"the input {name} has changed"
+        for number, (x, y) in enumerate(zip(results, again, strict=True)):
+            assert x.tobytes() == y.tobytes(), f"donated inputs change output {number}"
+        return results
+
+    return run
 
 
 def _peer(model, types):

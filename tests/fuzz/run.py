@@ -20,9 +20,11 @@ from fuzz.feeds import harsh_feed
 from fuzz.graph import FEEDS, Graph, RejectedError
 from fuzz.judge import Case, judge
 from fuzz.steps import WIDTHS, Steps
+from fuzz.writes import WritingSteps
 
 _STEPS = [name for name in vars(Steps) if not name.startswith("_")]
 _STEPS += ["binary", "binary", "transpose", "reduce", "dense", "convolve", "convolve"]
+_WRITES = [name for name in vars(WritingSteps) if not name.startswith("_")]
 _SUMS = ["reduce", "reduce", "gram", "dense", "softmax", "normalize", "center", "accumulate"]
 _DTYPES = [np.float32] * 10 + [np.float64, np.int32, np.int64]
 _LONG_AXES = [1025, 3000, 20_000, 70_000]
@@ -34,10 +36,18 @@ def random_graph(seed):
     rng = random.Random(seed)
     graph = Graph(rng, rng.choice([13, 17, 18, 21, 23, 23]))
     draw_shape, favourites = rng.choice(
-        [*[(_small_shape, [])] * 4, (_long_shape, _SUMS * 4), (_image_shape, ["filter"] * 30)]
+        [
+            *[(_small_shape, [])] * 4,
+            (_long_shape, _SUMS * 4),
+            (_image_shape, ["filter"] * 30),
+            *[(_small_shape, _WRITES * 12)] * 2,
+        ]
     )
     values = _inputs(graph, *draw_shape(rng))
-    steps, wanted = Steps(graph, values), len(values) + rng.randint(2, 5 if favourites else 9)
+    steps, wanted = (
+        WritingSteps(graph, values),
+        len(values) + rng.randint(2, 5 if favourites else 9),
+    )
     while len(values) < wanted:
         x = values[-1] if rng.random() < 0.8 else rng.choice(values)
         with contextlib.suppress(RejectedError):
