@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import lissom
+from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.ops import Transpose
 from lissom.frontend.tensors import indexing, reductions, shaping
@@ -69,6 +70,65 @@ def test_a_channel_shuffle_stays_channels_last(groups, size, any_width):
     assert moves == [(0, 2, 3, 1), (0, 1, 2, 4, 3), (0, 3, 1, 2)]
     feed = {"x": rng.standard_normal((2, 4, 5, 7), np.float32)}
     assert_same(engine_of(lissom.compile(model, any_width))(feed), onnx_runtime(model)(feed))
+
+
+MIDDLES = {
+    "a pixel shuffle": 'b = DepthToSpace<blocksize=2, mode="CRD">(a)  c = Relu(b)',
+    "a pixel shuffle by blocks": "b = DepthToSpace<blocksize=2>(a)  c = Relu(b)",
+    "a pixel shuffle and a skip connection": """d = Conv<strides=[2, 2]>(a, wide)
+        u = DepthToSpace<blocksize=2, mode="CRD">(d)  s = Add(a, u)  c = Conv(s, narrow)""",
+    "a pixel unshuffle": "b = SpaceToDepth<blocksize=2>(a)  r = Relu(b)  c = Conv(r, back)",
+    "a pooled image, resized": """p = GlobalAveragePool(a)  s = Shape(a)
+        r = Resize<mode="linear">(p, , , s)  j = Concat<axis=1>(a, r, r, a)  c = Conv(j, back)""",
+    "a pooled image, tiled": """p = GlobalAveragePool(a)  s = Shape<start=2>(a)
+        t = Concat<axis=0>(ones, s)  r = Tile(p, t)  b = Add(r, a)  c = Conv(b, narrow)""",
+    "a gate for each channel and pixel": """p = GlobalAveragePool(a)  m = ReduceMax(a, one)
+        g = Mul(p, m)  b = Add(g, a)  c = Conv(b, narrow)""",
+}
+
+
+@pytest.mark.parametrize("name", MIDDLES)
+def test_a_network_stays_channels_last_through(name):
+    text = (
+        f"(float[n, 4, h, w] x) => (y) {{ a = Conv(x, first) {MIDDLES[name]} y = Conv(c, last) }}"
+    )
+    channels = {"first": (32, 4), "wide": (128, 32), "narrow": (8, 32), "back": (8, 128)}
+    weights = {
+        key: np.random.default_rng(pair).standard_normal((*pair, 1, 1), np.float32)
+        for key, pair in (channels | {"last": (5, 8)}).items()
+    }
+    model = parse(text, ones=[1, 1], one=[1], **weights)
+    body = compilation(model).graph(until="layout")["main"].body
+    moves = [node.op.axes for node in body.walk() if isinstance(node.op, Transpose)]
+    assert [axes for axes in moves if len(axes) == 4] == [(0, 2, 3, 1), (0, 3, 1, 2)]
+    feed = {"x": np.random.default_rng(0).standard_normal((2, 4, 6, 10), np.float32)}
+    assert_same(engine_of(lissom.compile(model))(feed), onnx_runtime(model)(feed))
+
+
+@pytest.mark.parametrize(
+    ("norm", "stored"),
+    [
+        ("b = InstanceNormalization(a, scale, scale)", 2),
+        ("b = GroupNormalization<num_groups=3>(a, scale, scale)", 2),
+        (
+            """m = ReduceMean(a, one)  d = Sub(a, m)  q = Mul(d, d)  v = ReduceMean(q, one)
+            e = Add(v, epsilon)  r = Sqrt(e)  b = Div(d, r)""",
+            3,
+        ),
+    ],
+)
+def test_a_norm_between_convolutions_does_not_store_its_deviations(norm, stored):
+    text = f"(float[n, 4, h, w] x) => (y) {{ a = Conv(x, first)  {norm}  y = Conv(b, last) }}"
+    rng = np.random.default_rng(0)
+    shapes = {"first": (12, 4, 3, 3), "last": (12, 12, 1, 1), "scale": 12}
+    weights = {key: rng.standard_normal(shape, np.float32) for key, shape in shapes.items()}
+    model = parse(text, one=[1], epsilon=1e-5, **weights)
+    body = compilation(model, shapes={"x": (1, 4, 12, 12)}).graph(until="fuse")["main"].body
+    sizes = [node.output.tensor.size for node in body.nodes if isinstance(node.op, Fused)]
+    # The last kernel makes the result channels-first.
+    assert sizes[:-1].count(10 * 10 * 12) == stored
+    feed = {"x": rng.standard_normal((2, 4, 5, 7), np.float32)}
+    assert_same(engine_of(lissom.compile(model))(feed), onnx_runtime(model)(feed))
 
 
 def test_a_product_along_an_image_axis_gathers_nothing():

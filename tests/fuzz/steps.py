@@ -309,6 +309,25 @@ class Steps:
         weights = self._weights(x, self._pick([32, 48, 70]), x.fixed(1), *taps)
         return self._node("Conv", x, weights, pads=pads)
 
+    def pixel_shuffle(self, x):
+        need(x.rank == 4 and not x.has_empty and x.fixed(1) < 1000)
+        factor, mode = self._pick([2, 2, 3]), self._pick(["CRD", "DCR"])
+        weights = self._weights(x, self._pick([1, 3, 8, 17]) * factor**2, x.fixed(1), 1, 1)
+        wide = self._pick([self.unary, self.binary, lambda y: y])(self._node("Conv", x, weights))
+        return self._node("DepthToSpace", wide, blocksize=factor, mode=mode)
+
+    def pyramid(self, x):
+        """A pointwise convolution of `x` beside an upsampled copy with more channels."""
+        need(x.rank == 4 and x.dtype.kind == "f" and not x.has_empty and x.fixed(1) < 1000)
+        wide = self._node("Conv", x, self._weights(x, 40, x.fixed(1), 1, 1))
+        if self._rng.random() < 0.5:
+            pieces = [self.resize(wide)]
+        else:
+            peaks = self._node("GlobalMaxPool", wide)
+            pieces = [self._node("Expand", peaks, self._node("Shape", wide)), x]
+        joined = self._node("Concat", *self._rng.choices(pieces, k=self._pick([1, 2, 3])), axis=1)
+        return self._node("Conv", joined, self._weights(x, 5, joined.fixed(1), 1, 1))
+
     def pool(self, x):
         window = self._window(x)
         del window["dilations"]

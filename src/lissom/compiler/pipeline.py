@@ -17,6 +17,7 @@ from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.options import CompileOptions
 from lissom.compiler.passes.buffers import assign_buffers
 from lissom.compiler.passes.choices import Decider, default_choice
+from lissom.compiler.passes.commute import commute_products
 from lissom.compiler.passes.exact_mean import exact_mean_rules
 from lissom.compiler.passes.fold import FOLD, FOLD_ALL
 from lissom.compiler.passes.fuse import fuse
@@ -32,6 +33,7 @@ from lissom.compiler.passes.quantization.integer_products import integer_product
 from lissom.compiler.passes.quantization.weight_only import weight_only_rules
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.simplify import SIMPLIFY
+from lissom.compiler.passes.statistics import STATISTICS
 from lissom.compiler.passes.updates import UPDATES
 from lissom.garbage import rare_collections
 from lissom.reporting import progress
@@ -92,7 +94,10 @@ def _place(module: Module, options: CompileOptions, _decide: Decider) -> Module:
 GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
     "import": lambda module, *_: module,
     "simplify": _simplify,
-    "layout": lambda module, *_: rewrite(module, (*_CLEAN_UP, *LAYOUT, *GROUPED_QUERY)),
+    "layout": lambda module, *_: rewrite(
+        module, (*_CLEAN_UP, *LAYOUT, *STATISTICS, *GROUPED_QUERY)
+    ),
+    "commute": lambda module, *_: commute_products(module, _CLEAN_UP),
     "quantized": _quantized,
     "pack": _pack,
     "hoist": lambda module, *_: hoist_checks(module),

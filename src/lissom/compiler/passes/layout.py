@@ -30,6 +30,10 @@ from lissom.compiler.ops import (
 )
 from lissom.compiler.sym import Shape
 
+_MAX_STEPS = 4
+_VECTOR_LENGTH = 8
+"""A shorter axis is not worth vectorising."""
+
 
 def _shared_transpose(inputs: Sequence[Value], candidates: Sequence[Value]) -> Transpose | None:
     """A transpose of one of `candidates` that can be undone on every input at no cost."""
@@ -38,15 +42,32 @@ def _shared_transpose(inputs: Sequence[Value], candidates: Sequence[Value]) -> T
         if isinstance(transpose, Transpose) and all(
             x.op == transpose
             or isinstance(x.op, Constant)
-            or transpose.inverse.keeps_order(x.shape)
+            or _is_made_of_vectors(x, transpose.inverse, _MAX_STEPS)
             for x in inputs
         ):
             return transpose
     return None
 
 
+def _is_made_of_vectors(x: Value, transpose: Transpose, steps: int) -> bool:
+    """Whether `x` is only stretched from values whose elements `transpose` leaves in order."""
+    return transpose.keeps_order(x.shape) or (
+        steps > 0
+        and isinstance(x.op, Broadcast | Cast | Elementwise)
+        and all(_is_made_of_vectors(y, transpose, steps - 1) for y in x.inputs)
+    )
+
+
 def _undo(builder: Builder, transpose: Transpose, inputs: Sequence[Value]) -> list[Value]:
-    return [builder.emit(transpose.inverse, x) for x in inputs]
+    inverse = transpose.inverse
+
+    def undone(x: Value) -> Value:
+        if inverse.keeps_order(x.shape) or not isinstance(x.op, Broadcast | Cast | Elementwise):
+            return builder.emit(inverse, x)
+        op = Broadcast(inverse.permute(x.shape)) if isinstance(x.op, Broadcast) else x.op
+        return builder.emit(op, *map(undone, x.inputs))
+
+    return [undone(x) for x in inputs]
 
 
 def _pointwise(builder: Builder, op: Elementwise | Cast, *inputs: Value) -> Value | None:
@@ -120,7 +141,7 @@ def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
     long = [axis for axis, size in enumerate(source.shape) if size != 1]
     places = [[long.index(x.op.axes[axis]) for axis in old] for old, _ in runs]
     if any(max(run) - min(run) >= len(run) for run in places):
-        return None
+        return _with_vector_axis_last(builder, op, x, runs)
     if any(run != sorted(run) for run in places):
         if sorted(runs) == [run for _, run in sorted(zip(places, runs, strict=True))]:
             return None
@@ -132,6 +153,28 @@ def _reshape(builder: Builder, op: Reshape, x: Value) -> Value | None:
     rest = iter(moved)
     inverse = Transpose(tuple(next(rest) if a in moved else a for a in range(len(op.shape))))
     return builder.emit(inverse.inverse, builder.emit(Reshape(inverse.permute(op.shape)), source))
+
+
+def _with_vector_axis_last(
+    builder: Builder, op: Reshape, x: Value, runs: _AxisGroups
+) -> Value | None:
+    """Interleaves axes, as a pixel shuffle does, in a layout that keeps the channels last."""
+    assert isinstance(x.op, Transpose)
+    long = [axis for axis, size in enumerate(x.shape) if sym.bounds(size)[1] >= _VECTOR_LENGTH]
+    innermost = max(long, key=x.op.axes.__getitem__, default=None)
+    last = max(runs)
+    old, new = next((run for run in runs if innermost in run[0]), last)
+    if (old, new) == last or len(new) != 1 or innermost != max({*old} & {*long}):
+        return None
+    if len(old) == len(last[0]) == 1:
+        return None  # Only batch axes merge, and the model may well want its rows as they are.
+    before, after = _to_end(old, x.rank), _to_end(new, len(op.shape))
+    merged = builder.emit(Reshape(after.permute(op.shape)), builder.emit(before, x))
+    return builder.emit(after.inverse, merged)
+
+
+def _to_end(axes: Sequence[int], rank: int) -> Transpose:
+    return Transpose((*(axis for axis in range(rank) if axis not in axes), *axes))
 
 
 _AxisGroups: TypeAlias = list[tuple[list[int], list[int]]]

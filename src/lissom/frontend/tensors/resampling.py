@@ -18,7 +18,7 @@ from lissom.frontend.tensors.arithmetic import ceil, clip, equal, floor, maximum
 from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import take
 from lissom.frontend.tensors.reductions import total
-from lissom.frontend.tensors.shaping import squeeze, unsqueeze, view
+from lissom.frontend.tensors.shaping import broadcast_to, squeeze, unsqueeze, view
 from lissom.frontend.tensors.sizes import checked_size, read_elements, size_as, size_scalar
 from lissom.frontend.tensors.tensor import Tensor
 from lissom.frontend.tensors.tracer import Tracer
@@ -145,6 +145,8 @@ def cubic(a: float) -> Filter:
 
 def pick(x: Tensor, axis: int, at: Tensor) -> Tensor:
     """The slices at the whole numbers `at`. The edges continue outward."""
+    if x.shape[axis] == 1 and at.rank == 1:
+        return broadcast_to(x, (*x.shape[:axis], *at.shape, *x.shape[axis + 1 :]))
     last = size_scalar(x.tracer, sym.maximum(x.shape[axis] - 1, 0))
     return take(x, clip(at.astype(I64), 0, last), axis)
 
@@ -160,6 +162,8 @@ def along(values: Tensor, axis: int, rank: int) -> Tensor:
 
 def interpolate(x: Tensor, axis: int, at: Tensor, kernel: Filter, *, inside_only: bool) -> Tensor:
     """`x` at the positions `at`. With `inside_only`, taps beyond the edges give up their weight."""
+    if x.shape[axis] == 1 and not inside_only:
+        return pick(x, axis, at)
     radius = kernel.radius
 
     def weight(taps: Tensor, at: Tensor) -> Tensor:

@@ -155,8 +155,8 @@ def tile(x: Tensor, repeats: Sequence[Dim]) -> Tensor:
     single: list[Dim] = []
     repeated: list[Dim] = []
     for count, size in zip(counts, x.shape, strict=True):
-        single += [size] if count == 1 else [1, size]
-        repeated += [size] if count == 1 else [count, size]
+        single += [size] if 1 in (count, size) else [1, size]
+        repeated += [count * size] if 1 in (count, size) else [count, size]
     copies = broadcast_to(view(x, single), tuple(repeated))
     return view(copies, [count * size for count, size in zip(counts, x.shape, strict=True)])
 
