@@ -21,6 +21,12 @@ RNG = np.random.default_rng(0)
 F32 = np.float32
 
 
+@pytest.fixture(autouse=True)
+def layers_apart(monkeypatch):
+    """The layers here read one input, so they would otherwise be merged into one loop."""
+    monkeypatch.setattr(pipeline, "merge_kernels", lambda module: module)
+
+
 def model_of(layer, x, shape, count=COUNT):
     """A result for each `k`, from the steps of `layer(k)`. In those, `...` is the last result."""
     nodes, weights = [], []

@@ -74,7 +74,7 @@ def cast_feed(feed, model):
 
 def element_types(model):
     graph = onnx.shape_inference.infer_shapes(model).graph
-    infos = (*graph.input, *graph.value_info, *graph.output)
+    infos = (*graph.value_info, *graph.output, *graph.input)
     types = {x.name: x.type.tensor_type.elem_type for x in infos}
     return types | {x.name: x.data_type for x in graph.initializer}
 

@@ -21,6 +21,7 @@ from lissom.compiler.passes.commute import commute_products
 from lissom.compiler.passes.exact_mean import exact_mean_rules
 from lissom.compiler.passes.fold import FOLD, FOLD_ALL
 from lissom.compiler.passes.fuse import fuse
+from lissom.compiler.passes.fuse.several_results import merge_kernels
 from lissom.compiler.passes.grouped_query import GROUPED_QUERY
 from lissom.compiler.passes.hoist_checks import hoist_checks
 from lissom.compiler.passes.hoist_conversions import hoist_conversions
@@ -128,6 +129,7 @@ def with_buffers(placed: Module, options: CompileOptions) -> Module:
     """The last pass. It is not among `GRAPH_STAGES`, whose results can all be compiled again."""
     has_accelerator = options.platform.accelerator is not None
     module = assign_buffers(placed, shares_buffers=options.fuse, has_accelerator=has_accelerator)
+    module = merge_kernels(module) if options.fuse else module
     if module is not placed:
         verify(module)
     return module

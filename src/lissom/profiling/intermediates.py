@@ -37,7 +37,8 @@ def named_values(
     for name, (operand, *views) in site.values.items():
         if wanted is not None and name not in wanted:
             continue
-        array = as_array(launch.input(operand) if operand < len(site.inputs) else launch.output(0))
+        result = operand - len(site.inputs)
+        array = as_array(launch.input(operand) if result < 0 else launch.output(result))
         try:
             for kind, numbers in views:
                 values = [evaluate(number, launch.sizes) for number in numbers]

@@ -316,13 +316,15 @@ class _FunctionEmitter:
         self._bind(node.outputs, integers)
 
     def _kernel(self, op: Fused, node: Node, plan: BlockPlan) -> Sequence[Reg]:
-        call, sites, result = self._calls[node], self._emitter.sites, node.output
+        call, sites, (result, *more) = self._calls[node], self._emitter.sites, node.outputs
         if (buffer := written_buffer(node)) is None:
             self._objects[result] = self._allocate(result.tensor, op.device, result, plan)
         else:
             self._objects[result] = self._objects[buffer]  # which nothing else reads from here on
         windows = [self._view(result, op.into)] if op.into else []
         outputs: list[_Object] = [*windows] or [self._objects[result]]
+        self._objects.update((x, self._allocate(x.tensor, op.device, x, plan)) for x in more)
+        outputs += self._read(more)
         for number, nbytes in enumerate(call.workspace_bytes):
             workspace = TensorType(np.dtype(np.uint8), (nbytes,))
             outputs.append(self._allocate(workspace, op.device, (node, number), plan))

@@ -38,9 +38,9 @@ def call_site_details(node: Node, call: KernelCall) -> dict[str, object]:
         return ["reshape", [*map(formula, op.shape)]]
 
     assert isinstance(node.op, Fused)
-    inputs, [result] = node.inputs[: len(block.params)], block.results
-    operands = [*map(_input_labels, inputs), _result_labels(result)]
-    layouts = [*(_gaps(x.op) for x in inputs), _gaps(node.op.into)]
+    inputs, results = node.inputs[: len(block.params)], block.results
+    operands = [*map(_input_labels, inputs), *map(_result_labels, results)]
+    layouts = [*(_gaps(x.op) for x in inputs), _gaps(node.op.into), *[()] * (len(results) - 1)]
     values = {
         name: [position, *map(view, (*layout, *views))]
         for position, (labels, layout) in enumerate(zip(operands, layouts, strict=True))
@@ -51,10 +51,10 @@ def call_site_details(node: Node, call: KernelCall) -> dict[str, object]:
     inside = (name for inner in block.nodes for name in inner.output.labels)
     return {
         "inputs": [str(value.type) for value in inputs],
-        "outputs": [str(result.type)],
+        "outputs": [str(value.type) for value in results],
         "operators": [inner.op.name for inner in block.nodes],
         "sizes": [x.name if isinstance(x, sym.Symbol) else str(x) for x in call.sizes],
-        "shapes": [[*map(formula, value.shape)] for value in (*inputs, result)],
+        "shapes": [[*map(formula, value.shape)] for value in (*inputs, *results)],
         "operations": kernel.operations,
         "bytes": kernel.bytes_moved,
         "values": values,

@@ -25,6 +25,8 @@ class KernelCall:
 
     kernel: CompiledKernel
     sizes: Shape
+    more_results: int = 0
+    """How many of what the kernel takes as workspaces are its results."""
 
     @property
     def arguments(self) -> Shape:
@@ -32,7 +34,7 @@ class KernelCall:
 
     @property
     def workspace_bytes(self) -> list[Dim]:
-        return [*map(self._in_graph, self.kernel.workspace_bytes)]
+        return [*map(self._in_graph, self.kernel.workspace_bytes[self.more_results :])]
 
     def _in_graph(self, dim: Dim) -> Dim:
         return sym.substitute(dim, dict(zip(self.kernel.sizes, self.sizes, strict=True)))
@@ -61,7 +63,10 @@ class KernelTable:
         return list(self._jobs.values())
 
     def calls(self, kernels: Mapping[KernelJob, CompiledKernel]) -> dict[Node, KernelCall]:
-        return {node: KernelCall(kernels[job], sizes) for node, (job, sizes) in self._uses.items()}
+        return {
+            node: KernelCall(kernels[job], sizes, len(node.outputs) - 1)
+            for node, (job, sizes) in self._uses.items()
+        }
 
     def new_job(self, source: KernelSource, device: int, name: str) -> KernelJob:
         name = f"{name}_{len(self._jobs)}"

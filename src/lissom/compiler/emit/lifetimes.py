@@ -32,8 +32,10 @@ def written_buffer(node: Node) -> Value | None:
     return None if position is None else node.inputs[position]
 
 
-def _memory_of(node: Node) -> Value | None:
-    """The input whose memory the node's result is certain to lie in."""
+def _memory_of(value: Value) -> Value | None:
+    """The input of its node whose memory a value is certain to lie in."""
+    if (node := value.node) is None or value is not node.outputs[0]:
+        return None
     return node.inputs[0] if isinstance(node.op, Reshape | Strided) else written_buffer(node)
 
 
@@ -42,7 +44,7 @@ def plan_block(block: Block, calls: Mapping[Node, KernelCall]) -> BlockPlan:
     last_read: dict[Value, int] = {}
     last_needed: dict[Value | None, int] = {}
     for step, node in enumerate(block.nodes):
-        owner.update((x, owner.get(_memory_of(node), x)) for x in node.outputs)
+        owner.update((x, owner.get(_memory_of(x), x)) for x in node.outputs)
         for value in (*node.reads(), *node.outputs):
             last_read[value] = last_needed[owner.get(value)] = step
     escaping = _escaping(block)
@@ -54,9 +56,10 @@ def plan_block(block: Block, calls: Mapping[Node, KernelCall]) -> BlockPlan:
         if node.op.binds and not isinstance(node.op, Reserve):
             start = step
         if isinstance(node.op, Fused | Allocate):
-            result, segment = node.output, segments[start, node.op.device]
-            if result not in escaping and _memory_of(node) is None:
-                segment.append(Temporary(result, result.tensor.nbytes, step, last_needed[result]))
+            segment = segments[start, node.op.device]
+            for x in node.outputs:
+                if x not in escaping and _memory_of(x) is None:
+                    segment.append(Temporary(x, x.tensor.nbytes, step, last_needed[x]))
             for number, nbytes in enumerate(calls[node].workspace_bytes if node in calls else ()):
                 segment.append(Temporary((node, number), nbytes, step, step))
     arenas = {key: arena for arena in map(plan_arena, segments.values()) for key in arena.offsets}
@@ -73,8 +76,8 @@ def _escaping(block: Block) -> set[Value]:
     for node in reversed(block.nodes):
         if isinstance(node.op, If):
             escaping.update(*map(_escaping, node.blocks))
-        elif (source := _memory_of(node)) is not None:
-            if node.output in escaping:
+        elif node.outputs and (source := _memory_of(node.outputs[0])) is not None:
+            if node.outputs[0] in escaping:
                 escaping.add(source)
         elif not isinstance(node.op, Fused | ReadSize | DeviceCopy):
             escaping.update(node.reads())

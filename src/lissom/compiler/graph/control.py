@@ -114,7 +114,10 @@ class Unpack(Opaque):
 
 @dataclass(frozen=True)
 class Fused(Opaque):
-    """One kernel on `device`, which computes a block of `TensorOp`s that captures no values."""
+    """One kernel on `device`, which computes a block of `TensorOp`s that captures no values.
+
+    Only the last pass gives one several results. The first is that of the block's last node.
+    """
 
     device: int = 0
     cold: bool = False
@@ -122,8 +125,8 @@ class Fused(Opaque):
     backward: Dim = 0
     """A condition under which it should read its weights in reverse, the last ones being cached."""
     into: Strided | None = None
-    """If set, an extra last input is a buffer. The block's result is written to this part of it,
-    and the node's result is the buffer.
+    """If set, an extra last input is a buffer. The block's first result is written to this
+    part of it, and the node's is the buffer.
     """
     alias: int | None = None
     """The position of the input whose memory is updated in place, and so becomes the result."""

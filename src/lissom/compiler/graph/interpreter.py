@@ -195,8 +195,8 @@ class _Frame:
             case If():
                 return self._run(self._taken(op, node), [])
             case Fused() if op.into:
-                [part] = self._run(node.blocks[0], inputs[:-1])
-                return [self._concrete(op.into).filled(inputs[-1], part)]
+                part, *others = self._run(node.blocks[0], inputs[:-1])
+                return [self._concrete(op.into).filled(inputs[-1], part), *others]
             case Fused():
                 return self._run(node.blocks[0], inputs)
             case Invocation():

@@ -139,8 +139,8 @@ class _Verifier:
             case Scan():
                 return signatures == [(inputs, inputs + op.rows)]
             case Fused() if op.into:
-                part = op.into.result_types(*op.results)
-                return signatures == [(inputs[:-1], part)] and inputs[-1:] == op.results
+                part = (*op.into.result_types(op.results[0]), *op.results[1:])
+                return signatures == [(inputs[:-1], part)] and inputs[-1:] == op.results[:1]
             case Fused():
                 return signatures == [(inputs, op.results)]
             case Call():

@@ -148,7 +148,7 @@ def _fill(slot: Symbol, values: Shape, columns: dict[Symbol, Shape]) -> Dim:
 def _sizes_for_profilers(source: KernelSource, arguments: Sequence[Dim]) -> list[Dim]:
     """A profiler finds the shapes of a call from its arguments, so those must determine them."""
     given = set(arguments)
-    tensors = (*source.params, source.block().results[0].tensor)
+    tensors = (*source.params, *(x.tensor for x in source.block().results))
     dims = [dim for tensor in tensors for dim in tensor.shape if dim not in given]
     needed = (x for dim in dims for x in ([dim] if sym.is_unwieldy(dim) else symbols_in(dim)))
     return [x for x in dict.fromkeys(needed) if x not in given]

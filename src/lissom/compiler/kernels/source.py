@@ -18,7 +18,15 @@ from lissom.compiler.kernels.coalesce import coalesce
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import Buffer, Scalar
-from lissom.compiler.loop.stage import Definition, Element, Operand, Stage, StageBuilder, Traversal
+from lissom.compiler.loop.stage import (
+    Definition,
+    Element,
+    Operand,
+    Stage,
+    StageBuilder,
+    Traversal,
+    own_index,
+)
 from lissom.compiler.ops import Concat, Gather, Insert, Pad, Rearrangement
 from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor
 from lissom.compiler.sym import Dim, Shape, Symbol
@@ -47,6 +55,8 @@ class KernelSource:
     """The strides of the arguments that have gaps, by position. The result comes last."""
     alias: int | None = None
     """The position of the input that has the result's memory. It is read through the result."""
+    more_results: tuple[int, ...] = ()
+    """The numbers of the values that are results too, after that of the last step."""
 
     @classmethod
     def of(cls, fused: Node) -> tuple[KernelSource, tuple[Symbol, ...]]:
@@ -70,8 +80,9 @@ class KernelSource:
             fails = isinstance(node.op, TensorOp) and node.op.may_fail(*types) and node.origins
             origin = fused.origins.index(node.origins[0]) if fails else None
             steps.append(Step(node.op, tuple(numbers[x] for x in node.inputs), origin))
+        more = tuple(numbers[x] for x in block.results[1:])
         source = cls(
-            params, tuple(steps), arguments, fused.op.cold, backward, strides, fused.op.alias
+            params, tuple(steps), arguments, fused.op.cold, backward, strides, fused.op.alias, more
         )
         return source.numbered(), arguments
 
@@ -89,7 +100,8 @@ class KernelSource:
         for step in self.steps:
             nodes.append(Node(step.op, [values[number] for number in step.inputs]))
             values.append(nodes[-1].output)
-        return Block(tuple(values[: len(self.params)]), tuple(nodes), (values[-1],))
+        results = tuple(values[number] for number in (-1, *self.more_results))
+        return Block(tuple(values[: len(self.params)]), tuple(nodes), results)
 
     def define(self, *, stores_copies: bool = True) -> Definition:
         definition = _Inliner(self, StageBuilder(stores_copies)).definition(self.sizes)
@@ -115,7 +127,7 @@ class _Inliner:
         self._sources: dict[tuple[Node, Shape], Shape] = {}
         *layouts, self._layout = (
             Strided(x.shape, strides[n]) if n in strides else Strided.dense(x.shape)
-            for n, x in enumerate((*block.params, *block.results))
+            for n, x in enumerate((*block.params, block.results[0]))
         )
         self._output = Buffer("y", block.results[0].dtype, (self._layout.span,))
         self._inputs = tuple(
@@ -124,17 +136,47 @@ class _Inliner:
         for n, value in enumerate(block.params):
             buffer = self._output if n == source.alias else self._inputs[n]
             self._bind(value, functools.partial(_load, buffer, layouts[n]))
+        self._formulas: dict[Value, Operand] = {}
+        self._asked: dict[Value, list[Shape]] = {x: [] for x in block.results[1:]}
+        """For each further result, the indices at which stages compute it."""
         kept = _materialized_values(block)
         for node in block.nodes:
             if access(node) in (Access.PIECEWISE, Access.SEQUENTIAL):
                 continue
             self._bind(node.output, _naming_origin(self._element(node), steps[node].origin))
+            if node.output in self._asked:
+                self._note_elements(node.output)
             if node.output in kept:
                 operand = self._operands[node.output]
                 self._operands[node.output] = self._kernel.materialize(node.op.name, operand)
 
     def _bind(self, value: Value, element: Element) -> None:
         self._operands[value] = Operand(value.dtype, value.shape, functools.cache(element))
+
+    def _note_elements(self, value: Value) -> None:
+        operand = self._operands[value]
+
+        def element(index: Shape) -> Scalar:
+            self._asked[value].append(index)
+            return operand[index]
+
+        self._bind(value, element)
+        self._formulas[value] = operand
+
+    def _store_too(self, value: Value, buffer: Buffer, sizes: Shape) -> None:
+        """Has the first stage that computes `value` store it, or else the last, of its shape."""
+        stages, formula = self._kernel.stages, self._formulas[value]
+
+        def computes(stage: Stage, index: Shape) -> bool:
+            known = {*sizes, *(axis.symbol for axis in stage.all_axes)}
+            return formula[index] in scalar.walk(stage.value) and sym.symbols(*index) <= known
+
+        needed = needed_stages(stages, self._output)
+        found = ((x, index) for x in needed for index in self._asked[value] if computes(x, index))
+        stage, index = next(found, (stages[-1], own_index(stages[-1].axes)))
+        position = sym.flatten(index, value.shape)
+        storing = scalar.Storing(stage.value.dtype, stage.value, buffer, position, formula[index])
+        stages[stages.index(stage)] = dataclasses.replace(stage, value=storing)
 
     def _element(self, node: Node) -> Element:
         if (argument := self._steps[node].argument) is not None:
@@ -183,10 +225,15 @@ class _Inliner:
             assert isinstance(anchor.op, TensorOp)
             order = anchor.op.traversal(anchor.output.shape)
             self._kernel.write(output, order, functools.partial(self._result, anchor))
-        stages = needed_stages(
-            [coalesce(stage, output, self._inputs) for stage in self._kernel.stages], output
+        more = []
+        for number, value in enumerate(self._asked, 1):
+            more.append(Buffer(f"y{number}", value.dtype, (value.tensor.size,)))
+            self._store_too(value, more[-1], sizes)
+        needed = needed_stages(self._kernel.stages, output)
+        stages = tuple(coalesce(stage, output, self._inputs) for stage in needed)
+        return Definition(
+            self._inputs, output, sizes, stages, more_outputs=tuple(more), touched=tuple(touched)
         )
-        return Definition(self._inputs, output, sizes, stages, touched=tuple(touched))
 
     def _piece(self, value: Value, corner: Shape, index: Shape) -> tuple[Dim, Scalar]:
         position = tuple(i + start for i, start in zip(index, corner, strict=True))
@@ -202,7 +249,7 @@ class _Inliner:
                 if isinstance(node.op, Rearrangement):
                     indices[node.output] = node.op.destination(source, reached[0].shape)
                     self._sources[node, indices[node.output]] = source
-        [result] = self._block.results
+        result = self._block.results[0]
         return self._layout.address(indices[result]), self._operands[result][indices[result]]
 
 

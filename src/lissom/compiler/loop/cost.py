@@ -125,7 +125,8 @@ def bytes_moved(definition: Definition) -> Dim:
                 reads[load.buffer] += _places_read(stage, load)
     buffers = (*definition.inputs, definition.output)
     touched = definition.touched or [buffer.shape[0] for buffer in buffers]
-    return sym.total(
+    more = sym.total(x.dtype.itemsize * x.shape[0] for x in definition.more_outputs)
+    return more + sym.total(
         x.dtype.itemsize * (sym.minimum(size, reads[x]) if reads.get(x, 0) != 0 else size)
         for x, size in zip(buffers, touched, strict=True)
     )

@@ -49,7 +49,7 @@ def lower(schedule: Schedule, *, compensated: bool = True) -> Procedure:
     definition = schedule.definition
     storage = {b: Storage(b, (0,), b.shape) for b in (*definition.inputs, definition.output)}
     roots = [nest for nest in schedule.nests.values() if nest.site is None]
-    workspaces = [*definition.explicit_workspaces]
+    workspaces = [*definition.more_outputs, *definition.explicit_workspaces]
     for stage in (nest.stage for nest in roots if nest.stage.buffer not in storage):
         buffer = stage.buffer
         storage[buffer] = _dense(buffer, (0,) * len(buffer.shape), buffer.shape, stage.when)

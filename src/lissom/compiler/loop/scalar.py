@@ -228,6 +228,16 @@ class VectorReduce(Scalar):
     body: Scalar
 
 
+@dataclass(frozen=True, eq=False)
+class Storing(Scalar):
+    """`value`, at whose evaluation `stored` is also written to a flat buffer that nothing reads."""
+
+    value: Scalar
+    buffer: Buffer
+    position: Dim
+    stored: Scalar
+
+
 def literal(value: float, dtype: DType) -> Literal:
     return Literal(dtype, np.array(value).astype(dtype).item())
 
@@ -318,6 +328,8 @@ def children(node: Scalar) -> tuple[Scalar, ...]:
             return node.condition, node.value, *node.details
         case VectorReduce():
             return (node.body,)
+        case Storing():
+            return node.value, node.stored
     return ()
 
 
@@ -330,6 +342,8 @@ def dims(node: Scalar) -> Shape:
             return node.index
         case Guard():
             return (node.condition,)
+        case Storing():
+            return (node.position,)
     return ()
 
 
@@ -375,6 +389,8 @@ def substitute_own(node: Scalar, values: Mapping[Symbol, Dim]) -> Scalar:
             return load(node.buffer, tuple(sym.substitute(i, values) for i in node.index))
         case Guard():
             return guard(sym.substitute(node.condition, values), node.then, node.otherwise)
+        case Storing():
+            return dataclasses.replace(node, position=sym.substitute(node.position, values))
     return node
 
 
@@ -390,4 +406,6 @@ def _with_children(node: Scalar, new: tuple[Scalar, ...]) -> Scalar:
             return Check(node.dtype, new[0], new[1], node.message, new[2:])
         case VectorReduce():
             return dataclasses.replace(node, body=new[0])
+        case Storing():
+            return dataclasses.replace(node, value=new[0], stored=new[1])
     raise AssertionError(node)

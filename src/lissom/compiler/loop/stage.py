@@ -117,6 +117,8 @@ class Definition:
     explicit_loops: tuple[Parallel, ...] = ()
     """The loops of a sequential kernel, which stages cannot describe."""
     explicit_workspaces: tuple[Buffer, ...] = ()
+    more_outputs: tuple[Buffer, ...] = ()
+    """The other results, which `Storing` writes. They are passed as the first workspaces."""
     is_cold: bool = False
     """Whether its weights are evicted from the cache between one call and the next."""
     backward: Dim = 0

@@ -116,4 +116,6 @@ def _node_text(node: Scalar, args: list[str]) -> str:
             return f"check({args[0]}, {args[1]})"
         case scalar.VectorReduce():
             return f"{node.fn.name.lower()}({args[0]} for {node.lane} in vector({node.width}))"
+        case scalar.Storing():
+            return f"storing({node.buffer.name}[{node.position}] := {args[1]}, {args[0]})"
     raise AssertionError(node)

@@ -54,6 +54,10 @@ class Values:
                 return self._value(node.value, lanes)
             case scalar.VectorReduce():
                 return self._vector_reduce(node)
+            case scalar.Storing():
+                value, stored = self._value(node.value, lanes), self._value(node.stored, lanes)
+                self._memory.store(node.buffer, node.position, stored, lanes)
+                return value
         raise AssertionError(node)
 
     def _call(self, node: scalar.Call, lanes: Lanes) -> Register:
