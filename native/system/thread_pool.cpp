@@ -65,7 +65,8 @@ void futex(std::atomic<uint32_t>& word, int operation, uint32_t value) {
   syscall(SYS_futex, &word, operation, value, nullptr, nullptr, 0);
 }
 
-// The calling thread's scratch block, or null if it cannot grow to `bytes`.
+// The calling thread's scratch block, or null if it cannot grow to `bytes`. Its first word is
+// cleared, so that tasks can note there what the thread has already computed in this loop.
 void* thread_scratch(int64_t bytes) {
   alignas(kAlignment) static std::byte nothing;
   if (bytes <= 0) return &nothing;
@@ -82,6 +83,7 @@ void* thread_scratch(int64_t bytes) {
     block.data = map_pages(size);
     block.size = block.data ? size : 0;
   }
+  if (block.data) std::fill_n(block.data, sizeof(int64_t), std::byte{0});
   return block.data;
 }
 

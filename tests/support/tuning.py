@@ -6,6 +6,11 @@ import sqlite3
 import numpy as np
 
 import lissom
+from lissom.compiler.backends.cpu.search.space import CpuSpace
+from lissom.compiler.loop.lower import lower
+from lissom.compiler.loop.serialization import trace_to_json
+from lissom.tuning_file.applying import replay
+from lissom.tuning_file.records import trace_text
 from support.onnx_models import assert_same, onnx_runtime, parse
 
 
@@ -39,3 +44,26 @@ def trial_count(path):
     with contextlib.suppress(sqlite3.OperationalError):
         return query(path, "SELECT count(*) FROM trials")[0][0] if path.exists() else 0
     return 0
+
+
+def drawing(rng, drawn, size=24):
+    """A scheduler that draws from the tuner's space, and adds each trace to `drawn`."""
+
+    def scheduler(backend, definition, target):
+        space = CpuSpace(
+            definition, dict.fromkeys(definition.sizes, size), target.machine, 2, rules=True
+        )
+        for _ in range(50):
+            candidate = space.sample(rng) if rng.random() < 0.8 else space.start
+            for _ in range(rng.choice([0, 1, 3])):
+                candidate = candidate and space.mutate(candidate, rng)
+            if candidate and candidate.schedule.trace != space.start.schedule.trace:
+                try:
+                    lower(candidate.schedule)
+                except lissom.CompileError:
+                    continue
+                drawn.append(trace_to_json(candidate.schedule.trace))
+                return replay(definition, trace_text(candidate.schedule.trace))
+        return backend.schedule(definition, target)
+
+    return scheduler

@@ -8,13 +8,9 @@ import lissom
 from lissom.compiler.backends.cpu.search.features import FeatureExtractor
 from lissom.compiler.backends.cpu.search.space import CpuSpace
 from lissom.compiler.backends.platform import find_platform
-from lissom.compiler.loop.lower import lower
-from lissom.compiler.loop.serialization import trace_to_json
-from lissom.tuning_file.applying import replay
-from lissom.tuning_file.records import trace_text
 from support.graphs import executable, only_kernel
 from support.onnx_models import assert_same, imported, onnx_runtime, parse
-from support.tuning import normal
+from support.tuning import drawing, normal
 
 MODELS = {
     "dense": ("(float[n, 70] x) => (y) { p = MatMul(x, w) y = Tanh(p) }", (70, 83)),
@@ -53,27 +49,6 @@ MODELS = {
     ),
     "transpose": ("(float[n, 3, 37] x) => (y) { t = Transpose(x) y = Neg(t) }", None),
 }
-
-
-def drawing(rng, drawn, size=24):
-    def scheduler(backend, definition, target):
-        space = CpuSpace(
-            definition, dict.fromkeys(definition.sizes, size), target.machine, 2, rules=True
-        )
-        for _ in range(50):
-            candidate = space.sample(rng) if rng.random() < 0.8 else space.start
-            for _ in range(rng.choice([0, 1, 3])):
-                candidate = candidate and space.mutate(candidate, rng)
-            if candidate and candidate.schedule.trace != space.start.schedule.trace:
-                try:
-                    lower(candidate.schedule)
-                except lissom.CompileError:
-                    continue
-                drawn.append(trace_to_json(candidate.schedule.trace))
-                return replay(definition, trace_text(candidate.schedule.trace))
-        return backend.schedule(definition, target)
-
-    return scheduler
 
 
 def check(name, seed, tuned=24):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from lissom.compiler.backends.backend import AnyBackend
 from lissom.compiler.emit.bytecode import Emitter
@@ -18,6 +19,7 @@ from lissom.compiler.options import CompileOptions
 from lissom.compiler.passes.buffers import assign_buffers
 from lissom.compiler.passes.choices import Decider, default_choice
 from lissom.compiler.passes.commute import commute_products
+from lissom.compiler.passes.decoders import is_decoder
 from lissom.compiler.passes.exact_mean import exact_mean_rules
 from lissom.compiler.passes.fold import FOLD, FOLD_ALL
 from lissom.compiler.passes.fuse import fuse
@@ -49,7 +51,10 @@ def _rewrite_by_device(
 ) -> Module:
     """Applies to each node the rules for the back end that is expected to run it."""
     platform = options.platform
-    tables = [rules(x, Numerics(options.precision, x.activation_dtype)) for x in platform.backends]
+    numerics = Numerics(options.precision, is_decoder=is_decoder(module))
+    tables = [
+        rules(x, replace(numerics, activation_dtype=x.activation_dtype)) for x in platform.backends
+    ]
     if platform.accelerator is None:
         return rewrite(module, *tables)
     on_host = nodes_left_to_host(module, has_f64=platform.accelerator.has_f64)

@@ -89,6 +89,12 @@ def _has_contiguous_results(reduction: Stage) -> bool:
     return reduction.condition == 1 and count_gathers(reduction, long[-1]) == 0
 
 
+def paired_product(definition: Definition, stage: Stage) -> Contraction | None:
+    """The product by Winograd's inner product whose epilogue `stage` is, if there is one."""
+    paired = (x for x in _fused_reductions(definition, stage) if x.term and x.term.is_paired)
+    return next(map(as_contraction, paired), None)
+
+
 def winograd_product(definition: Definition, stage: Stage) -> Contraction | None:
     """The batched product for which `stage` is the output transform, if there is one."""
     for product in filter(None, map(as_contraction, all_producers(definition, stage))):

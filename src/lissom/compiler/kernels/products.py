@@ -18,14 +18,16 @@ from lissom.compiler.kernels.templates import Template, template_of
 from lissom.compiler.loop.scalar import F32, Fn
 from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.loop.summation import MAX_TERMS
-from lissom.compiler.ops import Cast, Elementwise, PackedMatMul, Reshape
+from lissom.compiler.ops import Cast, Elementwise, PackedMatMul, PairedMatMul, Reshape
 from lissom.compiler.ops.encodings import PLAIN
+from lissom.compiler.ops.paired import panels_type
 from lissom.compiler.sym import Dim, Expr, Shape, Symbol
 
 ROWS, DEPTH, COLUMNS = EXTENTS = tuple(Symbol(name, 0, None) for name in ("m", "k", "n"))
 """The slots for a product's extents."""
 
-_ROW_OPERATORS = {PackedMatMul, Elementwise, Cast, Reshape, Constant}
+_PRODUCTS = (PackedMatMul, PairedMatMul)
+_ROW_OPERATORS = {*_PRODUCTS, Elementwise, Cast, Reshape, Constant}
 _MANY_ROWS = 192
 """With fewer, a last tile of known height saves time."""
 _LONG_DEPTH = 192
@@ -37,7 +39,7 @@ _TILE_WIDTHS = (4 * PANEL, 3 * PANEL, 2 * PANEL)
 def on_matrices(source: KernelSource) -> KernelSource | None:
     """The same kernel with only matrices and no reshape, if it is a product of whole rows."""
     kinds = [type(step.op) for step in source.steps]
-    if kinds.count(PackedMatMul) != 1 or not set(kinds) <= _ROW_OPERATORS:
+    if sum(map(kinds.count, _PRODUCTS)) != 1 or not set(kinds) <= _ROW_OPERATORS:
         return None
     block = source.block()
     panels = _product(block).inputs[1]
@@ -69,7 +71,7 @@ def on_matrices(source: KernelSource) -> KernelSource | None:
 
 
 def _product(block: Block) -> Node:
-    return next(node for node in block.nodes if isinstance(node.op, PackedMatMul))
+    return next(node for node in block.nodes if isinstance(node.op, _PRODUCTS))
 
 
 def _matrix(shape: Shape) -> Shape:
@@ -81,7 +83,7 @@ def _keeps_rows(node: Node) -> bool:
     shape = node.output.shape
     if isinstance(node.op, Reshape):
         return _matrix(node.inputs[0].shape) == _matrix(shape)
-    if isinstance(node.op, PackedMatMul):
+    if isinstance(node.op, _PRODUCTS):
         return set(node.inputs[1].shape[:-3]) <= {1}
     return all(x.shape[:-1] == shape[:-1] or set(x.shape[:-1]) <= {1} for x in node.inputs)
 
@@ -92,12 +94,17 @@ def product_template(source: KernelSource) -> Template:
     product = _product(block)
     left, panels = product.inputs[:2]
     before, after = _operands_of(left, product), _operands_of(block.results[0], product)
-    assert isinstance(product.op, PackedMatMul)
-    is_plain = product.op.encoding == PLAIN and left.dtype == panels.dtype == F32
+    before.update(product.inputs[2:])
+    op = product.op
+    assert isinstance(op, _PRODUCTS)
+    is_paired = isinstance(op, PairedMatMul)
+    is_plain = isinstance(op, PairedMatMul) or (
+        op.encoding == PLAIN and left.dtype == panels.dtype == F32
+    )
     is_shared = any(x.shape[-1] != 1 for x in before & after)
     if not is_plain or is_shared or block.results[0].shape != product.output.shape:
         return template
-    (rows, depth), columns = left.shape, product.op.columns
+    (rows, depth), columns = left.shape, op.columns
     slots = dict(template.slots)
 
     def counted(extent: Dim, slot: Symbol, unit: Dim) -> Dim:
@@ -116,6 +123,8 @@ def product_template(source: KernelSource) -> Template:
         columns = counted(columns, COLUMNS, width) if width else columns
 
     def shape(x: Value) -> Shape:
+        if x is panels and is_paired:
+            return panels_type(x.tensor.with_shape((depth, columns))).shape
         if x is panels:
             return sym.ceildiv(columns, PANEL), depth, PANEL
         full = rows, depth if x in before else columns
@@ -123,7 +132,7 @@ def product_template(source: KernelSource) -> Template:
 
     params = tuple(x.tensor.with_shape(shape(x)) for x in block.params)
     steps = tuple(
-        dataclasses.replace(x, op=PackedMatMul(columns)) if x.op == product.op else x
+        dataclasses.replace(x, op=type(op)(columns)) if x.op == op else x
         for x in template.source.steps
     )
     strides = tuple(

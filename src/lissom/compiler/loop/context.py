@@ -52,6 +52,8 @@ class Context:
     item: Symbol = ONLY_ITEM
     is_divergent: bool = False
     """Whether it is inside a spread loop, where work-items take different iterations."""
+    is_first_use: Dim = 1
+    """Whether the task must compute the stages that a thread keeps."""
 
     @property
     def is_converged(self) -> bool:
@@ -63,7 +65,14 @@ class Context:
         return only_if(sym.at_least(0, self.item), body) if self.is_converged else body
 
     def at(self, cursor: Cursor) -> Context:
-        return Context(cursor, self.storage, self.pending_tests, self.item, self.is_divergent)
+        return Context(
+            cursor,
+            self.storage,
+            self.pending_tests,
+            self.item,
+            self.is_divergent,
+            self.is_first_use,
+        )
 
     def value(self) -> Scalar:
         return self.instantiate(self.cursor.nest.stage.value)

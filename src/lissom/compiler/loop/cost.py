@@ -60,7 +60,8 @@ def points(stage: Stage) -> Dim:
 
 def operations(definition: Definition) -> Dim:
     """Arithmetic operations, with a multiply-add as two and any other function as one."""
-    return sym.total(points(stage) * _operations_at_a_point(stage) for stage in definition.stages)
+    usual = (stage for stage in definition.stages if not stage.is_rare)
+    return sym.total(points(stage) * _operations_at_a_point(stage) for stage in usual)
 
 
 def _operations_at_a_point(stage: Stage) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
+from itertools import chain
 
 from lissom.compiler import sym
 from lissom.compiler.loop.context import (
@@ -20,10 +21,27 @@ from lissom.compiler.loop.context import (
 )
 from lissom.compiler.loop.cost import cycles
 from lissom.compiler.loop.prefetch import prefetch_hints
-from lissom.compiler.loop.regions import Cursor, Region, Span, interior, required_regions, whole
+from lissom.compiler.loop.regions import (
+    Cursor,
+    Region,
+    Span,
+    any_point,
+    interior,
+    required_regions,
+    whole,
+)
 from lissom.compiler.loop.register_tile import RegisterTile, identity_of, tile_start
-from lissom.compiler.loop.scalar import Buffer, symbols
-from lissom.compiler.loop.schedule import Nest, Schedule
+from lissom.compiler.loop.scalar import (
+    I64,
+    Buffer,
+    cast,
+    equal,
+    index_value,
+    load,
+    substitute,
+    symbols,
+)
+from lissom.compiler.loop.schedule import Nest, Schedule, ScheduleError, Split
 from lissom.compiler.loop.statements import (
     Allocate,
     Barrier,
@@ -35,6 +53,7 @@ from lissom.compiler.loop.statements import (
     Procedure,
     Scope,
     Store,
+    only_if,
 )
 from lissom.compiler.loop.summation import with_compensation
 from lissom.compiler.loop.work_groups import item_of
@@ -76,14 +95,20 @@ def _store(ctx: Context) -> Body:
 
 
 def _if_needed(ctx: Context, body: Body) -> Body:
-    """Skips this region of a stage, if one test shows that none of it is `needed`."""
-    stage, region = ctx.cursor.nest.stage, ctx.cursor.region
+    """Skips a register tile, if one test shows that none of it is `needed`."""
+    stage = ctx.cursor.nest.stage
     if stage.needed is None:
         return body
-    tested = symbols(stage.needed)
-    if any(axis.symbol in tested and region[axis.name].extent != 1 for axis in stage.axes):
+    point, offsets = any_point(stage, ctx.cursor.remaining())
+    if not offsets.isdisjoint(symbols(substitute(stage.needed, point))):
         return body
-    return (If(ctx.instantiate(stage.needed), body, is_rare=True),)
+    return (If(ctx.instantiate(stage.needed), body, is_rare=stage.is_rare),)
+
+
+def _unnamed_part(cursor: Cursor) -> Split | None:
+    """An even split whose current part has no symbols yet."""
+    started = (x for x in cursor.nest.splits if x.even and x.outer in cursor.entered)
+    return next((split for split in started if split.loop not in cursor.parts), None)
 
 
 class _Lowering:
@@ -102,13 +127,43 @@ class _Lowering:
             if extent != 1:
                 tasks[symbol] = extent
         item = item_of(self._schedule, nest)
-        body = self._inside(
-            Context(cursor, storage, item=item),
-            loops[-1] if loops else None,
-            lambda ctx: self._stage(ctx, nest.loops[len(loops) :]),
-        )
+
+        def task(ctx: Context) -> Body:
+            rest = functools.partial(self._stage, loops=nest.loops[len(loops) :])
+            return self._inside(ctx, loops[-1] if loops else None, rest)
+
+        body = self._with_kept(Context(cursor, storage, item=item), task)
         cost = cycles(self._schedule, nest)
         return Parallel(tuple(tasks), tuple(tasks.values()), cost, body, item)
+
+    def _with_kept(self, ctx: Context, inner: Inner) -> Body:
+        """Allocates the stages that a thread keeps, and finds whether it already has them."""
+        cursor, nest = ctx.cursor, ctx.cursor.nest
+        nests = self._schedule.nests.values()
+        kept = [x for x in nests if x.keep and x.site and x.site.host == nest.stage.name]
+        if not kept:
+            return inner(ctx)
+        if unnamed := _unnamed_part(cursor):
+            return bind_even_part(ctx, unnamed, lambda at: self._with_kept(at, inner))
+        *others, last = nest.loops_of(LoopKind.PARALLEL)
+        regions = required_regions(self._schedule, cursor, last)
+        spans = (span for x in kept for span in regions[x.stage].values())
+        if not sym.symbols(cursor.entered[last]).isdisjoint(sym.symbols(*chain(*spans))):
+            raise ScheduleError(f"a stage that is kept changes along {last}")
+        whole = (x for x in kept if x.keep and x.keep.whole)
+        owned = {x.stage.buffer: self._task_storage(x, regions[x.stage]) for x in whole}
+        held = Buffer(f"{nest.stage.name}_held", I64, (1,))
+        numbers, counts = [cursor.entered[x] for x in others], [*map(cursor.extent, others)]
+        wanted = index_value(1 + sym.flatten(numbers, counts))
+        is_held = Symbol(f"{held.name}_now", 0, 1)
+        at = dataclasses.replace(ctx, storage={**ctx.storage, **owned}, is_first_use=1 - is_held)
+        test = cast(equal(load(held, (0,)), wanted), I64)
+        # A task that fails leaves its stages unfinished, so they only count once it has ended.
+        forget, remember = Store(held, 0, index_value(0)), Store(held, 0, wanted)
+        body: Body = (Let(is_held, test, (forget, *inner(at), remember)),)
+        for buffer in reversed([held, *(x.buffer for x in owned.values())]):
+            body = (Allocate(buffer, Scope.THREAD, body),)
+        return body
 
     def _stage(self, ctx: Context, loops: Sequence[str]) -> Body:
         nest = ctx.cursor.nest
@@ -147,7 +202,8 @@ class _Lowering:
         if self._compensated:
             updates = with_compensation(tile, ctx, loops, updates)
         finish = tile.finish(ctx, resumes)
-        return (Allocate(tile.registers, Scope.REGISTERS, tile.clear() + updates + finish),)
+        body = tile.clear() + updates + finish
+        return _if_needed(ctx, (Allocate(tile.registers, Scope.REGISTERS, body),))
 
     def _loops(self, ctx: Context, loops: Sequence[str], inner: Inner) -> Body:
         if not loops:
@@ -164,9 +220,9 @@ class _Lowering:
     def _inside(self, ctx: Context, loop: str | None, inner: Inner) -> Body:
         """The start of `loop`'s body, or of a stage: branches, producers, prefetches."""
         cursor = ctx.cursor
+        if split := _unnamed_part(cursor):
+            return bind_even_part(ctx, split, lambda at: self._inside(at, loop, inner))
         for split in cursor.nest.splits:
-            if split.even and split.loop not in cursor.parts and split.outer in cursor.entered:
-                return bind_even_part(ctx, split, lambda at: self._inside(at, loop, inner))
             unnamed = split.even and split.loop not in cursor.entered
             if unnamed and cursor.is_inside(split.loop):
                 # With a bounded symbol for the loop, later proofs need not expand the part.
@@ -196,7 +252,8 @@ class _Lowering:
         if not (nests := self._producers_at(ctx, loop)):
             return inner(ctx)
         regions = required_regions(self._schedule, ctx.cursor, loop)
-        owned = {n.stage.buffer: self._task_storage(n, regions[n.stage]) for n in nests}
+        local = (x for x in nests if not (x.keep and x.keep.whole))
+        owned = {x.stage.buffer: self._task_storage(x, regions[x.stage]) for x in local}
         for buffer in (nest.stage.buffer for nest in nests if nest.alternates):
             owned[buffer] = _alternating(owned[buffer], ctx.cursor.entered[loop])
         storage = {**ctx.storage, **owned}
@@ -209,7 +266,7 @@ class _Lowering:
             cursor = Cursor(nest, regions[nest.stage], ctx.cursor)
             start = dataclasses.replace(ctx, cursor=cursor, storage=storage, pending_tests=())
             stage = self._inside(start, None, functools.partial(self._stage, loops=nest.loops))
-            body += _if_needed(start, stage)
+            body += only_if(ctx.is_first_use if nest.keep else 1, stage)
             unfinished.add(nest.stage.buffer)
         body += wait + inner(dataclasses.replace(ctx, storage=storage))
         is_repeated = ctx.cursor.nest.kind(loop) is not LoopKind.PARALLEL
@@ -234,10 +291,12 @@ class _Lowering:
         for number, axis in enumerate(nest.stage.axes):
             lanes = nest.leaves(axis.name)[-1]
             if nest.kind(lanes) is LoopKind.VECTOR:
-                # A row's last vector is stored whole, and an uneven split may start it anywhere.
+                # A row's last vector is stored whole. An uneven split may start it anywhere, and so
+                # may the parts in which a kept stage is computed.
                 width = int(nest.limit(lanes))
                 splits = [s for s in nest.splits if nest.leaves(s.inner)[-1] == lanes]
                 evenly = all(s.factor % width == 0 and not s.even for s in splits)
+                evenly &= not (nest.keep and nest.keep.whole)
                 shape[number] = sym.round_up(shape[number], width) + (0 if evenly else width)
         return _dense(nest.stage.buffer, tuple(span.start for span in spans), tuple(shape))
 

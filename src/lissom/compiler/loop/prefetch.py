@@ -1,4 +1,4 @@
-"""Lowers `Prefetch`, `Warm` and `ReadAhead` to software prefetch hints."""
+"""Lowers `Prefetch`, `Warm`, `ReadAhead` and `PaceStream` to software prefetch hints."""
 
 from __future__ import annotations
 
@@ -20,12 +20,32 @@ _ENOUGH_STREAMS, _ENOUGH_STREAMS_ACROSS_PAGES = 8, 3
 """With this many streams, the hardware prefetcher alone reaches the memory's bandwidth."""
 _COMPUTE_BOUND_ROWS = 6
 _FAR_BYTES, _NEAR_BYTES = 4096, 2048
+_PACED_BYTES = 16384
 
 
 def prefetch_hints(ctx: Context, loop: str, inputs: Collection[Buffer]) -> Body:
     """The hints that start an iteration of `loop`."""
     hints = _next_panel_hints(ctx, loop) + _read_ahead_hints(ctx.cursor, loop)
-    return hints + _warming_hints(ctx, loop, inputs)
+    return hints + _paced_hints(ctx.cursor, loop) + _warming_hints(ctx, loop, inputs)
+
+
+def _paced_hints(cursor: Cursor, loop: str) -> Body:
+    """For `PaceStream`: the passes over one stretch of a stream share the hints for a later one."""
+    nest, wanted = cursor.nest, cursor.nest.paced_stream
+    if wanted is None or [loop] != nest.loops_of(LoopKind.SERIAL)[-1:]:
+        return ()
+    read = next(x for x in scalar.loads(nest.stage.value) if x.buffer.name == wanted.buffer)
+    if wanted.spread not in cursor.entered or not (step := _step(cursor, loop, read)):
+        return ()
+    passes, counter = cursor.extent(wanted.spread), cursor.entered[loop]
+    done = cursor.entered[wanted.spread] * cursor.extent(loop) + counter
+    start = sym.substitute(read.index[0], cursor.point()) - counter * step
+    pace = sym.ceildiv(step, passes) * (1 if wanted.is_cold else sym.at_least(passes, 2))
+    position = start + _PACED_BYTES // read.dtype.itemsize + done * pace
+    offsets = range(0, step, LINE_BYTES // read.dtype.itemsize)
+    hints = tuple(PrefetchHint(read.buffer, position + n, is_near=True) for n in offsets)
+    half = -(-len(hints) // 2)
+    return hints[:half] + only_if(sym.at_least(1, passes), hints[half:] * wanted.is_cold)
 
 
 def _next_panel_hints(ctx: Context, loop: str) -> Body:

@@ -145,7 +145,7 @@ def interior(cursor: Cursor, conditions: Shape) -> tuple[Dim, Shape]:
         return 1, conditions
     nest = cursor.nest
     axes = [a for a in nest.stage.axes if LoopKind.UNROLLED in map(nest.kind, nest.leaves(a.name))]
-    point, offsets = _whole_region(nest.stage, cursor.remaining())
+    point, offsets = any_point(nest.stage, cursor.remaining())
     inside: Dim = 1
     others = []
     for condition in conditions:
@@ -180,7 +180,7 @@ def required_regions(schedule: Schedule, cursor: Cursor, loop: str) -> dict[Stag
     return regions
 
 
-def _whole_region(stage: Stage, region: Region) -> tuple[dict[Symbol, Dim], set[Symbol]]:
+def any_point(stage: Stage, region: Region) -> tuple[dict[Symbol, Dim], set[Symbol]]:
     """Any point of the region, in terms of offsets from its corner, and those offsets."""
     point: dict[Symbol, Dim] = {}
     offsets = set()
@@ -193,7 +193,7 @@ def _whole_region(stage: Stage, region: Region) -> tuple[dict[Symbol, Dim], set[
 
 
 def _read_spans(consumer: Stage, region: Region, load: scalar.Load) -> list[Span]:
-    point, offsets = _whole_region(consumer, region)
+    point, offsets = any_point(consumer, region)
     nodes = list(scalar.walk(consumer.value))
     data_indices = scalar.data_indices(consumer.value)
     # Extremes are reached at corners of the region, so an unconditional load keeps them in range.

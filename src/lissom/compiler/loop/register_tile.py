@@ -64,6 +64,8 @@ class RegisterTile:
         if self._reducer is Fn.ADD and isinstance(term, scalar.Call):
             if term.fn is Fn.MUL:
                 return scalar.call(Fn.MULADD, *term.args, so_far)
+            if term.fn is Fn.MULADD:
+                return scalar.call(Fn.MULADD, *term.args[:2], self._with_term(so_far, term.args[2]))
             if term.fn in scalar.DOTS:
                 row, column, start = term.args
                 if isinstance(start, scalar.Literal) and start.value == 0:

@@ -40,8 +40,10 @@ class Nest:
     site: ComputeAt | None = None
     prefetch: Prefetch | None = None
     read_ahead: ReadAhead | None = None
+    paced_stream: PaceStream | None = None
     warmed_at: str | None = None
     alternates: bool = False
+    keep: Keep | None = None
 
     def kind(self, loop: str) -> LoopKind:
         return self.kinds.get(loop, LoopKind.SERIAL)
@@ -371,6 +373,26 @@ class Alternate(Primitive):
 
 
 @dataclass(frozen=True)
+class Keep(Primitive):
+    """Computes a stage only in the first of a thread's consecutive tasks that need the same part.
+
+    Those tasks differ only in the host's last parallel loop. A stage that is kept `whole` lasts
+    through them all. Any other serves only stages that are kept.
+    """
+
+    whole: bool = True
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        host = schedule.nests[nest.site.host] if nest.site else None
+        if host is None or not host.loops_of(LoopKind.PARALLEL):
+            raise ScheduleError(f"{self}: not computed inside a task")
+        consumers = schedule.definition.consumers(nest.stage)
+        is_private = all(schedule.nests[x.name].keep for x in consumers)
+        self.check(self.whole or is_private, "a consumer runs in every task")
+        return dataclasses.replace(nest, keep=self)
+
+
+@dataclass(frozen=True)
 class Prefetch(Primitive):
     """While a reduction streams through `buffer`, prefetches what it will read next.
 
@@ -425,3 +447,21 @@ class ReadAhead(Primitive):
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
         self.check_reads_input(nest, schedule, self.buffer)
         return dataclasses.replace(nest, read_ahead=self)
+
+
+@dataclass(frozen=True)
+class PaceStream(Primitive):
+    """Prefetches at a fixed distance, while a product reads `buffer` a stretch at a time.
+
+    Each iteration of `spread` reads the same stretch, and gives its share of the hints. Memory then
+    works at an even pace. A stretch that is read only once gets hints only if it `is_cold`.
+    """
+
+    buffer: str
+    spread: str
+    is_cold: bool = False
+
+    def change(self, nest: Nest, schedule: Schedule) -> Nest:
+        self.check_reads_input(nest, schedule, self.buffer)
+        self.check(self.spread in nest.loops, "no such loop")
+        return dataclasses.replace(nest, paced_stream=self)

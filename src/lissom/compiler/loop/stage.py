@@ -56,6 +56,8 @@ class Term:
     registers: int = 1
     """How many registers one vector of columns takes while the rows are multiplied by it."""
     dot: Fn | None = None
+    is_paired: bool = False
+    """Whether it is a step of Winograd's inner product, which adds twice to the accumulator."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +82,9 @@ class Stage:
     compute_root: bool = False
     """Whether it must be computed whole before its consumers start, never inside them."""
     needed: Scalar | None = None
-    """A bool from data that is seldom true. Where it is false, the element may be skipped."""
+    """A bool from data. Where it is false, the element may be skipped."""
+    is_rare: bool = False
+    """Whether it is seldom `needed`."""
 
     @classmethod
     def temporary(cls, name: str, axes: tuple[Axis, ...], value: Scalar, **fields: Any) -> Stage:

@@ -79,6 +79,9 @@ class Scope(enum.Enum):
     """Indexed by constants once loops are unrolled."""
     TASK = "task"
     """Private to a task. Its rows are padded, so a short vector may be stored whole."""
+    THREAD = "thread"
+    """As `TASK`, but it keeps its contents between the tasks that one thread runs in a step. The
+    step's first such buffer has 0 in its first 8 bytes when the thread starts."""
     GROUP = "local"
     """Shared by the items of a work-group."""
 
@@ -121,7 +124,7 @@ Body: TypeAlias = tuple[Statement, ...]
 
 
 def only_if(condition: Dim, body: Body) -> Body:
-    return body if condition == 1 else (If(condition, body),)
+    return body if condition == 1 or not body else (If(condition, body),)
 
 
 @dataclass(frozen=True)

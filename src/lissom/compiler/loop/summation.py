@@ -71,7 +71,7 @@ def with_compensation(
 def _chunk_lengths(ctx: Context, loops: Sequence[str]) -> tuple[Dim, dict[str, Dim]]:
     """The terms of one accumulator, and how many iterations of each long loop it may take."""
     nest = ctx.cursor.nest
-    terms: Dim = 1
+    terms: Dim = 2 if nest.stage.term and nest.stage.term.is_paired else 1
     lengths = {}
     for loop in reversed(loops if _is_float_sum(nest.stage) else ()):
         if nest.reduces(loop) and nest.kind(loop) in (LoopKind.SERIAL, LoopKind.UNROLLED):

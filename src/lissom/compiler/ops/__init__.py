@@ -13,6 +13,7 @@ from lissom.compiler.ops.generate import Iota, Sizes
 from lissom.compiler.ops.join import Concat, Insert, Pad
 from lissom.compiler.ops.matmul import MatMul, PackedMatMul, PackPanels, PackWords
 from lissom.compiler.ops.murmur import MurmurHash
+from lissom.compiler.ops.paired import PairedConv, PairedMatMul
 from lissom.compiler.ops.reduce import Pool, Reduce
 from lissom.compiler.ops.regions import PoolRegions
 from lissom.compiler.ops.scatter import Compact, Scatter
@@ -52,6 +53,8 @@ __all__ = [
     "PackedConv",
     "PackedMatMul",
     "Pad",
+    "PairedConv",
+    "PairedMatMul",
     "Pool",
     "PoolRegions",
     "Rearrangement",

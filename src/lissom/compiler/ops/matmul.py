@@ -134,8 +134,8 @@ def _zero_padded(kernel: StageBuilder, x: Operand, axis: int, length: Dim) -> Op
 
 
 def unpack_panels(panels: Array, columns: int) -> Array:
-    *batch, count, depth, _ = panels.shape
-    return panels.swapaxes(-2, -3).reshape(*batch, depth, count * PANEL)[..., :columns]
+    *batch, count, depth, width = panels.shape
+    return panels.swapaxes(-2, -3).reshape(*batch, depth, count * width)[..., :columns]
 
 
 def contract(

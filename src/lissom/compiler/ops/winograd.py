@@ -200,7 +200,8 @@ class WinogradConv(TensorOp):
 
         shape = (*self.tile, patches.shape[-2], self.columns)
         direct = kernel.reduce("direct", shape, Fn.ADD, weights.shape[:-1], term)
-        kernel.update_last_stage(needed=is_uneven[own_index(kernel.stages[-1].axes[-2:-1])])
+        needed = is_uneven[own_index(kernel.stages[-1].axes[-2:-1])]
+        kernel.update_last_stage(needed=needed, is_rare=True)
         return direct
 
     def _tile_counts(self, result: Shape) -> Shape:

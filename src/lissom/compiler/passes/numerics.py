@@ -12,6 +12,8 @@ class Numerics:
     precision: str = "f32"
     activation_dtype: DType = U8
     """The dtype of the left operand of 8-bit products. It does not affect results."""
+    is_decoder: bool = False
+    """Whether most calls have one row, which rules out algorithms that only pay with more."""
 
     @property
     def weight_bits(self) -> int | None:

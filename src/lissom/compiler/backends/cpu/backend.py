@@ -13,6 +13,7 @@ from lissom.compiler.backends.cpu.forests import forest_rules
 from lissom.compiler.backends.cpu.fourier import fourier_rules
 from lissom.compiler.backends.cpu.grouped_conv import grouped_conv_rules
 from lissom.compiler.backends.cpu.narrow_conv import NARROW_CONV
+from lissom.compiler.backends.cpu.paired import PAIRED
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
 from lissom.compiler.backends.cpu.schedule.split_kv import with_split_kv_variant
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
@@ -69,9 +70,12 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         widest = max((x.machine for x in self.targets), key=lambda x: x.vector_bytes)
         # Winograd's transforms would magnify the rounding errors of a lower precision.
         f32_only = (*NARROW_CONV, *winograd_rules(decide)) if numerics.precision == "f32" else ()
+        has_adders = all(x.machine.has_separate_adders for x in self.targets)
+        pairs = has_adders and numerics.precision == "f32" and not numerics.is_decoder
         algorithms = (
             *f32_only,
             *grouped_conv_rules(numerics),
+            *(PAIRED if pairs else ()),
             *forest_rules(narrowest),
             *fourier_rules(widest),
         )

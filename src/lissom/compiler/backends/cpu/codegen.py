@@ -131,6 +131,8 @@ def _stored(body: Body) -> set[Buffer]:
 
 def _stack_elements(allocation: Allocate) -> int | None:
     [count] = allocation.buffer.shape
+    if allocation.scope is Scope.THREAD:
+        return None
     itemsize = allocation.buffer.dtype.itemsize
     return count if isinstance(count, int) and count * itemsize <= _MAX_STACK_BUFFER_BYTES else None
 

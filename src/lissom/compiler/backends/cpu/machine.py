@@ -18,6 +18,8 @@ class Machine:
     """Whether the hardware prefetcher stops at the end of each page, as Intel's does."""
     has_slow_gathers: bool = False
     """Whether a load for each lane beats the gather instruction, as on AMD's CPUs."""
+    has_separate_adders: bool = False
+    """Whether two vector additions can run in a cycle beside two multiply-adds, as on Zen 5."""
 
     def lanes(self, dtype: DType) -> int:
         """Narrow types get no more lanes than f32, with which they usually share a kernel."""

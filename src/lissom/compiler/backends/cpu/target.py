@@ -132,6 +132,7 @@ def _host() -> CpuTarget:
         l2_bytes=l2_bytes() or best.machine.l2_bytes,
         prefetches_by_page=vendor == "GenuineIntel",
         has_slow_gathers=vendor == "AuthenticAMD",
+        has_separate_adders=host_cpu_name() == "znver5" and best.machine.vector_bytes == 64,
     )
     return dataclasses.replace(
         best, machine=machine, tune_cpu=host_cpu_name(), processor=describe_host()["processor"]

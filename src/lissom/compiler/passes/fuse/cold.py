@@ -9,7 +9,7 @@ from lissom.compiler.graph.control import Scan
 from lissom.compiler.graph.ir import Block, Node
 from lissom.compiler.graph.op import Access
 from lissom.compiler.graph.structure import Constant, Data
-from lissom.compiler.ops import PackedMatMul
+from lissom.compiler.ops import PackedMatMul, PairedMatMul
 from lissom.compiler.passes.fuse.uses import access
 from lissom.compiler.sym import Dim
 
@@ -43,7 +43,7 @@ def backward_products(body: Block, cold: Set[Node]) -> dict[Node, Dim]:
         for scan in body.walk()
         if isinstance(scan.op, Scan)
         for node in scan.blocks[0].nodes
-        if isinstance(node.op, PackedMatMul) and node not in cold
+        if isinstance(node.op, PackedMatMul | PairedMatMul) and node not in cold
         if sum(data.nbytes for data in _weights(node)) > _PRIVATE_BYTES
     }
 

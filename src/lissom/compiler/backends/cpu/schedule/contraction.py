@@ -76,7 +76,7 @@ def schedule_contraction(
     packing = producer_of(definition, product.panels.buffer)
     *batch, rows, columns = root.axes
     tile = choose_tile(rows.extent, columns.extent, machine, product.stage)
-    weight_stationary = computes_rows or (not packing and _is_weight_stationary(product, machine))
+    weight_stationary = computes_rows or (not packing and is_weight_stationary(product, machine))
     if computes_rows:
         most = _ATTENTION_BLOCK_ROWS
     else:
@@ -164,7 +164,7 @@ def _is_tall(rows: sym.Dim, tile: Tile) -> bool:
     return is_image or sym.estimate(rows, 1) >= _TALL_TILES * tile.rows
 
 
-def _is_weight_stationary(product: Contraction, machine: Machine) -> bool:
+def is_weight_stationary(product: Contraction, machine: Machine) -> bool:
     """Whether the weights stay in cache. Tasks then split only rows, so large ones need many."""
     fewest = sym.estimate(product.stage.axes[-2].extent, 1)
     nbytes = sym.bounds(product.panels.buffer.shape[0])[1] * product.panels.dtype.itemsize

@@ -7,6 +7,7 @@ import random
 
 from lissom.compiler.loop.schedule import (
     ComputeAt,
+    PaceStream,
     Parallelize,
     Prefetch,
     Primitive,
@@ -32,7 +33,7 @@ def mutated(schedule: Schedule, rng: random.Random) -> _Trace:
     match step := trace[at]:
         case ReadAhead() if rng.random() < 0.5:  # a named target does not tell the CPU's vendor
             trace[at] = dataclasses.replace(step, by_pages=not step.by_pages)
-        case Prefetch() | ReadAhead() | Warm() | Unroll() | Specialize():
+        case PaceStream() | Prefetch() | ReadAhead() | Warm() | Unroll() | Specialize():
             del trace[at]
         case ComputeAt():
             loops = schedule.nests[step.host].loops

@@ -1,0 +1,188 @@
+"""Chooses Winograd's inner product for a matmul or a convolution, and scales its weights for it."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.graph.builder import Builder, Rule
+from lissom.compiler.graph.ir import Value
+from lissom.compiler.graph.structure import Constant, Data
+from lissom.compiler.graph.types import Array, concrete
+from lissom.compiler.loop.scalar import F32
+from lissom.compiler.loop.stage import PANEL
+from lissom.compiler.ops import (
+    Conv,
+    MatMul,
+    PairedConv,
+    PairedMatMul,
+    Reshape,
+    Transpose,
+)
+from lissom.compiler.ops.paired import MAX_EXPONENT, MIN_SPREAD, STEP, WIDE_PANEL, panels_type
+from lissom.compiler.passes.packed_products import is_pointwise
+from lissom.compiler.sym import Dim, Symbol
+from lissom.forks import BLAS_LOCK
+
+_MIN_ROWS = 8
+"""With fewer, a product is bound by reading its weights."""
+_MAX_DEPTH = 1 << 14
+"""Each thread keeps a block of whole rows."""
+_TERM_COST = 0.74
+"""The time of a term, relative to a multiply-add."""
+_ROW_COST, _ELEMENT_COST, _RESULT_COST = 3200, 14, 4
+"""The extra work for a row, for each of its elements and for each result, in multiply-adds."""
+_SLAB_BYTES = 1 << 19
+_FAINT, _MAX_FAINT_SHARE = 2.0**-5, 0.45
+"""A column of which half is this far below the rest may belong to one of two branches."""
+_SWAP_FIRST_TWO = Transpose((1, 0, 2))
+
+
+def _matmul(builder: Builder, op: MatMul, a: Value, b: Value) -> Value | None:
+    rows = sym.product(a.shape[:-1])
+    # A batch of single rows is often a batch of one.
+    is_batch = isinstance(rows, Symbol) and rows == a.shape[0] and a.shape[-2] in (1, rows)
+    if (
+        op.exact
+        or is_batch
+        or not set(b.shape[:-2]) <= {1}
+        or not _is_faster(rows, b, *b.shape[-2:])
+    ):
+        return None
+    if (weights := _paired_weights(builder, builder.emit(Reshape(b.shape[-2:]), b))) is None:
+        return None
+    matrix = builder.emit(Reshape((rows, a.shape[-1])), a)
+    product = builder.emit(PairedMatMul(b.shape[-1]), matrix, *weights)
+    return builder.emit(Reshape(op.infer(a.tensor, b.tensor).shape), product)
+
+
+def _conv(builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
+    shape = op.infer(x.tensor, weights.tensor).shape
+    *taps, inputs, outputs = concrete(weights.shape)
+    depth, columns = math.prod(taps) * inputs, outputs // op.groups
+    # A patch is gathered in whole vectors.
+    if is_pointwise(op, x) or inputs % PANEL:
+        return None
+    if not _is_faster(sym.product(shape[:-1]), weights, depth, columns):
+        return None
+    grouped = builder.emit(Reshape((depth, op.groups, columns)), weights)
+    if (paired := _paired_weights(builder, builder.emit(_SWAP_FIRST_TWO, grouped))) is None:
+        return None
+    product = builder.emit(PairedConv(op.window, columns), x, *paired)
+    return builder.emit(Reshape(shape), builder.emit(_SWAP_FIRST_TWO, product))
+
+
+def _is_faster(rows: Dim, weights: Value, depth: Dim, columns: Dim) -> bool:
+    if weights.dtype != F32 or not isinstance(weights.op, Constant) or weights.op.data.narrow:
+        return False
+    depth, columns = concrete((depth, columns))
+    products = _TERM_COST * depth * math.ceil(columns / WIDE_PANEL) * WIDE_PANEL
+    extra = _ROW_COST + _ELEMENT_COST * depth + _RESULT_COST * columns
+    fits = sym.bounds(rows)[1] >= _MIN_ROWS and depth <= _MAX_DEPTH
+    return fits and products + extra < depth * columns
+
+
+def _paired_weights(builder: Builder, matrices: Value) -> list[Value] | None:
+    """The panels and the gains of `[*batch, k, n]`, if the algorithm is accurate for it."""
+    if not isinstance(matrices.op, Constant):
+        return None
+    data = matrices.op.data
+    with np.errstate(all="ignore"):
+        gains = _gains(data)
+        if gains is None or (columns := _excesses_and_scales(data, gains)) is None:
+            return None
+    pack = functools.partial(_panels, data, gains, columns)
+    panels = Data(panels_type(data.type), pack, (PairedMatMul, data), data.depth + 1)
+    row = Data.of(np.ascontiguousarray(gains.swapaxes(-1, -2)))
+    return [builder.emit(Constant(x)) for x in (panels, row)]
+
+
+def _column_slabs(data: Data) -> Iterator[tuple[slice, Array]]:
+    """Whole panels of columns, few enough to stay in the cache."""
+    [columns] = concrete(data.type.shape[-1:])
+    step = WIDE_PANEL * max(_SLAB_BYTES * columns // (data.nbytes * WIDE_PANEL), 2)
+    places = (slice(start, min(start + step, columns)) for start in range(0, columns, step))
+    if data.slabs is not None and data.slabs.axis == data.type.rank - 1:
+        read = data.slabs.read
+        return ((place, read(place.start, place.stop)) for place in places)
+    whole = data.read()
+    return ((place, whole[..., place]) for place in places)
+
+
+def _gains(data: Data) -> Array | None:
+    """`[*batch, k, 1]`: the magnitude of each row's weights, as a power of two of at most 1.
+
+    None for whole numbers, whose products with others a model may need to be exact.
+    """
+    *batch, depth, _ = concrete(data.type.shape)
+    energies, is_whole = np.zeros((*batch, depth, 1), F32), True
+    for _, slab in _column_slabs(data):
+        is_whole = is_whole and np.array_equal(slab, np.rint(slab))
+        squares = np.square(slab)
+        with BLAS_LOCK:
+            energies += squares @ (1 / (np.ones((1, depth), F32) @ squares)).swapaxes(-1, -2)
+    if is_whole or not np.isfinite(energies).all():
+        return None
+    powers = _nearest_power(np.sqrt(energies / energies.max(-2, keepdims=True)))
+    gains: Array = np.maximum(powers, F32.type(2.0**-MAX_EXPONENT))
+    # Every other pair changes its sign, so that the excess of a positive row stays small.
+    gains[..., :: 2 * STEP, :] *= -1
+    return gains
+
+
+def _excesses_and_scales(data: Data, gains: Array) -> Array | None:
+    """`[*batch, 2, n]`. A scale is the magnitude of a column after the gains, as a power of two.
+
+    None if a column all but ignores several inputs. Their values would set its rounding error.
+    """
+    depth, scales, excesses = gains.shape[-2], [], []
+    for _, slab in _column_slabs(data):
+        balanced = slab * (1 / gains)
+        pairs = balanced[..., 0:-1:STEP, :] * balanced[..., 1::STEP, :]
+        squares = np.square(balanced, out=balanced)
+        with BLAS_LOCK:
+            mean = np.full((1, depth), 1 / depth, F32) @ squares
+        if not (np.abs(np.log2(mean)) < 2 * MAX_EXPONENT).all():
+            return None
+        # A column of random weights has one below this limit with a chance of a twentieth.
+        negligible = _count(squares < mean * (1 / (16 * depth)) ** 2)
+        faint = _count(squares < mean * _FAINT**2)
+        if negligible.max() >= MIN_SPREAD - 1 or faint.max() > _MAX_FAINT_SHARE * depth:
+            return None
+        scales.append(_nearest_power(np.sqrt(mean)))
+        excesses.append(pairs.sum(-2, np.float64, keepdims=True) / np.square(scales[-1]))
+    return np.block([excesses, scales]).astype(F32)
+
+
+def _count(marks: Array) -> Array:
+    """In each column. This is several times faster than `count_nonzero` along an axis."""
+    counts: Array = marks.view(np.uint8).sum(-2, np.min_scalar_type(marks.shape[-2]))
+    return counts
+
+
+def _nearest_power(x: Array) -> Array:
+    power: Array = np.ldexp(np.sign(x), np.frexp(x * math.sqrt(0.5))[1])
+    return power
+
+
+def _panels(data: Data, gains: Array, columns: Array) -> Array:
+    panels, depth = np.empty(concrete(panels_type(data.type).shape), F32), gains.shape[-2]
+    panels[..., depth:, :] = panels[..., -1, :, :] = 0
+    for place, slab in _column_slabs(data):
+        scaled = slab * (1 / gains)
+        scaled *= 1 / columns[..., 1:, place]
+        for start in range(0, scaled.shape[-1], WIDE_PANEL):
+            part, first = scaled[..., start : start + WIDE_PANEL], place.start + start
+            panel = panels[..., first // WIDE_PANEL, :, : part.shape[-1]]
+            panel[..., :depth, :], panel[..., -2:, :] = (
+                part,
+                columns[..., first : first + WIDE_PANEL],
+            )
+    return panels
+
+
+PAIRED: tuple[Rule, ...] = ((MatMul, _matmul), (Conv, _conv))
