@@ -14,6 +14,12 @@ GROUP_QUERY = """(float[b, n, 64] q, float[b, n, 32] k, float[b, n, 32] v, int32
     y, keys2, values2 = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(
         q, k, v, keys, values, last, total)
 }"""
+MULTI_HEAD = """(float[b, 1, 32] k, float[b, 1, 32] v, int32[1] earlier,
+    float[b, 2, c, 16] keys, float[b, 2, c, 16] values, int32[b, 1, c] beams)
+    => (float[b, 1, 32] y, float[b, 2, c, 16] keys2, float[b, 2, c, 16] values2) {
+    y, keys2, values2 = com.microsoft.MultiHeadAttention<num_heads=2>(
+        k, k, v, "", "", "", keys, values, earlier, beams)
+}"""
 TENSOR_SCATTER = """(float[b, 2, c, 16] keys, float[b, 2, 1, 16] new, int64[b] at)
     => (float[b, 2, c, 16] keys2) { keys2 = TensorScatter(keys, new, at) }"""
 
@@ -51,16 +57,28 @@ def tokens(batch, count, lengths):
     return {name: normal(batch, count, width) for name, width in widths.items()} | sizes
 
 
-def test_group_query_attention_writes_only_the_new_rows():
-    both, first = sessions(GROUP_QUERY), normal(2, 2, 2, 4096, 16)
-    caches = [first.copy() for _ in both]
-    for count, length in ((5, 5), (1, 6), (1, 7), (1, 4)):
-        feed, results = tokens(2, count, [length] * 2), []
-        for session, (keys, values) in zip(both, caches, strict=True):
-            given = feed | {"keys": keys, "values": values}
-            results.append(run_shared(session, given, {"keys2": keys, "values2": values}))
-        assert_same(*results)
-    assert peak_bytes(both[0]) < first[0].nbytes / 8
+def in_dtype(dtype, text, feed):
+    """The model's text and a feed, with that dtype in the place of float32."""
+    name = {np.float32: "float[", np.float16: "float16["}[dtype]
+    cast = {k: x.astype(dtype) if x.dtype == np.float32 else x for k, x in feed.items()}
+    return text.replace("float[", name), cast
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("text", [GROUP_QUERY, MULTI_HEAD], ids=["group query", "multi-head"])
+def test_attention_writes_only_the_new_rows(text, dtype):
+    _, first = in_dtype(dtype, text, {x: normal(2, 2, 4096, 16) for x in ("keys", "values")})
+    both = sessions(in_dtype(dtype, text, {})[0])
+    caches = [{name: x.copy() for name, x in first.items()} for _ in both]
+    for length in (6, 7, 4):
+        feed, results = in_dtype(dtype, text, tokens(2, 1, [length] * 2))[1], []
+        if text is MULTI_HEAD:
+            feed = {"k": feed["k"], "v": feed["v"], "earlier": np.array([length - 1], np.int32)}
+            feed["beams"] = np.zeros((2, 1, 4096), np.int32)
+        for session, own in zip(both, caches, strict=True):
+            results.append(run_shared(session, feed | own, {f"{x}2": own[x] for x in own}))
+        assert_same(*results, 1e-4 if dtype is np.float32 else 5e-3)
+    assert peak_bytes(both[0]) < first["keys"].nbytes / 8
 
 
 def test_rows_past_an_entrys_length_are_never_seen():
@@ -88,11 +106,12 @@ def test_a_group_query_cache_that_is_handed_back_grows_in_place():
     assert_same([x.numpy() for x in caches], expected, 0)
 
 
-def test_tensor_scatter_updates_a_bound_cache_and_no_other():
-    model = parse(TENSOR_SCATTER, 24).SerializeToString()
-    session, keys = lissom.onnxruntime.InferenceSession(model), normal(2, 2, 4096, 16)
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+def test_tensor_scatter_updates_a_bound_cache_and_no_other(dtype):
+    model = parse(in_dtype(dtype, TENSOR_SCATTER, {})[0], 24).SerializeToString()
+    session, keys = lissom.onnxruntime.InferenceSession(model), normal(2, 2, 4096, 16).astype(dtype)
     feed, expected = (
-        {"keys": keys, "new": normal(2, 2, 1, 16), "at": np.array([3, 70])},
+        {"keys": keys, "new": normal(2, 2, 1, 16).astype(dtype), "at": np.array([3, 70])},
         keys.copy(),
     )
     expected[[0, 1], :, [3, 70]] = feed["new"][:, :, 0]

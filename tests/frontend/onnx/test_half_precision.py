@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 import lissom
-from support.graphs import kernels_of
-from support.onnx_models import assert_same, engine_of, imported, interpreter, onnx_runtime, parse
+from support.onnx_models import assert_same, engine_of, interpreter, onnx_runtime, parse
 
 X = np.array([[300, 1 / 3]], np.float16)
 """The square of the first overflows."""
@@ -78,5 +77,4 @@ def test_bfloat16_keeps_a_small_term():
 def test_a_float16_cache_still_grows_in_place():
     text = """(float16[n, 8] past, float16[1, 8] x) => (present, y) {
         key = Tanh(x)  present = Concat<axis = 0>(past, key)  y = Mul(present, x) }"""
-    kernels = kernels_of(imported(parse(text)))
-    assert not any("concat" in kernel for kernel in kernels)
+    assert "reserve" in lissom.compile(parse(text)).bytecode

@@ -50,6 +50,20 @@ class Rounded(Tensor):
         return super().apply(op, *others)
 
 
+@dataclass(frozen=True, eq=False)
+class _Widened(Tensor):
+    narrow: Tensor
+
+
+def as_stored(x: Tensor) -> Tensor:
+    """An operand in the dtype that it has in memory, so that an update need not convert it all."""
+    return x.narrow if isinstance(x, _Widened) else x
+
+
+def _widened(x: Tensor) -> Tensor:
+    return x.widened() if isinstance(x, Rounded) else _Widened(x.tracer, x.widened().value, x)
+
+
 def rounded(x: Tensor, dtype: DType) -> Tensor:
     """An operator's result `x` in the `dtype` that the model gives it."""
     result = x.astype(dtype)
@@ -67,7 +81,7 @@ def convert_widened(converter: Callable[[Node], Any], node: Node) -> Any:
     }
     if not narrow:
         return converter(node)
-    operands = [narrow[n].widened() if n in narrow else x for n, x in enumerate(node.operands)]
+    operands = [_widened(narrow[n]) if n in narrow else x for n, x in enumerate(node.operands)]
     results = converter(dataclasses.replace(node, operands=operands))
     results = results if isinstance(results, Sequence) else [results]
     return [_as_declared(x, _output_dtype(node, index)) for index, x in enumerate(results)]

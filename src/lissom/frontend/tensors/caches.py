@@ -39,7 +39,8 @@ def updated(cache: Tensor, kept: Tensor, new: Tensor, total: Dim) -> Tensor:
     start = checked_size(tracer, sym.minimum(least, room, total))
     ragged = checked_size(tracer, sym.maximum(most, start) - start)
     count = sym.maximum(sym.select(is_donated, total, capacity) - start, ragged)
-    rows = appended(narrow(cache, 2, start, ragged), kept - size_scalar(tracer, start), new, count)
+    old = narrow(cache, 2, start, ragged).astype(new.dtype)
+    rows = appended(old, kept - size_scalar(tracer, start), new, count).astype(cache.dtype)
     return cache.apply(Insert((0, 0, start, 0), (*cache.shape[:2], capacity, new.shape[3])), rows)
 
 

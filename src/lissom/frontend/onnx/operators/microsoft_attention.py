@@ -17,6 +17,7 @@ from lissom.frontend.onnx.microsoft import (
     require_nonnegative,
 )
 from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.widening import as_stored
 from lissom.frontend.tensors import ShapeError, Tensor
 from lissom.frontend.tensors.arithmetic import maximum, where
 from lissom.frontend.tensors.attention import (
@@ -37,6 +38,7 @@ from lissom.frontend.tensors.indexing import (
     unstack,
 )
 from lissom.frontend.tensors.linear import matmul
+from lissom.frontend.tensors.scattering import put_at
 from lissom.frontend.tensors.shaping import (
     broadcast_to,
     concat,
@@ -112,7 +114,7 @@ def _multi_head_attention(node: Node) -> list[Tensor]:
     else:
         earlier = checked_size(node.tracer, node.size(8))
         present = [_written(*pair, earlier) for pair in zip(past, new, strict=True)]
-        seen = [narrow(x, 2, 0, earlier + new[0].shape[2]) for x in present]
+        seen = [narrow(x, 2, 0, earlier + new[0].shape[2]).astype(queries.dtype) for x in present]
         if node.optional(9) is not None:
             seen = [_along_beams(x, node.input(9), earlier) for x in seen]
     attended = _attend(node, queries, seen[0], seen[1], node.optional(4), earlier)
@@ -233,7 +235,9 @@ def _written(buffer: Tensor, new: Tensor, start: Dim) -> Tensor:
     capacity, end = buffer.shape[buffer.axis(2)], start + new.shape[2]
     message = "a cache of {0} positions cannot hold {1}"
     new.tracer.require(sym.at_least(capacity, end), message, capacity, end)
-    return concat([narrow(buffer, 2, 0, start), new, narrow(buffer, 2, end, capacity - end)], 2)
+    buffer = as_stored(buffer)
+    buffer = conform(buffer, (*new.shape[:2], capacity, new.shape[3]), "the cache")
+    return put_at(buffer, (0, 0, start, 0), new.astype(buffer.dtype))
 
 
 def _along_beams(x: Tensor, beams: Tensor, earlier: Dim) -> Tensor:

@@ -10,6 +10,7 @@ from lissom.compiler.sym import Dim
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.microsoft import Kind, converts_microsoft, look_up, refuse_inputs
 from lissom.frontend.onnx.node import Node
+from lissom.frontend.onnx.widening import as_stored
 from lissom.frontend.tensors import Tensor
 from lissom.frontend.tensors.arithmetic import maximum, where
 from lissom.frontend.tensors.attention import (
@@ -73,10 +74,12 @@ def _group_query_attention(node: Node) -> list[Tensor]:
     else:
         _require_all(is_valid & (kept <= size_scalar(node.tracer, room)))
         present = [
-            appended(None, kept, new, total) if old is None else updated(old, kept, new, total)
+            appended(None, kept, new, total)
+            if old is None
+            else updated(as_stored(old), kept, new, total)
             for old, new in zip(past, (keys, values), strict=True)
         ]
-        seen = [narrow(x, 2, 0, total) for x in present]
+        seen = [narrow(x, 2, 0, total).astype(keys.dtype) for x in present]
     attended = _attend(node, queries, seen, starts, ends)
     return [merge_heads(attended.result), *present, *_scores(node, attended)]
 
@@ -96,7 +99,8 @@ def _past(node: Node) -> list[Tensor | None]:
     refuse_inputs(node, *_SCALES_AND_NORMS)
     if (past := node.pair(_PAST_KEY, _PAST_VALUE)) is None:
         return [None, None]
-    return [past[0], conform(past[1], past[0].shape, "'past_value'")]
+    conform(past[1], past[0].shape, "'past_value'")
+    return [*past]
 
 
 def _before(node: Node, ends: Tensor, added: Dim) -> Tensor:

@@ -7,6 +7,7 @@ from lissom.compiler.loop.scalar import BOOL, STRING, Fn
 from lissom.errors import CompileError, UnsupportedError
 from lissom.frontend.onnx.node import Node
 from lissom.frontend.onnx.registry import converts
+from lissom.frontend.onnx.widening import as_stored
 from lissom.frontend.tensors import ShapeError, Tensor, scattering
 from lissom.frontend.tensors.arithmetic import remainder, where
 from lissom.frontend.tensors.creation import positions
@@ -34,6 +35,8 @@ def _reduced(node: Node, scatter: scattering.Put) -> Tensor:
     name = node.choice("reduction", {name: name for name in (*_REDUCERS, "mean")})
     if x.dtype == STRING and name != "none":
         raise UnsupportedError(f"reduction='{name}' is not supported for strings")
+    if name == "none":
+        return scatter(*_in_stored_dtype(x, updates), None)
     if name != "mean":
         return scatter(x, updates, _REDUCERS[name])
     if x.dtype == BOOL:
@@ -41,9 +44,13 @@ def _reduced(node: Node, scatter: scattering.Put) -> Tensor:
     return scattering.put_means(scatter, x, updates)
 
 
+def _in_stored_dtype(x: Tensor, updates: Tensor) -> tuple[Tensor, Tensor]:
+    return as_stored(x), as_stored(updates).astype(as_stored(x).dtype)
+
+
 @converts("TensorScatter")
 def _tensor_scatter(node: Node) -> Tensor:
-    tracer, cache, update = node.tracer, node.input(0), node.input(1)
+    tracer, (cache, update) = node.tracer, _in_stored_dtype(node.input(0), node.input(1))
     axis = cache.axis(node.integer("axis"))
     if axis == 0 or update.rank != cache.rank:
         raise ShapeError(f"{update.type} cannot be written along axis {axis} of {cache.type}")
