@@ -35,6 +35,7 @@ from lissom.compiler.passes.quantization.embeddings import embedding_rules
 from lissom.compiler.passes.quantization.integer_products import integer_product_rules
 from lissom.compiler.passes.quantization.weight_only import weight_only_rules
 from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
+from lissom.compiler.passes.shuffles import SHUFFLES
 from lissom.compiler.passes.simplify import SIMPLIFY
 from lissom.compiler.passes.statistics import STATISTICS
 from lissom.compiler.passes.updates import UPDATES
@@ -64,6 +65,11 @@ def _rewrite_by_device(
 def _simplify(module: Module, options: CompileOptions, _decide: Decider) -> Module:
     exact_mean = exact_mean_rules(has_f64=options.platform.main.has_fast_f64)
     return rewrite(module, (*_CLEAN_UP, *exact_mean))
+
+
+def _layout(module: Module, options: CompileOptions, _decide: Decider) -> Module:
+    shuffles = SHUFFLES if options.fuse else ()  # They change the values in between.
+    return rewrite(module, (*_CLEAN_UP, *LAYOUT, *shuffles, *STATISTICS, *GROUPED_QUERY))
 
 
 def _quantized(module: Module, options: CompileOptions, _decide: Decider) -> Module:
@@ -100,9 +106,7 @@ def _place(module: Module, options: CompileOptions, _decide: Decider) -> Module:
 GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
     "import": lambda module, *_: module,
     "simplify": _simplify,
-    "layout": lambda module, *_: rewrite(
-        module, (*_CLEAN_UP, *LAYOUT, *STATISTICS, *GROUPED_QUERY)
-    ),
+    "layout": _layout,
     "commute": lambda module, *_: commute_products(module, _CLEAN_UP),
     "quantized": _quantized,
     "pack": _pack,
