@@ -55,6 +55,7 @@ nav:
       - internals/walkthrough.md
       - internals/layout.md
       - internals/architecture.md
+      - internals/attention.md
       - internals/bytecode.md
       - internals/extending.md
       - internals/testing.md

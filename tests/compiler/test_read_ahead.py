@@ -12,6 +12,7 @@ from lissom.compiler import sym
 from lissom.compiler.backends.cpu import target as targets
 from lissom.compiler.backends.cpu.search.mutations import mutated
 from lissom.compiler.graph.control import Fused
+from lissom.compiler.loop.scalar import Index
 from lissom.compiler.loop.schedule import ReadAhead
 from lissom.compiler.loop.stage import THREADS
 from lissom.compiler.loop.statements import (
@@ -58,7 +59,10 @@ def hints(body, values):
                 for number in range(sym.evaluate(statement.extent, values)):
                     yield from hints(statement.body, values | {statement.symbol: number})
             case Let():
-                value = sym.evaluate(statement.value, values)
+                size = (
+                    statement.value.dim if isinstance(statement.value, Index) else statement.value
+                )
+                value = sym.evaluate(size, values)
                 yield from hints(statement.body, values | {statement.symbol: value})
             case If():
                 holds = sym.evaluate(statement.condition, values)

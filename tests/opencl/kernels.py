@@ -34,6 +34,14 @@ RULES = [
         grid(n=(1, 35)),
     ),
     Case(
+        "masked attention",
+        """(float[1, 2, m, 4] q, float[1, 1, n, 4] k, float[1, 1, n, 4] v) => (y) {
+            y = Attention<is_causal = 1>(q, k, v)
+        }""",
+        grid(m=(1, 5), n=(35,)),
+        opset=23,
+    ),
+    Case(
         "norm",
         "(float[n, 100] x, float[100] G) => (y) { y = LayerNormalization(x, G) }",
         grid(n=(1, 19)),

@@ -40,8 +40,7 @@ def lengths_in(shape):
     ],
 )
 def test_attention_is_one_kernel_that_stores_no_scores(call):
-    [kernel] = [names for names in kernels_of(imported(model(call))) if "exp" in names]
-    assert kernel.count("packed_mat_mul") == 2
+    assert sum("attention" in names for names in kernels_of(imported(model(call)))) == 1
     nodes = compilation(model(call)).graph()["main"].body.nodes
     stored = [x.type for node in nodes for x in node.outputs if isinstance(x.type, TensorType)]
     assert max(lengths_in(type_.shape) for type_ in stored) == 1

@@ -5,10 +5,7 @@ import random
 import pytest
 
 import lissom
-from lissom.compiler.backends.cpu.search.features import FeatureExtractor
-from lissom.compiler.backends.cpu.search.space import CpuSpace
-from lissom.compiler.backends.platform import find_platform
-from support.graphs import executable, only_kernel
+from support.graphs import executable
 from support.onnx_models import assert_same, imported, onnx_runtime, parse
 from support.tuning import drawing, normal
 
@@ -41,51 +38,22 @@ MODELS = {
         None,
     ),
     "softmax": ("(float[5, n] x) => (y) { y = Softmax(x) }", None),
-    "attention": (
-        """(float[2, 3, 16] q, float[2, n, 16] k) => (y) {
-            t = Transpose<perm = [0, 2, 1]>(k) s = MatMul(q, t) p = Softmax(s) y = MatMul(p, k)
-        }""",
-        None,
-    ),
     "transpose": ("(float[n, 3, 37] x) => (y) { t = Transpose(x) y = Neg(t) }", None),
 }
-
-
-def check(name, seed, tuned=24):
-    text, weights = MODELS[name]
-    model = parse(text, opset=17, **({"w": normal(*weights) / 8} if weights else {}))
-    drawn, reference = [], onnx_runtime(model)
-    exe = executable(imported(model), scheduler=drawing(random.Random(seed), drawn, tuned))
-    assert drawn
-    vm = lissom.VirtualMachine(exe, threads=2)
-    for n in (1, 2, 13, tuned, tuned + 43):
-        feed = {
-            x.name: normal(*(dim.dim_value or n for dim in x.type.tensor_type.shape.dim))
-            for x in model.graph.input
-        }
-        assert_same([vm.run(feed).numpy()], reference(feed), 1e-4, f"at {n} by {drawn}")
 
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", MODELS)
 def test_drawn_schedules_are_right_at_every_size(name, seed):
-    check(name, seed)
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_drawn_schedules_of_the_form_for_few_rows(seed):
-    check("attention", seed, tuned=350)
-
-
-@pytest.mark.parametrize("keys", [24, 350])
-def test_the_form_for_other_sizes_keeps_its_default(keys):
-    default = only_kernel(imported(parse(MODELS["attention"][0]))).schedule
-    definition, machine = default.definition, find_platform("host").host.targets[0].machine
-    space = CpuSpace(definition, dict.fromkeys(definition.sizes, keys), machine, 2, rules=True)
-    describer = FeatureExtractor(definition, dict.fromkeys(definition.sizes, keys), machine, 2)
-    rng, changed = random.Random(0), set()
-    for _ in range(40):
-        for candidate in filter(None, (space.sample(rng), space.mutate(space.start, rng))):
-            assert describer.describe(candidate.schedule).cycles > 0
-            changed |= {step.stage for step in {*candidate.schedule.trace} ^ {*default.trace}}
-    assert {name.startswith("few_") for name in changed} == {keys == 350}
+    text, weights = MODELS[name]
+    model = parse(text, opset=17, **({"w": normal(*weights) / 8} if weights else {}))
+    drawn, reference = [], onnx_runtime(model)
+    exe = executable(imported(model), scheduler=drawing(random.Random(seed), drawn))
+    assert drawn
+    vm = lissom.VirtualMachine(exe, threads=2)
+    for n in (1, 2, 13, 24, 67):
+        feed = {
+            x.name: normal(*(dim.dim_value or n for dim in x.type.tensor_type.shape.dim))
+            for x in model.graph.input
+        }
+        assert_same([vm.run(feed).numpy()], reference(feed), 1e-4, f"at {n} by {drawn}")

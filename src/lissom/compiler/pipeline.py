@@ -16,6 +16,7 @@ from lissom.compiler.graph.rewrite import rewrite
 from lissom.compiler.graph.verify import verify
 from lissom.compiler.kernels.source import KernelSource
 from lissom.compiler.options import CompileOptions
+from lissom.compiler.passes.attention import recognize_attention
 from lissom.compiler.passes.buffers import assign_buffers
 from lissom.compiler.passes.choices import Decider, default_choice
 from lissom.compiler.passes.commute import commute_products
@@ -24,7 +25,6 @@ from lissom.compiler.passes.exact_mean import exact_mean_rules
 from lissom.compiler.passes.fold import FOLD, FOLD_ALL
 from lissom.compiler.passes.fuse import fuse
 from lissom.compiler.passes.fuse.several_results import merge_kernels
-from lissom.compiler.passes.grouped_query import GROUPED_QUERY
 from lissom.compiler.passes.hoist_checks import hoist_checks
 from lissom.compiler.passes.hoist_conversions import hoist_conversions
 from lissom.compiler.passes.layout import LAYOUT
@@ -67,9 +67,13 @@ def _simplify(module: Module, options: CompileOptions, _decide: Decider) -> Modu
     return rewrite(module, (*_CLEAN_UP, *exact_mean))
 
 
+def _attention(module: Module, options: CompileOptions, _decide: Decider) -> Module:
+    return recognize_attention(module, _CLEAN_UP) if options.fuse else module
+
+
 def _layout(module: Module, options: CompileOptions, _decide: Decider) -> Module:
     shuffles = SHUFFLES if options.fuse else ()  # They change the values in between.
-    return rewrite(module, (*_CLEAN_UP, *LAYOUT, *shuffles, *STATISTICS, *GROUPED_QUERY))
+    return rewrite(module, (*_CLEAN_UP, *LAYOUT, *shuffles, *STATISTICS))
 
 
 def _quantized(module: Module, options: CompileOptions, _decide: Decider) -> Module:
@@ -106,6 +110,7 @@ def _place(module: Module, options: CompileOptions, _decide: Decider) -> Module:
 GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
     "import": lambda module, *_: module,
     "simplify": _simplify,
+    "attention": _attention,
     "layout": _layout,
     "commute": lambda module, *_: commute_products(module, _CLEAN_UP),
     "quantized": _quantized,

@@ -16,6 +16,7 @@ from lissom.compiler.graph.op import Access, Op, SequentialOp, TensorOp, map_dim
 from lissom.compiler.graph.types import TensorType
 from lissom.compiler.kernels.coalesce import coalesce
 from lissom.compiler.loop import scalar
+from lissom.compiler.loop.attention import AttentionDefinition
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.scalar import Buffer, Scalar
 from lissom.compiler.loop.stage import (
@@ -27,7 +28,8 @@ from lissom.compiler.loop.stage import (
     Traversal,
     own_index,
 )
-from lissom.compiler.ops import Concat, Gather, Insert, Pad, Rearrangement
+from lissom.compiler.loop.statements import Store
+from lissom.compiler.ops import Attention, Concat, Gather, Insert, Pad, Rearrangement
 from lissom.compiler.passes.fuse.uses import Uses, access, is_anchor
 from lissom.compiler.sym import Dim, Shape, Symbol
 
@@ -208,6 +210,14 @@ class _Inliner:
         output, touched = self._output, [x.tensor.size for x in (*self._block.params, root.output)]
         if self._alias is not None:
             touched[self._alias], touched[-1] = 0, root.inputs[-1].tensor.size
+        if isinstance(root.op, Attention):
+            problem = root.op.problem(
+                lambda index, value: Store(output, self._layout.address(index), value),
+                *(self._operands[value] for value in root.inputs),
+            )
+            return AttentionDefinition(
+                self._inputs, output, sizes, (), touched=tuple(touched), problem=problem
+            )
         if isinstance(root.op, SequentialOp):
             builder = LoopBuilder(functools.partial(_name_origin, self._steps[root].origin))
             operands = (self._operands[value] for value in root.inputs)

@@ -19,6 +19,7 @@ from lissom.compiler.loop.scalar import (
     Fn,
     Scalar,
     VectorReduce,
+    call,
     cast,
     index_value,
     load,
@@ -94,7 +95,7 @@ class VectorVariable(MutableArray):
 class LoopBuilder:
     """Builds the steps of a kernel. A declaration lasts to the end of the enclosing block."""
 
-    def __init__(self, name_origin: Callable[[Scalar], Scalar]) -> None:
+    def __init__(self, name_origin: Callable[[Scalar], Scalar] = lambda value: value) -> None:
         """`name_origin` adds the model's node to the messages of an index's checks."""
         self._name_origin = name_origin
         self.steps: list[Parallel] = []
@@ -132,10 +133,14 @@ class LoopBuilder:
             yield symbol
 
     @contextmanager
-    def lanes(self, width: int) -> Iterator[Symbol]:
-        """One vector of independent iterations, which may not branch or set a variable."""
-        lane = self._symbol("lane", width)
-        with self._block(functools.partial(For, lane, width, kind=LoopKind.VECTOR, limit=width)):
+    def lanes(self, width: int, count: Dim | None = None) -> Iterator[Symbol]:
+        """One vector of independent iterations, which may not branch or set a variable.
+
+        A `count` from 1 to `width` masks the lanes after it.
+        """
+        extent = width if count is None else count
+        lane = self._symbol("lane", extent if isinstance(extent, int) else width)
+        with self._block(functools.partial(For, lane, extent, kind=LoopKind.VECTOR, limit=width)):
             yield lane
 
     @contextmanager
@@ -159,6 +164,38 @@ class LoopBuilder:
             with self.loop(rest) as offset:
                 body(whole * PANEL + offset)
 
+    def vectors(self, extent: Dim, width: int = PANEL) -> Iterator[tuple[Dim, Symbol]]:
+        """A `vector_loop` that ends with a masked vector, which suits short loops.
+
+        It gives a vector's start and its lane, once for the whole vectors and once for the last.
+        """
+        whole = sym.floordiv(extent, width)
+        if whole != 0:
+            with self.loop(whole) as number, self.lanes(width) as lane:
+                yield number * width, lane
+        if (rest := extent - whole * width) != 0:
+            with self.only_if(sym.at_least(rest, 1)), self.lanes(width, rest) as lane:
+                yield whole * width, lane
+
+    def elements(self, extent: Dim, width: int = PANEL) -> Iterator[Dim]:
+        """As `vectors`, for a body that only needs the index."""
+        yield from (start + lane for start, lane in self.vectors(extent, width))
+
+    def combine(
+        self,
+        fn: Fn,
+        start: Scalar,
+        shape: tuple[Dim, Dim],
+        element: Callable[[Dim, Dim], Scalar],
+        includes: Callable[[Dim], Scalar | Dim],
+    ) -> Scalar:
+        """Combines the rows of a matrix that it `includes`. `start` may count several times."""
+        found = self.vector("found", lambda _lane: start)
+        with self.loop(shape[0]) as row, self.only_if(includes(row)):
+            for first, lane in self.vectors(shape[1]):
+                found[lane] = call(fn, found[lane], element(row, first + lane))
+        return self.snapshot("found", found.reduced(fn))
+
     def unrolled_vectors(self, extent: int, body: Callable[[Dim], None]) -> None:
         """A `vector_loop` over a few whole vectors, in which `body` may index `registers`."""
         with self.lanes(PANEL) as lane:
@@ -168,10 +205,10 @@ class LoopBuilder:
     def each_lane(self, body: Callable[[Dim], None]) -> None:
         self.unrolled_vectors(PANEL, body)
 
-    def reduce_lanes(self, fn: Fn, value: Callable[[Dim], Scalar]) -> Scalar:
-        lane = self._symbol("lane", PANEL)
+    def reduce_lanes(self, fn: Fn, value: Callable[[Dim], Scalar], width: int = PANEL) -> Scalar:
+        lane = self._symbol("lane", width)
         body = value(lane)
-        return VectorReduce(body.dtype, fn, lane, PANEL, body)
+        return VectorReduce(body.dtype, fn, lane, width, body)
 
     def any_lane(self, condition: Callable[[Dim], Scalar]) -> Scalar:
         """Whether `condition` holds for one of `range(PANEL)`, all of which are evaluated."""
@@ -182,6 +219,9 @@ class LoopBuilder:
 
     def only_if(self, condition: Scalar | Dim) -> AbstractContextManager[None]:
         return self._block(functools.partial(If, condition))
+
+    def synchronize(self) -> None:
+        """Waits for what other items of a work-group have stored in `elements`."""
 
     def index(self, value: Scalar) -> Symbol:
         """Binds the current `value` of a non-negative int64 to a symbol, for use in indices."""
@@ -209,12 +249,16 @@ class LoopBuilder:
         """The current `value`, which later stores do not change."""
         return self.variable(name, value).value
 
-    def registers(self, name: str, dtype: DType, size: int) -> MutableArray:
-        return self._allocate(name, dtype, (size,), Scope.REGISTERS)
+    def registers(self, name: str, dtype: DType, *shape: int) -> MutableArray:
+        return self._allocate(name, dtype, shape, Scope.REGISTERS)
 
     def scratch(self, name: str, dtype: DType, *shape: Dim) -> MutableArray:
         """An array private to the task. Its shape may depend only on the kernel's sizes."""
         return self._allocate(name, dtype, shape, Scope.TASK)
+
+    def private(self, name: str, dtype: DType, size: int) -> MutableArray:
+        """A small array, of which each item of a work-group has its own."""
+        return self._allocate(name, dtype, (size,), Scope.TASK)
 
     def workspace(self, name: str, dtype: DType, *shape: Dim) -> MutableArray:
         """An array that all tasks of all steps share."""

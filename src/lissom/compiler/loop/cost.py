@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
+from lissom.compiler.loop.attention import AttentionDefinition
 from lissom.compiler.loop.scalar import Buffer, Fn, Scalar
 from lissom.compiler.loop.schedule import Nest, Schedule
 from lissom.compiler.loop.stage import Definition, Stage
@@ -55,11 +56,14 @@ def _before_cast(node: Scalar) -> Scalar:
 
 
 def points(stage: Stage) -> Dim:
-    return stage.when * sym.product(axis.extent for axis in stage.all_axes)
+    return sym.product(axis.extent for axis in stage.all_axes)
 
 
 def operations(definition: Definition) -> Dim:
     """Arithmetic operations, with a multiply-add as two and any other function as one."""
+    if isinstance(definition, AttentionDefinition):
+        x = definition.problem
+        return sym.product((*x.batch, x.rows, x.length, 2 * (x.depth + x.width)))
     usual = (stage for stage in definition.stages if not stage.is_rare)
     return sym.total(points(stage) * _operations_at_a_point(stage) for stage in usual)
 
@@ -114,7 +118,7 @@ def _places_read(stage: Stage, load: scalar.Load) -> Dim:
     axes, used = stage.all_axes, sym.symbols(*load.index)
     if used & scalar.data_indices(stage.value):
         return points(stage)
-    return stage.when * sym.product(axis.extent for axis in axes if axis.symbol in used)
+    return sym.product(axis.extent for axis in axes if axis.symbol in used)
 
 
 def bytes_moved(definition: Definition) -> Dim:

@@ -71,7 +71,7 @@ def lower(schedule: Schedule, *, compensated: bool = True) -> Procedure:
     workspaces = [*definition.more_outputs, *definition.explicit_workspaces]
     for stage in (nest.stage for nest in roots if nest.stage.buffer not in storage):
         buffer = stage.buffer
-        storage[buffer] = _dense(buffer, (0,) * len(buffer.shape), buffer.shape, stage.when)
+        storage[buffer] = _dense(buffer, (0,) * len(buffer.shape), buffer.shape)
         workspaces.append(storage[buffer].buffer)
     lowering = _Lowering(schedule, compensated)
     steps = tuple(lowering.root(nest, storage) for nest in roots) + definition.explicit_loops
@@ -80,8 +80,8 @@ def lower(schedule: Schedule, *, compensated: bool = True) -> Procedure:
     )
 
 
-def _dense(buffer: Buffer, corner: Shape, shape: Shape, when: Dim = 1) -> Storage:
-    return Storage(Buffer(buffer.name, buffer.dtype, (when * sym.product(shape),)), corner, shape)
+def _dense(buffer: Buffer, corner: Shape, shape: Shape) -> Storage:
+    return Storage(Buffer(buffer.name, buffer.dtype, (sym.product(shape),)), corner, shape)
 
 
 def _alternating(storage: Storage, iteration: Dim) -> Storage:
@@ -118,8 +118,7 @@ class _Lowering:
     def root(self, nest: Nest, storage: Mapping[Buffer, Storage]) -> Parallel:
         cursor = Cursor(nest, whole(nest.stage))
         loops = nest.loops_of(LoopKind.PARALLEL)
-        when = nest.stage.when
-        tasks: dict[Symbol, Dim] = {} if when == 1 else {loop_symbol(nest, "when", when): when}
+        tasks: dict[Symbol, Dim] = {}
         for loop in loops:
             extent = cursor.extent(loop)
             symbol = loop_symbol(nest, loop, extent)

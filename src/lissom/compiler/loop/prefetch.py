@@ -123,8 +123,7 @@ def _read_ahead_hints(cursor: Cursor, loop: str) -> Body:
     data_indices = scalar.data_indices(stage.value)
     if not data_indices.isdisjoint(sym.symbols(*read.index)):
         return ()
-    find = _panel_streams if stage.term else _sum_streams if stage.reduced else _copy_streams
-    streams = find(cursor, loop, read)
+    streams = (_panel_streams if stage.term else _copy_streams)(cursor, loop, read)
     if streams is None:
         return ()
     hints = _stream_hints(read, streams, _is_compute_bound(cursor), wanted.by_pages)
@@ -141,6 +140,11 @@ def _is_compute_bound(cursor: Cursor) -> bool:
     if stage.term is None:
         return False
     return stage.term.lines == 0 or _max_extent(cursor, stage.axes[-2]) >= _COMPUTE_BOUND_ROWS
+
+
+def stream_hints(read: Load, step: int, *, by_pages: bool) -> Body:
+    """For a loop that is bound by memory, and advances through one stream by `step` elements."""
+    return _stream_hints(read, _Streams(read.index, step), False, by_pages)
 
 
 def _stream_hints(read: Load, streams: _Streams, compute_bound: bool, by_pages: bool) -> Body:
@@ -184,14 +188,6 @@ def _paced(address: Dim, stage: Stage, width: int, line: int) -> Dim:
     panel = outermost.extent * (_stride(address, outermost.symbol) or 0)
     lane = sym.mod(stage.axes[-1].symbol, line)
     return start - lane + panel + sym.floordiv(lane * panel + width * (address - start), line)
-
-
-def _sum_streams(cursor: Cursor, loop: str, read: Load) -> _Streams | None:
-    """The stream of a reduction in which each iteration sums the next contiguous run."""
-    step = _step(cursor, loop, read)
-    if not step or step != sym.product(axis.extent for axis in cursor.nest.stage.reduced):
-        return None
-    return _Streams((sym.substitute(read.index[0], cursor.point()),), step)
 
 
 def _copy_streams(cursor: Cursor, _loop: str, read: Load) -> _Streams | None:

@@ -77,8 +77,6 @@ class Stage:
     reduced: tuple[Axis, ...] = ()
     condition: Dim = 1
     term: Term | None = None
-    when: Dim = 1
-    """In a kernel with several variants, the condition on sizes under which it runs."""
     compute_root: bool = False
     """Whether it must be computed whole before its consumers start, never inside them."""
     needed: Scalar | None = None

@@ -1,6 +1,7 @@
 """Each tensor operator once: its attributes, type rule, computation and NumPy reference."""
 
 from lissom.compiler.ops.accumulate import Accumulate
+from lissom.compiler.ops.attention import Attention
 from lissom.compiler.ops.conv import Conv, DepthwiseConv, GroupedConv, PackedConv
 from lissom.compiler.ops.coupling import CouplePairs
 from lissom.compiler.ops.determinant import Determinant
@@ -27,6 +28,7 @@ from lissom.compiler.ops.words import FindWords
 
 __all__ = [
     "Accumulate",
+    "Attention",
     "Broadcast",
     "Cast",
     "Compact",

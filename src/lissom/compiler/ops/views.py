@@ -56,6 +56,11 @@ class Transpose(Rearrangement):
 
     axes: tuple[int, ...]
 
+    @classmethod
+    def swapping_last(cls, rank: int) -> Transpose:
+        """Transposes each matrix of a batch."""
+        return cls((*range(rank - 2), rank - 1, rank - 2))
+
     @property
     def inverse(self) -> Transpose:
         return Transpose(tuple(self.axes.index(axis) for axis in range(len(self.axes))))
@@ -149,6 +154,8 @@ class Broadcast(TensorOp):
         return np.broadcast_to(x, concrete(self.shape))
 
     def define(self, kernel: StageBuilder, x: Operand) -> Element:
-        pairs = zip(x.shape, self.shape, strict=True)
-        strides = [1 if old == new else sym.at_least(old, 2) for old, new in pairs]
-        return lambda index: x[tuple(i * stride for i, stride in zip(index, strides, strict=True))]
+        return lambda index: x[self.source(index, x.shape)]
+
+    def source(self, index: Shape, source_shape: Shape) -> Shape:
+        axes = zip(index, source_shape, self.shape, strict=True)
+        return tuple(i if old == new else i * sym.at_least(old, 2) for i, old, new in axes)

@@ -5,6 +5,7 @@ Folding then packs constant weights at compile time. Other operands are packed i
 
 from __future__ import annotations
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import TypeAlias
@@ -16,9 +17,8 @@ from lissom.compiler.graph.structure import Constant
 from lissom.compiler.loop.narrow import F16, bf16
 from lissom.compiler.loop.scalar import F32, Fn
 from lissom.compiler.ops import (
-    Broadcast,
+    Attention,
     Cast,
-    Concat,
     Conv,
     DepthwiseConv,
     Elementwise,
@@ -65,6 +65,7 @@ def pack_rules(
     return (
         (MatMul, functools.partial(_matmul, numerics, encoder, fuses_rows)),
         (Conv, functools.partial(_conv, numerics, encoder)),
+        (Attention, functools.partial(_attention, numerics)),
         (Pool, _pool),
         (Gather, _lookup),
     )
@@ -79,9 +80,7 @@ def _matmul(
     a: Value,
     b: Value,
 ) -> Value:
-    # Attention over a cache becomes one kernel, which has its own variant for a single row.
-    is_decoding = fuses_rows and b.shape[-1] != 1 and _is_kv_cache(b, _MAX_EPILOGUE_STEPS)
-    if reads_matrix_once(a, b) and not is_decoding:
+    if reads_matrix_once(a, b):
         shape = op.infer(a.tensor, b.tensor).shape
         return builder.emit(Reshape(shape), _matrix_vector(builder, a, b))
     shortest, longest = sym.bounds(b.shape[-2])
@@ -96,7 +95,7 @@ def _encoder(
 ) -> Encoder:
     if weights.dtype != F32 or 0 in weights.shape:
         return Encoded
-    if numerics.precision == "bf16" and not _is_kv_cache(weights, _MAX_EPILOGUE_STEPS):
+    if numerics.precision == "bf16":
         return functools.partial(_in_bf16, builder)
     if (bits := numerics.weight_bits) and fills_blocks and can_quantize(weights):
         return functools.partial(encode_blocks, bits, numerics.activation_dtype, builder)
@@ -121,12 +120,11 @@ def _before_widening(builder: Builder, x: Value) -> Value | None:
     return None if narrow is None else builder.emit(Constant(narrow))
 
 
-def _is_kv_cache(x: Value, steps: int) -> bool:
-    """Whether `x` is a growing cache, which is too costly to convert for each new token."""
-    if isinstance(x.op, Concat):
-        return bool(sym.symbols(x.inputs[0].shape[x.op.axis]))
-    is_cheap = isinstance(x.op, Broadcast | Elementwise | Reshape | Transpose)
-    return steps > 0 and is_cheap and _is_kv_cache(x.inputs[0], steps - 1)
+def _attention(numerics: Numerics, builder: Builder, op: Attention, *inputs: Value) -> Value | None:
+    in_bf16 = numerics.precision == "bf16" and inputs[0].dtype == F32
+    if op.in_bf16 or not in_bf16 or sym.bounds(inputs[0].shape[-1])[1] < _MIN_DEPTH:
+        return None
+    return builder.emit(dataclasses.replace(op, in_bf16=True), *inputs)
 
 
 def _in_bf16(builder: Builder, *operands: Value) -> Encoded:
@@ -157,7 +155,7 @@ def _is_epilogue_of_window(x: Value, steps: int) -> bool:
 
 def _matrix_vector(builder: Builder, a: Value, b: Value) -> Value:
     """A product with one row or column, as a plain reduction that needs no packing."""
-    swap = Transpose((*range(a.rank - 2), a.rank - 1, a.rank - 2))
+    swap = Transpose.swapping_last(a.rank)
     along_rows = b.shape[-1] == 1 or (isinstance(b.op, Transpose) and b.op.axes[-2] == b.rank - 1)
     pair = (a, builder.emit(swap, b)) if along_rows else (builder.emit(swap, a), b)
     axis = a.rank - 1 if along_rows else a.rank - 2

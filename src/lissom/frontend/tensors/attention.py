@@ -1,4 +1,4 @@
-"""Attention over `[batch, heads, length, features]`, in a form that becomes one kernel."""
+"""Attention over `[batch, heads, length, features]`, written out. A pass makes one kernel of it."""
 
 from __future__ import annotations
 
@@ -7,19 +7,17 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from lissom.compiler import sym
-from lissom.compiler.loop.scalar import BOOL, I64, Fn
-from lissom.compiler.sym import Dim, Shape
+from lissom.compiler.loop.scalar import BOOL, I64
+from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
 from lissom.frontend.diagnostics import ShapeError
 from lissom.frontend.tensors.activations import tanh
-from lissom.frontend.tensors.arithmetic import exp, maximum, sqrt, where
-from lissom.frontend.tensors.creation import iota, positions
+from lissom.frontend.tensors.arithmetic import sqrt, where
+from lissom.frontend.tensors.creation import positions
 from lissom.frontend.tensors.indexing import narrow
 from lissom.frontend.tensors.linear import matmul
-from lissom.frontend.tensors.reductions import reduce, total
+from lissom.frontend.tensors.norms import softmax_or_zeros
 from lissom.frontend.tensors.shaping import (
     aligned,
     broadcast_to,
@@ -69,32 +67,35 @@ def attend(
     masks: Sequence[Tensor] = (),
     band: Band | None = None,
     sink: Tensor | None = None,
+    lengths: Tensor | None = None,
 ) -> AttentionResult:
     """Neighbouring query heads may share one head of keys and values.
 
     `masks` broadcast to the scores: one of bools says which keys count, and any other is added.
     `sink` is the score, for each head, of one more key whose value is 0. A query that sees no key
-    gives zeros.
+    gives zeros. `lengths` has the number of keys in each entry of the batch: whatever lies after
+    those is never used, as in a cache that has room to spare.
     """
     keys, values = _conform_heads(queries, keys, values)
-    rows = _Rows.of(queries, keys)
-    products = matmul(rows.fold(queries), move_axis(keys, 2, 3))
-    scaled = products * score_scale(queries, scale)
+    keys, values = (repeat_heads(x, queries.shape[1]) for x in (keys, values))
+    scaled = matmul(queries, move_axis(keys, 2, 3)) * score_scale(queries, scale)
     capped = masked = tanh(scaled * (1 / soft_cap)) * soft_cap if soft_cap else scaled
-    shape = (*queries.shape[:3], keys.shape[2])
-    for mask in masks:
-        mask = rows.fold(aligned(mask, shape))
+    for mask in (aligned(mask, scaled.shape) for mask in masks):
         if mask.dtype == BOOL:
             masked = where(mask, masked, -math.inf)
         else:
             masked = masked + mask.astype(masked.dtype)
     if band is not None:
-        masked = _within(band, masked, rows)
+        masked = _within(band, masked)
+    if lengths is not None:
+        ends = unsqueeze(lengths.astype(I64), [1, 2, 3])
+        masked = where(positions(masked, 3) < ends, masked, -math.inf)
+        values = where(positions(values, 2) < ends, values, 0)
     if sink is not None:
-        sink = rows.fold(view(conform(sink, shape[1:2], "the sink"), (1, shape[1], 1, 1)))
-    weights = _weights(masked, sink)
+        sink = view(conform(sink, scaled.shape[1:2], "the sink"), (1, scaled.shape[1], 1, 1))
+    weights = softmax_or_zeros(masked, 3, sink)
     result = matmul(weights.astype(values.dtype), values)
-    return AttentionResult(*map(rows.unfold, (result, scaled, capped, masked, weights)))
+    return AttentionResult(result, scaled, capped, masked, weights)
 
 
 def split_heads(x: Tensor, heads: Dim) -> Tensor:
@@ -166,68 +167,17 @@ def _conform_heads(queries: Tensor, keys: Tensor, values: Tensor) -> tuple[Tenso
     )
 
 
-@dataclass(frozen=True)
-class _Rows:
-    """The query heads that share their keys become rows of one matrix, which reads those once."""
-
-    batch: Dim
-    heads: Dim
-    shared_heads: Dim
-    group: Dim
-    length: Dim
-
-    @classmethod
-    def of(cls, queries: Tensor, keys: Tensor) -> _Rows:
-        (batch, heads, length, _), shared = queries.shape, keys.shape[1]
-        return cls(batch, heads, shared, group_size(queries.tracer, heads, shared), length)
-
-    @property
-    def shape(self) -> Shape:
-        return self.batch, self.shared_heads, self.length * self.group
-
-    def fold(self, x: Tensor) -> Tensor:
-        """`x` may have 1 on any axis."""
-        batch, heads, length, width = x.shape
-        if self.group == 1 or heads == length == 1:
-            return x
-        shared, group = (1, 1) if heads == 1 else (self.shared_heads, self.group)
-        x = move_axis(view(x, (batch, shared, group, length, width)), 2, 3)
-        x = broadcast_to(x, (batch, shared, self.length, self.group, width))
-        return view(x, (batch, shared, self.shape[2], width))
-
-    def unfold(self, x: Tensor) -> Tensor:
-        width = x.shape[3]
-        if self.group != 1:
-            x = move_axis(view(x, (*self.shape[:2], self.length, self.group, width)), 3, 2)
-        return view(x, (self.batch, self.heads, self.length, width))
-
-
-def _within(band: Band, scores: Tensor, rows: _Rows) -> Tensor:
-    tracer = scores.tracer
-
+def _within(band: Band, scores: Tensor) -> Tensor:
     def edge(shift: int) -> Tensor:
+        """For each query, the position of the key so far after its own."""
         shift = max(min(shift, sym.MAX_SIZE), -sym.MAX_SIZE)
         if not isinstance(band.offset, Tensor):
-            return size_scalar(tracer, band.offset + shift)
-        offsets = conform(band.offset, [rows.batch], "the offset").astype(I64)
-        return unsqueeze(offsets + shift if shift else offsets, [1, 2, 3])
+            return positions(scores, 2) + size_scalar(scores.tracer, band.offset + shift)
+        offsets = conform(band.offset, scores.shape[:1], "the offset").astype(I64)
+        return positions(scores, 2) + unsqueeze(offsets + shift if shift else offsets, [1, 2, 3])
 
-    # With a position for every row of every head, each distance is read once. It is then computed
-    # where it is needed, and no matrix of queries by keys is stored.
-    own = unsqueeze(iota(tracer, rows.length), [1])
-    own = broadcast_to(own, (1, *rows.shape[:2], rows.length, rows.group))
-    distance = positions(scores, 3) - view(own, (*rows.shape, 1))
     if band.before is not None:
-        scores = where(distance >= edge(-band.before), scores, -math.inf)
+        scores = where(positions(scores, 3) >= edge(-band.before), scores, -math.inf)
     if band.after is not None:
-        scores = where(distance <= edge(band.after), scores, -math.inf)
+        scores = where(positions(scores, 3) <= edge(band.after), scores, -math.inf)
     return scores
-
-
-def _weights(scores: Tensor, sink: Tensor | None) -> Tensor:
-    """A softmax, but of 0 throughout a row of -inf. Any other row's powers add up to at least 1."""
-    floor = float(np.finfo(scores.dtype).min) if sink is None else sink
-    peak = maximum(reduce(Fn.MAX_NUMBER, scores, [3]), floor)
-    powers = exp(scores - peak)
-    sums = total(powers, [3])
-    return powers * (1 / (maximum(sums, 1) if sink is None else sums + exp(sink - peak)))

@@ -7,12 +7,14 @@ import operator
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from lissom.compiler import sym
 from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.ops import Pool, Window
 from lissom.compiler.sym import Dim
 from lissom.errors import CompileError
-from lissom.frontend.tensors.arithmetic import equal, exp, log1p, power, sqrt, where
+from lissom.frontend.tensors.arithmetic import equal, exp, log1p, maximum, power, sqrt, where
 from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import narrow, pad, take
 from lissom.frontend.tensors.reductions import mean, reduce, total
@@ -25,6 +27,16 @@ _MAX_UNROLLED_CHANNELS = 9
 def softmax(x: Tensor, axis: int) -> Tensor:
     powers = exp(x - reduce(Fn.MAX_NUMBER, x, [axis]))
     return powers * (1 / total(powers, [axis]))
+
+
+def softmax_or_zeros(x: Tensor, axis: int, sink: Tensor | None = None) -> Tensor:
+    """A softmax, but of 0 throughout a row of -inf. `sink` is one more term, which is left out."""
+    floor = float(np.finfo(x.dtype).min) if sink is None else sink
+    peak = maximum(reduce(Fn.MAX_NUMBER, x, [axis]), floor)
+    powers = exp(x - peak)
+    sums = total(powers, [axis])
+    # Any other row's powers add up to at least 1.
+    return powers * (1 / (maximum(sums, 1) if sink is None else sums + exp(sink - peak)))
 
 
 def log_softmax(x: Tensor, axis: int) -> Tensor:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from lissom.compiler.backends.backend import Backend, CompiledKernel, GeneratedKernel, KernelCode
+from lissom.compiler.backends.cpu.attention import with_attention_loops
 from lissom.compiler.backends.cpu.codegen import ENTRY, kernel_module
 from lissom.compiler.backends.cpu.forests import forest_rules
 from lissom.compiler.backends.cpu.fourier import fourier_rules
@@ -15,7 +16,6 @@ from lissom.compiler.backends.cpu.grouped_conv import grouped_conv_rules
 from lissom.compiler.backends.cpu.narrow_conv import NARROW_CONV
 from lissom.compiler.backends.cpu.paired import PAIRED
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
-from lissom.compiler.backends.cpu.schedule.split_kv import with_split_kv_variant
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
 from lissom.compiler.backends.cpu.task_order import with_reversed_tasks
 from lissom.compiler.backends.cpu.winograd import winograd_rules
@@ -23,8 +23,9 @@ from lissom.compiler.backends.llvm import interruptible, toolchain
 from lissom.compiler.backends.llvm.relocations import ALIGNMENTS
 from lissom.compiler.backends.search import SearchSpace
 from lissom.compiler.graph.builder import Rule
+from lissom.compiler.loop.attention import AttentionDefinition
 from lissom.compiler.loop.lower import lower
-from lissom.compiler.loop.scalar import I8, U8, Call, DType, walk
+from lissom.compiler.loop.scalar import I8, U8, Call, DType, Fn, walk
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
 from lissom.compiler.loop.statements import Procedure
@@ -82,10 +83,9 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         converts_f16 = all("f16c" in target.features for target in self.targets)
         return (*algorithms, *pack_rules(numerics, fuses_rows=True, converts_f16=converts_f16))
 
-    def prepare(self, definition: Definition) -> Definition:
-        return with_split_kv_variant(definition)
-
     def schedule(self, prepared: Definition, target: CpuTarget) -> Schedule:
+        if isinstance(prepared, AttentionDefinition):
+            return Schedule.plain(with_attention_loops(prepared, target.machine))
         return default_schedule(prepared, target.machine)
 
     def search_space(
@@ -103,6 +103,8 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         procedures = _with_same_workspaces(lowered)
         nodes = (node for stage in prepared.stages for node in walk(stage.value))
         functions = {node.fn for node in nodes if isinstance(node, Call)}
+        if isinstance(prepared, AttentionDefinition) and prepared.problem.in_bf16:
+            functions |= {Fn.DOT_BF16, Fn.TO_BF16}
         targets = [target.for_functions(functions) for target in self.targets]
         failures: list[str] = []
         jobs = tuple(

@@ -1,4 +1,4 @@
-"""The one schedule for matmuls, convolutions and the products of attention.
+"""The one schedule for matmuls and convolutions.
 
 A group makes a tile of the result. It copies a few steps of both operands into local memory, from
 which each item updates its own rows and columns in registers, while the next steps are copied. The

@@ -78,6 +78,18 @@ def exp(x: Scalar) -> Scalar:
     return polynomial(r, _EXP) * first * second
 
 
+def exp_of_nonpositive(x: Scalar) -> Scalar:
+    """A shorter `exp` for a softmax's weights, which is 0 where the true one is subnormal.
+
+    Its relative error grows with `-x`, but its absolute error stays below 2e-7.
+    """
+    x = call(Fn.MAX, x, -88.0)
+    rounder = 1.5 * 2**23 + 127
+    biased = muladd(x, math.log2(math.e), rounder)
+    r = muladd(x, math.log2(math.e), call(Fn.SUB, rounder, biased))
+    return polynomial(r, _EXP2) * bitcast(bitcast(biased, I32) << 23, F32)
+
+
 def power(x: Scalar, y: Scalar) -> Scalar:
     # In f64, because the exponential multiplies the logarithm's error by up to 100.
     magnitude = cast(call(Fn.ABS, x), F64)

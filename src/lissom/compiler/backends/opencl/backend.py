@@ -9,6 +9,7 @@ from typing import Self
 
 from lissom.compiler import sym
 from lissom.compiler.backends.backend import Backend, CompiledKernel, GeneratedKernel, KernelCode
+from lissom.compiler.backends.gpu.attention import attention_rules, with_attention_loops
 from lissom.compiler.backends.gpu.fourier import FOURIER_AS_PRODUCTS
 from lissom.compiler.backends.gpu.rules import gpu_schedule
 from lissom.compiler.backends.gpu.search_space import GpuSpace
@@ -17,6 +18,7 @@ from lissom.compiler.backends.opencl.kernel import PRELUDE, kernel_source, step_
 from lissom.compiler.backends.opencl.target import OpenclTarget, find_target, parse_target
 from lissom.compiler.graph.builder import Rule
 from lissom.compiler.kernels.source import KernelSource
+from lissom.compiler.loop.attention import AttentionDefinition
 from lissom.compiler.loop.lower import lower
 from lissom.compiler.loop.schedule import Schedule
 from lissom.compiler.loop.stage import Definition
@@ -48,7 +50,8 @@ class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
         return self.targets[0].has_doubles
 
     def packing_rules(self, numerics: Numerics, decide: Decider) -> Sequence[Rule]:
-        return (*FOURIER_AS_PRODUCTS, *super().packing_rules(numerics, decide))
+        algorithms = (*attention_rules(self.targets[0].machine), *FOURIER_AS_PRODUCTS)
+        return (*algorithms, *super().packing_rules(numerics, decide))
 
     def why_unsupported(self, source: KernelSource) -> str | None:
         definition = self.define(source)
@@ -67,6 +70,8 @@ class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
         return source.define(stores_copies=False)
 
     def prepare(self, definition: Definition) -> Definition:
+        if isinstance(definition, AttentionDefinition):
+            return with_attention_loops(definition)
         return stage_for_gpu(definition)
 
     def schedule(self, prepared: Definition, target: OpenclTarget) -> Schedule:

@@ -29,6 +29,7 @@ from lissom.compiler.loop.statements import (
     Procedure,
     Scope,
     Store,
+    While,
 )
 from lissom.runtime.program import Step
 
@@ -143,17 +144,21 @@ class _StepWriter:
             match statement:
                 case For():
                     self._for(statement)
-                case Let() if not isinstance(statement.value, Scalar):
-                    value = self._indices.value(statement.value)
+                case Let():
+                    value = self._number(statement.value)
                     with writer.block():
                         self._indices.bind(statement.symbol, value)
                         self._body(statement.body)
-                case If() if not isinstance(statement.condition, Scalar):
-                    with writer.block(f"if ({self._indices.condition(statement.condition)})"):
+                case If():
+                    with writer.block(f"if ({self._condition(statement.condition)})"):
                         self._body(statement.then)
                     if statement.otherwise:
                         with writer.block("else"):
                             self._body(statement.otherwise)
+                case While():
+                    with writer.block("while (true)"):
+                        writer.line(f"if (!{self._condition(statement.condition)}) break;")
+                        self._body(statement.body)
                 case Allocate():
                     self._allocate(statement)
                     self._body(statement.body)
@@ -163,6 +168,12 @@ class _StepWriter:
                     writer.line("barrier(CLK_LOCAL_MEM_FENCE);")
                 case _:
                     raise ScheduleError(f"a GPU has no {type(statement).__name__} of this kind")
+
+    def _number(self, x: Scalar | sym.Dim) -> str:
+        return self._values.statement(x) if isinstance(x, Scalar) else self._indices.value(x)
+
+    def _condition(self, x: Scalar | sym.Dim) -> str:
+        return self._values.statement(x) if isinstance(x, Scalar) else self._indices.condition(x)
 
     def _allocate(self, allocation: Allocate) -> None:
         buffer, is_shared = allocation.buffer, allocation.scope is Scope.GROUP

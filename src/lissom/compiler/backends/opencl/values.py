@@ -30,9 +30,13 @@ class Values:
         self.spaces: dict[Buffer, str] = {}
         """The address space of each array that the kernel declares."""
 
+    def statement(self, node: Scalar) -> str:
+        """The value for a new statement, before which memory may have changed."""
+        self._statement += 1
+        return self._value(expanded(node))
+
     def store(self, store: Store) -> None:
-        self._statement += 1  # memory may have changed since the last
-        value = self._value(expanded(store.value))
+        value = self.statement(store.value)
         self._writer.line(f"{self._element(store.buffer, store.index)} = {value};")
 
     def store_vector(self, store: Store, lane: Symbol, width: int) -> None:

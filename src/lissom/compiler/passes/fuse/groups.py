@@ -5,7 +5,7 @@ all in one, and it would be computed once there. That is so in two cases:
 
 - each of its elements is read at one place, for one element of the kernel's result;
 - each of its rows serves one row of the result, so the kernel can keep one row at a time. Softmax
-  and the norms become one kernel this way, and with a matmul on either side, so does attention.
+  and the norms become one kernel this way.
   A depthwise convolution joins the pointwise one after it likewise, by the rows of the image.
 """
 
@@ -23,7 +23,6 @@ from lissom.compiler.ops import (
     Broadcast,
     DepthwiseConv,
     PackedMatMul,
-    PackPanels,
     Reshape,
     Transpose,
 )
@@ -53,8 +52,6 @@ class Group:
     """How the kernel reads each node's value. The kernel's result comes first."""
     reshapes: dict[Node, int] = field(default_factory=dict)
     """For each node, the most reshapes between its inputs and the loops that read them."""
-    row_product: Node | None = None
-    """The matmul, if any, whose left operand is computed a few rows at a time."""
 
 
 def find_groups(block: Block, kept: Iterable[Value]) -> dict[Node, Group]:
@@ -99,9 +96,6 @@ class _Grouping:
         group.members[node] = pattern
         group.reshapes[node] = 0 if is_anchor(node) else self._reshapes(node, group)
         self._groups.setdefault(node, []).append(group)
-        is_first_anchor = is_anchor(node) and sum(map(is_anchor, group.members)) == 1
-        if is_first_anchor and _multiplies_activations(node):
-            group.row_product = node
 
     def _reshapes(self, node: Node, group: Group) -> int:
         users = self._uses.users[node.output]
@@ -134,8 +128,6 @@ class _Grouping:
         if others or pattern is _ReadPattern.REPEATEDLY or ends_kernel:
             return False
         if epilogue is not None:
-            if pattern is _ReadPattern.BY_ROW:
-                return _fuses_as_attention(epilogue, group)
             return _fuses_as_separable_conv(epilogue, self._uses.users[node.output], group)
         return pattern is _ReadPattern.BY_ROW or node not in self._after_row_reduction
 
@@ -161,24 +153,6 @@ def _has_tiles(group: Group) -> bool:
     return any(access(node) in (Access.CONTRACTION, Access.WINDOW) for node in group.members)
 
 
-def _multiplies_activations(node: Node) -> bool:
-    return isinstance(node.op, PackedMatMul) and isinstance(node.inputs[1].op, PackPanels)
-
-
-def _fuses_as_attention(epilogue: list[Node], group: Group) -> bool:
-    """Whether a matmul can produce the rows of `group`'s own matmul as they are needed."""
-    anchor = epilogue[0]
-    return (
-        group.row_product is not None
-        and _multiplies_activations(anchor)
-        and all(
-            node.output.shape[-2:] == anchor.output.shape[-2:]
-            and not isinstance(node.op, Transpose)
-            for node in epilogue
-        )
-    )
-
-
 def _fuses_as_separable_conv(epilogue: list[Node], users: list[Node], group: Group) -> bool:
     """Whether a depthwise convolution can feed a pointwise one, an image row at a time."""
     anchor, *rest = epilogue
@@ -199,16 +173,13 @@ def _operand_pattern(group: Group, user: Node, operand: int) -> Hashable:
     pattern, op = group.members[user], user.op
     shape, result = user.inputs[operand].shape, user.output.shape
     if is_anchor(user):
-        by_row = user is group.row_product and operand == 0 and shape[:-1] == result[:-1]
-        return _ReadPattern.BY_ROW if by_row else (user, operand)
-    if pattern is _ReadPattern.BY_ROW:
-        kept = 1 if group.row_product is None else 2
-        if (
-            reduces_rows(user)
-            or (access(user) is Access.POINTWISE and shape[:-1] == result[:-1])
-            or (isinstance(op, Reshape) and shape[-kept:] == result[-kept:])
-        ):
-            return pattern
+        return user, operand
+    if pattern is _ReadPattern.BY_ROW and (
+        reduces_rows(user)
+        or (access(user) is Access.POINTWISE and shape[:-1] == result[:-1])
+        or (isinstance(op, Reshape) and shape[-1:] == result[-1:])
+    ):
+        return pattern
     if pattern is _ReadPattern.REPEATEDLY or _repeats(user, operand):
         return _ReadPattern.REPEATEDLY
     return pattern if access(user) is Access.POINTWISE else (user, operand)

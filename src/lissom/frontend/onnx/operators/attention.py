@@ -19,7 +19,6 @@ from lissom.frontend.tensors.attention import (
     rotate,
     split_heads,
 )
-from lissom.frontend.tensors.creation import iota
 from lissom.frontend.tensors.indexing import pad, take
 from lissom.frontend.tensors.items import only_tensors
 from lissom.frontend.tensors.linear import matmul
@@ -43,8 +42,6 @@ def _attention(node: Node) -> list[Tensor]:
             raise CompileError("'nonpad_kv_seqlen' and 'past_key' exclude each other")
         lengths = conform(lengths, queries.shape[:1], "'nonpad_kv_seqlen'")
         offset = lengths - size_scalar(node.tracer, queries.shape[2])
-        if not node.flag("is_causal"):
-            masks.append(iota(node.tracer, keys.shape[2]) < unsqueeze(lengths, [1, 2, 3]))
     wide = _working_type(node)
     result, *stages = attend(
         queries.astype(wide),
@@ -54,6 +51,7 @@ def _attention(node: Node) -> list[Tensor]:
         soft_cap=max(node.number("softcap"), 0),
         masks=masks,
         band=_band(node, offset),
+        lengths=lengths,
     )
     if (mode := node.integer("qk_matmul_output_mode")) not in range(len(stages)):
         raise CompileError(f"the attribute 'qk_matmul_output_mode' must be 0 to 3, not {mode}")
@@ -93,7 +91,6 @@ def _flex_attention(node: Node) -> Tensor:
             raise CompileError(f"'{name}' must have one output, not {len(results)}")
         return conform(results[0], x.shape, f"the result of '{name}'").astype(wide)
 
-    # The modifiers see each head's own matrix, so grouped heads cannot become rows of one.
     keys, values = (repeat_heads(x, queries.shape[queries.axis(1)]) for x in (keys, values))
     scores = attend(queries, keys, values, scale=_scale(node)).scaled.astype(wide)
     weights = modified("prob_mod", softmax(modified("score_mod", scores), 3))

@@ -158,11 +158,9 @@ def _attend(
     node: Node, queries: Tensor, seen: Sequence[Tensor], starts: Tensor, ends: Tensor
 ) -> AttentionResult:
     keys, values = seen
-    masks = [iota(node.tracer, keys.shape[2]) < unsqueeze(ends, [1, 2, 3])]
-    if (bias := node.optional(_BIAS)) is not None:
-        if node.flag("sliding_window_cache"):
-            raise UnsupportedError("'attention_bias' with 'sliding_window_cache' is not supported")
-        masks.insert(0, bias)
+    bias = node.optional(_BIAS)
+    if bias is not None and node.flag("sliding_window_cache"):
+        raise UnsupportedError("'attention_bias' with 'sliding_window_cache' is not supported")
     window, sink = node.integer("local_window_size"), node.optional(_SINK)
     if sink is None and node.integer("smooth_softmax") == 1:
         sink = full(queries.shape[1:2], queries.scalar(0))
@@ -172,9 +170,10 @@ def _attend(
         values,
         scale=node.number("scale") or None,
         soft_cap=max(node.number("softcap"), 0),
-        masks=masks,
+        masks=[] if bias is None else [bias],
         band=Band(starts, None if window < 0 else window - 1, 0 if node.flag("causal") else None),
         sink=sink,
+        lengths=ends,
     )
 
 

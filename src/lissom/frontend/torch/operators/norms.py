@@ -3,17 +3,14 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from lissom.compiler.loop.scalar import Fn
 from lissom.compiler.sym import Dim
 from lissom.errors import UnsupportedError
 from lissom.frontend.tensors import Tensor, norms
-from lissom.frontend.tensors.arithmetic import equal, where
-from lissom.frontend.tensors.reductions import euclidean_norm, reduce
+from lissom.frontend.tensors.reductions import euclidean_norm
 from lissom.frontend.tensors.shaping import move_axis, view
 from lissom.frontend.torch.call import Call
 from lissom.frontend.torch.operators.indexing import at_least_vector
@@ -26,13 +23,9 @@ def _softmax(
     return view(function(at_least_vector(call.operand(x)), axis), x.shape)
 
 
-def _zero_if_all_masked(x: Tensor, axis: int) -> Tensor:
-    return where(equal(reduce(Fn.MAX, x, [axis]), -math.inf), 0, norms.softmax(x, axis))
-
-
 converts("softmax.int _softmax")(functools.partial(_softmax, norms.softmax))
 converts("log_softmax.int _log_softmax")(functools.partial(_softmax, norms.log_softmax))
-converts("_safe_softmax")(functools.partial(_softmax, _zero_if_all_masked))
+converts("_safe_softmax")(functools.partial(_softmax, norms.softmax_or_zeros))
 
 
 def _affine(x: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:

@@ -1,4 +1,4 @@
-"""The schedule for matmul, batched matmul, convolution and attention.
+"""The schedule for matmul, batched matmul and convolution.
 
 A register tile of some rows by some vectors runs through the whole reduction: each step broadcasts
 one element for each row, and multiplies it by a line of the packed panels. The root stage is the
@@ -19,7 +19,6 @@ from lissom.compiler.backends.cpu.schedule.register_tiles import (
     register_tile,
 )
 from lissom.compiler.backends.cpu.schedule.rowwise import (
-    schedule_interleaved_rows,
     schedule_producer,
     vector_width,
 )
@@ -27,8 +26,6 @@ from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectori
 from lissom.compiler.backends.cpu.schedule.window import schedule_window
 from lissom.compiler.backends.patterns import (
     Contraction,
-    all_producers,
-    as_contraction,
     producer_of,
     window_reduction,
 )
@@ -49,7 +46,7 @@ from lissom.compiler.loop.schedule import (
 from lissom.compiler.loop.stage import Definition, Stage, Term
 
 _CHEAP_EPILOGUE = 10
-_ATTENTION_BLOCK_ROWS = 192
+_WINDOW_BLOCK_ROWS = 192
 _MANY_ROWS = 192
 _BLOCK_ROWS = (132, 264)
 """The range of a block's rows. Fewer would reread the weights too often, even to stay in L2."""
@@ -66,19 +63,17 @@ def schedule_contraction(
     """One operand stays in cache while the other streams past it.
 
     Usually a block of rows stays, and a task is that block by one panel. Small weights stay
-    instead, so that the result is written in order, and so do the keys and values of attention.
+    instead, so that the result is written in order.
     Rows that come from a depthwise convolution are computed for each block.
     """
     left = producer_of(definition, product.left.buffer)
     window = left and window_reduction(definition, left)
-    row_stages = [left, *all_producers(definition, left)] if left else []
-    computes_rows = any(stage.reduced for stage in row_stages)
     packing = producer_of(definition, product.panels.buffer)
     *batch, rows, columns = root.axes
     tile = choose_tile(rows.extent, columns.extent, machine, product.stage)
-    weight_stationary = computes_rows or (not packing and is_weight_stationary(product, machine))
-    if computes_rows:
-        most = _ATTENTION_BLOCK_ROWS
+    weight_stationary = bool(window) or (not packing and is_weight_stationary(product, machine))
+    if window:
+        most = _WINDOW_BLOCK_ROWS
     else:
         most = tile.rows if weight_stationary else _rows_in_cache(product, machine)
     name = root.name
@@ -90,7 +85,7 @@ def schedule_contraction(
     yield from split_vectors(name, columns.name, "panel", "column", tile.columns, lanes)
     middle = ("tile", "panel") if weight_stationary else ("panel", "tile")
     outer = [*(axis.name for axis in batch), "block"]
-    if weight_stationary and not computes_rows and _has_groups_within_rows(root):
+    if weight_stationary and not window and _has_groups_within_rows(root):
         outer.reverse()
     yield Reorder(name, (*outer, *middle, "row", "vector", "lane"))
     yield Specialize(name, "column")
@@ -99,10 +94,9 @@ def schedule_contraction(
         yield Unroll(name, "row")
     yield from vectorize(name, ["vector"])
     yield Parallelize(name, (*outer, *(() if weight_stationary else ("panel",))))
-    if window or not computes_rows:
-        yield Warm(name, middle[-1])
+    yield Warm(name, middle[-1])
 
-    may_be_short = root.compute_root or not (computes_rows or _is_tall(rows.extent, tile))
+    may_be_short = not (window or _is_tall(rows.extent, tile))
     yield from register_tile(product.stage, tile, may_be_short=may_be_short)
     yield ComputeAt(product.stage.name, name, middle[-1])
     read_ahead = ReadAhead(
@@ -111,36 +105,16 @@ def schedule_contraction(
     if left and window:
         site = ComputeAt(left.name, name, "block")
         yield from schedule_window(definition, left, window, machine, site)
-    elif computes_rows:
-        yield from _row_producers(definition, root, product, tile, machine)
     elif packing:
         yield from _pack(definition, packing, machine)
         yield ComputeAt(packing.name, name, "panel")
-    elif root.compute_root or (product.stage.term or Term()).lines != 1:
+    elif (product.stage.term or Term()).lines != 1:
         yield read_ahead
     elif not weight_stationary:
         if sym.bounds(rows.extent)[1] > tile.rows:
             yield Prefetch(product.stage.name, product.panels.buffer.name, "panel", "tile")
         if definition.is_cold:  # prefetching slows down plain weights that are already cached
             yield read_ahead
-
-
-def _row_producers(
-    definition: Definition, root: Stage, product: Contraction, tile: Tile, machine: Machine
-) -> Iterator[Primitive]:
-    """For attention: scores are computed for each tile, and keys and values packed by block."""
-    stages = all_producers(definition, product.stage)
-    contractions = [product, *filter(None, map(as_contraction, stages))]
-    packed = {contraction.panels.buffer for contraction in contractions}
-    for stage in stages:
-        if as_contraction(stage):
-            own = choose_tile(tile.rows, stage.axes[-1].extent, machine, stage)
-            yield from register_tile(stage, own)
-        elif stage.buffer in packed:
-            yield from _pack(definition, stage, machine)
-        else:
-            yield from schedule_interleaved_rows(stage, tile.rows, machine)
-        yield ComputeAt(stage.name, root.name, "block" if stage.buffer in packed else "tile")
 
 
 def _pack(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:

@@ -69,20 +69,6 @@ def schedule_producer(stage: Stage, machine: Machine) -> Iterator[Primitive]:
         yield from _vectorize_rows(stage, machine)
 
 
-def schedule_interleaved_rows(stage: Stage, rows: int, machine: Machine) -> Iterator[Primitive]:
-    """A few rows advance together, so that they share a loop and hide each other's latency."""
-    along = stage.all_axes[-1]
-    if len(stage.axes) < 2 or along.extent == 1 or instructions(stage.value) > _LONG_CHAIN:
-        yield from schedule_producer(stage, machine)
-        return
-    name = stage.name
-    yield Split(name, stage.axes[-2].name, "band", "row", rows)
-    yield Split(name, along.name, "vector", "lane", machine.lanes(stage.buffer.dtype))
-    yield Reorder(name, ("band", "vector", "row", "lane"))
-    yield Specialize(name, "lane")
-    yield from vectorize(name, ["row"])
-
-
 def _vectorize_rows(stage: Stage, machine: Machine) -> Iterator[Primitive]:
     if not stage.reduced:
         if stage.axes and stage.axes[-1].extent != 1:

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.contraction import schedule_contraction
-from lissom.compiler.backends.cpu.schedule.dot_product import is_dot_product, schedule_dot_product
 from lissom.compiler.backends.cpu.schedule.paired import schedule_paired
 from lissom.compiler.backends.cpu.schedule.rowwise import schedule_rowwise
 from lissom.compiler.backends.cpu.schedule.window import schedule_window
@@ -28,8 +27,6 @@ def default_schedule(definition: Definition, machine: Machine) -> Schedule:
 
 def root_steps(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
     """Schedules `stage`, and the producers that are to be computed inside it."""
-    if stage.compute_root and is_dot_product(stage):
-        return schedule_dot_product(definition, stage, machine)
     if paired := paired_product(definition, stage):
         return schedule_paired(definition, stage, paired, machine)
     reduction = vectorizable_reduction(definition, stage)

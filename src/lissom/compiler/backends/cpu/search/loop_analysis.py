@@ -91,8 +91,7 @@ class NestEstimate:
 class LoopAnalyzer:
     def __init__(self, definition: Definition, sizes: Mapping[Symbol, int]) -> None:
         self._definition, self._sizes = definition, sizes
-        running = (stage for stage in definition.stages if sym.evaluate(stage.when, sizes))
-        self.info = {stage: self._stage_info(stage) for stage in running}
+        self.info = {stage: self._stage_info(stage) for stage in definition.stages}
 
     def analyze(self, schedule: Schedule) -> dict[Stage, NestEstimate]:
         found: dict[Stage, NestEstimate] = {}

@@ -7,7 +7,6 @@ import dataclasses
 import random
 from collections.abc import Iterable, Mapping
 
-from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule, root_steps
 from lissom.compiler.backends.cpu.search.features import FeatureExtractor
@@ -44,8 +43,6 @@ class CpuSpace(SearchSpace):
         self._extractor = FeatureExtractor(definition, sizes, machine, threads)
         default = default_schedule(definition, machine)
         self.start = Candidate(default if rules else Schedule.plain(definition))
-        self._disabled = {x.name for x in definition.stages if sym.evaluate(x.when, sizes) == 0}
-        """The stages of a variant for other sizes, which keep their default schedule."""
         self._tileable = {stage for stage in definition.stages if can_tile(definition, stage)}
 
     def mutate(self, parent: Candidate, rng: random.Random) -> Candidate | None:
@@ -53,17 +50,9 @@ class CpuSpace(SearchSpace):
             changed = rng.choices(sorted(parent.genes), k=rng.choice([1, 1, 2, 3]))
             return self.build(Chooser(rng, parent.genes, changed))
         with contextlib.suppress(ScheduleError):
-            return _accepted(Candidate(self._mutated(parent.schedule, rng)))
+            changed_trace = mutated(parent.schedule, rng)
+            return _accepted(Candidate(Schedule.plain(self._definition).apply(changed_trace)))
         return None
-
-    def _mutated(self, schedule: Schedule, rng: random.Random) -> Schedule:
-        disabled = [step for step in schedule.trace if step.stage in self._disabled]
-        others = tuple(step for step in schedule.trace if step.stage not in self._disabled)
-        changed = mutated(dataclasses.replace(schedule, trace=others), rng)
-        disabled_first = bool(disabled) and schedule.trace[0] is disabled[0]
-        return Schedule.plain(self._definition).apply(
-            disabled + changed if disabled_first else changed + disabled
-        )
 
     def describe(self, schedule: Schedule) -> Description:
         return self._extractor.describe(schedule)
@@ -71,8 +60,6 @@ class CpuSpace(SearchSpace):
     def build(self, chooser: Chooser) -> Candidate | None:
         def steps(stage: Stage) -> Iterable[Primitive]:
             definition, machine, name = self._definition, self._machine, stage.name
-            if name in self._disabled:
-                return root_steps(definition, stage, machine)
             ways = ["rule"] * self._rules + ["tiling"] * 3 * (stage in self._tileable)
             way = chooser.choose(f"{name}.way", ways or ["plain"])
             if way == "tiling":

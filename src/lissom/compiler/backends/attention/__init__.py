@@ -1,0 +1,1 @@
+"""The tiled schedule of attention, and its parts that all devices share."""

@@ -1,0 +1,175 @@
+"""What an attention kernel computes. Stages cannot describe it, so back ends write its loops."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from lissom.compiler import sym
+from lissom.compiler.loop import scalar
+from lissom.compiler.loop.builder import LoopBuilder
+from lissom.compiler.loop.scalar import DType, Scalar
+from lissom.compiler.loop.stage import Definition, Operand
+from lissom.compiler.loop.statements import Store
+from lissom.compiler.sym import Dim, Shape
+
+_MAX_GROUP = 128
+"""The most heads that are looked for in a run that shares its keys."""
+
+
+class EmptyRow(enum.Enum):
+    """The weights of a query whose scores are all -inf."""
+
+    NAN = enum.auto()
+    ZERO = enum.auto()
+    NAN_TO_ZERO = enum.auto()
+    """They are 0, and so are those of a query that has a score of NaN or inf."""
+
+
+@dataclass(frozen=True, eq=False)
+class AttentionProblem:
+    """The operands have the same batch axes, and then the two named beside each."""
+
+    queries: Operand
+    """Rows by depth, already scaled."""
+    keys: Operand
+    """Length by depth."""
+    values: Operand
+    """Length by width."""
+    terms: tuple[Operand, ...]
+    """Rows by length: the masks, biases and numbers that `formula` reads."""
+    formula: Callable[[Scalar, Sequence[Scalar]], tuple[Scalar, Scalar | None]]
+    """The score and any gate, from the product of a query and a key and each term's element."""
+    store: Callable[[Shape, Scalar], Store]
+    """Writes an element of the result, which is rows by width."""
+    empty_row: EmptyRow
+    sink: Operand | None
+    """Rows by 1: the score of one more key, whose value is 0."""
+    present: Operand | None
+    """Length by 1. Where it is false, a value counts as 0, whatever it holds."""
+    keeps_any: Operand | None
+    """Rows by 1, if there is a gate: whether it keeps one of the row's weights."""
+    in_bf16: bool
+    """Whether the products may round their operands to bf16."""
+
+    @property
+    def dtype(self) -> DType:
+        return self.queries.dtype
+
+    @property
+    def batch(self) -> Shape:
+        return self.queries.shape[:-2]
+
+    @property
+    def rows(self) -> Dim:
+        return self.queries.shape[-2]
+
+    @property
+    def depth(self) -> Dim:
+        return self.queries.shape[-1]
+
+    @property
+    def length(self) -> Dim:
+        return self.values.shape[-2]
+
+    @property
+    def width(self) -> Dim:
+        return self.values.shape[-1]
+
+    def score(self, product: Scalar, terms: Sequence[Scalar]) -> Scalar:
+        return self.formula(product, terms)[0]
+
+    def gated(
+        self, terms: Sequence[Scalar], weight: Scalar, otherwise: Scalar | float = 0
+    ) -> Scalar:
+        gate = self.formula(Scalar(self.dtype), terms)[1]
+        return weight if gate is None else scalar.where(gate, weight, otherwise)
+
+    def value(self, head: Shape, key: Dim, column: Dim) -> Scalar:
+        stored = self.values[(*head, key, column)]
+        if self.present is None:
+            return stored
+        return scalar.where(self.present[(*head, key, 0)], stored, 0)
+
+    def with_shared_keys_as_rows(self) -> AttentionProblem:
+        """Neighbouring heads that read the same keys and values become rows of one head."""
+        shared = [x for x in (self.keys, self.values, self.present) if x is not None]
+        if not self.batch or (group := _repeats(shared, self.batch[-1])) == 1:
+            return self
+        batch = (
+            *self.batch[:-1],
+            1 if group == self.batch[-1] else sym.floordiv(self.batch[-1], group),
+        )
+
+        def unfolded(index: Shape) -> Shape:
+            *outer, head, row, last = index
+            return (*outer, head * group + sym.mod(row, group), sym.floordiv(row, group), last)
+
+        def by_query(x: Operand) -> Operand:
+            shape = (*batch, self.rows * group, x.shape[-1])
+            return Operand(x.dtype, shape, lambda index: x[unfolded(index)])
+
+        def by_key(x: Operand) -> Operand:
+            shape = (*batch, *x.shape[-2:])
+            return Operand(x.dtype, shape, lambda i: x[(*i[:-3], i[-3] * group, *i[-2:])])
+
+        return dataclasses.replace(
+            self,
+            queries=by_query(self.queries),
+            keys=by_key(self.keys),
+            values=by_key(self.values),
+            terms=tuple(map(by_query, self.terms)),
+            store=lambda index, value: self.store(unfolded(index), value),
+            sink=self.sink and by_query(self.sink),
+            keeps_any=self.keeps_any and by_query(self.keeps_any),
+            present=self.present and by_key(self.present),
+        )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AttentionDefinition(Definition):
+    """A kernel without stages, whose loops the back end adds for each target."""
+
+    problem: AttentionProblem
+
+    def with_loops_of(self, builder: LoopBuilder) -> AttentionDefinition:
+        return dataclasses.replace(
+            self, explicit_loops=tuple(builder.steps), explicit_workspaces=tuple(builder.workspaces)
+        )
+
+
+def varying_axes(x: Operand) -> tuple[bool, ...]:
+    """For each axis, whether the elements along it may differ. A broadcast's do not."""
+    index = _any_index(x.shape)
+    used = scalar.symbols(x[index])
+    return tuple(position in used for position in index)
+
+
+def stride_along(x: Operand, axis: int) -> Dim | None:
+    """How far apart in memory the elements along `axis` are, if they are evenly spaced."""
+    index = _any_index(x.shape)
+    position, reads = index[axis], scalar.loads(x[index])
+    if not isinstance(position, sym.Symbol) or len(reads) != 1:
+        return None
+    return sym.stride(reads[0].index[0], position)
+
+
+def _any_index(shape: Shape) -> Shape:
+    return tuple(0 if n == 1 else sym.index_symbol(f"axis{a}", n) for a, n in enumerate(shape))
+
+
+def _repeats(operands: Sequence[Operand], heads: Dim) -> Dim:
+    """The length of the longest runs of heads that are the same memory in all the operands."""
+    if not any(varying_axes(x)[-3] for x in operands):
+        return heads
+    if not isinstance(heads, int):
+        return 1
+    for group in (n for n in range(min(heads // 2, _MAX_GROUP), 1, -1) if heads % n == 0):
+        member = sym.index_symbol("member", group)
+        head = sym.index_symbol("head", heads // group) * group + member
+        indices = ((x, _any_index(x.shape)) for x in operands)
+        if all(member not in scalar.symbols(x[(*i[:-3], head, *i[-2:])]) for x, i in indices):
+            return group
+    return 1

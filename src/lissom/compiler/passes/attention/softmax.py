@@ -1,0 +1,149 @@
+"""Matches a softmax over the keys, and its variants for rows that see no key."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from lissom.compiler import sym
+from lissom.compiler.graph.ir import Node, Value
+from lissom.compiler.loop.attention import EmptyRow
+from lissom.compiler.loop.scalar import Fn
+from lissom.compiler.passes.attention.elements import Element
+from lissom.compiler.sym import Dim
+
+_MAXIMA = (Fn.MAX, Fn.MAX_NUMBER)
+
+
+class Gate(NamedTuple):
+    """A selection after the softmax, between a weight and 0."""
+
+    condition: Element
+    is_negated: bool
+
+
+@dataclass(frozen=True)
+class Softmax:
+    scores: Element
+    empty_row: EmptyRow
+    sink: Element | None
+    nodes: tuple[Node, ...]
+    """Those that it replaces."""
+    gate: Gate | None = None
+
+
+@dataclass(frozen=True)
+class SoftmaxMatcher:
+    key: Dim
+    """The key's index, in the indices of elements."""
+    length: Dim
+
+    def weights(self, x: Element) -> Softmax | None:
+        if (found := self._guarded(x)) or not (choice := x.operands(Fn.SELECT)):
+            return found
+        for is_negated in (False, True):
+            kept, zero = choice[:0:-1] if is_negated else choice[1:]
+            if zero.number == 0 and (found := self._guarded(kept)):
+                gate = Gate(choice[0], is_negated)
+                return dataclasses.replace(found, gate=gate, nodes=found.nodes + x.nodes)
+        return None
+
+    def _guarded(self, x: Element) -> Softmax | None:
+        if guarded := _without_nan_guard(x):
+            inner, nodes = guarded
+            found = self._normalized(inner)
+            if found is None or found.sink is not None:
+                return None
+            return dataclasses.replace(
+                found, empty_row=EmptyRow.NAN_TO_ZERO, nodes=found.nodes + nodes
+            )
+        return self._normalized(x)
+
+    def _normalized(self, x: Element) -> Softmax | None:
+        for powers, total, nodes in _quotients(x):
+            if found := self._quotient(powers, total):
+                return dataclasses.replace(found, nodes=found.nodes + nodes)
+        return None
+
+    def normalized_afterwards(self, x: Element, mixing: Value, powers: Element) -> Softmax | None:
+        """Matches `mixing / total`, where `mixing` is the product of `powers` and the values."""
+        for dividend, total, nodes in _quotients(x):
+            is_mixing = (dividend.value, dividend.index) == (mixing, x.index)
+            if is_mixing and (found := self._quotient(powers, total)):
+                return dataclasses.replace(found, nodes=found.nodes + nodes + dividend.nodes)
+        return None
+
+    def _quotient(self, powers: Element, total: Element) -> Softmax | None:
+        """Matches `exp(scores - peak)` over its `total`."""
+        if not (pair := _exp_of_difference(powers)):
+            return None
+        scores, peak, nodes = pair
+        maximum, least = _split(
+            peak, Fn.MAX, lambda x: x.reduces(_MAXIMA, scores, self.key, self.length)
+        )
+        if maximum is None:
+            return None
+
+        def summed(x: Element) -> Element | None:
+            return x.reduces((Fn.ADD,), powers, self.key, self.length)
+
+        nodes += (*peak.nodes, *total.nodes, *maximum)
+        is_floored = least is not None and least.number == np.finfo(scores.value.dtype).min
+        if least is None or is_floored:
+            sum_nodes, one = _split(total, Fn.MAX, summed)
+            if sum_nodes is None or (one is not None and one.number != 1):
+                return None
+            empty_row = EmptyRow.ZERO if is_floored and one else EmptyRow.NAN
+            return Softmax(scores, empty_row, None, nodes + sum_nodes)
+        sum_nodes, extra = _split(total, Fn.ADD, summed)
+        if sum_nodes is None or extra is None or not (sunk := _exp_of_difference(extra)):
+            return None
+        if sunk[:2] != (least, peak) or self.key in sym.symbols(*least.index):
+            return None
+        return Softmax(scores, EmptyRow.NAN, least, nodes + sum_nodes + sunk[2])
+
+
+def _exp_of_difference(x: Element) -> tuple[Element, Element, tuple[Node, ...]] | None:
+    """Matches `exp(a - b)`, and gives `a`, `b` and the nodes."""
+    for exponent in x.operands(Fn.EXP) or ():
+        if pair := exponent.operands(Fn.SUB):
+            return pair[0], pair[1], x.nodes + exponent.nodes
+    return None
+
+
+def _quotients(x: Element) -> Iterator[tuple[Element, Element, tuple[Node, ...]]]:
+    """Each way to read `x` as a dividend and a divisor, with the nodes that divide."""
+    if pair := x.operands(Fn.DIV):
+        yield pair[0], pair[1], x.nodes
+    if pair := x.operands(Fn.MUL):
+        for dividend, factor in (pair, pair[::-1]):
+            if (inverse := factor.operands(Fn.DIV)) and inverse[0].number == 1:
+                yield dividend, inverse[1], x.nodes + factor.nodes
+
+
+def _split(
+    x: Element, fn: Fn, reduced: Callable[[Element], Element | None]
+) -> tuple[tuple[Node, ...] | None, Element | None]:
+    """Reads `x` as a reduction, or as `fn` of one and another value. Gives its nodes and that."""
+    pair = x.operands(fn)
+    for candidate, other in (pair, pair[::-1]) if pair else [(x, None)]:
+        if term := reduced(candidate):
+            return candidate.nodes + term.passed, other
+    return None, None
+
+
+def _without_nan_guard(x: Element) -> tuple[Element, tuple[Node, ...]] | None:
+    """Matches `where(isnan(y), 0, y)`, which PyTorch's exporter puts after a softmax."""
+    if not (choice := x.operands(Fn.SELECT)):
+        return None
+    test, kept, zero = choice
+    nodes = x.nodes + test.nodes
+    if negated := test.operands(Fn.NOT):
+        [test], kept, zero = negated, zero, kept
+    if zero.number != 0 or test.operands(Fn.EQUAL) != [kept, kept]:
+        return None
+    return kept, nodes + test.nodes
