@@ -23,6 +23,8 @@ from lissom.runtime.device import HOST
 
 _MAX_RESULTS = 4
 _MAX_NODES = 64
+_MAX_WAITING = 8
+"""How many earlier kernels each one is compared with, which keeps the time linear."""
 
 
 def merge_kernels(module: Module) -> Module:
@@ -78,7 +80,7 @@ class _Merger:
             x for x in self._movable if passes and {*x.outputs}.isdisjoint(node.inputs)
         ]
         if _is_light(node, rows=False) and isinstance(node.op, Fused) and node.op.into is None:
-            self._movable.append(node)
+            self._movable = [*self._movable[1 - _MAX_WAITING :], node]
         self._nodes[node] = None
         return node
 
