@@ -37,3 +37,17 @@ def test_a_donated_cache_is_updated_where_it_lies():
         z, *expected = onnx_runtime(model)(feed | dict(zip(names, expected, strict=True)))
         assert_same([x.numpy() for x in (y, *ours)], [z, *expected], 1e-4)
     assert cases.peak_bytes(vm) < expected[0].nbytes / 8
+
+
+def test_a_scatter_updates_a_cache_on_the_device():
+    exe = lissom.compile(parse(caches.TENSOR_SCATTER, 24), "opencl")
+    vm, expected = lissom.VirtualMachine(exe), caches.normal(3, 2, 4096, 16)
+    cache, new = lissom.to_device(expected, vm.devices[-1]), caches.normal(3, 2, 1, 16)
+    downloaded = vm.memory_stats()["downloaded_bytes"]
+    cache = vm.run(lissom.donate(cache), new, [3, 70, 4095])
+    assert vm.memory_stats()["downloaded_bytes"] - downloaded < 1024
+    assert cases.peak_bytes(vm) < expected.nbytes / 8
+    with pytest.raises(lissom.ExecutionError, match="index 4096 is out of range"):
+        vm.run(cache, new, [0, 4096, 0])
+    expected[range(3), :, [3, 70, 4095]] = new[:, :, 0]
+    assert_same([cache.numpy()], [expected], 0)

@@ -76,6 +76,11 @@ class Scatter(SequentialOp):
             REDUCERS[self.reducer].at(result.ravel(), targets, updates.ravel())
         return result.astype(x.dtype, copy=False)
 
+    def target(self, index: Shape, row: Dim) -> Shape:
+        """Where the update at `index` goes, if `row` is its checked position on the axis."""
+        moved = (self.first + index[0], *index[1:])
+        return (*moved[: self.axis], row, *moved[self.axis + 1 :])
+
     def write(
         self,
         builder: LoopBuilder,
@@ -84,8 +89,8 @@ class Scatter(SequentialOp):
         indices: Operand,
         updates: Operand,
     ) -> None:
-        if not any(read.buffer is result.buffer for read in loads(x[(0,) * len(x.shape)])):
-            builder.copy(x, result)  # Otherwise the kernel's result is an alias of `x`.
+        if not is_alias(x, result):
+            builder.copy(x, result)
         # Updates that differ on another axis never collide, so they can run in parallel.
         before, (count, *after) = indices.shape[: self.axis], indices.shape[self.axis :]
         *middle, width = after or [1]
@@ -102,6 +107,11 @@ class Scatter(SequentialOp):
                 part.combine(self.reducer)
 
 
+def is_alias(x: Operand, result: MutableArray) -> bool:
+    """Whether the kernel updates `x` in place."""
+    return any(read.buffer is result.buffer for read in loads(x[(0,) * len(x.shape)]))
+
+
 class _ScatterTask:
     """The updates along a scatter's axis, for a run of neighbouring columns on the last axis."""
 
@@ -114,7 +124,7 @@ class _ScatterTask:
         indices: Operand,
         updates: Operand,
     ) -> None:
-        self._builder, self._axis, self._task, self._first = builder, op.axis, task, op.first
+        self._builder, self._axis, self._task, self._op = builder, op.axis, task, op
         self._result, self._indices, self._updates = result, indices, updates
         self._count, *after = indices.shape[op.axis :]
         width = after[-1] if after else 1
@@ -169,9 +179,7 @@ class _ScatterTask:
 
         def visit(column: Dim) -> None:
             index, row = self._index(step, column), self._row(step, column)
-            moved = (self._first + index[0], *index[1:])
-            target = (*moved[: self._axis], row, *moved[self._axis + 1 :])
-            apply(target, column, self._updates[index])
+            apply(self._op.target(index, row), column, self._updates[index])
 
         with self._builder.loop(self._count) as step:
             visit(0) if self._columns == 1 else self._builder.vector_loop(self._columns, visit)

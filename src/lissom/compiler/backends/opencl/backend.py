@@ -12,6 +12,7 @@ from lissom.compiler.backends.backend import Backend, CompiledKernel, GeneratedK
 from lissom.compiler.backends.gpu.attention import attention_rules, with_attention_loops
 from lissom.compiler.backends.gpu.fourier import FOURIER_AS_PRODUCTS
 from lissom.compiler.backends.gpu.rules import gpu_schedule
+from lissom.compiler.backends.gpu.scatter import with_parallel_scatter
 from lissom.compiler.backends.gpu.search_space import GpuSpace
 from lissom.compiler.backends.gpu.staging import stage_for_gpu
 from lissom.compiler.backends.opencl.kernel import PRELUDE, kernel_source, step_name, uses_doubles
@@ -55,7 +56,7 @@ class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
 
     def why_unsupported(self, source: KernelSource) -> str | None:
         definition = self.define(source)
-        if definition.explicit_loops:
+        if any(step.items == 1 for step in definition.explicit_loops):
             return "its algorithm is sequential"
         if not self.has_f64 and uses_doubles(definition):
             return "it computes in float64, and the target lacks +fp64"
@@ -67,7 +68,7 @@ class OpenclBackend(Backend[OpenclTarget, GeneratedKernel]):
 
     def define(self, source: KernelSource) -> Definition:
         # Padding and packing would cost a pass over memory. Tiles can as well read the source.
-        return source.define(stores_copies=False)
+        return with_parallel_scatter(source).define(stores_copies=False)
 
     def prepare(self, definition: Definition) -> Definition:
         if isinstance(definition, AttentionDefinition):
