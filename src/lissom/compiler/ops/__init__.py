@@ -2,7 +2,7 @@
 
 from lissom.compiler.ops.accumulate import Accumulate
 from lissom.compiler.ops.attention import Attention
-from lissom.compiler.ops.conv import Conv, DepthwiseConv, GroupedConv, PackedConv
+from lissom.compiler.ops.conv import Conv, DepthwiseConv, GroupedConv, PackedConv, PlanarConv
 from lissom.compiler.ops.coupling import CouplePairs
 from lissom.compiler.ops.determinant import Determinant
 from lissom.compiler.ops.elementwise import Cast, Elementwise, Recenter, Reinterpret
@@ -57,6 +57,7 @@ __all__ = [
     "Pad",
     "PairedConv",
     "PairedMatMul",
+    "PlanarConv",
     "Pool",
     "PoolRegions",
     "Rearrangement",

@@ -199,3 +199,31 @@ class DepthwiseConv(TensorOp):
         return self.window.combine(
             kernel, "depthwise", Fn.ADD, x, lambda value, i, tap: value * weights[(*tap, i[-1])]
         )
+
+
+@dataclass(frozen=True)
+class PlanarConv(TensorOp):
+    """A `DepthwiseConv` of a channels-first tensor, with each channel as an image of its own.
+
+    The input is `[batch * channels, *spatial, 1]`, and the weights are `[channels, *taps]`.
+    """
+
+    window: Window
+    access = Access.WINDOW
+
+    def infer(self, x: TensorType, weights: TensorType) -> TensorType:
+        self.expect(weights.rank > 0 and 0 not in weights.shape, f"{weights} has no filter")
+        return Conv(self.window).infer(x, weights.with_shape((*weights.shape[1:], 1, 1)))
+
+    def evaluate(self, x: Array, weights: Array) -> Array:
+        by_image = np.resize(weights, (len(x), *weights.shape[1:]))
+        spread = (-1, *[1] * (x.ndim - 1))
+        views = self.window.shifted(x, 0)
+        products: list[Array] = [y * by_image[:, *tap].reshape(spread) for tap, y in views]
+        return functools.reduce(np.add, products)
+
+    def define(self, kernel: StageBuilder, x: Operand, weights: Operand) -> Element:
+        def term(value: Scalar, index: Shape, tap: Shape) -> Scalar:
+            return value * weights[(sym.mod(index[0], weights.shape[0]), *tap)]
+
+        return self.window.combine(kernel, "planar", Fn.ADD, x, term)

@@ -70,7 +70,9 @@ def _undo(builder: Builder, transpose: Transpose, inputs: Sequence[Value]) -> li
     return [undone(x) for x in inputs]
 
 
-def _pointwise(builder: Builder, op: Elementwise | Cast, *inputs: Value) -> Value | None:
+def transpose_after_pointwise(
+    builder: Builder, op: Elementwise | Cast, *inputs: Value
+) -> Value | None:
     if not any(isinstance(x.op, Transpose) for x in inputs):
         return None
     shape = op.infer(*(x.tensor for x in inputs)).shape
@@ -217,7 +219,7 @@ def _leading_groups(old: Shape, new: Shape) -> tuple[_AxisGroups, list[int], lis
 
 
 LAYOUT: tuple[Rule, ...] = (
-    (Elementwise | Cast, _pointwise),
+    (Elementwise | Cast, transpose_after_pointwise),
     (Concat, _concat),
     (Insert, _insert),
     (Reshape, _reshape),

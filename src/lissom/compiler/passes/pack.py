@@ -41,12 +41,11 @@ from lissom.compiler.passes.packed_products import (
     packed_matmul,
     reads_matrix_once,
 )
+from lissom.compiler.passes.planes import pool_planes
 from lissom.compiler.passes.quantization.blockwise import can_quantize, encode_blocks
 
 _MIN_DEPTH = 16
 """Shorter sums stay in f32: they would gain no speed, and often hold coordinates."""
-_FEW_CHANNELS = 4
-_LONG_ROW = 8
 _SMALL_WEIGHTS = 16384
 _WIDE_IMAGE = 24
 _MAX_EPILOGUE_STEPS = 8
@@ -66,7 +65,7 @@ def pack_rules(
         (MatMul, functools.partial(_matmul, numerics, encoder, fuses_rows)),
         (Conv, functools.partial(_conv, numerics, encoder)),
         (Attention, functools.partial(_attention, numerics)),
-        (Pool, _pool),
+        (Pool, pool_planes),
         (Gather, _lookup),
     )
 
@@ -160,22 +159,6 @@ def _matrix_vector(builder: Builder, a: Value, b: Value) -> Value:
     pair = (a, builder.emit(swap, b)) if along_rows else (builder.emit(swap, a), b)
     axis = a.rank - 1 if along_rows else a.rank - 2
     return builder.emit(Reduce(Fn.ADD, (axis,)), builder.emit(Elementwise(Fn.MUL), *pair))
-
-
-def _pool(builder: Builder, op: Pool, x: Value) -> Value | None:
-    """Pools each channel as its own image, where few channels would leave vectors mostly empty.
-
-    That also saves the transpose of an input that is channels-first.
-    """
-    batch, *spatial, channels = x.shape
-    to_first = Transpose((0, x.rank - 1, *range(1, x.rank - 1)))
-    is_first = x.op == to_first.inverse and sym.bounds(spatial[-1])[1] >= _LONG_ROW
-    if channels == 1 or not (is_first or sym.bounds(channels)[1] <= _FEW_CHANNELS):
-        return None
-    planes = builder.emit(Reshape((batch * channels, *spatial, 1)), builder.emit(to_first, x))
-    pooled = builder.emit(op, planes)
-    result = builder.emit(Reshape((batch, channels, *pooled.shape[1:-1])), pooled)
-    return builder.emit(to_first.inverse, result)
 
 
 def _conv(

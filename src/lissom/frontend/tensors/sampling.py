@@ -66,12 +66,6 @@ def pixel_table(x: Tensor) -> Tensor:
     return pad(rows, [0, 0], [1, 0], x.scalar(0))
 
 
-def _planes(x: Tensor) -> Tensor:
-    """The transpose of `pixel_table`."""
-    columns = view(move_axis(x, 1, 0), (x.shape[1], _pixel_count(x)))
-    return pad(columns, [0, 0], [0, 1], x.scalar(0))
-
-
 def _pixel_count(x: Tensor) -> Dim:
     return sym.product((x.shape[0], *x.shape[2:]))
 
@@ -103,16 +97,29 @@ def sample(
             weights.append(kernel.weight(abs(position - floor(position) - steps)))
         length = size_as(tracer, x.shape[axis + 2], position.dtype)
         rows = rows + pixel_offsets(x, axis + 2, padding(taps, length))
-    rows = minimum(rows, size_scalar(tracer, _pixel_count(x)))
-    # With few channels, vectors run along the points instead.
-    is_planar = sym.bounds(x.shape[1])[1] <= _FEW_CHANNELS
-    table, axis = (_planes(x), 1) if is_planar else (pixel_table(x), 0)
     if kernel is None:
-        return move_axis(take(table, rows, axis), axis, 0)
-    shape = (sym.product(rows.shape[:-1]), *images.shape)
+        return move_axis(_pixels(x, rows), _points_axis(x), 0)
+    shape, axis = (sym.product(rows.shape[:-1]), *images.shape), _points_axis(x)
     weight = view(functools.reduce(operator.mul, weights).astype(x.dtype), shape)
-    sums = total(take(table, view(rows, shape), axis) * along(weight, axis, 3), [axis])
+    sums = total(_pixels(x, view(rows, shape)) * along(weight, axis, 3), [axis])
     return move_axis(squeeze(sums, [axis]), axis, 0)
+
+
+def _points_axis(x: Tensor) -> int:
+    """With few channels, those come first, so that vectors run along the points."""
+    return int(sym.bounds(x.shape[1])[1] <= _FEW_CHANNELS)
+
+
+def _pixels(x: Tensor, rows: Tensor) -> Tensor:
+    """The channels at those `rows` of `pixel_table`, which is not built: its padding is a copy."""
+    axis, count = _points_axis(x), _pixel_count(x)
+    shape = (x.shape[1], count) if axis else (count, x.shape[1])
+    table = view(move_axis(x, 1, 0 if axis else -1), shape)
+    if (missing := sym.maximum(1 - count, 0)) != 0:
+        table = pad(table, [0, 0], [0, missing] if axis else [missing, 0], x.scalar(0))
+    is_inside = rows < size_scalar(x.tracer, count)
+    found = take(table, where(is_inside, rows, 0), axis)
+    return where(along(is_inside, axis, found.rank), found, x.scalar(0))
 
 
 def grid_sample(

@@ -32,6 +32,7 @@ from lissom.compiler.loop.statements import Procedure
 from lissom.compiler.passes.choices import Decider
 from lissom.compiler.passes.numerics import Numerics
 from lissom.compiler.passes.pack import pack_rules
+from lissom.compiler.passes.planes import PLANAR_CONV
 from lissom.compiler.sym import Symbol
 from lissom.runtime.device import HOST
 from lissom.runtime.program import Build, Kernel
@@ -75,6 +76,7 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         pairs = has_adders and numerics.precision == "f32" and not numerics.is_decoder
         algorithms = (
             *f32_only,
+            *PLANAR_CONV,
             *grouped_conv_rules(numerics),
             *(PAIRED if pairs else ()),
             *forest_rules(narrowest),

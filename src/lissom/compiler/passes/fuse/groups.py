@@ -19,9 +19,11 @@ from lissom.compiler import sym
 from lissom.compiler.graph.ir import Block, Node, Value
 from lissom.compiler.graph.op import Access
 from lissom.compiler.graph.structure import Constant
+from lissom.compiler.loop.strides import SHORT_STRIDE
 from lissom.compiler.ops import (
     Broadcast,
     DepthwiseConv,
+    Gather,
     PackedMatMul,
     Reshape,
     Transpose,
@@ -37,6 +39,7 @@ from lissom.compiler.passes.fuse.uses import (
 )
 
 _MAX_NODES = 64
+_TYPICAL_SIZE = 64
 
 
 class _ReadPattern(enum.Enum):
@@ -122,6 +125,8 @@ class _Grouping:
         if access(node) is Access.VIEW and epilogue is None:
             if _merges_transposed_axis(node) and any(map(_has_tiles, readers)):
                 return False
+            if any(_looks_up_columns(user, node) for user in self._uses.users[node.output]):
+                return False
             return all(self._reshapes(node, group) <= MAX_RESHAPES for group in readers)
         [(group, pattern), *others] = readers.items()
         ends_kernel = access(node) in (Access.PIECEWISE, Access.SEQUENTIAL)
@@ -147,6 +152,19 @@ def _merges_transposed_axis(node: Node) -> bool:
     ends = {sym.product(node.op.shape[:axis]) for axis in range(len(node.op.shape) + 1)}
     is_kept = {sym.product(shape[:contiguous]), sym.product(shape[: contiguous + 1])} <= ends
     return contiguous != long[-1] and not is_kept
+
+
+def _looks_up_columns(user: Node, node: Node) -> bool:
+    """Whether `user` gathers many rows of a transpose, each of which is scattered in memory.
+
+    It is cheaper to transpose the table once, and then to read whole vectors.
+    """
+    table, op = node.output, user.op
+    if not (isinstance(op, Gather) and isinstance(node.op, Transpose) and user.inputs[0] is table):
+        return False
+    is_scattered = node.op.axes[-1] != table.rank - 1 and op.axis < table.rank - 1
+    reads, size = (sym.estimate(x.tensor.size, _TYPICAL_SIZE) for x in (user.output, table))
+    return is_scattered and sym.bounds(table.shape[-1])[1] > SHORT_STRIDE and 2 * reads >= size
 
 
 def _has_tiles(group: Group) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.outer_loop import outer_vector_axis, schedule_outer_loop
-from lissom.compiler.backends.cpu.schedule.vectors import vectorize
+from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
 from lissom.compiler.backends.patterns import exclusive_producers
 from lissom.compiler.loop.cost import instructions
 from lissom.compiler.loop.schedule import (
@@ -19,7 +19,8 @@ from lissom.compiler.loop.schedule import (
     Split,
     Unroll,
 )
-from lissom.compiler.loop.stage import Definition, Stage
+from lissom.compiler.loop.stage import Axis, Definition, Stage
+from lissom.compiler.loop.strides import SHORT_STRIDE, strides
 
 _TASK_ELEMENTS = 4096
 _SHORT_ROW = 512
@@ -51,6 +52,9 @@ def schedule_rowwise(definition: Definition, stage: Stage, machine: Machine) -> 
             yield Split(name, rows, "task", "row", max(short, together))
             tasks[tasks.index(rows) :] = ["task"]
         yield from _vectorize_rows(stage, machine)
+    elif planes := _interleaved_axis(stage):
+        yield from _deinterleave(stage, planes, machine)
+        tasks = [*(x for x in tasks if x != planes.name), "task"]
     else:
         yield Split(name, last.name, "task", "part", _TASK_ELEMENTS)
         tasks.append("task")
@@ -59,6 +63,25 @@ def schedule_rowwise(definition: Definition, stage: Stage, machine: Machine) -> 
     for producer in producers if tasks else ():
         yield from schedule_producer(producer, machine)
         yield ComputeAt(producer.name, name, tasks[-1])
+
+
+def _interleaved_axis(stage: Stage) -> Axis | None:
+    """A short outer axis whose elements lie between those of the last one, as a pixel's do."""
+    steps = strides(stage, stage.axes[-1])
+    for axis in stage.axes[:-1]:
+        is_short = isinstance(axis.extent, int) and 1 < axis.extent <= SHORT_STRIDE
+        if is_short and (axis.extent, 1) in zip(steps, strides(stage, axis), strict=True):
+            return axis
+    return None
+
+
+def _deinterleave(stage: Stage, planes: Axis, machine: Machine) -> Iterator[Primitive]:
+    """Fills all planes from one pass over the input."""
+    name, lanes = stage.name, machine.lanes(stage.buffer.dtype)
+    yield from split_vectors(name, stage.axes[-1].name, "task", "part", _TASK_ELEMENTS, lanes)
+    yield Reorder(name, ("task", "vector", planes.name, "lane"))
+    yield Specialize(name, "lane")
+    yield from vectorize(name, [planes.name])
 
 
 def schedule_producer(stage: Stage, machine: Machine) -> Iterator[Primitive]:

@@ -10,7 +10,7 @@ from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.rowwise import schedule_producer
 from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
 from lissom.compiler.backends.patterns import producer_of
-from lissom.compiler.loop.scalar import loads
+from lissom.compiler.loop.scalar import Bind, loads, symbols, walk
 from lissom.compiler.loop.schedule import (
     ComputeAt,
     Parallelize,
@@ -20,13 +20,14 @@ from lissom.compiler.loop.schedule import (
     Split,
     Unroll,
 )
-from lissom.compiler.loop.stage import Axis, Definition, Stage
+from lissom.compiler.loop.stage import PANEL, Axis, Definition, Stage
 from lissom.compiler.loop.strides import period
 from lissom.compiler.sym import Dim
 
 _MAX_UNROLLED_TAPS = 7
 _ACCUMULATORS = 8
 _MANY_REGISTERS = 32
+_LOOKUP_VECTORS = 4
 
 
 def schedule_window(
@@ -48,6 +49,8 @@ def schedule_window(
     positions = outer.pop() if outer and outer[-1].extent != 1 else None
     group_size = _group_size(reduction, reduction.axes[count - 1])
     vectors = _tile_vectors(group_size, lanes, machine)
+    if group_size == 1 and _looks_up_rows(reduction, reduction.axes[count - 1]):
+        vectors = _LOOKUP_VECTORS
     if positions is None:
         width, vectors = 1, _ACCUMULATORS // vectors * vectors
     else:
@@ -83,6 +86,9 @@ def schedule_window(
     name = reduction.name
     long = [axis for axis in reduction.reduced if axis.extent != 1]
     taps = [axis.name for axis in long or reduction.reduced]
+    if units and positions is not None:
+        # The tile's positions are the image's rows, which share loads along the taps of a column.
+        taps[-2:] = reversed(taps[-2:])
     yield from split_vectors(name, channels.name, "group", "channel", vectors * lanes, lanes)
     tile = ["vector", "lane"]
     unrolled = ["vector"]
@@ -114,6 +120,13 @@ def _group_size(reduction: Stage, channels: Axis) -> int:
     """How many adjacent channels read the same inputs. It is 1 but in a grouped convolution."""
     reads = loads(reduction.value)
     return period(reads[0], channels) if reads and len(reduction.axes) > 2 else 1
+
+
+def _looks_up_rows(reduction: Stage, channels: Axis) -> bool:
+    """Whether data chooses the rows that it sums, so that a tile should read much of each."""
+    lookups = [node for node in walk(reduction.value) if isinstance(node, Bind)]
+    is_wide = sym.bounds(channels.extent)[0] >= _LOOKUP_VECTORS * PANEL
+    return is_wide and any(channels.symbol not in symbols(x.value) for x in lookups)
 
 
 def _tile_vectors(group_size: int, lanes: int, machine: Machine) -> int:
