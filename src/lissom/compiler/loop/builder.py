@@ -41,6 +41,7 @@ from lissom.compiler.loop.statements import (
 from lissom.compiler.sym import Dim, Shape, Symbol
 
 _TASK_ELEMENTS = 4096
+_UNROLLED_VECTORS = 4
 
 _Enclosing = Callable[[Body], Statement]
 """A statement that is waiting for its body."""
@@ -171,7 +172,9 @@ class LoopBuilder:
         """
         whole = sym.floordiv(extent, width)
         if whole != 0:
-            with self.loop(whole) as number, self.lanes(width) as lane:
+            is_short = isinstance(whole, int) and whole <= _UNROLLED_VECTORS
+            repeats = self.unrolled(sym.evaluate(whole, {})) if is_short else self.loop(whole)
+            with repeats as number, self.lanes(width) as lane:
                 yield number * width, lane
         if (rest := extent - whole * width) != 0:
             with self.only_if(sym.at_least(rest, 1)), self.lanes(width, rest) as lane:

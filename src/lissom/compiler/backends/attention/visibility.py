@@ -46,8 +46,8 @@ BLOCK = PANEL
 """The keys that are skipped together."""
 _SPAN = PANEL * BLOCK
 """One vector of tests covers the blocks of a span, or as many spans."""
-_MIN_LENGTH = 2 * BLOCK + 1
-"""With fewer keys, the tests cost more than they can save."""
+_MIN_LENGTH, _MIN_LENGTH_FOR_MATRICES = 2 * BLOCK + 1, 6 * BLOCK + 1
+"""With fewer keys, the tests cost more than they can save. A matrix costs more to look at."""
 _PROBABLY_HIDDEN = -256
 _EXTREMES = (Fn.MIN, Fn.MAX)
 
@@ -158,7 +158,10 @@ class Visibility:
         measures_ahead: bool,
     ) -> None:
         self._builder, self._problem, self._tile_rows = builder, problem, tile_rows
-        is_long = sym.at_least(problem.length, _MIN_LENGTH)
+        has_matrix = any(all(varying_axes(x)[-2:]) for x in problem.terms)
+        is_long = sym.at_least(
+            problem.length, _MIN_LENGTH_FOR_MATRICES if has_matrix else _MIN_LENGTH
+        )
         self._skips: Dim = is_long if may_hide_keys(problem) else 0
         terms = problem.terms if self._skips != 0 else ()
         self._tables = [_TermTable(builder, x, tile_rows, applies * self._skips) for x in terms]
