@@ -217,9 +217,9 @@ class PlanarConv(TensorOp):
 
     def evaluate(self, x: Array, weights: Array) -> Array:
         by_image = np.resize(weights, (len(x), *weights.shape[1:]))
-        spread = (-1, *[1] * (x.ndim - 1))
+        by_tap, spread = np.moveaxis(by_image, 0, -1), (-1, *[1] * (x.ndim - 1))
         views = self.window.shifted(x, 0)
-        products: list[Array] = [y * by_image[:, *tap].reshape(spread) for tap, y in views]
+        products: list[Array] = [y * by_tap[tap].reshape(spread) for tap, y in views]
         return functools.reduce(np.add, products)
 
     def define(self, kernel: StageBuilder, x: Operand, weights: Operand) -> Element:
