@@ -15,7 +15,7 @@ from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.frontend.tensors import control, indexing, scattering, shaping
 from lissom.frontend.tensors.tensor import constant
-from support.graphs import assert_matches_interpreter, executable, tensor_type, trace
+from support.graphs import assert_matches_interpreter, compiled, executable, tensor_type, trace
 from support.onnx_models import assert_same, compilation, engine_of, onnx_runtime, parse
 
 RNG = np.random.default_rng(0)
@@ -93,6 +93,16 @@ def test_the_text_of_the_last_stage_is_refused(tmp_path):
     (path := tmp_path / "last.lir").write_text(compilation(concatenation("nested")).ir("buffers"))
     with pytest.raises(lissom.CompileError, match="the stage `buffers` cannot be compiled again"):
         lissom.compile(path)
+
+
+@pytest.mark.parametrize(("length", "is_joined"), [(99, True), (3, False)])
+def test_an_insert_that_keeps_little_does_not_copy_its_input_first(length, is_joined):
+    def body(x):
+        return scattering.put_at(x, (0, 1), indexing.narrow(x, 1, 0, length) * 2)
+
+    module = trace(body, tensor_type("n", 100))
+    assert is_joined != ("unshare" in executable(module).bytecode)
+    assert_matches_interpreter(module, compiled(module), n=3)
 
 
 SCATTER = """(float[n, 64] x, int64[1, 1] at, float[1, 64] row) => (y{results}) {{

@@ -38,7 +38,7 @@ from lissom.compiler.passes.shape_arithmetic import SHAPE_ARITHMETIC
 from lissom.compiler.passes.shuffles import SHUFFLES
 from lissom.compiler.passes.simplify import SIMPLIFY
 from lissom.compiler.passes.statistics import STATISTICS
-from lissom.compiler.passes.updates import UPDATES
+from lissom.compiler.passes.updates import LARGE_INSERTS, UPDATES
 from lissom.garbage import rare_collections
 from lissom.reporting import progress
 from lissom.runtime.float_mode import default_float_mode
@@ -90,7 +90,7 @@ def _pack(module: Module, options: CompileOptions, decide: Decider) -> Module:
         # The tuner only measures the main device.
         decider = decide if backend is options.platform.main else default_choice
         packing = backend.packing_rules(numerics, decider)
-        return (*SIMPLIFY, *FOLD_ALL, *SHAPE_ARITHMETIC, *tables, *packing)
+        return (*SIMPLIFY, *LARGE_INSERTS, *FOLD_ALL, *SHAPE_ARITHMETIC, *tables, *packing)
 
     packed = _rewrite_by_device(module, options, rules)
     return hoist_conversions(packed) if options.fuse else packed

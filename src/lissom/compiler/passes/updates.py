@@ -9,7 +9,16 @@ from lissom.compiler import sym
 from lissom.compiler.graph.buffers import Strided
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Block, Node, Value
-from lissom.compiler.ops import Gather, GatherElements, GatherND, Insert, Reshape, Scatter, Slice
+from lissom.compiler.ops import (
+    Concat,
+    Gather,
+    GatherElements,
+    GatherND,
+    Insert,
+    Reshape,
+    Scatter,
+    Slice,
+)
 from lissom.compiler.sym import Dim, Shape
 
 _PARTIAL_READS = Slice | Gather | GatherElements | GatherND
@@ -97,4 +106,25 @@ def _scatter_in_rows(
     return builder.emit(Reshape(x.shape), updated)
 
 
+def _large_insert(builder: Builder, op: Insert, x: Value, piece: Value) -> Value | None:
+    """Where little of `x` is kept, joining that to the piece saves copying the rest for nothing."""
+    axes = [axis for axis in range(x.rank) if piece.shape[axis] != x.shape[axis]]
+    if len(axes) != 1 or x.shape != op.shape:
+        return None
+    [axis], kept = axes, x.shape[axes[0]] - piece.shape[axes[0]]
+    if not isinstance(kept, int) or sym.at_least(x.shape[axis], 4 * kept) == 0:
+        return None
+
+    def part(start: Dim, size: Dim) -> Value:
+        starts = tuple(start * (n == axis) for n in range(x.rank))
+        shape = (*x.shape[:axis], size, *x.shape[axis + 1 :])
+        return builder.emit(Slice(starts, (1,) * x.rank, shape), x)
+
+    start = op.starts[axis]
+    after = part(start + piece.shape[axis], kept - start)
+    return builder.emit(Concat(axis), part(0, start), piece, after)
+
+
+LARGE_INSERTS: tuple[Rule, ...] = ((Insert, _large_insert),)
+"""For a later pass than `UPDATES`, which must first see the inserts into slices."""
 UPDATES: tuple[Rule, ...] = ((Insert, _trivial_insert), (Insert, _update_through_view))
