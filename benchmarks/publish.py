@@ -20,6 +20,7 @@ ROUNDS = {
     "standard": 3,
     "dynamic": 3,
     "zoo": 1,
+    "families": 1,
     "bf16": 2,
     "quantized": 2,
     "decoding": 2,

@@ -12,7 +12,8 @@ from lissom.runtime.cpus import LEVELS
 from lissom.suite import definitions as d
 from lissom.suite.builtin import feeds, programs
 from lissom.suite.builtin.decoding import smollm2_steps
-from lissom.suite.builtin.feeds import CASES, Case, image_inputs, normal, text_inputs
+from lissom.suite.builtin.families import FAMILIES
+from lissom.suite.builtin.feeds import CASES, Case, image_inputs, normal, one_tensor, text_inputs
 from lissom.suite.builtin.models import BERT_SIZES, TRANSFORMERS
 from lissom.suite.builtin.operators import OPERATOR_CASES
 from lissom.suite.builtin.zoo import ZOO
@@ -27,10 +28,6 @@ def _changing_lengths() -> list[dict[str, Any]]:
     return [text_inputs([int(n)]) for n in np.random.default_rng(0).permutation(range(4, 132))]
 
 
-def _tensor(name: str, *shape: int) -> Callable[[], dict[str, Any]]:
-    return lambda: {name: normal(*shape)}
-
-
 _PICTURE = partial(image_inputs, 1)
 _CHANGING = Case("MiniLM-L6, a new length on every call", "minilm", _changing_lengths)
 _TREES = Case("Tree-LSTM, about 20 leaves", "tree-lstm", programs.trees)
@@ -39,10 +36,10 @@ _LOOP = Case(
     "loop",
     lambda: {"x": normal(16), "count": np.array(_ITERATIONS)},
 )
-_ONE_OPERATOR = Case("one operator", "one-operator", _tensor("x", 16))
+_ONE_OPERATOR = Case("one operator", "one-operator", one_tensor("x", 16))
 _SMOKE = (
     Case("BERT-tiny 2x19", "bert-tiny", partial(text_inputs, [19, 7])),
-    Case("ResNet-6 1x64x64", "resnet6", _tensor("pixel_values", 1, 3, 64, 64)),
+    Case("ResNet-6 1x64x64", "resnet6", one_tensor("pixel_values", 1, 3, 64, 64)),
     CASES[-1],
     _LOOP,
     _TREES,
@@ -52,8 +49,8 @@ _CLASSIC = (
     Case("MobileNetV2", "mobilenet-v2", _PICTURE),
     Case("MobileNetV3", "mobilenet-v3", _PICTURE),
     *(x for x in ZOO if x.name in ("ResNet-50 v1", "DenseNet-121", "Inception v1", "VGG-19")),
-    Case("3-D ResNet-18 1x16x112x112", "resnet18-3d", _tensor("video", 1, 3, 16, 112, 112)),
-    Case("DCGAN", "dcgan", _tensor("noise", 1, 100, 1, 1)),
+    Case("3-D ResNet-18 1x16x112x112", "resnet18-3d", one_tensor("video", 1, 3, 16, 112, 112)),
+    Case("DCGAN", "dcgan", one_tensor("noise", 1, 100, 1, 1)),
     *(
         Case(f"BERT-{x} 1x128, seeded", f"bert-{x}", partial(text_inputs, [128]))
         for x in BERT_SIZES
@@ -77,7 +74,7 @@ _QUANTIZED = (
 )
 _DECODING = Case("SmolLM2-135M, a token at 1,000", "smollm2", partial(smollm2_steps, 976, 48))
 _DETECTOR = Case(
-    "text detector 1x480x640", "text-detector", _tensor("pixel_values", 1, 3, 480, 640)
+    "text detector 1x480x640", "text-detector", one_tensor("pixel_values", 1, 3, 480, 640)
 )
 
 INPUTS: Mapping[str, Callable[[], feeds.Calls]] = {
@@ -85,6 +82,7 @@ INPUTS: Mapping[str, Callable[[], feeds.Calls]] = {
     for case in (
         *CASES,
         *ZOO,
+        *FAMILIES,
         *_SMOKE,
         *_CLASSIC,
         *_OPERATORS,
@@ -116,6 +114,7 @@ def _on_this_machine() -> Iterator[d.E2EModelRunConfig]:
     yield from _runs("dynamic", [_LOOP, _ONE_OPERATOR], ["lissom", "onnxruntime"])
     yield from _runs("dynamic", [_TREES], ["lissom", "pytorch"])
     yield from _runs("zoo", ZOO, _ALL_TOOLS)
+    yield from _runs("families", FAMILIES, _ALL_TOOLS)
     yield from _runs("classic", _CLASSIC, _ALL_TOOLS)
     opencl = d.CompileConfig("opencl", targets=[d.CompileTarget(backend="opencl")])
     on_gpu = d.ModuleExecutionConfig("opencl", device_kind="opencl")

@@ -30,27 +30,31 @@ def export_bert(checkpoint: Path, destination: Path) -> None:
         "token_type_ids": torch.zeros((2, 8), dtype=torch.int64),
     }
     axes = {name: {0: "batch", 1: "sequence"} for name in example}
-    _export(model, example, axes, ["last_hidden_state", "pooler_output"], destination)
+    export_model(model, example, axes, ["last_hidden_state", "pooler_output"], destination)
 
 
 def export_resnet(checkpoint: Path, destination: Path) -> None:
     model = transformers.ResNetForImageClassification.from_pretrained(checkpoint)
-    _export_classifier(model, destination)
+    export_classifier(model, destination)
 
 
 def export_mobilenet(destination: Path) -> None:
-    _export_classifier(seeded_mobilenet(), destination)
+    export_classifier(seeded_mobilenet(), destination)
 
 
 def seeded_mobilenet() -> Any:
-    """MobileNetV2 with random weights whose activations stay near unit scale in every layer.
-
-    As `transformers` initialises it the signal fades to denormals, which are slow, and the output
-    hardly depends on the input, which would let a wrong kernel pass.
-    """
     torch.manual_seed(0)
     config = transformers.MobileNetV2Config(num_labels=1000)
     model = transformers.MobileNetV2ForImageClassification(config)
+    return with_unit_scale(model, (8, *_IMAGE_SHAPE))
+
+
+def with_unit_scale(model: Any, batch_shape: tuple[int, ...]) -> Any:
+    """A convolutional network with random weights whose activations stay near unit scale.
+
+    As `transformers` initialises one the signal fades to denormals, which are slow, and the output
+    hardly depends on the input, which would let a wrong kernel pass.
+    """
     for module in model.modules():
         if isinstance(module, torch.nn.Conv2d):
             torch.nn.init.kaiming_normal_(module.weight)
@@ -59,21 +63,22 @@ def seeded_mobilenet() -> Any:
             # A network whose units are off half the time amplifies rounding errors at each layer.
             torch.nn.init.normal_(module.bias, mean=1.0, std=0.5)
             module.momentum = 1.0  # take the statistics of the one batch below
-    torch.nn.init.normal_(model.classifier.bias, std=0.1)
+    if hasattr(model, "classifier"):
+        torch.nn.init.normal_(model.classifier.bias, std=0.1)
     with torch.no_grad():
-        model.train()(torch.randn(8, *_IMAGE_SHAPE))
+        model.train()(torch.randn(batch_shape))
     return model
 
 
 def export_vit(checkpoint: Path, destination: Path) -> None:
     model = transformers.ViTForImageClassification.from_pretrained(checkpoint)
-    _export_classifier(model, destination)
+    export_classifier(model, destination)
 
 
 def export_convnext(destination: Path) -> None:
     torch.manual_seed(0)
     config = transformers.ConvNextConfig(num_labels=1000, layer_scale_init_value=1.0)
-    _export_classifier(transformers.ConvNextForImageClassification(config), destination)
+    export_classifier(transformers.ConvNextForImageClassification(config), destination)
 
 
 def export_swin(destination: Path) -> None:
@@ -84,7 +89,7 @@ def export_swin(destination: Path) -> None:
     for name, weights in model.named_parameters():
         if "relative_position_bias" in name:
             torch.nn.init.normal_(weights)  # they start as zeros
-    _export_classifier(model, destination)
+    export_classifier(model, destination)
 
 
 def export_detr(checkpoint: Path, destination: Path) -> None:
@@ -103,7 +108,7 @@ def export_detr(checkpoint: Path, destination: Path) -> None:
     assert not loading["missing_keys"], loading
     example = {"pixel_values": torch.zeros(2, 3, 320, 416)}
     axes = {"pixel_values": {0: "batch", 2: "height", 3: "width"}}
-    _export(model, example, axes, ["logits", "boxes", "decoded", "encoded"], destination)
+    export_model(model, example, axes, ["logits", "boxes", "decoded", "encoded"], destination)
 
 
 def _without_timm(name: str) -> str:
@@ -115,15 +120,17 @@ def _without_timm(name: str) -> str:
 def export_wav2vec2(checkpoint: Path, destination: Path) -> None:
     model = transformers.Wav2Vec2ForCTC.from_pretrained(checkpoint)
     example = {"input_values": torch.zeros(2, 16000)}
-    _export(model, example, {"input_values": {0: "batch", 1: "samples"}}, ["logits"], destination)
+    export_model(
+        model, example, {"input_values": {0: "batch", 1: "samples"}}, ["logits"], destination
+    )
 
 
-def _export_classifier(model: Any, destination: Path) -> None:
+def export_classifier(model: Any, destination: Path) -> None:
     example = {"pixel_values": torch.zeros(2, *_IMAGE_SHAPE)}
-    _export(model, example, {"pixel_values": {0: "batch"}}, ["logits"], destination)
+    export_model(model, example, {"pixel_values": {0: "batch"}}, ["logits"], destination)
 
 
-def _export(
+def export_model(
     model: Any,
     example: dict[str, Any],
     dynamic_axes: dict[str, dict[int, str]],

@@ -44,12 +44,25 @@ def text_inputs(lengths: Sequence[int]) -> Inputs:
     }
 
 
+def masked_text_inputs(*lengths: int) -> Inputs:
+    text = text_inputs(lengths)
+    return {name: text[name] for name in ("input_ids", "attention_mask")}
+
+
+def picture_inputs(batch: int, height: int, width: int, channels: int = 3) -> Inputs:
+    return {"pixel_values": normal(batch, channels, height, width)}
+
+
 def image_inputs(batch: int) -> Inputs:
-    return {"pixel_values": normal(batch, 3, 224, 224)}
+    return picture_inputs(batch, 224, 224)
 
 
 def sequence_inputs(steps: int) -> Inputs:
     return {"X": normal(steps, 1, LSTM_INPUT_SIZE)}
+
+
+def one_tensor(name: str, *shape: int) -> Callable[[], Calls]:
+    return lambda: {name: normal(*shape)}
 
 
 def normal(*shape: int) -> NDArray[np.float32]:

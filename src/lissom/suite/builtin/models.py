@@ -11,7 +11,7 @@ from onnx import helper
 from lissom.frontend import hub
 from lissom.processes.worker import call_in_child
 from lissom.runtime.paths import cache_folder
-from lissom.suite.builtin import networks, programs
+from lissom.suite.builtin import image_networks, networks, programs
 from lissom.suite.builtin.light import LIGHT_MODELS, make_light
 from lissom.suite.builtin.operators import OPERATOR_CASES
 from lissom.suite.scratch import scratch_folder
@@ -26,6 +26,10 @@ TRANSFORMERS = {
     "wav2vec2": ("facebook/wav2vec2-base-960h", "Wav2Vec2ForCTC"),
 }
 """The repository and the class, for the models that are exported as `transformers` loads them."""
+_SEEDED_FAMILIES = (
+    *("conformer", "deberta", "efficientnet", "hifigan"),
+    *("mobilevit", "modernbert", "segformer"),
+)
 _MODEL_FILE = "model.onnx"
 _KOKORO = "hf://onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx"
 _KOKORO_BEFORE_NOISE = (
@@ -120,5 +124,12 @@ MODELS: dict[str, Callable[[Path], None]] = {
     "convnext": partial(_export, "export.export_convnext"),
     "swin": partial(_export, "export.export_swin"),
     "kokoro": _make_kokoro,
+    "whisper-encoder": _exported("export_families.export_whisper_encoder", "openai/whisper-tiny"),
+    **{name: partial(_export, f"export_families.export_{name}") for name in _SEEDED_FAMILIES},
+    "yolo": _saved(image_networks.yolo),
+    "unet": _saved(image_networks.unet),
+    "esrgan": _saved(image_networks.esrgan),
+    "nafnet": _saved(image_networks.nafnet),
+    "vae-decoder": _saved(image_networks.vae_decoder),
     **{f"light-{name}": partial(make_light, name) for name in LIGHT_MODELS},
 }

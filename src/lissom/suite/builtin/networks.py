@@ -5,11 +5,12 @@ Batch norms are folded into the convolutions, as an exporter leaves them.
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
+
+from lissom.suite.builtin.net import Feature, Net
 
 VOCABULARY_SIZE = 30522
 """BERT's, which MiniLM shares."""
@@ -33,87 +34,20 @@ _DETECTOR_STAGES = ((3, 48, 2), (3, 96, 2), (5, 192, 5), (5, 384, 4))
 _PYRAMID_CHANNELS = 96
 
 
-class _Value(NamedTuple):
-    name: str
-    channels: int
-
-
-class _Net:
-    def __init__(self, rank: int = 2) -> None:
-        self._rank, self._rng = rank, np.random.default_rng(0)
-        self._graph = helper.make_graph([], "network", [], [])
-
-    def input(self, name: str, shape: Sequence[int | str], kind: int = TensorProto.FLOAT) -> _Value:
-        self._graph.input.append(helper.make_tensor_value_info(name, kind, shape))
-        return _Value(name, shape[1] if isinstance(shape[1], int) else 0)
-
-    def finish(self, output: _Value) -> onnx.ModelProto:
-        self._graph.output.append(helper.make_empty_tensor_value_info(output.name))
-        return helper.make_model_gen_version(
-            self._graph, opset_imports=[helper.make_opsetid("", 20)]
-        )
-
-    def op(self, kind: str, *inputs: Any, channels: int = 0, **attributes: Any) -> _Value:
-        """An input that is no value becomes a constant. Channels are the first's, unless given."""
-        names = [x.name if isinstance(x, _Value) else self._constant(x) for x in inputs]
-        name = f"{kind}_{len(self._graph.node)}"
-        self._graph.node.append(helper.make_node(kind, names, [name], name, **attributes))
-        return _Value(name, channels or inputs[0].channels)
-
-    def weights(self, scale: float, *shape: int) -> Any:
-        return self._rng.standard_normal(shape, np.float32) * np.float32(scale)
-
-    def conv(
-        self,
-        x: _Value,
-        channels: int,
-        taps: int | Sequence[int] = 1,
-        stride: int | Sequence[int] = 1,
-        groups: int = 1,
-        then: str | None = "Relu",
-    ) -> _Value:
-        window, strides = ([n] * self._rank if isinstance(n, int) else n for n in (taps, stride))
-        shape = (channels, x.channels // groups, *window)
-        scale = math.sqrt((2 if then else 0.5) / math.prod(shape[1:]))
-        parameters = self.weights(scale, *shape), self.weights(0.1, channels)
-        pads = [n // 2 for n in window] * 2
-        y = self.op(
-            "Conv", x, *parameters, channels=channels, strides=strides, pads=pads, group=groups
-        )
-        return self.op("Clip", y, 0.0, 6.0) if then == "Relu6" else self.op(then, y) if then else y
-
-    def dense(self, x: _Value, channels: int) -> _Value:
-        y = self.op("MatMul", x, self.weights(x.channels**-0.5, x.channels, channels))
-        return self.op("Add", y, self.weights(0.1, channels), channels=channels)
-
-    def norm(self, x: _Value) -> _Value:
-        scale, shift = 1 + self.weights(0.1, x.channels), self.weights(0.1, x.channels)
-        return self.op("LayerNormalization", x, scale, shift)
-
-    def pooled(self, x: _Value) -> _Value:
-        return self.op("Flatten", self.op("GlobalAveragePool", x))
-
-    def _constant(self, value: Any) -> str:
-        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
-        name = f"constant_{len(self._graph.initializer)}"
-        self._graph.initializer.append(numpy_helper.from_array(array, name))
-        return name
-
-
 def resnet(widths: Sequence[int] = (64, 128, 256, 512), blocks: int = 2) -> onnx.ModelProto:
-    net = _Net()
+    net = Net()
     x = net.conv(net.input("pixel_values", ["batch", 3, "height", "width"]), widths[0], 7, 2)
     x = net.op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4)
     return _residual_stages(net, x, widths, blocks)
 
 
 def resnet_3d() -> onnx.ModelProto:
-    net = _Net(rank=3)
+    net = Net(rank=3)
     x = net.conv(net.input("video", ["batch", 3, 16, 112, 112]), 64, (3, 7, 7), (1, 2, 2))
     return _residual_stages(net, x, (64, 128, 256, 512), 2)
 
 
-def _residual_stages(net: _Net, x: _Value, widths: Sequence[int], blocks: int) -> onnx.ModelProto:
+def _residual_stages(net: Net, x: Feature, widths: Sequence[int], blocks: int) -> onnx.ModelProto:
     for width in (width for width in widths for _ in range(blocks)):
         stride = 1 if width == x.channels else 2
         y = net.conv(net.conv(x, width, 3, stride), width, 3, then=None)
@@ -123,7 +57,7 @@ def _residual_stages(net: _Net, x: _Value, widths: Sequence[int], blocks: int) -
 
 
 def mobilenet_v2() -> onnx.ModelProto:
-    net = _Net()
+    net = Net()
     x = net.conv(net.input("pixel_values", ["batch", 3, 224, 224]), 32, 3, 2, then="Relu6")
     for expansion, channels, blocks, first_stride in _V2_STAGES:
         for stride in [first_stride, *[1] * (blocks - 1)]:
@@ -133,7 +67,7 @@ def mobilenet_v2() -> onnx.ModelProto:
 
 def mobilenet_v3() -> onnx.ModelProto:
     """The large one."""
-    net = _Net()
+    net = Net()
     x = net.conv(net.input("pixel_values", ["batch", 3, 224, 224]), 16, 3, 2, then="HardSwish")
     for number, block in enumerate(_V3_BLOCKS):
         activation = "HardSwish" if number >= _V3_FIRST_SWISH else "Relu"
@@ -144,8 +78,8 @@ def mobilenet_v3() -> onnx.ModelProto:
 
 
 def _inverted_residual(
-    net: _Net, x: _Value, block: Sequence[int], activation: str, is_gated: bool = False
-) -> _Value:
+    net: Net, x: Feature, block: Sequence[int], activation: str, is_gated: bool = False
+) -> Feature:
     taps, inner, channels, stride = block
     y = x if inner == x.channels else net.conv(x, inner, then=activation)
     y = net.conv(y, inner, taps, stride, groups=inner, then=activation)
@@ -155,31 +89,23 @@ def _inverted_residual(
     return net.op("Add", x, y) if (stride, channels) == (1, x.channels) else y
 
 
-def _squeeze_and_excite(net: _Net, x: _Value) -> _Value:
+def _squeeze_and_excite(net: Net, x: Feature) -> Feature:
     squeezed = net.conv(net.op("GlobalAveragePool", x), math.ceil(x.channels / 32) * 8)
     return net.op("Mul", x, net.conv(squeezed, x.channels, then="HardSigmoid"))
 
 
 def text_detector() -> onnx.ModelProto:
     """Gives each pixel's chance of being text. The height and the width are multiples of 32."""
-    net = _Net()
+    net = Net()
 
-    def scaled(x: _Value) -> _Value:
+    def scaled(x: Feature) -> Feature:
         """Each layer learns a scale and a shift of its own."""
         return net.op("Add", net.op("Mul", x, 1.1 + net.weights(0.05, 1)), net.weights(0.05, 1))
 
-    def block(x: _Value, taps: int, channels: int, stride: int, is_gated: bool = False) -> _Value:
+    def block(x: Feature, taps: int, channels: int, stride: int, is_gated: bool = False) -> Feature:
         x = scaled(net.conv(x, x.channels, taps, stride, groups=x.channels, then="HardSwish"))
         x = _squeeze_and_excite(net, x) if is_gated else x
         return scaled(net.conv(x, channels, then="HardSwish"))
-
-    def enlarged(x: _Value, factor: int) -> _Value:
-        scales = np.array([1, 1, factor, factor], np.float32)
-        settings: dict[str, Any] = {
-            "coordinate_transformation_mode": "asymmetric",
-            "nearest_mode": "floor",
-        }
-        return net.op("Resize", x, np.zeros(0, np.float32), scales, **settings) if factor > 1 else x
 
     x = block(
         net.conv(net.input("pixel_values", ["batch", 3, "height", "width"]), 16, 3, 2), 3, 32, 1
@@ -191,21 +117,18 @@ def text_detector() -> onnx.ModelProto:
             x = block(x, taps, channels, 1 if number else 2, is_gated)
         levels.append(_squeeze_and_excite(net, net.conv(x, _PYRAMID_CHANNELS, then=None)))
     for number in reversed(range(len(levels) - 1)):
-        levels[number] = net.op("Add", levels[number], enlarged(levels[number + 1], 2))
+        levels[number] = net.op("Add", levels[number], net.enlarged(levels[number + 1], 2))
     width = _PYRAMID_CHANNELS // len(levels)
-    parts = [enlarged(net.conv(x, width, 3, then=None), 2**n) for n, x in enumerate(levels)]
-    x = net.conv(net.op("Concat", *parts, channels=_PYRAMID_CHANNELS, axis=1), width, 3)
+    parts = [net.enlarged(net.conv(x, width, 3, then=None), 2**n) for n, x in enumerate(levels)]
+    x = net.conv(net.joined(*parts), width, 3)
     for channels, activation in ((width, "Relu"), (1, "Sigmoid")):
-        scale = math.sqrt(2 / x.channels)
-        parameters = net.weights(scale, x.channels, channels, 2, 2), net.weights(0.1, channels)
-        x = net.op("ConvTranspose", x, *parameters, channels=channels, strides=[2, 2])
-        x = net.op(activation, x)
+        x = net.op(activation, net.transposed_conv(x, channels))
     return net.finish(x)
 
 
 def dcgan() -> onnx.ModelProto:
     """The generator of pictures of 64 by 64."""
-    net = _Net()
+    net = Net()
     x = net.input("noise", ["batch", 100, 1, 1])
     for number, channels in enumerate((512, 256, 128, 64, 3)):
         window = {"strides": [2, 2], "pads": [1] * 4} if number else {}
@@ -217,7 +140,7 @@ def dcgan() -> onnx.ModelProto:
 
 
 def bert(layers: int, hidden: int) -> onnx.ModelProto:
-    net, shape = _Net(), ["batch", "sequence"]
+    net, shape = Net(), ["batch", "sequence"]
     names = ("input_ids", "attention_mask", "token_type_ids")
     ids, mask, types = (net.input(name, shape, TensorProto.INT64) for name in names)
     length = net.op("Shape", ids, start=1)
@@ -228,7 +151,7 @@ def bert(layers: int, hidden: int) -> onnx.ModelProto:
     hidden_keys = net.op("Sub", net.op("Cast", mask, to=TensorProto.FLOAT), 1.0)
     bias = net.op("Unsqueeze", net.op("Mul", hidden_keys, 1e9), [1, 2])
 
-    def heads(*order: int) -> _Value:
+    def heads(*order: int) -> Feature:
         split = net.op("Reshape", net.dense(x, hidden), [0, 0, hidden // _HEAD_SIZE, _HEAD_SIZE])
         return net.op("Transpose", split, perm=order)
 

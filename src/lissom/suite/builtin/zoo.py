@@ -6,7 +6,14 @@ from functools import partial
 import numpy as np
 
 from lissom.measure.engines import Inputs
-from lissom.suite.builtin.feeds import Case, image_inputs, normal, text_inputs
+from lissom.suite.builtin.feeds import (
+    Case,
+    image_inputs,
+    masked_text_inputs,
+    normal,
+    picture_inputs,
+    text_inputs,
+)
 from lissom.suite.builtin.light import LIGHT_MODELS
 
 _SAMPLE_RATE = 16000
@@ -35,17 +42,8 @@ SMOLLM2_CACHE = CacheShape(layers=30, heads=3)
 T5_CACHE = CacheShape(layers=6, heads=8)
 
 
-def _picture(batch: int, height: int, width: int) -> Inputs:
-    return {"pixel_values": normal(batch, 3, height, width)}
-
-
 def _speech(batch: int, seconds: float) -> Inputs:
     return {"input_values": normal(batch, int(seconds * _SAMPLE_RATE))}
-
-
-def _source_text(*lengths: int) -> Inputs:
-    text = text_inputs(lengths)
-    return {name: text[name] for name in ("input_ids", "attention_mask")}
 
 
 def _distilgpt2_step(batch: int, new: int, past: int) -> Inputs:
@@ -80,12 +78,12 @@ ZOO = (
     Case("ViT-base 3x224x224", "vit", partial(image_inputs, 3)),
     Case("ConvNeXt-T 1x224x224", "convnext", partial(image_inputs, 1)),
     Case("Swin-T 1x224x224", "swin", partial(image_inputs, 1)),
-    Case("DETR 1x480x640", "detr", partial(_picture, 1, 480, 640)),
-    Case("DETR 2x201x333", "detr", partial(_picture, 2, 201, 333)),
+    Case("DETR 1x480x640", "detr", partial(picture_inputs, 1, 480, 640)),
+    Case("DETR 2x201x333", "detr", partial(picture_inputs, 2, 201, 333)),
     Case("wav2vec2 1x4 s", "wav2vec2", partial(_speech, 1, 4)),
     Case("wav2vec2 2x0.7 s", "wav2vec2", partial(_speech, 2, 0.7)),
-    Case("T5-small encoder 1x64", "t5-encoder", partial(_source_text, 64)),
-    Case("T5-small encoder 3x41", "t5-encoder", partial(_source_text, 41, 9, 30)),
+    Case("T5-small encoder 1x64", "t5-encoder", partial(masked_text_inputs, 64)),
+    Case("T5-small encoder 3x41", "t5-encoder", partial(masked_text_inputs, 41, 9, 30)),
     Case("T5-small first step", "t5-decoder", partial(_t5_step, 0, 64)),
     Case("T5-small 3 steps after 40", "t5-decoder", partial(_t5_step, 40, 41, 9, 30)),
     Case("distilgpt2 prompt of 50", "distilgpt2", partial(_distilgpt2_step, 1, 50, 0)),
