@@ -68,6 +68,8 @@ class PackedConv(TensorOp):
     window: Window
     columns: int
     encoding: Encoding = PLAIN
+    keeps_axes: bool = False
+    """For one group: the result is `[batch, *positions, columns]`, with no axes merged."""
     access = Access.CONTRACTION
 
     def infer(self, x: TensorType, panels: TensorType, *scales: TensorType) -> TensorType:
@@ -79,8 +81,12 @@ class PackedConv(TensorOp):
         lines = self.encoding.lines(math.prod(self.window.taps) * channels, x.dtype)
         matrix = panels.with_shape((groups, lines, self.columns))
         self.expect(PackPanels().infer(matrix) == panels, f"{panels} is not a packed {matrix}")
-        rows = x.shape[0] * sym.product(self.window.positions(x.shape))
-        return TensorType(dtype, (groups, rows, self.columns))
+        self.expect(groups == 1 or not self.keeps_axes, f"{groups} groups need an axis")
+        return TensorType(dtype, (*self._rows(x.shape, groups), self.columns))
+
+    def _rows(self, image: Shape, groups: Dim) -> Shape:
+        positions = (image[0], *self.window.positions(image))
+        return positions if self.keeps_axes else (groups, sym.product(positions))
 
     def evaluate(self, x: Array, panels: Array, *scales: Array) -> Array:
         groups = panels.shape[0]
@@ -88,6 +94,8 @@ class PackedConv(TensorOp):
         matrices = self.encoding.weights(unpack_panels(panels, self.columns), x.dtype)
         weights = matrices.swapaxes(0, 1).reshape(shape)
         result = Conv(self.window, groups).evaluate(self.encoding.rows(x, *scales), weights)
+        if self.keeps_axes:
+            return result
         return result.reshape(math.prod(result.shape[:-1]), groups, self.columns).swapaxes(0, 1)
 
     def define(
@@ -107,14 +115,17 @@ class PackedConv(TensorOp):
         extents = (*window.taps[:-1], window.taps[-1] * terms) if adjacent else taps_and_terms
 
         def locate(row: Shape, offsets: Shape) -> Shape:
-            batch, *position = sym.unflatten(row[1], positions)
+            batch, *position = row if self.keeps_axes else sym.unflatten(row[1], positions)
+            group = 0 if self.keeps_axes else row[0]
             *tap, term = sym.reshape_index(offsets, extents, taps_and_terms)
             *outer, column = window.padded_source(tuple(position), tuple(tap))
-            inner = (row[0], column, term) if regroups else (column, row[0] * terms + term)
+            inner = (group, column, term) if regroups else (column, group * terms + term)
             return batch, *outer, *inner
 
-        rows = (groups, sym.product(positions))
-        return contract(kernel, rows, extents, locate, images, panels, self.encoding)
+        rows = self._rows(x.shape, groups)
+        shape = (*[1] * (len(rows) - 2), *panels.shape)
+        aligned = Operand(panels.dtype, shape, lambda index: panels[index[-4:]])
+        return contract(kernel, rows, extents, locate, images, aligned, self.encoding)
 
 
 def _by_group(image: Operand, groups: Dim) -> Operand:

@@ -48,6 +48,8 @@ _MIN_DEPTH = 16
 """Shorter sums stay in f32: they would gain no speed, and often hold coordinates."""
 _SMALL_WEIGHTS = 16384
 _WIDE_IMAGE = 24
+_TYPICAL_LENGTH, _LONG_SIGNAL = 256, 56
+_CACHED_WEIGHTS = 1 << 17
 _MAX_EPILOGUE_STEPS = 8
 
 _EncoderChoice: TypeAlias = Callable[[Numerics, Builder, Value, bool], Encoder]
@@ -63,7 +65,7 @@ def pack_rules(
     encoder = functools.partial(_encoder, converts_f16)
     return (
         (MatMul, functools.partial(_matmul, numerics, encoder, fuses_rows)),
-        (Conv, functools.partial(_conv, numerics, encoder)),
+        (Conv, functools.partial(_conv, numerics, encoder, fuses_rows)),
         (Attention, functools.partial(_attention, numerics)),
         (Pool, pool_planes),
         (Gather, _lookup),
@@ -164,6 +166,7 @@ def _matrix_vector(builder: Builder, a: Value, b: Value) -> Value:
 def _conv(
     numerics: Numerics,
     encoder: _EncoderChoice,
+    fuses_rows: bool,
     builder: Builder,
     op: Conv,
     x: Value,
@@ -176,4 +179,15 @@ def _conv(
         return builder.emit(MatMul(), x, weights)
     encode = encoder(numerics, builder, weights, sym.mod(weights.shape[-2], BLOCK) == 0)
     multiple = 2 if numerics.precision == "bf16" and x.dtype == F32 else 1
-    return packed_conv(builder, op, x, weights, encode, multiple)
+    keeps_axes = fuses_rows and numerics.precision == "f32" and _is_long_signal(op, x, weights)
+    return packed_conv(builder, op, x, weights, encode, multiple, keeps_axes=keeps_axes)
+
+
+def _is_long_signal(op: Conv, x: Value, weights: Value) -> bool:
+    """Whether to keep a batch's signals apart, so that each task can pad the part that it reads."""
+    return (
+        (op.groups, x.rank) == (1, 3)
+        and isinstance(weights.op, Constant)
+        and weights.op.data.nbytes <= _CACHED_WEIGHTS
+        and sym.estimate(op.window.positions(x.shape)[-1], _TYPICAL_LENGTH) >= _LONG_SIGNAL
+    )

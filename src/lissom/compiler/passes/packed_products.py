@@ -69,7 +69,14 @@ def is_pointwise(op: Conv, x: Value) -> bool:
 
 
 def packed_conv(
-    builder: Builder, op: Conv, x: Value, weights: Value, encode: Encoder, multiple: int = 1
+    builder: Builder,
+    op: Conv,
+    x: Value,
+    weights: Value,
+    encode: Encoder,
+    multiple: int = 1,
+    *,
+    keeps_axes: bool = False,
 ) -> Value:
     """Each group's input channels are padded with zeros to a `multiple`."""
     shape = op.infer(x.tensor, x.tensor.with_shape(weights.shape)).shape
@@ -84,8 +91,10 @@ def packed_conv(
     grouped = builder.emit(Reshape((sym.product(weights.shape[:-1]), op.groups, columns)), weights)
     parts = encode(x, builder.emit(_SWAP_FIRST_TWO, grouped))
     panels = builder.emit(PackPanels(), parts.lines)
-    packed = PackedConv(op.window, columns, parts.encoding)
+    packed = PackedConv(op.window, columns, parts.encoding, keeps_axes)
     product = builder.emit(packed, parts.rows, panels, *parts.scales)
+    if keeps_axes:
+        return product
     return builder.emit(Reshape(shape), builder.emit(_SWAP_FIRST_TWO, product))
 
 

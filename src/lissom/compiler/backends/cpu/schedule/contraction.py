@@ -47,6 +47,9 @@ from lissom.compiler.loop.stage import Definition, Stage, Term
 
 _CHEAP_EPILOGUE = 10
 _WINDOW_BLOCK_ROWS = 192
+_HALO_BLOCK_ROWS = 256
+"""A block of a 1-D convolution also copies its neighbours' edges, which are few beside these."""
+_HALO_L2_DIVISOR = 8
 _MANY_ROWS = 192
 _BLOCK_ROWS = (132, 264)
 """The range of a block's rows. Fewer would reread the weights too often, even to stay in L2."""
@@ -64,7 +67,8 @@ def schedule_contraction(
 
     Usually a block of rows stays, and a task is that block by one panel. Small weights stay
     instead, so that the result is written in order.
-    Rows that come from a depthwise convolution are computed for each block.
+    Rows that come from a depthwise convolution are computed for each block. Where the weights stay,
+    so are rows that are scaled, gated or padded first, which saves a pass over memory.
     """
     left = producer_of(definition, product.left.buffer)
     window = left and window_reduction(definition, left)
@@ -72,9 +76,14 @@ def schedule_contraction(
     *batch, rows, columns = root.axes
     tile = choose_tile(rows.extent, columns.extent, machine, product.stage)
     weight_stationary = bool(window) or (not packing and is_weight_stationary(product, machine))
+    copies_rows = left and not (window or packing) and _reads_own_rows(definition, product, left)
+    has_halo = copies_rows and product.left.index[-2] != product.stage.axes[-2].symbol
     if window:
         most = _WINDOW_BLOCK_ROWS
+    elif has_halo and _weight_bytes(product) <= machine.l2_bytes // _HALO_L2_DIVISOR:
+        weight_stationary, most = True, _HALO_BLOCK_ROWS
     else:
+        copies_rows = copies_rows and not has_halo
         most = tile.rows if weight_stationary else _rows_in_cache(product, machine)
     name = root.name
     is_doubled = vector_width(root, machine) > machine.lanes(root.buffer.dtype)
@@ -102,6 +111,9 @@ def schedule_contraction(
     read_ahead = ReadAhead(
         product.stage.name, product.panels.buffer.name, machine.prefetches_by_page
     )
+    if left and copies_rows and weight_stationary:
+        yield from schedule_producer(left, machine)
+        yield ComputeAt(left.name, name, "block")
     if left and window:
         site = ComputeAt(left.name, name, "block")
         yield from schedule_window(definition, left, window, machine, site)
@@ -115,6 +127,18 @@ def schedule_contraction(
             yield Prefetch(product.stage.name, product.panels.buffer.name, "panel", "tile")
         if definition.is_cold:  # prefetching slows down plain weights that are already cached
             yield read_ahead
+
+
+def _reads_own_rows(definition: Definition, product: Contraction, left: Stage) -> bool:
+    """Whether `left` is a pointwise stage, of which some rows of the result read only some rows."""
+    *batch, rows, _ = product.stage.axes
+    *outer, row, _ = product.left.index
+    return (
+        not left.reduced
+        and definition.consumers(left) == [product.stage]
+        and bool(sym.stride(row, rows.symbol))
+        and all(axis.extent == 1 or axis.symbol in sym.symbols(*outer) for axis in batch)
+    )
 
 
 def _pack(definition: Definition, stage: Stage, machine: Machine) -> Iterator[Primitive]:
@@ -141,10 +165,13 @@ def _is_tall(rows: sym.Dim, tile: Tile) -> bool:
 def is_weight_stationary(product: Contraction, machine: Machine) -> bool:
     """Whether the weights stay in cache. Tasks then split only rows, so large ones need many."""
     fewest = sym.estimate(product.stage.axes[-2].extent, 1)
-    nbytes = sym.bounds(product.panels.buffer.shape[0])[1] * product.panels.dtype.itemsize
     # The larger the weights, the more rows it takes to pay for each thread reading all of them.
     l2_divisor = 2 if fewest >= _MANY_ROWS else 8 if fewest > 1 else 32
-    return nbytes <= machine.l2_bytes // l2_divisor
+    return _weight_bytes(product) <= machine.l2_bytes // l2_divisor
+
+
+def _weight_bytes(product: Contraction) -> float:
+    return sym.bounds(product.panels.buffer.shape[0])[1] * product.panels.dtype.itemsize
 
 
 def _rows_in_cache(product: Contraction, machine: Machine) -> int:
