@@ -111,6 +111,8 @@ tutorial: $(VENV)/installed-test
 figures: $(VENV)/installed-bench
 	$(BIN)/python -m compileall -q src
 	$(BIN)/python -m benchmarks.publish $(ARGS)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.attention --publish)
+	$(if $(ARGS),,$(BIN)/python -m benchmarks.exported_decoders --publish)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.trees --publish)
 	$(if $(ARGS),,$(BIN)/python -m benchmarks.pipelines --publish)
 

@@ -5,6 +5,7 @@ import functools
 from benchmarks import pipelines, trees
 from benchmarks.programs.results import Results as ProgramResults
 from benchmarks.publish import RESULTS, ROUNDS, mean_speedup, speedups
+from benchmarks.stored_tables import stored_table
 from lissom import suite
 from lissom.measure.engines import LISSOM, TITLES
 from lissom.reporting.tables import Table
@@ -35,6 +36,10 @@ def starts(*, is_first: bool, is_torch: bool = False) -> None:
 
 def compilation(preset: str) -> None:
     _print(summary.module_table(_results(preset)))
+
+
+def table(name: str) -> None:
+    _print(stored_table(name))
 
 
 def forests() -> None:

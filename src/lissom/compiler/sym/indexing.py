@@ -37,14 +37,18 @@ def unflatten(flat: Dim, shape: Sequence[Dim]) -> Shape:
 def reshape_index(index: Sequence[Dim], shape: Shape, new_shape: Shape) -> Shape:
     """Where the element at `index` of `shape` lands in `new_shape`, which has as many elements.
 
-    Axes that the shapes share at either end keep their index, so no division is needed there.
+    Axes that the shapes share at either end keep their index, so no division is needed there. Two
+    sizes with different formulas are also equal if the rest of both shapes holds as many elements.
     """
     shortest = min(len(shape), len(new_shape))
     head = 0
     while head < shortest and shape[head] == new_shape[head]:
         head += 1
     tail = 0
-    while head + tail < shortest and shape[-1 - tail] == new_shape[-1 - tail]:
+    while head + tail < shortest and (
+        shape[-1 - tail] == new_shape[-1 - tail]
+        or product(shape[head : -1 - tail]) == product(new_shape[head : -1 - tail])
+    ):
         tail += 1
     end, new_end = len(shape) - tail, len(new_shape) - tail
     middle = unflatten(flatten(index[head:end], shape[head:end]), new_shape[head:new_end])

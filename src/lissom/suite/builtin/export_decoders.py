@@ -25,17 +25,33 @@ def export_smollm2(checkpoint: Path, destination: Path) -> None:
 
 def _export_causal(checkpoint: Path, cache: CacheShape, destination: Path) -> None:
     model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint, dtype=torch.float32)
+    outputs = ["logits", *cache.names("present")]
+    _export_step(model, _causal_step(model), _causal_inputs(cache), outputs, destination)
 
+
+def causal_program(model: Any, cache: CacheShape) -> Any:
+    """The same step through `torch.export`."""
+    examples, axes = zip(*_causal_inputs(cache).values(), strict=True)
+    shapes = tuple(dict.fromkeys(x, torch.export.Dim.DYNAMIC) for x in axes)
+    module = _step_module(model, _causal_step(model))
+    with torch.no_grad():
+        return torch.export.export(module, (examples,), dynamic_shapes=(shapes,))
+
+
+def _causal_step(model: Any) -> Callable[..., Any]:
     def step(input_ids: Any, attention_mask: Any, *past: Any) -> tuple[Any, ...]:
         result = model(input_ids, attention_mask=attention_mask, past_key_values=_cache(past))
         return result.logits, *_tensors(result.past_key_values)
 
-    inputs = {
+    return step
+
+
+def _causal_inputs(cache: CacheShape) -> "dict[str, _Input]":
+    return {
         "input_ids": _tokens("new", _NEW),
         "attention_mask": _tokens("total", _PAST + _NEW),
         **_cache_inputs(cache, "past", _PAST),
     }
-    _export_step(model, step, inputs, ["logits", *cache.names("present")], destination)
 
 
 def export_t5_encoder(checkpoint: Path, destination: Path) -> None:
@@ -97,6 +113,12 @@ def _tensors(cache: Any) -> list[Any]:
     return [tensor for layer in cache.layers for tensor in (layer.keys, layer.values)]
 
 
+def _step_module(model: Any, step: Callable[..., Any]) -> Any:
+    module = torch.nn.ModuleDict({"model": model})
+    module.forward = lambda inputs: step(*inputs)
+    return module.eval()
+
+
 def _export_step(
     model: Any,
     step: Callable[..., Any],
@@ -104,11 +126,9 @@ def _export_step(
     outputs: list[str],
     destination: Path,
 ) -> None:
-    module = torch.nn.ModuleDict({"model": model})
-    module.forward = lambda inputs: step(*inputs)
     examples, axes = zip(*inputs.values(), strict=True)
     torch.onnx.export(
-        module.eval(),
+        _step_module(model, step),
         (examples,),
         destination,
         input_names=list(inputs),
