@@ -133,6 +133,24 @@ def test_every_vector_width(kind, any_width):
     check_sizes(kind, any_width)
 
 
+def test_a_mask_whose_sizes_have_other_names():
+    def masked(queries, keys, values, mask):
+        return mixed(scores(queries, keys) + mask, values)
+
+    types = [tensor_type("b", x, 16) for x in "mnn"]
+    module, run = recognized(masked, *types, tensor_type("c", "i", "j"))
+    for b, m, c, i, j in [
+        (2, 20, 2, 20, 130),
+        (2, 20, 1, 1, 1),
+        (2, 1, 1, 20, 130),
+        (2, 3, 2, 1, 130),
+    ]:
+        sizes = {"b": b, "m": m, "n": 130, "c": c, "i": i, "j": j}
+        assert_as_written(
+            module, run, random_inputs(module, np.random.default_rng(0), **sizes), str(sizes)
+        )
+
+
 @pytest.mark.parametrize(("m", "n"), [(1, 300), (6, 7), (40, 40), (50, 70), (96, 16)])
 def test_fixed_sizes(m, n):
     module, run = recognized(attention, *(tensor_type(2, x, 32) for x in (m, n, n)))

@@ -27,7 +27,7 @@ from lissom.compiler.ops import (
 )
 from lissom.compiler.ops.attention import AttentionInputs
 from lissom.compiler.passes.attention.elements import Element
-from lissom.compiler.passes.attention.scores import Scores, match_scores, modest_factor
+from lissom.compiler.passes.attention.scores import Scores, match_scores, modest_factor, stretches
 from lissom.compiler.passes.attention.softmax import Softmax, SoftmaxMatcher
 from lissom.compiler.passes.fold import constant_data
 from lissom.compiler.sym import Shape
@@ -129,7 +129,7 @@ def _match_product(node: Node, mixing: Value, is_transposed: bool) -> _Match | N
         return None
     if scores.product.value.dtype != mixing.dtype:
         return None
-    keys_first = scores.product.index[-2] == index[-1]
+    keys_first = index[-1] in sym.symbols(scores.product.index[-2])
     nodes = frozenset((node, *softmax.nodes, *scores.nodes))
     match = _Match(mixing, is_transposed, softmax, scores, keys_first, nodes)
     # Products with weights are faster packed, and only those sum a long depth accurately.
@@ -149,10 +149,13 @@ def _emit(replay: Replay, match: _Match) -> Value:
         return builder.emit(Reshape((*batch, *x.shape[-2:])), x)
 
     left, right = (new[x] for x in product.inputs)
+    full = [product.shape, *(view.shape for view in stretches(scores.product))][-1]
+    left = builder.emit(Broadcast((*full[:-1], left.shape[-1])), left)
+    right = builder.emit(Broadcast((*full[:-2], right.shape[-2], full[-1])), right)
     queries, keys = (right, left) if match.keys_first else (left, right)
     (queries, query_scale), (keys, key_scale) = (_unscaled(builder, x) for x in (queries, keys))
-    queries = arranged(queries, product.shape[:-2], match.keys_first)
-    keys = arranged(keys, product.shape[:-2], not match.keys_first)
+    queries = arranged(queries, full[:-2], match.keys_first)
+    keys = arranged(keys, full[:-2], not match.keys_first)
     values, present = _without_selection(arranged(new[match.values], batch, match.is_transposed))
 
     def tensor(x: Element) -> Value:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.ir import Node
 from lissom.compiler.loop.narrow import NARROW
 from lissom.compiler.loop.scalar import COMPARISONS, Fn
-from lissom.compiler.ops import Cast, Elementwise, MatMul
+from lissom.compiler.ops import Broadcast, Cast, Elementwise, MatMul
 from lissom.compiler.ops.attention import ScoreStep
 from lissom.compiler.passes.attention.elements import Element
 from lissom.compiler.passes.attention.softmax import Gate
@@ -85,18 +86,30 @@ def _unscaled(x: Element) -> tuple[Element, float, tuple[Node, ...]]:
     return inner, found[1], x.nodes + inner.nodes
 
 
+def stretches(x: Element) -> list[Broadcast]:
+    """The broadcasts that come first, as when a mask's sizes have other names than the scores'."""
+    leading = itertools.takewhile(lambda view: isinstance(view, Broadcast), x.views)
+    return [view for view in leading if isinstance(view, Broadcast)]
+
+
 def _is_product(x: Element, shape: Shape, index: Shape) -> bool:
     """Whether the scores are this product's matrices or their transposes, in the same order."""
-    op, own = x.value.op, x.value.shape
-    if not isinstance(op, MatMul) or op.exact:
+    if not isinstance(x.value.op, MatMul) or x.value.op.exact:
         return False
-    ends = list(zip(own[-2:], x.index[-2:], strict=True))
-    wanted = list(zip(shape[-2:], index[-2:], strict=True))
-    return (
-        wanted in (ends, ends[::-1])
-        and sym.product(own[:-2]) == sym.product(shape[:-2])
-        and sym.flatten(x.index[:-2], own[:-2]) == sym.flatten(index[:-2], shape[:-2])
-    )
+    shapes = [x.value.shape, *(view.shape for view in stretches(x))]
+    own, full = shapes[0], shapes[-1]
+    if sym.product(full[:-2]) != sym.product(shape[:-2]):
+        return False
+    batch = sym.reshape_index(index[:-2], shape[:-2], full[:-2])
+    for order in (1, -1):
+        at = (*batch, *index[-2:][::order])
+        for source, stretched in reversed(list(itertools.pairwise(shapes))):
+            at = Broadcast(stretched).source(at, source)
+        at = tuple(0 if n == 1 else i for i, n in zip(at, own, strict=True))
+        is_same = sym.flatten(at[:-2], own[:-2]) == sym.flatten(x.index[:-2], own[:-2])
+        if is_same and (full[-2:], x.index[-2:]) == (shape[-2:][::order], at[-2:]):
+            return True
+    return False
 
 
 def _is_step(x: Element) -> bool:

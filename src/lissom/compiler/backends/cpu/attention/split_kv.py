@@ -141,7 +141,8 @@ class SplitKv:
 
     def _read_ahead(self, x: Operand, index: Shape) -> None:
         """Follows a cache whose rows are one stream."""
-        if isinstance(step := x.shape[-1], int) and stride_along(x, -2) == step:
+        step, stride = x.shape[-1], stride_along(x, -2)
+        if isinstance(step, int) and stride is not None and sym.bounds(stride)[1] == step:
             [read] = loads(x[index])
             for hint in stream_hints(read, step, by_pages=self._machine.prefetches_by_page):
                 self._builder.add(hint)
