@@ -30,7 +30,7 @@ from lissom.compiler.passes.attention.elements import Element
 from lissom.compiler.passes.attention.scores import Scores, match_scores, modest_factor, stretches
 from lissom.compiler.passes.attention.softmax import Softmax, SoftmaxMatcher
 from lissom.compiler.passes.fold import constant_data
-from lissom.compiler.sym import Shape
+from lissom.compiler.sym import Dim, Shape
 
 _MAX_PEELED = 12
 
@@ -110,6 +110,12 @@ def _match_product(node: Node, mixing: Value, is_transposed: bool) -> _Match | N
         return (*items[:-2], items[-1], items[-2]) if is_transposed else items
 
     weights = mixing.inputs[is_transposed]
+    renamings: tuple[Node, ...] = ()
+    # The product may only have given the number of keys the name that the values use.
+    source = weights.inputs[0] if isinstance(weights.op, Reshape) else weights
+    is_renamed = source.rank == weights.rank and source is not weights
+    if is_renamed and oriented(source.shape)[:-1] == oriented(weights.shape)[:-1]:
+        weights, renamings = source, tuple(filter(None, [weights.node]))
     shape = oriented(weights.shape)
     if shape[:-2] != mixing.shape[:-2] or node.output.type != mixing.type or shape[-1] in (0, 1):
         return None
@@ -130,7 +136,7 @@ def _match_product(node: Node, mixing: Value, is_transposed: bool) -> _Match | N
     if scores.product.value.dtype != mixing.dtype:
         return None
     keys_first = index[-1] in sym.symbols(scores.product.index[-2])
-    nodes = frozenset((node, *softmax.nodes, *scores.nodes))
+    nodes = frozenset((node, *renamings, *softmax.nodes, *scores.nodes))
     match = _Match(mixing, is_transposed, softmax, scores, keys_first, nodes)
     # Products with weights are faster packed, and only those sum a long depth accurately.
     keys = scores.product.value.inputs[not keys_first]
@@ -141,22 +147,25 @@ def _match_product(node: Node, mixing: Value, is_transposed: bool) -> _Match | N
 def _emit(replay: Replay, match: _Match) -> Value:
     builder, new, scores, softmax = replay.builder, replay.new, match.scores, match.softmax
     product, batch = scores.product.value, match.mixing.shape[:-2]
-    rank = len(batch) + 2
+    rank, values_length = len(batch) + 2, match.mixing.inputs[0].shape[-1]
 
-    def arranged(x: Value, own_batch: Shape, is_swapped: bool) -> Value:
+    def arranged(x: Value, own_batch: Shape, count: Dim, is_swapped: bool) -> Value:
         x = builder.emit(Transpose.swapping_last(x.rank), x) if is_swapped else x
-        x = builder.emit(Broadcast((*own_batch, *x.shape[-2:])), x)
-        return builder.emit(Reshape((*batch, *x.shape[-2:])), x)
+        # What is as long as the values has been checked to have that length, and needs no stretch.
+        own = x.shape[-2] if count == length and x.shape[-2] == values_length else count
+        x = builder.emit(Broadcast((*own_batch, own, x.shape[-1])), x)
+        return builder.emit(Reshape((*batch, count, x.shape[-1])), x)
 
     left, right = (new[x] for x in product.inputs)
     full = [product.shape, *(view.shape for view in stretches(scores.product))][-1]
-    left = builder.emit(Broadcast((*full[:-1], left.shape[-1])), left)
-    right = builder.emit(Broadcast((*full[:-2], right.shape[-2], full[-1])), right)
     queries, keys = (right, left) if match.keys_first else (left, right)
+    rows, length = full[-2:][::-1] if match.keys_first else full[-2:]
     (queries, query_scale), (keys, key_scale) = (_unscaled(builder, x) for x in (queries, keys))
-    queries = arranged(queries, full[:-2], match.keys_first)
-    keys = arranged(keys, full[:-2], not match.keys_first)
-    values, present = _without_selection(arranged(new[match.values], batch, match.is_transposed))
+    queries = arranged(queries, full[:-2], rows, match.keys_first)
+    keys = arranged(keys, full[:-2], length, not match.keys_first)
+    values, present = _without_selection(
+        arranged(new[match.values], batch, length, match.is_transposed)
+    )
 
     def tensor(x: Element) -> Value:
         return x.emit(builder, new[x.value], rank)
