@@ -154,6 +154,12 @@ def test_an_old_value_that_is_needed_survives_a_donation(more):
     assert_same([result.numpy() for result in vm.run(lissom.donate(x), [[2]], row)], expected, 0)
 
 
+def test_an_update_of_a_reshaped_tensor_has_the_new_shape():
+    text = "(float[2, 3, 4] x) => (y) { r = Reshape(x, shape)  y = ScatterElements(r, at, new) }"
+    model, feed = parse(text, shape=[6, 4], at=[[1, 5]], new=[[7.0, 8.0]]), {"x": normal(2, 3, 4)}
+    assert_same(engine_of(lissom.compile(model))(feed), onnx_runtime(model)(feed), 0)
+
+
 def test_a_failed_call_changes_no_input_and_no_constant():
     text = """(float[4] x, int64[2] at) => (y, z) {
         y = ScatterElements(x, at, new)  z = ScatterElements(table, at, y2)
@@ -265,6 +271,10 @@ class Writer(Grower):
         if not isinstance(size := x.shape[axis], int) or size == 0:
             return x
         places, sources = (constant(x.tracer, self.numbers.integers(0, size, 2), int) for _ in "ab")
+        if self.rng.random() < 0.3:
+            places = shaping.view(places, [2 if n == axis else 1 for n in range(x.rank)])
+            places = shaping.broadcast_to(places, indexing.take(x, sources, axis).shape)
+            return scattering.put_along_axis(x, places, indexing.take(x, sources, axis) * 2, axis)
         return scattering.put(x, places, indexing.take(self.like(x), sources, axis), axis)
 
     def joined(self, x):

@@ -60,6 +60,13 @@ class WritingSteps(Steps):
     def overwrite(self, x):
         """A chain of scatters."""
         versions = [x]
+        if x.rank and not x.has_empty and self._rng.random() < 0.3:
+            # Unlike ScatterND, it is converted with no reshape around it.
+            places = self._constant(np.full([1] * x.rank, -1))
+            corner = self._node(
+                "GatherElements", self._like(x), self._constant(places.arrays[0] * 0)
+            )
+            versions.append(self._node("ScatterElements", x, places, corner, axis=self._axis(x)))
         for _ in range(self._pick([1, 1, 2, 3])):
             versions.append(self._node("ScatterND", versions[-1], *self._rows(versions[-1])))
         return self._with_old(self._pick(versions[:-1]), versions[-1])
@@ -68,7 +75,10 @@ class WritingSteps(Steps):
         need(x.rank > 1 and not x.has_empty)
         if self._rng.random() < 0.5:
             view = self._node("Flatten", x, axis=self._rng.randrange(1, x.rank + 1))
-            new = self._node("Reshape", self.overwrite(view), self._node("Shape", x))
+            new = self.overwrite(view)
+            if self._rng.random() < 0.5:
+                return new
+            new = self._node("Reshape", new, self._node("Shape", x))
         else:
             new = self._node("Transpose", self.overwrite(self._node("Transpose", x)))
         return self._with_old(x, new)

@@ -9,6 +9,7 @@ from ort_interface import test_shared_buffers as caches
 from support.onnx_models import assert_same, engine_of, onnx_runtime, parse
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(2))
 def test_random_writes(seed):
     cases.check_random_writes(seed, "opencl")
@@ -26,6 +27,7 @@ def test_a_loop_writes_its_rows_in_place():
     assert cases.peak_bytes(vm) < 1.2 * table.nbytes
 
 
+@pytest.mark.slow
 def test_a_donated_cache_is_updated_where_it_lies():
     model = parse(caches.GROUP_QUERY)
     vm, names = lissom.VirtualMachine(lissom.compile(model, "opencl")), ("keys", "values")

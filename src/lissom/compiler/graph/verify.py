@@ -142,7 +142,8 @@ class _Verifier:
                 part = (*op.into.result_types(op.results[0]), *op.results[1:])
                 return signatures == [(inputs[:-1], part)] and inputs[-1:] == op.results[:1]
             case Fused():
-                return signatures == [(inputs, op.results)]
+                is_alias_alike = op.alias is None or inputs[op.alias :][:1] == op.results
+                return signatures == [(inputs, op.results)] and is_alias_alike
             case Call():
                 return not signatures and self._call_fits(op, inputs)
             case Closure():

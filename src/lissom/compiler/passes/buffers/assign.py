@@ -144,15 +144,15 @@ class _BlockWriter:
             value.take_labels(result)
 
     def _update(self, node: Node, op: Fused, position: int) -> None:
-        root, target = root_of(node), self._new[node.inputs[position]]
-        if isinstance(root.op, Insert):
-            own = self._emit(Unshare(op.device), self._reshaped(target, root.output))
+        target = self._reshaped(self._new[node.inputs[position]], node.output)
+        own = self._emit(Unshare(op.device), target)
+        if isinstance(root_of(node).op, Insert):
             buffer = Buffer(own.tensor, op.device, own)
             self._write_pieces(node, Placement(buffer, Strided.dense(own.shape)), [True, False])
             result = self._contents(buffer)
         else:
             inputs = self._operands(node)
-            inputs[position] = self._emit(Unshare(op.device), target)
+            inputs[position] = own
             result = self._launch(node, dataclasses.replace(op, alias=position), inputs)
         replace(self._new, node, [result])
 
