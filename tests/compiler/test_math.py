@@ -43,8 +43,8 @@ def test_accuracy(fn, any_width):
     x = np.concatenate([SPECIAL, any_bits, *usual])
     [y] = compiled(trace(lambda x: elementwise(fn, x), tensor_type("n")), any_width)(x)
     reference, ulps = FUNCTIONS[fn]
-    # A sigmoid below the normal floats is 0: its denominator has overflowed.
-    floor = 1e-39 if fn is Fn.SIGMOID else 0.0
+    # A sigmoid below 4.2e-39, which is no normal float, is 0: its denominator has overflowed.
+    floor = 1.1e-39 if fn is Fn.SIGMOID else 0.0
     assert_within_ulps(y, reference(x.astype(np.float64)), ulps, floor)
 
 

@@ -33,7 +33,7 @@ EXPANSIONS: dict[Fn, _Expansion] = {
     Fn.FMOD: _by_dtype(exact.fmod_f32, exact.fmod_f64),
     Fn.TANH: _by_dtype(float32.tanh, float64.tanh),
     Fn.ERF: _by_dtype(float32.erf, float64.erf),
-    Fn.SIGMOID: shared.sigmoid,
+    Fn.SIGMOID: _by_dtype(float32.sigmoid, float64.sigmoid),
     Fn.SIN: _by_dtype(lambda x: float32.sine(x, 0), lambda x: float64.sine(x, 0)),
     Fn.COS: _by_dtype(lambda x: float32.sine(x, 1), lambda x: float64.sine(x, 1)),
 }

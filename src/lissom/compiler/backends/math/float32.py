@@ -90,6 +90,17 @@ def exp_of_nonpositive(x: Scalar) -> Scalar:
     return polynomial(r, _EXP2) * bitcast(bitcast(biased, I32) << 23, F32)
 
 
+def sigmoid(x: Scalar) -> Scalar:
+    # Beside the 1, exp(-x) needs no denormals, so 2^n is one factor. It is infinite at the clamp.
+    x = clamp(x, -89.0, 87.0)
+    rounder = 1.5 * 2**23 + 127
+    biased = muladd(x, -math.log2(math.e), rounder)
+    n = biased - rounder
+    r = muladd(n, math.log(2) - _LN2_HIGH, muladd(n, _LN2_HIGH, x))
+    falling = polynomial(r, [c * (-1) ** k for k, c in enumerate(_EXP)])
+    return call(Fn.DIV, 1.0, muladd(falling, bitcast(bitcast(biased, I32) << 23, F32), 1.0))
+
+
 def power(x: Scalar, y: Scalar) -> Scalar:
     # In f64, because the exponential multiplies the logarithm's error by up to 100.
     magnitude = cast(call(Fn.ABS, x), F64)

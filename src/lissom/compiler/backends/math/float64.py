@@ -91,6 +91,10 @@ def power(x: Scalar, y: Scalar) -> Scalar:
     return with_power_limits(x, y, exp(rough, tail))
 
 
+def sigmoid(x: Scalar) -> Scalar:
+    return call(Fn.DIV, 1.0, call(Fn.EXP, -x) + 1)
+
+
 def tanh(x: Scalar) -> Scalar:
     growth = expm1(call(Fn.MIN, call(Fn.ABS, x), 20.0) * 2)
     return with_sign(growth / (growth + 2), x)

@@ -53,10 +53,6 @@ def with_sign(magnitude: Scalar, x: Scalar) -> Scalar:
     return where(has_sign_bit(x), -magnitude, magnitude)
 
 
-def sigmoid(x: Scalar) -> Scalar:
-    return call(Fn.DIV, 1.0, call(Fn.EXP, -x) + 1)
-
-
 def expm1(x: Scalar) -> Scalar:
     series = [1 / math.factorial(k) for k in range(1, 12 if x.dtype == F32 else 19)]
     return where(call(Fn.ABS, x) < 1, x * polynomial(x, series), call(Fn.EXP, x) - 1)
