@@ -10,14 +10,16 @@ from support.graphs import compiled, kernels_of, random_inputs, tensor_type, tra
 from support.onnx_models import assert_same, compilation
 
 
-def layer(taps, before, after, inputs, outputs, sizes=None, strides=None, dilations=None):
+def layer(taps, before, after, inputs, outputs, sizes=None, strides=None, dilations=None, groups=1):
     """With work before and after the convolution, which both fuse into its kernel."""
     ones = (1,) * len(taps)
-    weights = np.random.default_rng(0).standard_normal((*taps, inputs, outputs), np.float32)
+    weights = np.random.default_rng(0).standard_normal(
+        (*taps, inputs // groups, outputs), np.float32
+    )
 
     def body(x):
         window = Window(taps, strides or ones, dilations or ones, before, after)
-        y = activations.relu(x).apply(Conv(window), constant(x.tracer, weights, x.dtype))
+        y = activations.relu(x).apply(Conv(window, groups), constant(x.tracer, weights, x.dtype))
         return activations.relu(y + constant(x.tracer, np.arange(outputs), x.dtype))
 
     return trace(body, tensor_type("n", *(sizes or "dhw"[-len(taps) :]), inputs))
@@ -114,6 +116,17 @@ def convolution(weights, sizes):
     module = convolution_module(weights, sizes)
     assert is_transformed(module)
     return module, compiled(module)
+
+
+@pytest.mark.parametrize(("sizes", "groups"), [((13, 14), 1), ((11, 12), 1), ((14, 14), 2)])
+def test_few_tiles_and_wide_groups_in_a_batch_of_any_size(sizes, groups):
+    module = layer((3, 3), (1, 1), (1, 1), 48 * groups, 80 * groups, sizes, groups=groups)
+    assert sum("winograd_conv" in kernel for kernel in kernels_of(module)) == groups
+    run = compiled(module)
+    for n in (0, 1, 9):
+        arrays = random_inputs(module, np.random.default_rng(0), n=n)
+        assert_same(run(*arrays), interpret(module, arrays), 1e-4, f"at {n}")
+        assert_outliers_stay_in_reach(module, run, *arrays)
 
 
 def test_outputs_that_read_only_zeros_are_zero():

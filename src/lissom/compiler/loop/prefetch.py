@@ -77,7 +77,7 @@ def _next_panel_hints(ctx: Context, loop: str) -> Body:
         start = {**point, **{axis.symbol: 0 for axis in stage.reduced}}
         start[columns.symbol] += column
         address = sym.substitute(sym.substitute(stream.index[0], start), {ahead: ahead + 1})
-        hints.append(PrefetchHint(stream.buffer, address + progress))
+        hints.append(PrefetchHint(stream.buffer, address + progress, is_near=wanted.is_near))
     return tuple(hints)
 
 
@@ -99,8 +99,8 @@ def _warming_hints(ctx: Context, loop: str, inputs: Collection[Buffer]) -> Body:
     def hints(at: Context) -> Body:
         point = at.cursor.point()
         reads = ((buffer, sym.substitute(index, point)) for buffer, index in streams)
-        elements = dict.fromkeys([at.target(), *reads])
-        return tuple(PrefetchHint(*element, is_near=True) for element in elements)
+        written = PrefetchHint(*at.target(), is_near=True, is_written=True)
+        return written, *(PrefetchHint(*element, is_near=True) for element in dict.fromkeys(reads))
 
     inner = nest.loops[nest.loops.index(loop) + 1 :]
     return plain_loops(ctx, [x for x in inner if nest.kind(x) is not LoopKind.VECTOR], hints)

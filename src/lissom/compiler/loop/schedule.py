@@ -404,6 +404,8 @@ class Prefetch(Primitive):
     ahead: str
     spread: str
     own: bool = False
+    is_near: bool = False
+    """Whether to fetch into the first level of cache."""
 
     def change(self, nest: Nest, schedule: Schedule) -> Nest:
         if nest.site is None or not nest.stage.reduced:

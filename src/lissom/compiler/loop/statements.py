@@ -102,12 +102,14 @@ class Store:
 
 @dataclass(frozen=True)
 class PrefetchHint:
-    """A hint that an element, which need not exist, will be read soon."""
+    """A hint that an element, which need not exist, will be used soon."""
 
     buffer: Buffer
     index: Dim
     is_near: bool = False
     """Whether to fetch it into the first level of cache."""
+    is_written: bool = False
+    """Whether it will be written, so that other cores should give up their copies now."""
     pages: int = 0
     """If not 0, the element is a position in a stream, and one line is fetched from each
     of that many pages after it. The stream then needs one hint for every `pages` lines.

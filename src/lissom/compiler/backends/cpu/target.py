@@ -60,7 +60,9 @@ class CpuTarget:
     def llvm_features(self) -> str:
         # The erratum is a wrong 64-bit multiply-add straight after a load or a store.
         fixes = ["fix-cortex-a53-835769"] if self.architecture == "aarch64" else []
-        return ",".join(f"+{name}" for name in (*self.features, *fixes))
+        # An x86-64 CPU that lacks the prefetch for writing ignores it.
+        hints = ["prfchw"] if self.architecture == "x86_64" else []
+        return ",".join(f"+{name}" for name in (*self.features, *fixes, *hints))
 
     @property
     def llvm_attributes(self) -> str:

@@ -19,7 +19,7 @@ from lissom.compiler.graph.structure import Constant, Data, Slabs
 from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.loop.scalar import F32
 from lissom.compiler.loop.stage import PANEL
-from lissom.compiler.ops import Conv, PackPanels, WinogradConv
+from lissom.compiler.ops import Concat, Conv, PackPanels, Slice, WinogradConv
 from lissom.compiler.ops.toom_cook import POINTS
 from lissom.compiler.ops.window import Window
 from lissom.compiler.ops.winograd import channel_gains
@@ -34,6 +34,8 @@ _TRANSFORM_COST = 14
 _MAX_COST_RATIO = 0.85
 """Relative to direct convolution. A smaller gain is not worth the memory and the rounding."""
 _MAX_POINTS = 96
+_MAX_GROUPS, _MIN_GROUP_OUTPUTS = 8, 5 * PANEL
+"""Each group becomes a kernel call. Narrower ones are faster as one window."""
 _MIN_CONNECTED_SHARE = 0.8
 _PRUNING_RATIO = 1.6
 """The tuner skips tiles that are estimated above this many times the cheapest."""
@@ -48,7 +50,7 @@ def winograd_rules(decide: Decider) -> tuple[Rule, ...]:
 
 def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value) -> Value | None:
     window, source = op.window, weights.op
-    is_plain = x.dtype == F32 and {op.groups, *window.strides} == {1}
+    is_plain = x.dtype == F32 and set(window.strides) == {1}
     # Otherwise an empty input could have a result.
     pairs = zip(x.shape[1:-1], positions := window.positions(x.shape), strict=True)
     is_filled = all(1 in (sym.at_least(size, 1), sym.at_least(size, n)) for size, n in pairs)
@@ -59,12 +61,17 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
     if not isinstance(source, Constant) or not (is_plain and is_filled and reads_pixels):
         return None
     *taps, inputs, outputs = concrete(weights.shape)
+    outputs //= op.groups
+    if op.groups > 1 and (op.groups > _MAX_GROUPS or outputs < _MIN_GROUP_OUTPUTS):
+        return None
     ranked = _ranked_tiles(window, [*map(_typical, positions)], inputs, outputs)
     # An axis has at least as many tiles as its dilation, however short it turns out to be.
     if any(
         n > 1 and sym.symbols(size) for n, size in zip(window.dilations, positions, strict=True)
     ):
         ranked = [None, *ranked]
+    if op.groups > 1:
+        return None if ranked[0] is None else _by_group(builder, op, x, weights)
     if ranked != [None] and _has_separate_branches(source.data.read()):
         return None
     tiles = {_name(tile): tile for tile in ranked}
@@ -79,6 +86,19 @@ def _conv(decide: Decider, builder: Builder, op: Conv, x: Value, weights: Value)
     panels = builder.emit(PackPanels(), builder.emit(Constant(_transformed(winograd, data))))
     gains = builder.emit(Constant(channel_gains(data)))
     return builder.emit(winograd, x, panels, weights, gains)
+
+
+def _by_group(builder: Builder, op: Conv, x: Value, weights: Value) -> Value:
+    """A convolution for each group, each of which can then be Winograd's."""
+
+    def part(whole: Value, group: int) -> Value:
+        *outer, channels = whole.shape
+        size = sym.floordiv(channels, op.groups)
+        starts = (*[0] * len(outer), group * size)
+        return builder.emit(Slice(starts, (1,) * whole.rank, (*outer, size)), whole)
+
+    parts = (builder.emit(Conv(op.window), part(x, n), part(weights, n)) for n in range(op.groups))
+    return builder.emit(Concat(x.rank - 1), *parts)
 
 
 def _transformed(op: WinogradConv, weights: Data) -> Data:

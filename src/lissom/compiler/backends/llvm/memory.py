@@ -226,9 +226,13 @@ class Memory:
 
     def prefetch(self, hint: PrefetchHint) -> None:
         pointer = self._address(hint.buffer, *self._indices.split(hint.index))
-        read, locality, data = "i32 0", f"i32 {3 if hint.is_near else 2}", "i32 1"
+        use, locality, data = (
+            f"i32 {int(hint.is_written)}",
+            f"i32 {3 if hint.is_near else 2}",
+            "i32 1",
+        )
         for target in self._lines_ahead(pointer, hint.pages) if hint.pages else [pointer]:
-            self._writer.intrinsic("void", "prefetch.p0", target, read, locality, data)
+            self._writer.intrinsic("void", "prefetch.p0", target, use, locality, data)
 
     def _lines_ahead(self, pointer: str, pages: int) -> list[str]:
         """One in each of the next `pages`, so that each page is fetched slowly and in order.

@@ -6,16 +6,18 @@ task takes a block of tiles through all of them, a group of columns at a time, w
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Sequence
 
 from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
-from lissom.compiler.backends.cpu.schedule.register_tiles import choose_tile, register_tile
+from lissom.compiler.backends.cpu.schedule.register_tiles import Tile, choose_tile, register_tile
 from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
 from lissom.compiler.backends.patterns import Contraction, all_producers, producer_of
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.schedule import (
     ComputeAt,
+    Keep,
     Parallelize,
     Prefetch,
     Primitive,
@@ -28,6 +30,8 @@ from lissom.compiler.loop.stage import Axis, Definition, Stage
 _CHANNELS_AT_ONCE = 64
 _GROUP_COLUMNS = 32
 _DIRECT_VECTORS = 2
+_FEW_TILES, _TALL_TILE = 32, 8
+"""So few are bound by reading the weights, which tall and narrow register tiles do fastest."""
 _SMALL_WEIGHT_BYTES = 5 << 19
 """Weights up to this size are cheap enough for every task to read from L3."""
 
@@ -35,20 +39,30 @@ _SMALL_WEIGHT_BYTES = 5 << 19
 def schedule_winograd(
     definition: Definition, root: Stage, product: Contraction, machine: Machine
 ) -> Iterator[Primitive]:
-    """With large weights, tasks also split the columns, and inputs are transformed first."""
+    """With large weights or few tiles, tasks also split the columns.
+
+    Each thread then transforms a block's inputs for itself, which is faster than sharing them.
+    """
     name, (tiles, *_, columns) = root.name, root.axes
     rows = producer_of(definition, product.left.buffer)
     assert rows is not None
-    tile = choose_tile(tiles.extent, columns.extent, machine, product.stage)
-    group = max(_GROUP_COLUMNS // tile.columns, 1) * tile.columns
     *points, _, depth = (int(sym.bounds(axis.extent)[1]) for axis in rows.axes)
+    tile = choose_tile(tiles.extent, columns.extent, machine, product.stage)
+    # With one symbol, an image's tiles are counted for a batch of one.
+    is_batch = len(points) > 1 and len(sym.symbols(tiles.extent)) == 1
+    count = sym.estimate(tiles.extent, 1) if is_batch else sym.bounds(tiles.extent)[1]
+    is_few = 0 < count <= _FEW_TILES and sym.bounds(columns.extent)[0] >= 2 * _GROUP_COLUMNS
+    if is_few and 2 * tile.lanes == _GROUP_COLUMNS:
+        tile = Tile(math.ceil(count / math.ceil(count / _TALL_TILE)), 2, tile.lanes)
+    group = max(_GROUP_COLUMNS // tile.columns, 1) * tile.columns
     point_bytes = sym.bounds(sym.product(points))[1] * rows.buffer.dtype.itemsize
-    is_small = point_bytes * depth * sym.bounds(columns.extent)[1] <= _SMALL_WEIGHT_BYTES
+    weight_bytes = point_bytes * depth * sym.bounds(columns.extent)[1]
+    is_small = weight_bytes <= _SMALL_WEIGHT_BYTES and not is_few
     fitting = machine.l2_bytes // 2 // (point_bytes * (depth if is_small else group))
     block = tile.rows * int(min(max(fitting // tile.rows, 2), 4 if is_small else 8))
 
     yield Split(name, tiles.name, "bands", "row", tile.rows)
-    yield Split(name, "bands", "block", "band", block // tile.rows, even=True)
+    yield Split(name, "bands", "block", "band", block // tile.rows, even=not is_few)
     yield Split(name, columns.name, "group", "column", group)
     yield from _transform(root, ["block", "group", "band", "row"], root.axes[1:-1], machine)
     yield Parallelize(name, ("block",) if is_small else ("block", "group"))
@@ -64,12 +78,14 @@ def schedule_winograd(
     yield ComputeAt(product.stage.name, name, "group")
     if product.panels.buffer in definition.inputs:
         last = next(axis for axis in reversed(product.stage.axes[:-2]) if axis.extent != 1)
-        yield Prefetch(product.stage.name, product.panels.buffer.name, last.name, "tile", own=True)
+        panels = product.panels.buffer.name
+        yield Prefetch(product.stage.name, panels, last.name, "tile", own=True, is_near=is_few)
 
     yield Split(rows.name, rows.axes[-1].name, "part", "column", _CHANNELS_AT_ONCE)
-    outer = [rows.axes[-2].name, "part"]
-    yield from _transform(rows, outer, rows.axes[:-2], machine)
-    yield ComputeAt(rows.name, name, "block") if is_small else Parallelize(rows.name, tuple(outer))
+    yield from _transform(rows, [rows.axes[-2].name, "part"], rows.axes[:-2], machine)
+    yield ComputeAt(rows.name, name, "block" if is_small else "group")
+    if not is_small:
+        yield Keep(rows.name)
     for stage in all_producers(definition, rows):
         if stage.axes[-2:] == rows.axes[-2:] and _chosen_by_guards(stage, stage.axes[:-2]):
             yield from _inner_transform(stage, machine)
