@@ -21,6 +21,7 @@ from lissom.compiler.passes.buffers import assign_buffers
 from lissom.compiler.passes.choices import Decider, default_choice
 from lissom.compiler.passes.commute import commute_products
 from lissom.compiler.passes.decoders import is_decoder
+from lissom.compiler.passes.demand import compute_what_is_read
 from lissom.compiler.passes.exact_mean import exact_mean_rules
 from lissom.compiler.passes.fold import FOLD, FOLD_ALL
 from lissom.compiler.passes.fuse import fuse
@@ -71,6 +72,10 @@ def _attention(module: Module, options: CompileOptions, _decide: Decider) -> Mod
     return recognize_attention(module, _CLEAN_UP) if options.fuse else module
 
 
+def _demand(module: Module, options: CompileOptions, _decide: Decider) -> Module:
+    return compute_what_is_read(module, _CLEAN_UP) if options.fuse else module
+
+
 def _layout(module: Module, options: CompileOptions, _decide: Decider) -> Module:
     shuffles = SHUFFLES if options.fuse else ()  # They change the values in between.
     return rewrite(module, (*_CLEAN_UP, *LAYOUT, *shuffles, *STATISTICS))
@@ -111,6 +116,7 @@ GRAPH_STAGES: dict[str, Callable[[Module, CompileOptions, Decider], Module]] = {
     "import": lambda module, *_: module,
     "simplify": _simplify,
     "attention": _attention,
+    "demand": _demand,
     "layout": _layout,
     "commute": lambda module, *_: commute_products(module, _CLEAN_UP),
     "quantized": _quantized,

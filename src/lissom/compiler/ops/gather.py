@@ -15,7 +15,7 @@ from lissom.compiler.loop.stage import Element, Operand, StageBuilder
 from lissom.compiler.sym import Dim, Shape
 from lissom.errors import ExecutionError
 
-_OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
+OUT_OF_RANGE = "index {0} is out of range for an axis of size {1}"
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class _Indexing(TensorOp):
 def checked_indices(indices: Array, size: int) -> Array:
     outside = indices[(indices < -size) | (indices >= size)]
     if outside.size:
-        raise ExecutionError(_OUT_OF_RANGE.format(outside.flat[0], size))
+        raise ExecutionError(OUT_OF_RANGE.format(outside.flat[0], size))
     return indices
 
 
@@ -47,7 +47,7 @@ def checked_index(index: Scalar, size: Dim) -> Check:
     given, limit = cast(index, I64), index_value(size)
     inside = (-limit <= given) & (given < limit)
     position = where(given < 0, given + limit, given)
-    return Check(I64, inside, position, _OUT_OF_RANGE, (given, limit))
+    return Check(I64, inside, position, OUT_OF_RANGE, (given, limit))
 
 
 def _look_up(
