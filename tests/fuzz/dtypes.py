@@ -10,7 +10,12 @@ _FLOATS = (*HALVES, TensorProto.FLOAT, TensorProto.DOUBLE)
 
 
 def narrowed(model, half):
-    """With `half` in the place of float32. None if an operator does not take it."""
+    """With `half` in the place of float32. None if an operator does not take it.
+
+    Also None with a subgraph, at whose ends Lissom rounds to 16 bits and the references do not.
+    """
+    if any(node.op_type in ("If", "Loop") for node in model.graph.node):
+        return None
     result = _retyped(model, {TensorProto.FLOAT: half})
     try:
         onnx.shape_inference.infer_shapes(result, check_type=True, strict_mode=True)
