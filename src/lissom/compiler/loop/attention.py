@@ -94,18 +94,15 @@ class AttentionProblem:
         return scalar.where(self.present[(*head, key, 0)], stored, 0)
 
     def with_shared_keys_as_rows(self) -> AttentionProblem:
-        """Neighbouring heads that read the same keys and values become rows of one head."""
+        """Heads that read the same keys and values become rows of one head."""
         shared = [x for x in (self.keys, self.values, self.present) if x is not None]
-        if not self.batch or (group := _repeats(shared, self.batch[-1])) == 1:
+        if not self.batch or (groups := _groups(shared, self.batch[-1])).size == 1:
             return self
-        batch = (
-            *self.batch[:-1],
-            1 if group == self.batch[-1] else sym.floordiv(self.batch[-1], group),
-        )
+        batch, group = (*self.batch[:-1], groups.count), groups.size
 
         def unfolded(index: Shape) -> Shape:
             *outer, head, row, last = index
-            return (*outer, head * group + sym.mod(row, group), sym.floordiv(row, group), last)
+            return (*outer, groups.head(head, sym.mod(row, group)), sym.floordiv(row, group), last)
 
         def by_query(x: Operand) -> Operand:
             shape = (*batch, self.rows * group, x.shape[-1])
@@ -113,7 +110,7 @@ class AttentionProblem:
 
         def by_key(x: Operand) -> Operand:
             shape = (*batch, *x.shape[-2:])
-            return Operand(x.dtype, shape, lambda i: x[(*i[:-3], i[-3] * group, *i[-2:])])
+            return Operand(x.dtype, shape, lambda i: x[(*i[:-3], groups.head(i[-3], 0), *i[-2:])])
 
         return dataclasses.replace(
             self,
@@ -160,16 +157,27 @@ def _any_index(shape: Shape) -> Shape:
     return tuple(0 if n == 1 else sym.index_symbol(f"axis{a}", n) for a, n in enumerate(shape))
 
 
-def _repeats(operands: Sequence[Operand], heads: Dim) -> Dim:
-    """The length of the longest runs of heads that are the same memory in all the operands."""
+@dataclass(frozen=True)
+class _Groups:
+    count: Dim
+    size: Dim
+    are_runs: bool = True
+    """If not, the groups take turns, as they do when all heads are tiled."""
+
+    def head(self, group: Dim, member: Dim) -> Dim:
+        return group * self.size + member if self.are_runs else member * self.count + group
+
+
+def _groups(operands: Sequence[Operand], heads: Dim) -> _Groups:
+    """The largest groups of heads that are the same memory in all the operands."""
     if not any(varying_axes(x)[-3] for x in operands):
-        return heads
+        return _Groups(1, heads)
     if not isinstance(heads, int):
-        return 1
-    for group in (n for n in range(min(heads // 2, _MAX_GROUP), 1, -1) if heads % n == 0):
-        member = sym.index_symbol("member", group)
-        head = sym.index_symbol("head", heads // group) * group + member
-        indices = ((x, _any_index(x.shape)) for x in operands)
-        if all(member not in scalar.symbols(x[(*i[:-3], head, *i[-2:])]) for x, i in indices):
-            return group
-    return 1
+        return _Groups(heads, 1)
+    for size in (n for n in range(min(heads // 2, _MAX_GROUP), 1, -1) if heads % n == 0):
+        group, member = sym.index_symbol("head", heads // size), sym.index_symbol("member", size)
+        for groups in (_Groups(heads // size, size, are_runs) for are_runs in (True, False)):
+            head, indices = groups.head(group, member), ((x, _any_index(x.shape)) for x in operands)
+            if all(member not in scalar.symbols(x[(*i[:-3], head, *i[-2:])]) for x, i in indices):
+                return groups
+    return _Groups(heads, 1)

@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from lissom.compiler.loop.narrow import wide_dtype
 from lissom.compiler.loop.scalar import (
     BOOL,
     I64,
@@ -34,7 +35,10 @@ _INTEGER_LIMIT = 2**31
 
 
 class Interval(NamedTuple):
-    """An integer's bounds are int64. A bool's say whether it must be true, and whether it may."""
+    """An integer's bounds are int64, and a 16-bit float's are float32.
+
+    A bool's say whether it must be true, and whether it may.
+    """
 
     low: Scalar
     high: Scalar
@@ -65,7 +69,7 @@ def bound(formula: Scalar, inputs: Mapping[Scalar, Interval]) -> Interval:
 
 
 def _widened(x: Scalar) -> Scalar:
-    return cast(x, I64) if x.dtype.kind in "iu" else x
+    return cast(x, I64 if x.dtype.kind in "iu" else wide_dtype(x.dtype))
 
 
 def _not(x: Scalar) -> Scalar:
@@ -75,7 +79,7 @@ def _not(x: Scalar) -> Scalar:
 def _checked(low: Scalar, high: Scalar, is_known: Scalar, dtype: DType) -> Interval:
     if dtype == BOOL:
         return Interval(low & is_known, high | _not(is_known))
-    if dtype.kind == "f":
+    if wide_dtype(dtype).kind == "f":
         # A range from -inf to inf may also hold NaN, from inf - inf or 0 * inf.
         total = low + high
         return Interval(low, high, is_known & equal(total, total))

@@ -102,7 +102,10 @@ class Attention(TensorOp):
         return Transpose(self.axes or tuple(range(rank)))
 
     def infer(self, *inputs: TensorType) -> TensorType:
+        least = 3 + self.has_sink + self.has_present + (self.gate is not None)
+        self.expect(len(inputs) >= least, f"takes at least {least} inputs")
         queries, keys, values, sink, present, keeps_any, terms = self.named(inputs)
+        self._check_steps(len(terms))
         is_valid = queries.dtype in (F32, F64) and {x.rank for x in inputs} == {queries.rank}
         self.expect(is_valid and queries.rank >= 2, "takes floats of one rank, which is at least 2")
         (*batch, rows, depth), (length, width) = queries.shape, values.shape[-2:]
@@ -123,6 +126,20 @@ class Attention(TensorOp):
         transpose = self.transpose(queries.rank)
         self.expect(transpose.axes[-1] == queries.rank - 1, "the last axis must stay last")
         return transpose.infer(queries.with_shape((*batch, rows, width)))
+
+    def _check_steps(self, terms: int) -> None:
+        reads_product = [True, *[False] * terms]
+
+        def depends(number: int) -> bool:
+            self.expect(0 <= number < len(reads_product), f"value {number} is not yet computed")
+            return reads_product[number]
+
+        for step in self.steps:
+            is_cast = step.fn is Fn.CAST
+            self.expect(is_cast == (step.dtype is not None), "casts, and only those, have a dtype")
+            reads_product.append(sum(map(depends, step.inputs)) > 0)
+        self.expect(depends(self.score), "the score must depend on the product")
+        self.expect(self.gate is None or not depends(self.gate), "the gate depends on the product")
 
     def _step_type(self, op: Elementwise | Cast, *inputs: TensorType) -> TensorType:
         self.expect(not op.may_fail(*inputs), "a step may not divide integers")

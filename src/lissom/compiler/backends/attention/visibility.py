@@ -24,6 +24,7 @@ from lissom.compiler.loop import intervals
 from lissom.compiler.loop.attention import AttentionProblem, varying_axes
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.intervals import Interval
+from lissom.compiler.loop.narrow import wide_dtype
 from lissom.compiler.loop.scalar import (
     BOOL,
     I32,
@@ -81,7 +82,7 @@ class _TermTable:
         if not any(self._varies[-2:]):
             return
         *batch, rows, length = self._shape
-        self._dtype = U8 if term.dtype == BOOL else term.dtype
+        self._dtype = U8 if term.dtype == BOOL else wide_dtype(term.dtype)
         owners, spans = (*batch, sym.ceildiv(rows, tile_rows)), sym.ceildiv(length, _SPAN)
         self._tables = {
             size: builder.workspace("extremes", self._dtype, *owners, 2, count * wanted)

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
 from lissom.compiler import sym
-from lissom.compiler.graph.builder import Builder, Rule, scalar_of
+from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Block, Module, Node, Value
 from lissom.compiler.graph.rewrite import Replay, map_bodies, replace, transform
-from lissom.compiler.loop.narrow import is_16_bit_float
 from lissom.compiler.loop.scalar import BOOL, F32, F64, U8, Fn
 from lissom.compiler.loop.summation import MAX_TERMS
 from lissom.compiler.ops import (
@@ -27,12 +26,18 @@ from lissom.compiler.ops import (
 )
 from lissom.compiler.ops.attention import AttentionInputs
 from lissom.compiler.passes.attention.elements import Element
-from lissom.compiler.passes.attention.scores import Scores, match_scores, modest_factor, stretches
+from lissom.compiler.passes.attention.masks import as_formula, may_become_formula
+from lissom.compiler.passes.attention.operands import (
+    as_broadcast,
+    copied_heads,
+    unscaled,
+    unwidened,
+    without_selection,
+)
+from lissom.compiler.passes.attention.scores import Scores, match_scores
 from lissom.compiler.passes.attention.softmax import Softmax, SoftmaxMatcher
 from lissom.compiler.passes.fold import constant_data
-from lissom.compiler.sym import Dim, Shape
-
-_MAX_PEELED = 12
+from lissom.compiler.sym import Shape
 
 
 @dataclass(frozen=True)
@@ -43,8 +48,8 @@ class _Match:
     """Whether the weights are its right operand, with a column for each query."""
     softmax: Softmax
     scores: Scores
-    keys_first: bool
-    """Whether the keys are the left operand of the scores' product."""
+    shape: Shape
+    """That of the scores, with a row for each query."""
     nodes: frozenset[Node]
 
     @property
@@ -57,6 +62,8 @@ def recognize_attention(module: Module, clean_up: Sequence[Rule]) -> Module:
 
     def recognize(body: Block) -> Block:
         matches = dict(_matches(body))
+        if (prepared := _with_inputs_rewritten(body, matches.values(), clean_up)) is not body:
+            body, matches = prepared, dict(_matches(prepared))
 
         def visit(replay: Replay, node: Node) -> None:
             replay.builder.rules = (*clean_up, (Transpose, _transposed_result))
@@ -70,6 +77,25 @@ def recognize_attention(module: Module, clean_up: Sequence[Rule]) -> Module:
         return transform(body, visit) if matches else body
 
     return map_bodies(module, recognize)
+
+
+def _with_inputs_rewritten(
+    body: Block, matches: Iterable[_Match], clean_up: Sequence[Rule]
+) -> Block:
+    """Masks become formulas, and copies of heads become views."""
+    rewrites: dict[Node | None, Callable[[Builder, Value], Value]] = {}
+    for match in matches:
+        masks = filter(may_become_formula, match.scores.matrices)
+        copies = filter(None, map(copied_heads, (match.scores.product.keys, match.values)))
+        rewrites |= {x.node: as_formula for x in masks} | {x.node: as_broadcast for x in copies}
+
+    def visit(replay: Replay, node: Node) -> None:
+        replay.builder.rules = clean_up
+        replay.emit(node)
+        if rewrite := rewrites.get(node):
+            replace(replay.new, node, [rewrite(replay.builder, replay.new[node.output])])
+
+    return transform(body, visit) if rewrites else body
 
 
 def _matches(body: Block) -> Iterator[tuple[Node, _Match]]:
@@ -100,27 +126,37 @@ def _match(node: Node) -> _Match | None:
     )
     for mixing in (x for x in products if x.op == MatMul() and x.dtype in (F32, F64)):
         for is_transposed in (False, True):
-            if match := _match_product(node, mixing, is_transposed):
+            if match := _match_mixing(node, mixing, is_transposed):
                 return match
     return None
 
 
-def _match_product(node: Node, mixing: Value, is_transposed: bool) -> _Match | None:
+def _before_renaming(weights: Value, axis: int) -> Shape:
+    """The product may have given the number of keys the formula that the values have for it."""
+    if isinstance(weights.op, Reshape) and (source := weights.inputs[0]).rank >= -axis:
+        shape = list(weights.shape)
+        shape[axis] = source.shape[axis]
+        if sym.product(shape) == source.tensor.size:
+            return tuple(shape)
+    return weights.shape
+
+
+def _match_mixing(node: Node, mixing: Value, is_transposed: bool) -> _Match | None:
     def oriented(items: Shape) -> Shape:
         return (*items[:-2], items[-1], items[-2]) if is_transposed else items
 
     weights = mixing.inputs[is_transposed]
-    renamings: tuple[Node, ...] = ()
-    # The product may only have given the number of keys the name that the values use.
-    source = weights.inputs[0] if isinstance(weights.op, Reshape) else weights
-    is_renamed = source.rank == weights.rank and source is not weights
-    if is_renamed and oriented(source.shape)[:-1] == oriented(weights.shape)[:-1]:
-        weights, renamings = source, tuple(filter(None, [weights.node]))
-    shape = oriented(weights.shape)
+    own = _before_renaming(weights, -2 if is_transposed else -1)
+    shape = oriented(own)
     if shape[:-2] != mixing.shape[:-2] or node.output.type != mixing.type or shape[-1] in (0, 1):
         return None
     index = tuple(0 if n == 1 else sym.index_symbol(f"?i{a}", n) for a, n in enumerate(shape))
     matcher, element = SoftmaxMatcher(index[-1], shape[-1]), Element.of(weights, oriented(index))
+    if own != weights.shape and (renaming := weights.node):
+        [source] = renaming.inputs
+        at = sym.reshape_index(oriented(index), own, source.shape)
+        element = Element.of(source, at, (Reshape(own),))
+        element = dataclasses.replace(element, passed=(renaming, *element.passed))
     if is_transposed:
         element = dataclasses.replace(
             element, views=(*element.views, Transpose.swapping_last(len(shape)))
@@ -135,37 +171,34 @@ def _match_product(node: Node, mixing: Value, is_transposed: bool) -> _Match | N
         return None
     if scores.product.value.dtype != mixing.dtype:
         return None
-    keys_first = index[-1] in sym.symbols(scores.product.index[-2])
-    nodes = frozenset((node, *renamings, *softmax.nodes, *scores.nodes))
-    match = _Match(mixing, is_transposed, softmax, scores, keys_first, nodes)
+    nodes = frozenset((node, *softmax.nodes, *scores.nodes))
+    match = _Match(mixing, is_transposed, softmax, scores, shape, nodes)
     # Products with weights are faster packed, and only those sum a long depth accurately.
-    keys = scores.product.value.inputs[not keys_first]
+    keys = scores.product.keys
     is_deep = sym.bounds(scores.product.value.inputs[0].shape[-1])[0] > MAX_TERMS
     return None if is_deep or constant_data(keys) or constant_data(match.values) else match
 
 
 def _emit(replay: Replay, match: _Match) -> Value:
     builder, new, scores, softmax = replay.builder, replay.new, match.scores, match.softmax
-    product, batch = scores.product.value, match.mixing.shape[:-2]
-    rank, values_length = len(batch) + 2, match.mixing.inputs[0].shape[-1]
+    product, (*batch, rows, length) = scores.product, match.shape
+    rank, keys_first = len(match.shape), product.keys_first
 
-    def arranged(x: Value, own_batch: Shape, count: Dim, is_swapped: bool) -> Value:
-        x = builder.emit(Transpose.swapping_last(x.rank), x) if is_swapped else x
-        # What is as long as the values has been checked to have that length, and needs no stretch.
-        own = x.shape[-2] if count == length and x.shape[-2] == values_length else count
-        x = builder.emit(Broadcast((*own_batch, own, x.shape[-1])), x)
-        return builder.emit(Reshape((*batch, count, x.shape[-1])), x)
+    def renamed(x: Value) -> Value:
+        return builder.emit(Reshape((*x.shape[:-2], length, x.shape[-1])), x)
 
-    left, right = (new[x] for x in product.inputs)
-    full = [product.shape, *(view.shape for view in stretches(scores.product))][-1]
-    queries, keys = (right, left) if match.keys_first else (left, right)
-    rows, length = full[-2:][::-1] if match.keys_first else full[-2:]
-    (queries, query_scale), (keys, key_scale) = (_unscaled(builder, x) for x in (queries, keys))
-    queries = arranged(queries, full[:-2], rows, match.keys_first)
-    keys = arranged(keys, full[:-2], length, not match.keys_first)
-    values, present = _without_selection(
-        arranged(new[match.values], batch, length, match.is_transposed)
-    )
+    values = new[match.values]
+    if match.is_transposed:
+        values = builder.emit(Transpose.swapping_last(rank), values)
+    queries, query_scale = unscaled(builder, new[product.queries])
+    keys, key_scale = unscaled(builder, new[product.keys])
+    queries = product.arranged(builder, queries, (*batch, rows), is_left=not keys_first)
+    # Keys that are as long as the values have been checked to have that length, so need no stretch.
+    count = product.value.shape[-1 - keys_first]
+    count = count if count in (values.shape[-2], _before_renaming(values, -2)[-2]) else length
+    keys = renamed(product.arranged(builder, keys, (*batch, count), is_left=keys_first))
+    values = renamed(builder.emit(Broadcast((*batch, *values.shape[-2:])), values))
+    values, present = without_selection(values)
 
     def tensor(x: Element) -> Value:
         return x.emit(builder, new[x.value], rank)
@@ -176,7 +209,7 @@ def _emit(replay: Replay, match: _Match) -> Value:
         sink = builder.emit(Slice((0,) * rank, (1,) * rank, (*sink.shape[:-1], 1)), sink)
     if softmax.gate is not None:
         keeps_any = _keeps_any(builder, tensor(softmax.gate.condition), softmax.gate.is_negated)
-    keys, values = (_unwidened(builder, x) for x in (keys, values))
+    keys, values = (unwidened(builder, x) for x in (keys, values))
     inputs = AttentionInputs(
         queries, keys, values, sink, present, keeps_any, [*map(tensor, scores.terms)]
     )
@@ -197,46 +230,6 @@ def _keeps_any(builder: Builder, condition: Value, is_negated: bool) -> Value:
     keeps = builder.emit(Elementwise(Fn.NOT), condition) if is_negated else condition
     most = builder.emit(Reduce(Fn.MAX, (keeps.rank - 1,)), builder.emit(Cast(U8), keeps))
     return builder.emit(Cast(BOOL), most)
-
-
-def _below_views(x: Value) -> tuple[Value, list[Value]]:
-    """The source of `x`, and the views that lead from there to it."""
-    views: list[Value] = []
-    while isinstance(x.op, Broadcast | Reshape | Slice | Transpose) and len(views) < _MAX_PEELED:
-        x, views = x.inputs[0], [x, *views]
-    return x, views
-
-
-def _viewed(builder: Builder, x: Value, views: Sequence[Value]) -> Value:
-    for view in views:
-        assert view.op is not None
-        x = builder.emit(view.op, x)
-    return x
-
-
-def _unscaled(builder: Builder, x: Value) -> tuple[Value, float]:
-    """`x` as a view times a constant, so that a cache is not copied to scale it."""
-    source, views = _below_views(x)
-    found = modest_factor(source.op, [scalar_of(y) for y in source.inputs])
-    if found is None or source.inputs[found[0]].type != source.type:
-        return x, 1.0
-    return _viewed(builder, source.inputs[found[0]], views), found[1]
-
-
-def _unwidened(builder: Builder, x: Value) -> Value:
-    """A cache of 16-bit floats is widened as it is read."""
-    source, views = _below_views(x)
-    is_widened = isinstance(source.op, Cast) and is_16_bit_float(source.inputs[0].dtype)
-    return _viewed(builder, source.inputs[0], views) if is_widened else x
-
-
-def _without_selection(values: Value) -> tuple[Value, Value | None]:
-    """Matches `where(present, values, 0)`, which keeps the unused rows of a cache out."""
-    if values.op == Elementwise(Fn.SELECT):
-        present, kept, zero = values.inputs
-        if present.shape[-1] == 1 and kept.type == values.type and scalar_of(zero) == 0:
-            return kept, present
-    return values, None
 
 
 def _transposed_result(builder: Builder, op: Transpose, x: Value) -> Value | None:

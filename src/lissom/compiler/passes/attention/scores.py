@@ -3,24 +3,25 @@
 from __future__ import annotations
 
 import functools
-import itertools
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from lissom.compiler import sym
-from lissom.compiler.graph.ir import Node
-from lissom.compiler.loop.narrow import NARROW
+from lissom.compiler.graph.ir import Node, Value
+from lissom.compiler.graph.op import Access
+from lissom.compiler.loop.narrow import NARROW, is_16_bit_float
 from lissom.compiler.loop.scalar import COMPARISONS, Fn
-from lissom.compiler.ops import Broadcast, Cast, Elementwise, MatMul
+from lissom.compiler.ops import Cast, Elementwise, Pad
 from lissom.compiler.ops.attention import ScoreStep
 from lissom.compiler.passes.attention.elements import Element
+from lissom.compiler.passes.attention.product import Product, match_product
 from lissom.compiler.passes.attention.softmax import Gate
 from lissom.compiler.sym import Shape, Symbol
 
 _MAX_DEPTH = 24
 _MAX_STEPS = 64
 _CHEAP = COMPARISONS | {
-    *(Fn.ADD, Fn.SUB, Fn.MUL, Fn.NEG, Fn.ABS, Fn.MIN, Fn.MAX),
+    *(Fn.ADD, Fn.SUB, Fn.MUL, Fn.DIV, Fn.NEG, Fn.ABS, Fn.MIN, Fn.MAX),
     *(Fn.AND, Fn.OR, Fn.XOR, Fn.NOT, Fn.SELECT),
 }
 """A mask made of these is computed again for each head, and so is never stored."""
@@ -30,12 +31,14 @@ _MODEST_SCALES = (2.0**-20, 2.0**20)
 
 @dataclass(frozen=True)
 class Scores:
-    product: Element
+    product: Product
     scale: float
     steps: tuple[ScoreStep, ...]
     score: int
     gate: int | None
     terms: tuple[Element, ...]
+    matrices: tuple[Value, ...]
+    """The terms that have an element for each query and key."""
     nodes: tuple[Node, ...]
     """Those that depend on the product."""
 
@@ -44,15 +47,16 @@ def match_scores(x: Element, gate: Gate | None, shape: Shape, index: Shape) -> S
     """`x` is the element at `index` of scores that have that `shape`."""
 
     @functools.cache
-    def find(y: Element, depth: int) -> Element | None:
-        if _is_product(_unscaled(y)[0], shape, index):
-            return y
-        inputs = y.inputs() if depth and _is_step(y) else []
+    def find(y: Element, depth: int) -> tuple[Element, Product] | None:
+        if product := match_product(_unscaled(y)[0], shape, index):
+            return y, product
+        inputs = y.inputs() if depth and _is_step(y.value) else []
         return next(filter(None, (find(z, depth - 1) for z in inputs)), None)
 
-    if (scaled := find(x, _MAX_DEPTH)) is None:
+    if (found := find(x, _MAX_DEPTH)) is None:
         return None
-    product, scale, nodes = _unscaled(scaled)
+    scaled, product = found
+    _, scale, nodes = _unscaled(scaled)
     formula = _Formula(scaled, sym.symbols(*index[-2:]))
     formula.add(x, _MAX_DEPTH)
     if gate is not None:
@@ -64,7 +68,10 @@ def match_scores(x: Element, gate: Gate | None, shape: Shape, index: Shape) -> S
     if gate is not None and gate.is_negated:
         keeps, steps = len(numbers), (*steps, ScoreStep(Fn.NOT, (numbers[gate.condition],)))
     terms = tuple(formula.terms)
-    return Scores(product, scale, steps, numbers[x], keeps, terms, (*nodes, *formula.nodes))
+    matrices = tuple(y.value for y in terms if formula.is_matrix(y))
+    return Scores(
+        product, scale, steps, numbers[x], keeps, terms, matrices, (*nodes, *formula.nodes)
+    )
 
 
 def modest_factor(op: object, numbers: list[float | None]) -> tuple[int, float] | None:
@@ -86,39 +93,23 @@ def _unscaled(x: Element) -> tuple[Element, float, tuple[Node, ...]]:
     return inner, found[1], x.nodes + inner.nodes
 
 
-def stretches(x: Element) -> list[Broadcast]:
-    """The broadcasts that come first, as when a mask's sizes have other names than the scores'."""
-    leading = itertools.takewhile(lambda view: isinstance(view, Broadcast), x.views)
-    return [view for view in leading if isinstance(view, Broadcast)]
+def is_cheap(x: Value) -> bool:
+    """Whether `x` may be computed for each score, to save storing it."""
+    return _is_step(x) and (not isinstance(x.op, Elementwise) or x.op.fn in _CHEAP)
 
 
-def _is_product(x: Element, shape: Shape, index: Shape) -> bool:
-    """Whether the scores are this product's matrices or their transposes, in the same order."""
-    if not isinstance(x.value.op, MatMul) or x.value.op.exact:
-        return False
-    shapes = [x.value.shape, *(view.shape for view in stretches(x))]
-    own, full = shapes[0], shapes[-1]
-    if sym.product(full[:-2]) != sym.product(shape[:-2]):
-        return False
-    batch = sym.reshape_index(index[:-2], shape[:-2], full[:-2])
-    for order in (1, -1):
-        at = (*batch, *index[-2:][::order])
-        for source, stretched in reversed(list(itertools.pairwise(shapes))):
-            at = Broadcast(stretched).source(at, source)
-        at = tuple(0 if n == 1 else i for i, n in zip(at, own, strict=True))
-        is_same = sym.flatten(at[:-2], own[:-2]) == sym.flatten(x.index[:-2], own[:-2])
-        if is_same and (full[-2:], x.index[-2:]) == (shape[-2:][::order], at[-2:]):
-            return True
-    return False
-
-
-def _is_step(x: Element) -> bool:
-    op, values = x.value.op, (x.value, *x.value.inputs)
+def _is_step(x: Value) -> bool:
     return (
-        isinstance(op, Elementwise | Cast)
-        and not op.may_fail(*(y.tensor for y in values[1:]))
-        and not any(y.dtype in NARROW for y in values)
+        isinstance(x.op, Elementwise | Cast)
+        and not x.op.may_fail(*(y.tensor for y in x.inputs))
+        and all(is_16_bit_float(y.dtype) or y.dtype not in NARROW for y in (x, *x.inputs))
     )
+
+
+def _can_take_epilogue(x: Value) -> bool:
+    """Whether the kernel that stores `x` could store a function of it in its place."""
+    op = x.op
+    return isinstance(op, Elementwise | Cast | Pad) or getattr(op, "access", None) is Access.GATHER
 
 
 class _Formula:
@@ -128,9 +119,10 @@ class _Formula:
         self.terms: dict[Element, None] = {}
         self.nodes: list[Node] = []
         self.depends_on_product: Callable[[Element, int], bool] = functools.cache(self._depends)
+        self._is_inlined: Callable[[Element, int], bool] = functools.cache(self._is_worth_inlining)
 
     def _depends(self, x: Element, depth: int) -> bool:
-        inputs = x.inputs() if depth and x != self._product and _is_step(x) else []
+        inputs = x.inputs() if depth and x != self._product and _is_step(x.value) else []
         return x == self._product or any(self.depends_on_product(y, depth - 1) for y in inputs)
 
     def add(self, x: Element, depth: int) -> None:
@@ -138,18 +130,30 @@ class _Formula:
             self.nodes += x.nodes
         if x == self._product or x in self._steps or x in self.terms:
             return
-        if depends or (depth and len(self._steps) < _MAX_STEPS and self._is_worth_inlining(x)):
+        if depends or (len(self._steps) < _MAX_STEPS and self._is_inlined(x, depth)):
             for y in (inputs := x.inputs()):
                 self.add(y, depth - 1)
             self._steps[x] = inputs
         else:
             self.terms[x] = None
 
-    def _is_worth_inlining(self, x: Element) -> bool:
-        """A part of a mask that has an element for each query and key is, if it is cheap."""
-        op = x.value.op
-        is_cheap = _is_step(x) and (not isinstance(op, Elementwise) or op.fn in _CHEAP)
-        return is_cheap and len(self._positions & sym.symbols(*x.index)) == 2
+    def is_matrix(self, x: Element) -> bool:
+        return len(self._positions & sym.symbols(*x.index)) == 2
+
+    def _is_worth_inlining(self, x: Element, depth: int) -> bool:
+        """A cheap part of a mask is, if it has an element for each query and key.
+
+        That saves nothing if an input of the same size would then be stored in its place.
+        """
+        if not (depth and self.is_matrix(x) and is_cheap(x.value)):
+            return False
+        return all(
+            self._is_inlined(y, depth - 1)
+            for y in x.inputs()
+            if y.value.tensor.size == x.value.tensor.size
+            and self.is_matrix(y)
+            and _can_take_epilogue(y.value)
+        )
 
     def numbers(self) -> dict[Element, int]:
         return {x: n for n, x in enumerate((self._product, *self.terms, *self._steps))}

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -12,9 +13,11 @@ import numpy as np
 from lissom.compiler import sym
 from lissom.compiler.graph.ir import Node, Value
 from lissom.compiler.loop.attention import EmptyRow
-from lissom.compiler.loop.scalar import Fn
+from lissom.compiler.loop.narrow import is_16_bit_float
+from lissom.compiler.loop.scalar import F32, Fn
+from lissom.compiler.ops import Broadcast, Cast, Concat, Slice
 from lissom.compiler.passes.attention.elements import Element
-from lissom.compiler.sym import Dim
+from lissom.compiler.sym import Dim, Shape
 
 _MAXIMA = (Fn.MAX, Fn.MAX_NUMBER)
 
@@ -35,6 +38,9 @@ class Softmax:
     """Those that it replaces."""
     gate: Gate | None = None
 
+    def with_nodes(self, nodes: tuple[Node, ...]) -> Softmax:
+        return dataclasses.replace(self, nodes=self.nodes + nodes)
+
 
 @dataclass(frozen=True)
 class SoftmaxMatcher:
@@ -43,13 +49,17 @@ class SoftmaxMatcher:
     length: Dim
 
     def weights(self, x: Element) -> Softmax | None:
-        if (found := self._guarded(x)) or not (choice := x.operands(Fn.SELECT)):
-            return found
+        x, nodes = _unrounded(x)
+        if found := self._guarded(x) or self._beside_sink(x):
+            return found.with_nodes(nodes)
+        if not (choice := x.operands(Fn.SELECT)):
+            return None
         for is_negated in (False, True):
             kept, zero = choice[:0:-1] if is_negated else choice[1:]
+            kept, inner = _unrounded(kept)
             if zero.number == 0 and (found := self._guarded(kept)):
-                gate = Gate(choice[0], is_negated)
-                return dataclasses.replace(found, gate=gate, nodes=found.nodes + x.nodes)
+                gated = dataclasses.replace(found, gate=Gate(choice[0], is_negated))
+                return gated.with_nodes(nodes + x.nodes + inner)
         return None
 
     def _guarded(self, x: Element) -> Softmax | None:
@@ -58,23 +68,61 @@ class SoftmaxMatcher:
             found = self._normalized(inner)
             if found is None or found.sink is not None:
                 return None
-            return dataclasses.replace(
-                found, empty_row=EmptyRow.NAN_TO_ZERO, nodes=found.nodes + nodes
-            )
+            return dataclasses.replace(found, empty_row=EmptyRow.NAN_TO_ZERO).with_nodes(nodes)
         return self._normalized(x)
+
+    def _beside_sink(self, x: Element) -> Softmax | None:
+        """Matches a softmax over the scores and one more column, whose weight is sliced off."""
+        if not x.views or not isinstance(cut := x.views[0], Slice) or set(cut.steps) != {1}:
+            return None
+        axes = [axis for axis, i in enumerate(x.index) if self.key in sym.symbols(i)]
+        if len(axes) != 1 or x.index[axis := axes[0]] != self.key + cut.starts[axis]:
+            return None
+
+        def at(position: Dim) -> Shape:
+            return (*x.index[:axis], position, *x.index[axis + 1 :])
+
+        wider = SoftmaxMatcher(sym.index_symbol("?wider", self.length + 1), self.length + 1)
+        found = wider._normalized(Element(x.value, at(wider.key)))
+        if not found or found.sink is not None or found.empty_row is not EmptyRow.NAN:
+            return None
+        joined = found.scores.value
+        is_plain = not found.scores.views and joined.op == Concat(axis) and len(joined.inputs) == 2
+        if not is_plain or cut.starts[axis] not in (0, 1):
+            return None
+        scores, sink = joined.inputs[::-1] if cut.starts[axis] else joined.inputs
+        if (scores.shape, cut.shape[axis], sink.shape[axis]) != (cut.shape, self.length, 1):
+            return None
+        return Softmax(
+            Element.of(scores, at(self.key), x.views[1:]),
+            EmptyRow.NAN,
+            Element.of(sink, at(0), (Broadcast(cut.shape), *x.views[1:])),
+            found.nodes + found.scores.nodes + x.passed,
+        )
 
     def _normalized(self, x: Element) -> Softmax | None:
         for powers, total, nodes in _quotients(x):
             if found := self._quotient(powers, total):
-                return dataclasses.replace(found, nodes=found.nodes + nodes)
+                return self._unshifted(found.with_nodes(nodes))
         return None
+
+    def _unshifted(self, softmax: Softmax) -> Softmax:
+        """Some models subtract the maximum before a softmax that does so again, to no effect."""
+        shifted, is_plain = softmax.scores, softmax.empty_row is EmptyRow.NAN
+        if not (is_plain and softmax.sink is None and (pair := shifted.operands(Fn.SUB))):
+            return softmax
+        scores, peak = pair
+        if (term := peak.reduces(_MAXIMA, scores, self.key, self.length)) is None:
+            return softmax
+        nodes = shifted.nodes + peak.nodes + term.passed
+        return dataclasses.replace(softmax, scores=scores).with_nodes(nodes)
 
     def normalized_afterwards(self, x: Element, mixing: Value, powers: Element) -> Softmax | None:
         """Matches `mixing / total`, where `mixing` is the product of `powers` and the values."""
         for dividend, total, nodes in _quotients(x):
             is_mixing = (dividend.value, dividend.index) == (mixing, x.index)
             if is_mixing and (found := self._quotient(powers, total)):
-                return dataclasses.replace(found, nodes=found.nodes + nodes + dividend.nodes)
+                return found.with_nodes(nodes + dividend.nodes)
         return None
 
     def _quotient(self, powers: Element, total: Element) -> Softmax | None:
@@ -136,14 +184,35 @@ def _split(
     return None, None
 
 
+def _unrounded(x: Element) -> tuple[Element, tuple[Node, ...]]:
+    """The kernel never holds the final weights, so it cannot round them to 16 bits."""
+    nodes: tuple[Node, ...] = ()
+    while x.value.op == Cast(F32) and is_16_bit_float(x.value.inputs[0].dtype):
+        [narrow] = x.inputs()
+        if not isinstance(narrow.value.op, Cast) or narrow.value.inputs[0].dtype != F32:
+            break
+        [x], nodes = narrow.inputs(), nodes + x.nodes + narrow.nodes
+    return x, nodes
+
+
 def _without_nan_guard(x: Element) -> tuple[Element, tuple[Node, ...]] | None:
-    """Matches `where(isnan(y), 0, y)`, which PyTorch's exporter puts after a softmax."""
-    if not (choice := x.operands(Fn.SELECT)):
+    """Matches `where(isnan(y), 0, y)`, which PyTorch's exporter puts after a softmax.
+
+    `nan_to_num` also replaces infinities, which no weight is.
+    """
+    nodes: tuple[Node, ...] = ()
+    compared = set()
+    while (choice := x.operands(Fn.SELECT)) and (pair := choice[0].operands(Fn.EQUAL)):
+        if pair[1].number not in (-math.inf, math.inf):
+            break
+        compared.add(pair[0])
+        x, nodes = choice[2], nodes + x.nodes + choice[0].nodes + pair[0].passed
+    if not choice:
         return None
     test, kept, zero = choice
-    nodes = x.nodes + test.nodes
+    nodes += x.nodes + test.nodes
     if negated := test.operands(Fn.NOT):
         [test], kept, zero = negated, zero, kept
-    if zero.number != 0 or test.operands(Fn.EQUAL) != [kept, kept]:
+    if zero.number != 0 or test.operands(Fn.EQUAL) != [kept, kept] or compared - {kept}:
         return None
     return kept, nodes + test.nodes

@@ -21,9 +21,8 @@ from lissom.compiler.backends.cpu.attention.products import Matrix, Products
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.loop.attention import stride_along, varying_axes
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
-from lissom.compiler.loop.narrow import bf16
+from lissom.compiler.loop.narrow import bf16, wide_dtype
 from lissom.compiler.loop.scalar import (
-    BOOL,
     F32,
     I32,
     U32,
@@ -367,4 +366,5 @@ def _is_dense(x: Operand) -> bool:
 
 def _staged_dtype(term: Operand) -> DType:
     """Shuffles of bytes would be slow."""
-    return I32 if term.dtype == BOOL or term.dtype.itemsize < I32.itemsize else term.dtype
+    dtype = wide_dtype(term.dtype)
+    return I32 if dtype.itemsize < I32.itemsize else dtype
