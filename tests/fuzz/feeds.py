@@ -10,6 +10,14 @@ def harsh_feed(rng: np.random.Generator, feed):
     return {name: _harsh(rng, x) if is_float(x.dtype) and x.size else x for name, x in feed.items()}
 
 
+def spoiled_feed(rng: np.random.Generator, feed):
+    """`feed` with one bad element, which a mask may hide."""
+    names = [name for name, x in feed.items() if is_float(x.dtype) and x.size]
+    x = feed[name := rng.choice(names)].copy()
+    x.flat[rng.integers(x.size)] = rng.choice([np.nan, np.nan, np.inf, -np.inf, 3e4])
+    return feed | {name: x}
+
+
 def _harsh(rng, like):
     x = np.array(rng.standard_normal(like.shape))
     largest = 4.5 if like.dtype == F16 else 18

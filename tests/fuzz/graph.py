@@ -4,6 +4,7 @@ Each value is known for several feeds of different sizes. A node that ONNX Runti
 of them is left out, so the graph is valid for all.
 """
 
+import contextlib
 import random
 from dataclasses import dataclass
 
@@ -69,6 +70,16 @@ class Graph:
         self._nodes: list[onnx.NodeProto] = []
         self._reads: dict[str, list[str]] = {}
         self._count = 0
+        self._allows_extremes = False
+
+    @contextlib.contextmanager
+    def allowing_extremes(self):
+        """Meanwhile values may be larger, and hold any number, as masked scores do."""
+        self._allows_extremes = True
+        try:
+            yield
+        finally:
+            self._allows_extremes = False
 
     def _name(self):
         self._count += 1
@@ -81,7 +92,10 @@ class Graph:
         return np.asarray(quarters / 4 if np.dtype(dtype).kind == "f" else quarters).astype(dtype)
 
     def input(self, declared, shapes, dtype):
-        value = Value(self._name(), tuple(self.sample(shape, dtype) for shape in shapes))
+        return self.given(declared, [self.sample(shape, dtype) for shape in shapes])
+
+    def given(self, declared, arrays):
+        value = Value(self._name(), tuple(arrays))
         self.inputs[value] = declared
         return value
 
@@ -108,11 +122,13 @@ class Graph:
         except Exception as error:
             raise RejectedError from error
         exact = operator not in _ROUNDING and all(x.exact for x in given)
-        values = [
-            _value(name, arrays, exact) for name, *arrays in zip(names, *results, strict=True)
-        ]
-        if not values[0].exact and _cancels(inputs[0], values[0]):
-            raise RejectedError
+        outputs = list(zip(names, zip(*results, strict=True), strict=True))
+        if self._allows_extremes:
+            values = [Value(name, arrays, exact=False) for name, arrays in outputs]
+        else:
+            values = [_value(name, arrays, exact) for name, arrays in outputs]
+            if not values[0].exact and _cancels(inputs[0], values[0]):
+                raise RejectedError
         self._nodes.append(node)
         self._reads[names[0]] = [x.name for x in given]
         return values

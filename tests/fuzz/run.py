@@ -1,10 +1,13 @@
 """Compiles random ONNX graphs, and judges them against ONNX Runtime and float64.
 
 `make fuzz ARGS="0 10000"` tries that range of seeds. Any further arguments are the targets, as in
-`ARGS="0 100 opencl"`. Each failure is shrunk, printed and saved in `build/fuzz`. Once it is fixed,
-move its two files to `tests/fuzz/failures`, under a name that says what went wrong.
+`ARGS="0 100 opencl"`. A quarter of the graphs are attention or resemble it, and with `--attention`
+all are. Each failure is shrunk, printed and saved in `build/fuzz`. Once it is fixed, move its two
+files to `tests/fuzz/failures`, under a name that says what went wrong.
 """
 
+import argparse
+import collections
 import contextlib
 import random
 import sys
@@ -15,12 +18,15 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
+from fuzz.attention import draw_attention
 from fuzz.dtypes import HALVES, cast_feed, narrowed
-from fuzz.feeds import harsh_feed
+from fuzz.feeds import harsh_feed, spoiled_feed
 from fuzz.graph import FEEDS, Graph, RejectedError
 from fuzz.judge import Case, judge
 from fuzz.steps import WIDTHS, Steps
 from fuzz.writes import WritingSteps
+from lissom.compiler.ops import Attention
+from support.onnx_models import compilation
 
 _STEPS = [name for name in vars(Steps) if not name.startswith("_")]
 _STEPS += ["binary", "binary", "transpose", "reduce", "dense", "convolve", "convolve"]
@@ -28,13 +34,15 @@ _WRITES = [name for name in vars(WritingSteps) if not name.startswith("_")]
 _SUMS = ["reduce", "reduce", "gram", "dense", "softmax", "normalize", "center", "accumulate"]
 _DTYPES = [np.float32] * 10 + [np.float64, np.int32, np.int64]
 _LONG_AXES = [1025, 3000, 20_000, 70_000]
+_OPSETS = [13, 17, 18, 21, 23, 23]
+_ATTENTION_SHARE = 0.25
 _SAVED = Path("build/fuzz")
 
 
 def random_graph(seed):
     """The graph, and its values in order."""
     rng = random.Random(seed)
-    graph = Graph(rng, rng.choice([13, 17, 18, 21, 23, 23]))
+    graph = Graph(rng, rng.choice(_OPSETS))
     draw_shape, favourites = rng.choice(
         [
             *[(_small_shape, [])] * 4,
@@ -53,6 +61,24 @@ def random_graph(seed):
         with contextlib.suppress(RejectedError):
             values.append(getattr(steps, rng.choice(_STEPS + favourites))(x))
     return graph, values
+
+
+def attention_graph(seed):
+    rng = random.Random(seed)
+    while True:
+        graph = Graph(rng, rng.choice(_OPSETS))
+        with contextlib.suppress(RejectedError):
+            values = draw_attention(graph)
+            break
+    if rng.random() < 0.3:
+        with contextlib.suppress(RejectedError):
+            values.append(getattr(Steps(graph, values), rng.choice(_STEPS))(values[-1]))
+    return graph, values
+
+
+def _has_primitive(model):
+    nodes = compilation(model).graph("attention")["main"].body.walk()
+    return any(isinstance(node.op, Attention) for node in nodes)
 
 
 def _small_shape(rng):
@@ -92,17 +118,19 @@ def _inputs(graph, shape, symbols):
     ]
 
 
-def _case(graph, outputs, half, seed):
+def _case(graph, outputs, half, seed, is_attention):
     model = graph.model(outputs)
     model = (half and narrowed(model, half)) or model
     plain = [cast_feed({x.name: x.arrays[n] for x in graph.inputs}, model) for n in range(FEEDS)]
     rng = np.random.default_rng(seed)
-    return Case(model, plain, [harsh_feed(rng, feed) for feed in plain])
+    changes = [harsh_feed, *[spoiled_feed] * 3 * is_attention]
+    return Case(model, plain, [change(rng, feed) for change in changes for feed in plain])
 
 
-def failure(seed, target):
+def failure(seed, target, counts, only_attention=False):
     """None, or the case and error of the earliest value that fails, if one does by itself."""
-    graph, values = random_graph(seed)
+    is_attention = only_attention or random.Random(f"kind {seed}").random() < _ATTENTION_SHARE
+    graph, values = (attention_graph if is_attention else random_graph)(seed)
     rng = graph.rng
     outputs = list(dict.fromkeys([values[-1], *rng.sample(values, rng.randrange(3))]))
     # Most operators take bfloat16 only from opset 22 on.
@@ -110,7 +138,7 @@ def failure(seed, target):
     half, feed_seed = rng.choice([None, *halves]), rng.randrange(2**32)
 
     def tried(outputs):
-        case = _case(graph, outputs, half, feed_seed)
+        case = _case(graph, outputs, half, feed_seed, is_attention)
         try:
             judge(case, target)
         except Exception as error:
@@ -120,6 +148,9 @@ def failure(seed, target):
 
     if whole := tried(outputs):
         return next(filter(None, (tried([value]) for value in values)), whole)
+    counts["with the primitive for attention"] += is_attention and _has_primitive(
+        graph.model(outputs)
+    )
     return None
 
 
@@ -127,25 +158,34 @@ def _outline(model):
     return "\n".join(line[:300] for line in onnx.printer.to_text(model).splitlines())
 
 
-def check(seed, target):
-    if failed := failure(seed, target):
+def check(seed, target, only_attention=False):
+    """Whether the graph had the primitive for attention."""
+    counts = collections.Counter()
+    if failed := failure(seed, target, counts, only_attention):
         raise failed[1]
+    return counts.total() > 0
 
 
-def main(start, stop, targets):
-    failures = 0
+def main(start, stop, targets, attention):
+    counts = collections.Counter(failed=0)
     for seed in range(start, stop):
         target = targets[seed % len(targets)]
-        if failed := failure(seed, target):
-            failures += 1
+        if failed := failure(seed, target, counts, attention):
+            counts["failed"] += 1
             case, error = failed
             case.save(_SAVED / str(seed))
             report = "".join(traceback.format_exception(error, limit=-2))
             print(f"seed {seed}, {target}: {report}", flush=True)
-        if (seed + 1) % 100 == 0:
-            print(f"up to seed {seed}: {failures} failed", file=sys.stderr)
-    sys.exit(failures > 0)
+        if (seed + 1) % 100 == 0 or seed + 1 == stop:
+            totals = ", ".join(f"{count} {name}" for name, count in counts.items())
+            print(f"up to seed {seed}: {totals}", file=sys.stderr)
+    sys.exit(counts["failed"] > 0)
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:3]), sys.argv[3:] or ["host", "host", "x86-64-v3", "x86-64-v2"])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("start", type=int)
+    parser.add_argument("stop", type=int)
+    parser.add_argument("targets", nargs="*", default=["host", "host", "x86-64-v3", "x86-64-v2"])
+    parser.add_argument("--attention", action="store_true")
+    main(**vars(parser.parse_args()))

@@ -16,6 +16,10 @@ def test_random_onnx_graph(number, any_width):
     check(f"{any_width} {number}", any_width)
 
 
+def test_random_attention():
+    assert sum(check(seed, "host", only_attention=True) for seed in range(6)) >= 4
+
+
 @pytest.mark.parametrize("path", FAILURES, ids=lambda path: path.stem)
 def test_graphs_that_once_failed(path):
     judge(Case.load(path), "host")
