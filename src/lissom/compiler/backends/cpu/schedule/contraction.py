@@ -105,7 +105,7 @@ def schedule_contraction(
     yield Parallelize(name, (*outer, *(() if weight_stationary else ("panel",))))
     yield Warm(name, middle[-1])
 
-    may_be_short = not (window or _is_tall(rows.extent, tile))
+    may_be_short = not (window or is_tall(rows.extent, tile.rows))
     yield from register_tile(product.stage, tile, may_be_short=may_be_short)
     yield ComputeAt(product.stage.name, name, middle[-1])
     read_ahead = ReadAhead(
@@ -157,9 +157,9 @@ def _has_groups_within_rows(root: Stage) -> bool:
     return len(batch) == 1 and sym.stride(root.position[0], batch[0].symbol) == columns.extent
 
 
-def _is_tall(rows: sym.Dim, tile: Tile) -> bool:
+def is_tall(rows: sym.Dim, tile_rows: int) -> bool:
     is_image = len(sym.symbols(rows)) >= _IMAGE_AXES
-    return is_image or sym.estimate(rows, 1) >= _TALL_TILES * tile.rows
+    return is_image or sym.estimate(rows, 1) >= _TALL_TILES * tile_rows
 
 
 def is_weight_stationary(product: Contraction, machine: Machine) -> bool:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from lissom.compiler.backends.cpu.machine import Machine
-from lissom.compiler.backends.cpu.schedule.contraction import is_weight_stationary
+from lissom.compiler.backends.cpu.schedule.contraction import is_tall, is_weight_stationary
 from lissom.compiler.backends.cpu.schedule.rowwise import schedule_producer, vector_width
 from lissom.compiler.backends.cpu.schedule.vectors import split_vectors, vectorize
 from lissom.compiler.backends.patterns import Contraction, all_producers
@@ -82,5 +82,5 @@ def _register_tile(stage: Stage, lanes: int, *, in_stretches: bool) -> Iterator[
         yield Split(name, depth.name, "stretch", "step", steps)
         loops = ("stretch", "tile", "step")
     yield Reorder(name, ("panel", *loops, "row", "vector", "lane"))
-    yield Specialize(name, "row", every=True)
+    yield Specialize(name, "row", every=not is_tall(rows.extent, TILE_ROWS))
     yield from vectorize(name, ["row", "vector"])
