@@ -14,7 +14,10 @@ def narrowed(model, half):
 
     Also None with a subgraph, at whose ends Lissom rounds to 16 bits and the references do not.
     """
-    if any(node.op_type in ("If", "Loop") for node in model.graph.node):
+    operators = {node.op_type for node in model.graph.node}
+    # ONNX checks no types after an operator that the opset lacks, although ONNX Runtime runs it.
+    is_unchecked = "LayerNormalization" in operators and model.opset_import[0].version < 17
+    if is_unchecked or not operators.isdisjoint(("If", "Loop")):
         return None
     result = _retyped(model, {TensorProto.FLOAT: half})
     try:
