@@ -19,6 +19,7 @@ from lissom.compiler.ops.reduce import Pool, Reduce
 from lissom.compiler.ops.regions import PoolRegions
 from lissom.compiler.ops.scatter import Compact, Scatter
 from lissom.compiler.ops.sort import Sort
+from lissom.compiler.ops.sparse_row import SparseRowProduct
 from lissom.compiler.ops.suppress import Suppress
 from lissom.compiler.ops.tally import Tally
 from lissom.compiler.ops.views import Broadcast, Rearrangement, Reshape, Slice, Transpose
@@ -69,6 +70,7 @@ __all__ = [
     "Sizes",
     "Slice",
     "Sort",
+    "SparseRowProduct",
     "Suppress",
     "Tally",
     "Transpose",

@@ -7,6 +7,7 @@ intermediate result takes memory, whose first use costs far more than copying in
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from lissom.compiler.graph.structure import Data, Slabs
 from lissom.compiler.graph.types import Array, concrete
 from lissom.compiler.loop.stage import PANEL
 from lissom.compiler.ops import Cast, PackPanels, Reshape, Transpose
+from lissom.compiler.ops.paired import WIDE_PANEL
 
 _SLAB_BYTES = 1 << 20
 
@@ -61,3 +63,15 @@ def packed_panels(source: Data) -> Array:
         place = (*[slice(None)] * target, slice(start // unit, (start + step) // unit))
         result[place] = op.evaluate(read(start, min(start + step, shape[axis])))
     return result
+
+
+def column_slabs(data: Data) -> Iterator[tuple[slice, Array]]:
+    """Whole panels of columns, few enough to stay in the cache beside a copy."""
+    [columns] = concrete(data.type.shape[-1:])
+    step = WIDE_PANEL * max(_SLAB_BYTES * columns // (2 * data.nbytes * WIDE_PANEL), 2)
+    places = (slice(start, min(start + step, columns)) for start in range(0, columns, step))
+    if data.slabs is not None and data.slabs.axis == data.type.rank - 1:
+        read = data.slabs.read
+        return ((place, read(place.start, place.stop)) for place in places)
+    whole = data.read()
+    return ((place, whole[..., place]) for place in places)

@@ -16,6 +16,7 @@ from lissom.compiler.backends.cpu.grouped_conv import grouped_conv_rules
 from lissom.compiler.backends.cpu.narrow_conv import NARROW_CONV
 from lissom.compiler.backends.cpu.paired import PAIRED
 from lissom.compiler.backends.cpu.schedule.rules import default_schedule
+from lissom.compiler.backends.cpu.sparse_row import SPARSE_ROW
 from lissom.compiler.backends.cpu.target import TARGETS, CpuTarget, find_target, find_targets
 from lissom.compiler.backends.cpu.task_order import with_reversed_tasks
 from lissom.compiler.backends.cpu.winograd import winograd_rules
@@ -71,7 +72,11 @@ class CpuBackend(Backend[CpuTarget, CpuKernel]):
         narrowest = min((x.machine for x in self.targets), key=lambda x: x.vector_bytes)
         widest = max((x.machine for x in self.targets), key=lambda x: x.vector_bytes)
         # Winograd's transforms would magnify the rounding errors of a lower precision.
-        f32_only = (*NARROW_CONV, *winograd_rules(decide)) if numerics.precision == "f32" else ()
+        f32_only = (
+            (*NARROW_CONV, *winograd_rules(decide), *SPARSE_ROW)
+            if numerics.precision == "f32"
+            else ()
+        )
         has_adders = all(x.machine.has_separate_adders for x in self.targets)
         pairs = has_adders and numerics.precision == "f32" and not numerics.is_decoder
         algorithms = (

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Iterator
 
 import numpy as np
 
@@ -25,6 +24,7 @@ from lissom.compiler.ops import (
 )
 from lissom.compiler.ops.paired import MAX_EXPONENT, MIN_SPREAD, STEP, WIDE_PANEL, panels_type
 from lissom.compiler.passes.packed_products import is_pointwise
+from lissom.compiler.passes.slabs import column_slabs
 from lissom.compiler.sym import Dim, Symbol
 from lissom.forks import BLAS_LOCK
 
@@ -36,7 +36,6 @@ _TERM_COST = 0.74
 """The time of a term, relative to a multiply-add."""
 _ROW_COST, _ELEMENT_COST, _RESULT_COST = 3200, 14, 4
 """The extra work for a row, for each of its elements and for each result, in multiply-adds."""
-_SLAB_BYTES = 1 << 19
 _FAINT, _MAX_FAINT_SHARE = 2.0**-5, 0.45
 """A column of which half is this far below the rest may belong to one of two branches."""
 _SWAP_FIRST_TWO = Transpose((1, 0, 2))
@@ -101,18 +100,6 @@ def _paired_weights(builder: Builder, matrices: Value) -> list[Value] | None:
     return [builder.emit(Constant(x)) for x in (panels, row)]
 
 
-def _column_slabs(data: Data) -> Iterator[tuple[slice, Array]]:
-    """Whole panels of columns, few enough to stay in the cache."""
-    [columns] = concrete(data.type.shape[-1:])
-    step = WIDE_PANEL * max(_SLAB_BYTES * columns // (data.nbytes * WIDE_PANEL), 2)
-    places = (slice(start, min(start + step, columns)) for start in range(0, columns, step))
-    if data.slabs is not None and data.slabs.axis == data.type.rank - 1:
-        read = data.slabs.read
-        return ((place, read(place.start, place.stop)) for place in places)
-    whole = data.read()
-    return ((place, whole[..., place]) for place in places)
-
-
 def _gains(data: Data) -> Array | None:
     """`[*batch, k, 1]`: the magnitude of each row's weights, as a power of two of at most 1.
 
@@ -120,7 +107,7 @@ def _gains(data: Data) -> Array | None:
     """
     *batch, depth, _ = concrete(data.type.shape)
     energies, is_whole = np.zeros((*batch, depth, 1), F32), True
-    for _, slab in _column_slabs(data):
+    for _, slab in column_slabs(data):
         is_whole = is_whole and np.array_equal(slab, np.rint(slab))
         squares = np.square(slab)
         with BLAS_LOCK:
@@ -140,7 +127,7 @@ def _excesses_and_scales(data: Data, gains: Array) -> Array | None:
     None if a column all but ignores several inputs. Their values would set its rounding error.
     """
     depth, scales, excesses = gains.shape[-2], [], []
-    for _, slab in _column_slabs(data):
+    for _, slab in column_slabs(data):
         balanced = slab * (1 / gains)
         pairs = balanced[..., 0:-1:STEP, :] * balanced[..., 1::STEP, :]
         squares = np.square(balanced, out=balanced)
@@ -172,7 +159,7 @@ def _nearest_power(x: Array) -> Array:
 def _panels(data: Data, gains: Array, columns: Array) -> Array:
     panels, depth = np.empty(concrete(panels_type(data.type).shape), F32), gains.shape[-2]
     panels[..., depth:, :] = panels[..., -1, :, :] = 0
-    for place, slab in _column_slabs(data):
+    for place, slab in column_slabs(data):
         scaled = slab * (1 / gains)
         scaled *= 1 / columns[..., 1:, place]
         for start in range(0, scaled.shape[-1], WIDE_PANEL):
