@@ -16,7 +16,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.control import Fused
 from lissom.compiler.graph.interpreter import interpret
 from lissom.compiler.graph.text import module_text
-from lissom.compiler.ops import Attention
+from lissom.compiler.ops import Attention, Insert
 from lissom.errors import CompileError
 from lissom.frontend.ir_text import read_module
 from support import onnx_models
@@ -312,6 +312,66 @@ def test_a_mask_whose_sizes_have_other_names(opset, axis, count):
         shapes = [*((b, 2, x, 8) for x in (m, n, n)), (mask[0], 1, *mask[1:])]
         arrays = [rng.standard_normal(shape, np.float32) for shape in shapes]
         onnx_models.assert_same(run(*arrays), reference(dict(zip("qkvx", arrays, strict=True))))
+
+
+WRITTEN = """(float[b, 2, m, 8] q, float[b, 2, n, 8] k, float[b, 2, n, 8] v, float[b, t] padding)
+=> (y) {
+    counts = Shape<start = 2, end = 3>(q)  length = Shape<start = 2, end = 3>(k)
+    room = Add(length, one)  batch = Shape<end = 1>(q)  given = Shape<start = 1>(padding)
+    whole = Concat<axis = 0>(batch, one, counts, room)
+    least = ConstantOfShape<value = float[1] {-1e4}>(whole)  causal = Trilu(least, first)
+    part = Slice(causal, zero, given, three)  row = Unsqueeze(padding, middle)  new = Add(part, row)
+    shape = Shape(part)  b = Squeeze(batch)  m = Squeeze(counts)  r = Squeeze(room)
+    i0 = Range(z, b, first)  i2 = Range(z, m, first)  all = Range(z, r, first)
+    i3 = Slice(all, zero, given)  j0 = Unsqueeze(i0, after)  j2 = Unsqueeze(i2, one)
+    g0 = Expand(j0, shape)  g1 = Expand(zero, shape)  g2 = Expand(j2, shape)  g3 = Expand(i3, shape)
+    c0 = Unsqueeze(g0, four)  c1 = Unsqueeze(g1, four)  c2 = Unsqueeze(g2, four)
+    c3 = Unsqueeze(g3, four)  places = Concat<axis = 4>(c0, c1, c2, c3)
+    piece = Reshape(new, shape)  mask = ScatterND(causal, places, piece)
+    x = Slice(mask, zero, length, three)  t = Transpose<perm = [0, 1, 3, 2]>(k)  s = MatMul(q, t)
+    a = Add(s, x)  p = Softmax(a)  y = MatMul(p, v)
+}"""
+
+
+def test_a_slice_assignment_from_the_older_exporter():
+    """Transformers wrote `mask[..., :t] = mask[..., :t] + padding` from 4.38 to 4.52."""
+    numbers = {"zero": [0], "one": [1], "three": [3], "four": [4], "z": 0, "first": 1}
+    model = parse(WRITTEN, **numbers, middle=[1, 2], after=[1, 2, 3])
+    module, rng = compilation(model).graph("attention"), np.random.default_rng(0)
+    assert largest_stored(module) < 200_000
+    for m, n, t in [(5, 9, 9), (3, 9, 4), (1, 1, 1), (4, 6, 7)]:
+        shapes = [*((2, 2, x, 8) for x in (m, n, n)), (2, t)]
+        feed = {
+            x.name: rng.standard_normal(shape, np.float32)
+            for x, shape in zip(model.graph.input, shapes, strict=True)
+        }
+        onnx_models.assert_same(interpret(module, [*feed.values()]), onnx_runtime(model)(feed))
+
+
+@pytest.mark.parametrize(
+    ("rows", "columns", "is_box"),
+    [
+        ([1, 2], [2, 3, 4], True),
+        ([2, 1], [2, 3, 4], False),
+        ([0, 2], [2, 3, 4], False),
+        ([-1, 0], [2, 3, 4], False),
+        ([1, 2], [-3, -2, -1], False),
+    ],
+)
+def test_only_a_box_of_coordinates_is_a_slice(rows, columns, is_box):
+    model = parse(
+        """(float[4, 5, n] x, float[2, 3, n] new) => (y) {
+            i = Expand(rows, shape) j = Expand(columns, shape) at = Concat<axis = 2>(i, j)
+            y = ScatterND(x, at, new)
+        }""",
+        rows=np.reshape(rows, (2, 1, 1)),
+        columns=np.reshape(columns, (3, 1)),
+        shape=[2, 3, 1],
+    )
+    module, rng = onnx_models.imported(model), np.random.default_rng(0)
+    assert any(isinstance(node.op, Insert) for node in module["main"].body.walk()) == is_box
+    feed = {"x": rng.random((4, 5, 2), np.float32), "new": rng.random((2, 3, 2), np.float32)}
+    onnx_models.assert_same(interpret(module, [*feed.values()]), onnx_runtime(model)(feed), 0)
 
 
 Heads = f32["b", "n", 16]

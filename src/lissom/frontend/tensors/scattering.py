@@ -12,6 +12,7 @@ from lissom.compiler.loop.scalar import BOOL, F64, I64, Fn
 from lissom.compiler.ops import Insert, Scatter
 from lissom.compiler.sym import Shape
 from lissom.frontend.tensors.arithmetic import remainder, where
+from lissom.frontend.tensors.boxes import corner_of_box
 from lissom.frontend.tensors.creation import full, iota
 from lissom.frontend.tensors.indexing import coordinate_count, narrow, require_within, take
 from lissom.frontend.tensors.shaping import broadcast_to, conform, view
@@ -64,6 +65,10 @@ def put_at_coordinates(
 ) -> Tensor:
     """The inverse of `take_coordinates`: the last axis of `indices` indexes the first of `x`."""
     tracer, depth = x.tracer, coordinate_count(x, indices)
+    if reducer is None and (starts := corner_of_box(indices.value, x.shape)) is not None:
+        shape = (*indices.shape[:-1], *x.shape[depth:])
+        piece = conform(updates, shape, "the tensor of updates")
+        return put_at(x, (*starts, *[0] * (x.rank - depth)), piece)
     flat = full(indices.shape[:-1], constant(tracer, 0, I64))
     for axis, size in enumerate(x.shape[:depth]):
         given = view(narrow(indices, -1, axis, 1), flat.shape)

@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
 
 from lissom.compiler import sym
 from lissom.compiler.graph.builder import Builder
@@ -35,11 +36,23 @@ _MAX_PIECES = 4
 _MAX_NODES = 128
 
 
-class _Window(NamedTuple):
+@dataclass(frozen=True)
+class _Window:
     """So many elements of an axis from `start` on. Those outside the axis may hold anything."""
 
     start: Dim
     size: Dim
+
+
+@dataclass(frozen=True)
+class _Stretch:
+    """A broadcast of an axis that, at run time, has this size or 1."""
+
+    size: Dim
+
+
+_Views: TypeAlias = Mapping[int, tuple[_Window | _Stretch, ...]]
+"""For some axes, what is applied to them, in order."""
 
 
 class _NoFormulaError(Exception):
@@ -72,7 +85,7 @@ class _Rewriter:
 
     def __init__(self, builder: Builder) -> None:
         self._builder, self._emit = builder, builder.emit
-        self._known: dict[tuple[Value, frozenset[tuple[int, _Window]]], Value] = {}
+        self._known: dict[tuple[Value, frozenset[object]], Value] = {}
         self._budget = _MAX_NODES
 
     def formula(self, x: Value) -> Value:
@@ -95,7 +108,7 @@ class _Rewriter:
 
     def _placed(self, piece: Value, corner: Shape, shape: Shape) -> Value:
         axes = enumerate(zip(corner, piece.shape, shape, strict=True))
-        return self._seen(piece, {a: _Window(-at, n) for a, (at, own, n) in axes if own != n})
+        return self._seen(piece, {a: (_Window(-at, n),) for a, (at, own, n) in axes if own != n})
 
     def _over(self, below: Value, piece: Value, corner: Shape, shape: Shape) -> Value:
         """`below`, but for `piece` from `corner` on."""
@@ -111,61 +124,64 @@ class _Rewriter:
                     result = self._emit(Elementwise(Fn.SELECT), is_before, *sides)
         return result
 
-    def _seen(self, x: Value, windows: Mapping[int, _Window]) -> Value:
-        """`x` through a window on some of its axes. An axis of size 1 stays so."""
-        windows = {axis: window for axis, window in windows.items() if x.shape[axis] != 1}
-        if (key := (x, frozenset(windows.items()))) not in self._known:
+    def _seen(self, x: Value, views: _Views) -> Value:
+        """`x` through those views. An axis of size 1 stays so."""
+        views = {axis: steps for axis, steps in views.items() if steps and x.shape[axis] != 1}
+        if (key := (x, frozenset(views.items()))) not in self._known:
             self._budget -= 1
             if self._budget < 0:
                 raise _NoFormulaError
             is_vector = x.rank < 2 or 1 in x.shape[-2:]
-            self._known[key] = self._cut(x, windows) if is_vector else self._pushed(x, windows)
+            self._known[key] = self._applied(x, views) if is_vector else self._pushed(x, views)
         return self._known[key]
 
-    def _cut(self, x: Value, windows: Mapping[int, _Window]) -> Value:
-        starts, sizes = zip(*(windows.get(a, (0, n)) for a, n in enumerate(x.shape)), strict=True)
-        before = tuple(sym.maximum(-start, 0) for start in starts)
-        spans = zip(starts, sizes, x.shape, strict=True)
-        after = tuple(sym.maximum(start + size - own, 0) for start, size, own in spans)
-        firsts = tuple(sym.maximum(start, 0) for start in starts)
-        return self._emit(Slice(firsts, (1,) * x.rank, sizes), self._emit(Pad(before, after), x))
+    def _applied(self, x: Value, views: _Views) -> Value:
+        def only(axis: int, item: Dim, others: Shape = (0,) * x.rank) -> Shape:
+            return (*others[:axis], item, *others[axis + 1 :])
 
-    def _pushed(self, x: Value, windows: Mapping[int, _Window]) -> Value:
-        """Applies the windows to the inputs of `x`."""
+        for axis, step in ((axis, step) for axis, steps in views.items() for step in steps):
+            shape = only(axis, step.size, x.shape)
+            if isinstance(step, _Stretch):
+                x = self._emit(Broadcast(shape), x)
+                continue
+            amounts = (-step.start, step.start + step.size - x.shape[axis], step.start)
+            before, after, starts = (only(axis, sym.maximum(n, 0)) for n in amounts)
+            x = self._emit(Slice(starts, (1,) * x.rank, shape), self._emit(Pad(before, after), x))
+        return x
+
+    def _pushed(self, x: Value, views: _Views) -> Value:
+        """Applies the views to the inputs of `x`."""
         op = x.op
         if may_become_formula(x):
-            return self._seen(self.formula(x), windows)
+            return self._seen(self.formula(x), views)
         if op is not None and is_cheap(x):
-            return self._emit(op, *(self._seen(y, windows) for y in x.inputs))
+            return self._emit(op, *(self._seen(y, views) for y in x.inputs))
         if isinstance(op, Transpose):
-            moved = {op.axes[axis]: window for axis, window in windows.items()}
+            moved = {op.axes[axis]: steps for axis, steps in views.items()}
             return self._emit(op, self._seen(x.inputs[0], moved))
         if isinstance(op, Slice) and set(op.steps) == {1}:
-            outer = [windows.get(axis, (0, size)) for axis, size in enumerate(x.shape)]
-            joined = (_Window(a + b, n) for a, (b, n) in zip(op.starts, outer, strict=True))
-            return self._seen(x.inputs[0], dict(enumerate(joined)))
+            return self._below(x, list(map(_Window, op.starts, x.shape)), views)
         if isinstance(op, Broadcast):
-            return self._broadcast(x, windows)
+            return self._below(x, list(map(_Stretch, x.shape)), views)
         if isinstance(op, Reshape):
-            return self._reshaped(x, windows)
+            return self._reshaped(x, views)
         raise _NoFormulaError
 
-    def _broadcast(self, x: Value, windows: Mapping[int, _Window]) -> Value:
+    def _below(self, x: Value, own: Sequence[_Window | _Stretch], views: _Views) -> Value:
+        """`x` is a view, which takes its `own` step along each axis."""
         [source] = x.inputs
-        if any(source.shape[axis] not in (1, x.shape[axis]) for axis in windows):
-            raise _NoFormulaError
-        inner = self._seen(source, windows)
-        sizes = enumerate(zip(inner.shape, x.shape, strict=True))
-        shape = tuple(own if axis in windows or own == 1 else n for axis, (own, n) in sizes)
-        return self._emit(Broadcast(shape), inner)
+        changes = [(step,) * (step.size != n) for step, n in zip(own, source.shape, strict=True)]
+        return self._seen(source, {a: (*s, *views.get(a, ())) for a, s in enumerate(changes)})
 
-    def _reshaped(self, x: Value, windows: Mapping[int, _Window]) -> Value:
-        """Only axes of size 1 may come and go."""
+    def _reshaped(self, x: Value, views: _Views) -> Value:
+        """Axes of size 1 may come and go, and one other may get a new formula for its size."""
         [source] = x.inputs
         new, old = ([axis for axis, n in enumerate(y.shape) if n != 1] for y in (x, source))
-        if [x.shape[axis] for axis in new] != [source.shape[axis] for axis in old]:
+        origins = dict(zip(new, old, strict=False))
+        renamed = [a for a, b in origins.items() if x.shape[a] != source.shape[b]]
+        if len(new) != len(old) or len(renamed) > 1:
             raise _NoFormulaError
-        origins = dict(zip(new, old, strict=True))
-        inner = self._seen(source, {origins[axis]: window for axis, window in windows.items()})
+        views = {**views, **{a: (_Window(0, x.shape[a]), *views.get(a, ())) for a in renamed}}
+        inner = self._seen(source, {origins[axis]: steps for axis, steps in views.items()})
         shape = (inner.shape[origins[axis]] if axis in origins else 1 for axis in range(x.rank))
         return self._emit(Reshape(tuple(shape)), inner)
