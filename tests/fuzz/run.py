@@ -132,7 +132,9 @@ def failure(seed, target, counts, only_attention=False):
     is_attention = only_attention or random.Random(f"kind {seed}").random() < _ATTENTION_SHARE
     graph, values = (attention_graph if is_attention else random_graph)(seed)
     rng = graph.rng
-    outputs = list(dict.fromkeys([values[-1], *rng.sample(values, rng.randrange(3))]))
+    outputs = list(
+        dict.fromkeys([values[-1], *rng.sample(values, min(rng.randrange(3), len(values)))])
+    )
     # Most operators take bfloat16 only from opset 22 on.
     halves = HALVES if graph.opset >= 22 else (TensorProto.FLOAT16, None)
     half, feed_seed = rng.choice([None, *halves]), rng.randrange(2**32)

@@ -2,7 +2,8 @@
 
 `make fuzz-torch ARGS="0 1000"` tries that range of seeds, and prints each failure with its
 program. Once the fault is fixed, that text goes into a file in `failures`, where the tests
-run it. Given such files in the place of seeds, this command runs them.
+run it. Given such files in the place of seeds, this command runs them. A fifth of the programs are
+attention or resemble it, and with `--attention` all are.
 """
 
 import collections
@@ -16,14 +17,19 @@ from pathlib import Path
 
 import torch
 
+from fuzz_torch.attention import attention_program
 from fuzz_torch.generate import random_program
 from fuzz_torch.judge import UntraceableError, check
 
 
 def _programs(arguments):
-    if not all(map(str.isdecimal, arguments)):
-        return ((name, Path(name).read_text()) for name in arguments)
-    return ((f"seed {seed}", random_program(seed)) for seed in range(*map(int, arguments)))
+    names = [name for name in arguments if name != "--attention"]
+    if not all(map(str.isdecimal, names)):
+        yield from ((name, Path(name).read_text()) for name in names)
+        return
+    for seed in range(*map(int, names)):
+        draw = attention_program if seed % 5 == 4 or names != arguments else random_program
+        yield f"seed {seed}", draw(seed)
 
 
 def main(arguments):

@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from fuzz_torch.attention import attention_program
 from fuzz_torch.generate import random_program
 from fuzz_torch.judge import check
 
@@ -12,6 +13,11 @@ FAILURES = sorted(Path(__file__).with_name("failures").glob("*.txt"))
 @pytest.mark.parametrize("seed", range(6))
 def test_random_program(seed):
     check(random_program(seed))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_attention(seed):
+    check(attention_program(seed))
 
 
 @pytest.mark.parametrize("path", FAILURES, ids=lambda path: path.stem)
