@@ -4,9 +4,10 @@ import numpy as np
 import pytest
 
 import lissom
+from lissom.compiler.graph.control import Fused
 from lissom.compiler.loop.schedule import Unroll
 from support.graphs import kernels_of, only_kernel
-from support.onnx_models import assert_same, engine_of, lowered, onnx_runtime, parse
+from support.onnx_models import assert_same, compilation, engine_of, lowered, onnx_runtime, parse
 
 RNG = np.random.default_rng(0)
 
@@ -61,6 +62,12 @@ def test_a_table_is_transposed_first_only_for_many_lookups(count, kernels):
     assert len(kernels_of(model)) == kernels
     feed = {"x": normal(40, 300), "at": RNG.integers(-300, 300, (count, 2))}
     assert_same(engine_of(lissom.compile(model))(feed), onnx_runtime(model)(feed))
+
+
+def test_a_grid_sample_stores_nothing_for_each_tap():
+    model = parse("(float[1, 1, 11, 6] x, float[1, 9, 5, 2] z) => (y) { y = GridSample(x, z) }")
+    kernels = (x for x in compilation(model).buffers().walk() if isinstance(x.op, Fused))
+    assert max(y.tensor.size for x in kernels for y in x.outputs) < 4 * 9 * 5
 
 
 @pytest.mark.parametrize("channels", [3, 70])

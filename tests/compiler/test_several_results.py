@@ -17,6 +17,7 @@ GRAPHS = {
     "a sibling with a small factor": ("c = Exp(w)  a = Mul(x, c)  b = Sub(x, z)", [1, 2]),
     "a part of the value": ("a = Add(x, z)  c = Slice(a, zero, two, last)  b = Neg(c)", [1, 1]),
     "a reader that may be empty": ("a = Neg(one)  b = Mul(a, x)", [1, 1]),
+    "a reader that repeats it": ("a = Exp(x)  c = Unsqueeze(a, zero)  b = Add(c, taps)", [1, 1]),
     "a norm": ("a = Add(x, z)  b = Softmax(a)", [1, 1]),
     "a sum of columns": ("a = Add(x, z)  b = ReduceSum(a, zero)", [1, 1]),
 }
@@ -32,7 +33,8 @@ def test_kernels_merge_where_one_loop_covers_both(name, target):
     text = (
         f"(float[n, 37] x, float[n, 37] z, float[1, 37] w, float[1, 1] one) => (a, b) {{{nodes}}}"
     )
-    model = parse(text, half=0.5, last=[-1], flat=[-1], zero=[0], two=[2])
+    taps = np.float32([[[0]], [[1]]])
+    model = parse(text, half=0.5, last=[-1], flat=[-1], zero=[0], two=[2], taps=taps)
     assert results_per_kernel(model) == counts
     run, expected = engine_of(lissom.compile(model, target)), onnx_runtime(model)
     for rows in (0, 1, 300):

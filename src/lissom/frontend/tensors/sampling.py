@@ -85,7 +85,7 @@ def sample(
     Without a `kernel` it reads the nearest pixel, and a tie goes to the even one.
     """
     tracer, rank = x.tracer, len(at)
-    rows, weights = images * size_scalar(tracer, sym.product(x.shape[2:])), []
+    offsets, weights = [], []
     for axis, position in enumerate(at):
         if kernel is None:
             taps = elementwise(Fn.ROUND, position)
@@ -96,12 +96,17 @@ def sample(
             taps = floor(position) + steps
             weights.append(kernel.weight(abs(position - floor(position) - steps)))
         length = size_as(tracer, x.shape[axis + 2], position.dtype)
-        rows = rows + pixel_offsets(x, axis + 2, padding(taps, length))
+        offsets.append(pixel_offsets(x, axis + 2, padding(taps, length)))
+    offsets[0] = offsets[0] + images * size_scalar(tracer, sym.product(x.shape[2:]))
+    rows = functools.reduce(operator.add, offsets)
+    # A test of `rows` would be their second reader, and so have them stored for every tap.
+    is_inside = functools.reduce(maximum, offsets) < size_scalar(tracer, _pixel_count(x))
     if kernel is None:
-        return move_axis(_pixels(x, rows), _points_axis(x), 0)
+        return move_axis(_pixels(x, rows, is_inside), _points_axis(x), 0)
     shape, axis = (sym.product(rows.shape[:-1]), *images.shape), _points_axis(x)
     weight = view(functools.reduce(operator.mul, weights).astype(x.dtype), shape)
-    sums = total(_pixels(x, view(rows, shape)) * along(weight, axis, 3), [axis])
+    pixels = _pixels(x, view(rows, shape), view(is_inside, shape))
+    sums = total(pixels * along(weight, axis, 3), [axis])
     return move_axis(squeeze(sums, [axis]), axis, 0)
 
 
@@ -110,15 +115,14 @@ def _points_axis(x: Tensor) -> int:
     return int(sym.bounds(x.shape[1])[1] <= _FEW_CHANNELS)
 
 
-def _pixels(x: Tensor, rows: Tensor) -> Tensor:
+def _pixels(x: Tensor, rows: Tensor, is_inside: Tensor) -> Tensor:
     """The channels at those `rows` of `pixel_table`, which is not built: its padding is a copy."""
     axis, count = _points_axis(x), _pixel_count(x)
     shape = (x.shape[1], count) if axis else (count, x.shape[1])
     table = view(move_axis(x, 1, 0 if axis else -1), shape)
     if (missing := sym.maximum(1 - count, 0)) != 0:
         table = pad(table, [0, 0], [0, missing] if axis else [missing, 0], x.scalar(0))
-    is_inside = rows < size_scalar(x.tracer, count)
-    found = take(table, where(is_inside, rows, 0), axis)
+    found = take(table, minimum(rows, size_scalar(x.tracer, table.shape[axis] - 1)), axis)
     return where(along(is_inside, axis, found.rank), found, x.scalar(0))
 
 

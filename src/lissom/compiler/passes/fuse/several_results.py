@@ -133,7 +133,7 @@ def _merged(earlier: Node, later: Node) -> Node | None:
 
 
 def _is_computed_whole(value: Value, body: Block) -> bool:
-    """Whether the loops of the first result visit each element of `value`."""
+    """Whether the loops of the first result visit each element of `value` once."""
     derived, readers = {value}, []
     for node in body.nodes:
         if not derived.isdisjoint(node.inputs):
@@ -143,10 +143,12 @@ def _is_computed_whole(value: Value, body: Block) -> bool:
     if main not in derived:
         return value.shape == main.shape and not any(isinstance(x.op, Reduce) for x in body.nodes)
     for node in readers:
-        shape, is_direct = node.output.shape, value in node.inputs
-        if isinstance(node.op, Slice) or (is_direct and isinstance(node.op, Broadcast)):
+        if isinstance(node.op, Slice | Broadcast):
             return False
-        if is_direct and access(node) is Access.POINTWISE and shape != value.shape:
+        # Each repetition would store the element again, and threads would fight over its line.
+        shape = node.output.shape
+        is_repeated = any(x in derived and x.shape != shape for x in node.inputs)
+        if is_repeated and access(node) is Access.POINTWISE:
             return False
         # A reader that is empty while `value` is not would leave it unwritten.
         sizes = (x for x in shape if x not in value.shape)
