@@ -247,6 +247,17 @@ def test_an_onnx_loop_writes_its_rows_in_place(more):
     assert peak_bytes(vm) < 1.2 * table.nbytes
 
 
+@pytest.mark.parametrize("check", ["", "found = NonZero(y)"])
+def test_a_read_of_the_old_tensor_that_is_listed_after_its_update(check):
+    more = f"new = GatherND(y, at)  {check}  old = GatherND(x, at)  z = Sub(new, old)"
+    model = parse(SCATTER.format(more=more, results=", z, found" if check else ", z"))
+    feed = {"x": normal(4096, 64), "at": np.array([[5]]), "row": normal(1, 64)}
+    expected, vm = onnx_runtime(model)(feed), lissom.VirtualMachine(lissom.compile(model))
+    results = [x.numpy() for x in vm.run(feed | {"x": lissom.donate(feed["x"])})]
+    assert_same(results, expected)
+    assert check or np.shares_memory(results[0], feed["x"])
+
+
 class Writer(Grower):
     """Random graphs that are full of updates, which only the language and PyTorch can spell."""
 

@@ -9,6 +9,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.buffers import Strided
 from lissom.compiler.graph.builder import Builder, Rule
 from lissom.compiler.graph.ir import Block, Node, Value
+from lissom.compiler.graph.op import TensorOp
 from lissom.compiler.ops import (
     Concat,
     Gather,
@@ -28,6 +29,32 @@ def before_reshapes(x: Value) -> Value:
     while isinstance(x.op, Reshape):
         [x] = x.inputs
     return x
+
+
+def with_late_updates(block: Block) -> Block:
+    """Moves each update, and the work on its result, behind the reads of parts of the old tensor.
+
+    A graph may list them in either order, but only this one lets the update run in place.
+    """
+    reads = (x for x in enumerate(block.nodes) if isinstance(x[1].op, _PARTIAL_READS))
+    last_read = {before_reshapes(node.inputs[0]): number for number, node in reads}
+    nodes: list[Node] = []
+    waiting: dict[Node, None] = {}
+    until = -1
+    for number, node in enumerate(block.nodes):
+        is_update = isinstance(node.op, Insert | Scatter)
+        read_at = last_read.get(before_reshapes(node.inputs[0]), -1) if is_update else -1
+        if read_at > number or any(x.node in waiting for x in node.reads()):
+            waiting[node] = None
+            # Later nodes may rely on a check, or on a size that is found, so those end the wait.
+            until = max(until, read_at) if isinstance(node.op, TensorOp) else number
+        else:
+            nodes.append(node)
+        if number >= until:
+            nodes += waiting
+            waiting.clear()
+    is_same = tuple(nodes) == block.nodes
+    return block if is_same else Block(block.params, tuple(nodes), block.results)
 
 
 def late_reads(block: Block, kernels: Mapping[Node, Iterable[Node]]) -> Iterator[Value]:

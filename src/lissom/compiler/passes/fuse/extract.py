@@ -14,7 +14,7 @@ from lissom.compiler.ops import Cast, Reshape, Sizes
 from lissom.compiler.passes.fuse.cold import backward_products, cold_products
 from lissom.compiler.passes.fuse.groups import find_groups
 from lissom.compiler.passes.fuse.uses import access
-from lissom.compiler.passes.updates import late_reads
+from lissom.compiler.passes.updates import late_reads, with_late_updates
 from lissom.compiler.sym import Dim
 
 
@@ -49,6 +49,7 @@ def _fuse_block(
     cold: Set[Node],
     backward: Mapping[Node, Dim],
 ) -> Block:
+    block = with_late_updates(block)
     in_memory = set(kept(block))
     kernels = find_groups(block, in_memory)
     while late := {*late_reads(block, {x: kernels[x].members for x in kernels})} - in_memory:
