@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from lissom.compiler import sym
 from lissom.compiler.loop import scalar
 from lissom.compiler.loop.builder import LoopBuilder
+from lissom.compiler.loop.operands import any_index, varying_axes
 from lissom.compiler.loop.scalar import DType, Scalar
 from lissom.compiler.loop.stage import Definition, Operand
 from lissom.compiler.loop.statements import Store
@@ -137,26 +138,6 @@ class AttentionDefinition(Definition):
         )
 
 
-def varying_axes(x: Operand) -> tuple[bool, ...]:
-    """For each axis, whether the elements along it may differ. A broadcast's do not."""
-    index = _any_index(x.shape)
-    used = scalar.symbols(x[index])
-    return tuple(position in used for position in index)
-
-
-def stride_along(x: Operand, axis: int) -> Dim | None:
-    """How far apart in memory the elements along `axis` are, if they are evenly spaced."""
-    index = _any_index(x.shape)
-    position, reads = index[axis], scalar.loads(x[index])
-    if not isinstance(position, sym.Symbol) or len(reads) != 1:
-        return None
-    return sym.stride(reads[0].index[0], position)
-
-
-def _any_index(shape: Shape) -> Shape:
-    return tuple(0 if n == 1 else sym.index_symbol(f"axis{a}", n) for a, n in enumerate(shape))
-
-
 @dataclass(frozen=True)
 class _Groups:
     count: Dim
@@ -177,7 +158,7 @@ def _groups(operands: Sequence[Operand], heads: Dim) -> _Groups:
     for size in (n for n in range(min(heads // 2, _MAX_GROUP), 1, -1) if heads % n == 0):
         group, member = sym.index_symbol("head", heads // size), sym.index_symbol("member", size)
         for groups in (_Groups(heads // size, size, are_runs) for are_runs in (True, False)):
-            head, indices = groups.head(group, member), ((x, _any_index(x.shape)) for x in operands)
+            head, indices = groups.head(group, member), ((x, any_index(x.shape)) for x in operands)
             if all(member not in scalar.symbols(x[(*i[:-3], head, *i[-2:])]) for x, i in indices):
                 return groups
     return _Groups(heads, 1)

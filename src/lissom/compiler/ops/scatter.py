@@ -11,6 +11,7 @@ from lissom.compiler import sym
 from lissom.compiler.graph.op import SequentialOp
 from lissom.compiler.graph.types import Array, TensorType, concrete
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
+from lissom.compiler.loop.operands import varying_axes
 from lissom.compiler.loop.scalar import (
     BOOL,
     I64,
@@ -23,7 +24,7 @@ from lissom.compiler.loop.scalar import (
     loads,
     symbols,
 )
-from lissom.compiler.loop.stage import Operand
+from lissom.compiler.loop.stage import THREADS, Operand
 from lissom.compiler.loop.summation import MAX_TERMS, rounding_error
 from lissom.compiler.ops.gather import checked_index, checked_indices
 from lissom.compiler.ops.reduce import REDUCERS, accumulator
@@ -31,6 +32,8 @@ from lissom.compiler.sym import Dim, Shape
 from lissom.errors import ExecutionError
 
 _TASK_COLUMNS = 256
+_LONG_ROW, _MAX_OWNERS = 2 * _TASK_COLUMNS, 8
+"""With shorter rows, mispredicting which task owns one costs more than it saves."""
 _TOO_FEW = "the mask has too few true elements"
 
 
@@ -94,9 +97,12 @@ class Scatter(SequentialOp):
         # Updates that differ on another axis never collide, so they can run in parallel.
         before, (count, *after) = indices.shape[: self.axis], indices.shape[self.axis :]
         *middle, width = after or [1]
-        tasks = (*before, *middle, sym.ceildiv(width, _TASK_COLUMNS))
-        with builder.tasks(tasks, count * sym.minimum(width + 1, _TASK_COLUMNS)) as task:
-            part = _ScatterTask(builder, self, task, result, indices, updates)
+        owners = _owners(indices, width)
+        tasks = (*before, owners, *middle, sym.ceildiv(width, _TASK_COLUMNS))
+        cycles = sym.ceildiv(count * sym.minimum(width + 1, _TASK_COLUMNS), owners)
+        with builder.tasks(tasks, cycles) as task:
+            owner, task = task[self.axis], (*task[: self.axis], *task[self.axis + 1 :])
+            part = _ScatterTask(builder, self, task, (owner, owners), result, indices, updates)
             if self.reducer is Fn.ADD and x.dtype.kind == "f" and sym.bounds(count)[1] > MAX_TERMS:
                 has_long_sums = part.has_long_sums()
                 with builder.only_if(has_long_sums):
@@ -105,6 +111,16 @@ class Scatter(SequentialOp):
                     part.combine(Fn.ADD)
             else:
                 part.combine(self.reducer)
+
+
+def _owners(indices: Operand, width: Dim) -> Dim:
+    """Among how many tasks to divide the result's rows, if each update is a whole long row.
+
+    Each then reads all indices, but writes only rows that its own thread has copied.
+    """
+    if sym.bounds(width)[1] < _LONG_ROW or varying_axes(indices)[-1]:
+        return 1
+    return sym.select(sym.at_least(width, _LONG_ROW), sym.minimum(THREADS, _MAX_OWNERS), 1)
 
 
 def is_alias(x: Operand, result: MutableArray) -> bool:
@@ -120,12 +136,14 @@ class _ScatterTask:
         builder: LoopBuilder,
         op: Scatter,
         task: Shape,
+        share: tuple[Dim, Dim],
         result: MutableArray,
         indices: Operand,
         updates: Operand,
     ) -> None:
         self._builder, self._axis, self._task, self._op = builder, op.axis, task, op
         self._result, self._indices, self._updates = result, indices, updates
+        self._owner, self._owners = share
         self._count, *after = indices.shape[op.axis :]
         width = after[-1] if after else 1
         self._start = 0 if width == 1 else task[-1] * _TASK_COLUMNS
@@ -181,8 +199,15 @@ class _ScatterTask:
             index, row = self._index(step, column), self._row(step, column)
             apply(self._op.target(index, row), column, self._updates[index])
 
-        with self._builder.loop(self._count) as step:
+        with self._builder.loop(self._count) as step, self._builder.only_if(self._owns(step)):
             visit(0) if self._columns == 1 else self._builder.vector_loop(self._columns, visit)
+
+    def _owns(self, step: Dim) -> Dim:
+        if self._owners == 1:
+            return 1
+        size = self._builder.named(sym.ceildiv(self._result.shape[self._axis], self._owners))
+        offset = self._row(step, 0) - self._owner * size
+        return sym.at_least(offset, 0) * sym.at_least(size - 1, offset)
 
     def _index(self, step: Dim, column: Dim) -> Shape:
         task, axis = self._task, self._axis

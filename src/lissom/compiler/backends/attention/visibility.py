@@ -21,10 +21,11 @@ from lissom.compiler import sym
 from lissom.compiler.backends.attention.magnitudes import Magnitudes
 from lissom.compiler.backends.attention.softmax import VANISHING
 from lissom.compiler.loop import intervals
-from lissom.compiler.loop.attention import AttentionProblem, varying_axes
+from lissom.compiler.loop.attention import AttentionProblem
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.intervals import Interval
 from lissom.compiler.loop.narrow import wide_dtype
+from lissom.compiler.loop.operands import varying_axes
 from lissom.compiler.loop.scalar import (
     BOOL,
     I32,

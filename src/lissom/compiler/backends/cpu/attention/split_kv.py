@@ -17,8 +17,8 @@ from lissom.compiler.backends.attention.visibility import Run, highest_score, ma
 from lissom.compiler.backends.cpu.attention.products import Matrix, Products, Writer
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.loop import intervals
-from lissom.compiler.loop.attention import stride_along
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
+from lissom.compiler.loop.operands import stride_along
 from lissom.compiler.loop.prefetch import stream_hints
 from lissom.compiler.loop.scalar import (
     F64,

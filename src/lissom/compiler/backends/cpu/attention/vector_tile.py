@@ -19,9 +19,9 @@ from lissom.compiler.backends.attention.tile import Cell, Row, Tile
 from lissom.compiler.backends.attention.visibility import BLOCK, Run
 from lissom.compiler.backends.cpu.attention.products import Matrix, Products
 from lissom.compiler.backends.cpu.machine import Machine
-from lissom.compiler.loop.attention import stride_along, varying_axes
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
 from lissom.compiler.loop.narrow import bf16, wide_dtype
+from lissom.compiler.loop.operands import stride_along, varying_axes
 from lissom.compiler.loop.scalar import (
     F32,
     I32,

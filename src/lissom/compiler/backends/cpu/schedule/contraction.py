@@ -13,7 +13,6 @@ from lissom.compiler import sym
 from lissom.compiler.backends.cpu.machine import Machine
 from lissom.compiler.backends.cpu.schedule.outer_loop import outer_vector_axis
 from lissom.compiler.backends.cpu.schedule.register_tiles import (
-    Tile,
     choose_tile,
     has_ranged_depth,
     register_tile,
