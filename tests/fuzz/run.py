@@ -127,9 +127,8 @@ def _case(graph, outputs, half, seed, is_attention):
     return Case(model, plain, [change(rng, feed) for change in changes for feed in plain])
 
 
-def failure(seed, target, counts, only_attention=False):
+def failure(seed, target, counts, is_attention):
     """None, or the case and error of the earliest value that fails, if one does by itself."""
-    is_attention = only_attention or random.Random(f"kind {seed}").random() < _ATTENTION_SHARE
     graph, values = (attention_graph if is_attention else random_graph)(seed)
     rng = graph.rng
     outputs = list(
@@ -160,10 +159,10 @@ def _outline(model):
     return "\n".join(line[:300] for line in onnx.printer.to_text(model).splitlines())
 
 
-def check(seed, target, only_attention=False):
+def check(seed, target, *, is_attention=False):
     """Whether the graph had the primitive for attention."""
     counts = collections.Counter()
-    if failed := failure(seed, target, counts, only_attention):
+    if failed := failure(seed, target, counts, is_attention):
         raise failed[1]
     return counts.total() > 0
 
@@ -172,7 +171,8 @@ def main(start, stop, targets, attention):
     counts = collections.Counter(failed=0)
     for seed in range(start, stop):
         target = targets[seed % len(targets)]
-        if failed := failure(seed, target, counts, attention):
+        is_attention = attention or random.Random(f"kind {seed}").random() < _ATTENTION_SHARE
+        if failed := failure(seed, target, counts, is_attention):
             counts["failed"] += 1
             case, error = failed
             case.save(_SAVED / str(seed))

@@ -17,7 +17,7 @@ def test_random_onnx_graph(number, any_width):
 
 
 def test_random_attention():
-    assert sum(check(seed, "host", only_attention=True) for seed in range(6)) >= 4
+    assert sum(check(seed, "host", is_attention=True) for seed in range(6)) >= 4
 
 
 @pytest.mark.parametrize("path", FAILURES, ids=lambda path: path.stem)
