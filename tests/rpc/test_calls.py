@@ -69,6 +69,7 @@ def test_a_compiled_model_gives_the_same_bits(session, net, x, tmp_path):
         for result in (vm.run(x), vm.run(x=x), vm.run({"x": x}), vm["main"](x)):
             assert isinstance(result, lissom.Tensor)
             np.testing.assert_array_equal(np.from_dlpack(result), expected)
+    np.testing.assert_array_equal(vm.run(lissom.donate(x)), expected)
     assert vm.threads == 1
 
 

@@ -49,8 +49,9 @@ def encode(root: object, handle_of: Callable[[object], Node | None]) -> tuple[li
             numbers[id(value)] = len(nodes)
             nodes.append([*head, [numbers[id(part)] for part in parts]])
         elif id(value) not in visited:
-            handle = handle_of(value)
-            visited[id(value)] = (handle, ()) if handle else _split(value, buffers)
+            given = value.value if isinstance(value, _core.Donation) else value
+            handle = handle_of(given)
+            visited[id(value)] = (handle, ()) if handle else _split(given, buffers)
             stack.append((value, True))
             stack.extend((part, False) for part in visited[id(value)][1])
         elif id(value) not in numbers:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lissom.compiler import sym
@@ -59,7 +61,8 @@ def _constant_formula(numbers: Array, index: Shape) -> Dim | None:
     first, positions = int(part.flat[0]), [i for i in index if not isinstance(i, int)]
     if not 0 <= first <= sym.MAX_SIZE:
         return None
-    for position, counts in zip(positions, np.indices(part.shape, sparse=True), strict=True):
+    grid: Sequence[Array] = np.indices(part.shape, sparse=True)
+    for position, counts in zip(positions, grid, strict=True):
         if (part == first + counts).all():
             return first + position
     return first if (part == first).all() else None
