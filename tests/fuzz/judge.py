@@ -89,7 +89,10 @@ def judge(case: Case, target):
 
 def _with_underflow(model, ours, theirs):
     """A weight that underflows makes NaN of an infinite value, and engines differ on when."""
-    if not {"Softmax", "Exp", "Attention"} & {node.op_type for node in model.graph.node}:
+    names = {node.op_type for node in model.graph.node}
+    if "Attention" not in names and not (
+        names & {"Softmax", "Exp"} and names & {"MatMul", "Einsum"}
+    ):
         return theirs
     return [
         np.where(np.isinf(x) & np.isnan(y), np.nan, x).astype(x.dtype)

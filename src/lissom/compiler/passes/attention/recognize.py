@@ -64,11 +64,13 @@ def recognize_attention(module: Module, clean_up: Sequence[Rule]) -> Module:
         matches = dict(_matches(body))
         if (prepared := _with_inputs_rewritten(body, matches.values(), clean_up)) is not body:
             body, matches = prepared, dict(_matches(prepared))
+        positions = {node: number for number, node in enumerate(body.walk())}
 
         def visit(replay: Replay, node: Node) -> None:
             replay.builder.rules = (*clean_up, (Transpose, _transposed_result))
             if match := matches.get(node):
-                origins = (name for x in body.walk() if x in match.nodes for name in x.origins)
+                nodes = sorted(match.nodes, key=positions.__getitem__)
+                origins = (name for x in nodes for name in x.origins)
                 replay.builder.origins = tuple(dict.fromkeys(origins))
                 replace(replay.new, node, [_emit(replay, match)])
             else:
