@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 from lissom.compiler import sym
@@ -222,6 +222,10 @@ class LoopBuilder:
 
     def only_if(self, condition: Scalar | Dim) -> AbstractContextManager[None]:
         return self._block(functools.partial(If, condition))
+
+    def once(self) -> AbstractContextManager[None]:
+        """For stores to a workspace, which only one item of a work-group may make."""
+        return nullcontext()
 
     def synchronize(self) -> None:
         """Waits for what other items of a work-group have stored in `elements`."""

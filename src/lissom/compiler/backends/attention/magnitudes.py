@@ -26,8 +26,10 @@ class Magnitudes:
         parts = sym.ceildiv(sym.maximum(problem.length, problem.rows), _PART_ROWS) * ahead
         self._table = builder.workspace("magnitudes", problem.dtype, *problem.batch, parts, 3)
         with builder.tasks((*problem.batch, parts), _PART_ROWS * 16) as (*head, part):
-            for side, value in enumerate(self._measure(tuple(head), part * _PART_ROWS, _PART_ROWS)):
-                self._table[(*head, part, side)] = value
+            measured = self._measure(tuple(head), part * _PART_ROWS, _PART_ROWS)
+            with builder.once():
+                for side, value in enumerate(measured):
+                    self._table[(*head, part, side)] = value
 
     def _measure(self, head: Shape, first: Dim, most: Dim) -> list[Scalar]:
         builder, problem = self._builder, self._problem

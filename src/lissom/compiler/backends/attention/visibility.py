@@ -111,14 +111,15 @@ class _TermTable:
         with builder.loop(sym.minimum(rows - first, self._tile_rows)) as row:
             builder.vector_loop(count, functools.partial(include, row))
         builder.synchronize()
-        for side, fn in enumerate(_EXTREMES):
-            whole = builder.variable("whole", identity(fn, dtype))
-            with builder.loop(blocks) as block:
-                element = functools.partial(_in_block, columns, side, block)
-                own = builder.snapshot("own", builder.reduce_lanes(fn, element))
-                self._tables[BLOCK][(*head, tile, side, span * PANEL + block)] = own
-                whole.set(call(fn, whole.value, own))
-            self._tables[_SPAN][(*head, tile, side, span)] = whole.value
+        with builder.once():
+            for side, fn in enumerate(_EXTREMES):
+                whole = builder.variable("whole", identity(fn, dtype))
+                with builder.loop(blocks) as block:
+                    element = functools.partial(_in_block, columns, side, block)
+                    own = builder.snapshot("own", builder.reduce_lanes(fn, element))
+                    self._tables[BLOCK][(*head, tile, side, span * PANEL + block)] = own
+                    whole.set(call(fn, whole.value, own))
+                self._tables[_SPAN][(*head, tile, side, span)] = whole.value
 
     def interval(self, head: Shape, tile: Dim, size: int, number: Dim) -> Interval:
         """Over the keys from `number * size` on."""

@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 from lissom.compiler import sym
 from lissom.compiler.loop.builder import LoopBuilder, MutableArray
@@ -30,6 +30,9 @@ class GroupBuilder(LoopBuilder):
         with super().tasks(extents, cycles_each) as symbols:
             yield symbols
         self.steps[-1] = dataclasses.replace(self.steps[-1], item=self.item)
+
+    def once(self) -> AbstractContextManager[None]:
+        return self.only_if(sym.equal(self.item, 0))
 
     def synchronize(self) -> None:
         self.add(Barrier())

@@ -106,7 +106,12 @@ class BlockPlacements:
         self._segments = dict(zip(block.nodes, itertools.accumulate(barriers), strict=True))
         for node in reversed(block.nodes) if places_pieces else ():
             is_concat = isinstance(node.op, Fused) and isinstance(root_of(node).op, Concat)
-            if is_concat and node not in growing:
+            # Each piece's offset is a sum of those before it, so many open sizes are too costly.
+            if (
+                is_concat
+                and node not in growing
+                and not any(map(sym.is_unwieldy, node.output.shape))
+            ):
                 self._place_pieces(node)
 
     def _place_pieces(self, join: Node) -> None:
