@@ -82,24 +82,8 @@ def judge(case: Case, target):
             continue  # Where data decides a shape, harsh data can make the graph invalid.
         noisy = functools.cache(functools.partial(_noisy_results, model, feed))
         ours = compiled(feed)
-        theirs = _with_underflow(model, ours, theirs)
         for index, results in enumerate(zip(ours, theirs, exact, strict=True)):
             _compare(*results, noisy, index, f"output {index} of feed {number}")
-
-
-def _with_underflow(model, ours, theirs):
-    """A weight that underflows makes NaN of an infinite value, and engines differ on when."""
-    names = {node.op_type for node in model.graph.node}
-    if "Attention" not in names and not (
-        names & {"Softmax", "Exp"} and names & {"MatMul", "Einsum"}
-    ):
-        return theirs
-    return [
-        np.where(np.isinf(x) & np.isnan(y), np.nan, x).astype(x.dtype)
-        if is_float(x.dtype) and x.shape == y.shape
-        else x
-        for x, y in zip(theirs, ours, strict=True)
-    ]
 
 
 def _leaving_inputs_alone(engine):

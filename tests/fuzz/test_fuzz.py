@@ -21,8 +21,9 @@ def test_random_attention():
 
 
 @pytest.mark.parametrize("path", FAILURES, ids=lambda path: path.stem)
-def test_graphs_that_once_failed(path):
-    judge(Case.load(path), "host")
+@pytest.mark.parametrize("target", ["host", "x86-64-v3"])
+def test_graphs_that_once_failed(path, target):
+    judge(Case.load(path), target)
 
 
 @pytest.mark.parametrize("error", [1e-3, np.nan])

@@ -79,15 +79,14 @@ def exp(x: Scalar) -> Scalar:
 
 
 def exp_of_nonpositive(x: Scalar) -> Scalar:
-    """A shorter `exp` for a softmax's weights, which is 0 where the true one is subnormal.
-
-    Its relative error grows with `-x`, but its absolute error stays below 2e-7.
-    """
-    x = call(Fn.MAX, x, -88.0)
-    rounder = 1.5 * 2**23 + 127
+    """A shorter `exp` for a softmax. Its relative error grows with `-x`, to about 2e-6."""
+    # The polynomial carries a factor of 2^-24, so one product reaches the subnormal numbers. At the
+    # clamp the other factor is exactly 0, so a masked score never takes a slow underflow path.
+    x = call(Fn.MAX, x, -104.7)
+    rounder = 1.5 * 2**23 + 127 + 24
     biased = muladd(x, math.log2(math.e), rounder)
     r = muladd(x, math.log2(math.e), call(Fn.SUB, rounder, biased))
-    return polynomial(r, _EXP2) * bitcast(bitcast(biased, I32) << 23, F32)
+    return polynomial(r, [c * 2.0**-24 for c in _EXP2]) * bitcast(bitcast(biased, I32) << 23, F32)
 
 
 def sigmoid(x: Scalar) -> Scalar:

@@ -112,7 +112,7 @@ def schedule_contraction(
     )
     if left and copies_rows and weight_stationary:
         yield from schedule_producer(left, machine)
-        yield ComputeAt(left.name, name, "block")
+        yield ComputeAt(left.name, name, outer[-1])
     if left and window:
         site = ComputeAt(left.name, name, "block")
         yield from schedule_window(definition, left, window, machine, site)
