@@ -21,7 +21,6 @@ def test_random_attention():
 
 
 @pytest.mark.parametrize("path", FAILURES, ids=lambda path: path.stem)
-@pytest.mark.parametrize("target", ["host", "x86-64-v3"])
 def test_graphs_that_once_failed(path, target):
     judge(Case.load(path), target)
 
