@@ -34,14 +34,6 @@ RULES = [
         grid(n=(1, 35)),
     ),
     Case(
-        "masked attention",
-        """(float[1, 2, m, 4] q, float[1, 1, n, 4] k, float[1, 1, n, 4] v) => (y) {
-            y = Attention<is_causal = 1>(q, k, v)
-        }""",
-        grid(m=(1, 5), n=(35,)),
-        opset=23,
-    ),
-    Case(
         "norm",
         "(float[n, 100] x, float[100] G) => (y) { y = LayerNormalization(x, G) }",
         grid(n=(1, 19)),
@@ -70,6 +62,14 @@ RULES = [
         grid(n=(1, 9)),
         [({"ids": [3, 10**12, 0]}, "index 1000000000000 is out of range for an axis of size 10")],
         values={"ids": between(-10, 9)},
+    ),
+    Case(
+        "masked attention",
+        """(float[1, 2, m, 4] q, float[1, 1, n, 4] k, float[1, 1, n, 4] v) => (y) {
+            y = Attention<is_causal = 1>(q, k, v)
+        }""",
+        grid(m=(1, 5), n=(35,)),
+        opset=23,
     ),
 ]
 
